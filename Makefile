@@ -1,0 +1,25 @@
+# make          the compiler, the library, the tools and the examples, under build/
+# make demo     generate, build, serve and call          (installs missing packages first)
+# make test     the whole test suite                     (installs missing packages first)
+# make bench    Shunt beside UCX and the bare floors     (installs missing packages first)
+# make lint     clang-format, clang-tidy, shellcheck and the include order
+#
+# CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD=DIR builds elsewhere, WERROR=1 makes
+# warnings errors, SANITIZE=address,undefined instruments everything, V=1 shows the commands.
+
+VERSION := 0.1.0
+BUILD ?= build
+
+all:
+include mk/rules.mk
+include mk/compiler.mk
+include mk/runtime.mk
+include mk/programs.mk
+include mk/tests.mk
+include mk/lint.mk
+
+.PHONY: all clean
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
