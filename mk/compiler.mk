@@ -1,0 +1,40 @@
+# shuntc, the IDL compiler.
+
+FLEX ?= flex
+BISON ?= bison
+
+COMPILER_GEN := $(GEN)/compiler
+COMPILER_HEADERS := $(COMPILER_GEN)/parser.tab.h $(COMPILER_GEN)/lexer.yy.h
+COMPILER_OBJECTS := $(call objects,$(wildcard compiler/*.c) \
+	$(addprefix $(COMPILER_GEN)/,parser.tab.c lexer.yy.c embedded.c))
+COMPILER_EMBEDS := idl/shunt/options.proto compiler/libc-macros.txt compiler/libc-globals.txt
+
+all: $(BUILD)/bin/shuntc
+
+$(BUILD)/bin/shuntc: $(COMPILER_OBJECTS)
+	$(call step,LINK)
+	$(Q)$(LINK) $^ -o $@
+
+# -iquote, since these headers have names as plain as table.h.
+$(COMPILER_OBJECTS): private PART_FLAGS += -iquote compiler -iquote $(COMPILER_GEN)
+$(COMPILER_OBJECTS): | $(COMPILER_HEADERS)
+# What the skeletons of flex and bison need.
+$(call objects,$(COMPILER_GEN)/lexer.yy.c $(COMPILER_GEN)/parser.tab.c): private PART_FLAGS += \
+	-Wno-conversion -Wno-sign-conversion -Wno-unused-but-set-variable
+
+$(GEN)/%.tab.c $(GEN)/%.tab.h: %.y
+	$(call step,BISON)
+	$(Q)$(BISON) -Wall $(if $(WERROR),-Werror) -d -o $(GEN)/$*.tab.c $<
+
+$(GEN)/%.yy.c $(GEN)/%.yy.h: %.l
+	$(call step,FLEX)
+	$(Q)$(FLEX) --header-file=$(GEN)/$*.yy.h -o $(GEN)/$*.yy.c $<
+
+$(COMPILER_GEN)/embedded.c: compiler/embed.sh $(COMPILER_EMBEDS)
+	$(call step,EMBED)
+	$(Q)sh compiler/embed.sh $(COMPILER_EMBEDS) > $@
+
+GENERATED_HEADERS += $(COMPILER_HEADERS)
+TIDY_FLAGS += -iquote compiler -iquote $(COMPILER_GEN)
+
+include mk/codec.mk
