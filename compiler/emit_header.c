@@ -145,9 +145,10 @@ static void emit_includes(struct text *out, const struct file *file)
                                           : "#include <shunt/message.h>\n");
     text_add(out, file->uses.count ? "\n" : "");
     /* From a subfolder, quotes would look there first, where another file of that name may lie. */
+    const char *quotes = strchr(file->decl.name, '/') ? "<>" : "\"\"";
     list_for_each (used, file->uses)
-        text_printf(out, strchr(file->decl.name, '/') ? "#include <%s>\n" : "#include \"%s\"\n",
-                    output_name(used, ".shunt.h"));
+        text_printf(out, "#include %c%s%c /* if it is missing, use shuntc --with-imports */\n",
+                    quotes[0], output_name(used, ".shunt.h"), quotes[1]);
     text_add(out, "\n#if SHUNT_GENERATED_VERSION != 1\n"
                   "#error \"this file is from another version of shuntc; generate it again\"\n"
                   "#endif\n");

@@ -1,4 +1,5 @@
 /* shuntc: from .proto files to C. compiler.h lists the phases. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "emit.h"
@@ -149,6 +150,8 @@ int main(int argc, char **argv)
     struct compiler compiler = {.root.kind = DECL_PACKAGE};
     file_list inputs = load_inputs(&compiler, &flags);
 
+    if (report_is_full(&compiler.report))
+        fprintf(stderr, "shuntc: note: only the first %d errors are shown\n", LIMIT_ERRORS);
     if (compiler.report.errors)
         return 1;
     list_for_each (name, flags.bulk_fields)

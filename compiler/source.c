@@ -147,8 +147,7 @@ void report_error(struct report *report, struct span at, const char *pattern, ..
     va_list args;
 
     report->muted = report_is_full(report);
-    if (report->errors++ == LIMIT_ERRORS)
-        fprintf(stderr, "shuntc: error: only the first %d errors are shown\n", LIMIT_ERRORS);
+    report->errors++;
     if (report->muted)
         return;
     va_start(args, pattern);

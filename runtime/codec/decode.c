@@ -3,8 +3,12 @@
 
 #include "codec/bulk.h"
 
+/* It has three bytes or more. */
 shunt_varint shunt_get_varint_slow(uint8_t *p)
 {
+    if (p[2] < 0x80)
+        return (shunt_varint){p + 3, (p[0] & 0x7fU) | (p[1] & 0x7fU) << 7 | (uint32_t)p[2] << 14};
+
     uint64_t word = shunt_load64(p), stops = ~word & SHUNT_HIGH_BITS;
 
     /* Keep the bytes up to the first stop, and close the gaps between their seven-bit groups. */

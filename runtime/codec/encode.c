@@ -115,39 +115,64 @@ size_t encode_scalars_size(shunt_kind kind, struct list_field list)
     return size;
 }
 
-/*
- * Needs room for 10 bytes. The lengths in a list seldom follow a pattern, so up to four bytes are
- * made without a branch.
- */
-static ALWAYS_INLINE uint8_t *store_item(uint8_t *p, uint64_t value)
+typedef uint32_t lanes __attribute__((vector_size(16)));
+typedef int32_t signed_lanes __attribute__((vector_size(16)));
+
+/* Four items as they go on the wire. Returns false if one takes more than four bytes. */
+static ALWAYS_INLINE bool load_four(shunt_kind kind, const uint8_t *items, lanes *four)
 {
-    static const struct {
-        uint32_t marks;
-        uint32_t size;
-    } by_top_bit[28] = {
-        [0 ... 6] = {0, 1},
-        [7 ... 13] = {0x80, 2},
-        [14 ... 20] = {0x8080, 3},
-        [21 ... 27] = {0x808080, 4},
-    };
+    if (kind == SHUNT_KIND_UINT64 || kind == SHUNT_KIND_SINT64) {
+        uint64_t a = scalar_to_wire(kind, items), b = scalar_to_wire(kind, items + 8);
+        uint64_t c = scalar_to_wire(kind, items + 16), d = scalar_to_wire(kind, items + 24);
 
-    if (unlikely(value >> 28))
-        return shunt_store_varint(p, value);
+        *four = (lanes){(uint32_t)a, (uint32_t)b, (uint32_t)c, (uint32_t)d};
+        return !((a | b | c | d) >> 28);
+    }
+    memcpy(four, items, sizeof *four);
+    if (kind == SHUNT_KIND_SINT32)
+        *four = *four << 1 ^ (lanes)((signed_lanes)*four >> 31);
 
-    uint32_t bits = (uint32_t)value;
-    int top = 31 ^ __builtin_clz(bits | 1);
-
-    bits += (bits & 0x0fffc000) * 3;
-    bits += bits & 0x3f803f80;
-    shunt_store32(p, bits | by_top_bit[top].marks);
-    return p + by_top_bit[top].size;
+    uint64_t halves[2];
+    memcpy(halves, four, sizeof halves);
+    return !((halves[0] | halves[1]) & 0xf0000000f0000000);
 }
 
+/* The lengths in a list seldom follow a pattern, so this does not branch on them. */
+static ALWAYS_INLINE uint8_t *store_four(uint8_t *p, lanes four)
+{
+    lanes two_or_more = (lanes)((signed_lanes)four > 0x7f);
+    lanes three_or_more = (lanes)((signed_lanes)four > 0x3fff);
+    lanes all_four = (lanes)((signed_lanes)four > 0x1fffff);
+    lanes sizes = 1 - two_or_more - three_or_more - all_four;
+
+    four = (four & 0x3fff) | (four & 0x0fffc000) << 2;
+    four += four & 0x3f803f80;
+    four |= (two_or_more & 0x80) | (three_or_more & 0x8000) | (all_four & 0x800000);
+
+    uint64_t words[2], steps[2];
+    memcpy(words, &four, sizeof words);
+    memcpy(steps, &sizes, sizeof steps);
+    for (int i = 0; i < 2; i++) {
+        shunt_store32(p, (uint32_t)words[i]);
+        p += (uint32_t)steps[i];
+        shunt_store32(p, (uint32_t)(words[i] >> 32));
+        p += steps[i] >> 32;
+    }
+    return p;
+}
+
+/* Needs room for 10 bytes an item. */
 static ALWAYS_INLINE uint8_t *store_items(shunt_kind kind, size_t step, struct list_field list,
                                           uint8_t *p)
 {
-    for (size_t i = 0; i < list.count; i++)
-        p = store_item(p, scalar_to_wire(kind, list.items + i * step));
+    for (size_t i = 0; i < list.count;) {
+        lanes four;
+
+        for (; list.count - i >= 4 && likely(load_four(kind, list.items + i * step, &four)); i += 4)
+            p = store_four(p, four);
+        for (size_t stop = min_size(i + 4, list.count); i < stop; i++)
+            p = shunt_store_varint(p, scalar_to_wire(kind, list.items + i * step));
+    }
     return p;
 }
 

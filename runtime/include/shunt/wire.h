@@ -306,7 +306,7 @@ typedef struct shunt_varint {
     uint64_t value;
 } shunt_varint;
 
-/** The general forms of the inline steps below. */
+/** The rare cases of the inline steps below. */
 SHUNT_API shunt_varint shunt_get_varint_slow(uint8_t *p);
 SHUNT_API shunt_varint shunt_get_size_slow(uint8_t *p, const uint8_t *end);
 SHUNT_API bool shunt_get_utf8_slow(shunt_decoder *d, const uint8_t *data, size_t size);

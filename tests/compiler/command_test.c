@@ -1,0 +1,196 @@
+/* shuntc's options, the files that it reads, and those that it leaves. */
+#include "support.h"
+
+#define CC "cc -std=c11 -Wall -Wextra -Werror -fsyntax-only -I \"$REPO/runtime/include\" "
+#define SERVICE \
+    PROTO3 "package kv; message M { bytes v = 1; } service S { rpc Get(M) returns (M); }"
+
+static void usage_errors_have_status_two(void)
+{
+    CHECK_RUN(0, "$SHUNTC --help");
+    CHECK_CONTAINS(output(), "--descriptor-set-out");
+    CHECK_RUN(0, "$SHUNTC --version");
+    CHECK_TEXT(output(), "shuntc " SHUNT_BUILD_VERSION "\n");
+    CHECK_RUN(2, "$SHUNTC");
+    CHECK_RUN(2, "$SHUNTC a.proto -o");
+    CHECK_RUN(2, "$SHUNTC --skelton a.proto");
+    CHECK_CONTAINS(output(), "did you mean '--skeleton'?");
+    CHECK_RUN(1, "$SHUNTC absent.proto");
+    CHECK_CONTAINS(output(), "cannot read absent.proto: No such file");
+    CHECK_RUN(1, "$SHUNTC .");
+    CHECK_CONTAINS(output(), "Is a directory");
+}
+
+static void every_spelling_of_a_path_gives_the_same_files(void)
+{
+    put("my idl/a/kv.proto", SERVICE);
+    CHECK_RUN(0, "$SHUNTC -I 'my idl' -o 'out 1' a/kv.proto");
+    CHECK(exists("out 1/a/kv.shunt.h") && exists("out 1/a/kv.shunt.c"));
+    CHECK_RUN(0, "$SHUNTC -I './my idl/' -o 2 \"$PWD/my idl/a/kv.proto\" && diff -r 'out 1' 2");
+    CHECK_RUN(0, "cd 'my idl/a' && $SHUNTC -I .. -o ../../3 kv.proto && diff -r ../../2 ../../3");
+    CHECK_RUN(0, "cd 'my idl' && $SHUNTC -o ../4 ./a/kv.proto a/kv.proto && diff -r ../2 ../4");
+    CHECK_RUN(0, "cd 2 && $SHUNTC '../my idl/a/kv.proto' && test -f kv.shunt.h");
+    CHECK_RUN(1, "$SHUNTC -I 3 'my idl/a/kv.proto'");
+    CHECK_CONTAINS(output(), "add -I my idl/a");
+    put("3/a/kv.proto", PROTO3);
+    CHECK_RUN(1, "$SHUNTC -I 3 -I 'my idl' 'my idl/a/kv.proto'");
+    CHECK_CONTAINS(output(), "is hidden by 3/a/kv.proto");
+}
+
+static void files_are_read_as_people_save_them(void)
+{
+    static const char *const forms[] = {
+        "\xef\xbb\xbfsyntax = 'proto3';\r\n// caf\xc3\xa9\r\nmessage\tM {}\r\n",
+        "syntax = 'proto3';\n// caf\xe9\nmessage M {}\n// the end",
+        "syntax = 'proto3';\r// caf\xc3\xa9\rmessage M {}\r",
+    };
+
+    for (size_t i = 0; i < sizeof forms / sizeof forms[0]; i++) {
+        put("a.proto", forms[i]);
+        CHECK_RUN(0, "$SHUNTC a.proto");
+        CHECK_CONTAINS(get("a.shunt.h"), "/** caf\xc3\xa9 */\nstruct M {");
+    }
+    put("a.proto", SERVICE);
+    CHECK_RUN(1, "iconv -t UTF-16 a.proto >b.proto; $SHUNTC b.proto");
+    CHECK_CONTAINS(output(), "b.proto:1:1: error: this file is encoded as UTF-16");
+    CHECK_RUN(1, "iconv -t UTF-16BE a.proto >b.proto; $SHUNTC b.proto");
+    CHECK_CONTAINS(output(), "UTF-16");
+}
+
+static void comments_reach_the_header(void)
+{
+    put("a.proto",
+        PROTO3 "// Detached.\n\n/**\n * Two @lines,\n *\n * %s $Q.\n */\nmessage M {\n"
+               "  int32 a = 1; // Beside a.\n  int32 b = 2;\n  // Above c.\n  int32 c = 3;\n}");
+    CHECK_RUN(0, "$SHUNTC a.proto");
+    CHECK_CONTAINS(get("a.shunt.h"), "\n\n/**\n * Two @lines,\n *\n * %s $Q.\n */\nstruct M {\n"
+                                     "    /** Beside a. */\n    int32_t a;\n    int32_t b;\n"
+                                     "    /** Above c. */\n    int32_t c;\n");
+    CHECK(!strstr(get("a.shunt.h"), "Detached"));
+}
+
+static void a_failed_run_changes_nothing(void)
+{
+    put("a/good.proto", PROTO3);
+    put("bad.proto", PROTO3 "message");
+    put("last.proto", PROTO3);
+    CHECK_RUN(1, "$SHUNTC -o out --depfile out.d a/good.proto bad.proto");
+    CHECK(!exists("out") && !exists("out.d"));
+
+    put("out/last.shunt.h", "old");
+    CHECK_RUN(1, "mkdir out/last.shunt.c; $SHUNTC -o out a/good.proto last.proto");
+    CHECK_CONTAINS(output(), "cannot write out/last.shunt.c: Is a directory");
+    CHECK_RUN(0, "ls -A out; cat out/last.shunt.h");
+    CHECK_TEXT(output(), "last.shunt.c\nlast.shunt.h\nold");
+}
+
+static void a_skeleton_compiles_and_is_never_overwritten(void)
+{
+    CHECK_RUN(0, "$SHUNTC --with-imports --skeleton "
+                 "\"$REPO/tests/compiler/corpus/accept/services/all.proto\"");
+    CHECK_RUN(0, CC "-I . all.server.c");
+    put("all.server.c", "mine");
+    CHECK_RUN(0,
+              "$SHUNTC -o . --skeleton \"$REPO/tests/compiler/corpus/accept/services/all.proto\"");
+    CHECK_CONTAINS(output(), "all.server.c exists");
+    CHECK_TEXT(get("all.server.c"), "mine");
+    CHECK_CONTAINS(get("all.shunt.c"), "SHUNT_METHOD_IDEMPOTENT, \"all.Kinds/Unary\"");
+}
+
+static void bulk_can_be_asked_for_from_outside(void)
+{
+    put("a.proto", SERVICE);
+    CHECK_RUN(0, "$SHUNTC --bulk=kv.M.v a.proto");
+    CHECK_CONTAINS(get("a.shunt.h"), "shunt_bulk v;");
+    CHECK_RUN(1, "$SHUNTC --bulk=M.v a.proto");
+    CHECK_CONTAINS(output(), "did you mean 'kv.M.v'?");
+}
+
+static void only_used_imports_need_code(void)
+{
+    put("used.proto",
+        PROTO3 "import 'google/protobuf/any.proto'; message U { google.protobuf.Any a = 1; }");
+    put("my opts/opt.proto", PROTO3 "import 'google/protobuf/descriptor.proto';"
+                                    "extend google.protobuf.FileOptions { int32 n = 50000; }");
+    put("a.proto", PROTO3 "import 'used.proto'; import 'opt.proto'; import 'shunt/options.proto';"
+                          "option (n) = 1; message M { U u = 1; }");
+    CHECK_RUN(0, "$SHUNTC -I . -I 'my opts' -o out --with-imports a.proto");
+    CHECK_RUN(0, "cd out && " CC "-I . *.c && find . -name '*.h' | sort");
+    CHECK_TEXT(output(), "./a.shunt.h\n./google/protobuf/any.shunt.h\n./used.shunt.h\n");
+
+    CHECK_RUN(0, "$SHUNTC -I . -I 'my opts' -o one --depfile a.d a.proto && ls one");
+    CHECK_TEXT(output(), "a.shunt.c\na.shunt.h\n");
+    CHECK_CONTAINS(get("a.d"), "one/a.shunt.h one/a.shunt.c: \\\n");
+    CHECK_RUN(0, "echo 'one/%%:; @echo stale' >>a.d; touch -d tomorrow 'my opts/opt.proto';"
+                 "MAKEFLAGS= make -f a.d one/a.shunt.c");
+    CHECK_CONTAINS(output(), "stale");
+}
+
+static void descriptors_are_those_of_protoc(void)
+{
+    static const char files[] = "-I \"$REPO/tests/codec\" classic.proto modern.proto "
+                                "google/protobuf/descriptor.proto google/protobuf/api.proto";
+
+    CHECK_RUN(0, "$SHUNTC --descriptor-set-out ours --with-imports %s && ls", files);
+    CHECK_TEXT(output(), "ours\n");
+    CHECK_RUN(0, "protoc -o theirs --include_imports %s && cmp ours theirs", files);
+}
+
+static void an_unknown_built_in_option_only_warns(void)
+{
+    put("a.proto", PROTO3 "message M { int32 a = 1 [depreciated = true, from_2099 = { x: 1 }]; }");
+    CHECK_RUN(0, "$SHUNTC a.proto");
+    CHECK_CONTAINS(output(), "warning: ignoring the unknown field option 'depreciated'; did you");
+}
+
+static void taken_names_get_an_underscore(void)
+{
+    put("a.proto",
+        PROTO3 "message A { message B {} int32 errno = 1; int32 errno_ = 2 [json_name = 'e'];"
+               "  optional int32 x = 3; int32 has_x = 4; int32 time = 5;"
+               "  option deprecated_legacy_json_field_conflicts = true; }"
+               "message A_B {} message FILE {}"
+               "service S { rpc Put(A) returns (A); rpc Put_start(A) returns (A); }");
+    put("use.c", "#include \"a.shunt.h\"\n"
+                 "A a = {.errno_ = 1, .errno__ = 2, .has_x_ = true, .has_x = 4, .time = 5};\n"
+                 "A_B b; A_B_ c; FILE_ f; const void *t[] = {&FILE_type, &A_B_type_};\n"
+                 "void go(void) { S_Put_start(0, &a, 0); S_Put_start_(0, &a, 0, 0); }\n");
+    CHECK_RUN(0, "$SHUNTC a.proto && " CC "use.c");
+}
+
+static void names_do_not_depend_on_the_rest_of_the_run(void)
+{
+    put("one.proto", PROTO3 "package a; message B {}");
+    put("two.proto", PROTO3 "message a_B {}");
+    put("both.proto", PROTO3 "import 'one.proto'; import 'two.proto';");
+    CHECK_RUN(0, "$SHUNTC -o 1 one.proto two.proto && $SHUNTC -o 2 two.proto && "
+                 "cmp 1/two.shunt.h 2/two.shunt.h");
+    CHECK_RUN(1, "$SHUNTC both.proto");
+    CHECK_CONTAINS(output(), "both need the C name a_B");
+}
+
+static void awkward_schemas_compile_as_c_and_cxx(void)
+{
+    CHECK_RUN(0, "cd \"$REPO\" && %s tests/compiler/corpus", CHECK_CORPUS);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test tests[] = {
+        TEST(usage_errors_have_status_two),
+        TEST(every_spelling_of_a_path_gives_the_same_files),
+        TEST(files_are_read_as_people_save_them),
+        TEST(comments_reach_the_header),
+        TEST(a_failed_run_changes_nothing),
+        TEST(a_skeleton_compiles_and_is_never_overwritten),
+        TEST(bulk_can_be_asked_for_from_outside),
+        TEST(only_used_imports_need_code),
+        TEST(descriptors_are_those_of_protoc),
+        TEST(an_unknown_built_in_option_only_warns),
+        TEST(taken_names_get_an_underscore),
+        TEST(names_do_not_depend_on_the_rest_of_the_run),
+        TEST(awkward_schemas_compile_as_c_and_cxx),
+    };
+
+    return RUN_TESTS(argc, argv, tests, NULL);
+}
