@@ -19,14 +19,14 @@ static size_t first_from(const struct file *file, uint32_t offset)
     return low;
 }
 
-/* Whether only white space, with at most `most_lines` line ends, lies between two offsets. */
-static bool is_gap(const char *text, uint32_t from, uint32_t to, int most_lines)
+/* Goes back over white space with at most one line end in it. */
+static uint32_t before_gap(const char *text, uint32_t at)
 {
-    for (; from < to; from++) {
-        if (!isspace((unsigned char)text[from]) || (text[from] == '\n' && most_lines-- == 0))
-            return false;
+    for (int lines = 0; at > 0 && isspace((unsigned char)text[at - 1]); at--) {
+        if (text[at - 1] == '\n' && lines++)
+            break;
     }
-    return true;
+    return at;
 }
 
 static bool opens_line(const char *text, uint32_t at)
@@ -74,15 +74,15 @@ static string_list lines_of(const struct decl *decl)
     for (uint32_t at = decl->head.begin; first > 0; at = file->comments.items[--first]->begin) {
         const struct span *comment = file->comments.items[first - 1];
 
-        if (!is_gap(text, comment->end, at, 1) || !opens_line(text, comment->begin))
+        if (before_gap(text, at) > comment->end || !opens_line(text, comment->begin))
             break;
     }
     for (; first < end; first++)
         add_lines(&lines, *file->comments.items[first]);
 
     size_t after = first_from(file, decl->head.end);
-    if (after < file->comments.count &&
-        is_gap(text, decl->head.end, file->comments.items[after]->begin, 0))
+    size_t next = decl->head.end + strspn(text + decl->head.end, " \t");
+    if (after < file->comments.count && file->comments.items[after]->begin == next)
         add_lines(&lines, *file->comments.items[after]);
     return lines;
 }

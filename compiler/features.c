@@ -85,6 +85,8 @@ static void infer_from_field(struct field *field)
 
     if (field->label == LABEL_REQUIRED)
         features[FEATURE_PRESENCE] = PRESENCE_REQUIRED;
+    if (features[FEATURE_PRESENCE] == PRESENCE_REQUIRED && !field_is_extension(field))
+        list_add(AS(message, field->decl.parent)->required, field);
     if (field->label == LABEL_OPTIONAL)
         features[FEATURE_PRESENCE] = PRESENCE_EXPLICIT;
     if (field->type == TYPE_GROUP)

@@ -34,8 +34,8 @@ WORD        [A-Za-z_][A-Za-z0-9_]*
 INTEGER     [0-9]+|0[xX][0-9A-Fa-f]+
 EXPONENT    [eE][+-]?[0-9]+
 REAL        ([0-9]+"."[0-9]*|"."[0-9]+){EXPONENT}?|[0-9]+{EXPONENT}
-IN_DOUBLE   \"([^"\\\n\0]|\\[^\n\0])*
-IN_SINGLE   '([^'\\\n\0]|\\[^\n\0])*
+IN_DOUBLE   \"([^"\\\n]|\\[^\n])*
+IN_SINGLE   '([^'\\\n]|\\[^\n])*
 IN_COMMENT  "/*"([^*]|"*"+[^*/])*"*"*
 
 %%

@@ -74,6 +74,13 @@ struct source *source_read(struct report *report, const char *path, struct span 
     size_t mark = starts_with(text_string(&text), "\xef\xbb\xbf") ? 3 : 0;
     source->text = text_string(&text) + mark;
     source->size = text.size - mark;
+
+    uint32_t nul = (uint32_t)strlen(source->text);
+    if (nul < source->size) {
+        report_error(report, (struct span){source, nul, nul + 1},
+                     "a NUL byte cannot be in a .proto file; is this one binary?");
+        return NULL;
+    }
     return source;
 }
 

@@ -219,6 +219,9 @@ struct message {
     LIST(struct oneof) oneofs;
     bool is_map_entry;
 
+    /* features */
+    field_list required;
+
     /* check */
     field_list by_number;
 

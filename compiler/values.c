@@ -169,9 +169,10 @@ static void check_message(struct compiler *compiler, const struct decl *from,
     }
     list_for_each (member, value->members)
         check_member(compiler, from, member, message, &seen);
-    list_for_each (field, message->fields) {
-        if (field->decl.features[FEATURE_PRESENCE] == PRESENCE_REQUIRED &&
-            !table_get(&seen, &field->decl, ""))
+    list_for_each (field, message->required) {
+        if (report_is_full(&compiler->report))
+            break;
+        if (!table_get(&seen, &field->decl, ""))
             report_error(&compiler->report, value->at, "the required field '%s' is missing",
                          field->decl.name);
     }

@@ -77,7 +77,7 @@ check-corpus: $(BUILD)/bin/shuntc $(CORPUS_OBJECTS)
 	$(if $(CORPUS),,$(error name a folder of .proto files: make check-corpus CORPUS=DIR))
 	$(Q)$(CHECK_CORPUS) '$(CORPUS)'
 
-# make bench-codec times the codec beside protobuf-c and C++ protobuf.
+# make bench-codec [MESSAGES=N] times the codec beside protobuf-c and C++ protobuf.
 
 CODEC_BENCH_GEN := $(GEN)/bench/codec
 CODEC_BENCH_HEADERS := $(CODEC_BENCH_GEN)/shapes.shunt.h $(CODEC_BENCH_GEN)/shapes.pb-c.h
@@ -97,7 +97,7 @@ $(BUILD)/bench/codec-bench: $(CODEC_BENCH_OBJECTS) $(CODEC_OBJECTS)
 
 .PHONY: bench-codec
 bench-codec: $(BUILD)/bench/codec-bench
-	$(Q)$<
+	$(Q)$< $(MESSAGES)
 
 TEST_PROGRAMS += $(CODEC_TESTS) $(COMPILER_TESTS)
 GENERATED_HEADERS += $(CODEC_TEST_HEADERS) $(CODEC_BENCH_HEADERS)

@@ -41,9 +41,12 @@ static const shapes_Parameter *parameter(size_t number)
 
 static const void *tiny(void)
 {
-    static const shapes_Tiny message = {.id = 1234567, .key = {"user:1042", 9}, .flag = true};
+    shapes_Tiny *message = NEW(shapes_Tiny, 1);
+    char *key = NEW(char, 16);
 
-    return &message;
+    snprintf(key, 16, "user:%u", next_random() % 10000);
+    *message = (shapes_Tiny){.id = next_random() % 2000000, .key = shunt_str_of(key), .flag = true};
+    return message;
 }
 
 /* A prompt of 256 tokens with its mask, and an embedding of 384 floats. */

@@ -6,7 +6,7 @@
 #include "shapes.pb-c.h"
 
 static const ProtobufCMessageDescriptor *type;
-static ProtobufCMessage *held;
+static ProtobufCMessage *held[BATCH_MAX];
 static _Alignas(16) uint8_t block[8 << 20];
 static size_t used;
 
@@ -25,35 +25,43 @@ static void give_back(void *unused, void *memory)
     (void)memory;
 }
 
-static bool hold(enum sample sample, const uint8_t *data, size_t size)
+static bool hold(const struct batch *batch)
 {
     static const ProtobufCMessageDescriptor *const types[] = {
         &shapes__tiny__descriptor, &shapes__inference__descriptor, &shapes__maps__descriptor,
         &shapes__span__descriptor};
 
-    type = types[sample];
-    protobuf_c_message_free_unpacked(held, NULL);
-    held = protobuf_c_message_unpack(type, NULL, size, data);
-    return held;
+    type = types[batch->sample];
+    for (size_t i = 0; i < batch->count; i++) {
+        protobuf_c_message_free_unpacked(held[i], NULL);
+        if (!(held[i] = protobuf_c_message_unpack(type, NULL, batch->sizes[i], batch->data[i])))
+            return false;
+    }
+    return true;
 }
 
-static size_t encode(uint8_t *out, size_t capacity, size_t times)
+static bool encode(const struct batch *batch, size_t times, uint8_t *out, size_t capacity)
 {
-    size_t size = 0;
-
     (void)capacity;
-    while (times--)
-        size = protobuf_c_message_pack(held, out);
-    return size;
+    while (times--) {
+        for (size_t i = 0; i < batch->count; i++) {
+            if (protobuf_c_message_pack(held[i], out) != batch->sizes[i])
+                return false;
+        }
+    }
+    return true;
 }
 
-static bool decode(const uint8_t *data, size_t size, size_t times)
+static bool decode(const struct batch *batch, size_t times)
 {
     ProtobufCAllocator bump = {take, give_back, NULL};
 
-    for (; times--; used = 0) {
-        if (!protobuf_c_message_unpack(type, &bump, size, data))
-            return false;
+    while (times--) {
+        for (size_t i = 0; i < batch->count; i++) {
+            if (!protobuf_c_message_unpack(type, &bump, batch->sizes[i], batch->data[i]))
+                return false;
+            used = 0;
+        }
     }
     return true;
 }

@@ -4,37 +4,50 @@
 
 namespace pb = google::protobuf;
 
-static const pb::Message *held;
+static pb::Message *held[BATCH_MAX];
 
-static bool hold(enum sample sample, const uint8_t *data, size_t size)
+static bool parse(pb::Message *message, const struct batch *batch, size_t i)
+{
+    return message->ParseFromArray(batch->data[i], static_cast<int>(batch->sizes[i]));
+}
+
+static bool hold(const struct batch *batch)
 {
     static pb::Arena home;
     const pb::Message *const types[] = {
         &shapes::Tiny::default_instance(), &shapes::Inference::default_instance(),
         &shapes::Maps::default_instance(), &shapes::Span::default_instance()};
-    pb::Message *message = types[sample]->New(&home);
 
-    held = message;
-    return message->ParseFromArray(data, static_cast<int>(size));
+    for (size_t i = 0; i < batch->count; i++) {
+        held[i] = types[batch->sample]->New(&home);
+        if (!parse(held[i], batch, i) || held[i]->ByteSizeLong() != batch->sizes[i])
+            return false;
+    }
+    return true;
 }
 
-static size_t encode(uint8_t *out, size_t capacity, size_t times)
+static bool encode(const struct batch *batch, size_t times, uint8_t *out, size_t capacity)
 {
     while (times--) {
-        if (!held->SerializeToArray(out, static_cast<int>(capacity)))
-            return 0;
+        for (size_t i = 0; i < batch->count; i++) {
+            if (!held[i]->SerializeToArray(out, static_cast<int>(capacity)))
+                return false;
+        }
     }
-    return static_cast<size_t>(held->GetCachedSize());
+    return true;
 }
 
-static bool decode(const uint8_t *data, size_t size, size_t times)
+static bool decode(const struct batch *batch, size_t times)
 {
     alignas(16) static char block[8 << 20];
     pb::Arena arena(block, sizeof block);
 
-    for (; times--; arena.Reset()) {
-        if (!held->New(&arena)->ParseFromArray(data, static_cast<int>(size)))
-            return false;
+    while (times--) {
+        for (size_t i = 0; i < batch->count; i++) {
+            if (!parse(held[0]->New(&arena), batch, i))
+                return false;
+            arena.Reset();
+        }
     }
     return true;
 }

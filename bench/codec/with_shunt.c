@@ -3,38 +3,49 @@
 #include "shapes.shunt.h"
 
 static const shunt_message_type *type;
-static const void *held;
+static const void *held[BATCH_MAX];
 static shunt_arena *home, *scratch;
 
-static bool hold(enum sample sample, const uint8_t *data, size_t size)
+static bool hold(const struct batch *batch)
 {
     static const shunt_message_type *const types[] = {&shapes_Tiny_type, &shapes_Inference_type,
                                                       &shapes_Maps_type, &shapes_Span_type};
 
-    type = types[sample];
-    if (!home) {
-        home = shunt_arena_new();
-        scratch = shunt_arena_new();
+    type = types[batch->sample];
+    if (!home && (!(home = shunt_arena_new()) || !(scratch = shunt_arena_new())))
+        return false;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (shunt_message_decode(type, batch->data[i], batch->sizes[i], NULL, home, &held[i]))
+            return false;
     }
-    return home && scratch && shunt_message_decode(type, data, size, NULL, home, &held) == SHUNT_OK;
+    return true;
 }
 
-static size_t encode(uint8_t *out, size_t capacity, size_t times)
+static bool encode(const struct batch *batch, size_t times, uint8_t *out, size_t capacity)
 {
-    size_t size = 0;
+    size_t size;
 
     while (times--) {
-        if (shunt_message_encode(type, held, out, capacity, &size) != SHUNT_OK)
-            return 0;
+        for (size_t i = 0; i < batch->count; i++) {
+            if (shunt_message_encode(type, held[i], out, capacity, &size) ||
+                size != batch->sizes[i])
+                return false;
+        }
     }
-    return size;
+    return true;
 }
 
-static bool decode(const uint8_t *data, size_t size, size_t times)
+static bool decode(const struct batch *batch, size_t times)
 {
-    for (const void *message; times--; shunt_arena_reset(scratch)) {
-        if (shunt_message_decode(type, data, size, NULL, scratch, &message) != SHUNT_OK)
-            return false;
+    const void *message;
+
+    while (times--) {
+        for (size_t i = 0; i < batch->count; i++) {
+            if (shunt_message_decode(type, batch->data[i], batch->sizes[i], NULL, scratch,
+                                     &message))
+                return false;
+            shunt_arena_reset(scratch);
+        }
     }
     return true;
 }

@@ -318,7 +318,7 @@ shunt_status shunt_message_decode(const shunt_message_type *type, const void *da
     if (unlikely(!copy))
         return codec_explain(NULL, type, size);
     memset(copy + size, 0, SHUNT_DECODE_SLACK);
-    if (size <= 64)
+    if (size <= 32)
         shunt_copy_short(copy, data, size);
     else
         memcpy(copy, data, size);

@@ -2,6 +2,7 @@
 #include "codec/encode.h"
 
 #include "codec/bulk.h"
+#include "codec/varints.h"
 
 /* Below this, moving a value costs less than working out whether it will have to move. */
 enum {
@@ -115,84 +116,6 @@ size_t encode_scalars_size(shunt_kind kind, struct list_field list)
     return size;
 }
 
-typedef uint32_t lanes __attribute__((vector_size(16)));
-typedef int32_t signed_lanes __attribute__((vector_size(16)));
-
-/* Four items as they go on the wire. Returns false if one takes more than four bytes. */
-static ALWAYS_INLINE bool load_four(shunt_kind kind, const uint8_t *items, lanes *four)
-{
-    if (kind == SHUNT_KIND_UINT64 || kind == SHUNT_KIND_SINT64) {
-        uint64_t a = scalar_to_wire(kind, items), b = scalar_to_wire(kind, items + 8);
-        uint64_t c = scalar_to_wire(kind, items + 16), d = scalar_to_wire(kind, items + 24);
-
-        *four = (lanes){(uint32_t)a, (uint32_t)b, (uint32_t)c, (uint32_t)d};
-        return !((a | b | c | d) >> 28);
-    }
-    memcpy(four, items, sizeof *four);
-    if (kind == SHUNT_KIND_SINT32)
-        *four = *four << 1 ^ (lanes)((signed_lanes)*four >> 31);
-
-    uint64_t halves[2];
-    memcpy(halves, four, sizeof halves);
-    return !((halves[0] | halves[1]) & 0xf0000000f0000000);
-}
-
-/* The lengths in a list seldom follow a pattern, so this does not branch on them. */
-static ALWAYS_INLINE uint8_t *store_four(uint8_t *p, lanes four)
-{
-    lanes two_or_more = (lanes)((signed_lanes)four > 0x7f);
-    lanes three_or_more = (lanes)((signed_lanes)four > 0x3fff);
-    lanes all_four = (lanes)((signed_lanes)four > 0x1fffff);
-    lanes sizes = 1 - two_or_more - three_or_more - all_four;
-
-    four = (four & 0x3fff) | (four & 0x0fffc000) << 2;
-    four += four & 0x3f803f80;
-    four |= (two_or_more & 0x80) | (three_or_more & 0x8000) | (all_four & 0x800000);
-
-    uint64_t words[2], steps[2];
-    memcpy(words, &four, sizeof words);
-    memcpy(steps, &sizes, sizeof steps);
-    for (int i = 0; i < 2; i++) {
-        shunt_store32(p, (uint32_t)words[i]);
-        p += (uint32_t)steps[i];
-        shunt_store32(p, (uint32_t)(words[i] >> 32));
-        p += steps[i] >> 32;
-    }
-    return p;
-}
-
-/* Needs room for 10 bytes an item. */
-static ALWAYS_INLINE uint8_t *store_items(shunt_kind kind, size_t step, struct list_field list,
-                                          uint8_t *p)
-{
-    for (size_t i = 0; i < list.count;) {
-        lanes four;
-
-        for (; list.count - i >= 4 && likely(load_four(kind, list.items + i * step, &four)); i += 4)
-            p = store_four(p, four);
-        for (size_t stop = min_size(i + 4, list.count); i < stop; i++)
-            p = shunt_store_varint(p, scalar_to_wire(kind, list.items + i * step));
-    }
-    return p;
-}
-
-static uint8_t *store_varints(shunt_kind kind, struct list_field list, uint8_t *p)
-{
-    switch (kind) {
-    case SHUNT_KIND_INT32:
-    case SHUNT_KIND_ENUM:
-        return store_items(SHUNT_KIND_INT32, 4, list, p);
-    case SHUNT_KIND_UINT32:
-        return store_items(SHUNT_KIND_UINT32, 4, list, p);
-    case SHUNT_KIND_SINT32:
-        return store_items(SHUNT_KIND_SINT32, 4, list, p);
-    case SHUNT_KIND_SINT64:
-        return store_items(SHUNT_KIND_SINT64, 8, list, p);
-    default:
-        return store_items(SHUNT_KIND_UINT64, 8, list, p);
-    }
-}
-
 /* For a buffer that may be too small: measures first, and then writes as fast as room allows. */
 static NOINLINE uint8_t *put_varints_exactly(shunt_encoder *e, uint64_t tag, shunt_kind kind,
                                              struct list_field list, uint8_t *p, uint8_t *end)
@@ -206,7 +129,7 @@ static NOINLINE uint8_t *put_varints_exactly(shunt_encoder *e, uint64_t tag, shu
         struct list_field safe = {list.items, min_size(list.count, room(p, end) / 10)};
 
         if (safe.count)
-            p = store_varints(kind, safe, p);
+            p = varints_store(kind, safe, p);
         else
             p = shunt_store_varint(p, scalar_to_wire(kind, list.items + step * safe.count++));
         list.items += step * safe.count;
@@ -229,7 +152,7 @@ uint8_t *shunt_put_packed(shunt_encoder *e, uint64_t tag, const shunt_field *fie
     /* Each item takes a byte or more, so the length is at least as wide as the count. */
     size_t guess = varint_size(list.count);
     uint8_t *head = store_tag(p, tag), *body = head + guess;
-    size_t length = (size_t)(store_varints(field->kind, list, body) - body);
+    size_t length = (size_t)(varints_store(field->kind, list, body) - body);
     size_t width = varint_size(length);
 
     if (width != guess)

@@ -1,5 +1,6 @@
 /* Decodes repeated fields. Each run of values is counted first, so that it is allocated once. */
 #include "codec/decode.h"
+#include "codec/varints.h"
 
 void *decode_grow(shunt_decoder *d, struct list_field *list, size_t more, size_t size)
 {
@@ -127,61 +128,6 @@ uint8_t *shunt_get_run(shunt_decoder *d, const shunt_message_type *type, const s
                : NULL;
 }
 
-/* Each varint has one byte whose top bit is clear. */
-static size_t count_varints(const uint8_t *p, size_t size)
-{
-    const uint64_t low_bits = SHUNT_HIGH_BITS >> 7;
-    size_t count = 0;
-
-    while (size >= 8) {
-        uint64_t sums = 0;
-
-        /* So few that the eight sums together still fit a byte. */
-        for (size_t words = min_size(size / 8, 31); words; words--, p += 8, size -= 8)
-            sums += ~shunt_load64(p) >> 7 & low_bits;
-        count += sums * low_bits >> 56;
-    }
-    uint64_t last = ~shunt_load64(p) >> 7 & low_bits & ((UINT64_C(1) << (8 * size)) - 1);
-    return count + (last * low_bits >> 56);
-}
-
-static ALWAYS_INLINE bool get_items(shunt_kind kind, size_t step, uint8_t *item, size_t count,
-                                    uint8_t *p)
-{
-    for (const uint8_t *last = item + count * step; item < last; item += step) {
-        shunt_varint varint = {p + 1, p[0]};
-
-        if (varint.value >= 0x80) {
-            varint = (shunt_varint){p + 2, varint.value + ((uint64_t)p[1] << 7) - 0x80};
-            if (p[1] >= 0x80) {
-                varint = (shunt_varint){p + 3, varint.value + ((uint64_t)p[2] << 14) - 0x4000};
-                if (unlikely(p[2] >= 0x80) && !(varint = shunt_get_varint_slow(p)).next)
-                    return false;
-            }
-        }
-        scalar_from_wire(kind, item, varint.value);
-        p = varint.next;
-    }
-    return true;
-}
-
-static bool get_varints(shunt_kind kind, uint8_t *items, size_t count, uint8_t *p)
-{
-    switch (kind) {
-    case SHUNT_KIND_BOOL:
-        return get_items(SHUNT_KIND_BOOL, sizeof(bool), items, count, p);
-    case SHUNT_KIND_SINT32:
-        return get_items(SHUNT_KIND_SINT32, 4, items, count, p);
-    case SHUNT_KIND_SINT64:
-        return get_items(SHUNT_KIND_SINT64, 8, items, count, p);
-    case SHUNT_KIND_INT64:
-    case SHUNT_KIND_UINT64:
-        return get_items(SHUNT_KIND_UINT64, 8, items, count, p);
-    default:
-        return get_items(SHUNT_KIND_UINT32, 4, items, count, p);
-    }
-}
-
 static NOINLINE bool get_closed_enums(shunt_decoder *d, const shunt_message_type *type,
                                       const shunt_field *field, void *message, shunt_bytes pack)
 {
@@ -213,7 +159,7 @@ uint8_t *shunt_get_packed(shunt_decoder *d, const shunt_message_type *type,
     if (unlikely(info.wire == WIRE_VARINT ? p[-1] >= 0x80 : pack.size & (info.size - 1U)))
         return NULL;
 
-    size_t count = info.wire == WIRE_VARINT ? count_varints(pack.data, pack.size)
+    size_t count = info.wire == WIRE_VARINT ? varints_count(pack.data, pack.size)
                                             : pack.size >> __builtin_ctz(info.size);
     uint8_t *items = decode_reserve(d, list, count, info.size);
 
@@ -223,7 +169,7 @@ uint8_t *shunt_get_packed(shunt_decoder *d, const shunt_message_type *type,
         return get_closed_enums(d, type, field, message, pack) ? p : NULL;
     list->count += count;
     if (info.wire == WIRE_VARINT)
-        return get_varints(field->kind, items, count, p - pack.size) ? p : NULL;
+        return varints_load(field->kind, items, p - pack.size, p) ? p : NULL;
     memcpy(items, pack.data, pack.size);
     return p;
 }

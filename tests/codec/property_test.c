@@ -11,6 +11,7 @@
 #include "support.h"
 
 static uint64_t seed, state;
+static bool small_numbers; /* lists of them take paths of their own */
 
 static uint64_t random_bits(void)
 {
@@ -31,6 +32,8 @@ static uint64_t random_number(void)
 {
     uint64_t bits = random_bits() >> below(64);
 
+    if (small_numbers && below(100))
+        return random_bits() >> (37 + below(27));
     return below(8) ? bits : below(2) ? ~bits : 0;
 }
 
@@ -239,6 +242,7 @@ static void for_each_seed(void (*check)(const shunt_message_type *type))
 
     for (seed = 0; seed < seeds; seed++) {
         state = seed << 32;
+        small_numbers = seed % 4 < 2;
         check(seed % 2 ? classic_type() : modern_type());
         shunt_arena_reset(test_arena());
     }

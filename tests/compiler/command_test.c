@@ -55,6 +55,8 @@ static void files_are_read_as_people_save_them(void)
     CHECK_CONTAINS(output(), "b.proto:1:1: error: this file is encoded as UTF-16");
     CHECK_RUN(1, "iconv -t UTF-16BE a.proto >b.proto; $SHUNTC b.proto");
     CHECK_CONTAINS(output(), "UTF-16");
+    CHECK_RUN(1, "printf '// one\\n// two\\0' >b.proto; $SHUNTC b.proto");
+    CHECK_CONTAINS(output(), "b.proto:2:7: error: a NUL byte");
 }
 
 static void comments_reach_the_header(void)

@@ -355,15 +355,15 @@ SHUNT_INLINE uint8_t *shunt_get_bytes(shunt_bytes *bytes, uint8_t *p, const uint
     return size.next + size.value;
 }
 
-/** May read 7 bytes past the end. */
+/** For up to 32 bytes, with no branch on their number. Reads 16 even if there are fewer. */
 SHUNT_INLINE bool shunt_is_ascii(const uint8_t *data, size_t size)
 {
-    uint64_t bits = 0;
+    static const uint64_t masks[4] = {SHUNT_HIGH_BITS, SHUNT_HIGH_BITS, 0, 0};
+    size_t first = size < 16 ? size : 16;
+    const uint8_t *last = data + size - first, *mask = (const uint8_t *)masks + 16 - first;
 
-    for (; size >= 8; data += 8, size -= 8)
-        bits |= shunt_load64(data);
-    bits |= shunt_load64(data) & ((UINT64_C(1) << (8 * size)) - 1);
-    return !(bits & SHUNT_HIGH_BITS);
+    return !(((shunt_load64(data) | shunt_load64(last)) & shunt_load64(mask)) |
+             ((shunt_load64(data + 8) | shunt_load64(last + 8)) & shunt_load64(mask + 8)));
 }
 
 /**
@@ -382,7 +382,7 @@ static inline uint8_t *shunt_get_text(shunt_decoder *d, shunt_str *text, bool ut
     text->size = size.value;
     *d->nul = 0;
     d->nul = p + size.value;
-    if (utf8 && SHUNT_UNLIKELY(size.value > 64 || !shunt_is_ascii(p, size.value)) &&
+    if (utf8 && SHUNT_UNLIKELY(size.value > 32 || !shunt_is_ascii(p, size.value)) &&
         !shunt_get_utf8_slow(d, p, size.value))
         return NULL;
     return p + size.value;
