@@ -1,0 +1,48 @@
+# libshunt, with the built-in transports.
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+OBJCOPY ?= objcopy
+SONAME := libshunt.so.0
+
+RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c))
+BUILT_IN_OBJECTS := $(call objects,$(wildcard transports/tcp/*.c transports/shm/*.c))
+LIBRARY_OBJECTS := $(RUNTIME_OBJECTS) $(BUILT_IN_OBJECTS)
+LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
+LIBRARY_LIBS := -ldl
+
+# A transport sees the public headers and nothing of runtime/.
+$(RUNTIME_OBJECTS): private PART_FLAGS := -Iruntime $(LIBRARY_FLAGS) \
+	-DSHUNT_PLUGIN_FOLDER='"$(LIBDIR)/shunt"'
+$(BUILD)/obj/transports/%.o: private PART_FLAGS += -Itransports $(LIBRARY_FLAGS)
+TIDY_FLAGS += -Iruntime -Itransports -DSHUNT_PLUGIN_FOLDER='""'
+
+STATIC_LIBRARY := $(BUILD)/lib/libshunt.a
+SHARED_LIBRARY := $(BUILD)/lib/libshunt.so
+
+# One object whose internal symbols are local, so that they cannot collide with a program's.
+$(BUILD)/obj/libshunt.o: $(LIBRARY_OBJECTS)
+	$(call step,LD)
+	$(Q)$(CC) -r -nostdlib $(filter -m% -O% -flto%,$(CFLAGS)) \
+		$(if $(filter -flto%,$(CFLAGS)),$(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel)) $^ -o $@
+	$(Q)$(OBJCOPY) --localize-hidden $@
+
+$(STATIC_LIBRARY): $(BUILD)/obj/libshunt.o
+	$(call step,AR)
+	$(Q)rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/lib/$(SONAME): $(LIBRARY_OBJECTS)
+	$(call step,LD)
+	$(Q)$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions $^ $(LIBRARY_LIBS) -o $@
+
+$(SHARED_LIBRARY): $(BUILD)/lib/$(SONAME)
+	$(Q)ln -sf $(SONAME) $@
+
+# For use where it lies: it names this tree's headers, and gives programs a path to the library.
+$(BUILD)/lib/pkgconfig/shunt.pc: mk/shunt.pc.in Makefile
+	$(call step,GEN)
+	$(Q)sed -e 's|@VERSION@|$(VERSION)|' -e 's|@PREFIX@|$(abspath $(BUILD))|' \
+		-e 's|@LIBDIR@|$${prefix}/lib|' -e 's|@INCLUDEDIR@|$(CURDIR)/runtime/include|' \
+		-e 's|@RPATH@| -Wl,-rpath,$${libdir}|' $< >$@
+
+all: $(STATIC_LIBRARY) $(SHARED_LIBRARY) $(BUILD)/lib/pkgconfig/shunt.pc

@@ -65,7 +65,7 @@ const char *errno_text(int number)
     return strerror_r(number, buffer, sizeof buffer);
 }
 
-shunt_status errno_status(int number)
+static shunt_status errno_status(int number)
 {
     switch (number) {
     case EMFILE:
@@ -77,7 +77,20 @@ shunt_status errno_status(int number)
     case EACCES:
     case EPERM:
         return SHUNT_PERMISSION_DENIED;
+    case EADDRINUSE:
+        return SHUNT_ALREADY_EXISTS;
     default:
         return SHUNT_UNAVAILABLE;
     }
+}
+
+shunt_status error_system(int number, const char *format, ...)
+{
+    char text[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    return shunt_error(errno_status(number), "%s%s%s", text, *text ? ": " : "", errno_text(number));
 }

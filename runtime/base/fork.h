@@ -1,0 +1,23 @@
+/* Keeps a forked child out of its parent's connections. */
+#ifndef BASE_FORK_H
+#define BASE_FORK_H
+
+#include <pthread.h>
+
+#include <shunt/status.h>
+
+/* Grows in each child. An object that remembers another value was inherited. */
+extern unsigned fork_generation __attribute__((visibility("hidden")));
+
+/* Has a forked child close `fd`. False when out of memory. Any thread. */
+bool fork_closes(int fd);
+
+/* Undoes that, and must come before the descriptor is closed. */
+void fork_forgets(int fd);
+
+/* Holds `lock` across every fork, so that no child inherits it locked. It must be a leaf lock. */
+void fork_guards(pthread_mutex_t *lock);
+
+shunt_status error_inherited(void);
+
+#endif

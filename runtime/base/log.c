@@ -1,0 +1,90 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/fork.h"
+#include "base/text.h"
+
+enum {
+    LEVEL_UNSET = -1,
+    LOG_LINE_MAX = 2048
+};
+
+static atomic_int chosen_level = LEVEL_UNSET;
+static atomic_int default_level = SHUNT_LOG_WARN;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static shunt_log_fn handler;
+static void *handler_arg;
+
+static void guard_lock(void)
+{
+    fork_guards(&lock);
+}
+
+static void lock_log(void)
+{
+    pthread_once(&once, guard_lock);
+    pthread_mutex_lock(&lock);
+}
+
+void shunt_log_set_level(shunt_log_level level)
+{
+    chosen_level = (int)level;
+}
+
+void log_set_default_level(shunt_log_level level)
+{
+    default_level = (int)level;
+}
+
+void shunt_log_set_handler(shunt_log_fn fn, void *arg)
+{
+    lock_log();
+    handler = fn;
+    handler_arg = arg;
+    pthread_mutex_unlock(&lock);
+}
+
+/* stderr may be a pipe that nobody reads any more, and the library must not raise SIGPIPE. */
+static void write_to_stderr(shunt_log_level level, const char *text)
+{
+    static const char *const names[] = {"", "error", "warning", "info", "debug"};
+    sigset_t pipe_signal, previous;
+
+    sigemptyset(&pipe_signal);
+    sigaddset(&pipe_signal, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_signal, &previous);
+    if (fprintf(stderr, "shunt: %s: %s\n", names[level], text) < 0 && errno == EPIPE &&
+        !sigismember(&previous, SIGPIPE))
+        sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+void log_line(shunt_log_level level, const char *format, ...)
+{
+    int chosen = chosen_level, saved_errno = errno;
+    char raw[LOG_LINE_MAX], text[LOG_LINE_MAX];
+    va_list args;
+
+    if (level < SHUNT_LOG_ERROR || level > SHUNT_LOG_DEBUG ||
+        (int)level > (chosen == LEVEL_UNSET ? default_level : chosen))
+        return;
+    va_start(args, format);
+    vsnprintf(raw, sizeof raw, format, args);
+    va_end(args);
+    text_escape(text, sizeof text, raw, strlen(raw));
+
+    lock_log();
+    if (handler)
+        handler(level, text, handler_arg);
+    else
+        write_to_stderr(level, text);
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+}

@@ -1,0 +1,61 @@
+/* The one table of SHUNT_* settings. Workers, channels and servers read it when they are made. */
+#ifndef BASE_SETTINGS_H
+#define BASE_SETTINGS_H
+
+#include <shunt/settings.h>
+
+enum setting {
+    SETTING_LOG,
+    SETTING_WAIT,
+    SETTING_SPIN_TIME,
+    SETTING_LANES,
+    SETTING_WIREUP,
+    SETTING_WIREUP_DELAY,
+    SETTING_PLUGIN_PATH,
+    SETTING_CONNECT_TIMEOUT,
+    SETTING_MIN_BACKOFF,
+    SETTING_MAX_BACKOFF,
+    SETTING_HANDSHAKE_TIMEOUT,
+    SETTING_STALL_TIMEOUT,
+    SETTING_KEEPALIVE,
+    SETTING_MAX_MESSAGE,
+    SETTING_STREAM_WINDOW,
+    SETTING_MAX_CONNECTIONS,
+    SETTING_MAX_HANDSHAKES,
+    SETTING_MAX_CALLS,
+    SETTING_MAX_CALLS_PER_CONNECTION,
+    SETTING_MAX_BUFFERED,
+    SETTING_SHM_RING,
+    SETTING_COUNT,
+};
+
+/* Counts, bytes, nanoseconds, or the value of the enum that a choice stands for. */
+struct settings {
+    int64_t of[SETTING_COUNT];
+};
+
+shunt_status settings_load(struct settings *settings);
+
+/* One member of an options struct. Zero leaves the setting as it is. */
+struct setting_override {
+    enum setting setting;
+    uint64_t value;
+};
+
+/* Loads the settings and lays options over them, within the same limits. */
+shunt_status settings_load_with(struct settings *settings, const struct setting_override *overrides,
+                                size_t count);
+
+/* The environment's text or else the default. Use it before the environment can change. */
+const char *setting_text(enum setting setting);
+
+/* SETTING_COUNT if there is none of that name. */
+enum setting setting_named(const char *name);
+
+/*
+ * Copies a caller's options struct, which starts with its uint32_t size and may be NULL, older or
+ * newer than `own`. Members that the caller lacks are zero.
+ */
+shunt_status options_copy(void *own, size_t own_size, const void *given, const char *type_name);
+
+#endif

@@ -1,0 +1,97 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/compiler.h"
+
+enum {
+    WORD_MAX = 63
+};
+
+static bool is_harmless(uint32_t code)
+{
+    bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+    bool layout = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+
+    return !control && !layout && !surrogate && code <= 0x10ffff;
+}
+
+/* The length of the well-formed, harmless character at `at`, or 0. */
+static size_t harmless_length(const uint8_t *at, size_t left)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+
+    if (at[0] < 0x80)
+        return is_harmless(at[0]);
+
+    size_t length = at[0] >= 0xf8   ? 0
+                    : at[0] >= 0xf0 ? 4
+                    : at[0] >= 0xe0 ? 3
+                    : at[0] >= 0xc0 ? 2
+                                    : 0;
+    if (length == 0 || length > left)
+        return 0;
+
+    uint32_t code = at[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (at[i] & 0x3fU);
+    }
+    return code >= smallest[length] && is_harmless(code) ? length : 0;
+}
+
+void text_escape(char *out, size_t capacity, const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+    size_t used = 0;
+
+    for (size_t at = 0; at < size;) {
+        size_t length = harmless_length(bytes + at, size - at);
+        size_t needed = length ? length : 4;
+
+        if (used + needed >= capacity)
+            break;
+        if (length)
+            memcpy(out + used, bytes + at, length);
+        else
+            snprintf(out + used, 5, "\\x%02x", bytes[at]);
+        used += needed;
+        at += length ? length : 1;
+    }
+    out[used] = '\0';
+}
+
+void text_append(char *out, size_t capacity, const char *format, ...)
+{
+    size_t used = strlen(out);
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(out + used, capacity - used, format, args);
+    va_end(args);
+}
+
+unsigned text_distance(const char *a, const char *b)
+{
+    size_t a_size = strnlen(a, WORD_MAX), b_size = strnlen(b, WORD_MAX);
+    size_t row[WORD_MAX + 1] = {0};
+
+    for (size_t j = 0; j <= b_size; j++)
+        row[j] = j;
+    for (size_t i = 0; i < a_size; i++) {
+        size_t diagonal = row[0]++;
+
+        for (size_t j = 0; j < b_size; j++) {
+            bool differs = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j]);
+            size_t best = min_size(diagonal + differs, min_size(row[j], row[j + 1]) + 1);
+
+            diagonal = row[j + 1];
+            row[j + 1] = best;
+        }
+    }
+    return (unsigned)row[b_size];
+}

@@ -1,0 +1,97 @@
+/*
+ * A shunt_call makes one call at a time, any number of times, through the generated functions. It
+ * holds the settings for them, and the last reply and error.
+ *
+ * It belongs to the thread that owns its channel's worker. On a background channel it belongs to
+ * one thread at a time, except that one thread may send on a stream while another receives.
+ */
+#ifndef SHUNT_CALL_H
+#define SHUNT_CALL_H
+
+#include <shunt/metadata.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** NULL when out of memory. */
+SHUNT_API shunt_call *shunt_call_new(shunt_channel *channel);
+
+/**
+ * Frees it, in its own callback too. A running call first ends with CANCELLED, and its callback
+ * runs, before this returns. NULL is ignored.
+ */
+SHUNT_API void shunt_call_free(shunt_call *call);
+
+/** Gives each later call this long from its start. SHUNT_FOREVER, the default, is no limit. */
+SHUNT_API void shunt_call_set_timeout(shunt_call *call, shunt_time timeout);
+
+/** Ends later calls at this instant of shunt_now(), unless their timeout comes first. */
+SHUNT_API void shunt_call_set_deadline(shunt_call *call, shunt_time deadline);
+
+/** Whether later calls wait for a FAILED channel to recover, or fail fast. */
+SHUNT_API void shunt_call_set_wait_for_ready(shunt_call *call, bool wait);
+
+/**
+ * Makes the next call, and only that, work on behalf of `rq`: it ends by the request's deadline,
+ * and is cancelled when the request is. `rq` must not have been answered yet; it may be later.
+ */
+SHUNT_API void shunt_call_set_parent(shunt_call *call, shunt_request *rq);
+
+/** What later calls send. It stays until changed. */
+SHUNT_API shunt_metadata *shunt_call_metadata(shunt_call *call);
+
+/** What the server sent with its first message. Read it after that, or after the end. */
+SHUNT_API const shunt_metadata *shunt_call_headers(const shunt_call *call);
+
+/** What the server sent with its status. Read it after the end. */
+SHUNT_API const shunt_metadata *shunt_call_trailers(const shunt_call *call);
+
+/** The running or last call's method, such as "kv.Store/Put"; "" before the first. */
+SHUNT_API const char *shunt_call_method(const shunt_call *call);
+
+/**
+ * Why the last call failed, until the next start; "" if it did not. While a stream is running, why
+ * this thread's last operation failed. A peer's text has its control characters escaped.
+ */
+SHUNT_API const char *shunt_call_error(const shunt_call *call);
+
+/**
+ * Blocks until the running call, if any, has ended, and gives its status. On a background channel
+ * its callback may still be running. FAILED_PRECONDITION inside a callback of the same worker.
+ */
+SHUNT_API shunt_status shunt_call_wait(shunt_call *call);
+
+/**
+ * Asks that the call which is running now, if any, end with CANCELLED, and tells its handler. That
+ * happens at the worker's next progress, unless the reply wins. Any thread.
+ */
+SHUNT_API void shunt_call_cancel(shunt_call *call);
+
+/** Names the running call, or else the next one, for shunt_call_cancel_ticket(). Any thread. */
+SHUNT_API uint64_t shunt_call_ticket(const shunt_call *call);
+
+/**
+ * Cancels the call that `ticket` names and no other, however late this comes. If that call has not
+ * started, it ends as soon as it does. Any thread.
+ */
+SHUNT_API void shunt_call_cancel_ticket(shunt_call *call, uint64_t ticket);
+
+/** Streams: tells the server, after the messages sent so far, that no more follow. */
+SHUNT_API void shunt_call_close_send(shunt_call *call);
+
+/**
+ * Streams: the worker runs `fn` once there is room after a send gave WOULD_BLOCK, unless the call
+ * ends first. Set it before the start; it stays for later calls.
+ */
+SHUNT_API void shunt_call_on_writable(shunt_call *call, void (*fn)(shunt_call *call, void *arg),
+                                      void *arg);
+
+/** Streams: stops and resumes the per-message callback. A pause soon holds the sender back. */
+SHUNT_API void shunt_call_pause(shunt_call *call);
+SHUNT_API void shunt_call_resume(shunt_call *call);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

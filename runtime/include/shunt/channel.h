@@ -1,0 +1,105 @@
+/*
+ * A channel is a client's way to a service: it resolves, connects, chooses lanes and reconnects.
+ *
+ * An address is `host:port`, `[v6]:port`, `unix:/path` or `unix:@name`, or a comma-separated list
+ * of those. `NAME://` in front demands the lane called NAME.
+ */
+#ifndef SHUNT_CHANNEL_H
+#define SHUNT_CHANNEL_H
+
+#include <shunt/worker.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum shunt_channel_state {
+    SHUNT_CHANNEL_CONNECTING = 1, /**< calls wait */
+    SHUNT_CHANNEL_READY = 2,
+    SHUNT_CHANNEL_FAILED = 3, /**< until the next attempt, calls fail unless they wait for ready */
+} shunt_channel_state;
+
+/** Runs on the channel's worker. `why` is empty for READY, and lives until it returns. */
+typedef void (*shunt_state_fn)(shunt_channel *channel, shunt_channel_state state, const char *why,
+                               void *arg);
+
+typedef struct shunt_channel_options {
+    uint32_t size;
+    shunt_wait_mode wait; /**< of the channel's own worker */
+    shunt_worker *worker; /**< to share one; NULL gives the channel its own */
+    /** A thread of the channel's own progresses it and runs its callbacks; any thread may call. */
+    bool background;
+    /** New calls wait through failed attempts, and shunt_connect() through `connect_timeout`. */
+    bool wait_for_ready;
+    /** Connects to every address and takes turns, instead of using the first that answers. */
+    bool round_robin;
+    shunt_state_fn on_state; /**< told of each change */
+    void *on_state_arg;
+    const char *lanes;          /**< SHUNT_LANES */
+    shunt_time connect_timeout; /**< SHUNT_CONNECT_TIMEOUT */
+    shunt_time min_backoff;     /**< SHUNT_MIN_BACKOFF */
+    shunt_time max_backoff;     /**< SHUNT_MAX_BACKOFF */
+    uint64_t max_message;       /**< SHUNT_MAX_MESSAGE */
+    uint64_t stream_window;     /**< SHUNT_STREAM_WINDOW */
+} shunt_channel_options;
+
+/** C only: `shunt_connect(address, SHUNT_CHANNEL_OPTIONS(.background = true), &channel)`. */
+#define SHUNT_CHANNEL_OPTIONS(...) \
+    (&(shunt_channel_options){.size = sizeof(shunt_channel_options), __VA_ARGS__})
+
+/**
+ * Makes a channel and blocks until it is ready, or until every address has failed once. `options`
+ * may be NULL. On failure `*channel` is NULL and shunt_last_error() says why.
+ */
+SHUNT_API shunt_status shunt_connect(const char *address, const shunt_channel_options *options,
+                                     shunt_channel **channel);
+
+/**
+ * Makes a channel that connects as its worker is progressed. Never blocks, name lookup included,
+ * and fails only for a bad address, option or setting, or for lack of resources.
+ */
+SHUNT_API shunt_status shunt_channel_new(const char *address, const shunt_channel_options *options,
+                                         shunt_channel **channel);
+
+/**
+ * Closes and frees the channel, in a callback too. Running calls end with CANCELLED, and their
+ * callbacks run, before it returns. Calls may be freed afterwards. NULL is ignored.
+ */
+SHUNT_API void shunt_channel_close(shunt_channel *channel);
+
+/** The state as of the worker's last progress. Any thread. */
+SHUNT_API shunt_channel_state shunt_channel_get_state(const shunt_channel *channel);
+
+/** The newest connection's lane, such as "shm"; "" before the first. Static. Any thread. */
+SHUNT_API const char *shunt_channel_lane(const shunt_channel *channel);
+
+/**
+ * Writes, a line each, what the channel tried, chose and refused, and why. Like snprintf(), it
+ * returns the length that the whole text has; that is under SHUNT_EXPLAIN_MAX. Any thread.
+ */
+SHUNT_API size_t shunt_channel_explain(shunt_channel *channel, char *text, size_t size);
+#define SHUNT_EXPLAIN_MAX 8192
+
+/** The worker to progress for callbacks. A background one only takes posts. */
+SHUNT_API shunt_worker *shunt_channel_worker(const shunt_channel *channel);
+
+/**
+ * Runs inside the start of each call, on the starting thread, and may set metadata. To refuse the
+ * call it returns shunt_error(). What it stores in `*context` is handed to its `after`.
+ */
+typedef shunt_status (*shunt_call_before_fn)(shunt_call *call, void **context, void *arg);
+/** Runs once for each `before` that returned OK, ahead of the call's own callback. */
+typedef void (*shunt_call_after_fn)(shunt_call *call, shunt_status status, void *context,
+                                    void *arg);
+
+/**
+ * Adds an interceptor, of at most 8; either function may be NULL. `before`s run in the order of
+ * adding and `after`s in reverse. FAILED_PRECONDITION while the channel has any shunt_call.
+ */
+SHUNT_API shunt_status shunt_channel_intercept(shunt_channel *channel, shunt_call_before_fn before,
+                                               shunt_call_after_fn after, void *arg);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,86 @@
+/*
+ * A shunt_request is one call as its handler sees it. It and its message live until it is answered,
+ * exactly once: by the generated _reply(), shunt_request_finish() or shunt_request_fail(). That
+ * holds after a cancel, a disconnect and the end of the server too. Until then it may be handed to
+ * any thread; one thread may write to a stream while another reads.
+ */
+#ifndef SHUNT_REQUEST_H
+#define SHUNT_REQUEST_H
+
+#include <sys/types.h>
+
+#include <shunt/metadata.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef void (*shunt_request_fn)(shunt_request *rq, void *arg);
+
+/** Answers with an error. A code that is not one of gRPC's errors is sent as UNKNOWN. */
+SHUNT_API void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
+    SHUNT_PRINTF(3, 4);
+
+/** Ends a stream of replies well, after the messages written so far. */
+SHUNT_API void shunt_request_finish(shunt_request *rq);
+
+/** Such as "kv.Store/Put". */
+SHUNT_API const char *shunt_request_method(const shunt_request *rq);
+
+/** The instant of shunt_now() at which the client gives up, or SHUNT_FOREVER. */
+SHUNT_API shunt_time shunt_request_deadline(const shunt_request *rq);
+
+/** The worker that serves it. */
+SHUNT_API shunt_worker *shunt_request_worker(const shunt_request *rq);
+
+/** The address that the client connected from, such as "10.0.0.7:51234" or "unix:". */
+SHUNT_API const char *shunt_request_peer(const shunt_request *rq);
+
+/** Gives the client's user id, if the kernel vouches for it: on shm and on unix sockets. */
+SHUNT_API bool shunt_request_peer_uid(const shunt_request *rq, uid_t *uid);
+
+/** The lane that carries it, such as "shm". Static. */
+SHUNT_API const char *shunt_request_lane(const shunt_request *rq);
+
+/** What the client sent. */
+SHUNT_API const shunt_metadata *shunt_request_metadata(const shunt_request *rq);
+
+/** What goes back with the first message, or with the status if there is none. */
+SHUNT_API shunt_metadata *shunt_request_headers(shunt_request *rq);
+
+/** What goes back with the status. */
+SHUNT_API shunt_metadata *shunt_request_trailers(shunt_request *rq);
+
+/**
+ * SHUNT_OK while the answer is wanted, else why it is not: CANCELLED, DEADLINE_EXCEEDED,
+ * UNAVAILABLE for a lost connection, or what was wrong with a stream's message. The worker sets
+ * it, so a handler that keeps its worker busy must watch the deadline instead.
+ */
+SHUNT_API shunt_status shunt_request_cancelled(const shunt_request *rq);
+
+/**
+ * The worker runs `fn` once if the request is cancelled before it is answered. Set it in the
+ * handler. It can overlap an answer from another thread, so free `arg` in the on_done callback.
+ */
+SHUNT_API void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg);
+
+/**
+ * The worker runs `fn` once, last of all, when the request has been answered and Shunt has let go
+ * of the answer's memory. Set it before answering. `fn` may only read from `rq`.
+ */
+SHUNT_API void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, void *arg);
+
+/**
+ * Streams: the worker runs `fn` once after a write gave WOULD_BLOCK, when there is room or when the
+ * request has been cancelled. Set it in the handler.
+ */
+SHUNT_API void shunt_request_on_writable(shunt_request *rq, shunt_request_fn fn, void *arg);
+
+/** Streams: stops and resumes the per-message callback. A pause soon holds the sender back. */
+SHUNT_API void shunt_request_pause(shunt_request *rq);
+SHUNT_API void shunt_request_resume(shunt_request *rq);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

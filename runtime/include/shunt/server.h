@@ -1,0 +1,106 @@
+/*
+ * A server is some services, some addresses, and workers with the connections spread over them.
+ * Handlers run to completion on a worker; a slow one keeps its request and answers later.
+ */
+#ifndef SHUNT_SERVER_H
+#define SHUNT_SERVER_H
+
+#include <shunt/worker.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct shunt_server_options {
+    uint32_t size;
+    shunt_wait_mode wait; /**< of the server's own workers */
+    /**
+     * Serves on this worker whenever it is progressed, with or without shunt_server_run(). Rules
+     * out `workers`, `cpus` and the hooks.
+     */
+    shunt_worker *worker;
+    /** How many workers, up to 1024. One, the default, runs on shunt_server_run()'s own thread. */
+    uint32_t workers;
+    uint32_t cpu_count;
+    const int *cpus; /**< pins worker i to cpus[i % cpu_count]; copied */
+    /** Runs on each worker's thread before any serves. shunt_error() fails shunt_server_run(). */
+    shunt_status (*worker_init)(shunt_worker *worker, unsigned index, void *arg);
+    /** Runs there after the worker's last connection has closed, unless its init failed. */
+    void (*worker_fini)(shunt_worker *worker, unsigned index, void *arg);
+    void *hook_arg;
+    const char *lanes;                 /**< SHUNT_LANES */
+    shunt_time handshake_timeout;      /**< SHUNT_HANDSHAKE_TIMEOUT */
+    shunt_time stall_timeout;          /**< SHUNT_STALL_TIMEOUT */
+    uint64_t max_message;              /**< SHUNT_MAX_MESSAGE */
+    uint64_t stream_window;            /**< SHUNT_STREAM_WINDOW */
+    uint64_t max_connections;          /**< SHUNT_MAX_CONNECTIONS */
+    uint64_t max_handshakes;           /**< SHUNT_MAX_HANDSHAKES */
+    uint64_t max_calls;                /**< SHUNT_MAX_CALLS */
+    uint64_t max_calls_per_connection; /**< SHUNT_MAX_CALLS_PER_CONNECTION */
+    uint64_t max_buffered;             /**< SHUNT_MAX_BUFFERED */
+} shunt_server_options;
+
+/** C only: `shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 4), &server)`. */
+#define SHUNT_SERVER_OPTIONS(...) \
+    (&(shunt_server_options){.size = sizeof(shunt_server_options), __VA_ARGS__})
+
+/** `options` may be NULL. On failure `*server` is NULL. */
+SHUNT_API shunt_status shunt_server_new(const shunt_server_options *options, shunt_server **server);
+
+/**
+ * Listens on one more address, before shunt_server_run(): `host:port`, `[v6]:port`, `:port` for all
+ * interfaces, `unix:/path` or `unix:@name`. Port 0 picks a free one. `NAME://` in front admits only
+ * that lane. Blocks to look a name up.
+ */
+SHUNT_API shunt_status shunt_server_listen(shunt_server *server, const char *address);
+
+/**
+ * The address of the `index`th successful listen with its real port, or NULL past the last. It
+ * lives as long as the server, and a client on this host can connect to it as it is.
+ */
+SHUNT_API const char *shunt_server_address(const shunt_server *server, size_t index);
+
+/**
+ * Serves until a stop or the end of a drain. A server runs once. Fails if it listens nowhere, or if
+ * a worker cannot be started, pinned or initialised.
+ */
+SHUNT_API shunt_status shunt_server_run(shunt_server *server);
+
+/**
+ * Closes the listeners and the connections, cancels unanswered requests and makes
+ * shunt_server_run() return. Does not wait. Any thread, and safe in a signal handler.
+ */
+SHUNT_API void shunt_server_stop(shunt_server *server);
+
+/**
+ * Closes the listeners, tells clients to take new calls elsewhere, and stops when the calls in
+ * flight have finished or `timeout` has passed. Does not wait. Any thread, and signal-safe.
+ */
+SHUNT_API void shunt_server_drain(shunt_server *server, shunt_time timeout);
+
+/** Whether a stop or a drain has completed. Any thread. */
+SHUNT_API bool shunt_server_stopped(const shunt_server *server);
+
+/** Stops the server if need be, and frees it. Not during shunt_server_run(). NULL is ignored. */
+SHUNT_API void shunt_server_free(shunt_server *server);
+
+/**
+ * Runs on the worker ahead of each handler. To refuse the request it returns shunt_error(). What it
+ * stores in `*context` is handed to its `after`.
+ */
+typedef shunt_status (*shunt_request_before_fn)(shunt_request *rq, void **context, void *arg);
+/** Runs once for each `before` that returned OK, on the answering thread. It may add trailers. */
+typedef void (*shunt_request_after_fn)(shunt_request *rq, shunt_status status, void *context,
+                                       void *arg);
+
+/**
+ * Adds an interceptor, of at most 8; either function may be NULL. `before`s run in the order of
+ * adding and `after`s in reverse. FAILED_PRECONDITION once the server has begun to serve.
+ */
+SHUNT_API shunt_status shunt_server_intercept(shunt_server *server, shunt_request_before_fn before,
+                                              shunt_request_after_fn after, void *arg);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

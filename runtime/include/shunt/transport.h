@@ -1,0 +1,247 @@
+/*
+ * All that a transport sees of Shunt, whether it is built in or a plugin.
+ *
+ * A transport is a few optional tables. Each worker opens its own context of it, and calls that
+ * context, with its listeners and lanes, from one thread at a time. A plugin links nothing of
+ * Shunt: it gets what it needs from the host table.
+ *
+ * Tables carry their size and grow at the end. A function that fails returns host->error(). Members
+ * called `host_state` are Shunt's, and must start out as zero.
+ */
+#ifndef SHUNT_TRANSPORT_H
+#define SHUNT_TRANSPORT_H
+
+#include <sys/socket.h>
+
+#include <shunt/log.h>
+#include <shunt/status.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Changes only when a table changes in a way that its size cannot express. */
+#define SHUNT_TRANSPORT_ABI 1
+
+/** Every lane carries frames of at least this size. */
+#define SHUNT_LANE_MIN_FRAME 2048
+/** The most that an offer may hold. */
+#define SHUNT_OFFER_MAX 1024
+
+/* ---- Services of the host ---- */
+
+/** A descriptor to watch. A forked child closes its copy of every watched descriptor. */
+typedef struct shunt_watch {
+    int fd;
+    void (*ready)(struct shunt_watch *watch, uint32_t epoll_events);
+    uint64_t host_state[2];
+} shunt_watch;
+
+typedef struct shunt_alarm {
+    void (*ring)(struct shunt_alarm *alarm);
+    uint64_t host_state[7];
+} shunt_alarm;
+
+/**
+ * Something to poll without a wake-up, such as a ring or a completion queue. An active poller is
+ * polled in every round. When it has long been idle, or the worker wants to sleep, it is armed and
+ * is inactive until the transport activates it again.
+ */
+typedef struct shunt_poller {
+    /** Does a bounded amount of work, and says how much. It may deactivate only itself. */
+    unsigned (*poll)(struct shunt_poller *poller);
+    /** Sees to it that new work makes a watch ready. False if there is work already. */
+    bool (*arm)(struct shunt_poller *poller);
+    uint64_t host_state[4];
+} shunt_poller;
+
+/** One worker's services. It outlives the contexts that were opened with it. */
+typedef struct shunt_host shunt_host;
+struct shunt_host {
+    uint32_t size;
+
+    /** shunt_error() and shunt_last_error(). Any thread. */
+    shunt_status (*error)(shunt_status status, const char *format, ...) SHUNT_PRINTF(2, 3);
+    const char *(*last_error)(void);
+    /** Sets the last error to the text, a colon and errno `number`'s meaning. Any thread. */
+    shunt_status (*system_error)(int number, const char *format, ...) SHUNT_PRINTF(2, 3);
+    /** Any thread. */
+    void (*log)(shunt_log_level level, const char *format, ...) SHUNT_PRINTF(2, 3);
+
+    /** The text of a SHUNT_* setting. SHUNT_PLUGIN_* names are free, and NULL when unset. */
+    const char *(*setting)(const char *name);
+    /** The checked value of one of Shunt's own settings: a count, bytes or nanoseconds. */
+    int64_t (*setting_number)(shunt_host *host, const char *name);
+
+    /** Starts a level-triggered watch or changes its events, which may be none. */
+    shunt_status (*watch)(shunt_host *host, shunt_watch *watch, uint32_t epoll_events);
+    /** Ends a watch, if it was started. Call it before closing the descriptor. */
+    void (*unwatch)(shunt_host *host, shunt_watch *watch);
+    /**
+     * A busy worker looks at its descriptors only every 50 microseconds or so. This asks for a look
+     * in every round for the next millisecond, because watches are carrying messages.
+     */
+    void (*watch_closely)(shunt_host *host);
+
+    /** Rings once after `delay`. Replaces an earlier start. */
+    void (*alarm_start)(shunt_host *host, shunt_alarm *alarm, shunt_time delay);
+    void (*alarm_stop)(shunt_host *host, shunt_alarm *alarm);
+
+    /** Both do nothing to a poller that is in that state already. */
+    void (*activate)(shunt_host *host, shunt_poller *poller);
+    void (*deactivate)(shunt_host *host, shunt_poller *poller);
+};
+
+/* ---- Message lanes ---- */
+
+typedef struct shunt_lane shunt_lane;
+
+/**
+ * How a lane reports to its owner. Only watches, alarms and pollers may raise events, never one of
+ * the lane's own functions. An event may call any of those but `close`, and may replace
+ * `lane->events`, so read that anew each time.
+ */
+typedef struct shunt_lane_events {
+    /** The next frame. `data` is needed only until this returns, and may be peer-writable. */
+    void (*frame)(shunt_lane *lane, const void *data, size_t size);
+    /** A `reserve` that failed may now succeed. A lane that has just connected raises it too. */
+    void (*writable)(shunt_lane *lane);
+    /**
+     * The last event, after the frames that did arrive. `why` calls the peer "it". `fault` tells a
+     * misbehaving peer or a broken path, which is worth a warning, from a peer that has just left.
+     */
+    void (*failed)(shunt_lane *lane, const char *why, bool fault);
+} shunt_lane_events;
+
+/** A reliable, ordered, two-way path for frames. */
+typedef struct shunt_lane_ops {
+    uint32_t size;
+
+    /**
+     * Gives memory for the next frame: `*room` bytes, at least `size` and at most `max_frame`. NULL
+     * while the lane is full, still connecting or broken. A reservation needs no `commit`.
+     */
+    void *(*reserve)(shunt_lane *lane, size_t size, size_t *room);
+    /** Sends the first `size` bytes of the last reservation, at the latest at the next `flush`. */
+    void (*commit)(shunt_lane *lane, size_t size);
+    /** Ends a batch. What cannot leave now, the lane sends later by itself. */
+    void (*flush)(shunt_lane *lane);
+    /** Optional: whether every flushed frame would reach the peer if the lane were closed now. */
+    bool (*drained)(shunt_lane *lane);
+    /** Frees the lane at once. The peer's lane fails. */
+    void (*close)(shunt_lane *lane);
+
+    /**
+     * Optional: passes a descriptor, which the lane then owns, no later than the next frame. False
+     * if it cannot, and the caller keeps it.
+     */
+    bool (*send_fd)(shunt_lane *lane, int fd);
+    /** Optional: the oldest descriptor that the peer passed, which the caller then owns, or -1. */
+    int (*take_fd)(shunt_lane *lane);
+} shunt_lane_ops;
+
+/** A transport embeds this in its own lane, and fills in all but `events` and `owner`. */
+struct shunt_lane {
+    const shunt_lane_ops *ops;
+    const shunt_lane_events *events;
+    void *owner;
+    size_t max_frame; /**< the largest that this end may send */
+    const char *name; /**< static; usually the transport's */
+    char detail[64];  /**< optional, for people: the device in use, say */
+    /** Where the peer is, on a lane from a connection manager. */
+    struct sockaddr_storage peer_address;
+    bool has_peer_uid; /**< only if the kernel vouches for it */
+    uint32_t peer_uid;
+    uint64_t host_state[8];
+};
+
+/* ---- Connection managers: the first lane to an address ---- */
+
+/** A transport embeds this in its own listener, and fills in `address` and `detail`. */
+typedef struct shunt_listener {
+    /** The owner sets it. It passes `incoming` to `adopt` or `reject`, perhaps on another thread.
+     */
+    void (*arrived)(struct shunt_listener *listener, void *incoming);
+    void *owner;
+    struct sockaddr_storage address; /**< with the real port */
+    char detail[64];                 /**< optional, for people */
+    uint64_t host_state[4];
+} shunt_listener;
+
+typedef struct shunt_cm_ops {
+    uint32_t size;
+
+    /** ALREADY_EXISTS if the address is in use. An IPv6 wildcard covers IPv4 too. */
+    shunt_status (*listen)(void *context, const struct sockaddr *address, socklen_t length,
+                           shunt_listener **listener);
+    /** Optional: holds arrivals back, or lets them come again. `arrived` may call it. */
+    void (*pause)(shunt_listener *listener, bool paused);
+    void (*unlisten)(shunt_listener *listener);
+    /** Makes an arrival a lane of `context`, which need not be the listener's. Consumes it. */
+    shunt_status (*adopt)(void *context, void *incoming, shunt_lane **lane);
+    /** Drops an arrival. Any thread, and possibly after `unlisten`. */
+    void (*reject)(void *incoming);
+
+    /** Begins to connect, without blocking. The lane later raises `writable` or `failed`. */
+    shunt_status (*connect)(void *context, const struct sockaddr *address, socklen_t length,
+                            shunt_lane **lane);
+} shunt_cm_ops;
+
+/* ---- Upgrades: a better lane for a connection that has one ---- */
+
+/** Whether the two ends share something. An end that did not say gives UNKNOWN, never SAME. */
+typedef enum shunt_match {
+    SHUNT_MATCH_UNKNOWN = 0,
+    SHUNT_MATCH_SAME = 1,
+    SHUNT_MATCH_DIFFERENT = 2,
+} shunt_match;
+
+/** What the hello said of the peer: hints, not proof. Shunt owns it and may add members. */
+typedef struct shunt_peer {
+    uint32_t size;
+    shunt_match host;
+    shunt_match net_namespace;
+    shunt_match pid_namespace;
+    uint32_t pid;           /**< in its own namespace; 0 if it did not say */
+    bool last_choice;       /**< client: nothing follows this lane, so do not give up early */
+    shunt_lane *first_lane; /**< only for passing descriptors, and for its `peer_address` */
+} shunt_peer;
+
+/**
+ * Only the client dials. Before it uses the new lane, Shunt has each end prove over it a secret
+ * that it exchanged on the first one. A failure's text is the reason given for the next choice.
+ */
+typedef struct shunt_upgrade_ops {
+    uint32_t size;
+
+    /** Server: makes a lane that waits for this client, and says in `offer` how to reach it. */
+    shunt_status (*offer)(void *context, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],
+                          size_t *offer_size, shunt_lane **lane);
+    /** Client: takes up an offer, which is untrusted. The lane may be writable at once. */
+    shunt_status (*join)(void *context, const shunt_peer *peer, const uint8_t *offer,
+                         size_t offer_size, shunt_lane **lane);
+} shunt_upgrade_ops;
+
+/* ---- The transport ---- */
+
+typedef struct shunt_transport {
+    uint32_t size;
+    uint32_t abi;     /**< SHUNT_TRANSPORT_ABI */
+    const char *name; /**< as in NAME:// and libshunt-NAME.so */
+
+    /** Makes one worker's context. A failure says why the transport is of no use here. */
+    shunt_status (*open)(shunt_host *host, void **context);
+    /** Comes after its last lane and listener have been closed. */
+    void (*close)(void *context);
+
+    const shunt_cm_ops *cm;
+    const shunt_upgrade_ops *upgrade;
+} shunt_transport;
+
+/** The one symbol that a plugin exports. A plugin is never unloaded. */
+SHUNT_API extern const shunt_transport shunt_plugin;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,97 @@
+/*
+ * A worker is a progress engine: it moves the bytes of its channels and servers, and runs their
+ * timers and callbacks. One thread at a time owns a worker and everything on it; functions marked
+ * "any thread" are the exceptions. Blocking stubs and shunt_server_run() progress their worker
+ * themselves, so only a program with its own loop needs this header.
+ */
+#ifndef SHUNT_WORKER_H
+#define SHUNT_WORKER_H
+
+#include <shunt/status.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** What a worker does while it has nothing to do. */
+typedef enum shunt_wait_mode {
+    SHUNT_WAIT_DEFAULT = 0,  /**< as SHUNT_WAIT says, whose default is adaptive */
+    SHUNT_WAIT_ADAPTIVE = 1, /**< spin briefly, less often when it does not pay, then sleep */
+    SHUNT_WAIT_SPIN = 2,     /**< never sleep: takes a whole core */
+    SHUNT_WAIT_SLEEP = 3,    /**< never spin */
+} shunt_wait_mode;
+
+/**
+ * In every options struct `size` is the struct's sizeof, and a member left at zero takes its value
+ * from the SHUNT_* setting that is named beside it.
+ */
+typedef struct shunt_worker_options {
+    uint32_t size;
+    shunt_wait_mode wait; /**< SHUNT_WAIT */
+    shunt_time spin_time; /**< SHUNT_SPIN_TIME */
+} shunt_worker_options;
+
+/** C only: `shunt_worker_new(SHUNT_WORKER_OPTIONS(.wait = SHUNT_WAIT_SPIN), &worker)`. */
+#define SHUNT_WORKER_OPTIONS(...) \
+    (&(shunt_worker_options){.size = sizeof(shunt_worker_options), __VA_ARGS__})
+
+/** `options` may be NULL. */
+SHUNT_API shunt_status shunt_worker_new(const shunt_worker_options *options, shunt_worker **worker);
+
+/**
+ * Gives the worker up. It goes once its last channel and server have gone too, after running what
+ * was posted to it. NULL is ignored.
+ */
+SHUNT_API void shunt_worker_free(shunt_worker *worker);
+
+/**
+ * Does one bounded round of work without blocking, and returns a count of what it did: 0 if there
+ * was nothing. Inside one of the worker's own callbacks it does nothing.
+ */
+SHUNT_API unsigned shunt_worker_progress(shunt_worker *worker);
+
+/**
+ * Progresses until there was something to do, waiting in the worker's wait mode. DEADLINE_EXCEEDED
+ * if `timeout` passes first; FAILED_PRECONDITION inside one of the worker's own callbacks.
+ */
+SHUNT_API shunt_status shunt_worker_wait(shunt_worker *worker, shunt_time timeout);
+
+/**
+ * The descriptor that an event loop watches for reading. It covers peers, timers and posts. Never
+ * read or close it.
+ */
+SHUNT_API int shunt_worker_fd(const shunt_worker *worker);
+
+/**
+ * Prepares for a sleep on shunt_worker_fd(). After true, whatever next needs the worker makes the
+ * descriptor readable, a call that this thread starts included. False says that there is work now:
+ * progress, and arm again. Every round of progress disarms.
+ */
+SHUNT_API bool shunt_worker_arm(shunt_worker *worker);
+
+/** Has the worker run `fn(arg)`, once, in the order of posting. Any thread. */
+SHUNT_API shunt_status shunt_worker_post(shunt_worker *worker, void (*fn)(void *arg), void *arg);
+
+/** One pointer for the program's own use, such as a server worker's state. NULL until set. */
+SHUNT_API void shunt_worker_set_data(shunt_worker *worker, void *data);
+SHUNT_API void *shunt_worker_data(const shunt_worker *worker);
+
+/** A timer that fires on a worker. Its functions belong to the worker's thread. */
+typedef struct shunt_timer shunt_timer;
+
+/** Makes a stopped timer that will run `fn(arg)`. NULL when out of memory. */
+SHUNT_API shunt_timer *shunt_timer_new(shunt_worker *worker, void (*fn)(void *arg), void *arg);
+
+/** Fires it once, after `delay`. Replaces an earlier start. */
+SHUNT_API void shunt_timer_start(shunt_timer *timer, shunt_time delay);
+
+/** Does nothing to a timer that is not running. */
+SHUNT_API void shunt_timer_stop(shunt_timer *timer);
+
+/** Stops and frees it, in its own callback too. NULL is ignored. */
+SHUNT_API void shunt_timer_free(shunt_timer *timer);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,32 @@
+/* A server's listeners. They live on one worker, and pass each client to the least busy shard. */
+#ifndef PROGRESS_ACCEPTOR_H
+#define PROGRESS_ACCEPTOR_H
+
+#include "progress/shard.h"
+
+struct acceptor {
+    struct site *site;
+    struct census *census;
+    struct catalog *catalog;
+    struct shard *shards;
+    size_t shard_count, next_shard;
+    struct plan plan;         /* before an address's demand */
+    struct station *stations; /* one for each listen, oldest first */
+    bool is_paused;
+};
+
+/* shunt_server_listen() */
+shunt_status acceptor_listen(struct acceptor *acceptor, const char *address);
+
+/* shunt_server_address() */
+const char *acceptor_address(const struct acceptor *acceptor, size_t index);
+
+/* Takes clients in again if handshakes have dropped below their limit. */
+void acceptor_review(struct acceptor *acceptor);
+
+/* Closes the listeners. The addresses, and the plans that handshakes use, stay. */
+void acceptor_close(struct acceptor *acceptor);
+
+void acceptor_destroy(struct acceptor *acceptor);
+
+#endif

@@ -1,0 +1,176 @@
+/* The shunt_call object: its settings, its deadline and its cancellation. */
+#include "rpc/router.h"
+
+static void on_deadline(struct timer *timer)
+{
+    shunt_call *call = container_of(timer, shunt_call, timer);
+    const struct router *router = call->router;
+
+    if (!call->request || call->slot || !list_empty(&router->ready))
+        call_set_error(call, "%s did not end by its deadline", call->method->name);
+    else
+        call_set_error(call, "%s was still waiting for a connection at its deadline%s%s",
+                       call->method->name, router->failure_text ? ": " : "",
+                       router->failure_text ? router->failure_text : "");
+    call_abort(call, SHUNT_DEADLINE_EXCEEDED);
+}
+
+static void run_cancel(struct task *task)
+{
+    shunt_call *call = container_of(task, shunt_call, cancel);
+
+    if (call->launched && call->cancelled_ticket == call->ticket) {
+        call_set_error(call, "%s was cancelled", call->method->name);
+        call_abort(call, SHUNT_CANCELLED);
+    }
+}
+
+static void cancel_with_parent(struct child *child)
+{
+    shunt_call *call = container_of(child, shunt_call, child);
+
+    shunt_call_cancel_ticket(call, call->child_ticket);
+}
+
+shunt_call *call_new(struct router *router)
+{
+    shunt_call *call = malloc(sizeof *call);
+
+    if (!call)
+        return NULL;
+    *call = (shunt_call){
+        .router = router,
+        .scheduler = router->scheduler,
+        .ticket = 1,
+        .timeout = SHUNT_FOREVER,
+        .fixed_deadline = SHUNT_FOREVER,
+        .parent_deadline = SHUNT_FOREVER,
+        .background = router->background,
+        .wait_for_ready = router->wait_for_ready,
+        .timer.fire = on_deadline,
+        .cancel.run = run_cancel,
+        .child.cancel = cancel_with_parent,
+    };
+    arena_init(&call->arena, call->first_block, sizeof call->first_block);
+    router_hold(router);
+    router->call_count++;
+    return call;
+}
+
+static void do_nothing(void *arg)
+{
+    (void)arg;
+}
+
+/* A background worker may be in the middle of the call's cancel, so wait for it to come round. */
+static void take_back_cancel(shunt_call *call)
+{
+    if (call->cancelled_ticket == 0)
+        return;
+    scheduler_unpost(call->scheduler, &call->cancel);
+    if (!call_on_worker(call))
+        scheduler_call(call->scheduler, do_nothing, NULL);
+}
+
+void shunt_call_free(shunt_call *call)
+{
+    if (!call || scheduler_inherited(call->scheduler) || call->is_being_freed)
+        return;
+    if (call_is_running(call)) {
+        call->is_being_freed = true; /* its callback may free it too, or try to start it again */
+        call_abort_and_wait(call, SHUNT_CANCELLED, "the call was freed while it was running");
+    }
+    family_leave(&call->child);
+    take_back_cancel(call);
+    stream_free(call->stream);
+    free(call->large_reply);
+    free(call->error);
+    metadata_release(&call->metadata);
+    metadata_release(&call->headers);
+    metadata_release(&call->trailers);
+    arena_release(&call->arena);
+    call->router->call_count--;
+    router_release(call->router);
+    free(call);
+}
+
+/* Neither is ever negative, which lets one AND of the three tell whether any is set. */
+void shunt_call_set_timeout(shunt_call *call, shunt_time timeout)
+{
+    call->timeout = timeout < 0 ? 0 : timeout;
+}
+
+void shunt_call_set_deadline(shunt_call *call, shunt_time deadline)
+{
+    call->fixed_deadline = deadline < 0 ? 0 : deadline;
+}
+
+void shunt_call_set_wait_for_ready(shunt_call *call, bool wait)
+{
+    call->wait_for_ready = wait;
+}
+
+void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadline)
+{
+    if (call_is_running(call))
+        return;
+    family_leave(&call->child);
+    call->has_extras = true;
+    call->parent_deadline = deadline < 0 ? 0 : deadline;
+    call->child_ticket = call->ticket;
+    family_adopt(parent, &call->child);
+}
+
+shunt_metadata *shunt_call_metadata(shunt_call *call)
+{
+    return &call->metadata;
+}
+
+const shunt_metadata *shunt_call_headers(const shunt_call *call)
+{
+    return &call->headers;
+}
+
+const shunt_metadata *shunt_call_trailers(const shunt_call *call)
+{
+    return &call->trailers;
+}
+
+const char *shunt_call_method(const shunt_call *call)
+{
+    return call->method ? call->method->name : "";
+}
+
+const char *shunt_call_error(const shunt_call *call)
+{
+    bool is_ending_here = call_on_worker(call) && !call->launched; /* in an interceptor */
+
+    if (call_is_running(call) && !is_ending_here)
+        return shunt_last_error();
+    return call->status == SHUNT_OK ? "" : call->error ? call->error : "out of memory";
+}
+
+uint64_t shunt_call_ticket(const shunt_call *call)
+{
+    return call->ticket;
+}
+
+void shunt_call_cancel_ticket(shunt_call *call, uint64_t ticket)
+{
+    uint64_t latest = call->cancelled_ticket;
+
+    if (ticket != call->ticket)
+        return;
+    while (latest < ticket &&
+           !atomic_compare_exchange_weak(&call->cancelled_ticket, &latest, ticket))
+        continue;
+    scheduler_post(call->scheduler, &call->cancel);
+}
+
+void shunt_call_cancel(shunt_call *call)
+{
+    uint64_t ticket = call->ticket;
+
+    if (call_is_running(call))
+        shunt_call_cancel_ticket(call, ticket);
+}

@@ -1,0 +1,122 @@
+/* A client's call, from its start to its one end. */
+#ifndef RPC_CALL_H
+#define RPC_CALL_H
+
+#include <shunt/call.h>
+
+#include "rpc/family.h"
+#include "rpc/interceptors.h"
+#include "rpc/stream.h"
+
+enum call_phase {
+    CALL_IDLE,
+    CALL_RUNNING,
+    CALL_AWAITED /* running, and a thread sleeps on it */
+};
+
+enum {
+    SHUNT_METHOD_STREAMS = SHUNT_METHOD_CLIENT_STREAMS | SHUNT_METHOD_SERVER_STREAMS
+};
+
+/*
+ * While it runs, a call is in one place: a slot of a connection, one of its router's lists, or, on
+ * a background channel, the post that takes it to the worker.
+ */
+struct shunt_call {
+    struct router *router;
+    struct scheduler *scheduler;
+    struct slot *slot;
+    const shunt_method *method;
+    shunt_fn on_done;
+    void *arg;
+    const void *reply;
+    _Atomic uint32_t phase; /* its return to idle publishes the result */
+    shunt_status status;
+    _Atomic uint64_t ticket, cancelled_ticket;
+    uint64_t launched_in_round;
+    shunt_time timeout, fixed_deadline, parent_deadline; /* as set */
+    shunt_time deadline;                                 /* of the running call */
+    bool background, wait_for_ready;
+    bool launched; /* the worker has it; only the worker looks at this */
+    bool is_being_freed;
+    bool has_extras; /* this call used something that the plain path need not tidy up */
+    struct shunt_metadata metadata;
+    struct timer timer;
+    struct shunt_arena arena;
+    _Alignas(16) uint8_t first_block[256];
+
+    struct list link;
+    struct packet *request; /* while it waits for a slot, or may be sent again */
+    struct packet *large_reply;
+    unsigned attempts;
+    struct task launch, cancel;
+    char *error; /* ERROR_TEXT_MAX bytes, once there has been one */
+    struct shunt_metadata headers, trailers;
+    struct child child;
+    uint64_t child_ticket;
+    void (*watcher)(shunt_call *call, void *arg); /* told of the end, ahead of the callback */
+    void *watcher_arg;
+    unsigned intercepted; /* `before`s that returned OK */
+    void *contexts[INTERCEPTORS_MAX];
+
+    struct stream *stream;
+    bool has_message; /* one has come, so the headers are final */
+    shunt_fn on_message;
+    void (*on_writable)(shunt_call *call, void *arg);
+    void *on_writable_arg;
+};
+
+/* NULL when out of memory. Holds the router. */
+shunt_call *call_new(struct router *router);
+
+/* shunt_stub_start(). A failure's text is both the call's and the thread's. */
+shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
+                        shunt_fn on_message, shunt_fn on_done, void *arg);
+
+static inline bool call_is_running(const shunt_call *call)
+{
+    return atomic_load_explicit(&call->phase, memory_order_acquire) != CALL_IDLE;
+}
+
+/* Whether the calling thread may touch the worker's side of the call. */
+static inline bool call_on_worker(const shunt_call *call)
+{
+    return likely(!call->background) || scheduler_runs_here(call->scheduler);
+}
+
+/* shunt_call_set_parent() */
+void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadline);
+
+/* Copies the call's error to the thread's, and returns `status`. */
+shunt_status call_report(const shunt_call *call, shunt_status status);
+
+/* Ends the call, if it is running, before returning. From the thread that owns the call. */
+void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why);
+
+/* ---- The worker ---- */
+
+void call_set_error(shunt_call *call, const char *format, ...) SHUNT_PRINTF(2, 3);
+
+/* Ends a call that is in no slot or list. Its callback may free or restart it. */
+void call_end(shunt_call *call, shunt_status status);
+
+/* The same, but a stream's callback first gets the messages that have come. */
+void call_conclude(shunt_call *call, shunt_status status);
+
+/* Ends a launched call wherever it is, and tells the server. Its error text is set. */
+void call_abort(shunt_call *call, shunt_status status);
+
+/* Ends a call that has left its slot with what its REPLY says. */
+void call_take_reply(shunt_call *call, struct inbound *reply, size_t max_message);
+
+/* Makes the stream of a call that is starting. False when out of memory. */
+bool call_make_stream(shunt_call *call, shunt_fn on_message);
+
+/* Sends and takes without waiting, as shunt_stub_send() and shunt_stub_recv() otherwise do. */
+shunt_status call_send(shunt_call *call, const shunt_method *method, const void *request);
+shunt_status call_take(shunt_call *call, const void **reply);
+
+/* FAILED_PRECONDITION unless the call is a stream of `method`. */
+shunt_status call_check_stream(const shunt_call *call, const shunt_method *method);
+
+#endif

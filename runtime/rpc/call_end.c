@@ -1,0 +1,242 @@
+/* The ways in which a call ends. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include <shunt/channel.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "rpc/requester.h"
+
+static char *error_buffer(shunt_call *call)
+{
+    if (!call->error)
+        call->error = malloc(ERROR_TEXT_MAX);
+    return call->error;
+}
+
+void call_set_error(shunt_call *call, const char *format, ...)
+{
+    va_list args;
+
+    if (!error_buffer(call))
+        return;
+    va_start(args, format);
+    vsnprintf(call->error, ERROR_TEXT_MAX, format, args);
+    va_end(args);
+}
+
+shunt_status call_report(const shunt_call *call, shunt_status status)
+{
+    return shunt_error(status, "%s", call->error ? call->error : "out of memory");
+}
+
+static void run_after(shunt_call *call)
+{
+    while (call->intercepted > 0) {
+        const struct interceptor *last = &call->router->interceptors.of[--call->intercepted];
+
+        if (last->after)
+            ((shunt_call_after_fn)last->after)(call, call->status,
+                                               call->contexts[call->intercepted], last->arg);
+    }
+}
+
+/* After this a background call belongs to its own thread again, which may free it. */
+static inline void publish(void *owner)
+{
+    shunt_call *call = owner;
+    uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
+
+    atomic_store_explicit(&call->ticket, ticket + 1, memory_order_relaxed);
+    if (likely(!call->background))
+        atomic_store_explicit(&call->phase, CALL_IDLE, memory_order_release);
+    else if (atomic_exchange(&call->phase, CALL_IDLE) == CALL_AWAITED)
+        futex_wake_all(&call->phase);
+}
+
+NOINLINE static void end_with_extras(shunt_call *call, bool discard)
+{
+    call->has_extras = false;
+    free(call->request);
+    call->request = NULL;
+    family_leave(&call->child);
+    call->parent_deadline = SHUNT_FOREVER;
+    run_after(call);
+    if (call->watcher)
+        call->watcher(call, call->watcher_arg);
+    call->watcher = NULL;
+    if (call->stream)
+        stream_finish(call->stream, call->status, discard, publish);
+    else
+        publish(call);
+}
+
+static ALWAYS_INLINE void end(shunt_call *call, shunt_status status, bool discard)
+{
+    const shunt_method *method = call->method;
+    const void *reply = call->reply = status == SHUNT_OK ? call->reply : NULL;
+    shunt_fn on_done = call->on_done;
+    void *arg = call->arg;
+
+    if (likely(call->launched))
+        call->launched = false;
+    timer_stop(&call->timer);
+    call->status = status;
+    if (unlikely(call->has_extras))
+        end_with_extras(call, discard);
+    else
+        publish(call);
+    if (on_done)
+        method->run_done(on_done, call, status, reply, arg);
+}
+
+void call_end(shunt_call *call, shunt_status status)
+{
+    end(call, status, false);
+}
+
+void call_conclude(shunt_call *call, shunt_status status)
+{
+    if (!call->stream || !call->stream->pushes) {
+        call_end(call, status);
+        return;
+    }
+    call->status = status;
+    list_append(&call->router->lingering, &call->link);
+    stream_detach(call->stream);
+    stream_end_output(call->stream, status);
+    stream_end_input(call->stream, SHUNT_END_OF_STREAM);
+}
+
+void call_abort(shunt_call *call, shunt_status status)
+{
+    if (call->launched_in_round == call->scheduler->rounds && !call->scheduler->in_round)
+        call->router->never_progressed++;
+    if (call->slot)
+        requester_cancel(call, status);
+    list_remove(&call->link);
+    end(call, status, true);
+}
+
+struct abortion {
+    shunt_call *call;
+    shunt_status status;
+    const char *why;
+};
+
+static void abort_if_running(void *arg)
+{
+    const struct abortion *abortion = arg;
+    shunt_call *call = abortion->call;
+
+    if (!call_is_running(call))
+        return;
+
+    struct scheduler *scheduler = call->scheduler;
+    scheduler_unpost(scheduler, &call->launch);
+    call_set_error(call, "%s", abortion->why);
+
+    uintptr_t outer = scheduler_enter(scheduler);
+    scheduler_hold(scheduler);
+    call_abort(call, abortion->status);
+    scheduler_leave(scheduler, outer);
+    scheduler_release(scheduler);
+}
+
+void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why)
+{
+    struct abortion abortion = {call, status, why};
+
+    if (call_on_worker(call))
+        abort_if_running(&abortion);
+    else
+        scheduler_call(call->scheduler, abort_if_running, &abortion);
+}
+
+/* ---- Replies ---- */
+
+static const char *refusal_text(uint32_t refusal)
+{
+    static const char *const texts[] = {
+        [REFUSAL_NO_METHOD] = "it has no handler for this method",
+        [REFUSAL_WRONG_SHAPE] = "its method of this name streams differently",
+        [REFUSAL_DRAINING] = "it is shutting down; send the call elsewhere",
+        [REFUSAL_EXPIRED] = "the deadline passed before a handler was free",
+        [REFUSAL_TOO_MANY_CALLS] = "it has as many calls in flight as SHUNT_MAX_CALLS allows",
+        [REFUSAL_TOO_MANY_BYTES] = "it holds all the bytes that SHUNT_MAX_BUFFERED allows",
+        [REFUSAL_TOO_LARGE] = "the request is larger than SHUNT_MAX_MESSAGE allows",
+        [REFUSAL_NO_MEMORY] = "it is out of memory",
+    };
+    return refusal < COUNT_OF(texts) ? texts[refusal] : "it gave a reason from a newer version";
+}
+
+COLD static shunt_status take_failure(shunt_call *call, struct frame_header header,
+                                      const struct opened_envelope *opened)
+{
+    shunt_status status = header.code <= SHUNT_UNAUTHENTICATED ? header.code : SHUNT_UNKNOWN;
+
+    if (header.arg != REFUSAL_NONE)
+        call_set_error(call, "the server refused %s: %s", call->method->name,
+                       refusal_text(header.arg));
+    else if (opened->message_size == 0)
+        call_set_error(call, "the server ended %s with %s", call->method->name,
+                       shunt_status_name(status));
+    else if (error_buffer(call))
+        text_escape(call->error, ERROR_TEXT_MAX, opened->message, opened->message_size);
+    return status;
+}
+
+COLD static shunt_status reject_reply(shunt_call *call, shunt_status status, const char *why)
+{
+    call_set_error(call, "the reply to %s cannot be used: %s", call->method->name, why);
+    return status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : status;
+}
+
+static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_envelope *opened)
+{
+    bool has_headers = (flags & FRAME_HAS_HEADERS) && !(call->stream && call->has_message);
+
+    return (!has_headers || metadata_assign(&call->headers, &opened->headers)) &&
+           (!(flags & FRAME_HAS_TRAILERS) || metadata_assign(&call->trailers, &opened->trailers));
+}
+
+static ALWAYS_INLINE shunt_status read_reply(shunt_call *call, struct inbound *reply,
+                                             size_t max_message)
+{
+    static const char too_large[] = "it is larger than SHUNT_MAX_MESSAGE allows";
+    unsigned flags = reply->header.flags;
+    struct opened_envelope opened;
+
+    if (unlikely(reply->refusal == REFUSAL_TOO_LARGE))
+        return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+
+    uint8_t *body = reply->refusal ? NULL : inbound_keep(reply, &call->arena, &call->large_reply);
+    if (unlikely(!body))
+        return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+    if (unlikely(!envelope_open(flags, body, reply->size, &opened)))
+        return reject_reply(call, SHUNT_INTERNAL, "its metadata is malformed");
+    if (unlikely(flags) && !take_metadata(call, flags, &opened))
+        return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+    if (unlikely(reply->header.code != SHUNT_OK))
+        return take_failure(call, reply->header, &opened);
+    if (unlikely(call->method->flags & SHUNT_METHOD_SERVER_STREAMS))
+        return SHUNT_OK;
+    if (unlikely(opened.message_size > max_message))
+        return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+
+    shunt_status status = codec_decode(call->method->reply, opened.message, opened.message_size,
+                                       &call->arena, &call->reply);
+    return likely(status == SHUNT_OK) ? SHUNT_OK : reject_reply(call, status, shunt_last_error());
+}
+
+void call_take_reply(shunt_call *call, struct inbound *reply, size_t max_message)
+{
+    shunt_status status = read_reply(call, reply, max_message);
+
+    if (unlikely(call->stream))
+        call_conclude(call, status);
+    else
+        end(call, status, false);
+}

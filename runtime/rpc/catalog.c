@@ -1,0 +1,77 @@
+#include "rpc/catalog.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+
+struct catalog *catalog_new(void)
+{
+    struct catalog *catalog = calloc(1, sizeof *catalog);
+
+    if (catalog)
+        catalog->references = 1;
+    return catalog;
+}
+
+void catalog_hold(struct catalog *catalog)
+{
+    catalog->references++;
+}
+
+void catalog_release(struct catalog *catalog)
+{
+    if (catalog && --catalog->references == 0) {
+        free(catalog->routes);
+        free(catalog);
+    }
+}
+
+shunt_status catalog_check_open(const struct catalog *catalog)
+{
+    if (catalog->frozen)
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "the server has begun to serve; add services and interceptors before");
+    return SHUNT_OK;
+}
+
+static int compare_name(const void *name, const void *route)
+{
+    return strcmp(name, ((const struct route *)route)->method->name);
+}
+
+static int compare_routes(const void *a, const void *b)
+{
+    return compare_name(((const struct route *)a)->method->name, b);
+}
+
+const struct route *catalog_find(const struct catalog *catalog, const char *name)
+{
+    if (catalog->route_count == 0)
+        return NULL;
+    return bsearch(name, catalog->routes, catalog->route_count, sizeof *catalog->routes,
+                   compare_name);
+}
+
+shunt_status catalog_add(struct catalog *catalog, const shunt_method *const *methods,
+                         const shunt_fn *handlers, size_t count, void *state)
+{
+    shunt_status status = catalog_check_open(catalog);
+
+    if (status != SHUNT_OK || count == 0)
+        return status;
+    for (size_t i = 0; i < count; i++)
+        if (handlers[i] && catalog_find(catalog, methods[i]->name))
+            return shunt_error(SHUNT_ALREADY_EXISTS, "the server already has a handler for %s",
+                               methods[i]->name);
+
+    struct route *routes =
+        realloc(catalog->routes, (catalog->route_count + count) * sizeof *routes);
+    if (!routes)
+        return error_no_memory();
+    catalog->routes = routes;
+    for (size_t i = 0; i < count; i++)
+        if (handlers[i])
+            routes[catalog->route_count++] = (struct route){methods[i], handlers[i], state};
+    qsort(routes, catalog->route_count, sizeof *routes, compare_routes);
+    return SHUNT_OK;
+}

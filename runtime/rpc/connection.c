@@ -1,0 +1,214 @@
+#include "rpc/connection.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void watch_for_stall(struct connection *connection)
+{
+    if (timer_running(&connection->stall_timer) || connection->stall_timeout == SHUNT_FOREVER)
+        return;
+    connection->written_before = connection->outbox.written;
+    connection->received_before = connection->parts_received;
+    timer_start(connection->outbox.scheduler, &connection->stall_timer, connection->stall_timeout);
+}
+
+static void on_blocked(struct outbox *outbox)
+{
+    watch_for_stall(container_of(outbox, struct connection, outbox));
+}
+
+static void check_for_stall(struct timer *timer)
+{
+    struct connection *connection = container_of(timer, struct connection, stall_timer);
+
+    outbox_flush(&connection->outbox); /* it may be this worker that was held up */
+
+    bool is_sending = outbox_congested(&connection->outbox);
+    bool is_receiving = connection->partial_count > 0;
+    bool stopped_reading = is_sending && connection->outbox.written == connection->written_before;
+    bool stopped_sending =
+        is_receiving && connection->parts_received == connection->received_before;
+
+    if (stopped_reading || stopped_sending) {
+        char why[200];
+
+        snprintf(why, sizeof why,
+                 "it stalled: it has %s for %s (SHUNT_STALL_TIMEOUT); "
+                 "it may not be progressing its worker",
+                 stopped_reading ? "read nothing" : "left a message unfinished",
+                 duration_text(connection->stall_timeout).text);
+        connection_drop(connection, why, true);
+    } else if (is_sending || is_receiving) {
+        watch_for_stall(connection);
+    }
+}
+
+void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
+                     const struct terms *terms, const struct connection_side *side,
+                     const shunt_lane_events *events)
+{
+    *connection = (struct connection){
+        .side = side,
+        .terms = *terms,
+        .budget.limit = SIZE_MAX / 2,
+        .stall_timeout = SHUNT_FOREVER,
+        .stall_timer.fire = check_for_stall,
+    };
+    outbox_init(&connection->outbox, lane, scheduler);
+    connection->outbox.max_message = terms->max_message;
+    connection->outbox.budget = &connection->budget;
+    connection->outbox.blocked = on_blocked;
+    lane_own(lane, events, connection);
+}
+
+static struct packet *take_partial(struct connection *connection, struct partial *partial)
+{
+    struct packet *packet = partial->packet;
+
+    if (packet) {
+        budget_refund(&connection->budget, packet->size);
+        connection->partial_count--;
+    }
+    partial->packet = NULL;
+    return packet;
+}
+
+void connection_forget_partials(struct connection *connection, uint32_t slot)
+{
+    for (size_t track = 0; track < FRAME_TRACKS; track++)
+        if (connection->partials[track].slot == slot)
+            free(take_partial(connection, &connection->partials[track]));
+}
+
+void connection_close(struct connection *connection)
+{
+    if (!connection_is_open(connection))
+        return;
+    lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
+    outbox_close(&connection->outbox);
+    timer_stop(&connection->stall_timer);
+    for (size_t track = 0; track < FRAME_TRACKS; track++)
+        free(take_partial(connection, &connection->partials[track]));
+}
+
+void connection_drop(struct connection *connection, const char *why, bool fault)
+{
+    connection_close(connection);
+    connection->side->lost(connection, why, fault);
+}
+
+void connection_violated(struct connection *connection, const char *format, ...)
+{
+    char why[200] = "it broke the protocol: ";
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(why + strlen(why), sizeof why - strlen(why), format, args);
+    va_end(args);
+    connection_drop(connection, why, true);
+}
+
+void connection_on_failed(shunt_lane *lane, const char *why, bool fault)
+{
+    connection_drop(lane->owner, why, fault);
+}
+
+void connection_on_writable(shunt_lane *lane)
+{
+    struct connection *connection = lane->owner;
+
+    scheduler_defer(connection->outbox.scheduler, &connection->outbox.flush);
+}
+
+struct packet *inbound_take(struct inbound *inbound)
+{
+    struct packet *packet = inbound->packet;
+
+    inbound->packet = NULL;
+    return packet ? packet : packet_of(inbound->header, inbound->body, inbound->size);
+}
+
+static void add_part(struct connection *connection, struct partial *partial,
+                     const struct inbound *part)
+{
+    if (!partial->packet)
+        return; /* its frame was refused, or its call is over */
+    if (part->size > partial->packet->size - partial->filled) {
+        connection_violated(connection, "a large frame is longer than it was announced");
+        return;
+    }
+    memcpy(partial->packet->bytes + partial->filled, part->body, part->size);
+    partial->filled += part->size;
+    connection->parts_received += part->size;
+    if (partial->filled < partial->packet->size)
+        return;
+
+    struct packet *packet = take_partial(connection, partial);
+    struct inbound whole = {
+        .header = packet_header(packet),
+        .body = packet->bytes + FRAME_HEADER_SIZE,
+        .size = packet->size - FRAME_HEADER_SIZE,
+        .packet = packet,
+    };
+    connection->side->receive(connection, &whole);
+    free(whole.packet);
+}
+
+static enum refusal start_partial(struct connection *connection, struct partial *partial,
+                                  struct frame_header begin)
+{
+    if (begin.arg > connection->terms.max_message + ENVELOPE_MAX)
+        return REFUSAL_TOO_LARGE;
+    if (!budget_admits(&connection->budget, begin.arg))
+        return REFUSAL_TOO_MANY_BYTES;
+    *partial = (struct partial){.packet = packet_new(begin.arg), .slot = begin.slot};
+    if (!partial->packet)
+        return REFUSAL_NO_MEMORY;
+    budget_charge(&connection->budget, begin.arg);
+    connection->partial_count++;
+    watch_for_stall(connection);
+    return REFUSAL_NONE;
+}
+
+/* A frame that is still on the track was given up by its sender. */
+static void begin_large(struct connection *connection, struct partial *partial,
+                        const struct inbound *part)
+{
+    free(take_partial(connection, partial));
+    if (part->size < FRAME_HEADER_SIZE || part->header.arg < part->size) {
+        connection_violated(connection, "a large frame has an impossible size");
+        return;
+    }
+
+    enum refusal refusal = start_partial(connection, partial, part->header);
+    if (refusal == REFUSAL_NONE) {
+        add_part(connection, partial, part);
+        return;
+    }
+
+    struct inbound refused = {lane_read_header(part->body), refusal, .body = part->body};
+    connection->side->receive(connection, &refused);
+}
+
+void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
+{
+    struct connection *connection = lane->owner;
+    struct inbound inbound;
+
+    if (size < FRAME_HEADER_SIZE) {
+        connection_violated(connection, "a frame of %zu bytes is too short", size);
+        return;
+    }
+
+    bool begins = inbound_view(&inbound, FRAME_BEGIN, data, size);
+    if (inbound.header.type >= FRAME_FIRST_IGNORABLE)
+        return;
+    if (!begins && inbound.header.type != FRAME_MORE)
+        connection->side->receive(connection, &inbound);
+    else if (inbound.header.code >= FRAME_TRACKS)
+        connection_violated(connection, "there is no track %u", inbound.header.code);
+    else if (begins)
+        begin_large(connection, &connection->partials[inbound.header.code], &inbound);
+    else
+        add_part(connection, &connection->partials[inbound.header.code], &inbound);
+}

@@ -1,0 +1,146 @@
+/* What a client's and a server's end of a connection have in common: a lane, and whole frames. */
+#ifndef RPC_CONNECTION_H
+#define RPC_CONNECTION_H
+
+#include "rpc/outbox.h"
+
+enum {
+    PEER_TEXT_MAX = 120
+};
+
+/* What the handshake settled. Limits are the lower of the two ends'. */
+struct terms {
+    size_t max_message;
+    uint32_t stream_window;
+    uint32_t max_calls;
+    bool same_clock;
+    shunt_time peer_clock_offset; /* server, unless `same_clock`: the first estimate */
+    char peer[PEER_TEXT_MAX];     /* its address */
+};
+
+/* A received frame. */
+struct inbound {
+    struct frame_header header;
+    enum refusal refusal; /* why a large frame's body was not kept */
+    const uint8_t *body;  /* peer-writable, unless there is a packet */
+    size_t size;
+    struct packet *packet; /* of a large frame; freed afterwards unless it is taken */
+};
+
+struct connection;
+
+struct connection_side {
+    /* May free the connection. */
+    void (*receive)(struct connection *connection, struct inbound *inbound);
+    /* The lane is gone, and the connection is for the side to free. `fault`: the peer misbehaved.
+     */
+    void (*lost)(struct connection *connection, const char *why, bool fault);
+};
+
+/* A large frame that is coming in. */
+struct partial {
+    struct packet *packet;
+    uint32_t slot;
+    size_t filled;
+};
+
+struct connection {
+    struct outbox outbox;
+    const struct connection_side *side;
+    struct terms terms;
+    struct budget budget;
+    unsigned partial_count;
+    struct partial partials[FRAME_TRACKS];
+    uint64_t parts_received;
+    shunt_time stall_timeout; /* SHUNT_FOREVER unless the side sets it */
+    struct timer stall_timer;
+    uint64_t written_before, received_before; /* when that timer started */
+};
+
+/*
+ * Takes over the lane. `events` has the side's own `frame`, which tries its most frequent frame
+ * first and gives the rest to connection_on_frame(), and the two functions below.
+ */
+void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
+                     const struct terms *terms, const struct connection_side *side,
+                     const shunt_lane_events *events);
+
+void connection_on_frame(shunt_lane *lane, const void *data, size_t size);
+void connection_on_writable(shunt_lane *lane);
+void connection_on_failed(shunt_lane *lane, const char *why, bool fault);
+
+static inline bool connection_is_open(const struct connection *connection)
+{
+    return connection->outbox.lane != NULL;
+}
+
+/* Lets go of the lane, after a last try at sending. Does not call `lost`. */
+void connection_close(struct connection *connection);
+
+/* Closes and calls `lost`, because of a frame that the protocol does not allow. */
+void connection_violated(struct connection *connection, const char *format, ...) SHUNT_PRINTF(2, 3);
+
+/* Closes and calls `lost`. */
+void connection_drop(struct connection *connection, const char *why, bool fault);
+
+void connection_forget_partials(struct connection *connection, uint32_t slot);
+
+/* Discards what is under way in both directions for a call that is over. */
+static inline void connection_end_slot(struct connection *connection, struct sender *sender)
+{
+    outbox_drop(&connection->outbox, sender);
+    if (unlikely(connection->partial_count))
+        connection_forget_partials(connection, sender->slot);
+}
+
+/* Views a frame that a lane delivered. False if it is not of `type`, or too short for a header. */
+static inline bool inbound_view(struct inbound *inbound, enum frame_type type, const void *data,
+                                size_t size)
+{
+    if (unlikely(size < FRAME_HEADER_SIZE))
+        return false;
+    *inbound = (struct inbound){
+        .header = lane_read_header(data),
+        .body = (const uint8_t *)data + FRAME_HEADER_SIZE,
+        .size = size - FRAME_HEADER_SIZE,
+    };
+    return inbound->header.type == type;
+}
+
+/* memcpy(), without a call for the sizes that fit a cache line or two. */
+static inline void copy_small(uint8_t *to, const uint8_t *from, size_t size)
+{
+    if (size - 16 <= 16) {
+        memcpy(to, from, 16);
+        memcpy(to + size - 16, from + size - 16, 16);
+    } else if (size - 32 <= 32) {
+        memcpy(to, from, 32);
+        memcpy(to + size - 32, from + size - 32, 32);
+    } else {
+        memcpy(to, from, size);
+    }
+}
+
+/*
+ * A private copy of the body that the codec may decode in place: in the arena, or in the frame's
+ * packet, which then moves to `*packet`. NULL when out of memory.
+ */
+static inline uint8_t *inbound_keep(struct inbound *inbound, struct shunt_arena *arena,
+                                    struct packet **packet)
+{
+    if (unlikely(inbound->packet)) {
+        *packet = inbound->packet;
+        inbound->packet = NULL;
+        return (*packet)->bytes + FRAME_HEADER_SIZE;
+    }
+
+    uint8_t *body = arena_alloc(arena, inbound->size + SHUNT_DECODE_SLACK);
+    if (likely(body))
+        copy_small(body, inbound->body, inbound->size);
+    return body;
+}
+
+/* The frame as a packet of the caller's own. NULL when out of memory. */
+struct packet *inbound_take(struct inbound *inbound);
+
+#endif

@@ -1,0 +1,72 @@
+#include "rpc/dispatcher.h"
+
+#include "rpc/responder.h"
+
+static struct responder *responder_at(struct list *link)
+{
+    return container_of(link, struct responder, link);
+}
+
+struct dispatcher *dispatcher_new(struct scheduler *scheduler, struct catalog *catalog)
+{
+    struct dispatcher *dispatcher = malloc(sizeof *dispatcher);
+
+    if (!dispatcher)
+        return NULL;
+    *dispatcher = (struct dispatcher){.catalog = catalog, .scheduler = scheduler, .references = 1};
+    list_init(&dispatcher->responders);
+    catalog_hold(catalog);
+    scheduler_hold(scheduler);
+    return dispatcher;
+}
+
+void dispatcher_release(struct dispatcher *dispatcher)
+{
+    if (--dispatcher->references > 0)
+        return;
+    for (shunt_request *rq = dispatcher->spares, *next; rq; rq = next) {
+        next = rq->next_spare;
+        request_free(rq);
+    }
+    catalog_release(dispatcher->catalog);
+    scheduler_release(dispatcher->scheduler);
+    free(dispatcher);
+}
+
+void dispatcher_say_goodbye(struct dispatcher *dispatcher)
+{
+    list_for_each (link, &dispatcher->responders) {
+        struct outbox *outbox = &responder_at(link)->connection.outbox;
+
+        outbox_push_last(outbox, &outbox->control, (struct frame_header){.type = FRAME_GOAWAY});
+    }
+}
+
+static bool is_idle(const struct responder *responder)
+{
+    const struct connection *connection = &responder->connection;
+    shunt_lane *lane = connection->outbox.lane;
+
+    return responder->request_count == 0 && connection->partial_count == 0 &&
+           !outbox_congested(&connection->outbox) &&
+           (!lane->ops->drained || lane->ops->drained(lane));
+}
+
+void dispatcher_close_idle(struct dispatcher *dispatcher)
+{
+    list_for_each (link, &dispatcher->responders)
+        if (is_idle(responder_at(link)))
+            connection_drop(&responder_at(link)->connection, "the server has drained", false);
+}
+
+void dispatcher_close_all(struct dispatcher *dispatcher)
+{
+    dispatcher->references++; /* an on_cancel callback may free the server */
+    while (!list_empty(&dispatcher->responders)) {
+        struct connection *connection = &responder_at(dispatcher->responders.next)->connection;
+
+        outbox_flush(&connection->outbox);
+        connection_drop(connection, "the server has stopped", false);
+    }
+    dispatcher_release(dispatcher);
+}

@@ -1,0 +1,43 @@
+/*
+ * One worker's share of a server: its connections, its limits and its spare requests. Responders
+ * hold it, and requests hold those, so it lasts until the last late answer.
+ */
+#ifndef RPC_DISPATCHER_H
+#define RPC_DISPATCHER_H
+
+#include "base/scheduler.h"
+#include "rpc/budget.h"
+#include "rpc/catalog.h"
+
+struct dispatcher {
+    shunt_request *spares;
+    size_t spare_count;
+    size_t call_count, max_calls;
+    bool is_refusing; /* it is draining, and its clients have had time to hear of that */
+    struct catalog *catalog;
+    struct scheduler *scheduler;
+    struct budget budget;
+    shunt_time stall_timeout;
+    struct list responders; /* those that are open */
+    unsigned references;
+
+    void (*connection_closed)(void *owner);
+    void *owner;
+};
+
+/* With one reference; NULL when out of memory. The caller sets the limits and the hook. */
+struct dispatcher *dispatcher_new(struct scheduler *scheduler, struct catalog *catalog);
+
+/* On the worker's thread, like everything else here. */
+void dispatcher_release(struct dispatcher *dispatcher);
+
+/* Tells every client to take new calls elsewhere. */
+void dispatcher_say_goodbye(struct dispatcher *dispatcher);
+
+/* Closes the connections that have no call in flight and nothing left to send. */
+void dispatcher_close_idle(struct dispatcher *dispatcher);
+
+/* Closes every connection, and cancels its requests. */
+void dispatcher_close_all(struct dispatcher *dispatcher);
+
+#endif

@@ -1,0 +1,108 @@
+/* The body of a CALL, MESSAGE or REPLY: times, metadata, and then a message or an error's text. */
+#ifndef RPC_ENVELOPE_H
+#define RPC_ENVELOPE_H
+
+#include "codec/codec.h"
+#include "rpc/metadata.h"
+#include "rpc/packet.h"
+
+/* A frame to write. `header.flags` says which of the times and the metadata count. */
+struct envelope {
+    struct frame_header header;
+    shunt_time deadline, sent_at;
+    const struct shunt_metadata *headers, *trailers;
+    const shunt_message_type *type; /* NULL: `text` takes the message's place */
+    const void *message;
+    shunt_str text;
+};
+
+/* A frame that was read. It points into the body. */
+struct opened_envelope {
+    shunt_time deadline, sent_at;
+    struct shunt_metadata headers, trailers;
+    uint8_t *message;
+    size_t message_size;
+};
+
+static inline void envelope_add_headers(struct envelope *envelope,
+                                        const struct shunt_metadata *headers)
+{
+    if (unlikely(headers->size)) {
+        envelope->header.flags |= FRAME_HAS_HEADERS;
+        envelope->headers = headers;
+    }
+}
+
+static inline void envelope_add_trailers(struct envelope *envelope,
+                                         const struct shunt_metadata *trailers)
+{
+    if (unlikely(trailers->size)) {
+        envelope->header.flags |= FRAME_HAS_TRAILERS;
+        envelope->trailers = trailers;
+    }
+}
+
+/* Everything but the message. */
+static inline size_t envelope_overhead(const struct envelope *envelope)
+{
+    unsigned flags = envelope->header.flags;
+
+    return FRAME_HEADER_SIZE + (flags & FRAME_HAS_DEADLINE ? sizeof(shunt_time) : 0) +
+           (flags & FRAME_HAS_SENT_AT ? sizeof(shunt_time) : 0) +
+           (flags & FRAME_HAS_HEADERS ? sizeof(uint32_t) + envelope->headers->size : 0) +
+           (flags & FRAME_HAS_TRAILERS ? sizeof(uint32_t) + envelope->trailers->size : 0);
+}
+
+/* Writes what lies between the header and the message. */
+void envelope_write_extras(const struct envelope *envelope, uint8_t *out);
+
+/*
+ * Writes the whole frame and returns its size. 0 if it does not fit, or if its message is invalid
+ * or larger than `max_message`.
+ */
+static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint8_t *out,
+                                           size_t room, size_t max_message)
+{
+    size_t overhead = FRAME_HEADER_SIZE, size = envelope->text.size;
+
+    if (unlikely(envelope->header.flags)) {
+        overhead = envelope_overhead(envelope);
+        if (overhead > room)
+            return 0;
+        envelope_write_extras(envelope, out + FRAME_HEADER_SIZE);
+    }
+    if (likely(envelope->type)) {
+        size = codec_encode(envelope->type, envelope->message, out + overhead, room - overhead);
+        if (unlikely(size > max_message))
+            return 0;
+    } else if (size > room - overhead) {
+        return 0;
+    } else if (size > 0) {
+        memcpy(out + overhead, envelope->text.data, size);
+    }
+    memcpy(out, &envelope->header, FRAME_HEADER_SIZE);
+    return overhead + size;
+}
+
+/* The frame's size; or INVALID_ARGUMENT, or RESOURCE_EXHAUSTED for a message past the limit. */
+shunt_status envelope_measure(const struct envelope *envelope, size_t max_message, size_t *size);
+
+/* Writes the frame to a new packet, whose `message_at` it sets. Fails as envelope_measure(). */
+shunt_status envelope_pack(const struct envelope *envelope, size_t max_message,
+                           struct packet **packet);
+
+shunt_status error_too_large(const shunt_message_type *type, size_t size, size_t max_message);
+
+bool envelope_open_extras(unsigned flags, struct opened_envelope *opened);
+
+/* False if the body is malformed. Only the members that `flags` announce, and the message, count.
+ */
+static inline bool envelope_open(unsigned flags, uint8_t *body, size_t size,
+                                 struct opened_envelope *opened)
+{
+    opened->message = body;
+    opened->message_size = size;
+    return likely(flags == 0) || envelope_open_extras(flags, opened);
+}
+
+#endif

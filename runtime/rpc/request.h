@@ -1,0 +1,103 @@
+/* A server's request, from its CALL to the release of its memory. */
+#ifndef RPC_REQUEST_H
+#define RPC_REQUEST_H
+
+#include <shunt/request.h>
+
+#include "rpc/call.h"
+#include "rpc/dispatcher.h"
+
+enum request_phase {
+    REQUEST_OPEN,     /* the handler has it */
+    REQUEST_ANSWERED, /* its REPLY waits for the lane */
+    REQUEST_OVER,     /* it has left its slot */
+};
+
+enum {
+    REQUEST_FIRST_BLOCK = 256
+};
+
+/* A spare one is all zero or empty from `has_extras` on. */
+struct shunt_request {
+    struct responder *responder;
+    struct scheduler *scheduler;
+    const struct route *route;
+    shunt_request *next_spare;
+    shunt_time deadline;
+    enum request_phase phase;
+    unsigned holds; /* callbacks of the program that are running, during which it must stay */
+    size_t charged; /* to the connection's budget */
+    struct sender sender;
+    struct shunt_arena arena;
+    _Alignas(16) uint8_t first_block[REQUEST_FIRST_BLOCK];
+
+    bool has_extras;      /* any of the following may be in use */
+    unsigned intercepted; /* `before`s that returned OK */
+    struct shunt_metadata metadata, headers, trailers;
+    struct stream *stream;
+    struct parent parent; /* also says whether it was cancelled */
+    struct timer timer;
+    struct packet *large_request;
+    struct packet *answer; /* on its way to the worker; NULL stands for out of memory */
+    char *fault;           /* what was wrong with a stream's message, for the client */
+    struct task conclude, release;
+    atomic_bool is_answered; /* by another thread, and the worker may not know yet */
+    bool headers_sent;
+    struct {
+        shunt_request_fn fn;
+        void *arg;
+    } on_cancel, on_done, on_writable;
+    shunt_fn on_message;
+    void *on_message_arg;
+    void *contexts[INTERCEPTORS_MAX];
+};
+
+/* NULL when out of memory. */
+shunt_request *request_new(struct scheduler *scheduler);
+void request_free(shunt_request *rq);
+
+/* Points its timer and tasks at their functions. */
+void request_set_hooks(shunt_request *rq);
+
+/* ---- The worker ---- */
+
+/* Recycles a request that is over, unless it is held. */
+void request_settle(shunt_request *rq);
+
+static inline void request_hold(shunt_request *rq)
+{
+    rq->holds++;
+}
+
+static inline void request_unhold(shunt_request *rq)
+{
+    if (--rq->holds == 0 && rq->phase == REQUEST_OVER)
+        request_settle(rq);
+}
+
+/* Answers a request that no handler has seen. */
+void request_refuse(shunt_request *rq, enum refusal refusal);
+
+/* Tells the handler to stop. `fault`, if any, is what the client is told in place of the answer. */
+void request_cancel(shunt_request *rq, shunt_status why, const char *fault);
+
+/* Its connection has closed. */
+void request_orphan(shunt_request *rq);
+
+/* Runs the interceptors. False if one refused the request, which has then been answered. */
+bool request_intercept(shunt_request *rq);
+
+/* False when out of memory. */
+bool request_make_stream(shunt_request *rq);
+
+/* Runs the stream callbacks that a cancelled request still owes. It must be held. */
+void request_tell_stream_callbacks(shunt_request *rq);
+
+/* Whether the program may still be called back about it. */
+static inline bool request_is_open(const shunt_request *rq)
+{
+    return rq->phase == REQUEST_OPEN &&
+           !atomic_load_explicit(&rq->is_answered, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,345 @@
+/* The ways in which a request ends, and its recycling. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include <shunt/server.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "rpc/responder.h"
+
+enum {
+    SPARES_MAX = 256
+};
+
+/* ---- Recycling ---- */
+
+static bool has_extras(const shunt_request *rq)
+{
+    return rq->has_extras || rq->headers.bytes || rq->trailers.bytes || rq->on_cancel.fn ||
+           rq->on_done.fn || rq->on_writable.fn ||
+           atomic_load_explicit(&rq->parent.has_had_children, memory_order_relaxed);
+}
+
+static void clear_extras(shunt_request *rq)
+{
+    budget_refund(&rq->responder->connection.budget, rq->charged);
+    rq->charged = 0;
+    family_dissolve(&rq->parent);
+    stream_free(rq->stream);
+    free(rq->large_request);
+    free(rq->fault);
+    metadata_release(&rq->headers);
+    metadata_release(&rq->trailers);
+    memset(&rq->has_extras, 0, sizeof *rq - offsetof(shunt_request, has_extras));
+    request_set_hooks(rq);
+}
+
+static inline void recycle(shunt_request *rq)
+{
+    struct responder *responder = rq->responder;
+    struct dispatcher *dispatcher = responder->dispatcher;
+
+    dispatcher->call_count--;
+    if (likely(dispatcher->spare_count < SPARES_MAX)) {
+        arena_reset(&rq->arena);
+        rq->next_spare = dispatcher->spares;
+        dispatcher->spares = rq;
+        dispatcher->spare_count++;
+    } else {
+        request_free(rq);
+    }
+    if (--responder->request_count == 0 && unlikely(!connection_is_open(&responder->connection)))
+        responder_settle(responder);
+}
+
+static void run_release(struct task *task)
+{
+    shunt_request *rq = container_of(task, shunt_request, release);
+
+    rq->on_done.fn(rq, rq->on_done.arg);
+    clear_extras(rq);
+    recycle(rq);
+}
+
+/* on_done waits for a task, so that it never runs inside the answer. */
+void request_settle(shunt_request *rq)
+{
+    if (rq->holds > 0)
+        return;
+    if (unlikely(has_extras(rq))) {
+        if (rq->on_done.fn) {
+            scheduler_defer(rq->scheduler, &rq->release);
+            return;
+        }
+        clear_extras(rq);
+    }
+    recycle(rq);
+}
+
+static inline void leave_slot(shunt_request *rq)
+{
+    struct responder *responder = rq->responder;
+
+    connection_end_slot(&responder->connection, &rq->sender);
+    responder->slots[rq->sender.slot] = NULL;
+    rq->phase = REQUEST_OVER;
+    if (rq->holds == 0)
+        request_settle(rq);
+}
+
+static void on_drained(struct sender *sender)
+{
+    shunt_request *rq = container_of(sender, shunt_request, sender);
+
+    if (rq->phase == REQUEST_ANSWERED)
+        leave_slot(rq);
+}
+
+/* ---- Answering ---- */
+
+static void push_bare_reply(shunt_request *rq, shunt_status status, enum refusal refusal)
+{
+    outbox_push_last(&rq->responder->connection.outbox, &rq->sender,
+                     (struct frame_header){FRAME_REPLY, .code = (uint16_t)status, .arg = refusal});
+}
+
+void request_refuse(shunt_request *rq, enum refusal refusal)
+{
+    static const shunt_status statuses[] = {
+        [REFUSAL_NO_METHOD] = SHUNT_UNIMPLEMENTED,
+        [REFUSAL_WRONG_SHAPE] = SHUNT_UNIMPLEMENTED,
+        [REFUSAL_DRAINING] = SHUNT_UNAVAILABLE,
+        [REFUSAL_EXPIRED] = SHUNT_DEADLINE_EXCEEDED,
+        [REFUSAL_TOO_MANY_CALLS] = SHUNT_RESOURCE_EXHAUSTED,
+        [REFUSAL_TOO_MANY_BYTES] = SHUNT_RESOURCE_EXHAUSTED,
+        [REFUSAL_TOO_LARGE] = SHUNT_RESOURCE_EXHAUSTED,
+        [REFUSAL_NO_MEMORY] = SHUNT_RESOURCE_EXHAUSTED,
+    };
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, 0, (uint16_t)statuses[refusal], rq->sender.slot, refusal}};
+
+    rq->phase = REQUEST_ANSWERED;
+    if (outbox_try(&rq->responder->connection.outbox, &envelope))
+        leave_slot(rq);
+    else
+        push_bare_reply(rq, statuses[refusal], refusal);
+}
+
+/* What the handler says after a cancel is of no use to the client, or hides the real cause. */
+static void push_cancelled_reply(shunt_request *rq, shunt_status why)
+{
+    struct outbox *outbox = &rq->responder->connection.outbox;
+    struct frame_header header = {FRAME_REPLY, .code = (uint16_t)why};
+    struct packet *packet = rq->fault ? packet_of(header, rq->fault, strlen(rq->fault)) : NULL;
+
+    outbox_drop(outbox, &rq->sender);
+    if (packet)
+        outbox_push(outbox, &rq->sender, packet);
+    else
+        push_bare_reply(rq, why, REFUSAL_NONE);
+}
+
+/* On the worker, with the answer packed. */
+static void conclude(shunt_request *rq)
+{
+    struct connection *connection = &rq->responder->connection;
+    struct packet *answer = rq->answer;
+
+    rq->answer = NULL;
+    rq->has_extras = true;
+    rq->phase = REQUEST_ANSWERED;
+    timer_stop(&rq->timer);
+    if (rq->stream) {
+        stream_flush(rq->stream);
+        stream_finish(rq->stream, SHUNT_OK, true, NULL);
+    }
+    if (!connection_is_open(connection)) {
+        free(answer);
+        leave_slot(rq);
+    } else if (rq->parent.cancelled != SHUNT_OK) {
+        free(answer);
+        push_cancelled_reply(rq, rq->parent.cancelled);
+    } else if (answer) {
+        outbox_push(&connection->outbox, &rq->sender, answer);
+    } else {
+        push_bare_reply(rq, SHUNT_RESOURCE_EXHAUSTED, REFUSAL_NONE);
+    }
+}
+
+static void run_conclude(struct task *task)
+{
+    conclude(container_of(task, shunt_request, conclude));
+}
+
+static void run_after(shunt_request *rq, shunt_status status)
+{
+    const struct interceptors *interceptors = &rq->responder->dispatcher->catalog->interceptors;
+
+    while (rq->intercepted > 0) {
+        const struct interceptor *last = &interceptors->of[--rq->intercepted];
+
+        if (last->after)
+            ((shunt_request_after_fn)last->after)(rq, status, rq->contexts[rq->intercepted],
+                                                  last->arg);
+    }
+}
+
+static void add_metadata(shunt_request *rq, struct envelope *envelope)
+{
+    if (!rq->headers_sent)
+        envelope_add_headers(envelope, &rq->headers);
+    envelope_add_trailers(envelope, &rq->trailers);
+}
+
+static inline bool send_in_place(shunt_request *rq, const struct envelope *envelope)
+{
+    struct connection *connection = &rq->responder->connection;
+
+    if (unlikely(!scheduler_runs_here(rq->scheduler) || rq->stream ||
+                 atomic_load_explicit(&rq->parent.cancelled, memory_order_relaxed) ||
+                 !connection_is_open(connection) || !outbox_try(&connection->outbox, envelope)))
+        return false;
+    timer_stop(&rq->timer);
+    leave_slot(rq);
+    return true;
+}
+
+/* A reply that cannot be sent becomes an error for the client, and one for the handler. */
+static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope)
+{
+    size_t max_message = rq->responder->connection.terms.max_message;
+    shunt_status status = envelope_pack(envelope, max_message, &rq->answer);
+    char text[ERROR_TEXT_MAX];
+
+    if (status == SHUNT_OK || !envelope->type)
+        return status;
+    snprintf(text, sizeof text, "the server could not send its reply: %.900s", shunt_last_error());
+    log_line(SHUNT_LOG_WARN, "%s: %s", rq->route->method->name, text);
+    envelope->header.code = status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : (uint16_t)status;
+    envelope->type = NULL;
+    envelope->text = shunt_str_of(text);
+    envelope_pack(envelope, max_message, &rq->answer);
+    envelope->text = shunt_str_of(NULL);
+    return status;
+}
+
+NOINLINE static shunt_status answer(shunt_request *rq, struct envelope *envelope)
+{
+    if (scheduler_inherited(rq->scheduler))
+        return error_inherited();
+    run_after(rq, envelope->header.code);
+    add_metadata(rq, envelope);
+    if (send_in_place(rq, envelope))
+        return SHUNT_OK;
+
+    shunt_status status = pack_answer(rq, envelope);
+    if (scheduler_runs_here(rq->scheduler)) {
+        conclude(rq);
+        return status;
+    }
+
+    struct scheduler *scheduler = rq->scheduler; /* the request may go while the post returns */
+    atomic_store_explicit(&rq->is_answered, true, memory_order_relaxed);
+    scheduler_hold(scheduler);
+    scheduler_post(scheduler, &rq->conclude);
+    scheduler_release(scheduler);
+    return status;
+}
+
+static void answer_with_status(shunt_request *rq, shunt_status status, const char *text)
+{
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, .code = (uint16_t)status, .slot = rq->sender.slot},
+        .text = shunt_str_of(text),
+    };
+    answer(rq, &envelope);
+}
+
+void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
+{
+    bool is_error = status > SHUNT_OK && status <= SHUNT_UNAUTHENTICATED;
+    char text[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    answer_with_status(rq, is_error ? status : SHUNT_UNKNOWN, text);
+}
+
+COLD static shunt_status fail_misuse(shunt_request *rq, const char *what)
+{
+    const char *name = rq->route->method->name;
+
+    log_line(SHUNT_LOG_ERROR, "the handler of %s %s", name, what);
+    shunt_request_fail(rq, SHUNT_INTERNAL, "the handler of %s %s", name, what);
+    return shunt_error(SHUNT_INVALID_ARGUMENT, "the handler of %s %s", name, what);
+}
+
+void shunt_request_finish(shunt_request *rq)
+{
+    if (rq->route->method->flags & SHUNT_METHOD_SERVER_STREAMS)
+        answer_with_status(rq, SHUNT_OK, NULL);
+    else
+        fail_misuse(rq, "finished without the reply that the method needs");
+}
+
+shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, const void *reply)
+{
+    if (unlikely(!reply || method->reply != rq->route->method->reply))
+        return fail_misuse(rq, "replied with NULL, or through another method's function");
+
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
+    if (likely(!(rq->intercepted | rq->headers.size | rq->trailers.size) &&
+               !scheduler_inherited(rq->scheduler) && send_in_place(rq, &envelope)))
+        return SHUNT_OK;
+    return answer(rq, &envelope);
+}
+
+/* ---- Cancelling ---- */
+
+void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
+{
+    if (rq->phase == REQUEST_ANSWERED && rq->sender.packets.first)
+        push_cancelled_reply(rq, why);
+    if (rq->phase != REQUEST_OPEN || rq->parent.cancelled != SHUNT_OK)
+        return;
+    rq->has_extras = true;
+    rq->fault = fault ? strdup(fault) : NULL;
+    timer_stop(&rq->timer);
+    outbox_drop(&rq->responder->connection.outbox, &rq->sender);
+    request_hold(rq);
+    family_cancel(&rq->parent, why);
+    if (rq->stream)
+        stream_finish(rq->stream, why, true, NULL);
+    if (rq->on_cancel.fn && request_is_open(rq))
+        rq->on_cancel.fn(rq, rq->on_cancel.arg);
+    if (rq->stream)
+        request_tell_stream_callbacks(rq);
+    request_unhold(rq);
+}
+
+void request_orphan(shunt_request *rq)
+{
+    if (rq->phase == REQUEST_ANSWERED) {
+        leave_slot(rq);
+        return;
+    }
+    outbox_drop(&rq->responder->connection.outbox, &rq->sender);
+    request_cancel(rq, SHUNT_UNAVAILABLE, NULL);
+}
+
+static void on_deadline(struct timer *timer)
+{
+    request_cancel(container_of(timer, shunt_request, timer), SHUNT_DEADLINE_EXCEEDED, NULL);
+}
+
+void request_set_hooks(shunt_request *rq)
+{
+    rq->sender.drained = on_drained;
+    rq->timer.fire = on_deadline;
+    rq->conclude.run = run_conclude;
+    rq->release.run = run_release;
+}

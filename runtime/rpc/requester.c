@@ -1,0 +1,361 @@
+#include "rpc/requester.h"
+
+#include <stdio.h>
+
+#include "base/error.h"
+
+enum {
+    ATTEMPTS_MAX = 3
+};
+
+static struct outbox *outbox_of(struct requester *requester)
+{
+    return &requester->connection.outbox;
+}
+
+/* ---- Slots ---- */
+
+static bool add_slot(struct requester *requester)
+{
+    if (requester->slot_count == requester->slot_capacity) {
+        uint32_t capacity = 2 * requester->slot_capacity + 4;
+        struct slot **slots = realloc(requester->slots, capacity * sizeof *slots);
+
+        if (!slots)
+            return false;
+        requester->slots = slots;
+        requester->slot_capacity = capacity;
+    }
+
+    struct slot *slot = calloc(1, sizeof *slot);
+    if (!slot)
+        return false;
+    slot->requester = requester;
+    slot->sender.slot = requester->slot_count;
+    requester->slots[requester->slot_count++] = slot;
+    requester->free_slots = slot;
+    return true;
+}
+
+static inline void free_slot(struct requester *requester, struct slot *slot)
+{
+    connection_end_slot(&requester->connection, &slot->sender);
+    slot->busy = false;
+    slot->next_free = requester->free_slots;
+    requester->free_slots = slot;
+    router_poke(requester->router);
+}
+
+static inline shunt_call *unseat(struct requester *requester, struct slot *slot)
+{
+    shunt_call *call = slot->call;
+
+    slot->call = NULL;
+    call->slot = NULL;
+    if (--requester->call_count == 0 && unlikely(requester->is_leaving))
+        scheduler_defer(requester->router->scheduler, &requester->close_if_idle);
+    return call;
+}
+
+static inline struct slot *busy_slot(const struct requester *requester, uint32_t index)
+{
+    struct slot *slot = index < requester->slot_count ? requester->slots[index] : NULL;
+
+    return slot && slot->busy ? slot : NULL;
+}
+
+/* ---- Sending ---- */
+
+static shunt_status bind_method(struct requester *requester, const shunt_method *method)
+{
+    struct frame_header header = {FRAME_BIND, .code = (uint16_t)requester->methods.count,
+                                  .arg = method->flags & SHUNT_METHOD_STREAMS};
+    size_t size = strlen(method->name);
+
+    if (size > METHOD_NAME_MAX)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "a method's name is longer than %d bytes",
+                           METHOD_NAME_MAX);
+    if (requester->methods.count == METHODS_MAX)
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
+                           "one connection can call at most %d methods; use a second channel",
+                           METHODS_MAX);
+
+    struct packet *packet = packet_of(header, method->name, size);
+    if (!packet || !method_numbers_add(&requester->methods, method)) {
+        free(packet);
+        return error_no_memory();
+    }
+    outbox_push(outbox_of(requester), &outbox_of(requester)->control, packet);
+    return SHUNT_OK;
+}
+
+/* An idempotent call keeps its own packet, to send it again. NULL when out of memory. */
+static struct packet *packet_to_send(shunt_call *call)
+{
+    struct packet *packet = call->request;
+
+    if ((call->method->flags & SHUNT_METHOD_IDEMPOTENT) && !call->stream)
+        return packet_of(packet_header(packet), packet->bytes + FRAME_HEADER_SIZE,
+                         packet->size - FRAME_HEADER_SIZE);
+    call->request = NULL;
+    return packet;
+}
+
+/* A packed call with a deadline always has room for the time of sending. */
+static void address_packet(struct requester *requester, struct packet *packet, uint16_t method)
+{
+    struct frame_header header = packet_header(packet);
+
+    header.code = method;
+    if (header.flags & FRAME_HAS_SENT_AT) {
+        shunt_time now = scheduler_now(requester->router->scheduler);
+
+        memcpy(packet->bytes + FRAME_HEADER_SIZE + sizeof(shunt_time), &now, sizeof now);
+        header.flags |= requester->clock_misjudged ? FRAME_CLOCK_RESET : 0;
+        requester->clock_misjudged = false;
+    }
+    memcpy(packet->bytes, &header, FRAME_HEADER_SIZE);
+}
+
+shunt_status requester_send_packed(struct requester *requester, shunt_call *call)
+{
+    size_t size = call->request->size - call->request->message_at;
+    size_t max_message = requester->connection.terms.max_message;
+
+    if (size > max_message)
+        return error_too_large(call->method->request, size, max_message);
+    if (!method_numbers_find(&requester->methods, call->method)->method) {
+        shunt_status status = bind_method(requester, call->method);
+
+        if (status != SHUNT_OK)
+            return status;
+    }
+
+    struct packet *packet =
+        requester->free_slots || add_slot(requester) ? packet_to_send(call) : NULL;
+    if (!packet)
+        return error_no_memory();
+    address_packet(requester, packet,
+                   method_numbers_find(&requester->methods, call->method)->number);
+    outbox_push(outbox_of(requester), &requester->free_slots->sender, packet);
+    requester_seat(requester, call);
+    call->attempts++;
+    return SHUNT_OK;
+}
+
+static bool call_frame_is_queued(const struct slot *slot)
+{
+    const struct packet *first = slot->sender.packets.first;
+
+    return first && packet_header(first).type == FRAME_CALL;
+}
+
+void requester_cancel(shunt_call *call, shunt_status why)
+{
+    struct slot *slot = call->slot;
+    struct requester *requester = slot->requester;
+    bool never_left = call_frame_is_queued(slot) && slot->sender.offset == 0;
+
+    unseat(requester, slot);
+    if (never_left) {
+        free_slot(requester, slot);
+        return;
+    }
+    outbox_drop(outbox_of(requester), &slot->sender);
+    outbox_push_last(outbox_of(requester), &slot->sender,
+                     (struct frame_header){FRAME_CANCEL, .code = (uint16_t)why});
+    if (!call->background)
+        outbox_flush(outbox_of(requester)); /* its worker may not be progressed again for long */
+}
+
+/* ---- Ending ---- */
+
+static bool may_send_again(const shunt_call *call)
+{
+    return call->request && call->attempts < ATTEMPTS_MAX;
+}
+
+/* Moves every call to `calls`, with its request if that provably never left, and frees the rest. */
+static void dismantle(struct requester *requester, struct list *calls)
+{
+    list_remove(&requester->link);
+    connection_close(&requester->connection);
+    for (uint32_t index = 0; index < requester->slot_count; index++) {
+        struct slot *slot = requester->slots[index];
+        shunt_call *call = slot->call;
+
+        if (call && !call->request && !call->stream && call_frame_is_queued(slot))
+            call->request = outbox_recall(outbox_of(requester), &slot->sender);
+        if (call && call->stream)
+            stream_detach(call->stream);
+        if (call)
+            list_append(calls, &unseat(requester, slot)->link);
+        outbox_drop(outbox_of(requester), &slot->sender);
+        free(slot);
+    }
+    task_cancel(&requester->close_if_idle);
+    method_numbers_release(&requester->methods);
+    free(requester->slots);
+    free(requester);
+}
+
+void requester_close(struct requester *requester)
+{
+    outbox_flush(outbox_of(requester));
+    dismantle(requester, &requester->router->lingering);
+}
+
+static void close_if_idle(struct task *task)
+{
+    struct requester *requester = container_of(task, struct requester, close_if_idle);
+
+    if (requester->call_count == 0)
+        requester_close(requester);
+}
+
+static void on_lost(struct connection *connection, const char *why, bool fault)
+{
+    struct requester *requester = container_of(connection, struct requester, connection);
+    struct router *router = requester->router;
+    bool was_ready = !requester->is_leaving;
+    char peer[PEER_TEXT_MAX];
+    struct list calls;
+
+    (void)fault;
+    memcpy(peer, connection->terms.peer, sizeof peer);
+    list_init(&calls);
+    dismantle(requester, &calls);
+    for (struct list *link; (link = list_pop(&calls));) {
+        shunt_call *call = container_of(link, shunt_call, link);
+
+        if (may_send_again(call)) {
+            router_park(router, call);
+            continue;
+        }
+        call_set_error(call,
+                       "the connection to %s was lost during the call, which may have run: %s",
+                       peer, why);
+        router_set_aside(router, call, SHUNT_UNAVAILABLE);
+    }
+    router_hold(router);
+    if (was_ready)
+        router->connection_lost(router, peer, why);
+    router_end_set_aside(router);
+    router_release(router);
+}
+
+/* ---- Receiving ---- */
+
+static void on_goaway(struct requester *requester)
+{
+    struct router *router = requester->router;
+    char peer[PEER_TEXT_MAX];
+
+    if (requester->is_leaving)
+        return;
+    requester->is_leaving = true;
+    list_remove(&requester->link);
+    list_append(&router->leaving, &requester->link);
+    scheduler_defer(router->scheduler, &requester->close_if_idle);
+    memcpy(peer, requester->connection.terms.peer, sizeof peer);
+    router->connection_lost(router, peer, "the server is shutting down");
+}
+
+/* True if the call was queued again. It never reached a handler. */
+COLD static bool note_refusal(struct requester *requester, shunt_call *call, enum refusal refusal)
+{
+    if (refusal == REFUSAL_EXPIRED && !requester->connection.terms.same_clock &&
+        call->deadline > scheduler_refresh(call->scheduler) + SCHEDULER_LAG)
+        requester->clock_misjudged = true;
+    if (refusal != REFUSAL_DRAINING || !may_send_again(call))
+        return false;
+    router_park(requester->router, call);
+    return true;
+}
+
+static ALWAYS_INLINE void on_reply(struct requester *requester, struct inbound *reply)
+{
+    struct slot *slot = busy_slot(requester, reply->header.slot);
+
+    if (unlikely(!slot)) {
+        connection_violated(&requester->connection, "a reply answers no call");
+        return;
+    }
+    free_slot(requester, slot);
+    if (unlikely(!slot->call))
+        return;
+
+    shunt_call *call = unseat(requester, slot);
+    if (unlikely(reply->header.arg) && note_refusal(requester, call, reply->header.arg))
+        return;
+    call_take_reply(call, reply, requester->connection.terms.max_message);
+}
+
+static void on_message(struct requester *requester, shunt_call *call, struct inbound *message)
+{
+    if (!(call->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
+        connection_violated(&requester->connection, "%s has no stream of replies",
+                            call->method->name);
+        return;
+    }
+
+    struct shunt_metadata *headers = call->has_message ? NULL : &call->headers;
+    call->has_message = true;
+
+    shunt_status status = stream_receive(call->stream, message, headers);
+    if (status == SHUNT_DATA_LOSS) {
+        connection_violated(&requester->connection, "%s", shunt_last_error());
+    } else if (status != SHUNT_OK) {
+        call_set_error(call, "%s", shunt_last_error());
+        call_abort(call, status);
+    }
+}
+
+static void receive(struct connection *connection, struct inbound *inbound)
+{
+    struct requester *requester = container_of(connection, struct requester, connection);
+    struct slot *slot = busy_slot(requester, inbound->header.slot);
+    unsigned type = inbound->header.type;
+
+    if (type == FRAME_REPLY)
+        on_reply(requester, inbound);
+    else if (type == FRAME_GOAWAY)
+        on_goaway(requester);
+    else if (!slot || (type != FRAME_MESSAGE && type != FRAME_CREDIT))
+        connection_violated(connection, "a frame of type %u is out of place", type);
+    else if (!slot->call)
+        return; /* it crossed a cancel */
+    else if (type == FRAME_MESSAGE)
+        on_message(requester, slot->call, inbound);
+    else if (!slot->call->stream || !stream_receive_credit(slot->call->stream, inbound->header.arg))
+        connection_violated(connection, "it gave credit for bytes that were not sent");
+}
+
+static void on_frame(shunt_lane *lane, const void *data, size_t size)
+{
+    struct inbound inbound;
+
+    if (likely(inbound_view(&inbound, FRAME_REPLY, data, size)))
+        on_reply(container_of(lane->owner, struct requester, connection), &inbound);
+    else
+        connection_on_frame(lane, data, size);
+}
+
+bool requester_open(struct router *router, shunt_lane *lane, const struct terms *terms)
+{
+    static const struct connection_side side = {receive, on_lost};
+    static const shunt_lane_events events = {on_frame, connection_on_writable,
+                                             connection_on_failed};
+    struct requester *requester = calloc(1, sizeof *requester);
+
+    if (!requester || !method_numbers_init(&requester->methods)) {
+        free(requester);
+        return false;
+    }
+    requester->router = router;
+    requester->close_if_idle.run = close_if_idle;
+    connection_init(&requester->connection, router->scheduler, lane, terms, &side, &events);
+    list_append(&router->ready, &requester->link);
+    router_poke(router);
+    return true;
+}

@@ -1,0 +1,87 @@
+/* A client's end of a connection. */
+#ifndef RPC_REQUESTER_H
+#define RPC_REQUESTER_H
+
+#include "rpc/method_numbers.h"
+#include "rpc/router.h"
+
+/*
+ * A call's place on the wire. It stays busy until the server's REPLY, even if the call ends
+ * earlier, so that a late frame cannot meet a newer call.
+ */
+struct slot {
+    shunt_call *call; /* NULL once the call has ended */
+    struct slot *next_free;
+    struct requester *requester;
+    bool busy;
+    struct sender sender;
+};
+
+struct requester {
+    struct list link; /* in the router's `ready` or `leaving` */
+    struct slot *free_slots;
+    struct slot **slots;
+    uint32_t slot_count, slot_capacity;
+    uint32_t call_count;
+    bool is_leaving;
+    bool clock_misjudged; /* the server thought that a deadline had passed which had not */
+    struct method_numbers methods;
+    struct router *router;
+    struct task close_if_idle;
+    struct connection connection;
+};
+
+/* Adds a connection to the router. False when out of memory, and the caller keeps the lane. */
+bool requester_open(struct router *router, shunt_lane *lane, const struct terms *terms);
+
+/* Frees it, and leaves its calls in the router's `lingering`. */
+void requester_close(struct requester *requester);
+
+static inline bool requester_has_room(const struct requester *requester)
+{
+    return requester->free_slots || requester->slot_count < requester->connection.terms.max_calls;
+}
+
+/* Sends the packed request of a call, which then is in a slot; or fails and leaves it as it was. */
+shunt_status requester_send_packed(struct requester *requester, shunt_call *call);
+
+/* Takes a call out of its slot, and tells the server why. */
+void requester_cancel(shunt_call *call, shunt_status why);
+
+/* Puts the call into the first free slot, for which its CALL frame was written. */
+static inline void requester_seat(struct requester *requester, shunt_call *call)
+{
+    struct slot *slot = requester->free_slots;
+
+    requester->free_slots = slot->next_free;
+    requester->call_count++;
+    slot->busy = true;
+    slot->call = call;
+    call->slot = slot;
+    if (unlikely(call->stream))
+        stream_attach(call->stream, &requester->connection, &slot->sender);
+}
+
+/* Sends a call by encoding it into the lane. False if it needs the slower way. */
+static ALWAYS_INLINE bool requester_try(struct requester *requester, shunt_call *call,
+                                        struct envelope *envelope)
+{
+    const struct method_number *entry = method_numbers_find(&requester->methods, call->method);
+
+    if (unlikely(!requester->free_slots || !entry->method))
+        return false;
+    if (unlikely(envelope->header.flags & FRAME_HAS_DEADLINE)) {
+        if (unlikely(requester->clock_misjudged))
+            return false;
+        if (requester->connection.terms.same_clock)
+            envelope->header.flags &= (uint8_t)~FRAME_HAS_SENT_AT;
+    }
+    envelope->header.code = entry->number;
+    envelope->header.slot = requester->free_slots->sender.slot;
+    if (unlikely(!outbox_try(&requester->connection.outbox, envelope)))
+        return false;
+    requester_seat(requester, call);
+    return true;
+}
+
+#endif

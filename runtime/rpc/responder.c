@@ -1,0 +1,350 @@
+#include "rpc/responder.h"
+
+#include "base/log.h"
+
+enum {
+    UNSENT_REFUSALS_MAX = 1024
+};
+
+static bool make_slot(struct responder *responder, uint32_t slot)
+{
+    uint32_t capacity =
+        (uint32_t)min_size(2 * (size_t)slot + 4, responder->connection.terms.max_calls);
+    shunt_request **slots = realloc(responder->slots, capacity * sizeof *slots);
+
+    if (!slots)
+        return false;
+    memset(slots + responder->slot_capacity, 0,
+           (capacity - responder->slot_capacity) * sizeof *slots);
+    responder->slots = slots;
+    responder->slot_capacity = capacity;
+    return true;
+}
+
+/* False if the connection had to go. */
+COLD static bool prepare_slot(struct responder *responder, uint32_t slot)
+{
+    struct connection *connection = &responder->connection;
+    struct dispatcher *dispatcher = responder->dispatcher;
+
+    if (slot >= connection->terms.max_calls ||
+        (slot < responder->slot_capacity && responder->slots[slot])) {
+        connection_violated(connection, "slot %u is in use or past the limit", slot);
+        return false;
+    }
+    if (dispatcher->call_count >= dispatcher->max_calls + UNSENT_REFUSALS_MAX &&
+        outbox_congested(&connection->outbox)) {
+        connection_drop(connection, "the server is overloaded, and it does not read refusals",
+                        true);
+        return false;
+    }
+    if (!dispatcher->spares && (dispatcher->spares = request_new(dispatcher->scheduler)))
+        dispatcher->spare_count++;
+    if (!dispatcher->spares || (slot >= responder->slot_capacity && !make_slot(responder, slot))) {
+        connection_drop(connection, "the server is out of memory", true);
+        return false;
+    }
+    return true;
+}
+
+/* NULL if the connection had to go. */
+static ALWAYS_INLINE shunt_request *seat_request(struct responder *responder, uint32_t slot)
+{
+    struct dispatcher *dispatcher = responder->dispatcher;
+
+    if (unlikely(slot >= responder->slot_capacity || responder->slots[slot] ||
+                 !dispatcher->spares || dispatcher->call_count >= dispatcher->max_calls) &&
+        !prepare_slot(responder, slot))
+        return NULL;
+
+    shunt_request *rq = dispatcher->spares;
+    dispatcher->spares = rq->next_spare;
+    dispatcher->spare_count--;
+    dispatcher->call_count++;
+    responder->request_count++;
+    responder->slots[slot] = rq;
+    rq->responder = responder;
+    rq->sender.slot = slot;
+    rq->phase = REQUEST_OPEN;
+    rq->deadline = SHUNT_FOREVER;
+    return rq;
+}
+
+static inline enum refusal admit(struct responder *responder, shunt_request *rq,
+                                 const struct inbound *call)
+{
+    const struct dispatcher *dispatcher = responder->dispatcher;
+    struct connection *connection = &responder->connection;
+
+    if (unlikely(!rq->route))
+        return responder->bindings[call->header.code].refusal;
+    if (unlikely(call->refusal))
+        return call->refusal;
+    if (unlikely(dispatcher->is_refusing))
+        return REFUSAL_DRAINING;
+    if (unlikely(dispatcher->call_count > dispatcher->max_calls))
+        return REFUSAL_TOO_MANY_CALLS;
+    if (unlikely(call->size > REQUEST_FIRST_BLOCK || outbox_congested(&connection->outbox))) {
+        if (!budget_admits(&connection->budget, call->size))
+            return REFUSAL_TOO_MANY_BYTES;
+        budget_charge(&connection->budget, rq->charged = call->size);
+        rq->has_extras = true;
+    }
+    return REFUSAL_NONE;
+}
+
+/* False if the deadline has passed. */
+static bool take_deadline(struct responder *responder, shunt_request *rq, unsigned flags,
+                          const struct opened_envelope *opened)
+{
+    shunt_time now = scheduler_now(rq->scheduler);
+
+    if ((flags & FRAME_HAS_SENT_AT) && !responder->connection.terms.same_clock) {
+        if (flags & FRAME_CLOCK_RESET)
+            peer_clock_reset(&responder->clock, opened->sent_at, now);
+        peer_clock_sample(&responder->clock, opened->sent_at, now);
+    }
+    rq->deadline = peer_clock_to_local(&responder->clock, opened->deadline);
+    if (unlikely(rq->deadline <= now + SCHEDULER_LAG))
+        return rq->deadline > scheduler_refresh(rq->scheduler);
+    return true;
+}
+
+static ALWAYS_INLINE void run_handler(shunt_request *rq, const struct opened_envelope *opened)
+{
+    const struct route *route = rq->route;
+    const shunt_method *method = route->method;
+    const void *request = NULL;
+
+    if (unlikely(rq->responder->dispatcher->catalog->interceptors.count) && !request_intercept(rq))
+        return;
+    if (likely(!(method->flags & SHUNT_METHOD_CLIENT_STREAMS))) {
+        shunt_status status = codec_decode(method->request, opened->message, opened->message_size,
+                                           &rq->arena, &request);
+        if (unlikely(status != SHUNT_OK)) {
+            shunt_request_fail(rq, status, "%s", shunt_last_error());
+            return;
+        }
+    }
+    if (unlikely(method->flags & SHUNT_METHOD_STREAMS) && !request_make_stream(rq)) {
+        shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
+        return;
+    }
+    method->run_handler(route->handler, rq, request, route->state);
+}
+
+/* Either answers the request, or leaves it with its handler. */
+static ALWAYS_INLINE void serve(struct responder *responder, shunt_request *rq,
+                                struct inbound *call)
+{
+    enum refusal refusal = admit(responder, rq, call);
+    unsigned flags = call->header.flags;
+    struct opened_envelope opened;
+    uint8_t *body = refusal ? NULL : inbound_keep(call, &rq->arena, &rq->large_request);
+
+    if (unlikely(!body)) {
+        request_refuse(rq, refusal ? refusal : REFUSAL_NO_MEMORY);
+    } else if (unlikely(!envelope_open(flags, body, call->size, &opened))) {
+        shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "the call's metadata is malformed");
+    } else if (unlikely(opened.message_size > responder->connection.terms.max_message)) {
+        request_refuse(rq, REFUSAL_TOO_LARGE);
+    } else if ((flags & FRAME_HAS_DEADLINE) && !take_deadline(responder, rq, flags, &opened)) {
+        request_refuse(rq, REFUSAL_EXPIRED);
+    } else {
+        if (unlikely(flags & FRAME_HAS_HEADERS)) {
+            rq->metadata = opened.headers;
+            rq->has_extras = true;
+        }
+        run_handler(rq, &opened);
+    }
+}
+
+static ALWAYS_INLINE void on_call(struct responder *responder, struct inbound *call)
+{
+    if (unlikely(call->header.code >= responder->binding_count)) {
+        connection_violated(&responder->connection, "method %u is not bound", call->header.code);
+        return;
+    }
+
+    shunt_request *rq = seat_request(responder, call->header.slot);
+    if (unlikely(!rq))
+        return;
+    rq->route = responder->bindings[call->header.code].route;
+    request_hold(rq);
+    serve(responder, rq, call);
+    if (unlikely(rq->phase == REQUEST_OPEN) && rq->deadline != SHUNT_FOREVER)
+        timer_start_at(rq->scheduler, &rq->timer, rq->deadline);
+    request_unhold(rq);
+}
+
+static void on_bind(struct responder *responder, const struct inbound *bind)
+{
+    uint32_t count = responder->binding_count;
+    char name[METHOD_NAME_MAX + 1];
+
+    if (bind->header.code != count || count == METHODS_MAX || bind->size > METHOD_NAME_MAX) {
+        connection_violated(&responder->connection,
+                            "a method is bound out of turn or past a limit");
+        return;
+    }
+    memcpy(name, bind->body, bind->size);
+    name[bind->size] = '\0';
+
+    struct binding *bindings = realloc(responder->bindings, (count + 1) * sizeof *bindings);
+    if (!bindings) {
+        connection_drop(&responder->connection, "the server is out of memory", true);
+        return;
+    }
+
+    const struct route *route = catalog_find(responder->dispatcher->catalog, name);
+    if (!route || strlen(name) != bind->size)
+        bindings[count] = (struct binding){.refusal = REFUSAL_NO_METHOD};
+    else if ((route->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
+        bindings[count] = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
+    else
+        bindings[count] = (struct binding){.route = route};
+    responder->bindings = bindings;
+    responder->binding_count++;
+}
+
+static bool is_arriving(const struct connection *connection, uint32_t slot)
+{
+    for (size_t track = 0; track < FRAME_TRACKS; track++) {
+        const struct partial *partial = &connection->partials[track];
+
+        if (partial->packet && partial->slot == slot &&
+            packet_header(partial->packet).type == FRAME_CALL)
+            return true;
+    }
+    return false;
+}
+
+/* A CALL that is given up half way still needs the REPLY that frees its slot. */
+static void on_cancel(struct responder *responder, shunt_request *rq, struct frame_header cancel)
+{
+    bool is_late = cancel.code == SHUNT_DEADLINE_EXCEEDED;
+
+    if (!rq && is_arriving(&responder->connection, cancel.slot)) {
+        rq = seat_request(responder, cancel.slot);
+        if (rq)
+            request_refuse(rq, REFUSAL_EXPIRED);
+        return;
+    }
+    connection_forget_partials(&responder->connection, cancel.slot);
+    if (rq)
+        request_cancel(rq, is_late ? SHUNT_DEADLINE_EXCEEDED : SHUNT_CANCELLED, NULL);
+}
+
+static void on_stream_frame(struct responder *responder, shunt_request *rq, struct inbound *frame)
+{
+    struct connection *connection = &responder->connection;
+    unsigned type = frame->header.type;
+    unsigned needs =
+        type == FRAME_CREDIT ? SHUNT_METHOD_SERVER_STREAMS : SHUNT_METHOD_CLIENT_STREAMS;
+    shunt_status status = SHUNT_OK;
+
+    if (!(rq->route->method->flags & needs))
+        status = shunt_error(SHUNT_DATA_LOSS, "%s has no such stream", rq->route->method->name);
+    else if (type == FRAME_MESSAGE)
+        status = stream_receive(rq->stream, frame, NULL);
+    else if (type == FRAME_CLOSE_SEND)
+        stream_end_input(rq->stream, SHUNT_END_OF_STREAM);
+    else if (!stream_receive_credit(rq->stream, frame->header.arg))
+        status = shunt_error(SHUNT_DATA_LOSS, "it gave credit for bytes that were not sent");
+
+    if (status == SHUNT_DATA_LOSS)
+        connection_violated(connection, "%s", shunt_last_error());
+    else if (status != SHUNT_OK)
+        request_cancel(rq, status, shunt_last_error());
+}
+
+/* Frames for a call that has been answered or cancelled have crossed that, and are dropped. */
+static void receive(struct connection *connection, struct inbound *inbound)
+{
+    struct responder *responder = container_of(connection, struct responder, connection);
+    uint32_t slot = inbound->header.slot;
+    shunt_request *rq = slot < responder->slot_capacity ? responder->slots[slot] : NULL;
+    unsigned type = inbound->header.type;
+
+    if (type == FRAME_CALL)
+        on_call(responder, inbound);
+    else if (type == FRAME_BIND)
+        on_bind(responder, inbound);
+    else if (type == FRAME_CANCEL)
+        on_cancel(responder, rq, inbound->header);
+    else if (type != FRAME_MESSAGE && type != FRAME_CLOSE_SEND && type != FRAME_CREDIT)
+        connection_violated(connection, "a frame of type %u is out of place", type);
+    else if (rq && rq->phase == REQUEST_OPEN && rq->parent.cancelled == SHUNT_OK)
+        on_stream_frame(responder, rq, inbound);
+}
+
+static void on_frame(shunt_lane *lane, const void *data, size_t size)
+{
+    struct inbound inbound;
+
+    if (likely(inbound_view(&inbound, FRAME_CALL, data, size)))
+        on_call(container_of(lane->owner, struct responder, connection), &inbound);
+    else
+        connection_on_frame(lane, data, size);
+}
+
+void responder_settle(struct responder *responder)
+{
+    if (responder->request_count > 0 || responder->is_held ||
+        connection_is_open(&responder->connection))
+        return;
+    dispatcher_release(responder->dispatcher);
+    free(responder->slots);
+    free(responder->bindings);
+    free(responder);
+}
+
+static void on_lost(struct connection *connection, const char *why, bool fault)
+{
+    struct responder *responder = container_of(connection, struct responder, connection);
+    struct dispatcher *dispatcher = responder->dispatcher;
+
+    if (fault)
+        log_line(SHUNT_LOG_WARN, "dropped the client at %s: %s", connection->terms.peer, why);
+    else
+        log_line(SHUNT_LOG_DEBUG, "the client at %s is gone: %s", connection->terms.peer, why);
+    list_remove(&responder->link);
+    if (dispatcher->connection_closed)
+        dispatcher->connection_closed(dispatcher->owner);
+
+    /* First what calls nobody back, so that no callback meets a stream with a closed lane. */
+    responder->is_held = true;
+    for (uint32_t slot = 0; slot < responder->slot_capacity; slot++)
+        if (responder->slots[slot] && responder->slots[slot]->stream)
+            stream_detach(responder->slots[slot]->stream);
+    for (uint32_t slot = 0; slot < responder->slot_capacity; slot++)
+        if (responder->slots[slot])
+            request_orphan(responder->slots[slot]);
+    responder->is_held = false;
+    responder_settle(responder);
+}
+
+bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struct terms *terms)
+{
+    static const struct connection_side side = {receive, on_lost};
+    static const shunt_lane_events events = {on_frame, connection_on_writable,
+                                             connection_on_failed};
+    struct responder *responder = calloc(1, sizeof *responder);
+
+    if (!responder)
+        return false;
+    responder->dispatcher = dispatcher;
+    responder->lane_name = lane->name;
+    responder->has_peer_uid = lane->has_peer_uid;
+    responder->peer_uid = lane->peer_uid;
+    if (!terms->same_clock)
+        responder->clock =
+            (struct peer_clock){terms->peer_clock_offset, dispatcher->scheduler->now};
+    connection_init(&responder->connection, dispatcher->scheduler, lane, terms, &side, &events);
+    responder->connection.stall_timeout = dispatcher->stall_timeout;
+    responder->connection.budget = /* half, so that one client cannot starve the rest */
+        (struct budget){.limit = dispatcher->budget.limit / 2, .shared = &dispatcher->budget};
+    list_append(&dispatcher->responders, &responder->link);
+    dispatcher->references++;
+    return true;
+}

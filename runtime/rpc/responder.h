@@ -1,0 +1,36 @@
+/* A server's end of a connection. It stays, closed, until its last request has been answered. */
+#ifndef RPC_RESPONDER_H
+#define RPC_RESPONDER_H
+
+#include "rpc/peer_clock.h"
+#include "rpc/request.h"
+
+/* What a method number stands for. */
+struct binding {
+    const struct route *route;
+    enum refusal refusal; /* if there is no route */
+};
+
+struct responder {
+    struct dispatcher *dispatcher;
+    shunt_request **slots; /* a request is here until its REPLY is in the lane */
+    uint32_t slot_capacity;
+    uint32_t binding_count;
+    struct binding *bindings;
+    size_t request_count;
+    bool is_held; /* it is being closed */
+    struct peer_clock clock;
+    const char *lane_name;
+    bool has_peer_uid;
+    uint32_t peer_uid;
+    struct list link;
+    struct connection connection;
+};
+
+/* Adds a connection to the dispatcher. False when out of memory, and the caller keeps the lane. */
+bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struct terms *terms);
+
+/* Frees it if it is closed and has no request left. */
+void responder_settle(struct responder *responder);
+
+#endif

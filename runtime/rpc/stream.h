@@ -1,0 +1,130 @@
+/*
+ * The messages of a streaming call, both ways, with flow control; the same on client and server.
+ *
+ * A sender may send while its window is above zero. A frame costs its size plus STREAM_FRAME_COST,
+ * and the reader gives that back as credit once half a window has been consumed. One thread may
+ * send and another receive while the worker moves the frames.
+ */
+#ifndef RPC_STREAM_H
+#define RPC_STREAM_H
+
+#include "rpc/connection.h"
+
+struct stream;
+
+/* The worker calls these as the last thing it does with the stream, so they may free it. */
+struct stream_events {
+    void (*message)(struct stream *stream, const void *message);
+    void (*input_ended)(struct stream *stream); /* once, after the last `message` */
+    void (*undecodable)(struct stream *stream, shunt_status status);
+    void (*writable)(struct stream *stream);
+};
+
+struct stream {
+    const struct stream_events *events;
+    void *owner;
+    struct scheduler *scheduler;
+    const shunt_message_type *incoming;
+
+    /* The worker's. */
+    struct connection *connection; /* NULL unless attached */
+    struct sender *sender;
+    struct task service;
+    bool pushes;       /* messages go to `events->message` rather than to stream_take() */
+    bool told_of_end;  /* `events->input_ended` has run */
+    size_t uncredited; /* the cost of what was sent, less the credit that came back */
+    size_t owed;       /* the cost of what was received, less the credit that was given */
+
+    /* The reader's. */
+    struct packet *current;
+    struct shunt_arena arena;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t changed;
+    struct task post;
+    struct packet_queue inbox, outgoing;
+    int64_t window; /* for sending */
+    size_t max_message, half_window;
+    size_t consumed;            /* cost that is due to go back as credit */
+    size_t queued, charged;     /* the inbox's bytes, and what the budget was charged for them */
+    shunt_status input_status;  /* OK until no more will come; then what the reader is told */
+    shunt_status output_status; /* OK until no more may go; then what the sender is told */
+    bool closed, closing;       /* by the sender; the peer is yet to be told */
+    bool paused, wants_room, finished;
+};
+
+/* NULL when out of memory. Any thread. */
+struct stream *stream_new(struct scheduler *scheduler, const struct stream_events *events,
+                          void *owner, const shunt_message_type *incoming, size_t max_message);
+
+/* It must be finished, or never have been used. Any thread. NULL is ignored. */
+void stream_free(struct stream *stream);
+
+/* ---- The sender and the reader: any thread ---- */
+
+/*
+ * Fails if the message cannot be encoded or follows a half-close. Otherwise `*refusal` is OK,
+ * WOULD_BLOCK or the output status, which have no text. `on_worker` allows encoding in place.
+ */
+shunt_status stream_send(struct stream *stream, const struct envelope *envelope, bool on_worker,
+                         shunt_status *refusal);
+
+/* Sends FRAME_CLOSE_SEND after the messages so far. Later ones get FAILED_PRECONDITION. */
+void stream_close_output(struct stream *stream);
+
+/*
+ * The next message, valid until the next take. WOULD_BLOCK if none has come; the input status,
+ * without a text, after the last; or why it does not decode, and then `*undecodable` is set.
+ */
+shunt_status stream_take(struct stream *stream, const void **message, bool *undecodable);
+
+void stream_set_paused(struct stream *stream, bool paused);
+
+/* Whether stream_send() or stream_take() would give something other than WOULD_BLOCK. */
+bool stream_can_send(struct stream *stream);
+bool stream_can_take(struct stream *stream);
+
+/* Sleeps until that is so. Not on the worker's thread. */
+void stream_await_send(struct stream *stream);
+void stream_await_take(struct stream *stream);
+
+/* ---- The worker ---- */
+
+void stream_attach(struct stream *stream, struct connection *connection, struct sender *sender);
+
+/* Has the worker look at the stream soon. */
+void stream_poke(struct stream *stream);
+
+/*
+ * Queues a MESSAGE, and copies its headers, if any, to `headers` unless that is NULL. DATA_LOSS
+ * if the peer broke the protocol; RESOURCE_EXHAUSTED if the stream must end.
+ */
+shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
+                            struct shunt_metadata *headers);
+
+/* False if the peer gives back more than was sent. */
+bool stream_receive_credit(struct stream *stream, uint32_t credit);
+
+/* Whether a send gave WOULD_BLOCK that no `writable` has answered. Clears that. */
+bool stream_was_wanting_room(struct stream *stream);
+
+/* No more will come. The reader gets `status` after what is queued. */
+void stream_end_input(struct stream *stream, shunt_status status);
+
+/* Hands the messages that other threads have sent to the outbox. */
+void stream_flush(struct stream *stream);
+
+/* Leaves the connection. What is queued can still be read. */
+void stream_detach(struct stream *stream);
+
+/* Sends give `status` (OK: END_OF_STREAM) from now on. */
+void stream_end_output(struct stream *stream, shunt_status status);
+
+/*
+ * The call is over: no event follows. Sends and takes give `status` (OK: END_OF_STREAM), takes
+ * after what is queued unless `discard`. `publish`, if any, runs before they can see that.
+ */
+void stream_finish(struct stream *stream, shunt_status status, bool discard,
+                   void (*publish)(void *owner));
+
+#endif

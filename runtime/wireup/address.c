@@ -1,0 +1,255 @@
+#include "wireup/address.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <sys/un.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+enum {
+    UNIX_PATH_SIZE = sizeof((struct sockaddr_un *)0)->sun_path
+};
+
+bool transport_name_is_plain(const char *name, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if (!(name[i] >= 'a' && name[i] <= 'z') && !(name[i] >= '0' && name[i] <= '9') &&
+            name[i] != '_' && name[i] != '-')
+            return false;
+    return size > 0 && size < TRANSPORT_NAME_MAX;
+}
+
+static shunt_str trimmed(shunt_str text)
+{
+    while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1]))
+        text.size--;
+    while (text.size > 0 && isspace((unsigned char)text.data[0]))
+        text = (shunt_str){text.data + 1, text.size - 1};
+    return text;
+}
+
+static shunt_str after(shunt_str text, size_t count)
+{
+    return (shunt_str){text.data + count, text.size - count};
+}
+
+static bool starts_with(shunt_str text, const char *prefix)
+{
+    return text.size >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
+}
+
+/* Each parse_*() returns NULL, or what is wrong. */
+static const char *parse_port(shunt_str text, uint16_t *port)
+{
+    unsigned value = 0;
+
+    if (text.size == 0)
+        return "its port is missing";
+    for (size_t i = 0; i < text.size; i++) {
+        value = value * 10 + (unsigned)(text.data[i] - '0');
+        if (text.data[i] < '0' || text.data[i] > '9' || value > UINT16_MAX)
+            return "its port is not a number from 0 to 65535";
+    }
+    *port = (uint16_t)value;
+    return NULL;
+}
+
+static const char *parse_unix(shunt_str path, struct address *address)
+{
+    if (starts_with(path, "///"))
+        path = after(path, 2); /* as gRPC writes it */
+    if (path.size == 0 || (path.size == 1 && path.data[0] == '@'))
+        return "its path is missing";
+    if (path.size >= UNIX_PATH_SIZE)
+        return "a unix socket's path can have at most 107 bytes";
+    address->is_unix = true;
+    memcpy(address->host, path.data, path.size);
+    return NULL;
+}
+
+static const char *check_ipv6(const char *host)
+{
+    char bare[INET6_ADDRSTRLEN + 1];
+    struct in6_addr parsed;
+
+    snprintf(bare, sizeof bare, "%.*s", (int)strcspn(host, "%"), host);
+    return inet_pton(AF_INET6, bare, &parsed) == 1 ? NULL : "its brackets hold no IPv6 address";
+}
+
+static const char *parse_host_and_port(shunt_str text, struct address *address)
+{
+    bool has_brackets = starts_with(text, "[");
+    const char *colon = memrchr(text.data, ':', text.size);
+
+    if (!colon || (has_brackets && text.data[text.size - 1] == ']'))
+        return "its port is missing";
+    if (has_brackets && colon[-1] != ']')
+        return "its bracket is not closed before the port";
+
+    shunt_str host = {text.data + has_brackets,
+                      (size_t)(colon - text.data) - (has_brackets ? 2 : 0)};
+    if (host.size >= sizeof address->host)
+        return "its host name is longer than 255 bytes";
+    memcpy(address->host, host.data, host.size);
+    if (!has_brackets && strchr(address->host, ':'))
+        return "an IPv6 address needs brackets";
+    for (size_t i = 0; i < host.size; i++)
+        if (!isalnum((unsigned char)host.data[i]) && !strchr(".-_:%", host.data[i]))
+            return "its host has a character that no host name has";
+
+    const char *fault = has_brackets ? check_ipv6(address->host) : NULL;
+    return fault ? fault : parse_port(after(text, (size_t)(colon + 1 - text.data)), &address->port);
+}
+
+/* Takes a NAME:// off the front. In a list it may be repeated, but not changed. */
+static const char *parse_demand(shunt_str *text, struct address_list *list)
+{
+    const char *end = starts_with(*text, "unix:") ? NULL : memmem(text->data, text->size, "://", 3);
+
+    if (!end)
+        return NULL;
+
+    size_t size = (size_t)(end - text->data);
+    if (!transport_name_is_plain(text->data, size))
+        return "a transport's name is 1 to 31 of a-z, 0-9, '_' and '-'";
+    if (list->count > 0 &&
+        (strlen(list->demand) != size || memcmp(list->demand, text->data, size) != 0))
+        return "the addresses of a list must demand the same transport";
+    memcpy(list->demand, text->data, size);
+    *text = after(*text, size + 3);
+    return NULL;
+}
+
+static const char *parse_item(shunt_str text, struct address_list *list)
+{
+    struct address *address = &list->items[list->count];
+    const char *fault = parse_demand(&text, list);
+
+    if (fault)
+        return fault;
+    if (text.size == 0)
+        return "it is empty";
+    list->count++;
+    return starts_with(text, "unix:") ? parse_unix(after(text, 5), address)
+                                      : parse_host_and_port(text, address);
+}
+
+static size_t size_for(size_t count)
+{
+    return sizeof(struct address_list) + count * sizeof(struct address);
+}
+
+static shunt_status refuse(shunt_str item, const char *fault)
+{
+    char shown[200];
+
+    text_escape(shown, sizeof shown, item.data, item.size);
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "\"%s\" is not an address: %s; write host:port, [v6]:port or unix:/path",
+                       shown, fault);
+}
+
+shunt_status address_list_parse(const char *text, struct address_list **list)
+{
+    size_t count = 1;
+
+    text = text ? text : "";
+    for (const char *at = text; *at; at++)
+        if (*at == ',' && ++count > ADDRESSES_MAX)
+            return shunt_error(SHUNT_INVALID_ARGUMENT, "a list can have at most %d addresses",
+                               ADDRESSES_MAX);
+
+    struct address_list *made = calloc(1, size_for(count));
+    if (!made)
+        return error_no_memory();
+    while (made->count < count) {
+        size_t size = strcspn(text, ",");
+        shunt_str item = trimmed((shunt_str){text, size});
+        const char *fault = parse_item(item, made);
+
+        if (fault) {
+            free(made);
+            return refuse(item, fault);
+        }
+        text += size + (text[size] == ',');
+    }
+    *list = made;
+    return SHUNT_OK;
+}
+
+struct address_list *address_list_copy(const struct address_list *list)
+{
+    struct address_list *copy = malloc(size_for(list->count));
+
+    return copy ? memcpy(copy, list, size_for(list->count)) : NULL;
+}
+
+struct address_text address_text(const struct address *address)
+{
+    struct address_text result;
+
+    if (address->is_unix)
+        snprintf(result.text, sizeof result.text, "unix:%s", address->host);
+    else if (strchr(address->host, ':'))
+        snprintf(result.text, sizeof result.text, "[%s]:%u", address->host, address->port);
+    else
+        snprintf(result.text, sizeof result.text, "%s:%u", address->host, address->port);
+    return result;
+}
+
+uint16_t sockaddr_port(const struct sockaddr_storage *address)
+{
+    uint16_t port = 0; /* it lies at the same place in both families */
+
+    if (address->ss_family == AF_INET || address->ss_family == AF_INET6)
+        memcpy(&port, (const char *)address + offsetof(struct sockaddr_in, sin_port), sizeof port);
+    return ntohs(port);
+}
+
+void sockaddr_set_port(struct sockaddr_storage *address, uint16_t port)
+{
+    port = htons(port);
+    if (address->ss_family == AF_INET || address->ss_family == AF_INET6)
+        memcpy((char *)address + offsetof(struct sockaddr_in, sin_port), &port, sizeof port);
+}
+
+static void describe_unix(struct endpoint *endpoint)
+{
+    const char *path = (const char *)&endpoint->address + offsetof(struct sockaddr_un, sun_path);
+    bool is_abstract = path[0] == '\0' && path[1] != '\0';
+
+    snprintf(endpoint->text, sizeof endpoint->text, "unix:%s", is_abstract ? "@" : "");
+    text_escape(endpoint->text + strlen(endpoint->text), sizeof endpoint->text - 6,
+                path + is_abstract, strnlen(path + is_abstract, UNIX_PATH_SIZE - 1));
+}
+
+void endpoint_init(struct endpoint *endpoint, const void *address, socklen_t length)
+{
+    char host[NI_MAXHOST] = "?";
+
+    *endpoint = (struct endpoint){.length = length};
+    memcpy(&endpoint->address, address, min_size(length, sizeof endpoint->address));
+    if (endpoint->address.ss_family == AF_UNIX) {
+        describe_unix(endpoint);
+        return;
+    }
+    getnameinfo((struct sockaddr *)&endpoint->address, length, host, sizeof host, NULL, 0,
+                NI_NUMERICHOST);
+
+    const char *bare = strncmp(host, "::ffff:", 7) == 0 && strchr(host, '.') ? host + 7 : host;
+    snprintf(endpoint->text, sizeof endpoint->text, strchr(bare, ':') ? "[%.100s]:%u" : "%.100s:%u",
+             bare, sockaddr_port(&endpoint->address));
+}
+
+bool endpoint_is_local(const struct endpoint *endpoint)
+{
+    static const char *const prefixes[] = {"unix:", "127.", "0.0.0.0:", "[::1]:", "[::]:"};
+
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (starts_with(shunt_str_of(endpoint->text), prefixes[i]))
+            return true;
+    return false;
+}

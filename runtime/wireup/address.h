@@ -1,0 +1,56 @@
+/* Addresses as people write them, and as sockets have them. */
+#ifndef WIREUP_ADDRESS_H
+#define WIREUP_ADDRESS_H
+
+#include <sys/socket.h>
+
+#include <shunt/status.h>
+
+#include "rpc/connection.h"
+
+enum {
+    TRANSPORT_NAME_MAX = 32,
+    ADDRESSES_MAX = 1024
+}; /* the name's with its NUL */
+
+struct address {
+    bool is_unix;
+    uint16_t port;
+    char host[256]; /* empty for ":port"; for a unix socket its path, or "@name" */
+};
+
+struct address_list {
+    char demand[TRANSPORT_NAME_MAX]; /* the NAME of NAME://, or empty */
+    size_t count;
+    struct address items[];
+};
+
+/* Free the list with free(). INVALID_ARGUMENT says what is wrong with the text. */
+shunt_status address_list_parse(const char *text, struct address_list **list);
+
+struct address_list *address_list_copy(const struct address_list *list);
+
+/* Lower-case letters, digits, "_" and "-": never a path. */
+bool transport_name_is_plain(const char *name, size_t size);
+
+struct address_text {
+    char text[272];
+};
+
+struct address_text address_text(const struct address *address);
+
+/* A socket address and its text. */
+struct endpoint {
+    struct sockaddr_storage address;
+    socklen_t length;
+    char text[PEER_TEXT_MAX];
+};
+
+void endpoint_init(struct endpoint *endpoint, const void *address, socklen_t length);
+bool endpoint_is_local(const struct endpoint *endpoint); /* loopback, or a unix socket */
+
+/* 0 for a unix socket, whose port cannot be set either. */
+uint16_t sockaddr_port(const struct sockaddr_storage *address);
+void sockaddr_set_port(struct sockaddr_storage *address, uint16_t port);
+
+#endif

@@ -1,0 +1,270 @@
+#include "wireup/greeter.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/random.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "wireup/hello.h"
+
+enum stage {
+    AWAITING_HELLO,
+    CHOOSING,
+    REFUSED
+};
+
+struct greeting {
+    struct list link;
+    struct greeter *greeter;
+    const struct plan *plan;
+    const char *manager, *refusal;
+    struct timer timeout;
+    enum stage stage;
+    unsigned ask_count;
+    shunt_lane *first;     /* NULL if the client closed it, having chosen the candidate */
+    shunt_lane *candidate; /* the lane that was offered */
+    bool has_proved;
+    uint8_t secrets[2][SECRET_SIZE]; /* the client's and the server's */
+    struct terms terms;
+    shunt_peer peer;
+};
+
+static void drop_lane(struct greeting *greeting, shunt_lane **lane)
+{
+    lane_abandon(greeting->greeter->site->scheduler, *lane);
+    *lane = NULL;
+}
+
+/* `*chosen` is `first` or `candidate`; NULL for a failure. */
+static void finish(struct greeting *greeting, shunt_lane **chosen)
+{
+    shunt_lane *lane = chosen ? *chosen : NULL;
+
+    if (lane) {
+        *chosen = NULL;
+        log_line(SHUNT_LOG_DEBUG, "the client at %s is on lane %s", greeting->terms.peer,
+                 lane->name);
+    }
+    drop_lane(greeting, &greeting->first);
+    drop_lane(greeting, &greeting->candidate);
+    timer_stop(&greeting->timeout);
+    list_remove(&greeting->link);
+    greeting->greeter->done(greeting->greeter, lane, &greeting->terms);
+    free(greeting);
+}
+
+static void fail(struct greeting *greeting, const char *why, bool fault)
+{
+    log_line(fault && greeting->stage != REFUSED ? SHUNT_LOG_WARN : SHUNT_LOG_DEBUG,
+             "dropped the client at %s during its handshake: %s", greeting->terms.peer, why);
+    finish(greeting, NULL);
+}
+
+static void send_or_fail(struct greeting *greeting, const struct fields *frame, shunt_lane *lane)
+{
+    if (!fields_send(frame, lane))
+        fail(greeting, "the connection broke", false);
+}
+
+/* The client closes. Were the server to, the refusal might be lost on the way. */
+static void refuse(struct greeting *greeting, shunt_status status, const char *why)
+{
+    struct fields refusal;
+
+    log_line(SHUNT_LOG_WARN, "refused the client at %s: %s", greeting->terms.peer, why);
+    greeting->stage = REFUSED;
+    fields_start(&refusal, FRAME_REFUSE);
+    fields_add_number(&refusal, FIELD_STATUS, status);
+    fields_add_text(&refusal, FIELD_REASON, why);
+    send_or_fail(greeting, &refusal, greeting->first);
+}
+
+static void on_hello(struct greeting *greeting, const struct fields *hello)
+{
+    struct whereabouts here;
+    struct fields welcome;
+
+    if (greeting->refusal) {
+        refuse(greeting, SHUNT_RESOURCE_EXHAUSTED, greeting->refusal);
+        return;
+    }
+    whereabouts_find(&here);
+
+    shunt_status status =
+        hello_settle(hello, greeting->plan, &here, &greeting->terms, &greeting->peer);
+    if (status != SHUNT_OK) {
+        refuse(greeting, status, shunt_last_error());
+        return;
+    }
+    greeting->stage = CHOOSING;
+    hello_compose(&welcome, FRAME_WELCOME, greeting->plan, &here);
+    send_or_fail(greeting, &welcome, greeting->first);
+}
+
+static void ignore_writable(shunt_lane *lane)
+{
+    (void)lane;
+}
+
+/* The client sees the lane close, and asks for another. */
+static void on_candidate_failed(shunt_lane *lane, const char *why, bool fault)
+{
+    struct greeting *greeting = lane->owner;
+
+    log_line(fault ? SHUNT_LOG_WARN : SHUNT_LOG_DEBUG, "lane %s to the client at %s failed: %s",
+             lane->name, greeting->terms.peer, why);
+    drop_lane(greeting, &greeting->candidate);
+    if (!greeting->first)
+        fail(greeting, why, false);
+}
+
+static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
+{
+    struct greeting *greeting = lane->owner;
+    struct fields frame;
+    unsigned type = fields_read(&frame, data, size) ? frame.type : FRAME_NONE;
+
+    if (greeting->has_proved && type == FRAME_SELECT) {
+        finish(greeting, &greeting->candidate);
+    } else if (!greeting->has_proved && type == FRAME_PROOF &&
+               fields_have_secret(&frame, FIELD_CLIENT_SECRET, greeting->secrets[0])) {
+        greeting->has_proved = true;
+        fields_start(&frame, FRAME_PROOF);
+        fields_add(&frame, FIELD_SERVER_SECRET, greeting->secrets[1], SECRET_SIZE);
+        send_or_fail(greeting, &frame, lane);
+    } else {
+        on_candidate_failed(lane, "whoever joined it did not prove to be that client", true);
+    }
+}
+
+static shunt_status make_offer(struct greeting *greeting, const char *name, struct fields *offer)
+{
+    static const shunt_lane_events events = {on_candidate_frame, ignore_writable,
+                                             on_candidate_failed};
+    uint8_t details[SHUNT_OFFER_MAX];
+    const struct driver *driver;
+    size_t size = 0;
+    shunt_lane *lane;
+
+    if (site_driver(greeting->greeter->site, name, &driver) != SHUNT_OK)
+        return shunt_error(SHUNT_UNAVAILABLE, "on the server, %s", shunt_last_error());
+    if (!driver->transport->upgrade)
+        return shunt_error(SHUNT_UNAVAILABLE, "it cannot be added to a connection made by %s",
+                           greeting->manager);
+    if (getrandom(greeting->secrets, sizeof greeting->secrets, 0) != sizeof greeting->secrets)
+        return error_system(errno, "the server has no random numbers");
+    greeting->peer.first_lane = greeting->first;
+
+    shunt_status status =
+        driver->transport->upgrade->offer(driver->context, &greeting->peer, details, &size, &lane);
+    if (status != SHUNT_OK)
+        return status;
+    greeting->has_proved = false;
+    lane_own(greeting->candidate = lane, &events, greeting);
+    fields_start(offer, FRAME_OFFER);
+    fields_add(offer, FIELD_CLIENT_SECRET, greeting->secrets[0], SECRET_SIZE);
+    fields_add(offer, FIELD_SERVER_SECRET, greeting->secrets[1], SECRET_SIZE);
+    fields_add(offer, FIELD_OFFER, details, min_size(size, sizeof details));
+    return SHUNT_OK;
+}
+
+static void on_ask(struct greeting *greeting, const struct fields *ask)
+{
+    char name[2 * TRANSPORT_NAME_MAX];
+    struct fields answer;
+    shunt_status status;
+
+    fields_get_text(ask, FIELD_LANE, name, sizeof name);
+    drop_lane(greeting, &greeting->candidate);
+    if (!names_have(&greeting->plan->lanes, name)) {
+        status = shunt_error(SHUNT_UNAVAILABLE, "on the server, %s rules it out",
+                             greeting->plan->lanes_origin);
+    } else if (strcmp(name, greeting->manager) != 0) {
+        status = make_offer(greeting, name, &answer);
+    } else {
+        fields_start(&answer, FRAME_ACCEPT);
+        finish(greeting, fields_send(&answer, greeting->first) ? &greeting->first : NULL);
+        return;
+    }
+    if (status != SHUNT_OK) {
+        log_line(SHUNT_LOG_DEBUG, "lane %s is not offered to the client at %s: %s", name,
+                 greeting->terms.peer, shunt_last_error());
+        fields_start(&answer, FRAME_DECLINE);
+        fields_add_text(&answer, FIELD_REASON, shunt_last_error());
+    }
+    send_or_fail(greeting, &answer, greeting->first);
+}
+
+static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
+{
+    struct greeting *greeting = lane->owner;
+    struct fields frame;
+    unsigned type = fields_read(&frame, data, size) ? frame.type : FRAME_NONE;
+
+    if (greeting->stage == REFUSED || type >= FRAME_FIRST_IGNORABLE)
+        return;
+    if (greeting->stage == AWAITING_HELLO && type == FRAME_HELLO)
+        on_hello(greeting, &frame);
+    else if (greeting->stage == CHOOSING && type == FRAME_ASK && greeting->ask_count++ < NAMES_MAX)
+        on_ask(greeting, &frame);
+    else
+        fail(greeting, "it broke the protocol: a frame is malformed or out of place", true);
+}
+
+/* A client closes its first lane right after it has selected another, and that may come first. */
+static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
+{
+    struct greeting *greeting = lane->owner;
+
+    if (greeting->candidate && greeting->has_proved && !fault)
+        drop_lane(greeting, &greeting->first);
+    else
+        fail(greeting, why, fault);
+}
+
+static void time_out(struct timer *timer)
+{
+    struct greeting *greeting = container_of(timer, struct greeting, timeout);
+    char why[200];
+
+    snprintf(why, sizeof why,
+             "it connected and then stalled for %s (SHUNT_HANDSHAKE_TIMEOUT); "
+             "it may not be progressing its worker",
+             duration_text(greeting->plan->handshake_timeout).text);
+    fail(greeting, why, true);
+}
+
+void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manager,
+                   const struct plan *plan, const char *refusal)
+{
+    static const shunt_lane_events events = {on_first_frame, ignore_writable, on_first_failed};
+    struct greeting *greeting = malloc(sizeof *greeting);
+    struct endpoint peer;
+
+    endpoint_init(&peer, &lane->peer_address, sizeof lane->peer_address);
+    if (!greeting) {
+        log_line(SHUNT_LOG_WARN, "dropped the client at %s: out of memory", peer.text);
+        lane_abandon(greeter->site->scheduler, lane);
+        greeter->done(greeter, NULL, NULL);
+        return;
+    }
+    *greeting = (struct greeting){
+        .greeter = greeter,
+        .plan = plan,
+        .manager = manager,
+        .refusal = refusal,
+        .timeout.fire = time_out,
+        .first = lane,
+    };
+    memcpy(greeting->terms.peer, peer.text, sizeof peer.text);
+    list_append(&greeter->greetings, &greeting->link);
+    timer_start(greeter->site->scheduler, &greeting->timeout, plan->handshake_timeout);
+    lane_own(lane, &events, greeting);
+}
+
+void greeter_stop(struct greeter *greeter)
+{
+    list_for_each (link, &greeter->greetings)
+        fail(container_of(link, struct greeting, link), "the server is stopping", false);
+}

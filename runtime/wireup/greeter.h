@@ -1,0 +1,28 @@
+/* One worker's handshakes with clients that have arrived. */
+#ifndef WIREUP_GREETER_H
+#define WIREUP_GREETER_H
+
+#include "wireup/plan.h"
+#include "wireup/site.h"
+
+struct greeter {
+    struct site *site;
+    struct list greetings;
+    /*
+     * Called once for each greeter_start(), possibly inside it. The callee owns `lane`, which is
+     * NULL if the handshake failed.
+     */
+    void (*done)(struct greeter *greeter, shunt_lane *lane, const struct terms *terms);
+};
+
+/*
+ * Takes over a lane from the connection manager called `manager`. With a `refusal` the client is
+ * only told that. The plan and the strings outlive the handshake.
+ */
+void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manager,
+                   const struct plan *plan, const char *refusal);
+
+/* Fails every unfinished handshake. */
+void greeter_stop(struct greeter *greeter);
+
+#endif

@@ -1,0 +1,139 @@
+#include "wireup/hello.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static uint64_t namespace_id(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+void whereabouts_find(struct whereabouts *here)
+{
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0 || read(fd, here->boot_id, sizeof here->boot_id) != sizeof here->boot_id)
+        memset(here->boot_id, 0, sizeof here->boot_id);
+    if (fd >= 0)
+        close(fd);
+    here->pid_namespace = namespace_id("/proc/thread-self/ns/pid");
+    here->net_namespace = namespace_id("/proc/thread-self/ns/net");
+    here->time_namespace = namespace_id("/proc/thread-self/ns/time");
+}
+
+static void add_if_known(struct fields *fields, enum field_tag tag, uint64_t value)
+{
+    if (value)
+        fields_add_number(fields, tag, value);
+}
+
+void hello_compose(struct fields *fields, enum frame_type type, const struct plan *plan,
+                   const struct whereabouts *here)
+{
+    fields_start(fields, type);
+    fields_add_number(fields, FIELD_OLDEST_VERSION, PROTOCOL_OLDEST);
+    fields_add_number(fields, FIELD_NEWEST_VERSION, PROTOCOL_NEWEST);
+    fields_add_number(fields, FIELD_MAX_MESSAGE, plan->max_message);
+    fields_add_number(fields, FIELD_STREAM_WINDOW, plan->stream_window);
+    if (type == FRAME_WELCOME)
+        fields_add_number(fields, FIELD_MAX_CALLS, plan->max_calls);
+    else
+        fields_add_number(fields, FIELD_CLOCK, (uint64_t)shunt_now());
+    if (here->boot_id[0])
+        fields_add(fields, FIELD_BOOT_ID, here->boot_id, sizeof here->boot_id);
+    fields_add_number(fields, FIELD_PID, (uint64_t)getpid());
+    add_if_known(fields, FIELD_PID_NAMESPACE, here->pid_namespace);
+    add_if_known(fields, FIELD_NET_NAMESPACE, here->net_namespace);
+    add_if_known(fields, FIELD_TIME_NAMESPACE, here->time_namespace);
+}
+
+static shunt_match match_host(const struct fields *fields, const struct whereabouts *here)
+{
+    shunt_bytes theirs = fields_get(fields, FIELD_BOOT_ID);
+
+    if (theirs.size != sizeof here->boot_id || !here->boot_id[0])
+        return SHUNT_MATCH_UNKNOWN;
+    return memcmp(theirs.data, here->boot_id, theirs.size) == 0 ? SHUNT_MATCH_SAME
+                                                                : SHUNT_MATCH_DIFFERENT;
+}
+
+/* A namespace's id means something only within one boot of one host. */
+static shunt_match match_namespace(const struct fields *fields, enum field_tag tag, uint64_t ours,
+                                   shunt_match host)
+{
+    uint64_t theirs;
+
+    if (host != SHUNT_MATCH_SAME)
+        return host;
+    if (!ours || !fields_get_number(fields, tag, &theirs))
+        return SHUNT_MATCH_UNKNOWN;
+    return theirs == ours ? SHUNT_MATCH_SAME : SHUNT_MATCH_DIFFERENT;
+}
+
+static shunt_status check_versions(const struct fields *fields)
+{
+    bool is_client = fields->type == FRAME_WELCOME;
+    uint64_t oldest, newest;
+
+    if (!fields_get_number(fields, FIELD_OLDEST_VERSION, &oldest) ||
+        !fields_get_number(fields, FIELD_NEWEST_VERSION, &newest))
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the hello names no protocol version");
+    if (oldest <= PROTOCOL_NEWEST && newest >= PROTOCOL_OLDEST)
+        return SHUNT_OK;
+    return shunt_error(SHUNT_FAILED_PRECONDITION,
+                       "the %s speaks protocol version %" PRIu64 " to %" PRIu64
+                       " and the %s version %d to %d; upgrade the older one",
+                       is_client ? "server" : "client", oldest, newest,
+                       is_client ? "client" : "server", PROTOCOL_OLDEST, PROTOCOL_NEWEST);
+}
+
+static uint64_t lower(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static shunt_status settle_limits(const struct fields *fields, const struct plan *plan,
+                                  struct terms *terms)
+{
+    bool is_client = fields->type == FRAME_WELCOME;
+    uint64_t max_message, window, max_calls = plan->max_calls, clock = 0;
+
+    if (!fields_get_number(fields, FIELD_MAX_MESSAGE, &max_message) ||
+        !fields_get_number(fields, FIELD_STREAM_WINDOW, &window) ||
+        !(is_client ? fields_get_number(fields, FIELD_MAX_CALLS, &max_calls)
+                    : fields_get_number(fields, FIELD_CLOCK, &clock)) ||
+        window < STREAM_MIN_WINDOW || max_calls == 0)
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "the hello lacks a limit, or has one too low");
+    terms->max_message = (size_t)lower(max_message, plan->max_message);
+    terms->stream_window = (uint32_t)lower(window, plan->stream_window);
+    terms->max_calls = (uint32_t)lower(max_calls, UINT32_MAX / 4);
+    terms->peer_clock_offset = time_subtract(shunt_now(), (shunt_time)clock);
+    return SHUNT_OK;
+}
+
+shunt_status hello_settle(const struct fields *fields, const struct plan *plan,
+                          const struct whereabouts *here, struct terms *terms, shunt_peer *peer)
+{
+    shunt_status status = check_versions(fields);
+    shunt_match host = match_host(fields, here);
+    uint64_t pid = 0;
+
+    if (status == SHUNT_OK)
+        status = settle_limits(fields, plan, terms);
+    fields_get_number(fields, FIELD_PID, &pid);
+    *peer = (shunt_peer){
+        .size = sizeof *peer,
+        .host = host,
+        .net_namespace = match_namespace(fields, FIELD_NET_NAMESPACE, here->net_namespace, host),
+        .pid_namespace = match_namespace(fields, FIELD_PID_NAMESPACE, here->pid_namespace, host),
+        .pid = pid <= INT32_MAX ? (uint32_t)pid : 0,
+    };
+    terms->same_clock = match_namespace(fields, FIELD_TIME_NAMESPACE, here->time_namespace, host) ==
+                        SHUNT_MATCH_SAME;
+    return status;
+}

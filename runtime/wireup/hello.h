@@ -1,0 +1,31 @@
+/* The HELLO and the WELCOME: each end's versions, limits and whereabouts. */
+#ifndef WIREUP_HELLO_H
+#define WIREUP_HELLO_H
+
+#include "wireup/fields.h"
+#include "wireup/plan.h"
+
+enum {
+    PROTOCOL_OLDEST = 1,
+    PROTOCOL_NEWEST = 1
+};
+
+/* Where this thread runs. Zero is what could not be found out, and is not sent. */
+struct whereabouts {
+    char boot_id[36];
+    uint64_t pid_namespace, net_namespace, time_namespace;
+};
+
+void whereabouts_find(struct whereabouts *here);
+
+void hello_compose(struct fields *fields, enum frame_type type, const struct plan *plan,
+                   const struct whereabouts *here);
+
+/*
+ * Sets all of `terms` but its `peer`, and all of `peer` but the lane. FAILED_PRECONDITION, in words
+ * that suit either end, if the two share no version or a field that must be there is not.
+ */
+shunt_status hello_settle(const struct fields *fields, const struct plan *plan,
+                          const struct whereabouts *here, struct terms *terms, shunt_peer *peer);
+
+#endif

@@ -1,0 +1,120 @@
+#include "wireup/plan.h"
+
+#include <stdio.h>
+
+#include "base/text.h"
+#include "wireup/registry.h"
+
+static const char separators[] = ", \t\r\n";
+
+bool names_have(const struct names *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->of[i], name) == 0)
+            return true;
+    return false;
+}
+
+static void names_add(struct names *names, const char *name)
+{
+    if (!names_have(names, name) && names->count < NAMES_MAX)
+        snprintf(names->of[names->count++], TRANSPORT_NAME_MAX, "%s", name);
+}
+
+static bool parse_names(const char *text, struct names *names)
+{
+    *names = (struct names){0};
+    for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
+        size_t size = strcspn(text, separators);
+        char name[TRANSPORT_NAME_MAX] = "";
+
+        if (!transport_name_is_plain(text, size) || names->count == NAMES_MAX)
+            return false;
+        memcpy(name, text, size);
+        names_add(names, name);
+        text += size;
+    }
+    return names->count > 0;
+}
+
+/* Shunt's own transports may be missing here and are then passed over. Any other must exist. */
+static shunt_status load_names(const char *text, const char *origin, struct names *names)
+{
+    const shunt_transport *transport;
+    struct names own;
+    char shown[100];
+
+    text_escape(shown, sizeof shown, text, strlen(text));
+    if (!parse_names(text, names))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "%s is \"%s\", but must be 1 to %d transport names, such as shm,tcp",
+                           origin, shown, NAMES_MAX);
+    parse_names(shunt_setting_at(SETTING_LANES)->default_value, &own);
+    for (size_t i = 0; i < names->count; i++)
+        if (!names_have(&own, names->of[i]) &&
+            transport_find(names->of[i], &transport) == SHUNT_INVALID_ARGUMENT)
+            return shunt_error(SHUNT_INVALID_ARGUMENT, "%s is \"%s\", but %s", origin, shown,
+                               shunt_last_error());
+    return SHUNT_OK;
+}
+
+shunt_status plan_init(struct plan *plan, const struct settings *settings, const char *lanes)
+{
+    const char *wireup = setting_text(SETTING_WIREUP);
+
+    *plan = (struct plan){
+        .wireup_was_chosen = wireup != shunt_setting_at(SETTING_WIREUP)->default_value,
+        .max_message = (size_t)settings->of[SETTING_MAX_MESSAGE],
+        .stream_window = (uint32_t)settings->of[SETTING_STREAM_WINDOW],
+        .max_calls = (uint32_t)settings->of[SETTING_MAX_CALLS_PER_CONNECTION],
+        .wireup_delay = settings->of[SETTING_WIREUP_DELAY],
+    };
+    snprintf(plan->lanes_origin, sizeof plan->lanes_origin, "%s",
+             lanes ? "the lanes option" : "SHUNT_LANES");
+
+    shunt_status status =
+        load_names(lanes ? lanes : setting_text(SETTING_LANES), plan->lanes_origin, &plan->lanes);
+    return status != SHUNT_OK ? status : load_names(wireup, "SHUNT_WIREUP", &plan->wireup);
+}
+
+shunt_status plan_demand(struct plan *plan, const char *name, bool is_server)
+{
+    const shunt_transport *transport;
+
+    if (!*name)
+        return SHUNT_OK;
+
+    shunt_status status = transport_find(name, &transport);
+    if (status != SHUNT_OK)
+        return shunt_error(status, "%s:// cannot be had: %s", name, shunt_last_error());
+    if (!transport->cm && !transport->upgrade)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "the %s transport carries no messages", name);
+    snprintf(plan->lanes_origin, sizeof plan->lanes_origin, "%s://", name);
+    plan->lanes = (struct names){0};
+    names_add(&plan->lanes, name);
+    if (!transport->cm)
+        return SHUNT_OK;
+    plan->wireup = plan->lanes;
+    plan->wireup_was_chosen = true;
+    if (transport->upgrade && !is_server)
+        names_add(&plan->wireup, tcp_transport.name);
+    return SHUNT_OK;
+}
+
+/* A plugin is worth loading only for a lane that may be used, and by default not for loopback. */
+struct names plan_wireup_for(const struct plan *plan, const struct endpoint *endpoint)
+{
+    bool wants_plugins = plan->wireup_was_chosen || !endpoint_is_local(endpoint);
+    struct names names = {0};
+
+    for (size_t i = 0; i < plan->wireup.count && endpoint->address.ss_family != AF_UNIX; i++) {
+        const char *name = plan->wireup.of[i];
+
+        if (transport_is_built_in(name) || (wants_plugins && names_have(&plan->lanes, name)))
+            names_add(&names, name);
+    }
+    if (names.count == 0)
+        names_add(&names,
+                  endpoint->address.ss_family == AF_UNIX ? tcp_transport.name : plan->wireup.of[0]);
+    return names;
+}

@@ -1,0 +1,202 @@
+#include "wireup/registry.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/settings.h"
+#include "base/text.h"
+#include "wireup/address.h"
+
+struct plugin {
+    struct plugin *next;
+    shunt_transport transport;
+    shunt_cm_ops cm;
+    shunt_upgrade_ops upgrade;
+};
+
+static const shunt_transport *const built_in[] = {&shm_transport, &tcp_transport};
+static struct plugin *_Atomic plugins; /* only ever added to */
+
+static const shunt_transport *find_built_in(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(built_in); i++)
+        if (strcmp(built_in[i]->name, name) == 0)
+            return built_in[i];
+    return NULL;
+}
+
+bool transport_is_built_in(const char *name)
+{
+    return find_built_in(name) != NULL;
+}
+
+/* "shunt" beside libshunt.so; or, in a program that has libshunt.a inside, "../lib/shunt". */
+static void append_own_folder(char *folders, size_t capacity)
+{
+    Dl_info library, program;
+    char path[PATH_MAX];
+
+    if (!dladdr(built_in, &library) || !dladdr((void *)getauxval(AT_PHDR), &program))
+        return;
+
+    bool is_inside_program = library.dli_fbase == program.dli_fbase;
+    if (!realpath(is_inside_program ? "/proc/self/exe" : library.dli_fname, path))
+        return;
+    text_append(folders, capacity, ":%.*s/%s", (int)(strrchr(path, '/') - path), path,
+                is_inside_program ? "../lib/shunt" : "shunt");
+}
+
+/* Separated by colons. */
+static void list_folders(char *folders, size_t capacity)
+{
+    snprintf(folders, capacity, "%s", setting_text(SETTING_PLUGIN_PATH));
+    append_own_folder(folders, capacity);
+    text_append(folders, capacity, ":%s", SHUNT_PLUGIN_FOLDER);
+}
+
+static bool find_file(const char *name, const char *ending, char path[PATH_MAX])
+{
+    char folders[2 * PATH_MAX], *rest;
+
+    list_folders(folders, sizeof folders);
+    for (char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest))
+        if (snprintf(path, PATH_MAX, "%s/libshunt-%s.%s", folder, name, ending) < PATH_MAX &&
+            access(path, F_OK) == 0)
+            return true;
+    return false;
+}
+
+static void append_plugins_in(const char *folder, char *names, size_t capacity)
+{
+    char pattern[PATH_MAX];
+    glob_t found;
+
+    snprintf(pattern, sizeof pattern, "%.4000s/libshunt-*.so", folder);
+    if (glob(pattern, 0, NULL, &found) == 0) {
+        for (size_t i = 0; i < found.gl_pathc; i++) {
+            const char *name = strrchr(found.gl_pathv[i], '/') + strlen("/libshunt-");
+            char item[64];
+
+            snprintf(item, sizeof item, ", %.*s", (int)(strlen(name) - strlen(".so")), name);
+            if (!strstr(names, item))
+                text_append(names, capacity, "%s", item);
+        }
+    }
+    globfree(&found);
+}
+
+/* A build that leaves a plugin out writes the reason to libshunt-NAME.absent. */
+static shunt_status explain_absence(const char *name)
+{
+    char path[PATH_MAX], folders[2 * PATH_MAX], text[256] = "", *rest;
+    FILE *file = find_file(name, "absent", path) ? fopen(path, "re") : NULL;
+
+    if (file) {
+        bool has_reason = fgets(text, sizeof text, file) != NULL;
+
+        fclose(file);
+        return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin was not built: %.*s", name,
+                           has_reason ? (int)strcspn(text, "\n") : 0, text);
+    }
+    list_folders(folders, sizeof folders);
+    for (char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest))
+        append_plugins_in(folder, text, sizeof text);
+    list_folders(folders, sizeof folders);
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "there is no transport called %s: libshunt-%s.so is not in %.600s "
+                       "(see SHUNT_PLUGIN_PATH); there are shm, tcp%s",
+                       name, name, folders + (folders[0] == ':'), text);
+}
+
+static void copy_table(void *own, size_t own_size, const void *given)
+{
+    uint32_t size;
+
+    memcpy(&size, given, sizeof size);
+    memcpy(own, given, min_size(size, own_size));
+}
+
+static bool is_complete(const shunt_transport *transport)
+{
+    const shunt_cm_ops *cm = transport->cm;
+    const shunt_upgrade_ops *upgrade = transport->upgrade;
+
+    return transport->open && transport->close &&
+           (!cm || (cm->listen && cm->unlisten && cm->adopt && cm->reject && cm->connect)) &&
+           (!upgrade || (upgrade->offer && upgrade->join));
+}
+
+static shunt_status take_tables(struct plugin *plugin, const shunt_transport *given,
+                                const char *name, const char *path)
+{
+    shunt_transport *own = &plugin->transport;
+
+    if (!given)
+        return shunt_error(SHUNT_UNAVAILABLE, "%.800s does not export shunt_plugin", path);
+    if (given->abi != SHUNT_TRANSPORT_ABI)
+        return shunt_error(SHUNT_UNAVAILABLE,
+                           "%.800s was built for plugin interface %u, but libshunt %s has %d; "
+                           "rebuild it",
+                           path, given->abi, shunt_version(), SHUNT_TRANSPORT_ABI);
+    copy_table(own, sizeof *own, given);
+    if (own->cm) {
+        copy_table(&plugin->cm, sizeof plugin->cm, own->cm);
+        own->cm = &plugin->cm;
+    }
+    if (own->upgrade) {
+        copy_table(&plugin->upgrade, sizeof plugin->upgrade, own->upgrade);
+        own->upgrade = &plugin->upgrade;
+    }
+    if (!own->name || strcmp(own->name, name) != 0 || !is_complete(own))
+        return shunt_error(SHUNT_UNAVAILABLE,
+                           "%.800s does not call itself %s, or lacks a function that it must have",
+                           path, name);
+    return SHUNT_OK;
+}
+
+/* Two threads may both load a plugin. That adds it twice, which does no harm. */
+static shunt_status load(const char *name, const shunt_transport **transport)
+{
+    char path[PATH_MAX];
+
+    if (!find_file(name, "so", path))
+        return explain_absence(name);
+
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!library)
+        return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin does not load: %s", name, dlerror());
+
+    struct plugin *plugin = calloc(1, sizeof *plugin);
+    if (!plugin)
+        return error_no_memory();
+
+    shunt_status status = take_tables(plugin, dlsym(library, "shunt_plugin"), name, path);
+    if (status != SHUNT_OK) {
+        free(plugin);
+        return status;
+    }
+    plugin->next = plugins;
+    while (!atomic_compare_exchange_weak(&plugins, &plugin->next, plugin))
+        continue;
+    *transport = &plugin->transport;
+    return SHUNT_OK;
+}
+
+shunt_status transport_find(const char *name, const shunt_transport **transport)
+{
+    *transport = find_built_in(name);
+    for (struct plugin *plugin = plugins; plugin && !*transport; plugin = plugin->next)
+        if (strcmp(plugin->transport.name, name) == 0)
+            *transport = &plugin->transport;
+    if (*transport)
+        return SHUNT_OK;
+    if (!transport_name_is_plain(name, strlen(name)))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "a transport's name is 1 to 31 of a-z, 0-9, '_' and '-'");
+    return load(name, transport);
+}

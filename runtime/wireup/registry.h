@@ -1,0 +1,19 @@
+/* The process's transports, by name: the built-in ones, and plugins, which load when first named.
+ */
+#ifndef WIREUP_REGISTRY_H
+#define WIREUP_REGISTRY_H
+
+#include <shunt/transport.h>
+
+extern const shunt_transport tcp_transport, shm_transport;
+
+/*
+ * The tables live for ever, and have this library's layout: what a plugin's lack is NULL. Fails
+ * with INVALID_ARGUMENT if there is no such transport, and UNAVAILABLE if there is one that was not
+ * built or does not load. Any thread.
+ */
+shunt_status transport_find(const char *name, const shunt_transport **transport);
+
+bool transport_is_built_in(const char *name);
+
+#endif

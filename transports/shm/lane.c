@@ -1,0 +1,265 @@
+#include "shm/lane.h"
+
+#include <sys/mman.h>
+
+enum {
+    BYTES_PER_POLL = 64 * 1024,
+    TRIM_ABOVE = 16 * 1024, /* of traffic, which bounds the pages that it has touched */
+};
+
+#define TRIM_AFTER SHUNT_SECOND
+
+static struct shm_lane *lane_of(shunt_lane *base)
+{
+    return container_of(base, struct shm_lane, lane);
+}
+
+/*
+ * The sleeper sets `wake_for`, fences, and looks at the rings; the waker changes a ring, fences,
+ * and looks at `wake_for`. So one of the two sees what the other did.
+ */
+static inline void wake_peer(struct shm_lane *lane, uint32_t reason)
+{
+    full_fence();
+    if (unlikely(atomic_load_explicit(lane->peer_wake_for, memory_order_relaxed) & reason) &&
+        atomic_exchange(lane->peer_wake_for, 0))
+        send(lane->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void start_polling(struct shm_lane *lane)
+{
+    lane->is_polled = true;
+    atomic_store_explicit(lane->own_wake_for, 0, memory_order_relaxed);
+    lane->host->activate(lane->host, &lane->poller);
+}
+
+/* ---- Sending ---- */
+
+__attribute__((noinline)) static bool make_room(struct shm_lane *lane, size_t size)
+{
+    if (!lane->is_open)
+        return false;
+    if (ring_make_room(&lane->out, size))
+        return lane->has_news = true; /* there may be padding to read */
+    lane->wanted_room = size;
+    if (!lane->is_polled)
+        start_polling(lane);
+    return false;
+}
+
+static void *shm_reserve(shunt_lane *base, size_t size, size_t *room)
+{
+    struct shm_lane *lane = lane_of(base);
+
+    if (unlikely(ring_room(&lane->out) < RING_PREFIX + size) && !make_room(lane, size))
+        return NULL;
+    *room = min_size(ring_room(&lane->out) - RING_PREFIX, base->max_frame);
+    return ring_frame(&lane->out);
+}
+
+static void shm_commit(shunt_lane *base, size_t size)
+{
+    struct shm_lane *lane = lane_of(base);
+
+    ring_commit(&lane->out, size);
+    lane->has_news = true;
+}
+
+/* Whoever sends is likely to get an answer, so it polls. */
+static void shm_flush(shunt_lane *base)
+{
+    struct shm_lane *lane = lane_of(base);
+
+    if (unlikely(!lane->has_news || !lane->is_open))
+        return;
+    lane->has_news = false;
+    if (unlikely(!lane->is_polled))
+        start_polling(lane);
+    wake_peer(lane, WAKE_FOR_FRAMES);
+}
+
+/* ---- Receiving ---- */
+
+/* A writer without room has half a ring outstanding, so checking every eighth cannot strand it. */
+static inline void release_frames(struct shm_lane *lane)
+{
+    ring_release(&lane->in);
+    if (unlikely(lane->in.position - lane->announced >= lane->in.size / 8)) {
+        lane->announced = lane->in.position;
+        wake_peer(lane, WAKE_FOR_ROOM);
+    }
+}
+
+__attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane, uint64_t allowance)
+{
+    uint64_t stop_at = lane->in.position + allowance;
+    unsigned count = 0;
+
+    do {
+        const uint8_t *frame;
+        size_t size;
+        enum ring_news news = ring_read(&lane->in, &frame, &size);
+
+        if (news == RING_EMPTY)
+            break;
+        count++;
+        if (unlikely(news == RING_CORRUPT)) {
+            shm_lane_fail(lane, "it broke the protocol: a record overruns its ring", true);
+            break;
+        }
+        if (likely(news == RING_FRAME))
+            lane->lane.events->frame(&lane->lane, frame, size);
+        release_frames(lane);
+    } while (lane->in.position < stop_at);
+    return count;
+}
+
+static bool has_wanted_room(struct shm_lane *lane)
+{
+    return unlikely(lane->wanted_room) && ring_fits(&lane->out, lane->wanted_room);
+}
+
+static unsigned shm_poll(shunt_poller *poller)
+{
+    struct shm_lane *lane = container_of(poller, struct shm_lane, poller);
+    unsigned work = 0;
+
+    if (has_wanted_room(lane)) {
+        lane->wanted_room = 0;
+        lane->lane.events->writable(&lane->lane);
+        work++;
+    }
+    return ring_has_record(&lane->in) ? work + deliver_frames(lane, BYTES_PER_POLL) : work;
+}
+
+static uint64_t traffic(const struct shm_lane *lane)
+{
+    return lane->in.position + lane->out.position;
+}
+
+static void trim_later(struct shm_lane *lane)
+{
+    lane->is_trim_due = true;
+    lane->traffic_when_idle = traffic(lane);
+    lane->host->alarm_start(lane->host, &lane->trim, TRIM_AFTER);
+}
+
+static bool shm_arm(shunt_poller *poller)
+{
+    struct shm_lane *lane = container_of(poller, struct shm_lane, poller);
+
+    atomic_store_explicit(lane->own_wake_for,
+                          WAKE_FOR_FRAMES | (lane->wanted_room ? WAKE_FOR_ROOM : 0),
+                          memory_order_relaxed);
+    full_fence();
+    if (ring_has_record(&lane->in) || has_wanted_room(lane)) {
+        atomic_store_explicit(lane->own_wake_for, 0, memory_order_relaxed);
+        return false;
+    }
+    lane->is_polled = false;
+    if (!lane->is_trim_due && traffic(lane) - lane->traffic_when_trimmed > TRIM_ABOVE)
+        trim_later(lane);
+    return true;
+}
+
+/* An idle connection gives its pages back. Only its writer may discard what a ring holds. */
+static void trim(shunt_alarm *alarm)
+{
+    struct shm_lane *lane = container_of(alarm, struct shm_lane, trim);
+    size_t size = lane->region.ring_size;
+
+    lane->is_trim_due = false;
+    if (lane->is_polled || size < (size_t)sysconf(_SC_PAGESIZE))
+        return;
+    if (traffic(lane) != lane->traffic_when_idle) {
+        trim_later(lane);
+        return;
+    }
+    madvise(lane->out.data, size, ring_is_drained(&lane->out) ? MADV_REMOVE : MADV_DONTNEED);
+    madvise(lane->in.data, size, MADV_DONTNEED);
+    lane->traffic_when_trimmed = traffic(lane);
+}
+
+static void on_socket_ready(shunt_watch *watch, uint32_t events)
+{
+    struct shm_lane *lane = container_of(watch, struct shm_lane, socket);
+    char wake_ups[64];
+    ssize_t size = recv(watch->fd, wake_ups, sizeof wake_ups, MSG_DONTWAIT);
+
+    if (!(events & EPOLLHUP) && (size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR)))) {
+        start_polling(lane);
+        return;
+    }
+    deliver_frames(lane, lane->in.size);
+    if (lane->is_open)
+        shm_lane_fail(lane, "it closed the connection, or its process ended", false);
+}
+
+/* ---- A lane's life ---- */
+
+/* The memory stays until the close, since a frame in it may still be in use. */
+static void shut(struct shm_lane *lane)
+{
+    lane->is_open = false;
+    lane->out.limit = lane->out.position;
+    lane->host->deactivate(lane->host, &lane->poller);
+    lane->host->alarm_stop(lane->host, &lane->trim);
+    if (lane->socket.fd >= 0)
+        shutdown(lane->socket.fd, SHUT_RDWR); /* a child that is being spawned may hold a copy */
+    watch_close(lane->host, &lane->socket);
+}
+
+void shm_lane_fail(struct shm_lane *lane, const char *why, bool fault)
+{
+    shut(lane);
+    lane->lane.events->failed(&lane->lane, why, fault);
+}
+
+static void shm_close(shunt_lane *base)
+{
+    struct shm_lane *lane = lane_of(base);
+
+    shut(lane);
+    region_unmap(&lane->region);
+    free(lane);
+}
+
+struct shm_lane *shm_lane_new(shunt_host *host)
+{
+    static const shunt_lane_ops ops = {
+        .size = sizeof ops,
+        .reserve = shm_reserve,
+        .commit = shm_commit,
+        .flush = shm_flush,
+        .close = shm_close,
+    };
+    struct shm_lane *lane = malloc(sizeof *lane);
+
+    if (lane)
+        *lane = (struct shm_lane){
+            .lane = {&ops, .name = "shm"},
+            .poller = {.poll = shm_poll, .arm = shm_arm},
+            .host = host,
+            .socket.fd = -1,
+            .trim.ring = trim,
+        };
+    return lane;
+}
+
+shunt_status shm_lane_open(struct shm_lane *lane, unsigned end)
+{
+    const struct region *region = &lane->region;
+    struct region_end *own = region_end(region, end), *peer = region_end(region, !end);
+
+    ring_init(&lane->out, region_ring(region, end), region->ring_size, &peer->consumed);
+    ring_init(&lane->in, region_ring(region, !end), region->ring_size, &own->consumed);
+    lane->own_wake_for = &own->wake_for;
+    lane->peer_wake_for = &peer->wake_for;
+    lane->lane.max_frame = ring_max_frame(&lane->out);
+    snprintf(lane->lane.detail, sizeof lane->lane.detail, "rings of %zu KiB",
+             region->ring_size / 1024);
+    lane->socket.ready = on_socket_ready;
+    lane->is_open = true;
+    start_polling(lane);
+    return lane->host->watch(lane->host, &lane->socket, EPOLLIN);
+}

@@ -1,0 +1,40 @@
+/*
+ * The shm transport: a ring each way, and a unix socket beside them. The socket carries the memfd
+ * once; from then on a byte on it wakes an end that has stopped polling, and its EOF tells of a
+ * peer that is gone.
+ */
+#ifndef TRANSPORTS_SHM_LANE_H
+#define TRANSPORTS_SHM_LANE_H
+
+#include "shm/region.h"
+#include "shm/ring.h"
+
+struct shm_lane {
+    shunt_lane lane;
+    struct ring out, in;
+    _Atomic uint32_t *own_wake_for, *peer_wake_for;
+    bool is_open;
+    bool is_polled;
+    bool has_news;      /* frames have been committed since the last flush */
+    size_t wanted_room; /* the reservation that failed, or 0 */
+    uint64_t announced; /* how far `in` had been read when the peer was last checked for room */
+    shunt_poller poller;
+    shunt_host *host;
+    shunt_watch socket;
+    struct region region;
+    bool is_trim_due;
+    uint64_t traffic_when_idle, traffic_when_trimmed;
+    shunt_alarm trim;
+};
+
+extern const shunt_transport shm_transport;
+
+/* A lane with no socket and no memory yet. NULL when out of memory. */
+struct shm_lane *shm_lane_new(shunt_host *host);
+
+/* Starts to carry frames, once it has its region and its connected socket. */
+shunt_status shm_lane_open(struct shm_lane *lane, unsigned end);
+
+void shm_lane_fail(struct shm_lane *lane, const char *why, bool fault);
+
+#endif

@@ -1,0 +1,134 @@
+/* The transport's tables, its context, and the making of sockets. */
+#include "tcp/tcp.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+enum {
+    KEEPALIVE_PROBES = 4,
+    UNSENT_LIMIT = 256 * 1024
+};
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof value);
+}
+
+/* The kernel notices a vanished peer, whether or not anyone progresses the worker. */
+static void tune(struct tcp_context *context, int fd)
+{
+    shunt_host *host = context->host;
+    int seconds = (int)(host->setting_number(host, "SHUNT_KEEPALIVE") / SHUNT_SECOND);
+    int interval = seconds / 2 / KEEPALIVE_PROBES;
+
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds / 2);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval > 0 ? interval : 1);
+    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (seconds - interval) * 1000);
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+               UNSENT_LIMIT); /* small frames queue behind less */
+}
+
+static shunt_status tcp_connect(void *opaque, const struct sockaddr *address, socklen_t length,
+                                shunt_lane **lane)
+{
+    struct tcp_context *context = opaque;
+    struct sockaddr_storage peer = {0};
+    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return context->host->system_error(errno, "cannot make a socket");
+    if (address->sa_family != AF_UNIX)
+        tune(context, fd);
+    if (connect(fd, address, length) != 0 && errno != EINPROGRESS) {
+        shunt_status status = tcp_explain_connect(context->host, errno);
+
+        close(fd);
+        return status;
+    }
+    memcpy(&peer, address, min_size(length, sizeof peer));
+    return tcp_lane_new(context, fd, &peer, TCP_LANE_CONNECTING, lane);
+}
+
+shunt_status tcp_explain_connect(shunt_host *host, int number)
+{
+    shunt_status status = host->system_error(number, "%s", "");
+
+    if (number == ECONNREFUSED || number == ENOENT)
+        return host->error(status, "%s; is a server listening there?", host->last_error());
+    if (number == EAGAIN)
+        return host->error(status, "the server's queue of new connections is full");
+    return status;
+}
+
+static shunt_status tcp_adopt(void *opaque, void *incoming, shunt_lane **lane)
+{
+    struct tcp_context *context = opaque;
+    struct sockaddr_storage peer = {0};
+    int fd = descriptor_of(incoming);
+
+    getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}); /* it may have left */
+    if (peer.ss_family != AF_UNIX)
+        tune(context, fd);
+    return tcp_lane_new(context, fd, &peer, TCP_LANE_OPEN, lane);
+}
+
+static void tcp_reject(void *incoming)
+{
+    close(descriptor_of(incoming));
+}
+
+static unsigned poll_favourite(shunt_poller *poller)
+{
+    return tcp_receive(container_of(poller, struct tcp_context, poller)->favourite);
+}
+
+/* The socket is watched all along, and level-triggered. */
+static bool arm_favourite(shunt_poller *poller)
+{
+    (void)poller;
+    return true;
+}
+
+static shunt_status tcp_open(shunt_host *host, void **opaque)
+{
+    struct tcp_context *context = malloc(sizeof *context);
+
+    if (!context)
+        return out_of_memory(host);
+    memset(context, 0, offsetof(struct tcp_context, received));
+    context->host = host;
+    context->poller.poll = poll_favourite;
+    context->poller.arm = arm_favourite;
+    *opaque = context;
+    return SHUNT_OK;
+}
+
+static void tcp_close(void *opaque)
+{
+    struct tcp_context *context = opaque;
+
+    while (context->spare_count > 0)
+        free(context->spares[--context->spare_count]);
+    free(context);
+}
+
+static const shunt_cm_ops cm = {
+    .size = sizeof cm,
+    .listen = tcp_listen,
+    .pause = tcp_pause,
+    .unlisten = tcp_unlisten,
+    .adopt = tcp_adopt,
+    .reject = tcp_reject,
+    .connect = tcp_connect,
+};
+
+const shunt_transport tcp_transport = {
+    .size = sizeof tcp_transport,
+    .abi = SHUNT_TRANSPORT_ABI,
+    .name = "tcp",
+    .open = tcp_open,
+    .close = tcp_close,
+    .cm = &cm,
+};
