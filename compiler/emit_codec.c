@@ -72,10 +72,10 @@ static const char *put_value(const struct field *field, const char *value)
 {
     unsigned tag = tag_of(field);
 
-    switch (field->type) {
-    case TYPE_MESSAGE:
+    if (field->message)
         return format("shunt_put_message(e, 0x%02x, %s, %s, p, end)", tag,
                       function_of(field, "write"), value);
+    switch (field->type) {
     case TYPE_STRING:
     case TYPE_BYTES:
         return format("shunt_put_%s(e, 0x%02x, %s.data, %s.size, p, end)",
@@ -99,7 +99,7 @@ static const char *presence_test(const struct site *site)
         return NULL;
     if (site->shape == SHAPE_OPTIONAL)
         return format("m->%s", names_helper(&field->decl, "has"));
-    if (site->shape == SHAPE_ONEOF)
+    if (field->oneof)
         return format("m->%s == %s", field->oneof->decl.c_member, field->decl.c_name);
     if (field_is_repeated(field))
         return format("%s.count", site->member);
@@ -255,7 +255,7 @@ static void emit_get(struct text *out, const struct site *site)
         emit(out, &field->decl, "            m->@has = true;\n");
     if (site->shape == SHAPE_REQUIRED)
         text_printf(out, "            m->_seen[%zu] = true;\n", site->seen_index);
-    if (site->shape == SHAPE_ONEOF)
+    if (field->oneof)
         emit(out, &field->decl, "            m->%s = @;\n", field->oneof->decl.c_member);
 }
 

@@ -22,12 +22,8 @@ static void note_comment(struct parser *parser, struct span at)
     list_add(parser->file->comments, comment);
 }
 
-/* The parser recovers from this token without a message of its own. */
-static int refuse(struct parser *parser, struct span at, const char *message)
-{
-    report_error(parser->report, at, "%s", message);
-    return YYerror;
-}
+/* The parser recovers from YYerror without a message of its own. */
+#define REFUSE(...) (report_error(yyextra->report, *yylloc, __VA_ARGS__), YYerror)
 %}
 
 WORD        [A-Za-z_][A-Za-z0-9_]*
@@ -46,7 +42,7 @@ IN_COMMENT  "/*"([^*]|"*"+[^*/])*"*"*
 {IN_COMMENT}            {
                             yyextra->stopped = true;
                             yylloc->end = yylloc->begin + 2;
-                            return refuse(yyextra, *yylloc, "this comment never ends");
+                            return REFUSE("this comment never ends");
                         }
 
 edition                 return EDITION;
@@ -75,25 +71,28 @@ to                      return TO;
 weak                    return WEAK;
 {WORD}                  return NAME;
 
-{INTEGER}               { yylval->INTEGER = literal_integer(yyextra, yytext, *yylloc); return INTEGER; }
+{INTEGER}               {
+                            yylval->INTEGER = literal_integer(yyextra, yytext, *yylloc);
+                            return INTEGER;
+                        }
 {REAL}                  { yylval->REAL = literal_real(yytext, *yylloc); return REAL; }
-({INTEGER}|{REAL}){WORD} return refuse(yyextra, *yylloc, "this is neither a number nor a name");
+({INTEGER}|{REAL}){WORD} return REFUSE("this is neither a number nor a name");
 
 {IN_DOUBLE}\"           |
 {IN_SINGLE}'            { yylval->STRING = literal_string(yyextra, *yylloc); return STRING; }
 {IN_DOUBLE}             |
-{IN_SINGLE}             return refuse(yyextra, *yylloc, "this string does not end on its line");
+{IN_SINGLE}             return REFUSE("this string does not end on its line");
 
 "{"                     return parse_nest(yyextra, &yyextra->depth, *yylloc) ? '{' : YYerror;
 "}"                     { yyextra->depth -= yyextra->depth > 0; return '}'; }
 [-+;,.:=/()<>\[\]]      return yytext[0];
 
-"#"[^\n]*               return refuse(yyextra, *yylloc, "comments start with // or /*, not with #");
-\xe2\x80[\x98\x99\x9c\x9d] return refuse(yyextra, *yylloc, "this is a typographic quote; use \" or '");
-\xc2\xa0                return refuse(yyextra, *yylloc, "this is a no-break space; use a plain one");
-[\x80-\xff]+            return refuse(yyextra, *yylloc, "only comments and strings may hold non-ASCII text");
-[!-~]                   return refuse(yyextra, *yylloc, format("stray '%s'", yytext));
-.                       return refuse(yyextra, *yylloc, format("stray control character 0x%02x", yytext[0]));
+"#"[^\n]*               return REFUSE("comments start with // or /*, not with #");
+\xe2\x80[\x98\x99\x9c\x9d] return REFUSE("this is a typographic quote; use \" or '");
+\xc2\xa0                return REFUSE("this is a no-break space; use a plain one");
+[\x80-\xff]+            return REFUSE("only comments and strings may hold non-ASCII text");
+[!-~]                   return REFUSE("stray '%s'", yytext);
+.                       return REFUSE("stray control character 0x%02x", yytext[0]);
 
 %%
 

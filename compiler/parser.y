@@ -51,7 +51,8 @@ static int skip_statement(struct parser *parser, const struct decl *body, int to
 %type <struct word> name dotted_name type_name field_type unusual_type payload_type extension_name
 %type <struct decl *> message message_body field any_field labelled_field bare_field unusual_field
 %type <struct decl *> oneof oneof_body extend extend_body reserved reserved_names
-%type <struct decl *> enumeration enum_body enum_value service service_body method method_head method_body
+%type <struct decl *> enumeration enum_body enum_value
+%type <struct decl *> service service_body method method_head method_body
 %type <struct value *> value scalar string integer message_value members open_brace open_angle
 %type <struct value *> list items reserved_name
 %type <struct option *> option option_name assignment member member_name
@@ -161,7 +162,8 @@ scalar
 
 string
     : STRING
-    | string STRING                 { $$ = $1; $$->at = @$; text_append(&$$->text, $2->text.data, $2->text.size); }
+    | string STRING
+        { $$ = $1; $$->at = @$; text_append(&$$->text, $2->text.data, $2->text.size); }
     ;
 
 integer
@@ -174,8 +176,14 @@ message_value
     | open_angle members '>'        { $$ = $1; $$->members = $2->members; parser->value_depth--; }
     ;
 
-open_brace: '{'                     { $$ = parse_compound(VALUE_MESSAGE, @1); parse_nest(parser, &parser->value_depth, @1); } ;
-open_angle: '<'                     { $$ = parse_compound(VALUE_MESSAGE, @1); parse_nest(parser, &parser->value_depth, @1); } ;
+open_brace
+    : '{'
+        { $$ = parse_compound(VALUE_MESSAGE, @1); parse_nest(parser, &parser->value_depth, @1); }
+    ;
+open_angle
+    : '<'
+        { $$ = parse_compound(VALUE_MESSAGE, @1); parse_nest(parser, &parser->value_depth, @1); }
+    ;
 
 members
     : %empty                        { $$ = parse_compound(VALUE_MESSAGE, @$); }
@@ -207,7 +215,8 @@ list
     ;
 
 items
-    : value                         { $$ = parse_compound(VALUE_LIST, @$); list_add($$->items, $1); }
+    : value
+        { $$ = parse_compound(VALUE_LIST, @$); list_add($$->items, $1); }
     | items ',' value               { $$ = $1; list_add($$->items, $3); }
     ;
 
@@ -218,7 +227,8 @@ message
     ;
 
 message_body
-    : '{'                           { $$ = parse_open(parser, DECL_MESSAGE, (struct word){"", @1}, @1); }
+    : '{'
+        { $$ = parse_open(parser, DECL_MESSAGE, (struct word){"", @1}, @1); }
     | message_body field            { $$ = $1; decl_add($$, $2); }
     | message_body message          { $$ = $1; decl_add($$, $2); }
     | message_body enumeration      { $$ = $1; decl_add($$, $2); }
@@ -350,7 +360,11 @@ method
 
 method_head
     : RPC name '(' payload ')' RETURNS '(' payload ')'
-        { $$ = decl_new(DECL_METHOD, $2); AS(method, $$)->request = $4; AS(method, $$)->reply = $8; }
+        {
+            $$ = decl_new(DECL_METHOD, $2);
+            AS(method, $$)->request = $4;
+            AS(method, $$)->reply = $8;
+        }
     ;
 
 method_body

@@ -4,7 +4,6 @@ PROTOC ?= protoc
 
 CODEC_OBJECTS := $(call objects,$(wildcard runtime/codec/*.c) runtime/base/arena.c \
 	runtime/base/error.c)
-$(CODEC_OBJECTS): private PART_FLAGS += -Iruntime
 
 # Google's implementations. They are built as their packages were: optimised, with no sanitizer.
 
@@ -61,13 +60,15 @@ CHECK_CORPUS := CC='$(CC)' CXX='$(CXX)' CORPUS_LIBS='$(CORPUS_OBJECTS) $(SANITIZ
 	tests/compiler/check-corpus.sh $(BUILD)
 COMPILER_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/compiler/*_test.c))
 COMPILER_TEST_FLAGS := -DSHUNTC_PATH='"$(abspath $(BUILD))/bin/shuntc"' \
-	-DCHECK_CORPUS='"$(subst ','\'',$(CHECK_CORPUS))"'
+	-DCHECK_CORPUS='"$(subst ','\'',$(CHECK_CORPUS))"' \
+	-DLINK_PROGRAM='"$(CC) $(SANITIZERS) -Iruntime/include"' \
+	-DLINK_LIBRARIES='"$(BUILD)/lib/libshunt.a -pthread -ldl"'
 
 $(call objects,$(wildcard tests/compiler/*.c)): private PART_FLAGS += -Itests $(COMPILER_TEST_FLAGS)
 
 $(COMPILER_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(HARNESS) \
 		$(call objects,tests/compiler/support.c runtime/base/error.c) \
-		| $(BUILD)/bin/shuntc $(CORPUS_OBJECTS)
+		| $(BUILD)/bin/shuntc $(BUILD)/lib/libshunt.a $(CORPUS_OBJECTS)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ -lcunit -o $@
 

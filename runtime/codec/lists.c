@@ -169,7 +169,9 @@ uint8_t *shunt_get_packed(shunt_decoder *d, const shunt_message_type *type,
         return get_closed_enums(d, type, field, message, pack) ? p : NULL;
     list->count += count;
     if (info.wire == WIRE_VARINT)
-        return varints_load(field->kind, items, p - pack.size, p) ? p : NULL;
+        return varints_load(field->kind, (struct list_field){items, count}, p - pack.size, p)
+                   ? p
+                   : NULL;
     memcpy(items, pack.data, pack.size);
     return p;
 }

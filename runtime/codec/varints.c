@@ -1,7 +1,8 @@
 #include "codec/varints.h"
 
 enum {
-    WINDOW = 64 /* bytes, one for each bit of a mask */
+    CHUNK_MIN = 16,
+    CHUNK_MAX = 248, /* so that an offset fits a byte */
 };
 
 typedef uint32_t lanes __attribute__((vector_size(16)));
@@ -109,20 +110,44 @@ size_t varints_count(const uint8_t *p, size_t size)
     return count - sum_bytes((rest & SHUNT_HIGH_BITS) >> 7);
 }
 
-static ALWAYS_INLINE size_t lowest_bit(uint64_t mask)
+/* For a mask with a bit for each of 8 bytes: the offsets just past its set bits, and how many. */
+#define OFFSET(mask, bit) \
+    ((uint64_t)((mask) >> (bit)&1) * ((bit) + 1) << 8 * __builtin_popcount((mask) % (1 << (bit))))
+#define OFFSETS(mask) \
+    (OFFSET(mask, 0) | OFFSET(mask, 1) | OFFSET(mask, 2) | OFFSET(mask, 3) | OFFSET(mask, 4) | \
+     OFFSET(mask, 5) | OFFSET(mask, 6) | OFFSET(mask, 7))
+#define EACH_4(f, n) f(n), f((n) + 1), f((n) + 2), f((n) + 3)
+#define EACH_16(f, n) EACH_4(f, n), EACH_4(f, (n) + 4), EACH_4(f, (n) + 8), EACH_4(f, (n) + 12)
+#define EACH_64(f, n) \
+    EACH_16(f, n), EACH_16(f, (n) + 16), EACH_16(f, (n) + 32), EACH_16(f, (n) + 48)
+#define EACH_MASK(f) EACH_64(f, 0), EACH_64(f, 64), EACH_64(f, 128), EACH_64(f, 192)
+
+static const uint64_t mask_offsets[256] = {EACH_MASK(OFFSETS)};
+static const uint8_t mask_counts[256] = {EACH_MASK(__builtin_popcount)};
+
+/* `stops` has the top bit of each byte that ends a varint; each byte of `base` is their offset. */
+static ALWAYS_INLINE size_t add_starts(uint8_t *starts, uint64_t stops, uint64_t base)
 {
-    return (size_t)__builtin_ctzll(mask);
+    uint64_t mask = stops * 0x0002040810204081 >> 56;
+
+    shunt_store64(starts, mask_offsets[mask] + base);
+    return mask_counts[mask];
 }
 
-/* A bit for each byte of a window, set where a varint goes on. */
-static ALWAYS_INLINE uint64_t continuations(const uint8_t *p)
+/*
+ * Lists where the varints that end in a chunk start, and where the last of them ends. Returns their
+ * number. With the offsets known, no load has to wait for the length of the varint before it.
+ */
+static size_t find_starts(const uint8_t *p, size_t size, uint8_t starts[CHUNK_MAX + 9])
 {
-    uint64_t mask = 0;
+    size_t count = 0;
+    uint64_t base = 0;
 
-#pragma GCC unroll 8
-    for (unsigned i = 0; i < WINDOW; i += 8)
-        mask |= (shunt_load64(p + i) & SHUNT_HIGH_BITS) * 0x0002040810204081 >> 56 << i;
-    return mask;
+    starts[0] = 0;
+    for (; size > 8; p += 8, size -= 8, base += SHUNT_HIGH_BITS >> 4)
+        count += add_starts(starts + 1 + count, ~shunt_load64(p) & SHUNT_HIGH_BITS, base);
+    return count + add_starts(starts + 1 + count,
+                              ~shunt_load64(p) & SHUNT_HIGH_BITS >> (64 - 8 * size), base);
 }
 
 /* Each lane starts with a varint, and holds bytes of the next after it. */
@@ -141,70 +166,57 @@ static ALWAYS_INLINE void unpack_four(shunt_kind kind, size_t step, uint8_t *ite
         scalar_from_wire(kind, items + i * step, four[i]);
 }
 
-/* Takes whole fours out of a window whose varints are all short. Returns the bytes used. */
-static ALWAYS_INLINE size_t load_window(shunt_kind kind, size_t step, uint8_t **items,
-                                        const uint8_t *p, uint64_t ends)
+/* Returns the end of the last, or NULL. */
+static ALWAYS_INLINE uint8_t *load_singly(shunt_kind kind, size_t step, uint8_t *items,
+                                          size_t count, uint8_t *p)
 {
-    for (size_t used = 0;; *items += 4 * step) {
-        uint64_t second = ends & (ends - 1), third = second & (second - 1);
-        uint64_t fourth = third & (third - 1);
+    for (; count && p; count--, items += step) {
+        shunt_varint varint = shunt_get_varint(p);
 
-        if (!fourth)
-            return used;
-        unpack_four(kind, step, *items,
-                    (lanes){shunt_load32(p + used), shunt_load32(p + 1 + lowest_bit(ends)),
-                            shunt_load32(p + 1 + lowest_bit(second)),
-                            shunt_load32(p + 1 + lowest_bit(third))});
-        used = lowest_bit(fourth) + 1;
-        ends = fourth & (fourth - 1);
+        scalar_from_wire(kind, items, varint.value);
+        p = varint.next;
     }
+    return p;
 }
 
-static ALWAYS_INLINE bool load_items(shunt_kind kind, size_t step, uint8_t *items, uint8_t *p,
-                                     const uint8_t *end)
+static ALWAYS_INLINE bool load_items(shunt_kind kind, size_t step, struct list_field list,
+                                     uint8_t *p, const uint8_t *end)
 {
-    bool has_window = end - p >= WINDOW;
+    while (list.count >= 4 && end - p >= CHUNK_MIN) {
+        uint8_t starts[CHUNK_MAX + 9];
+        size_t count = find_starts(p, min_size((size_t)(end - p), CHUNK_MAX), starts) & ~(size_t)3;
 
-    while (p < end) {
-        const uint8_t *stop = end;
+        if (unlikely(!count))
+            return false;
+        for (const uint8_t *at = starts; at < starts + count; at += 4, list.items += 4 * step) {
+            uint32_t sizes = shunt_load32(at + 1) - shunt_load32(at);
 
-        if (has_window) {
-            /* The last window reaches back over bytes that are done with. */
-            size_t size = min_size((size_t)(end - p), WINDOW), done = WINDOW - size;
-            uint64_t more = continuations(p - done) >> done, pairs = more & more >> 1;
-
-            stop = p + size;
-            if (likely(!(pairs & pairs >> 2))) {
-                p += load_window(kind, step, &items, p, ~more & UINT64_MAX >> done);
-                if (stop != end)
-                    continue;
-            }
-        }
-        for (; p < stop; items += step) {
-            shunt_varint varint = shunt_get_varint(p);
-
-            if (unlikely(!varint.next))
+            if (likely(!((sizes - 0x01010101) & 0xfcfcfcfc)))
+                unpack_four(kind, step, list.items,
+                            (lanes){shunt_load32(p + at[0]), shunt_load32(p + at[1]),
+                                    shunt_load32(p + at[2]), shunt_load32(p + at[3])});
+            else if (!load_singly(kind, step, list.items, 4, p + at[0]))
                 return false;
-            scalar_from_wire(kind, items, varint.value);
-            p = varint.next;
         }
+        p += starts[count];
+        list.count -= count;
     }
-    return true;
+    return load_singly(kind, step, list.items, list.count, p);
 }
 
-bool varints_load(shunt_kind kind, uint8_t *items, uint8_t *p, const uint8_t *end)
+bool varints_load(shunt_kind kind, struct list_field list, uint8_t *p, const uint8_t *end)
 {
     switch (kind) {
     case SHUNT_KIND_BOOL:
-        return load_items(SHUNT_KIND_BOOL, sizeof(bool), items, p, end);
+        return load_items(SHUNT_KIND_BOOL, sizeof(bool), list, p, end);
     case SHUNT_KIND_SINT32:
-        return load_items(SHUNT_KIND_SINT32, 4, items, p, end);
+        return load_items(SHUNT_KIND_SINT32, 4, list, p, end);
     case SHUNT_KIND_SINT64:
-        return load_items(SHUNT_KIND_SINT64, 8, items, p, end);
+        return load_items(SHUNT_KIND_SINT64, 8, list, p, end);
     case SHUNT_KIND_INT64:
     case SHUNT_KIND_UINT64:
-        return load_items(SHUNT_KIND_UINT64, 8, items, p, end);
+        return load_items(SHUNT_KIND_UINT64, 8, list, p, end);
     default:
-        return load_items(SHUNT_KIND_UINT32, 4, items, p, end);
+        return load_items(SHUNT_KIND_UINT32, 4, list, p, end);
     }
 }

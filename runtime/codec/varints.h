@@ -13,7 +13,7 @@ uint8_t *varints_store(shunt_kind kind, struct list_field list, uint8_t *p);
 /* How many varints end within `size` bytes. May read 8 bytes past them. */
 size_t varints_count(const uint8_t *p, size_t size);
 
-/* Reads all the varints up to `end`, where one ends. Returns false if one is too long. */
-bool varints_load(shunt_kind kind, uint8_t *items, uint8_t *p, const uint8_t *end);
+/* Fills `list` with the varints counted up to `end`. Returns false if one is too long. */
+bool varints_load(shunt_kind kind, struct list_field list, uint8_t *p, const uint8_t *end);
 
 #endif

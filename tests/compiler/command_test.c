@@ -99,6 +99,48 @@ static void a_skeleton_compiles_and_is_never_overwritten(void)
     CHECK_CONTAINS(get("all.shunt.c"), "SHUNT_METHOD_IDEMPOTENT, \"all.Kinds/Unary\"");
 }
 
+/* One program for either side and either version, whose field `extra` exists only if NEW. */
+static const char relay[] =
+    "#include <stdio.h>\n"
+    "#include \"v.shunt.h\"\n"
+    "static shunt_server *server;\n"
+    "static void echo(shunt_request *rq, const M *m, void *state) { S_Echo_reply(rq, m); }\n"
+    "int main(int argc, char **argv) {\n"
+    "    shunt_channel *channel; const M *reply; M m = {.n = 7};\n"
+    "    if (argc == 1)\n"
+    "        return shunt_server_new(NULL, &server) ||\n"
+    "            S_register(server, &(S_handlers){echo}, NULL) ||\n"
+    "            shunt_server_listen(server, \"127.0.0.1:0\") ||\n"
+    "            puts(shunt_server_address(server, 0)) < 0 || fflush(stdout) ||\n"
+    "            shunt_server_run(server);\n"
+    "#ifdef NEW\n"
+    "    m.extra = shunt_str_of(\"kept\");\n"
+    "#endif\n"
+    "    if (shunt_connect(argv[1], NULL, &channel)) return 1;\n"
+    "    shunt_call *call = shunt_call_new(channel);\n"
+    "    int failed = S_Echo(call, &m, &reply) || !M_equal(reply, &m);\n"
+    "    shunt_call_free(call); shunt_channel_close(channel);\n"
+    "    return failed;\n"
+    "}\n";
+
+static void old_and_new_schemas_call_each_other(void)
+{
+    put("OLD/v.proto", PROTO3 "message M { int32 n = 1; } service S { rpc Echo(M) returns (M); }");
+    put("NEW/v.proto", PROTO3 "message M { int64 n = 1; string extra = 2; }"
+                              "service S { rpc Echo(M) returns (M); rpc More(M) returns (M); }");
+    put("relay.c", relay);
+    CHECK_RUN(0,
+              "here=$PWD; for v in OLD NEW; do $SHUNTC -I $v -o $v v.proto && (cd \"$REPO\" && "
+              "%s -D$v -I\"$here/$v\" \"$here/relay.c\" \"$here/$v/v.shunt.c\" %s "
+              "-o \"$here/$v/relay\") || exit; done",
+              LINK_PROGRAM, LINK_LIBRARIES);
+    for (int i = 0; i < 2; i++)
+        CHECK_RUN(0,
+                  "rm -f at; mkfifo at; %s/relay >at & read -r address <at; "
+                  "%s/relay \"$address\"; status=$?; kill $!; exit $status",
+                  i ? "OLD" : "NEW", i ? "NEW" : "OLD");
+}
+
 static void bulk_can_be_asked_for_from_outside(void)
 {
     put("a.proto", SERVICE);
@@ -185,6 +227,7 @@ int main(int argc, char **argv)
         TEST(comments_reach_the_header),
         TEST(a_failed_run_changes_nothing),
         TEST(a_skeleton_compiles_and_is_never_overwritten),
+        TEST(old_and_new_schemas_call_each_other),
         TEST(bulk_can_be_asked_for_from_outside),
         TEST(only_used_imports_need_code),
         TEST(descriptors_are_those_of_protoc),
