@@ -1,0 +1,93 @@
+#!/bin/sh
+# Installs the Debian or Ubuntu packages of each GROUP that are missing, and no others.
+# With NO_INSTALL=1 it does nothing, for those who got the same programs some other way.
+set -euf
+
+# The table of groups. A new one also goes into PACKAGE_GROUPS in mk/packages.mk.
+packages_of() {
+    case $1 in
+    build) echo build-essential flex bison pkg-config ;;
+    test)
+        packages_of build
+        echo libcunit1-dev libuv1-dev libprotobuf-dev protobuf-compiler nftables iproute2
+        ;;
+    lint)
+        echo clang clang-format clang-tidy shellcheck
+        has_clang_sanitizers || echo "$clang_sanitizers"
+        [ "$(uname -m)" != x86_64 ] || echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+        ;;
+    bench)
+        packages_of test
+        echo libprotobuf-c-dev protobuf-c-compiler ucx-utils python3
+        ;;
+    *) fail "there is no group '$1'" ;;
+    esac
+}
+
+# Older releases have no such package: there, clang brings the sanitizers with it.
+clang_sanitizers=libclang-rt-dev
+
+has_clang_sanitizers() {
+    folder=$(clang -print-resource-dir 2>/dev/null) &&
+        find "$folder/lib/" -name 'libclang_rt.asan*' 2>/dev/null | grep -q .
+}
+
+fail() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+# A name a line, with the names that a package provides: pkgconf stands in for pkg-config.
+installed_packages() {
+    dpkg-query -W -f '${db:Status-Status} ${Package},${Provides}\n' |
+        sed -n 's/ *([^)]*)//g; s/^installed //p' | tr -s ', ' '\n'
+}
+
+# sudo may ask for a password only where someone is there to type it.
+can_be_root() {
+    [ "$(id -u)" = 0 ] && return
+    has sudo && { sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v; }; }
+}
+
+apt_get() {
+    set -- env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 "$@"
+    [ "$(id -u)" = 0 ] || set -- sudo -n "$@"
+    "$@" </dev/null
+}
+
+[ $# -gt 0 ] || fail "name one or more groups, such as build or test"
+wanted=$(for group; do packages_of "$group"; done)
+wanted=$(echo "$wanted" | tr ' ' '\n' | sort -u | paste -s -d ' ' -)
+[ -z "${NO_INSTALL:-}" ] || exit 0
+
+if ! has dpkg-query || ! has apt-get; then
+    echo "This is not Debian or Ubuntu, so nothing is installed. You need the likes of: $wanted"
+    exit 0
+fi
+
+installed=$(installed_packages)
+missing=
+for package in $wanted; do
+    echo "$installed" | grep -qxF "$package" || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+echo "Missing packages:$missing"
+can_be_root || fail "installing them needs root or sudo. Have root run
+    apt-get update && apt-get install$missing
+or set NO_INSTALL=1 to carry on without them."
+
+echo "Installing them with apt-get."
+# One broken source fails the update, though the others may have all that is needed.
+apt_get update || echo "apt-get update failed; trying the package lists as they are." >&2
+set --
+for package in $missing; do
+    if [ "$package" != "$clang_sanitizers" ] || apt-cache show "$package" >/dev/null 2>&1; then
+        set -- "$@" "$package"
+    fi
+done
+apt_get install -y --no-install-recommends "$@" || fail "apt-get could not install: $*"
