@@ -1,0 +1,56 @@
+# The examples, their test and `make demo`. Examples link the shared library, as a user's would.
+
+PKG_CONFIG ?= pkg-config
+
+# Each examples/NAME/ holds NAME.proto.
+EXAMPLE_NAMES := hello kv stream aggregator
+EXAMPLE_HEADERS := $(foreach name,$(EXAMPLE_NAMES),$(GEN)/examples/$(name)/$(name).shunt.h)
+EXAMPLE_FLAGS := -Iexamples $(EXAMPLE_NAMES:%=-I$(GEN)/examples/%)
+EXAMPLE_OBJECTS := $(call objects,$(wildcard examples/*/*.c))
+EXAMPLES := $(addprefix $(BUILD)/examples/,hello/server hello/client kv/server kv/client \
+	stream/server stream/blocking_client stream/callback_client aggregator/daemon)
+
+.PHONY: examples
+all: examples
+
+ifeq ($(shell $(PKG_CONFIG) --exists libuv 2>/dev/null && echo found),found)
+LIBUV_FLAGS := $(shell $(PKG_CONFIG) --cflags libuv)
+EXAMPLES += $(BUILD)/examples/aggregator/aggregator
+$(BUILD)/obj/examples/aggregator/aggregator.o: private PART_FLAGS += $(LIBUV_FLAGS)
+$(BUILD)/examples/aggregator/aggregator: private PART_LIBS += $(shell $(PKG_CONFIG) --libs libuv)
+else
+examples:
+	@echo 'Left out the aggregator example: $(PKG_CONFIG) finds no libuv (package libuv1-dev).'
+endif
+
+examples: $(EXAMPLES) $(call objects,examples/kv/samples.c)
+
+$(EXAMPLE_OBJECTS): private PART_FLAGS += $(EXAMPLE_FLAGS)
+$(EXAMPLE_OBJECTS): | $(EXAMPLE_HEADERS)
+
+$(foreach name,$(EXAMPLE_NAMES),$(eval $(filter $(BUILD)/examples/$(name)/%,$(EXAMPLES)): \
+	$(call objects,$(GEN)/examples/$(name)/$(name).shunt.c)))
+$(filter-out $(BUILD)/examples/hello/%,$(EXAMPLES)): $(call objects,examples/common/common.c)
+$(BUILD)/examples/kv/server: $(call objects,examples/kv/store.c)
+
+$(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/%.o $(SHARED_LIBRARY)
+	$(call step,LINK)
+	$(Q)$(LINK) $(filter %.o,$^) $(SHARED_LIBRARY) -Wl,-rpath,'$$ORIGIN/../../lib' $(PART_LIBS) -o $@
+
+EXAMPLES_TEST := $(BUILD)/tests/programs/examples_test
+EXAMPLES_TEST_FLAGS := -DEXAMPLES_FOLDER='"$(abspath $(BUILD))/examples"'
+
+$(BUILD)/obj/tests/programs/examples_test.o: private PART_FLAGS += -Itests $(EXAMPLES_TEST_FLAGS)
+
+$(EXAMPLES_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(HARNESS) $(STATIC_LIBRARY) | $(EXAMPLES)
+	$(call step,LINK)
+	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -lcunit -o $@
+
+TEST_PROGRAMS += $(EXAMPLES_TEST)
+GENERATED_HEADERS += $(EXAMPLE_HEADERS)
+TIDY_FLAGS += $(EXAMPLE_FLAGS) $(EXAMPLES_TEST_FLAGS) $(LIBUV_FLAGS)
+
+.PHONY: demo
+demo: packages-build
+	$(Q)$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)) all
+	$(Q)scripts/demo.sh $(BUILD)

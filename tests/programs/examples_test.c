@@ -1,0 +1,311 @@
+/* Runs the examples as a user would, over each lane, and reads what they print. */
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/harness.h"
+
+#define ARGUMENTS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define START(...) start("/dev/null", ARGUMENTS(__VA_ARGS__))
+#define RUN(status, ...) finish(START(__VA_ARGS__), status)
+
+struct process {
+    pid_t pid;
+    FILE *output; /* stdout and stderr together */
+};
+
+struct server {
+    struct process process;
+    const char *listening; /* as it printed it */
+    const char *address;   /* demands the variant's lane */
+};
+
+/* The text lasts as long as the test. */
+SHUNT_PRINTF(1, 2) static const char *text(const char *format, ...)
+{
+    static char pool[1 << 16];
+    static size_t used;
+    char *result = pool + used;
+    va_list args;
+
+    va_start(args, format);
+    used += (size_t)vsnprintf(result, sizeof pool - used, format, args) + 1;
+    va_end(args);
+    CHECK(used < sizeof pool);
+    return result;
+}
+
+static struct process start(const char *input, const char *const *arguments)
+{
+    const char *path = text("%s/%s", EXAMPLES_FOLDER, arguments[0]);
+    posix_spawn_file_actions_t actions;
+    struct process process;
+    int ends[2];
+
+    CHECK_EQUAL(pipe2(ends, O_CLOEXEC), 0);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, input, O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+    CHECK_EQUAL(posix_spawn(&process.pid, path, &actions, NULL, (char **)arguments, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    process.output = fdopen(ends[0], "r");
+    CHECK(process.output);
+    return process;
+}
+
+/* Checks the exit status, or 128 plus the signal, and gives the rest of the output. */
+static const char *finish(struct process process, int want)
+{
+    static char output[8 << 20];
+    int status;
+
+    output[fread(output, 1, sizeof output - 1, process.output)] = '\0';
+    fclose(process.output);
+    CHECK_EQUAL(waitpid(process.pid, &status, 0), process.pid);
+
+    int got = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    if (got != want)
+        test_fail(__FILE__, __LINE__, "exit status %d, not %d, after:\n%.4000s", got, want, output);
+    return output;
+}
+
+/* Reads on to a line that holds `part`, and gives what follows that. The harness bounds the wait.
+ */
+static const char *await(struct process process, const char *part)
+{
+    char line[2048] = "";
+
+    while (fgets(line, sizeof line, process.output)) {
+        const char *found = strstr(line, part);
+
+        line[strcspn(line, "\n")] = '\0';
+        if (found)
+            return text("%s", found + strlen(part));
+    }
+    test_fail(__FILE__, __LINE__, "the output ended without \"%s\", at \"%s\"", part, line);
+}
+
+static const char *on_lane(const char *address)
+{
+    return text("%s://%s", test_variant(), address);
+}
+
+static struct server serve_at(const char *program, const char *address)
+{
+    struct server server = {.process = START(program, address)};
+
+    server.listening = await(server.process, "listening on ");
+    server.address = on_lane(server.listening);
+    return server;
+}
+
+static struct server serve(const char *program)
+{
+    return serve_at(program, "127.0.0.1:0");
+}
+
+static void stop(struct server server, int signal)
+{
+    CHECK_EQUAL(kill(server.process.pid, signal), 0);
+    CHECK_TEXT(finish(server.process, signal == SIGKILL ? 128 + SIGKILL : 0), "");
+}
+
+/* A port that refuses connections. It stays bound, so that nobody else can take it. */
+static const char *refusing_address(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    CHECK_EQUAL(bind(fd, (struct sockaddr *)&address, size), 0);
+    CHECK_EQUAL(getsockname(fd, (struct sockaddr *)&address, &size), 0);
+    return on_lane(text("127.0.0.1:%d", ntohs(address.sin_port)));
+}
+
+static void hello_greets(void)
+{
+    struct server server = serve("hello/server");
+
+    CHECK_TEXT(RUN(0, "hello/client", server.listening), "Hello, world! (over shm)\n");
+    CHECK_TEXT(RUN(0, "hello/client", server.address, "Ada"),
+               text("Hello, Ada! (over %s)\n", test_variant()));
+    CHECK_CONTAINS(RUN(1, "hello/client", server.address, text("%200s", "Ada")),
+                   "INVALID_ARGUMENT: that name is too long");
+    stop(server, SIGINT);
+}
+
+static void hello_names_the_cause_of_a_failure(void)
+{
+    struct server server = serve("hello/server");
+
+    CHECK_CONTAINS(RUN(1, "hello/server", server.listening), "in use");
+    CHECK_CONTAINS(RUN(1, "hello/client", refusing_address()), "refused");
+    stop(server, SIGTERM);
+}
+
+static void kv_puts_gets_and_deletes(void)
+{
+    struct server server = serve("kv/server");
+
+    CHECK_TEXT(RUN(0, "kv/client", server.address, "put", "a", "one"), "version 1\n");
+    CHECK_TEXT(RUN(0, "kv/client", server.address, "put", "b", ""), "version 2\n");
+    CHECK_TEXT(RUN(0, "kv/client", server.address, "get", "a"), "one");
+    CHECK_TEXT(RUN(0, "kv/client", server.address, "put", "a", "two"), "version 3\n");
+    CHECK_TEXT(RUN(0, "kv/client", server.address, "get", "a"), "two");
+    CHECK_TEXT(RUN(0, "kv/client", server.address, "delete", "a"), "");
+    CHECK_CONTAINS(RUN(1, "kv/client", server.address, "get", "a"), "NOT_FOUND: there is no key");
+    CHECK_CONTAINS(RUN(1, "kv/client", server.address, "delete", "a"), "NOT_FOUND");
+    CHECK_TEXT(RUN(0, "kv/client", server.address, "get", "b"), "");
+    CHECK_CONTAINS(RUN(2, "kv/client", server.address, "get"), "usage");
+    stop(server, SIGTERM);
+}
+
+static void kv_keeps_a_large_value(void)
+{
+    static char value[5 << 20];
+    const char *path = text("%s/value", test_folder());
+    struct server server = serve("kv/server");
+    FILE *file = fopen(path, "w");
+
+    for (size_t i = 0; i < sizeof value - 1; i++)
+        value[i] = (char)(1 + i % 251);
+    CHECK(file && fputs(value, file) >= 0 && fclose(file) == 0);
+    CHECK_TEXT(finish(start(path, ARGUMENTS("kv/client", server.address, "put", "big")), 0),
+               "version 1\n");
+    CHECK(strcmp(RUN(0, "kv/client", server.address, "get", "big"), value) == 0);
+    stop(server, SIGINT);
+}
+
+static void check_streams(struct server server, unsigned long last)
+{
+    static const char *const clients[] = {"stream/blocking_client", "stream/callback_client"};
+    unsigned long long total = (unsigned long long)last * (last + 1) / 2;
+
+    for (size_t i = 0; i < sizeof clients / sizeof *clients; i++) {
+        const char *output = RUN(0, clients[i], server.address, text("%lu", last));
+
+        CHECK_CONTAINS(output, text("count: total %llu\n", total));
+        CHECK_CONTAINS(output, text("sum: total %llu\n", total));
+        CHECK_CONTAINS(output, text("double: total %llu\n", 2 * total));
+    }
+}
+
+static void streams_deliver_every_message(void)
+{
+    struct server server = serve("stream/server");
+
+    check_streams(server, 0);
+    check_streams(server, 1);
+    check_streams(server, 100000); /* many windows' worth */
+    stop(server, SIGTERM);
+}
+
+/* The client may send more than it lets the server send back, so the server has to pause. */
+static void streams_push_back_through_a_small_window(void)
+{
+    struct server server = serve("stream/server");
+
+    setenv("SHUNT_STREAM_WINDOW", "64K", 1);
+    check_streams(server, 100000);
+    stop(server, SIGTERM);
+}
+
+static void need_aggregator(void)
+{
+    if (access(EXAMPLES_FOLDER "/aggregator/aggregator", X_OK) != 0)
+        test_skip("the aggregator was not built, for lack of libuv");
+}
+
+static const char *answer_of(struct server daemon)
+{
+    return text("%s: pid %d,", daemon.address, daemon.process.pid);
+}
+
+static void aggregator_polls_while_some_are_down(void)
+{
+    need_aggregator();
+    struct server a = serve("aggregator/daemon"), b = serve("aggregator/daemon");
+    const char *down = refusing_address();
+    const char *output = RUN(0, "aggregator/aggregator", "-n3", "-i1", "-t60000", down, a.address,
+                             refusing_address(), b.address);
+
+    CHECK_CONTAINS(output, text("%s is up, over %s\n", a.address, test_variant()));
+    CHECK_CONTAINS(output, text("%s is down: ", down));
+    CHECK_CONTAINS(output, text("%s: UNAVAILABLE: ", down));
+    CHECK_CONTAINS(output, answer_of(a));
+    CHECK_CONTAINS(output, answer_of(b));
+    for (int round = 1; round <= 3; round++)
+        CHECK_CONTAINS(output, text("round %d: 2 of 4 answered", round));
+    CHECK(!strstr(output, "round 4"));
+    stop(a, SIGINT);
+    stop(b, SIGTERM);
+}
+
+static void aggregator_finds_a_restarted_daemon(void)
+{
+    need_aggregator();
+    /* A path, since a port could be given to another program while the daemon is away. */
+    const char *path = text("unix:%s/daemon", test_folder());
+    struct server a = serve("aggregator/daemon"), b = serve_at("aggregator/daemon", path);
+    struct process aggregator =
+        START("aggregator/aggregator", "-i10", "-t60000", a.address, b.address, refusing_address());
+
+    await(aggregator, "2 of 3 answered");
+    stop(b, SIGKILL);
+    await(aggregator, text("%s is down", b.address));
+    await(aggregator, "1 of 3 answered");
+    b = serve_at("aggregator/daemon", path);
+    await(aggregator, text("%s is up", b.address));
+    await(aggregator, answer_of(b));
+    await(aggregator, "2 of 3 answered");
+    CHECK_EQUAL(kill(aggregator.pid, SIGTERM), 0);
+    finish(aggregator, 0);
+    stop(a, SIGTERM);
+    stop(b, SIGTERM);
+}
+
+static void aggregator_outlasts_a_hung_daemon(void)
+{
+    need_aggregator();
+    struct server a = serve("aggregator/daemon"), b = serve("aggregator/daemon");
+    struct process aggregator =
+        START("aggregator/aggregator", "-i10", "-t100", a.address, b.address);
+
+    await(aggregator, "2 of 2 answered");
+    CHECK_EQUAL(kill(b.process.pid, SIGSTOP), 0);
+    await(aggregator, text("%s: DEADLINE_EXCEEDED", b.address));
+    await(aggregator, answer_of(a));
+    CHECK_EQUAL(kill(b.process.pid, SIGCONT), 0);
+    await(aggregator, "2 of 2 answered");
+    CHECK_EQUAL(kill(aggregator.pid, SIGINT), 0);
+    finish(aggregator, 0);
+    stop(a, SIGTERM);
+    stop(b, SIGTERM);
+}
+
+int main(int argc, char **argv)
+{
+    static const char *const lanes[] = {"shm", "tcp", NULL};
+    static const struct test tests[] = {
+        TEST(hello_greets),
+        TEST(hello_names_the_cause_of_a_failure),
+        TEST(kv_puts_gets_and_deletes),
+        TEST(kv_keeps_a_large_value),
+        TEST(streams_deliver_every_message),
+        TEST(streams_push_back_through_a_small_window),
+        TEST(aggregator_polls_while_some_are_down),
+        TEST(aggregator_finds_a_restarted_daemon),
+        TEST(aggregator_outlasts_a_hung_daemon),
+    };
+
+    return RUN_TESTS(argc, argv, tests, lanes);
+}
