@@ -12,9 +12,12 @@ BUILD ?= build
 
 all:
 include mk/rules.mk
+include mk/packages.mk
 include mk/compiler.mk
 include mk/runtime.mk
 include mk/programs.mk
+include mk/examples.mk
+include mk/bench.mk
 include mk/tests.mk
 include mk/lint.mk
 

@@ -54,3 +54,6 @@ TEST_PROGRAMS :=
 # What clang-tidy needs before it can read the sources.
 GENERATED_HEADERS :=
 TIDY_FLAGS :=
+
+# For a sub-make: use every core, unless the user has said how many.
+PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))

@@ -1,0 +1,49 @@
+# The runtime's tests, and the goals that run every part's.
+
+SUPPORT_HEADER := $(GEN)/tests/support/probe.shunt.h
+SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c) $(SUPPORT_HEADER:.h=.c))
+programs_in = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1)/*_test.c))
+CONFORMANCE_TESTS := $(call programs_in,tests/conformance)
+RUNTIME_TESTS := $(call programs_in,tests/runtime)
+UNIT_TESTS := $(call programs_in,tests/units)
+OWN_TEST_OBJECTS := $(SUPPORT_OBJECTS) \
+	$(call objects,$(wildcard tests/conformance/*.c tests/runtime/*.c tests/units/*.c))
+TEST_FLAGS := -Itests -Iruntime -Itransports -I$(GEN)/tests/support \
+	-DBUILD_FOLDER='"$(abspath $(BUILD))"'
+
+$(OWN_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS)
+$(filter-out $(HARNESS),$(OWN_TEST_OBJECTS)): | $(SUPPORT_HEADER)
+
+$(BUILD)/obj/tests/support.a: $(SUPPORT_OBJECTS)
+	$(call step,AR)
+	$(Q)rm -f $@ && $(AR) rcs $@ $^
+
+# These see only what a program would. The path lets them find the plugins of this build.
+$(CONFORMANCE_TESTS) $(RUNTIME_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a \
+		$(SHARED_LIBRARY) | $(BUILD)/bin/shunt-bench
+	$(call step,LINK)
+	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' $(PART_LIBS) -lcunit -o $@
+
+# These reach inside the library.
+$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(LIBRARY_OBJECTS)
+	$(call step,LINK)
+	$(Q)$(LINK) $^ $(PART_LIBS) $(LIBRARY_LIBS) -lcunit -o $@
+
+$(BUILD)/tests/units/fast_path_test: private PART_LIBS += \
+	$(foreach name,malloc calloc realloc pthread_mutex_lock epoll_wait,-Wl,--wrap=$(name))
+
+TEST_PROGRAMS += $(UNIT_TESTS) $(RUNTIME_TESTS) $(CONFORMANCE_TESTS)
+GENERATED_HEADERS += $(SUPPORT_HEADER)
+TIDY_FLAGS += $(TEST_FLAGS)
+
+# make test [TESTS='calls_test ...'] runs them all, or those programs.
+CHOSEN_TESTS = $(if $(TESTS),$(filter $(addprefix %/,$(TESTS)),$(TEST_PROGRAMS)),$(TEST_PROGRAMS))
+
+.PHONY: test test-programs run-tests
+test: packages-test
+	$(Q)$(MAKE) $(PARALLEL) run-tests
+
+test-programs: all $(CHOSEN_TESTS)
+
+run-tests: test-programs
+	$(Q)tests/run.sh $(CHOSEN_TESTS)

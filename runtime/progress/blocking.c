@@ -49,6 +49,26 @@ COLD static shunt_status refuse_to_block(shunt_call *call, shunt_status status)
     return status;
 }
 
+/* After a pause it first looks for news of the server, which a call that cannot block must await. */
+static inline shunt_status call_and_progress(shunt_call *call, const shunt_method *method,
+                                             const void *request, shunt_worker *worker)
+{
+    bool is_stale = scheduler_stale(&worker->scheduler);
+
+    worker_enter(worker);
+    if (unlikely(is_stale))
+        worker_round(worker);
+
+    shunt_status status = call_start(call, method, request, NULL, NULL, NULL);
+    if (likely(status == SHUNT_OK)) {
+        do
+            worker_wait_for_work(worker);
+        while (call_is_running(call));
+    }
+    worker_leave(worker);
+    return likely(status == SHUNT_OK) ? result_of(call) : status;
+}
+
 shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const void *request,
                              const void **reply)
 {
@@ -58,9 +78,12 @@ shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const
     *reply = NULL;
     if (unlikely(status != SHUNT_OK))
         return refuse_to_block(call, status);
-    status = call_start(call, method, request, NULL, NULL, NULL);
-    if (likely(status == SHUNT_OK))
-        status = await_end(call, worker);
+    if (likely(!call->background && worker->users > 0)) {
+        status = call_and_progress(call, method, request, worker);
+    } else {
+        status = call_start(call, method, request, NULL, NULL, NULL);
+        status = status == SHUNT_OK ? await_end(call, worker) : status;
+    }
     if (likely(status == SHUNT_OK))
         *reply = call->reply;
     return status;

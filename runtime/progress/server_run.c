@@ -137,7 +137,9 @@ shunt_status shunt_server_run(shunt_server *server)
         return shunt_error(SHUNT_FAILED_PRECONDITION,
                            "the server listens nowhere; call shunt_server_listen() first, "
                            "and check its result");
-    server->has_run = server->is_running = server->catalog->frozen = true;
+    server->has_run = true;
+    server->is_running = true;
+    server->catalog->frozen = true;
     status = server->shard_count > 1 ? run_on_threads(server) : run_here(server);
     server->is_running = false;
     return status;

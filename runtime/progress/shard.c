@@ -81,7 +81,8 @@ static void stop_now(struct shard *shard)
 {
     struct dispatcher *dispatcher = shard->dispatcher;
 
-    shard->has_stopped = shard->is_told_to_stop = true;
+    shard->has_stopped = true;
+    shard->is_told_to_stop = true;
     timer_stop(&shard->drain_tick);
     greeter_stop(&shard->greeter);
     dispatcher->connection_closed = NULL;

@@ -221,7 +221,8 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     char peer[PEER_TEXT_MAX];
     struct list calls;
 
-    (void)fault;
+    if (!was_ready && !fault)
+        why = "the server was draining, and stopped before the call had ended";
     memcpy(peer, connection->terms.peer, sizeof peer);
     list_init(&calls);
     dismantle(requester, &calls);

@@ -72,7 +72,8 @@ SHUNT_API void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, voi
 
 /**
  * Streams: the worker runs `fn` once after a write gave WOULD_BLOCK, when there is room or when the
- * request has been cancelled. Set it in the handler.
+ * request has been cancelled. A cancel runs on_cancel, then this, then the NULL message, each only
+ * if the request is still unanswered. Set it in the handler.
  */
 SHUNT_API void shunt_request_on_writable(shunt_request *rq, shunt_request_fn fn, void *arg);
 

@@ -1,0 +1,328 @@
+/* What travels with a call: its deadline, its cancellation and its metadata; and interceptors. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "support/fixture.h"
+
+#define MINUTE (60 * SHUNT_SECOND)
+
+static void a_deadline_reaches_the_handler(void)
+{
+    begin();
+    CHECK_EQUAL(client_describe(&client, "time left")->number, UINT64_MAX);
+    shunt_call_set_timeout(client.call, 10 * MINUTE);
+    CHECK_EQUAL((client_describe(&client, "time left")->number + MINUTE / 2) / MINUTE, 10);
+    shunt_call_set_deadline(client.call, shunt_now() + 5 * MINUTE);
+    CHECK_EQUAL((client_describe(&client, "time left")->number + MINUTE / 2) / MINUTE, 5);
+    finish();
+}
+
+static void a_deadline_ends_the_call_and_tells_the_handler(void)
+{
+    begin();
+
+    shunt_call *call = shunt_call_new(client.channel);
+    shunt_time deadline = shunt_now() + 500 * SHUNT_MS;
+    shunt_call_set_deadline(call, deadline);
+    CHECK_STATUS(probe_Probe_Hold(call, &(probe_Order){0}, &answer), SHUNT_DEADLINE_EXCEEDED);
+    CHECK(shunt_now() >= deadline);
+    CHECK_CONTAINS(shunt_call_error(call), "probe.Probe/Hold did not end by its deadline");
+    AWAIT(NULL, client_count(&client)->cancelled == 1);
+    CHECK_EQUAL(client_count(&client)->last_cancel, SHUNT_DEADLINE_EXCEEDED);
+
+    /* The late answer must not be taken for the next call's. */
+    shunt_call_set_deadline(call, SHUNT_FOREVER);
+    CHECK_OK(probe_Probe_Release(call, &(probe_Order){0}, &answer));
+    CHECK_TEXT(answer->text.data, "");
+    shunt_call_free(call);
+    finish();
+}
+
+static void the_server_keeps_a_deadline_without_the_clients_help(void)
+{
+    struct outcome outcome = {0};
+
+    begin();
+
+    struct client watcher = client_open(server.address, NULL);
+    shunt_call_set_timeout(client.call, 500 * SHUNT_MS);
+    CHECK_OK(probe_Probe_Hold_start(client.call, &(probe_Order){.number = 1}, record_outcome, &outcome));
+    AWAIT(client.worker, client_count(&watcher)->handled == 1);
+    AWAIT(NULL, client_count(&watcher)->cancelled == 1);
+    CHECK_STATUS(shunt_call_wait(client.call), SHUNT_DEADLINE_EXCEEDED);
+    shunt_call_set_timeout(client.call, SHUNT_FOREVER);
+    client_close(&watcher);
+    finish();
+}
+
+static void a_request_that_expired_in_a_queue_never_runs(void)
+{
+    begin();
+    client_check_echo(&client, 1);
+    server_freeze(&server);
+    shunt_call_set_timeout(client.call, 30 * SHUNT_MS);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_DEADLINE_EXCEEDED);
+    shunt_call_set_timeout(client.call, 0);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_DEADLINE_EXCEEDED);
+    server_thaw(&server);
+    shunt_call_set_timeout(client.call, SHUNT_FOREVER);
+    CHECK_EQUAL(client_count(&client)->handled, 1);
+    finish();
+}
+
+static void a_request_that_expired_behind_a_slow_handler_never_runs(void)
+{
+    struct outcome slow = {0};
+
+    begin();
+    client_check_echo(&client, 1);
+
+    shunt_call *call = shunt_call_new(client.channel);
+    CHECK_OK(probe_Probe_Block_start(call, &(probe_Order){.number = 300}, record_outcome, &slow));
+    shunt_call_set_timeout(client.call, 50 * SHUNT_MS);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_DEADLINE_EXCEEDED);
+    shunt_call_set_timeout(client.call, SHUNT_FOREVER);
+    CHECK_EQUAL(client_count(&client)->handled, 2);
+    shunt_call_free(call);
+    finish();
+}
+
+static void a_cancel_reaches_the_handler(void)
+{
+    struct outcome outcome = {0};
+
+    begin();
+
+    shunt_call *call = shunt_call_new(client.channel);
+    CHECK_OK(probe_Probe_Hold_start(call, &(probe_Order){.number = 1}, record_outcome, &outcome));
+    CHECK_EQUAL(client_count(&client)->held, 1);
+    shunt_call_cancel(call);
+    shunt_call_cancel(call);
+    CHECK_EQUAL(outcome.ends, 0);
+    CHECK_STATUS(shunt_call_wait(call), SHUNT_CANCELLED);
+    AWAIT(NULL, client_count(&client)->done == 1);
+    CHECK_EQUAL(client_count(&client)->cancelled, 1);
+    CHECK_EQUAL(client_count(&client)->last_cancel, SHUNT_CANCELLED);
+    CHECK_EQUAL(outcome.ends, 1);
+    shunt_call_free(call);
+    finish();
+}
+
+static void a_late_cancel_cannot_hit_a_reused_call(void)
+{
+    struct outcome outcome = {0};
+
+    begin();
+
+    shunt_call *call = shunt_call_new(client.channel);
+    uint64_t ticket = shunt_call_ticket(call);
+    CHECK_OK(probe_Probe_Echo(call, &(probe_Order){0}, &answer));
+    shunt_call_cancel(call);
+    CHECK_OK(probe_Probe_Hold_start(call, &(probe_Order){.number = 5}, record_outcome, &outcome));
+    shunt_call_cancel_ticket(call, ticket);
+    CHECK_EQUAL(client_release(&client), 1);
+    CHECK_OK(shunt_call_wait(call));
+    CHECK_EQUAL(outcome.number, 5);
+
+    shunt_call_cancel_ticket(call, shunt_call_ticket(call));
+    CHECK_STATUS(probe_Probe_Echo(call, &(probe_Order){0}, &answer), SHUNT_CANCELLED);
+    CHECK_EQUAL(client_count(&client)->handled, 2);
+    CHECK_OK(probe_Probe_Echo(call, &(probe_Order){0}, &answer));
+    shunt_call_free(call);
+    finish();
+}
+
+/* With a window of two, a slot that a cancel failed to free would soon stop everything. */
+static void cancels_at_any_stage_of_large_messages_free_their_slots(void)
+{
+    probe_Order order = {.data = pattern_new(3, MIB)};
+    uint64_t seed = 7;
+
+    begin_with(SHUNT_SERVER_OPTIONS(.max_calls_per_connection = 2), NULL);
+    for (int i = 0; i < 40; i++) {
+        struct outcome outcome = {0};
+
+        CHECK_OK(probe_Probe_Echo_start(client.call, &order, record_outcome, &outcome));
+        for (uint64_t rounds = next_random(&seed) % 30; rounds > 0 && !outcome.ends; rounds--)
+            shunt_worker_wait(client.worker, SHUNT_MS);
+        shunt_call_cancel(client.call);
+        shunt_call_wait(client.call);
+        CHECK(outcome.ends == 1 && (outcome.status == SHUNT_CANCELLED || outcome.size == MIB));
+    }
+    client_check_echo(&client, MIB);
+    pattern_free(order.data);
+    finish();
+}
+
+static void a_handler_passes_deadline_and_cancel_on(void)
+{
+    struct server inner = server_start(NULL);
+    struct outcome outcome = {0};
+    probe_Order order = {.text = shunt_str_of(inner.address), .data = shunt_bytes_of("time left", 9)};
+
+    begin();
+    shunt_call_set_timeout(client.call, 10 * MINUTE);
+    CHECK_OK(probe_Probe_Forward(client.call, &order, &answer));
+    CHECK_EQUAL((answer->number + MINUTE / 2) / MINUTE, 10);
+
+    struct client watcher = client_open(inner.address, NULL);
+    order.data.size = 0;
+    CHECK_OK(probe_Probe_Forward_start(client.call, &order, record_outcome, &outcome));
+    AWAIT(client.worker, client_count(&watcher)->held == 1);
+    shunt_call_cancel(client.call);
+    AWAIT(client.worker, client_count(&watcher)->cancelled == 1);
+    client_close(&watcher);
+    finish();
+    server_stop(&inner);
+}
+
+static void check_mirrored(const shunt_metadata *metadata)
+{
+    static const char *const keys[] = {"trace-id", "many", "many", "raw-bin", "empty"};
+    const char *key;
+    shunt_str value;
+    size_t count = 0;
+
+    for (size_t at = 0; shunt_metadata_next(metadata, &at, &key, &value); count++)
+        CHECK(count < 5 && strcmp(key, keys[count]) == 0);
+    CHECK_EQUAL(count, 5);
+    CHECK_TEXT(shunt_metadata_get(metadata, "many").data, "first");
+    value = shunt_metadata_get(metadata, "raw-bin");
+    CHECK(value.size == 3 && memcmp(value.data, "\0\xff\n", 3) == 0);
+    CHECK_TEXT(shunt_metadata_get(metadata, "empty").data, "");
+}
+
+static void metadata_travels_both_ways(void)
+{
+    begin();
+
+    shunt_metadata *metadata = shunt_call_metadata(client.call);
+    CHECK_OK(shunt_metadata_add(metadata, "trace-id", shunt_str_of("42")));
+    CHECK_OK(shunt_metadata_add(metadata, "many", shunt_str_of("first")));
+    CHECK_OK(shunt_metadata_add(metadata, "many", shunt_str_of("second")));
+    CHECK_OK(shunt_metadata_add(metadata, "raw-bin", (shunt_str){"\0\xff\n", 3}));
+    CHECK_OK(shunt_metadata_add(metadata, "empty", shunt_str_of("")));
+    for (shunt_status status = SHUNT_OK; status <= SHUNT_UNKNOWN; status++) {
+        CHECK_STATUS(probe_Probe_Mirror(client.call, &(probe_Order){.number = status}, &answer), status);
+        check_mirrored(shunt_call_headers(client.call));
+        check_mirrored(shunt_call_trailers(client.call));
+    }
+
+    shunt_bytes large = pattern_new(0, 16384 - 5 - 7);
+    shunt_metadata_clear(metadata);
+    CHECK_OK(shunt_metadata_add(metadata, "big-bin", (shunt_str){(const char *)large.data, large.size}));
+    CHECK_OK(probe_Probe_Mirror(client.call, &(probe_Order){0}, &answer));
+    CHECK(memcmp(shunt_metadata_get(shunt_call_trailers(client.call), "big-bin").data, large.data, large.size) == 0);
+    pattern_free(large);
+
+    shunt_metadata_clear(metadata);
+    CHECK_OK(probe_Probe_Mirror(client.call, &(probe_Order){0}, &answer));
+    CHECK(shunt_metadata_get(shunt_call_headers(client.call), "big-bin").data == NULL);
+    finish();
+}
+
+static char trace[200];
+static const char *token = "secret";
+
+static void add_to_trace(const char *step, const char *name)
+{
+    snprintf(trace + strlen(trace), sizeof trace - strlen(trace), "%s%s ", step, name);
+}
+
+static shunt_status add_token(shunt_call *call, void **context, void *name)
+{
+    add_to_trace(">", name);
+    *context = name;
+    if (!token && strcmp(name, "b") == 0)
+        return shunt_error(SHUNT_UNAUTHENTICATED, "no token for %s", shunt_call_method(call));
+    return shunt_metadata_set(shunt_call_metadata(call), "token", shunt_str_of(token));
+}
+
+static void note_end(shunt_call *call, shunt_status status, void *context, void *name)
+{
+    CHECK(context == name);
+    CHECK_EQUAL(shunt_call_error(call)[0] == '\0', status == SHUNT_OK);
+    add_to_trace(status == SHUNT_OK ? "<" : "!", name);
+}
+
+static shunt_status check_token(shunt_request *rq, void **context, void *arg)
+{
+    shunt_str given = shunt_metadata_get(shunt_request_metadata(rq), "token");
+
+    (void)context, (void)arg;
+    if (!given.data || strcmp(given.data, "secret") != 0)
+        return shunt_error(SHUNT_PERMISSION_DENIED, "wrong token for %s", shunt_request_method(rq));
+    return SHUNT_OK;
+}
+
+static void stamp(shunt_request *rq, shunt_status status, void *context, void *key)
+{
+    (void)context;
+    CHECK_OK(shunt_metadata_add(shunt_request_trailers(rq), key, shunt_str_of(shunt_status_name(status))));
+}
+
+static void intercept_server(shunt_server *made)
+{
+    static char outer[] = "outer", inner[] = "inner";
+
+    CHECK_OK(shunt_server_intercept(made, NULL, stamp, outer));
+    CHECK_OK(shunt_server_intercept(made, check_token, stamp, inner));
+}
+
+static void interceptors_wrap_calls_at_both_ends(void)
+{
+    static char a[] = "a", b[] = "b";
+
+    server = server_start(&(struct server_spec){.before_run = intercept_server});
+    CHECK_OK(shunt_connect(server.address, NULL, &client.channel));
+    CHECK_OK(shunt_channel_intercept(client.channel, add_token, note_end, a));
+    CHECK_OK(shunt_channel_intercept(client.channel, add_token, note_end, b));
+    client.call = shunt_call_new(client.channel);
+    CHECK_STATUS(shunt_channel_intercept(client.channel, NULL, NULL, NULL), SHUNT_FAILED_PRECONDITION);
+
+    const shunt_metadata *trailers = shunt_call_trailers(client.call);
+    CHECK_OK(probe_Probe_Elsewhere(client.call, &(probe_Order){0}, &answer));
+    CHECK_TEXT(shunt_metadata_get(trailers, "inner").data, "OK");
+    token = "guess";
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_PERMISSION_DENIED);
+    CHECK_TEXT(shunt_call_error(client.call), "wrong token for probe.Probe/Echo");
+    CHECK_TEXT(shunt_metadata_get(trailers, "outer").data, "PERMISSION_DENIED");
+    CHECK(shunt_metadata_get(trailers, "inner").data == NULL);
+    token = NULL;
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_UNAUTHENTICATED);
+    CHECK_TEXT(shunt_call_error(client.call), "no token for probe.Probe/Echo");
+    CHECK_TEXT(trace, ">a >b <b <a >a >b !b !a >a >b !a ");
+    token = "secret";
+    CHECK_EQUAL(client_count(&client)->handled, 1);
+    finish();
+}
+
+static void a_handler_sees_who_calls(void)
+{
+    bool is_local = strcmp(test_variant(), "shm") == 0 || strcmp(test_variant(), "unix") == 0;
+
+    begin();
+    answer = client_describe(&client, "peer");
+    CHECK_EQUAL(answer->number, is_local ? getuid() : UINT64_MAX);
+    CHECK_CONTAINS(answer->text.data, strcmp(test_variant(), "unix") == 0 ? "unix:" : ".");
+    finish();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test tests[] = {
+        TEST(a_deadline_reaches_the_handler),
+        TEST(a_deadline_ends_the_call_and_tells_the_handler),
+        TEST(the_server_keeps_a_deadline_without_the_clients_help),
+        TEST(a_request_that_expired_in_a_queue_never_runs),
+        TEST(a_request_that_expired_behind_a_slow_handler_never_runs),
+        TEST(a_cancel_reaches_the_handler),
+        TEST(a_late_cancel_cannot_hit_a_reused_call),
+        TEST(cancels_at_any_stage_of_large_messages_free_their_slots),
+        TEST(a_handler_passes_deadline_and_cancel_on),
+        TEST(metadata_travels_both_ways),
+        TEST(interceptors_wrap_calls_at_both_ends),
+        TEST(a_handler_sees_who_calls),
+    };
+    return RUN_TESTS(argc, argv, tests, conformance_lanes());
+}
