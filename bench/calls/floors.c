@@ -22,7 +22,11 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PAYLOAD = 32, TRIPS_PER_CLOCK = 64, LINES = 2048 };
+enum {
+    PAYLOAD = 32,
+    TRIPS_PER_CLOCK = 64,
+    LINES = 2048
+};
 
 /* A ring of lines each way, which is faster than bouncing one line. */
 struct line {
@@ -70,7 +74,8 @@ static void get(struct end *end, char *payload)
 
 static void join_by_lines(struct end *server, struct end *client)
 {
-    struct line *lines = mmap(NULL, 2 * sizeof *lines * LINES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct line *lines = mmap(NULL, 2 * sizeof *lines * LINES, PROT_READ | PROT_WRITE,
+                              MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
     if (lines == MAP_FAILED)
         err(EXIT_FAILURE, "mmap");

@@ -14,6 +14,7 @@ void scheduler_init(struct scheduler *scheduler, int wake_fd,
 {
     *scheduler = (struct scheduler){
         .generation = fork_generation,
+        .rounds = 1,
         .now_lasts = (uint64_t)(SCHEDULER_LAG / SHUNT_US / CPU_TICK_ERROR) * cpu_ticks_per_us(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .wake_fd = wake_fd,

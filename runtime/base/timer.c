@@ -1,5 +1,7 @@
 #include "base/timer.h"
 
+#include "base/compiler.h"
+
 static void link_at(struct timer **place, struct timer *timer)
 {
     *place = timer;
@@ -19,7 +21,7 @@ static struct timer *meld(struct timer *a, struct timer *b)
 }
 
 /* Melds neighbours from the left, then the pairs from the right. */
-static struct timer *meld_siblings(struct timer *first)
+NOINLINE static struct timer *meld_siblings(struct timer *first)
 {
     struct timer *pairs = NULL;
 
@@ -41,10 +43,20 @@ static struct timer *meld_siblings(struct timer *first)
     return root;
 }
 
+/* Timers of equal length form a chain, from which the first leaves without any melding. */
 void timer_heap_add(struct timer_heap *heap, struct timer *timer, shunt_time when)
 {
+    struct timer *newest = heap->newest;
+
     timer->when = when;
     timer->child = NULL;
+    timer->newest = &heap->newest;
+    heap->newest = timer;
+    if (newest && newest->when <= when) {
+        link_at(&timer->sibling, newest->child);
+        link_at(&newest->child, timer);
+        return;
+    }
 
     struct timer *root = heap->earliest ? meld(heap->earliest, timer) : timer;
     root->sibling = NULL;
@@ -57,9 +69,11 @@ void timer_remove(struct timer *timer)
     struct timer *successor = timer->sibling;
 
     if (timer->child) {
-        successor = meld_siblings(timer->child);
+        successor = timer->child->sibling ? meld_siblings(timer->child) : timer->child;
         link_at(&successor->sibling, timer->sibling);
     }
     link_at(timer->referrer, successor);
     timer->referrer = NULL;
+    if (*timer->newest == timer)
+        *timer->newest = NULL;
 }

@@ -10,10 +10,12 @@ struct timer {
     shunt_time when;
     struct timer *child, *sibling;
     struct timer **referrer; /* the pointer that leads here; NULL while stopped */
+    struct timer **newest;   /* its heap's member of that name */
 };
 
 struct timer_heap {
     struct timer *earliest;
+    struct timer *newest; /* the last one added, while it runs */
 };
 
 static inline bool timer_running(const struct timer *timer)

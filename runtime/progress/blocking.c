@@ -49,7 +49,8 @@ COLD static shunt_status refuse_to_block(shunt_call *call, shunt_status status)
     return status;
 }
 
-/* After a pause it first looks for news of the server, which a call that cannot block must await. */
+/* After a pause it first looks for news of the server, which a call that cannot block must await.
+ */
 static inline shunt_status call_and_progress(shunt_call *call, const shunt_method *method,
                                              const void *request, shunt_worker *worker)
 {

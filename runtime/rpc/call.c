@@ -19,7 +19,7 @@ static void run_cancel(struct task *task)
 {
     shunt_call *call = container_of(task, shunt_call, cancel);
 
-    if (call->launched && call->cancelled_ticket == call->ticket) {
+    if (call->launched_in_round && call->cancelled_ticket == call->ticket) {
         call_set_error(call, "%s was cancelled", call->method->name);
         call_abort(call, SHUNT_CANCELLED);
     }
@@ -46,6 +46,7 @@ shunt_call *call_new(struct router *router)
         .fixed_deadline = SHUNT_FOREVER,
         .parent_deadline = SHUNT_FOREVER,
         .background = router->background,
+        .needs_care = true,
         .wait_for_ready = router->wait_for_ready,
         .timer.fire = on_deadline,
         .cancel.run = run_cancel,
@@ -143,7 +144,7 @@ const char *shunt_call_method(const shunt_call *call)
 
 const char *shunt_call_error(const shunt_call *call)
 {
-    bool is_ending_here = call_on_worker(call) && !call->launched; /* in an interceptor */
+    bool is_ending_here = call_on_worker(call) && !call->launched_in_round; /* in an interceptor */
 
     if (call_is_running(call) && !is_ending_here)
         return shunt_last_error();

@@ -33,17 +33,18 @@ struct shunt_call {
     _Atomic uint32_t phase; /* its return to idle publishes the result */
     shunt_status status;
     _Atomic uint64_t ticket, cancelled_ticket;
-    uint64_t launched_in_round;
+    uint64_t launched_in_round; /* 0 unless the worker has it; only the worker writes this */
     shunt_time timeout, fixed_deadline, parent_deadline; /* as set */
     shunt_time deadline;                                 /* of the running call */
     bool background, wait_for_ready;
-    bool launched; /* the worker has it; only the worker looks at this */
+    bool needs_care; /* its next start cannot take the plain path */
     bool is_being_freed;
     bool has_extras; /* this call used something that the plain path need not tidy up */
     struct shunt_metadata metadata;
     struct timer timer;
     struct shunt_arena arena;
-    _Alignas(16) uint8_t first_block[256];
+    _Alignas(16) uint8_t first_block[128];
+    uint8_t small_reply[SMALL_BODY + SHUNT_DECODE_SLACK];
 
     struct list link;
     struct packet *request; /* while it waits for a slot, or may be sent again */
@@ -108,6 +109,9 @@ void call_abort(shunt_call *call, shunt_status status);
 
 /* Ends a call that has left its slot with what its REPLY says. */
 void call_take_reply(shunt_call *call, struct inbound *reply, size_t max_message);
+
+/* The same for a unary call's OK with nothing but a message, of at most SMALL_BODY bytes. */
+void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size);
 
 /* Makes the stream of a call that is starting. False when out of memory. */
 bool call_make_stream(shunt_call *call, shunt_fn on_message);

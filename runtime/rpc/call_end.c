@@ -80,8 +80,8 @@ static ALWAYS_INLINE void end(shunt_call *call, shunt_status status, bool discar
     shunt_fn on_done = call->on_done;
     void *arg = call->arg;
 
-    if (likely(call->launched))
-        call->launched = false;
+    if (likely(call->launched_in_round))
+        call->launched_in_round = 0;
     timer_stop(&call->timer);
     call->status = status;
     if (unlikely(call->has_extras))
@@ -202,7 +202,7 @@ static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_
            (!(flags & FRAME_HAS_TRAILERS) || metadata_assign(&call->trailers, &opened->trailers));
 }
 
-static ALWAYS_INLINE shunt_status read_reply(shunt_call *call, struct inbound *reply,
+static shunt_status read_reply(shunt_call *call, struct inbound *reply,
                                              size_t max_message)
 {
     static const char too_large[] = "it is larger than SHUNT_MAX_MESSAGE allows";
@@ -211,6 +211,10 @@ static ALWAYS_INLINE shunt_status read_reply(shunt_call *call, struct inbound *r
 
     if (unlikely(reply->refusal == REFUSAL_TOO_LARGE))
         return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+
+    call->needs_care |= flags || reply->packet;
+    call->reply = NULL;
+    arena_reset(&call->arena);
 
     uint8_t *body = reply->refusal ? NULL : inbound_keep(reply, &call->arena, &call->large_reply);
     if (unlikely(!body))
@@ -239,4 +243,16 @@ void call_take_reply(shunt_call *call, struct inbound *reply, size_t max_message
         call_conclude(call, status);
     else
         end(call, status, false);
+}
+
+void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size)
+{
+    copy_small(call->small_reply, message, size);
+    arena_reset(&call->arena);
+
+    shunt_status status = codec_decode(call->method->reply, call->small_reply, size, &call->arena, &call->reply);
+    if (likely(status == SHUNT_OK))
+        end(call, SHUNT_OK, false);
+    else
+        call_end(call, reject_reply(call, status, shunt_last_error()));
 }

@@ -33,22 +33,15 @@ static inline bool has_deadline(const shunt_call *call)
     return (call->timeout & call->fixed_deadline & call->parent_deadline) != SHUNT_FOREVER;
 }
 
-static inline struct envelope envelope_for(const shunt_call *call, const void *request,
-                                           shunt_time now)
+static ALWAYS_INLINE struct envelope envelope_for(const shunt_call *call, const void *request, shunt_time now, bool is_timed)
 {
-    struct envelope envelope = {
-        .header.type = FRAME_CALL,
+    return (struct envelope){
+        .header = {FRAME_CALL, is_timed ? FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT : 0},
+        .deadline = call->deadline,
+        .sent_at = now,
         .type = request ? call->method->request : NULL,
         .message = request,
     };
-
-    if (call->deadline != SHUNT_FOREVER) {
-        envelope.header.flags = FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT;
-        envelope.deadline = call->deadline;
-        envelope.sent_at = now;
-    }
-    envelope_add_headers(&envelope, &call->metadata);
-    return envelope;
 }
 
 static inline bool is_cancelled(const shunt_call *call)
@@ -57,31 +50,31 @@ static inline bool is_cancelled(const shunt_call *call)
            atomic_load_explicit(&call->ticket, memory_order_relaxed);
 }
 
-static inline void mark_launched(shunt_call *call)
+static inline void mark_launched(shunt_call *call, bool is_timed)
 {
-    call->launched = true;
     call->launched_in_round = call->scheduler->rounds;
-    if (call->deadline != SHUNT_FOREVER)
+    if (is_timed)
         timer_start_at(call->scheduler, &call->timer, call->deadline);
 }
 
-/* The request is encoded, so the last reply, which it may have pointed into, can go. */
 static inline void mark_running(shunt_call *call)
 {
-    if (unlikely(call->large_reply)) {
-        free(call->large_reply);
-        call->large_reply = NULL;
-    }
-    arena_reset(&call->arena);
-    call->headers.size = call->trailers.size = 0;
-    call->reply = NULL;
     atomic_store_explicit(&call->phase, CALL_RUNNING, memory_order_relaxed);
+}
+
+/* Once the request is encoded, for it may have pointed into these. */
+static void drop_leftovers(shunt_call *call)
+{
+    free(call->large_reply);
+    call->large_reply = NULL;
+    call->headers.size = call->trailers.size = 0;
+    call->needs_care = call->background || call->stream || call->router->interceptors.count;
 }
 
 /* On the worker, for a call whose request is packed. */
 static void launch(shunt_call *call)
 {
-    mark_launched(call);
+    mark_launched(call, call->deadline != SHUNT_FOREVER);
     if (is_cancelled(call) || call->deadline <= scheduler_now(call->scheduler)) {
         list_append(&call->router->lingering, &call->link);
         if (is_cancelled(call))
@@ -103,42 +96,45 @@ static void run_launch(struct task *task)
     }
 }
 
-/* The next requester in turn, unless calls are waiting, which a new one must not overtake. */
-static inline struct requester *direct_requester(struct router *router)
+/* The requester that a call may be written to at once, or NULL. */
+static ALWAYS_INLINE struct requester *direct_requester(shunt_call *call)
 {
-    struct list *first = router->ready.next;
+    struct router *router = call->router;
 
-    if (unlikely(list_empty(&router->ready) || !list_empty(&router->waiting)))
+    if (unlikely(list_empty(&router->ready) || !list_empty(&router->waiting) || is_cancelled(call) ||
+                 scheduler_stale(call->scheduler) || scheduler_inherited(call->scheduler)))
         return NULL;
-    return container_of(first, struct requester, link);
+    return container_of(router->ready.next, struct requester, link);
 }
 
-/* Encodes the call straight into a lane. False if it must be packed instead. */
-static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request)
+/*
+ * Encodes the call straight into a lane. False if it must be packed instead. The flags are
+ * constants, and leave a plain call nothing to test.
+ */
+static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, bool is_plain, bool is_timed)
 {
-    struct requester *requester = direct_requester(call->router);
-    shunt_time now = 0;
+    struct requester *requester = direct_requester(call);
+    shunt_time now = is_timed ? scheduler_now(call->scheduler) : 0;
 
-    if (unlikely(!requester || is_cancelled(call) || scheduler_stale(call->scheduler) ||
-                 scheduler_inherited(call->scheduler)))
-        return false;
-    call->deadline = SHUNT_FOREVER;
-    if (has_deadline(call)) {
-        now = scheduler_now(call->scheduler);
+    if (is_timed)
         set_deadline(call, now + SCHEDULER_LAG);
-        if (unlikely(call->deadline <= now + SCHEDULER_LAG))
-            return false;
-    }
-
-    struct envelope envelope = envelope_for(call, request, now);
-    if (unlikely(!requester_try(requester, call, &envelope)))
+    if (unlikely(!requester || (is_timed && call->deadline <= now + SCHEDULER_LAG)))
         return false;
-    if (unlikely(call->router->ready.prev != &requester->link)) {
+
+    struct outbox *outbox = &requester->connection.outbox;
+    struct envelope envelope = envelope_for(call, request, now, is_timed);
+    if (!is_plain)
+        envelope_add_headers(&envelope, &call->metadata);
+    if (unlikely(!requester_address(requester, call->method, &envelope.header) ||
+                 !(is_plain ? outbox_try_within(outbox, &envelope, OUTBOX_FIRST_TRY) : outbox_try(outbox, &envelope))))
+        return false;
+    requester_seat(requester, call);
+    if (unlikely(requester->link.next != &call->router->ready)) {
         list_remove(&requester->link);
         list_append(&call->router->ready, &requester->link);
     }
     mark_running(call);
-    mark_launched(call);
+    mark_launched(call, is_timed);
     return true;
 }
 
@@ -146,11 +142,14 @@ static shunt_status start_packed(shunt_call *call, const void *request)
 {
     set_deadline(call, shunt_now());
 
-    struct envelope envelope = envelope_for(call, request, 0);
+    struct envelope envelope = envelope_for(call, request, 0, call->deadline != SHUNT_FOREVER);
+    envelope_add_headers(&envelope, &call->metadata);
+
     shunt_status status = envelope_pack(&envelope, call->router->max_message, &call->request);
     if (status != SHUNT_OK)
         return status;
     call->attempts = 0;
+    drop_leftovers(call);
     mark_running(call);
     if (call_on_worker(call)) {
         launch(call);
@@ -183,9 +182,12 @@ static shunt_status prepare_and_send(shunt_call *call, const void *request, shun
         return status;
     if ((flags & SHUNT_METHOD_STREAMS) && !call_make_stream(call, on_message))
         return error_no_memory();
-    if (!(flags & SHUNT_METHOD_IDEMPOTENT) && call_on_worker(call) && start_in_place(call, request))
-        return SHUNT_OK;
-    return start_packed(call, request);
+    if ((flags & SHUNT_METHOD_IDEMPOTENT) || !call_on_worker(call) || !start_in_place(call, request, false, has_deadline(call)))
+        return start_packed(call, request);
+    drop_leftovers(call);
+    if (call->stream)
+        stream_attach(call->stream, &call->slot->requester->connection, &call->slot->sender);
+    return SHUNT_OK;
 }
 
 NOINLINE static shunt_status start_with_extras(shunt_call *call, const void *request,
@@ -205,7 +207,7 @@ NOINLINE static shunt_status start_with_extras(shunt_call *call, const void *req
     stream_free(call->stream);
     call->stream = NULL;
     call->on_done = NULL;
-    call->reply = NULL;
+    drop_leftovers(call);
     call_end(call, status);
     return call_report(call, status);
 }
@@ -219,6 +221,11 @@ COLD static shunt_status error_in_use(const shunt_call *call)
                        call->method->name);
 }
 
+NOINLINE static shunt_status start_plain_with_deadline(shunt_call *call, const void *request)
+{
+    return likely(start_in_place(call, request, true, true)) ? SHUNT_OK : start_with_extras(call, request, NULL);
+}
+
 shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
                         shunt_fn on_message, shunt_fn on_done, void *arg)
 {
@@ -227,12 +234,11 @@ shunt_status call_start(shunt_call *call, const shunt_method *method, const void
     call->method = method;
     call->on_done = on_done;
     call->arg = arg;
-
-    bool is_plain = !method->flags && request && !call->stream && !call->background &&
-                    !call->router->interceptors.count;
-    if (likely(is_plain && start_in_place(call, request)))
-        return SHUNT_OK;
-    return start_with_extras(call, request, on_message);
+    if (unlikely(call->needs_care || (method->flags | call->metadata.size) || !request))
+        return start_with_extras(call, request, on_message);
+    if (has_deadline(call))
+        return start_plain_with_deadline(call, request);
+    return likely(start_in_place(call, request, true, false)) ? SHUNT_OK : start_with_extras(call, request, NULL);
 }
 
 shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, const void *request,

@@ -49,6 +49,7 @@ void connection_init(struct connection *connection, struct scheduler *scheduler,
 {
     *connection = (struct connection){
         .side = side,
+        .small_body = min_size(SMALL_BODY, terms->max_message),
         .terms = *terms,
         .budget.limit = SIZE_MAX / 2,
         .stall_timeout = SHUNT_FOREVER,
@@ -193,14 +194,18 @@ static void begin_large(struct connection *connection, struct partial *partial,
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct connection *connection = lane->owner;
-    struct inbound inbound;
-
+    
     if (size < FRAME_HEADER_SIZE) {
         connection_violated(connection, "a frame of %zu bytes is too short", size);
         return;
     }
 
-    bool begins = inbound_view(&inbound, FRAME_BEGIN, data, size);
+    struct inbound inbound = {
+        .header = lane_read_header(data),
+        .body = (const uint8_t *)data + FRAME_HEADER_SIZE,
+        .size = size - FRAME_HEADER_SIZE,
+    };
+    bool begins = inbound.header.type == FRAME_BEGIN;
     if (inbound.header.type >= FRAME_FIRST_IGNORABLE)
         return;
     if (!begins && inbound.header.type != FRAME_MORE)

@@ -5,7 +5,8 @@
 #include "rpc/outbox.h"
 
 enum {
-    PEER_TEXT_MAX = 120
+    PEER_TEXT_MAX = 120,
+    SMALL_BODY = 240, /* calls and requests have room for this much in themselves */
 };
 
 /* What the handshake settled. Limits are the lower of the two ends'. */
@@ -47,6 +48,7 @@ struct partial {
 struct connection {
     struct outbox outbox;
     const struct connection_side *side;
+    size_t small_body; /* SMALL_BODY, unless the message limit is lower */
     struct terms terms;
     struct budget budget;
     unsigned partial_count;
@@ -91,20 +93,6 @@ static inline void connection_end_slot(struct connection *connection, struct sen
     outbox_drop(&connection->outbox, sender);
     if (unlikely(connection->partial_count))
         connection_forget_partials(connection, sender->slot);
-}
-
-/* Views a frame that a lane delivered. False if it is not of `type`, or too short for a header. */
-static inline bool inbound_view(struct inbound *inbound, enum frame_type type, const void *data,
-                                size_t size)
-{
-    if (unlikely(size < FRAME_HEADER_SIZE))
-        return false;
-    *inbound = (struct inbound){
-        .header = lane_read_header(data),
-        .body = (const uint8_t *)data + FRAME_HEADER_SIZE,
-        .size = size - FRAME_HEADER_SIZE,
-    };
-    return inbound->header.type == type;
 }
 
 /* memcpy(), without a call for the sizes that fit a cache line or two. */

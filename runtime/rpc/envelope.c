@@ -2,31 +2,6 @@
 
 #include "base/error.h"
 
-static uint8_t *put(uint8_t *out, const void *bytes, size_t size)
-{
-    memcpy(out, bytes, size);
-    return out + size;
-}
-
-static uint8_t *put_metadata(uint8_t *out, const struct shunt_metadata *metadata)
-{
-    return put(put(out, &metadata->size, sizeof metadata->size), metadata->bytes, metadata->size);
-}
-
-void envelope_write_extras(const struct envelope *envelope, uint8_t *out)
-{
-    unsigned flags = envelope->header.flags;
-
-    if (flags & FRAME_HAS_DEADLINE)
-        out = put(out, &envelope->deadline, sizeof envelope->deadline);
-    if (flags & FRAME_HAS_SENT_AT)
-        out = put(out, &envelope->sent_at, sizeof envelope->sent_at);
-    if (flags & FRAME_HAS_HEADERS)
-        out = put_metadata(out, envelope->headers);
-    if (flags & FRAME_HAS_TRAILERS)
-        put_metadata(out, envelope->trailers);
-}
-
 shunt_status error_too_large(const shunt_message_type *type, size_t size, size_t max_message)
 {
     return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
@@ -74,33 +49,14 @@ shunt_status envelope_pack(const struct envelope *envelope, size_t max_message,
     return SHUNT_OK;
 }
 
-static bool take(struct opened_envelope *opened, void *out, size_t size)
-{
-    if (opened->message_size < size)
-        return false;
-    memcpy(out, opened->message, size);
-    opened->message += size;
-    opened->message_size -= size;
-    return true;
-}
-
-static bool take_metadata(struct opened_envelope *opened, struct shunt_metadata *metadata)
+bool envelope_take_metadata(struct opened_envelope *opened, struct shunt_metadata *metadata)
 {
     uint32_t size;
 
-    if (!take(opened, &size, sizeof size) || size > opened->message_size || size > METADATA_MAX)
+    if (!envelope_take(opened, &size, sizeof size) || size > opened->message_size || size > METADATA_MAX)
         return false;
     *metadata = (struct shunt_metadata){.bytes = opened->message, .size = size};
     opened->message += size;
     opened->message_size -= size;
     return metadata_is_valid(metadata);
-}
-
-bool envelope_open_extras(unsigned flags, struct opened_envelope *opened)
-{
-    return !(flags & ~(unsigned)FRAME_KNOWN_FLAGS) &&
-           (!(flags & FRAME_HAS_DEADLINE) || take(opened, &opened->deadline, sizeof(shunt_time))) &&
-           (!(flags & FRAME_HAS_SENT_AT) || take(opened, &opened->sent_at, sizeof(shunt_time))) &&
-           (!(flags & FRAME_HAS_HEADERS) || take_metadata(opened, &opened->headers)) &&
-           (!(flags & FRAME_HAS_TRAILERS) || take_metadata(opened, &opened->trailers));
 }

@@ -43,7 +43,7 @@ static inline void envelope_add_trailers(struct envelope *envelope,
 }
 
 /* Everything but the message. */
-static inline size_t envelope_overhead(const struct envelope *envelope)
+static ALWAYS_INLINE size_t envelope_overhead(const struct envelope *envelope)
 {
     unsigned flags = envelope->header.flags;
 
@@ -53,8 +53,32 @@ static inline size_t envelope_overhead(const struct envelope *envelope)
            (flags & FRAME_HAS_TRAILERS ? sizeof(uint32_t) + envelope->trailers->size : 0);
 }
 
+static inline uint8_t *envelope_put(uint8_t *out, const void *bytes, size_t size)
+{
+    memcpy(out, bytes, size);
+    return out + size;
+}
+
+static inline uint8_t *envelope_put_metadata(uint8_t *out, const struct shunt_metadata *metadata)
+{
+    out = envelope_put(out, &metadata->size, sizeof metadata->size);
+    return envelope_put(out, metadata->bytes, metadata->size);
+}
+
 /* Writes what lies between the header and the message. */
-void envelope_write_extras(const struct envelope *envelope, uint8_t *out);
+static ALWAYS_INLINE void envelope_write_extras(const struct envelope *envelope, uint8_t *out)
+{
+    unsigned flags = envelope->header.flags;
+
+    if (flags & FRAME_HAS_DEADLINE)
+        out = envelope_put(out, &envelope->deadline, sizeof envelope->deadline);
+    if (flags & FRAME_HAS_SENT_AT)
+        out = envelope_put(out, &envelope->sent_at, sizeof envelope->sent_at);
+    if (flags & FRAME_HAS_HEADERS)
+        out = envelope_put_metadata(out, envelope->headers);
+    if (flags & FRAME_HAS_TRAILERS)
+        envelope_put_metadata(out, envelope->trailers);
+}
 
 /*
  * Writes the whole frame and returns its size. 0 if it does not fit, or if its message is invalid
@@ -65,7 +89,8 @@ static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint
 {
     size_t overhead = FRAME_HEADER_SIZE, size = envelope->text.size;
 
-    if (unlikely(envelope->header.flags)) {
+    memcpy(out, &envelope->header, FRAME_HEADER_SIZE);
+    if (envelope->header.flags) {
         overhead = envelope_overhead(envelope);
         if (overhead > room)
             return 0;
@@ -80,7 +105,6 @@ static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint
     } else if (size > 0) {
         memcpy(out + overhead, envelope->text.data, size);
     }
-    memcpy(out, &envelope->header, FRAME_HEADER_SIZE);
     return overhead + size;
 }
 
@@ -93,16 +117,28 @@ shunt_status envelope_pack(const struct envelope *envelope, size_t max_message,
 
 shunt_status error_too_large(const shunt_message_type *type, size_t size, size_t max_message);
 
-bool envelope_open_extras(unsigned flags, struct opened_envelope *opened);
+static inline bool envelope_take(struct opened_envelope *opened, void *out, size_t size)
+{
+    if (opened->message_size < size)
+        return false;
+    memcpy(out, opened->message, size);
+    opened->message += size;
+    opened->message_size -= size;
+    return true;
+}
 
-/* False if the body is malformed. Only the members that `flags` announce, and the message, count.
- */
-static inline bool envelope_open(unsigned flags, uint8_t *body, size_t size,
-                                 struct opened_envelope *opened)
+bool envelope_take_metadata(struct opened_envelope *opened, struct shunt_metadata *metadata);
+
+/* False if the body is malformed. Only the message, and what `flags` announce, is set. */
+static ALWAYS_INLINE bool envelope_open(unsigned flags, uint8_t *body, size_t size, struct opened_envelope *opened)
 {
     opened->message = body;
     opened->message_size = size;
-    return likely(flags == 0) || envelope_open_extras(flags, opened);
+    return !(flags & ~(unsigned)FRAME_KNOWN_FLAGS) &&
+           (!(flags & FRAME_HAS_DEADLINE) || envelope_take(opened, &opened->deadline, sizeof(shunt_time))) &&
+           (!(flags & FRAME_HAS_SENT_AT) || envelope_take(opened, &opened->sent_at, sizeof(shunt_time))) &&
+           (!(flags & FRAME_HAS_HEADERS) || envelope_take_metadata(opened, &opened->headers)) &&
+           (!(flags & FRAME_HAS_TRAILERS) || envelope_take_metadata(opened, &opened->trailers));
 }
 
 #endif

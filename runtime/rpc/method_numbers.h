@@ -26,7 +26,7 @@ static inline struct method_number *method_numbers_find(const struct method_numb
     for (uintptr_t at = (uintptr_t)method / sizeof *method;; at++) {
         struct method_number *entry = &numbers->entries[at & numbers->mask];
 
-        if (entry->method == method || !entry->method)
+        if (__builtin_expect(entry->method == method, 1) || !entry->method)
             return entry;
     }
 }

@@ -24,22 +24,14 @@ void outbox_close(struct outbox *outbox)
     outbox->lane = NULL;
 }
 
-size_t outbox_try_measured(struct outbox *outbox, const struct envelope *envelope)
+size_t outbox_try(struct outbox *outbox, const struct envelope *envelope)
 {
-    shunt_lane *lane = outbox->lane;
-    size_t size, room;
+    size_t size;
 
-    if (envelope_measure(envelope, outbox->max_message, &size) != SHUNT_OK ||
-        size > lane->max_frame)
+    if (outbox_congested(outbox) || envelope_measure(envelope, outbox->max_message, &size) != SHUNT_OK ||
+        size > outbox->lane->max_frame)
         return 0;
-
-    uint8_t *out = lane->ops->reserve(lane, size, &room);
-    size = out ? envelope_write(envelope, out, room, outbox->max_message) : 0;
-    if (size > 0) {
-        lane->ops->commit(lane, size);
-        scheduler_defer(outbox->scheduler, &outbox->flush);
-    }
-    return size;
+    return outbox_try_within(outbox, envelope, size);
 }
 
 static void give_turn(struct outbox *outbox, struct sender *sender)

@@ -38,9 +38,7 @@ struct outbox {
     void (*blocked)(struct outbox *outbox); /* the lane has filled up */
 };
 
-enum {
-    OUTBOX_FIRST_TRY = 124
-}; /* asking a lane for little keeps it from wrapping early */
+enum { OUTBOX_FIRST_TRY = 60 }; /* asking a lane for little keeps it from wrapping early */
 
 void outbox_init(struct outbox *outbox, shunt_lane *lane, struct scheduler *scheduler);
 
@@ -55,13 +53,8 @@ static inline bool outbox_congested(const struct outbox *outbox)
     return !list_empty(&outbox->ready);
 }
 
-size_t outbox_try_measured(struct outbox *outbox, const struct envelope *envelope);
-
-/*
- * Encodes a frame in place and returns its size. 0 if it must go by outbox_push() instead, or
- * cannot go at all, which envelope_pack() then reports.
- */
-static ALWAYS_INLINE size_t outbox_try(struct outbox *outbox, const struct envelope *envelope)
+/* Encodes a frame into the room that the lane has for `size`. Returns its size, or 0. */
+static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox, const struct envelope *envelope, size_t size)
 {
     shunt_lane *lane = outbox->lane;
     size_t room;
@@ -69,17 +62,22 @@ static ALWAYS_INLINE size_t outbox_try(struct outbox *outbox, const struct envel
     if (unlikely(outbox_congested(outbox)))
         return 0;
 
-    uint8_t *out = lane->ops->reserve(lane, OUTBOX_FIRST_TRY, &room);
+    uint8_t *out = lane->ops->reserve(lane, size, &room);
     if (unlikely(!out))
         return 0;
-
-    size_t size = envelope_write(envelope, out, room, outbox->max_message);
+    size = envelope_write(envelope, out, room, outbox->max_message);
     if (unlikely(size == 0))
-        return room < lane->max_frame ? outbox_try_measured(outbox, envelope) : 0;
+        return 0;
     lane->ops->commit(lane, size);
     scheduler_defer(outbox->scheduler, &outbox->flush);
     return size;
 }
+
+/*
+ * Encodes a frame in place and returns its size. 0 if it must go by outbox_push() instead, or
+ * cannot go at all, which envelope_pack() then reports.
+ */
+size_t outbox_try(struct outbox *outbox, const struct envelope *envelope);
 
 /* Takes the packet, and stamps it with the sender's slot. */
 void outbox_push(struct outbox *outbox, struct sender *sender, struct packet *packet);

@@ -25,6 +25,7 @@ bool request_intercept(shunt_request *rq)
 {
     const struct interceptors *interceptors = &rq->responder->dispatcher->catalog->interceptors;
 
+    request_note_extras(rq);
     for (; rq->intercepted < interceptors->count; rq->intercepted++) {
         const struct interceptor *next = &interceptors->of[rq->intercepted];
         void **context = &rq->contexts[rq->intercepted];
@@ -43,6 +44,7 @@ bool request_intercept(shunt_request *rq)
 
 void shunt_call_set_parent(shunt_call *call, shunt_request *rq)
 {
+    request_note_extras(rq);
     call_set_parent(call, &rq->parent, rq->deadline);
 }
 
@@ -80,11 +82,13 @@ const shunt_metadata *shunt_request_metadata(const shunt_request *rq)
 
 shunt_metadata *shunt_request_headers(shunt_request *rq)
 {
+    request_note_extras(rq);
     return &rq->headers;
 }
 
 shunt_metadata *shunt_request_trailers(shunt_request *rq)
 {
+    request_note_extras(rq);
     return &rq->trailers;
 }
 
@@ -95,18 +99,21 @@ shunt_status shunt_request_cancelled(const shunt_request *rq)
 
 void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg)
 {
+    request_note_extras(rq);
     rq->on_cancel.fn = fn;
     rq->on_cancel.arg = arg;
 }
 
 void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, void *arg)
 {
+    request_note_extras(rq);
     rq->on_done.fn = fn;
     rq->on_done.arg = arg;
 }
 
 void shunt_request_on_writable(shunt_request *rq, shunt_request_fn fn, void *arg)
 {
+    request_note_extras(rq);
     rq->on_writable.fn = fn;
     rq->on_writable.arg = arg;
 }

@@ -13,9 +13,7 @@ enum request_phase {
     REQUEST_OVER,     /* it has left its slot */
 };
 
-enum {
-    REQUEST_FIRST_BLOCK = 256
-};
+
 
 /* A spare one is all zero or empty from `has_extras` on. */
 struct shunt_request {
@@ -29,9 +27,10 @@ struct shunt_request {
     size_t charged; /* to the connection's budget */
     struct sender sender;
     struct shunt_arena arena;
-    _Alignas(16) uint8_t first_block[REQUEST_FIRST_BLOCK];
+    _Alignas(16) uint8_t first_block[128];
+    uint8_t small_body[SMALL_BODY + SHUNT_DECODE_SLACK];
 
-    bool has_extras;      /* any of the following may be in use */
+    atomic_bool has_extras; /* any of the following but the timer may be in use */
     unsigned intercepted; /* `before`s that returned OK */
     struct shunt_metadata metadata, headers, trailers;
     struct stream *stream;
@@ -59,9 +58,20 @@ void request_free(shunt_request *rq);
 /* Points its timer and tasks at their functions. */
 void request_set_hooks(shunt_request *rq);
 
+/* Takes it off the plain path. Any thread. */
+static inline void request_note_extras(shunt_request *rq)
+{
+    atomic_store_explicit(&rq->has_extras, true, memory_order_relaxed);
+}
+
+static inline bool request_has_extras(const shunt_request *rq)
+{
+    return atomic_load_explicit(&rq->has_extras, memory_order_relaxed);
+}
+
 /* ---- The worker ---- */
 
-/* Recycles a request that is over, unless it is held. */
+/* Recycles a request that is over and is not held. */
 void request_settle(shunt_request *rq);
 
 static inline void request_hold(shunt_request *rq)

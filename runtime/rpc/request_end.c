@@ -14,13 +14,6 @@ enum {
 
 /* ---- Recycling ---- */
 
-static bool has_extras(const shunt_request *rq)
-{
-    return rq->has_extras || rq->headers.bytes || rq->trailers.bytes || rq->on_cancel.fn ||
-           rq->on_done.fn || rq->on_writable.fn ||
-           atomic_load_explicit(&rq->parent.has_had_children, memory_order_relaxed);
-}
-
 static void clear_extras(shunt_request *rq)
 {
     budget_refund(&rq->responder->connection.budget, rq->charged);
@@ -63,29 +56,38 @@ static void run_release(struct task *task)
 }
 
 /* on_done waits for a task, so that it never runs inside the answer. */
-void request_settle(shunt_request *rq)
+NOINLINE static void settle_with_extras(shunt_request *rq)
 {
-    if (rq->holds > 0)
+    if (rq->on_done.fn) {
+        scheduler_defer(rq->scheduler, &rq->release);
         return;
-    if (unlikely(has_extras(rq))) {
-        if (rq->on_done.fn) {
-            scheduler_defer(rq->scheduler, &rq->release);
-            return;
-        }
-        clear_extras(rq);
     }
+    clear_extras(rq);
     recycle(rq);
 }
 
-static inline void leave_slot(shunt_request *rq)
+void request_settle(shunt_request *rq)
 {
-    struct responder *responder = rq->responder;
+    if (unlikely(request_has_extras(rq)))
+        settle_with_extras(rq);
+    else
+        recycle(rq);
+}
 
-    connection_end_slot(&responder->connection, &rq->sender);
-    responder->slots[rq->sender.slot] = NULL;
+/* For one that has nothing under way in either direction. */
+static inline void vacate_slot(shunt_request *rq)
+{
+    timer_stop(&rq->timer);
+    rq->responder->slots[rq->sender.slot] = NULL;
     rq->phase = REQUEST_OVER;
-    if (rq->holds == 0)
+    if (unlikely(rq->holds == 0))
         request_settle(rq);
+}
+
+static void leave_slot(shunt_request *rq)
+{
+    connection_end_slot(&rq->responder->connection, &rq->sender);
+    vacate_slot(rq);
 }
 
 static void on_drained(struct sender *sender)
@@ -147,7 +149,7 @@ static void conclude(shunt_request *rq)
     struct packet *answer = rq->answer;
 
     rq->answer = NULL;
-    rq->has_extras = true;
+    request_note_extras(rq);
     rq->phase = REQUEST_ANSWERED;
     timer_stop(&rq->timer);
     if (rq->stream) {
@@ -192,7 +194,7 @@ static void add_metadata(shunt_request *rq, struct envelope *envelope)
     envelope_add_trailers(envelope, &rq->trailers);
 }
 
-static inline bool send_in_place(shunt_request *rq, const struct envelope *envelope)
+static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
 {
     struct connection *connection = &rq->responder->connection;
 
@@ -200,7 +202,6 @@ static inline bool send_in_place(shunt_request *rq, const struct envelope *envel
                  atomic_load_explicit(&rq->parent.cancelled, memory_order_relaxed) ||
                  !connection_is_open(connection) || !outbox_try(&connection->outbox, envelope)))
         return false;
-    timer_stop(&rq->timer);
     leave_slot(rq);
     return true;
 }
@@ -285,17 +286,29 @@ void shunt_request_finish(shunt_request *rq)
         fail_misuse(rq, "finished without the reply that the method needs");
 }
 
-shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, const void *reply)
+NOINLINE static shunt_status reply_with_extras(shunt_request *rq, const shunt_method *method, const void *reply)
 {
-    if (unlikely(!reply || method->reply != rq->route->method->reply))
-        return fail_misuse(rq, "replied with NULL, or through another method's function");
-
     struct envelope envelope = {
         .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
-    if (likely(!(rq->intercepted | rq->headers.size | rq->trailers.size) &&
-               !scheduler_inherited(rq->scheduler) && send_in_place(rq, &envelope)))
-        return SHUNT_OK;
+
+    if (!reply || method->reply != rq->route->method->reply)
+        return fail_misuse(rq, "replied with NULL, or through another method's function");
     return answer(rq, &envelope);
+}
+
+/* A request whose connection is being closed may not have been cancelled yet. */
+shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, const void *reply)
+{
+    struct connection *connection = &rq->responder->connection;
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
+
+    if (unlikely(!scheduler_runs_here(rq->scheduler) || request_has_extras(rq) || !reply ||
+                 method != rq->route->method || scheduler_inherited(rq->scheduler) || !envelope.type ||
+                 !connection_is_open(connection) || !outbox_try_within(&connection->outbox, &envelope, OUTBOX_FIRST_TRY)))
+        return reply_with_extras(rq, method, reply);
+    vacate_slot(rq);
+    return SHUNT_OK;
 }
 
 /* ---- Cancelling ---- */
@@ -306,7 +319,7 @@ void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
         push_cancelled_reply(rq, why);
     if (rq->phase != REQUEST_OPEN || rq->parent.cancelled != SHUNT_OK)
         return;
-    rq->has_extras = true;
+    request_note_extras(rq);
     rq->fault = fault ? strdup(fault) : NULL;
     timer_stop(&rq->timer);
     outbox_drop(&rq->responder->connection.outbox, &rq->sender);

@@ -42,7 +42,7 @@ bool request_make_stream(shunt_request *rq)
                                                 on_writable};
     struct connection *connection = &rq->responder->connection;
 
-    rq->has_extras = true;
+    request_note_extras(rq);
     rq->stream = stream_new(rq->scheduler, &events, rq, rq->route->method->request,
                             connection->terms.max_message);
     if (rq->stream)

@@ -139,6 +139,8 @@ shunt_status requester_send_packed(struct requester *requester, shunt_call *call
                    method_numbers_find(&requester->methods, call->method)->number);
     outbox_push(outbox_of(requester), &requester->free_slots->sender, packet);
     requester_seat(requester, call);
+    if (call->stream)
+        stream_attach(call->stream, &requester->connection, &call->slot->sender);
     call->attempts++;
     return SHUNT_OK;
 }
@@ -274,7 +276,7 @@ COLD static bool note_refusal(struct requester *requester, shunt_call *call, enu
     return true;
 }
 
-static ALWAYS_INLINE void on_reply(struct requester *requester, struct inbound *reply)
+static void on_reply(struct requester *requester, struct inbound *reply)
 {
     struct slot *slot = busy_slot(requester, reply->header.slot);
 
@@ -287,7 +289,7 @@ static ALWAYS_INLINE void on_reply(struct requester *requester, struct inbound *
         return;
 
     shunt_call *call = unseat(requester, slot);
-    if (unlikely(reply->header.arg) && note_refusal(requester, call, reply->header.arg))
+    if (reply->header.code != SHUNT_OK && note_refusal(requester, call, reply->header.arg))
         return;
     call_take_reply(call, reply, requester->connection.terms.max_message);
 }
@@ -332,14 +334,24 @@ static void receive(struct connection *connection, struct inbound *inbound)
         connection_violated(connection, "it gave credit for bytes that were not sent");
 }
 
+/* Takes a short cut for a small, plain and successful reply. */
 static void on_frame(shunt_lane *lane, const void *data, size_t size)
 {
-    struct inbound inbound;
+    struct requester *requester = container_of(lane->owner, struct requester, connection);
+    size_t body_size = size - FRAME_HEADER_SIZE;
 
-    if (likely(inbound_view(&inbound, FRAME_REPLY, data, size)))
-        on_reply(container_of(lane->owner, struct requester, connection), &inbound);
-    else
-        connection_on_frame(lane, data, size);
+    if (likely(body_size <= requester->connection.small_body)) {
+        struct frame_header header = lane_read_header(data);
+        struct slot *slot = header.slot < requester->slot_count ? requester->slots[header.slot] : NULL;
+
+        if (likely(header.type == FRAME_REPLY && !header.flags && !header.code && slot && slot->call && !slot->call->stream &&
+                   !list_linked(&slot->sender.link) && !requester->connection.partial_count)) {
+            free_slot(requester, slot);
+            call_take_small_reply(unseat(requester, slot), (const uint8_t *)data + FRAME_HEADER_SIZE, body_size);
+            return;
+        }
+    }
+    connection_on_frame(lane, data, size);
 }
 
 bool requester_open(struct router *router, shunt_lane *lane, const struct terms *terms)

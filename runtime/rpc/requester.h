@@ -58,29 +58,24 @@ static inline void requester_seat(struct requester *requester, shunt_call *call)
     slot->busy = true;
     slot->call = call;
     call->slot = slot;
-    if (unlikely(call->stream))
-        stream_attach(call->stream, &requester->connection, &slot->sender);
 }
 
-/* Sends a call by encoding it into the lane. False if it needs the slower way. */
-static ALWAYS_INLINE bool requester_try(struct requester *requester, shunt_call *call,
-                                        struct envelope *envelope)
+/* Completes the header of a CALL. False if it needs a new slot or method number first. */
+static ALWAYS_INLINE bool requester_address(struct requester *requester, const shunt_method *method,
+                                            struct frame_header *header)
 {
-    const struct method_number *entry = method_numbers_find(&requester->methods, call->method);
+    const struct method_number *entry = method_numbers_find(&requester->methods, method);
 
-    if (unlikely(!requester->free_slots || !entry->method))
+    if (unlikely(!requester->free_slots || entry->method != method))
         return false;
-    if (unlikely(envelope->header.flags & FRAME_HAS_DEADLINE)) {
+    if (header->flags & FRAME_HAS_DEADLINE) {
         if (unlikely(requester->clock_misjudged))
             return false;
-        if (requester->connection.terms.same_clock)
-            envelope->header.flags &= (uint8_t)~FRAME_HAS_SENT_AT;
+        if (likely(requester->connection.terms.same_clock))
+            header->flags &= (uint8_t)~FRAME_HAS_SENT_AT;
     }
-    envelope->header.code = entry->number;
-    envelope->header.slot = requester->free_slots->sender.slot;
-    if (unlikely(!outbox_try(&requester->connection.outbox, envelope)))
-        return false;
-    requester_seat(requester, call);
+    header->code = entry->number;
+    header->slot = requester->free_slots->sender.slot;
     return true;
 }
 

@@ -2,9 +2,7 @@
 
 #include "base/log.h"
 
-enum {
-    UNSENT_REFUSALS_MAX = 1024
-};
+enum { UNSENT_REFUSALS_MAX = 1024, PLAIN_FLAGS = FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT };
 
 static bool make_slot(struct responder *responder, uint32_t slot)
 {
@@ -47,16 +45,17 @@ COLD static bool prepare_slot(struct responder *responder, uint32_t slot)
     return true;
 }
 
-/* NULL if the connection had to go. */
-static ALWAYS_INLINE shunt_request *seat_request(struct responder *responder, uint32_t slot)
+static inline bool is_ready_for(const struct responder *responder, uint32_t slot)
+{
+    const struct dispatcher *dispatcher = responder->dispatcher;
+
+    return slot < responder->slot_capacity && !responder->slots[slot] && dispatcher->spares &&
+           dispatcher->call_count < dispatcher->max_calls;
+}
+
+static inline shunt_request *take_seat(struct responder *responder, uint32_t slot)
 {
     struct dispatcher *dispatcher = responder->dispatcher;
-
-    if (unlikely(slot >= responder->slot_capacity || responder->slots[slot] ||
-                 !dispatcher->spares || dispatcher->call_count >= dispatcher->max_calls) &&
-        !prepare_slot(responder, slot))
-        return NULL;
-
     shunt_request *rq = dispatcher->spares;
     dispatcher->spares = rq->next_spare;
     dispatcher->spare_count--;
@@ -68,6 +67,12 @@ static ALWAYS_INLINE shunt_request *seat_request(struct responder *responder, ui
     rq->phase = REQUEST_OPEN;
     rq->deadline = SHUNT_FOREVER;
     return rq;
+}
+
+/* NULL if the connection had to go. */
+static shunt_request *seat_request(struct responder *responder, uint32_t slot)
+{
+    return is_ready_for(responder, slot) || prepare_slot(responder, slot) ? take_seat(responder, slot) : NULL;
 }
 
 static inline enum refusal admit(struct responder *responder, shunt_request *rq,
@@ -84,17 +89,17 @@ static inline enum refusal admit(struct responder *responder, shunt_request *rq,
         return REFUSAL_DRAINING;
     if (unlikely(dispatcher->call_count > dispatcher->max_calls))
         return REFUSAL_TOO_MANY_CALLS;
-    if (unlikely(call->size > REQUEST_FIRST_BLOCK || outbox_congested(&connection->outbox))) {
+    if (unlikely(call->size > SMALL_BODY || outbox_congested(&connection->outbox))) {
         if (!budget_admits(&connection->budget, call->size))
             return REFUSAL_TOO_MANY_BYTES;
         budget_charge(&connection->budget, rq->charged = call->size);
-        rq->has_extras = true;
+        request_note_extras(rq);
     }
     return REFUSAL_NONE;
 }
 
 /* False if the deadline has passed. */
-static bool take_deadline(struct responder *responder, shunt_request *rq, unsigned flags,
+static ALWAYS_INLINE bool take_deadline(struct responder *responder, shunt_request *rq, unsigned flags,
                           const struct opened_envelope *opened)
 {
     shunt_time now = scheduler_now(rq->scheduler);
@@ -110,31 +115,39 @@ static bool take_deadline(struct responder *responder, shunt_request *rq, unsign
     return true;
 }
 
-static ALWAYS_INLINE void run_handler(shunt_request *rq, const struct opened_envelope *opened)
+static ALWAYS_INLINE bool decode_request(shunt_request *rq, const struct opened_envelope *opened, const void **request)
+{
+    shunt_status status = codec_decode(rq->route->method->request, opened->message, opened->message_size, &rq->arena, request);
+
+    if (unlikely(status != SHUNT_OK))
+        shunt_request_fail(rq, status, "%s", shunt_last_error());
+    return status == SHUNT_OK;
+}
+
+static inline void call_handler(shunt_request *rq, const void *request)
 {
     const struct route *route = rq->route;
-    const shunt_method *method = route->method;
+
+    route->method->run_handler(route->handler, rq, request, route->state);
+}
+
+static void run_handler(shunt_request *rq, const struct opened_envelope *opened)
+{
+    unsigned flags = rq->route->method->flags;
     const void *request = NULL;
 
-    if (unlikely(rq->responder->dispatcher->catalog->interceptors.count) && !request_intercept(rq))
+    if (rq->responder->dispatcher->catalog->interceptors.count && !request_intercept(rq))
         return;
-    if (likely(!(method->flags & SHUNT_METHOD_CLIENT_STREAMS))) {
-        shunt_status status = codec_decode(method->request, opened->message, opened->message_size,
-                                           &rq->arena, &request);
-        if (unlikely(status != SHUNT_OK)) {
-            shunt_request_fail(rq, status, "%s", shunt_last_error());
-            return;
-        }
-    }
-    if (unlikely(method->flags & SHUNT_METHOD_STREAMS) && !request_make_stream(rq)) {
+    if (!(flags & SHUNT_METHOD_CLIENT_STREAMS) && !decode_request(rq, opened, &request))
+        return;
+    if ((flags & SHUNT_METHOD_STREAMS) && !request_make_stream(rq))
         shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
-        return;
-    }
-    method->run_handler(route->handler, rq, request, route->state);
+    else
+        call_handler(rq, request);
 }
 
 /* Either answers the request, or leaves it with its handler. */
-static ALWAYS_INLINE void serve(struct responder *responder, shunt_request *rq,
+static void serve(struct responder *responder, shunt_request *rq,
                                 struct inbound *call)
 {
     enum refusal refusal = admit(responder, rq, call);
@@ -142,6 +155,8 @@ static ALWAYS_INLINE void serve(struct responder *responder, shunt_request *rq,
     struct opened_envelope opened;
     uint8_t *body = refusal ? NULL : inbound_keep(call, &rq->arena, &rq->large_request);
 
+    if (rq->large_request)
+        request_note_extras(rq);
     if (unlikely(!body)) {
         request_refuse(rq, refusal ? refusal : REFUSAL_NO_MEMORY);
     } else if (unlikely(!envelope_open(flags, body, call->size, &opened))) {
@@ -153,13 +168,20 @@ static ALWAYS_INLINE void serve(struct responder *responder, shunt_request *rq,
     } else {
         if (unlikely(flags & FRAME_HAS_HEADERS)) {
             rq->metadata = opened.headers;
-            rq->has_extras = true;
+            request_note_extras(rq);
         }
         run_handler(rq, &opened);
     }
 }
 
-static ALWAYS_INLINE void on_call(struct responder *responder, struct inbound *call)
+static inline void after_handler(shunt_request *rq)
+{
+    if (unlikely(rq->phase == REQUEST_OPEN) && rq->deadline != SHUNT_FOREVER)
+        timer_start_at(rq->scheduler, &rq->timer, rq->deadline);
+    request_unhold(rq);
+}
+
+static void on_call(struct responder *responder, struct inbound *call)
 {
     if (unlikely(call->header.code >= responder->binding_count)) {
         connection_violated(&responder->connection, "method %u is not bound", call->header.code);
@@ -172,9 +194,7 @@ static ALWAYS_INLINE void on_call(struct responder *responder, struct inbound *c
     rq->route = responder->bindings[call->header.code].route;
     request_hold(rq);
     serve(responder, rq, call);
-    if (unlikely(rq->phase == REQUEST_OPEN) && rq->deadline != SHUNT_FOREVER)
-        timer_start_at(rq->scheduler, &rq->timer, rq->deadline);
-    request_unhold(rq);
+    after_handler(rq);
 }
 
 static void on_bind(struct responder *responder, const struct inbound *bind)
@@ -202,7 +222,9 @@ static void on_bind(struct responder *responder, const struct inbound *bind)
     else if ((route->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
         bindings[count] = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
     else
-        bindings[count] = (struct binding){.route = route};
+        bindings[count] = (struct binding){
+            .route = route,
+            .is_plain = !(route->method->flags & SHUNT_METHOD_STREAMS) && !responder->dispatcher->catalog->interceptors.count};
     responder->bindings = bindings;
     responder->binding_count++;
 }
@@ -278,14 +300,42 @@ static void receive(struct connection *connection, struct inbound *inbound)
         on_stream_frame(responder, rq, inbound);
 }
 
+/* What serve() comes to for a small call with at most a deadline, on a server with room for it. */
+static ALWAYS_INLINE void serve_plain(struct responder *responder, struct frame_header header, const uint8_t *body, size_t size)
+{
+    shunt_request *rq = take_seat(responder, header.slot);
+    unsigned flags = header.flags & PLAIN_FLAGS;
+    struct opened_envelope opened;
+    const void *request = NULL;
+
+    rq->route = responder->bindings[header.code].route;
+    request_hold(rq);
+    copy_small(rq->small_body, body, size);
+    if (unlikely(!envelope_open(flags, rq->small_body, size, &opened)))
+        shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "the call's deadline is malformed");
+    else if ((flags & FRAME_HAS_DEADLINE) && unlikely(!take_deadline(responder, rq, flags, &opened)))
+        request_refuse(rq, REFUSAL_EXPIRED);
+    else if (likely(decode_request(rq, &opened, &request)))
+        call_handler(rq, request);
+    after_handler(rq);
+}
+
 static void on_frame(shunt_lane *lane, const void *data, size_t size)
 {
-    struct inbound inbound;
+    struct responder *responder = container_of(lane->owner, struct responder, connection);
+    size_t body_size = size - FRAME_HEADER_SIZE;
 
-    if (likely(inbound_view(&inbound, FRAME_CALL, data, size)))
-        on_call(container_of(lane->owner, struct responder, connection), &inbound);
-    else
-        connection_on_frame(lane, data, size);
+    if (likely(body_size <= responder->connection.small_body)) {
+        struct frame_header header = lane_read_header(data);
+
+        if (likely(header.type == FRAME_CALL && !(header.flags & ~PLAIN_FLAGS) && header.code < responder->binding_count &&
+                   responder->bindings[header.code].is_plain && is_ready_for(responder, header.slot) &&
+                   !responder->dispatcher->is_refusing && !outbox_congested(&responder->connection.outbox))) {
+            serve_plain(responder, header, (const uint8_t *)data + FRAME_HEADER_SIZE, body_size);
+            return;
+        }
+    }
+    connection_on_frame(lane, data, size);
 }
 
 void responder_settle(struct responder *responder)

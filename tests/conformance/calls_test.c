@@ -7,7 +7,8 @@
 static void a_call_returns_its_reply(void)
 {
     begin();
-    CHECK_OK(probe_Probe_Echo(client.call, &(probe_Order){.number = 7, .text = shunt_str_of("grüß")}, &answer));
+    CHECK_OK(probe_Probe_Echo(client.call,
+                              &(probe_Order){.number = 7, .text = shunt_str_of("grüß")}, &answer));
     CHECK_EQUAL(answer->number, 7);
     CHECK_TEXT(answer->text.data, "grüß");
     CHECK_TEXT(shunt_call_error(client.call), "");
@@ -21,8 +22,10 @@ static void a_call_returns_its_reply(void)
 static void every_wait_mode_works_with_every_other(void)
 {
     for (shunt_wait_mode serving = SHUNT_WAIT_ADAPTIVE; serving <= SHUNT_WAIT_SLEEP; serving++) {
-        server = server_start(&(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.wait = serving)});
-        for (shunt_wait_mode calling = SHUNT_WAIT_ADAPTIVE; calling <= SHUNT_WAIT_SLEEP; calling++) {
+        server =
+            server_start(&(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.wait = serving)});
+        for (shunt_wait_mode calling = SHUNT_WAIT_ADAPTIVE; calling <= SHUNT_WAIT_SLEEP;
+             calling++) {
             client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.wait = calling));
             for (size_t size = 0; size < 10; size++)
                 client_check_echo(&client, size);
@@ -51,7 +54,8 @@ static void the_default_limit_is_64_mib(void)
     CHECK_OK(probe_Probe_Make(client.call, &(probe_Order){.size = 64 * MIB - 5}, &answer));
     CHECK_EQUAL(answer->data.size, 64 * MIB - 5);
     CHECK(pattern_matches(answer->data, 0));
-    CHECK_STATUS(probe_Probe_Make(client.call, &(probe_Order){.size = 64 * MIB - 4}, &answer), SHUNT_RESOURCE_EXHAUSTED);
+    CHECK_STATUS(probe_Probe_Make(client.call, &(probe_Order){.size = 64 * MIB - 4}, &answer),
+                 SHUNT_RESOURCE_EXHAUSTED);
     CHECK_CONTAINS(shunt_call_error(client.call), "67108865 bytes is past the limit of 67108864");
     finish();
 }
@@ -66,7 +70,8 @@ static void check_limit(size_t limit)
     CHECK_STATUS(probe_Probe_Echo(client.call, &order, &answer), SHUNT_RESOURCE_EXHAUSTED);
     CHECK(answer == NULL);
     CHECK_CONTAINS(shunt_call_error(client.call), "SHUNT_MAX_MESSAGE");
-    CHECK_STATUS(probe_Probe_Make(client.call, &(probe_Order){.size = (uint32_t)limit}, &answer), SHUNT_RESOURCE_EXHAUSTED);
+    CHECK_STATUS(probe_Probe_Make(client.call, &(probe_Order){.size = (uint32_t)limit}, &answer),
+                 SHUNT_RESOURCE_EXHAUSTED);
     CHECK_CONTAINS(shunt_call_error(client.call), "could not send its reply");
     client_check_echo(&client, limit - 10);
     CHECK_EQUAL(client_describe(&client, "pid")->number, pid);
@@ -88,13 +93,20 @@ static void a_handlers_failure_reaches_the_caller(void)
 {
     begin();
     for (shunt_status status = SHUNT_CANCELLED; status <= SHUNT_UNAUTHENTICATED; status++) {
-        CHECK_STATUS(probe_Probe_Fail(client.call, &(probe_Order){.number = status, .text = shunt_str_of("100% é")}, &answer), status);
+        CHECK_STATUS(probe_Probe_Fail(
+                         client.call,
+                         &(probe_Order){.number = status, .text = shunt_str_of("100% é")}, &answer),
+                     status);
         CHECK_TEXT(shunt_call_error(client.call), "100% é");
         CHECK_TEXT(shunt_last_error(), "100% é");
     }
-    CHECK_STATUS(probe_Probe_Fail(client.call, &(probe_Order){.number = SHUNT_OK}, &answer), SHUNT_UNKNOWN);
+    CHECK_STATUS(probe_Probe_Fail(client.call, &(probe_Order){.number = SHUNT_OK}, &answer),
+                 SHUNT_UNKNOWN);
     CHECK_CONTAINS(shunt_call_error(client.call), "probe.Probe/Fail");
-    CHECK_STATUS(probe_Probe_Fail(client.call, &(probe_Order){.number = 99, .text = shunt_str_of("a\n\x1b[2J")}, &answer), SHUNT_UNKNOWN);
+    CHECK_STATUS(probe_Probe_Fail(client.call,
+                                  &(probe_Order){.number = 99, .text = shunt_str_of("a\n\x1b[2J")},
+                                  &answer),
+                 SHUNT_UNKNOWN);
     CHECK_TEXT(shunt_call_error(client.call), "a\\x0a\\x1b[2J");
     finish();
 }
@@ -105,13 +117,16 @@ static void a_method_with_no_handler_is_unimplemented(void)
     const void *reply;
 
     begin();
-    CHECK_STATUS(probe_Probe_Unserved(client.call, &(probe_Order){0}, &answer), SHUNT_UNIMPLEMENTED);
+    CHECK_STATUS(probe_Probe_Unserved(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_UNIMPLEMENTED);
     CHECK_CONTAINS(shunt_call_error(client.call), "probe.Probe/Unserved: it has no handler");
     unknown = reshaped = probe_Probe_Echo_method;
     unknown.name = "nobody.Nothing/Ever";
-    CHECK_STATUS(shunt_stub_call(client.call, &unknown, &(probe_Order){0}, &reply), SHUNT_UNIMPLEMENTED);
+    CHECK_STATUS(shunt_stub_call(client.call, &unknown, &(probe_Order){0}, &reply),
+                 SHUNT_UNIMPLEMENTED);
     reshaped.name = probe_Probe_Chat_method.name;
-    CHECK_STATUS(shunt_stub_call(client.call, &reshaped, &(probe_Order){0}, &reply), SHUNT_UNIMPLEMENTED);
+    CHECK_STATUS(shunt_stub_call(client.call, &reshaped, &(probe_Order){0}, &reply),
+                 SHUNT_UNIMPLEMENTED);
     CHECK_CONTAINS(shunt_call_error(client.call), "streams differently");
     finish();
 }
@@ -119,10 +134,14 @@ static void a_method_with_no_handler_is_unimplemented(void)
 static void a_bad_message_or_answer_is_an_error(void)
 {
     begin();
-    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){.text = shunt_str_of("\xff")}, &answer), SHUNT_INVALID_ARGUMENT);
+    CHECK_STATUS(
+        probe_Probe_Echo(client.call, &(probe_Order){.text = shunt_str_of("\xff")}, &answer),
+        SHUNT_INVALID_ARGUMENT);
     CHECK_CONTAINS(shunt_call_error(client.call), "UTF-8");
     CHECK_STATUS(probe_Probe_Echo(client.call, NULL, &answer), SHUNT_INVALID_ARGUMENT);
-    CHECK_STATUS(probe_Probe_Describe(client.call, &(probe_Order){.text = shunt_str_of("not utf-8")}, &answer), SHUNT_INTERNAL);
+    CHECK_STATUS(probe_Probe_Describe(client.call,
+                                      &(probe_Order){.text = shunt_str_of("not utf-8")}, &answer),
+                 SHUNT_INTERNAL);
     CHECK_CONTAINS(shunt_call_error(client.call), "UTF-8");
     CHECK_STATUS(probe_Probe_Describe(client.call, &(probe_Order){0}, &answer), SHUNT_INTERNAL);
     CHECK_CONTAINS(shunt_call_error(client.call), "without the reply");
@@ -135,7 +154,8 @@ static void a_request_may_point_into_the_last_reply(void)
 
     begin();
     for (size_t i = 0; i < 3; i++) {
-        CHECK_OK(probe_Probe_Make(client.call, &(probe_Order){.size = sizes[i], .number = 5}, &answer));
+        CHECK_OK(
+            probe_Probe_Make(client.call, &(probe_Order){.size = sizes[i], .number = 5}, &answer));
         for (int round = 0; round < 3; round++)
             CHECK_OK(probe_Probe_Echo(client.call, &(probe_Order){.data = answer->data}, &answer));
         CHECK(answer->data.size == sizes[i] && pattern_matches(answer->data, 5));
@@ -153,10 +173,13 @@ static void start_encodes_at_once_and_calls_back_later(void)
     pattern_free(order.data);
     order.number = 0;
     CHECK_EQUAL(outcome.ends, 0);
-    CHECK_STATUS(probe_Probe_Echo_start(client.call, &(probe_Order){0}, record_outcome, &unused), SHUNT_FAILED_PRECONDITION);
+    CHECK_STATUS(probe_Probe_Echo_start(client.call, &(probe_Order){0}, record_outcome, &unused),
+                 SHUNT_FAILED_PRECONDITION);
     CHECK_OK(shunt_call_wait(client.call));
     CHECK(outcome.ends == 1 && outcome.number == 9 && outcome.size == MIB);
-    CHECK_STATUS(probe_Probe_Echo_start(client.call, &(probe_Order){.text = shunt_str_of("\xff")}, record_outcome, &unused), SHUNT_INVALID_ARGUMENT);
+    CHECK_STATUS(probe_Probe_Echo_start(client.call, &(probe_Order){.text = shunt_str_of("\xff")},
+                                        record_outcome, &unused),
+                 SHUNT_INVALID_ARGUMENT);
     finish();
     CHECK(outcome.ends == 1 && unused.ends == 0);
 }
@@ -166,14 +189,16 @@ struct chain {
     bool is_freed;
 };
 
-static void continue_chain(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+static void continue_chain(shunt_call *call, shunt_status status, const probe_Answer *reply,
+                           void *arg)
 {
     struct chain *chain = arg;
 
     CHECK_OK(status);
     CHECK_EQUAL(reply->number, chain->left);
     if (chain->left-- > 0) {
-        CHECK_OK(probe_Probe_Echo_start(call, &(probe_Order){.number = chain->left}, continue_chain, chain));
+        CHECK_OK(probe_Probe_Echo_start(call, &(probe_Order){.number = chain->left}, continue_chain,
+                                        chain));
         return;
     }
     shunt_call_free(call);
@@ -185,12 +210,14 @@ static void a_callback_may_reuse_or_free_its_call(void)
     struct chain chain = {.left = 500};
 
     begin();
-    CHECK_OK(probe_Probe_Echo_start(shunt_call_new(client.channel), &(probe_Order){.number = 500}, continue_chain, &chain));
+    CHECK_OK(probe_Probe_Echo_start(shunt_call_new(client.channel), &(probe_Order){.number = 500},
+                                    continue_chain, &chain));
     AWAIT(client.worker, chain.is_freed);
     finish();
 }
 
-static void block_inside(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+static void block_inside(shunt_call *call, shunt_status status, const probe_Answer *reply,
+                         void *arg)
 {
     record_outcome(call, status, reply, arg);
     CHECK_STATUS(probe_Probe_Echo(call, &(probe_Order){0}, &answer), SHUNT_FAILED_PRECONDITION);
@@ -212,7 +239,9 @@ static void blocking_inside_a_callback_is_refused(void)
 /* More calls than the window, and more large ones than there are tracks. */
 static void many_calls_of_mixed_sizes_each_get_their_own_reply(void)
 {
-    enum { CALLS = 1500 };
+    enum {
+        CALLS = 1500
+    };
     static struct outcome outcomes[CALLS];
     static shunt_call *calls[CALLS];
     static size_t sizes[CALLS];
@@ -223,7 +252,9 @@ static void many_calls_of_mixed_sizes_each_get_their_own_reply(void)
     for (size_t i = 0; i < CALLS; i++) {
         sizes[i] = next_random(&seed) % (i % 100 < 2 ? data.size : i % 10 ? 100U : 3000U);
         calls[i] = shunt_call_new(client.channel);
-        CHECK_OK(probe_Probe_Echo_start(calls[i], &(probe_Order){.data = {data.data, sizes[i]}, .number = i}, record_outcome, &outcomes[i]));
+        CHECK_OK(probe_Probe_Echo_start(calls[i],
+                                        &(probe_Order){.data = {data.data, sizes[i]}, .number = i},
+                                        record_outcome, &outcomes[i]));
     }
     for (size_t i = 0; i < CALLS; i++) {
         CHECK_OK(shunt_call_wait(calls[i]));
@@ -289,7 +320,8 @@ static void a_client_that_dies_mid_call_cancels_its_request(void)
     finish();
 }
 
-static void close_channel_inside(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+static void close_channel_inside(shunt_call *call, shunt_status status, const probe_Answer *reply,
+                                 void *arg)
 {
     record_outcome(call, status, reply, arg);
     shunt_channel_close(client.channel);
@@ -311,7 +343,8 @@ static void closing_a_channel_ends_its_calls_even_from_a_callback(void)
     CHECK_OK(shunt_call_wait(client.call));
     for (size_t i = 1; i < 3; i++) {
         CHECK(held[i].ends == 1 && held[i].status == SHUNT_CANCELLED);
-        CHECK_STATUS(probe_Probe_Echo(calls[i], &(probe_Order){0}, &answer), SHUNT_FAILED_PRECONDITION);
+        CHECK_STATUS(probe_Probe_Echo(calls[i], &(probe_Order){0}, &answer),
+                     SHUNT_FAILED_PRECONDITION);
         CHECK_CONTAINS(shunt_call_error(calls[i]), "closed");
         shunt_call_free(calls[i]);
     }

@@ -9,7 +9,8 @@
 static char states[200];
 static char last_why[300];
 
-static void note_state(shunt_channel *channel, shunt_channel_state state, const char *why, void *arg)
+static void note_state(shunt_channel *channel, shunt_channel_state state, const char *why,
+                       void *arg)
 {
     size_t count = strlen(states);
 
@@ -52,7 +53,8 @@ static void a_new_channel_does_not_wait_for_its_server(void)
     CHECK_EQUAL(shunt_channel_get_state(client.channel), SHUNT_CHANNEL_CONNECTING);
     CHECK_TEXT(shunt_channel_lane(client.channel), "");
     shunt_call_set_timeout(client.call, 20 * SHUNT_MS);
-    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_DEADLINE_EXCEEDED);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_DEADLINE_EXCEEDED);
     CHECK_CONTAINS(shunt_call_error(client.call), "still waiting for a connection");
     shunt_call_set_timeout(client.call, SHUNT_FOREVER);
     server_thaw(&server);
@@ -90,7 +92,8 @@ static void a_restart_between_calls_goes_unnoticed(void)
         if (i == 0)
             client_check_echo(&client, 2);
         else
-            CHECK_OK(probe_Probe_Echo_start(client.call, &(probe_Order){0}, record_outcome, &outcome));
+            CHECK_OK(
+                probe_Probe_Echo_start(client.call, &(probe_Order){0}, record_outcome, &outcome));
         CHECK_OK(shunt_call_wait(client.call));
     }
     finish();
@@ -99,7 +102,8 @@ static void a_restart_between_calls_goes_unnoticed(void)
 static shunt_time attempt_times[8];
 static size_t attempt_count;
 
-static void note_attempt(shunt_channel *channel, shunt_channel_state state, const char *why, void *arg)
+static void note_attempt(shunt_channel *channel, shunt_channel_state state, const char *why,
+                         void *arg)
 {
     static shunt_time failed_at;
 
@@ -116,7 +120,8 @@ static void pauses_between_attempts_grow(void)
     shunt_time least = 20 * SHUNT_MS * 3 / 5;
 
     start_and_kill_server();
-    open_without_blocking(server.address, SHUNT_CHANNEL_OPTIONS(.on_state = note_attempt, .min_backoff = 20 * SHUNT_MS));
+    open_without_blocking(server.address, SHUNT_CHANNEL_OPTIONS(.on_state = note_attempt,
+                                                                .min_backoff = 20 * SHUNT_MS));
     AWAIT(client.worker, attempt_count >= 5);
     CHECK(attempt_times[0] + attempt_times[1] >= least);
     CHECK(attempt_times[3] + attempt_times[4] >= least * 10);
@@ -129,11 +134,16 @@ static void a_call_may_wait_for_ready(void)
     shunt_channel *impatient;
 
     start_and_kill_server();
-    CHECK_STATUS(shunt_connect(server.address, SHUNT_CHANNEL_OPTIONS(.wait_for_ready = true, .connect_timeout = 150 * SHUNT_MS), &impatient), SHUNT_UNAVAILABLE);
+    CHECK_STATUS(shunt_connect(server.address,
+                               SHUNT_CHANNEL_OPTIONS(.wait_for_ready = true,
+                                                     .connect_timeout = 150 * SHUNT_MS),
+                               &impatient),
+                 SHUNT_UNAVAILABLE);
     CHECK_CONTAINS(shunt_last_error(), "not connected after 150 ms");
     open_without_blocking(server.address, SHUNT_CHANNEL_OPTIONS(.on_state = note_state));
     shunt_call_set_wait_for_ready(client.call, true);
-    CHECK_OK(probe_Probe_Echo_start(client.call, &(probe_Order){.number = 4}, record_outcome, &outcome));
+    CHECK_OK(
+        probe_Probe_Echo_start(client.call, &(probe_Order){.number = 4}, record_outcome, &outcome));
     AWAIT(client.worker, strstr(states, "FCF"));
     CHECK_EQUAL(outcome.ends, 0);
     restart_server();
@@ -148,7 +158,8 @@ static const char *list_of(const struct server *servers, size_t count)
 
     list[0] = '\0';
     for (size_t i = 0; i < count; i++)
-        snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "", servers[i].address);
+        snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "",
+                 servers[i].address);
     return list;
 }
 
@@ -217,7 +228,8 @@ static void only_an_idempotent_call_is_sent_again(void)
     size_t first = client_describe(&client, "pid")->number == (uint64_t)servers[0].pid ? 0 : 1;
     shunt_call *calls[2] = {shunt_call_new(client.channel), shunt_call_new(client.channel)};
     CHECK_OK(probe_Probe_Hold_start(calls[0], &(probe_Order){0}, record_outcome, &plain));
-    CHECK_OK(probe_Probe_HoldIdempotent_start(calls[1], &(probe_Order){.number = 8}, record_outcome, &idempotent));
+    CHECK_OK(probe_Probe_HoldIdempotent_start(calls[1], &(probe_Order){.number = 8}, record_outcome,
+                                              &idempotent));
     CHECK_EQUAL(client_count(&client)->held, 2);
     server_kill(&servers[first]);
     server = servers[1 - first];
@@ -253,7 +265,8 @@ static void closing_with_calls_that_were_never_progressed_warns(void)
 
 static void a_channel_left_alone_mid_handshake_still_connects(void)
 {
-    server = server_start(&(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.handshake_timeout = 500 * SHUNT_MS)});
+    server = server_start(&(struct server_spec){
+        .options = SHUNT_SERVER_OPTIONS(.handshake_timeout = 500 * SHUNT_MS)});
     server_freeze(&server);
     open_without_blocking(server.address, NULL);
     linger(client.worker, 20 * SHUNT_MS);
@@ -270,9 +283,12 @@ static void a_forked_child_neither_holds_a_connection_nor_disturbs_it(void)
 
     begin();
     if (fork() == 0) {
-        CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_FAILED_PRECONDITION);
+        CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
+                     SHUNT_FAILED_PRECONDITION);
         CHECK_CONTAINS(shunt_last_error(), "fork");
-        CHECK_STATUS(probe_Probe_Echo_start(client.call, &(probe_Order){0}, record_outcome, &outcome), SHUNT_FAILED_PRECONDITION);
+        CHECK_STATUS(
+            probe_Probe_Echo_start(client.call, &(probe_Order){0}, record_outcome, &outcome),
+            SHUNT_FAILED_PRECONDITION);
         shunt_worker_progress(client.worker);
         client_close(&client);
         _exit(EXIT_SUCCESS);

@@ -46,7 +46,8 @@ static void the_server_keeps_a_deadline_without_the_clients_help(void)
 
     struct client watcher = client_open(server.address, NULL);
     shunt_call_set_timeout(client.call, 500 * SHUNT_MS);
-    CHECK_OK(probe_Probe_Hold_start(client.call, &(probe_Order){.number = 1}, record_outcome, &outcome));
+    CHECK_OK(
+        probe_Probe_Hold_start(client.call, &(probe_Order){.number = 1}, record_outcome, &outcome));
     AWAIT(client.worker, client_count(&watcher)->handled == 1);
     AWAIT(NULL, client_count(&watcher)->cancelled == 1);
     CHECK_STATUS(shunt_call_wait(client.call), SHUNT_DEADLINE_EXCEEDED);
@@ -61,9 +62,11 @@ static void a_request_that_expired_in_a_queue_never_runs(void)
     client_check_echo(&client, 1);
     server_freeze(&server);
     shunt_call_set_timeout(client.call, 30 * SHUNT_MS);
-    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_DEADLINE_EXCEEDED);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_DEADLINE_EXCEEDED);
     shunt_call_set_timeout(client.call, 0);
-    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_DEADLINE_EXCEEDED);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_DEADLINE_EXCEEDED);
     server_thaw(&server);
     shunt_call_set_timeout(client.call, SHUNT_FOREVER);
     CHECK_EQUAL(client_count(&client)->handled, 1);
@@ -80,7 +83,8 @@ static void a_request_that_expired_behind_a_slow_handler_never_runs(void)
     shunt_call *call = shunt_call_new(client.channel);
     CHECK_OK(probe_Probe_Block_start(call, &(probe_Order){.number = 300}, record_outcome, &slow));
     shunt_call_set_timeout(client.call, 50 * SHUNT_MS);
-    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_DEADLINE_EXCEEDED);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_DEADLINE_EXCEEDED);
     shunt_call_set_timeout(client.call, SHUNT_FOREVER);
     CHECK_EQUAL(client_count(&client)->handled, 2);
     shunt_call_free(call);
@@ -158,7 +162,8 @@ static void a_handler_passes_deadline_and_cancel_on(void)
 {
     struct server inner = server_start(NULL);
     struct outcome outcome = {0};
-    probe_Order order = {.text = shunt_str_of(inner.address), .data = shunt_bytes_of("time left", 9)};
+    probe_Order order = {.text = shunt_str_of(inner.address),
+                         .data = shunt_bytes_of("time left", 9)};
 
     begin();
     shunt_call_set_timeout(client.call, 10 * MINUTE);
@@ -203,16 +208,19 @@ static void metadata_travels_both_ways(void)
     CHECK_OK(shunt_metadata_add(metadata, "raw-bin", (shunt_str){"\0\xff\n", 3}));
     CHECK_OK(shunt_metadata_add(metadata, "empty", shunt_str_of("")));
     for (shunt_status status = SHUNT_OK; status <= SHUNT_UNKNOWN; status++) {
-        CHECK_STATUS(probe_Probe_Mirror(client.call, &(probe_Order){.number = status}, &answer), status);
+        CHECK_STATUS(probe_Probe_Mirror(client.call, &(probe_Order){.number = status}, &answer),
+                     status);
         check_mirrored(shunt_call_headers(client.call));
         check_mirrored(shunt_call_trailers(client.call));
     }
 
     shunt_bytes large = pattern_new(0, 16384 - 5 - 7);
     shunt_metadata_clear(metadata);
-    CHECK_OK(shunt_metadata_add(metadata, "big-bin", (shunt_str){(const char *)large.data, large.size}));
+    CHECK_OK(
+        shunt_metadata_add(metadata, "big-bin", (shunt_str){(const char *)large.data, large.size}));
     CHECK_OK(probe_Probe_Mirror(client.call, &(probe_Order){0}, &answer));
-    CHECK(memcmp(shunt_metadata_get(shunt_call_trailers(client.call), "big-bin").data, large.data, large.size) == 0);
+    CHECK(memcmp(shunt_metadata_get(shunt_call_trailers(client.call), "big-bin").data, large.data,
+                 large.size) == 0);
     pattern_free(large);
 
     shunt_metadata_clear(metadata);
@@ -258,7 +266,8 @@ static shunt_status check_token(shunt_request *rq, void **context, void *arg)
 static void stamp(shunt_request *rq, shunt_status status, void *context, void *key)
 {
     (void)context;
-    CHECK_OK(shunt_metadata_add(shunt_request_trailers(rq), key, shunt_str_of(shunt_status_name(status))));
+    CHECK_OK(shunt_metadata_add(shunt_request_trailers(rq), key,
+                                shunt_str_of(shunt_status_name(status))));
 }
 
 static void intercept_server(shunt_server *made)
@@ -278,13 +287,15 @@ static void interceptors_wrap_calls_at_both_ends(void)
     CHECK_OK(shunt_channel_intercept(client.channel, add_token, note_end, a));
     CHECK_OK(shunt_channel_intercept(client.channel, add_token, note_end, b));
     client.call = shunt_call_new(client.channel);
-    CHECK_STATUS(shunt_channel_intercept(client.channel, NULL, NULL, NULL), SHUNT_FAILED_PRECONDITION);
+    CHECK_STATUS(shunt_channel_intercept(client.channel, NULL, NULL, NULL),
+                 SHUNT_FAILED_PRECONDITION);
 
     const shunt_metadata *trailers = shunt_call_trailers(client.call);
     CHECK_OK(probe_Probe_Elsewhere(client.call, &(probe_Order){0}, &answer));
     CHECK_TEXT(shunt_metadata_get(trailers, "inner").data, "OK");
     token = "guess";
-    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_PERMISSION_DENIED);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_PERMISSION_DENIED);
     CHECK_TEXT(shunt_call_error(client.call), "wrong token for probe.Probe/Echo");
     CHECK_TEXT(shunt_metadata_get(trailers, "outer").data, "PERMISSION_DENIED");
     CHECK(shunt_metadata_get(trailers, "inner").data == NULL);

@@ -6,7 +6,9 @@
 
 #include "support/fixture.h"
 
-enum { WORKERS = 3 };
+enum {
+    WORKERS = 3
+};
 
 static shunt_status number_worker(shunt_worker *worker, unsigned index, void *arg)
 {
@@ -37,8 +39,9 @@ static void connections_spread_evenly_over_pinned_workers(void)
     char path[120];
 
     server = server_start(&(struct server_spec){
-        .options = SHUNT_SERVER_OPTIONS(.workers = WORKERS, .cpus = &cpu, .cpu_count = 1, .worker_init = number_worker,
-                                        .worker_fini = mark_fini, .hook_arg = hook)});
+        .options = SHUNT_SERVER_OPTIONS(.workers = WORKERS, .cpus = &cpu, .cpu_count = 1,
+                                        .worker_init = number_worker, .worker_fini = mark_fini,
+                                        .hook_arg = hook)});
     for (size_t i = 0; i < 4 * WORKERS; i++) {
         clients[i] = client_open(server.address, NULL);
 
@@ -92,7 +95,8 @@ static void a_stop_cancels_requests_which_outlive_the_server(void)
 
 static void a_drain_finishes_calls_and_turns_new_ones_away(void)
 {
-    server = server_start(&(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.workers = 2), .drain_timeout = SHUNT_FOREVER});
+    server = server_start(&(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.workers = 2),
+                                                .drain_timeout = SHUNT_FOREVER});
     client = client_open(server.address, NULL);
 
     struct client idle = client_open(server.address, NULL);
@@ -211,7 +215,8 @@ static void calls_past_the_servers_limit_are_refused(void)
     AWAIT(client.worker, count_ended(outcomes, 10, SHUNT_RESOURCE_EXHAUSTED) == 4);
     CHECK_CONTAINS(outcomes[9].error, "SHUNT_MAX_CALLS");
     free_calls(calls, 10);
-    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_RESOURCE_EXHAUSTED);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_RESOURCE_EXHAUSTED);
     client_close(&client);
     server_stop(&server);
 }
@@ -229,7 +234,9 @@ static void bytes_past_the_servers_limit_are_refused(void)
         size_t count = i == 0 ? 400 : 30;
 
         start_holds(calls, outcomes, count, sizes[i]);
-        AWAIT(client.worker, count_ended(outcomes, count, SHUNT_RESOURCE_EXHAUSTED) + client_count(&other)->held == count);
+        AWAIT(client.worker,
+              count_ended(outcomes, count, SHUNT_RESOURCE_EXHAUSTED) + client_count(&other)->held ==
+                  count);
 
         uint64_t held = client_count(&other)->held;
         CHECK(held > 0 && held * sizes[i] <= MIB / 2);
@@ -251,7 +258,8 @@ static void a_client_that_stops_reading_is_dropped_and_an_idle_one_is_not(void)
     begin_with(SHUNT_SERVER_OPTIONS(.stall_timeout = 300 * SHUNT_MS), NULL);
 
     struct client stalled = client_open(server.address, NULL);
-    CHECK_OK(probe_Probe_Make_start(stalled.call, &(probe_Order){.size = 20 * MIB}, record_outcome, &outcome));
+    CHECK_OK(probe_Probe_Make_start(stalled.call, &(probe_Order){.size = 20 * MIB}, record_outcome,
+                                    &outcome));
     linger(stalled.worker, 1);
     shunt_worker_progress(stalled.worker);
     AWAIT(NULL, strstr(server_log(&server), "it stalled: it has read nothing"));
@@ -276,19 +284,23 @@ static void keep_few_descriptors(shunt_server *made)
 
 static void running_out_of_descriptors_does_not_kill_the_listener(void)
 {
-    enum { CHANNELS = 20 };
+    enum {
+        CHANNELS = 20
+    };
     shunt_channel *channels[CHANNELS];
 
     server = server_start(&(struct server_spec){.before_run = keep_few_descriptors});
     client = client_open(server.address, NULL);
     for (size_t i = 0; i < CHANNELS; i++)
-        CHECK_OK(shunt_channel_new(server.address, SHUNT_CHANNEL_OPTIONS(.worker = client.worker), &channels[i]));
+        CHECK_OK(shunt_channel_new(server.address, SHUNT_CHANNEL_OPTIONS(.worker = client.worker),
+                                   &channels[i]));
     linger(client.worker, 200 * SHUNT_MS);
     client_check_echo(&client, 1);
 
     /* A worker that spun on its listener would never go to sleep again. */
     long sleeps = process_status(server.pid, "voluntary_ctxt_switches");
-    AWAIT(NULL, (client_count(&client), process_status(server.pid, "voluntary_ctxt_switches") > sleeps + 2));
+    AWAIT(NULL, (client_count(&client),
+                 process_status(server.pid, "voluntary_ctxt_switches") > sleeps + 2));
     for (size_t i = 0; i < CHANNELS; i++)
         shunt_channel_close(channels[i]);
     AWAIT(client.worker, shunt_connect(server.address, NULL, &channels[0]) == SHUNT_OK);

@@ -1,7 +1,9 @@
 /* Streams of all three kinds, in blocking and callback forms, and their flow control. */
 #include "support/fixture.h"
 
-enum { WINDOW = 256 * 1024 };
+enum {
+    WINDOW = 256 * 1024
+};
 
 static const char *const modes[] = {"callback", "thread"};
 
@@ -54,7 +56,8 @@ static void send_more(shunt_call *call, void *arg)
 
     for (; flow->sent < flow->to_send; flow->sent++) {
         probe_Order message = {.number = flow->sent, .data = pattern_new(flow->sent, flow->size)};
-        shunt_status status = (is_chat ? probe_Probe_Chat_send : probe_Probe_Sum_send)(call, &message);
+        shunt_status status =
+            (is_chat ? probe_Probe_Chat_send : probe_Probe_Sum_send)(call, &message);
 
         pattern_free(message.data);
         if (status == SHUNT_WOULD_BLOCK) {
@@ -125,7 +128,8 @@ static void a_client_stream_is_sent_by_blocking(void)
         set_mode(client.call, modes[i]);
         CHECK_OK(probe_Probe_Sum_open(client.call));
         for (uint64_t n = 0; n < 400; n++) {
-            probe_Order message = {.number = n, .data = pattern_new(n, n % 150 ? n * 5 : 400 * KIB)};
+            probe_Order message = {.number = n,
+                                   .data = pattern_new(n, n % 150 ? n * 5 : 400 * KIB)};
 
             CHECK_OK(probe_Probe_Sum_send_wait(client.call, &message));
             pattern_free(message.data);
@@ -151,7 +155,8 @@ static void a_conversation_takes_turns(void)
             CHECK_EQUAL(answer->number, n);
         }
         shunt_call_close_send(client.call);
-        CHECK_STATUS(probe_Probe_Chat_send(client.call, &(probe_Order){0}), SHUNT_FAILED_PRECONDITION);
+        CHECK_STATUS(probe_Probe_Chat_send(client.call, &(probe_Order){0}),
+                     SHUNT_FAILED_PRECONDITION);
         CHECK_CONTAINS(shunt_call_error(client.call), "closed for sending");
         CHECK_STATUS(probe_Probe_Chat_recv(client.call, &answer), SHUNT_END_OF_STREAM);
     }
@@ -160,7 +165,9 @@ static void a_conversation_takes_turns(void)
 
 static void several_conversations_run_on_callbacks_from_before_the_connection(void)
 {
-    enum { FLOWS = 6 };
+    enum {
+        FLOWS = 6
+    };
     static const size_t sizes[FLOWS] = {0, 100, 5000, 5000, 90000, 300000};
     struct flow flows[FLOWS];
     shunt_call *calls[FLOWS];
@@ -191,7 +198,8 @@ static void a_client_that_stops_reading_stalls_only_its_stream(void)
     begin();
 
     shunt_call *call = shunt_call_new(client.channel);
-    CHECK_OK(probe_Probe_Spell_start(call, &(probe_Order){.number = 2000, .size = 1000}, on_message, on_done, &flow));
+    CHECK_OK(probe_Probe_Spell_start(call, &(probe_Order){.number = 2000, .size = 1000}, on_message,
+                                     on_done, &flow));
     AWAIT(client.worker, flow.received == 1);
     linger(client.worker, 50 * SHUNT_MS);
     CHECK(client_count(&client)->written <= WINDOW / 1000);
@@ -231,12 +239,14 @@ static void a_cancel_frees_a_writer_or_reader_that_waits(void)
 {
     begin();
     for (uint64_t i = 0; i < 2; i++) {
-        shunt_call *writer = shunt_call_new(client.channel), *reader = shunt_call_new(client.channel);
+        shunt_call *writer = shunt_call_new(client.channel),
+                   *reader = shunt_call_new(client.channel);
 
         set_mode(writer, modes[i]);
         set_mode(reader, modes[i]);
         CHECK_OK(probe_Probe_Sum_open(reader));
-        CHECK_OK(probe_Probe_Spell_open(writer, &(probe_Order){.number = UINT32_MAX, .size = 1000}));
+        CHECK_OK(
+            probe_Probe_Spell_open(writer, &(probe_Order){.number = UINT32_MAX, .size = 1000}));
         CHECK_OK(probe_Probe_Spell_recv(writer, &answer));
         shunt_call_cancel(writer);
         CHECK_STATUS(shunt_call_wait(writer), SHUNT_CANCELLED);
@@ -305,7 +315,9 @@ static void a_message_callback_may_free_its_call(void)
     struct flow flow = {.free_at = 5};
 
     begin();
-    CHECK_OK(probe_Probe_Spell_start(shunt_call_new(client.channel), &(probe_Order){.number = UINT32_MAX}, on_message, on_done, &flow));
+    CHECK_OK(probe_Probe_Spell_start(shunt_call_new(client.channel),
+                                     &(probe_Order){.number = UINT32_MAX}, on_message, on_done,
+                                     &flow));
     AWAIT(NULL, client_count(&client)->done == 1);
     CHECK(flow.received == 5 && flow.ends == 1 && flow.status == SHUNT_CANCELLED);
     finish();
@@ -317,7 +329,8 @@ static void a_lost_server_ends_a_stream_after_what_arrived(void)
     shunt_status status;
 
     begin();
-    CHECK_OK(probe_Probe_Spell_open(client.call, &(probe_Order){.number = UINT32_MAX, .size = 100}));
+    CHECK_OK(
+        probe_Probe_Spell_open(client.call, &(probe_Order){.number = UINT32_MAX, .size = 100}));
     while ((status = probe_Probe_Spell_recv(client.call, &answer)) == SHUNT_OK) {
         CHECK(answer->number == count && pattern_matches(answer->data, count));
         if (++count == 10)

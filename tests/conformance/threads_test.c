@@ -5,7 +5,9 @@
 
 #include "support/fixture.h"
 
-enum { THREADS = 4 };
+enum {
+    THREADS = 4
+};
 
 static void run_threads(void *(*run)(void *arg))
 {
@@ -38,7 +40,8 @@ static void replies_come_from_any_thread(void)
 
     /* One worker answers a request of the other. */
     struct client other = client_open(server.address, NULL);
-    CHECK_OK(probe_Probe_Hold_start(client.call, &(probe_Order){.number = 6}, record_outcome, &outcomes[0]));
+    CHECK_OK(probe_Probe_Hold_start(client.call, &(probe_Order){.number = 6}, record_outcome,
+                                    &outcomes[0]));
     AWAIT(client.worker, client_release(&other) == 1);
     CHECK_OK(shunt_call_wait(client.call));
     CHECK_EQUAL(outcomes[0].number, 6);
@@ -65,7 +68,8 @@ static void any_thread_calls_on_a_background_channel(void)
     begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
     run_threads(echo_many);
     CHECK_EQUAL(client_count(&client)->handled, THREADS * 150);
-    CHECK_STATUS(shunt_worker_wait(shunt_channel_worker(client.channel), 0), SHUNT_FAILED_PRECONDITION);
+    CHECK_STATUS(shunt_worker_wait(shunt_channel_worker(client.channel), 0),
+                 SHUNT_FAILED_PRECONDITION);
     finish();
 }
 
@@ -128,7 +132,8 @@ static void another_thread_cancels_a_blocking_call(void)
         client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.background = background));
         ticket = shunt_call_ticket(client.call);
         CHECK_EQUAL(pthread_create(&thread, NULL, cancel_when_held, client.call), 0);
-        CHECK_STATUS(probe_Probe_Hold(client.call, &(probe_Order){.number = 1}, &answer), SHUNT_CANCELLED);
+        CHECK_STATUS(probe_Probe_Hold(client.call, &(probe_Order){.number = 1}, &answer),
+                     SHUNT_CANCELLED);
         pthread_join(thread, NULL);
         client_check_echo(&client, 1);
         client_close(&client);
@@ -172,7 +177,8 @@ static void *hold_until_closed(void *index)
     const probe_Answer *reply;
 
     if ((uintptr_t)index > 1) {
-        CHECK_STATUS(probe_Probe_Hold(held_calls[(uintptr_t)index], &(probe_Order){0}, &reply), SHUNT_CANCELLED);
+        CHECK_STATUS(probe_Probe_Hold(held_calls[(uintptr_t)index], &(probe_Order){0}, &reply),
+                     SHUNT_CANCELLED);
         return NULL;
     }
     AWAIT(NULL, client_count(&client)->held == THREADS - 1);
@@ -191,7 +197,8 @@ static void closing_a_background_channel_wakes_its_callers(void)
     server_stop(&server);
 }
 
-static void close_from_callback(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+static void close_from_callback(shunt_call *call, shunt_status status, const probe_Answer *reply,
+                                void *arg)
 {
     (void)reply, (void)arg;
     CHECK_OK(status);
@@ -205,8 +212,10 @@ static void a_background_channel_closes_from_its_own_callback(void)
     server = server_start(NULL);
 
     size_t descriptors = process_descriptors(getpid());
-    CHECK_OK(shunt_channel_new(server.address, SHUNT_CHANNEL_OPTIONS(.background = true), &client.channel));
-    CHECK_OK(probe_Probe_Echo_start(shunt_call_new(client.channel), &(probe_Order){0}, close_from_callback, NULL));
+    CHECK_OK(shunt_channel_new(server.address, SHUNT_CHANNEL_OPTIONS(.background = true),
+                               &client.channel));
+    CHECK_OK(probe_Probe_Echo_start(shunt_call_new(client.channel), &(probe_Order){0},
+                                    close_from_callback, NULL));
     AWAIT(NULL, ends == 1 && process_descriptors(getpid()) <= descriptors + 1);
     server_stop(&server);
 }
@@ -216,7 +225,8 @@ static void a_background_channel_closes_from_its_own_callback(void)
 static void turn_loop(shunt_worker *worker)
 {
     if (shunt_worker_arm(worker))
-        CHECK_EQUAL(poll(&(struct pollfd){.fd = shunt_worker_fd(worker), .events = POLLIN}, 1, -1), 1);
+        CHECK_EQUAL(poll(&(struct pollfd){.fd = shunt_worker_fd(worker), .events = POLLIN}, 1, -1),
+                    1);
     shunt_worker_progress(worker);
 }
 
@@ -247,7 +257,8 @@ static void an_own_loop_drives_a_client_and_a_server_on_one_worker(void)
     CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker), &own_server));
     probe_register(own_server);
     CHECK_OK(shunt_server_listen(own_server, lane_address()));
-    CHECK_OK(shunt_channel_new(shunt_server_address(own_server, 0), SHUNT_CHANNEL_OPTIONS(.worker = worker), &client.channel));
+    CHECK_OK(shunt_channel_new(shunt_server_address(own_server, 0),
+                               SHUNT_CHANNEL_OPTIONS(.worker = worker), &client.channel));
     client.call = shunt_call_new(client.channel);
     CHECK_EQUAL(pthread_create(&poster, NULL, post_many, worker), 0);
     for (uint64_t i = 0; i < 200; i++) {
@@ -255,9 +266,11 @@ static void an_own_loop_drives_a_client_and_a_server_on_one_worker(void)
         probe_Order order = {.number = i, .data = pattern_new(i, i % 50 ? i : MIB)};
         bool starts_armed = i % 2 && shunt_worker_arm(worker);
 
-        CHECK_OK((i % 7 ? probe_Probe_Echo_start : probe_Probe_Elsewhere_start)(client.call, &order, record_outcome, &outcome));
+        CHECK_OK((i % 7 ? probe_Probe_Echo_start : probe_Probe_Elsewhere_start)(
+            client.call, &order, record_outcome, &outcome));
         if (starts_armed)
-            CHECK_EQUAL(poll(&(struct pollfd){.fd = shunt_worker_fd(worker), .events = POLLIN}, 1, -1), 1);
+            CHECK_EQUAL(
+                poll(&(struct pollfd){.fd = shunt_worker_fd(worker), .events = POLLIN}, 1, -1), 1);
         while (!outcome.ends)
             turn_loop(worker);
         CHECK(outcome.number == i && outcome.size == order.data.size);

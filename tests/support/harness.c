@@ -10,7 +10,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { EXIT_SKIPPED = 77, WATCHDOG_SECONDS = 120 };
+enum {
+    EXIT_SKIPPED = 77,
+    WATCHDOG_SECONDS = 120
+};
 
 struct tally {
     unsigned passed, failed, skipped;

@@ -24,7 +24,8 @@ const char *const *conformance_lanes(void)
     if (!chosen)
         return lanes;
     snprintf(names, sizeof names, "%s", chosen);
-    for (char *name = strtok_r(names, ",", &rest); name && count < 8; name = strtok_r(NULL, ",", &rest))
+    for (char *name = strtok_r(names, ",", &rest); name && count < 8;
+         name = strtok_r(NULL, ",", &rest))
         lanes[count++] = name;
     lanes[count] = NULL;
     return lanes;
@@ -100,7 +101,8 @@ static void on_signal(int number)
         shunt_server_drain(running_server, drain_timeout); /* NOLINT(bugprone-signal-handler) */
 }
 
-static _Noreturn void run_server(const struct server_spec *spec, struct server *server, int report_fd)
+static _Noreturn void run_server(const struct server_spec *spec, struct server *server,
+                                 int report_fd)
 {
     const char *second;
 
@@ -116,7 +118,8 @@ static _Noreturn void run_server(const struct server_spec *spec, struct server *
     signal(SIGTERM, on_signal);
     signal(SIGUSR1, on_signal);
     second = shunt_server_address(running_server, 1);
-    snprintf(server->address, sizeof server->address, "%s", shunt_server_address(running_server, 0));
+    snprintf(server->address, sizeof server->address, "%s",
+             shunt_server_address(running_server, 0));
     snprintf(server->second_address, sizeof server->second_address, "%s", second ? second : "");
     CHECK_EQUAL(write(report_fd, server, sizeof *server), sizeof *server);
     close(report_fd);
@@ -138,7 +141,8 @@ struct server server_start(const struct server_spec *spec)
     int report[2];
 
     spec = spec ? spec : &plain;
-    snprintf(server.address, sizeof server.address, "%s", spec->address ? spec->address : lane_address());
+    snprintf(server.address, sizeof server.address, "%s",
+             spec->address ? spec->address : lane_address());
     snprintf(server.log_path, sizeof server.log_path, "%s/server-%u.log", test_folder(), count++);
     CHECK_EQUAL(pipe2(report, O_CLOEXEC), 0);
     fflush(NULL);
@@ -252,7 +256,8 @@ const probe_Answer *client_describe(const struct client *client, const char *fac
 {
     const probe_Answer *answer;
 
-    CHECK_OK(probe_Probe_Describe(client->call, &(probe_Order){.text = shunt_str_of(fact)}, &answer));
+    CHECK_OK(
+        probe_Probe_Describe(client->call, &(probe_Order){.text = shunt_str_of(fact)}, &answer));
     return answer;
 }
 
@@ -296,7 +301,8 @@ void record_outcome(shunt_call *call, shunt_status status, const probe_Answer *r
     outcome->ends++;
 }
 
-void keep_waiting(shunt_worker *worker, shunt_time since, const char *condition, const char *file, int line)
+void keep_waiting(shunt_worker *worker, shunt_time since, const char *condition, const char *file,
+                  int line)
 {
     if (shunt_now() - since > PATIENCE)
         test_fail(file, line, "waited in vain for %s", condition);

@@ -14,13 +14,14 @@
  */
 const char *const *conformance_lanes(void);
 
-/* A new address to listen on that demands the variant's lane. Without a variant, any lane will do. */
+/* A new address to listen on that demands the variant's lane. Without a variant, any lane will do.
+ */
 const char *lane_address(void);
 
 struct server_spec {
     const char *address; /* lane_address() if NULL */
     const shunt_server_options *options;
-    void (*before_new)(void);              /* runs in the server's process, as does the next */
+    void (*before_new)(void); /* runs in the server's process, as does the next */
     void (*before_run)(shunt_server *server);
     shunt_time drain_timeout; /* for server_drain() */
 };
@@ -84,16 +85,20 @@ struct outcome {
 };
 
 /* A callback whose `arg` is a struct outcome. */
-void record_outcome(shunt_call *call, shunt_status status, const probe_Answer *reply, void *outcome);
+void record_outcome(shunt_call *call, shunt_status status, const probe_Answer *reply,
+                    void *outcome);
 
-/* Progresses the worker, or with NULL sleeps, for a moment. Fails the test after a minute of that. */
-void keep_waiting(shunt_worker *worker, shunt_time since, const char *condition, const char *file, int line);
+/* Progresses the worker, or with NULL sleeps, for a moment. Fails the test after a minute of that.
+ */
+void keep_waiting(shunt_worker *worker, shunt_time since, const char *condition, const char *file,
+                  int line);
 
 /* Progresses for a while, to give something that must not happen the chance to. */
 void linger(shunt_worker *worker, shunt_time duration);
 
 #define AWAIT(worker, condition) \
-    for (shunt_time await_since = shunt_now(); !(condition) || (test_passed_check(__FILE__, __LINE__), false);) \
+    for (shunt_time await_since = shunt_now(); \
+         !(condition) || (test_passed_check(__FILE__, __LINE__), false);) \
     keep_waiting(worker, await_since, #condition, __FILE__, __LINE__)
 
 #endif

@@ -9,7 +9,10 @@
 #include "support/harness.h"
 #include "support/pattern.h"
 
-enum { HELD_MAX = 8192, THREADS_MAX = 4096 };
+enum {
+    HELD_MAX = 8192,
+    THREADS_MAX = 4096
+};
 
 struct held {
     shunt_request *rq;
@@ -25,7 +28,8 @@ static size_t held_count;
 static pthread_t threads[THREADS_MAX];
 static size_t thread_count;
 
-void probe_hold(shunt_request *rq, void (*release)(shunt_request *rq, uint64_t number), uint64_t number)
+void probe_hold(shunt_request *rq, void (*release)(shunt_request *rq, uint64_t number),
+                uint64_t number)
 {
     pthread_mutex_lock(&lock);
     CHECK(held_count < HELD_MAX);
@@ -89,7 +93,8 @@ static void echo(shunt_request *rq, const probe_Order *order, void *state)
 {
     (void)state;
     probe_counts.handled++;
-    probe_Probe_Echo_reply(rq, &(probe_Answer){.data = order->data, .number = order->number, .text = order->text});
+    probe_Probe_Echo_reply(
+        rq, &(probe_Answer){.data = order->data, .number = order->number, .text = order->text});
 }
 
 static void make(shunt_request *rq, const probe_Order *order, void *state)
@@ -229,7 +234,8 @@ struct relay {
     shunt_channel *channel;
 };
 
-static void relay_answer(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+static void relay_answer(shunt_call *call, shunt_status status, const probe_Answer *reply,
+                         void *arg)
 {
     struct relay *relay = arg;
 
@@ -251,13 +257,15 @@ static void forward(shunt_request *rq, const probe_Order *order, void *state)
     (void)state;
     CHECK(relay);
     relay->rq = rq;
-    CHECK_OK(shunt_channel_new(order->text.data, SHUNT_CHANNEL_OPTIONS(.worker = shunt_request_worker(rq)),
+    CHECK_OK(shunt_channel_new(order->text.data,
+                               SHUNT_CHANNEL_OPTIONS(.worker = shunt_request_worker(rq)),
                                &relay->channel));
 
     shunt_call *call = shunt_call_new(relay->channel);
     CHECK_STATUS(probe_Probe_Echo(call, &inner, &reply), SHUNT_FAILED_PRECONDITION);
     shunt_call_set_parent(call, rq);
-    CHECK_OK((inner.text.size ? probe_Probe_Describe_start : probe_Probe_Hold_start)(call, &inner, relay_answer, relay));
+    CHECK_OK((inner.text.size ? probe_Probe_Describe_start
+                              : probe_Probe_Hold_start)(call, &inner, relay_answer, relay));
 }
 
 static void die(shunt_request *rq, const probe_Order *order, void *state)

@@ -26,7 +26,8 @@ void probe_wind_up(void);
 void probe_add_stream_handlers(probe_Probe_handlers *handlers);
 
 /* Keeps a request until probe_release(), which passes it to `release`. */
-void probe_hold(shunt_request *rq, void (*release)(shunt_request *rq, uint64_t number), uint64_t number);
+void probe_hold(shunt_request *rq, void (*release)(shunt_request *rq, uint64_t number),
+                uint64_t number);
 
 /* False if it has been released already. */
 bool probe_unhold(shunt_request *rq);

@@ -68,7 +68,8 @@ static void spell_on(struct job *job, bool waits)
     while (job->count < order->number && status == SHUNT_OK) {
         probe_Answer message = {.number = job->count, .data = pattern_new(job->count, order->size)};
 
-        status = (waits ? probe_Probe_Spell_write_wait : probe_Probe_Spell_write)(job->rq, &message);
+        status =
+            (waits ? probe_Probe_Spell_write_wait : probe_Probe_Spell_write)(job->rq, &message);
         pattern_free(message.data);
         job->count += status == SHUNT_OK;
         probe_counts.written += status == SHUNT_OK;
@@ -97,7 +98,8 @@ static void spell(shunt_request *rq, const probe_Order *order, void *state)
 
     (void)state;
     if (has_mode(rq, "thread")) {
-        CHECK_STATUS(probe_Probe_Spell_write_wait(rq, &(probe_Answer){0}), SHUNT_FAILED_PRECONDITION);
+        CHECK_STATUS(probe_Probe_Spell_write_wait(rq, &(probe_Answer){0}),
+                     SHUNT_FAILED_PRECONDITION);
         probe_start_thread(spell_on_thread, job);
     } else {
         shunt_request_on_writable(rq, spell_more, job);
@@ -112,7 +114,8 @@ static void add_up(shunt_request *rq, const probe_Order *message, void *arg)
     struct job *job = arg;
 
     if (message) {
-        job->is_intact &= message->number == job->count && pattern_matches(message->data, job->count);
+        job->is_intact &=
+            message->number == job->count && pattern_matches(message->data, job->count);
         job->count++;
         probe_counts.read++;
     } else if (job->is_intact) {
@@ -179,7 +182,8 @@ static void echo_message(shunt_request *rq, const probe_Order *message, void *ar
     probe_Answer echo = {.number = message->number, .data = message->data};
     if (probe_Probe_Chat_write(rq, &echo) != SHUNT_WOULD_BLOCK)
         return;
-    job->unsent = (probe_Answer){.number = echo.number, .data = pattern_new(echo.number, echo.data.size)};
+    job->unsent =
+        (probe_Answer){.number = echo.number, .data = pattern_new(echo.number, echo.data.size)};
     shunt_request_pause(rq);
 }
 
@@ -192,7 +196,8 @@ static void *chat_on_thread(void *arg)
     do {
         status = probe_Probe_Chat_read(rq, &message);
         if (status == SHUNT_OK)
-            status = probe_Probe_Chat_write_wait(rq, &(probe_Answer){.number = message->number, .data = message->data});
+            status = probe_Probe_Chat_write_wait(
+                rq, &(probe_Answer){.number = message->number, .data = message->data});
     } while (status == SHUNT_OK);
     end_stream(rq, status);
     return NULL;

@@ -54,7 +54,8 @@ static shunt_time parse_seconds(const char *name, const char *text)
     double seconds = strtod(text, &end);
 
     if (*end || !(seconds >= 1e-6 && seconds <= 1e6))
-        errx(EXIT_USAGE, "--%s is \"%s\", but must be seconds from 0.000001 to 1000000", name, text);
+        errx(EXIT_USAGE, "--%s is \"%s\", but must be seconds from 0.000001 to 1000000", name,
+             text);
     return (shunt_time)(seconds * (double)SHUNT_SECOND);
 }
 
@@ -138,7 +139,8 @@ void parse_arguments(int argc, char **argv, const char **verb, struct arguments 
         if (its_verb)
             *(strcmp(its_verb, "run") == 0 ? &only_for_run : &only_for_serve) = options[index].name;
     }
-    if (argc - optind != 2 || (strcmp(argv[optind], "serve") != 0 && strcmp(argv[optind], "run") != 0)) {
+    if (argc - optind != 2 ||
+        (strcmp(argv[optind], "serve") != 0 && strcmp(argv[optind], "run") != 0)) {
         fputs(usage, stderr);
         exit(EXIT_USAGE);
     }

@@ -4,7 +4,9 @@
 
 #include "bench.shunt.h"
 
-enum { EXIT_USAGE = 2 };
+enum {
+    EXIT_USAGE = 2
+};
 
 struct arguments {
     const char *address;

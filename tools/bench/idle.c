@@ -34,7 +34,8 @@ shunt_status idlers_open(struct idlers *idlers, const char *address, size_t coun
 
     shunt_status status = shunt_worker_new(NULL, &idlers->worker);
     const shunt_channel_options *options =
-        SHUNT_CHANNEL_OPTIONS(.worker = idlers->worker, .on_state = note_loss, .on_state_arg = idlers);
+        SHUNT_CHANNEL_OPTIONS(.worker = idlers->worker, .on_state = note_loss,
+                              .on_state_arg = idlers);
     for (; idlers->count < count && status == SHUNT_OK; idlers->count++) {
         status = shunt_connect(address, options, &idlers->channels[idlers->count]);
         if (status == SHUNT_OK)

@@ -75,11 +75,13 @@ __attribute__((cold)) static void note_error(struct flight *flight, shunt_status
     if (load->errors++ == 0)
         snprintf(load->first_error, sizeof load->first_error, "%s: %s",
                  shunt_status_name(status == SHUNT_OK ? SHUNT_DATA_LOSS : status),
-                 status == SHUNT_OK ? "a reply differs from its request" : shunt_call_error(flight->call));
+                 status == SHUNT_OK ? "a reply differs from its request"
+                                    : shunt_call_error(flight->call));
     load->is_stopping = true;
 }
 
-static inline void land(struct flight *flight, shunt_status status, const shunt_bench_Payload *reply)
+static inline void land(struct flight *flight, shunt_status status,
+                        const shunt_bench_Payload *reply)
 {
     struct load *load = flight->load;
 
@@ -107,7 +109,8 @@ static void run_blocking(struct load *load)
     }
 }
 
-static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply, void *arg);
+static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply,
+                     void *arg);
 
 static inline void start(struct flight *flight)
 {
@@ -120,7 +123,8 @@ static inline void start(struct flight *flight)
     }
 }
 
-static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply, void *arg)
+static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply,
+                     void *arg)
 {
     struct flight *flight = arg;
 
@@ -145,7 +149,8 @@ static void run_overlapped(struct load *load)
 void load_run(struct load *load, shunt_time duration)
 {
     samples_release(&load->samples);
-    samples_init(&load->samples, load->calls ? load->elapsed / (shunt_time)load->calls : SHUNT_SECOND);
+    samples_init(&load->samples,
+                 load->calls ? load->elapsed / (shunt_time)load->calls : SHUNT_SECOND);
     load->calls = 0;
     load->is_stopping = false;
 

@@ -12,20 +12,23 @@ static void report(struct load *load, const struct arguments *arguments)
 {
     struct summary summary = samples_summarise(&load->samples);
     const char *lane = shunt_channel_lane(load->channel);
-    double rate = (double)(load->calls - load->errors) * (double)SHUNT_SECOND / (double)(load->elapsed + 1);
+    double rate =
+        (double)(load->calls - load->errors) * (double)SHUNT_SECOND / (double)(load->elapsed + 1);
 
     if (arguments->json) {
         printf("{\"lane\": \"%s\", \"calls\": %" PRIu64 ", \"errors\": %" PRIu64
                ", \"calls_per_s\": %.1f, \"mean_ns\": %.1f, \"p50_ns\": %" PRId64
                ", \"p99_ns\": %" PRId64 ", \"p999_ns\": %" PRId64 "}\n",
-               lane, load->calls, load->errors, rate, summary.mean, summary.p50, summary.p99, summary.p999);
+               lane, load->calls, load->errors, rate, summary.mean, summary.p50, summary.p99,
+               summary.p999);
         return;
     }
     printf("lane        %s\n", lane);
     printf("calls       %" PRIu64 " of %zu bytes, %zu in flight, %" PRIu64 " failed\n", load->calls,
            load->size, load->depth, load->errors);
     printf("rate        %.0f calls/s\n", rate);
-    printf("round trip  mean %.0f ns, p50 %" PRId64 " ns, p99 %" PRId64 " ns, p99.9 %" PRId64 " ns\n",
+    printf("round trip  mean %.0f ns, p50 %" PRId64 " ns, p99 %" PRId64 " ns, p99.9 %" PRId64
+           " ns\n",
            summary.mean, summary.p50, summary.p99, summary.p999);
 }
 
@@ -57,7 +60,8 @@ int run(const struct arguments *arguments)
 
     shunt_status status = idlers_open(&idlers, arguments->address, arguments->idle_connections);
     if (status == SHUNT_OK)
-        status = shunt_connect(arguments->address, SHUNT_CHANNEL_OPTIONS(.wait = arguments->wait), &channel);
+        status = shunt_connect(arguments->address, SHUNT_CHANNEL_OPTIONS(.wait = arguments->wait),
+                               &channel);
     if (status == SHUNT_OK)
         status = measure(channel, arguments);
     if (status == SHUNT_OK)

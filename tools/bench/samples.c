@@ -3,7 +3,10 @@
 #include <err.h>
 #include <stdlib.h>
 
-enum { CAPACITY = 1 << 18, CLOCK_TRIALS = 101 };
+enum {
+    CAPACITY = 1 << 18,
+    CLOCK_TRIALS = 101
+};
 
 #define SAMPLE_EVERY (8 * SHUNT_US)
 

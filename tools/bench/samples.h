@@ -16,7 +16,8 @@ struct samples {
     shunt_time clock_cost; /* what timing nothing gives, and is taken off each sample */
 };
 
-/* `call_interval` is the expected time from one call's start to the next one's. Exits on failure. */
+/* `call_interval` is the expected time from one call's start to the next one's. Exits on failure.
+ */
 void samples_init(struct samples *samples, shunt_time call_interval);
 void samples_release(struct samples *samples);
 

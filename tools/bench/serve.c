@@ -44,7 +44,8 @@ int serve(const struct arguments *arguments)
     shunt_status status = shunt_server_new(options, &server);
 
     if (status == SHUNT_OK)
-        status = shunt_bench_Bench_register(server, &(shunt_bench_Bench_handlers){.Echo = echo}, NULL);
+        status =
+            shunt_bench_Bench_register(server, &(shunt_bench_Bench_handlers){.Echo = echo}, NULL);
     if (status == SHUNT_OK)
         status = shunt_server_listen(server, arguments->address);
     if (status == SHUNT_OK) {

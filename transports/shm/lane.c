@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 enum {
-    BYTES_PER_POLL = 64 * 1024,
+    BYTES_PER_POLL = 16 * 1024,
     TRIM_ABOVE = 16 * 1024, /* of traffic, which bounds the pages that it has touched */
 };
 
@@ -35,26 +35,33 @@ static void start_polling(struct shm_lane *lane)
 
 /* ---- Sending ---- */
 
-__attribute__((noinline)) static bool make_room(struct shm_lane *lane, size_t size)
+static inline void *grant(struct shm_lane *lane, size_t *room)
+{
+    *room = min_size(ring_room(&lane->out) - RING_PREFIX, lane->lane.max_frame);
+    return lane->out.at + RING_PREFIX;
+}
+
+__attribute__((noinline)) static void *reserve_slowly(struct shm_lane *lane, size_t size, size_t *room)
 {
     if (!lane->is_open)
-        return false;
-    if (ring_make_room(&lane->out, size))
-        return lane->has_news = true; /* there may be padding to read */
+        return NULL;
+    if (ring_make_room(&lane->out, size)) {
+        lane->has_news = true; /* there may be padding to read */
+        return grant(lane, room);
+    }
     lane->wanted_room = size;
     if (!lane->is_polled)
         start_polling(lane);
-    return false;
+    return NULL;
 }
 
 static void *shm_reserve(shunt_lane *base, size_t size, size_t *room)
 {
     struct shm_lane *lane = lane_of(base);
 
-    if (unlikely(ring_room(&lane->out) < RING_PREFIX + size) && !make_room(lane, size))
-        return NULL;
-    *room = min_size(ring_room(&lane->out) - RING_PREFIX, base->max_frame);
-    return ring_frame(&lane->out);
+    if (unlikely(ring_room(&lane->out) < RING_PREFIX + size))
+        return reserve_slowly(lane, size, room);
+    return grant(lane, room);
 }
 
 static void shm_commit(shunt_lane *base, size_t size)
@@ -83,35 +90,34 @@ static void shm_flush(shunt_lane *base)
 /* A writer without room has half a ring outstanding, so checking every eighth cannot strand it. */
 static inline void release_frames(struct shm_lane *lane)
 {
+    uint64_t position = ring_position(&lane->in);
+
     ring_release(&lane->in);
-    if (unlikely(lane->in.position - lane->announced >= lane->in.size / 8)) {
-        lane->announced = lane->in.position;
+    if (unlikely(position - lane->announced >= lane->in.size / 8)) {
+        lane->announced = position;
         wake_peer(lane, WAKE_FOR_ROOM);
     }
 }
 
-__attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane, uint64_t allowance)
+/* A batch ends with the lap, or after about BYTES_PER_POLL. */
+__attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
 {
-    uint64_t stop_at = lane->in.position + allowance;
+    uintptr_t stop_at = (uintptr_t)lane->in.at + BYTES_PER_POLL;
+    const uint8_t *frame;
+    enum ring_news news;
     unsigned count = 0;
+    size_t size;
 
-    do {
-        const uint8_t *frame;
-        size_t size;
-        enum ring_news news = ring_read(&lane->in, &frame, &size);
-
-        if (news == RING_EMPTY)
-            break;
+    while ((news = ring_read(&lane->in, &frame, &size)) == RING_FRAME) {
+        lane->lane.events->frame(&lane->lane, frame, size);
         count++;
-        if (unlikely(news == RING_CORRUPT)) {
-            shm_lane_fail(lane, "it broke the protocol: a record overruns its ring", true);
+        if (unlikely((uintptr_t)lane->in.at >= stop_at))
             break;
-        }
-        if (likely(news == RING_FRAME))
-            lane->lane.events->frame(&lane->lane, frame, size);
-        release_frames(lane);
-    } while (lane->in.position < stop_at);
-    return count;
+    }
+    release_frames(lane);
+    if (unlikely(news == RING_CORRUPT))
+        shm_lane_fail(lane, "it broke the protocol: a record overruns its ring", true);
+    return count + (news == RING_SKIPPED || news == RING_CORRUPT);
 }
 
 static bool has_wanted_room(struct shm_lane *lane)
@@ -129,12 +135,12 @@ static unsigned shm_poll(shunt_poller *poller)
         lane->lane.events->writable(&lane->lane);
         work++;
     }
-    return ring_has_record(&lane->in) ? work + deliver_frames(lane, BYTES_PER_POLL) : work;
+    return ring_has_record(&lane->in) ? work + deliver_frames(lane) : work;
 }
 
 static uint64_t traffic(const struct shm_lane *lane)
 {
-    return lane->in.position + lane->out.position;
+    return ring_position(&lane->in) + ring_position(&lane->out);
 }
 
 static void trim_later(struct shm_lane *lane)
@@ -175,8 +181,8 @@ static void trim(shunt_alarm *alarm)
         trim_later(lane);
         return;
     }
-    madvise(lane->out.data, size, ring_is_drained(&lane->out) ? MADV_REMOVE : MADV_DONTNEED);
-    madvise(lane->in.data, size, MADV_DONTNEED);
+    madvise(lane->out.start, size, ring_is_drained(&lane->out) ? MADV_REMOVE : MADV_DONTNEED);
+    madvise(lane->in.start, size, MADV_DONTNEED);
     lane->traffic_when_trimmed = traffic(lane);
 }
 
@@ -190,7 +196,9 @@ static void on_socket_ready(shunt_watch *watch, uint32_t events)
         start_polling(lane);
         return;
     }
-    deliver_frames(lane, lane->in.size);
+    for (uint64_t end = ring_position(&lane->in) + lane->in.size;
+         lane->is_open && ring_position(&lane->in) < end && deliver_frames(lane);)
+        continue;
     if (lane->is_open)
         shm_lane_fail(lane, "it closed the connection, or its process ended", false);
 }
@@ -201,7 +209,7 @@ static void on_socket_ready(shunt_watch *watch, uint32_t events)
 static void shut(struct shm_lane *lane)
 {
     lane->is_open = false;
-    lane->out.limit = lane->out.position;
+    lane->out.stop = lane->out.at;
     lane->host->deactivate(lane->host, &lane->poller);
     lane->host->alarm_stop(lane->host, &lane->trim);
     if (lane->socket.fd >= 0)
@@ -251,8 +259,8 @@ shunt_status shm_lane_open(struct shm_lane *lane, unsigned end)
     const struct region *region = &lane->region;
     struct region_end *own = region_end(region, end), *peer = region_end(region, !end);
 
-    ring_init(&lane->out, region_ring(region, end), region->ring_size, &peer->consumed);
-    ring_init(&lane->in, region_ring(region, !end), region->ring_size, &own->consumed);
+    ring_init(&lane->out, region_ring(region, end), region->ring_size, &peer->consumed, true);
+    ring_init(&lane->in, region_ring(region, !end), region->ring_size, &own->consumed, false);
     lane->own_wake_for = &own->wake_for;
     lane->peer_wake_for = &peer->wake_for;
     lane->lane.max_frame = ring_max_frame(&lane->out);

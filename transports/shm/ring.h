@@ -18,54 +18,63 @@ enum {
     RING_PREFIX = sizeof(uint32_t),
     RING_SIZE_BITS = 24,
     RING_PADDING = (1 << RING_SIZE_BITS) - 1, /* as a size: go on at the start of the ring */
+    RING_MAX_RECORD = 64 * 1024,
 };
 
 struct ring {
-    uint8_t *data;
-    uint64_t size; /* a power of two */
-    uint64_t position;
-    uint64_t limit;             /* writer: what it may fill up to, when it last asked */
+    uint8_t *at;    /* the next record */
+    uint8_t *stop;  /* writer: the end of the room that it knows of; reader: the ring's end */
+    uint32_t stamp; /* of this lap; never zero, so fresh or trimmed memory is an empty ring */
+    uint8_t *start;
+    size_t size; /* a power of two */
+    uint64_t lap_position;
+    uint64_t limit;             /* writer: the position that it may fill up to */
     _Atomic uint64_t *consumed; /* shared: the reader's position */
-    unsigned shift;
 };
 
-static inline void ring_init(struct ring *ring, void *data, uint64_t size,
-                             _Atomic uint64_t *consumed)
+static inline void ring_init(struct ring *ring, uint8_t *start, size_t size,
+                             _Atomic uint64_t *consumed, bool is_writer)
 {
-    *ring =
-        (struct ring){data, size, 0, size - RING_LINE, consumed, (unsigned)__builtin_ctzll(size)};
+    *ring = (struct ring){.at = start,
+                          .stop = start + size - (is_writer ? RING_LINE : 0),
+                          .stamp = 0x80U << RING_SIZE_BITS,
+                          .start = start,
+                          .size = size,
+                          .limit = size - RING_LINE,
+                          .consumed = consumed};
 }
 
-/* A quarter, so that a writer which finds no room has at least half the ring outstanding. */
+/* A quarter, so that a writer which finds no room has about half the ring outstanding. */
 static inline size_t ring_max_frame(const struct ring *ring)
 {
-    return min_size((size_t)ring->size / 4, 64 * 1024) - RING_PREFIX;
+    return min_size(ring->size / 4, RING_MAX_RECORD) - RING_PREFIX;
 }
 
-static inline size_t ring_offset(const struct ring *ring, uint64_t position)
+static inline uint64_t ring_position(const struct ring *ring)
 {
-    return (size_t)(position & (ring->size - 1));
+    return ring->lap_position + (uint64_t)(ring->at - ring->start);
 }
 
-static inline _Atomic uint32_t *ring_word(const struct ring *ring, uint64_t position)
+static inline size_t ring_to_end(const struct ring *ring)
 {
-    return (_Atomic uint32_t *)(void *)(ring->data + ring_offset(ring, position));
+    return (size_t)(ring->start + ring->size - ring->at);
 }
 
-/* Never zero, so fresh or trimmed memory is an empty ring. */
-static inline uint32_t ring_stamp(const struct ring *ring, uint64_t position)
+static inline _Atomic uint32_t *ring_word(uint8_t *record)
 {
-    return (uint32_t)(position >> ring->shift) << RING_SIZE_BITS | 0x80000000U;
-}
-
-static inline bool ring_is_stamped(const struct ring *ring, uint64_t position, uint32_t word)
-{
-    return (word ^ ring_stamp(ring, position)) >> RING_SIZE_BITS == 0;
+    return (_Atomic uint32_t *)(void *)record;
 }
 
 static inline size_t ring_record_size(size_t frame_size)
 {
     return (RING_PREFIX + frame_size + RING_LINE - 1) & ~(size_t)(RING_LINE - 1);
+}
+
+static inline void ring_next_lap(struct ring *ring)
+{
+    ring->at = ring->start;
+    ring->lap_position += ring->size;
+    ring->stamp = (ring->stamp + (1U << RING_SIZE_BITS)) | 0x80U << RING_SIZE_BITS;
 }
 
 /* Orders this thread's earlier stores before its later loads, as another process sees them. */
@@ -78,48 +87,48 @@ static inline void full_fence(void)
 #endif
 }
 
-/* ---- The writer ---- */
+/* ---- The writer. It leaves the ring's last line for padding, and a line ahead of it free. ---- */
 
 /*
- * The line after a record is always free. Old bytes there can look like the next record by chance,
- * and are cleared before the release lets the reader come that far.
+ * Old bytes where the next record will go can look like one by chance. They are cleared before the
+ * release lets the reader come that far. The first line always holds a true stamp, or none.
  */
-static inline void ring_publish(struct ring *ring, size_t size_field, size_t record_size)
+static inline void ring_commit(struct ring *ring, size_t size)
 {
-    uint64_t position = ring->position, next = position + record_size;
+    uint8_t *record = ring->at, *next = record + ring_record_size(size);
+    uint32_t stamp = ring->stamp;
 
-    if (unlikely(ring_is_stamped(
-            ring, next, atomic_load_explicit(ring_word(ring, next), memory_order_relaxed))))
-        atomic_store_explicit(ring_word(ring, next), 0, memory_order_relaxed);
-    atomic_store_explicit(ring_word(ring, position),
-                          ring_stamp(ring, position) | (uint32_t)size_field, memory_order_release);
-    ring->position = next;
-}
-
-/* Asks how far the reader has come. A position that cannot be true is ignored. */
-static inline void ring_refresh_limit(struct ring *ring)
-{
-    uint64_t consumed = atomic_load_explicit(ring->consumed, memory_order_acquire);
-    uint64_t limit = consumed + ring->size - RING_LINE;
-
-    if (consumed <= ring->position && consumed % RING_LINE == 0 && limit > ring->limit)
-        ring->limit = limit;
+    if (unlikely((atomic_load_explicit(ring_word(next), memory_order_relaxed) ^ stamp) <= RING_PADDING))
+        atomic_store_explicit(ring_word(next), 0, memory_order_relaxed);
+    atomic_store_explicit(ring_word(record), stamp | (uint32_t)size, memory_order_release);
+    ring->at = next;
 }
 
 static inline size_t ring_room(const struct ring *ring)
 {
-    return min_size((size_t)ring->size - ring_offset(ring, ring->position),
-                    (size_t)(ring->limit - ring->position));
+    return (size_t)(ring->stop - ring->at);
+}
+
+/* Asks how far the reader has come. A position that cannot be true is ignored. */
+static inline uint64_t ring_free_bytes(struct ring *ring)
+{
+    uint64_t consumed = atomic_load_explicit(ring->consumed, memory_order_acquire);
+    uint64_t limit = consumed + ring->size - RING_LINE;
+
+    if (consumed <= ring_position(ring) && consumed % RING_LINE == 0 && limit > ring->limit)
+        ring->limit = limit;
+    return ring->limit - ring_position(ring);
+}
+
+static inline size_t ring_padding_for(const struct ring *ring, size_t size)
+{
+    return ring_to_end(ring) - RING_LINE < RING_PREFIX + size ? ring_to_end(ring) : 0;
 }
 
 /* Whether a frame of `size` fits now, if need be after padding to the start. */
 static inline bool ring_fits(struct ring *ring, size_t size)
 {
-    size_t to_end = (size_t)ring->size - ring_offset(ring, ring->position);
-    size_t padding = to_end < RING_PREFIX + size ? to_end : 0;
-
-    ring_refresh_limit(ring);
-    return ring->limit - ring->position >= padding + RING_PREFIX + size;
+    return ring_free_bytes(ring) >= ring_padding_for(ring, size) + RING_PREFIX + size;
 }
 
 /* Makes ring_room() enough for a frame of `size`, or returns false. */
@@ -127,64 +136,52 @@ static inline bool ring_make_room(struct ring *ring, size_t size)
 {
     if (!ring_fits(ring, size))
         return false;
-    if (ring_room(ring) < RING_PREFIX + size)
-        ring_publish(ring, RING_PADDING, ring_room(ring));
+    if (ring_padding_for(ring, size)) {
+        atomic_store_explicit(ring_word(ring->at), ring->stamp | RING_PADDING, memory_order_release);
+        ring_next_lap(ring);
+    }
+    ring->stop = ring->at + min_size(ring_to_end(ring) - RING_LINE, (size_t)(ring->limit - ring_position(ring)));
     return true;
-}
-
-static inline uint8_t *ring_frame(const struct ring *ring)
-{
-    return ring->data + ring_offset(ring, ring->position) + RING_PREFIX;
-}
-
-static inline void ring_commit(struct ring *ring, size_t size)
-{
-    ring_publish(ring, size, ring_record_size(size));
 }
 
 static inline bool ring_is_drained(const struct ring *ring)
 {
-    return atomic_load_explicit(ring->consumed, memory_order_acquire) == ring->position;
+    return atomic_load_explicit(ring->consumed, memory_order_acquire) == ring_position(ring);
 }
 
 /* ---- The reader ---- */
 
-enum ring_news {
-    RING_EMPTY,
-    RING_FRAME,
-    RING_SKIPPED,
-    RING_CORRUPT
-};
+enum ring_news { RING_EMPTY, RING_FRAME, RING_SKIPPED, RING_CORRUPT };
+
+/* The next record's size field, or more than RING_PADDING if there is none yet. */
+static inline uint32_t ring_peek(const struct ring *ring)
+{
+    return atomic_load_explicit(ring_word(ring->at), memory_order_acquire) ^ ring->stamp;
+}
 
 static inline bool ring_has_record(const struct ring *ring)
 {
-    return ring_is_stamped(
-        ring, ring->position,
-        atomic_load_explicit(ring_word(ring, ring->position), memory_order_acquire));
+    return ring_peek(ring) <= RING_PADDING;
 }
 
-/* Steps past the next record. A frame stays intact until ring_release(), if the writer is honest.
- */
+/* Steps past the next record. A frame stays intact until ring_release(), if the writer is honest. */
 static inline enum ring_news ring_read(struct ring *ring, const uint8_t **frame, size_t *size)
 {
-    uint32_t word = atomic_load_explicit(ring_word(ring, ring->position), memory_order_acquire);
-    size_t to_end = (size_t)ring->size - ring_offset(ring, ring->position);
-
-    if (!ring_is_stamped(ring, ring->position, word))
-        return RING_EMPTY;
-    *size = word & RING_PADDING;
-    *frame = ring_frame(ring);
-    if (unlikely(RING_PREFIX + *size > to_end || *size > 64 * 1024)) {
-        ring->position += to_end;
-        return *size == RING_PADDING ? RING_SKIPPED : RING_CORRUPT;
+    *size = ring_peek(ring);
+    if (likely(*size <= RING_MAX_RECORD && ring_record_size(*size) < ring_room(ring))) {
+        *frame = ring->at + RING_PREFIX;
+        ring->at += ring_record_size(*size);
+        return RING_FRAME;
     }
-    ring->position += ring_record_size(*size);
-    return RING_FRAME;
+    if (*size != RING_PADDING)
+        return *size > RING_PADDING ? RING_EMPTY : RING_CORRUPT;
+    ring_next_lap(ring);
+    return RING_SKIPPED;
 }
 
 static inline void ring_release(struct ring *ring)
 {
-    atomic_store_explicit(ring->consumed, ring->position, memory_order_release);
+    atomic_store_explicit(ring->consumed, ring_position(ring), memory_order_release);
 }
 
 #endif
