@@ -9,6 +9,8 @@ RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c))
 BUILT_IN_OBJECTS := $(call objects,$(wildcard transports/tcp/*.c transports/shm/*.c))
 LIBRARY_OBJECTS := $(RUNTIME_OBJECTS) $(BUILT_IN_OBJECTS)
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
+# Without it, a prefetch for writing becomes one for reading. Every x86-64 accepts the instruction.
+LIBRARY_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mprfchw)
 LIBRARY_LIBS := -ldl
 
 # A transport sees the public headers and nothing of runtime/.

@@ -14,8 +14,8 @@
  * not NULL, and any of its `capacity` bytes may be overwritten. Bytes already written may be moved
  * but are never interpreted, so `out` may be memory that a peer can write.
  */
-static inline size_t codec_encode(const shunt_message_type *type, const void *message, void *out,
-                                  size_t capacity)
+static ALWAYS_INLINE size_t codec_encode(const shunt_message_type *type, const void *message,
+                                         void *out, size_t capacity)
 {
     shunt_encoder encoder;
     uint8_t *start = out;
@@ -93,8 +93,9 @@ static ALWAYS_INLINE shunt_status codec_decode_within(const shunt_message_type *
  * overwritten. Sets `*message` only on success. INVALID_ARGUMENT for malformed input and
  * RESOURCE_EXHAUSTED for too much memory, with the thread's error text.
  */
-static inline shunt_status codec_decode(const shunt_message_type *type, void *data, size_t size,
-                                        struct shunt_arena *arena, const void **message)
+static ALWAYS_INLINE shunt_status codec_decode(const shunt_message_type *type, void *data,
+                                               size_t size, struct shunt_arena *arena,
+                                               const void **message)
 {
     return codec_decode_within(type, data, size, codec_budget(size), arena, message);
 }

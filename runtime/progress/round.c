@@ -5,7 +5,8 @@
 enum {
     LOOK_EVERY_US = 64,
     STALE_AFTER_US = 1000,
-    POLLS_PER_ROUND = 16, /* of a spinning worker */
+    EAGER_POLLS = 128,    /* at the start of a spin: about one round trip over shm */
+    POLLS_PER_ROUND = 16, /* after those */
     SKIPS_MAX = 1023,
 };
 
@@ -160,22 +161,33 @@ static bool arm(shunt_worker *worker)
 
 /* ---- Waiting ---- */
 
-/* True if work came before `until`. */
-static ALWAYS_INLINE bool spin(shunt_worker *worker, shunt_time until)
+/* True if work came. Pausing spares a sibling thread, but delays the news by half a pause. */
+static ALWAYS_INLINE bool poll_repeatedly(shunt_worker *worker, unsigned count, bool pauses)
 {
     struct scheduler *scheduler = &worker->scheduler;
 
-    do {
-        for (int i = 0; i < POLLS_PER_ROUND && worker->look_at && !has_posts(scheduler); i++) {
-            if (poll_active(worker)) {
-                run_tasks(scheduler);
-                return true;
-            }
-            cpu_relax();
-        }
-        if (worker_round(worker))
+    for (; count > 0 && worker->look_at && !has_posts(scheduler); count--) {
+        if (poll_active(worker)) {
+            run_tasks(scheduler);
             return true;
-    } while (until == SHUNT_FOREVER || scheduler_now(scheduler) < until);
+        }
+        if (pauses)
+            cpu_relax();
+    }
+    return false;
+}
+
+/* True if work came within `duration`. */
+static ALWAYS_INLINE bool spin(shunt_worker *worker, shunt_time duration)
+{
+    struct scheduler *scheduler = &worker->scheduler;
+
+    if (poll_repeatedly(worker, EAGER_POLLS, false))
+        return true;
+    for (shunt_time until = time_add(scheduler_now(scheduler), duration);
+         scheduler_now(scheduler) < until;)
+        if (worker_round(worker) || poll_repeatedly(worker, POLLS_PER_ROUND, true))
+            return true;
     return false;
 }
 
@@ -216,10 +228,7 @@ static ALWAYS_INLINE bool wait_once(shunt_worker *worker)
     if (worker->spins.skips_left > 0)
         return sleep_and_learn(worker, false);
 
-    shunt_time until = worker->wait == SHUNT_WAIT_SPIN
-                           ? SHUNT_FOREVER
-                           : time_add(scheduler_now(&worker->scheduler), worker->spin_time);
-    if (!spin(worker, until))
+    if (!spin(worker, worker->wait == SHUNT_WAIT_SPIN ? SHUNT_FOREVER : worker->spin_time))
         return sleep_and_learn(worker, true);
     worker->spins.skips_after_miss = 0;
     return true;

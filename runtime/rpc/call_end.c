@@ -202,8 +202,7 @@ static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_
            (!(flags & FRAME_HAS_TRAILERS) || metadata_assign(&call->trailers, &opened->trailers));
 }
 
-static shunt_status read_reply(shunt_call *call, struct inbound *reply,
-                                             size_t max_message)
+static shunt_status read_reply(shunt_call *call, struct inbound *reply, size_t max_message)
 {
     static const char too_large[] = "it is larger than SHUNT_MAX_MESSAGE allows";
     unsigned flags = reply->header.flags;
@@ -250,7 +249,8 @@ void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size
     copy_small(call->small_reply, message, size);
     arena_reset(&call->arena);
 
-    shunt_status status = codec_decode(call->method->reply, call->small_reply, size, &call->arena, &call->reply);
+    shunt_status status =
+        codec_decode(call->method->reply, call->small_reply, size, &call->arena, &call->reply);
     if (likely(status == SHUNT_OK))
         end(call, SHUNT_OK, false);
     else

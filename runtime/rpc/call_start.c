@@ -33,7 +33,8 @@ static inline bool has_deadline(const shunt_call *call)
     return (call->timeout & call->fixed_deadline & call->parent_deadline) != SHUNT_FOREVER;
 }
 
-static ALWAYS_INLINE struct envelope envelope_for(const shunt_call *call, const void *request, shunt_time now, bool is_timed)
+static ALWAYS_INLINE struct envelope envelope_for(const shunt_call *call, const void *request,
+                                                  shunt_time now, bool is_timed)
 {
     return (struct envelope){
         .header = {FRAME_CALL, is_timed ? FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT : 0},
@@ -101,8 +102,9 @@ static ALWAYS_INLINE struct requester *direct_requester(shunt_call *call)
 {
     struct router *router = call->router;
 
-    if (unlikely(list_empty(&router->ready) || !list_empty(&router->waiting) || is_cancelled(call) ||
-                 scheduler_stale(call->scheduler) || scheduler_inherited(call->scheduler)))
+    if (unlikely(list_empty(&router->ready) || !list_empty(&router->waiting) ||
+                 is_cancelled(call) || scheduler_stale(call->scheduler) ||
+                 scheduler_inherited(call->scheduler)))
         return NULL;
     return container_of(router->ready.next, struct requester, link);
 }
@@ -111,7 +113,8 @@ static ALWAYS_INLINE struct requester *direct_requester(shunt_call *call)
  * Encodes the call straight into a lane. False if it must be packed instead. The flags are
  * constants, and leave a plain call nothing to test.
  */
-static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, bool is_plain, bool is_timed)
+static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, bool is_plain,
+                                         bool is_timed)
 {
     struct requester *requester = direct_requester(call);
     shunt_time now = is_timed ? scheduler_now(call->scheduler) : 0;
@@ -126,7 +129,8 @@ static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, 
     if (!is_plain)
         envelope_add_headers(&envelope, &call->metadata);
     if (unlikely(!requester_address(requester, call->method, &envelope.header) ||
-                 !(is_plain ? outbox_try_within(outbox, &envelope, OUTBOX_FIRST_TRY) : outbox_try(outbox, &envelope))))
+                 !(is_plain ? outbox_try_within(outbox, &envelope, OUTBOX_FIRST_TRY)
+                            : outbox_try(outbox, &envelope))))
         return false;
     requester_seat(requester, call);
     if (unlikely(requester->link.next != &call->router->ready)) {
@@ -182,7 +186,8 @@ static shunt_status prepare_and_send(shunt_call *call, const void *request, shun
         return status;
     if ((flags & SHUNT_METHOD_STREAMS) && !call_make_stream(call, on_message))
         return error_no_memory();
-    if ((flags & SHUNT_METHOD_IDEMPOTENT) || !call_on_worker(call) || !start_in_place(call, request, false, has_deadline(call)))
+    if ((flags & SHUNT_METHOD_IDEMPOTENT) || !call_on_worker(call) ||
+        !start_in_place(call, request, false, has_deadline(call)))
         return start_packed(call, request);
     drop_leftovers(call);
     if (call->stream)
@@ -223,7 +228,9 @@ COLD static shunt_status error_in_use(const shunt_call *call)
 
 NOINLINE static shunt_status start_plain_with_deadline(shunt_call *call, const void *request)
 {
-    return likely(start_in_place(call, request, true, true)) ? SHUNT_OK : start_with_extras(call, request, NULL);
+    return likely(start_in_place(call, request, true, true))
+               ? SHUNT_OK
+               : start_with_extras(call, request, NULL);
 }
 
 shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
@@ -238,7 +245,9 @@ shunt_status call_start(shunt_call *call, const shunt_method *method, const void
         return start_with_extras(call, request, on_message);
     if (has_deadline(call))
         return start_plain_with_deadline(call, request);
-    return likely(start_in_place(call, request, true, false)) ? SHUNT_OK : start_with_extras(call, request, NULL);
+    return likely(start_in_place(call, request, true, false))
+               ? SHUNT_OK
+               : start_with_extras(call, request, NULL);
 }
 
 shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, const void *request,

@@ -187,21 +187,21 @@ static void begin_large(struct connection *connection, struct partial *partial,
         return;
     }
 
-    struct inbound refused = {lane_read_header(part->body), refusal, .body = part->body};
+    struct inbound refused = {frame_read_header(part->body), refusal, .body = part->body};
     connection->side->receive(connection, &refused);
 }
 
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct connection *connection = lane->owner;
-    
+
     if (size < FRAME_HEADER_SIZE) {
         connection_violated(connection, "a frame of %zu bytes is too short", size);
         return;
     }
 
     struct inbound inbound = {
-        .header = lane_read_header(data),
+        .header = frame_read_header(data),
         .body = (const uint8_t *)data + FRAME_HEADER_SIZE,
         .size = size - FRAME_HEADER_SIZE,
     };

@@ -53,7 +53,8 @@ bool envelope_take_metadata(struct opened_envelope *opened, struct shunt_metadat
 {
     uint32_t size;
 
-    if (!envelope_take(opened, &size, sizeof size) || size > opened->message_size || size > METADATA_MAX)
+    if (!envelope_take(opened, &size, sizeof size) || size > opened->message_size ||
+        size > METADATA_MAX)
         return false;
     *metadata = (struct shunt_metadata){.bytes = opened->message, .size = size};
     opened->message += size;

@@ -59,6 +59,11 @@ static inline uint8_t *envelope_put(uint8_t *out, const void *bytes, size_t size
     return out + size;
 }
 
+static inline uint8_t *envelope_put_time(uint8_t *out, shunt_time time)
+{
+    return envelope_put(out, &time, sizeof time);
+}
+
 static inline uint8_t *envelope_put_metadata(uint8_t *out, const struct shunt_metadata *metadata)
 {
     out = envelope_put(out, &metadata->size, sizeof metadata->size);
@@ -71,9 +76,9 @@ static ALWAYS_INLINE void envelope_write_extras(const struct envelope *envelope,
     unsigned flags = envelope->header.flags;
 
     if (flags & FRAME_HAS_DEADLINE)
-        out = envelope_put(out, &envelope->deadline, sizeof envelope->deadline);
+        out = envelope_put_time(out, envelope->deadline);
     if (flags & FRAME_HAS_SENT_AT)
-        out = envelope_put(out, &envelope->sent_at, sizeof envelope->sent_at);
+        out = envelope_put_time(out, envelope->sent_at);
     if (flags & FRAME_HAS_HEADERS)
         out = envelope_put_metadata(out, envelope->headers);
     if (flags & FRAME_HAS_TRAILERS)
@@ -89,7 +94,7 @@ static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint
 {
     size_t overhead = FRAME_HEADER_SIZE, size = envelope->text.size;
 
-    memcpy(out, &envelope->header, FRAME_HEADER_SIZE);
+    frame_write_header(out, envelope->header);
     if (envelope->header.flags) {
         overhead = envelope_overhead(envelope);
         if (overhead > room)
@@ -130,13 +135,16 @@ static inline bool envelope_take(struct opened_envelope *opened, void *out, size
 bool envelope_take_metadata(struct opened_envelope *opened, struct shunt_metadata *metadata);
 
 /* False if the body is malformed. Only the message, and what `flags` announce, is set. */
-static ALWAYS_INLINE bool envelope_open(unsigned flags, uint8_t *body, size_t size, struct opened_envelope *opened)
+static ALWAYS_INLINE bool envelope_open(unsigned flags, uint8_t *body, size_t size,
+                                        struct opened_envelope *opened)
 {
     opened->message = body;
     opened->message_size = size;
     return !(flags & ~(unsigned)FRAME_KNOWN_FLAGS) &&
-           (!(flags & FRAME_HAS_DEADLINE) || envelope_take(opened, &opened->deadline, sizeof(shunt_time))) &&
-           (!(flags & FRAME_HAS_SENT_AT) || envelope_take(opened, &opened->sent_at, sizeof(shunt_time))) &&
+           (!(flags & FRAME_HAS_DEADLINE) ||
+            envelope_take(opened, &opened->deadline, sizeof(shunt_time))) &&
+           (!(flags & FRAME_HAS_SENT_AT) ||
+            envelope_take(opened, &opened->sent_at, sizeof(shunt_time))) &&
            (!(flags & FRAME_HAS_HEADERS) || envelope_take_metadata(opened, &opened->headers)) &&
            (!(flags & FRAME_HAS_TRAILERS) || envelope_take_metadata(opened, &opened->trailers));
 }

@@ -75,4 +75,24 @@ enum {
 
 _Static_assert(FRAME_HEADER_SIZE == 12, "the header has no padding");
 
+typedef uint64_t frame_u64 __attribute__((aligned(1), may_alias));
+typedef uint32_t frame_u32 __attribute__((aligned(1), may_alias));
+
+/* Whole words, so that a header can stay in registers. */
+static inline void frame_write_header(void *frame, struct frame_header header)
+{
+    *(frame_u64 *)frame = header.type | (uint64_t)header.flags << 8 | (uint64_t)header.code << 16 |
+                          (uint64_t)header.slot << 32;
+    ((frame_u32 *)frame)[2] = header.arg;
+}
+
+/* Reads each byte once, since a peer may rewrite shared memory between two reads. */
+static inline struct frame_header frame_read_header(const void *frame)
+{
+    uint64_t word = *(const volatile frame_u64 *)frame;
+
+    return (struct frame_header){(uint8_t)word, (uint8_t)(word >> 8), (uint16_t)(word >> 16),
+                                 (uint32_t)(word >> 32), ((const volatile frame_u32 *)frame)[2]};
+}
+
 #endif

@@ -22,14 +22,4 @@ void lane_abandon(struct scheduler *scheduler, shunt_lane *lane);
 /* Commits one small frame, for the caller to flush. False if the lane has no room. */
 bool lane_write(shunt_lane *lane, struct frame_header header, const void *body, size_t size);
 
-/* Reads a header once: the peer may rewrite shared memory between two reads. */
-static inline struct frame_header lane_read_header(const void *frame)
-{
-    struct frame_header header;
-
-    memcpy(&header, frame, FRAME_HEADER_SIZE);
-    atomic_signal_fence(memory_order_seq_cst);
-    return header;
-}
-
 #endif

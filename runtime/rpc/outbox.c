@@ -28,7 +28,8 @@ size_t outbox_try(struct outbox *outbox, const struct envelope *envelope)
 {
     size_t size;
 
-    if (outbox_congested(outbox) || envelope_measure(envelope, outbox->max_message, &size) != SHUNT_OK ||
+    if (outbox_congested(outbox) ||
+        envelope_measure(envelope, outbox->max_message, &size) != SHUNT_OK ||
         size > outbox->lane->max_frame)
         return 0;
     return outbox_try_within(outbox, envelope, size);

@@ -38,7 +38,9 @@ struct outbox {
     void (*blocked)(struct outbox *outbox); /* the lane has filled up */
 };
 
-enum { OUTBOX_FIRST_TRY = 60 }; /* asking a lane for little keeps it from wrapping early */
+enum {
+    OUTBOX_FIRST_TRY = 60
+}; /* asking a lane for little keeps it from wrapping early */
 
 void outbox_init(struct outbox *outbox, shunt_lane *lane, struct scheduler *scheduler);
 
@@ -54,7 +56,8 @@ static inline bool outbox_congested(const struct outbox *outbox)
 }
 
 /* Encodes a frame into the room that the lane has for `size`. Returns its size, or 0. */
-static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox, const struct envelope *envelope, size_t size)
+static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
+                                              const struct envelope *envelope, size_t size)
 {
     shunt_lane *lane = outbox->lane;
     size_t room;

@@ -13,8 +13,6 @@ enum request_phase {
     REQUEST_OVER,     /* it has left its slot */
 };
 
-
-
 /* A spare one is all zero or empty from `has_extras` on. */
 struct shunt_request {
     struct responder *responder;
@@ -31,7 +29,7 @@ struct shunt_request {
     uint8_t small_body[SMALL_BODY + SHUNT_DECODE_SLACK];
 
     atomic_bool has_extras; /* any of the following but the timer may be in use */
-    unsigned intercepted; /* `before`s that returned OK */
+    unsigned intercepted;   /* `before`s that returned OK */
     struct shunt_metadata metadata, headers, trailers;
     struct stream *stream;
     struct parent parent; /* also says whether it was cancelled */

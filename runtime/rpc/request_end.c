@@ -286,7 +286,8 @@ void shunt_request_finish(shunt_request *rq)
         fail_misuse(rq, "finished without the reply that the method needs");
 }
 
-NOINLINE static shunt_status reply_with_extras(shunt_request *rq, const shunt_method *method, const void *reply)
+NOINLINE static shunt_status reply_with_extras(shunt_request *rq, const shunt_method *method,
+                                               const void *reply)
 {
     struct envelope envelope = {
         .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
@@ -304,8 +305,9 @@ shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, con
         .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
 
     if (unlikely(!scheduler_runs_here(rq->scheduler) || request_has_extras(rq) || !reply ||
-                 method != rq->route->method || scheduler_inherited(rq->scheduler) || !envelope.type ||
-                 !connection_is_open(connection) || !outbox_try_within(&connection->outbox, &envelope, OUTBOX_FIRST_TRY)))
+                 method != rq->route->method || scheduler_inherited(rq->scheduler) ||
+                 !envelope.type || !connection_is_open(connection) ||
+                 !outbox_try_within(&connection->outbox, &envelope, OUTBOX_FIRST_TRY)))
         return reply_with_extras(rq, method, reply);
     vacate_slot(rq);
     return SHUNT_OK;

@@ -341,13 +341,16 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
     size_t body_size = size - FRAME_HEADER_SIZE;
 
     if (likely(body_size <= requester->connection.small_body)) {
-        struct frame_header header = lane_read_header(data);
-        struct slot *slot = header.slot < requester->slot_count ? requester->slots[header.slot] : NULL;
+        struct frame_header header = frame_read_header(data);
+        struct slot *slot =
+            header.slot < requester->slot_count ? requester->slots[header.slot] : NULL;
 
-        if (likely(header.type == FRAME_REPLY && !header.flags && !header.code && slot && slot->call && !slot->call->stream &&
-                   !list_linked(&slot->sender.link) && !requester->connection.partial_count)) {
+        if (likely(header.type == FRAME_REPLY && !header.flags && !header.code && slot &&
+                   slot->call && !slot->call->stream && !list_linked(&slot->sender.link) &&
+                   !requester->connection.partial_count)) {
             free_slot(requester, slot);
-            call_take_small_reply(unseat(requester, slot), (const uint8_t *)data + FRAME_HEADER_SIZE, body_size);
+            call_take_small_reply(unseat(requester, slot),
+                                  (const uint8_t *)data + FRAME_HEADER_SIZE, body_size);
             return;
         }
     }

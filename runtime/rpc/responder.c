@@ -2,7 +2,10 @@
 
 #include "base/log.h"
 
-enum { UNSENT_REFUSALS_MAX = 1024, PLAIN_FLAGS = FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT };
+enum {
+    UNSENT_REFUSALS_MAX = 1024,
+    PLAIN_FLAGS = FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT
+};
 
 static bool make_slot(struct responder *responder, uint32_t slot)
 {
@@ -72,7 +75,9 @@ static inline shunt_request *take_seat(struct responder *responder, uint32_t slo
 /* NULL if the connection had to go. */
 static shunt_request *seat_request(struct responder *responder, uint32_t slot)
 {
-    return is_ready_for(responder, slot) || prepare_slot(responder, slot) ? take_seat(responder, slot) : NULL;
+    return is_ready_for(responder, slot) || prepare_slot(responder, slot)
+               ? take_seat(responder, slot)
+               : NULL;
 }
 
 static inline enum refusal admit(struct responder *responder, shunt_request *rq,
@@ -99,8 +104,8 @@ static inline enum refusal admit(struct responder *responder, shunt_request *rq,
 }
 
 /* False if the deadline has passed. */
-static ALWAYS_INLINE bool take_deadline(struct responder *responder, shunt_request *rq, unsigned flags,
-                          const struct opened_envelope *opened)
+static ALWAYS_INLINE bool take_deadline(struct responder *responder, shunt_request *rq,
+                                        unsigned flags, const struct opened_envelope *opened)
 {
     shunt_time now = scheduler_now(rq->scheduler);
 
@@ -115,9 +120,11 @@ static ALWAYS_INLINE bool take_deadline(struct responder *responder, shunt_reque
     return true;
 }
 
-static ALWAYS_INLINE bool decode_request(shunt_request *rq, const struct opened_envelope *opened, const void **request)
+static ALWAYS_INLINE bool decode_request(shunt_request *rq, const struct opened_envelope *opened,
+                                         const void **request)
 {
-    shunt_status status = codec_decode(rq->route->method->request, opened->message, opened->message_size, &rq->arena, request);
+    shunt_status status = codec_decode(rq->route->method->request, opened->message,
+                                       opened->message_size, &rq->arena, request);
 
     if (unlikely(status != SHUNT_OK))
         shunt_request_fail(rq, status, "%s", shunt_last_error());
@@ -147,8 +154,7 @@ static void run_handler(shunt_request *rq, const struct opened_envelope *opened)
 }
 
 /* Either answers the request, or leaves it with its handler. */
-static void serve(struct responder *responder, shunt_request *rq,
-                                struct inbound *call)
+static void serve(struct responder *responder, shunt_request *rq, struct inbound *call)
 {
     enum refusal refusal = admit(responder, rq, call);
     unsigned flags = call->header.flags;
@@ -222,9 +228,10 @@ static void on_bind(struct responder *responder, const struct inbound *bind)
     else if ((route->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
         bindings[count] = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
     else
-        bindings[count] = (struct binding){
-            .route = route,
-            .is_plain = !(route->method->flags & SHUNT_METHOD_STREAMS) && !responder->dispatcher->catalog->interceptors.count};
+        bindings[count] =
+            (struct binding){.route = route,
+                             .is_plain = !(route->method->flags & SHUNT_METHOD_STREAMS) &&
+                                         !responder->dispatcher->catalog->interceptors.count};
     responder->bindings = bindings;
     responder->binding_count++;
 }
@@ -301,7 +308,8 @@ static void receive(struct connection *connection, struct inbound *inbound)
 }
 
 /* What serve() comes to for a small call with at most a deadline, on a server with room for it. */
-static ALWAYS_INLINE void serve_plain(struct responder *responder, struct frame_header header, const uint8_t *body, size_t size)
+static ALWAYS_INLINE void serve_plain(struct responder *responder, struct frame_header header,
+                                      const uint8_t *body, size_t size)
 {
     shunt_request *rq = take_seat(responder, header.slot);
     unsigned flags = header.flags & PLAIN_FLAGS;
@@ -313,7 +321,8 @@ static ALWAYS_INLINE void serve_plain(struct responder *responder, struct frame_
     copy_small(rq->small_body, body, size);
     if (unlikely(!envelope_open(flags, rq->small_body, size, &opened)))
         shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "the call's deadline is malformed");
-    else if ((flags & FRAME_HAS_DEADLINE) && unlikely(!take_deadline(responder, rq, flags, &opened)))
+    else if ((flags & FRAME_HAS_DEADLINE) &&
+             unlikely(!take_deadline(responder, rq, flags, &opened)))
         request_refuse(rq, REFUSAL_EXPIRED);
     else if (likely(decode_request(rq, &opened, &request)))
         call_handler(rq, request);
@@ -326,11 +335,13 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
     size_t body_size = size - FRAME_HEADER_SIZE;
 
     if (likely(body_size <= responder->connection.small_body)) {
-        struct frame_header header = lane_read_header(data);
+        struct frame_header header = frame_read_header(data);
 
-        if (likely(header.type == FRAME_CALL && !(header.flags & ~PLAIN_FLAGS) && header.code < responder->binding_count &&
-                   responder->bindings[header.code].is_plain && is_ready_for(responder, header.slot) &&
-                   !responder->dispatcher->is_refusing && !outbox_congested(&responder->connection.outbox))) {
+        if (likely(header.type == FRAME_CALL && !(header.flags & ~PLAIN_FLAGS) &&
+                   header.code < responder->binding_count &&
+                   responder->bindings[header.code].is_plain &&
+                   is_ready_for(responder, header.slot) && !responder->dispatcher->is_refusing &&
+                   !outbox_congested(&responder->connection.outbox))) {
             serve_plain(responder, header, (const uint8_t *)data + FRAME_HEADER_SIZE, body_size);
             return;
         }

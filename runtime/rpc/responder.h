@@ -9,7 +9,7 @@
 struct binding {
     const struct route *route;
     enum refusal refusal; /* if there is no route */
-    bool is_plain; /* unary, and with no interceptor to pass */
+    bool is_plain;        /* unary, and with no interceptor to pass */
 };
 
 struct responder {

@@ -66,7 +66,7 @@ bool fields_read(struct fields *fields, const void *frame, size_t size)
 
     if (size < FRAME_HEADER_SIZE || size > SHUNT_LANE_MIN_FRAME)
         return false;
-    fields->type = lane_read_header(frame).type;
+    fields->type = frame_read_header(frame).type;
     fields->size = size - FRAME_HEADER_SIZE;
     memcpy(fields->bytes, (const uint8_t *)frame + FRAME_HEADER_SIZE, fields->size);
     while (at + sizeof(struct field_header) <= fields->size)

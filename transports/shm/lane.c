@@ -4,6 +4,7 @@
 
 enum {
     BYTES_PER_POLL = 16 * 1024,
+    LINES_AHEAD = 4,        /* claimed for writing, so that a burst does not wait for each line */
     TRIM_ABOVE = 16 * 1024, /* of traffic, which bounds the pages that it has touched */
 };
 
@@ -41,7 +42,8 @@ static inline void *grant(struct shm_lane *lane, size_t *room)
     return lane->out.at + RING_PREFIX;
 }
 
-__attribute__((noinline)) static void *reserve_slowly(struct shm_lane *lane, size_t size, size_t *room)
+__attribute__((noinline)) static void *reserve_slowly(struct shm_lane *lane, size_t size,
+                                                      size_t *room)
 {
     if (!lane->is_open)
         return NULL;
@@ -69,6 +71,7 @@ static void shm_commit(shunt_lane *base, size_t size)
     struct shm_lane *lane = lane_of(base);
 
     ring_commit(&lane->out, size);
+    __builtin_prefetch(lane->out.at + LINES_AHEAD * (size_t)RING_LINE, 1);
     lane->has_news = true;
 }
 
@@ -108,6 +111,7 @@ __attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
     unsigned count = 0;
     size_t size;
 
+    __builtin_prefetch(lane->out.at, 1); /* an answer is likely, and its line is far away */
     while ((news = ring_read(&lane->in, &frame, &size)) == RING_FRAME) {
         lane->lane.events->frame(&lane->lane, frame, size);
         count++;

@@ -98,7 +98,8 @@ static inline void ring_commit(struct ring *ring, size_t size)
     uint8_t *record = ring->at, *next = record + ring_record_size(size);
     uint32_t stamp = ring->stamp;
 
-    if (unlikely((atomic_load_explicit(ring_word(next), memory_order_relaxed) ^ stamp) <= RING_PADDING))
+    if (unlikely((atomic_load_explicit(ring_word(next), memory_order_relaxed) ^ stamp) <=
+                 RING_PADDING))
         atomic_store_explicit(ring_word(next), 0, memory_order_relaxed);
     atomic_store_explicit(ring_word(record), stamp | (uint32_t)size, memory_order_release);
     ring->at = next;
@@ -137,10 +138,12 @@ static inline bool ring_make_room(struct ring *ring, size_t size)
     if (!ring_fits(ring, size))
         return false;
     if (ring_padding_for(ring, size)) {
-        atomic_store_explicit(ring_word(ring->at), ring->stamp | RING_PADDING, memory_order_release);
+        atomic_store_explicit(ring_word(ring->at), ring->stamp | RING_PADDING,
+                              memory_order_release);
         ring_next_lap(ring);
     }
-    ring->stop = ring->at + min_size(ring_to_end(ring) - RING_LINE, (size_t)(ring->limit - ring_position(ring)));
+    ring->stop = ring->at + min_size(ring_to_end(ring) - RING_LINE,
+                                     (size_t)(ring->limit - ring_position(ring)));
     return true;
 }
 
@@ -151,7 +154,12 @@ static inline bool ring_is_drained(const struct ring *ring)
 
 /* ---- The reader ---- */
 
-enum ring_news { RING_EMPTY, RING_FRAME, RING_SKIPPED, RING_CORRUPT };
+enum ring_news {
+    RING_EMPTY,
+    RING_FRAME,
+    RING_SKIPPED,
+    RING_CORRUPT
+};
 
 /* The next record's size field, or more than RING_PADDING if there is none yet. */
 static inline uint32_t ring_peek(const struct ring *ring)
@@ -164,7 +172,8 @@ static inline bool ring_has_record(const struct ring *ring)
     return ring_peek(ring) <= RING_PADDING;
 }
 
-/* Steps past the next record. A frame stays intact until ring_release(), if the writer is honest. */
+/* Steps past the next record. A frame stays intact until ring_release(), if the writer is honest.
+ */
 static inline enum ring_news ring_read(struct ring *ring, const uint8_t **frame, size_t *size)
 {
     *size = ring_peek(ring);

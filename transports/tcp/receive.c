@@ -76,8 +76,8 @@ static void deliver_frames(struct tcp_lane *lane, const uint8_t *at, const uint8
         at += size;
     }
     lane->prefix_size = (size_t)(end - at);
-    for (size_t i = 0; i < lane->prefix_size; i++)
-        lane->prefix[i] = at[i];
+    if (lane->prefix_size > 0)
+        memcpy(lane->prefix, at, lane->prefix_size);
 }
 
 /* Returns how many of `size` new bytes went into the partial frame. */

@@ -111,8 +111,8 @@ SHUNT_API shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *me
 /**
  * Has the worker pass each message of a client's stream to `fn`, valid until `fn` returns. Last
  * comes one NULL message, unless the request has been answered by then: after the client's
- * half-close, or at once, paused or not, on a cancel. shunt_request_cancelled() tells which. Call it
- * from the handler.
+ * half-close, or at once, paused or not, on a cancel. shunt_request_cancelled() tells which. Call
+ * it from the handler.
  */
 SHUNT_API void shunt_stub_on_message(shunt_request *rq, shunt_fn fn, void *arg);
 
