@@ -1,0 +1,36 @@
+# make lint: the formatter, the linters, and the direction of includes.
+
+CLANG_FORMAT ?= clang-format
+CLANG_TIDY ?= clang-tidy
+
+SOURCE_FOLDERS := bench compiler examples runtime tests tools transports
+find_sources = $(sort $(shell find $(SOURCE_FOLDERS) $(2) -name '$(1)'))
+C_SOURCES := $(call find_sources,*.c)
+FORMATTED := $(C_SOURCES) $(call find_sources,*.h) $(call find_sources,*.cc)
+SHELL_SCRIPTS := $(call find_sources,*.sh,scripts) .ci/run
+PYTHON_SCRIPTS := $(call find_sources,*.py)
+TIDY_GOALS := $(C_SOURCES:%=tidy/%)
+
+.PHONY: lint run-lint format check-format check-scripts check-includes $(TIDY_GOALS)
+lint: packages-lint
+	$(Q)$(MAKE) $(PARALLEL) run-lint
+
+run-lint: check-format check-scripts check-includes $(TIDY_GOALS)
+
+format:
+	$(Q)$(CLANG_FORMAT) -i $(FORMATTED)
+
+check-format:
+	$(Q)$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
+
+check-scripts:
+	$(Q)shellcheck $(SHELL_SCRIPTS)
+	$(Q)flake8 --max-line-length 100 $(PYTHON_SCRIPTS)
+	$(Q)mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy $(PYTHON_SCRIPTS)
+
+check-includes:
+	$(Q)scripts/check-includes.sh
+
+$(TIDY_GOALS): tidy/%: % | $(GENERATED_HEADERS)
+	$(Q)output=$$($(CLANG_TIDY) --quiet $< -- $(BASE_FLAGS) $(TIDY_FLAGS) 2>&1) || \
+		{ echo "$$output"; exit 1; }

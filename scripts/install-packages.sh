@@ -12,7 +12,9 @@ packages_of() {
         echo libcunit1-dev libuv1-dev libprotobuf-dev protobuf-compiler nftables iproute2
         ;;
     lint)
-        echo clang clang-format clang-tidy shellcheck
+        packages_of test
+        echo clang clang-format clang-tidy shellcheck flake8 mypy
+        echo libprotobuf-c-dev protobuf-c-compiler
         has_clang_sanitizers || echo "$clang_sanitizers"
         [ "$(uname -m)" != x86_64 ] || echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross
         ;;
