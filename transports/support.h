@@ -46,6 +46,13 @@ static inline void take_peer_uid(shunt_lane *lane, int fd)
     lane->peer_uid = lane->has_peer_uid ? credentials.uid : 0;
 }
 
+/* A peer's descriptor may be a socket that would linger, and block the worker. */
+static inline void close_passed(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
+    close(fd);
+}
+
 union fd_control {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(sizeof(int))];
@@ -89,7 +96,7 @@ static inline ssize_t receive_with_fd(int socket, struct iovec *pieces, size_t c
         if (at == 0)
             *passed = fd;
         else
-            close(fd);
+            close_passed(fd);
     }
     return size;
 }

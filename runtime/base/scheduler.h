@@ -114,18 +114,28 @@ static inline void task_cancel(struct task *task)
 /* Reads the clock. */
 shunt_time scheduler_refresh(struct scheduler *scheduler);
 
-/* The time, at most SCHEDULER_LAG behind, for the price of reading the tick counter. */
-static inline shunt_time scheduler_now(struct scheduler *scheduler)
+/* The time at a reading of cpu_ticks(), at most SCHEDULER_LAG behind. */
+static inline shunt_time scheduler_time_at(struct scheduler *scheduler, uint64_t ticks)
 {
-    if (unlikely(cpu_ticks() - scheduler->now_read_at > scheduler->now_lasts))
+    if (unlikely(ticks - scheduler->now_read_at > scheduler->now_lasts))
         return scheduler_refresh(scheduler);
     return scheduler->now;
 }
 
+static inline shunt_time scheduler_now(struct scheduler *scheduler)
+{
+    return scheduler_time_at(scheduler, cpu_ticks());
+}
+
 /* Whether peers may have closed or said goodbye unnoticed, because nobody has looked lately. */
+static inline bool scheduler_stale_at(struct scheduler *scheduler, uint64_t ticks)
+{
+    return !scheduler_runs_here(scheduler) && ticks >= scheduler->stale_at;
+}
+
 static inline bool scheduler_stale(struct scheduler *scheduler)
 {
-    return !scheduler_runs_here(scheduler) && cpu_ticks() >= scheduler->stale_at;
+    return !scheduler_runs_here(scheduler) && scheduler_stale_at(scheduler, cpu_ticks());
 }
 
 /* Starts or restarts a timer. */

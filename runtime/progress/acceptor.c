@@ -41,7 +41,8 @@ static void set_paused(struct acceptor *acceptor, bool paused)
 
 void acceptor_review(struct acceptor *acceptor)
 {
-    set_paused(acceptor, acceptor->census->handshakes >= acceptor->census->max_handshakes);
+    set_paused(acceptor, acceptor->is_held ||
+                             acceptor->census->handshakes >= acceptor->census->max_handshakes);
 }
 
 /* Of equals, each in turn. */

@@ -13,6 +13,7 @@ struct acceptor {
     struct plan plan;         /* before an address's demand */
     struct station *stations; /* one for each listen, oldest first */
     bool is_paused;
+    bool is_held; /* paused whatever the handshakes, from the next acceptor_review() on */
 };
 
 /* shunt_server_listen() */

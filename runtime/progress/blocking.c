@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "progress/round.h"
-#include "rpc/router.h"
+#include "rpc/requester.h"
 
 enum {
     BACKGROUND_SPIN_US = 20
@@ -49,25 +49,21 @@ COLD static shunt_status refuse_to_block(shunt_call *call, shunt_status status)
     return status;
 }
 
-/* After a pause it first looks for news of the server, which a call that cannot block must await.
- */
-static inline shunt_status call_and_progress(shunt_call *call, const shunt_method *method,
-                                             const void *request, shunt_worker *worker)
+/* After a pause it first looks for news of the server, which spares the call a packet. */
+NOINLINE static shunt_status start_blocking(shunt_call *call, const shunt_method *method,
+                                            const void *request, shunt_worker *worker)
 {
-    bool is_stale = scheduler_stale(&worker->scheduler);
+    if (call->background || worker->users == 0)
+        return call_start(call, method, request, NULL, NULL, NULL);
 
+    bool is_stale = scheduler_stale(&worker->scheduler);
     worker_enter(worker);
-    if (unlikely(is_stale))
+    if (is_stale)
         worker_round(worker);
 
     shunt_status status = call_start(call, method, request, NULL, NULL, NULL);
-    if (likely(status == SHUNT_OK)) {
-        do
-            worker_wait_for_work(worker);
-        while (call_is_running(call));
-    }
     worker_leave(worker);
-    return likely(status == SHUNT_OK) ? result_of(call) : status;
+    return status;
 }
 
 shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const void *request,
@@ -79,12 +75,10 @@ shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const
     *reply = NULL;
     if (unlikely(status != SHUNT_OK))
         return refuse_to_block(call, status);
-    if (likely(!call->background && worker->users > 0)) {
-        status = call_and_progress(call, method, request, worker);
-    } else {
-        status = call_start(call, method, request, NULL, NULL, NULL);
-        status = status == SHUNT_OK ? await_end(call, worker) : status;
-    }
+    if (unlikely(!call_start_plain(call, method, request)))
+        status = start_blocking(call, method, request, worker);
+    if (likely(status == SHUNT_OK))
+        status = await_end(call, worker);
     if (likely(status == SHUNT_OK))
         *reply = call->reply;
     return status;
@@ -116,14 +110,19 @@ shunt_status shunt_call_wait(shunt_call *call)
     shunt_worker *worker = worker_of(call->scheduler);
     struct end_watch watch = {.has_ended = false};
 
-    if (!call_is_running(call))
+    if (!call_is_running(call)) {
+        call_await_callback(call);
         return result_of(call);
+    }
 
     shunt_status status = worker_check_blocking(worker);
     if (status != SHUNT_OK)
         return status;
-    if (call->background)
-        return await_end(call, worker);
+    if (call->background) {
+        sleep_until_ended(call, worker);
+        call_await_callback(call);
+        return result_of(call);
+    }
     call->has_extras = true;
     call->watcher = note_end;
     call->watcher_arg = &watch;
@@ -153,6 +152,18 @@ static bool can_take(void *stream)
     return stream_can_take(stream);
 }
 
+/* Whether all that the call has sent is out of this worker's hands. */
+static bool has_left(void *arg)
+{
+    const shunt_call *call = arg;
+    shunt_lane *lane = call->slot ? call->slot->requester->connection.outbox.lane : NULL;
+
+    if (!lane)
+        return !call_is_running(call);
+    return !list_linked(&call->slot->sender.link) &&
+           !(lane->ops->holds_frames && lane->ops->holds_frames(lane));
+}
+
 /* Sends what a stream has made due, since the program may not come back for long. */
 static void flush_worker(shunt_call *call)
 {
@@ -177,8 +188,10 @@ shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method, const
     else if (!stream_can_send(call->stream))
         worker_run_until(worker_of(call->scheduler), can_send, call->stream, SHUNT_FOREVER);
     status = call_send(call, method, request);
-    if (status == SHUNT_OK)
+    if (status == SHUNT_OK && !call->background) {
         flush_worker(call);
+        worker_run_until(worker_of(call->scheduler), has_left, call, SHUNT_FOREVER);
+    }
     return status;
 }
 

@@ -114,7 +114,13 @@ static shunt_status run_here(shunt_server *server)
     cpu_set_t cpus;
     bool restores =
         server->options.cpus && pthread_getaffinity_np(pthread_self(), sizeof cpus, &cpus) == 0;
+
+    server->acceptor.is_held = true; /* the hook may progress the worker */
+    acceptor_review(&server->acceptor);
+
     shunt_status status = prepare(server, 0);
+    server->acceptor.is_held = false;
+    acceptor_review(&server->acceptor);
 
     if (status == SHUNT_OK) {
         worker_run_until(server->worker, server_has_stopped, server, SHUNT_FOREVER);

@@ -19,7 +19,7 @@ static void run_cancel(struct task *task)
 {
     shunt_call *call = container_of(task, shunt_call, cancel);
 
-    if (call->launched_in_round && call->cancelled_ticket == call->ticket) {
+    if (call->launched_in_round && call->cancelled_ticket == shunt_call_ticket(call)) {
         call_set_error(call, "%s was cancelled", call->method->name);
         call_abort(call, SHUNT_CANCELLED);
     }
@@ -41,7 +41,7 @@ shunt_call *call_new(struct router *router)
     *call = (shunt_call){
         .router = router,
         .scheduler = router->scheduler,
-        .ticket = 1,
+        .ticket = 2,
         .timeout = SHUNT_FOREVER,
         .fixed_deadline = SHUNT_FOREVER,
         .parent_deadline = SHUNT_FOREVER,
@@ -63,26 +63,33 @@ static void do_nothing(void *arg)
     (void)arg;
 }
 
-/* A background worker may be in the middle of the call's cancel, so wait for it to come round. */
-static void take_back_cancel(shunt_call *call)
+void call_await_callback(shunt_call *call)
 {
-    if (call->cancelled_ticket == 0)
-        return;
-    scheduler_unpost(call->scheduler, &call->cancel);
-    if (!call_on_worker(call))
+    if (call->has_had_callback && !call_on_worker(call))
         scheduler_call(call->scheduler, do_nothing, NULL);
+}
+
+/* The callback that this may run can free the call too, or try to start it again. */
+static void let_go(void *arg)
+{
+    shunt_call *call = arg;
+
+    call->is_being_freed = true;
+    call_abort_and_wait(call, SHUNT_CANCELLED, "the call was freed while it was running");
+    family_leave(&call->child);
+    if (call->cancelled_ticket)
+        scheduler_unpost(call->scheduler, &call->cancel);
 }
 
 void shunt_call_free(shunt_call *call)
 {
     if (!call || scheduler_inherited(call->scheduler) || call->is_being_freed)
         return;
-    if (call_is_running(call)) {
-        call->is_being_freed = true; /* its callback may free it too, or try to start it again */
-        call_abort_and_wait(call, SHUNT_CANCELLED, "the call was freed while it was running");
-    }
-    family_leave(&call->child);
-    take_back_cancel(call);
+    if (call_on_worker(call))
+        let_go(call);
+    else if (call_is_running(call) || call->has_had_callback || call->cancelled_ticket ||
+             call->child.lock)
+        scheduler_call(call->scheduler, let_go, call); /* the worker may be using it right now */
     stream_free(call->stream);
     free(call->large_reply);
     free(call->error);
@@ -118,7 +125,7 @@ void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadlin
     family_leave(&call->child);
     call->has_extras = true;
     call->parent_deadline = deadline < 0 ? 0 : deadline;
-    call->child_ticket = call->ticket;
+    call->child_ticket = shunt_call_ticket(call);
     family_adopt(parent, &call->child);
 }
 
@@ -153,14 +160,14 @@ const char *shunt_call_error(const shunt_call *call)
 
 uint64_t shunt_call_ticket(const shunt_call *call)
 {
-    return call->ticket;
+    return call->ticket | 1;
 }
 
 void shunt_call_cancel_ticket(shunt_call *call, uint64_t ticket)
 {
     uint64_t latest = call->cancelled_ticket;
 
-    if (ticket != call->ticket)
+    if (ticket != shunt_call_ticket(call))
         return;
     while (latest < ticket &&
            !atomic_compare_exchange_weak(&call->cancelled_ticket, &latest, ticket))
@@ -172,6 +179,6 @@ void shunt_call_cancel(shunt_call *call)
 {
     uint64_t ticket = call->ticket;
 
-    if (call_is_running(call))
+    if (ticket & 1)
         shunt_call_cancel_ticket(call, ticket);
 }

@@ -32,14 +32,16 @@ struct shunt_call {
     const void *reply;
     _Atomic uint32_t phase; /* its return to idle publishes the result */
     shunt_status status;
-    _Atomic uint64_t ticket, cancelled_ticket;
+    _Atomic uint64_t ticket; /* odd while it runs, so one read tells a cancel which call, if any */
+    _Atomic uint64_t cancelled_ticket;
     uint64_t launched_in_round; /* 0 unless the worker has it; only the worker writes this */
     shunt_time timeout, fixed_deadline, parent_deadline; /* as set */
     shunt_time deadline;                                 /* of the running call */
     bool background, wait_for_ready;
     bool needs_care; /* its next start cannot take the plain path */
     bool is_being_freed;
-    bool has_extras; /* this call used something that the plain path need not tidy up */
+    bool has_had_callback; /* kept only on a background channel */
+    bool has_extras;       /* this call used something that the plain path need not tidy up */
     struct shunt_metadata metadata;
     struct timer timer;
     struct shunt_arena arena;
@@ -70,7 +72,10 @@ struct shunt_call {
 /* NULL when out of memory. Holds the router. */
 shunt_call *call_new(struct router *router);
 
-/* shunt_stub_start(). A failure's text is both the call's and the thread's. */
+/* Starts a unary call with no callback by the short path. False if that is not open to it. */
+bool call_start_plain(shunt_call *call, const shunt_method *method, const void *request);
+
+/* Starts any call. A failure's text is both the call's and the thread's. */
 shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
                         shunt_fn on_message, shunt_fn on_done, void *arg);
 
@@ -93,6 +98,9 @@ shunt_status call_report(const shunt_call *call, shunt_status status);
 
 /* Ends the call, if it is running, before returning. From the thread that owns the call. */
 void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why);
+
+/* Waits until a background worker has left the callback of a call that has ended. */
+void call_await_callback(shunt_call *call);
 
 /* ---- The worker ---- */
 

@@ -49,7 +49,7 @@ static inline void publish(void *owner)
     shunt_call *call = owner;
     uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
 
-    atomic_store_explicit(&call->ticket, ticket + 1, memory_order_relaxed);
+    atomic_store_explicit(&call->ticket, (ticket | 1) + 1, memory_order_relaxed);
     if (likely(!call->background))
         atomic_store_explicit(&call->phase, CALL_IDLE, memory_order_release);
     else if (atomic_exchange(&call->phase, CALL_IDLE) == CALL_AWAITED)

@@ -37,7 +37,8 @@ static ALWAYS_INLINE struct envelope envelope_for(const shunt_call *call, const 
                                                   shunt_time now, bool is_timed)
 {
     return (struct envelope){
-        .header = {FRAME_CALL, is_timed ? FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT : 0},
+        .header = {.type = FRAME_CALL,
+                   .flags = is_timed ? FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT : 0},
         .deadline = call->deadline,
         .sent_at = now,
         .type = request ? call->method->request : NULL,
@@ -48,7 +49,7 @@ static ALWAYS_INLINE struct envelope envelope_for(const shunt_call *call, const 
 static inline bool is_cancelled(const shunt_call *call)
 {
     return atomic_load_explicit(&call->cancelled_ticket, memory_order_relaxed) ==
-           atomic_load_explicit(&call->ticket, memory_order_relaxed);
+           (atomic_load_explicit(&call->ticket, memory_order_relaxed) | 1);
 }
 
 static inline void mark_launched(shunt_call *call, bool is_timed)
@@ -60,6 +61,9 @@ static inline void mark_launched(shunt_call *call, bool is_timed)
 
 static inline void mark_running(shunt_call *call)
 {
+    uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
+
+    atomic_store_explicit(&call->ticket, ticket | 1, memory_order_relaxed);
     atomic_store_explicit(&call->phase, CALL_RUNNING, memory_order_relaxed);
 }
 
@@ -103,8 +107,7 @@ static ALWAYS_INLINE struct requester *direct_requester(shunt_call *call)
     struct router *router = call->router;
 
     if (unlikely(list_empty(&router->ready) || !list_empty(&router->waiting) ||
-                 is_cancelled(call) || scheduler_stale(call->scheduler) ||
-                 scheduler_inherited(call->scheduler)))
+                 is_cancelled(call) || scheduler_inherited(call->scheduler)))
         return NULL;
     return container_of(router->ready.next, struct requester, link);
 }
@@ -117,8 +120,12 @@ static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, 
                                          bool is_timed)
 {
     struct requester *requester = direct_requester(call);
-    shunt_time now = is_timed ? scheduler_now(call->scheduler) : 0;
+    uint64_t ticks = is_timed ? cpu_ticks() : 0;
+    shunt_time now = is_timed ? scheduler_time_at(call->scheduler, ticks) : 0;
 
+    if (unlikely(is_timed ? scheduler_stale_at(call->scheduler, ticks)
+                          : scheduler_stale(call->scheduler)))
+        return false;
     if (is_timed)
         set_deadline(call, now + SCHEDULER_LAG);
     if (unlikely(!requester || (is_timed && call->deadline <= now + SCHEDULER_LAG)))
@@ -195,13 +202,14 @@ static shunt_status prepare_and_send(shunt_call *call, const void *request, shun
     return SHUNT_OK;
 }
 
-NOINLINE static shunt_status start_with_extras(shunt_call *call, const void *request,
-                                               shunt_fn on_message)
+static shunt_status start_with_extras(shunt_call *call, const void *request, shunt_fn on_message)
 {
     struct stream *previous = call->stream; /* the request may point into its last message */
 
     call->stream = NULL;
     call->has_extras = true;
+    if (call->on_done && !call->has_had_callback)
+        call->has_had_callback = true;
 
     shunt_status status = prepare_and_send(call, request, on_message);
     stream_free(previous);
@@ -226,30 +234,44 @@ COLD static shunt_status error_in_use(const shunt_call *call)
                        call->method->name);
 }
 
-NOINLINE static shunt_status start_plain_with_deadline(shunt_call *call, const void *request)
+NOINLINE static bool start_plain_with_deadline(shunt_call *call, const void *request)
 {
-    return likely(start_in_place(call, request, true, true))
-               ? SHUNT_OK
-               : start_with_extras(call, request, NULL);
+    return start_in_place(call, request, true, true);
 }
 
-shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
-                        shunt_fn on_message, shunt_fn on_done, void *arg)
+static ALWAYS_INLINE bool start_plain(shunt_call *call, const shunt_method *method,
+                                      const void *request, shunt_fn on_done, void *arg)
 {
-    if (unlikely(call_is_running(call) || call->is_being_freed))
+    if (unlikely(call_is_running(call) || call->is_being_freed || call->needs_care ||
+                 (method->flags | call->metadata.size) || !request))
+        return false;
+    call->method = method;
+    call->on_done = on_done;
+    call->arg = arg;
+    return has_deadline(call) ? start_plain_with_deadline(call, request)
+                              : start_in_place(call, request, true, false);
+}
+
+bool call_start_plain(shunt_call *call, const shunt_method *method, const void *request)
+{
+    return start_plain(call, method, request, NULL, NULL);
+}
+
+NOINLINE shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
+                                 shunt_fn on_message, shunt_fn on_done, void *arg)
+{
+    if (call_is_running(call) || call->is_being_freed)
         return error_in_use(call);
     call->method = method;
     call->on_done = on_done;
     call->arg = arg;
-    if (unlikely(call->needs_care || (method->flags | call->metadata.size) || !request))
-        return start_with_extras(call, request, on_message);
-    if (has_deadline(call))
-        return start_plain_with_deadline(call, request);
-    return likely(start_in_place(call, request, true, false))
-               ? SHUNT_OK
-               : start_with_extras(call, request, NULL);
+    return start_with_extras(call, request, on_message);
 }
 
 shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, const void *request,
                               shunt_fn on_message, shunt_fn on_done, void *arg)
-    __attribute__((alias("call_start")));
+{
+    if (likely(start_plain(call, method, request, on_done, arg)))
+        return SHUNT_OK;
+    return call_start(call, method, request, on_message, on_done, arg);
+}

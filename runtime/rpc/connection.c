@@ -25,7 +25,8 @@ static void check_for_stall(struct timer *timer)
 
     bool is_sending = outbox_congested(&connection->outbox);
     bool is_receiving = connection->partial_count > 0;
-    bool stopped_reading = is_sending && connection->outbox.written == connection->written_before;
+    bool stopped_reading = !outbox_holds_only_streams(&connection->outbox) &&
+                           connection->outbox.written == connection->written_before;
     bool stopped_sending =
         is_receiving && connection->parts_received == connection->received_before;
 
@@ -180,6 +181,10 @@ static void begin_large(struct connection *connection, struct partial *partial,
         connection_violated(connection, "a large frame has an impossible size");
         return;
     }
+
+    if (connection->side->ignores &&
+        connection->side->ignores(connection, frame_read_header(part->body)))
+        return;
 
     enum refusal refusal = start_partial(connection, partial, part->header);
     if (refusal == REFUSAL_NONE) {

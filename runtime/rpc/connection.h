@@ -36,6 +36,8 @@ struct connection_side {
     /* The lane is gone, and the connection is for the side to free. `fault`: the peer misbehaved.
      */
     void (*lost)(struct connection *connection, const char *why, bool fault);
+    /* Optional: whether a large frame is of no use. Its sender may well never finish it. */
+    bool (*ignores)(struct connection *connection, struct frame_header header);
 };
 
 /* A large frame that is coming in. */

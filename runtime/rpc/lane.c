@@ -26,7 +26,8 @@ static void close_lane(struct task *task)
 
 void lane_abandon(struct scheduler *scheduler, shunt_lane *lane)
 {
-    static const shunt_lane_events ignored = {ignore_frame, ignore_writable, ignore_failure};
+    static const shunt_lane_events ignored = {sizeof ignored, ignore_frame, ignore_writable,
+                                              ignore_failure};
 
     if (!lane)
         return;

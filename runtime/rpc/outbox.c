@@ -67,6 +67,21 @@ void outbox_push_last(struct outbox *outbox, struct sender *sender, struct frame
     schedule(outbox, sender);
 }
 
+void outbox_give_up(struct outbox *outbox, struct sender *sender, struct frame_header header)
+{
+    outbox_drop(outbox, sender);
+    list_prepend(&outbox->ready, &sender->link);
+    outbox_push_last(outbox, sender, header);
+}
+
+bool outbox_holds_only_streams(const struct outbox *outbox)
+{
+    list_for_each (link, &outbox->ready)
+        if (!container_of(link, struct sender, link)->is_stream)
+            return false;
+    return true;
+}
+
 void outbox_push_credit(struct outbox *outbox, struct sender *sender, uint32_t credit)
 {
     sender->credit += credit;

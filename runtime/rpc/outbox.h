@@ -20,6 +20,7 @@ struct sender {
     unsigned track;           /* 1 + the track of the first packet, while it goes in parts */
     size_t offset;            /* how much of that has gone */
     size_t queued;            /* the packets' bytes */
+    bool is_stream;           /* its window bounds what waits here, so a slow reader is no stall */
     /* Optional: told when all has been written. It must not call back into the program. */
     void (*drained)(struct sender *sender);
 };
@@ -87,6 +88,14 @@ void outbox_push(struct outbox *outbox, struct sender *sender, struct packet *pa
 
 /* Has a frame with no body follow the sender's packets, in place of an earlier such frame. */
 void outbox_push_last(struct outbox *outbox, struct sender *sender, struct frame_header header);
+
+/*
+ * Sends such a frame in place of all else. It goes first, so that the peer has it before another
+ * large frame takes over the sender's track.
+ */
+void outbox_give_up(struct outbox *outbox, struct sender *sender, struct frame_header header);
+
+bool outbox_holds_only_streams(const struct outbox *outbox);
 
 void outbox_push_credit(struct outbox *outbox, struct sender *sender, uint32_t credit);
 

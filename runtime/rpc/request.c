@@ -75,6 +75,17 @@ const char *shunt_request_lane(const shunt_request *rq)
     return rq->responder->lane_name;
 }
 
+void shunt_request_set_data(shunt_request *rq, void *data)
+{
+    request_note_extras(rq);
+    rq->data = data;
+}
+
+void *shunt_request_data(const shunt_request *rq)
+{
+    return rq->data;
+}
+
 const shunt_metadata *shunt_request_metadata(const shunt_request *rq)
 {
     return &rq->metadata;

@@ -46,6 +46,7 @@ struct shunt_request {
     } on_cancel, on_done, on_writable;
     shunt_fn on_message;
     void *on_message_arg;
+    void *data;
     void *contexts[INTERCEPTORS_MAX];
 };
 

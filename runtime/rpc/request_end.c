@@ -18,6 +18,7 @@ static void clear_extras(shunt_request *rq)
 {
     budget_refund(&rq->responder->connection.budget, rq->charged);
     rq->charged = 0;
+    rq->sender.is_stream = false;
     family_dissolve(&rq->parent);
     stream_free(rq->stream);
     free(rq->large_request);

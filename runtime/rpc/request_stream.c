@@ -43,6 +43,7 @@ bool request_make_stream(shunt_request *rq)
     struct connection *connection = &rq->responder->connection;
 
     request_note_extras(rq);
+    rq->sender.is_stream = true;
     rq->stream = stream_new(rq->scheduler, &events, rq, rq->route->method->request,
                             connection->terms.max_message);
     if (rq->stream)

@@ -163,9 +163,8 @@ void requester_cancel(shunt_call *call, shunt_status why)
         free_slot(requester, slot);
         return;
     }
-    outbox_drop(outbox_of(requester), &slot->sender);
-    outbox_push_last(outbox_of(requester), &slot->sender,
-                     (struct frame_header){FRAME_CANCEL, .code = (uint16_t)why});
+    outbox_give_up(outbox_of(requester), &slot->sender,
+                   (struct frame_header){FRAME_CANCEL, .code = (uint16_t)why});
     if (!call->background)
         outbox_flush(outbox_of(requester)); /* its worker may not be progressed again for long */
 }
@@ -359,8 +358,8 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
 
 bool requester_open(struct router *router, shunt_lane *lane, const struct terms *terms)
 {
-    static const struct connection_side side = {receive, on_lost};
-    static const shunt_lane_events events = {on_frame, connection_on_writable,
+    static const struct connection_side side = {.receive = receive, .lost = on_lost};
+    static const shunt_lane_events events = {sizeof events, on_frame, connection_on_writable,
                                              connection_on_failed};
     struct requester *requester = calloc(1, sizeof *requester);
 

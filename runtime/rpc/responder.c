@@ -120,15 +120,32 @@ static ALWAYS_INLINE bool take_deadline(struct responder *responder, shunt_reque
     return true;
 }
 
+/* `most` caps the memory of the decoded structs, which can be far more than the encoding's. */
 static ALWAYS_INLINE bool decode_request(shunt_request *rq, const struct opened_envelope *opened,
-                                         const void **request)
+                                         size_t most, const void **request)
 {
-    shunt_status status = codec_decode(rq->route->method->request, opened->message,
-                                       opened->message_size, &rq->arena, request);
+    shunt_status status = codec_decode_within(rq->route->method->request, opened->message,
+                                              opened->message_size, most, &rq->arena, request);
 
     if (unlikely(status != SHUNT_OK))
         shunt_request_fail(rq, status, "%s", shunt_last_error());
     return status == SHUNT_OK;
+}
+
+static bool decode_and_charge(shunt_request *rq, const struct opened_envelope *opened,
+                              const void **request)
+{
+    struct budget *budget = &rq->responder->connection.budget;
+    size_t most = min_size(codec_budget(opened->message_size), codec_budget(0) + budget->limit);
+    size_t before = rq->arena.extra_size;
+
+    if (!decode_request(rq, opened, most, request))
+        return false;
+    if (rq->charged > 0) {
+        rq->charged += rq->arena.extra_size - before;
+        budget_charge(budget, rq->arena.extra_size - before);
+    }
+    return true;
 }
 
 static inline void call_handler(shunt_request *rq, const void *request)
@@ -145,7 +162,7 @@ static void run_handler(shunt_request *rq, const struct opened_envelope *opened)
 
     if (rq->responder->dispatcher->catalog->interceptors.count && !request_intercept(rq))
         return;
-    if (!(flags & SHUNT_METHOD_CLIENT_STREAMS) && !decode_request(rq, opened, &request))
+    if (!(flags & SHUNT_METHOD_CLIENT_STREAMS) && !decode_and_charge(rq, opened, &request))
         return;
     if ((flags & SHUNT_METHOD_STREAMS) && !request_make_stream(rq))
         shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
@@ -287,12 +304,28 @@ static void on_stream_frame(struct responder *responder, shunt_request *rq, stru
         request_cancel(rq, status, shunt_last_error());
 }
 
+static shunt_request *request_in(const struct responder *responder, uint32_t slot)
+{
+    return slot < responder->slot_capacity ? responder->slots[slot] : NULL;
+}
+
+static bool is_listening(const shunt_request *rq)
+{
+    return rq && rq->phase == REQUEST_OPEN && rq->parent.cancelled == SHUNT_OK;
+}
+
+static bool ignores(struct connection *connection, struct frame_header header)
+{
+    return header.type == FRAME_MESSAGE &&
+           !is_listening(
+               request_in(container_of(connection, struct responder, connection), header.slot));
+}
+
 /* Frames for a call that has been answered or cancelled have crossed that, and are dropped. */
 static void receive(struct connection *connection, struct inbound *inbound)
 {
     struct responder *responder = container_of(connection, struct responder, connection);
-    uint32_t slot = inbound->header.slot;
-    shunt_request *rq = slot < responder->slot_capacity ? responder->slots[slot] : NULL;
+    shunt_request *rq = request_in(responder, inbound->header.slot);
     unsigned type = inbound->header.type;
 
     if (type == FRAME_CALL)
@@ -303,7 +336,7 @@ static void receive(struct connection *connection, struct inbound *inbound)
         on_cancel(responder, rq, inbound->header);
     else if (type != FRAME_MESSAGE && type != FRAME_CLOSE_SEND && type != FRAME_CREDIT)
         connection_violated(connection, "a frame of type %u is out of place", type);
-    else if (rq && rq->phase == REQUEST_OPEN && rq->parent.cancelled == SHUNT_OK)
+    else if (is_listening(rq))
         on_stream_frame(responder, rq, inbound);
 }
 
@@ -324,7 +357,7 @@ static ALWAYS_INLINE void serve_plain(struct responder *responder, struct frame_
     else if ((flags & FRAME_HAS_DEADLINE) &&
              unlikely(!take_deadline(responder, rq, flags, &opened)))
         request_refuse(rq, REFUSAL_EXPIRED);
-    else if (likely(decode_request(rq, &opened, &request)))
+    else if (likely(decode_request(rq, &opened, codec_budget(SMALL_BODY), &request)))
         call_handler(rq, request);
     after_handler(rq);
 }
@@ -387,8 +420,8 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
 
 bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struct terms *terms)
 {
-    static const struct connection_side side = {receive, on_lost};
-    static const shunt_lane_events events = {on_frame, connection_on_writable,
+    static const struct connection_side side = {receive, on_lost, ignores};
+    static const shunt_lane_events events = {sizeof events, on_frame, connection_on_writable,
                                              connection_on_failed};
     struct responder *responder = calloc(1, sizeof *responder);
 

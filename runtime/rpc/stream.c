@@ -173,6 +173,12 @@ static void settle_locked(struct stream *stream)
     }
 }
 
+/* A stream that holds next to nothing is not made to pay for an overload. */
+static bool is_light(const struct stream *stream, const struct inbound *inbound)
+{
+    return stream->charged + inbound->size <= 2 * (size_t)IDLE_CHARGE;
+}
+
 static shunt_status check_arrival(struct stream *stream, const struct inbound *inbound)
 {
     const struct connection *connection = stream->connection;
@@ -186,7 +192,8 @@ static shunt_status check_arrival(struct stream *stream, const struct inbound *i
                            stream->incoming->name, connection->terms.max_message);
     if (inbound->refusal == REFUSAL_NO_MEMORY)
         return error_no_memory();
-    if (inbound->refusal || !budget_admits(&connection->budget, inbound->size))
+    if (inbound->refusal ||
+        (!is_light(stream, inbound) && !budget_admits(&connection->budget, inbound->size)))
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
                            "the server holds all the bytes that SHUNT_MAX_BUFFERED allows");
     return SHUNT_OK;

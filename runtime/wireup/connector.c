@@ -14,6 +14,7 @@ struct target {
     char *trail; /* of its last dial */
     char *why;   /* that failed, if it did */
     shunt_status status;
+    bool is_redialled; /* in this sweep */
 };
 
 static void begin_sweep(struct timer *timer);
@@ -128,6 +129,14 @@ static void end_sweep(struct connector *connector)
 static void on_dialled(void *owner, const struct dial_result *result);
 static void end_head_start(struct timer *timer);
 
+static void dial(struct target *target)
+{
+    const struct connector *connector = target->connector;
+
+    target->dial =
+        dial_start(connector->site, &connector->plan, &target->endpoint, on_dialled, target);
+}
+
 /* Round robin dials everything at once. Otherwise each dial gets a head start on the next. */
 static void dial_more(struct connector *connector)
 {
@@ -136,8 +145,7 @@ static void dial_more(struct connector *connector)
 
         if (is_connected(target))
             continue;
-        target->dial =
-            dial_start(connector->site, &connector->plan, &target->endpoint, on_dialled, target);
+        dial(target);
         if (target->dial && !connector->round_robin) {
             set_timer(connector, end_head_start, connector->plan.wireup_delay);
             return;
@@ -167,6 +175,7 @@ static void on_dialled(void *owner, const struct dial_result *result)
     target->status = result->status;
     free(target->trail);
     target->trail = strdup(result->trail);
+    free(target->why);
     target->why = result->why ? strdup(result->why) : NULL;
     if (!is_open)
         lane_abandon(scheduler_of(connector), result->lane);
@@ -275,6 +284,22 @@ void connector_stop(struct connector *connector)
     connector->addresses = NULL;
 }
 
+/* A sweep can wait long for one slow endpoint, and the others should not have to. */
+static void redial_within_sweep(struct connector *connector, const char *peer, const char *why)
+{
+    for (size_t i = 0; i < connector->next_target && !connector->lookup; i++) {
+        struct target *target = &connector->targets[i];
+
+        if (target->dial || strcmp(target->endpoint.text, peer) != 0)
+            continue;
+        free(target->why);
+        target->why = strdup(why);
+        if (!target->is_redialled)
+            dial(target);
+        target->is_redialled = true;
+    }
+}
+
 /* A connection that ends at once counts as a failure, or a crashing server would be hammered. */
 void connector_lost_connection(struct connector *connector, const char *peer, const char *why)
 {
@@ -286,9 +311,11 @@ void connector_lost_connection(struct connector *connector, const char *peer, co
     log_line(SHUNT_LOG_INFO, "%s", connector->failure_text);
     if (was_sound)
         connector->backoff = connector->min_backoff;
-    if (!connector->is_sweeping && was_sound)
+    if (connector->is_sweeping)
+        redial_within_sweep(connector, peer, why);
+    else if (was_sound)
         set_timer(connector, begin_sweep, 0);
-    else if (!connector->is_sweeping && !timer_running(&connector->timer))
+    else if (!timer_running(&connector->timer))
         pause_before_sweep(connector);
     report(connector);
 }

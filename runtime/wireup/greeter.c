@@ -140,7 +140,7 @@ static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
 
 static shunt_status make_offer(struct greeting *greeting, const char *name, struct fields *offer)
 {
-    static const shunt_lane_events events = {on_candidate_frame, ignore_writable,
+    static const shunt_lane_events events = {sizeof events, on_candidate_frame, ignore_writable,
                                              on_candidate_failed};
     uint8_t details[SHUNT_OFFER_MAX];
     const struct driver *driver;
@@ -238,7 +238,8 @@ static void time_out(struct timer *timer)
 void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manager,
                    const struct plan *plan, const char *refusal)
 {
-    static const shunt_lane_events events = {on_first_frame, ignore_writable, on_first_failed};
+    static const shunt_lane_events events = {sizeof events, on_first_frame, ignore_writable,
+                                             on_first_failed};
     struct greeting *greeting = malloc(sizeof *greeting);
     struct endpoint peer;
 

@@ -343,6 +343,22 @@ static void descriptors_are_close_on_exec(void)
     finish();
 }
 
+static void round_robin_redials_while_another_address_is_mute(void)
+{
+    struct server servers[2] = {server_start(NULL), server_start(NULL)};
+
+    server_freeze(&servers[1]);
+    client =
+        client_open(list_of(servers, 2),
+                    SHUNT_CHANNEL_OPTIONS(.round_robin = true, .connect_timeout = SHUNT_FOREVER));
+    server = servers[0];
+    server_stop(&server);
+    restart_server();
+    usleep(50000);
+    finish();
+    server_kill(&servers[1]);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -358,6 +374,7 @@ int main(int argc, char **argv)
         TEST(a_channel_left_alone_mid_handshake_still_connects),
         TEST(a_forked_child_neither_holds_a_connection_nor_disturbs_it),
         TEST(descriptors_are_close_on_exec),
+        TEST(round_robin_redials_while_another_address_is_mute),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }

@@ -260,12 +260,15 @@ static shunt_status check_token(shunt_request *rq, void **context, void *arg)
     (void)context, (void)arg;
     if (!given.data || strcmp(given.data, "secret") != 0)
         return shunt_error(SHUNT_PERMISSION_DENIED, "wrong token for %s", shunt_request_method(rq));
+    CHECK(shunt_request_data(rq) == NULL);
+    shunt_request_set_data(rq, &token);
     return SHUNT_OK;
 }
 
 static void stamp(shunt_request *rq, shunt_status status, void *context, void *key)
 {
     (void)context;
+    CHECK_EQUAL(shunt_request_data(rq) == &token, status == SHUNT_OK);
     CHECK_OK(shunt_metadata_add(shunt_request_trailers(rq), key,
                                 shunt_str_of(shunt_status_name(status))));
 }
@@ -319,6 +322,39 @@ static void a_handler_sees_who_calls(void)
     finish();
 }
 
+static void a_cancel_is_heard_before_its_track_is_taken_over(void)
+{
+    enum {
+        CALLS = 8
+    };
+    probe_Order order = {.data = pattern_new(3, 2 * MIB)};
+    shunt_call *calls[CALLS];
+
+    begin_with(SHUNT_SERVER_OPTIONS(.max_calls_per_connection = CALLS), NULL);
+    client_check_echo(&client, 1);
+    for (size_t i = 0; i < CALLS; i++) {
+        calls[i] = shunt_call_new(client.channel);
+        CHECK_OK(probe_Probe_Echo_start(calls[i], &order, NULL, NULL));
+    }
+    for (int i = 0; i < 4; i++)
+        shunt_worker_wait(client.worker, SHUNT_MS);
+    for (size_t i = 0; i < CALLS / 2; i++)
+        shunt_call_cancel(calls[i]);
+    for (size_t i = 0; i < CALLS; i++) {
+        shunt_call_wait(calls[i]);
+        CHECK_OK(probe_Probe_Hold_start(calls[i], &(probe_Order){0}, NULL, NULL));
+    }
+
+    struct client watcher = client_open(server.address, NULL);
+    AWAIT(client.worker, client_count(&watcher)->held == CALLS);
+    client_release(&watcher);
+    for (size_t i = 0; i < CALLS; i++)
+        shunt_call_free(calls[i]);
+    client_close(&watcher);
+    pattern_free(order.data);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -334,6 +370,7 @@ int main(int argc, char **argv)
         TEST(metadata_travels_both_ways),
         TEST(interceptors_wrap_calls_at_both_ends),
         TEST(a_handler_sees_who_calls),
+        TEST(a_cancel_is_heard_before_its_track_is_taken_over),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }

@@ -308,6 +308,39 @@ static void running_out_of_descriptors_does_not_kill_the_listener(void)
     finish();
 }
 
+static void one_huge_request_does_not_starve_other_clients(void)
+{
+    struct outcome outcome;
+    shunt_call *call;
+
+    begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = MIB), NULL);
+
+    struct client other = client_open(server.address, NULL);
+    start_holds(&call, &outcome, 1, 3 * MIB);
+    AWAIT(client.worker, client_count(&other)->held == 1);
+    client_check_echo(&other, 200 * KIB);
+    client_release(&other);
+    CHECK_OK(shunt_call_wait(call));
+    shunt_call_free(call);
+    client_close(&other);
+    finish();
+}
+
+static shunt_status init_slowly(shunt_worker *worker, unsigned index, void *arg)
+{
+    linger(worker, 200 * SHUNT_MS);
+    return number_worker(worker, index, arg);
+}
+
+static void no_handler_runs_before_the_init_hook_has_returned(void)
+{
+    static char hook[] = "hook";
+
+    begin_with(SHUNT_SERVER_OPTIONS(.worker_init = init_slowly, .hook_arg = hook), NULL);
+    CHECK_EQUAL(client_describe(&client, "worker")->number, 100);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -322,6 +355,8 @@ int main(int argc, char **argv)
         TEST(bytes_past_the_servers_limit_are_refused),
         TEST(a_client_that_stops_reading_is_dropped_and_an_idle_one_is_not),
         TEST(running_out_of_descriptors_does_not_kill_the_listener),
+        TEST(one_huge_request_does_not_starve_other_clients),
+        TEST(no_handler_runs_before_the_init_hook_has_returned),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }

@@ -1,4 +1,6 @@
 /* Streams of all three kinds, in blocking and callback forms, and their flow control. */
+#include <unistd.h>
+
 #include "support/fixture.h"
 
 enum {
@@ -341,6 +343,46 @@ static void a_lost_server_ends_a_stream_after_what_arrived(void)
     client_close(&client);
 }
 
+static void a_blocking_send_needs_no_later_progress(void)
+{
+    begin();
+
+    struct client watcher = client_open(server.address, NULL);
+    usleep(5000);
+    CHECK_OK(probe_Probe_Sum_open(client.call));
+    for (uint64_t n = 0; n < 2; n++) {
+        probe_Order message = {.number = n, .data = pattern_new(n, n * 3 * MIB)};
+
+        CHECK_OK(probe_Probe_Sum_send_wait(client.call, &message));
+        AWAIT(NULL, client_count(&watcher)->read == n + 1);
+        pattern_free(message.data);
+    }
+    CHECK_OK(probe_Probe_Sum_finish(client.call, &answer));
+    client_close(&watcher);
+    finish();
+}
+
+static void a_slow_reader_and_an_upload_cut_short_are_no_stalls(void)
+{
+    probe_Order large = {.data = pattern_new(0, 8 * MIB)};
+
+    begin_with(SHUNT_SERVER_OPTIONS(.stall_timeout = 150 * SHUNT_MS), NULL);
+    CHECK_OK(probe_Probe_Chat_open(client.call));
+    CHECK_OK(
+        probe_Probe_Chat_send_wait(client.call, &(probe_Order){.text = shunt_str_of("enough")}));
+    probe_Probe_Chat_send(client.call, &large); /* it may have heard of the end already */
+    CHECK_OK(shunt_call_wait(client.call));
+    CHECK_OK(probe_Probe_Spell_open(client.call, &(probe_Order){.number = 600, .size = 1000}));
+    for (int i = 0; i < 600; i++) {
+        CHECK_OK(probe_Probe_Spell_recv(client.call, &answer));
+        if (i == 0)
+            usleep(500000);
+    }
+    CHECK_STATUS(probe_Probe_Spell_recv(client.call, &answer), SHUNT_END_OF_STREAM);
+    pattern_free(large.data);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -357,6 +399,8 @@ int main(int argc, char **argv)
         TEST(a_message_past_the_limit_is_refused_and_the_stream_goes_on),
         TEST(a_message_callback_may_free_its_call),
         TEST(a_lost_server_ends_a_stream_after_what_arrived),
+        TEST(a_blocking_send_needs_no_later_progress),
+        TEST(a_slow_reader_and_an_upload_cut_short_are_no_stalls),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }

@@ -313,6 +313,31 @@ static void an_own_loop_hears_of_replies_deadlines_and_deaths(void)
     client_close(&client);
 }
 
+static void dawdle(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+{
+    (void)call, (void)status, (void)arg;
+    ends++;
+    usleep(30000);
+    CHECK_EQUAL(reply->number, 3);
+    ends++;
+}
+
+static void a_free_or_a_wait_outlasts_a_running_callback(void)
+{
+    begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
+    for (unsigned i = 0; i < 2; i++) {
+        shunt_call *call = shunt_call_new(client.channel);
+
+        CHECK_OK(probe_Probe_Echo_start(call, &(probe_Order){.number = 3}, dawdle, NULL));
+        AWAIT(NULL, ends > 2 * i);
+        if (i == 0)
+            CHECK(shunt_call_wait(call) == SHUNT_OK && ends == 2);
+        shunt_call_free(call);
+        CHECK_EQUAL(ends, 2 * i + 2);
+    }
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -325,6 +350,7 @@ int main(int argc, char **argv)
         TEST(a_background_channel_closes_from_its_own_callback),
         TEST(an_own_loop_drives_a_client_and_a_server_on_one_worker),
         TEST(an_own_loop_hears_of_replies_deadlines_and_deaths),
+        TEST(a_free_or_a_wait_outlasts_a_running_callback),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }

@@ -54,7 +54,11 @@ static bool write_file(const char *path, const char *text)
 {
     FILE *file = fopen(path, "we");
 
-    return file && (fputs(text, file) >= 0) & (fclose(file) == 0);
+    if (!file)
+        return false;
+
+    bool is_written = fputs(text, file) >= 0;
+    return fclose(file) == 0 && is_written;
 }
 
 static bool become_root(void)

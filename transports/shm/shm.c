@@ -59,7 +59,7 @@ static void receive_region(shunt_watch *watch, uint32_t events)
     }
 
     shunt_status status = region_accept(lane->host, fd, &lane->region);
-    close(fd);
+    close_passed(fd);
     if (status != SHUNT_OK || shm_lane_open(lane, REGION_SERVER) != SHUNT_OK)
         fail_with_last_error(lane);
 }

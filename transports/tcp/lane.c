@@ -123,6 +123,11 @@ static bool tcp_drained(shunt_lane *base)
     return lane->out_size == 0 && unacknowledged == 0;
 }
 
+static bool tcp_holds_frames(shunt_lane *base)
+{
+    return lane_of(base)->out_size > 0;
+}
+
 static bool tcp_send_fd(shunt_lane *base, int fd)
 {
     struct tcp_lane *lane = lane_of(base);
@@ -170,7 +175,7 @@ static void tcp_lane_close(shunt_lane *base)
     if (lane->fd_to_pass >= 0)
         close(lane->fd_to_pass);
     if (lane->passed_fd >= 0)
-        close(lane->passed_fd);
+        close_passed(lane->passed_fd);
     free(lane->partial);
     free(lane);
 }
@@ -243,6 +248,7 @@ shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sock
         .commit = tcp_commit,
         .flush = tcp_flush,
         .drained = tcp_drained,
+        .holds_frames = tcp_holds_frames,
         .close = tcp_lane_close,
         .send_fd = tcp_send_fd,
         .take_fd = tcp_take_fd,

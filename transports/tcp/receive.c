@@ -108,7 +108,7 @@ static ssize_t read_socket(struct tcp_lane *lane, uint8_t *buffer, size_t capaci
 
     ssize_t size = receive_with_fd(lane->watch.fd, pieces, 2, &passed);
     if (passed >= 0 && lane->passed_fd >= 0)
-        close(lane->passed_fd);
+        close_passed(lane->passed_fd);
     if (passed >= 0)
         lane->passed_fd = passed;
     return size;

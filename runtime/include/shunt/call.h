@@ -57,8 +57,9 @@ SHUNT_API const char *shunt_call_method(const shunt_call *call);
 SHUNT_API const char *shunt_call_error(const shunt_call *call);
 
 /**
- * Blocks until the running call, if any, has ended, and gives its status. On a background channel
- * its callback may still be running. FAILED_PRECONDITION inside a callback of the same worker.
+ * Blocks until the running call, if any, has ended and its callback has returned, and gives its
+ * status. On a background channel that callback must not free or restart the call.
+ * FAILED_PRECONDITION inside a callback of the same worker.
  */
 SHUNT_API shunt_status shunt_call_wait(shunt_call *call);
 

@@ -42,6 +42,10 @@ SHUNT_API bool shunt_request_peer_uid(const shunt_request *rq, uid_t *uid);
 /** The lane that carries it, such as "shm". Static. */
 SHUNT_API const char *shunt_request_lane(const shunt_request *rq);
 
+/** One pointer for the program's own use, as from an interceptor to a handler. NULL until set. */
+SHUNT_API void shunt_request_set_data(shunt_request *rq, void *data);
+SHUNT_API void *shunt_request_data(const shunt_request *rq);
+
 /** What the client sent. */
 SHUNT_API const shunt_metadata *shunt_request_metadata(const shunt_request *rq);
 

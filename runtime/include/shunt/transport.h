@@ -102,6 +102,8 @@ typedef struct shunt_lane shunt_lane;
  * `lane->events`, so read that anew each time.
  */
 typedef struct shunt_lane_events {
+    uint32_t size;
+
     /** The next frame. `data` is needed only until this returns, and may be peer-writable. */
     void (*frame)(shunt_lane *lane, const void *data, size_t size);
     /** A `reserve` that failed may now succeed. A lane that has just connected raises it too. */
@@ -128,6 +130,9 @@ typedef struct shunt_lane_ops {
     void (*flush)(shunt_lane *lane);
     /** Optional: whether every flushed frame would reach the peer if the lane were closed now. */
     bool (*drained)(shunt_lane *lane);
+    /** Optional: whether flushed frames wait in the lane, and leave only as the worker progresses.
+     */
+    bool (*holds_frames)(shunt_lane *lane);
     /** Frees the lane at once. The peer's lane fails. */
     void (*close)(shunt_lane *lane);
 
@@ -152,6 +157,7 @@ struct shunt_lane {
     struct sockaddr_storage peer_address;
     bool has_peer_uid; /**< only if the kernel vouches for it */
     uint32_t peer_uid;
+    uint64_t reserved[8]; /**< zero; for later members */
     uint64_t host_state[8];
 };
 
@@ -165,6 +171,7 @@ typedef struct shunt_listener {
     void *owner;
     struct sockaddr_storage address; /**< with the real port */
     char detail[64];                 /**< optional, for people */
+    uint64_t reserved[4];            /**< zero; for later members */
     uint64_t host_state[4];
 } shunt_listener;
 
