@@ -1,6 +1,7 @@
 # make          the compiler, the library, the tools and the examples, under build/
 # make demo     generate, build, serve and call          (installs missing packages first)
 # make test     the whole test suite                     (installs missing packages first)
+# make test-rdma  RDMA, on Soft-RoCE in QEMU             (installs missing packages first)
 # make bench    Shunt beside UCX and the bare floors     (installs missing packages first)
 # make lint     clang-format, clang-tidy, shellcheck and the include order
 #
@@ -18,6 +19,7 @@ include mk/runtime.mk
 include mk/programs.mk
 include mk/examples.mk
 include mk/bench.mk
+include mk/rig.mk
 include mk/tests.mk
 include mk/lint.mk
 

@@ -10,6 +10,11 @@ packages_of() {
     test)
         packages_of build
         echo libcunit1-dev libuv1-dev libprotobuf-dev protobuf-compiler nftables iproute2
+        echo libibverbs-dev librdmacm-dev libnl-route-3-dev
+        ;;
+    rdma)
+        packages_of test
+        echo ibverbs-providers qemu-system-x86 busybox-static cpio kmod
         ;;
     lint)
         packages_of test
