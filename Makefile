@@ -19,6 +19,7 @@ include mk/runtime.mk
 include mk/programs.mk
 include mk/examples.mk
 include mk/bench.mk
+include mk/routes.mk
 include mk/rig.mk
 include mk/tests.mk
 include mk/lint.mk

@@ -1,0 +1,56 @@
+#include <err.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "verbs.h"
+
+static const struct verb {
+    const char *name, *summary, *example;
+    int (*run)(int argc, char **argv);
+} verbs[] = {
+    {"route", "say whether an interface reaches an address, and by which routes",
+     "10.1.2.3 --dev eth1 --rule roce", route_main},
+};
+
+enum {
+    VERB_COUNT = sizeof verbs / sizeof verbs[0]
+};
+
+static void print_usage(FILE *stream)
+{
+    fputs("Usage: shunt VERB [ARGUMENT...]\n"
+          "       shunt VERB --help\n"
+          "       shunt --version\n"
+          "\n"
+          "Verbs:\n",
+          stream);
+    for (size_t i = 0; i < VERB_COUNT; i++)
+        fprintf(stream, "  %-8s%s\n", verbs[i].name, verbs[i].summary);
+    fputs("\nExamples:\n", stream);
+    for (size_t i = 0; i < VERB_COUNT; i++)
+        fprintf(stream, "  shunt %s %s\n", verbs[i].name, verbs[i].example);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_usage(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("shunt " SHUNT_BUILD_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < VERB_COUNT; i++) {
+        if (strcmp(argv[1], verbs[i].name) == 0) {
+            argv[1] = argv[0];
+            return verbs[i].run(argc - 1, argv + 1);
+        }
+    }
+    errx(EXIT_USAGE, "there is no verb \"%s\"; see shunt --help", argv[1]);
+}
