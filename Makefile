@@ -22,6 +22,7 @@ include mk/bench.mk
 include mk/routes.mk
 include mk/rig.mk
 include mk/tests.mk
+include mk/rdma.mk
 include mk/lint.mk
 
 .PHONY: all clean

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import contenders as run
 from contenders import Rig, RoundError
+from rdma_counts import report_rdma_counts
 from scale import report_scale
 
 
@@ -54,7 +55,7 @@ GROUPS = {
     "shm-64": Group(
         {
             "Shunt": lambda rig: run.shunt(rig, "shm", "--depth", "64"),
-            "Shunt, deadline": lambda rig: run.shunt(rig, "shm", "--depth", "64", "--timeout", "10"),
+            "Shunt, deadline": lambda rig: run.shunt(rig, "shm", "--depth=64", "--timeout=10"),
             "UCX one way": lambda rig: run.ucx(rig, "ucp_am_bw", 75),
         },
         [
@@ -72,6 +73,13 @@ GROUPS = {
             Ratio("round trip", "Shunt", "bare socket", 1.2),
             Ratio("with a deadline", "Shunt, deadline", "bare socket", 1.2),
         ],
+    ),
+    "rdma": Group(
+        {
+            "Shunt": lambda rig: run.shunt(rig, "rdma"),
+            "UCX rc_verbs": lambda rig: run.ucx(rig, "ucp_am_lat", 100_000, "rc_v"),
+        },
+        [Ratio("round trip", "Shunt", "UCX rc_verbs", 1.1)],
     ),
     "one-core": Group(
         {
@@ -119,19 +127,26 @@ def main() -> int:
     choices = [*GROUPS, "scale"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(choices)}; all by default")
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(choices)}; by default not rdma")
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--seconds", type=float, default=0.1, help="of one round")
     parser.add_argument("--ucx", default="ucx_perftest", help="the ucx_perftest to compare with")
+    parser.add_argument("--rdma-host", help="an address of this host's RDMA device, for `rdma`")
     arguments = parser.parse_intermixed_args()
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < 2 or arguments.rounds < 2 or not set(arguments.groups) <= set(choices):
         parser.error(f"it takes two CPUs, two rounds or more, and groups of {', '.join(choices)}")
 
-    rig = Rig(arguments.build, shutil.which(arguments.ucx), cpus[0], cpus[1], arguments.seconds)
+    if "rdma" in arguments.groups and not arguments.rdma_host:
+        parser.error("the group `rdma` needs --rdma-host")
+
+    ucx = shutil.which(arguments.ucx)
+    rig = Rig(arguments.build, ucx, cpus[0], cpus[1], arguments.seconds, arguments.rdma_host)
     print(f"32-byte payloads on CPUs {cpus[0]} and {cpus[1]}; UCX: {run.ucx_version(rig)}")
     try:
-        for name in arguments.groups or choices:
+        for name in arguments.groups or [each for each in choices if each != "rdma"]:
+            if name == "rdma":
+                report_rdma_counts(rig)
             if name == "scale":
                 report_scale(rig, arguments.rounds)
             else:

@@ -24,6 +24,7 @@ class Rig:
     server_cpu: int
     client_cpu: int
     seconds: float
+    rdma_host: str | None = None
 
     @property
     def shunt_bench(self) -> str:
@@ -53,7 +54,8 @@ class Server:
 
 @contextlib.contextmanager
 def shunt_server(rig: Rig, lane: str, wait: str) -> Iterator[Server]:
-    command = [rig.shunt_bench, "serve", f"{lane}://127.0.0.1:0"]
+    host = rig.rdma_host if lane == "rdma" else "127.0.0.1"
+    command = [rig.shunt_bench, "serve", f"{lane}://{host}:0"]
     command += ["--cpu", str(rig.server_cpu), "--wait", wait]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -101,11 +103,11 @@ def await_listener(port: int, process: "subprocess.Popen[bytes]") -> None:
     raise RoundError("ucx_perftest did not start to serve")
 
 
-def ucx(rig: Rig, test: str, expected_ns: float) -> float:
-    """Over shared memory: a round trip of ucp_am_lat, or one message of ucp_am_bw."""
+def ucx(rig: Rig, test: str, expected_ns: float, transports: str = "sm,self") -> float:
+    """A round trip of ucp_am_lat, or one message of ucp_am_bw."""
     if rig.ucx_perftest is None:
         raise RoundError("ucx_perftest was not found")
-    environment = {**os.environ, "UCX_TLS": "sm,self", "UCX_LOG_LEVEL": "error"}
+    environment = {**os.environ, "UCX_TLS": transports, "UCX_LOG_LEVEL": "error"}
     port = free_port()
     count = int(rig.seconds * 1e9 / expected_ns)
     serve = [rig.ucx_perftest, "-p", str(port), "-c", str(rig.server_cpu)]

@@ -1,4 +1,4 @@
-"""What idle connections cost a server, in memory, in processor time and in a busy client's speed."""
+"""What idle connections cost a server: memory, processor time, and a busy client's speed."""
 
 import contextlib
 import os

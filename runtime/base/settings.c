@@ -94,6 +94,13 @@ static const struct definition definitions[SETTING_COUNT] = {
     [SETTING_SHM_RING] = {{"SHUNT_SHM_RING", "128K",
                            "a client's shm ring, each way; rounded up to a power of two"},
                           BETWEEN(BYTES, 16 * KIB, 16 * MIB)},
+    [SETTING_DEVICES] =
+        {{"SHUNT_DEVICES", "",
+          "the RDMA devices to use, best first, as NAME or NAME:PORT; all if empty"},
+         TEXT_SETTING},
+    [SETTING_RDMA_TIMEOUT] = {{"SHUNT_RDMA_TIMEOUT", "500ms",
+                               "how long a client waits for an RC lane before it falls back"},
+                              BETWEEN(DURATION, SHUNT_MS, DAY)},
 };
 
 const char *shunt_version(void)

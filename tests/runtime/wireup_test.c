@@ -249,6 +249,39 @@ static void an_idle_shm_connection_gives_its_memory_back(void)
     finish();
 }
 
+/* A copy of shunt-bench has no plugins beside it. */
+static void without_a_device_or_the_plugin_rdma_ends_on_tcp_with_the_reason(void)
+{
+    const char *folder = test_folder();
+    char output[2000];
+
+    isolate();
+    shell("ip address add 10.5.0.1/24 dev lo");
+    setenv("SHUNT_DEVICES", "none", 1);
+    setenv("SHUNT_LANES", "rdma,tcp", 1);
+    server = server_start(&(struct server_spec){.address = "10.5.0.1:7100"});
+    CHECK_CONTAINS(server_log(&server), "not listening by rdma");
+    client = client_open(server.address, NULL);
+    CHECK_CONTAINS(client_explain(&client), "wireup rdma: not used: ");
+    CHECK(strstr(client_explain(&client), "RDMA device") ||
+          strstr(client_explain(&client), "was not built"));
+    CHECK_TEXT(shunt_channel_lane(client.channel), "tcp");
+    check_refusal("rdma://10.5.0.1:7100", SHUNT_UNAVAILABLE, "rdma");
+
+    shell("cp '" BUILD_FOLDER "/bin/shunt-bench' %s && echo no verbs >%s/libshunt-rdma.absent",
+          folder, folder);
+    setenv("SHUNT_PLUGIN_PATH", folder, 1);
+    shell_output(output, sizeof output,
+                 "SHUNT_LOG=info %s/shunt-bench run 10.5.0.1:7100 --seconds 0.01", folder);
+    CHECK_CONTAINS(output, "wireup rdma is not used: the rdma plugin was not built: no verbs");
+    CHECK_CONTAINS(output, "on lane tcp");
+    shell("echo junk >%s/libshunt-rdma.so", folder);
+    CHECK_EQUAL(
+        shell_output(output, sizeof output, "%s/shunt-bench run rdma://10.5.0.1:7100", folder), 1);
+    CHECK_CONTAINS(output, "the rdma plugin does not load");
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -263,6 +296,7 @@ int main(int argc, char **argv)
         TEST(a_unix_path_is_reclaimed_but_never_stolen),
         TEST(nothing_is_left_after_kill_9),
         TEST(an_idle_shm_connection_gives_its_memory_back),
+        TEST(without_a_device_or_the_plugin_rdma_ends_on_tcp_with_the_reason),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }

@@ -1,5 +1,6 @@
 #include "support/probe.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -206,6 +207,8 @@ static void describe(shunt_request *rq, const probe_Order *order, void *state)
         answer(rq, (uint64_t)sched_getcpu(), "");
     else if (strcmp(fact, "pid") == 0)
         answer(rq, (uint64_t)getpid(), "");
+    else if (strcmp(fact, "heap") == 0)
+        answer(rq, mallinfo2().uordblks, "");
     else if (strcmp(fact, "not utf-8") == 0)
         answer(rq, 0, "\xff");
     else

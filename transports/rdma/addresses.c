@@ -1,0 +1,204 @@
+#include "rdma/addresses.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+
+#include "rdma/routes.h"
+
+enum {
+    IPV4_AT = 12
+}; /* within a mapped address */
+
+struct in6_addr as_ipv6(const void *socket_address)
+{
+    struct in6_addr address = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
+    sa_family_t family;
+
+    memcpy(&family, socket_address, sizeof family);
+    if (family == AF_INET6)
+        memcpy(&address, (const char *)socket_address + offsetof(struct sockaddr_in6, sin6_addr),
+               sizeof address);
+    else
+        memcpy(address.s6_addr + IPV4_AT,
+               (const char *)socket_address + offsetof(struct sockaddr_in, sin_addr), 4);
+    return address;
+}
+
+struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port)
+{
+    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = port, .sin6_addr = *address};
+    struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = port};
+    struct sockaddr_storage result = {0};
+
+    memcpy(&four.sin_addr, address->s6_addr + IPV4_AT, 4);
+    if (IN6_IS_ADDR_V4MAPPED(address))
+        memcpy(&result, &four, sizeof four);
+    else
+        memcpy(&result, &six, sizeof six);
+    return result;
+}
+
+struct address_text address_text(const struct sockaddr_storage *address)
+{
+    struct in6_addr six = as_ipv6(address);
+    struct address_text result;
+
+    if (IN6_IS_ADDR_V4MAPPED(&six))
+        inet_ntop(AF_INET, six.s6_addr + IPV4_AT, result.text, sizeof result.text);
+    else
+        inet_ntop(AF_INET6, &six, result.text, sizeof result.text);
+    return result;
+}
+
+bool is_loopback(const struct sockaddr *address)
+{
+    struct in6_addr six = as_ipv6(address);
+
+    return IN6_IS_ADDR_LOOPBACK(&six) ||
+           (IN6_IS_ADDR_V4MAPPED(&six) && six.s6_addr[IPV4_AT] == 127);
+}
+
+/* ---- This host's ---- */
+
+/* Binding asks rdma_cm itself which port an address belongs to, on any kind of link. */
+static bool identify(struct rc_context *context, struct local_address *local)
+{
+    struct ibv_port_attr port;
+    struct rdma_cm_id *id;
+
+    if (rdma_create_id(context->channel, &id, NULL, RDMA_PS_TCP) != 0)
+        return false;
+
+    bool is_usable = rdma_bind_addr(id, (struct sockaddr *)&local->address) == 0 && id->verbs &&
+                     ibv_query_port(id->verbs, id->port_num, &port) == 0 &&
+                     port.state == IBV_PORT_ACTIVE;
+    if (is_usable) {
+        snprintf(local->device, sizeof local->device, "%s", ibv_get_device_name(id->verbs->device));
+        local->rank = rc_rank(context, local->device, id->port_num);
+        local->is_infiniband = port.link_layer == IBV_LINK_LAYER_INFINIBAND;
+    }
+    rdma_destroy_id(id);
+    return is_usable && local->rank >= 0;
+}
+
+/* A link-local address means nothing to a peer without a scope of its own. */
+static void consider(struct rc_context *context, const struct ifaddrs *entry,
+                     struct local_addresses *locals)
+{
+    const struct sockaddr *address = entry->ifa_addr;
+
+    if (!address || !entry->ifa_netmask ||
+        (address->sa_family != AF_INET && address->sa_family != AF_INET6) || is_loopback(address) ||
+        locals->count == LOCAL_ADDRESSES_MAX)
+        return;
+
+    struct in6_addr six = as_ipv6(address);
+    struct local_address local = {.address = from_ipv6(&six, 0),
+                                  .netmask = as_ipv6(entry->ifa_netmask)};
+    if (IN6_IS_ADDR_LINKLOCAL(&six) || !identify(context, &local))
+        return;
+    local.ifindex = (int)if_nametoindex(entry->ifa_name);
+
+    size_t at = locals->count++;
+    for (; at > 0 && locals->of[at - 1].rank > local.rank; at--)
+        locals->of[at] = locals->of[at - 1];
+    locals->of[at] = local;
+}
+
+shunt_status find_local_addresses(struct rc_context *context, struct local_addresses *locals)
+{
+    struct ifaddrs *entries;
+    char names[200];
+
+    locals->count = 0;
+    if (getifaddrs(&entries) != 0)
+        return context->host->system_error(errno, "cannot list the interfaces");
+    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
+        consider(context, entry, locals);
+    freeifaddrs(entries);
+    if (locals->count > 0)
+        return SHUNT_OK;
+    rc_list_devices(context, true, names, sizeof names);
+    return context->host->error(
+        SHUNT_UNAVAILABLE,
+        "no active RDMA port%s has an IP address, which InfiniBand gets from IPoIB (devices: %s)",
+        context->chosen_devices[0] ? " in SHUNT_DEVICES" : "", names[0] ? names : "none");
+}
+
+/* ---- Paths ---- */
+
+enum fitness {
+    UNFIT,
+    PASSES,
+    BEST
+};
+
+static bool shares_subnet(const struct local_address *local,
+                          const struct sockaddr_storage *destination)
+{
+    struct in6_addr ours = as_ipv6(&local->address), theirs = as_ipv6(destination);
+
+    for (size_t i = 0; i < sizeof ours; i++)
+        if ((ours.s6_addr[i] ^ theirs.s6_addr[i]) & local->netmask.s6_addr[i])
+            return false;
+    return true;
+}
+
+/* InfiniBand does not forward by the routing tables, so there they rule nothing out. */
+static enum fitness judge(struct routes *routes, const struct local_address *local,
+                          const struct sockaddr_storage *destination, char why[WHY_MAX])
+{
+    const struct sockaddr *to = (const struct sockaddr *)destination;
+    char verdict[WHY_MAX / 2];
+
+    if (local->address.ss_family != destination->ss_family)
+        return UNFIT;
+    if (local->is_infiniband)
+        return shares_subnet(local, destination) ? BEST : PASSES;
+    if (routes_reach(routes, ROUTE_RULE_ROCE, to, local->ifindex, verdict, sizeof verdict))
+        return routes_reach(routes, ROUTE_RULE_BEST, to, local->ifindex, verdict, sizeof verdict)
+                   ? BEST
+                   : PASSES;
+    if (!why[0])
+        snprintf(why, WHY_MAX, "for %s, %s", local->device, verdict);
+    return UNFIT;
+}
+
+/* SHUNT_DEVICES decides among the paths that pass; then the best route; then the server's order. */
+shunt_status choose_path(struct rc_context *context, const struct sockaddr_storage *destinations,
+                         size_t count, struct sockaddr_storage *source, size_t *chosen)
+{
+    const struct local_address *winner = NULL;
+    enum fitness best = UNFIT;
+    struct local_addresses locals;
+    char why[WHY_MAX] = "";
+    shunt_status status = find_local_addresses(context, &locals);
+
+    if (status != SHUNT_OK)
+        return status;
+    if (!context->routes && !(context->routes = routes_open(why, sizeof why)))
+        return context->host->error(SHUNT_UNAVAILABLE, "%s", why);
+    why[0] = '\0';
+    for (size_t to = 0; to < count; to++) {
+        for (size_t from = 0;
+             from < locals.count && !is_loopback((const struct sockaddr *)&destinations[to]);
+             from++) {
+            const struct local_address *local = &locals.of[from];
+            enum fitness fitness = judge(context->routes, local, &destinations[to], why);
+
+            if (fitness != UNFIT && (!winner || local->rank < winner->rank ||
+                                     (local->rank == winner->rank && fitness > best))) {
+                winner = local;
+                best = fitness;
+                *chosen = to;
+            }
+        }
+    }
+    if (!winner)
+        return context->host->error(SHUNT_UNAVAILABLE, "no RDMA port has a route to %s%s%s%s",
+                                    address_text(&destinations[0]).text,
+                                    count > 1 ? " or the server's other addresses" : "",
+                                    why[0] ? ": " : "", why);
+    *source = winner->address;
+    return SHUNT_OK;
+}

@@ -1,0 +1,46 @@
+/* This host's RDMA addresses, and which of them to reach a peer by. */
+#ifndef TRANSPORTS_RDMA_ADDRESSES_H
+#define TRANSPORTS_RDMA_ADDRESSES_H
+
+#include <arpa/inet.h>
+
+#include "rdma/context.h"
+
+enum {
+    LOCAL_ADDRESSES_MAX = 48
+};
+
+struct local_address {
+    struct sockaddr_storage address;
+    struct in6_addr netmask;
+    int ifindex; /* of the interface that has the address, and so the GID */
+    int rank;
+    bool is_infiniband;
+    char device[IBV_SYSFS_NAME_MAX];
+};
+
+struct local_addresses {
+    size_t count;
+    struct local_address of[LOCAL_ADDRESSES_MAX];
+};
+
+/* Those on active ports that SHUNT_DEVICES admits, in its order. Fails if there are none. */
+shunt_status find_local_addresses(struct rc_context *context, struct local_addresses *locals);
+
+/* Picks a local address and one of `destinations` that it has a route to. */
+shunt_status choose_path(struct rc_context *context, const struct sockaddr_storage *destinations,
+                         size_t count, struct sockaddr_storage *source, size_t *chosen);
+
+bool is_loopback(const struct sockaddr *address);
+
+/* IPv4 addresses are mapped. `port` is big-endian. */
+struct in6_addr as_ipv6(const void *socket_address);
+struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port);
+
+struct address_text {
+    char text[INET6_ADDRSTRLEN];
+};
+
+struct address_text address_text(const struct sockaddr_storage *address);
+
+#endif

@@ -1,0 +1,67 @@
+/* Setting lanes up with rdma_cm: as a first lane, or offered to a client that came another way. */
+#ifndef TRANSPORTS_RDMA_CM_H
+#define TRANSPORTS_RDMA_CM_H
+
+#include "rdma/lane.h"
+
+#define RC_MAGIC "Shunt\x01\r\n"
+
+/* The private data of a connect and of an accept. What arrives may be padded with zeros. */
+struct rc_greeting {
+    char magic[8];
+    uint32_t buffer_size;
+    uint8_t token[RC_TOKEN_SIZE];
+};
+
+/* An event that has been acknowledged, so that its id can be destroyed or moved. */
+struct rc_event {
+    struct rdma_cm_id *id;
+    enum rdma_cm_event_type type;
+    int status;
+    uint8_t responder_resources, initiator_depth;
+    union {
+        struct rc_greeting greeting;
+        char bytes[UINT8_MAX + 1]; /* ends with a NUL */
+    } data;
+};
+
+/* False if there is none. */
+bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event);
+
+void rc_on_cm_events(shunt_watch *watch, uint32_t events);
+
+/* Turns a CONNECT_REQUEST down and destroys its id. The client is told `why`. */
+void rc_turn_down(struct rdma_cm_id *id, const char *why);
+
+/* Turns the request down, and returns false, unless it is Shunt's and its device is allowed. */
+bool rc_screen(struct rc_context *context, const struct rc_event *request);
+
+/* Gives the lane the request's id, on failure too, and accepts it or tells the client why not. */
+shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request);
+
+/* Begins to connect, by a local address that can reach one of `destinations`. */
+shunt_status rc_dial(struct rc_context *context, const struct sockaddr_storage *destinations,
+                     size_t count, const uint8_t *token, bool is_patient, shunt_lane **lane);
+
+/* Binds a new id and listens. An IPv6 wildcard covers IPv4. */
+shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *channel,
+                                const struct sockaddr *address, struct rdma_cm_id **id);
+
+/* A CONNECT_REQUEST on the context's `offer_listener`. */
+void rc_on_offer_taken(struct rc_context *context, const struct rc_event *request);
+
+/* The tables' functions. */
+shunt_status rc_listen(void *context, const struct sockaddr *address, socklen_t length,
+                       shunt_listener **listener);
+void rc_pause(shunt_listener *listener, bool paused);
+void rc_unlisten(shunt_listener *listener);
+shunt_status rc_adopt(void *context, void *incoming, shunt_lane **lane);
+void rc_reject(void *incoming);
+shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t length,
+                        shunt_lane **lane);
+shunt_status rc_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],
+                      size_t *size, shunt_lane **lane);
+shunt_status rc_join(void *context, const shunt_peer *peer, const uint8_t *offer, size_t size,
+                     shunt_lane **lane);
+
+#endif

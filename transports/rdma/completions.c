@@ -1,0 +1,140 @@
+/* A device's completion queue: polling it, and sleeping on it. */
+#include "rdma/lane.h"
+
+void rc_device_post_receives(struct rc_device *device)
+{
+    struct ibv_recv_wr requests[RC_POLL_BATCH], *refused;
+    struct ibv_sge pieces[RC_POLL_BATCH];
+
+    while (device->receive_pool.free && !device->is_dead) {
+        size_t count = 0;
+
+        for (struct rc_buffer *buffer;
+             count < RC_POLL_BATCH && (buffer = rc_pool_take(&device->receive_pool)); count++) {
+            pieces[count] = (struct ibv_sge){(uintptr_t)buffer->bytes, RC_BUFFER_SIZE, buffer->key};
+            requests[count] =
+                (struct ibv_recv_wr){(uintptr_t)buffer, &requests[count + 1], &pieces[count], 1};
+        }
+        requests[count - 1].next = NULL;
+        if (ibv_post_srq_recv(device->srq, requests, &refused) != 0)
+            return; /* the queue has room for all, so the device has failed, and will say so */
+    }
+}
+
+/* NULL for a QP that has been destroyed, whose completions Soft-RoCE leaves in the queue. */
+static struct rc_lane *find_lane(struct rc_device *device, uint32_t qp_number)
+{
+    struct rc_lane *lane;
+
+    LIST_FOREACH(lane, &device->lanes[qp_number % RC_BUCKETS], bucket_link)
+    if (lane->qp->qp_num == qp_number)
+        break;
+    return lane;
+}
+
+static void fail_by_completion(struct rc_lane *lane, enum ibv_wc_status status)
+{
+    const char *device = rc_device_name(lane->device);
+    char why[WHY_MAX];
+
+    if (status == IBV_WC_RETRY_EXC_ERR)
+        snprintf(why, sizeof why,
+                 "it stopped acknowledging packets from %s (retry count exceeded); "
+                 "its host or a link is down, or the fabric drops them",
+                 device);
+    else
+        snprintf(why, sizeof why, "a transfer on %s failed: %s", device, ibv_wc_status_str(status));
+    rc_lane_fail(lane, why, true);
+}
+
+/* Of a failed completion only the id, the status and the QP count. Returns a receive's lane. */
+static struct rc_lane *complete(struct rc_device *device, const struct ibv_wc *completion)
+{
+    struct rc_lane *lane = find_lane(device, completion->qp_num);
+
+    if (unlikely(completion->status != IBV_WC_SUCCESS) && lane)
+        fail_by_completion(lane, completion->status);
+    if (completion->wr_id & RC_ID_IS_SEND) {
+        if (lane)
+            rc_lane_on_sent(lane, completion->wr_id >> 1);
+        return NULL;
+    }
+
+    struct rc_buffer *buffer = (struct rc_buffer *)(uintptr_t)completion->wr_id;
+    if (likely(lane && completion->status == IBV_WC_SUCCESS))
+        rc_lane_on_received(lane, buffer->bytes,
+                            completion->opcode == IBV_WC_RECV ? completion->byte_len : 0);
+    rc_pool_give(&device->receive_pool, buffer);
+    return lane;
+}
+
+void rc_device_feed_starved(struct rc_device *device)
+{
+    while (!LIST_EMPTY(&device->starved) && device->send_pool.free) {
+        struct rc_lane *lane = LIST_FIRST(&device->starved);
+
+        LIST_REMOVE(lane, starved_link);
+        lane->is_starved = false;
+        rc_lane_offer_room(lane);
+    }
+}
+
+/* A credit goes back only once its buffer is in the receive queue again. */
+unsigned rc_device_poll(shunt_poller *poller)
+{
+    struct rc_device *device = container_of(poller, struct rc_device, poller);
+    int count = device->polled_count ? device->polled_count
+                                     : ibv_poll_cq(device->cq, RC_POLL_BATCH, device->polled);
+    struct rc_lane *receivers[RC_POLL_BATCH];
+
+    if (count <= 0) {
+        if (unlikely(count < 0))
+            rc_device_lost(device);
+        return 0;
+    }
+    device->polled_count = 0;
+    for (int i = 0; i < count; i++)
+        receivers[i] = complete(device, &device->polled[i]);
+    rc_device_post_receives(device);
+    for (int i = 0; i < count; i++)
+        if (receivers[i])
+            receivers[i]->credits_owed++;
+    for (int i = 0; i < count; i++)
+        if (receivers[i])
+            rc_lane_return_credits(receivers[i]);
+    rc_device_feed_starved(device);
+    return (unsigned)count;
+}
+
+void rc_device_catch_up(struct rc_device *device)
+{
+    for (int left = device->cq->cqe; left > 0 && !device->is_dead;) {
+        unsigned count = rc_device_poll(&device->poller);
+
+        left = count > 0 ? left - (int)count : 0;
+    }
+}
+
+/* A notification covers only new completions, so the queue is read once more after asking. */
+bool rc_device_arm(shunt_poller *poller)
+{
+    struct rc_device *device = container_of(poller, struct rc_device, poller);
+
+    if (device->polled_count == 0 && ibv_req_notify_cq(device->cq, 0) == 0)
+        device->polled_count = ibv_poll_cq(device->cq, RC_POLL_BATCH, device->polled);
+    device->is_polled = device->polled_count != 0;
+    return !device->is_polled;
+}
+
+void rc_device_on_completion_event(shunt_watch *watch, uint32_t events)
+{
+    struct rc_device *device = container_of(watch, struct rc_device, completion_watch);
+    struct ibv_cq *cq;
+    void *owner;
+
+    if (ibv_get_cq_event(device->completions, &cq, &owner) == 0)
+        ibv_ack_cq_events(cq, 1);
+    else if (errno != EAGAIN || (events & (EPOLLERR | EPOLLHUP)))
+        rc_device_lost(device);
+    rc_device_start_polling(device);
+}

@@ -1,0 +1,49 @@
+/*
+ * The rdma transport: reliable connections, set up by rdma_cm.
+ *
+ * A worker opens each device for itself instead of using librdmacm's handle, which the whole
+ * process shares. So its asynchronous events are its own, and it moves its QPs through their states
+ * itself.
+ */
+#ifndef TRANSPORTS_RDMA_CONTEXT_H
+#define TRANSPORTS_RDMA_CONTEXT_H
+
+#include <rdma/rdma_cma.h>
+#include <sys/queue.h>
+
+#include "support.h"
+
+enum {
+    WHY_MAX = 400
+};
+
+struct rc_context {
+    shunt_host *host;
+    struct rdma_event_channel *channel; /* of its lanes, and of `offer_listener` */
+    shunt_watch cm_watch;
+    LIST_HEAD(, rc_device) devices;
+    LIST_HEAD(, rc_lane) offered;      /* lanes that wait for their client */
+    struct rdma_cm_id *offer_listener; /* where those clients come */
+    struct routes *routes;             /* once a route has been checked */
+    char chosen_devices[256];          /* SHUNT_DEVICES */
+};
+
+/* A non-blocking event channel that `watch` is started on. NULL, with the last error, on failure.
+ */
+struct rdma_event_channel *rc_channel_open(shunt_host *host, shunt_watch *watch);
+void rc_channel_close(shunt_host *host, struct rdma_event_channel *channel, shunt_watch *watch);
+
+/* Makes `fd` non-blocking and watches it for reading. */
+shunt_status rc_watch(shunt_host *host, shunt_watch *watch, int fd);
+
+/* Sets the last error for a failure to make `what`, and names RLIMIT_MEMLOCK if that may be why. */
+shunt_status rc_error_making(shunt_host *host, int number, const char *what);
+
+/* A port's place in SHUNT_DEVICES, or -1 if that leaves it out. Port 0 stands for any. */
+int rc_rank(const struct rc_context *context, const char *device, unsigned port);
+
+/* Lists this host's devices; with `only_chosen`, those that SHUNT_DEVICES admits. */
+void rc_list_devices(const struct rc_context *context, bool only_chosen, char *names,
+                     size_t capacity);
+
+#endif

@@ -1,0 +1,250 @@
+#include "rdma/lane.h"
+
+enum {
+    FIRST_CQ_SIZE = 255,
+    MOST_RECEIVES = 16383,
+    MOST_SEND_BUFFERS = 512
+};
+
+void rc_device_lost(struct rc_device *device)
+{
+    shunt_host *host = device->context->host;
+    struct rc_lane *lane;
+    char why[WHY_MAX];
+
+    if (device->is_dead)
+        return;
+    device->is_dead = true;
+    host->deactivate(host, &device->poller);
+    host->unwatch(host, &device->completion_watch);
+    host->unwatch(host, &device->event_watch);
+    snprintf(why, sizeof why, "RDMA device %s was removed or has failed; see dmesg",
+             rc_device_name(device));
+    for (size_t i = 0; i < RC_BUCKETS; i++)
+        LIST_FOREACH(lane, &device->lanes[i], bucket_link)
+    rc_lane_fail(lane, why, true);
+    if (device->lane_count == 0)
+        host->alarm_start(host, &device->burial, 0);
+}
+
+static void bury(shunt_alarm *alarm)
+{
+    rc_device_close(container_of(alarm, struct rc_device, burial));
+}
+
+static void on_lane_event(struct rc_lane *lane, enum ibv_event_type type)
+{
+    char why[WHY_MAX];
+
+    if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+        lane->has_had_last_receive = true;
+        rc_lane_settle(lane);
+        return;
+    }
+    snprintf(why, sizeof why, "%s reported: %s", rc_device_name(lane->device),
+             ibv_event_type_str(type));
+    rc_lane_fail(lane, why, true);
+}
+
+/* Each event is acknowledged first, because destroying what it names waits for that. */
+static void on_device_events(shunt_watch *watch, uint32_t events)
+{
+    struct rc_device *device = container_of(watch, struct rc_device, event_watch);
+    struct ibv_async_event event;
+
+    if (ibv_get_async_event(device->verbs, &event) != 0) {
+        if (errno != EAGAIN || (events & (EPOLLERR | EPOLLHUP)))
+            rc_device_lost(device);
+        return;
+    }
+
+    enum ibv_event_type type = event.event_type;
+    bool is_for_lane = type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
+                       type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;
+    struct rc_lane *lane = is_for_lane ? event.element.qp->qp_context : NULL;
+    ibv_ack_async_event(&event);
+    if (lane)
+        on_lane_event(lane, type);
+    else if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||
+             type == IBV_EVENT_SRQ_ERR)
+        rc_device_lost(device);
+    else if (type == IBV_EVENT_PORT_ERR)
+        device->context->host->log(SHUNT_LOG_WARN, "rdma: port %d of %s is down",
+                                   event.element.port_num, rc_device_name(device));
+}
+
+void rc_device_close(struct rc_device *device)
+{
+    shunt_host *host = device->context->host;
+
+    for (size_t i = 0; i < RC_BUCKETS; i++)
+        while (!LIST_EMPTY(&device->lanes[i]))
+            rc_lane_free(LIST_FIRST(&device->lanes[i]));
+    LIST_REMOVE(device, link);
+    host->alarm_stop(host, &device->burial);
+    host->deactivate(host, &device->poller);
+    host->unwatch(host, &device->completion_watch);
+    host->unwatch(host, &device->event_watch);
+    if (device->srq)
+        ibv_destroy_srq(device->srq);
+    if (device->cq)
+        ibv_destroy_cq(device->cq);
+    if (device->completions)
+        ibv_destroy_comp_channel(device->completions);
+    rc_pool_release(&device->receive_pool);
+    rc_pool_release(&device->send_pool);
+    if (device->pd)
+        ibv_dealloc_pd(device->pd);
+    if (device->verbs)
+        ibv_close_device(device->verbs);
+    free(device);
+}
+
+static shunt_status make_queues(struct rc_device *device)
+{
+    shunt_host *host = device->context->host;
+    struct ibv_srq_init_attr wanted = {
+        .attr = {.max_wr = (uint32_t)device->max_receives, .max_sge = 1}};
+
+    device->pd = ibv_alloc_pd(device->verbs);
+    device->completions = device->pd ? ibv_create_comp_channel(device->verbs) : NULL;
+    if (!device->completions)
+        return rc_error_making(host, errno, "a protection domain and a completion channel");
+    device->cq =
+        ibv_create_cq(device->verbs, (int)min_size(FIRST_CQ_SIZE, (size_t)device->limits.max_cqe),
+                      device, device->completions, 0);
+    if (!device->cq)
+        return rc_error_making(host, errno, "a completion queue");
+    device->srq = ibv_create_srq(device->pd, &wanted);
+    if (!device->srq)
+        return rc_error_making(host, errno, "a shared receive queue");
+    return rc_pool_grow(&device->send_pool, host, device->pd);
+}
+
+static shunt_status open_device(struct rc_device *device, struct ibv_device *which)
+{
+    shunt_host *host = device->context->host;
+    const char *name = ibv_get_device_name(which);
+
+    device->verbs = ibv_open_device(which);
+    if (!device->verbs || (errno = ibv_query_device(device->verbs, &device->limits)) != 0)
+        return host->system_error(errno, "cannot open %s", name);
+    if (device->limits.max_srq < 1 || device->limits.max_srq_wr < RC_SLAB_BUFFERS ||
+        device->limits.max_qp_wr < RC_SEND_SLOTS)
+        return host->error(SHUNT_UNAVAILABLE,
+                           "%s has no shared receive queues, or only tiny queues", name);
+    device->max_receives = min_size(MOST_RECEIVES, (size_t)device->limits.max_srq_wr);
+
+    shunt_status status = make_queues(device);
+    if (status == SHUNT_OK)
+        status = rc_watch(host, &device->completion_watch, device->completions->fd);
+    return status != SHUNT_OK ? status
+                              : rc_watch(host, &device->event_watch, device->verbs->async_fd);
+}
+
+shunt_status rc_device_for(struct rc_context *context, struct rdma_cm_id *id,
+                           struct rc_device **found)
+{
+    struct rc_device *device;
+
+    LIST_FOREACH(*found, &context->devices, link)
+    if (!(*found)->is_dead && (*found)->verbs->device == id->verbs->device)
+        return SHUNT_OK;
+    device = calloc(1, sizeof *device);
+    if (!device)
+        return out_of_memory(context->host);
+    device->context = context;
+    device->poller.poll = rc_device_poll;
+    device->poller.arm = rc_device_arm;
+    device->completion_watch.ready = rc_device_on_completion_event;
+    device->event_watch.ready = on_device_events;
+    device->burial.ring = bury;
+    LIST_INSERT_HEAD(&context->devices, device, link);
+
+    shunt_status status = open_device(device, id->verbs->device);
+    if (status != SHUNT_OK) {
+        rc_device_close(device);
+        return status;
+    }
+    rc_device_start_polling(device);
+    *found = device;
+    return SHUNT_OK;
+}
+
+static shunt_status make_cq_hold(struct rc_device *device, size_t entries)
+{
+    shunt_host *host = device->context->host;
+    size_t most = (size_t)device->limits.max_cqe;
+
+    if (entries <= (size_t)device->cq->cqe)
+        return SHUNT_OK;
+    if (entries > most)
+        return host->error(SHUNT_RESOURCE_EXHAUSTED,
+                           "the completion queue of %s is full; use more workers",
+                           rc_device_name(device));
+
+    int error = ibv_resize_cq(device->cq, (int)min_size(2 * entries, most));
+    return error ? rc_error_making(host, error, "a larger completion queue") : SHUNT_OK;
+}
+
+shunt_status rc_device_promise(struct rc_device *device, size_t receives, size_t send_slots)
+{
+    shunt_host *host = device->context->host;
+    struct rc_pool *pool = &device->receive_pool;
+    shunt_status status = make_cq_hold(device, pool->count + device->send_slots + send_slots);
+
+    while (status == SHUNT_OK && pool->count < device->promised + receives) {
+        if (pool->count + RC_SLAB_BUFFERS > device->max_receives)
+            return host->error(SHUNT_RESOURCE_EXHAUSTED,
+                               "the receive queue of %s is full; use more workers",
+                               rc_device_name(device));
+        status =
+            make_cq_hold(device, pool->count + RC_SLAB_BUFFERS + device->send_slots + send_slots);
+        if (status == SHUNT_OK)
+            status = rc_pool_grow(pool, host, device->pd);
+        rc_device_post_receives(device);
+    }
+    if (status == SHUNT_OK) {
+        device->promised += receives;
+        device->send_slots += send_slots;
+    }
+    return status;
+}
+
+/* Buffers behind unsignalled sends come back only with a later completion, so ask for one. */
+static void reclaim_send_buffers(struct rc_device *device)
+{
+    struct rc_lane *lane;
+
+    for (size_t i = 0; i < RC_BUCKETS; i++)
+        LIST_FOREACH(lane, &device->lanes[i], bucket_link)
+    if (lane->buffers_in_flight > 0)
+        rc_lane_ask_for_completion(lane);
+}
+
+struct rc_buffer *rc_device_send_buffer(struct rc_device *device, struct rc_lane *lane)
+{
+    struct rc_pool *pool = &device->send_pool;
+
+    if (unlikely(!pool->free) && pool->count < MOST_SEND_BUFFERS && !device->has_warned &&
+        rc_pool_grow(pool, device->context->host, device->pd) != SHUNT_OK)
+        rc_device_warn_of_shortage(device);
+    if (likely(pool->free))
+        return rc_pool_take(pool);
+    if (LIST_EMPTY(&device->starved))
+        reclaim_send_buffers(device);
+    if (!lane->is_starved)
+        LIST_INSERT_HEAD(&device->starved, lane, starved_link);
+    lane->is_starved = true;
+    return NULL;
+}
+
+void rc_device_warn_of_shortage(struct rc_device *device)
+{
+    shunt_host *host = device->context->host;
+
+    if (!device->has_warned)
+        host->log(SHUNT_LOG_WARN, "rdma: %s runs slower than it could: %s", rc_device_name(device),
+                  host->last_error());
+    device->has_warned = true;
+}

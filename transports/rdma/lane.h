@@ -1,0 +1,129 @@
+/*
+ * An RC lane. The frames of a round are packed into as few SENDs as hold them, and posted as one
+ * chain. Each SEND takes a credit, which stands for a buffer in the peer's receive queue.
+ */
+#ifndef TRANSPORTS_RDMA_LANE_H
+#define TRANSPORTS_RDMA_LANE_H
+
+#include "rdma/device.h"
+
+enum {
+    RC_SEND_SLOTS = 64,
+    RC_LEAST_WINDOW = 4, /* of credits: what an idle lane holds of the receive queue */
+    RC_MOST_WINDOW = 64,
+    RC_CHAIN_MAX = 16,
+    RC_TOKEN_SIZE = 16,
+    RC_RETRIES = 6,    /* Soft-RoCE takes 7 for endless */
+    RC_ID_IS_SEND = 1, /* with the send's number above it. A receive's id is its buffer. */
+};
+
+/* What each SEND starts with. Frames follow, each after its size as a uint16. */
+struct rc_header {
+    uint8_t credits;    /* that the receiver of this may use from now on */
+    uint8_t given_up;   /* credits that its sender will not use after all */
+    uint8_t wants_more; /* its sender has had to wait for credits */
+    uint8_t reserved;
+};
+
+enum rc_state {
+    RC_OFFERED, /* server: no client has come yet */
+    RC_CONNECTING,
+    RC_ACCEPTING,
+    RC_OPEN,
+    RC_FAILED,
+    RC_CLOSED, /* its owner has let go, but the device has not */
+};
+
+/* Logged at level debug when a lane closes. */
+struct rc_counts {
+    uint64_t frames, sends, inlined, doorbells, signalled, most_slots;
+};
+
+struct rc_lane {
+    shunt_lane lane;
+    enum rc_state state;
+    struct rc_device *device;
+    struct ibv_qp *qp;
+    uint32_t max_inline, send_size;
+
+    /* Send slots are counted here, since mlx5 frees them only when a later completion is polled. */
+    uint64_t posted, completed, last_signalled;
+    struct rc_buffer *in_flight[RC_SEND_SLOTS]; /* by number; NULL for an inline send */
+    unsigned buffers_in_flight;
+    struct rc_buffer *chain[RC_CHAIN_MAX]; /* not posted yet; the last takes further frames */
+    unsigned chain_length;
+    unsigned credits; /* for sending; the chain's have been taken off */
+    bool wants_room, wants_more_credits, is_starved;
+
+    unsigned window;       /* the peer's credits, those in use, and those that it is owed */
+    unsigned peer_credits; /* what it may still send */
+    unsigned credits_owed;
+    bool has_heard, has_spoken; /* since the last tick */
+    bool has_had_last_receive;
+    int post_error;
+    struct rc_counts counts;
+
+    struct rc_context *context;
+    struct rdma_cm_id *id;
+    shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */
+    shunt_time patience;
+    uint8_t token[RC_TOKEN_SIZE]; /* of an offer; zero otherwise */
+    LIST_ENTRY(rc_lane) bucket_link, starved_link, offered_link;
+};
+
+static inline struct rc_lane *lane_of(shunt_lane *base)
+{
+    return container_of(base, struct rc_lane, lane);
+}
+
+static inline uint64_t slots_in_use(const struct rc_lane *lane)
+{
+    return lane->posted - lane->completed + lane->chain_length;
+}
+
+/* With no id and no QP yet. NULL when out of memory. */
+struct rc_lane *rc_lane_new(struct rc_context *context, enum rc_state state);
+
+/* Makes the QP, in state INIT, on the device that the lane's id is bound to. */
+shunt_status rc_lane_make_qp(struct rc_lane *lane);
+
+/* Brings the QP to RTS. Each end gives the other RC_LEAST_WINDOW credits to begin with. */
+shunt_status rc_lane_activate_qp(struct rc_lane *lane, uint32_t peer_buffer_size);
+
+void rc_lane_open(struct rc_lane *lane);
+
+/* Does nothing to a lane that has failed or closed. */
+void rc_lane_fail(struct rc_lane *lane, const char *why, bool fault);
+
+/* Has a closed lane freed soon, if the device is done with it. */
+void rc_lane_settle(struct rc_lane *lane);
+
+void rc_lane_free(struct rc_lane *lane);
+
+/* ---- transfer.c ---- */
+
+void *rc_reserve(shunt_lane *base, size_t size, size_t *room);
+void rc_commit(shunt_lane *base, size_t size);
+void rc_flush(shunt_lane *base);
+
+void rc_lane_on_received(struct rc_lane *lane, const uint8_t *bytes, size_t size);
+
+/* Every send up to and including `number` is done. */
+void rc_lane_on_sent(struct rc_lane *lane, uint64_t number);
+
+/* Sends credits by themselves if many are owed. */
+void rc_lane_return_credits(struct rc_lane *lane);
+
+/* Lets an idle lane's peer use its receive buffers for others. */
+void rc_lane_give_up_credits(struct rc_lane *lane);
+
+/* Raises `writable` if a reservation failed that may now succeed. */
+void rc_lane_offer_room(struct rc_lane *lane);
+
+/* Posts an empty, signalled WRITE, which needs no credit and nothing of the peer's program. */
+void rc_lane_probe(struct rc_lane *lane);
+
+/* The same, unless every send will be reported anyway. */
+void rc_lane_ask_for_completion(struct rc_lane *lane);
+
+#endif

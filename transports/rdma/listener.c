@@ -1,0 +1,173 @@
+/* An rdma_cm listener. It has its own event channel, so that it can be paused. */
+#include "rdma/addresses.h"
+#include "rdma/cm.h"
+
+enum {
+    BACKLOG = 1024,
+    ARRIVALS_PER_ROUND = 32
+};
+
+struct rc_listener {
+    shunt_listener listener;
+    struct rc_context *context;
+    struct rdma_event_channel *channel;
+    struct rdma_cm_id *id;
+    shunt_watch watch;
+    bool is_paused;
+};
+
+shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *channel,
+                                const struct sockaddr *address, struct rdma_cm_id **made)
+{
+    struct rdma_cm_id *id;
+    int no = 0;
+
+    if (rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) != 0)
+        return host->system_error(errno, "cannot make an rdma_cm id");
+    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &no, sizeof no);
+    if (rdma_bind_addr(id, (struct sockaddr *)address) == 0 && rdma_listen(id, BACKLOG) == 0) {
+        *made = id;
+        return SHUNT_OK;
+    }
+
+    int number = errno;
+    rdma_destroy_id(id);
+    if (number == ENODEV)
+        return host->error(SHUNT_UNAVAILABLE, "no RDMA device has this address");
+    return host->system_error(
+        number, "rdma_cm cannot listen%s",
+        number == EADDRNOTAVAIL ? " (the address is not this host's, or the port is in use)" : "");
+}
+
+/* On its way to a worker, the id has a channel of its own, which keeps its events for that one. */
+static void pass_on(struct rc_listener *listener, const struct rc_event *request)
+{
+    shunt_host *host = listener->context->host;
+    struct rc_event *incoming = malloc(sizeof *incoming);
+
+    if (!incoming || rdma_migrate_id(request->id, NULL) != 0) {
+        host->system_error(errno, "it cannot take the connection in");
+        host->log(SHUNT_LOG_WARN, "rdma: turned a client down: %s", host->last_error());
+        rc_turn_down(request->id, host->last_error());
+        free(incoming);
+        return;
+    }
+    *incoming = *request;
+    listener->listener.arrived(&listener->listener, incoming);
+}
+
+static void on_events(shunt_watch *watch, uint32_t events)
+{
+    struct rc_listener *listener = container_of(watch, struct rc_listener, watch);
+    struct rc_event event;
+
+    (void)events;
+    for (int i = 0;
+         i < ARRIVALS_PER_ROUND && !listener->is_paused && rc_next_event(listener->channel, &event);
+         i++) {
+        if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST && rc_screen(listener->context, &event)) {
+            pass_on(listener, &event);
+        } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+            listener->context->host->log(
+                SHUNT_LOG_WARN, "rdma: no longer listening on %s: its device, %s, was removed",
+                address_text(&listener->listener.address).text, listener->listener.detail);
+            rdma_destroy_id(listener->id);
+            listener->id = NULL;
+        }
+    }
+}
+
+static shunt_status describe(struct rc_listener *listener)
+{
+    const struct rdma_cm_id *id = listener->id;
+    char *detail = listener->listener.detail;
+
+    listener->listener.address = id->route.addr.src_storage;
+    if (!id->verbs) {
+        rc_list_devices(listener->context, true, detail, sizeof listener->listener.detail);
+        return SHUNT_OK;
+    }
+
+    const char *name = ibv_get_device_name(id->verbs->device);
+    snprintf(detail, sizeof listener->listener.detail, "%.40s port %u", name, id->port_num);
+    if (rc_rank(listener->context, name, id->port_num) < 0)
+        return listener->context->host->error(SHUNT_UNAVAILABLE, "SHUNT_DEVICES leaves out %s",
+                                              detail);
+    return SHUNT_OK;
+}
+
+shunt_status rc_listen(void *opaque, const struct sockaddr *address, socklen_t length,
+                       shunt_listener **made)
+{
+    struct rc_context *context = opaque;
+    struct rc_listener *listener;
+
+    (void)length;
+    if (is_loopback(address))
+        return context->host->error(SHUNT_UNAVAILABLE, "no RDMA device has a loopback address");
+    listener = calloc(1, sizeof *listener);
+    if (!listener)
+        return out_of_memory(context->host);
+    listener->context = context;
+    listener->watch.ready = on_events;
+    listener->channel = rc_channel_open(context->host, &listener->watch);
+
+    shunt_status status = listener->channel ? rc_start_listening(context->host, listener->channel,
+                                                                 address, &listener->id)
+                                            : SHUNT_UNAVAILABLE;
+    if (status == SHUNT_OK)
+        status = describe(listener);
+    if (status == SHUNT_OK)
+        *made = &listener->listener;
+    else
+        rc_unlisten(&listener->listener);
+    return status;
+}
+
+void rc_pause(shunt_listener *base, bool paused)
+{
+    struct rc_listener *listener = container_of(base, struct rc_listener, listener);
+    shunt_host *host = listener->context->host;
+
+    listener->is_paused = paused;
+    host->watch(host, &listener->watch, paused ? 0 : EPOLLIN);
+}
+
+void rc_unlisten(shunt_listener *base)
+{
+    struct rc_listener *listener = container_of(base, struct rc_listener, listener);
+
+    if (listener->id)
+        rdma_destroy_id(listener->id);
+    rc_channel_close(listener->context->host, listener->channel, &listener->watch);
+    free(listener);
+}
+
+void rc_reject(void *incoming)
+{
+    rc_turn_down(((struct rc_event *)incoming)->id, "it cannot take a connection now");
+    free(incoming);
+}
+
+shunt_status rc_adopt(void *opaque, void *incoming, shunt_lane **made)
+{
+    struct rc_context *context = opaque;
+    struct rc_event *request = incoming;
+    struct rc_lane *lane = rc_lane_new(context, RC_ACCEPTING);
+
+    if (!lane || rdma_migrate_id(request->id, context->channel) != 0) {
+        shunt_status status = context->host->system_error(errno, "cannot move it to its worker");
+
+        free(lane);
+        rc_reject(request);
+        return status;
+    }
+
+    shunt_status status = rc_accept(lane, request);
+    free(request);
+    if (status == SHUNT_OK)
+        *made = &lane->lane;
+    else
+        lane->lane.ops->close(&lane->lane);
+    return status;
+}

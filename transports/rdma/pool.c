@@ -1,0 +1,58 @@
+#include "rdma/pool.h"
+
+#include <sys/mman.h>
+
+enum {
+    SLAB_SIZE = RC_SLAB_BUFFERS * RC_BUFFER_SIZE
+};
+
+struct rc_slab {
+    struct rc_slab *next;
+    uint8_t *memory;
+    struct ibv_mr *mr;
+    struct rc_buffer buffers[RC_SLAB_BUFFERS];
+};
+
+/* No remote key is ever given out for these, and they allow no remote access. */
+shunt_status rc_pool_grow(struct rc_pool *pool, shunt_host *host, struct ibv_pd *pd)
+{
+    struct rc_slab *slab = malloc(sizeof *slab);
+    uint8_t *memory =
+        slab ? mmap(NULL, SLAB_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+             : MAP_FAILED;
+
+    if (memory == MAP_FAILED) {
+        free(slab);
+        return out_of_memory(host);
+    }
+    madvise(memory, SLAB_SIZE, MADV_DONTFORK);
+    *slab = (struct rc_slab){.next = pool->slabs, .memory = memory};
+    slab->mr = ibv_reg_mr(pd, memory, SLAB_SIZE, IBV_ACCESS_LOCAL_WRITE);
+    if (!slab->mr) {
+        shunt_status status = rc_error_making(host, errno, "RDMA buffers");
+
+        munmap(memory, SLAB_SIZE);
+        free(slab);
+        return status;
+    }
+    for (size_t i = 0; i < RC_SLAB_BUFFERS; i++) {
+        slab->buffers[i] =
+            (struct rc_buffer){.bytes = memory + i * RC_BUFFER_SIZE, .key = slab->mr->lkey};
+        rc_pool_give(pool, &slab->buffers[i]);
+    }
+    pool->slabs = slab;
+    pool->count += RC_SLAB_BUFFERS;
+    return SHUNT_OK;
+}
+
+void rc_pool_release(struct rc_pool *pool)
+{
+    while (pool->slabs) {
+        struct rc_slab *slab = pool->slabs;
+
+        pool->slabs = slab->next;
+        ibv_dereg_mr(slab->mr);
+        munmap(slab->memory, SLAB_SIZE);
+        free(slab);
+    }
+}
