@@ -3,10 +3,12 @@
 # make test     the whole test suite                     (installs missing packages first)
 # make test-rdma  RDMA, on Soft-RoCE in QEMU             (installs missing packages first)
 # make bench    Shunt beside UCX and the bare floors     (installs missing packages first)
+# make test-rdma, make bench-rdma   the same on verbs     (installs missing packages first)
 # make lint     clang-format, clang-tidy, shellcheck and the include order
 #
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD=DIR builds elsewhere, WERROR=1 makes
 # warnings errors, SANITIZE=address,undefined instruments everything, V=1 shows the commands.
+# WITH_RDMA=1 fails without the rdma plugin's libraries, and WITH_RDMA=0 leaves it out.
 
 VERSION := 0.1.0
 BUILD ?= build

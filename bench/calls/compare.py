@@ -127,7 +127,7 @@ def main() -> int:
     choices = [*GROUPS, "scale"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(choices)}; by default not rdma")
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(choices)}; default: not rdma")
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--seconds", type=float, default=0.1, help="of one round")
     parser.add_argument("--ucx", default="ucx_perftest", help="the ucx_perftest to compare with")

@@ -149,7 +149,7 @@ static shunt_channel *make(const char *address, const shunt_channel_options *giv
                            shunt_status *status)
 {
     shunt_channel_options options;
-    struct settings settings;
+    struct settings settings = {0};
 
     *status = load_options(given, &options, &settings);
     if (*status != SHUNT_OK)

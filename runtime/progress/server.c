@@ -119,7 +119,7 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
     size_t cpus_size = server->options.cpu_count * sizeof *cpus;
     struct acceptor *acceptor = &server->acceptor;
     shunt_status status = plan_init(&acceptor->plan, settings, server->options.lanes);
-    int *own_cpus = cpus ? malloc(cpus_size) : NULL;
+    int *own_cpus = cpus && cpus_size > 0 ? malloc(cpus_size) : NULL;
 
     server->options.cpus = own_cpus ? memcpy(own_cpus, cpus, cpus_size) : NULL;
     server->catalog = catalog_new();
@@ -143,7 +143,7 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
 shunt_status shunt_server_new(const shunt_server_options *given, shunt_server **server)
 {
     shunt_server_options options;
-    struct settings settings;
+    struct settings settings = {0};
     shunt_status status = load_options(given, &options, &settings);
 
     *server = NULL;

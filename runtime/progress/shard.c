@@ -43,9 +43,8 @@ static shunt_status adopt(struct shard *shard, const struct arrival *arrival, sh
     return status;
 }
 
-static void greet(struct task *task)
+static void greet(struct arrival *arrival)
 {
-    struct arrival *arrival = container_of(task, struct arrival, task);
     struct shard *shard = arrival->shard;
     shunt_lane *lane = NULL;
 
@@ -63,15 +62,20 @@ static void greet(struct task *task)
     free(arrival);
 }
 
+static void run_greet(struct task *task)
+{
+    greet(container_of(task, struct arrival, task));
+}
+
 void shard_receive(struct shard *shard, struct arrival *arrival)
 {
     shard->load++;
     shard->census->connections++;
     shard->census->handshakes++;
     arrival->shard = shard;
-    arrival->task = (struct task){.run = greet};
+    arrival->task = (struct task){.run = run_greet};
     if (shard->census->scheduler == &shard->worker->scheduler)
-        greet(&arrival->task);
+        greet(arrival);
     else
         scheduler_post(&shard->worker->scheduler, &arrival->task);
 }

@@ -145,7 +145,9 @@ static void add_part(struct connection *connection, struct partial *partial,
     if (partial->filled < partial->packet->size)
         return;
 
-    struct packet *packet = take_partial(connection, partial);
+    struct packet *packet = partial->packet;
+    take_partial(connection, partial);
+
     struct inbound whole = {
         .header = packet_header(packet),
         .body = packet->bytes + FRAME_HEADER_SIZE,

@@ -34,10 +34,10 @@ static inline struct packet *packet_of(struct frame_header header, const void *b
 {
     struct packet *packet = packet_new(FRAME_HEADER_SIZE + size);
 
-    if (packet) {
+    if (packet)
         memcpy(packet->bytes, &header, FRAME_HEADER_SIZE);
+    if (packet && body)
         memcpy(packet->bytes + FRAME_HEADER_SIZE, body, size);
-    }
     return packet;
 }
 

@@ -124,7 +124,7 @@ shunt_status requester_send_packed(struct requester *requester, shunt_call *call
 
     if (size > max_message)
         return error_too_large(call->method->request, size, max_message);
-    if (!method_numbers_find(&requester->methods, call->method)->method) {
+    if (method_numbers_find(&requester->methods, call->method)->method != call->method) {
         shunt_status status = bind_method(requester, call->method);
 
         if (status != SHUNT_OK)

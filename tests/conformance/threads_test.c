@@ -209,7 +209,8 @@ static void close_from_callback(shunt_call *call, shunt_status status, const pro
 
 static void a_background_channel_closes_from_its_own_callback(void)
 {
-    server = server_start(NULL);
+    begin();
+    client_close(&client); /* a transport's libraries may keep descriptors from their first use */
 
     size_t descriptors = process_descriptors(getpid());
     CHECK_OK(shunt_channel_new(server.address, SHUNT_CHANNEL_OPTIONS(.background = true),

@@ -70,7 +70,10 @@ static void dropped_roce_packets_end_on_tcp_and_fail_a_demand(void)
 
     capture_own_log();
     drop_roce();
+
+    shunt_time start = shunt_now();
     open_to(FABRIC);
+    printf("      on tcp after %lld ms\n", (long long)((shunt_now() - start) / SHUNT_MS));
     CHECK_TEXT(shunt_channel_lane(client.channel), "tcp");
     CHECK_CONTAINS(client_explain(&client), "wireup rdma: not used: no answer came");
     CHECK_CONTAINS(client_explain(&client),

@@ -267,6 +267,40 @@ static void a_receiver_is_never_caught_unready_and_send_slots_hold(void)
     server_stop(&server);
 }
 
+static void become_nobody_with_some_memlock(void)
+{
+    CHECK_EQUAL(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){700 * KIB, 700 * KIB}), 0);
+    CHECK_EQUAL(setuid(65534), 0);
+}
+
+/* The server has one slab of send buffers for all of them, and cannot widen their windows. */
+static void busy_lanes_share_scarce_buffers_and_leave_room_for_new_ones(void)
+{
+    enum {
+        CLIENTS = 10
+    };
+    struct client clients[CLIENTS];
+
+    CHECK_OK(shunt_channel_new("rdma://10.77.0.1:1", NULL, &client.channel));
+    shunt_channel_close(client.channel);
+    start_at("rdma://10.77.0.1:0", become_nobody_with_some_memlock);
+    client = client_open(server.address, NULL);
+    for (size_t i = 0; i < CLIENTS; i++) {
+        clients[i] = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.worker = client.worker));
+        client_check_echo(&clients[i], 200 * KIB);
+    }
+    for (size_t i = 0; i < CLIENTS; i++)
+        CHECK_OK(
+            probe_Probe_Make_start(clients[i].call, &(probe_Order){.size = 500000}, NULL, NULL));
+    for (size_t i = 0; i < CLIENTS; i++) {
+        CHECK_OK(shunt_call_wait(clients[i].call));
+        client_close(&clients[i]);
+    }
+    CHECK_CONTAINS(server_log(&server),
+                   "rxe0 runs slower than it could: its buffers take half of RLIMIT_MEMLOCK");
+    finish();
+}
+
 static void an_idle_lane_is_probed_gives_credits_up_and_goes_on(void)
 {
     setenv("SHUNT_KEEPALIVE", "2s", 1);
@@ -366,6 +400,7 @@ int main(int argc, char **argv)
         TEST(a_small_call_is_one_inline_send),
         TEST(calls_in_flight_share_doorbells),
         TEST(a_receiver_is_never_caught_unready_and_send_slots_hold),
+        TEST(busy_lanes_share_scarce_buffers_and_leave_room_for_new_ones),
         TEST(an_idle_lane_is_probed_gives_credits_up_and_goes_on),
         TEST(a_thousand_connections_leave_nothing_behind),
         TEST(a_removed_device_ends_calls_and_the_channel_moves_on),

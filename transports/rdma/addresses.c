@@ -60,6 +60,17 @@ bool is_loopback(const struct sockaddr *address)
 
 /* ---- This host's ---- */
 
+/* The speed's code roughly doubles with the rate. Widths 1, 2, 4 and 16 mean 1, 4, 8 and 2 lanes.
+ */
+static unsigned port_speed(const struct ibv_port_attr *port)
+{
+    unsigned lanes = port->active_width == 1    ? 1
+                     : port->active_width == 16 ? 2
+                                                : 2U * port->active_width;
+
+    return lanes * port->active_speed;
+}
+
 /* Binding asks rdma_cm itself which port an address belongs to, on any kind of link. */
 static bool identify(struct rc_context *context, struct local_address *local)
 {
@@ -75,7 +86,9 @@ static bool identify(struct rc_context *context, struct local_address *local)
     if (is_usable) {
         snprintf(local->device, sizeof local->device, "%s", ibv_get_device_name(id->verbs->device));
         local->rank = rc_rank(context, local->device, id->port_num);
-        local->is_infiniband = port.link_layer == IBV_LINK_LAYER_INFINIBAND;
+        local->link_layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? IBV_LINK_LAYER_ETHERNET
+                                                                       : IBV_LINK_LAYER_INFINIBAND;
+        local->speed = port_speed(&port);
     }
     rdma_destroy_id(id);
     return is_usable && local->rank >= 0;
@@ -129,8 +142,10 @@ shunt_status find_local_addresses(struct rc_context *context, struct local_addre
 
 enum fitness {
     UNFIT,
+    UNKNOWN,
     PASSES,
-    BEST
+    BEST,
+    ON_LINK
 };
 
 static bool shares_subnet(const struct local_address *local,
@@ -146,59 +161,79 @@ static bool shares_subnet(const struct local_address *local,
 
 /* InfiniBand does not forward by the routing tables, so there they rule nothing out. */
 static enum fitness judge(struct routes *routes, const struct local_address *local,
-                          const struct sockaddr_storage *destination, char why[WHY_MAX])
+                          const struct destination *destination, char why[WHY_MAX])
 {
-    const struct sockaddr *to = (const struct sockaddr *)destination;
+    const struct sockaddr *to = (const struct sockaddr *)&destination->address;
+    bool is_on_link = shares_subnet(local, &destination->address);
     char verdict[WHY_MAX / 2];
 
-    if (local->address.ss_family != destination->ss_family)
+    if (local->address.ss_family != to->sa_family || is_loopback(to) ||
+        (destination->link_layer != IBV_LINK_LAYER_UNSPECIFIED &&
+         destination->link_layer != local->link_layer))
         return UNFIT;
-    if (local->is_infiniband)
-        return shares_subnet(local, destination) ? BEST : PASSES;
-    if (routes_reach(routes, ROUTE_RULE_ROCE, to, local->ifindex, verdict, sizeof verdict))
-        return routes_reach(routes, ROUTE_RULE_BEST, to, local->ifindex, verdict, sizeof verdict)
-                   ? BEST
-                   : PASSES;
-    if (!why[0])
-        snprintf(why, WHY_MAX, "for %s, %s", local->device, verdict);
-    return UNFIT;
+    if (local->link_layer == IBV_LINK_LAYER_INFINIBAND)
+        return is_on_link ? ON_LINK : UNKNOWN;
+    if (!routes_reach(routes, ROUTE_RULE_ROCE, to, local->ifindex, verdict, sizeof verdict)) {
+        if (!why[0])
+            snprintf(why, WHY_MAX, "for %s, %s", local->device, verdict);
+        return UNFIT;
+    }
+    if (is_on_link)
+        return ON_LINK;
+    return routes_reach(routes, ROUTE_RULE_BEST, to, local->ifindex, verdict, sizeof verdict)
+               ? BEST
+               : PASSES;
 }
 
-/* SHUNT_DEVICES decides among the paths that pass; then the best route; then the server's order. */
-shunt_status choose_path(struct rc_context *context, const struct sockaddr_storage *destinations,
+struct path {
+    const struct local_address *local;
+    enum fitness fitness;
+};
+
+/* SHUNT_DEVICES decides among the paths that pass; then the route; then the port's speed. */
+static bool is_better(struct path path, struct path other)
+{
+    if (path.fitness == UNFIT || !other.local)
+        return path.fitness != UNFIT;
+    if (path.local->rank != other.local->rank)
+        return path.local->rank < other.local->rank;
+    return path.fitness != other.fitness ? path.fitness > other.fitness
+                                         : path.local->speed > other.local->speed;
+}
+
+shunt_status choose_path(struct rc_context *context, const struct destination *destinations,
                          size_t count, struct sockaddr_storage *source, size_t *chosen)
 {
-    const struct local_address *winner = NULL;
-    enum fitness best = UNFIT;
+    struct path best = {NULL, UNFIT};
     struct local_addresses locals;
     char why[WHY_MAX] = "";
     shunt_status status = find_local_addresses(context, &locals);
 
     if (status != SHUNT_OK)
         return status;
-    if (!context->routes && !(context->routes = routes_open(why, sizeof why)))
+    if (!context->routes)
+        context->routes = routes_open(why, sizeof why);
+    if (!context->routes)
         return context->host->error(SHUNT_UNAVAILABLE, "%s", why);
     why[0] = '\0';
     for (size_t to = 0; to < count; to++) {
-        for (size_t from = 0;
-             from < locals.count && !is_loopback((const struct sockaddr *)&destinations[to]);
-             from++) {
-            const struct local_address *local = &locals.of[from];
-            enum fitness fitness = judge(context->routes, local, &destinations[to], why);
+        for (const struct local_address *local = locals.of; local < locals.of + locals.count;
+             local++) {
+            if (!is_better((struct path){local, ON_LINK}, best))
+                continue; /* judging reads the routing tables */
 
-            if (fitness != UNFIT && (!winner || local->rank < winner->rank ||
-                                     (local->rank == winner->rank && fitness > best))) {
-                winner = local;
-                best = fitness;
+            struct path path = {local, judge(context->routes, local, &destinations[to], why)};
+            if (is_better(path, best)) {
+                best = path;
                 *chosen = to;
             }
         }
     }
-    if (!winner)
+    if (!best.local)
         return context->host->error(SHUNT_UNAVAILABLE, "no RDMA port has a route to %s%s%s%s",
-                                    address_text(&destinations[0]).text,
+                                    address_text(&destinations[0].address).text,
                                     count > 1 ? " or the server's other addresses" : "",
                                     why[0] ? ": " : "", why);
-    *source = winner->address;
+    *source = best.local->address;
     return SHUNT_OK;
 }

@@ -15,8 +15,14 @@ struct local_address {
     struct in6_addr netmask;
     int ifindex; /* of the interface that has the address, and so the GID */
     int rank;
-    bool is_infiniband;
+    uint8_t link_layer;
+    unsigned speed; /* only to compare */
     char device[IBV_SYSFS_NAME_MAX];
+};
+
+struct destination {
+    struct sockaddr_storage address;
+    uint8_t link_layer; /* IBV_LINK_LAYER_UNSPECIFIED unless the server has said */
 };
 
 struct local_addresses {
@@ -28,7 +34,7 @@ struct local_addresses {
 shunt_status find_local_addresses(struct rc_context *context, struct local_addresses *locals);
 
 /* Picks a local address and one of `destinations` that it has a route to. */
-shunt_status choose_path(struct rc_context *context, const struct sockaddr_storage *destinations,
+shunt_status choose_path(struct rc_context *context, const struct destination *destinations,
                          size_t count, struct sockaddr_storage *source, size_t *chosen);
 
 bool is_loopback(const struct sockaddr *address);

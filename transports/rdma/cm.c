@@ -1,6 +1,6 @@
 #include "rdma/cm.h"
 
-#include "rdma/addresses.h"
+#include <time.h>
 
 enum {
     EVENTS_PER_ROUND = 32,
@@ -8,6 +8,7 @@ enum {
     REJECT_NO_LISTENER = 8, /* InfiniBand's reasons */
     REJECT_BY_PEER = 28,
     READS_AT_ONCE = 16,
+    ENDLESS_RETRIES = 7,
     PATIENCE_FACTOR = 6, /* for a connect that is not holding a fallback up */
 };
 
@@ -42,7 +43,7 @@ static uint8_t clamp_reads(size_t wanted, int limit)
     return (uint8_t)min_size(min_size(wanted, READS_AT_ONCE), (size_t)limit);
 }
 
-/* Credits make waiting for a receiver needless; a few retries ride out another peer's abuse. */
+/* Credits make waiting for a receiver needless; retries ride out another peer's abuse. */
 static struct rdma_conn_param conn_param(const struct rc_lane *lane, struct rc_greeting *greeting,
                                          size_t responder_resources, size_t initiator_depth)
 {
@@ -56,7 +57,7 @@ static struct rdma_conn_param conn_param(const struct rc_lane *lane, struct rc_g
             clamp_reads(responder_resources, lane->device->limits.max_qp_rd_atom),
         .initiator_depth = clamp_reads(initiator_depth, lane->device->limits.max_qp_init_rd_atom),
         .retry_count = RC_RETRIES,
-        .rnr_retry_count = RC_RETRIES,
+        .rnr_retry_count = ENDLESS_RETRIES,
         .srq = 1,
         .qp_num = lane->qp->qp_num,
     };
@@ -121,6 +122,14 @@ shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request)
 
 /* ---- The client ---- */
 
+static shunt_time now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * SHUNT_SECOND + time.tv_nsec;
+}
+
 static void give_up_connecting(shunt_alarm *alarm)
 {
     struct rc_lane *lane = container_of(alarm, struct rc_lane, alarm);
@@ -140,7 +149,7 @@ static int patience_ms(const struct rc_lane *lane)
     return (int)min_size((size_t)(lane->patience / SHUNT_MS), INT32_MAX);
 }
 
-shunt_status rc_dial(struct rc_context *context, const struct sockaddr_storage *destinations,
+shunt_status rc_dial(struct rc_context *context, const struct destination *destinations,
                      size_t count, const uint8_t *token, bool is_patient, shunt_lane **made)
 {
     shunt_host *host = context->host;
@@ -156,17 +165,18 @@ shunt_status rc_dial(struct rc_context *context, const struct sockaddr_storage *
         return out_of_memory(host);
     if (token)
         memcpy(lane->token, token, RC_TOKEN_SIZE);
-    lane->lane.peer_address = destinations[chosen];
+    lane->lane.peer_address = destinations[chosen].address;
     lane->patience =
         host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_patient ? PATIENCE_FACTOR : 1);
     if (rdma_create_id(context->channel, &lane->id, lane, RDMA_PS_TCP) != 0 ||
         rdma_resolve_addr(lane->id, (struct sockaddr *)&source,
                           (struct sockaddr *)&lane->lane.peer_address, patience_ms(lane)) != 0) {
         status = host->system_error(errno, "rdma_cm cannot reach %s",
-                                    address_text(&destinations[chosen]).text);
+                                    address_text(&lane->lane.peer_address).text);
         lane->lane.ops->close(&lane->lane);
         return status;
     }
+    lane->dialled_at = now();
     lane->alarm.ring = give_up_connecting; /* rdma_cm itself would try for over a minute */
     host->alarm_start(host, &lane->alarm, lane->patience);
     *made = &lane->lane;
@@ -176,9 +186,9 @@ shunt_status rc_dial(struct rc_context *context, const struct sockaddr_storage *
 shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t length,
                         shunt_lane **lane)
 {
-    struct sockaddr_storage destination = {0};
+    struct destination destination = {.link_layer = IBV_LINK_LAYER_UNSPECIFIED};
 
-    memcpy(&destination, address, min_size(length, sizeof destination));
+    memcpy(&destination.address, address, min_size(length, sizeof destination.address));
     return rc_dial(context, &destination, 1, NULL, true, lane);
 }
 
@@ -186,6 +196,7 @@ shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t
 static shunt_status send_request(struct rc_lane *lane)
 {
     shunt_host *host = lane->context->host;
+    shunt_time patience_left = lane->patience - (now() - lane->dialled_at);
     struct rc_greeting greeting;
     shunt_status status = rc_lane_make_qp(lane);
 
@@ -193,7 +204,7 @@ static shunt_status send_request(struct rc_lane *lane)
         return status;
 
     struct rdma_conn_param param = conn_param(lane, &greeting, READS_AT_ONCE, READS_AT_ONCE);
-    host->alarm_start(host, &lane->alarm, lane->patience);
+    host->alarm_start(host, &lane->alarm, patience_left);
     return rdma_connect(lane->id, &param) == 0 ? SHUNT_OK
                                                : host->system_error(errno, "rdma_connect failed");
 }
@@ -223,7 +234,8 @@ static shunt_status explain_rejection(const struct rc_lane *lane, struct rc_even
     shunt_host *host = lane->context->host;
     size_t magic_size = sizeof event.data.greeting.magic;
 
-    if (event.status == REJECT_NO_LISTENER)
+    if (event.status == REJECT_NO_LISTENER ||
+        (event.status == -ECONNREFUSED && !event.data.bytes[0]))
         return host->error(SHUNT_UNAVAILABLE, "it has no RDMA listener on that port");
     if (memcmp(event.data.bytes, RC_MAGIC, magic_size) != 0)
         return host->error(SHUNT_UNAVAILABLE, "rdma_cm's request was rejected%s (reason %d)",
@@ -283,6 +295,8 @@ static void on_lane_event(struct rc_lane *lane, const struct rc_event *event)
         rc_lane_fail(lane, "it closed the connection, or its process ended", false);
     } else if (advance(lane, event) != SHUNT_OK) {
         snprintf(why, sizeof why, "%s", lane->context->host->last_error());
+        if (lane->state == RC_OPEN)
+            rc_device_catch_up(lane->device);
         rc_lane_fail(lane, why, lane->state != RC_ACCEPTING);
     }
 }

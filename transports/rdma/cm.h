@@ -2,6 +2,7 @@
 #ifndef TRANSPORTS_RDMA_CM_H
 #define TRANSPORTS_RDMA_CM_H
 
+#include "rdma/addresses.h"
 #include "rdma/lane.h"
 
 #define RC_MAGIC "Shunt\x01\r\n"
@@ -40,7 +41,7 @@ bool rc_screen(struct rc_context *context, const struct rc_event *request);
 shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request);
 
 /* Begins to connect, by a local address that can reach one of `destinations`. */
-shunt_status rc_dial(struct rc_context *context, const struct sockaddr_storage *destinations,
+shunt_status rc_dial(struct rc_context *context, const struct destination *destinations,
                      size_t count, const uint8_t *token, bool is_patient, shunt_lane **lane);
 
 /* Binds a new id and listens. An IPv6 wildcard covers IPv4. */

@@ -68,9 +68,14 @@ static struct rc_lane *complete(struct rc_device *device, const struct ibv_wc *c
     return lane;
 }
 
+static bool can_feed(const struct rc_device *device)
+{
+    return !LIST_EMPTY(&device->starved) && device->send_pool.free;
+}
+
 void rc_device_feed_starved(struct rc_device *device)
 {
-    while (!LIST_EMPTY(&device->starved) && device->send_pool.free) {
+    while (can_feed(device)) {
         struct rc_lane *lane = LIST_FIRST(&device->starved);
 
         LIST_REMOVE(lane, starved_link);
@@ -90,7 +95,10 @@ unsigned rc_device_poll(shunt_poller *poller)
     if (count <= 0) {
         if (unlikely(count < 0))
             rc_device_lost(device);
-        return 0;
+        if (likely(!can_feed(device)))
+            return 0;
+        rc_device_feed_starved(device);
+        return 1;
     }
     device->polled_count = 0;
     for (int i = 0; i < count; i++)
@@ -122,7 +130,7 @@ bool rc_device_arm(shunt_poller *poller)
 
     if (device->polled_count == 0 && ibv_req_notify_cq(device->cq, 0) == 0)
         device->polled_count = ibv_poll_cq(device->cq, RC_POLL_BATCH, device->polled);
-    device->is_polled = device->polled_count != 0;
+    device->is_polled = device->polled_count != 0 || can_feed(device);
     return !device->is_polled;
 }
 

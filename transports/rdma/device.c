@@ -2,6 +2,7 @@
 
 enum {
     FIRST_CQ_SIZE = 255,
+    FIXED_CQ_SIZE = 16383,
     MOST_RECEIVES = 16383,
     MOST_SEND_BUFFERS = 512
 };
@@ -43,6 +44,7 @@ static void on_lane_event(struct rc_lane *lane, enum ibv_event_type type)
     }
     snprintf(why, sizeof why, "%s reported: %s", rc_device_name(lane->device),
              ibv_event_type_str(type));
+    rc_device_catch_up(lane->device);
     rc_lane_fail(lane, why, true);
 }
 
@@ -100,6 +102,19 @@ void rc_device_close(struct rc_device *device)
     free(device);
 }
 
+/* A queue that cannot grow later is made large now. */
+static struct ibv_cq *create_cq(struct rc_device *device)
+{
+    int most = device->limits.max_cqe;
+    struct ibv_cq *cq = ibv_create_cq(device->verbs, 1, device, device->completions, 0);
+
+    if (!cq || ibv_resize_cq(cq, FIRST_CQ_SIZE < most ? FIRST_CQ_SIZE : most) == 0)
+        return cq;
+    ibv_destroy_cq(cq);
+    return ibv_create_cq(device->verbs, FIXED_CQ_SIZE < most ? FIXED_CQ_SIZE : most, device,
+                         device->completions, 0);
+}
+
 static shunt_status make_queues(struct rc_device *device)
 {
     shunt_host *host = device->context->host;
@@ -110,15 +125,15 @@ static shunt_status make_queues(struct rc_device *device)
     device->completions = device->pd ? ibv_create_comp_channel(device->verbs) : NULL;
     if (!device->completions)
         return rc_error_making(host, errno, "a protection domain and a completion channel");
-    device->cq =
-        ibv_create_cq(device->verbs, (int)min_size(FIRST_CQ_SIZE, (size_t)device->limits.max_cqe),
-                      device, device->completions, 0);
+    device->cq = create_cq(device);
     if (!device->cq)
         return rc_error_making(host, errno, "a completion queue");
     device->srq = ibv_create_srq(device->pd, &wanted);
     if (!device->srq)
         return rc_error_making(host, errno, "a shared receive queue");
-    return rc_pool_grow(&device->send_pool, host, device->pd);
+
+    shunt_status status = rc_watch(host, &device->completion_watch, device->completions->fd);
+    return status != SHUNT_OK ? status : rc_pool_grow(&device->send_pool, host, device->pd);
 }
 
 static shunt_status open_device(struct rc_device *device, struct ibv_device *which)
@@ -136,8 +151,6 @@ static shunt_status open_device(struct rc_device *device, struct ibv_device *whi
     device->max_receives = min_size(MOST_RECEIVES, (size_t)device->limits.max_srq_wr);
 
     shunt_status status = make_queues(device);
-    if (status == SHUNT_OK)
-        status = rc_watch(host, &device->completion_watch, device->completions->fd);
     return status != SHUNT_OK ? status
                               : rc_watch(host, &device->event_watch, device->verbs->async_fd);
 }
@@ -211,6 +224,28 @@ shunt_status rc_device_promise(struct rc_device *device, size_t receives, size_t
     return status;
 }
 
+static void warn_of_shortage(struct rc_device *device)
+{
+    shunt_host *host = device->context->host;
+
+    if (!device->has_warned)
+        host->log(SHUNT_LOG_WARN, "rdma: %s runs slower than it could: %s", rc_device_name(device),
+                  host->last_error());
+    device->has_warned = true;
+}
+
+bool rc_device_promise_more(struct rc_device *device, size_t receives)
+{
+    if (device->promised + receives > device->max_receives / 2)
+        return false;
+    if ((device->promised + receives <= device->receive_pool.count ||
+         rc_pools_may_indulge(device->context->host)) &&
+        rc_device_promise(device, receives, 0) == SHUNT_OK)
+        return true;
+    warn_of_shortage(device);
+    return false;
+}
+
 /* Buffers behind unsignalled sends come back only with a later completion, so ask for one. */
 static void reclaim_send_buffers(struct rc_device *device)
 {
@@ -226,9 +261,10 @@ struct rc_buffer *rc_device_send_buffer(struct rc_device *device, struct rc_lane
 {
     struct rc_pool *pool = &device->send_pool;
 
-    if (unlikely(!pool->free) && pool->count < MOST_SEND_BUFFERS && !device->has_warned &&
-        rc_pool_grow(pool, device->context->host, device->pd) != SHUNT_OK)
-        rc_device_warn_of_shortage(device);
+    if (unlikely(!pool->free) && pool->count < MOST_SEND_BUFFERS && LIST_EMPTY(&device->starved) &&
+        (!rc_pools_may_indulge(device->context->host) ||
+         rc_pool_grow(pool, device->context->host, device->pd) != SHUNT_OK))
+        warn_of_shortage(device);
     if (likely(pool->free))
         return rc_pool_take(pool);
     if (LIST_EMPTY(&device->starved))
@@ -237,14 +273,4 @@ struct rc_buffer *rc_device_send_buffer(struct rc_device *device, struct rc_lane
         LIST_INSERT_HEAD(&device->starved, lane, starved_link);
     lane->is_starved = true;
     return NULL;
-}
-
-void rc_device_warn_of_shortage(struct rc_device *device)
-{
-    shunt_host *host = device->context->host;
-
-    if (!device->has_warned)
-        host->log(SHUNT_LOG_WARN, "rdma: %s runs slower than it could: %s", rc_device_name(device),
-                  host->last_error());
-    device->has_warned = true;
 }

@@ -56,14 +56,19 @@ static inline const char *rc_device_name(const struct rc_device *device)
     return ibv_get_device_name(device->verbs->device);
 }
 
+static inline bool rc_device_is_iwarp(const struct rc_device *device)
+{
+    return device->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
 /* Sets aside receive buffers and send slots, growing the queues if need be. */
 shunt_status rc_device_promise(struct rc_device *device, size_t receives, size_t send_slots);
 
 /* NULL if there is none now; the lane then gets `writable` when there is. */
 struct rc_buffer *rc_device_send_buffer(struct rc_device *device, struct rc_lane *lane);
 
-/* Logs the last error, once, and stops the buffers from growing. */
-void rc_device_warn_of_shortage(struct rc_device *device);
+/* Sets aside receive buffers that a lane could do without, if that leaves room for new lanes. */
+bool rc_device_promise_more(struct rc_device *device, size_t receives);
 
 static inline void rc_device_start_polling(struct rc_device *device)
 {

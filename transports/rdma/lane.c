@@ -5,6 +5,7 @@
 
 enum {
     MOST_INLINE = 256,
+    STUCK_TICKS = 3,
     RNR_TIMER_1_MS = 13,   /* rdma_cm's own choice is 655 ms */
     MOST_ACK_TIMEOUT = 17, /* 4.096 us << this: half a second */
 };
@@ -45,6 +46,7 @@ static shunt_status move_qp(struct rc_lane *lane, enum ibv_qp_state state)
     if (rdma_init_qp_attr(lane->id, &attributes, &mask) == 0) {
         attributes.min_rnr_timer = RNR_TIMER_1_MS;
         attributes.timeout = ack_timeout(lane);
+        attributes.retry_cnt = RC_RETRIES; /* whatever the peer asked for */
         attributes.max_rd_atomic = (uint8_t)min_size(
             attributes.max_rd_atomic, (size_t)lane->device->limits.max_qp_init_rd_atom);
         attributes.max_dest_rd_atomic = (uint8_t)min_size(
@@ -109,8 +111,7 @@ shunt_status rc_lane_activate_qp(struct rc_lane *lane, uint32_t peer_buffer_size
     lane->send_size = (uint32_t)min_size(peer_buffer_size, RC_BUFFER_SIZE);
     lane->lane.max_frame = lane->send_size - sizeof(struct rc_header) - sizeof(uint16_t);
     lane->credits = RC_LEAST_WINDOW;
-    if (lane->state == RC_CONNECTING &&
-        lane->device->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
+    if (lane->state == RC_CONNECTING && rc_device_is_iwarp(lane->device))
         return SHUNT_OK; /* there the kernel has done it */
 
     shunt_status status = move_qp(lane, IBV_QPS_INIT); /* now with the rights that were agreed */
@@ -120,6 +121,17 @@ shunt_status rc_lane_activate_qp(struct rc_lane *lane, uint32_t peer_buffer_size
 }
 
 /* ---- While it is open ---- */
+
+/* Retries never run out on iWARP, nor towards a peer that posts no receives. */
+static bool is_stuck(struct rc_lane *lane)
+{
+    bool is_waiting =
+        lane->last_signalled > lane->completed && lane->completed == lane->completed_at_tick;
+
+    lane->completed_at_tick = lane->completed;
+    lane->stuck_ticks = is_waiting ? lane->stuck_ticks + 1 : 0;
+    return lane->stuck_ticks >= STUCK_TICKS;
+}
 
 /* Ticks come at a quarter of the keepalive time, so a whole silent one is seen within half. */
 static void tick(shunt_alarm *alarm)
@@ -134,11 +146,17 @@ static void tick(shunt_alarm *alarm)
         rc_lane_fail(lane, why, true);
         return;
     }
+    if (is_stuck(lane)) {
+        rc_lane_fail(lane, "it has taken nothing for as long as SHUNT_KEEPALIVE allows", true);
+        return;
+    }
     set_alarm(lane, tick, half_keepalive(lane) / 2);
     if (!lane->has_spoken)
         rc_lane_give_up_credits(lane);
     if (!lane->has_heard)
         rc_lane_probe(lane);
+    else if (lane->buffers_in_flight > 0)
+        rc_lane_ask_for_completion(lane);
     lane->has_heard = lane->has_spoken = false;
 }
 

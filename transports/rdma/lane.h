@@ -59,6 +59,8 @@ struct rc_lane {
     unsigned peer_credits; /* what it may still send */
     unsigned credits_owed;
     bool has_heard, has_spoken; /* since the last tick */
+    uint64_t completed_at_tick;
+    unsigned stuck_ticks;
     bool has_had_last_receive;
     int post_error;
     struct rc_counts counts;
@@ -66,7 +68,7 @@ struct rc_lane {
     struct rc_context *context;
     struct rdma_cm_id *id;
     shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */
-    shunt_time patience;
+    shunt_time patience, dialled_at;
     uint8_t token[RC_TOKEN_SIZE]; /* of an offer; zero otherwise */
     LIST_ENTRY(rc_lane) bucket_link, starved_link, offered_link;
 };
@@ -120,7 +122,10 @@ void rc_lane_give_up_credits(struct rc_lane *lane);
 /* Raises `writable` if a reservation failed that may now succeed. */
 void rc_lane_offer_room(struct rc_lane *lane);
 
-/* Posts an empty, signalled WRITE, which needs no credit and nothing of the peer's program. */
+/*
+ * Posts an empty, signalled WRITE, which needs no credit and nothing of the peer's program. On
+ * iWARP, where a WRITE is done as soon as TCP has it, it is a READ.
+ */
 void rc_lane_probe(struct rc_lane *lane);
 
 /* The same, unless every send will be reported anyway. */

@@ -1,7 +1,8 @@
 /*
  * An RC lane for a client that came another way. Each worker listens on a port of its own for
  * these, so the lane arrives where its handshake is. An offer is a random token that names the
- * lane, that port (big-endian), and the server's RDMA addresses, 16 bytes each, IPv4 ones mapped.
+ * lane, that port (big-endian), and the server's RDMA addresses: each 16 bytes, IPv4 ones mapped,
+ * and a byte for its link layer.
  */
 #include <sys/random.h>
 
@@ -11,7 +12,7 @@
 enum {
     PORT_AT = RC_TOKEN_SIZE,
     ADDRESSES_AT = PORT_AT + 2,
-    ADDRESS_SIZE = sizeof(struct in6_addr)
+    ADDRESS_SIZE = sizeof(struct in6_addr) + 1
 };
 
 _Static_assert(ADDRESSES_AT + LOCAL_ADDRESSES_MAX * ADDRESS_SIZE <= SHUNT_OFFER_MAX,
@@ -57,7 +58,8 @@ shunt_status rc_offer(void *opaque, const shunt_peer *peer, uint8_t offer[SHUNT_
     for (size_t i = 0; i < locals.count; i++) {
         struct in6_addr address = as_ipv6(&locals.of[i].address);
 
-        memcpy(offer + ADDRESSES_AT + i * ADDRESS_SIZE, &address, ADDRESS_SIZE);
+        memcpy(offer + ADDRESSES_AT + i * ADDRESS_SIZE, &address, sizeof address);
+        offer[ADDRESSES_AT + i * ADDRESS_SIZE + sizeof address] = locals.of[i].link_layer;
     }
     *size = ADDRESSES_AT + locals.count * ADDRESS_SIZE;
     *made = &lane->lane;
@@ -90,7 +92,7 @@ shunt_status rc_join(void *opaque, const shunt_peer *peer, const uint8_t *offer,
                      shunt_lane **lane)
 {
     struct rc_context *context = opaque;
-    struct sockaddr_storage destinations[LOCAL_ADDRESSES_MAX];
+    struct destination destinations[LOCAL_ADDRESSES_MAX];
     size_t count = 0;
     uint16_t port;
 
@@ -101,8 +103,9 @@ shunt_status rc_join(void *opaque, const shunt_peer *peer, const uint8_t *offer,
          at += ADDRESS_SIZE) {
         struct in6_addr address;
 
-        memcpy(&address, offer + at, ADDRESS_SIZE);
-        destinations[count++] = from_ipv6(&address, port);
+        memcpy(&address, offer + at, sizeof address);
+        destinations[count++] =
+            (struct destination){from_ipv6(&address, port), offer[at + sizeof address]};
     }
     return rc_dial(context, destinations, count, offer, peer->last_choice, lane);
 }

@@ -24,6 +24,12 @@ struct rc_pool {
 
 shunt_status rc_pool_grow(struct rc_pool *pool, shunt_host *host, struct ibv_pd *pd);
 
+/*
+ * Whether pools may grow just for speed: until the process's take half of RLIMIT_MEMLOCK, which
+ * leaves the rest for new connections. If not, the last error says so.
+ */
+bool rc_pools_may_indulge(shunt_host *host);
+
 /* The device must no longer use any of it. */
 void rc_pool_release(struct rc_pool *pool);
 

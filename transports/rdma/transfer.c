@@ -106,7 +106,8 @@ static void post_header(struct rc_lane *lane, unsigned given_up)
 
 void rc_lane_probe(struct rc_lane *lane)
 {
-    struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_WRITE};
+    struct ibv_send_wr request = {.opcode = rc_device_is_iwarp(lane->device) ? IBV_WR_RDMA_READ
+                                                                             : IBV_WR_RDMA_WRITE};
 
     if (slots_in_use(lane) >= RC_SEND_SLOTS)
         return; /* some of those are signalled, which is as good */
@@ -214,14 +215,10 @@ void rc_lane_give_up_credits(struct rc_lane *lane)
 
 static void widen_window(struct rc_lane *lane)
 {
-    unsigned more = (unsigned)min_size(3 * (size_t)lane->window, RC_MOST_WINDOW - lane->window);
+    unsigned more = (unsigned)min_size(RC_SLAB_BUFFERS, RC_MOST_WINDOW - lane->window);
 
-    if (more == 0 || lane->device->has_warned)
+    if (more == 0 || !rc_device_promise_more(lane->device, more))
         return;
-    if (rc_device_promise(lane->device, more, 0) != SHUNT_OK) {
-        rc_device_warn_of_shortage(lane->device);
-        return;
-    }
     lane->window += more;
     lane->credits_owed += more;
 }
