@@ -43,22 +43,10 @@ shunt_status codec_explain(const shunt_decoder *decoder, const shunt_message_typ
                            size_t size);
 shunt_status codec_check_required(const shunt_message_type *type, const void *message);
 
-/* Gives a message its defaults, without a call if it is small. */
+/* Gives a message its defaults. */
 static inline void codec_init(const shunt_message_type *type, void *message)
 {
-    const uint8_t *from = type->defaults;
-    uint8_t *to = message;
-    size_t size = type->size;
-
-    if (size - 16 <= 16) {
-        memcpy(to, from, 16);
-        memcpy(to + size - 16, from + size - 16, 16);
-    } else if (size - 32 <= 32) {
-        memcpy(to, from, 32);
-        memcpy(to + size - 32, from + size - 32, 32);
-    } else {
-        memcpy(to, from, size);
-    }
+    copy_small(message, type->defaults, type->size);
 }
 
 static ALWAYS_INLINE shunt_status codec_decode_within(const shunt_message_type *type, void *data,

@@ -229,8 +229,9 @@ static shunt_status read_reply(shunt_call *call, struct inbound *reply, size_t m
     if (unlikely(opened.message_size > max_message))
         return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, too_large);
 
-    shunt_status status = codec_decode(call->method->reply, opened.message, opened.message_size,
-                                       &call->arena, &call->reply);
+    shunt_status status = codec_decode_within(
+        call->method->reply, opened.message, opened.message_size,
+        envelope_decode_budget(opened.message_size, max_message), &call->arena, &call->reply);
     return likely(status == SHUNT_OK) ? SHUNT_OK : reject_reply(call, status, shunt_last_error());
 }
 

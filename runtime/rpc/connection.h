@@ -97,20 +97,6 @@ static inline void connection_end_slot(struct connection *connection, struct sen
         connection_forget_partials(connection, sender->slot);
 }
 
-/* memcpy(), without a call for the sizes that fit a cache line or two. */
-static inline void copy_small(uint8_t *to, const uint8_t *from, size_t size)
-{
-    if (size - 16 <= 16) {
-        memcpy(to, from, 16);
-        memcpy(to + size - 16, from + size - 16, 16);
-    } else if (size - 32 <= 32) {
-        memcpy(to, from, 32);
-        memcpy(to + size - 32, from + size - 32, 32);
-    } else {
-        memcpy(to, from, size);
-    }
-}
-
 /*
  * A private copy of the body that the codec may decode in place: in the arena, or in the frame's
  * packet, which then moves to `*packet`. NULL when out of memory.

@@ -120,6 +120,12 @@ shunt_status envelope_measure(const struct envelope *envelope, size_t max_messag
 shunt_status envelope_pack(const struct envelope *envelope, size_t max_message,
                            struct packet **packet);
 
+/* What decoding a message may allocate. Sparse structs can take far more than their encoding. */
+static inline size_t envelope_decode_budget(size_t size, size_t max_message)
+{
+    return codec_budget(size) + max_message;
+}
+
 shunt_status error_too_large(const shunt_message_type *type, size_t size, size_t max_message);
 
 static inline bool envelope_take(struct opened_envelope *opened, void *out, size_t size)

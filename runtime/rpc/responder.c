@@ -136,7 +136,9 @@ static bool decode_and_charge(shunt_request *rq, const struct opened_envelope *o
                               const void **request)
 {
     struct budget *budget = &rq->responder->connection.budget;
-    size_t most = min_size(codec_budget(opened->message_size), codec_budget(0) + budget->limit);
+    size_t most = min_size(
+        envelope_decode_budget(opened->message_size, rq->responder->connection.terms.max_message),
+        codec_budget(0) + budget->limit);
     size_t before = rq->arena.extra_size;
 
     if (!decode_request(rq, opened, most, request))

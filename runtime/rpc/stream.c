@@ -265,11 +265,14 @@ static struct packet *pop_locked(struct stream *stream)
 
 static shunt_status decode(struct stream *stream, struct packet *packet, const void **message)
 {
+    size_t size = packet->size - packet->message_at;
+
     free(stream->current);
     stream->current = packet;
     arena_reset(&stream->arena);
-    return codec_decode(stream->incoming, packet->bytes + packet->message_at,
-                        packet->size - packet->message_at, &stream->arena, message);
+    return codec_decode_within(stream->incoming, packet->bytes + packet->message_at, size,
+                               envelope_decode_budget(size, stream->max_message), &stream->arena,
+                               message);
 }
 
 shunt_status stream_take(struct stream *stream, const void **message, bool *undecodable)

@@ -369,6 +369,24 @@ static void connections_come_and_go_without_a_trace(void)
     finish();
 }
 
+static void sparse_structs_may_take_far_more_than_their_encoding(void)
+{
+    enum {
+        PARTS = 100000
+    };
+    probe_Order order = {.parts = {calloc(PARTS, sizeof order), PARTS}};
+
+    CHECK(order.parts.items);
+    begin();
+    CHECK_OK(probe_Probe_Echo(client.call, &order, &answer));
+    finish();
+    begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = MIB), NULL);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &order, &answer), SHUNT_RESOURCE_EXHAUSTED);
+    CHECK_CONTAINS(shunt_call_error(client.call), "probe.Order");
+    free((void *)order.parts.items);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -390,6 +408,7 @@ int main(int argc, char **argv)
         TEST(a_client_that_dies_mid_call_cancels_its_request),
         TEST(closing_a_channel_ends_its_calls_even_from_a_callback),
         TEST(connections_come_and_go_without_a_trace),
+        TEST(sparse_structs_may_take_far_more_than_their_encoding),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }

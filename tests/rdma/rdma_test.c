@@ -363,6 +363,33 @@ static void a_thousand_connections_leave_nothing_behind(void)
     finish();
 }
 
+/* This bond takes the hardware address of whichever of its two links is active. */
+static void a_bonds_failover_ends_calls_and_the_channel_reconnects(void)
+{
+    struct outcome outcome = {0};
+
+    shell("ip link add pair type bond mode active-backup fail_over_mac active && "
+          "for link in left right; do ip link add $link type dummy && ip link set $link master "
+          "pair; done && "
+          "ip link set pair up && ip address add 10.79.0.1/24 dev pair && rdma link add rxe2 type "
+          "rxe netdev pair");
+    start_at("rdma://10.79.0.1:0", NULL);
+    client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.wait_for_ready = true));
+
+    shunt_call *call = shunt_call_new(client.channel);
+    CHECK_OK(probe_Probe_Hold_start(call, &(probe_Order){0}, record_outcome, &outcome));
+    CHECK_EQUAL(client_count(&client)->held, 1);
+    server_freeze(&server); /* or its own reaction could come first */
+    shell("ip link set pair type bond active_slave right");
+    AWAIT(client.worker, outcome.ends);
+    server_thaw(&server);
+    CHECK_STATUS(outcome.status, SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(outcome.error,
+                   "the hardware address of the interface under rxe2 port 1 changed");
+    shunt_call_free(call);
+    finish();
+}
+
 /* Last, since rxe1 may stay half removed until the processes that had it open have gone. */
 static void a_removed_device_ends_calls_and_the_channel_moves_on(void)
 {
@@ -403,6 +430,7 @@ int main(int argc, char **argv)
         TEST(busy_lanes_share_scarce_buffers_and_leave_room_for_new_ones),
         TEST(an_idle_lane_is_probed_gives_credits_up_and_goes_on),
         TEST(a_thousand_connections_leave_nothing_behind),
+        TEST(a_bonds_failover_ends_calls_and_the_channel_reconnects),
         TEST(a_removed_device_ends_calls_and_the_channel_moves_on),
     };
     const char *rig = getenv("RDMA_RIG");

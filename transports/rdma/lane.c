@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 enum {
-    MOST_INLINE = 256,
     STUCK_TICKS = 3,
     RNR_TIMER_1_MS = 13,   /* rdma_cm's own choice is 655 ms */
     MOST_ACK_TIMEOUT = 17, /* 4.096 us << this: half a second */
@@ -61,7 +60,7 @@ static shunt_status move_qp(struct rc_lane *lane, enum ibv_qp_state state)
 /* No query gives the inline limit, and asking for too much fails. */
 static struct ibv_qp *create_qp(struct rc_lane *lane, struct rc_device *device)
 {
-    for (uint32_t inline_size = MOST_INLINE; inline_size >= sizeof(struct rc_header);
+    for (uint32_t inline_size = RC_MOST_INLINE; inline_size >= sizeof(struct rc_header);
          inline_size /= 2) {
         struct ibv_qp_init_attr wanted = {
             .qp_context = lane,
@@ -194,7 +193,7 @@ static void shut(struct rc_lane *lane, enum rc_state state)
         LIST_REMOVE(lane, starved_link);
     lane->is_starved = false;
     while (lane->chain_length > 0)
-        rc_pool_give(&lane->device->send_pool, lane->chain[--lane->chain_length]);
+        rc_lane_release_buffer(lane, lane->chain[--lane->chain_length]);
     rdma_disconnect(lane->id);
     ibv_modify_qp(lane->qp, &attributes, IBV_QP_STATE);
     rc_device_start_polling(lane->device);

@@ -12,6 +12,7 @@ enum {
     RC_LEAST_WINDOW = 4, /* of credits: what an idle lane holds of the receive queue */
     RC_MOST_WINDOW = 64,
     RC_CHAIN_MAX = 16,
+    RC_MOST_INLINE = 256,
     RC_TOKEN_SIZE = 16,
     RC_RETRIES = 6,    /* Soft-RoCE takes 7 for endless */
     RC_ID_IS_SEND = 1, /* with the send's number above it. A receive's id is its buffer. */
@@ -52,6 +53,9 @@ struct rc_lane {
     unsigned buffers_in_flight;
     struct rc_buffer *chain[RC_CHAIN_MAX]; /* not posted yet; the last takes further frames */
     unsigned chain_length;
+    /* For an inline send when the pool is empty, so that busy lanes cannot fail a handshake. */
+    struct rc_buffer own_buffer;
+    uint8_t own_bytes[RC_MOST_INLINE];
     unsigned credits; /* for sending; the chain's have been taken off */
     bool wants_room, wants_more_credits, is_starved;
 
@@ -81,6 +85,12 @@ static inline struct rc_lane *lane_of(shunt_lane *base)
 static inline uint64_t slots_in_use(const struct rc_lane *lane)
 {
     return lane->posted - lane->completed + lane->chain_length;
+}
+
+static inline void rc_lane_release_buffer(struct rc_lane *lane, struct rc_buffer *buffer)
+{
+    if (likely(buffer != &lane->own_buffer))
+        rc_pool_give(&lane->device->send_pool, buffer);
 }
 
 /* With no id and no QP yet. NULL when out of memory. */

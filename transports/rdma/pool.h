@@ -13,7 +13,7 @@ struct rc_buffer {
     struct rc_buffer *next;
     uint8_t *bytes;
     uint32_t key;
-    uint32_t size; /* of what is to be sent */
+    uint32_t size, capacity; /* of what is to be sent */
 };
 
 struct rc_pool {

@@ -82,7 +82,7 @@ static void post_chain(struct rc_lane *lane)
         make_send(lane, &requests[i], &pieces[i]);
         requests[i].next = i + 1 < count ? &requests[i + 1] : NULL;
         if (requests[i].send_flags & IBV_SEND_INLINE) {
-            rc_pool_give(&lane->device->send_pool, buffer);
+            rc_lane_release_buffer(lane, buffer);
         } else {
             lane->in_flight[lane->posted % RC_SEND_SLOTS] = buffer;
             lane->buffers_in_flight++;
@@ -123,6 +123,12 @@ void rc_lane_ask_for_completion(struct rc_lane *lane)
 
 /* ---- The lane's functions ---- */
 
+static bool last_is_empty(const struct rc_lane *lane)
+{
+    return lane->chain_length > 0 &&
+           lane->chain[lane->chain_length - 1]->size == sizeof(struct rc_header);
+}
+
 /* The last credit is kept for returning credits, or two ends could wait for each other. */
 static bool can_send_more(const struct rc_lane *lane)
 {
@@ -130,13 +136,27 @@ static bool can_send_more(const struct rc_lane *lane)
            slots_in_use(lane) < RC_SEND_SLOTS - SPARE_SLOTS;
 }
 
-static struct rc_buffer *extend_chain(struct rc_lane *lane)
+static struct rc_buffer *take_buffer(struct rc_lane *lane, size_t size)
 {
-    if (lane->chain_length == RC_CHAIN_MAX)
-        post_chain(lane);
+    struct rc_buffer *buffer = rc_device_send_buffer(lane->device, lane);
+    uint32_t own_capacity = (uint32_t)min_size(lane->max_inline, RC_MOST_INLINE);
 
-    struct rc_buffer *buffer =
-        can_send_more(lane) ? rc_device_send_buffer(lane->device, lane) : NULL;
+    if (likely(buffer)) {
+        buffer->capacity = lane->send_size;
+        return buffer;
+    }
+    if (lane->chain_length > 0 || sizeof(struct rc_header) + PREFIX + size > own_capacity)
+        return NULL;
+    lane->own_buffer = (struct rc_buffer){.bytes = lane->own_bytes, .capacity = own_capacity};
+    return &lane->own_buffer;
+}
+
+static struct rc_buffer *extend_chain(struct rc_lane *lane, size_t size)
+{
+    if (lane->chain_length == RC_CHAIN_MAX || last_is_empty(lane))
+        rc_flush(&lane->lane);
+
+    struct rc_buffer *buffer = can_send_more(lane) ? take_buffer(lane, size) : NULL;
     if (unlikely(!buffer)) {
         lane->wants_room = true;
         lane->wants_more_credits |= lane->state == RC_OPEN && lane->credits <= 1;
@@ -152,11 +172,11 @@ void *rc_reserve(shunt_lane *base, size_t size, size_t *room)
     struct rc_lane *lane = lane_of(base);
     struct rc_buffer *buffer = lane->chain_length ? lane->chain[lane->chain_length - 1] : NULL;
 
-    if (!buffer || buffer->size + PREFIX + size > lane->send_size)
-        buffer = extend_chain(lane);
+    if (!buffer || buffer->size + PREFIX + size > buffer->capacity)
+        buffer = extend_chain(lane, size);
     if (unlikely(!buffer))
         return NULL;
-    *room = lane->send_size - buffer->size - PREFIX;
+    *room = buffer->capacity - buffer->size - PREFIX;
     return buffer->bytes + buffer->size + PREFIX;
 }
 
@@ -175,9 +195,8 @@ void rc_flush(shunt_lane *base)
 {
     struct rc_lane *lane = lane_of(base);
 
-    if (lane->chain_length > 0 &&
-        lane->chain[lane->chain_length - 1]->size == sizeof(struct rc_header)) {
-        rc_pool_give(&lane->device->send_pool, lane->chain[--lane->chain_length]);
+    if (last_is_empty(lane)) {
+        rc_lane_release_buffer(lane, lane->chain[--lane->chain_length]);
         lane->credits++;
     }
     if (lane->chain_length > 0)
