@@ -64,6 +64,10 @@ static const char *type_fault(const struct field *field, struct span *at)
         return "only proto2 has groups; use a message";
     if (field->type == TYPE_GROUP && !isupper((unsigned char)field->type_name.text[0]))
         return "a group's name must start with a capital letter";
+    if (field->extendee &&
+        decl_option_is(&field->extendee->decl, "message_set_wire_format", "true") &&
+        (field->type != TYPE_MESSAGE || field_is_repeated(field)))
+        return "an extension of a message set must be an optional message";
     if (!field->enumeration || !enum_is_closed(field->enumeration))
         return NULL;
     if (syntax == SYNTAX_PROTO3)
@@ -184,11 +188,40 @@ static void check_json_names(struct compiler *compiler, const struct message *me
     }
 }
 
+/* In a descriptor, each optional field of proto3 has a oneof, which avoids only fields and oneofs.
+ */
+static void check_implied_oneofs(struct compiler *compiler, const struct message *message)
+{
+    struct table names = {0};
+
+    list_for_each (oneof, message->oneofs)
+        table_add(&names, NULL, oneof->decl.name, oneof);
+    list_for_each (field, message->fields)
+        table_add(&names, NULL, field->decl.name, field);
+    list_for_each (field, message->fields) {
+        const char *name = field->decl.name;
+
+        if (field->label != LABEL_OPTIONAL)
+            continue;
+        name = name[0] == '_' ? name : format("_%s", name);
+        while (table_add(&names, NULL, name, field))
+            name = format("X%s", name);
+        const struct decl *other = symbols_find(compiler, &message->decl, name);
+        if (other)
+            report_error(
+                &compiler->report, other->at,
+                "'%s' is already defined; the optional field '%s' declares a oneof of that name",
+                other->full_name, field->decl.name);
+    }
+}
+
 static void check_message(struct compiler *compiler, struct message *message)
 {
     const struct decl *decl = &message->decl;
 
     numbers_check_message(compiler, message);
+    if (decl->file->syntax == SYNTAX_PROTO3 && !compiler->report.errors)
+        check_implied_oneofs(compiler, message);
     if (needs_distinct_json(decl))
         check_json_names(compiler, message);
     if (decl_option_is(decl, "map_entry", "true"))

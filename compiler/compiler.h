@@ -29,6 +29,8 @@ struct compiler {
     struct decl root; /* the scope outside every package */
     struct table symbols;
     struct table extension_numbers;
+    struct table reserved_names; /* of the messages, and */
+    struct table enum_numbers;   /* of the enums, that the values of options have needed */
 };
 
 /* load.c: loads a file named on the command line. NULL, or a broken file, after an error. */

@@ -8,7 +8,8 @@ static const char usage[] =
     "usage: shuntc [OPTION]... FILE.proto...\n"
     "Writes C types, codecs and RPC stubs: a/kv.proto gives a/kv.shunt.h and a/kv.shunt.c.\n"
     "\n"
-    "  -I, --proto_path DIR       look for imports in DIR; may be repeated (default: .)\n"
+    "  -I, --proto_path DIR       look for imports in DIR or DIR:DIR; may be repeated (default: "
+    ".)\n"
     "  -o, --out DIR              write below DIR (default: .)\n"
     "      --skeleton             also write a server to edit, a/kv.server.c, unless it exists\n"
     "      --bulk PKG.MSG.FIELD   treat a bytes field as (shunt.bulk); may be repeated\n"
@@ -52,11 +53,21 @@ static _Noreturn void answer(const char *text)
     exit(fputs(text, stdout) < 0 || fflush(stdout));
 }
 
+static void add_folders(struct flags *flags, const char *folders)
+{
+    while (*(folders += strspn(folders, ":"))) {
+        size_t size = strcspn(folders, ":");
+
+        list_add(flags->include_path, copy_text(folders, size));
+        folders += size;
+    }
+}
+
 static void take(struct flags *flags, int letter, const char *argument)
 {
     switch (letter) {
     case 'I':
-        list_add(flags->include_path, argument);
+        add_folders(flags, argument);
         break;
     case 'o':
         flags->out = argument;
@@ -94,7 +105,7 @@ struct flags flags_parse(int argc, char **argv)
             refuse(format("'%s' needs a value", last));
         if (optarg && !*optarg)
             refuse("an option's value is empty");
-        take(&flags, letter, optarg);
+        take(&flags, letter, optarg ? optarg : "");
     }
     for (int i = optind; i < argc; i++)
         list_add(flags.inputs, argv[i]);

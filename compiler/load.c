@@ -127,6 +127,14 @@ static void report_cycle(struct compiler *compiler, const struct file *again, st
                  again->decl.name);
 }
 
+/* These declare the features of other languages, which mean nothing in C. */
+static bool is_language_features(const char *name)
+{
+    return same(name, "google/protobuf/cpp_features.proto") ||
+           same(name, "google/protobuf/go_features.proto") ||
+           same(name, "google/protobuf/java_features.proto");
+}
+
 /* Returns NULL after reporting why. */
 static struct file *load_import(struct compiler *compiler, const struct file *file,
                                 struct word name)
@@ -152,7 +160,7 @@ static struct file *load_import(struct compiler *compiler, const struct file *fi
     if (same(name.text, OPTIONS_PROTO))
         return load(compiler, name.text, NULL, name.at);
     const char *path = locate(compiler, name.text);
-    if (!path) {
+    if (!path && !is_language_features(name.text)) {
         report_missing(compiler, file, name);
         return NULL;
     }
@@ -176,12 +184,12 @@ static bool load_imports(struct compiler *compiler, struct file *file)
     return ok;
 }
 
-static const struct source *built_in_source(void)
+static const struct source *built_in_source(const char *name)
 {
+    const char *text = same(name, OPTIONS_PROTO) ? embedded_options_proto : "syntax = 'proto2';";
     struct source *source = NEW(struct source);
 
-    *source =
-        (struct source){OPTIONS_PROTO, embedded_options_proto, strlen(embedded_options_proto)};
+    *source = (struct source){name, text, strlen(text)};
     return source;
 }
 
@@ -193,7 +201,7 @@ static struct file *load(struct compiler *compiler, const char *name, const char
 
     table_add(&compiler->files_by_name, NULL, name, file);
     file->is_built_in = !path;
-    file->source = path ? source_read(&compiler->report, path, wanted_at) : built_in_source();
+    file->source = path ? source_read(&compiler->report, path, wanted_at) : built_in_source(name);
     file->decl.at.source = file->source;
     file->is_loading = true;
     list_add(compiler->loading, file);

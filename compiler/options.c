@@ -96,12 +96,54 @@ int options_choose(struct compiler *compiler, const struct value *value, const c
     return position;
 }
 
-/* `seen` holds the paths of the options that the declaration has set so far. */
-static void check_set_once(struct compiler *compiler, struct table *seen, const char *path,
-                           struct option *option)
+/*
+ * `seen` holds what the declaration's options have set so far, as a tree: an entry's value is the
+ * owner of the entries for its fields. Returns that value, which is `mark` if the entry is new.
+ */
+static void *note_set(struct table *seen, const void *owner, const char *name, void *mark)
 {
-    if (table_add(seen, NULL, path, option))
+    void *earlier = table_add(seen, owner, name, mark);
+
+    return earlier ? earlier : mark;
+}
+
+static void check_set_once(struct compiler *compiler, struct table *seen, const void *owner,
+                           const char *name, struct option *option)
+{
+    if (table_add(seen, owner, name, option))
         report_error(&compiler->report, option->at, "this option is already set");
+}
+
+/* Without presence, a field that is given its zero is not set. */
+static bool leaves_unset(const struct field *field, const struct value *value)
+{
+    if (field->decl.features[FEATURE_PRESENCE] != PRESENCE_IMPLICIT || field->oneof ||
+        field->message || field->label == LABEL_OPTIONAL)
+        return false;
+    const char *text = text_string(&value->text);
+    if (value->kind == VALUE_STRING)
+        return !value->text.size;
+    if (value->kind != VALUE_WORD)
+        return value->real == 0;
+    if (field->enumeration && field->enumeration->values.count)
+        return same(text, field->enumeration->values.items[0]->decl.name);
+    return options_position(text, "false False f") >= 0;
+}
+
+static void note_members(const struct compiler *compiler, struct table *seen, const void *owner,
+                         const struct message *message, const struct value *value)
+{
+    list_for_each (member, value->members) {
+        const struct option_part *part = member->path.items[0];
+        const struct decl *decl = symbols_find(compiler, &message->decl, part->name.text);
+
+        if (part->is_extension || !decl || decl->kind != DECL_FIELD ||
+            leaves_unset(AS(field, decl), member->value))
+            continue;
+        const void *entry = note_set(seen, owner, decl->full_name, member);
+        if (AS(field, decl)->message)
+            note_members(compiler, seen, entry, AS(field, decl)->message, member->value);
+    }
 }
 
 static void read_default(struct compiler *compiler, struct field *field, const struct value *value)
@@ -114,7 +156,8 @@ static void read_default(struct compiler *compiler, struct field *field, const s
         refusal = "a repeated field cannot have a default";
     else if (field->message)
         refusal = "a message field cannot have a default";
-    else if (field->decl.features[FEATURE_PRESENCE] == PRESENCE_IMPLICIT && !field->oneof)
+    else if (field->decl.features[FEATURE_PRESENCE] == PRESENCE_IMPLICIT && !field->oneof &&
+             !field_is_extension(field))
         refusal = "a field with implicit presence cannot have a default";
 
     if (refusal)
@@ -179,14 +222,14 @@ static void read_builtin(struct compiler *compiler, struct decl *decl, struct op
     }
     if (option->path.count > 1)
         report_error(&compiler->report, option->at, "the option '%s' has no fields", name.text);
-    check_set_once(compiler, seen, name.text, option);
+    check_set_once(compiler, seen, NULL, name.text, option);
 }
 
 static void read_custom(struct compiler *compiler, struct decl *decl, struct option *option,
                         struct table *seen)
 {
     const struct field *field = NULL;
-    struct text path = {0};
+    const void *owner = decl;
 
     list_for_each (part, option->path) {
         if (field && (!field->message || field_is_repeated(field))) {
@@ -196,18 +239,21 @@ static void read_custom(struct compiler *compiler, struct decl *decl, struct opt
                          field->decl.name);
             return;
         }
+        if (field)
+            owner = note_set(seen, owner, field->decl.full_name, part);
         field = value_find_field(compiler, decl, part,
                                  field ? field->message->decl.full_name
                                        : options_message_name(decl->kind));
         if (!field)
             return;
-        text_printf(&path, "(%s)", field->decl.full_name);
     }
     if (!field)
         return;
     value_check(compiler, decl, option->value, field, false);
     if (!field_is_repeated(field))
-        check_set_once(compiler, seen, path.data, option);
+        check_set_once(compiler, seen, owner, field->decl.full_name, option);
+    if (field->message && !field_is_repeated(field))
+        note_members(compiler, seen, option, field->message, option->value);
     if (decl->kind == DECL_FIELD && same(field->decl.full_name, "shunt.bulk"))
         AS(field, decl)->is_bulk = same(text_string(&option->value->text), "true");
 }

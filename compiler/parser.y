@@ -49,6 +49,7 @@ static int skip_statement(struct parser *parser, const struct decl *body, int to
 %token TO "'to'" WEAK "'weak'"
 
 %type <struct word> name dotted_name type_name field_type unusual_type payload_type extension_name
+%type <struct word> labelled_type
 %type <struct decl *> message message_body field any_field labelled_field bare_field unusual_field
 %type <struct decl *> oneof oneof_body extend extend_body reserved reserved_names
 %type <struct decl *> enumeration enum_body enum_value
@@ -124,6 +125,13 @@ unusual_type
     : block_word                    { $$ = parse_word(parser, @1); }
     | RESERVED                      { $$ = parse_word(parser, @1); }
     | unusual_type '.' name         { $$ = parse_join(parser, $1, '.', $3); }
+    ;
+
+/* What can name a type only after a label. */
+labelled_type
+    : label_word                    { $$ = parse_word(parser, @1); }
+    | OPTION                        { $$ = parse_word(parser, @1); }
+    | labelled_type '.' name        { $$ = parse_join(parser, $1, '.', $3); }
     ;
 
 /* Options, whose `{...}` values are in protobuf's text format. */
@@ -255,6 +263,8 @@ any_field
 labelled_field
     : bare_field
     | unusual_field
+    | labelled_type name '=' integer options ';'
+        { $$ = parse_field(field_new($1, $2, $4), $5, @$); }
     ;
 
 label

@@ -24,6 +24,9 @@ static const char at_file_scope[] =
     "message methods on_done on_message on_reply out p reply request result rq server size state "
     "status std stop_server v value";
 
+/* What the headers of C++ and C23 declare beyond the lists, which come from those of C. */
+static const char beyond_libc[] = "nullptr_t unreachable";
+
 static void add_words(struct table *table, const char *words)
 {
     while (*(words += strspn(words, " \n"))) {
@@ -73,6 +76,7 @@ bool reserved_as_global(const char *name)
 
     if (!words.count) {
         add_words(&words, at_file_scope);
+        add_words(&words, beyond_libc);
         add_words(&words, embedded_libc_globals_txt);
     }
     return table_get(&words, NULL, name) || reserved_as_member(name);

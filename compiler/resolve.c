@@ -66,8 +66,22 @@ static void resolve_payload(struct compiler *compiler, struct decl *method, stru
         note_use(method->file, &payload->message->decl);
 }
 
+/* Whether a file's header has anything for a program to use. Extensions generate no code. */
+static bool offers_code(const struct file *file)
+{
+    list_for_each (decl, file->decl.children) {
+        if (decl->kind != DECL_FIELD)
+            return true;
+    }
+    return file->uses.count;
+}
+
 void resolve_file(struct compiler *compiler, struct file *file)
 {
+    list_for_each (import, file->imports) {
+        if (import->kind == IMPORT_PUBLIC && offers_code(import->file))
+            note_use(file, &import->file->decl);
+    }
     list_for_each (decl, file->decls) {
         if (decl->kind == DECL_FIELD) {
             resolve_field(compiler, AS(field, decl));

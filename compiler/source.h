@@ -7,6 +7,7 @@
 /* With these, time and memory are linear in the input. docs/idl.md states them. */
 enum {
     LIMIT_FILE_SIZE = 16 << 20,
+    LIMIT_DECLARATIONS = 50000,
     LIMIT_NESTING = 64,
     LIMIT_NAME_LENGTH = 1024,
     LIMIT_IMPORT_DEPTH = 200,

@@ -58,6 +58,12 @@ static bool declare(struct compiler *compiler, struct file *file, struct decl *s
                      LIMIT_NAME_LENGTH);
         return false;
     }
+    if (file->decls.count > LIMIT_DECLARATIONS) {
+        report_error(&compiler->report, decl->at,
+                     "this file has more than the limit of %d declarations; split it",
+                     LIMIT_DECLARATIONS);
+        return false;
+    }
     list_add(file->decls, decl);
     if (decl->kind == DECL_RANGE)
         return true;

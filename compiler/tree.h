@@ -301,7 +301,7 @@ struct file {
     LIST(struct decl) decls; /* all of them, parents first */
 
     /* resolve */
-    file_list uses; /* the files whose types its generated code refers to */
+    file_list uses; /* the files whose types its generated code refers to or forwards */
     const struct file *used_by;
 
     /* names */

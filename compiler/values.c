@@ -135,6 +135,35 @@ const struct field *value_find_field(struct compiler *compiler, const struct dec
     return NULL;
 }
 
+static bool is_reserved(struct compiler *compiler, const struct decl *message, const char *name)
+{
+    list_for_each (reserved, message->reserved_names) {
+        if (table_add(&compiler->reserved_names, message, text_string(&reserved->text), reserved))
+            break; /* an earlier call has added them */
+    }
+    return table_get(&compiler->reserved_names, message, name);
+}
+
+static void check_enum_number(struct compiler *compiler, const struct value *value,
+                              const struct field *field)
+{
+    struct enumeration *enumeration = field->enumeration;
+    struct table *numbers = &compiler->enum_numbers;
+
+    /* To a proto2 field, every enum is closed. */
+    if (!value_check_scalar(compiler, value, TYPE_INT32, true) ||
+        (!enum_is_closed(enumeration) && field->decl.file->syntax != SYNTAX_PROTO2))
+        return;
+    if (!table_add(numbers, enumeration, "", enumeration)) {
+        list_for_each (known, enumeration->values)
+            table_add(numbers, enumeration, format("%" PRId64, known->number), known);
+    }
+    const char *number = format("%" PRId64, value_integer(value));
+    if (!table_get(numbers, enumeration, number))
+        report_error(&compiler->report, value->at, "'%s' has no value with the number %s",
+                     enumeration->decl.full_name, number);
+}
+
 static void check_member(struct compiler *compiler, const struct decl *from, struct option *member,
                          const struct message *message, struct table *seen)
 {
@@ -142,6 +171,8 @@ static void check_member(struct compiler *compiler, const struct decl *from, str
 
     /* [host/pkg.Type] { ... } spells out the contents of an Any. */
     if (part->is_extension && strchr(part->name.text, '/'))
+        return;
+    if (!part->is_extension && is_reserved(compiler, &message->decl, part->name.text))
         return;
     const struct field *field = value_find_field(compiler, from, part, message->decl.full_name);
     if (!field)
@@ -184,7 +215,7 @@ void value_check(struct compiler *compiler, const struct decl *from, const struc
     if (field->message)
         check_message(compiler, from, value, field->message);
     else if (field->enumeration && in_text && value->kind == VALUE_INTEGER)
-        value_check_scalar(compiler, value, TYPE_INT32, true);
+        check_enum_number(compiler, value, field);
     else if (field->enumeration)
         value_find_enum(compiler, value, field->enumeration);
     else if (field->type != TYPE_UNRESOLVED)

@@ -211,6 +211,30 @@ static void equal_ignores_the_order_of_maps_only(void)
     CHECK(!modern_All_equal(decode(modern_type(), BYTES("\x98\1\1")), &modern_All_defaults));
 }
 
+/* Searching for each key in turn would take minutes. */
+static void equal_is_quick_on_large_built_maps(void)
+{
+    const size_t count = 200000;
+    modern_All_ColorByIdEntry *up = zeroed(count * sizeof *up);
+    modern_All_ColorByIdEntry *down = zeroed((count + 1) * sizeof *down);
+    modern_All_LabelsEntry labels[40] = {0};
+    modern_All a = {.color_by_id = {up, count}, .labels = {labels, 40}};
+    modern_All b = {.color_by_id = {down, count + 1}, .labels = {labels + 37, 3}};
+
+    for (size_t i = 0; i < count; i++)
+        up[i] = down[count - i] = (modern_All_ColorByIdEntry){i, 1};
+    labels[0].key = labels[38].key = shunt_str_of("a");
+    labels[1].key = labels[39].key = shunt_str_of("b");
+    down[0] = (modern_All_ColorByIdEntry){7, 2}; /* a later entry overrides it */
+    CHECK(modern_All_equal(&a, &b) && modern_All_equal(&b, &a));
+    CHECK(modern_All_equal(&a, decode(modern_type(), encode(modern_type(), &b))));
+    up[7].value = 2;
+    CHECK(!modern_All_equal(&a, &b));
+    up[7].value = 1;
+    down[0].key = count;
+    CHECK(!modern_All_equal(&a, &b) && !modern_All_equal(&b, &a));
+}
+
 static void a_copy_outlives_its_original(void)
 {
     shunt_arena *other = shunt_arena_new();
@@ -284,6 +308,7 @@ int main(int argc, char **argv)
         TEST(lengths_widen_at_every_boundary),
         TEST(large_maps_stay_distinct_across_runs),
         TEST(equal_ignores_the_order_of_maps_only),
+        TEST(equal_is_quick_on_large_built_maps),
         TEST(a_copy_outlives_its_original),
         TEST(print_is_the_text_format),
         TEST(a_type_leads_to_its_schema),

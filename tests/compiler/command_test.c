@@ -170,6 +170,59 @@ static void only_used_imports_need_code(void)
     CHECK_CONTAINS(output(), "stale");
 }
 
+static void public_imports_are_forwarded(void)
+{
+    put("new.proto", PROTO3 "message New {}");
+    put("old.proto", PROTO3 "import public 'new.proto'; import public 'shunt/options.proto';");
+    put("older.proto", PROTO3 "import public 'old.proto';");
+    put("use.c", "#include \"older.shunt.h\"\nNew moved;\n");
+    CHECK_RUN(0, "$SHUNTC -o out --with-imports older.proto && " CC "-I out use.c out/*.c");
+    CHECK(exists("out/new.shunt.c") && !exists("out/shunt"));
+}
+
+static void features_of_other_languages_need_no_files(void)
+{
+    put("a.proto", EDITION "import 'google/protobuf/go_features.proto';"
+                           "import 'google/protobuf/cpp_features.proto';"
+                           "import 'google/protobuf/java_features.proto';"
+                           "option features.(pb.go).api_level = API_OPAQUE; message M {}");
+    CHECK_RUN(0, "$SHUNTC --with-imports a.proto && " CC "a.shunt.c");
+    CHECK(!exists("google"));
+}
+
+static void an_include_path_splits_at_colons(void)
+{
+    put("one/a.proto", PROTO3 "import 'b.proto';");
+    put("two/b.proto", PROTO3);
+    CHECK_RUN(0, "$SHUNTC -I one::two: a.proto");
+    CHECK_TEXT(output(), "");
+}
+
+static void unusual_schemas_are_accepted(void)
+{
+    put("a.proto", PROTO3 "package option.v1; message X {} message optional {}"
+                          "message M { repeated option.v1.X a = 1; optional optional b = 2; }");
+    put("b.proto", PROTO2 "import 'google/protobuf/descriptor.proto'; enum E { ONE = 1; }"
+                          "message O { reserved 'old'; optional E e = 1; optional O in = 2; }"
+                          "extend google.protobuf.FileOptions { optional O o = 50000; }"
+                          "option (o) = { old: 1 e: 1 in {} }; option (o).in.e = ONE;");
+    put("c.proto", PROTO3 "import 'google/protobuf/descriptor.proto'; message P { int32 i = 1; }"
+                          "extend google.protobuf.FileOptions { P p = 50001; }"
+                          "option (p) = { i: 0 }; option (p).i = 2;");
+    CHECK_RUN(0, "$SHUNTC a.proto b.proto c.proto && protoc -o set a.proto b.proto c.proto");
+    put("a.proto",
+        EDITION "option features.field_presence = IMPLICIT;"
+                "message M { extensions 1 to 9; } extend M { int32 a = 1 [default = 3]; }");
+    CHECK_RUN(0, "$SHUNTC a.proto");
+}
+
+static void names_of_cxx_headers_are_reserved(void)
+{
+    put("a.proto", PROTO3 "message nullptr_t {}");
+    CHECK_RUN(0, "$SHUNTC a.proto && c++ -std=c++17 -fsyntax-only -I \"$REPO/runtime/include\" "
+                 "-xc++ a.shunt.c");
+}
+
 static void descriptors_are_those_of_protoc(void)
 {
     static const char files[] = "-I \"$REPO/tests/codec\" classic.proto modern.proto "
@@ -230,6 +283,11 @@ int main(int argc, char **argv)
         TEST(old_and_new_schemas_call_each_other),
         TEST(bulk_can_be_asked_for_from_outside),
         TEST(only_used_imports_need_code),
+        TEST(public_imports_are_forwarded),
+        TEST(features_of_other_languages_need_no_files),
+        TEST(an_include_path_splits_at_colons),
+        TEST(unusual_schemas_are_accepted),
+        TEST(names_of_cxx_headers_are_reserved),
         TEST(descriptors_are_those_of_protoc),
         TEST(an_unknown_built_in_option_only_warns),
         TEST(taken_names_get_an_underscore),

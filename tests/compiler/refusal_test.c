@@ -71,6 +71,7 @@ static void bad_imports_and_names(void)
         {PROTO3 "message M {} enum M { Z = 0; }", "'M' is already defined"},
         {PROTO3 "enum A { Z = 0; } enum B { Z = 0; }", "share the scope"},
         {PROTO3 "message M { map<int32, int32> a = 1; message AEntry {} }", "for its entries"},
+        {PROTO3 "message M { optional int32 a = 1; message _a {} }", "declares a oneof"},
         {PROTO3 "message AEntry {} message M { map<int32, AEntry> a = 1; }", "leading dot"},
         {PROTO3 "message M { int32 a = 1; M.a b = 2; }", "is not a type"},
         {PROTO3 "message M {} service S { rpc M(M) returns (M); }", "names the method 'S.M'"},
@@ -157,6 +158,14 @@ static void bad_options(void)
         {OPTIONS "option (o).n = 1; option (o).n = 2;", "already set"},
         {OPTIONS "option (o) = { r: true, m: 1 };", "has no field 'm'"},
         {OPTIONS "option (o) = { r: true r: false };", "already set"},
+        {OPTIONS "option (o) = { r: true n: 1 }; option (o).n = 2;", "already set"},
+        {OPTIONS "option (o).n = 2; option (o) = { r: true };", "already set"},
+        {OPTIONS "enum E { ONE = 1; } message P { optional E e = 1; } option (p) = { e: 7 };"
+                 "extend google.protobuf.FileOptions { optional P p = 50002; }",
+         "no value with the number 7"},
+        {PROTO2 "message S { option message_set_wire_format = true; extensions 4 to max; }"
+                "extend S { optional int32 a = 4; }",
+         "must be an optional message"},
         {OPTIONS "option (o) = { n: 1 };", "required field 'r'"},
         {OPTIONS "message M { option (u) = 1; }", "needs one of google.protobuf.MessageOptions"},
     };
@@ -212,6 +221,7 @@ static void limits_are_stated(void)
         {"printf 'message '; yes a | head -n 100000 | tr -d '\\n'", "limit of 1024 characters"},
         {"echo 'package a'; yes .a | head -n 100000", "limit of 1024 characters"},
         {"yes '// filler' | head -c 17000000", "limit of 16 MiB"},
+        {"seq 50001 | sed 's/.*/message M& {}/'", "limit of 50000 declarations"},
         {"yes '= ;' | head -n 100000", "only the first 50 errors"},
         {"echo 'message M {'; seq 20000 | sed 's/.*/optional T& a& = &;/'; echo '}'",
          "only the first 50 errors"},
