@@ -98,7 +98,7 @@ static const struct definition definitions[SETTING_COUNT] = {
         {{"SHUNT_DEVICES", "",
           "the RDMA devices to use, best first, as NAME or NAME:PORT; all if empty"},
          TEXT_SETTING},
-    [SETTING_RDMA_TIMEOUT] = {{"SHUNT_RDMA_TIMEOUT", "500ms",
+    [SETTING_RDMA_TIMEOUT] = {{"SHUNT_RDMA_TIMEOUT", "400ms",
                                "how long a client waits for an RC lane before it falls back"},
                               BETWEEN(DURATION, SHUNT_MS, DAY)},
 };

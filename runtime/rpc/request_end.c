@@ -327,10 +327,12 @@ void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
     timer_stop(&rq->timer);
     outbox_drop(&rq->responder->connection.outbox, &rq->sender);
     request_hold(rq);
+
+    bool was_open = request_is_open(rq); /* a thread that hears of the cancel may answer at once */
     family_cancel(&rq->parent, why);
     if (rq->stream)
         stream_finish(rq->stream, why, true, NULL);
-    if (rq->on_cancel.fn && request_is_open(rq))
+    if (rq->on_cancel.fn && was_open)
         rq->on_cancel.fn(rq, rq->on_cancel.arg);
     if (rq->stream)
         request_tell_stream_callbacks(rq);

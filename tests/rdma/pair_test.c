@@ -77,7 +77,7 @@ static void dropped_roce_packets_end_on_tcp_and_fail_a_demand(void)
     CHECK_TEXT(shunt_channel_lane(client.channel), "tcp");
     CHECK_CONTAINS(client_explain(&client), "wireup rdma: not used: no answer came");
     CHECK_CONTAINS(client_explain(&client),
-                   "lane rdma: not used: rdma_cm had no answer from 10.77.0.1 within 500 ms");
+                   "lane rdma: not used: rdma_cm had no answer from 10.77.0.1 within 400 ms");
     CHECK_CONTAINS(own_log(), "warning: " FABRIC ": lane rdma is not used");
     client_check_echo(&client, 10);
     client_close(&client);
