@@ -53,7 +53,7 @@ static void emit_handler(struct text *out, const struct method *method)
              ? "    /* Send with @write(), then call shunt_request_finish(rq). */\n"
              : "    /* Answer with @reply(rq, &($R){ ... }). */\n");
     emit_wrapped(out, decl,
-                 "    shunt_request_fail(rq, SHUNT_UNIMPLEMENTED, \"%%s is not implemented\", "
+                 "    shunt_request_fail(rq, SHUNT_UNIMPLEMENTED, \"%%s has no handler yet\", "
                  "@method.name);\n}\n");
 }
 
