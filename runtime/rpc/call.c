@@ -45,6 +45,7 @@ shunt_call *call_new(struct router *router)
         .timeout = SHUNT_FOREVER,
         .fixed_deadline = SHUNT_FOREVER,
         .parent_deadline = SHUNT_FOREVER,
+        .latest = SHUNT_FOREVER,
         .background = router->background,
         .needs_care = true,
         .wait_for_ready = router->wait_for_ready,
@@ -102,7 +103,6 @@ void shunt_call_free(shunt_call *call)
     free(call);
 }
 
-/* Neither is ever negative, which lets one AND of the three tell whether any is set. */
 void shunt_call_set_timeout(shunt_call *call, shunt_time timeout)
 {
     call->timeout = timeout < 0 ? 0 : timeout;
@@ -110,7 +110,7 @@ void shunt_call_set_timeout(shunt_call *call, shunt_time timeout)
 
 void shunt_call_set_deadline(shunt_call *call, shunt_time deadline)
 {
-    call->fixed_deadline = deadline < 0 ? 0 : deadline;
+    call_set_deadlines(call, deadline, call->parent_deadline);
 }
 
 void shunt_call_set_wait_for_ready(shunt_call *call, bool wait)
@@ -124,7 +124,7 @@ void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadlin
         return;
     family_leave(&call->child);
     call->has_extras = true;
-    call->parent_deadline = deadline < 0 ? 0 : deadline;
+    call_set_deadlines(call, call->fixed_deadline, deadline);
     call->child_ticket = shunt_call_ticket(call);
     family_adopt(parent, &call->child);
 }

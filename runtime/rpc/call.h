@@ -36,6 +36,7 @@ struct shunt_call {
     _Atomic uint64_t cancelled_ticket;
     uint64_t launched_in_round; /* 0 unless the worker has it; only the worker writes this */
     shunt_time timeout, fixed_deadline, parent_deadline; /* as set */
+    shunt_time latest;                                   /* the earlier of those two deadlines */
     shunt_time deadline;                                 /* of the running call */
     bool background, wait_for_ready;
     bool needs_care; /* its next start cannot take the plain path */
@@ -82,6 +83,13 @@ shunt_status call_start(shunt_call *call, const shunt_method *method, const void
 static inline bool call_is_running(const shunt_call *call)
 {
     return atomic_load_explicit(&call->phase, memory_order_acquire) != CALL_IDLE;
+}
+
+static inline void call_set_deadlines(shunt_call *call, shunt_time fixed, shunt_time of_parent)
+{
+    call->fixed_deadline = fixed < 0 ? 0 : fixed;
+    call->parent_deadline = of_parent < 0 ? 0 : of_parent;
+    call->latest = time_min(call->fixed_deadline, call->parent_deadline);
 }
 
 /* Whether the calling thread may touch the worker's side of the call. */

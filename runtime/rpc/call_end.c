@@ -62,7 +62,8 @@ NOINLINE static void end_with_extras(shunt_call *call, bool discard)
     free(call->request);
     call->request = NULL;
     family_leave(&call->child);
-    call->parent_deadline = SHUNT_FOREVER;
+    if (call->parent_deadline != SHUNT_FOREVER)
+        call_set_deadlines(call, call->fixed_deadline, SHUNT_FOREVER);
     run_after(call);
     if (call->watcher)
         call->watcher(call, call->watcher_arg);

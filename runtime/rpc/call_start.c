@@ -22,15 +22,17 @@ static shunt_status run_before(shunt_call *call)
     return SHUNT_OK;
 }
 
+/* Nothing here is negative, so the unsigned sum cannot wrap. */
 static inline void set_deadline(shunt_call *call, shunt_time now)
 {
-    call->deadline = time_min(time_add(now, call->timeout),
-                              time_min(call->fixed_deadline, call->parent_deadline));
+    uint64_t by_timeout = (uint64_t)now + (uint64_t)call->timeout;
+
+    call->deadline = by_timeout < (uint64_t)call->latest ? (shunt_time)by_timeout : call->latest;
 }
 
 static inline bool has_deadline(const shunt_call *call)
 {
-    return (call->timeout & call->fixed_deadline & call->parent_deadline) != SHUNT_FOREVER;
+    return (call->timeout & call->latest) != SHUNT_FOREVER;
 }
 
 static ALWAYS_INLINE struct envelope envelope_for(const shunt_call *call, const void *request,
@@ -202,7 +204,8 @@ static shunt_status prepare_and_send(shunt_call *call, const void *request, shun
     return SHUNT_OK;
 }
 
-static shunt_status start_with_extras(shunt_call *call, const void *request, shunt_fn on_message)
+NOINLINE static shunt_status start_with_extras(shunt_call *call, const void *request,
+                                               shunt_fn on_message)
 {
     struct stream *previous = call->stream; /* the request may point into its last message */
 
@@ -234,13 +237,8 @@ COLD static shunt_status error_in_use(const shunt_call *call)
                        call->method->name);
 }
 
-NOINLINE static bool start_plain_with_deadline(shunt_call *call, const void *request)
-{
-    return start_in_place(call, request, true, true);
-}
-
-static ALWAYS_INLINE bool start_plain(shunt_call *call, const shunt_method *method,
-                                      const void *request, shunt_fn on_done, void *arg)
+static inline bool prepare_plain(shunt_call *call, const shunt_method *method, const void *request,
+                                 shunt_fn on_done, void *arg)
 {
     if (unlikely(call_is_running(call) || call->is_being_freed || call->needs_care ||
                  (method->flags | call->metadata.size) || !request))
@@ -248,13 +246,14 @@ static ALWAYS_INLINE bool start_plain(shunt_call *call, const shunt_method *meth
     call->method = method;
     call->on_done = on_done;
     call->arg = arg;
-    return has_deadline(call) ? start_plain_with_deadline(call, request)
-                              : start_in_place(call, request, true, false);
+    return true;
 }
 
 bool call_start_plain(shunt_call *call, const shunt_method *method, const void *request)
 {
-    return start_plain(call, method, request, NULL, NULL);
+    return prepare_plain(call, method, request, NULL, NULL) &&
+           (has_deadline(call) ? start_in_place(call, request, true, true)
+                               : start_in_place(call, request, true, false));
 }
 
 NOINLINE shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
@@ -271,7 +270,10 @@ NOINLINE shunt_status call_start(shunt_call *call, const shunt_method *method, c
 shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, const void *request,
                               shunt_fn on_message, shunt_fn on_done, void *arg)
 {
-    if (likely(start_plain(call, method, request, on_done, arg)))
+    if (unlikely(!prepare_plain(call, method, request, on_done, arg)))
+        return call_start(call, method, request, on_message, on_done, arg);
+    if (likely(has_deadline(call) ? start_in_place(call, request, true, true)
+                                  : start_in_place(call, request, true, false)))
         return SHUNT_OK;
-    return call_start(call, method, request, on_message, on_done, arg);
+    return start_with_extras(call, request, NULL);
 }
