@@ -55,6 +55,14 @@ static inline shunt_bench_Payload take_off(struct flight *flight)
     return (shunt_bench_Payload){.data = shunt_bytes_of(load->payload, load->size)};
 }
 
+/* For a few words, a call of memcmp() would be a tenth of all that is measured. */
+static inline bool is_same(const uint8_t *a, const uint8_t *b, size_t size)
+{
+    if (size < 16 || size > 32)
+        return memcmp(a, b, size) == 0;
+    return memcmp(a, b, 16) == 0 && memcmp(a + size - 16, b + size - 16, 16) == 0;
+}
+
 static inline bool is_echo(const struct flight *flight, shunt_bytes data)
 {
     const struct load *load = flight->load;
@@ -65,7 +73,7 @@ static inline bool is_echo(const struct flight *flight, shunt_bytes data)
     if (data.size < stamp)
         return memcmp(data.data, &flight->number, data.size) == 0;
     return memcmp(data.data, &flight->number, stamp) == 0 &&
-           memcmp(data.data + stamp, load->payload + stamp, data.size - stamp) == 0;
+           is_same(data.data + stamp, load->payload + stamp, data.size - stamp);
 }
 
 __attribute__((cold)) static void note_error(struct flight *flight, shunt_status status)
