@@ -99,7 +99,7 @@ unsigned scheduler_run_timers(struct scheduler *scheduler)
     for (; count < TIMERS_PER_ROUND && timer_heap_next(&scheduler->timers) <= now; count++) {
         struct timer *timer = scheduler->timers.earliest;
 
-        timer_remove(timer);
+        timer_stop(timer);
         timer->fire(timer);
     }
     return count;
@@ -127,7 +127,7 @@ void scheduler_retire(struct scheduler *scheduler)
 {
     scheduler_disarm(scheduler);
     while (scheduler->timers.earliest)
-        timer_remove(scheduler->timers.earliest);
+        timer_stop(scheduler->timers.earliest);
     pthread_mutex_lock(&scheduler->lock);
     scheduler->retired = true;
     run_retired(scheduler);

@@ -16,7 +16,7 @@ struct timer *timer_meld_siblings(struct timer *first)
 {
     struct timer *pairs = NULL;
 
-    while (first) {
+    do {
         struct timer *second = first->sibling;
         struct timer *rest = second ? second->sibling : NULL;
         struct timer *pair = second ? meld(first, second) : first;
@@ -24,7 +24,7 @@ struct timer *timer_meld_siblings(struct timer *first)
         pair->sibling = pairs;
         pairs = pair;
         first = rest;
-    }
+    } while (first);
 
     struct timer *root = pairs;
     for (struct timer *pair = root->sibling, *next; pair; pair = next) {
