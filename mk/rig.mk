@@ -1,8 +1,6 @@
 # make test-rdma [TESTS='calls_test ...'] runs the conformance suite and the rdma plugin's own tests
 # on Soft-RoCE in QEMU, or the suite alone on this machine's RDMA device if it has one.
 
-chosen = $(strip $(if $(TESTS),$(filter $(addprefix %/,$(TESTS)),$(1)),$(1)))
-
 .PHONY: test-rdma run-rdma-tests
 test-rdma: packages-rdma
 	$(Q)$(MAKE) $(PARALLEL) run-rdma-tests

@@ -37,7 +37,8 @@ GENERATED_HEADERS += $(SUPPORT_HEADER)
 TIDY_FLAGS += $(TEST_FLAGS)
 
 # make test [TESTS='calls_test ...'] runs them all, or those programs.
-CHOSEN_TESTS = $(if $(TESTS),$(filter $(addprefix %/,$(TESTS)),$(TEST_PROGRAMS)),$(TEST_PROGRAMS))
+chosen = $(strip $(if $(TESTS),$(filter $(addprefix %/,$(TESTS)),$(1)),$(1)))
+CHOSEN_TESTS = $(call chosen,$(TEST_PROGRAMS))
 
 .PHONY: test test-programs run-tests
 test: packages-test

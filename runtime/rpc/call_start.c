@@ -249,11 +249,15 @@ static inline bool prepare_plain(shunt_call *call, const shunt_method *method, c
     return true;
 }
 
+static ALWAYS_INLINE bool start_plain_in_place(shunt_call *call, const void *request)
+{
+    return has_deadline(call) ? start_in_place(call, request, true, true)
+                              : start_in_place(call, request, true, false);
+}
+
 bool call_start_plain(shunt_call *call, const shunt_method *method, const void *request)
 {
-    return prepare_plain(call, method, request, NULL, NULL) &&
-           (has_deadline(call) ? start_in_place(call, request, true, true)
-                               : start_in_place(call, request, true, false));
+    return prepare_plain(call, method, request, NULL, NULL) && start_plain_in_place(call, request);
 }
 
 NOINLINE shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
@@ -272,8 +276,7 @@ shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, cons
 {
     if (unlikely(!prepare_plain(call, method, request, on_done, arg)))
         return call_start(call, method, request, on_message, on_done, arg);
-    if (likely(has_deadline(call) ? start_in_place(call, request, true, true)
-                                  : start_in_place(call, request, true, false)))
+    if (likely(start_plain_in_place(call, request)))
         return SHUNT_OK;
     return start_with_extras(call, request, NULL);
 }
