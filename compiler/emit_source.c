@@ -69,7 +69,7 @@ static void emit_default(struct text *out, const struct field *field)
     } else if (field->message) {
         text_add(out, "NULL");
     } else if (field->is_bulk) {
-        text_add(out, "{\"\", 0, NULL, 0, NULL}");
+        text_add(out, "{\"\", 0, NULL, 0, NULL, NULL, 0}");
     } else if (field->enumeration) {
         const struct enum_value *first = field->enumeration->values.items[0];
 

@@ -26,8 +26,10 @@ static void close_lane(struct task *task)
 
 void lane_abandon(struct scheduler *scheduler, shunt_lane *lane)
 {
-    static const shunt_lane_events ignored = {sizeof ignored, ignore_frame, ignore_writable,
-                                              ignore_failure};
+    static const shunt_lane_events ignored = {.size = sizeof ignored,
+                                              .frame = ignore_frame,
+                                              .writable = ignore_writable,
+                                              .failed = ignore_failure};
 
     if (!lane)
         return;

@@ -359,8 +359,10 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
 bool requester_open(struct router *router, shunt_lane *lane, const struct terms *terms)
 {
     static const struct connection_side side = {.receive = receive, .lost = on_lost};
-    static const shunt_lane_events events = {sizeof events, on_frame, connection_on_writable,
-                                             connection_on_failed};
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_frame,
+                                             .writable = connection_on_writable,
+                                             .failed = connection_on_failed};
     struct requester *requester = calloc(1, sizeof *requester);
 
     if (!requester || !method_numbers_init(&requester->methods)) {

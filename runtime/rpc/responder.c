@@ -423,8 +423,10 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
 bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struct terms *terms)
 {
     static const struct connection_side side = {receive, on_lost, ignores};
-    static const shunt_lane_events events = {sizeof events, on_frame, connection_on_writable,
-                                             connection_on_failed};
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_frame,
+                                             .writable = connection_on_writable,
+                                             .failed = connection_on_failed};
     struct responder *responder = calloc(1, sizeof *responder);
 
     if (!responder)

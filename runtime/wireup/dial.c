@@ -182,8 +182,10 @@ static void on_answer(shunt_lane *lane, const void *data, size_t size)
 
 static shunt_status connect_by(struct dial *dial, struct attempt *attempt)
 {
-    static const shunt_lane_events events = {sizeof events, on_answer, say_hello,
-                                             on_attempt_failed};
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_answer,
+                                             .writable = say_hello,
+                                             .failed = on_attempt_failed};
     const struct driver *driver;
     shunt_lane *lane;
     shunt_status status = site_driver(dial->site, attempt->name, &driver);

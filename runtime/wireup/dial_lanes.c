@@ -108,8 +108,10 @@ static bool take_secret(const struct fields *offer, enum field_tag tag, uint8_t 
 
 static void on_offer(struct dial *dial, const struct fields *offer)
 {
-    static const shunt_lane_events events = {sizeof events, on_candidate_frame, send_proof,
-                                             on_candidate_failed};
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_candidate_frame,
+                                             .writable = send_proof,
+                                             .failed = on_candidate_failed};
     shunt_bytes details = fields_get(offer, FIELD_OFFER);
     const struct driver *driver;
     shunt_lane *lane;
@@ -169,8 +171,10 @@ static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
 
 void dial_choose_lane(struct dial *dial)
 {
-    static const shunt_lane_events events = {sizeof events, on_first_frame, on_first_writable,
-                                             on_first_failed};
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_first_frame,
+                                             .writable = on_first_writable,
+                                             .failed = on_first_failed};
 
     lane_own(dial->first, &events, dial);
 }

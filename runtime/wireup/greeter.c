@@ -140,8 +140,10 @@ static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
 
 static shunt_status make_offer(struct greeting *greeting, const char *name, struct fields *offer)
 {
-    static const shunt_lane_events events = {sizeof events, on_candidate_frame, ignore_writable,
-                                             on_candidate_failed};
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_candidate_frame,
+                                             .writable = ignore_writable,
+                                             .failed = on_candidate_failed};
     uint8_t details[SHUNT_OFFER_MAX];
     const struct driver *driver;
     size_t size = 0;
@@ -238,8 +240,10 @@ static void time_out(struct timer *timer)
 void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manager,
                    const struct plan *plan, const char *refusal)
 {
-    static const shunt_lane_events events = {sizeof events, on_first_frame, ignore_writable,
-                                             on_first_failed};
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_first_frame,
+                                             .writable = ignore_writable,
+                                             .failed = on_first_failed};
     struct greeting *greeting = malloc(sizeof *greeting);
     struct endpoint peer;
 

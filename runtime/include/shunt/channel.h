@@ -41,6 +41,7 @@ typedef struct shunt_channel_options {
     shunt_time max_backoff;     /**< SHUNT_MAX_BACKOFF */
     uint64_t max_message;       /**< SHUNT_MAX_MESSAGE */
     uint64_t stream_window;     /**< SHUNT_STREAM_WINDOW */
+    uint64_t max_bulk;          /**< SHUNT_MAX_BULK */
 } shunt_channel_options;
 
 /** C only: `shunt_connect(address, SHUNT_CHANNEL_OPTIONS(.background = true), &channel)`. */

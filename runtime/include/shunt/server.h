@@ -38,6 +38,8 @@ typedef struct shunt_server_options {
     uint64_t max_calls;                /**< SHUNT_MAX_CALLS */
     uint64_t max_calls_per_connection; /**< SHUNT_MAX_CALLS_PER_CONNECTION */
     uint64_t max_buffered;             /**< SHUNT_MAX_BUFFERED */
+    uint64_t max_bulk;                 /**< SHUNT_MAX_BULK */
+    uint64_t bulk_budget;              /**< SHUNT_BULK_BUDGET */
 } shunt_server_options;
 
 /** C only: `shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 4), &server)`. */

@@ -3,9 +3,11 @@
 #define SHUNT_SHUNT_H
 
 #include <shunt/arena.h>
+#include <shunt/bulk.h>
 #include <shunt/call.h>
 #include <shunt/channel.h>
 #include <shunt/log.h>
+#include <shunt/memory.h>
 #include <shunt/message.h>
 #include <shunt/metadata.h>
 #include <shunt/request.h>

@@ -15,6 +15,8 @@
 
 #include <shunt/log.h>
 #include <shunt/status.h>
+#include <shunt/transport_bulk.h>
+#include <shunt/transport_memory.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -90,6 +92,9 @@ struct shunt_host {
     /** Both do nothing to a poller that is in that state already. */
     void (*activate)(shunt_host *host, shunt_poller *poller);
     void (*deactivate)(shunt_host *host, shunt_poller *poller);
+
+    /** The table of a SHUNT_MEMORY_* kind, or NULL with the last error. Any thread. */
+    const shunt_memory_ops *(*memory_kind)(uint32_t kind);
 };
 
 /* ---- Message lanes ---- */
@@ -113,6 +118,15 @@ typedef struct shunt_lane_events {
      * misbehaving peer or a broken path, which is worth a warning, from a peer that has just left.
      */
     void (*failed)(shunt_lane *lane, const char *why, bool fault);
+
+    /**
+     * Where the next bytes of a payload go: room for `*size` of them, which it may lower but not to
+     * 0; or NULL to discard them. Good only until the next event. An owner that takes no payloads
+     * leaves both NULL, and a payload then fails the lane.
+     */
+    void *(*place)(shunt_lane *lane, uint32_t tag, size_t *size);
+    /** So many bytes have been written where `place` said. */
+    void (*placed)(shunt_lane *lane, uint32_t tag, size_t size);
 } shunt_lane_events;
 
 /** A reliable, ordered, two-way path for frames. */
@@ -143,6 +157,14 @@ typedef struct shunt_lane_ops {
     bool (*send_fd)(shunt_lane *lane, int fd);
     /** Optional: the oldest descriptor that the peer passed, which the caller then owns, or -1. */
     int (*take_fd)(shunt_lane *lane);
+
+    /**
+     * Optional: sends the start of up to SHUNT_SPAN_MAX host segments, in order with the frames and
+     * without copying them where it can, to the peer's `place`. Returns how many bytes it took; it
+     * needs them no more. 0 while it is full, and `writable` follows.
+     */
+    size_t (*send_payload)(shunt_lane *lane, uint32_t tag, const shunt_segment *segments,
+                           size_t count);
 } shunt_lane_ops;
 
 /** A transport embeds this in its own lane, and fills in all but `events` and `owner`. */
@@ -151,13 +173,15 @@ struct shunt_lane {
     const shunt_lane_events *events;
     void *owner;
     size_t max_frame; /**< the largest that this end may send */
-    const char *name; /**< static; usually the transport's */
+    const char *name; /**< static; the transport's, if that has a bulk table */
     char detail[64];  /**< optional, for people: the device in use, say */
     /** Where the peer is, on a lane from a connection manager. */
     struct sockaddr_storage peer_address;
     bool has_peer_uid; /**< only if the kernel vouches for it */
     uint32_t peer_uid;
-    uint64_t reserved[8]; /**< zero; for later members */
+    uint32_t peer_pid;       /**< likewise, and as this process sees it; else 0 */
+    bool passes_descriptors; /**< `send_fd` can work on this lane */
+    uint64_t reserved[8];    /**< zero; for later members */
     uint64_t host_state[8];
 };
 
@@ -243,6 +267,8 @@ typedef struct shunt_transport {
 
     const shunt_cm_ops *cm;
     const shunt_upgrade_ops *upgrade;
+    const shunt_bulk_ops *bulk;
+    const shunt_memory_ops *memory;
 } shunt_transport;
 
 /** The one symbol that a plugin exports. A plugin is never unloaded. */

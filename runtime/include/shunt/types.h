@@ -52,13 +52,19 @@ typedef struct shunt_segment {
 /**
  * The value of a `bytes` field marked (shunt.bulk): one range at `data`, or `segment_count` pieces.
  * Make it with shunt_bulk_of() or shunt_bulk_of_segments(). A received one is a single range.
+ *
+ * The memory may be the host's or a GPU's. Sending borrows it, though not the list of segments,
+ * until the call ends or the request's on_done runs; for streams see <shunt/bulk.h>.
  */
 typedef struct shunt_bulk {
     const void *data;
     uint64_t size; /**< of the whole value */
     const shunt_segment *segments;
     size_t segment_count;
+    /** NULL, or a recorded CUevent that Shunt waits for before it touches the memory. Borrowed. */
+    void *ready;
     struct shunt_bulk_state *state; /**< Shunt's own; NULL in a value that you make */
+    uint64_t position;              /**< Shunt's own; 0 in a value that you make */
 } shunt_bulk;
 
 /** Borrows a C string. NULL gives the empty string. */
@@ -78,16 +84,28 @@ static inline shunt_bytes shunt_bytes_of(const void *data, size_t size)
 /** Borrows one range of memory. */
 static inline shunt_bulk shunt_bulk_of(const void *data, uint64_t size)
 {
-    shunt_bulk bulk = {data, size, NULL, 0, NULL};
+    shunt_bulk bulk = {data, size, NULL, 0, NULL, NULL, 0};
     return bulk;
 }
 
-/** Borrows the list and the memory that it names; the value is their concatenation. */
+/** The concatenation of the segments. The list must last until the value has been used. */
 static inline shunt_bulk shunt_bulk_of_segments(const shunt_segment *segments, size_t count)
 {
-    shunt_bulk bulk = {NULL, 0, segments, count, NULL};
+    shunt_bulk bulk = {NULL, 0, segments, count, NULL, NULL, 0};
     for (size_t i = 0; i < count; i++)
         bulk.size += segments[i].size;
+    return bulk;
+}
+
+/** A part of a single range, such as a received value, read or not. It is cut off at the end. */
+static inline shunt_bulk shunt_bulk_slice(shunt_bulk bulk, uint64_t offset, uint64_t size)
+{
+    offset = offset < bulk.size ? offset : bulk.size;
+    bulk.size = size < bulk.size - offset ? size : bulk.size - offset;
+    if (bulk.data)
+        bulk.data = (const uint8_t *)bulk.data + offset;
+    else
+        bulk.position += offset;
     return bulk;
 }
 

@@ -1,0 +1,64 @@
+/*
+ * Memory for bulk fields. Any pointer will do, host or GPU; these make transfers faster. Any
+ * thread. GPUs need the cuda plugin, which is loaded once the process has libcuda.so.1 or asks for
+ * GPU memory here.
+ */
+#ifndef SHUNT_MEMORY_H
+#define SHUNT_MEMORY_H
+
+#include <shunt/status.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Where memory lies: a kind in the upper 16 bits, and a device of that kind in the lower. */
+typedef uint32_t shunt_device;
+
+enum {
+    SHUNT_MEMORY_HOST = 0,
+    SHUNT_MEMORY_CUDA = 1,
+};
+
+#define SHUNT_HOST ((shunt_device)0)
+/** The GPU with this CUDA ordinal. */
+#define SHUNT_CUDA(ordinal) ((shunt_device)SHUNT_MEMORY_CUDA << 16 | (shunt_device)(ordinal))
+#define SHUNT_DEVICE_KIND(device) ((uint32_t)(device) >> 16)
+#define SHUNT_DEVICE_INDEX(device) ((uint32_t)(device)&0xffffU)
+
+/**
+ * Allocates page-aligned memory that a peer on this host can map, read-only on the host. Such a
+ * peer sees the whole allocation. Host memory is zeroed, takes one descriptor, and is not inherited
+ * by a forked child. UNAVAILABLE, with the reason, if there is no such device.
+ */
+SHUNT_API shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **data);
+
+/** Frees what shunt_mem_alloc() gave. No transfer may be using it. NULL is ignored. */
+SHUNT_API void shunt_mem_free(void *data);
+
+/**
+ * Promises that a range of your own stays mapped as it is until shunt_mem_unregister(), so that
+ * transports may keep it pinned between transfers. ALREADY_EXISTS if it overlaps another.
+ */
+SHUNT_API shunt_status shunt_mem_register(void *data, size_t size);
+
+/** Ends the registration that starts at `data`, or gives NOT_FOUND. No transfer may be using it. */
+SHUNT_API shunt_status shunt_mem_unregister(void *data);
+
+/**
+ * Asks peers to drop their mappings of the allocation that holds `data`. Call it before freeing GPU
+ * memory that you have sent; shunt_mem_free() and shunt_mem_unregister() do so themselves. The
+ * request leaves as each worker is next progressed.
+ */
+SHUNT_API void shunt_mem_release(const void *data);
+
+/** Where `data` lies. Managed memory counts as its GPU's, and pinned memory as the host's. */
+SHUNT_API shunt_device shunt_mem_device(const void *data);
+
+/** Copies between ranges of any kind that do not overlap, and waits until the bytes have landed. */
+SHUNT_API shunt_status shunt_mem_copy(void *to, const void *from, size_t size);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,127 @@
+/*
+ * The bulk lane table of <shunt/transport.h>, which includes this.
+ *
+ * A bulk lane moves a piece of a value from the sender's memory to the receiver's, beside the
+ * message lane. For each piece the receiver makes a wish, the sender answers with a ticket, the
+ * receiver fetches, and the sender revokes. Shunt carries the wishes and tickets, which are opaque
+ * to it and untrusted. It tries the transport of the memory's kind first, and then the message
+ * lane's. Where those fail it stages device memory in host buffers and tries again, and last it
+ * sends the bytes as frames. So any function may fail: its text is given as the reason.
+ */
+#ifndef SHUNT_TRANSPORT_BULK_H
+#define SHUNT_TRANSPORT_BULK_H
+
+#include <shunt/log.h>
+#include <shunt/transport_memory.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct shunt_lane;
+struct shunt_peer;
+
+#define SHUNT_WISH_MAX 512
+/** The most that a ticket or a note may hold. */
+#define SHUNT_TICKET_MAX 2000
+/** The most grants, and the most fetches, that one connection has at a time. */
+#define SHUNT_PIECES_MAX 32
+
+/** A connection as its bulk lanes see it. It outlives them, and so does `lane`. */
+typedef struct shunt_bulk_link {
+    uint32_t size;
+    bool is_client; /**< only the client dials */
+    /** SHUNT_SHARE_MEMORY lets this peer see whole allocations. Else make no such ticket. */
+    bool may_share;
+    bool passes_descriptors;
+    const struct shunt_peer *peer; /**< its `first_lane` is NULL */
+    struct shunt_lane *lane;       /**< the message lane; only to read from */
+
+    /**
+     * Sends bytes to the peer's `note`, in order with other notes and ahead of any later wish or
+     * ticket. A copy of `fd` goes along unless that is -1. False if the descriptor cannot go now.
+     */
+    bool (*send_note)(struct shunt_bulk_link *link, const void *data, size_t size, int fd);
+    /** Logs a choice or a fallback, once a connection, and keeps it for shunt_channel_explain(). */
+    void (*tell)(struct shunt_bulk_link *link, shunt_log_level level, const char *format, ...)
+        SHUNT_PRINTF(3, 4);
+} shunt_bulk_link;
+
+/** The sender's side of a piece. Shunt owns it, and keeps it and its span until `revoke`. */
+typedef struct shunt_grant {
+    shunt_span from; /**< complete: any event has been waited for */
+    bool to_map;     /**< the span is one segment; grant all of it or fail */
+    uint64_t size;   /**< the lane sets it: how much of the span's start the ticket covers, not 0 */
+    uint64_t transport_state[8];
+} shunt_grant;
+
+/** The receiver's side of a piece. Shunt owns it, and keeps it and its span until it is over. */
+typedef struct shunt_fetch {
+    shunt_span into; /**< as large as the grant; segmented in its own way */
+    const char *way; /**< the lane sets it: static, such as "rdma_read" */
+    /**
+     * The lane sets it if it cannot itself tell that the grant held until the last byte was read.
+     * Shunt then asks the sender before it takes the bytes for good.
+     */
+    bool needs_confirming;
+    /**
+     * Once, from a watch, alarm or poller, when nothing writes to `into` any more. A failure has
+     * the last error set. ABORTED means that the grant may have been revoked, or that the piece was
+     * caught up in another's trouble: Shunt asks again a few times, and reports no fallback.
+     */
+    void (*done)(struct shunt_fetch *fetch, shunt_status status);
+    uint64_t transport_state[8];
+} shunt_fetch;
+
+/**
+ * All run on the connection's worker; none may block for long or call a `done`. A `done` may call
+ * any of them but `close`. UNIMPLEMENTED from `wish` or `grant` says that such memory is not this
+ * lane's business, and is not reported as a fallback.
+ */
+typedef struct shunt_bulk_ops {
+    uint32_t size;
+    /** With this transport's message lane, host values up to this size ride in their message. */
+    uint32_t inline_max;
+
+    /** Makes one end, when the connection first needs it or gets a wish or a note for it. */
+    shunt_status (*open)(void *context, shunt_bulk_link *link, void **lane);
+    /** Comes after the last grant and fetch. Mappings may remain, until `unmap`. */
+    void (*close)(void *lane);
+
+    /** Receiver: says what the sender needs to know of `into`, which is NULL for a mapping. */
+    shunt_status (*wish)(void *lane, const shunt_span *into, uint8_t wish[SHUNT_WISH_MAX],
+                         size_t *wish_size);
+    /** Sender: lets the peer read the start of `grant->from`, and says how in `ticket`. */
+    shunt_status (*grant)(void *lane, shunt_grant *grant, const uint8_t *wish, size_t wish_size,
+                          uint8_t ticket[SHUNT_TICKET_MAX], size_t *ticket_size);
+    /**
+     * Sender: ends a grant, fetched or not. The memory may be reused or freed as soon as this
+     * returns, so a fetch that overlaps it must fail, or else have `needs_confirming`.
+     */
+    void (*revoke)(void *lane, shunt_grant *grant);
+
+    /** Receiver: begins to copy. `ticket` is needed only until this returns. */
+    shunt_status (*fetch)(void *lane, shunt_fetch *fetch, const uint8_t *ticket,
+                          size_t ticket_size);
+    /** Receiver: returns, within a bounded time, once nothing writes any more. No `done` runs. */
+    void (*cancel)(void *lane, shunt_fetch *fetch);
+
+    /** Optional: a view of the ticket's `size` bytes, valid until `unmap(*mapping)`. */
+    shunt_status (*map)(void *lane, const uint8_t *ticket, size_t ticket_size, uint64_t size,
+                        const void **data, const char **way, void **mapping);
+    /** It may come after the lane and its context have closed, and then on any thread. */
+    void (*unmap)(void *mapping);
+
+    /** Optional: a note from the peer. The lane owns `fd`, which is -1 if none came. */
+    void (*note)(void *lane, const uint8_t *data, size_t size, int fd);
+    /**
+     * Optional: the program has freed, unregistered or released an allocation, which may be gone
+     * and its address reused by now. Drop what is cached of it, and tell the peer to.
+     */
+    void (*forget)(void *lane, const shunt_allocation *allocation);
+} shunt_bulk_ops;
+
+#ifdef __cplusplus
+}
+#endif
+#endif
