@@ -36,14 +36,15 @@ static inline void watch_close(shunt_host *host, shunt_watch *watch)
     watch->fd = -1;
 }
 
-/* Fills in a lane's peer_uid from a connected unix socket. */
-static inline void take_peer_uid(shunt_lane *lane, int fd)
+/* Fills in who a lane's peer is, from a unix socket that this process connected or accepted. */
+static inline void take_peer_identity(shunt_lane *lane, int fd)
 {
     struct ucred credentials;
     socklen_t size = sizeof credentials;
 
     lane->has_peer_uid = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0;
     lane->peer_uid = lane->has_peer_uid ? credentials.uid : 0;
+    lane->peer_pid = lane->has_peer_uid ? (uint32_t)credentials.pid : 0;
 }
 
 /* A peer's descriptor may be a socket that would linger, and block the worker. */
@@ -75,7 +76,12 @@ static inline ssize_t send_with_fd(int socket, const void *data, size_t size, in
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* recvmsg(). `*passed` is the first descriptor that came along, or -1; any others are closed. */
+enum {
+    FD_NONE = -1,
+    FD_LOST = -2 /* one was sent, but this process had no room for it */
+};
+
+/* recvmsg(). `*passed` is the first descriptor that came along, or an FD_*; others are closed. */
 static inline ssize_t receive_with_fd(int socket, struct iovec *pieces, size_t count, int *passed)
 {
     union fd_control control;
@@ -86,7 +92,7 @@ static inline ssize_t receive_with_fd(int socket, struct iovec *pieces, size_t c
     ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     struct cmsghdr *header = size >= 0 ? CMSG_FIRSTHDR(&message) : NULL;
 
-    *passed = -1;
+    *passed = size > 0 && (message.msg_flags & MSG_CTRUNC) ? FD_LOST : FD_NONE;
     if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
         return size;
     for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= header->cmsg_len; at += sizeof(int)) {
@@ -99,6 +105,70 @@ static inline ssize_t receive_with_fd(int socket, struct iovec *pieces, size_t c
             close_passed(fd);
     }
     return size;
+}
+
+enum {
+    FDS_AHEAD_MAX = SHUNT_PIECES_MAX, /* how many a lane passes ahead of their frames */
+    FD_QUEUE_MAX = 2 * FDS_AHEAD_MAX,
+};
+
+#define FD_FLOOD "it passed more descriptors than its frames account for"
+
+/* Descriptors in order. An FD_LOST keeps its place, so that later ones meet their own frames. */
+struct fd_queue {
+    int *fds; /* only while there are any */
+    unsigned count;
+};
+
+/* False if it is full, and the caller keeps `fd`. */
+static inline bool fd_queue_add(struct fd_queue *queue, int fd)
+{
+    if (!queue->fds)
+        queue->fds = malloc(FD_QUEUE_MAX * sizeof *queue->fds);
+    if (!queue->fds || queue->count == FD_QUEUE_MAX)
+        return false;
+    queue->fds[queue->count++] = fd;
+    return true;
+}
+
+/* The oldest, or -1 if there is none or it was lost. */
+static inline int fd_queue_take(struct fd_queue *queue)
+{
+    if (queue->count == 0)
+        return -1;
+
+    int fd = queue->fds[0];
+    memmove(queue->fds, queue->fds + 1, --queue->count * sizeof *queue->fds);
+    if (queue->count == 0) {
+        free(queue->fds);
+        queue->fds = NULL;
+    }
+    return fd < 0 ? -1 : fd;
+}
+
+static inline void fd_queue_clear(struct fd_queue *queue, void (*close_fd)(int fd))
+{
+    while (queue->count > 0) {
+        int fd = fd_queue_take(queue);
+
+        if (fd >= 0)
+            close_fd(fd);
+    }
+}
+
+/* recvmsg(), with any descriptor added to `queue`. Fails with ETOOMANYREFS if that is full. */
+static inline ssize_t receive_into_queue(int socket, struct iovec *pieces, size_t count,
+                                         struct fd_queue *queue)
+{
+    int passed;
+    ssize_t size = receive_with_fd(socket, pieces, count, &passed);
+
+    if (likely(passed == FD_NONE) || fd_queue_add(queue, passed))
+        return size;
+    if (passed >= 0)
+        close_passed(passed);
+    errno = ETOOMANYREFS;
+    return -1;
 }
 
 #endif

@@ -6,6 +6,7 @@ enum {
     BYTES_PER_POLL = 16 * 1024,
     LINES_AHEAD = 4,        /* claimed for writing, so that a burst does not wait for each line */
     TRIM_ABOVE = 16 * 1024, /* of traffic, which bounds the pages that it has touched */
+    READS_FOR_FD = 16,      /* more than an honest peer's wake-ups can need */
 };
 
 #define TRIM_AFTER SHUNT_SECOND
@@ -190,12 +191,61 @@ static void trim(shunt_alarm *alarm)
     lane->traffic_when_trimmed = traffic(lane);
 }
 
+/* ---- The socket ---- */
+
+/* Reads wake-ups, up to and with the first descriptor. */
+static ssize_t read_socket(struct shm_lane *lane)
+{
+    char wake_ups[64];
+    ssize_t size = receive_into_queue(lane->socket.fd, &(struct iovec){wake_ups, sizeof wake_ups},
+                                      1, &lane->passed_fds);
+
+    lane->is_flooded |= size < 0 && errno == ETOOMANYREFS;
+    return size;
+}
+
+static bool shm_send_fd(shunt_lane *base, int fd)
+{
+    struct shm_lane *lane = lane_of(base);
+
+    if (!lane->is_open)
+        return false;
+
+    uint32_t taken = atomic_load_explicit(&region_end(&lane->region, !lane->end)->fds_taken,
+                                          memory_order_relaxed);
+    if (lane->fds_sent - taken >= FDS_AHEAD_MAX || send_with_fd(lane->socket.fd, "", 1, fd) != 1)
+        return false;
+    lane->fds_sent++;
+    close(fd);
+    return true;
+}
+
+/* A descriptor is in the socket before its frame is in the ring, but the ring is polled first. */
+static int shm_take_fd(shunt_lane *base)
+{
+    struct shm_lane *lane = lane_of(base);
+
+    for (int i = 0; i < READS_FOR_FD && lane->is_open && lane->passed_fds.count == 0; i++) {
+        if (read_socket(lane) <= 0)
+            break;
+        start_polling(lane); /* that may have been a wake-up */
+    }
+    if (lane->passed_fds.count == 0)
+        return -1;
+    atomic_store_explicit(&region_end(&lane->region, lane->end)->fds_taken, ++lane->fds_taken,
+                          memory_order_relaxed);
+    return fd_queue_take(&lane->passed_fds);
+}
+
 static void on_socket_ready(shunt_watch *watch, uint32_t events)
 {
     struct shm_lane *lane = container_of(watch, struct shm_lane, socket);
-    char wake_ups[64];
-    ssize_t size = recv(watch->fd, wake_ups, sizeof wake_ups, MSG_DONTWAIT);
+    ssize_t size = read_socket(lane);
 
+    if (lane->is_flooded) {
+        shm_lane_fail(lane, "it broke the protocol: " FD_FLOOD, true);
+        return;
+    }
     if (!(events & EPOLLHUP) && (size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR)))) {
         start_polling(lane);
         return;
@@ -232,8 +282,14 @@ static void shm_close(shunt_lane *base)
     struct shm_lane *lane = lane_of(base);
 
     shut(lane);
+    fd_queue_clear(&lane->passed_fds, close_passed);
     region_unmap(&lane->region);
     free(lane);
+}
+
+struct shm_lane *shm_lane_from(shunt_lane *lane)
+{
+    return lane->ops->close == shm_close ? lane_of(lane) : NULL;
 }
 
 struct shm_lane *shm_lane_new(shunt_host *host)
@@ -244,12 +300,14 @@ struct shm_lane *shm_lane_new(shunt_host *host)
         .commit = shm_commit,
         .flush = shm_flush,
         .close = shm_close,
+        .send_fd = shm_send_fd,
+        .take_fd = shm_take_fd,
     };
     struct shm_lane *lane = malloc(sizeof *lane);
 
     if (lane)
         *lane = (struct shm_lane){
-            .lane = {&ops, .name = "shm"},
+            .lane = {&ops, .name = "shm", .passes_descriptors = true},
             .poller = {.poll = shm_poll, .arm = shm_arm},
             .host = host,
             .socket.fd = -1,
@@ -265,6 +323,7 @@ shunt_status shm_lane_open(struct shm_lane *lane, unsigned end)
 
     ring_init(&lane->out, region_ring(region, end), region->ring_size, &peer->consumed, true);
     ring_init(&lane->in, region_ring(region, !end), region->ring_size, &own->consumed, false);
+    lane->end = end;
     lane->own_wake_for = &own->wake_for;
     lane->peer_wake_for = &peer->wake_for;
     lane->lane.max_frame = ring_max_frame(&lane->out);

@@ -1,7 +1,7 @@
 /*
  * The shm transport: a ring each way, and a unix socket beside them. The socket carries the memfd
- * once; from then on a byte on it wakes an end that has stopped polling, and its EOF tells of a
- * peer that is gone.
+ * once; from then on a byte on it wakes an end that has stopped polling or brings a descriptor, and
+ * its EOF tells of a peer that is gone.
  */
 #ifndef TRANSPORTS_SHM_LANE_H
 #define TRANSPORTS_SHM_LANE_H
@@ -22,6 +22,10 @@ struct shm_lane {
     shunt_host *host;
     shunt_watch socket;
     struct region region;
+    unsigned end; /* REGION_CLIENT or REGION_SERVER */
+    struct fd_queue passed_fds;
+    uint32_t fds_sent, fds_taken;
+    bool is_flooded; /* with descriptors */
     bool is_trim_due;
     uint64_t traffic_when_idle, traffic_when_trimmed;
     shunt_alarm trim;
@@ -31,6 +35,9 @@ extern const shunt_transport shm_transport;
 
 /* A lane with no socket and no memory yet. NULL when out of memory. */
 struct shm_lane *shm_lane_new(shunt_host *host);
+
+/* NULL if it is another transport's. */
+struct shm_lane *shm_lane_from(shunt_lane *lane);
 
 /* Starts to carry frames, once it has its region and its connected socket. */
 shunt_status shm_lane_open(struct shm_lane *lane, unsigned end);

@@ -45,7 +45,7 @@ shunt_status region_create(shunt_host *host, size_t ring_size, struct region *re
 }
 
 /* Huge pages can be sealed too, but a hole punched in them faults. */
-shunt_status region_accept(shunt_host *host, int fd, struct region *region)
+shunt_status region_check_file(shunt_host *host, int fd, uint64_t *size)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct statfs file_system;
@@ -56,11 +56,22 @@ shunt_status region_accept(shunt_host *host, int fd, struct region *region)
     if (fstatfs(fd, &file_system) != 0 || file_system.f_type != TMPFS_MAGIC ||
         fstat(fd, &file) != 0)
         return host->error(SHUNT_INVALID_ARGUMENT, "its shared memory is not made of plain pages");
+    *size = (uint64_t)file.st_size;
+    return SHUNT_OK;
+}
+
+shunt_status region_accept(shunt_host *host, int fd, struct region *region)
+{
+    uint64_t file_size = 0;
+    shunt_status status = region_check_file(host, fd, &file_size);
+
+    if (status != SHUNT_OK)
+        return status;
     for (size_t size = REGION_MIN_RING; size <= REGION_MAX_RING; size *= 2)
-        if (file.st_size == (off_t)total_size(size))
+        if (file_size == total_size(size))
             return map(host, fd, size, region);
-    return host->error(SHUNT_INVALID_ARGUMENT, "its shared memory has the wrong size, %lld bytes",
-                       (long long)file.st_size);
+    return host->error(SHUNT_INVALID_ARGUMENT, "its shared memory has the wrong size, %llu bytes",
+                       (unsigned long long)file_size);
 }
 
 void region_unmap(struct region *region)

@@ -6,7 +6,7 @@
 #include <sys/random.h>
 #include <sys/un.h>
 
-#include "shm/lane.h"
+#include "shm/bulk.h"
 
 enum {
     MEET_BY_PASSED_SOCKET = 1,
@@ -36,6 +36,14 @@ static void fail_with_last_error(struct shm_lane *lane)
 
     snprintf(why, sizeof why, "%s", lane->host->last_error());
     shm_lane_fail(lane, why, true);
+}
+
+/* A passed socket names whoever made it, and a peer could pass one that names a third party. */
+static void inherit_identity(struct shm_lane *lane, const shunt_lane *first)
+{
+    lane->lane.has_peer_uid = first->has_peer_uid;
+    lane->lane.peer_uid = first->peer_uid;
+    lane->lane.peer_pid = first->peer_pid;
 }
 
 /* ---- The server ---- */
@@ -79,7 +87,7 @@ static void accept_client(shunt_watch *watch, uint32_t events)
     watch_close(lane->host, watch);
     watch->fd = fd;
     watch->ready = receive_region;
-    take_peer_uid(&lane->lane, fd);
+    take_peer_identity(&lane->lane, fd);
     if (lane->host->watch(lane->host, watch, EPOLLIN) == SHUNT_OK)
         receive_region(watch, events);
     else
@@ -99,8 +107,7 @@ static shunt_status offer_socket_pair(struct shm_lane *lane, shunt_lane *first, 
         close(pair[1]);
         return lane->host->error(SHUNT_UNAVAILABLE, "the connection cannot pass a descriptor");
     }
-    lane->lane.has_peer_uid = first->has_peer_uid;
-    lane->lane.peer_uid = first->peer_uid;
+    inherit_identity(lane, first);
     offer[0] = MEET_BY_PASSED_SOCKET;
     *size = 1;
     return SHUNT_OK;
@@ -144,7 +151,7 @@ static shunt_status hand_over(struct shm_lane *lane, shunt_status status, shunt_
 static shunt_status shm_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],
                               size_t *size, shunt_lane **made)
 {
-    shunt_host *host = context;
+    shunt_host *host = ((struct shm_context *)context)->host;
     struct shm_lane *lane = shm_lane_new(host);
 
     if (!lane)
@@ -174,6 +181,7 @@ static shunt_status meet(struct shm_lane *lane, shunt_lane *first, const uint8_t
             return host->error(SHUNT_UNAVAILABLE,
                                "the server's socket did not arrive; this process may be out of "
                                "descriptors, or a proxy may be in between");
+        inherit_identity(lane, first);
         return SHUNT_OK;
     }
     if (size < 1 + NAME_SIZE || offer[0] != MEET_BY_NAME)
@@ -183,6 +191,7 @@ static shunt_status meet(struct shm_lane *lane, shunt_lane *first, const uint8_t
     lane->socket.fd = make_socket();
     if (lane->socket.fd < 0 || connect(lane->socket.fd, (struct sockaddr *)&address, length) != 0)
         return host->system_error(errno, "cannot reach the server's local socket");
+    take_peer_identity(&lane->lane, lane->socket.fd);
     return SHUNT_OK;
 }
 
@@ -204,10 +213,11 @@ static shunt_status send_region(struct shm_lane *lane)
 static shunt_status shm_join(void *context, const shunt_peer *peer, const uint8_t *offer,
                              size_t size, shunt_lane **made)
 {
-    struct shm_lane *lane = shm_lane_new(context);
+    shunt_host *host = ((struct shm_context *)context)->host;
+    struct shm_lane *lane = shm_lane_new(host);
 
     if (!lane)
-        return out_of_memory(context);
+        return out_of_memory(host);
 
     shunt_status status = meet(lane, peer->first_lane, offer, size);
     if (status == SHUNT_OK)
@@ -217,16 +227,24 @@ static shunt_status shm_join(void *context, const shunt_peer *peer, const uint8_
     return hand_over(lane, status, made);
 }
 
-/* Lanes share nothing, so the host itself serves as the context. */
-static shunt_status shm_open_context(shunt_host *host, void **context)
+static shunt_status shm_open_context(shunt_host *host, void **opaque)
 {
-    *context = host;
+    struct shm_context *context = malloc(sizeof *context);
+
+    if (!context)
+        return out_of_memory(host);
+    *context = (struct shm_context){host, .poller = {.poll = shm_copy_some, .arm = shm_is_idle}};
+    TAILQ_INIT(&context->copies);
+    *opaque = context;
     return SHUNT_OK;
 }
 
-static void shm_close_context(void *context)
+static void shm_close_context(void *opaque)
 {
-    (void)context;
+    struct shm_context *context = opaque;
+
+    context->host->deactivate(context->host, &context->poller);
+    free(context);
 }
 
 static const shunt_upgrade_ops upgrade = {
@@ -239,4 +257,5 @@ const shunt_transport shm_transport = {
     .open = shm_open_context,
     .close = shm_close_context,
     .upgrade = &upgrade,
+    .bulk = &shm_bulk_ops,
 };

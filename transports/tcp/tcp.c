@@ -5,8 +5,7 @@
 #include <netinet/tcp.h>
 
 enum {
-    KEEPALIVE_PROBES = 4,
-    UNSENT_LIMIT = 256 * 1024
+    KEEPALIVE_PROBES = 4
 };
 
 static void set_option(int fd, int level, int name, int value)
@@ -26,8 +25,7 @@ static void tune(struct tcp_context *context, int fd)
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds / 2);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval > 0 ? interval : 1);
     set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (seconds - interval) * 1000);
-    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
-               UNSENT_LIMIT); /* small frames queue behind less */
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, TCP_UNSENT_LIMIT);
 }
 
 static shunt_status tcp_connect(void *opaque, const struct sockaddr *address, socklen_t length,

@@ -1,6 +1,7 @@
 /*
  * The tcp transport: frames on a stream socket, TCP or unix. Each end sends an 8-byte preamble and
- * then frames, each after its size as a little-endian uint32.
+ * then frames, each after its size as a little-endian uint32. With the high bit set, that is the
+ * size of a payload record, whose bytes follow a uint32 tag.
  */
 #ifndef TRANSPORTS_TCP_H
 #define TRANSPORTS_TCP_H
@@ -8,11 +9,15 @@
 #include "support.h"
 
 #define TCP_PREAMBLE "\x89SHUNT\r\n"
+#define TCP_PAYLOAD_BIT 0x80000000U
 
 enum {
     TCP_PREAMBLE_SIZE = 8,
     TCP_PREFIX = sizeof(uint32_t),
     TCP_MAX_FRAME = 64 * 1024 - TCP_PREFIX,
+    TCP_PAYLOAD_HEADER = TCP_PREFIX + sizeof(uint32_t),
+    TCP_MAX_PAYLOAD = 1024 * 1024,
+    TCP_UNSENT_LIMIT = 256 * 1024, /* in the kernel, so that small frames queue behind less */
     TCP_SEND_BUFFER = 192 * 1024,
     TCP_RECEIVE_BUFFER = 256 * 1024, /* also what one connection may deliver in a round */
     TCP_SPARE_BUFFERS = 8,
@@ -44,17 +49,27 @@ struct tcp_lane {
 
     uint8_t *out; /* only while there is something to send */
     size_t out_size, out_sent;
+    uint8_t *rest; /* what the socket did not take of a payload record; it goes before `out` */
+    size_t rest_size, rest_sent;
     bool has_sent_preamble;
     bool is_socket_full, wants_room;
     int send_error; /* reported by the reading side, after what has come in */
-    int fd_to_pass, passed_fd;
+    struct fd_queue fds_to_pass, passed_fds;
 
     size_t preamble_seen;
-    uint8_t prefix[TCP_PREFIX]; /* the first bytes of a size that a read cut short */
+    uint8_t prefix[TCP_PAYLOAD_HEADER]; /* the first bytes of a header that a read cut short */
     size_t prefix_size;
     uint8_t *partial; /* a frame that a read cut short */
     size_t partial_size, partial_filled;
+    size_t payload_left; /* of the record that is coming in */
+    uint32_t payload_tag;
+    unsigned short_reads; /* how many more reads expect a payload; not zero amid one */
 };
+
+static inline struct tcp_lane *tcp_lane_of(shunt_lane *base)
+{
+    return container_of(base, struct tcp_lane, lane);
+}
 
 extern const shunt_transport tcp_transport;
 
@@ -67,7 +82,20 @@ shunt_status tcp_explain_connect(shunt_host *host, int number);
 
 void tcp_lane_fail(struct tcp_lane *lane, const char *why, bool fault);
 
-/* Reads once and delivers the frames. False if there was nothing. */
+void *tcp_reserve(shunt_lane *lane, size_t size, size_t *room);
+void tcp_commit(shunt_lane *lane, size_t size);
+void tcp_flush(shunt_lane *lane);
+bool tcp_drained(shunt_lane *lane);
+bool tcp_holds_frames(shunt_lane *lane);
+bool tcp_send_fd(shunt_lane *lane, int fd);
+size_t tcp_send_payload(shunt_lane *lane, uint32_t tag, const shunt_segment *segments,
+                        size_t count);
+
+/* The socket has room again, or has just connected. */
+void tcp_resume_sending(struct tcp_lane *lane);
+void tcp_drop_unsent(struct tcp_lane *lane);
+
+/* Reads a bounded amount and delivers it. False if there was nothing. */
 bool tcp_receive(struct tcp_lane *lane);
 
 shunt_status tcp_listen(void *context, const struct sockaddr *address, socklen_t length,

@@ -1,0 +1,136 @@
+/*
+ * The shm bulk lane. The receiver makes the only copy: out of its mapping of the sender's region,
+ * or else with process_vm_readv().
+ *
+ * A grant is a serial in one of the sender's validity words, in the connection's memory. The sender
+ * clears the word before it lets the memory change, and the receiver reads it after the bytes. So
+ * bytes that are followed by the serial are good, and no round trip is needed to know it.
+ *
+ * The receiver keeps mapped regions in slots, but the sender says which region is in which, so the
+ * two never disagree about an eviction.
+ */
+#ifndef TRANSPORTS_SHM_BULK_H
+#define TRANSPORTS_SHM_BULK_H
+
+#include <sys/queue.h>
+
+#include "shm/lane.h"
+
+enum {
+    SHM_SLOTS = 2 * SHUNT_PIECES_MAX /* so that there is always one which no grant uses */
+};
+
+/* ---- What the two ends exchange ---- */
+
+/* Why a receiver cannot use process_vm_readv(). */
+enum shm_obstacle {
+    SHM_NO_OBSTACLE,
+    SHM_OTHER_USER,
+    SHM_HIDDEN_PID,
+    SHM_NOT_PERMITTED,
+    SHM_NO_SYSTEM_CALL,
+    SHM_PID_ENDED,
+};
+
+struct shm_wish {
+    uint8_t obstacle;
+};
+
+struct shm_range {
+    uint64_t offset, size;
+};
+
+/* Ranges follow, up to the ticket's end. */
+struct shm_ticket {
+    uint64_t serial;
+    uint64_t region;       /* what the offsets count from, or 0 */
+    uint64_t base;         /* the same, as an address of the sender's */
+    uint64_t word_address; /* the sender's; 0 if the ticket gives no addresses */
+    uint32_t word, slot;
+};
+
+enum {
+    SHM_RANGES_MAX = (SHUNT_TICKET_MAX - sizeof(struct shm_ticket)) / sizeof(struct shm_range)
+};
+
+/* Puts the region, whose memfd comes along, in place of what the slot had. Region 0 empties it. */
+struct shm_note {
+    uint64_t region, size;
+    uint64_t slot;
+};
+
+/* ---- Each end's own ---- */
+
+/* One worker's. Its copies share a poller, and so one limit for a round. */
+struct shm_context {
+    shunt_host *host;
+    shunt_poller poller;
+    TAILQ_HEAD(, shm_copy) copies;
+};
+
+/* A peer's region, read-only. Its slot, copies and views each count as a user. */
+struct shm_mapping {
+    _Atomic size_t users;
+    uint8_t *base;
+    size_t size;
+    pid_t process; /* a forked child has the structure, but not the memory */
+};
+
+struct shm_sender {
+    _Atomic uint64_t *words;
+    uint32_t words_in_use; /* a bit each */
+    uint64_t serial;       /* the last one */
+    uint64_t clock;        /* counts uses of slots */
+    struct shm_announced {
+        uint64_t region, used_at;
+        unsigned grants;
+    } slots[SHM_SLOTS];
+};
+
+struct shm_receiver {
+    _Atomic uint64_t *words;
+    enum shm_obstacle obstacle;
+    uint64_t mapped_size; /* of all slots */
+    struct shm_cached {
+        uint64_t region;
+        struct shm_mapping *mapping;
+    } slots[SHM_SLOTS];
+};
+
+struct shm_bulk {
+    struct shm_context *context;
+    shunt_host *host;
+    shunt_bulk_link *link;
+    struct shm_sender sender;
+    struct shm_receiver receiver;
+};
+
+extern const shunt_bulk_ops shm_bulk_ops;
+
+/* Sets the last error to the obstacle and what would remove it. */
+shunt_status shm_explain_obstacle(shunt_host *host, unsigned obstacle);
+
+/* grant.c */
+shunt_status shm_grant(void *lane, shunt_grant *grant, const uint8_t *wish, size_t wish_size,
+                       uint8_t ticket[SHUNT_TICKET_MAX], size_t *ticket_size);
+void shm_revoke(void *lane, shunt_grant *grant);
+void shm_forget(void *lane, const shunt_allocation *allocation);
+
+/* mappings.c */
+void shm_note(void *lane, const uint8_t *data, size_t size, int fd);
+void shm_empty_slot(struct shm_receiver *receiver, size_t slot);
+/* The mapping that a ticket names, with one more user, or NULL. */
+struct shm_mapping *shm_hold_mapping(struct shm_receiver *receiver,
+                                     const struct shm_ticket *ticket);
+/* Any thread. NULL is ignored. */
+void shm_release_mapping(void *mapping);
+
+/* fetch.c */
+shunt_status shm_fetch(void *lane, shunt_fetch *fetch, const uint8_t *ticket, size_t ticket_size);
+void shm_cancel(void *lane, shunt_fetch *fetch);
+shunt_status shm_map(void *lane, const uint8_t *ticket, size_t ticket_size, uint64_t size,
+                     const void **data, const char **way, void **mapping);
+unsigned shm_copy_some(shunt_poller *poller);
+bool shm_is_idle(shunt_poller *poller);
+
+#endif
