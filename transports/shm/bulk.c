@@ -13,8 +13,8 @@ shunt_status shm_explain_obstacle(shunt_host *host, unsigned obstacle)
         [SHM_NO_OBSTACLE] = "the sender gave no addresses",
         [SHM_OTHER_USER] = "the two ends run as different users",
         [SHM_HIDDEN_PID] = "the sender is outside the receiver's PID namespace",
-        [SHM_NOT_PERMITTED] = "process_vm_readv is not permitted (Yama's ptrace_scope, a seccomp "
-                              "filter, or a sender that is not dumpable)",
+        [SHM_NOT_PERMITTED] = ("process_vm_readv is not permitted (Yama's ptrace_scope, a seccomp "
+                               "filter, or a sender that is not dumpable)"),
         [SHM_NO_SYSTEM_CALL] = "the kernel, or a seccomp filter, does not offer process_vm_readv",
         [SHM_PID_ENDED] = "the sender's main thread has ended",
     };

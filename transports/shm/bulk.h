@@ -12,8 +12,6 @@
 #ifndef TRANSPORTS_SHM_BULK_H
 #define TRANSPORTS_SHM_BULK_H
 
-#include <sys/queue.h>
-
 #include "shm/lane.h"
 
 enum {
@@ -65,7 +63,7 @@ struct shm_note {
 struct shm_context {
     shunt_host *host;
     shunt_poller poller;
-    TAILQ_HEAD(, shm_copy) copies;
+    struct shm_copy *first, *last; /* in the order of their next turns */
 };
 
 /* A peer's region, read-only. Its slot, copies and views each count as a user. */

@@ -15,7 +15,7 @@ struct cursor {
 };
 
 struct shm_copy {
-    TAILQ_ENTRY(shm_copy) link;
+    struct shm_copy *next;
     struct shm_bulk *bulk;
     shunt_fetch *fetch;
     struct shm_ticket ticket;
@@ -197,17 +197,36 @@ static void free_copy(struct shm_copy *copy)
     free(copy);
 }
 
-/* Copies a slice, and then ends the copy or sends it to the back. Returns what that cost. */
-static size_t take_turn(struct shm_context *context, struct shm_copy *copy, size_t budget)
+static void join_queue(struct shm_context *context, struct shm_copy *copy)
 {
+    copy->next = NULL;
+    *(context->first ? &context->last->next : &context->first) = copy;
+    context->last = copy;
+}
+
+static void leave_queue(struct shm_context *context, struct shm_copy *copy)
+{
+    struct shm_copy *before = NULL, **link = &context->first;
+
+    for (; *link != copy; link = &before->next)
+        before = *link;
+    *link = copy->next;
+    if (context->last == copy)
+        context->last = before;
+}
+
+/* Copies a slice of the first, and then ends it or sends it to the back. Returns the cost. */
+static size_t take_turn(struct shm_context *context, size_t budget)
+{
+    struct shm_copy *copy = context->first;
     size_t size = copy->left < budget ? (size_t)copy->left : budget;
     shunt_status status =
         copy->mapping ? copy_from_region(copy, size) : copy_from_process(copy, size);
     shunt_fetch *fetch = copy->fetch;
 
-    TAILQ_REMOVE(&context->copies, copy, link);
+    leave_queue(context, copy);
     if (status == SHUNT_OK && copy->left > 0) {
-        TAILQ_INSERT_TAIL(&context->copies, copy, link);
+        join_queue(context, copy);
     } else {
         free_copy(copy);
         fetch->done(fetch, status);
@@ -221,7 +240,7 @@ unsigned shm_copy_some(shunt_poller *poller)
     unsigned turns = 0;
 
     for (size_t spent = 0; spent < BYTES_PER_ROUND && !shm_is_idle(poller); turns++)
-        spent += take_turn(context, TAILQ_FIRST(&context->copies), BYTES_PER_ROUND - spent);
+        spent += take_turn(context, BYTES_PER_ROUND - spent);
     if (shm_is_idle(poller))
         context->host->deactivate(context->host, poller);
     return turns;
@@ -229,7 +248,7 @@ unsigned shm_copy_some(shunt_poller *poller)
 
 bool shm_is_idle(shunt_poller *poller)
 {
-    return TAILQ_EMPTY(&container_of(poller, struct shm_context, poller)->copies);
+    return !container_of(poller, struct shm_context, poller)->first;
 }
 
 /* ---- The table's functions ---- */
@@ -278,7 +297,7 @@ shunt_status shm_fetch(void *lane, shunt_fetch *fetch, const uint8_t *ticket, si
     fetch->way = copy->mapping ? "shm_region" : "shm_copy";
     fetch->needs_confirming = false;
     *copy_of(fetch) = copy;
-    TAILQ_INSERT_TAIL(&bulk->context->copies, copy, link);
+    join_queue(bulk->context, copy);
     bulk->host->activate(bulk->host, &bulk->context->poller);
     return SHUNT_OK;
 }
@@ -288,7 +307,7 @@ void shm_cancel(void *lane, shunt_fetch *fetch)
 {
     struct shm_copy *copy = *copy_of(fetch);
 
-    TAILQ_REMOVE(&((struct shm_bulk *)lane)->context->copies, copy, link);
+    leave_queue(((struct shm_bulk *)lane)->context, copy);
     free_copy(copy);
 }
 

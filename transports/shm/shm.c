@@ -234,7 +234,6 @@ static shunt_status shm_open_context(shunt_host *host, void **opaque)
     if (!context)
         return out_of_memory(host);
     *context = (struct shm_context){host, .poller = {.poll = shm_copy_some, .arm = shm_is_idle}};
-    TAILQ_INIT(&context->copies);
     *opaque = context;
     return SHUNT_OK;
 }

@@ -112,7 +112,7 @@ __attribute__((noinline)) static void send_buffer_with_fds(struct tcp_lane *lane
 {
     struct fd_queue *queue = &lane->fds_to_pass;
 
-    for (;;) {
+    while (queue->count > 0) {
         size_t size = queue->count > 1 ? 1 : lane->out_size - lane->out_sent;
         size_t sent = send_bytes(lane, lane->out + lane->out_sent, size, queue->fds[0]);
 
