@@ -1,0 +1,30 @@
+/* GPU allocations: what a pointer lies in, and memory made or mapped by the VMM calls. */
+#ifndef CUDA_BUFFER_H
+#define CUDA_BUFFER_H
+
+#include "cuda/driver.h"
+
+/* Of VMM memory, this is one mapping and not the whole reservation. */
+struct buffer {
+    struct gpu *gpu;
+    CUdeviceptr base;
+    size_t size;
+    uint64_t id;           /* unlike the address, never used twice in a process */
+    CUcontext context;     /* NULL for VMM and pool memory */
+    uint64_t handle_types; /* a mask of CU_MEM_HANDLE_TYPE_* */
+    bool is_managed;
+};
+
+/* False for the host's memory, pinned or not. It never loads or starts the driver. */
+bool buffer_find(const void *data, struct buffer *buffer);
+
+shunt_status buffer_allocate(uint32_t ordinal, size_t size, void **data);
+void buffer_free(void *data);
+
+/* These need a current context. A mapping keeps its memory, with or without the handle. */
+shunt_status vmm_map(CUmemGenericAllocationHandle handle, size_t size, const struct gpu *user,
+                     CUdeviceptr *base);
+shunt_status vmm_allow(CUdeviceptr base, size_t size, const struct gpu *user);
+void vmm_unmap(CUdeviceptr base, size_t size);
+
+#endif

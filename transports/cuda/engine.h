@@ -1,0 +1,56 @@
+/* A worker's asynchronous copies, and its waits for the program's events. */
+#ifndef CUDA_ENGINE_H
+#define CUDA_ENGINE_H
+
+#include "cuda/driver.h"
+
+/* Each has its own stream on a GPU, so that they overlap. */
+enum direction {
+    TO_DEVICE,
+    FROM_DEVICE,
+    BETWEEN_DEVICES,
+};
+
+struct engine;
+
+/* The caller sets `finish`, which runs once, from the poller, with the last error on failure. */
+struct job {
+    void (*finish)(struct job *job, shunt_status status);
+    struct job *next;
+    struct queue *queue; /* NULL for a wait */
+    CUevent event;
+    bool has_bell;
+};
+
+/* Segments that lie in one allocation, so that those which touch can be copied as one. */
+struct segments {
+    const shunt_segment *at;
+    size_t count;
+};
+
+/* Takes the first segment off the list, joined with those that follow on from it. */
+static inline shunt_segment take_run(struct segments *list)
+{
+    shunt_segment run = {list->at->data, 0};
+
+    for (; list->count && (uintptr_t)list->at->data == (uintptr_t)run.data + run.size; list->at++) {
+        run.size += list->at->size;
+        list->count--;
+    }
+    return run;
+}
+
+shunt_status engine_open(shunt_host *host, void **engine);
+/* Every job has finished or been cancelled. */
+void engine_close(void *engine);
+
+/* The lists have the same total, and are needed only until this returns. */
+shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu,
+                         enum direction direction, struct segments to, struct segments from);
+/* Makes an event, the caller's to destroy, that follows the copy which was just begun. */
+shunt_status engine_mark(const struct job *job, CUevent *event);
+void engine_await(struct engine *engine, struct job *job, CUevent event);
+/* Waits for a copy, but not for an event of the program's. `finish` does not run. */
+void engine_cancel(struct engine *engine, struct job *job);
+
+#endif

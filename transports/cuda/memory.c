@@ -1,0 +1,226 @@
+/* GPU memory as a memory kind: telling it apart, copying it, and what a NIC needs of it. */
+#include <ctype.h>
+#include <stdatomic.h>
+
+#include "cuda/buffer.h"
+#include "cuda/engine.h"
+#include "cuda/tables.h"
+
+_Static_assert(sizeof(struct job) <= sizeof(((shunt_copy *)0)->transport_state), "a job must fit");
+
+static void init(shunt_host *host)
+{
+    process_host = host;
+}
+
+static bool classify(const void *data, shunt_allocation *allocation)
+{
+    struct buffer buffer;
+
+    if (!buffer_find(data, &buffer))
+        return false;
+    allocation->base = (void *)buffer.base;
+    allocation->size = buffer.size;
+    allocation->device = SHUNT_CUDA(buffer.gpu->ordinal);
+    allocation->is_managed = buffer.is_managed;
+    return true;
+}
+
+static shunt_status enter_ordinal(uint32_t ordinal, struct visit *visit)
+{
+    struct gpu *gpu;
+    shunt_status status = gpu_get(ordinal, &gpu);
+
+    return status == SHUNT_OK ? gpu_enter(gpu, visit) : status;
+}
+
+/* ---- Waiting in the caller's thread ---- */
+
+static shunt_status make_shared_stream(struct gpu *gpu)
+{
+    CUstream stream, none = NULL;
+    shunt_status status =
+        driver_check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+
+    if (status == SHUNT_OK && !atomic_compare_exchange_strong(&gpu->stream, &none, stream))
+        driver.cuStreamDestroy(stream);
+    return status;
+}
+
+static shunt_status copy_now(void *to, const void *from, size_t size)
+{
+    struct buffer buffer;
+    struct visit visit;
+
+    if (!buffer_find(to, &buffer) && !buffer_find(from, &buffer))
+        return process_host->error(SHUNT_INVALID_ARGUMENT, "neither range is a GPU's memory");
+
+    struct gpu *gpu = buffer.gpu;
+    shunt_status status = gpu_enter(gpu, &visit);
+    if (status != SHUNT_OK)
+        return status;
+    if (!gpu->stream)
+        status = make_shared_stream(gpu);
+    if (status == SHUNT_OK)
+        status = driver_check(
+            driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, gpu->stream),
+            "cuMemcpyAsync");
+    if (status == SHUNT_OK)
+        status = driver_check(driver.cuStreamSynchronize(gpu->stream), "a GPU copy");
+    gpu_leave(&visit);
+    return status;
+}
+
+static shunt_status check_has_events(void)
+{
+    return driver_is_loaded() ? SHUNT_OK
+                              : process_host->error(SHUNT_INVALID_ARGUMENT,
+                                                    "`ready` is set, but this process has no CUDA");
+}
+
+static shunt_status await_now(void *event)
+{
+    shunt_status status = check_has_events();
+
+    return status == SHUNT_OK ? driver_check(event_check(event, true), "the `ready` event")
+                              : status;
+}
+
+/* ---- Staging ---- */
+
+static shunt_status pin(uint32_t ordinal, void *host, size_t size)
+{
+    struct visit visit;
+    shunt_status status = enter_ordinal(ordinal, &visit);
+
+    if (status != SHUNT_OK)
+        return status;
+    status = driver_check(driver.cuMemHostRegister(host, size, CU_MEMHOSTREGISTER_PORTABLE),
+                          "cuMemHostRegister");
+    gpu_leave(&visit);
+    return status;
+}
+
+static void unpin(uint32_t ordinal, void *host)
+{
+    struct visit visit;
+
+    if (enter_ordinal(ordinal, &visit) != SHUNT_OK)
+        return;
+    driver.cuMemHostUnregister(host);
+    gpu_leave(&visit);
+}
+
+static void finish_copy(struct job *job, shunt_status status)
+{
+    shunt_copy *copy = container_of(job, shunt_copy, transport_state);
+
+    copy->done(copy, status);
+}
+
+static shunt_status start_copy(void *engine, shunt_copy *copy)
+{
+    struct job *job = (struct job *)copy->transport_state;
+    struct segments device = {copy->span.segments, copy->span.count};
+    struct segments host = {&(shunt_segment){copy->host, copy->span.size}, 1};
+    struct gpu *gpu;
+    shunt_status status;
+
+    job->finish = finish_copy;
+    if (device.count == 0) {
+        status = check_has_events();
+        if (status == SHUNT_OK)
+            engine_await(engine, job, copy->event);
+        return status;
+    }
+    status = gpu_get(SHUNT_DEVICE_INDEX(copy->span.allocation.device), &gpu);
+    if (status != SHUNT_OK)
+        return status;
+    return copy->to_device ? engine_copy(engine, job, gpu, TO_DEVICE, device, host)
+                           : engine_copy(engine, job, gpu, FROM_DEVICE, host, device);
+}
+
+static void cancel_copy(void *engine, shunt_copy *copy)
+{
+    engine_cancel(engine, (struct job *)copy->transport_state);
+}
+
+/* ---- GPUDirect RDMA ---- */
+
+static shunt_status pci_address(uint32_t ordinal, char address[32])
+{
+    struct gpu *gpu;
+    shunt_status status = gpu_get(ordinal, &gpu);
+
+    if (status == SHUNT_OK)
+        status = driver_check(driver.cuDeviceGetPCIBusId(address, 32, gpu->device),
+                              "cuDeviceGetPCIBusId");
+    for (char *at = address; status == SHUNT_OK && *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return status;
+}
+
+static shunt_status export_dmabuf(const void *data, size_t size, int *fd)
+{
+    struct buffer buffer;
+    struct visit visit;
+
+    if (!buffer_find(data, &buffer) || buffer.is_managed)
+        return process_host->error(SHUNT_INVALID_ARGUMENT, "only device memory has a dma-buf");
+    if (!gpu_attribute(buffer.gpu, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
+        return process_host->error(SHUNT_UNAVAILABLE,
+                                   "GPU %d offers no dma-buf, which takes the open kernel modules",
+                                   buffer.gpu->ordinal);
+
+    shunt_status status = gpu_enter(buffer.gpu, &visit);
+    if (status != SHUNT_OK)
+        return status;
+    status = driver_check(driver.cuMemGetHandleForAddressRange(
+                              fd, (CUdeviceptr)data, size, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
+                          "cuMemGetHandleForAddressRange");
+    gpu_leave(&visit);
+    return status;
+}
+
+static shunt_status flush(uint32_t ordinal)
+{
+    struct visit visit;
+    struct gpu *gpu;
+    shunt_status status = gpu_get(ordinal, &gpu);
+
+    if (status != SHUNT_OK ||
+        gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+            CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
+        return status;
+    if (!(gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+          CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST))
+        return process_host->error(
+            SHUNT_UNAVAILABLE, "GPU %u neither orders a NIC's writes nor can flush them", ordinal);
+    status = gpu_enter(gpu, &visit);
+    if (status != SHUNT_OK)
+        return status;
+    status = driver_check(
+        driver.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                          CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
+        "cuFlushGPUDirectRDMAWrites");
+    gpu_leave(&visit);
+    return status;
+}
+
+const shunt_memory_ops cuda_memory_ops = {
+    .size = sizeof cuda_memory_ops,
+    .kind = SHUNT_MEMORY_CUDA,
+    .init = init,
+    .classify = classify,
+    .allocate = buffer_allocate,
+    .free = buffer_free,
+    .copy_now = copy_now,
+    .await_now = await_now,
+    .pin = pin,
+    .unpin = unpin,
+    .start_copy = start_copy,
+    .cancel_copy = cancel_copy,
+    .pci_address = pci_address,
+    .export_dmabuf = export_dmabuf,
+    .flush = flush,
+};

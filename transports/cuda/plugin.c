@@ -1,0 +1,11 @@
+#include "cuda/engine.h"
+#include "cuda/tables.h"
+
+const shunt_transport shunt_plugin = {
+    .size = sizeof shunt_plugin,
+    .abi = SHUNT_TRANSPORT_ABI,
+    .name = "cuda",
+    .open = engine_open,
+    .close = engine_close,
+    .memory = &cuda_memory_ops,
+};
