@@ -23,6 +23,7 @@ include mk/programs.mk
 include mk/examples.mk
 include mk/bench.mk
 include mk/routes.mk
+include mk/topology.mk
 include mk/rig.mk
 include mk/tests.mk
 include mk/cuda.mk

@@ -114,6 +114,9 @@ static const struct definition definitions[SETTING_COUNT] = {
     [SETTING_RDMA_TIMEOUT] = {{"SHUNT_RDMA_TIMEOUT", "400ms",
                                "how long a client waits for an RC lane before it falls back"},
                               BETWEEN(DURATION, SHUNT_MS, DAY)},
+    [SETTING_SYSFS] = {{"SHUNT_SYSFS", "/sys",
+                        "where to read which NIC is near which GPU, and whether there is peermem"},
+                       TEXT_SETTING},
 };
 
 const char *shunt_version(void)

@@ -89,6 +89,7 @@ static bool identify(struct rc_context *context, struct local_address *local)
         local->link_layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? IBV_LINK_LAYER_ETHERNET
                                                                        : IBV_LINK_LAYER_INFINIBAND;
         local->speed = port_speed(&port);
+        local->max_message = port.max_msg_sz;
     }
     rdma_destroy_id(id);
     return is_usable && local->rank >= 0;
@@ -140,14 +141,6 @@ shunt_status find_local_addresses(struct rc_context *context, struct local_addre
 
 /* ---- Paths ---- */
 
-enum fitness {
-    UNFIT,
-    UNKNOWN,
-    PASSES,
-    BEST,
-    ON_LINK
-};
-
 static bool shares_subnet(const struct local_address *local,
                           const struct sockaddr_storage *destination)
 {
@@ -160,8 +153,8 @@ static bool shares_subnet(const struct local_address *local,
 }
 
 /* InfiniBand does not forward by the routing tables, so there they rule nothing out. */
-static enum fitness judge(struct routes *routes, const struct local_address *local,
-                          const struct destination *destination, char why[WHY_MAX])
+enum fitness judge_route(struct rc_context *context, const struct local_address *local,
+                         const struct destination *destination, char why[WHY_MAX])
 {
     const struct sockaddr *to = (const struct sockaddr *)&destination->address;
     bool is_on_link = shares_subnet(local, &destination->address);
@@ -173,14 +166,18 @@ static enum fitness judge(struct routes *routes, const struct local_address *loc
         return UNFIT;
     if (local->link_layer == IBV_LINK_LAYER_INFINIBAND)
         return is_on_link ? ON_LINK : UNKNOWN;
-    if (!routes_reach(routes, ROUTE_RULE_ROCE, to, local->ifindex, verdict, sizeof verdict)) {
+    if (!context->routes)
+        context->routes = routes_open(verdict, sizeof verdict);
+    if (!context->routes || !routes_reach(context->routes, ROUTE_RULE_ROCE, to, local->ifindex,
+                                          verdict, sizeof verdict)) {
         if (!why[0])
             snprintf(why, WHY_MAX, "for %s, %s", local->device, verdict);
         return UNFIT;
     }
     if (is_on_link)
         return ON_LINK;
-    return routes_reach(routes, ROUTE_RULE_BEST, to, local->ifindex, verdict, sizeof verdict)
+    return routes_reach(context->routes, ROUTE_RULE_BEST, to, local->ifindex, verdict,
+                        sizeof verdict)
                ? BEST
                : PASSES;
 }
@@ -211,18 +208,13 @@ shunt_status choose_path(struct rc_context *context, const struct destination *d
 
     if (status != SHUNT_OK)
         return status;
-    if (!context->routes)
-        context->routes = routes_open(why, sizeof why);
-    if (!context->routes)
-        return context->host->error(SHUNT_UNAVAILABLE, "%s", why);
-    why[0] = '\0';
     for (size_t to = 0; to < count; to++) {
         for (const struct local_address *local = locals.of; local < locals.of + locals.count;
              local++) {
             if (!is_better((struct path){local, ON_LINK}, best))
                 continue; /* judging reads the routing tables */
 
-            struct path path = {local, judge(context->routes, local, &destinations[to], why)};
+            struct path path = {local, judge_route(context, local, &destinations[to], why)};
             if (is_better(path, best)) {
                 best = path;
                 *chosen = to;

@@ -17,6 +17,7 @@ struct local_address {
     int rank;
     uint8_t link_layer;
     unsigned speed; /* only to compare */
+    uint32_t max_message;
     char device[IBV_SYSFS_NAME_MAX];
 };
 
@@ -32,6 +33,18 @@ struct local_addresses {
 
 /* Those on active ports that SHUNT_DEVICES admits, in its order. Fails if there are none. */
 shunt_status find_local_addresses(struct rc_context *context, struct local_addresses *locals);
+
+enum fitness {
+    UNFIT,
+    UNKNOWN,
+    PASSES,
+    BEST,
+    ON_LINK
+};
+
+/* How well `local` reaches the destination, by the roce rule. An empty `why` may get the reason. */
+enum fitness judge_route(struct rc_context *context, const struct local_address *local,
+                         const struct destination *destination, char why[WHY_MAX]);
 
 /* Picks a local address and one of `destinations` that it has a route to. */
 shunt_status choose_path(struct rc_context *context, const struct destination *destinations,

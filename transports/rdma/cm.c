@@ -1,15 +1,11 @@
 #include "rdma/cm.h"
 
-#include <time.h>
-
 enum {
     EVENTS_PER_ROUND = 32,
     REJECT_DATA_MAX = 148,
     REJECT_NO_LISTENER = 8, /* InfiniBand's reasons */
     REJECT_BY_PEER = 28,
-    READS_AT_ONCE = 16,
     ENDLESS_RETRIES = 7,
-    PATIENCE_FACTOR = 6, /* for a connect that is not holding a fallback up */
 };
 
 bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event)
@@ -40,26 +36,26 @@ static bool is_greeting(const struct rc_event *event)
 
 static uint8_t clamp_reads(size_t wanted, int limit)
 {
-    return (uint8_t)min_size(min_size(wanted, READS_AT_ONCE), (size_t)limit);
+    return (uint8_t)min_size(min_size(wanted, RC_READS_AT_ONCE), (size_t)limit);
 }
 
 /* Credits make waiting for a receiver needless; retries ride out another peer's abuse. */
-static struct rdma_conn_param conn_param(const struct rc_lane *lane, struct rc_greeting *greeting,
-                                         size_t responder_resources, size_t initiator_depth)
+struct rdma_conn_param rc_conn_param(const struct rc_device *device, const struct ibv_qp *qp,
+                                     const uint8_t *token, struct rc_greeting *greeting,
+                                     size_t responder_resources, size_t initiator_depth)
 {
     *greeting = (struct rc_greeting){.buffer_size = RC_BUFFER_SIZE};
     memcpy(greeting->magic, RC_MAGIC, sizeof greeting->magic);
-    memcpy(greeting->token, lane->token, RC_TOKEN_SIZE);
+    memcpy(greeting->token, token, RC_TOKEN_SIZE);
     return (struct rdma_conn_param){
         .private_data = greeting,
         .private_data_len = sizeof *greeting,
-        .responder_resources =
-            clamp_reads(responder_resources, lane->device->limits.max_qp_rd_atom),
-        .initiator_depth = clamp_reads(initiator_depth, lane->device->limits.max_qp_init_rd_atom),
+        .responder_resources = clamp_reads(responder_resources, device->limits.max_qp_rd_atom),
+        .initiator_depth = clamp_reads(initiator_depth, device->limits.max_qp_init_rd_atom),
         .retry_count = RC_RETRIES,
         .rnr_retry_count = ENDLESS_RETRIES,
-        .srq = 1,
-        .qp_num = lane->qp->qp_num,
+        .srq = qp->srq != NULL,
+        .qp_num = qp->qp_num,
     };
 }
 
@@ -102,7 +98,7 @@ shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request)
     struct rc_greeting greeting;
 
     lane->id = request->id;
-    lane->id->context = lane;
+    lane->id->context = &lane->id_owner;
     lane->state = RC_ACCEPTING;
     lane->lane.peer_address = lane->id->route.addr.dst_storage;
 
@@ -115,20 +111,13 @@ shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request)
     }
 
     struct rdma_conn_param param =
-        conn_param(lane, &greeting, request->responder_resources, request->initiator_depth);
+        rc_conn_param(lane->device, lane->qp, lane->token, &greeting, request->responder_resources,
+                      request->initiator_depth);
     return rdma_accept(lane->id, &param) == 0 ? SHUNT_OK
                                               : host->system_error(errno, "rdma_accept failed");
 }
 
 /* ---- The client ---- */
-
-static shunt_time now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * SHUNT_SECOND + time.tv_nsec;
-}
 
 static void give_up_connecting(shunt_alarm *alarm)
 {
@@ -167,8 +156,8 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
         memcpy(lane->token, token, RC_TOKEN_SIZE);
     lane->lane.peer_address = destinations[chosen].address;
     lane->patience =
-        host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_patient ? PATIENCE_FACTOR : 1);
-    if (rdma_create_id(context->channel, &lane->id, lane, RDMA_PS_TCP) != 0 ||
+        host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_patient ? RC_PATIENCE_FACTOR : 1);
+    if (rdma_create_id(context->channel, &lane->id, &lane->id_owner, RDMA_PS_TCP) != 0 ||
         rdma_resolve_addr(lane->id, (struct sockaddr *)&source,
                           (struct sockaddr *)&lane->lane.peer_address, patience_ms(lane)) != 0) {
         status = host->system_error(errno, "rdma_cm cannot reach %s",
@@ -176,7 +165,7 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
         lane->lane.ops->close(&lane->lane);
         return status;
     }
-    lane->dialled_at = now();
+    lane->dialled_at = rc_now();
     lane->alarm.ring = give_up_connecting; /* rdma_cm itself would try for over a minute */
     host->alarm_start(host, &lane->alarm, lane->patience);
     *made = &lane->lane;
@@ -196,14 +185,15 @@ shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t
 static shunt_status send_request(struct rc_lane *lane)
 {
     shunt_host *host = lane->context->host;
-    shunt_time patience_left = lane->patience - (now() - lane->dialled_at);
+    shunt_time patience_left = lane->patience - (rc_now() - lane->dialled_at);
     struct rc_greeting greeting;
     shunt_status status = rc_lane_make_qp(lane);
 
     if (status != SHUNT_OK)
         return status;
 
-    struct rdma_conn_param param = conn_param(lane, &greeting, READS_AT_ONCE, READS_AT_ONCE);
+    struct rdma_conn_param param = rc_conn_param(lane->device, lane->qp, lane->token, &greeting,
+                                                 RC_READS_AT_ONCE, RC_READS_AT_ONCE);
     host->alarm_start(host, &lane->alarm, patience_left);
     return rdma_connect(lane->id, &param) == 0 ? SHUNT_OK
                                                : host->system_error(errno, "rdma_connect failed");
@@ -282,8 +272,9 @@ static shunt_status advance(struct rc_lane *lane, const struct rc_event *event)
     }
 }
 
-static void on_lane_event(struct rc_lane *lane, const struct rc_event *event)
+void rc_lane_on_cm_event(struct rc_id_owner *owner, const struct rc_event *event)
 {
+    struct rc_lane *lane = container_of(owner, struct rc_lane, id_owner);
     char why[WHY_MAX];
 
     if (lane->state == RC_FAILED)
@@ -308,9 +299,11 @@ void rc_on_cm_events(shunt_watch *watch, uint32_t events)
 
     (void)events;
     for (int i = 0; i < EVENTS_PER_ROUND && rc_next_event(context->channel, &event); i++) {
+        struct rc_id_owner *owner = event.id->context;
+
         if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
             rc_on_offer_taken(context, &event);
         else if (event.id != context->offer_listener)
-            on_lane_event(event.id->context, &event);
+            owner->on_event(owner, &event);
     }
 }

@@ -7,6 +7,11 @@
 
 #define RC_MAGIC "Shunt\x01\r\n"
 
+enum {
+    RC_READS_AT_ONCE = 16,
+    RC_PATIENCE_FACTOR = 6, /* for a connect that is not holding a fallback up */
+};
+
 /* The private data of a connect and of an accept. What arrives may be padded with zeros. */
 struct rc_greeting {
     char magic[8];
@@ -31,6 +36,11 @@ bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event);
 
 void rc_on_cm_events(shunt_watch *watch, uint32_t events);
 
+/* For a connect or an accept. It points to `greeting`, which this fills in. */
+struct rdma_conn_param rc_conn_param(const struct rc_device *device, const struct ibv_qp *qp,
+                                     const uint8_t *token, struct rc_greeting *greeting,
+                                     size_t responder_resources, size_t initiator_depth);
+
 /* Turns a CONNECT_REQUEST down and destroys its id. The client is told `why`. */
 void rc_turn_down(struct rdma_cm_id *id, const char *why);
 
@@ -47,6 +57,9 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
 /* Binds a new id and listens. An IPv6 wildcard covers IPv4. */
 shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *channel,
                                 const struct sockaddr *address, struct rdma_cm_id **id);
+
+/* Starts the context's `offer_listener`, unless it has one. */
+shunt_status rc_listen_for_offers(struct rc_context *context);
 
 /* A CONNECT_REQUEST on the context's `offer_listener`. */
 void rc_on_offer_taken(struct rc_context *context, const struct rc_event *request);

@@ -1,5 +1,5 @@
 /* A device's completion queue: polling it, and sleeping on it. */
-#include "rdma/lane.h"
+#include "rdma/path.h"
 
 void rc_device_post_receives(struct rc_device *device)
 {
@@ -138,11 +138,14 @@ void rc_device_on_completion_event(shunt_watch *watch, uint32_t events)
 {
     struct rc_device *device = container_of(watch, struct rc_device, completion_watch);
     struct ibv_cq *cq;
-    void *owner;
+    void *owner = device;
 
     if (ibv_get_cq_event(device->completions, &cq, &owner) == 0)
         ibv_ack_cq_events(cq, 1);
     else if (errno != EAGAIN || (events & (EPOLLERR | EPOLLHUP)))
         rc_device_lost(device);
-    rc_device_start_polling(device);
+    if (owner == device)
+        rc_device_start_polling(device);
+    else
+        rc_path_wake(owner);
 }

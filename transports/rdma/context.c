@@ -1,9 +1,18 @@
 /* The plugin's tables, and a worker's context. */
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <time.h>
 
-#include "rdma/cm.h"
+#include "rdma/bulk.h"
 #include "rdma/routes.h"
+
+shunt_time rc_now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * SHUNT_SECOND + time.tv_nsec;
+}
 
 shunt_status rc_watch(shunt_host *host, shunt_watch *watch, int fd)
 {
@@ -132,6 +141,7 @@ static shunt_status rc_open(shunt_host *host, void **opaque)
     context->cm_watch.ready = rc_on_cm_events;
     snprintf(context->chosen_devices, sizeof context->chosen_devices, "%s",
              host->setting("SHUNT_DEVICES"));
+    snprintf(context->sysfs, sizeof context->sysfs, "%s", host->setting("SHUNT_SYSFS"));
 
     shunt_status status = check_devices(context);
     if (status == SHUNT_OK) {
@@ -167,4 +177,5 @@ const shunt_transport shunt_plugin = {
     .close = rc_close,
     .cm = &cm,
     .upgrade = &upgrade,
+    .bulk = &rc_bulk_ops,
 };

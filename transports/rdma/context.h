@@ -17,6 +17,13 @@ enum {
     WHY_MAX = 400
 };
 
+struct rc_event;
+
+/* What the `context` of a connection's rdma_cm id points to. */
+struct rc_id_owner {
+    void (*on_event)(struct rc_id_owner *owner, const struct rc_event *event);
+};
+
 struct rc_context {
     shunt_host *host;
     struct rdma_event_channel *channel; /* of its lanes, and of `offer_listener` */
@@ -26,7 +33,12 @@ struct rc_context {
     struct rdma_cm_id *offer_listener; /* where those clients come */
     struct routes *routes;             /* once a route has been checked */
     char chosen_devices[256];          /* SHUNT_DEVICES */
+    char sysfs[256];                   /* SHUNT_SYSFS */
+    LIST_HEAD(, rc_path) paths;        /* of all its bulk lanes, the newest first */
+    size_t bulk_lane_count;
 };
+
+shunt_time rc_now(void);
 
 /* A non-blocking event channel that `watch` is started on. NULL, with the last error, on failure.
  */

@@ -1,4 +1,4 @@
-#include "rdma/lane.h"
+#include "rdma/path.h"
 
 enum {
     FIRST_CQ_SIZE = 255,
@@ -24,8 +24,15 @@ void rc_device_lost(struct rc_device *device)
     for (size_t i = 0; i < RC_BUCKETS; i++)
         LIST_FOREACH(lane, &device->lanes[i], bucket_link)
     rc_lane_fail(lane, why, true);
-    if (device->lane_count == 0)
+    rc_paths_lose_device(device, why);
+    if (device->holders == 0)
         host->alarm_start(host, &device->burial, 0);
+}
+
+void rc_device_release(struct rc_device *device)
+{
+    if (--device->holders == 0 && device->is_dead)
+        device->context->host->alarm_start(device->context->host, &device->burial, 0);
 }
 
 static void bury(shunt_alarm *alarm)
@@ -48,7 +55,10 @@ static void on_lane_event(struct rc_lane *lane, enum ibv_event_type type)
     rc_lane_fail(lane, why, true);
 }
 
-/* Each event is acknowledged first, because destroying what it names waits for that. */
+/*
+ * Each event is acknowledged first, because destroying what it names waits for that. A path's QP
+ * has no context, since whichever end was reading learns of its trouble from a completion.
+ */
 static void on_device_events(shunt_watch *watch, uint32_t events)
 {
     struct rc_device *device = container_of(watch, struct rc_device, event_watch);
@@ -82,6 +92,7 @@ void rc_device_close(struct rc_device *device)
     for (size_t i = 0; i < RC_BUCKETS; i++)
         while (!LIST_EMPTY(&device->lanes[i]))
             rc_lane_free(LIST_FIRST(&device->lanes[i]));
+    rc_pins_drop_all(device);
     LIST_REMOVE(device, link);
     host->alarm_stop(host, &device->burial);
     host->deactivate(host, &device->poller);
@@ -155,13 +166,13 @@ static shunt_status open_device(struct rc_device *device, struct ibv_device *whi
                               : rc_watch(host, &device->event_watch, device->verbs->async_fd);
 }
 
-shunt_status rc_device_for(struct rc_context *context, struct rdma_cm_id *id,
+shunt_status rc_device_for(struct rc_context *context, struct ibv_device *which,
                            struct rc_device **found)
 {
     struct rc_device *device;
 
     LIST_FOREACH(*found, &context->devices, link)
-    if (!(*found)->is_dead && (*found)->verbs->device == id->verbs->device)
+    if (!(*found)->is_dead && (*found)->verbs->device == which)
         return SHUNT_OK;
     device = calloc(1, sizeof *device);
     if (!device)
@@ -172,9 +183,10 @@ shunt_status rc_device_for(struct rc_context *context, struct rdma_cm_id *id,
     device->completion_watch.ready = rc_device_on_completion_event;
     device->event_watch.ready = on_device_events;
     device->burial.ring = bury;
+    TAILQ_INIT(&device->pins.by_age);
     LIST_INSERT_HEAD(&context->devices, device, link);
 
-    shunt_status status = open_device(device, id->verbs->device);
+    shunt_status status = open_device(device, which);
     if (status != SHUNT_OK) {
         rc_device_close(device);
         return status;
@@ -182,6 +194,24 @@ shunt_status rc_device_for(struct rc_context *context, struct rdma_cm_id *id,
     rc_device_start_polling(device);
     *found = device;
     return SHUNT_OK;
+}
+
+shunt_status rc_device_named(struct rc_context *context, const char *name, struct rc_device **found)
+{
+    LIST_FOREACH(*found, &context->devices, link)
+    if (!(*found)->is_dead && strcmp(rc_device_name(*found), name) == 0)
+        return SHUNT_OK;
+
+    struct ibv_device **list = ibv_get_device_list(NULL), **which = list;
+    while (which && *which && strcmp(ibv_get_device_name(*which), name) != 0)
+        which++;
+
+    shunt_status status =
+        which && *which ? rc_device_for(context, *which, found)
+                        : context->host->error(SHUNT_UNAVAILABLE, "RDMA device %s has gone", name);
+    if (list)
+        ibv_free_device_list(list);
+    return status;
 }
 
 static shunt_status make_cq_hold(struct rc_device *device, size_t entries)

@@ -9,6 +9,7 @@
 #ifndef TRANSPORTS_RDMA_DEVICE_H
 #define TRANSPORTS_RDMA_DEVICE_H
 
+#include "rdma/pins.h"
 #include "rdma/pool.h"
 
 enum {
@@ -27,8 +28,8 @@ struct rc_device {
     struct rc_pool receive_pool, send_pool;
     size_t promised; /* receive buffers that peers have, or are owed, credits for */
     size_t max_receives, send_slots;
-    LIST_HEAD(, rc_lane) starved; /* lanes that wait for a send buffer */
-    size_t lane_count;
+    LIST_HEAD(, rc_lane) starved;           /* lanes that wait for a send buffer */
+    size_t holders;                         /* lanes, paths and pins in use */
     LIST_HEAD(, rc_lane) lanes[RC_BUCKETS]; /* by QP number */
 
     struct rc_context *context;
@@ -38,17 +39,27 @@ struct rc_device {
     struct ibv_pd *pd;
     struct ibv_comp_channel *completions;
     shunt_watch completion_watch, event_watch;
-    shunt_alarm burial; /* of a dead device, once its last lane has gone */
+    shunt_alarm burial; /* of a dead device, once its last holder has gone */
+    struct rc_pin_cache pins;
 };
 
-/* Opens the device that rdma_cm has bound `id` to, unless the worker has it open. */
-shunt_status rc_device_for(struct rc_context *context, struct rdma_cm_id *id,
+/* Both open the device, unless the worker has it open. */
+shunt_status rc_device_for(struct rc_context *context, struct ibv_device *which,
                            struct rc_device **device);
+shunt_status rc_device_named(struct rc_context *context, const char *name,
+                             struct rc_device **device);
+
+static inline void rc_device_hold(struct rc_device *device)
+{
+    device->holders++;
+}
+
+void rc_device_release(struct rc_device *device);
 
 /* Frees it, and the closed lanes that it still has. */
 void rc_device_close(struct rc_device *device);
 
-/* Fails all its lanes. It goes when they have. */
+/* Fails all its lanes and paths. It goes when its holders have. */
 void rc_device_lost(struct rc_device *device);
 
 static inline const char *rc_device_name(const struct rc_device *device)
@@ -59,6 +70,12 @@ static inline const char *rc_device_name(const struct rc_device *device)
 static inline bool rc_device_is_iwarp(const struct rc_device *device)
 {
     return device->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+/* Type 2B memory windows, each of which is good on one QP only. */
+static inline bool rc_device_has_windows(const struct rc_device *device)
+{
+    return device->limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
 }
 
 /* Sets aside receive buffers and send slots, growing the queues if need be. */

@@ -12,10 +12,8 @@ enum {
 /* How long a closed QP is given to report its last receive, which Soft-RoCE never does. */
 #define LAST_RECEIVE_WAIT (50 * SHUNT_MS)
 
-static shunt_time half_keepalive(const struct rc_lane *lane)
+static shunt_time half_keepalive(shunt_host *host)
 {
-    shunt_host *host = lane->context->host;
-
     return host->setting_number(host, "SHUNT_KEEPALIVE") / 2;
 }
 
@@ -28,33 +26,39 @@ static void set_alarm(struct rc_lane *lane, void (*ring)(shunt_alarm *alarm), sh
 /* ---- The QP ---- */
 
 /* A silent peer is probed within half the keepalive time, and given up within the other half. */
-static uint8_t ack_timeout(const struct rc_lane *lane)
+static uint8_t ack_timeout(shunt_host *host)
 {
     uint8_t exponent = MOST_ACK_TIMEOUT;
 
-    while ((RC_RETRIES + 1) * ((shunt_time)4096 << exponent) > half_keepalive(lane))
+    while ((RC_RETRIES + 1) * ((shunt_time)4096 << exponent) > half_keepalive(host))
         exponent--;
     return exponent;
 }
 
-static shunt_status move_qp(struct rc_lane *lane, enum ibv_qp_state state)
+shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
+                        enum ibv_qp_state state)
 {
+    shunt_host *host = device->context->host;
     struct ibv_qp_attr attributes = {.qp_state = state};
     int mask;
 
-    if (rdma_init_qp_attr(lane->id, &attributes, &mask) == 0) {
+    if (rdma_init_qp_attr(id, &attributes, &mask) == 0) {
         attributes.min_rnr_timer = RNR_TIMER_1_MS;
-        attributes.timeout = ack_timeout(lane);
+        attributes.timeout = ack_timeout(host);
         attributes.retry_cnt = RC_RETRIES; /* whatever the peer asked for */
-        attributes.max_rd_atomic = (uint8_t)min_size(
-            attributes.max_rd_atomic, (size_t)lane->device->limits.max_qp_init_rd_atom);
-        attributes.max_dest_rd_atomic = (uint8_t)min_size(
-            attributes.max_dest_rd_atomic, (size_t)lane->device->limits.max_qp_rd_atom);
-        errno = ibv_modify_qp(lane->qp, &attributes, mask);
+        attributes.max_rd_atomic =
+            (uint8_t)min_size(attributes.max_rd_atomic, (size_t)device->limits.max_qp_init_rd_atom);
+        attributes.max_dest_rd_atomic =
+            (uint8_t)min_size(attributes.max_dest_rd_atomic, (size_t)device->limits.max_qp_rd_atom);
+        errno = ibv_modify_qp(qp, &attributes, mask);
     }
-    return errno ? lane->context->host->system_error(errno, "cannot set up a QP on %s",
-                                                     rc_device_name(lane->device))
+    return errno ? host->system_error(errno, "cannot set up a QP on %s", rc_device_name(device))
                  : SHUNT_OK;
+}
+
+static shunt_status move_qp(struct rc_lane *lane, enum ibv_qp_state state)
+{
+    return rc_move_qp(lane->device, lane->id, lane->qp, state);
 }
 
 /* No query gives the inline limit, and asking for too much fails. */
@@ -84,7 +88,7 @@ static struct ibv_qp *create_qp(struct rc_lane *lane, struct rc_device *device)
 shunt_status rc_lane_make_qp(struct rc_lane *lane)
 {
     struct rc_device *device;
-    shunt_status status = rc_device_for(lane->context, lane->id, &device);
+    shunt_status status = rc_device_for(lane->context, lane->id->verbs->device, &device);
 
     if (status == SHUNT_OK)
         status = rc_device_promise(device, RC_LEAST_WINDOW, RC_SEND_SLOTS);
@@ -98,7 +102,7 @@ shunt_status rc_lane_make_qp(struct rc_lane *lane)
     }
     lane->device = device;
     lane->window = lane->peer_credits = RC_LEAST_WINDOW;
-    device->lane_count++;
+    rc_device_hold(device);
     LIST_INSERT_HEAD(&device->lanes[lane->qp->qp_num % RC_BUCKETS], lane, bucket_link);
     snprintf(lane->lane.detail, sizeof lane->lane.detail, "%.40s port %u", rc_device_name(device),
              lane->id->port_num);
@@ -149,7 +153,7 @@ static void tick(shunt_alarm *alarm)
         rc_lane_fail(lane, "it has taken nothing for as long as SHUNT_KEEPALIVE allows", true);
         return;
     }
-    set_alarm(lane, tick, half_keepalive(lane) / 2);
+    set_alarm(lane, tick, half_keepalive(lane->context->host) / 2);
     if (!lane->has_spoken)
         rc_lane_give_up_credits(lane);
     if (!lane->has_heard)
@@ -163,7 +167,7 @@ void rc_lane_open(struct rc_lane *lane)
 {
     lane->state = RC_OPEN;
     lane->wants_room = false;
-    set_alarm(lane, tick, half_keepalive(lane) / 2);
+    set_alarm(lane, tick, half_keepalive(lane->context->host) / 2);
     lane->lane.events->writable(&lane->lane);
 }
 
@@ -221,8 +225,7 @@ void rc_lane_free(struct rc_lane *lane)
                 rc_pool_give(&device->send_pool, lane->in_flight[i]);
         device->promised -= lane->window;
         device->send_slots -= RC_SEND_SLOTS;
-        if (--device->lane_count == 0 && device->is_dead)
-            host->alarm_start(host, &device->burial, 0);
+        rc_device_release(device);
     }
     free(lane);
 }
@@ -284,7 +287,9 @@ struct rc_lane *rc_lane_new(struct rc_context *context, enum rc_state state)
     struct rc_lane *lane = malloc(sizeof *lane);
 
     if (lane)
-        *lane =
-            (struct rc_lane){.lane = {&ops, .name = "rdma"}, .state = state, .context = context};
+        *lane = (struct rc_lane){.lane = {&ops, .name = "rdma"},
+                                 .state = state,
+                                 .context = context,
+                                 .id_owner.on_event = rc_lane_on_cm_event};
     return lane;
 }

@@ -71,6 +71,7 @@ struct rc_lane {
 
     struct rc_context *context;
     struct rdma_cm_id *id;
+    struct rc_id_owner id_owner;
     shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */
     shunt_time patience, dialled_at;
     uint8_t token[RC_TOKEN_SIZE]; /* of an offer; zero otherwise */
@@ -95,6 +96,12 @@ static inline void rc_lane_release_buffer(struct rc_lane *lane, struct rc_buffer
 
 /* With no id and no QP yet. NULL when out of memory. */
 struct rc_lane *rc_lane_new(struct rc_context *context, enum rc_state state);
+
+void rc_lane_on_cm_event(struct rc_id_owner *owner, const struct rc_event *event);
+
+/* Moves any RC QP of the device on, as rdma_cm has agreed for `id`. */
+shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
+                        enum ibv_qp_state state);
 
 /* Makes the QP, in state INIT, on the device that the lane's id is bound to. */
 shunt_status rc_lane_make_qp(struct rc_lane *lane);

@@ -6,8 +6,7 @@
  */
 #include <sys/random.h>
 
-#include "rdma/addresses.h"
-#include "rdma/cm.h"
+#include "rdma/path.h"
 
 enum {
     PORT_AT = RC_TOKEN_SIZE,
@@ -18,7 +17,7 @@ enum {
 _Static_assert(ADDRESSES_AT + LOCAL_ADDRESSES_MAX * ADDRESS_SIZE <= SHUNT_OFFER_MAX,
                "they all fit");
 
-static shunt_status listen_for_offers(struct rc_context *context)
+shunt_status rc_listen_for_offers(struct rc_context *context)
 {
     struct sockaddr_in6 any6 = {.sin6_family = AF_INET6};
     struct sockaddr_in any4 = {.sin_family = AF_INET};
@@ -41,7 +40,7 @@ shunt_status rc_offer(void *opaque, const shunt_peer *peer, uint8_t offer[SHUNT_
 
     (void)peer;
     if (status == SHUNT_OK)
-        status = listen_for_offers(context);
+        status = rc_listen_for_offers(context);
     if (status == SHUNT_OK && getrandom(offer, RC_TOKEN_SIZE, 0) != RC_TOKEN_SIZE)
         status = host->system_error(errno, "there are no random numbers");
     if (status != SHUNT_OK)
@@ -71,7 +70,7 @@ void rc_on_offer_taken(struct rc_context *context, const struct rc_event *reques
     struct rc_lane *lane;
     char why[WHY_MAX];
 
-    if (!rc_screen(context, request))
+    if (!rc_screen(context, request) || rc_path_claim(context, request))
         return;
     LIST_FOREACH(lane, &context->offered, offered_link)
     if (memcmp(lane->token, request->data.greeting.token, RC_TOKEN_SIZE) == 0)

@@ -1,8 +1,8 @@
 #include "rdma/pool.h"
 
-#include <stdatomic.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
+
+#include "rdma/memlock.h"
 
 enum {
     SLAB_SIZE = RC_SLAB_BUFFERS * RC_BUFFER_SIZE
@@ -15,19 +15,16 @@ struct rc_slab {
     struct rc_buffer buffers[RC_SLAB_BUFFERS];
 };
 
-static atomic_size_t registered_bytes;
-
 bool rc_pools_may_indulge(shunt_host *host)
 {
-    struct rlimit limit;
+    size_t limit = memlock_limit();
 
-    if (geteuid() == 0 || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
-        registered_bytes + SLAB_SIZE <= limit.rlim_cur / 2)
+    if (memlock_used(MEMLOCK_BUFFERS) + SLAB_SIZE <= limit / 2)
         return true;
     host->error(
         SHUNT_RESOURCE_EXHAUSTED,
         "its buffers take half of RLIMIT_MEMLOCK, which is %llu KiB; raise it with ulimit -l",
-        (unsigned long long)limit.rlim_cur / 1024);
+        (unsigned long long)limit / 1024);
     return false;
 }
 
@@ -58,7 +55,7 @@ shunt_status rc_pool_grow(struct rc_pool *pool, shunt_host *host, struct ibv_pd 
             (struct rc_buffer){.bytes = memory + i * RC_BUFFER_SIZE, .key = slab->mr->lkey};
         rc_pool_give(pool, &slab->buffers[i]);
     }
-    registered_bytes += SLAB_SIZE;
+    memlock_charge(MEMLOCK_BUFFERS, SLAB_SIZE);
     pool->slabs = slab;
     pool->count += RC_SLAB_BUFFERS;
     return SHUNT_OK;
@@ -70,7 +67,7 @@ void rc_pool_release(struct rc_pool *pool)
         struct rc_slab *slab = pool->slabs;
 
         pool->slabs = slab->next;
-        registered_bytes -= SLAB_SIZE;
+        memlock_refund(MEMLOCK_BUFFERS, SLAB_SIZE);
         ibv_dereg_mr(slab->mr);
         munmap(slab->memory, SLAB_SIZE);
         free(slab);

@@ -1,0 +1,73 @@
+/*
+ * Registrations of bulk memory, the host's or a GPU's. Those of regions are kept between transfers,
+ * a chunk at a time, so that none takes long to make. A kept one allows no remote access.
+ */
+#ifndef TRANSPORTS_RDMA_PINS_H
+#define TRANSPORTS_RDMA_PINS_H
+
+#include "rdma/context.h"
+
+enum {
+    RC_CHUNK = 2 << 20,
+    RC_PIN_BUCKETS = 512
+};
+
+struct rc_pin {
+    struct rc_device *device;
+    struct ibv_mr *mr;
+    const uint8_t *start;
+    size_t size;
+    /*
+     * What work requests call `start`. It is random, so a peer learns no address, cannot guess its
+     * way to another's bytes, and gets nothing with an old ticket whose key has come round again.
+     */
+    uint64_t iova;
+    size_t charged; /* to RLIMIT_MEMLOCK */
+    unsigned users;
+    bool is_dmabuf;
+    bool takes_windows; /* a dma-buf does not */
+
+    uint64_t region, chunk; /* `region` is 0 unless it was made to be kept */
+    bool is_kept;
+    LIST_ENTRY(rc_pin) bucket_link;
+    TAILQ_ENTRY(rc_pin) age_link;
+};
+
+struct rc_pin_cache {
+    LIST_HEAD(, rc_pin) buckets[RC_PIN_BUCKETS];
+    TAILQ_HEAD(, rc_pin) by_age; /* the least recently used first */
+    size_t count;
+};
+
+static inline bool is_on_gpu(const shunt_allocation *allocation)
+{
+    return SHUNT_DEVICE_KIND(allocation->device) != SHUNT_MEMORY_HOST;
+}
+
+static inline uint64_t rc_pin_address(const struct rc_pin *pin, const uint8_t *data)
+{
+    return pin->iova + (uint64_t)(data - pin->start);
+}
+
+/* How many of `size` bytes at `data` it covers. */
+static inline size_t rc_pin_reach(const struct rc_pin *pin, const uint8_t *data, size_t size)
+{
+    return min_size(size, (size_t)(pin->start + pin->size - data));
+}
+
+/* Registers exactly these bytes, for one use. NULL, with the last error, on failure. */
+struct rc_pin *rc_pin_new(struct rc_device *device, const shunt_allocation *allocation,
+                          const uint8_t *data, size_t size, unsigned access);
+
+/* The kept, locally writable chunk that holds `data`, or NULL if such memory cannot be kept now. */
+struct rc_pin *rc_pin_kept(struct rc_device *device, const shunt_allocation *allocation,
+                           const uint8_t *data, size_t memlock);
+
+/* Undoes either. The keys of one that is not kept are void when this returns. */
+void rc_pin_release(struct rc_pin *pin);
+
+/* Those in use go when they are released. */
+void rc_pins_forget(struct rc_device *device, const shunt_allocation *allocation);
+void rc_pins_drop_all(struct rc_device *device);
+
+#endif

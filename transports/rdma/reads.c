@@ -1,0 +1,409 @@
+/*
+ * The receiver's READs. Each is signalled, has a slot, and pins its own sinks for as long as it is
+ * posted. A fetch that has ended waits in a list, so that only the poller ever runs a `done`.
+ */
+#include <sched.h>
+
+#include "rdma/memlock.h"
+#include "rdma/path.h"
+
+enum {
+    MOST_BYTES_POSTED = 4 << 20 /* on a path: enough to fill a link, and soon over for a cancel */
+};
+
+#define CANCEL_PATIENCE (5 * SHUNT_MS)
+
+struct rc_fetch {
+    TAILQ_ENTRY(rc_fetch) link;
+    shunt_fetch *outer;
+    struct rc_path *path; /* NULL once it has ended */
+    shunt_status status;  /* after a failure nothing more is posted */
+    char why[WHY_MAX];
+    unsigned reads; /* posted and not completed */
+
+    uint64_t unposted;
+    const shunt_segment *segment; /* where the next READ starts, at each end */
+    size_t segment_offset;
+    struct rc_range *range;
+    struct rc_range ranges[];
+};
+
+static const shunt_memory_ops *memory_of(shunt_host *host, const shunt_fetch *outer)
+{
+    return host->memory_kind(SHUNT_DEVICE_KIND(outer->into.allocation.device));
+}
+
+static void fail(struct rc_fetch *fetch, shunt_status status, const char *why)
+{
+    if (fetch->status != SHUNT_OK)
+        return;
+    fetch->status = status;
+    fetch->unposted = 0;
+    snprintf(fetch->why, sizeof fetch->why, "%s", why);
+}
+
+static void add_to_ended(struct rc_bulk *bulk, struct rc_fetch *fetch)
+{
+    fetch->path = NULL;
+    TAILQ_INSERT_TAIL(&bulk->ended, fetch, link);
+    bulk->host->activate(bulk->host, &bulk->poller);
+}
+
+static void end_if_over(struct rc_path *path, struct rc_fetch *fetch)
+{
+    if (fetch->unposted > 0 || fetch->reads > 0)
+        return;
+    TAILQ_REMOVE(&path->fetches, fetch, link);
+    add_to_ended(path->bulk, fetch);
+}
+
+static void release_sinks(struct rc_read *read)
+{
+    while (read->pin_count > 0)
+        rc_pin_release(read->pins[--read->pin_count]);
+}
+
+/* ---- Posting ---- */
+
+/* iWARP shows the peer the sink's key and lets it write there, so that is never a kept one. */
+static struct rc_pin *pin_sink(struct rc_path *path, const shunt_allocation *allocation,
+                               const uint8_t *data, size_t size)
+{
+    bool is_iwarp = rc_device_is_iwarp(path->device);
+    struct rc_pin *pin =
+        is_iwarp ? NULL : rc_pin_kept(path->device, allocation, data, path->bulk->memlock);
+
+    if (pin)
+        return pin;
+    if (!is_on_gpu(allocation))
+        size = min_size(size, memlock_share(path->bulk->memlock));
+    return rc_pin_new(path->device, allocation, data, size,
+                      IBV_ACCESS_LOCAL_WRITE | (is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0));
+}
+
+/* Pins as much as one READ can fill. If that is nothing, the last error says why. */
+static void gather_sinks(struct rc_path *path, struct rc_read *read, struct ibv_sge *sinks)
+{
+    const struct rc_fetch *fetch = read->fetch;
+    const shunt_segment *segment = fetch->segment;
+    size_t offset = fetch->segment_offset, most = min_size(fetch->range->size, path->max_read);
+
+    while (read->size < most && read->pin_count < path->max_sinks) {
+        const uint8_t *data = (const uint8_t *)segment->data + offset;
+        size_t size = min_size(segment->size - offset, most - read->size);
+        struct rc_pin *pin = pin_sink(path, &fetch->outer->into.allocation, data, size);
+
+        if (!pin)
+            return;
+        size = rc_pin_reach(pin, data, size);
+        sinks[read->pin_count] =
+            (struct ibv_sge){rc_pin_address(pin, data), (uint32_t)size, pin->mr->lkey};
+        read->pins[read->pin_count++] = pin;
+        read->size += (uint32_t)size;
+        offset += size;
+        if (offset == segment->size) {
+            segment++;
+            offset = 0;
+        }
+    }
+}
+
+/* Turns a short READ into one of its first sink's size, into its slot of the host's `bounce`. */
+static void divert(struct rc_path *path, struct rc_read *read, struct ibv_sge *sink)
+{
+    const uint8_t *slot = path->bounce[read - path->reads];
+    struct rc_pin *pin = pin_sink(path, &(shunt_allocation){0}, slot, sink->length);
+
+    release_sinks(read);
+    read->size = pin ? sink->length : 0;
+    if (!pin)
+        return;
+    read->bounce_to = (uint8_t *)read->fetch->segment->data + read->fetch->segment_offset;
+    read->pins[read->pin_count++] = pin;
+    *sink = (struct ibv_sge){pin->iova, read->size, pin->mr->lkey};
+}
+
+static void advance(struct rc_fetch *fetch, uint32_t size)
+{
+    fetch->unposted -= size;
+    fetch->range->address += size;
+    fetch->range->size -= size;
+    if (fetch->range->size == 0)
+        fetch->range++;
+    fetch->segment_offset += size;
+    while (fetch->unposted > 0 && fetch->segment_offset >= fetch->segment->size)
+        fetch->segment_offset -= fetch->segment++->size;
+}
+
+/* False, with the last error, if nothing was posted. */
+static bool post_read(struct rc_path *path, struct rc_fetch *fetch)
+{
+    struct rc_read *read = &path->reads[path->posted % RC_READ_SLOTS];
+    struct ibv_sge sinks[RC_SINKS_MAX];
+
+    *read = (struct rc_read){.fetch = fetch};
+    gather_sinks(path, read, sinks);
+    if (read->size > 0 && read->size <= RC_SHORT_READ && is_on_gpu(&fetch->outer->into.allocation))
+        divert(path, read, sinks);
+    if (read->size == 0)
+        return false;
+
+    struct ibv_send_wr *refused, request = {.sg_list = sinks,
+                                            .num_sge = (int)read->pin_count,
+                                            .opcode = IBV_WR_RDMA_READ,
+                                            .send_flags = IBV_SEND_SIGNALED,
+                                            .wr.rdma = {fetch->range->address, fetch->range->key}};
+    int error = ibv_post_send(path->qp, &request, &refused);
+    if (error) {
+        release_sinks(read);
+        path->bulk->host->system_error(error, "%s refused a READ", rc_device_name(path->device));
+        return false;
+    }
+    path->posted++;
+    path->bytes_posted += read->size;
+    fetch->reads++;
+    advance(fetch, read->size);
+    return true;
+}
+
+static bool has_room(const struct rc_path *path)
+{
+    return path->state == PATH_OPEN && path->posted - path->completed < RC_READ_SLOTS &&
+           path->bytes_posted < min_size(MOST_BYTES_POSTED, path->bulk->memlock / 8 + 1);
+}
+
+/* Memory that cannot be pinned now may be once the READs before it have let go of theirs. */
+static void post_reads(struct rc_path *path)
+{
+    for (struct rc_fetch *fetch = TAILQ_FIRST(&path->fetches), *next; fetch; fetch = next) {
+        next = TAILQ_NEXT(fetch, link);
+        while (fetch->unposted > 0) {
+            if (!has_room(path))
+                return;
+            if (post_read(path, fetch))
+                continue;
+            if (rc_path_is_reading(path))
+                return;
+            fail(fetch, SHUNT_UNAVAILABLE, path->bulk->host->last_error());
+        }
+        end_if_over(path, fetch);
+    }
+}
+
+/* ---- Completing ---- */
+
+static void retire_oldest_read(struct rc_path *path)
+{
+    shunt_host *host = path->bulk->host;
+    size_t slot = path->completed++ % RC_READ_SLOTS;
+    struct rc_read *read = &path->reads[slot];
+    struct rc_fetch *fetch = read->fetch;
+
+    release_sinks(read);
+    if (read->bounce_to && fetch->status == SHUNT_OK &&
+        memory_of(host, fetch->outer)->copy_now(read->bounce_to, path->bounce[slot], read->size) !=
+            SHUNT_OK)
+        fail(fetch, SHUNT_UNAVAILABLE, host->last_error());
+    path->bytes_posted -= read->size;
+    fetch->reads--;
+}
+
+void rc_reads_abandon(struct rc_path *path, shunt_status status, const char *why)
+{
+    struct rc_fetch *fetch;
+
+    TAILQ_FOREACH(fetch, &path->fetches, link)
+    fail(fetch, status, why);
+    while (rc_path_is_reading(path))
+        retire_oldest_read(path);
+    while ((fetch = TAILQ_FIRST(&path->fetches)))
+        end_if_over(path, fetch);
+}
+
+/* Devices differ in how they report a void key, and a QP that the peer's READ killed just flushes.
+ */
+static void end_by_completion(struct rc_path *path, enum ibv_wc_status status)
+{
+    bool may_be_revoked = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
+                          status == IBV_WC_REM_OP_ERR || status == IBV_WC_WR_FLUSH_ERR;
+    char why[WHY_MAX];
+
+    snprintf(why, sizeof why, "a READ on %s failed: %s", rc_device_name(path->device),
+             ibv_wc_status_str(status));
+    rc_path_end(path, may_be_revoked ? PATH_SPENT : PATH_BROKEN, why);
+}
+
+/* Takes the completions that are there, and says how many; or -1 if that was the path's end. */
+static int reap(struct rc_path *path)
+{
+    struct ibv_wc completions[RC_READ_SLOTS];
+    int count = ibv_poll_cq(path->cq, RC_READ_SLOTS, completions);
+
+    if (count < 0) {
+        end_by_completion(path, IBV_WC_FATAL_ERR);
+        return -1;
+    }
+    for (int i = 0; i < count; i++) {
+        struct rc_fetch *fetch = path->reads[path->completed % RC_READ_SLOTS].fetch;
+
+        if (completions[i].status != IBV_WC_SUCCESS) {
+            end_by_completion(path, completions[i].status);
+            return -1;
+        }
+        retire_oldest_read(path);
+        end_if_over(path, fetch);
+    }
+    return count;
+}
+
+static unsigned progress(struct rc_path *path)
+{
+    bool was_reading = rc_path_is_reading(path);
+    int count = was_reading ? reap(path) : 0;
+
+    if (count > 0 || !was_reading)
+        post_reads(path);
+    return count < 0 ? 1 : (unsigned)count;
+}
+
+static void report(struct rc_bulk *bulk, struct rc_fetch *fetch)
+{
+    shunt_fetch *outer = fetch->outer;
+    shunt_status status = fetch->status;
+    const shunt_memory_ops *memory =
+        is_on_gpu(&outer->into.allocation) ? memory_of(bulk->host, outer) : NULL;
+
+    if (status != SHUNT_OK)
+        bulk->host->error(status, "%s", fetch->why);
+    else if (memory && memory->flush)
+        status = memory->flush(SHUNT_DEVICE_INDEX(outer->into.allocation.device));
+    free(fetch);
+    outer->done(outer, status);
+}
+
+static bool has_work(const struct rc_bulk *bulk)
+{
+    for (size_t i = 0; i < RC_PATHS_MAX; i++)
+        if (bulk->paths[i] && bulk->paths[i]->state == PATH_OPEN &&
+            !TAILQ_EMPTY(&bulk->paths[i]->fetches))
+            return true;
+    return !TAILQ_EMPTY(&bulk->ended);
+}
+
+unsigned rc_bulk_poll(shunt_poller *poller)
+{
+    struct rc_bulk *bulk = container_of(poller, struct rc_bulk, poller);
+    unsigned work = 0;
+
+    for (size_t i = 0; i < RC_PATHS_MAX; i++)
+        if (bulk->paths[i])
+            work += progress(bulk->paths[i]);
+    for (size_t i = 0; i < SHUNT_PIECES_MAX && !TAILQ_EMPTY(&bulk->ended); i++, work++) {
+        struct rc_fetch *fetch = TAILQ_FIRST(&bulk->ended);
+
+        TAILQ_REMOVE(&bulk->ended, fetch, link);
+        report(bulk, fetch);
+    }
+    if (!has_work(bulk))
+        bulk->host->deactivate(bulk->host, poller);
+    return work;
+}
+
+/* A notification covers only new completions, so each queue is read once more after asking. */
+bool rc_bulk_arm(shunt_poller *poller)
+{
+    struct rc_bulk *bulk = container_of(poller, struct rc_bulk, poller);
+
+    for (size_t i = 0; i < RC_PATHS_MAX; i++) {
+        struct rc_path *path = bulk->paths[i];
+
+        if (!path || path->state != PATH_OPEN || TAILQ_EMPTY(&path->fetches))
+            continue;
+        if (ibv_req_notify_cq(path->cq, 0) != 0 || progress(path) > 0)
+            return false;
+    }
+    return TAILQ_EMPTY(&bulk->ended);
+}
+
+/* ---- The table's functions ---- */
+
+static bool read_ticket(const uint8_t *bytes, size_t size, uint64_t total, struct rc_ticket *ticket)
+{
+    size_t head = offsetof(struct rc_ticket, ranges);
+    uint64_t sum = 0;
+
+    if (size <= head || size > sizeof *ticket)
+        return false;
+    memcpy(ticket, bytes, size);
+    if (size - head != (uint64_t)ticket->count * sizeof *ticket->ranges)
+        return false;
+    for (size_t i = 0; i < ticket->count; i++) {
+        if (ticket->ranges[i].size == 0)
+            return false;
+        sum += ticket->ranges[i].size;
+    }
+    return sum == total;
+}
+
+static shunt_status path_for(struct rc_bulk *bulk, const struct rc_ticket *ticket,
+                             struct rc_path **path)
+{
+    struct rc_pair pair = rc_pair_mirrored(ticket->pair);
+
+    *path = rc_path_find(bulk, &pair);
+    if (ticket->serial && (!*path || (*path)->serial != ticket->serial))
+        return bulk->host->error(SHUNT_ABORTED, "the QP that its keys were for has closed");
+    return *path ? SHUNT_OK : rc_path_start(bulk, &pair, path);
+}
+
+shunt_status rc_fetch(void *lane, shunt_fetch *outer, const uint8_t *bytes, size_t size)
+{
+    struct rc_bulk *bulk = lane;
+    struct rc_ticket ticket;
+
+    if (!read_ticket(bytes, size, outer->into.size, &ticket))
+        return bulk->host->error(SHUNT_INVALID_ARGUMENT, "the sender's ticket is malformed");
+
+    struct rc_fetch *fetch = malloc(sizeof *fetch + ticket.count * sizeof *fetch->ranges);
+    if (!fetch)
+        return out_of_memory(bulk->host);
+    *fetch = (struct rc_fetch){.outer = outer,
+                               .unposted = outer->into.size,
+                               .segment = outer->into.segments,
+                               .range = fetch->ranges};
+    memcpy(fetch->ranges, ticket.ranges, ticket.count * sizeof *fetch->ranges);
+    outer->transport_state[0] = (uintptr_t)fetch;
+    outer->way = "rdma_read";
+    outer->needs_confirming = ticket.serial != 0; /* a window's key comes round after 256 binds */
+
+    shunt_status status = path_for(bulk, &ticket, &fetch->path);
+    if (status != SHUNT_OK) {
+        fail(fetch, status, bulk->host->last_error());
+        add_to_ended(bulk, fetch);
+        return SHUNT_OK;
+    }
+    fetch->path->used_at = rc_now();
+    TAILQ_INSERT_TAIL(&fetch->path->fetches, fetch, link);
+    rc_path_wake(fetch->path);
+    return SHUNT_OK;
+}
+
+/* A posted READ cannot be taken back, except with its QP. */
+void rc_cancel(void *lane, shunt_fetch *outer)
+{
+    struct rc_fetch *fetch = (struct rc_fetch *)(uintptr_t)outer->transport_state[0];
+    struct rc_bulk *bulk = lane;
+    shunt_time deadline = rc_now() + CANCEL_PATIENCE;
+
+    fail(fetch, SHUNT_CANCELLED, "it was cancelled");
+    if (fetch->path)
+        end_if_over(fetch->path, fetch);
+    while (fetch->path) {
+        if (rc_now() > deadline)
+            rc_path_end(fetch->path, PATH_SPENT, "another transfer on its QP was cancelled");
+        else if (reap(fetch->path) == 0)
+            sched_yield();
+    }
+    TAILQ_REMOVE(&bulk->ended, fetch, link);
+    free(fetch);
+}
