@@ -12,6 +12,7 @@ done <<'TABLE'
 runtime/include base|codec|memory|rpc|wireup|progress
 runtime/base codec|memory|rpc|wireup|progress
 runtime/codec memory|rpc|wireup|progress
+runtime/memory codec|rpc|wireup|progress
 runtime/rpc wireup|progress
 runtime/wireup progress
 transports base|codec|memory|rpc|wireup|progress

@@ -1,6 +1,10 @@
 #include "codec/bulk.h"
 
+#include <stdlib.h>
+
 #include "codec/encode.h"
+
+struct shunt_bulk_state bulk_in_message;
 
 bool bulk_is_consistent(const shunt_bulk *bulk)
 {
@@ -13,32 +17,110 @@ bool bulk_is_consistent(const shunt_bulk *bulk)
     return !bulk->segment_count || size == bulk->size;
 }
 
-static struct pieces pieces_of_bulk(const shunt_bulk *bulk)
+struct pieces pieces_of_bulk(const shunt_bulk *bulk)
 {
     if (bulk->segment_count)
         return (struct pieces){{NULL, 0}, bulk->segments, bulk->segment_count, bulk->size};
     return (struct pieces){{bulk->data, bulk->size}, NULL, 0, bulk->size};
 }
 
+static bool is_detached(const struct shunt_detacher *detacher, const shunt_bulk *bulk)
+{
+    return detacher && bulk->size > 0 &&
+           (bulk->size > detacher->inline_max || bulk_is_remote(bulk) ||
+            !detacher->is_at_hand(bulk));
+}
+
+uint64_t bulk_measure(struct shunt_detacher *detacher, const shunt_bulk *bulk)
+{
+    if (is_detached(detacher, bulk)) {
+        detacher->count++;
+        return 0;
+    }
+    if (detacher)
+        detacher->inline_bytes += bulk->size;
+    return bulk->size;
+}
+
+static uint8_t *put_detached(shunt_encoder *e, uint64_t tag, const shunt_bulk *bulk, uint8_t *p,
+                             uint8_t *end)
+{
+    struct shunt_detacher *detacher = e->detacher;
+
+    if (detacher->count == detacher->capacity || !(p = encode_head(e, tag, 0, p, end)))
+        return shunt_put_fail(e, end);
+    detacher->values[detacher->count++] = (struct detached){bulk, p};
+    return p;
+}
+
 uint8_t *bulk_put(shunt_encoder *e, uint64_t tag, const shunt_bulk *bulk, uint8_t *p, uint8_t *end)
 {
     struct pieces pieces = pieces_of_bulk(bulk);
-    uint8_t *body = bulk_is_consistent(bulk) ? encode_head(e, tag, bulk->size, p, end) : NULL;
 
-    if (!body)
+    if (!bulk_is_consistent(bulk))
         return shunt_put_fail(e, end);
-    pieces_gather(&pieces, body);
-    return body + bulk->size;
+    if (is_detached(e->detacher, bulk))
+        return put_detached(e, tag, bulk, p, end);
+    if (bulk_is_remote(bulk) || !(p = encode_head(e, tag, bulk->size, p, end)))
+        return shunt_put_fail(e, end);
+    pieces_gather(&pieces, p);
+    return p + bulk->size;
 }
 
-uint8_t *bulk_get(shunt_bulk *bulk, uint8_t *p, const uint8_t *end)
+void bulk_move_places(struct shunt_detacher *detacher, const uint8_t *from, size_t distance)
+{
+    for (size_t i = detacher->count; i > 0 && detacher->values[i - 1].place > from; i--)
+        detacher->values[i - 1].place += distance;
+}
+
+static int compare_place(const void *place, const void *attachment)
+{
+    uint32_t a = *(const uint32_t *)place, b = ((const struct attachment *)attachment)->place;
+
+    return (a > b) - (a < b);
+}
+
+static void attach(struct shunt_bulk_state *state, shunt_bulk *bulk)
+{
+    uint32_t place = (uint32_t)((const uint8_t *)bulk->data - state->message);
+    const struct attachment *found =
+        bulk->size == 0 && state->count > 0
+            ? bsearch(&place, state->attachments, state->count, sizeof *found, compare_place)
+            : NULL;
+
+    if (found)
+        *bulk = (shunt_bulk){found->data, found->size, .position = found->position};
+    bulk->state = state;
+}
+
+uint8_t *bulk_get(const shunt_decoder *d, shunt_bulk *bulk, uint8_t *p, const uint8_t *end)
 {
     shunt_bytes bytes;
 
     p = shunt_get_bytes(&bytes, p, end);
-    if (p)
-        *bulk = shunt_bulk_of(bytes.data, bytes.size);
+    if (!p)
+        return NULL;
+    *bulk = (shunt_bulk){bytes.data, bytes.size, .state = &bulk_in_message};
+    if (d->attached)
+        attach(d->attached, bulk);
     return p;
+}
+
+void codec_attach_absent(const shunt_message_type *type, void *message,
+                         struct shunt_bulk_state *state)
+{
+    for (const shunt_field *field = type->fields; field < type->fields + type->field_count;
+         field++) {
+        if (field->kind == SHUNT_KIND_BULK && !field_is_list(field) &&
+            field->shape != SHUNT_SHAPE_ONEOF)
+            ((shunt_bulk *)member_at(message, field->offset))->state = state;
+        if (!field->message || !(field->message->flags & SHUNT_TYPE_HAS_BULK))
+            continue;
+
+        struct list_field values = field_values(field, message);
+        for (size_t i = 0; i < values.count && values.items != field->message->defaults; i++)
+            codec_attach_absent(field->message, values.items + i * item_size(field), state);
+    }
 }
 
 struct pieces pieces_of(const shunt_field *field, const void *value)

@@ -5,6 +5,7 @@
 #include <shunt/wire.h>
 
 #include "base/arena.h"
+#include "codec/detached.h"
 
 #define CODEC_NO_ROOM SIZE_MAX
 
@@ -14,23 +15,33 @@
  * not NULL, and any of its `capacity` bytes may be overwritten. Bytes already written may be moved
  * but are never interpreted, so `out` may be memory that a peer can write.
  */
-static ALWAYS_INLINE size_t codec_encode(const shunt_message_type *type, const void *message,
-                                         void *out, size_t capacity)
+static ALWAYS_INLINE size_t codec_encode_detached(const shunt_message_type *type,
+                                                  const void *message,
+                                                  struct shunt_detacher *detacher, void *out,
+                                                  size_t capacity)
 {
     shunt_encoder encoder;
     uint8_t *start = out;
 
     encoder.depth = 0;
     encoder.failed = false;
+    encoder.detacher = detacher;
     uint8_t *end = type->write(&encoder, message, start, start + capacity);
     return unlikely(encoder.failed) ? CODEC_NO_ROOM : (size_t)(end - start);
 }
 
+static ALWAYS_INLINE size_t codec_encode(const shunt_message_type *type, const void *message,
+                                         void *out, size_t capacity)
+{
+    return codec_encode_detached(type, message, NULL, out, capacity);
+}
+
 /*
  * Gives the size of the encoding. INVALID_ARGUMENT, with the thread's error text, if there is none.
- * It leaves SHUNT_MAX_ENCODED_SIZE to the caller, whose own limit is lower.
+ * It leaves SHUNT_MAX_ENCODED_SIZE to the caller, whose own limit is lower. `detacher` may be NULL.
  */
-shunt_status codec_measure(const shunt_message_type *type, const void *message, size_t *size);
+shunt_status codec_measure(const shunt_message_type *type, const void *message,
+                           struct shunt_detacher *detacher, size_t *size);
 
 /* What decoding `size` bytes may allocate by default. */
 static inline size_t codec_budget(size_t size)
@@ -51,6 +62,7 @@ static inline void codec_init(const shunt_message_type *type, void *message)
 
 static ALWAYS_INLINE shunt_status codec_decode_within(const shunt_message_type *type, void *data,
                                                       size_t size, size_t budget,
+                                                      struct shunt_bulk_state *attached,
                                                       struct shunt_arena *arena,
                                                       const void **message)
 {
@@ -66,6 +78,7 @@ static ALWAYS_INLINE shunt_status codec_decode_within(const shunt_message_type *
     decoder.nul = start + size;
     decoder.depth = 0;
     decoder.fault = 0;
+    decoder.attached = attached;
     if (unlikely(!type->read(&decoder, root, start, start + size)))
         return codec_explain(&decoder, type, size);
     *decoder.nul = 0;
@@ -85,7 +98,7 @@ static ALWAYS_INLINE shunt_status codec_decode(const shunt_message_type *type, v
                                                size_t size, struct shunt_arena *arena,
                                                const void **message)
 {
-    return codec_decode_within(type, data, size, codec_budget(size), arena, message);
+    return codec_decode_within(type, data, size, codec_budget(size), NULL, arena, message);
 }
 
 #endif

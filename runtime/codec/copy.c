@@ -15,5 +15,5 @@ shunt_status shunt_message_copy(const shunt_message_type *type, const void *mess
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "cannot copy %s: out of memory", type->name);
     codec_encode(type, message, bytes, size);
     memset(bytes + size, 0, SHUNT_DECODE_SLACK);
-    return codec_decode_within(type, bytes, size, SIZE_MAX, arena, copy);
+    return codec_decode_within(type, bytes, size, SIZE_MAX, NULL, arena, copy);
 }

@@ -216,7 +216,7 @@ uint8_t *decode_sized(shunt_decoder *d, const shunt_field *field, void *value, u
     if (field->kind == SHUNT_KIND_STRING)
         return shunt_get_text(d, value, field->flags & SHUNT_FIELD_UTF8, p, end);
     if (field->kind == SHUNT_KIND_BULK)
-        return bulk_get(value, p, end);
+        return bulk_get(d, value, p, end);
     return shunt_get_bytes(value, p, end);
 }
 
@@ -303,7 +303,7 @@ shunt_status shunt_message_decode_in_place(const shunt_message_type *type, void 
     *message = NULL;
     if (unlikely(size > SHUNT_MAX_ENCODED_SIZE))
         return refuse_size(type, size);
-    return codec_decode_within(type, data, size, budget_of(options, size), arena, message);
+    return codec_decode_within(type, data, size, budget_of(options, size), NULL, arena, message);
 }
 
 shunt_status shunt_message_decode(const shunt_message_type *type, const void *data, size_t size,
@@ -322,5 +322,5 @@ shunt_status shunt_message_decode(const shunt_message_type *type, const void *da
         shunt_copy_short(copy, data, size);
     else
         memcpy(copy, data, size);
-    return codec_decode_within(type, copy, size, budget_of(options, size), arena, message);
+    return codec_decode_within(type, copy, size, budget_of(options, size), NULL, arena, message);
 }

@@ -47,6 +47,8 @@ static uint8_t *widen(shunt_encoder *e, uint32_t level, size_t length, uint8_t *
     if (more > room(p, end))
         return NULL;
     memmove(body + more, body, (size_t)(p - body));
+    if (e->detacher)
+        bulk_move_places(e->detacher, body, more);
     e->widths[level] = (uint8_t)width;
     e->bodies[level] += more;
     for (level++; level < e->depth; level++)

@@ -36,6 +36,8 @@ static bool values_equal(const shunt_field *field, const void *a, const void *b,
 {
     if (field->message)
         return messages_equal(field->message, a, b, depth + 1);
+    if (field->kind == SHUNT_KIND_BULK && (bulk_is_remote(a) || bulk_is_remote(b)))
+        return memcmp(a, b, sizeof(shunt_bulk)) == 0;
     if (kind_infos[field->kind].wire == WIRE_SIZED)
         return pieces_equal(pieces_of(field, a), pieces_of(field, b));
     return memcmp(a, b, kind_infos[field->kind].size) == 0;

@@ -7,7 +7,8 @@
 /* Far past any limit, yet far from overflow. */
 #define SIZE_CAP (SIZE_MAX / 4)
 
-static size_t measure_message(const shunt_message_type *type, const void *message, unsigned depth);
+static size_t measure_message(const shunt_message_type *type, const void *message,
+                              struct shunt_detacher *detacher, unsigned depth);
 
 static COLD size_t refuse(const shunt_message_type *type, const shunt_field *field, const char *why)
 {
@@ -17,7 +18,7 @@ static COLD size_t refuse(const shunt_message_type *type, const shunt_field *fie
 
 /* One string, bytes value or message, without its key. */
 static size_t measure_value(const shunt_message_type *type, const shunt_field *field,
-                            const void *value, unsigned depth)
+                            const void *value, struct shunt_detacher *detacher, unsigned depth)
 {
     const struct sized_value *sized = value;
     size_t size;
@@ -25,13 +26,15 @@ static size_t measure_value(const shunt_message_type *type, const shunt_field *f
     if (field->message) {
         if (depth == SHUNT_MAX_DEPTH)
             return refuse(type, field, "it is nested more than 100 deep, or is part of a cycle");
-        size = measure_message(field->message, value, depth + 1);
+        size = measure_message(field->message, value, detacher, depth + 1);
         if (size == INVALID || field->kind == SHUNT_KIND_GROUP)
             return size;
     } else if (field->kind == SHUNT_KIND_BULK) {
         if (!bulk_is_consistent(value))
             return refuse(type, field, "its size is not the sum of its segments");
-        size = ((const shunt_bulk *)value)->size;
+        if (!detacher && bulk_is_remote(value))
+            return refuse(type, field, "its bytes are still with their sender; read them first");
+        size = bulk_measure(detacher, value);
     } else {
         if (field->flags & SHUNT_FIELD_UTF8 && !shunt_is_utf8(sized->data, sized->size))
             return refuse(type, field, "it is not valid UTF-8; use bytes for binary data");
@@ -41,7 +44,7 @@ static size_t measure_value(const shunt_message_type *type, const shunt_field *f
 }
 
 static size_t measure_field(const shunt_message_type *type, const shunt_field *field,
-                            const void *message, unsigned depth)
+                            const void *message, struct shunt_detacher *detacher, unsigned depth)
 {
     struct list_field values = field_values(field, message);
     size_t key = varint_size((uint64_t)field->number << 3), size;
@@ -57,7 +60,7 @@ static size_t measure_field(const shunt_message_type *type, const shunt_field *f
     }
     size = key * values.count * (field->kind == SHUNT_KIND_GROUP ? 2 : 1);
     for (size_t i = 0, step = item_size(field); i < values.count; i++) {
-        size_t more = measure_value(type, field, values.items + i * step, depth);
+        size_t more = measure_value(type, field, values.items + i * step, detacher, depth);
 
         if (more == INVALID)
             return INVALID;
@@ -66,12 +69,13 @@ static size_t measure_field(const shunt_message_type *type, const shunt_field *f
     return size;
 }
 
-static size_t measure_message(const shunt_message_type *type, const void *message, unsigned depth)
+static size_t measure_message(const shunt_message_type *type, const void *message,
+                              struct shunt_detacher *detacher, unsigned depth)
 {
     size_t size = unknown_fields(type, message)->size;
 
     for (size_t i = 0; i < type->field_count; i++) {
-        size_t more = measure_field(type, &type->fields[i], message, depth);
+        size_t more = measure_field(type, &type->fields[i], message, detacher, depth);
 
         if (more == INVALID)
             return INVALID;
@@ -80,9 +84,10 @@ static size_t measure_message(const shunt_message_type *type, const void *messag
     return size;
 }
 
-shunt_status codec_measure(const shunt_message_type *type, const void *message, size_t *size)
+shunt_status codec_measure(const shunt_message_type *type, const void *message,
+                           struct shunt_detacher *detacher, size_t *size)
 {
-    size_t measured = measure_message(type, message, 0);
+    size_t measured = measure_message(type, message, detacher, 0);
 
     if (measured == INVALID)
         return SHUNT_INVALID_ARGUMENT;
@@ -92,7 +97,7 @@ shunt_status codec_measure(const shunt_message_type *type, const void *message, 
 
 size_t shunt_message_encoded_size(const shunt_message_type *type, const void *message)
 {
-    size_t size = measure_message(type, message, 0);
+    size_t size = measure_message(type, message, NULL, 0);
 
     if (size <= SHUNT_MAX_ENCODED_SIZE)
         return size;

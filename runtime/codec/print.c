@@ -101,7 +101,10 @@ static void print_scalar(struct printer *printer, const shunt_field *field, cons
     case SHUNT_KIND_STRING:
     case SHUNT_KIND_BYTES:
     case SHUNT_KIND_BULK:
-        print_quoted(printer, pieces_of(field, value));
+        if (field->kind == SHUNT_KIND_BULK && bulk_is_remote(value))
+            print(printer, "\"\" # %" PRIu64 " bytes, not read", ((const shunt_bulk *)value)->size);
+        else
+            print_quoted(printer, pieces_of(field, value));
         break;
     default:
         print(printer, "%" PRIu64, scalar_to_wire(field->kind, value));

@@ -160,7 +160,7 @@ static bool has_left(void *arg)
 
     if (!lane)
         return !call_is_running(call);
-    return !list_linked(&call->slot->sender.link) &&
+    return stream_lends_nothing(call->stream) && !list_linked(&call->slot->sender.link) &&
            !(lane->ops->holds_frames && lane->ops->holds_frames(lane));
 }
 
@@ -191,6 +191,8 @@ shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method, const
     if (status == SHUNT_OK && !call->background) {
         flush_worker(call);
         worker_run_until(worker_of(call->scheduler), has_left, call, SHUNT_FOREVER);
+    } else if (status == SHUNT_OK) {
+        stream_await_returns(call->stream);
     }
     return status;
 }
@@ -204,6 +206,7 @@ shunt_status shunt_stub_recv(shunt_call *call, const shunt_method *method, const
         return status;
     if (call->on_message)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream's messages go to its callback");
+    stream_let_go(call->stream);
     if (call->background)
         stream_await_take(call->stream);
     else if (!stream_can_take(call->stream))

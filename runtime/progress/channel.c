@@ -27,18 +27,23 @@ static const char *state_name(shunt_channel_state state)
                                            : "connecting";
 }
 
+static void set_explanation(shunt_channel *channel, const char *text)
+{
+    char *copy = strdup(text);
+
+    pthread_mutex_lock(&channel->lock);
+    free(channel->explanation);
+    channel->explanation = copy;
+    pthread_mutex_unlock(&channel->lock);
+}
+
 static void publish_explanation(shunt_channel *channel, shunt_channel_state state, const char *why)
 {
     char text[SHUNT_EXPLAIN_MAX];
 
     snprintf(text, sizeof text, "state: %s%s%s\n", state_name(state), *why ? ": " : "", why);
     connector_explain(&channel->connector, text, sizeof text);
-
-    char *copy = strdup(text);
-    pthread_mutex_lock(&channel->lock);
-    free(channel->explanation);
-    channel->explanation = copy;
-    pthread_mutex_unlock(&channel->lock);
+    set_explanation(channel, text);
 }
 
 static void on_report(struct connector *connector, shunt_channel_state state)
@@ -58,6 +63,17 @@ static void on_report(struct connector *connector, shunt_channel_state state)
 static void on_connection_lost(struct router *router, const char *peer, const char *why)
 {
     connector_lost_connection(&container_of(router, shunt_channel, router)->connector, peer, why);
+}
+
+/* It stays until the next change of state. */
+static void on_bulk_news(struct router *router, const char *peer, const char *news)
+{
+    shunt_channel *channel = container_of(router, shunt_channel, router);
+    char text[SHUNT_EXPLAIN_MAX];
+
+    shunt_channel_explain(channel, text, sizeof text);
+    text_append(text, sizeof text, "bulk with %s: %s\n", peer, news);
+    set_explanation(channel, text);
 }
 
 static void destroy(struct router *router)
@@ -82,6 +98,7 @@ static shunt_status load_options(const shunt_channel_options *given, shunt_chann
         {SETTING_MAX_BACKOFF, (uint64_t)options->max_backoff},
         {SETTING_MAX_MESSAGE, options->max_message},
         {SETTING_STREAM_WINDOW, options->stream_window},
+        {SETTING_MAX_BULK, options->max_bulk},
     };
 
     if (status != SHUNT_OK)
@@ -124,12 +141,16 @@ static shunt_status plan_connector(struct connector *connector, const char *addr
     return status;
 }
 
-static void assemble(shunt_channel *channel, const shunt_channel_options *options)
+static void assemble(shunt_channel *channel, const shunt_channel_options *options,
+                     const struct settings *settings)
 {
     struct router *router = &channel->router;
 
     router_init(router, &channel->worker->scheduler);
     router->max_message = channel->connector.plan.max_message;
+    router->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
+    router->depot = &channel->worker->depot;
+    router->tell = on_bulk_news;
     router->background = options->background;
     router->wait_for_ready = options->wait_for_ready;
     router->connection_lost = on_connection_lost;
@@ -170,7 +191,7 @@ static shunt_channel *make(const char *address, const shunt_channel_options *giv
         free(channel);
         return NULL;
     }
-    assemble(channel, &options);
+    assemble(channel, &options, &settings);
     return channel;
 }
 

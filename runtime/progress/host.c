@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "memory/kinds.h"
 #include "progress/worker.h"
+#include "wireup/registry.h"
 
 enum {
     CLOSE_WATCH_US = 1000
@@ -122,22 +124,45 @@ static void deactivate(shunt_host *host, shunt_poller *poller)
     list_remove(&poller_state(poller)->link);
 }
 
+static shunt_host for_any_thread = {
+    .size = sizeof for_any_thread,
+    .error = shunt_error,
+    .last_error = shunt_last_error,
+    .system_error = error_system,
+    .log = log_line,
+    .setting = get_setting,
+    .memory_kind = memory_kind,
+};
+
+shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static uint64_t started; /* a bit for each kind */
+    const shunt_transport *transport;
+    shunt_status status = transport_find(name, &transport);
+
+    if (status != SHUNT_OK)
+        return shunt_error(SHUNT_UNAVAILABLE, "%s", shunt_last_error());
+    if (!transport->memory || !memory_kind_name(transport->memory->kind))
+        return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin brings no kind of memory", name);
+    pthread_mutex_lock(&lock);
+    if (!(started & (uint64_t)1 << transport->memory->kind))
+        transport->memory->init(&for_any_thread);
+    started |= (uint64_t)1 << transport->memory->kind;
+    pthread_mutex_unlock(&lock);
+    *ops = transport->memory;
+    return SHUNT_OK;
+}
+
 void host_init(shunt_host *host)
 {
-    *host = (shunt_host){
-        .size = sizeof *host,
-        .error = shunt_error,
-        .last_error = shunt_last_error,
-        .system_error = error_system,
-        .log = log_line,
-        .setting = get_setting,
-        .setting_number = get_setting_number,
-        .watch = start_watch,
-        .unwatch = end_watch,
-        .watch_closely = watch_closely,
-        .alarm_start = start_alarm,
-        .alarm_stop = stop_alarm,
-        .activate = activate,
-        .deactivate = deactivate,
-    };
+    *host = for_any_thread;
+    host->setting_number = get_setting_number;
+    host->watch = start_watch;
+    host->unwatch = end_watch;
+    host->watch_closely = watch_closely;
+    host->alarm_start = start_alarm;
+    host->alarm_stop = stop_alarm;
+    host->activate = activate;
+    host->deactivate = deactivate;
 }

@@ -42,6 +42,8 @@ static shunt_status load_options(const shunt_server_options *given, shunt_server
         {SETTING_MAX_CALLS, options->max_calls},
         {SETTING_MAX_CALLS_PER_CONNECTION, options->max_calls_per_connection},
         {SETTING_MAX_BUFFERED, options->max_buffered},
+        {SETTING_MAX_BULK, options->max_bulk},
+        {SETTING_BULK_BUDGET, options->bulk_budget},
     };
 
     if (status == SHUNT_OK)
@@ -220,6 +222,12 @@ shunt_status shunt_stub_register(shunt_server *server, const shunt_method *const
                                  const shunt_fn *handlers, size_t count, void *state)
 {
     return catalog_add(server->catalog, methods, handlers, count, state);
+}
+
+shunt_status shunt_server_set_delivery(shunt_server *server, const char *method,
+                                       shunt_delivery delivery)
+{
+    return catalog_set_delivery(server->catalog, method, delivery);
 }
 
 shunt_status shunt_server_intercept(shunt_server *server, shunt_request_before_fn before,

@@ -52,6 +52,20 @@ static void destroy(struct scheduler *scheduler)
     free(worker_of(scheduler));
 }
 
+static shunt_status find_transport(struct depot *depot, const char *name,
+                                   const shunt_transport **transport, void **context)
+{
+    const struct driver *driver;
+    shunt_status status =
+        site_driver(&container_of(depot, shunt_worker, depot)->site, name, &driver);
+
+    if (status == SHUNT_OK) {
+        *transport = driver->transport;
+        *context = driver->context;
+    }
+    return status;
+}
+
 shunt_status worker_new(const struct settings *settings, shunt_worker **worker)
 {
     shunt_worker *made = aligned_alloc(_Alignof(shunt_worker), sizeof *made);
@@ -75,6 +89,8 @@ shunt_status worker_new(const struct settings *settings, shunt_worker **worker)
     scheduler_init(&made->scheduler, made->wake_fd, destroy);
     list_init(&made->pollers);
     host_init(&made->host);
+    depot_init(&made->depot, &made->scheduler, &made->settings);
+    made->depot.find_transport = find_transport;
     *worker = made;
     return SHUNT_OK;
 }
@@ -113,6 +129,7 @@ void worker_tear_down(shunt_worker *worker)
     struct scheduler *scheduler = &worker->scheduler;
     uintptr_t outer = scheduler_enter(scheduler);
 
+    depot_close(&worker->depot);
     while (scheduler_run_posts(scheduler) + scheduler_run_tasks(scheduler))
         continue; /* lanes close in tasks, and their contexts must outlast them */
     scheduler_leave(scheduler, outer);

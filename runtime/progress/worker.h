@@ -6,6 +6,7 @@
 #include <shunt/worker.h>
 
 #include "base/settings.h"
+#include "rpc/depot.h"
 #include "wireup/site.h"
 
 enum {
@@ -53,6 +54,7 @@ struct shunt_worker {
 
     shunt_host host;
     struct site site;
+    struct depot depot;
     struct settings settings;
     bool is_background;
     void *data;

@@ -1,4 +1,5 @@
 /* The shunt_call object: its settings, its deadline and its cancellation. */
+#include "rpc/receipt.h"
 #include "rpc/router.h"
 
 static void on_deadline(struct timer *timer)
@@ -6,7 +7,7 @@ static void on_deadline(struct timer *timer)
     shunt_call *call = container_of(timer, shunt_call, timer);
     const struct router *router = call->router;
 
-    if (!call->request || call->slot || !list_empty(&router->ready))
+    if (!call->request || call->slot || call->receipt || !list_empty(&router->ready))
         call_set_error(call, "%s did not end by its deadline", call->method->name);
     else
         call_set_error(call, "%s was still waiting for a connection at its deadline%s%s",
@@ -92,6 +93,7 @@ void shunt_call_free(shunt_call *call)
              call->child.lock)
         scheduler_call(call->scheduler, let_go, call); /* the worker may be using it right now */
     stream_free(call->stream);
+    receipt_close(call->receipt);
     free(call->large_reply);
     free(call->error);
     metadata_release(&call->metadata);
@@ -116,6 +118,13 @@ void shunt_call_set_deadline(shunt_call *call, shunt_time deadline)
 void shunt_call_set_wait_for_ready(shunt_call *call, bool wait)
 {
     call->wait_for_ready = wait;
+}
+
+void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery)
+{
+    call->delivery = delivery;
+    if (!call->needs_care) /* on a background channel it is set, and the worker may be reading it */
+        call->needs_care = true;
 }
 
 void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadline)

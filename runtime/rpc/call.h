@@ -2,6 +2,7 @@
 #ifndef RPC_CALL_H
 #define RPC_CALL_H
 
+#include <shunt/bulk.h>
 #include <shunt/call.h>
 
 #include "rpc/family.h"
@@ -15,6 +16,7 @@ enum call_phase {
 };
 
 enum {
+    CALL_ATTEMPTS_MAX = 3,
     SHUNT_METHOD_STREAMS = SHUNT_METHOD_CLIENT_STREAMS | SHUNT_METHOD_SERVER_STREAMS
 };
 
@@ -40,6 +42,7 @@ struct shunt_call {
     shunt_time deadline;                                 /* of the running call */
     bool background, wait_for_ready;
     bool needs_care; /* its next start cannot take the plain path */
+    bool is_choosy;  /* nor can its reply */
     bool is_being_freed;
     bool has_had_callback; /* kept only on a background channel */
     bool has_extras;       /* this call used something that the plain path need not tidy up */
@@ -52,6 +55,10 @@ struct shunt_call {
     struct list link;
     struct packet *request; /* while it waits for a slot, or may be sent again */
     struct packet *large_reply;
+    struct loan *loan;       /* of the request's bulk, until the end */
+    struct receipt *receipt; /* of the reply's */
+    shunt_delivery delivery; /* as set */
+    bool wants_sizes;        /* of the running call */
     unsigned attempts;
     struct task launch, cancel;
     char *error; /* ERROR_TEXT_MAX bytes, once there has been one */
@@ -68,6 +75,8 @@ struct shunt_call {
     shunt_fn on_message;
     void (*on_writable)(shunt_call *call, void *arg);
     void *on_writable_arg;
+    void (*on_released)(shunt_call *call, uint64_t count, void *arg);
+    void *on_released_arg;
 };
 
 /* NULL when out of memory. Holds the router. */
@@ -83,6 +92,12 @@ shunt_status call_start(shunt_call *call, const shunt_method *method, const void
 static inline bool call_is_running(const shunt_call *call)
 {
     return atomic_load_explicit(&call->phase, memory_order_acquire) != CALL_IDLE;
+}
+
+/* Whether it still has its request, because that never left or is idempotent. */
+static inline bool call_may_go_again(const shunt_call *call)
+{
+    return call->request && call->attempts < CALL_ATTEMPTS_MAX;
 }
 
 static inline void call_set_deadlines(shunt_call *call, shunt_time fixed, shunt_time of_parent)
@@ -123,8 +138,8 @@ void call_conclude(shunt_call *call, shunt_status status);
 /* Ends a launched call wherever it is, and tells the server. Its error text is set. */
 void call_abort(shunt_call *call, shunt_status status);
 
-/* Ends a call that has left its slot with what its REPLY says. */
-void call_take_reply(shunt_call *call, struct inbound *reply, size_t max_message);
+/* Ends a call that has left its slot with what its REPLY says, once the bulk of that is here. */
+void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection);
 
 /* The same for a unary call's OK with nothing but a message, of at most SMALL_BODY bytes. */
 void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size);

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "rpc/loan.h"
+#include "rpc/receipt.h"
 #include "rpc/requester.h"
 
 static char *error_buffer(shunt_call *call)
@@ -56,11 +58,21 @@ static inline void publish(void *owner)
         futex_wake_all(&call->phase);
 }
 
+static void drop_receipt(shunt_call *call)
+{
+    receipt_close(call->receipt);
+    call->receipt = NULL;
+}
+
 NOINLINE static void end_with_extras(shunt_call *call, bool discard)
 {
     call->has_extras = false;
     free(call->request);
     call->request = NULL;
+    loan_free(call->loan);
+    call->loan = NULL;
+    if (call->status != SHUNT_OK)
+        drop_receipt(call);
     family_leave(&call->child);
     if (call->parent_deadline != SHUNT_FOREVER)
         call_set_deadlines(call, call->fixed_deadline, SHUNT_FOREVER);
@@ -203,8 +215,69 @@ static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_
            (!(flags & FRAME_HAS_TRAILERS) || metadata_assign(&call->trailers, &opened->trailers));
 }
 
-static shunt_status read_reply(shunt_call *call, struct inbound *reply, size_t max_message)
+static void conclude_with_reply(shunt_call *call, shunt_status status)
 {
+    if (unlikely(call->stream))
+        call_conclude(call, status);
+    else
+        end(call, status, false);
+}
+
+static shunt_status decode_with_bulk(shunt_call *call)
+{
+    struct receipt *receipt = call->receipt;
+    shunt_status status = receipt_decode(
+        receipt, call->method->reply,
+        envelope_decode_budget(receipt->state.message_size, call->router->max_message),
+        &call->arena, &call->reply);
+
+    receipt->read_timeout = call->timeout;
+    receipt->read_deadline = call->latest;
+    return status == SHUNT_OK ? SHUNT_OK : reject_reply(call, status, shunt_last_error());
+}
+
+static void on_landed(struct receipt *receipt)
+{
+    shunt_call *call = receipt->owner;
+
+    list_remove(&call->link);
+    if (receipt->status != SHUNT_OK && receipt->is_cut_off && call_may_go_again(call)) {
+        drop_receipt(call);
+        router_park(call->router, call);
+        return;
+    }
+    conclude_with_reply(call, decode_with_bulk(call));
+}
+
+/* WOULD_BLOCK while the bulk lands. */
+static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
+                              const struct opened_envelope *opened, struct connection *connection)
+{
+    shunt_status status = receipt_open(connection, reply->header, opened, call->method->reply,
+                                       call->wants_sizes, &call->receipt);
+
+    reply->header.flags &= (uint8_t)~FRAME_HAS_BULK;
+    if (status != SHUNT_OK)
+        return reject_reply(call, status, shunt_last_error());
+    call->has_extras = call->needs_care = true;
+    call->receipt->is_thread_bound = !call->background;
+    if (receipt_is_settled(call->receipt))
+        return decode_with_bulk(call);
+    if (call->stream) {
+        stream_detach(call->stream);
+        stream_end_output(call->stream, SHUNT_OK);
+    }
+    call->receipt->settled = on_landed;
+    call->receipt->owner = call;
+    list_append(&call->router->lingering, &call->link);
+    receipt_land(call->receipt);
+    return SHUNT_WOULD_BLOCK;
+}
+
+static shunt_status read_reply(shunt_call *call, struct inbound *reply,
+                               struct connection *connection)
+{
+    size_t max_message = connection->terms.max_message;
     static const char too_large[] = "it is larger than SHUNT_MAX_MESSAGE allows";
     unsigned flags = reply->header.flags;
     struct opened_envelope opened;
@@ -229,21 +302,23 @@ static shunt_status read_reply(shunt_call *call, struct inbound *reply, size_t m
         return SHUNT_OK;
     if (unlikely(opened.message_size > max_message))
         return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+    if (receipt_is_needed(flags, call->method->reply, call->wants_sizes))
+        return take_bulk(call, reply, &opened, connection);
 
     shunt_status status = codec_decode_within(
         call->method->reply, opened.message, opened.message_size,
-        envelope_decode_budget(opened.message_size, max_message), &call->arena, &call->reply);
+        envelope_decode_budget(opened.message_size, max_message), NULL, &call->arena, &call->reply);
     return likely(status == SHUNT_OK) ? SHUNT_OK : reject_reply(call, status, shunt_last_error());
 }
 
-void call_take_reply(shunt_call *call, struct inbound *reply, size_t max_message)
+void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection)
 {
-    shunt_status status = read_reply(call, reply, max_message);
+    shunt_status status = read_reply(call, reply, connection);
 
-    if (unlikely(call->stream))
-        call_conclude(call, status);
-    else
-        end(call, status, false);
+    if (status == SHUNT_WOULD_BLOCK)
+        return;
+    receipt_decline(connection, reply->header);
+    conclude_with_reply(call, status);
 }
 
 void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size)

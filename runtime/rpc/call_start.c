@@ -2,6 +2,7 @@
 #include <shunt/channel.h>
 
 #include "base/error.h"
+#include "rpc/receipt.h"
 #include "rpc/requester.h"
 
 static shunt_status run_before(shunt_call *call)
@@ -72,10 +73,12 @@ static inline void mark_running(shunt_call *call)
 /* Once the request is encoded, for it may have pointed into these. */
 static void drop_leftovers(shunt_call *call)
 {
+    receipt_close(call->receipt);
+    call->receipt = NULL;
     free(call->large_reply);
     call->large_reply = NULL;
     call->headers.size = call->trailers.size = 0;
-    call->needs_care = call->background || call->stream || call->router->interceptors.count;
+    call->needs_care = call->background || call->is_choosy || call->router->interceptors.count;
 }
 
 /* On the worker, for a call whose request is packed. */
@@ -158,9 +161,11 @@ static shunt_status start_packed(shunt_call *call, const void *request)
     struct envelope envelope = envelope_for(call, request, 0, call->deadline != SHUNT_FOREVER);
     envelope_add_headers(&envelope, &call->metadata);
 
-    shunt_status status = envelope_pack(&envelope, call->router->max_message, &call->request);
+    shunt_status status = envelope_pack(&envelope, call->router->max_message,
+                                        call->router->inline_max, &call->request);
     if (status != SHUNT_OK)
         return status;
+    call->loan = call->request->loan;
     call->attempts = 0;
     drop_leftovers(call);
     mark_running(call);
@@ -211,6 +216,8 @@ NOINLINE static shunt_status start_with_extras(shunt_call *call, const void *req
 
     call->stream = NULL;
     call->has_extras = true;
+    call->wants_sizes = call->delivery == SHUNT_DELIVER_SIZES;
+    call->is_choosy = call->wants_sizes || (call->method->flags & SHUNT_METHOD_STREAMS);
     if (call->on_done && !call->has_had_callback)
         call->has_had_callback = true;
 

@@ -40,16 +40,28 @@ static void on_writable(struct stream *stream)
         call->on_writable(call, call->on_writable_arg);
 }
 
+static void on_released(struct stream *stream, uint64_t count)
+{
+    shunt_call *call = stream->owner;
+
+    if (call->on_released)
+        call->on_released(call, count, call->on_released_arg);
+}
+
 bool call_make_stream(shunt_call *call, shunt_fn message_fn)
 {
-    static const struct stream_events events = {on_message, on_input_ended, on_undecodable,
-                                                on_writable};
+    static const struct stream_events events = {on_message,  on_input_ended, on_undecodable,
+                                                on_writable, on_released,    NULL};
 
     call->stream =
         stream_new(call->scheduler, &events, call, call->method->reply, call->router->max_message);
     if (!call->stream)
         return false;
     call->stream->pushes = message_fn != NULL;
+    call->stream->inline_max = call->router->inline_max;
+    call->stream->wants_sizes = call->wants_sizes;
+    call->stream->is_thread_bound = !call->background;
+    call->stream->tells_released = call->on_released != NULL;
     call->on_message = message_fn;
     call->has_message = false;
     return true;
@@ -117,6 +129,13 @@ void shunt_call_on_writable(shunt_call *call, void (*fn)(shunt_call *call, void 
 {
     call->on_writable = fn;
     call->on_writable_arg = arg;
+}
+
+void shunt_call_on_released(shunt_call *call,
+                            void (*fn)(shunt_call *call, uint64_t count, void *arg), void *arg)
+{
+    call->on_released = fn;
+    call->on_released_arg = arg;
 }
 
 void shunt_call_pause(shunt_call *call)

@@ -71,7 +71,26 @@ shunt_status catalog_add(struct catalog *catalog, const shunt_method *const *met
     catalog->routes = routes;
     for (size_t i = 0; i < count; i++)
         if (handlers[i])
-            routes[catalog->route_count++] = (struct route){methods[i], handlers[i], state};
+            routes[catalog->route_count++] = (struct route){methods[i], handlers[i], state, false};
     qsort(routes, catalog->route_count, sizeof *routes, compare_routes);
+    return SHUNT_OK;
+}
+
+shunt_status catalog_set_delivery(struct catalog *catalog, const char *name,
+                                  shunt_delivery delivery)
+{
+    shunt_status status = catalog_check_open(catalog);
+    const struct route *route = name ? catalog_find(catalog, name) : NULL;
+
+    if (status != SHUNT_OK)
+        return status;
+    if (delivery != SHUNT_DELIVER_BYTES && delivery != SHUNT_DELIVER_SIZES)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "%d is no shunt_delivery", (int)delivery);
+    if (!route)
+        return shunt_error(SHUNT_NOT_FOUND,
+                           "the server has no handler for %s; register its service first, and name "
+                           "it in full, as in kv.Store/Put",
+                           name ? name : "NULL");
+    catalog->routes[route - catalog->routes].wants_sizes = delivery == SHUNT_DELIVER_SIZES;
     return SHUNT_OK;
 }

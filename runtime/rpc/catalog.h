@@ -7,12 +7,15 @@
 
 #include <stdatomic.h>
 
+#include <shunt/bulk.h>
+
 #include "rpc/interceptors.h"
 
 struct route {
     const shunt_method *method;
     shunt_fn handler;
     void *state;
+    bool wants_sizes;
 };
 
 struct catalog {
@@ -34,6 +37,10 @@ shunt_status catalog_check_open(const struct catalog *catalog);
 /* shunt_stub_register(): adds all of them or none. */
 shunt_status catalog_add(struct catalog *catalog, const shunt_method *const *methods,
                          const shunt_fn *handlers, size_t count, void *state);
+
+/* shunt_server_set_delivery() */
+shunt_status catalog_set_delivery(struct catalog *catalog, const char *name,
+                                  shunt_delivery delivery);
 
 const struct route *catalog_find(const struct catalog *catalog, const char *name);
 

@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "rpc/read.h"
+
 static void watch_for_stall(struct connection *connection)
 {
     if (timer_running(&connection->stall_timer) || connection->stall_timeout == SHUNT_FOREVER)
@@ -44,7 +46,7 @@ static void check_for_stall(struct timer *timer)
     }
 }
 
-void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
+void connection_init(struct connection *connection, struct depot *depot, shunt_lane *lane,
                      const struct terms *terms, const struct connection_side *side,
                      const shunt_lane_events *events)
 {
@@ -55,8 +57,10 @@ void connection_init(struct connection *connection, struct scheduler *scheduler,
         .budget.limit = SIZE_MAX / 2,
         .stall_timeout = SHUNT_FOREVER,
         .stall_timer.fire = check_for_stall,
+        .depot = depot,
     };
-    outbox_init(&connection->outbox, lane, scheduler);
+    outbox_init(&connection->outbox, lane, depot->scheduler);
+    connection->outbox.detacher = envelope_detacher(ferry_inline_max(depot, lane));
     connection->outbox.max_message = terms->max_message;
     connection->outbox.budget = &connection->budget;
     connection->outbox.blocked = on_blocked;
@@ -82,10 +86,12 @@ void connection_forget_partials(struct connection *connection, uint32_t slot)
             free(take_partial(connection, &connection->partials[track]));
 }
 
-void connection_close(struct connection *connection)
+void connection_close(struct connection *connection, const char *why)
 {
     if (!connection_is_open(connection))
         return;
+    if (connection->ferry)
+        ferry_close(connection->ferry, why);
     lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
     outbox_close(&connection->outbox);
     timer_stop(&connection->stall_timer);
@@ -95,7 +101,7 @@ void connection_close(struct connection *connection)
 
 void connection_drop(struct connection *connection, const char *why, bool fault)
 {
-    connection_close(connection);
+    connection_close(connection, why);
     connection->side->lost(connection, why, fault);
 }
 
@@ -120,6 +126,21 @@ void connection_on_writable(shunt_lane *lane)
     struct connection *connection = lane->owner;
 
     scheduler_defer(connection->outbox.scheduler, &connection->outbox.flush);
+}
+
+void *connection_place(shunt_lane *lane, uint32_t tag, size_t *size)
+{
+    struct connection *connection = lane->owner;
+
+    return connection->ferry ? pulls_place(connection->ferry, tag, size) : NULL;
+}
+
+void connection_placed(shunt_lane *lane, uint32_t tag, size_t size)
+{
+    struct connection *connection = lane->owner;
+
+    if (connection->ferry)
+        pulls_placed(connection->ferry, tag, size);
 }
 
 struct packet *inbound_take(struct inbound *inbound)
@@ -215,7 +236,9 @@ void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
     bool begins = inbound.header.type == FRAME_BEGIN;
     if (inbound.header.type >= FRAME_FIRST_IGNORABLE)
         return;
-    if (!begins && inbound.header.type != FRAME_MORE)
+    if (inbound.header.type >= FRAME_PULL && inbound.header.type <= FRAME_NOTE)
+        ferry_receive(connection, &inbound);
+    else if (!begins && inbound.header.type != FRAME_MORE)
         connection->side->receive(connection, &inbound);
     else if (inbound.header.code >= FRAME_TRACKS)
         connection_violated(connection, "there is no track %u", inbound.header.code);

@@ -16,7 +16,8 @@ struct terms {
     uint32_t max_calls;
     bool same_clock;
     shunt_time peer_clock_offset; /* server, unless `same_clock`: the first estimate */
-    char peer[PEER_TEXT_MAX];     /* its address */
+    shunt_peer whereabouts;
+    char peer[PEER_TEXT_MAX]; /* its address */
 };
 
 /* A received frame. */
@@ -29,6 +30,7 @@ struct inbound {
 };
 
 struct connection;
+struct depot;
 
 struct connection_side {
     /* May free the connection. */
@@ -38,6 +40,11 @@ struct connection_side {
     void (*lost)(struct connection *connection, const char *why, bool fault);
     /* Optional: whether a large frame is of no use. Its sender may well never finish it. */
     bool (*ignores)(struct connection *connection, struct frame_header header);
+    /* Optional: the peer has all its loans back. It must not close the connection. */
+    void (*bulk_received)(struct connection *connection);
+    /* Optional: news of how bulk travels, for people. */
+    void (*tell)(struct connection *connection, const char *text);
+    bool is_client;
 };
 
 /* A large frame that is coming in. */
@@ -59,19 +66,32 @@ struct connection {
     shunt_time stall_timeout; /* SHUNT_FOREVER unless the side sets it */
     struct timer stall_timer;
     uint64_t written_before, received_before; /* when that timer started */
+
+    struct depot *depot;
+    struct ferry *ferry; /* NULL until there is bulk */
+    struct quota *quota; /* a server's */
+    uint64_t max_bulk;   /* the side sets it */
 };
 
 /*
- * Takes over the lane. `events` has the side's own `frame`, which tries its most frequent frame
- * first and gives the rest to connection_on_frame(), and the two functions below.
+ * Takes over the lane. `events` is a CONNECTION_EVENTS() of the side's own `frame`, which tries its
+ * most frequent frame first and gives the rest to connection_on_frame().
  */
-void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
+void connection_init(struct connection *connection, struct depot *depot, shunt_lane *lane,
                      const struct terms *terms, const struct connection_side *side,
                      const shunt_lane_events *events);
 
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size);
 void connection_on_writable(shunt_lane *lane);
 void connection_on_failed(shunt_lane *lane, const char *why, bool fault);
+void *connection_place(shunt_lane *lane, uint32_t tag, size_t *size);
+void connection_placed(shunt_lane *lane, uint32_t tag, size_t size);
+
+#define CONNECTION_EVENTS(on_frame) \
+    { \
+        sizeof(shunt_lane_events), (on_frame), connection_on_writable, connection_on_failed, \
+            connection_place, connection_placed \
+    }
 
 static inline bool connection_is_open(const struct connection *connection)
 {
@@ -79,7 +99,7 @@ static inline bool connection_is_open(const struct connection *connection)
 }
 
 /* Lets go of the lane, after a last try at sending. Does not call `lost`. */
-void connection_close(struct connection *connection);
+void connection_close(struct connection *connection, const char *why);
 
 /* Closes and calls `lost`, because of a frame that the protocol does not allow. */
 void connection_violated(struct connection *connection, const char *format, ...) SHUNT_PRINTF(2, 3);

@@ -7,13 +7,22 @@ static struct responder *responder_at(struct list *link)
     return container_of(link, struct responder, link);
 }
 
-struct dispatcher *dispatcher_new(struct scheduler *scheduler, struct catalog *catalog)
+struct dispatcher *dispatcher_new(struct depot *depot, struct catalog *catalog,
+                                  uint64_t bulk_budget)
 {
+    struct scheduler *scheduler = depot->scheduler;
     struct dispatcher *dispatcher = malloc(sizeof *dispatcher);
+    struct quota *quota = dispatcher ? quota_new(scheduler, bulk_budget) : NULL;
 
-    if (!dispatcher)
+    if (!quota) {
+        free(dispatcher);
         return NULL;
-    *dispatcher = (struct dispatcher){.catalog = catalog, .scheduler = scheduler, .references = 1};
+    }
+    *dispatcher = (struct dispatcher){.catalog = catalog,
+                                      .scheduler = scheduler,
+                                      .depot = depot,
+                                      .quota = quota,
+                                      .references = 1};
     list_init(&dispatcher->responders);
     catalog_hold(catalog);
     scheduler_hold(scheduler);
@@ -28,6 +37,7 @@ void dispatcher_release(struct dispatcher *dispatcher)
         next = rq->next_spare;
         request_free(rq);
     }
+    quota_release(dispatcher->quota);
     catalog_release(dispatcher->catalog);
     scheduler_release(dispatcher->scheduler);
     free(dispatcher);

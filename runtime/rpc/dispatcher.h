@@ -5,9 +5,10 @@
 #ifndef RPC_DISPATCHER_H
 #define RPC_DISPATCHER_H
 
-#include "base/scheduler.h"
 #include "rpc/budget.h"
 #include "rpc/catalog.h"
+#include "rpc/depot.h"
+#include "rpc/quota.h"
 
 struct dispatcher {
     shunt_request *spares;
@@ -17,6 +18,9 @@ struct dispatcher {
     struct catalog *catalog;
     struct scheduler *scheduler;
     struct budget budget;
+    struct depot *depot;
+    struct quota *quota;
+    uint64_t max_bulk;
     shunt_time stall_timeout;
     struct list responders; /* those that are open */
     unsigned references;
@@ -26,7 +30,8 @@ struct dispatcher {
 };
 
 /* With one reference; NULL when out of memory. The caller sets the limits and the hook. */
-struct dispatcher *dispatcher_new(struct scheduler *scheduler, struct catalog *catalog);
+struct dispatcher *dispatcher_new(struct depot *depot, struct catalog *catalog,
+                                  uint64_t bulk_budget);
 
 /* On the worker's thread, like everything else here. */
 void dispatcher_release(struct dispatcher *dispatcher);

@@ -87,10 +87,11 @@ static ALWAYS_INLINE void envelope_write_extras(const struct envelope *envelope,
 
 /*
  * Writes the whole frame and returns its size. 0 if it does not fit, or if its message is invalid
- * or larger than `max_message`.
+ * or larger than `max_message`, or has more bulk to detach than `detacher` has room for.
  */
 static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint8_t *out,
-                                           size_t room, size_t max_message)
+                                           size_t room, size_t max_message,
+                                           struct shunt_detacher *detacher)
 {
     size_t overhead = FRAME_HEADER_SIZE, size = envelope->text.size;
 
@@ -102,7 +103,8 @@ static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint
         envelope_write_extras(envelope, out + FRAME_HEADER_SIZE);
     }
     if (likely(envelope->type)) {
-        size = codec_encode(envelope->type, envelope->message, out + overhead, room - overhead);
+        size = codec_encode_detached(envelope->type, envelope->message, detacher, out + overhead,
+                                     room - overhead);
         if (unlikely(size > max_message))
             return 0;
     } else if (size > room - overhead) {
@@ -113,11 +115,17 @@ static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint
     return overhead + size;
 }
 
-/* The frame's size; or INVALID_ARGUMENT, or RESOURCE_EXHAUSTED for a message past the limit. */
-shunt_status envelope_measure(const struct envelope *envelope, size_t max_message, size_t *size);
+/* Bulk up to `inline_max` stays in its message. */
+struct shunt_detacher envelope_detacher(size_t inline_max);
 
-/* Writes the frame to a new packet, whose `message_at` it sets. Fails as envelope_measure(). */
-shunt_status envelope_pack(const struct envelope *envelope, size_t max_message,
+/* The size of the frame with all its bulk inside. 0 if its message is invalid. */
+size_t envelope_size(const struct envelope *envelope);
+
+/*
+ * Writes the frame to a new packet, whose `message_at` it sets. The caller takes over the packet's
+ * `loan`, if it has one. INVALID_ARGUMENT, or RESOURCE_EXHAUSTED for a message past the limit.
+ */
+shunt_status envelope_pack(const struct envelope *envelope, size_t max_message, size_t inline_max,
                            struct packet **packet);
 
 /* What decoding a message may allocate. Sparse structs can take far more than their encoding. */

@@ -26,6 +26,15 @@ enum frame_type {
     FRAME_BEGIN = 9,      /* code: track; arg: size of a large frame; body: its first part */
     FRAME_MORE = 10,      /* code: track; body: the next part */
 
+    /* Bulk. `slot` names a pull, but a loan in a RETURN. */
+    FRAME_PULL = 11,    /* code: PULL_*; arg: the loan; body: offset, size and wishes */
+    FRAME_GRANT = 12,   /* code: enum way; arg: GRANT_*; body: size and ticket */
+    FRAME_DATA = 13,    /* body: the next bytes of a piece that was granted as frames */
+    FRAME_DONE = 14,    /* code: whether a VERDICT is wanted */
+    FRAME_VERDICT = 15, /* code: status; body: why the piece is no good */
+    FRAME_RETURN = 16,  /* the receiver needs the loan no more */
+    FRAME_NOTE = 17,    /* code: enum way; arg: NOTE_*; body: from one bulk lane to the other */
+
     FRAME_HELLO = 32, /* the handshake: bodies are tagged fields */
     FRAME_WELCOME = 33,
     FRAME_REFUSE = 34,
@@ -46,7 +55,8 @@ enum {
     FRAME_HAS_HEADERS = 1 << 2,  /* a uint32 size and metadata */
     FRAME_HAS_TRAILERS = 1 << 3, /* likewise */
     FRAME_CLOCK_RESET = 1 << 4,  /* no bytes: the server has misjudged the client's clock */
-    FRAME_KNOWN_FLAGS = (1 << 5) - 1,
+    FRAME_HAS_BULK = 1 << 5,     /* a table of detached values; `arg` names their loan */
+    FRAME_KNOWN_FLAGS = (1 << 6) - 1,
 };
 
 /* Why a call never reached a handler. The client words these, so refusing allocates nothing. */
@@ -64,10 +74,12 @@ enum refusal {
 
 enum {
     FRAME_HEADER_SIZE = sizeof(struct frame_header),
-    FRAME_TRACKS = 4,       /* large frames that may be under way at once, each way */
-    METHODS_MAX = 4096,     /* bound on one connection */
-    METHOD_NAME_MAX = 1024, /* bytes */
-    METADATA_MAX = 16384,   /* bytes in one set */
+    FRAME_TRACKS = 4,             /* large frames that may be under way at once, each way */
+    METHODS_MAX = 4096,           /* bound on one connection */
+    METHOD_NAME_MAX = 1024,       /* bytes */
+    METADATA_MAX = 16384,         /* bytes in one set */
+    DEFAULT_INLINE_MAX = 32768,   /* bulk that rides in its message, on a lane with no bulk table */
+    STREAM_BULK_COST_MAX = 32768, /* of a window, for all the detached bulk of a message */
     STREAM_MIN_WINDOW = 65536,
     STREAM_FRAME_COST = 64, /* added to a frame's size, so that empty messages use a window up */
     ENVELOPE_MAX = FRAME_HEADER_SIZE + 2 * 8 + 2 * (4 + METADATA_MAX) + 1024, /* with error text */

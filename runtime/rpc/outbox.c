@@ -26,11 +26,9 @@ void outbox_close(struct outbox *outbox)
 
 size_t outbox_try(struct outbox *outbox, const struct envelope *envelope)
 {
-    size_t size;
+    size_t size = outbox_congested(outbox) ? 0 : envelope_size(envelope);
 
-    if (outbox_congested(outbox) ||
-        envelope_measure(envelope, outbox->max_message, &size) != SHUNT_OK ||
-        size > outbox->lane->max_frame)
+    if (size == 0 || size > outbox->lane->max_frame)
         return 0;
     return outbox_try_within(outbox, envelope, size);
 }
@@ -74,6 +72,12 @@ void outbox_give_up(struct outbox *outbox, struct sender *sender, struct frame_h
     outbox_push_last(outbox, sender, header);
 }
 
+void outbox_push_producer(struct outbox *outbox, struct sender *sender)
+{
+    sender->can_produce = true;
+    schedule(outbox, sender);
+}
+
 bool outbox_holds_only_streams(const struct outbox *outbox)
 {
     list_for_each (link, &outbox->ready)
@@ -110,6 +114,7 @@ void outbox_drop_slowly(struct outbox *outbox, struct sender *sender)
     while (sender->packets.first)
         free(outbox_recall(outbox, sender));
     sender->credit = 0;
+    sender->can_produce = false;
     sender->last.type = FRAME_NONE;
     list_remove(&sender->link);
 }
@@ -161,6 +166,8 @@ static size_t write_next(struct outbox *outbox, struct sender *sender)
 
         size = write_bytes(outbox->lane, &header, FRAME_HEADER_SIZE);
         sender->credit = size ? 0 : sender->credit;
+    } else if (!packet && sender->can_produce) {
+        size = sender->produce(sender, outbox->lane);
     } else if (!packet) {
         size = write_bytes(outbox->lane, &sender->last, FRAME_HEADER_SIZE);
         sender->last.type = size ? FRAME_NONE : sender->last.type;
@@ -189,10 +196,16 @@ static bool claim_track(struct outbox *outbox, struct sender *sender)
     return true;
 }
 
+static bool has_more(const struct sender *sender)
+{
+    return sender->credit || sender->packets.first || sender->can_produce ||
+           sender->last.type != FRAME_NONE;
+}
+
 static void end_turn(struct outbox *outbox, struct sender *sender)
 {
     list_remove(&sender->link);
-    if (sender->credit || sender->packets.first || sender->last.type != FRAME_NONE)
+    if (has_more(sender))
         give_turn(outbox, sender);
     else if (sender->drained)
         sender->drained(sender);

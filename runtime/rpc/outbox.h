@@ -23,6 +23,9 @@ struct sender {
     bool is_stream;           /* its window bounds what waits here, so a slow reader is no stall */
     /* Optional: told when all has been written. It must not call back into the program. */
     void (*drained)(struct sender *sender);
+    /* After the packets, while `can_produce`: writes one frame and returns its size, or 0. */
+    size_t (*produce)(struct sender *sender, shunt_lane *lane);
+    bool can_produce;
 };
 
 struct outbox {
@@ -31,9 +34,10 @@ struct outbox {
     struct scheduler *scheduler;
     struct task flush;
     size_t max_message;
-    struct sender control;    /* goes ahead of the others */
-    struct list need_a_track; /* senders of large packets, while all tracks are taken */
-    unsigned taken_tracks;    /* a bit each */
+    struct shunt_detacher detacher; /* with no room, so that such bulk sends a frame to be packed */
+    struct sender control;          /* goes ahead of the others */
+    struct list need_a_track;       /* senders of large packets, while all tracks are taken */
+    unsigned taken_tracks;          /* a bit each */
     uint64_t written; /* counts the frames that had to wait, to tell progress from a stall */
     struct budget *budget;
     void (*blocked)(struct outbox *outbox); /* the lane has filled up */
@@ -69,7 +73,7 @@ static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
     uint8_t *out = lane->ops->reserve(lane, size, &room);
     if (unlikely(!out))
         return 0;
-    size = envelope_write(envelope, out, room, outbox->max_message);
+    size = envelope_write(envelope, out, room, outbox->max_message, &outbox->detacher);
     if (unlikely(size == 0))
         return 0;
     lane->ops->commit(lane, size);
@@ -94,6 +98,8 @@ void outbox_push_last(struct outbox *outbox, struct sender *sender, struct frame
  * large frame takes over the sender's track.
  */
 void outbox_give_up(struct outbox *outbox, struct sender *sender, struct frame_header header);
+
+void outbox_push_producer(struct outbox *outbox, struct sender *sender);
 
 bool outbox_holds_only_streams(const struct outbox *outbox);
 

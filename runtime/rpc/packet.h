@@ -11,7 +11,9 @@
 struct packet {
     struct packet *next;
     size_t size;
-    size_t message_at; /* in a received stream message: where the envelope ends */
+    size_t message_at;       /* in a received stream message: where the envelope ends */
+    struct loan *loan;       /* of its detached bulk; not the packet's to free */
+    struct receipt *receipt; /* likewise, of a received stream message */
     uint8_t bytes[];
 };
 
@@ -26,7 +28,7 @@ static inline struct packet *packet_new(size_t size)
     struct packet *packet = malloc(sizeof *packet + size + SHUNT_DECODE_SLACK);
 
     if (packet)
-        packet->size = size;
+        *packet = (struct packet){.size = size};
     return packet;
 }
 

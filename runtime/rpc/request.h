@@ -9,6 +9,7 @@
 
 enum request_phase {
     REQUEST_OPEN,     /* the handler has it */
+    REQUEST_LENDING,  /* its REPLY waits until the client is done with its stream's bulk */
     REQUEST_ANSWERED, /* its REPLY waits for the lane */
     REQUEST_OVER,     /* it has left its slot */
 };
@@ -21,7 +22,7 @@ struct shunt_request {
     shunt_request *next_spare;
     shunt_time deadline;
     enum request_phase phase;
-    unsigned holds; /* callbacks of the program that are running, during which it must stay */
+    unsigned holds; /* running callbacks of the program, and its reply's loan: it must stay */
     size_t charged; /* to the connection's budget */
     struct sender sender;
     struct shunt_arena arena;
@@ -35,8 +36,10 @@ struct shunt_request {
     struct parent parent; /* also says whether it was cancelled */
     struct timer timer;
     struct packet *large_request;
-    struct packet *answer; /* on its way to the worker; NULL stands for out of memory */
-    char *fault;           /* what was wrong with a stream's message, for the client */
+    struct receipt *receipt; /* of the request's bulk */
+    struct loan *loan;       /* of the reply's, once that is the worker's */
+    struct packet *answer;   /* on its way to the worker; NULL stands for out of memory */
+    char *fault;             /* what was wrong with a stream's message, for the client */
     struct task conclude, release;
     atomic_bool is_answered; /* by another thread, and the worker may not know yet */
     bool headers_sent;
@@ -44,6 +47,8 @@ struct shunt_request {
         shunt_request_fn fn;
         void *arg;
     } on_cancel, on_done, on_writable;
+    void (*on_released)(shunt_request *rq, uint64_t count, void *arg);
+    void *on_released_arg;
     shunt_fn on_message;
     void *on_message_arg;
     void *data;
@@ -89,6 +94,9 @@ void request_refuse(shunt_request *rq, enum refusal refusal);
 
 /* Tells the handler to stop. `fault`, if any, is what the client is told in place of the answer. */
 void request_cancel(shunt_request *rq, shunt_status why, const char *fault);
+
+/* Sends the answer that was held back for its stream's bulk. */
+void request_send_answer(shunt_request *rq);
 
 /* Its connection has closed. */
 void request_orphan(shunt_request *rq);

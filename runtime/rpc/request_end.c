@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "rpc/loan.h"
+#include "rpc/receipt.h"
 #include "rpc/responder.h"
 
 enum {
@@ -21,6 +23,7 @@ static void clear_extras(shunt_request *rq)
     rq->sender.is_stream = false;
     family_dissolve(&rq->parent);
     stream_free(rq->stream);
+    receipt_close(rq->receipt);
     free(rq->large_request);
     free(rq->fault);
     metadata_release(&rq->headers);
@@ -143,31 +146,77 @@ static void push_cancelled_reply(shunt_request *rq, shunt_status why)
         push_bare_reply(rq, why, REFUSAL_NONE);
 }
 
-/* On the worker, with the answer packed. */
-static void conclude(shunt_request *rq)
+static void on_reply_returned(struct loan *loan)
+{
+    shunt_request *rq = loan->owner;
+
+    loan_free(loan);
+    rq->loan = NULL;
+    request_unhold(rq);
+}
+
+static void push_answer(shunt_request *rq, struct packet *answer)
 {
     struct connection *connection = &rq->responder->connection;
+    struct loan *loan = answer->loan;
+
+    if (loan) {
+        rq->loan = loan;
+        loan->expires = true;
+        loan->returned = on_reply_returned;
+        loan->owner = rq;
+        request_hold(rq);
+        if (!loan_post(loan, connection, answer))
+            on_reply_returned(loan);
+    }
+    outbox_push(&connection->outbox, &rq->sender, answer);
+}
+
+static void discard_answer(shunt_request *rq)
+{
+    if (rq->answer)
+        loan_free(rq->answer->loan);
+    free(rq->answer);
+    rq->answer = NULL;
+}
+
+void request_send_answer(shunt_request *rq)
+{
     struct packet *answer = rq->answer;
 
-    rq->answer = NULL;
-    request_note_extras(rq);
     rq->phase = REQUEST_ANSWERED;
-    timer_stop(&rq->timer);
-    if (rq->stream) {
-        stream_flush(rq->stream);
-        stream_finish(rq->stream, SHUNT_OK, true, NULL);
-    }
-    if (!connection_is_open(connection)) {
-        free(answer);
+    if (!connection_is_open(&rq->responder->connection)) {
+        discard_answer(rq);
         leave_slot(rq);
     } else if (rq->parent.cancelled != SHUNT_OK) {
-        free(answer);
+        discard_answer(rq);
         push_cancelled_reply(rq, rq->parent.cancelled);
     } else if (answer) {
-        outbox_push(&connection->outbox, &rq->sender, answer);
+        rq->answer = NULL;
+        push_answer(rq, answer);
     } else {
         push_bare_reply(rq, SHUNT_RESOURCE_EXHAUSTED, REFUSAL_NONE);
     }
+}
+
+static void end_reads(shunt_request *rq, shunt_status status)
+{
+    if (rq->receipt)
+        receipt_end_reads(rq->receipt, status);
+    if (rq->stream)
+        stream_end_reads(rq->stream, status);
+}
+
+/* On the worker, with the answer packed. A client's call ends with the REPLY, so that comes last.
+ */
+static void conclude(shunt_request *rq)
+{
+    request_note_extras(rq);
+    rq->phase = REQUEST_LENDING;
+    timer_stop(&rq->timer);
+    end_reads(rq, SHUNT_CANCELLED);
+    if (!rq->stream || !stream_finish_lending(rq->stream))
+        request_send_answer(rq);
 }
 
 static void run_conclude(struct task *task)
@@ -203,6 +252,7 @@ static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
                  atomic_load_explicit(&rq->parent.cancelled, memory_order_relaxed) ||
                  !connection_is_open(connection) || !outbox_try(&connection->outbox, envelope)))
         return false;
+    end_reads(rq, SHUNT_CANCELLED);
     leave_slot(rq);
     return true;
 }
@@ -211,7 +261,8 @@ static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
 static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope)
 {
     size_t max_message = rq->responder->connection.terms.max_message;
-    shunt_status status = envelope_pack(envelope, max_message, &rq->answer);
+    size_t inline_max = rq->responder->connection.outbox.detacher.inline_max;
+    shunt_status status = envelope_pack(envelope, max_message, inline_max, &rq->answer);
     char text[ERROR_TEXT_MAX];
 
     if (status == SHUNT_OK || !envelope->type)
@@ -221,7 +272,7 @@ static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope)
     envelope->header.code = status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : (uint16_t)status;
     envelope->type = NULL;
     envelope->text = shunt_str_of(text);
-    envelope_pack(envelope, max_message, &rq->answer);
+    envelope_pack(envelope, max_message, inline_max, &rq->answer);
     envelope->text = shunt_str_of(NULL);
     return status;
 }
@@ -316,10 +367,24 @@ shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, con
 
 /* ---- Cancelling ---- */
 
+/* Takes back an answer that has not left yet, and its bulk. */
+static void recall_answer(shunt_request *rq, shunt_status why)
+{
+    if (rq->phase == REQUEST_LENDING) {
+        stream_recall_loans(rq->stream);
+        discard_answer(rq);
+        rq->phase = REQUEST_ANSWERED;
+    } else if (rq->phase != REQUEST_ANSWERED || !rq->sender.packets.first) {
+        return;
+    }
+    if (rq->loan)
+        on_reply_returned(rq->loan);
+    push_cancelled_reply(rq, why);
+}
+
 void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
 {
-    if (rq->phase == REQUEST_ANSWERED && rq->sender.packets.first)
-        push_cancelled_reply(rq, why);
+    recall_answer(rq, why);
     if (rq->phase != REQUEST_OPEN || rq->parent.cancelled != SHUNT_OK)
         return;
     request_note_extras(rq);
@@ -330,6 +395,7 @@ void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
 
     bool was_open = request_is_open(rq); /* a thread that hears of the cancel may answer at once */
     family_cancel(&rq->parent, why);
+    end_reads(rq, SHUNT_ABORTED);
     if (rq->stream)
         stream_finish(rq->stream, why, true, NULL);
     if (rq->on_cancel.fn && was_open)
@@ -341,6 +407,11 @@ void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
 
 void request_orphan(shunt_request *rq)
 {
+    if (rq->phase == REQUEST_LENDING) {
+        stream_recall_loans(rq->stream);
+        request_send_answer(rq);
+        return;
+    }
     if (rq->phase == REQUEST_ANSWERED) {
         leave_slot(rq);
         return;

@@ -36,19 +36,37 @@ static void on_writable(struct stream *stream)
     request_unhold(rq);
 }
 
+static void on_released(struct stream *stream, uint64_t count)
+{
+    shunt_request *rq = stream->owner;
+
+    if (!rq->on_released || !request_is_open(rq))
+        return;
+    request_hold(rq);
+    rq->on_released(rq, count, rq->on_released_arg);
+    request_unhold(rq);
+}
+
+static void on_all_returned(struct stream *stream)
+{
+    request_send_answer(stream->owner);
+}
+
 bool request_make_stream(shunt_request *rq)
 {
-    static const struct stream_events events = {on_message, on_input_ended, on_undecodable,
-                                                on_writable};
+    static const struct stream_events events = {on_message,  on_input_ended, on_undecodable,
+                                                on_writable, on_released,    on_all_returned};
     struct connection *connection = &rq->responder->connection;
 
     request_note_extras(rq);
     rq->sender.is_stream = true;
     rq->stream = stream_new(rq->scheduler, &events, rq, rq->route->method->request,
                             connection->terms.max_message);
-    if (rq->stream)
-        stream_attach(rq->stream, connection, &rq->sender);
-    return rq->stream != NULL;
+    if (!rq->stream)
+        return false;
+    rq->stream->wants_sizes = rq->route->wants_sizes;
+    stream_attach(rq->stream, connection, &rq->sender);
+    return true;
 }
 
 void request_tell_stream_callbacks(shunt_request *rq)
@@ -108,6 +126,8 @@ shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, con
         return status;
     if (refusal == SHUNT_OK)
         rq->headers_sent = true;
+    if (wait)
+        stream_await_returns(rq->stream);
     return report(refusal);
 }
 
@@ -121,6 +141,7 @@ shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *method, cons
         return status;
     if (rq->on_message)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream's messages go to its callback");
+    stream_let_go(rq->stream);
     stream_await_take(rq->stream);
     status = stream_take(rq->stream, request, &undecodable);
     return undecodable ? status : report(status);
@@ -134,6 +155,16 @@ void shunt_stub_on_message(shunt_request *rq, shunt_fn fn, void *arg)
     rq->on_message_arg = arg;
     rq->stream->pushes = fn != NULL;
     stream_poke(rq->stream);
+}
+
+void shunt_request_on_released(shunt_request *rq,
+                               void (*fn)(shunt_request *rq, uint64_t count, void *arg), void *arg)
+{
+    if (!rq->stream)
+        return;
+    rq->on_released = fn;
+    rq->on_released_arg = arg;
+    rq->stream->tells_released = fn != NULL;
 }
 
 void shunt_request_pause(shunt_request *rq)

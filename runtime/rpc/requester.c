@@ -3,10 +3,8 @@
 #include <stdio.h>
 
 #include "base/error.h"
-
-enum {
-    ATTEMPTS_MAX = 3
-};
+#include "rpc/loan.h"
+#include "rpc/receipt.h"
 
 static struct outbox *outbox_of(struct requester *requester)
 {
@@ -137,6 +135,8 @@ shunt_status requester_send_packed(struct requester *requester, shunt_call *call
         return error_no_memory();
     address_packet(requester, packet,
                    method_numbers_find(&requester->methods, call->method)->number);
+    if (call->loan)
+        loan_post(call->loan, &requester->connection, packet);
     outbox_push(outbox_of(requester), &requester->free_slots->sender, packet);
     requester_seat(requester, call);
     if (call->stream)
@@ -171,16 +171,11 @@ void requester_cancel(shunt_call *call, shunt_status why)
 
 /* ---- Ending ---- */
 
-static bool may_send_again(const shunt_call *call)
-{
-    return call->request && call->attempts < ATTEMPTS_MAX;
-}
-
 /* Moves every call to `calls`, with its request if that provably never left, and frees the rest. */
 static void dismantle(struct requester *requester, struct list *calls)
 {
     list_remove(&requester->link);
-    connection_close(&requester->connection);
+    connection_close(&requester->connection, "the channel was closed");
     for (uint32_t index = 0; index < requester->slot_count; index++) {
         struct slot *slot = requester->slots[index];
         shunt_call *call = slot->call;
@@ -209,9 +204,25 @@ void requester_close(struct requester *requester)
 static void close_if_idle(struct task *task)
 {
     struct requester *requester = container_of(task, struct requester, close_if_idle);
+    const struct ferry *ferry = requester->connection.ferry;
 
-    if (requester->call_count == 0)
+    if (requester->call_count == 0 && (!ferry || list_empty(&ferry->receipts)))
         requester_close(requester);
+}
+
+static void on_bulk_received(struct connection *connection)
+{
+    struct requester *requester = container_of(connection, struct requester, connection);
+
+    if (requester->is_leaving)
+        scheduler_defer(requester->router->scheduler, &requester->close_if_idle);
+}
+
+static void tell(struct connection *connection, const char *text)
+{
+    struct router *router = container_of(connection, struct requester, connection)->router;
+
+    router->tell(router, connection->terms.peer, text);
 }
 
 static void on_lost(struct connection *connection, const char *why, bool fault)
@@ -230,7 +241,7 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     for (struct list *link; (link = list_pop(&calls));) {
         shunt_call *call = container_of(link, shunt_call, link);
 
-        if (may_send_again(call)) {
+        if (call_may_go_again(call)) {
             router_park(router, call);
             continue;
         }
@@ -269,7 +280,7 @@ COLD static bool note_refusal(struct requester *requester, shunt_call *call, enu
     if (refusal == REFUSAL_EXPIRED && !requester->connection.terms.same_clock &&
         call->deadline > scheduler_refresh(call->scheduler) + SCHEDULER_LAG)
         requester->clock_misjudged = true;
-    if (refusal != REFUSAL_DRAINING || !may_send_again(call))
+    if (refusal != REFUSAL_DRAINING || !call_may_go_again(call))
         return false;
     router_park(requester->router, call);
     return true;
@@ -284,13 +295,15 @@ static void on_reply(struct requester *requester, struct inbound *reply)
         return;
     }
     free_slot(requester, slot);
-    if (unlikely(!slot->call))
+    if (unlikely(!slot->call)) {
+        receipt_decline(&requester->connection, reply->header);
         return;
+    }
 
     shunt_call *call = unseat(requester, slot);
     if (reply->header.code != SHUNT_OK && note_refusal(requester, call, reply->header.arg))
         return;
-    call_take_reply(call, reply, requester->connection.terms.max_message);
+    call_take_reply(call, reply, &requester->connection);
 }
 
 static void on_message(struct requester *requester, shunt_call *call, struct inbound *message)
@@ -345,7 +358,7 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
             header.slot < requester->slot_count ? requester->slots[header.slot] : NULL;
 
         if (likely(header.type == FRAME_REPLY && !header.flags && !header.code && slot &&
-                   slot->call && !slot->call->stream && !list_linked(&slot->sender.link) &&
+                   slot->call && !slot->call->is_choosy && !list_linked(&slot->sender.link) &&
                    !requester->connection.partial_count)) {
             free_slot(requester, slot);
             call_take_small_reply(unseat(requester, slot),
@@ -358,11 +371,12 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
 
 bool requester_open(struct router *router, shunt_lane *lane, const struct terms *terms)
 {
-    static const struct connection_side side = {.receive = receive, .lost = on_lost};
-    static const shunt_lane_events events = {.size = sizeof events,
-                                             .frame = on_frame,
-                                             .writable = connection_on_writable,
-                                             .failed = connection_on_failed};
+    static const struct connection_side side = {.receive = receive,
+                                                .lost = on_lost,
+                                                .bulk_received = on_bulk_received,
+                                                .tell = tell,
+                                                .is_client = true};
+    static const shunt_lane_events events = CONNECTION_EVENTS(on_frame);
     struct requester *requester = calloc(1, sizeof *requester);
 
     if (!requester || !method_numbers_init(&requester->methods)) {
@@ -371,7 +385,9 @@ bool requester_open(struct router *router, shunt_lane *lane, const struct terms 
     }
     requester->router = router;
     requester->close_if_idle.run = close_if_idle;
-    connection_init(&requester->connection, router->scheduler, lane, terms, &side, &events);
+    connection_init(&requester->connection, router->depot, lane, terms, &side, &events);
+    requester->connection.max_bulk = router->max_bulk;
+    router->inline_max = requester->connection.outbox.detacher.inline_max;
     list_append(&router->ready, &requester->link);
     router_poke(router);
     return true;

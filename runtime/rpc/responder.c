@@ -1,6 +1,7 @@
 #include "rpc/responder.h"
 
 #include "base/log.h"
+#include "rpc/receipt.h"
 
 enum {
     UNSENT_REFUSALS_MAX = 1024,
@@ -120,12 +121,17 @@ static ALWAYS_INLINE bool take_deadline(struct responder *responder, shunt_reque
     return true;
 }
 
-/* `most` caps the memory of the decoded structs, which can be far more than the encoding's. */
+/*
+ * `opened` is NULL where the request's receipt has the message. `most` caps the memory of the
+ * decoded structs, which can be far more than the encoding's.
+ */
 static ALWAYS_INLINE bool decode_request(shunt_request *rq, const struct opened_envelope *opened,
                                          size_t most, const void **request)
 {
-    shunt_status status = codec_decode_within(rq->route->method->request, opened->message,
-                                              opened->message_size, most, &rq->arena, request);
+    const shunt_message_type *type = rq->route->method->request;
+    shunt_status status = opened ? codec_decode_within(type, opened->message, opened->message_size,
+                                                       most, NULL, &rq->arena, request)
+                                 : receipt_decode(rq->receipt, type, most, &rq->arena, request);
 
     if (unlikely(status != SHUNT_OK))
         shunt_request_fail(rq, status, "%s", shunt_last_error());
@@ -136,9 +142,10 @@ static bool decode_and_charge(shunt_request *rq, const struct opened_envelope *o
                               const void **request)
 {
     struct budget *budget = &rq->responder->connection.budget;
-    size_t most = min_size(
-        envelope_decode_budget(opened->message_size, rq->responder->connection.terms.max_message),
-        codec_budget(0) + budget->limit);
+    size_t size = opened ? opened->message_size : rq->receipt->state.message_size;
+    size_t most =
+        min_size(envelope_decode_budget(size, rq->responder->connection.terms.max_message),
+                 codec_budget(0) + budget->limit);
     size_t before = rq->arena.extra_size;
 
     if (!decode_request(rq, opened, most, request))
@@ -162,8 +169,6 @@ static void run_handler(shunt_request *rq, const struct opened_envelope *opened)
     unsigned flags = rq->route->method->flags;
     const void *request = NULL;
 
-    if (rq->responder->dispatcher->catalog->interceptors.count && !request_intercept(rq))
-        return;
     if (!(flags & SHUNT_METHOD_CLIENT_STREAMS) && !decode_and_charge(rq, opened, &request))
         return;
     if ((flags & SHUNT_METHOD_STREAMS) && !request_make_stream(rq))
@@ -172,7 +177,53 @@ static void run_handler(shunt_request *rq, const struct opened_envelope *opened)
         call_handler(rq, request);
 }
 
-/* Either answers the request, or leaves it with its handler. */
+static void on_landed(struct receipt *receipt)
+{
+    shunt_request *rq = receipt->owner;
+
+    request_hold(rq);
+    if (rq->parent.cancelled != SHUNT_OK)
+        shunt_request_fail(rq, rq->parent.cancelled, "it was cancelled while its bulk arrived");
+    else
+        run_handler(rq, NULL);
+    request_unhold(rq);
+}
+
+static void take_bulk(shunt_request *rq, struct frame_header header,
+                      const struct opened_envelope *opened)
+{
+    shunt_status status =
+        receipt_open(&rq->responder->connection, header, opened, rq->route->method->request,
+                     rq->route->wants_sizes, &rq->receipt);
+
+    request_note_extras(rq);
+    if (status != SHUNT_OK) {
+        shunt_request_fail(rq, status, "%s", shunt_last_error());
+    } else if (receipt_is_settled(rq->receipt)) {
+        run_handler(rq, NULL);
+    } else {
+        rq->receipt->settled = on_landed;
+        rq->receipt->owner = rq;
+        receipt_land(rq->receipt);
+    }
+}
+
+/* Interceptors come first, so that they can refuse a request before its bulk takes any room. */
+static void approach_handler(shunt_request *rq, struct frame_header header,
+                             const struct opened_envelope *opened)
+{
+    const struct route *route = rq->route;
+
+    if (rq->responder->dispatcher->catalog->interceptors.count && !request_intercept(rq))
+        return;
+    if (!(route->method->flags & SHUNT_METHOD_CLIENT_STREAMS) &&
+        receipt_is_needed(header.flags, route->method->request, route->wants_sizes))
+        take_bulk(rq, header, opened);
+    else
+        run_handler(rq, opened);
+}
+
+/* Either answers the request, or leaves it with its handler or waiting for its bulk. */
 static void serve(struct responder *responder, shunt_request *rq, struct inbound *call)
 {
     enum refusal refusal = admit(responder, rq, call);
@@ -195,7 +246,7 @@ static void serve(struct responder *responder, shunt_request *rq, struct inbound
             rq->metadata = opened.headers;
             request_note_extras(rq);
         }
-        run_handler(rq, &opened);
+        approach_handler(rq, call->header, &opened);
     }
 }
 
@@ -247,10 +298,10 @@ static void on_bind(struct responder *responder, const struct inbound *bind)
     else if ((route->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
         bindings[count] = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
     else
-        bindings[count] =
-            (struct binding){.route = route,
-                             .is_plain = !(route->method->flags & SHUNT_METHOD_STREAMS) &&
-                                         !responder->dispatcher->catalog->interceptors.count};
+        bindings[count] = (struct binding){
+            .route = route,
+            .is_plain = !(route->method->flags & SHUNT_METHOD_STREAMS) && !route->wants_sizes &&
+                        !responder->dispatcher->catalog->interceptors.count};
     responder->bindings = bindings;
     responder->binding_count++;
 }
@@ -291,7 +342,7 @@ static void on_stream_frame(struct responder *responder, shunt_request *rq, stru
         type == FRAME_CREDIT ? SHUNT_METHOD_SERVER_STREAMS : SHUNT_METHOD_CLIENT_STREAMS;
     shunt_status status = SHUNT_OK;
 
-    if (!(rq->route->method->flags & needs))
+    if (!(rq->route->method->flags & needs) || !rq->stream)
         status = shunt_error(SHUNT_DATA_LOSS, "%s has no such stream", rq->route->method->name);
     else if (type == FRAME_MESSAGE)
         status = stream_receive(rq->stream, frame, NULL);
@@ -422,11 +473,9 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
 
 bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struct terms *terms)
 {
-    static const struct connection_side side = {receive, on_lost, ignores};
-    static const shunt_lane_events events = {.size = sizeof events,
-                                             .frame = on_frame,
-                                             .writable = connection_on_writable,
-                                             .failed = connection_on_failed};
+    static const struct connection_side side = {
+        .receive = receive, .lost = on_lost, .ignores = ignores};
+    static const shunt_lane_events events = CONNECTION_EVENTS(on_frame);
     struct responder *responder = calloc(1, sizeof *responder);
 
     if (!responder)
@@ -438,7 +487,9 @@ bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struc
     if (!terms->same_clock)
         responder->clock =
             (struct peer_clock){terms->peer_clock_offset, dispatcher->scheduler->now};
-    connection_init(&responder->connection, dispatcher->scheduler, lane, terms, &side, &events);
+    connection_init(&responder->connection, dispatcher->depot, lane, terms, &side, &events);
+    responder->connection.quota = dispatcher->quota;
+    responder->connection.max_bulk = dispatcher->max_bulk;
     responder->connection.stall_timeout = dispatcher->stall_timeout;
     responder->connection.budget = /* half, so that one client cannot starve the rest */
         (struct budget){.limit = dispatcher->budget.limit / 2, .shared = &dispatcher->budget};

@@ -16,14 +16,18 @@ struct router {
     struct scheduler *scheduler;
     struct interceptors interceptors;
     size_t max_message;
+    uint64_t max_bulk;
+    atomic_size_t inline_max; /* of the newest connection */
+    struct depot *depot;
     bool background, wait_for_ready;
     atomic_bool closed;
     atomic_uint references;
     atomic_uint call_count; /* shunt_call objects, running or not */
 
-    struct list leaving;   /* requesters whose server is draining */
-    struct list lingering; /* calls that only a timer, a cancel or their own stream will end */
-    struct list ending;    /* calls whose status is set and whose callback is due */
+    struct list leaving; /* requesters whose server is draining */
+    struct list
+        lingering;      /* calls that only a timer, a cancel, their stream or their bulk will end */
+    struct list ending; /* calls whose status is set and whose callback is due */
     struct task dispatch;
     struct timer after_look;
     shunt_status failure; /* why calls fail fast, or OK while they wait */
@@ -32,6 +36,7 @@ struct router {
 
     /* May close the router. */
     void (*connection_lost)(struct router *router, const char *peer, const char *why);
+    void (*tell)(struct router *router, const char *peer, const char *text); /* how bulk travels */
     void (*destroy)(struct router *router);
 };
 

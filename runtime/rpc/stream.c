@@ -1,6 +1,8 @@
 #include "rpc/stream.h"
 
 #include "base/error.h"
+#include "rpc/loan.h"
+#include "rpc/receipt.h"
 
 enum {
     IDLE_CHARGE = 4096
@@ -9,6 +11,14 @@ enum {
 static size_t cost_of(size_t frame_size)
 {
     return frame_size + STREAM_FRAME_COST;
+}
+
+/* Valid until a sent packet's loan has been posted. */
+static size_t cost_of_packet(const struct packet *packet)
+{
+    return cost_of(packet->size) + stream_bulk_cost(packet->loan      ? packet->loan->layout.size
+                                                    : packet->receipt ? packet->receipt->size
+                                                                      : 0);
 }
 
 static void lock(struct stream *stream)
@@ -45,7 +55,9 @@ static void flush_locked(struct stream *stream)
     if (!stream->connection)
         return;
     for (struct packet *packet; (packet = packet_pop(&stream->outgoing));) {
-        stream->uncredited += cost_of(packet->size);
+        stream->uncredited += cost_of_packet(packet);
+        if (packet->loan)
+            stream_post_loan_locked(stream, packet);
         outbox_push(&stream->connection->outbox, stream->sender, packet);
     }
     if (stream->closing)
@@ -54,11 +66,11 @@ static void flush_locked(struct stream *stream)
     stream->closing = false;
 }
 
-void stream_flush(struct stream *stream)
+static void count_sent_locked(struct stream *stream)
 {
-    lock(stream);
-    flush_locked(stream);
-    unlock(stream);
+    stream->sent++;
+    if (unlikely(stream->tells_released))
+        notify_worker(stream);
 }
 
 static bool send_in_place(struct stream *stream, const struct envelope *envelope)
@@ -74,6 +86,7 @@ static bool send_in_place(struct stream *stream, const struct envelope *envelope
         return false;
     stream->window -= (int64_t)cost_of(size);
     stream->uncredited += cost_of(size);
+    count_sent_locked(stream);
     return true;
 }
 
@@ -82,16 +95,21 @@ static shunt_status send_packet(struct stream *stream, struct packet *packet, bo
     lock(stream);
     shunt_status status = stream->output_status;
     if (status == SHUNT_OK) {
-        stream->window -= (int64_t)cost_of(packet->size);
+        stream->window -= (int64_t)cost_of_packet(packet);
         packet_push(&stream->outgoing, packet);
+        if (packet->loan)
+            stream_keep_loan_locked(stream, packet->loan);
+        count_sent_locked(stream);
         if (on_worker)
             flush_locked(stream);
         else if (stream->outgoing.first == packet)
             notify_worker(stream);
     }
     unlock(stream);
-    if (status != SHUNT_OK)
+    if (status != SHUNT_OK) {
+        loan_free(packet->loan);
         free(packet);
+    }
     return status;
 }
 
@@ -109,7 +127,7 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
     }
     bool is_done =
         *refusal != SHUNT_OK || (!is_closed && on_worker && send_in_place(stream, envelope));
-    size_t max_message = stream->max_message;
+    size_t max_message = stream->max_message, inline_max = stream->inline_max;
     unlock(stream);
 
     if (is_done)
@@ -117,7 +135,7 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
     if (is_closed)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream has been closed for sending");
 
-    shunt_status status = envelope_pack(envelope, max_message, &packet);
+    shunt_status status = envelope_pack(envelope, max_message, inline_max, &packet);
     if (status == SHUNT_OK)
         *refusal = send_packet(stream, packet, on_worker);
     return status;
@@ -214,7 +232,7 @@ static shunt_status open_message(struct stream *stream, struct packet *packet,
     if (headers && (flags & FRAME_HAS_HEADERS) && !metadata_assign(headers, &opened.headers))
         return error_no_memory();
     packet->message_at = (size_t)(opened.message - packet->bytes);
-    return SHUNT_OK;
+    return stream_open_receipt(stream, packet, &opened);
 }
 
 shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
@@ -230,10 +248,11 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
         free(packet);
         return status;
     }
-    stream->owed += cost_of(packet->size);
+    stream->owed += cost_of_packet(packet);
     lock(stream);
     stream->queued += packet->size;
     packet_push(&stream->inbox, packet);
+    stream_land_ahead_locked(stream);
     settle_locked(stream);
     pthread_cond_broadcast(&stream->changed);
     unlock(stream);
@@ -252,34 +271,60 @@ void stream_end_input(struct stream *stream, shunt_status status)
     stream_poke(stream);
 }
 
+/* A message that waits for its bulk holds up those behind it. */
+static bool is_next_here_locked(const struct stream *stream)
+{
+    const struct packet *next = stream->inbox.first;
+
+    return next && (!next->receipt || receipt_is_settled(next->receipt));
+}
+
+static shunt_status end_of_input_locked(const struct stream *stream)
+{
+    return stream->inbox.first ? SHUNT_OK : stream->input_status;
+}
+
 static struct packet *pop_locked(struct stream *stream)
 {
-    struct packet *packet = packet_pop(&stream->inbox);
+    struct packet *packet = is_next_here_locked(stream) ? packet_pop(&stream->inbox) : NULL;
 
-    if (packet) {
-        stream->queued -= packet->size;
-        stream->consumed += cost_of(packet->size);
+    if (!packet)
+        return NULL;
+    stream->queued -= packet->size;
+    stream->consumed += cost_of_packet(packet);
+    if (packet->receipt) {
+        stream->landed_ahead -= min_size(stream->landed_ahead, packet->receipt->landing_size);
+        notify_worker(stream);
     }
     return packet;
 }
 
+void stream_let_go(struct stream *stream)
+{
+    stream_drop_packet(stream->current);
+    stream->current = NULL;
+}
+
 static shunt_status decode(struct stream *stream, struct packet *packet, const void **message)
 {
-    size_t size = packet->size - packet->message_at;
+    size_t size =
+        packet->receipt ? packet->receipt->state.message_size : packet->size - packet->message_at;
+    size_t budget = envelope_decode_budget(size, stream->max_message);
 
-    free(stream->current);
+    stream_let_go(stream);
     stream->current = packet;
     arena_reset(&stream->arena);
-    return codec_decode_within(stream->incoming, packet->bytes + packet->message_at, size,
-                               envelope_decode_budget(size, stream->max_message), &stream->arena,
-                               message);
+    if (packet->receipt)
+        return receipt_decode(packet->receipt, stream->incoming, budget, &stream->arena, message);
+    return codec_decode_within(stream->incoming, packet->bytes + packet->message_at, size, budget,
+                               NULL, &stream->arena, message);
 }
 
 shunt_status stream_take(struct stream *stream, const void **message, bool *undecodable)
 {
     lock(stream);
     struct packet *packet = pop_locked(stream);
-    shunt_status status = stream->input_status;
+    shunt_status status = end_of_input_locked(stream);
     if (packet && (stream->consumed >= stream->half_window ||
                    (stream->queued == 0 && stream->charged > IDLE_CHARGE)))
         notify_worker(stream);
@@ -311,7 +356,12 @@ static bool can_send_locked(const struct stream *stream)
 
 static bool can_take_locked(const struct stream *stream)
 {
-    return stream->inbox.first || stream->input_status != SHUNT_OK;
+    return is_next_here_locked(stream) || end_of_input_locked(stream) != SHUNT_OK;
+}
+
+static bool lends_nothing_locked(const struct stream *stream)
+{
+    return list_empty(&stream->loans);
 }
 
 static bool holds(struct stream *stream, bool (*condition)(const struct stream *), bool wait)
@@ -332,6 +382,16 @@ bool stream_can_send(struct stream *stream)
 bool stream_can_take(struct stream *stream)
 {
     return holds(stream, can_take_locked, false);
+}
+
+bool stream_lends_nothing(struct stream *stream)
+{
+    return holds(stream, lends_nothing_locked, false);
+}
+
+void stream_await_returns(struct stream *stream)
+{
+    holds(stream, lends_nothing_locked, true);
 }
 
 void stream_await_send(struct stream *stream)
@@ -361,21 +421,29 @@ static void deliver(struct stream *stream, struct packet *packet)
 static void serve(struct stream *stream)
 {
     lock(stream);
-    bool has_room = stream->wants_room && stream->window > 0;
-    bool delivers = !has_room && stream->pushes && !stream->paused;
+    uint64_t released = stream->tells_released ? stream_released_locked(stream) : stream->released;
+    bool has_released = released > stream->released;
+    bool has_room = !has_released && stream->wants_room && stream->window > 0;
+    bool delivers = !has_released && !has_room && stream->pushes && !stream->paused;
     struct packet *packet = delivers ? pop_locked(stream) : NULL;
     bool has_ended =
-        delivers && !packet && stream->input_status != SHUNT_OK && !stream->told_of_end;
+        delivers && !packet && end_of_input_locked(stream) != SHUNT_OK && !stream->told_of_end;
 
+    stream->released = released;
     if (has_room)
         stream->wants_room = false;
+    if (delivers)
+        stream_let_go(stream);
     flush_locked(stream);
+    stream_land_ahead_locked(stream);
     settle_locked(stream);
-    if (has_room || (packet && can_take_locked(stream)))
+    if (has_released || has_room || (packet && can_take_locked(stream)))
         stream_poke(stream);
     unlock(stream);
 
-    if (has_room) {
+    if (has_released) {
+        stream->events->released(stream, released);
+    } else if (has_room) {
         stream->events->writable(stream);
     } else if (packet) {
         deliver(stream, packet);
@@ -415,8 +483,17 @@ struct stream *stream_new(struct scheduler *scheduler, const struct stream_event
         .max_message = max_message,
         .half_window = STREAM_MIN_WINDOW / 2,
     };
+    list_init(&stream->receipts);
+    list_init(&stream->unlanded);
+    list_init(&stream->loans);
     arena_init(&stream->arena, NULL, 0);
     return stream;
+}
+
+static void clear_inbox(struct stream *stream)
+{
+    while (stream->inbox.first)
+        stream_drop_packet(packet_pop(&stream->inbox));
 }
 
 void stream_free(struct stream *stream)
@@ -425,9 +502,9 @@ void stream_free(struct stream *stream)
         return;
     lock(stream); /* the worker may not have left stream_finish() yet */
     unlock(stream);
-    packet_queue_clear(&stream->inbox);
+    clear_inbox(stream);
     packet_queue_clear(&stream->outgoing);
-    free(stream->current);
+    stream_let_go(stream);
     arena_release(&stream->arena);
     pthread_cond_destroy(&stream->changed);
     pthread_mutex_destroy(&stream->lock);
@@ -442,6 +519,7 @@ void stream_attach(struct stream *stream, struct connection *connection, struct 
     stream->window += connection->terms.stream_window - STREAM_MIN_WINDOW;
     stream->half_window = connection->terms.stream_window / 2;
     stream->max_message = connection->terms.max_message;
+    stream->inline_max = connection->outbox.detacher.inline_max;
     flush_locked(stream);
     if (stream->wants_room)
         stream_poke(stream);
@@ -468,6 +546,7 @@ void stream_detach(struct stream *stream)
 {
     lock(stream);
     leave_connection_locked(stream);
+    stream_recall_loans_locked(stream);
     unlock(stream);
 }
 
@@ -480,19 +559,38 @@ void stream_end_output(struct stream *stream, shunt_status status)
     unlock(stream);
 }
 
-void stream_finish(struct stream *stream, shunt_status status, bool discard,
-                   void (*publish)(void *owner))
+static void finish_locked(struct stream *stream, shunt_status status, bool discard)
 {
-    lock(stream);
     leave_connection_locked(stream);
+    stream_end_reads(stream, SHUNT_CANCELLED);
     stream->finished = true;
     task_cancel(&stream->service);
     scheduler_unpost(stream->scheduler, &stream->post);
     if (discard)
-        packet_queue_clear(&stream->inbox);
+        clear_inbox(stream);
     stream->input_status = stream->output_status = as_stream_status(status);
+    pthread_cond_broadcast(&stream->changed);
+}
+
+void stream_finish(struct stream *stream, shunt_status status, bool discard,
+                   void (*publish)(void *owner))
+{
+    lock(stream);
+    finish_locked(stream, status, discard);
+    stream_recall_loans_locked(stream);
     if (publish)
         publish(stream->owner);
-    pthread_cond_broadcast(&stream->changed);
     unlock(stream);
+}
+
+bool stream_finish_lending(struct stream *stream)
+{
+    lock(stream);
+    flush_locked(stream);
+    if (!stream->connection)
+        stream_recall_loans_locked(stream);
+    finish_locked(stream, SHUNT_OK, true);
+    bool is_lending = !lends_nothing_locked(stream);
+    unlock(stream);
+    return is_lending;
 }

@@ -1,9 +1,9 @@
 /*
  * The messages of a streaming call, both ways, with flow control; the same on client and server.
  *
- * A sender may send while its window is above zero. A frame costs its size plus STREAM_FRAME_COST,
- * and the reader gives that back as credit once half a window has been consumed. One thread may
- * send and another receive while the worker moves the frames.
+ * A sender may send while its window is above zero. A frame costs its size plus STREAM_FRAME_COST
+ * and some of its bulk, and the reader gives that back as credit once half a window has been
+ * consumed. One thread may send and another receive while the worker moves the frames.
  */
 #ifndef RPC_STREAM_H
 #define RPC_STREAM_H
@@ -18,6 +18,8 @@ struct stream_events {
     void (*input_ended)(struct stream *stream); /* once, after the last `message` */
     void (*undecodable)(struct stream *stream, shunt_status status);
     void (*writable)(struct stream *stream);
+    void (*released)(struct stream *stream, uint64_t count);
+    void (*all_returned)(struct stream *stream); /* see stream_finish_lending() */
 };
 
 struct stream {
@@ -25,6 +27,7 @@ struct stream {
     void *owner;
     struct scheduler *scheduler;
     const shunt_message_type *incoming;
+    bool wants_sizes, is_thread_bound, tells_released; /* the owner sets these */
 
     /* The worker's. */
     struct connection *connection; /* NULL unless attached */
@@ -34,6 +37,7 @@ struct stream {
     bool told_of_end;  /* `events->input_ended` has run */
     size_t uncredited; /* the cost of what was sent, less the credit that came back */
     size_t owed;       /* the cost of what was received, less the credit that was given */
+    struct list receipts, unlanded; /* of all messages that are still in use; those yet to land */
 
     /* The reader's. */
     struct packet *current;
@@ -44,7 +48,10 @@ struct stream {
     struct task post;
     struct packet_queue inbox, outgoing;
     int64_t window; /* for sending */
-    size_t max_message, half_window;
+    size_t max_message, inline_max, half_window;
+    struct list loans;          /* of sent messages, in their order */
+    uint64_t sent, released;    /* messages; the second as the owner was last told */
+    uint64_t landed_ahead;      /* bulk of the inbox that has landed or is landing */
     size_t consumed;            /* cost that is due to go back as credit */
     size_t queued, charged;     /* the inbox's bytes, and what the budget was charged for them */
     shunt_status input_status;  /* OK until no more will come; then what the reader is told */
@@ -78,15 +85,22 @@ void stream_close_output(struct stream *stream);
  */
 shunt_status stream_take(struct stream *stream, const void **message, bool *undecodable);
 
+/* Ends the life of the message that was taken last, as the next take would. */
+void stream_let_go(struct stream *stream);
+
 void stream_set_paused(struct stream *stream, bool paused);
 
 /* Whether stream_send() or stream_take() would give something other than WOULD_BLOCK. */
 bool stream_can_send(struct stream *stream);
 bool stream_can_take(struct stream *stream);
 
+/* Whether no message that was sent borrows memory any more. */
+bool stream_lends_nothing(struct stream *stream);
+
 /* Sleeps until that is so. Not on the worker's thread. */
 void stream_await_send(struct stream *stream);
 void stream_await_take(struct stream *stream);
+void stream_await_returns(struct stream *stream);
 
 /* ---- The worker ---- */
 
@@ -111,10 +125,7 @@ bool stream_was_wanting_room(struct stream *stream);
 /* No more will come. The reader gets `status` after what is queued. */
 void stream_end_input(struct stream *stream, shunt_status status);
 
-/* Hands the messages that other threads have sent to the outbox. */
-void stream_flush(struct stream *stream);
-
-/* Leaves the connection. What is queued can still be read. */
+/* Leaves the connection, and takes its loans back. What is queued can still be read. */
 void stream_detach(struct stream *stream);
 
 /* Sends give `status` (OK: END_OF_STREAM) from now on. */
@@ -126,5 +137,38 @@ void stream_end_output(struct stream *stream, shunt_status status);
  */
 void stream_finish(struct stream *stream, shunt_status status, bool discard,
                    void (*publish)(void *owner));
+
+/*
+ * Finishes it well, but hands what has been sent to the outbox and lets the peer go on pulling its
+ * bulk. True if there is any: `all_returned` then follows, unless the loans are recalled.
+ */
+bool stream_finish_lending(struct stream *stream);
+
+void stream_recall_loans(struct stream *stream);
+
+/* receipt_end_reads() for all its messages. */
+void stream_end_reads(struct stream *stream, shunt_status status);
+
+/* ---- stream_bulk.c, for stream.c ---- */
+
+/* What a message's detached bulk takes of the window. */
+static inline size_t stream_bulk_cost(uint64_t size)
+{
+    return min_size(size, STREAM_BULK_COST_MAX);
+}
+
+/* Gives a received packet its receipt, if it needs one. */
+shunt_status stream_open_receipt(struct stream *stream, struct packet *packet,
+                                 const struct opened_envelope *opened);
+
+/* Frees a received packet. NULL is ignored. */
+void stream_drop_packet(struct packet *packet);
+
+/* These hold the lock. */
+void stream_land_ahead_locked(struct stream *stream);
+void stream_keep_loan_locked(struct stream *stream, struct loan *loan);
+void stream_post_loan_locked(struct stream *stream, struct packet *packet);
+void stream_recall_loans_locked(struct stream *stream);
+uint64_t stream_released_locked(const struct stream *stream);
 
 #endif

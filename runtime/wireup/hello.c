@@ -133,6 +133,7 @@ shunt_status hello_settle(const struct fields *fields, const struct plan *plan,
         .pid_namespace = match_namespace(fields, FIELD_PID_NAMESPACE, here->pid_namespace, host),
         .pid = pid <= INT32_MAX ? (uint32_t)pid : 0,
     };
+    terms->whereabouts = *peer;
     terms->same_clock = match_namespace(fields, FIELD_TIME_NAMESPACE, here->time_namespace, host) ==
                         SHUNT_MATCH_SAME;
     return status;

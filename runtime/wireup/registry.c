@@ -17,6 +17,8 @@ struct plugin {
     shunt_transport transport;
     shunt_cm_ops cm;
     shunt_upgrade_ops upgrade;
+    shunt_bulk_ops bulk;
+    shunt_memory_ops memory;
 };
 
 static const shunt_transport *const built_in[] = {&shm_transport, &tcp_transport};
@@ -113,22 +115,32 @@ static shunt_status explain_absence(const char *name)
                        name, name, folders + (folders[0] == ':'), text);
 }
 
-static void copy_table(void *own, size_t own_size, const void *given)
+/* Returns `own`, or NULL if no table is given. */
+static void *copy_table(void *own, size_t own_size, const void *given)
 {
     uint32_t size;
 
+    if (!given)
+        return NULL;
     memcpy(&size, given, sizeof size);
-    memcpy(own, given, min_size(size, own_size));
+    return memcpy(own, given, min_size(size, own_size));
 }
 
 static bool is_complete(const shunt_transport *transport)
 {
     const shunt_cm_ops *cm = transport->cm;
     const shunt_upgrade_ops *upgrade = transport->upgrade;
+    const shunt_bulk_ops *bulk = transport->bulk;
+    const shunt_memory_ops *memory = transport->memory;
 
     return transport->open && transport->close &&
            (!cm || (cm->listen && cm->unlisten && cm->adopt && cm->reject && cm->connect)) &&
-           (!upgrade || (upgrade->offer && upgrade->join));
+           (!upgrade || (upgrade->offer && upgrade->join)) &&
+           (!bulk || (bulk->open && bulk->close && bulk->wish && bulk->grant && bulk->revoke &&
+                      bulk->fetch && bulk->cancel && !bulk->map == !bulk->unmap)) &&
+           (!memory || (memory->init && memory->classify && memory->allocate && memory->free &&
+                        memory->copy_now && memory->await_now && memory->pin && memory->unpin &&
+                        memory->start_copy && memory->cancel_copy));
 }
 
 static shunt_status take_tables(struct plugin *plugin, const shunt_transport *given,
@@ -144,14 +156,10 @@ static shunt_status take_tables(struct plugin *plugin, const shunt_transport *gi
                            "rebuild it",
                            path, given->abi, shunt_version(), SHUNT_TRANSPORT_ABI);
     copy_table(own, sizeof *own, given);
-    if (own->cm) {
-        copy_table(&plugin->cm, sizeof plugin->cm, own->cm);
-        own->cm = &plugin->cm;
-    }
-    if (own->upgrade) {
-        copy_table(&plugin->upgrade, sizeof plugin->upgrade, own->upgrade);
-        own->upgrade = &plugin->upgrade;
-    }
+    own->cm = copy_table(&plugin->cm, sizeof plugin->cm, own->cm);
+    own->upgrade = copy_table(&plugin->upgrade, sizeof plugin->upgrade, own->upgrade);
+    own->bulk = copy_table(&plugin->bulk, sizeof plugin->bulk, own->bulk);
+    own->memory = copy_table(&plugin->memory, sizeof plugin->memory, own->memory);
     if (!own->name || strcmp(own->name, name) != 0 || !is_complete(own))
         return shunt_error(SHUNT_UNAVAILABLE,
                            "%.800s does not call itself %s, or lacks a function that it must have",

@@ -1,6 +1,7 @@
 /*
  * Messages of any type: their descriptors, and the codec. A `.shunt.h` file wraps these functions
  * in typed ones with the same contracts. Any thread; a failure sets shunt_last_error().
+ * Unlike calls, these read bulk fields with the CPU, so they must not be given GPU memory.
  */
 #ifndef SHUNT_MESSAGE_H
 #define SHUNT_MESSAGE_H

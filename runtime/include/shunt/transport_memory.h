@@ -13,7 +13,10 @@ struct shunt_host;
 /** The most segments that a span has. */
 #define SHUNT_SPAN_MAX 128
 
-/** The allocation that holds an address. Of plain host memory nothing is known: all is zero. */
+/**
+ * The allocation that holds an address or, if that is registered, the registered part of it. Of
+ * plain host memory nothing is known: all is zero.
+ */
 typedef struct shunt_allocation {
     void *base;
     uint64_t size;

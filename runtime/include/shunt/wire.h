@@ -84,6 +84,7 @@ SHUNT_API bool shunt_is_utf8(const void *data, size_t size);
 typedef struct shunt_encoder {
     uint32_t depth;
     bool failed;
+    struct shunt_detacher *detacher; /**< NULL: bulk is written as plain bytes */
     /* The open submessages. Each starts with one byte for its length, and is moved to get more. */
     uint8_t widths[SHUNT_MAX_DEPTH];
     uint8_t *bodies[SHUNT_MAX_DEPTH];
@@ -260,6 +261,7 @@ typedef struct shunt_decoder {
     uint8_t *nul;     /**< the end of the latest string: see shunt_get_text() */
     uint32_t depth;
     uint32_t fault;
+    struct shunt_bulk_state *attached; /**< NULL: all bulk lies in the message */
     /* Where the fault lies. Valid only once there is one. */
     const shunt_message_type *fault_type;
     uint32_t fault_number;

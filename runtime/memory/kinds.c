@@ -1,0 +1,114 @@
+#include "memory/kinds.h"
+
+#include <link.h>
+#include <stdatomic.h>
+
+#include "base/compiler.h"
+#include "base/cpu.h"
+#include "base/error.h"
+#include "base/log.h"
+
+/* Far less than it takes to load a driver, start it and allocate. */
+enum {
+    ABSENCE_LASTS_US = 16
+};
+
+static const char cuda_driver[] = "libcuda.so";
+static const shunt_memory_ops *_Atomic cuda;
+static atomic_bool cuda_lacks_plugin;
+
+const char *memory_kind_name(uint32_t kind)
+{
+    return kind == SHUNT_MEMORY_CUDA ? "cuda" : NULL;
+}
+
+const shunt_memory_ops *memory_kind(uint32_t kind)
+{
+    const shunt_memory_ops *ops = cuda;
+
+    if (!memory_kind_name(kind)) {
+        shunt_error(SHUNT_INVALID_ARGUMENT, "there is no memory kind %u", kind);
+        return NULL;
+    }
+    if (!ops && memory_kind_load(memory_kind_name(kind), &ops) == SHUNT_OK)
+        cuda = ops;
+    return ops;
+}
+
+/* What this thread last saw of the loader's list. */
+struct sighting {
+    uint64_t at;
+    unsigned long long loads;
+    bool is_searching, has_found;
+};
+
+static int look_at_object(struct dl_phdr_info *object, size_t size, void *arg)
+{
+    struct sighting *sighting = arg;
+    const char *slash = strrchr(object->dlpi_name, '/');
+
+    (void)size;
+    if (!sighting->is_searching && object->dlpi_adds == sighting->loads)
+        return 1;
+    sighting->is_searching = true;
+    sighting->loads = object->dlpi_adds;
+    sighting->has_found =
+        strncmp(slash ? slash + 1 : object->dlpi_name, cuda_driver, strlen(cuda_driver)) == 0;
+    return sighting->has_found;
+}
+
+/* The loader's list takes a lock, so a thread that has just looked does not look again. */
+static bool driver_has_appeared(void)
+{
+    static _Thread_local struct sighting sighting;
+    uint64_t now = cpu_ticks();
+
+    if (likely(now - sighting.at < ABSENCE_LASTS_US * cpu_ticks_per_us()))
+        return sighting.has_found;
+    sighting.at = now;
+    sighting.is_searching = false;
+    dl_iterate_phdr(look_at_object, &sighting);
+    return sighting.has_found;
+}
+
+COLD static void greet_driver(uint32_t kind)
+{
+    if (!memory_kind(kind) && !atomic_exchange(&cuda_lacks_plugin, true))
+        log_line(SHUNT_LOG_WARN, "this process uses CUDA, but bulk must be host memory: %s",
+                 shunt_last_error());
+}
+
+const shunt_memory_ops *memory_kind_in_use(uint32_t kind)
+{
+    const shunt_memory_ops *ops = cuda;
+
+    if (ops || cuda_lacks_plugin || likely(!driver_has_appeared()))
+        return ops;
+    greet_driver(kind);
+    return cuda;
+}
+
+bool memory_classify(const void *data, shunt_allocation *allocation)
+{
+    const shunt_memory_ops *ops = memory_kind_in_use(SHUNT_MEMORY_CUDA);
+
+    *allocation = (shunt_allocation){0};
+    if (ops && ops->classify(data, allocation))
+        return true;
+    *allocation = (shunt_allocation){0};
+    return false;
+}
+
+bool memory_is_at_hand(const shunt_bulk *bulk)
+{
+    shunt_allocation allocation;
+
+    if (bulk->ready)
+        return false;
+    if (likely(!memory_kind_in_use(SHUNT_MEMORY_CUDA)))
+        return true;
+    for (size_t i = 0; i < bulk->segment_count; i++)
+        if (bulk->segments[i].size && memory_classify(bulk->segments[i].data, &allocation))
+            return false;
+    return bulk->segment_count || !memory_classify(bulk->data, &allocation);
+}

@@ -1,0 +1,189 @@
+/* <shunt/memory.h> */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/log.h"
+#include "memory/kinds.h"
+#include "memory/regions.h"
+
+/* The last leaves this process's mapping the only one that can ever write. */
+enum {
+    SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | F_SEAL_FUTURE_WRITE
+};
+
+static void close_memfd(shunt_allocation *allocation)
+{
+    if (!allocation->has_fd)
+        return;
+    fork_forgets(allocation->fd);
+    close(allocation->fd);
+    allocation->has_fd = false;
+}
+
+static shunt_status allocate_shared(size_t size, shunt_allocation *allocation)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    void *base = MAP_FAILED;
+
+    allocation->size = (size + page - 1) / page * page;
+    allocation->fd = memfd_create("shunt-region", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    allocation->has_fd = allocation->fd >= 0;
+    if (allocation->has_fd && fork_closes(allocation->fd) &&
+        ftruncate(allocation->fd, (off_t)allocation->size) == 0)
+        base = mmap(NULL, allocation->size, PROT_READ | PROT_WRITE, MAP_SHARED, allocation->fd, 0);
+    if (base == MAP_FAILED) {
+        shunt_status status = error_system(errno, "cannot allocate %zu shared bytes", size);
+
+        close_memfd(allocation);
+        return status;
+    }
+    allocation->base = base;
+    madvise(base, allocation->size, MADV_DONTFORK);
+    madvise(base, allocation->size, MADV_HUGEPAGE);
+    if (fcntl(allocation->fd, F_ADD_SEALS, SEALS) != 0) {
+        log_line(SHUNT_LOG_WARN,
+                 "peers will get copies of a region, not a mapping: it cannot be sealed against "
+                 "their writes, which takes Linux 5.1: %s",
+                 errno_text(errno));
+        close_memfd(allocation);
+    }
+    return SHUNT_OK;
+}
+
+static shunt_status allocate_on_device(size_t size, shunt_allocation *allocation)
+{
+    uint32_t kind = SHUNT_DEVICE_KIND(allocation->device);
+
+    if (!memory_kind_name(kind))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "%#x is no device; use SHUNT_HOST or SHUNT_CUDA()", allocation->device);
+
+    const shunt_memory_ops *ops = memory_kind(kind);
+    allocation->size = size;
+    return ops ? ops->allocate(SHUNT_DEVICE_INDEX(allocation->device), size, &allocation->base)
+               : SHUNT_UNAVAILABLE;
+}
+
+static void deallocate(shunt_allocation *allocation)
+{
+    if (allocation->device != SHUNT_HOST) {
+        memory_kind(SHUNT_DEVICE_KIND(allocation->device))->free(allocation->base);
+        return;
+    }
+    munmap(allocation->base, allocation->size);
+    close_memfd(allocation);
+}
+
+static shunt_status check_size(size_t size)
+{
+    if (size == 0 || size > PTRDIFF_MAX / 2)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "memory cannot have a size of %zu", size);
+    return SHUNT_OK;
+}
+
+shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **data)
+{
+    shunt_allocation allocation = {.device = device};
+    shunt_status status = check_size(size);
+
+    *data = NULL;
+    if (status == SHUNT_OK)
+        status = device == SHUNT_HOST ? allocate_shared(size, &allocation)
+                                      : allocate_on_device(size, &allocation);
+    if (status != SHUNT_OK)
+        return status;
+    status = regions_add(&allocation, REGION_ALLOCATED);
+    if (status == SHUNT_OK)
+        *data = allocation.base;
+    else
+        deallocate(&allocation);
+    return status;
+}
+
+void shunt_mem_free(void *data)
+{
+    shunt_allocation allocation;
+
+    if (!data)
+        return;
+    if (regions_remove(data, REGION_ALLOCATED, &allocation))
+        deallocate(&allocation);
+    else
+        log_line(SHUNT_LOG_ERROR,
+                 "shunt_mem_free(%p): this process's shunt_mem_alloc() did not "
+                 "give that, or it has been freed",
+                 data);
+}
+
+shunt_status shunt_mem_register(void *data, size_t size)
+{
+    shunt_allocation allocation;
+    shunt_status status = check_size(size);
+
+    if (status != SHUNT_OK)
+        return status;
+    if (!data || (uintptr_t)data + size < size)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "there are no %zu bytes at %p", size, data);
+    if (memory_classify(data, &allocation) && allocation_clip(&allocation, data, size) < size)
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "the %zu bytes at %p do not lie in one GPU allocation; "
+                           "register each by itself",
+                           size, data);
+    allocation.base = data;
+    allocation.size = size;
+    return regions_add(&allocation, REGION_REGISTERED);
+}
+
+shunt_status shunt_mem_unregister(void *data)
+{
+    shunt_allocation allocation;
+
+    if (!regions_remove(data, REGION_REGISTERED, &allocation))
+        return shunt_error(SHUNT_NOT_FOUND, "no registration starts at %p", data);
+    return SHUNT_OK;
+}
+
+void shunt_mem_release(const void *data)
+{
+    shunt_allocation allocation;
+
+    memory_find(data, &allocation);
+    if (allocation.size)
+        memory_caches_forget(&allocation);
+}
+
+shunt_device shunt_mem_device(const void *data)
+{
+    shunt_allocation allocation;
+
+    memory_find(data, &allocation);
+    return allocation.device;
+}
+
+shunt_status shunt_mem_copy(void *to, const void *from, size_t size)
+{
+    for (size_t done = 0, step; done < size; done += step) {
+        uint8_t *target = (uint8_t *)to + done;
+        const uint8_t *source = (const uint8_t *)from + done;
+        shunt_allocation of_target, of_source;
+        shunt_status status = SHUNT_OK;
+
+        memory_classify(target, &of_target);
+        memory_classify(source, &of_source);
+
+        shunt_device device = of_target.device != SHUNT_HOST ? of_target.device : of_source.device;
+        step =
+            allocation_clip(&of_target, target, allocation_clip(&of_source, source, size - done));
+        if (device == SHUNT_HOST)
+            memcpy(target, source, step);
+        else
+            status = memory_kind(SHUNT_DEVICE_KIND(device))->copy_now(target, source, step);
+        if (status != SHUNT_OK)
+            return status;
+    }
+    return SHUNT_OK;
+}

@@ -1,0 +1,87 @@
+#include "rpc/depot.h"
+
+#include "memory/kinds.h"
+#include "rpc/ferry.h"
+
+struct forgetting {
+    struct task task;
+    struct depot *depot;
+    shunt_allocation allocation;
+};
+
+static void run_forgetting(struct task *task)
+{
+    struct forgetting *forgetting = container_of(task, struct forgetting, task);
+
+    list_for_each (link, &forgetting->depot->ferries)
+        ferry_forget(container_of(link, struct ferry, link), &forgetting->allocation);
+    free(forgetting);
+}
+
+/* Without memory for the post, caches keep the allocation until they evict it or close. */
+static void forget(struct memory_cache *cache, const shunt_allocation *allocation)
+{
+    struct depot *depot = container_of(cache, struct depot, cache);
+    struct forgetting *forgetting = malloc(sizeof *forgetting);
+
+    if (!forgetting)
+        return;
+    *forgetting = (struct forgetting){{.run = run_forgetting}, depot, *allocation};
+    scheduler_post(depot->scheduler, &forgetting->task);
+}
+
+void depot_init(struct depot *depot, struct scheduler *scheduler, const struct settings *settings)
+{
+    *depot = (struct depot){.scheduler = scheduler, .settings = settings, .cache.forget = forget};
+    pool_init(&depot->pool, scheduler);
+    list_init(&depot->ferries);
+}
+
+void depot_close(struct depot *depot)
+{
+    memory_cache_remove(&depot->cache);
+    pool_close(&depot->pool);
+}
+
+static void on_copied(shunt_copy *copy, shunt_status status)
+{
+    struct device_job *job = container_of(copy, struct device_job, copy);
+
+    job->ops = NULL;
+    job->done(job, status);
+}
+
+static shunt_status start_job(struct depot *depot, struct device_job *job, uint32_t kind)
+{
+    const shunt_memory_ops *ops = memory_kind(kind);
+    const shunt_transport *transport;
+    shunt_status status =
+        ops ? depot->find_transport(depot, memory_kind_name(kind), &transport, &job->context)
+            : SHUNT_UNAVAILABLE;
+
+    job->copy.done = on_copied;
+    if (status == SHUNT_OK)
+        status = ops->start_copy(job->context, &job->copy);
+    job->ops = status == SHUNT_OK ? ops : NULL;
+    return status;
+}
+
+shunt_status device_job_copy(struct depot *depot, struct device_job *job, const shunt_span *span,
+                             void *host, bool to_device)
+{
+    job->copy = (shunt_copy){.span = *span, .host = host, .to_device = to_device};
+    return start_job(depot, job, SHUNT_DEVICE_KIND(span->allocation.device));
+}
+
+shunt_status device_job_await(struct depot *depot, struct device_job *job, void *event)
+{
+    job->copy = (shunt_copy){.event = event};
+    return start_job(depot, job, SHUNT_MEMORY_CUDA);
+}
+
+void device_job_cancel(struct device_job *job)
+{
+    if (job->ops)
+        job->ops->cancel_copy(job->context, &job->copy);
+    job->ops = NULL;
+}

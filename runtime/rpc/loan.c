@@ -1,0 +1,136 @@
+#include "rpc/loan.h"
+
+#include "base/error.h"
+#include "memory/kinds.h"
+#include "rpc/lender.h"
+#include "rpc/receipt.h"
+
+/* The receipt that must be held for the sake of a value, if any. */
+static struct receipt *keeper_of(const shunt_bulk *value)
+{
+    struct receipt *receipt = receipt_of(value);
+
+    return receipt && (bulk_is_remote(value) || receipt_has_landed(receipt, value->data)) ? receipt
+                                                                                          : NULL;
+}
+
+static bool lies_in_a_message(const shunt_bulk *value)
+{
+    return value->state && !value->segment_count && !keeper_of(value) && memory_is_at_hand(value);
+}
+
+static shunt_status keep(struct loan *loan, struct receipt *receipt)
+{
+    for (size_t i = loan->kept_count; i > 0; i--)
+        if (loan->kept[i - 1] == receipt)
+            return SHUNT_OK;
+
+    struct receipt **kept = realloc(loan->kept, (loan->kept_count + 1) * sizeof *kept);
+    if (!kept)
+        return error_no_memory();
+    loan->kept = kept;
+    kept[loan->kept_count++] = receipt;
+    receipt_use(receipt);
+    return SHUNT_OK;
+}
+
+static shunt_status add_value(struct loan *loan, const shunt_bulk *value, uint8_t **copies)
+{
+    struct receipt *keeper = keeper_of(value);
+    shunt_status status = keeper ? keep(loan, keeper) : SHUNT_OK;
+
+    if (status != SHUNT_OK)
+        return status;
+    if (keeper && bulk_is_remote(value)) {
+        status = receipt_check(keeper, value->position, value->size);
+        return status != SHUNT_OK
+                   ? status
+                   : layout_add_remote(&loan->layout, value->state, value->position, value->size);
+    }
+    if (!lies_in_a_message(value))
+        return layout_add_value(&loan->layout, value);
+
+    uint8_t *copy = *copies;
+    *copies = mempcpy(copy, value->data, value->size);
+    return layout_add(&loan->layout, copy, value->size, NULL);
+}
+
+static void write_table(const struct loan *loan, const struct shunt_detacher *detacher,
+                        uint8_t *message)
+{
+    uint8_t *out = message - detacher->count * BULK_TABLE_ENTRY;
+
+    shunt_store32(out - BULK_TABLE_HEAD, (uint32_t)detacher->count);
+    shunt_store32(out - sizeof(uint32_t), loan->layout.has_devices ? BULK_HAS_DEVICES : 0);
+    for (size_t i = 0; i < detacher->count; i++, out += BULK_TABLE_ENTRY) {
+        shunt_store32(out, (uint32_t)(detacher->values[i].place - message));
+        shunt_store64(out + sizeof(uint32_t), detacher->values[i].value->size);
+    }
+}
+
+shunt_status loan_new(const struct shunt_detacher *detacher, uint8_t *message, struct loan **made)
+{
+    shunt_status status = SHUNT_OK;
+    size_t copied = 0;
+
+    for (size_t i = 0; i < detacher->count; i++)
+        if (lies_in_a_message(detacher->values[i].value))
+            copied += detacher->values[i].value->size;
+
+    struct loan *loan = malloc(sizeof *loan + copied);
+    if (!loan)
+        return error_no_memory();
+    *loan = (struct loan){.ferry = NULL};
+
+    uint8_t *copies = loan->copies;
+    for (size_t i = 0; i < detacher->count && status == SHUNT_OK; i++)
+        status = add_value(loan, detacher->values[i].value, &copies);
+    if (status != SHUNT_OK) {
+        loan_free(loan);
+        return status;
+    }
+    write_table(loan, detacher, message);
+    *made = loan;
+    return SHUNT_OK;
+}
+
+bool loan_post(struct loan *loan, struct connection *connection, struct packet *packet)
+{
+    struct ferry *ferry = ferry_of(connection);
+
+    loan_withdraw(loan);
+    shunt_store32(packet->bytes + offsetof(struct frame_header, arg), 0);
+    if (!ferry)
+        return false;
+    do
+        loan->id = ++ferry->last_loan;
+    while (loan->id == 0 || lender_find_loan(ferry, loan->id));
+    loan->ferry = ferry;
+    loan->was_used = true;
+    list_append(&ferry->loans[loan->id % FERRY_BUCKETS], &loan->bucket);
+    shunt_store32(packet->bytes + offsetof(struct frame_header, arg), loan->id);
+    if (loan->expires)
+        ferry_watch_for_stall(ferry);
+    return true;
+}
+
+void loan_withdraw(struct loan *loan)
+{
+    if (!loan->ferry)
+        return;
+    lender_end_pieces(loan);
+    list_remove(&loan->bucket);
+    loan->ferry = NULL;
+}
+
+void loan_free(struct loan *loan)
+{
+    if (!loan)
+        return;
+    loan_withdraw(loan);
+    for (size_t i = 0; i < loan->kept_count; i++)
+        receipt_unuse(loan->kept[i]);
+    layout_release(&loan->layout);
+    free(loan->kept);
+    free(loan);
+}

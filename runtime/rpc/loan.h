@@ -1,0 +1,54 @@
+/*
+ * The detached values of one message, which its sender borrows from the program. The peer sees them
+ * as one range of bytes. A loan is made on any thread, and is its worker's from loan_post() on.
+ */
+#ifndef RPC_LOAN_H
+#define RPC_LOAN_H
+
+#include "base/list.h"
+#include "codec/detached.h"
+#include "memory/layout.h"
+#include "rpc/packet.h"
+
+struct connection;
+
+struct loan {
+    struct layout layout;
+    struct receipt **kept; /* of the received values in it */
+    size_t kept_count;
+    struct ferry *ferry; /* NULL unless it is posted */
+    struct list bucket;
+    uint32_t id;
+    bool expires;  /* if the peer leaves it alone for the stall timeout */
+    bool was_used; /* since that was last checked */
+    /* Optional: the peer is done with it or gone, and it has been withdrawn. */
+    void (*returned)(struct loan *loan);
+    void *owner;
+    struct list link; /* the owner's */
+    uint64_t number;  /* of its message in a stream */
+    uint8_t copies[]; /* of values that lay in a received message, which may go first */
+};
+
+/* What precedes a message that has FRAME_HAS_BULK. */
+enum {
+    BULK_TABLE_HEAD = 8,   /* a uint32 count, and uint32 flags */
+    BULK_TABLE_ENTRY = 12, /* a uint32 place, and a uint64 size */
+    BULK_HAS_DEVICES = 1 << 0,
+};
+
+/* Makes the loan of what an encoder has detached, and writes its table just before `message`. */
+shunt_status loan_new(const struct shunt_detacher *detacher, uint8_t *message, struct loan **loan);
+
+/*
+ * Lets the connection's peer pull it, and names it in the packet. False when out of memory: the
+ * packet then names no loan, and the peer's pulls fail.
+ */
+bool loan_post(struct loan *loan, struct connection *connection, struct packet *packet);
+
+/* Takes the memory back at once: pulls fail, those under way too. It may be posted again. */
+void loan_withdraw(struct loan *loan);
+
+/* Withdraws it first. NULL is ignored. */
+void loan_free(struct loan *loan);
+
+#endif

@@ -1,0 +1,37 @@
+/*
+ * Bounds the landed bulk that one worker of a server holds, by making further bulk wait. Each
+ * connection has a share, of at most half. What comes alone may be larger, and counts as half.
+ * Shares take turns, and within one, claims keep their order.
+ */
+#ifndef RPC_QUOTA_H
+#define RPC_QUOTA_H
+
+#include "base/scheduler.h"
+
+struct quota;
+struct share;
+
+/* Zeroed is none. */
+struct claim {
+    struct list link; /* linked while it waits */
+    struct share *share;
+    uint64_t size;
+    void (*admitted)(struct claim *claim); /* it must start no claim */
+};
+
+/* These are NULL when out of memory. A quota lasts until its shares have gone, and they their
+ * claims. */
+struct quota *quota_new(struct scheduler *scheduler, uint64_t limit);
+struct share *share_new(struct quota *quota);
+
+/* NULL is ignored. */
+void quota_release(struct quota *quota);
+void share_release(struct share *share);
+
+/* `admitted` runs once there is room, perhaps before this returns. */
+void claim_start(struct claim *claim, struct share *share, uint64_t size);
+
+/* Gives back what it holds, or stops waiting. */
+void claim_end(struct claim *claim);
+
+#endif

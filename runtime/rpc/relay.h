@@ -1,0 +1,21 @@
+/* Fills a staging buffer from a value that is being forwarded unread, on whichever worker has that.
+ */
+#ifndef RPC_RELAY_H
+#define RPC_RELAY_H
+
+#include "codec/detached.h"
+#include "rpc/depot.h"
+
+struct relay;
+
+/* Runs on the depot's worker, with the last error set on failure. The buffer is then the owner's.
+ */
+typedef void (*relay_fn)(void *owner, struct block *buffer, shunt_status status);
+
+shunt_status relay_start(struct depot *depot, struct shunt_bulk_state *from, uint64_t position,
+                         uint64_t size, relay_fn fn, void *owner, struct relay **relay);
+
+/* Its function will not run. */
+void relay_abandon(struct relay *relay);
+
+#endif
