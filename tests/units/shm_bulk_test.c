@@ -142,6 +142,25 @@ static void the_cache_is_bounded_and_both_ends_agree_on_it(void)
     finish();
 }
 
+static void a_huge_span_is_granted_in_parts_unless_it_is_to_be_mapped(void)
+{
+    struct piece piece;
+
+    begin();
+
+    shunt_allocation allocation = allocate(4096, ALL_SEALS);
+    prepare(&piece, &allocation, true);
+    piece.grant.from.size = piece.from.size = 1 << 30; /* granting touches none of it */
+    for (int to_map = 0; to_map < 2; to_map++) {
+        piece.grant.to_map = to_map;
+        CHECK_OK(grant(&piece));
+        CHECK_EQUAL(piece.grant.size, to_map ? 1 << 30 : 16 * MIB);
+        ops->revoke(sender.bulk, &piece.grant);
+    }
+    release(&allocation);
+    finish();
+}
+
 static void a_view_outlives_its_region_and_its_lane(void)
 {
     struct piece piece;
@@ -324,6 +343,7 @@ int main(int argc, char **argv)
         TEST(a_fetch_that_overlaps_its_revocation_fails),
         TEST(fetches_take_turns_and_a_cancelled_one_stops),
         TEST(the_cache_is_bounded_and_both_ends_agree_on_it),
+        TEST(a_huge_span_is_granted_in_parts_unless_it_is_to_be_mapped),
         TEST(a_view_outlives_its_region_and_its_lane),
         TEST(a_region_that_cannot_be_mapped_is_copied),
         TEST(bad_tickets_are_refused),

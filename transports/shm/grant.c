@@ -1,6 +1,10 @@
 /* The sender's side of the bulk lane: announces regions, and makes and voids tickets. */
 #include "shm/bulk.h"
 
+enum {
+    PIECE_MAX = 16 << 20 /* the receiver takes a long time without a finished piece for a stall */
+};
+
 struct grant_state {
     uint64_t word;
     struct shm_announced *slot; /* NULL if it goes by address */
@@ -91,15 +95,16 @@ static shunt_status choose_way(struct shm_bulk *bulk, const shunt_grant *grant, 
 /* Describes as much of the span as fits, and returns how many bytes of `out` that took. */
 static size_t write_ranges(shunt_grant *grant, uintptr_t base, uint8_t *out)
 {
-    size_t count = min_size(grant->from.count, SHM_RANGES_MAX);
+    size_t count = 0, left = grant->to_map ? SIZE_MAX : PIECE_MAX;
 
     grant->size = 0;
-    for (size_t i = 0; i < count; i++) {
-        const shunt_segment *segment = &grant->from.segments[i];
-        struct shm_range range = {(uintptr_t)segment->data - base, segment->size};
+    for (; count < min_size(grant->from.count, SHM_RANGES_MAX) && left > 0; count++) {
+        const shunt_segment *segment = &grant->from.segments[count];
+        struct shm_range range = {(uintptr_t)segment->data - base, min_size(segment->size, left)};
 
-        memcpy(out + i * sizeof range, &range, sizeof range);
+        memcpy(out + count * sizeof range, &range, sizeof range);
         grant->size += range.size;
+        left -= (size_t)range.size;
     }
     return count * sizeof(struct shm_range);
 }

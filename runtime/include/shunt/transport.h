@@ -125,7 +125,7 @@ typedef struct shunt_lane_events {
      * leaves both NULL, and a payload then fails the lane.
      */
     void *(*place)(shunt_lane *lane, uint32_t tag, size_t *size);
-    /** So many bytes have been written where `place` said. */
+    /** So many bytes have been written where `place` said, or discarded if it said so. */
     void (*placed)(shunt_lane *lane, uint32_t tag, size_t size);
 } shunt_lane_events;
 
