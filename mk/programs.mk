@@ -10,6 +10,11 @@ $(BUILD)/bin/shunt-bench: $(BENCH_OBJECTS) $(STATIC_LIBRARY)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -o $@
 
+# Its test also plays the client.
+$(BUILD)/obj/tests/runtime/bench_test.o: private PART_FLAGS += -I$(GEN)/idl/shunt
+$(BUILD)/obj/tests/runtime/bench_test.o: | $(BENCH_HEADER)
+$(BUILD)/tests/runtime/bench_test: $(call objects,$(BENCH_HEADER:.h=.c))
+
 all: $(BUILD)/bin/shunt-bench
 GENERATED_HEADERS += $(BENCH_HEADER)
 TIDY_FLAGS += -I$(GEN)/idl/shunt

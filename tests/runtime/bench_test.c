@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "bench.shunt.h"
 #include "support/fixture.h"
 #include "support/namespaces.h"
 
@@ -21,6 +22,12 @@ static FILE *start_serving(const char *options, pid_t *pid)
     *pid = (pid_t)strtol(line, NULL, 10);
     CHECK_EQUAL(fscanf(pipe, "listening on %99s", address), 1);
     return pipe;
+}
+
+static void stop_serving(FILE *serving, pid_t pid)
+{
+    kill(pid, SIGTERM);
+    CHECK_EQUAL(pclose(serving), 0);
 }
 
 static double member(const char *name)
@@ -51,8 +58,101 @@ static void a_run_reports_one_json_object(void)
         CHECK(0 < member("p50_ns") && member("p50_ns") <= member("p99_ns") &&
               member("p99_ns") <= member("p999_ns"));
     }
-    kill(pid, SIGTERM);
-    CHECK_EQUAL(pclose(serving), 0);
+    stop_serving(serving, pid);
+}
+
+static int run_bench(const char *lane, const char *options)
+{
+    return shell_output(output, sizeof output, BENCH " run %s://%s --seconds 0.02 %s", lane,
+                        address, options);
+}
+
+static void check_run(const char *lane, const char *options)
+{
+    if (run_bench(lane, options) != 0)
+        test_fail(__FILE__, __LINE__, "%s on %s gave: %s", options, lane, output);
+}
+
+static void bulk_is_reported_with_its_bandwidth_and_path(void)
+{
+    static const struct {
+        const char *lane, *options, *way;
+        double size, working_set;
+    } cases[] = {
+        {"shm", "--memory shared", "shm_region", MIB, MIB},
+        {"shm", "--memory shared --working-set 5M --depth 2 --verify", "shm_region", MIB, 6 * MIB},
+        {"shm", "--size 300001 --depth 3 --verify", NULL, 300001, 900003},
+        {"shm", "--size 5 --verify", "message", 5, 5 * 32},
+        {"shm", "--echo --verify", NULL, MIB, MIB},
+        {"tcp", "--working-set 16M", "frames", MIB, 16 * MIB},
+        {"tcp", "--memory shared --size 5M --verify", "frames", 5 * MIB, 10 * MIB},
+        {"tcp", "--echo --verify --depth 2", "frames", MIB, 2 * MIB},
+    };
+    char text[200];
+    pid_t pid;
+    FILE *serving = start_serving("--workers 2", &pid);
+
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        snprintf(text, sizeof text, "--bulk --json %s", cases[i].options);
+        check_run(cases[i].lane, text);
+        CHECK(member("calls") > 0 && member("errors") == 0 && member("p50_ns") > 0);
+        CHECK_EQUAL(member("working_set"), cases[i].working_set);
+
+        double rate = member("gbytes_per_s") * 1e9 / cases[i].size;
+        CHECK(rate > 0.999 * member("calls_per_s") - 0.1);
+        CHECK(rate < 1.001 * member("calls_per_s") + 0.1);
+        if (cases[i].way) { /* the others depend on whether the kernel allows a direct copy */
+            snprintf(text, sizeof text, "\"path\": \"%s\"", cases[i].way);
+            CHECK_CONTAINS(output, text);
+        }
+    }
+    check_run("tcp", "--bulk");
+    CHECK_CONTAINS(output, "path        frames\nbandwidth ");
+    stop_serving(serving, pid);
+}
+
+static void a_mapping_is_never_reported_as_bandwidth(void)
+{
+    pid_t pid;
+    FILE *serving = start_serving("--max-memory 0", &pid);
+
+    check_run("shm", "--bulk --map --memory shared --verify --json");
+    CHECK(member("maps_per_s") > 0 && !strstr(output, "bytes_per_s"));
+    check_run("shm", "--bulk --map --memory shared");
+    CHECK(strstr(output, " maps/s") && !strstr(output, "GB/s"));
+    CHECK_EQUAL(run_bench("tcp", "--bulk --map --memory shared"), 1);
+    CHECK_CONTAINS(output, "FAILED_PRECONDITION");
+    stop_serving(serving, pid);
+}
+
+static void small_calls_are_timed_beside_a_transfer(void)
+{
+    pid_t pid;
+    FILE *serving = start_serving("", &pid);
+
+    for (size_t i = 0; i < 2; i++) {
+        check_run(i ? "tcp" : "shm", "--beside 16M --json");
+        CHECK(member("calls") > 0 && member("errors") == 0 && member("p99_ns") > 0);
+        CHECK(member("transfers") > 0 && member("gbytes_per_s") > 0);
+        CHECK_EQUAL(member("working_set"), 16 * MIB);
+    }
+    stop_serving(serving, pid);
+}
+
+static void the_server_bounds_its_buffers_and_frees_them(void)
+{
+    pid_t pid;
+    FILE *serving = start_serving("--max-memory 3M --gpu 9999", &pid);
+
+    CHECK_EQUAL(run_bench("shm", "--bulk --working-set 4M"), 1);
+    CHECK_CONTAINS(output, "raise --max-memory");
+    CHECK_EQUAL(run_bench("shm", "--bulk --size 5G"), 1);
+    CHECK_CONTAINS(output, "a buffer of 5368709120 bytes");
+    CHECK_EQUAL(run_bench("shm", "--bulk --size 3M --memory device"), 1);
+    CHECK_CONTAINS(output, "UNAVAILABLE");
+    for (size_t i = 0; i < 3; i++)
+        AWAIT(NULL, run_bench("tcp", "--bulk --working-set 3M") == 0);
+    stop_serving(serving, pid);
 }
 
 static void echo_wrongly(shunt_request *rq, const probe_Order *order, void *state)
@@ -88,6 +188,41 @@ static void a_failed_or_wrong_reply_fails_the_run(void)
     server_stop(&server);
 }
 
+static shunt_status write_zeroes(shunt_call *call, shunt_bench_Transfer request)
+{
+    static const uint8_t zeroes[100 * KIB];
+    const shunt_bench_Receipt *receipt;
+
+    request.data = shunt_bulk_of(zeroes, sizeof zeroes);
+    return shunt_bench_Bench_Write(call, &request, &receipt);
+}
+
+static void the_server_refuses_wrong_bytes_and_places(void)
+{
+    const shunt_bench_Buffer *buffer;
+    pid_t pid;
+    FILE *serving = start_serving("", &pid);
+
+    client = client_open(address, NULL);
+
+    shunt_call *holder = shunt_call_new(client.channel);
+    CHECK_OK(shunt_bench_Bench_Reserve_open(holder, &(shunt_bench_Reservation){.size = 101 * KIB}));
+    CHECK_OK(shunt_bench_Bench_Reserve_recv(holder, &buffer));
+
+    shunt_bench_Transfer request = {.buffer_id = buffer->id, .offset = KIB};
+    CHECK_OK(write_zeroes(client.call, request));
+    request.seed = 1;
+    CHECK_STATUS(write_zeroes(client.call, request), SHUNT_DATA_LOSS);
+    request.offset++;
+    CHECK_STATUS(write_zeroes(client.call, request), SHUNT_OUT_OF_RANGE);
+    request.offset = UINT64_MAX;
+    CHECK_STATUS(write_zeroes(client.call, request), SHUNT_OUT_OF_RANGE);
+    shunt_call_free(holder);
+    CHECK_STATUS(write_zeroes(client.call, request), SHUNT_NOT_FOUND);
+    client_close(&client);
+    stop_serving(serving, pid);
+}
+
 static void mistakes_in_the_arguments_are_named(void)
 {
     static const char *const cases[][2] = {
@@ -97,6 +232,13 @@ static void mistakes_in_the_arguments_are_named(void)
         {"run 127.0.0.1:1 --seconds nan", "--seconds is \"nan\""},
         {"run 127.0.0.1:1 --wait poll", "adaptive, spin or sleep"},
         {"run 127.0.0.1:1 --workers 2", "--workers is not an option of `run`"},
+        {"run 127.0.0.1:1 --size 2G", "needs --bulk"},
+        {"run 127.0.0.1:1 --memory shared", "--memory needs --bulk or --beside"},
+        {"run 127.0.0.1:1 --bulk --memory gpu", "plain, shared or device"},
+        {"run 127.0.0.1:1 --bulk --size 0", "above 0"},
+        {"run 127.0.0.1:1 --bulk --working-set 1K", "at least one payload"},
+        {"run 127.0.0.1:1 --bulk --map --echo", "rule each other out"},
+        {"run 127.0.0.1:1 --bulk --beside 1G", "--beside rules out"},
     };
 
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
@@ -110,6 +252,11 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(a_run_reports_one_json_object),
         TEST(a_failed_or_wrong_reply_fails_the_run),
+        TEST(bulk_is_reported_with_its_bandwidth_and_path),
+        TEST(a_mapping_is_never_reported_as_bandwidth),
+        TEST(small_calls_are_timed_beside_a_transfer),
+        TEST(the_server_bounds_its_buffers_and_frees_them),
+        TEST(the_server_refuses_wrong_bytes_and_places),
         TEST(mistakes_in_the_arguments_are_named),
     };
     return RUN_TESTS(argc, argv, tests, NULL);

@@ -6,30 +6,60 @@
 
 #include "bench.h"
 
+#define MOST_BYTES ((uint64_t)1 << 40)
+
 static const char usage[] =
-    "Usage: shunt-bench serve ADDR [--cpu N] [--wait MODE] [--workers N]\n"
-    "       shunt-bench run ADDR [--size BYTES] [--depth N] [--seconds S] [--cpu N]\n"
-    "                            [--wait MODE] [--timeout S] [--idle-connections N] [--json]\n"
+    "Usage: shunt-bench serve ADDR [OPTION...]\n"
+    "       shunt-bench run ADDR [--bulk | --beside BYTES] [OPTION...]\n"
     "\n"
-    "`serve` echoes until it is interrupted. `run` calls it, checks every reply and reports the\n"
-    "rate and the round trip.\n"
+    "`serve` answers until it is interrupted. `run` has it echo, checks every reply and reports\n"
+    "the rate and the round trip; or sends it bulk and reports the bandwidth.\n"
     "\n"
     "  ADDR                  host:port or unix:/path; tcp:// or shm:// in front demands a lane\n"
+    "  BYTES                 a number; K, M and G are powers of 1024\n"
     "  --cpu N               pin to this CPU, and further workers to the next ones\n"
     "  --wait MODE           adaptive (the default), spin or sleep\n"
-    "  --workers N           of the server (1)\n"
-    "  --size BYTES          of the payload; K, M and G are powers of 1024 (32)\n"
-    "  --depth N             calls in flight (1)\n"
+    "  --gpu N               this end's CUDA ordinal, for --memory device (0)\n"
+    "\n"
+    "Of `serve`:\n"
+    "  --workers N           (1)\n"
+    "  --max-memory BYTES    what the working sets of all its clients may take (8G)\n"
+    "\n"
+    "Of `run`:\n"
+    "  --size BYTES          of the payload (32; with --bulk 1M)\n"
+    "  --depth N             calls in flight (1; with --bulk those that make 8M, from 2 to 32)\n"
     "  --seconds S           how long to measure; may be a fraction (2)\n"
     "  --timeout S           give each call a deadline (none)\n"
     "  --idle-connections N  hold this many more connections open meanwhile (0)\n"
     "  --json                print one JSON object\n"
+    "  --bulk                send the payload as bulk, which the server reads into its own buffer\n"
+    "  --beside BYTES        time single calls at random moments, while transfers of this size\n"
+    "                        follow each other on the same connection\n"
+    "\n"
+    "With --bulk or --beside:\n"
+    "  --memory KIND         at both ends: plain (the default); or shared or device, which come\n"
+    "                        from shunt_mem_alloc()\n"
+    "  --working-set BYTES   rotate through this much at both ends (one payload, reused)\n"
+    "  --verify              write new contents for each call and check every byte, which is\n"
+    "                        slow; each call in flight then has buffers of its own\n"
+    "  --map                 the server maps it instead: reports maps a second, no bandwidth\n"
+    "  --echo                the server returns it instead, and Shunt delivers it in its own\n"
+    "                        memory at both ends; one call is in flight by default\n"
     "\n"
     "Example:\n"
     "  shunt-bench serve 127.0.0.1:7100 --cpu 0 &\n"
     "  shunt-bench run 127.0.0.1:7100 --cpu 1 --depth 64\n"
+    "  shunt-bench run 127.0.0.1:7100 --cpu 1 --bulk --size 1M --memory shared\n"
     "\n"
     "The exit status is 1 if a call failed, and 2 for a mistake in the arguments.\n";
+
+/* The options whose meaning depends on others. Numbers are 0 unless given. */
+struct given {
+    bool bulk, has_size;
+    uint64_t size, beside;
+    size_t depth;
+    const char *only_for_bulk;
+};
 
 static uint64_t parse_whole(const char *name, const char *text, uint64_t least, uint64_t most)
 {
@@ -70,9 +100,56 @@ static shunt_wait_mode parse_wait(const char *text)
     errx(EXIT_USAGE, "--wait is \"%s\", but must be adaptive, spin or sleep", text);
 }
 
-/* Returns the one verb that the option is for, or NULL if it is for both. */
-static const char *take_option(int key, const char *name, struct arguments *arguments)
+static shunt_bench_Memory parse_memory(const char *text)
 {
+    if (strcmp(text, "plain") == 0)
+        return shunt_bench_Memory_PLAIN;
+    if (strcmp(text, "shared") == 0)
+        return shunt_bench_Memory_SHARED;
+    if (strcmp(text, "device") == 0)
+        return shunt_bench_Memory_DEVICE;
+    errx(EXIT_USAGE, "--memory is \"%s\", but must be plain, shared or device", text);
+}
+
+static void choose_mode(struct bulk_arguments *bulk, enum bulk_mode mode)
+{
+    if (bulk->mode != BULK_WRITE && bulk->mode != mode)
+        errx(EXIT_USAGE, "--map and --echo rule each other out");
+    bulk->mode = mode;
+}
+
+/* Returns whether the option is one of those that describe bulk. */
+static bool take_bulk_option(int key, const char *name, struct bulk_arguments *bulk)
+{
+    switch (key) {
+    case 'm':
+        bulk->memory = parse_memory(optarg);
+        return true;
+    case 'k':
+        bulk->working_set = parse_whole(name, optarg, 1, MOST_BYTES);
+        return true;
+    case 'v':
+        bulk->verify = true;
+        return true;
+    case 'p':
+        choose_mode(bulk, BULK_MAP);
+        return true;
+    case 'e':
+        choose_mode(bulk, BULK_ECHO);
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Returns the one verb that the option is for, or NULL if it is for both. */
+static const char *take_option(int key, const char *name, struct arguments *arguments,
+                               struct given *given)
+{
+    if (take_bulk_option(key, name, &arguments->bulk)) {
+        given->only_for_bulk = name;
+        return "run";
+    }
     switch (key) {
     case 'c':
         arguments->cpu = (int)parse_whole(name, optarg, 0, 1023);
@@ -80,14 +157,27 @@ static const char *take_option(int key, const char *name, struct arguments *argu
     case 'w':
         arguments->wait = parse_wait(optarg);
         return NULL;
+    case 'g':
+        arguments->gpu = (uint32_t)parse_whole(name, optarg, 0, UINT16_MAX);
+        return NULL;
     case 'W':
         arguments->workers = (uint32_t)parse_whole(name, optarg, 1, 1024);
         return "serve";
+    case 'M':
+        arguments->max_memory = parse_whole(name, optarg, 0, MOST_BYTES);
+        return "serve";
     case 's':
-        arguments->size = (size_t)parse_whole(name, optarg, 0, 1 << 30);
+        given->size = parse_whole(name, optarg, 0, MOST_BYTES);
+        given->has_size = true;
         return "run";
     case 'd':
-        arguments->depth = (size_t)parse_whole(name, optarg, 1, 1 << 20);
+        given->depth = (size_t)parse_whole(name, optarg, 1, 1 << 20);
+        return "run";
+    case 'b':
+        given->bulk = true;
+        return "run";
+    case 'B':
+        given->beside = parse_whole(name, optarg, 1, MOST_BYTES);
         return "run";
     case 'i':
         arguments->idle_connections = (size_t)parse_whole(name, optarg, 0, 1 << 20);
@@ -112,6 +202,48 @@ static const char *take_option(int key, const char *name, struct arguments *argu
     }
 }
 
+/* Enough that the next transfer is there when one ends. An echo is for its round trip. */
+static size_t default_depth(const struct bulk_arguments *bulk)
+{
+    uint64_t depth = (8 << 20) / bulk->size;
+
+    if (bulk->mode == BULK_ECHO)
+        return 1;
+    return depth < 2 ? 2 : depth > 32 ? 32 : (size_t)depth;
+}
+
+static void settle_calls(struct arguments *arguments, const struct given *given)
+{
+    arguments->size = given->has_size ? given->size : 32;
+    arguments->depth = given->depth ? given->depth : 1;
+    if (arguments->size > 1 << 30)
+        errx(EXIT_USAGE, "a --size above 1G needs --bulk");
+}
+
+static void settle_bulk(struct bulk_arguments *bulk, const struct given *given)
+{
+    if (given->beside && (given->bulk || given->depth))
+        errx(EXIT_USAGE, "--beside rules out --bulk and --depth");
+    bulk->size = given->beside ? given->beside : given->has_size ? given->size : 1 << 20;
+    if (bulk->size == 0)
+        errx(EXIT_USAGE, "--bulk needs a --size above 0");
+    bulk->depth = given->beside ? 1 : given->depth ? given->depth : default_depth(bulk);
+    if (bulk->working_set == 0)
+        bulk->working_set = bulk->size;
+    if (bulk->working_set < bulk->size)
+        errx(EXIT_USAGE, "--working-set must hold at least one payload");
+}
+
+static void settle(struct arguments *arguments, const struct given *given)
+{
+    if (given->bulk || given->beside)
+        settle_bulk(&arguments->bulk, given);
+    else if (given->only_for_bulk)
+        errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->only_for_bulk);
+    if (!given->bulk)
+        settle_calls(arguments, given);
+}
+
 void parse_arguments(int argc, char **argv, const char **verb, struct arguments *arguments)
 {
     static const struct option options[] = {
@@ -124,17 +256,27 @@ void parse_arguments(int argc, char **argv, const char **verb, struct arguments 
         {"seconds", required_argument, NULL, 'S'},
         {"timeout", required_argument, NULL, 't'},
         {"json", no_argument, NULL, 'j'},
+        {"gpu", required_argument, NULL, 'g'},
+        {"max-memory", required_argument, NULL, 'M'},
+        {"bulk", no_argument, NULL, 'b'},
+        {"beside", required_argument, NULL, 'B'},
+        {"memory", required_argument, NULL, 'm'},
+        {"working-set", required_argument, NULL, 'k'},
+        {"verify", no_argument, NULL, 'v'},
+        {"map", no_argument, NULL, 'p'},
+        {"echo", no_argument, NULL, 'e'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},
     };
     const char *only_for_serve = NULL, *only_for_run = NULL;
+    struct given given = {0};
     int key, index = 0;
 
     *arguments = (struct arguments){
-        .cpu = -1, .workers = 1, .size = 32, .depth = 1, .duration = 2 * SHUNT_SECOND};
+        .cpu = -1, .workers = 1, .max_memory = (uint64_t)8 << 30, .duration = 2 * SHUNT_SECOND};
     while ((key = getopt_long(argc, argv, "h", options, &index)) != -1) {
-        const char *its_verb = take_option(key, options[index].name, arguments);
+        const char *its_verb = take_option(key, options[index].name, arguments, &given);
 
         if (its_verb)
             *(strcmp(its_verb, "run") == 0 ? &only_for_run : &only_for_serve) = options[index].name;
@@ -150,4 +292,5 @@ void parse_arguments(int argc, char **argv, const char **verb, struct arguments 
     const char *misplaced = strcmp(*verb, "run") == 0 ? only_for_serve : only_for_run;
     if (misplaced)
         errx(EXIT_USAGE, "--%s is not an option of `%s`", misplaced, *verb);
+    settle(arguments, &given);
 }

@@ -1,8 +1,8 @@
 #include "load.h"
 
-#include <err.h>
-#include <stdio.h>
 #include <stdlib.h>
+
+#define LONGEST_PAUSE (500 * SHUNT_US)
 
 struct flight {
     struct load *load;
@@ -10,13 +10,6 @@ struct flight {
     uint64_t number;
     shunt_time started_at; /* 0 unless it is timed */
 };
-
-static void *or_exit(void *memory)
-{
-    if (!memory)
-        errx(EXIT_FAILURE, "out of memory");
-    return memory;
-}
 
 void load_init(struct load *load, shunt_channel *channel, const struct arguments *arguments)
 {
@@ -40,7 +33,7 @@ void load_release(struct load *load)
 {
     for (size_t i = 0; i < load->depth; i++)
         shunt_call_free(load->flights[i].call);
-    samples_release(&load->samples);
+    samples_release(&load->tally.samples);
     free(load->flights);
     free(load->payload);
 }
@@ -51,7 +44,7 @@ static inline shunt_bench_Payload take_off(struct flight *flight)
 
     flight->number = load->next_number++;
     memcpy(load->payload, &flight->number, sizeof flight->number);
-    flight->started_at = samples_want(&load->samples) ? shunt_now() : 0;
+    flight->started_at = samples_want(&load->tally.samples) ? shunt_now() : 0;
     return (shunt_bench_Payload){.data = shunt_bytes_of(load->payload, load->size)};
 }
 
@@ -80,11 +73,10 @@ __attribute__((cold)) static void note_error(struct flight *flight, shunt_status
 {
     struct load *load = flight->load;
 
-    if (load->errors++ == 0)
-        snprintf(load->first_error, sizeof load->first_error, "%s: %s",
-                 shunt_status_name(status == SHUNT_OK ? SHUNT_DATA_LOSS : status),
-                 status == SHUNT_OK ? "a reply differs from its request"
-                                    : shunt_call_error(flight->call));
+    if (status == SHUNT_OK)
+        tally_add_error(&load->tally, SHUNT_DATA_LOSS, "a reply differs from its request");
+    else
+        tally_add_error(&load->tally, status, shunt_call_error(flight->call));
     load->is_stopping = true;
 }
 
@@ -96,25 +88,27 @@ static inline void land(struct flight *flight, shunt_status status,
     if (flight->started_at) {
         shunt_time now = shunt_now();
 
-        samples_add(&load->samples, now - flight->started_at);
+        samples_add(&load->tally.samples, now - flight->started_at);
         load->is_stopping |= now >= load->stop_at;
     }
-    load->calls++;
+    load->tally.calls++;
     if (status != SHUNT_OK || !is_echo(flight, reply->data))
         note_error(flight, status);
 }
 
+static inline void call_and_wait(struct flight *flight)
+{
+    shunt_bench_Payload request = take_off(flight);
+    const shunt_bench_Payload *reply;
+    shunt_status status = shunt_bench_Bench_Echo(flight->call, &request, &reply);
+
+    land(flight, status, reply);
+}
+
 static void run_blocking(struct load *load)
 {
-    struct flight *flight = &load->flights[0];
-
-    while (!load->is_stopping) {
-        shunt_bench_Payload request = take_off(flight);
-        const shunt_bench_Payload *reply;
-        shunt_status status = shunt_bench_Bench_Echo(flight->call, &request, &reply);
-
-        land(flight, status, reply);
-    }
+    while (!load->is_stopping)
+        call_and_wait(&load->flights[0]);
 }
 
 static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply,
@@ -156,10 +150,7 @@ static void run_overlapped(struct load *load)
 
 void load_run(struct load *load, shunt_time duration)
 {
-    samples_release(&load->samples);
-    samples_init(&load->samples,
-                 load->calls ? load->elapsed / (shunt_time)load->calls : SHUNT_SECOND);
-    load->calls = 0;
+    tally_restart(&load->tally);
     load->is_stopping = false;
 
     shunt_time started_at = shunt_now();
@@ -168,5 +159,24 @@ void load_run(struct load *load, shunt_time duration)
         run_blocking(load);
     else
         run_overlapped(load);
-    load->elapsed = shunt_now() - started_at;
+    load->tally.elapsed = shunt_now() - started_at;
+}
+
+void load_run_beside(struct load *load, const size_t *others)
+{
+    shunt_worker *worker = shunt_channel_worker(load->channel);
+
+    tally_restart(&load->tally);
+    load->stop_at = SHUNT_FOREVER;
+
+    shunt_time started_at = shunt_now();
+    while (*others > 0) {
+        if (load->tally.errors == 0)
+            call_and_wait(&load->flights[0]);
+
+        shunt_time now = shunt_now(), next = now + random() % LONGEST_PAUSE;
+        for (; now < next; now = shunt_now())
+            shunt_worker_wait(worker, next - now);
+    }
+    load->tally.elapsed = shunt_now() - started_at;
 }

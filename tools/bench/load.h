@@ -3,7 +3,7 @@
 #define BENCH_LOAD_H
 
 #include "bench.h"
-#include "samples.h"
+#include "tally.h"
 
 struct load {
     shunt_channel *channel;
@@ -15,17 +15,21 @@ struct load {
 
     shunt_time stop_at;
     bool is_stopping;
-    struct samples samples;
-    uint64_t calls, errors;
-    shunt_time elapsed;
-    char first_error[1100];
+    struct tally tally;
 };
 
 /* Exits when out of memory. */
 void load_init(struct load *load, shunt_channel *channel, const struct arguments *arguments);
 void load_release(struct load *load);
 
-/* Runs for `duration`, or until a call fails. The counts and samples are of the last run. */
+/* Runs for `duration`, or until a call fails. The tally is of the last run. */
 void load_run(struct load *load, shunt_time duration);
+
+/*
+ * Makes one call at a time, until callbacks of the same worker have brought `*others` to 0. Each
+ * follows a random pause: back to back, most calls would fall into the moments when the way is
+ * free.
+ */
+void load_run_beside(struct load *load, const size_t *others);
 
 #endif

@@ -15,6 +15,13 @@ void pin_to_cpu(int cpu)
         err(EXIT_FAILURE, "cannot pin to CPU %d", cpu);
 }
 
+void *or_exit(void *memory)
+{
+    if (!memory)
+        errx(EXIT_FAILURE, "out of memory");
+    return memory;
+}
+
 /* The usual soft limit of 1024 is too low for thousands of connections. */
 static void allow_many_descriptors(void)
 {

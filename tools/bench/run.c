@@ -1,53 +1,73 @@
 #include <err.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "idle.h"
 #include "load.h"
+#include "report.h"
 
 #define LONGEST_WARM_UP (100 * SHUNT_MS)
 
-static void report(struct load *load, const struct arguments *arguments)
+/* The warm-up touches the rings' pages, and tells how often to sample. */
+static shunt_time warm_up_time(const struct arguments *arguments)
 {
-    struct summary summary = samples_summarise(&load->samples);
-    const char *lane = shunt_channel_lane(load->channel);
-    double rate =
-        (double)(load->calls - load->errors) * (double)SHUNT_SECOND / (double)(load->elapsed + 1);
+    shunt_time tenth = arguments->duration / 10;
 
-    if (arguments->json) {
-        printf("{\"lane\": \"%s\", \"calls\": %" PRIu64 ", \"errors\": %" PRIu64
-               ", \"calls_per_s\": %.1f, \"mean_ns\": %.1f, \"p50_ns\": %" PRId64
-               ", \"p99_ns\": %" PRId64 ", \"p999_ns\": %" PRId64 "}\n",
-               lane, load->calls, load->errors, rate, summary.mean, summary.p50, summary.p99,
-               summary.p999);
-        return;
-    }
-    printf("lane        %s\n", lane);
-    printf("calls       %" PRIu64 " of %zu bytes, %zu in flight, %" PRIu64 " failed\n", load->calls,
-           load->size, load->depth, load->errors);
-    printf("rate        %.0f calls/s\n", rate);
-    printf("round trip  mean %.0f ns, p50 %" PRId64 " ns, p99 %" PRId64 " ns, p99.9 %" PRId64
-           " ns\n",
-           summary.mean, summary.p50, summary.p99, summary.p999);
+    return tenth < LONGEST_WARM_UP ? tenth : LONGEST_WARM_UP;
 }
 
-/* The warm-up touches the rings' pages, and tells how often to sample. */
-static shunt_status measure(shunt_channel *channel, const struct arguments *arguments)
+static shunt_status measure_calls(shunt_channel *channel, const struct arguments *arguments)
 {
-    shunt_time warm_up = arguments->duration / 10;
     struct load load;
 
     load_init(&load, channel, arguments);
-    load_run(&load, warm_up < LONGEST_WARM_UP ? warm_up : LONGEST_WARM_UP);
-    if (load.errors == 0)
+    load_run(&load, warm_up_time(arguments));
+    if (load.tally.errors == 0)
         load_run(&load, arguments->duration);
-    report(&load, arguments);
+    report(arguments, shunt_channel_lane(channel), &load.tally, NULL);
     load_release(&load);
-    if (load.errors > 0)
-        return shunt_error(SHUNT_UNKNOWN, "%" PRIu64 " of the calls failed, the first with %s",
-                           load.errors, load.first_error);
-    return SHUNT_OK;
+    return tally_check(&load.tally);
+}
+
+static shunt_status measure_calls_beside(struct transfers *transfers,
+                                         const struct arguments *arguments)
+{
+    struct load load;
+
+    load_init(&load, transfers->channel, arguments);
+    transfers_start(transfers, arguments->duration);
+    load_run_beside(&load, &transfers->in_flight);
+    report(arguments, shunt_channel_lane(transfers->channel), &load.tally, transfers);
+    load_release(&load);
+    return tally_check(transfers->tally.errors > 0 ? &transfers->tally : &load.tally);
+}
+
+static shunt_status measure_transfers(struct transfers *transfers,
+                                      const struct arguments *arguments)
+{
+    transfers_run(transfers, warm_up_time(arguments));
+    if (transfers->tally.errors == 0 && arguments->depth > 0)
+        return measure_calls_beside(transfers, arguments);
+    if (transfers->tally.errors == 0)
+        transfers_run(transfers, arguments->duration);
+    report(arguments, shunt_channel_lane(transfers->channel), &transfers->tally, transfers);
+    return tally_check(&transfers->tally);
+}
+
+static shunt_status measure(shunt_channel *channel, const struct arguments *arguments)
+{
+    struct transfers transfers;
+    char why[1024];
+
+    if (arguments->bulk.size == 0)
+        return measure_calls(channel, arguments);
+
+    shunt_status status = transfers_init(&transfers, channel, arguments);
+    if (status == SHUNT_OK)
+        status = measure_transfers(&transfers, arguments);
+    snprintf(why, sizeof why, "%s", shunt_last_error()); /* the release cancels a call */
+    transfers_release(&transfers);
+    return status == SHUNT_OK ? SHUNT_OK : shunt_error(status, "%s", why);
 }
 
 int run(const struct arguments *arguments)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "bench.h"
+#include "sink.h"
 
 static shunt_server *server;
 
@@ -12,6 +12,28 @@ static void echo(shunt_request *rq, const shunt_bench_Payload *request, void *st
 {
     (void)state;
     shunt_bench_Bench_Echo_reply(rq, request);
+}
+
+static void echo_bulk(shunt_request *rq, const shunt_bench_Transfer *request, void *state)
+{
+    (void)state;
+    shunt_bench_Bench_EchoBulk_reply(rq, request);
+}
+
+static shunt_status register_handlers(struct sink *sink)
+{
+    static const shunt_bench_Bench_handlers handlers = {.Echo = echo,
+                                                        .EchoBulk = echo_bulk,
+                                                        .Reserve = sink_reserve,
+                                                        .Write = sink_write,
+                                                        .Map = sink_map};
+    shunt_status status = shunt_bench_Bench_register(server, &handlers, sink);
+
+    if (status == SHUNT_OK)
+        status = shunt_server_set_delivery(server, "shunt.bench.Bench/Write", SHUNT_DELIVER_SIZES);
+    if (status == SHUNT_OK)
+        status = shunt_server_set_delivery(server, "shunt.bench.Bench/Map", SHUNT_DELIVER_SIZES);
+    return status;
 }
 
 static void stop(int signal_number)
@@ -41,11 +63,11 @@ int serve(const struct arguments *arguments)
     const shunt_server_options *options =
         SHUNT_SERVER_OPTIONS(.wait = arguments->wait, .workers = arguments->workers,
                              .worker_init = prepare_worker, .hook_arg = (void *)arguments);
+    struct sink sink = {.gpu = arguments->gpu, .max_memory = arguments->max_memory};
     shunt_status status = shunt_server_new(options, &server);
 
     if (status == SHUNT_OK)
-        status =
-            shunt_bench_Bench_register(server, &(shunt_bench_Bench_handlers){.Echo = echo}, NULL);
+        status = register_handlers(&sink);
     if (status == SHUNT_OK)
         status = shunt_server_listen(server, arguments->address);
     if (status == SHUNT_OK) {
