@@ -3,12 +3,13 @@
 PKG_CONFIG ?= pkg-config
 
 # Each examples/NAME/ holds NAME.proto.
-EXAMPLE_NAMES := hello kv stream aggregator
+EXAMPLE_NAMES := hello kv stream aggregator objstore kvcache
 EXAMPLE_HEADERS := $(foreach name,$(EXAMPLE_NAMES),$(GEN)/examples/$(name)/$(name).shunt.h)
 EXAMPLE_FLAGS := -Iexamples $(EXAMPLE_NAMES:%=-I$(GEN)/examples/%)
 EXAMPLE_OBJECTS := $(call objects,$(wildcard examples/*/*.c))
 EXAMPLES := $(addprefix $(BUILD)/examples/,hello/server hello/client kv/server kv/client \
-	stream/server stream/blocking_client stream/callback_client aggregator/daemon)
+	stream/server stream/blocking_client stream/callback_client aggregator/daemon \
+	objstore/server objstore/client kvcache/server kvcache/client)
 
 .PHONY: examples
 all: examples
@@ -32,21 +33,24 @@ $(foreach name,$(EXAMPLE_NAMES),$(eval $(filter $(BUILD)/examples/$(name)/%,$(EX
 	$(call objects,$(GEN)/examples/$(name)/$(name).shunt.c)))
 $(filter-out $(BUILD)/examples/hello/%,$(EXAMPLES)): $(call objects,examples/common/common.c)
 $(BUILD)/examples/kv/server: $(call objects,examples/kv/store.c)
+$(BUILD)/examples/objstore/server: $(call objects,examples/objstore/crew.c examples/objstore/folder.c)
+$(filter $(BUILD)/examples/kvcache/%,$(EXAMPLES)): $(call objects,examples/kvcache/pool.c)
 
 $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/%.o $(SHARED_LIBRARY)
 	$(call step,LINK)
 	$(Q)$(LINK) $(filter %.o,$^) $(SHARED_LIBRARY) -Wl,-rpath,'$$ORIGIN/../../lib' $(PART_LIBS) -o $@
 
-EXAMPLES_TEST := $(BUILD)/tests/programs/examples_test
+EXAMPLES_TESTS := $(addprefix $(BUILD)/tests/programs/,examples_test bulk_examples_test)
 EXAMPLES_TEST_FLAGS := -DEXAMPLES_FOLDER='"$(abspath $(BUILD))/examples"'
 
-$(BUILD)/obj/tests/programs/examples_test.o: private PART_FLAGS += -Itests $(EXAMPLES_TEST_FLAGS)
+$(call objects,$(wildcard tests/programs/*.c)): private PART_FLAGS += -Itests $(EXAMPLES_TEST_FLAGS)
 
-$(EXAMPLES_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(HARNESS) $(STATIC_LIBRARY) | $(EXAMPLES)
+$(EXAMPLES_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,tests/programs/processes.c) \
+		$(HARNESS) $(STATIC_LIBRARY) | $(EXAMPLES)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -lcunit -o $@
 
-TEST_PROGRAMS += $(EXAMPLES_TEST)
+TEST_PROGRAMS += $(EXAMPLES_TESTS)
 GENERATED_HEADERS += $(EXAMPLE_HEADERS)
 TIDY_FLAGS += $(EXAMPLE_FLAGS) $(EXAMPLES_TEST_FLAGS) $(LIBUV_FLAGS)
 

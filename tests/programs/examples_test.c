@@ -1,123 +1,12 @@
 /* Runs the examples as a user would, over each lane, and reads what they print. */
-#include <fcntl.h>
 #include <netinet/in.h>
 #include <signal.h>
-#include <spawn.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/harness.h"
-
-#define ARGUMENTS(...) ((const char *const[]){__VA_ARGS__, NULL})
-#define START(...) start("/dev/null", ARGUMENTS(__VA_ARGS__))
-#define RUN(status, ...) finish(START(__VA_ARGS__), status)
-
-struct process {
-    pid_t pid;
-    FILE *output; /* stdout and stderr together */
-};
-
-struct server {
-    struct process process;
-    const char *listening; /* as it printed it */
-    const char *address;   /* demands the variant's lane */
-};
-
-/* The text lasts as long as the test. */
-SHUNT_PRINTF(1, 2) static const char *text(const char *format, ...)
-{
-    static char pool[1 << 16];
-    static size_t used;
-    char *result = pool + used;
-    va_list args;
-
-    va_start(args, format);
-    used += (size_t)vsnprintf(result, sizeof pool - used, format, args) + 1;
-    va_end(args);
-    CHECK(used < sizeof pool);
-    return result;
-}
-
-static struct process start(const char *input, const char *const *arguments)
-{
-    const char *path = text("%s/%s", EXAMPLES_FOLDER, arguments[0]);
-    posix_spawn_file_actions_t actions;
-    struct process process;
-    int ends[2];
-
-    CHECK_EQUAL(pipe2(ends, O_CLOEXEC), 0);
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, input, O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-    CHECK_EQUAL(posix_spawn(&process.pid, path, &actions, NULL, (char **)arguments, environ), 0);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    process.output = fdopen(ends[0], "r");
-    CHECK(process.output);
-    return process;
-}
-
-/* Checks the exit status, or 128 plus the signal, and gives the rest of the output. */
-static const char *finish(struct process process, int want)
-{
-    static char output[8 << 20];
-    int status;
-
-    output[fread(output, 1, sizeof output - 1, process.output)] = '\0';
-    fclose(process.output);
-    CHECK_EQUAL(waitpid(process.pid, &status, 0), process.pid);
-
-    int got = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    if (got != want)
-        test_fail(__FILE__, __LINE__, "exit status %d, not %d, after:\n%.4000s", got, want, output);
-    return output;
-}
-
-/* Reads on to a line that holds `part`, and gives what follows that. The harness bounds the wait.
- */
-static const char *await(struct process process, const char *part)
-{
-    char line[2048] = "";
-
-    while (fgets(line, sizeof line, process.output)) {
-        const char *found = strstr(line, part);
-
-        line[strcspn(line, "\n")] = '\0';
-        if (found)
-            return text("%s", found + strlen(part));
-    }
-    test_fail(__FILE__, __LINE__, "the output ended without \"%s\", at \"%s\"", part, line);
-}
-
-static const char *on_lane(const char *address)
-{
-    return text("%s://%s", test_variant(), address);
-}
-
-static struct server serve_at(const char *program, const char *address)
-{
-    struct server server = {.process = START(program, address)};
-
-    server.listening = await(server.process, "listening on ");
-    server.address = on_lane(server.listening);
-    return server;
-}
-
-static struct server serve(const char *program)
-{
-    return serve_at(program, "127.0.0.1:0");
-}
-
-static void stop(struct server server, int signal)
-{
-    CHECK_EQUAL(kill(server.process.pid, signal), 0);
-    CHECK_TEXT(finish(server.process, signal == SIGKILL ? 128 + SIGKILL : 0), "");
-}
+#include "processes.h"
 
 /* A port that refuses connections. It stays bound, so that nobody else can take it. */
 static const char *refusing_address(void)
