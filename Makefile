@@ -3,6 +3,7 @@
 # make test     the whole test suite                     (installs missing packages first)
 # make test-rdma  RDMA, on Soft-RoCE in QEMU             (installs missing packages first)
 # make bench    Shunt beside UCX and the bare floors     (installs missing packages first)
+# make bench-bulk  only its part on bulk                (installs missing packages first)
 # make test-rdma, make bench-rdma   the same on verbs     (installs missing packages first)
 # make lint     clang-format, clang-tidy, shellcheck and the include order
 #

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 class RoundError(Exception):
@@ -67,17 +68,17 @@ def shunt_server(rig: Rig, lane: str, wait: str) -> Iterator[Server]:
             process.kill()
 
 
-def call(rig: Rig, server: Server, wait: str, *options: str) -> dict[str, float]:
+def call(rig: Rig, server: Server, wait: str, *options: str) -> dict[str, Any]:
     command = [rig.shunt_bench, "run", server.address, "--json", "--seconds", str(rig.seconds)]
     command += ["--cpu", str(rig.client_cpu), "--wait", wait, *options]
-    report: dict[str, float] = json.loads(output_of(command))
+    report: dict[str, Any] = json.loads(output_of(command))
     return report
 
 
 def shunt(rig: Rig, lane: str, *options: str, wait: str = "spin") -> float:
     """The run's time divided by its calls, so the tool's checking and sampling count too."""
     with shunt_server(rig, lane, wait) as server:
-        return 1e9 / call(rig, server, wait, *options)["calls_per_s"]
+        return 1e9 / float(call(rig, server, wait, *options)["calls_per_s"])
 
 
 def floor(rig: Rig, kind: str) -> float:
@@ -103,7 +104,9 @@ def await_listener(port: int, process: "subprocess.Popen[bytes]") -> None:
     raise RoundError("ucx_perftest did not start to serve")
 
 
-def ucx(rig: Rig, test: str, expected_ns: float, transports: str = "sm,self") -> float:
+def ucx(
+    rig: Rig, test: str, expected_ns: float, transports: str = "sm,self", size: int = 32
+) -> float:
     """A round trip of ucp_am_lat, or one message of ucp_am_bw."""
     if rig.ucx_perftest is None:
         raise RoundError("ucx_perftest was not found")
@@ -112,7 +115,7 @@ def ucx(rig: Rig, test: str, expected_ns: float, transports: str = "sm,self") ->
     count = int(rig.seconds * 1e9 / expected_ns)
     serve = [rig.ucx_perftest, "-p", str(port), "-c", str(rig.server_cpu)]
     run = [rig.ucx_perftest, "127.0.0.1", "-p", str(port), "-c", str(rig.client_cpu), "-t", test]
-    run += ["-s", "32", "-n", str(count), "-w", str(count // 10), "-f", "-v"]
+    run += ["-s", str(size), "-n", str(count), "-w", str(count // 10), "-f", "-v"]
     with subprocess.Popen(serve, stdout=subprocess.DEVNULL, env=environment) as process:
         try:
             await_listener(port, process)

@@ -5,22 +5,22 @@
  *
  * prints the mean round trip in nanoseconds.
  */
-#include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
-#include <netinet/tcp.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "../bare.h"
 
 enum {
     PAYLOAD = 32,
@@ -85,37 +85,8 @@ static void join_by_lines(struct end *server, struct end *client)
 
 static void join_by_tcp(struct end *server, struct end *client, int receive_flags)
 {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t length = sizeof address;
-    int listener = socket(AF_INET, SOCK_STREAM, 0), yes = 1;
-
-    client->socket = socket(AF_INET, SOCK_STREAM, 0);
-    if (bind(listener, (struct sockaddr *)&address, length) != 0 || listen(listener, 1) != 0 ||
-        getsockname(listener, (struct sockaddr *)&address, &length) != 0 ||
-        connect(client->socket, (struct sockaddr *)&address, length) != 0)
-        err(EXIT_FAILURE, "cannot connect over loopback");
-    server->socket = accept(listener, NULL, NULL);
-    setsockopt(server->socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
-    setsockopt(client->socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+    connect_over_loopback(&server->socket, &client->socket);
     server->receive_flags = client->receive_flags = receive_flags;
-}
-
-static void pin(const char *cpu)
-{
-    cpu_set_t set;
-
-    CPU_ZERO(&set);
-    CPU_SET(strtoul(cpu, NULL, 10), &set);
-    if (sched_setaffinity(0, sizeof set, &set) != 0)
-        err(EXIT_FAILURE, "cannot pin to CPU %s", cpu);
-}
-
-static double now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
 static double bounce(struct end *client, double seconds)
