@@ -128,13 +128,14 @@ shunt_status buffer_allocate(uint32_t ordinal, size_t size, void **data)
 
     if (status != SHUNT_OK)
         return status;
-    if (!gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
-        return process_host->error(
-            SHUNT_UNAVAILABLE, "GPU %u has no virtual memory management; use cuMemAlloc", ordinal);
     status = gpu_enter(gpu, &visit);
     if (status != SHUNT_OK)
         return status;
-    status = create(gpu, size, &base);
+    if (gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+        status = create(gpu, size, &base);
+    else
+        status = process_host->error(
+            SHUNT_UNAVAILABLE, "GPU %u has no virtual memory management; use cuMemAlloc", ordinal);
     gpu_leave(&visit);
     *data = (void *)base;
     return status;

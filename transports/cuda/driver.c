@@ -81,6 +81,13 @@ bool driver_is_loaded(void)
     return false;
 }
 
+bool driver_is_started(void)
+{
+    int count;
+
+    return gpu_count || (driver_is_loaded() && driver.cuDeviceGetCount(&count) == CUDA_SUCCESS);
+}
+
 static shunt_status load(void)
 {
     if (is_loaded)

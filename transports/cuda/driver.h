@@ -49,6 +49,8 @@ extern shunt_host *process_host;
 
 /* Whether the program has loaded the driver by now. It neither loads nor starts it. */
 bool driver_is_loaded(void);
+/* Whether it has also called cuInit(). */
+bool driver_is_started(void);
 
 /* SHUNT_OK, or a status with the last error set to say that `call` failed. */
 shunt_status driver_check(CUresult result, const char *call);

@@ -7,5 +7,6 @@ const shunt_transport shunt_plugin = {
     .name = "cuda",
     .open = engine_open,
     .close = engine_close,
+    .bulk = &cuda_ipc_ops,
     .memory = &cuda_memory_ops,
 };

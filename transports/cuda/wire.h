@@ -1,0 +1,77 @@
+/* What the two ends of a cuda_ipc lane tell each other. Numbers are little-endian. */
+#ifndef CUDA_WIRE_H
+#define CUDA_WIRE_H
+
+#include <cuda.h>
+
+#include <shunt/transport.h>
+
+enum {
+    WIRE_VERSION = 1,
+    HANDLE_SIZE = 64,
+    REFUSALS_MAX = 16,
+    RANGES_MAX = 117,
+    /* The allocations that a receiver is asked to keep open for one connection. */
+    EXPORTS_MAX = 1024,
+};
+
+/* Random. Pids would not do: they repeat across hosts, containers and time. */
+struct process_id {
+    uint8_t bytes[16];
+};
+
+/* A way that has failed for memory of one of the sender's GPUs. */
+struct refusal {
+    uint8_t way;
+    CUuuid gpu;
+};
+
+enum {
+    WISH_SHARES = 1,
+    WISH_HAS_FABRIC_ATTRIBUTE = 2,
+    WISH_HAS_IMEX_CHANNEL = 4,
+};
+
+/* It ends after its last refusal. */
+struct wish {
+    uint8_t version;
+    uint8_t flags;
+    struct process_id process;
+    struct refusal refusals[REFUSALS_MAX];
+};
+
+struct range {
+    uint64_t offset, size;
+};
+
+/* It ends after its last range. WAY_POINTER has none, and only a loan's key in `handle`. */
+struct ticket {
+    uint8_t version;
+    uint8_t way;
+    uint8_t reserved[6];
+    struct process_id process;
+    CUuuid gpu;
+    uint64_t buffer_id;
+    uint64_t base, size; /* at the sender */
+    uint8_t handle[HANDLE_SIZE];
+    struct range ranges[RANGES_MAX];
+};
+
+enum note_kind {
+    NOTE_DESCRIPTOR = 1, /* comes with one, ahead of the first ticket that needs it */
+    NOTE_FORGET = 2,
+};
+
+struct note {
+    uint8_t version;
+    uint8_t kind;
+    uint8_t reserved[6];
+    uint64_t buffer_id;
+};
+
+_Static_assert(sizeof(struct wish) == 290 && sizeof(struct wish) <= SHUNT_WISH_MAX, "no padding");
+_Static_assert(sizeof(struct ticket) == SHUNT_TICKET_MAX, "no padding");
+_Static_assert(sizeof(CUipcMemHandle) == HANDLE_SIZE && sizeof(CUmemFabricHandle) == HANDLE_SIZE,
+               "either handle fills the ticket's");
+
+#endif
