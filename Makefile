@@ -2,6 +2,7 @@
 # make demo     generate, build, serve and call          (installs missing packages first)
 # make test     the whole test suite                     (installs missing packages first)
 # make test-rdma  RDMA, on Soft-RoCE in QEMU             (installs missing packages first)
+# make test-gpu   the GPU tests on the real driver; make gpu-bundle packs them for another machine
 # make bench    Shunt beside UCX and the bare floors     (installs missing packages first)
 # make bench-bulk  only its part on bulk                (installs missing packages first)
 # make test-rdma, make bench-rdma   the same on verbs     (installs missing packages first)

@@ -1,7 +1,9 @@
 # The cuda plugin. WITH_CUDA=1 insists on it and WITH_CUDA=0 leaves it out; by default it is built
 # if cuda.h is there. A build without it leaves the reason where the plugin would be.
 
-CUDA_FOLDERS := $(addsuffix /include,$(CUDA_HOME) $(CUDA_PATH) /usr/local/cuda /opt/cuda /usr)
+# The last is where scripts/fetch-cuda-header.sh puts it.
+CUDA_FOLDERS := $(addsuffix /include,$(CUDA_HOME) $(CUDA_PATH) /usr/local/cuda /opt/cuda /usr \
+	build-cuda/targets/x86_64-linux)
 CUDA_INCLUDE ?= $(patsubst %/cuda.h,%,$(firstword $(wildcard $(CUDA_FOLDERS:=/cuda.h))))
 CUDA_HEADER_VERSION := $(shell sed -n 's/^.define CUDA_VERSION //p' '$(CUDA_INCLUDE)/cuda.h' 2>/dev/null)
 CUDA_FLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_INCLUDE)))
@@ -16,8 +18,11 @@ else ifneq ($(shell test $(CUDA_HEADER_VERSION) -ge 12030 || echo old),)
 CUDA_ABSENT := $(CUDA_INCLUDE)/cuda.h is older than CUDA 12.3; name a newer one in CUDA_INCLUDE
 endif
 
-.PHONY: cuda-plugin cuda-standin
+.PHONY: cuda-plugin cuda-standin print-cuda-include
 all: cuda-plugin
+
+print-cuda-include:
+	@echo '$(CUDA_INCLUDE)'
 
 ifdef CUDA_ABSENT
 cuda-plugin:
@@ -48,3 +53,65 @@ $(BUILD)/tests/gpu/standin/libcuda.so.1: $(call objects,$(wildcard tests/gpu/sta
 	$(Q)$(LINK) -shared -Wl,-soname,libcuda.so.1 -Wl,-z,nodelete $^ -ldl -o $@
 
 test-programs: cuda-standin
+
+# ---- Tests ----
+
+DEPOT_HEADER := $(GEN)/tests/gpu/depot.shunt.h
+DEPOT_OBJECT := $(call objects,$(DEPOT_HEADER:.h=.c))
+GPU_TEST_FLAGS := $(CUDA_FLAGS) -I$(GEN)/tests/gpu
+GPU_TEST_OBJECTS := $(call objects,$(wildcard tests/gpu/*.c))
+GPU_TESTS := $(call programs_in,tests/gpu)
+GPU_TESTS_WITHOUT_HEADER := $(BUILD)/tests/gpu/reach_test $(BUILD)/tests/gpu/loading_test
+GPU_BENCH := $(BUILD)/tests/gpu/gpu-bench
+# The programs take the stand-in if it lies beside them, and else the machine's driver. Unlike a
+# RUNPATH, an RPATH also serves the plugin's dlopen().
+GPU_RPATH := -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../../lib:$$ORIGIN/standin'
+
+$(GPU_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) $(GPU_TEST_FLAGS)
+$(GPU_TEST_OBJECTS): | $(SUPPORT_HEADER) $(DEPOT_HEADER)
+GENERATED_HEADERS += $(DEPOT_HEADER)
+TIDY_FLAGS += $(GPU_TEST_FLAGS)
+
+$(GPU_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) \
+		| cuda-plugin cuda-standin
+	$(call step,LINK)
+	$(Q)$(LINK) $(filter %.o,$^) $(filter-out %.o,$^) $(GPU_RPATH) -lcunit -ldl -o $@
+
+$(filter-out $(GPU_TESTS_WITHOUT_HEADER),$(GPU_TESTS)): $(DEPOT_OBJECT) $(CUDA_STANDIN) \
+	$(call objects,tests/gpu/area.c tests/gpu/depot.c)
+$(BUILD)/tests/gpu/reach_test: $(call objects,transports/cuda/reach.c)
+$(BUILD)/tests/gpu/plugin_test: $(call objects,$(wildcard transports/cuda/*.c))
+
+$(GPU_BENCH): $(call objects,tests/gpu/bench.c) $(DEPOT_OBJECT) $(SHARED_LIBRARY) $(CUDA_STANDIN)
+	$(call step,LINK)
+	$(Q)$(LINK) $^ $(GPU_RPATH) -ldl -o $@
+
+ifdef CUDA_ABSENT
+TEST_PROGRAMS += $(GPU_TESTS_WITHOUT_HEADER)
+UNTIDIED := transports/cuda/% tests/gpu/%
+else
+TEST_PROGRAMS += $(GPU_TESTS)
+test-programs: $(GPU_BENCH)
+endif
+
+# ---- make gpu-bundle packs them for a machine that has only the driver; test-gpu runs them. ----
+
+GPU_BUNDLE := $(BUILD)/shunt-gpu-bundle
+
+.PHONY: gpu-bundle test-gpu pack-gpu-bundle
+gpu-bundle: packages-test
+	$(Q)$(MAKE) $(PARALLEL) WITH_CUDA=1 pack-gpu-bundle
+
+test-gpu: gpu-bundle
+	$(Q)$(GPU_BUNDLE)/run tests
+
+pack-gpu-bundle: cuda-plugin $(if $(CUDA_ABSENT),,$(GPU_TESTS) $(GPU_BENCH) $(BUILD)/bin/shunt-bench)
+	$(Q)rm -rf $(GPU_BUNDLE)
+	$(Q)install -D tests/gpu/run-bundle.sh $(GPU_BUNDLE)/run
+	$(Q)install -D -t $(GPU_BUNDLE)/tests tests/run.sh
+	$(Q)install -D -t $(GPU_BUNDLE)/tests/gpu $(GPU_TESTS) $(GPU_BENCH)
+	$(Q)install -D -t $(GPU_BUNDLE)/bin $(BUILD)/bin/shunt-bench
+	$(Q)install -D -t $(GPU_BUNDLE)/lib/shunt $(CUDA_PLUGIN)
+	$(Q)install -t $(GPU_BUNDLE)/lib $(BUILD)/lib/$(SONAME) $$($(CC) -print-file-name=libcunit.so.1)
+	$(Q)tar -C $(BUILD) -czf $(GPU_BUNDLE).tar.gz $(notdir $(GPU_BUNDLE))
+	@echo 'Packed $(GPU_BUNDLE).tar.gz. Unpack it beside a GPU and start $(notdir $(GPU_BUNDLE))/run.'

@@ -9,7 +9,7 @@ C_SOURCES := $(call find_sources,*.c)
 FORMATTED := $(C_SOURCES) $(call find_sources,*.h) $(call find_sources,*.cc)
 SHELL_SCRIPTS := $(call find_sources,*.sh,scripts) .ci/run
 PYTHON_SCRIPTS := $(call find_sources,*.py)
-TIDY_GOALS := $(C_SOURCES:%=tidy/%)
+TIDY_GOALS := $(addprefix tidy/,$(filter-out $(UNTIDIED),$(C_SOURCES)))
 
 .PHONY: lint run-lint format check-format check-scripts check-includes $(TIDY_GOALS)
 lint: packages-lint

@@ -1,0 +1,381 @@
+/* cuda_ipc: which peers get it, its mapping cache, and its fallbacks. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "gpu/depot.h"
+#include "support/namespaces.h"
+
+#define SIZE (MIB + 17)
+
+static const gpu_Shape legacy = {.memory = gpu_Memory_LEGACY, .size = SIZE};
+static const gpu_Shape vmm = {.memory = gpu_Memory_VMM, .size = SIZE};
+
+#define CHECK_BOTH_WAYS(from, into, is_direct) \
+    (CHECK_PATH(put_new(from, into), is_direct, (from).memory, (into).memory), \
+     CHECK_PATH(get_new(from, into), is_direct, (from).memory, (into).memory))
+
+static shunt_status view(const struct area *area, uint64_t seed, const gpu_Receipt **receipt)
+{
+    return gpu_Depot_View(client.call, &(gpu_Parcel){.data = area->bulk, .seed = seed}, receipt);
+}
+
+static void check_view(const struct area *area, uint64_t seed, shunt_device device)
+{
+    const gpu_Receipt *receipt;
+
+    CHECK_OK(view(area, seed, &receipt));
+    CHECK_TEXT(receipt->way.data, "cuda_ipc");
+    CHECK_EQUAL(receipt->device, device);
+}
+
+/* ---- The mapping cache ---- */
+
+static void a_mapping_is_kept_until_it_is_released(void)
+{
+    static const char *const opens[] = {"cuIpcOpenMemHandle", "cuMemImportFromShareableHandle"};
+
+    depot_begin(NULL);
+    for (size_t i = 0; i < 2; i++) {
+        struct area *area = area_new(i ? vmm : legacy, 1);
+
+        check_view(area, 1, SHUNT_CUDA(0));
+        put(area, 1, legacy);
+        area_fill(area, 2);
+        put(area, 2, legacy);
+        CHECK(ask("")->has_view);
+        if (is_standin())
+            CHECK_EQUAL(ask(opens[i])->calls, 1);
+        shunt_mem_release(area->bulk.data);
+        AWAIT(client.worker, !ask("")->has_view);
+        CHECK_PATH(put(area, 2, legacy), true, area->shape.memory, gpu_Memory_LEGACY);
+        if (area->shape.memory == gpu_Memory_LEGACY)
+            shunt_mem_release(area->base);
+        area_free(area);
+        AWAIT(client.worker, ask("")->imports == 0);
+    }
+    finish();
+}
+
+static void connections_share_a_mapping_until_the_last_closes(void)
+{
+    depot_begin(NULL);
+
+    struct client first = client, second = client_open(server.address, NULL);
+    struct client third = client_open(server.address, NULL);
+    struct area *area = area_new(legacy, 1);
+
+    check_view(area, 1, SHUNT_CUDA(0));
+    client = second;
+    check_view(area, 1, SHUNT_CUDA(0));
+    client_close(&first);
+    linger(client.worker, 20 * SHUNT_MS);
+    CHECK(ask("")->has_view);
+    if (is_standin())
+        CHECK_EQUAL(ask("cuIpcOpenMemHandle")->calls, 1);
+    client_close(&client);
+    client = third;
+    AWAIT(client.worker, !ask("")->has_view);
+    area_free(area);
+    finish();
+}
+
+/* Each connection in turn sends new memory at an address whose old mapping the other still holds.
+ */
+static void a_reused_address_never_gives_the_old_bytes(void)
+{
+    depot_begin(NULL);
+
+    struct client clients[] = {client, client_open(server.address, NULL)};
+    unsigned reuses = 0;
+    uintptr_t previous = 0;
+
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        gpu_Shape shape = {.memory = seed < 6 ? gpu_Memory_LEGACY : gpu_Memory_CHUNKED,
+                           .size = SIZE};
+        struct area *area = area_new(shape, seed);
+
+        client = clients[seed / 2 % 2];
+        CHECK_PATH(put(area, seed, legacy), true, shape.memory, gpu_Memory_LEGACY);
+        reuses += (uintptr_t)area->base == previous;
+        previous = (uintptr_t)area->base;
+        area_free(area);
+    }
+    CHECK(reuses >= 6);
+    CHECK(ask("")->imports <= 6);
+    client_close(&clients[0]);
+    finish();
+}
+
+static void a_view_outlasts_its_senders_memory_and_connection(void)
+{
+    shunt_bytes copy = pattern_new(0, SIZE);
+    const gpu_Parcel *reply;
+    const void *data;
+
+    depot_begin(NULL);
+    need_gpus(1);
+    CHECK_OK(gpu_Depot_Get(client.call, &(gpu_Parcel){.seed = 4, .shape = &vmm}, &reply));
+    CHECK_OK(shunt_bulk_map(&reply->data, &data));
+    server_stop(&server);
+    AWAIT(client.worker, shunt_channel_get_state(client.channel) != SHUNT_CHANNEL_READY);
+    CHECK_OK(shunt_mem_copy((void *)copy.data, data, SIZE));
+    CHECK(pattern_matches(copy, 4));
+    client_close(&client);
+    CHECK_EQUAL(shunt_mem_device(data), SHUNT_HOST);
+    pattern_free(copy);
+}
+
+/* ---- Who gets it ---- */
+
+static void one_process_copies_by_pointer_whatever_the_memory_and_lane(void)
+{
+    shunt_worker *worker;
+    shunt_server *own;
+
+    CHECK_OK(shunt_worker_new(NULL, &worker));
+    CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker), &own));
+    depot_register(own);
+    CHECK_OK(shunt_server_listen(own, "tcp://127.0.0.1:0"));
+    client = client_open(shunt_server_address(own, 0), SHUNT_CHANNEL_OPTIONS(.worker = worker));
+    shunt_call_set_delivery(client.call, SHUNT_DELIVER_SIZES);
+    for (gpu_Memory memory = gpu_Memory_LEGACY; memory <= gpu_Memory_PRIVATE; memory++)
+        CHECK_BOTH_WAYS(SHAPE(.memory = memory, .size = SIZE, .page = 5000), vmm, true);
+    for (size_t i = 0; i < 2; i++) {
+        struct area *area = area_new(i ? vmm : legacy, 1);
+
+        check_view(area, 1, SHUNT_CUDA(0));
+        area_free(area);
+    }
+    CHECK_CONTAINS(client_explain(&client), "by its pointer");
+    client_close(&client);
+    shunt_server_free(own);
+    shunt_worker_free(worker);
+}
+
+static void share_with_nobody(void)
+{
+    setenv("SHUNT_SHARE_MEMORY", "nobody", 1);
+}
+
+static void one_end_that_does_not_share_means_staging(void)
+{
+    const gpu_Receipt *receipt;
+
+    depot_begin(share_with_nobody);
+    CHECK_BOTH_WAYS(legacy, vmm, false);
+    CHECK_BOTH_WAYS(vmm, legacy, false);
+    CHECK_CONTAINS(client_explain(&client), "SHUNT_SHARE_MEMORY");
+
+    struct area *area = area_new(vmm, 1);
+    CHECK_STATUS(view(area, 1, &receipt), SHUNT_FAILED_PRECONDITION);
+    area_free(area);
+    finish();
+}
+
+static void tcp_on_one_host_carries_legacy_handles_if_allowed(void)
+{
+    setenv("SHUNT_SHARE_MEMORY", "anyone", 1);
+    depot_begin_at("tcp://127.0.0.1:0", NULL);
+    CHECK_BOTH_WAYS(legacy, vmm, true);
+    CHECK_BOTH_WAYS(SHAPE(.memory = gpu_Memory_CHUNKED, .size = SIZE), vmm, false);
+    CHECK_CONTAINS(client_explain(&client), "no unix socket");
+    finish();
+}
+
+static void enter_own_namespaces(void)
+{
+    char output[200];
+
+    if (shell_output(output, sizeof output, "command -v ip") != 0)
+        test_skip("it takes the ip command");
+    isolate();
+}
+
+static void check_containers(const char *lane)
+{
+    char address[200];
+
+    enter_own_namespaces();
+    snprintf(address, sizeof address, "%s://unix:%s/socket", lane, test_folder());
+    depot_begin_at(address, become_container);
+    CHECK_BOTH_WAYS(vmm, legacy, true);
+    CHECK_CONTAINS(client_explain(&client), "by a descriptor");
+    CHECK_BOTH_WAYS(legacy, vmm, false);
+    CHECK_CONTAINS(client_explain(&client), "PID namespaces");
+    CHECK_EQUAL(ask("cuIpcOpenMemHandle")->calls, 0);
+    finish();
+}
+
+static void pid_namespaces_share_by_descriptor_on_shm(void)
+{
+    check_containers("shm");
+}
+
+static void pid_namespaces_share_by_descriptor_on_a_unix_socket(void)
+{
+    check_containers("tcp");
+}
+
+static void become_container_on_this_network(void)
+{
+    int network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+
+    become_container();
+    network_enter(network);
+    close(network);
+}
+
+/* In this process's own mount namespace. */
+static void hide_imex_channels(void)
+{
+    CHECK_EQUAL(mount("none", "/dev", "tmpfs", 0, NULL), 0);
+}
+
+static void prepare_fabric(void)
+{
+    enter_own_namespaces();
+    setenv("SHUNT_SHARE_MEMORY", "anyone", 1);
+    if (!is_standin())
+        return;
+    setenv("STANDIN_CUDA_FABRIC", test_folder(), 1);
+    hide_imex_channels();
+    CHECK_EQUAL(mkdir("/dev/nvidia-caps-imex-channels", 0700), 0);
+    CHECK_EQUAL(mknod("/dev/nvidia-caps-imex-channels/channel0", S_IFREG | 0600, 0), 0);
+}
+
+static void pid_namespaces_with_no_unix_socket_share_by_fabric_handle(void)
+{
+    int has_fabric = 0;
+
+    prepare_fabric();
+    depot_begin_at("tcp://127.0.0.1:0", become_container_on_this_network);
+    need_gpus(1);
+    cuDeviceGetAttribute(&has_fabric, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 0);
+    if (!has_fabric || access("/dev/nvidia-caps-imex-channels/channel0", R_OK | W_OK) != 0)
+        test_skip("this machine has no fabric handles, or no IMEX channel 0");
+    CHECK_BOTH_WAYS(vmm, legacy, true);
+    CHECK_CONTAINS(client_explain(&client), "by a fabric handle");
+    CHECK_BOTH_WAYS(legacy, vmm, false);
+    finish();
+}
+
+static void become_container_without_a_channel(void)
+{
+    become_container_on_this_network();
+    hide_imex_channels();
+}
+
+static void an_end_without_an_imex_channel_means_staging(void)
+{
+    need_standin("work without /dev");
+    prepare_fabric();
+    depot_begin_at("tcp://127.0.0.1:0", become_container_without_a_channel);
+    CHECK_BOTH_WAYS(vmm, legacy, false);
+    CHECK_CONTAINS(server_log(&server), "IMEX channel");
+    CHECK_EQUAL(ask("cuMemImportFromShareableHandle")->calls, 0);
+    finish();
+}
+
+/* ---- Several GPUs ---- */
+
+static void reverse_the_gpus(void)
+{
+    setenv("CUDA_VISIBLE_DEVICES", "1,0", 1);
+}
+
+static void gpus_are_known_by_uuid_and_not_by_ordinal(void)
+{
+    int are_peers;
+
+    setenv("CUDA_VISIBLE_DEVICES", "0,1", 1);
+    depot_begin(reverse_the_gpus);
+    need_gpus(2);
+    CHECK_CUDA(cuDeviceCanAccessPeer(&are_peers, 1, 0));
+    for (size_t i = 0; i < 2; i++) {
+        struct area *area = area_new(i ? vmm : legacy, 1);
+
+        check_view(area, 1, SHUNT_CUDA(1));
+        CHECK_PATH(put(area, 1, SHAPE(.memory = gpu_Memory_VMM, .gpu = 1, .size = SIZE)), true,
+                   area->shape.memory, gpu_Memory_VMM);
+        CHECK_PATH(put(area, 1, vmm), are_peers, area->shape.memory, gpu_Memory_VMM);
+        shunt_mem_release(area->base);
+        area_free(area);
+    }
+    finish();
+}
+
+static void a_failed_pair_of_gpus_does_not_spoil_another(void)
+{
+    gpu_Shape second = {.memory = gpu_Memory_LEGACY, .gpu = 1, .size = SIZE};
+
+    need_standin("deny peer access");
+    setenv("STANDIN_CUDA_NO_PEERS", "1", 1);
+    depot_begin(NULL);
+    CHECK_BOTH_WAYS(legacy, second, false);
+    CHECK_BOTH_WAYS(vmm, second, false);
+    CHECK_BOTH_WAYS(legacy, legacy, true);
+    CHECK_BOTH_WAYS(second, second, true);
+    CHECK_BOTH_WAYS(vmm, legacy, true);
+    finish();
+}
+
+static void have_only_the_second_gpu(void)
+{
+    setenv("STANDIN_CUDA_GPUS", "0000:5e:00.0", 1);
+}
+
+static void a_failed_open_falls_back_says_so_and_is_not_tried_again(void)
+{
+    gpu_Shape scattered = {.memory = gpu_Memory_LEGACY, .size = 2 * MIB, .page = 1024};
+    const gpu_Receipt *receipt;
+
+    need_standin("leave a GPU out of a container");
+    depot_begin(have_only_the_second_gpu);
+    for (int i = 0; i < 3; i++)
+        CHECK_PATH(put_new(scattered, scattered), false, gpu_Memory_LEGACY, gpu_Memory_LEGACY);
+    CHECK_EQUAL(ask("cuIpcOpenMemHandle")->calls, 1);
+    CHECK_CONTAINS(server_log(&server), "cannot open memory of GPU-");
+
+    struct area *area = area_new(vmm, 1);
+    CHECK_STATUS(view(area, 1, &receipt), SHUNT_FAILED_PRECONDITION);
+    CHECK_CONTAINS(shunt_call_error(client.call), "does not see GPU-");
+    area_free(area);
+    finish();
+}
+
+static void a_failed_export_falls_back(void)
+{
+    need_standin("fail an export");
+    setenv("STANDIN_CUDA_FAIL", "cuIpcGetMemHandle,cuMemExportToShareableHandle", 1);
+    depot_begin(NULL);
+    CHECK_BOTH_WAYS(legacy, vmm, false);
+    CHECK_BOTH_WAYS(vmm, legacy, false);
+    CHECK_CONTAINS(client_explain(&client), "cuIpcGetMemHandle failed");
+    finish();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test tests[] = {
+        TEST(a_mapping_is_kept_until_it_is_released),
+        TEST(connections_share_a_mapping_until_the_last_closes),
+        TEST(a_reused_address_never_gives_the_old_bytes),
+        TEST(a_view_outlasts_its_senders_memory_and_connection),
+        TEST(one_process_copies_by_pointer_whatever_the_memory_and_lane),
+        TEST(one_end_that_does_not_share_means_staging),
+        TEST(tcp_on_one_host_carries_legacy_handles_if_allowed),
+        TEST(pid_namespaces_share_by_descriptor_on_shm),
+        TEST(pid_namespaces_share_by_descriptor_on_a_unix_socket),
+        TEST(pid_namespaces_with_no_unix_socket_share_by_fabric_handle),
+        TEST(an_end_without_an_imex_channel_means_staging),
+        TEST(gpus_are_known_by_uuid_and_not_by_ordinal),
+        TEST(a_failed_pair_of_gpus_does_not_spoil_another),
+        TEST(a_failed_open_falls_back_says_so_and_is_not_tried_again),
+        TEST(a_failed_export_falls_back),
+    };
+
+    return RUN_TESTS(argc, argv, tests, NULL);
+}

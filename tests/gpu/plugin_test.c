@@ -1,0 +1,354 @@
+/* The plugin's tables, driven directly: bad input from a peer, and what a worker cannot show. */
+#include <dlfcn.h>
+#include <endian.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cuda/reach.h"
+#include "cuda/wire.h"
+#include "gpu/depot.h"
+#include "gpu/standin/standin.h"
+
+#define SIZE (64 * KIB)
+
+static const shunt_memory_ops *memory;
+static const shunt_bulk_ops *bulk;
+static void *engine, *sender, *receiver;
+static struct area *from, *into;
+
+/* ---- A worker and a connection, reduced to what the plugin uses ---- */
+
+static shunt_watch *bell;
+static shunt_poller *active;
+static shunt_alarm *started;
+static struct outcome outcome;
+
+static shunt_status watch(shunt_host *host, shunt_watch *given, uint32_t events)
+{
+    (void)host, (void)events;
+    bell = given;
+    return SHUNT_OK;
+}
+
+static void unwatch(shunt_host *host, shunt_watch *given)
+{
+    (void)host, (void)given;
+    bell = NULL;
+}
+
+static void activate(shunt_host *host, shunt_poller *poller)
+{
+    (void)host;
+    active = poller;
+}
+
+static void deactivate(shunt_host *host, shunt_poller *poller)
+{
+    (void)host, (void)poller;
+    active = NULL;
+}
+
+static void alarm_start(shunt_host *host, shunt_alarm *alarm, shunt_time delay)
+{
+    (void)host, (void)delay;
+    started = alarm;
+}
+
+static void alarm_stop(shunt_host *host, shunt_alarm *alarm)
+{
+    (void)host, (void)alarm;
+    started = NULL;
+}
+
+static bool send_note(shunt_bulk_link *link, const void *data, size_t size, int fd)
+{
+    (void)link;
+    bulk->note(receiver, data, size, fd < 0 ? -1 : dup(fd));
+    return true;
+}
+
+static void tell(shunt_bulk_link *link, shunt_log_level level, const char *format, ...)
+{
+    (void)link, (void)level, (void)format;
+}
+
+static shunt_host host = {.size = sizeof host,
+                          .error = shunt_error,
+                          .last_error = shunt_last_error,
+                          .watch = watch,
+                          .unwatch = unwatch,
+                          .alarm_start = alarm_start,
+                          .alarm_stop = alarm_stop,
+                          .activate = activate,
+                          .deactivate = deactivate};
+static shunt_peer peer = {.host = SHUNT_MATCH_SAME, .pid_namespace = SHUNT_MATCH_SAME};
+static shunt_bulk_link connection = {.may_share = true,
+                                     .passes_descriptors = true,
+                                     .peer = &peer,
+                                     .send_note = send_note,
+                                     .tell = tell};
+
+static void open_plugin(gpu_Memory source)
+{
+    memory = shunt_plugin.memory;
+    bulk = shunt_plugin.bulk;
+    memory->init(&host);
+    CHECK_OK(shunt_plugin.open(&host, &engine));
+    CHECK_OK(bulk->open(engine, &connection, &sender));
+    CHECK_OK(bulk->open(engine, &connection, &receiver));
+    from = area_new(SHAPE(.memory = source, .size = SIZE), 1);
+    into = area_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = SIZE), 2);
+}
+
+static void close_plugin(void)
+{
+    bulk->close(sender);
+    bulk->close(receiver);
+    shunt_plugin.close(engine);
+    CHECK(!bell && !active && !started);
+    CHECK_EQUAL(count_imports(), 0);
+    area_free(from);
+    area_free(into);
+}
+
+static shunt_span span_of(const struct area *area, shunt_segment *whole)
+{
+    shunt_span span = {.segments = whole, .count = 1, .size = area->bulk.size};
+
+    *whole = (shunt_segment){area->bulk.data, area->bulk.size};
+    CHECK(memory->classify(whole->data, &span.allocation));
+    return span;
+}
+
+static void await_done(void)
+{
+    while (!outcome.ends)
+        active->poll(active);
+    outcome.ends = 0;
+}
+
+static void on_fetched(shunt_fetch *fetch, shunt_status status)
+{
+    (void)fetch;
+    record_read(status, &outcome);
+}
+
+static void on_copied(shunt_copy *copy, shunt_status status)
+{
+    (void)copy;
+    record_read(status, &outcome);
+}
+
+/* ---- Tickets ---- */
+
+static shunt_grant grant;
+static shunt_fetch fetch;
+static struct ticket ticket;
+static size_t ticket_size;
+
+static void make_ticket(bool as_another_process)
+{
+    static shunt_segment source, target;
+    uint8_t wish[SHUNT_WISH_MAX];
+    size_t wish_size;
+
+    grant = (shunt_grant){.from = span_of(from, &source)};
+    fetch = (shunt_fetch){.into = span_of(into, &target), .done = on_fetched};
+    CHECK_OK(bulk->wish(receiver, &fetch.into, wish, &wish_size));
+    wish[offsetof(struct wish, process)] ^= as_another_process;
+    CHECK_OK(bulk->grant(sender, &grant, wish, wish_size, (uint8_t *)&ticket, &ticket_size));
+    ticket.process.bytes[0] ^= as_another_process;
+}
+
+static shunt_status try_ticket(const struct ticket *given, size_t size)
+{
+    return bulk->fetch(receiver, &fetch, (const uint8_t *)given, size);
+}
+
+static void a_grant_in_this_process_takes_its_key_and_outlasts_its_copy(void)
+{
+    open_plugin(gpu_Memory_LEGACY);
+    make_ticket(false);
+    CHECK(!memmem(&ticket, ticket_size, &from->bulk.data, sizeof(void *)));
+
+    struct ticket wrong = ticket;
+    wrong.handle[15] ^= 1;
+    CHECK_STATUS(try_ticket(&wrong, ticket_size), SHUNT_ABORTED);
+
+    CHECK_OK(try_ticket(&ticket, ticket_size));
+    bulk->revoke(sender, &grant);
+    area_fill(from, 3);
+    await_done();
+    CHECK_OK(outcome.status);
+    CHECK(area_holds(into, 1));
+    CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_ABORTED);
+    close_plugin();
+}
+
+static void a_ticket_cannot_reach_outside_its_allocation(void)
+{
+    open_plugin(gpu_Memory_CHUNKED);
+    from->bulk.data = from->base; /* within one chunk */
+    make_ticket(true);
+
+    const struct range outside[] = {{2 * MIB - 1, SIZE}, {UINT64_MAX - 9, SIZE}, {0, SIZE + 1},
+                                    {0, SIZE - 1},       {0, UINT64_MAX},        {0, 0}};
+    struct ticket wrong = ticket;
+    for (size_t i = 0; i < sizeof outside / sizeof *outside; i++) {
+        wrong.ranges[0] = (struct range){htole64(outside[i].offset), htole64(outside[i].size)};
+        CHECK_STATUS(try_ticket(&wrong, ticket_size), SHUNT_DATA_LOSS);
+    }
+    for (size_t size = 0; size < ticket_size; size++)
+        CHECK_STATUS(try_ticket(&ticket, size), SHUNT_DATA_LOSS);
+    wrong = ticket;
+    wrong.way = WAY_FABRIC + 1;
+    CHECK_STATUS(try_ticket(&wrong, ticket_size), SHUNT_DATA_LOSS);
+    CHECK(area_holds(into, 2));
+
+    CHECK_OK(try_ticket(&ticket, ticket_size));
+    CHECK(fetch.needs_confirming);
+    await_done();
+    wrong = ticket;
+    wrong.size = htole64(4 * MIB);
+    wrong.ranges[0].offset = htole64(3 * MIB);
+    CHECK_STATUS(try_ticket(&wrong, ticket_size), SHUNT_DATA_LOSS);
+    CHECK_CONTAINS(shunt_last_error(), "overstated");
+    close_plugin();
+}
+
+static void the_receiver_opens_nothing_that_its_own_facts_rule_out(void)
+{
+    open_plugin(gpu_Memory_LEGACY);
+    make_ticket(true);
+    connection.may_share = false;
+    CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_FAILED_PRECONDITION);
+    connection.may_share = true;
+    peer.pid_namespace = SHUNT_MATCH_UNKNOWN;
+    CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_FAILED_PRECONDITION);
+    CHECK_EQUAL(count_calls("cuIpcOpenMemHandle"), 0);
+    close_plugin();
+}
+
+static void bad_wishes_and_notes_are_refused_and_leak_nothing(void)
+{
+    uint8_t bytes[SHUNT_WISH_MAX] = {WIRE_VERSION, WISH_SHARES};
+    static const size_t sizes[] = {0, 17, 19, sizeof(struct wish) + sizeof(struct refusal)};
+    int ends[2];
+
+    open_plugin(gpu_Memory_LEGACY);
+    make_ticket(true);
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        CHECK_STATUS(bulk->grant(sender, &grant, bytes, sizes[i], (uint8_t *)&ticket, &ticket_size),
+                     SHUNT_DATA_LOSS);
+
+    CHECK_EQUAL(pipe2(ends, O_NONBLOCK), 0);
+    bytes[1] = NOTE_DESCRIPTOR;
+    for (size_t size = 0; size < 2 * sizeof(struct note); size++)
+        bulk->note(receiver, bytes, size, dup(ends[1]));
+    close(ends[1]);
+    ticket.way = WAY_DESCRIPTOR; /* the pipe, which one of those notes brought */
+    ticket.buffer_id = 0;
+    CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_UNAVAILABLE);
+    close_plugin();
+    CHECK_EQUAL(read(ends[0], bytes, 1), 0); /* no copy of the other end is open */
+}
+
+/* ---- Copies ---- */
+
+static shunt_copy copy_to_host(struct area **host_area, shunt_segment *whole)
+{
+    *host_area = area_new(SHAPE(.memory = gpu_Memory_PINNED, .size = SIZE), 3);
+    return (shunt_copy){
+        .span = span_of(from, whole), .host = (void *)(*host_area)->bulk.data, .done = on_copied};
+}
+
+static void touching_segments_are_one_copy_and_its_end_wakes_the_worker(void)
+{
+    shunt_segment pages[16], whole;
+    struct area *landing;
+
+    open_plugin(gpu_Memory_LEGACY);
+
+    shunt_copy copy = copy_to_host(&landing, &whole);
+    for (size_t i = 0; i < 16; i++)
+        pages[i] = (shunt_segment){(const char *)whole.data + i * SIZE / 16, SIZE / 16};
+    copy.span.segments = pages;
+    copy.span.count = 16;
+    CHECK_OK(memory->start_copy(engine, &copy));
+    if (is_standin())
+        CHECK_EQUAL(count_calls("cuMemcpyAsync"), 1);
+    CHECK(active->arm(active));
+    active = NULL;
+    CHECK_EQUAL(poll(&(struct pollfd){.fd = bell->fd, .events = POLLIN}, 1, 60000), 1);
+    bell->ready(bell, POLLIN);
+    CHECK_EQUAL(active->poll(active), 1);
+    CHECK_OK(outcome.status);
+    CHECK(area_holds(landing, 1));
+    area_free(landing);
+    close_plugin();
+}
+
+static void a_fault_ends_a_copy_though_no_host_function_runs(void)
+{
+    shunt_segment whole;
+    static struct area *landing; /* it cannot be freed after the fault */
+
+    need_standin("fault without a kernel");
+    open_plugin(gpu_Memory_LEGACY);
+
+    __typeof__(standin_break) *fault = dlsym(RTLD_DEFAULT, "standin_break");
+    shunt_copy copy = copy_to_host(&landing, &whole);
+    CHECK_OK(memory->start_copy(engine, &copy));
+    fault();
+    CHECK(active->arm(active));
+    active = NULL;
+    started->ring(started);
+    await_done();
+    CHECK_STATUS(outcome.status, SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(shunt_last_error(), "ILLEGAL_ADDRESS");
+}
+
+static void a_nic_gets_an_address_a_dmabuf_and_a_flush(void)
+{
+    char address[32], path[100];
+    int fd = -1, has_dmabuf;
+
+    setenv("STANDIN_CUDA_DMABUF", "1", 1);
+    open_plugin(gpu_Memory_LEGACY);
+    CHECK_OK(memory->pci_address(0, address));
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s", address);
+    if (is_standin())
+        CHECK_TEXT(address, "0000:3b:00.0");
+    else if (access("/sys/bus/pci/devices", F_OK) == 0)
+        CHECK_EQUAL(access(path, F_OK), 0);
+
+    struct area *area = area_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = 2 * MIB), 1);
+    CHECK_CUDA(cuDeviceGetAttribute(&has_dmabuf, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 0));
+    CHECK_STATUS(memory->export_dmabuf(area->base, MIB, &fd),
+                 has_dmabuf ? SHUNT_OK : SHUNT_UNAVAILABLE);
+    if (has_dmabuf)
+        CHECK_EQUAL(close(fd), 0);
+    if (is_standin()) {
+        CHECK_OK(memory->flush(0));
+        CHECK_EQUAL(count_calls("cuFlushGPUDirectRDMAWrites"), 1);
+    }
+    area_free(area);
+    close_plugin();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test tests[] = {
+        TEST(a_grant_in_this_process_takes_its_key_and_outlasts_its_copy),
+        TEST(a_ticket_cannot_reach_outside_its_allocation),
+        TEST(the_receiver_opens_nothing_that_its_own_facts_rule_out),
+        TEST(bad_wishes_and_notes_are_refused_and_leak_nothing),
+        TEST(touching_segments_are_one_copy_and_its_end_wakes_the_worker),
+        TEST(a_fault_ends_a_copy_though_no_host_function_runs),
+        TEST(a_nic_gets_an_address_a_dmabuf_and_a_flush),
+    };
+
+    return RUN_TESTS(argc, argv, tests, NULL);
+}
