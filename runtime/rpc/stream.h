@@ -149,26 +149,4 @@ void stream_recall_loans(struct stream *stream);
 /* receipt_end_reads() for all its messages. */
 void stream_end_reads(struct stream *stream, shunt_status status);
 
-/* ---- stream_bulk.c, for stream.c ---- */
-
-/* What a message's detached bulk takes of the window. */
-static inline size_t stream_bulk_cost(uint64_t size)
-{
-    return min_size(size, STREAM_BULK_COST_MAX);
-}
-
-/* Gives a received packet its receipt, if it needs one. */
-shunt_status stream_open_receipt(struct stream *stream, struct packet *packet,
-                                 const struct opened_envelope *opened);
-
-/* Frees a received packet. NULL is ignored. */
-void stream_drop_packet(struct packet *packet);
-
-/* These hold the lock. */
-void stream_land_ahead_locked(struct stream *stream);
-void stream_keep_loan_locked(struct stream *stream, struct loan *loan);
-void stream_post_loan_locked(struct stream *stream, struct packet *packet);
-void stream_recall_loans_locked(struct stream *stream);
-uint64_t stream_released_locked(const struct stream *stream);
-
 #endif

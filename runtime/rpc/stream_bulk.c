@@ -1,7 +1,5 @@
 /* The bulk of a stream's messages: the loans of those sent, and the receipts of those received. */
-#include "rpc/loan.h"
-#include "rpc/receipt.h"
-#include "rpc/stream.h"
+#include "rpc/stream_parts.h"
 
 /* Beyond the next message. It bounds what a stream that nobody reads takes from the others. */
 enum {
@@ -27,10 +25,10 @@ static void on_returned(struct loan *loan)
 {
     struct stream *stream = loan->owner;
 
-    pthread_mutex_lock(&stream->lock);
+    stream_lock(stream);
     free_loan_locked(stream, loan);
     bool was_last = stream->finished && list_empty(&stream->loans);
-    pthread_mutex_unlock(&stream->lock);
+    stream_unlock(stream);
     if (was_last)
         stream->events->all_returned(stream);
 }
@@ -58,9 +56,9 @@ void stream_recall_loans_locked(struct stream *stream)
 
 void stream_recall_loans(struct stream *stream)
 {
-    pthread_mutex_lock(&stream->lock);
+    stream_lock(stream);
     stream_recall_loans_locked(stream);
-    pthread_mutex_unlock(&stream->lock);
+    stream_unlock(stream);
 }
 
 uint64_t stream_released_locked(const struct stream *stream)
@@ -74,9 +72,9 @@ static void on_landed(struct receipt *receipt)
 {
     struct stream *stream = receipt->owner;
 
-    pthread_mutex_lock(&stream->lock);
+    stream_lock(stream);
     pthread_cond_broadcast(&stream->changed);
-    pthread_mutex_unlock(&stream->lock);
+    stream_unlock(stream);
     stream_poke(stream);
 }
 

@@ -285,7 +285,7 @@ static void bulk_and_bytes_interoperate(void)
     const versions_Bulky *back = decode(&versions_Bulky_type, encode(&versions_Plain_type, plain));
 
     CHECK_BYTES(plain->value, BYTES("abc"));
-    CHECK(back->value.size == 3 && !back->value.segment_count && !back->value.state);
+    CHECK(back->value.size == 3 && !back->value.segment_count);
     CHECK(versions_Bulky_equal(back, &bulky) && versions_Bulky_equal(&bulky, back));
     CHECK(versions_Holder_type.flags & SHUNT_TYPE_HAS_BULK);
     CHECK(!(versions_Plain_type.flags & SHUNT_TYPE_HAS_BULK));

@@ -1,0 +1,127 @@
+/* A stream's sending half. */
+#include "base/error.h"
+#include "rpc/stream_parts.h"
+
+void stream_flush_locked(struct stream *stream)
+{
+    if (!stream->connection)
+        return;
+    for (struct packet *packet; (packet = packet_pop(&stream->outgoing));) {
+        stream->uncredited += stream_packet_cost(packet);
+        if (packet->loan)
+            stream_post_loan_locked(stream, packet);
+        outbox_push(&stream->connection->outbox, stream->sender, packet);
+    }
+    if (stream->closing)
+        outbox_push_last(&stream->connection->outbox, stream->sender,
+                         (struct frame_header){.type = FRAME_CLOSE_SEND});
+    stream->closing = false;
+}
+
+static void count_sent_locked(struct stream *stream)
+{
+    stream->sent++;
+    if (unlikely(stream->tells_released))
+        stream_notify_locked(stream);
+}
+
+static bool send_in_place(struct stream *stream, const struct envelope *envelope)
+{
+    if (!stream->connection || stream->outgoing.first)
+        return false;
+
+    struct envelope addressed = *envelope;
+    addressed.header.slot = stream->sender->slot;
+
+    size_t size = outbox_try(&stream->connection->outbox, &addressed);
+    if (size == 0)
+        return false;
+    stream->window -= (int64_t)stream_frame_cost(size);
+    stream->uncredited += stream_frame_cost(size);
+    count_sent_locked(stream);
+    return true;
+}
+
+static shunt_status send_packet(struct stream *stream, struct packet *packet, bool on_worker)
+{
+    stream_lock(stream);
+    shunt_status status = stream->output_status;
+    if (status == SHUNT_OK) {
+        stream->window -= (int64_t)stream_packet_cost(packet);
+        packet_push(&stream->outgoing, packet);
+        if (packet->loan)
+            stream_keep_loan_locked(stream, packet->loan);
+        count_sent_locked(stream);
+        if (on_worker)
+            stream_flush_locked(stream);
+        else if (stream->outgoing.first == packet)
+            stream_notify_locked(stream);
+    }
+    stream_unlock(stream);
+    if (status != SHUNT_OK) {
+        loan_free(packet->loan);
+        free(packet);
+    }
+    return status;
+}
+
+shunt_status stream_send(struct stream *stream, const struct envelope *envelope, bool on_worker,
+                         shunt_status *refusal)
+{
+    struct packet *packet;
+
+    stream_lock(stream);
+    bool is_closed = stream->closed;
+    *refusal = stream->output_status;
+    if (*refusal == SHUNT_OK && !is_closed && stream->window <= 0) {
+        stream->wants_room = true;
+        *refusal = SHUNT_WOULD_BLOCK;
+    }
+    bool is_done =
+        *refusal != SHUNT_OK || (!is_closed && on_worker && send_in_place(stream, envelope));
+    size_t max_message = stream->max_message, inline_max = stream->inline_max;
+    stream_unlock(stream);
+
+    if (is_done)
+        return SHUNT_OK;
+    if (is_closed)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream has been closed for sending");
+
+    shunt_status status = envelope_pack(envelope, max_message, inline_max, &packet);
+    if (status == SHUNT_OK)
+        *refusal = send_packet(stream, packet, on_worker);
+    return status;
+}
+
+void stream_close_output(struct stream *stream)
+{
+    stream_lock(stream);
+    if (!stream->closed) {
+        stream->closed = stream->closing = true;
+        stream->wants_room = false;
+        stream_notify_locked(stream);
+    }
+    stream_unlock(stream);
+}
+
+bool stream_receive_credit(struct stream *stream, uint32_t credit)
+{
+    if (credit + stream->sender->queued > stream->uncredited)
+        return false;
+    stream->uncredited -= credit;
+    stream_lock(stream);
+    stream->window += credit;
+    pthread_cond_broadcast(&stream->changed);
+    stream_unlock(stream);
+    stream_poke(stream);
+    return true;
+}
+
+bool stream_was_wanting_room(struct stream *stream)
+{
+    stream_lock(stream);
+    bool wanted = stream->wants_room;
+    stream->wants_room = false;
+    stream_unlock(stream);
+    return wanted;
+}
