@@ -41,7 +41,8 @@ $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/%.o $(SHARED_LIBRARY)
 	$(Q)$(LINK) $(filter %.o,$^) $(SHARED_LIBRARY) -Wl,-rpath,'$$ORIGIN/../../lib' $(PART_LIBS) -o $@
 
 EXAMPLES_TESTS := $(addprefix $(BUILD)/tests/programs/,examples_test bulk_examples_test)
-EXAMPLES_TEST_FLAGS := -DEXAMPLES_FOLDER='"$(abspath $(BUILD))/examples"'
+EXAMPLES_TEST_FLAGS := -DEXAMPLES_FOLDER='"$(abspath $(BUILD))/examples"' \
+	-DSTANDIN_FOLDER='"$(abspath $(BUILD))/tests/gpu/standin"'
 
 $(call objects,$(wildcard tests/programs/*.c)): private PART_FLAGS += -Itests $(EXAMPLES_TEST_FLAGS)
 

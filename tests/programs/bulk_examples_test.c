@@ -190,6 +190,26 @@ static void kvcache_uses_host_memory_without_a_gpu(void)
     stop(server, SIGTERM);
 }
 
+static void kvcache_moves_gpu_pages_on_the_stand_in(void)
+{
+    if (access(STANDIN_FOLDER "/libcuda.so.1", R_OK) != 0)
+        test_skip("the CUDA stand-in was not built, for lack of cuda.h");
+    setenv("LD_LIBRARY_PATH", STANDIN_FOLDER, 1);
+    unsetenv("CUDA_VISIBLE_DEVICES");
+
+    struct process process = START("kvcache/server", "127.0.0.1:0");
+    CHECK_TEXT(await(process, "the pages are "), "on GPU 0");
+
+    struct server server = await_listening(process);
+    CHECK_TEXT(run_kvcache(0, server, "put", 500),
+               "the pages are on GPU 0\nput 500 pages as ticket 1\n");
+    CHECK_TEXT(
+        run_kvcache(0, server, "take", 1),
+        text("the pages are on GPU 0\ntook 500 pages intact, by %s\n",
+             strcmp(test_variant(), "shm") == 0 ? "cuda_ipc" : "frames, staged in host memory"));
+    stop(server, SIGTERM);
+}
+
 /* The server has room for 1536 of the client's pages. */
 static void kvcache_makes_room_and_reuses_its_pages(void)
 {
@@ -214,6 +234,7 @@ int main(int argc, char **argv)
         TEST(objstore_takes_a_large_object_in_little_memory),
         TEST(objstore_shows_nothing_half_written),
         TEST(kvcache_uses_host_memory_without_a_gpu),
+        TEST(kvcache_moves_gpu_pages_on_the_stand_in),
         TEST(kvcache_makes_room_and_reuses_its_pages),
     };
 

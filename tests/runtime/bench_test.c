@@ -8,6 +8,7 @@
 #include "support/namespaces.h"
 
 #define BENCH "'" BUILD_FOLDER "/bin/shunt-bench'"
+#define STANDIN BUILD_FOLDER "/tests/gpu/standin"
 
 static char output[4000], address[100];
 
@@ -108,6 +109,23 @@ static void bulk_is_reported_with_its_bandwidth_and_path(void)
     }
     check_run("tcp", "--bulk");
     CHECK_CONTAINS(output, "path        frames\nbandwidth ");
+    stop_serving(serving, pid);
+}
+
+static void device_memory_is_verified_on_the_stand_in(void)
+{
+    pid_t pid;
+
+    if (access(STANDIN "/libcuda.so.1", R_OK) != 0)
+        test_skip("the CUDA stand-in was not built, for lack of cuda.h");
+    setenv("LD_LIBRARY_PATH", STANDIN, 1);
+    unsetenv("CUDA_VISIBLE_DEVICES");
+
+    FILE *serving = start_serving("--gpu 1", &pid);
+    check_run("shm", "--bulk --memory device --verify --depth 2");
+    CHECK_CONTAINS(output, "path        cuda_ipc\n");
+    check_run("tcp", "--bulk --memory device --verify --depth 2 --json");
+    CHECK_CONTAINS(output, "\"frames\", \"staged_by_sender\": true, \"staged_by_receiver\": true}");
     stop_serving(serving, pid);
 }
 
@@ -253,6 +271,7 @@ int main(int argc, char **argv)
         TEST(a_run_reports_one_json_object),
         TEST(a_failed_or_wrong_reply_fails_the_run),
         TEST(bulk_is_reported_with_its_bandwidth_and_path),
+        TEST(device_memory_is_verified_on_the_stand_in),
         TEST(a_mapping_is_never_reported_as_bandwidth),
         TEST(small_calls_are_timed_beside_a_transfer),
         TEST(the_server_bounds_its_buffers_and_frees_them),
