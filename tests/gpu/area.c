@@ -149,7 +149,7 @@ struct area *area_new(gpu_Shape shape, uint64_t seed)
     if (is_in_chunks(shape.memory))
         area->capacity = (area->capacity + CHUNK - 1) / CHUNK * CHUNK;
     area->base = allocate(area);
-    CHECK(area->base);
+    CHECK(area->base && area->capacity);
     area->bulk = shunt_bulk_of(area->base + start, shape.size);
     if (count)
         scatter(area, start, count);

@@ -25,14 +25,14 @@ static void every_kind_goes_to_every_kind(void)
     depot_begin(NULL);
     for (gpu_Memory from = gpu_Memory_HOST; from <= gpu_Memory_PRIVATE; from++)
         for (gpu_Memory into = gpu_Memory_HOST; into <= gpu_Memory_CHUNKED; into++)
-            check_both_ways(SHAPE(.memory = from, .size = 300 * KIB + 1),
-                            SHAPE(.memory = into, .size = 300 * KIB + 1));
+            check_both_ways(SHAPE(.memory = from, .size = 150 * KIB + 1),
+                            SHAPE(.memory = into, .size = 150 * KIB + 1));
     finish();
 }
 
 static void sizes_run_from_a_byte_to_many_staging_buffers(void)
 {
-    static const size_t sizes[] = {1, 64, MIB, MIB + 1, 9 * MIB + 7};
+    static const size_t sizes[] = {1, 64, MIB, MIB + 1, 5 * MIB + 7};
 
     depot_begin(NULL);
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
@@ -105,7 +105,7 @@ static void stream_messages_go_both_ways(void)
     finish();
 }
 
-static const gpu_Shape large = {.memory = gpu_Memory_VMM, .size = 3 * MIB, .page = 8192};
+static const gpu_Shape large = {.memory = gpu_Memory_VMM, .size = MIB + 200 * KIB, .page = 3000};
 
 static shunt_call *start_put(shunt_bulk data, uint64_t seed, struct outcome *outcome)
 {

@@ -27,13 +27,6 @@ struct reach_facts lane_facts(const struct lane *lane, const struct process_id *
                                 .passes_descriptors = lane->link->passes_descriptors};
 }
 
-shunt_status lane_malformed(const char *what)
-{
-    process_host->error(SHUNT_DATA_LOSS, "the peer's cuda %s is malformed, or of another version",
-                        what);
-    return SHUNT_DATA_LOSS;
-}
-
 static shunt_status open_lane(void *engine, shunt_bulk_link *link, void **made)
 {
     struct lane *lane = calloc(1, sizeof *lane);

@@ -32,7 +32,13 @@ struct lane {
 struct end_facts lane_own_end(struct lane *lane, const struct gpu *gpu);
 /* The connection's part, given the name that the peer goes by. */
 struct reach_facts lane_facts(const struct lane *lane, const struct process_id *peer);
-shunt_status lane_malformed(const char *what);
+
+static inline shunt_status lane_malformed(const char *what)
+{
+    process_host->error(SHUNT_DATA_LOSS, "the peer's cuda %s is malformed, or of another version",
+                        what);
+    return SHUNT_DATA_LOSS;
+}
 
 shunt_status sender_grant(void *lane, shunt_grant *grant, const uint8_t *wish, size_t wish_size,
                           uint8_t ticket[SHUNT_TICKET_MAX], size_t *ticket_size);

@@ -18,7 +18,8 @@ struct exported {
 
 static bool send_note(struct lane *lane, enum note_kind kind, uint64_t buffer_id, int fd)
 {
-    struct note note = {.version = WIRE_VERSION, .kind = kind, .buffer_id = htole64(buffer_id)};
+    struct note note = {
+        .version = WIRE_VERSION, .kind = (uint8_t)kind, .buffer_id = htole64(buffer_id)};
 
     return lane->link->send_note(lane->link, &note, sizeof note, fd);
 }
@@ -213,7 +214,8 @@ shunt_status sender_grant(void *context, shunt_grant *grant, const uint8_t *wish
     if (status != SHUNT_OK)
         return status;
 
-    struct ticket ticket = {.version = WIRE_VERSION, .way = way, .process = *own_process()};
+    struct ticket ticket = {
+        .version = WIRE_VERSION, .way = (uint8_t)way, .process = *own_process()};
     status = way == WAY_POINTER ? loan_begin(&grant->from, ticket.handle, &loan)
                                 : bring_forward(lane, &buffer, way);
     if (status != SHUNT_OK)
