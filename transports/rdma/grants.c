@@ -5,6 +5,10 @@
 #include "rdma/memlock.h"
 #include "rdma/path.h"
 
+enum {
+    SOFT_ROCE_VENDOR = 0xffffff
+};
+
 struct rc_grant {
     LIST_ENTRY(rc_grant) link;
     struct rc_path *path; /* while it has windows */
@@ -70,6 +74,13 @@ static struct ibv_mw *take_window(struct rc_path *path)
                                  : ibv_alloc_mw(path->device->pd, IBV_MW_TYPE_2);
 }
 
+/* Soft-RoCE checks an access against the bounds of the registration, and not of the window. */
+static bool is_window_exact(const struct rc_pin *pin, const struct cursor *at)
+{
+    return pin->takes_windows && (pin->device->limits.vendor_id != SOFT_ROCE_VENDOR ||
+                                  rc_pin_reach(pin, at->data, at->size) == pin->size);
+}
+
 /* Binds and invalidations are waited for, and would have to wait behind this end's own READs. */
 static bool can_run(const struct rc_path *path)
 {
@@ -86,7 +97,7 @@ static size_t open_windows(struct rc_grant *grant, struct rc_path *path, const s
     while (at.size > 0 && grant->count < RC_RANGES_MAX) {
         struct rc_pin *pin =
             rc_pin_kept(path->device, &from->allocation, at.data, path->bulk->memlock);
-        struct ibv_mw *window = pin && pin->takes_windows ? take_window(path) : NULL;
+        struct ibv_mw *window = pin && is_window_exact(pin, &at) ? take_window(path) : NULL;
 
         if (!window) {
             if (pin)

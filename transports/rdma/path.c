@@ -3,28 +3,7 @@
 
 #include <sys/random.h>
 
-enum note_kind {
-    NOTE_ASK = 1,
-    NOTE_OFFER = 2,
-    NOTE_READY = 3,
-    NOTE_CLOSED = 4
-};
-
-struct note {
-    uint8_t kind;
-    uint8_t end;     /* CLOSED: an rc_path_end */
-    uint16_t port;   /* OFFER: big-endian */
-    uint32_t serial; /* ASK: that of the last offer that the client has seen */
-    struct rc_pair pair;
-    union {
-        struct {
-            uint8_t client[RC_TOKEN_SIZE], server[RC_TOKEN_SIZE];
-        } secrets;     /* OFFER */
-        char why[200]; /* CLOSED */
-    };
-};
-
-static void send_note(struct rc_bulk *bulk, struct note note)
+static void send_note(struct rc_bulk *bulk, struct rc_note note)
 {
     bulk->link->send_note(bulk->link, &note, sizeof note, -1);
 }
@@ -51,7 +30,7 @@ static void shun(struct rc_bulk *bulk, const struct rc_pair *pair, const char *c
 static void send_closed(struct rc_bulk *bulk, const struct rc_pair *pair, uint32_t serial,
                         enum rc_path_end end, const char *why)
 {
-    struct note note = {NOTE_CLOSED, (uint8_t)end, 0, serial, *pair, .why = ""};
+    struct rc_note note = {NOTE_CLOSED, (uint8_t)end, 0, serial, *pair, .why = ""};
 
     snprintf(note.why, sizeof note.why, "%.199s", why);
     send_note(bulk, note);
@@ -149,7 +128,7 @@ static void on_cm_event(struct rc_id_owner *owner, const struct rc_event *event)
     } else if (rc_path_advance(path, event) != SHUNT_OK) {
         break_off(path);
     } else if (path->state == PATH_OPEN) {
-        send_note(path->bulk, (struct note){NOTE_READY, .serial = path->serial, path->pair});
+        send_note(path->bulk, (struct rc_note){NOTE_READY, .serial = path->serial, path->pair});
         on_open(path);
     }
 }
@@ -223,7 +202,7 @@ static struct rc_path *path_new(struct rc_bulk *bulk, const struct rc_pair *pair
 static shunt_status offer(struct rc_path *path)
 {
     struct rc_bulk *bulk = path->bulk;
-    struct note note = {NOTE_OFFER, .pair = path->pair, .why = ""};
+    struct rc_note note = {NOTE_OFFER, .pair = path->pair, .why = ""};
     shunt_status status = rc_listen_for_offers(bulk->context);
 
     if (status != SHUNT_OK)
@@ -246,7 +225,7 @@ shunt_status rc_path_start(struct rc_bulk *bulk, const struct rc_pair *pair, str
     if (!path)
         return SHUNT_ABORTED;
     if (bulk->link->is_client) {
-        send_note(bulk, (struct note){NOTE_ASK, .serial = bulk->serial, *pair});
+        send_note(bulk, (struct rc_note){NOTE_ASK, .serial = bulk->serial, *pair});
     } else if (offer(path) != SHUNT_OK) {
         break_off(path);
         return bulk->host->error(SHUNT_UNAVAILABLE, "%s", bulk->why_shunned);
@@ -272,7 +251,7 @@ bool rc_path_claim(struct rc_context *context, const struct rc_event *request)
 /* ---- Notes ---- */
 
 /* A request that crossed an offer is answered by that. */
-static void on_ask(struct rc_bulk *bulk, struct rc_path *path, const struct note *note)
+static void on_ask(struct rc_bulk *bulk, struct rc_path *path, const struct rc_note *note)
 {
     if (path && path->serial > note->serial)
         return;
@@ -281,7 +260,7 @@ static void on_ask(struct rc_bulk *bulk, struct rc_path *path, const struct note
     rc_path_start(bulk, &note->pair, &path);
 }
 
-static void on_offer(struct rc_bulk *bulk, struct rc_path *path, const struct note *note)
+static void on_offer(struct rc_bulk *bulk, struct rc_path *path, const struct rc_note *note)
 {
     bulk->serial = note->serial;
     if (path && path->state != PATH_ASKED) {
@@ -300,7 +279,7 @@ static void on_offer(struct rc_bulk *bulk, struct rc_path *path, const struct no
         break_off(path);
 }
 
-static void on_closed(struct rc_bulk *bulk, struct rc_path *path, struct note *note)
+static void on_closed(struct rc_bulk *bulk, struct rc_path *path, struct rc_note *note)
 {
     enum rc_path_end end = note->end < PATH_BROKEN ? note->end : PATH_BROKEN;
     char why[WHY_MAX];
@@ -321,7 +300,7 @@ void rc_path_on_note(void *lane, const uint8_t *data, size_t size, int fd)
 {
     struct rc_bulk *bulk = lane;
     bool is_client = bulk->link->is_client;
-    struct note note;
+    struct rc_note note;
 
     if (fd >= 0)
         close_passed(fd);

@@ -36,6 +36,27 @@ enum rc_path_end {
     PATH_BROKEN,   /* likewise */
 };
 
+enum rc_note_kind {
+    NOTE_ASK = 1,
+    NOTE_OFFER = 2,
+    NOTE_READY = 3,
+    NOTE_CLOSED = 4
+};
+
+struct rc_note {
+    uint8_t kind;
+    uint8_t end;     /* CLOSED: an rc_path_end */
+    uint16_t port;   /* OFFER: big-endian */
+    uint32_t serial; /* ASK: that of the last offer that the client has seen */
+    struct rc_pair pair;
+    union {
+        struct {
+            uint8_t client[RC_TOKEN_SIZE], server[RC_TOKEN_SIZE];
+        } secrets;     /* OFFER */
+        char why[200]; /* CLOSED */
+    };
+};
+
 /* A posted READ. */
 struct rc_read {
     struct rc_fetch *fetch;

@@ -66,7 +66,8 @@ static shunt_status register_gpu(struct rc_pin *pin, const shunt_allocation *all
              host->last_error());
     if (!topology_has_peermem(context->sysfs))
         return host->error(status, "%s, and the nvidia_peermem module is not loaded", why);
-    if (register_pointer(pin, access))
+    /* For reading alone the kernel would force its way into the host's blank reservation. */
+    if (register_pointer(pin, access | IBV_ACCESS_LOCAL_WRITE))
         return SHUNT_OK;
     host->system_error(errno, "%s, and peermem failed (is the GPU's BAR1 full?)", why);
     return SHUNT_RESOURCE_EXHAUSTED;
