@@ -1,6 +1,6 @@
 # The runtime's tests, and the goals that run every part's.
 
-SUPPORT_HEADER := $(GEN)/tests/support/probe.shunt.h
+SUPPORT_HEADER := $(GEN)/tests/support/probe.shunt.h $(GEN)/tests/support/wharf.shunt.h
 SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c) $(SUPPORT_HEADER:.h=.c))
 programs_in = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1)/*_test.c))
 CONFORMANCE_TESTS := $(call programs_in,tests/conformance)

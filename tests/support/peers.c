@@ -222,6 +222,17 @@ size_t process_descriptors(pid_t pid)
     return count - 2;
 }
 
+size_t process_mappings(pid_t pid, const char *text)
+{
+    char path[64];
+    size_t count = 0;
+
+    snprintf(path, sizeof path, "/proc/%d/maps", (int)pid);
+    for (const char *at = read_file(path); (at = strstr(at, text)); at++)
+        count++;
+    return count;
+}
+
 /* ---- Clients ---- */
 
 struct client client_open(const char *address, const shunt_channel_options *options)

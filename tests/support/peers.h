@@ -53,6 +53,9 @@ const char *server_log(const struct server *server);
 long process_status(pid_t pid, const char *key);
 size_t process_descriptors(pid_t pid);
 
+/* How often `text` occurs in its /proc/PID/maps. */
+size_t process_mappings(pid_t pid, const char *text);
+
 /* Sends this process's log, at level info, to a file that own_log() reads back. */
 void capture_own_log(void);
 const char *own_log(void);
