@@ -111,19 +111,32 @@ static void begin(struct claim *claim)
     land_next(SHUNT_OK, receipt);
 }
 
-void receipt_land(struct receipt *receipt)
+static bool land(struct receipt *receipt, bool is_early)
 {
     struct ferry *ferry = receipt->ferry;
 
     if (receipt_is_settled(receipt))
-        return;
+        return true;
 
     struct quota *quota = ferry->connection->quota;
     receipt->claim.admitted = begin;
     if (!quota)
         begin(&receipt->claim);
-    else if (ferry->share || (ferry->share = share_new(quota)))
-        claim_start(&receipt->claim, ferry->share, receipt->landing_size);
-    else
+    else if (!ferry->share && !(ferry->share = share_new(quota)))
         receipt_settle(receipt, error_no_memory());
+    else if (is_early)
+        return claim_early(&receipt->claim, ferry->share, receipt->landing_size);
+    else
+        claim_start(&receipt->claim, ferry->share, receipt->landing_size);
+    return true;
+}
+
+void receipt_land(struct receipt *receipt)
+{
+    land(receipt, false);
+}
+
+bool receipt_land_early(struct receipt *receipt)
+{
+    return land(receipt, true);
 }

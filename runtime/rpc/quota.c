@@ -5,6 +5,7 @@
 struct quota {
     struct scheduler *scheduler;
     uint64_t used, limit;
+    uint64_t early;    /* of `used`; at most half of `limit`, so that any claim fits beside it */
     struct list turns; /* shares whose first claim waits for others' room alone */
     struct task admit;
     size_t references;
@@ -12,7 +13,7 @@ struct quota {
 
 struct share {
     struct quota *quota;
-    uint64_t used;
+    uint64_t used, early;
     struct list turn, waiting;
     size_t references;
 };
@@ -27,7 +28,9 @@ static struct claim *next_claim(const struct share *share)
 {
     struct claim *claim = container_of(share->waiting.next, struct claim, link);
 
-    return !list_empty(&share->waiting) &&
+    if (list_empty(&share->waiting))
+        return NULL;
+    return share->used == share->early ||
                    share->used + charge_for(share->quota, claim->size) <= share->quota->limit / 2
                ? claim
                : NULL;
@@ -110,6 +113,26 @@ void claim_start(struct claim *claim, struct share *share, uint64_t size)
     admit(&share->quota->admit);
 }
 
+bool claim_early(struct claim *claim, struct share *share, uint64_t size)
+{
+    struct quota *quota = share->quota;
+
+    if (!list_empty(&share->waiting) || !list_empty(&quota->turns) ||
+        share->early + size > quota->limit / 8 || share->used + size > quota->limit / 2 ||
+        quota->early + size > quota->limit / 2 || quota->used + size > quota->limit)
+        return false;
+    claim->share = share;
+    claim->size = size;
+    claim->is_early = true;
+    share->references++;
+    quota->used += size;
+    quota->early += size;
+    share->used += size;
+    share->early += size;
+    claim->admitted(claim);
+    return true;
+}
+
 void claim_end(struct claim *claim)
 {
     struct share *share = claim->share;
@@ -121,6 +144,10 @@ void claim_end(struct claim *claim)
     if (!list_linked(&claim->link)) {
         quota->used -= charge_for(quota, claim->size);
         share->used -= charge_for(quota, claim->size);
+    }
+    if (claim->is_early) {
+        quota->early -= claim->size;
+        share->early -= claim->size;
     }
     list_remove(&claim->link);
     claim->share = NULL;

@@ -2,6 +2,9 @@
  * Bounds the landed bulk that one worker of a server holds, by making further bulk wait. Each
  * connection has a share, of at most half. What comes alone may be larger, and counts as half.
  * Shares take turns, and within one, claims keep their order.
+ *
+ * An early claim is for bulk that nobody waits for yet. It may be held for ever, so it takes only
+ * spare room, and beside it another claim still counts as coming alone.
  */
 #ifndef RPC_QUOTA_H
 #define RPC_QUOTA_H
@@ -16,6 +19,7 @@ struct claim {
     struct list link; /* linked while it waits */
     struct share *share;
     uint64_t size;
+    bool is_early;
     void (*admitted)(struct claim *claim); /* it must start no claim */
 };
 
@@ -30,6 +34,9 @@ void share_release(struct share *share);
 
 /* `admitted` runs once there is room, perhaps before this returns. */
 void claim_start(struct claim *claim, struct share *share, uint64_t size);
+
+/* Runs `admitted` at once, or else does nothing and returns false. */
+bool claim_early(struct claim *claim, struct share *share, uint64_t size);
 
 /* Gives back what it holds, or stops waiting. */
 void claim_end(struct claim *claim);

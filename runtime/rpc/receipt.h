@@ -76,6 +76,9 @@ void receipt_decline(struct connection *connection, struct frame_header header);
  */
 void receipt_land(struct receipt *receipt);
 
+/* The same for a message that nobody waits for yet. False if the quota has no room to spare. */
+bool receipt_land_early(struct receipt *receipt);
+
 static inline bool receipt_is_settled(const struct receipt *receipt)
 {
     return atomic_load_explicit(&receipt->is_settled, memory_order_acquire);

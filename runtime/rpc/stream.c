@@ -67,7 +67,14 @@ void stream_await_send(struct stream *stream)
 
 void stream_await_take(struct stream *stream)
 {
-    holds(stream, stream_can_take_locked, true);
+    stream_lock(stream);
+    stream->has_waiter = true;
+    if (stream->inbox.first && !stream_can_take_locked(stream))
+        stream_notify_locked(stream); /* the message's bulk may not have been asked for yet */
+    while (!stream_can_take_locked(stream))
+        pthread_cond_wait(&stream->changed, &stream->lock);
+    stream->has_waiter = false;
+    stream_unlock(stream);
 }
 
 /* ---- The worker's part ---- */
@@ -101,9 +108,10 @@ static void serve(struct stream *stream)
     if (delivers)
         stream_let_go(stream);
     stream_flush_locked(stream);
-    stream_land_ahead_locked(stream);
+    stream_land_ahead_locked(stream, packet != NULL); /* its callback may pause */
     stream_settle_locked(stream);
-    if (has_released || has_room || (packet && stream_can_take_locked(stream)))
+    if (has_released || has_room ||
+        (packet && (stream->inbox.first || stream_can_take_locked(stream))))
         stream_poke(stream);
     stream_unlock(stream);
 

@@ -57,6 +57,7 @@ struct stream {
     shunt_status input_status;  /* OK until no more will come; then what the reader is told */
     shunt_status output_status; /* OK until no more may go; then what the sender is told */
     bool closed, closing;       /* by the sender; the peer is yet to be told */
+    bool has_waiter;            /* in stream_await_take() */
     bool paused, wants_room, finished;
 };
 

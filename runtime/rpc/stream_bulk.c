@@ -102,7 +102,14 @@ shunt_status stream_open_receipt(struct stream *stream, struct packet *packet,
     return SHUNT_OK;
 }
 
-void stream_land_ahead_locked(struct stream *stream)
+/* Only such a message may wait for the quota: any other could keep it from the other calls. */
+static bool is_awaited_locked(const struct stream *stream, const struct receipt *receipt)
+{
+    return stream->inbox.first && stream->inbox.first->receipt == receipt &&
+           (stream->pushes ? !stream->paused : stream->has_waiter);
+}
+
+void stream_land_ahead_locked(struct stream *stream, bool is_reader_busy)
 {
     while (!list_empty(&stream->unlanded)) {
         struct receipt *receipt = container_of(stream->unlanded.next, struct receipt, queue);
@@ -110,9 +117,12 @@ void stream_land_ahead_locked(struct stream *stream)
         if (stream->landed_ahead > 0 &&
             stream->landed_ahead + receipt->landing_size > LANDED_AHEAD_MAX)
             return;
+        if (!is_reader_busy && is_awaited_locked(stream, receipt))
+            receipt_land(receipt);
+        else if (!receipt_land_early(receipt))
+            return;
         list_remove(&receipt->queue);
         stream->landed_ahead += receipt->landing_size;
-        receipt_land(receipt);
     }
 }
 

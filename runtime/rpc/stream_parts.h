@@ -61,7 +61,7 @@ shunt_status stream_open_receipt(struct stream *stream, struct packet *packet,
 /* Frees a received packet. NULL is ignored. */
 void stream_drop_packet(struct packet *packet);
 
-void stream_land_ahead_locked(struct stream *stream);
+void stream_land_ahead_locked(struct stream *stream, bool is_reader_busy);
 void stream_keep_loan_locked(struct stream *stream, struct loan *loan);
 void stream_post_loan_locked(struct stream *stream, struct packet *packet);
 void stream_recall_loans_locked(struct stream *stream);

@@ -83,7 +83,7 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
     stream_lock(stream);
     stream->queued += packet->size;
     packet_push(&stream->inbox, packet);
-    stream_land_ahead_locked(stream);
+    stream_land_ahead_locked(stream, false);
     stream_settle_locked(stream);
     pthread_cond_broadcast(&stream->changed);
     stream_unlock(stream);
