@@ -1,10 +1,13 @@
 /* cuda_ipc: which peers get it, its mapping cache, and its fallbacks. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cuda/wire.h"
 #include "gpu/depot.h"
 #include "support/namespaces.h"
 
@@ -109,6 +112,45 @@ static void a_reused_address_never_gives_the_old_bytes(void)
     finish();
 }
 
+static void the_mapping_that_was_used_longest_ago_makes_room(void)
+{
+    static struct area *areas[EXPORTS_MAX + 1];
+    const gpu_Shape tiny = {.memory = gpu_Memory_LEGACY, .size = 8};
+    struct rlimit limit;
+
+    CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    if (limit.rlim_max < 2 * EXPORTS_MAX)
+        test_skip("the stand-in takes a descriptor for each allocation, and the limit is too low");
+    limit.rlim_cur = 2 * EXPORTS_MAX;
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    depot_begin(NULL);
+    areas[0] = area_new(legacy, 0);
+    check_view(areas[0], 0, SHUNT_CUDA(0));
+    for (size_t i = 1; i <= EXPORTS_MAX; i++) {
+        if (i == EXPORTS_MAX)
+            CHECK(ask("")->has_view);
+        areas[i] = area_new(tiny, i);
+        CHECK_PATH(put(areas[i], i, tiny), true, tiny.memory, tiny.memory);
+    }
+    if (is_standin())
+        CHECK_EQUAL(ask("")->imports, EXPORTS_MAX);
+    finish();
+    for (size_t i = 0; i <= EXPORTS_MAX; i++)
+        area_free(areas[i]);
+}
+
+/* The speed of a large transfer rests on this. */
+static void a_large_range_is_one_copy(void)
+{
+    gpu_Shape large = {.memory = gpu_Memory_VMM, .size = 20 * MIB};
+
+    need_standin("count copies");
+    depot_begin(NULL);
+    CHECK_PATH(put_new(large, large), true, large.memory, large.memory);
+    CHECK_EQUAL(ask("cuMemcpyAsync")->calls, 1);
+    finish();
+}
+
 static void a_view_outlasts_its_senders_memory_and_connection(void)
 {
     shunt_bytes copy = pattern_new(0, SIZE);
@@ -130,16 +172,22 @@ static void a_view_outlasts_its_senders_memory_and_connection(void)
 
 /* ---- Who gets it ---- */
 
+static void *run_server(void *own)
+{
+    CHECK_OK(shunt_server_run(own));
+    return NULL;
+}
+
 static void one_process_copies_by_pointer_whatever_the_memory_and_lane(void)
 {
-    shunt_worker *worker;
     shunt_server *own;
+    pthread_t thread;
 
-    CHECK_OK(shunt_worker_new(NULL, &worker));
-    CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker), &own));
+    CHECK_OK(shunt_server_new(NULL, &own));
     depot_register(own);
     CHECK_OK(shunt_server_listen(own, "tcp://127.0.0.1:0"));
-    client = client_open(shunt_server_address(own, 0), SHUNT_CHANNEL_OPTIONS(.worker = worker));
+    CHECK_EQUAL(pthread_create(&thread, NULL, run_server, own), 0);
+    client = client_open(shunt_server_address(own, 0), NULL);
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_SIZES);
     for (gpu_Memory memory = gpu_Memory_LEGACY; memory <= gpu_Memory_PRIVATE; memory++)
         CHECK_BOTH_WAYS(SHAPE(.memory = memory, .size = SIZE, .page = 5000), vmm, true);
@@ -151,8 +199,9 @@ static void one_process_copies_by_pointer_whatever_the_memory_and_lane(void)
     }
     CHECK_CONTAINS(client_explain(&client), "by its pointer");
     client_close(&client);
+    shunt_server_stop(own);
+    pthread_join(thread, NULL);
     shunt_server_free(own);
-    shunt_worker_free(worker);
 }
 
 static void share_with_nobody(void)
@@ -363,6 +412,8 @@ int main(int argc, char **argv)
         TEST(a_mapping_is_kept_until_it_is_released),
         TEST(connections_share_a_mapping_until_the_last_closes),
         TEST(a_reused_address_never_gives_the_old_bytes),
+        TEST(the_mapping_that_was_used_longest_ago_makes_room),
+        TEST(a_large_range_is_one_copy),
         TEST(a_view_outlasts_its_senders_memory_and_connection),
         TEST(one_process_copies_by_pointer_whatever_the_memory_and_lane),
         TEST(one_end_that_does_not_share_means_staging),
