@@ -123,33 +123,63 @@ static void a_drain_gives_up_on_a_reply_that_is_never_read(void)
     client_close(&client);
 }
 
-/* The receiver holds a ticket, perhaps, and uses it only after the memory has been spoilt. */
-static void a_frozen_receiver_neither_delays_a_deadline_nor_takes_stale_bytes(void)
+static void a_frozen_receiver_does_not_hold_up_a_deadline(void)
 {
     FOR_EACH_DELIVERY (delivery) {
         wharf_begin(delivery);
-        for (uint32_t turns = 0; turns < 6; turns++) {
-            wharf_Order order = {.size = large_size(), .memory = (wharf_Memory)(turns % 3)};
-            struct cargo cargo = cargo_new(order.memory, order.size, 0, 0);
+        FOR_EACH_MEMORY (memory) {
+            wharf_Order order = {.stage = wharf_Stage_AFTER_READING};
+            struct cargo cargo = cargo_new(memory, large_size(), 0, 0);
             shunt_call *call = shunt_call_new(client.channel);
 
-            order.stage = wharf_Stage_AFTER_READING;
             shunt_call_set_timeout(call, 15 * SHUNT_MS);
             CHECK_OK(wharf_Wharf_Take_start(
                 call, &(wharf_Load){.data = cargo.bulk, .order = &order}, NULL, NULL));
-            for (uint32_t i = 0; i <= turns / 3; i++) {
-                shunt_worker_progress(client.worker);
-                linger(NULL, 1); /* the server asks for a piece */
-            }
+            shunt_worker_progress(client.worker);
+            linger(NULL, SHUNT_MS); /* the server asks for a piece */
             server_freeze(&server);
             CHECK_STATUS(shunt_call_wait(call), SHUNT_DEADLINE_EXCEEDED);
-            cargo_spoil(&cargo);
+            cargo_free(&cargo);
             server_thaw(&server);
             client_check_echo(&client, 1);
             AWAIT(client.worker, ledger->live == 0);
             shunt_call_free(call);
-            cargo_free(&cargo);
         }
+        finish();
+    }
+}
+
+/* The receiver gets its ticket, but the news of the cancel is stuck behind a full lane. */
+static void cancel_behind_a_backlog(wharf_Memory memory)
+{
+    wharf_Order order = {.size = 100 * KIB, .memory = memory, .stage = wharf_Stage_AFTER_READING};
+    probe_Order backlog = {.data = pattern_new(0, large_size())};
+    struct shipment shipment;
+
+    shipment_start(&shipment, client.channel, &wharf_Wharf_Take_method, &order);
+    shunt_worker_progress(client.worker);
+    linger(NULL, 5 * SHUNT_MS); /* the server asks for the bulk */
+    server_freeze(&server);
+    linger(client.worker, SHUNT_MS);
+    CHECK_OK(probe_Probe_Echo_start(client.call, &backlog, NULL, NULL));
+    linger(client.worker, SHUNT_MS);
+    shunt_call_cancel(shipment.call);
+    CHECK_STATUS(shunt_call_wait(shipment.call), SHUNT_CANCELLED);
+    server_thaw(&server);
+    linger(NULL, 5 * SHUNT_MS);
+    CHECK_OK(shunt_call_wait(client.call));
+    client_check_echo(&client, 1);
+    AWAIT(client.worker, ledger->live == 0);
+    shipment_finish(&shipment, SHUNT_CANCELLED);
+    pattern_free(backlog.data);
+}
+
+static void a_ticket_is_void_before_its_holder_hears_of_the_cancel(void)
+{
+    FOR_EACH_DELIVERY (delivery) {
+        wharf_begin(delivery);
+        FOR_EACH_MEMORY (memory)
+            cancel_behind_a_backlog(memory);
         finish();
     }
 }
@@ -217,7 +247,8 @@ int main(int argc, char **argv)
         TEST(a_drain_lets_a_request_arrive),
         TEST(a_drain_waits_for_a_reply_to_be_read),
         TEST(a_drain_gives_up_on_a_reply_that_is_never_read),
-        TEST(a_frozen_receiver_neither_delays_a_deadline_nor_takes_stale_bytes),
+        TEST(a_frozen_receiver_does_not_hold_up_a_deadline),
+        TEST(a_ticket_is_void_before_its_holder_hears_of_the_cancel),
         TEST(a_value_outlasts_its_channel),
         TEST(delivery_is_set_only_for_a_served_method_and_in_time),
     };
