@@ -178,7 +178,7 @@ shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method, const
                              bool wait)
 {
     if (!wait)
-        return call_send(call, method, request);
+        return call_send(call, method, request, false);
 
     shunt_status status = check_waiting_on_stream(call, method);
     if (status != SHUNT_OK)
@@ -187,7 +187,7 @@ shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method, const
         stream_await_send(call->stream);
     else if (!stream_can_send(call->stream))
         worker_run_until(worker_of(call->scheduler), can_send, call->stream, SHUNT_FOREVER);
-    status = call_send(call, method, request);
+    status = call_send(call, method, request, true);
     if (status == SHUNT_OK && !call->background) {
         flush_worker(call);
         worker_run_until(worker_of(call->scheduler), has_left, call, SHUNT_FOREVER);

@@ -50,6 +50,11 @@ static shunt_status pull_and_wait(const shunt_bulk *value, uint64_t offset, cons
 
     if (status != SHUNT_OK)
         return status;
+    if (receipt->is_thread_bound && receipt->thread != cpu_thread())
+        return shunt_error(
+            SHUNT_FAILED_PRECONDITION,
+            "only the thread that received this reply can wait for its bulk; use the "
+            "form with a callback, or a channel with the background option");
     atomic_init(&waiter.is_over, false);
     waiter.sleeps = !receipt->is_thread_bound || worker->users == 0;
     status = into ? shunt_bulk_read_start(value, offset, *into, on_read, &waiter)

@@ -148,7 +148,8 @@ void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size
 bool call_make_stream(shunt_call *call, shunt_fn on_message);
 
 /* Sends and takes without waiting, as shunt_stub_send() and shunt_stub_recv() otherwise do. */
-shunt_status call_send(shunt_call *call, const shunt_method *method, const void *request);
+shunt_status call_send(shunt_call *call, const shunt_method *method, const void *request,
+                       bool will_wait);
 shunt_status call_take(shunt_call *call, const void **reply);
 
 /* FAILED_PRECONDITION unless the call is a stream of `method`. */

@@ -243,6 +243,9 @@ static void on_landed(struct receipt *receipt)
     list_remove(&call->link);
     if (receipt->status != SHUNT_OK && receipt->is_cut_off && call_may_go_again(call)) {
         drop_receipt(call);
+        free(call->large_reply);
+        call->large_reply = NULL;
+        call->headers.size = call->trailers.size = 0;
         router_park(call->router, call);
         return;
     }

@@ -160,6 +160,7 @@ static shunt_status start_packed(shunt_call *call, const void *request)
 
     struct envelope envelope = envelope_for(call, request, 0, call->deadline != SHUNT_FOREVER);
     envelope_add_headers(&envelope, &call->metadata);
+    envelope.awaited = call->on_done ? NULL : call->scheduler;
 
     shunt_status status = envelope_pack(&envelope, call->router->max_message,
                                         call->router->inline_max, &call->request);

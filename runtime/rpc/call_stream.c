@@ -89,10 +89,13 @@ static shunt_status report(const shunt_call *call, shunt_status status)
     return call_report(call, status);
 }
 
-shunt_status call_send(shunt_call *call, const shunt_method *method, const void *request)
+shunt_status call_send(shunt_call *call, const shunt_method *method, const void *request,
+                       bool will_wait)
 {
-    struct envelope envelope = {
-        .header.type = FRAME_MESSAGE, .type = method->request, .message = request};
+    struct envelope envelope = {.header.type = FRAME_MESSAGE,
+                                .type = method->request,
+                                .message = request,
+                                .awaited = will_wait ? call->scheduler : NULL};
     shunt_status status = call_check_stream(call, method), refusal = SHUNT_OK;
 
     if (status != SHUNT_OK)

@@ -3,6 +3,10 @@
 #include "memory/kinds.h"
 #include "rpc/ferry.h"
 
+enum {
+    FORGETTINGS_MAX = 4096
+};
+
 struct forgetting {
     struct task task;
     struct depot *depot;
@@ -15,17 +19,40 @@ static void run_forgetting(struct task *task)
 
     list_for_each (link, &forgetting->depot->ferries)
         ferry_forget(container_of(link, struct ferry, link), &forgetting->allocation);
+    forgetting->depot->forgettings--;
     free(forgetting);
 }
 
-/* Without memory for the post, caches keep the allocation until they evict it or close. */
+static _Atomic uint64_t *word_of(struct depot *depot, uint64_t region)
+{
+    return &depot->shown[region / 64 % DEPOT_SHOWN_WORDS];
+}
+
+static bool was_shown(struct depot *depot, uint64_t region)
+{
+    return *word_of(depot, region) >> region % 64 & 1;
+}
+
+void depot_show(struct depot *depot, const shunt_allocation *allocation)
+{
+    if (!was_shown(depot, allocation->region))
+        *word_of(depot, allocation->region) |= (uint64_t)1 << allocation->region % 64;
+}
+
+/*
+ * A worker that is not progressed must not pile these up. Going without is safe, since caches are
+ * keyed by numbers that are never reused: they keep the allocation until they evict it or close.
+ */
 static void forget(struct memory_cache *cache, const shunt_allocation *allocation)
 {
     struct depot *depot = container_of(cache, struct depot, cache);
-    struct forgetting *forgetting = malloc(sizeof *forgetting);
+    bool is_of_use = allocation->device != SHUNT_HOST || was_shown(depot, allocation->region);
+    struct forgetting *forgetting =
+        is_of_use && depot->forgettings < FORGETTINGS_MAX ? malloc(sizeof *forgetting) : NULL;
 
     if (!forgetting)
         return;
+    depot->forgettings++;
     *forgetting = (struct forgetting){{.run = run_forgetting}, depot, *allocation};
     scheduler_post(depot->scheduler, &forgetting->task);
 }

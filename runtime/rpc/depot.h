@@ -6,12 +6,18 @@
 #include "memory/pool.h"
 #include "memory/regions.h"
 
+enum {
+    DEPOT_SHOWN_WORDS = 64
+};
+
 struct depot {
     struct scheduler *scheduler;
     const struct settings *settings;
     struct pool pool;
     struct list ferries;
-    struct memory_cache cache; /* stands for the caches of their bulk lanes */
+    struct memory_cache cache;                 /* stands for the caches of their bulk lanes */
+    _Atomic uint64_t shown[DEPOT_SHOWN_WORDS]; /* a bit for each region that they may have seen */
+    atomic_uint forgettings;                   /* that are posted */
 
     /* The worker's context of a transport, opened at first need. */
     shunt_status (*find_transport)(struct depot *depot, const char *name,
@@ -28,6 +34,9 @@ static inline bool depot_is_closed(const struct depot *depot)
 {
     return depot->pool.is_closed;
 }
+
+/* Comes before a bulk lane is given memory of that allocation. */
+void depot_show(struct depot *depot, const shunt_allocation *allocation);
 
 /* A copy between a device and a staging buffer, or a wait for an event. Zeroed is idle. */
 struct device_job {

@@ -63,7 +63,7 @@ static shunt_status write_message(const struct envelope *envelope, struct shunt_
         status =
             shunt_error(SHUNT_INVALID_ARGUMENT, "the message changed while it was being encoded");
     else if (detacher->count > 0)
-        status = loan_new(detacher, out, loan);
+        status = loan_new(detacher, envelope->awaited, out, loan);
     if (detacher->values != few)
         free(detacher->values);
     detacher->values = NULL;

@@ -14,6 +14,7 @@ struct envelope {
     const shunt_message_type *type; /* NULL: `text` takes the message's place */
     const void *message;
     shunt_str text;
+    const struct scheduler *awaited; /* its own, if the thread that packs it will wait for it */
 };
 
 /* A frame that was read. It points into the body. */

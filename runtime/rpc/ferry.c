@@ -112,8 +112,7 @@ static void check_for_stall(struct timer *timer)
     struct ferry *ferry = container_of(timer, struct ferry, stall_timer);
 
     if (ferry->pull_count > 0 && !ferry->has_received)
-        ferry_break(ferry, "it stalled: it has sent no more of its bulk for as long as "
-                           "SHUNT_STALL_TIMEOUT allows; it may not be progressing its worker");
+        pulls_fail_as_stalled(ferry);
     if (lender_expire_loans(ferry) || ferry->pull_count > 0)
         ferry_watch_for_stall(ferry);
 }
@@ -146,7 +145,7 @@ struct ferry *ferry_of(struct connection *connection)
     *ferry = (struct ferry){
         .connection = connection,
         .depot = connection->depot,
-        .sender.produce = lender_produce,
+        .sender = {.produce = lender_produce, .is_stream = true},
         .peer = connection->terms.whereabouts,
         .give_up.run = give_up,
         .free.run = run_free,
@@ -157,6 +156,7 @@ struct ferry *ferry_of(struct connection *connection)
         list_init(&ferry->loans[i]);
     list_init(&ferry->pieces);
     list_init(&ferry->queued);
+    list_init(&ferry->orphans);
     list_init(&ferry->receipts);
     list_init(&ferry->wanting);
     list_init(&ferry->pulls);

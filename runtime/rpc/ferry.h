@@ -72,6 +72,7 @@ struct ferry {
     uint32_t last_loan;
     struct list pieces, queued; /* all of them, and those with frames to send */
     unsigned piece_count;
+    struct list orphans;     /* relays whose piece has ended */
     uint64_t unacknowledged; /* bytes of pieces whose frames have begun to leave */
 
     /* Receiving. */

@@ -18,7 +18,7 @@ enum frame_type {
     FRAME_CALL = 1,       /* code: method number */
     FRAME_REPLY = 2,      /* code: status; arg: enum refusal. The last frame of its call. */
     FRAME_MESSAGE = 3,    /* of a stream */
-    FRAME_CLOSE_SEND = 4, /* the client's half-close */
+    FRAME_CLOSE_SEND = 4, /* the client's half-close; from a server, a request for it */
     FRAME_CANCEL = 5,     /* code: status */
     FRAME_CREDIT = 6,     /* arg: bytes of a stream that were consumed */
     FRAME_BIND = 7,       /* code: method number; arg: its streaming flags; body: its name */

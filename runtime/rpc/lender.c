@@ -5,7 +5,8 @@
 #include "rpc/relay.h"
 
 enum {
-    FRAMED_PIECE_MAX = 1 << 20
+    FRAMED_PIECE_MAX = 1 << 20,
+    ORPHANS_MAX = 2 * SHUNT_PIECES_MAX,
 };
 
 /* From a PULL to its DONE. It may wait for an event, then for staging; then it is granted. */
@@ -118,7 +119,7 @@ static void end_piece(struct piece *piece)
 
     device_job_cancel(&piece->job);
     if (piece->relay)
-        relay_abandon(piece->relay);
+        relay_abandon(piece->relay, &ferry->orphans);
     if (piece->lane)
         piece->lane->ops->revoke(piece->lane->lane, &piece->grant);
     if (piece->has_begun)
@@ -164,6 +165,8 @@ void lender_stop(struct ferry *ferry)
 {
     list_for_each (link, &ferry->pieces)
         end_piece(piece_at(link));
+    while (list_pop(&ferry->orphans))
+        continue;
 }
 
 /* ---- Granting ---- */
@@ -209,6 +212,7 @@ static shunt_status grant_by(struct piece *piece, enum way way)
 
     if (!lane)
         return SHUNT_UNIMPLEMENTED;
+    depot_show(piece->ferry->depot, &piece->window.span.allocation);
     piece->grant = (shunt_grant){.from = piece->window.span, .to_map = piece->flags & PULL_TO_MAP};
 
     shunt_status status = lane->ops->grant(lane->lane, &piece->grant, wish->bytes, wish->size,
@@ -290,7 +294,13 @@ static shunt_status load_from_device(struct piece *piece)
 static shunt_status load_from_peer(struct piece *piece, const struct run *run)
 {
     const shunt_segment *first = piece->window.span.segments;
+    size_t orphans = 0;
 
+    list_for_each (link, &piece->ferry->orphans)
+        orphans++;
+    if (orphans >= ORPHANS_MAX)
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
+                           "it is still fetching pieces that were given up, to forward them");
     window_shorten(&piece->window, min_size(first->size, STAGING_SIZE));
     return relay_start(piece->ferry->depot, run->remote, (uintptr_t)first->data, first->size,
                        on_relayed, piece, &piece->relay);

@@ -34,7 +34,23 @@ static shunt_status keep(struct loan *loan, struct receipt *receipt)
     return SHUNT_OK;
 }
 
-static shunt_status add_value(struct loan *loan, const shunt_bulk *value, uint8_t **copies)
+/* A thread that waits on one worker progresses no other. */
+static shunt_status check_relay(const struct receipt *from, const shunt_bulk *value,
+                                const struct scheduler *awaited)
+{
+    struct scheduler *source = from->depot->scheduler;
+
+    if (awaited && awaited != source &&
+        (scheduler_runs_here(source) || (from->is_thread_bound && from->thread == cpu_thread())))
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "bulk that has not been read cannot be forwarded by a call that waits, "
+                           "since nobody would progress the worker that it came by; read it first, "
+                           "let the two share a worker, or use the form with a callback");
+    return receipt_check(from, value->position, value->size);
+}
+
+static shunt_status add_value(struct loan *loan, const shunt_bulk *value,
+                              const struct scheduler *awaited, uint8_t **copies)
 {
     struct receipt *keeper = keeper_of(value);
     shunt_status status = keeper ? keep(loan, keeper) : SHUNT_OK;
@@ -42,7 +58,7 @@ static shunt_status add_value(struct loan *loan, const shunt_bulk *value, uint8_
     if (status != SHUNT_OK)
         return status;
     if (keeper && bulk_is_remote(value)) {
-        status = receipt_check(keeper, value->position, value->size);
+        status = check_relay(keeper, value, awaited);
         return status != SHUNT_OK
                    ? status
                    : layout_add_remote(&loan->layout, value->state, value->position, value->size);
@@ -68,7 +84,8 @@ static void write_table(const struct loan *loan, const struct shunt_detacher *de
     }
 }
 
-shunt_status loan_new(const struct shunt_detacher *detacher, uint8_t *message, struct loan **made)
+shunt_status loan_new(const struct shunt_detacher *detacher, const struct scheduler *awaited,
+                      uint8_t *message, struct loan **made)
 {
     shunt_status status = SHUNT_OK;
     size_t copied = 0;
@@ -84,7 +101,7 @@ shunt_status loan_new(const struct shunt_detacher *detacher, uint8_t *message, s
 
     uint8_t *copies = loan->copies;
     for (size_t i = 0; i < detacher->count && status == SHUNT_OK; i++)
-        status = add_value(loan, detacher->values[i].value, &copies);
+        status = add_value(loan, detacher->values[i].value, awaited, &copies);
     if (status != SHUNT_OK) {
         loan_free(loan);
         return status;

@@ -11,6 +11,7 @@
 #include "rpc/packet.h"
 
 struct connection;
+struct scheduler;
 
 struct loan {
     struct layout layout;
@@ -36,8 +37,12 @@ enum {
     BULK_HAS_DEVICES = 1 << 0,
 };
 
-/* Makes the loan of what an encoder has detached, and writes its table just before `message`. */
-shunt_status loan_new(const struct shunt_detacher *detacher, uint8_t *message, struct loan **loan);
+/*
+ * Makes the loan of what an encoder has detached, and writes its table just before `message`.
+ * `awaited` is as in an envelope.
+ */
+shunt_status loan_new(const struct shunt_detacher *detacher, const struct scheduler *awaited,
+                      uint8_t *message, struct loan **loan);
 
 /*
  * Lets the connection's peer pull it, and names it in the packet. False when out of memory: the

@@ -3,6 +3,7 @@
  * It asks for the rest while it fetches, so pieces overlap.
  */
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "rpc/read.h"
 
@@ -101,6 +102,17 @@ uint64_t pulls_abandon(struct read *read)
     return first;
 }
 
+void pulls_fail_as_stalled(struct ferry *ferry)
+{
+    static const char why[] = "it stalled: it has sent no more of its bulk for as long as "
+                              "SHUNT_STALL_TIMEOUT allows; it may not be progressing its worker";
+
+    log_line(SHUNT_LOG_WARN, "gave up on bulk from %s: %s", ferry->connection->terms.peer, why);
+    while (!list_empty(&ferry->pulls))
+        read_end(pull_at(ferry->pulls.next)->read,
+                 shunt_error(SHUNT_UNAVAILABLE, "cannot read the bulk from its sender: %s", why));
+}
+
 /* ---- Asking ---- */
 
 /* Appends a lane's wish, if it has one. */
@@ -119,6 +131,8 @@ static size_t add_wish(struct pull *pull, enum way way, uint8_t *out)
         ferry_tell_fallback(pull->ferry, way, status);
         return 0;
     }
+    if (!read->map_size)
+        depot_show(pull->ferry->depot, &pull->window.span.allocation);
     pull->wished_ways |= 1U << way;
     shunt_store32(out, way | (uint32_t)size << 16);
     return sizeof(uint32_t) + size;

@@ -2,66 +2,84 @@
 
 #include <stdlib.h>
 
+/* Room that shares wait for. */
+struct account {
+    uint64_t used, limit;
+    struct list turns; /* shares whose first claim waits for nothing else */
+};
+
 struct quota {
     struct scheduler *scheduler;
-    uint64_t used, limit;
-    uint64_t early;    /* of `used`; at most half of `limit`, so that any claim fits beside it */
-    struct list turns; /* shares whose first claim waits for others' room alone */
+    struct account bytes, giants;
+    uint64_t early; /* of `bytes`; at most half, so that any claim fits beside it */
     struct task admit;
     size_t references;
 };
 
 struct share {
     struct quota *quota;
-    uint64_t used, early;
+    uint64_t used, early; /* of `bytes` */
     struct list turn, waiting;
     size_t references;
 };
 
-static uint64_t charge_for(const struct quota *quota, uint64_t size)
+static bool is_giant(const struct claim *claim)
 {
-    return min_size(size, quota->limit / 2);
+    return claim->size > claim->share->quota->bytes.limit / 2;
 }
 
-/* The claim that is next, unless the share itself has no room for that. */
-static struct claim *next_claim(const struct share *share)
+static struct account *account_of(const struct claim *claim)
 {
-    struct claim *claim = container_of(share->waiting.next, struct claim, link);
-
-    if (list_empty(&share->waiting))
-        return NULL;
-    return share->used == share->early ||
-                   share->used + charge_for(share->quota, claim->size) <= share->quota->limit / 2
-               ? claim
-               : NULL;
+    return is_giant(claim) ? &claim->share->quota->giants : &claim->share->quota->bytes;
 }
 
-static void update_turn(struct share *share)
+static uint64_t price_of(const struct claim *claim)
 {
-    if (!next_claim(share))
-        list_remove(&share->turn);
-    else if (!list_linked(&share->turn))
-        list_append(&share->quota->turns, &share->turn);
+    return is_giant(claim) ? 1 : claim->size;
+}
+
+static uint64_t price_to_share(const struct claim *claim)
+{
+    return is_giant(claim) ? 0 : claim->size;
+}
+
+static struct claim *first_claim(const struct share *share)
+{
+    return container_of(share->waiting.next, struct claim, link);
+}
+
+static void take_turn(struct share *share)
+{
+    if (!list_linked(&share->turn) && !list_empty(&share->waiting) &&
+        (share->used == share->early ||
+         share->used + price_to_share(first_claim(share)) <= share->quota->bytes.limit / 2))
+        list_append(&account_of(first_claim(share))->turns, &share->turn);
+}
+
+static bool admit_next(struct account *account)
+{
+    if (list_empty(&account->turns))
+        return false;
+
+    struct share *share = container_of(account->turns.next, struct share, turn);
+    struct claim *claim = first_claim(share);
+    if (account->used + price_of(claim) > account->limit)
+        return false;
+    account->used += price_of(claim);
+    share->used += price_to_share(claim);
+    list_remove(&claim->link);
+    list_remove(&share->turn);
+    take_turn(share);
+    claim->admitted(claim);
+    return true;
 }
 
 static void admit(struct task *task)
 {
     struct quota *quota = container_of(task, struct quota, admit);
 
-    while (!list_empty(&quota->turns)) {
-        struct share *share = container_of(quota->turns.next, struct share, turn);
-        struct claim *claim = container_of(share->waiting.next, struct claim, link);
-        uint64_t charge = charge_for(quota, claim->size);
-
-        if (quota->used + charge > quota->limit)
-            return;
-        quota->used += charge;
-        share->used += charge;
-        list_remove(&claim->link);
-        list_remove(&share->turn);
-        update_turn(share);
-        claim->admitted(claim);
-    }
+    while (admit_next(&quota->bytes) || admit_next(&quota->giants))
+        continue;
 }
 
 struct quota *quota_new(struct scheduler *scheduler, uint64_t limit)
@@ -70,8 +88,10 @@ struct quota *quota_new(struct scheduler *scheduler, uint64_t limit)
 
     if (!quota)
         return NULL;
-    *quota = (struct quota){scheduler, .limit = limit, .admit.run = admit, .references = 1};
-    list_init(&quota->turns);
+    *quota = (struct quota){scheduler, .bytes.limit = limit, .giants.limit = 1, .admit.run = admit,
+                            .references = 1};
+    list_init(&quota->bytes.turns);
+    list_init(&quota->giants.turns);
     return quota;
 }
 
@@ -109,7 +129,7 @@ void claim_start(struct claim *claim, struct share *share, uint64_t size)
     claim->size = size;
     share->references++;
     list_append(&share->waiting, &claim->link);
-    update_turn(share);
+    take_turn(share);
     admit(&share->quota->admit);
 }
 
@@ -117,15 +137,17 @@ bool claim_early(struct claim *claim, struct share *share, uint64_t size)
 {
     struct quota *quota = share->quota;
 
-    if (!list_empty(&share->waiting) || !list_empty(&quota->turns) ||
-        share->early + size > quota->limit / 8 || share->used + size > quota->limit / 2 ||
-        quota->early + size > quota->limit / 2 || quota->used + size > quota->limit)
+    if (!list_empty(&share->waiting) || !list_empty(&quota->bytes.turns) ||
+        share->early + size > quota->bytes.limit / 8 ||
+        share->used + size > quota->bytes.limit / 2 ||
+        quota->early + size > quota->bytes.limit / 2 ||
+        quota->bytes.used + size > quota->bytes.limit)
         return false;
     claim->share = share;
     claim->size = size;
     claim->is_early = true;
     share->references++;
-    quota->used += size;
+    quota->bytes.used += size;
     quota->early += size;
     share->used += size;
     share->early += size;
@@ -142,8 +164,10 @@ void claim_end(struct claim *claim)
 
     struct quota *quota = share->quota;
     if (!list_linked(&claim->link)) {
-        quota->used -= charge_for(quota, claim->size);
-        share->used -= charge_for(quota, claim->size);
+        account_of(claim)->used -= price_of(claim);
+        share->used -= price_to_share(claim);
+    } else if (claim == first_claim(share)) {
+        list_remove(&share->turn);
     }
     if (claim->is_early) {
         quota->early -= claim->size;
@@ -151,8 +175,8 @@ void claim_end(struct claim *claim)
     }
     list_remove(&claim->link);
     claim->share = NULL;
-    update_turn(share);
-    if (!list_empty(&quota->turns))
+    take_turn(share);
+    if (!list_empty(&quota->bytes.turns) || !list_empty(&quota->giants.turns))
         scheduler_defer(quota->scheduler, &quota->admit);
     share_release(share);
 }

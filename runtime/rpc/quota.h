@@ -1,7 +1,8 @@
 /*
  * Bounds the landed bulk that one worker of a server holds, by making further bulk wait. Each
- * connection has a share, of at most half. What comes alone may be larger, and counts as half.
- * Shares take turns, and within one, claims keep their order.
+ * connection has a share, of at most half. One claim that is larger than that may be held besides,
+ * so that it neither waits for all others to end nor shuts them out. Shares take turns, and within
+ * one, claims keep their order.
  *
  * An early claim is for bulk that nobody waits for yet. It may be held for ever, so it takes only
  * spare room, and beside it another claim still counts as coming alone.

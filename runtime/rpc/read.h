@@ -71,6 +71,10 @@ void pulls_begin(struct read *read);
 /* Ends its pulls. Returns the first byte that may not have arrived. */
 uint64_t pulls_abandon(struct read *read);
 
+/* Ends the reads that have pulls. The connection stays, as it may be a proxy's whose client stalls.
+ */
+void pulls_fail_as_stalled(struct ferry *ferry);
+
 void pulls_run_advance(struct task *task);
 
 /* False if the frame is malformed or out of place. */

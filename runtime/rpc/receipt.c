@@ -122,7 +122,7 @@ void receipt_release(struct receipt *receipt)
     if (atomic_exchange(&receipt->is_released, true))
         return;
     receipt->references++;
-    run_on_worker(receipt, &receipt->release, true);
+    run_on_worker(receipt, &receipt->release, receipt->thread == cpu_thread());
 }
 
 void receipt_use(struct receipt *receipt)
@@ -240,6 +240,7 @@ static struct receipt *make(struct depot *depot, const struct opened_envelope *o
         .state = {opened->message + table_size, opened->message_size - table_size,
                   receipt->attachments, count},
         .depot = depot,
+        .thread = cpu_thread(),
         .read_timeout = SHUNT_FOREVER,
         .read_deadline = SHUNT_FOREVER,
         .references = 1,

@@ -19,6 +19,7 @@ struct receipt {
     bool is_sizes_only, has_devices;
     bool is_of_stream;    /* the program's reads outlast its message */
     bool is_thread_bound; /* only the thread that owns its worker uses its message */
+    uintptr_t thread;     /* that received it */
     shunt_time read_timeout, read_deadline;
     atomic_size_t references;
     atomic_size_t users;     /* reads and loans */

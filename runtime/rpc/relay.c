@@ -13,6 +13,7 @@ struct relay {
     void *owner;
     shunt_status status;
     char error[FERRY_TEXT_MAX];
+    struct list link;
 };
 
 static void come_home(struct task *task)
@@ -26,6 +27,7 @@ static void come_home(struct task *task)
         relay->fn(relay->owner, relay->buffer, relay->status);
     else
         pool_give(&depot->pool, relay->buffer);
+    list_remove(&relay->link);
     free(relay);
     scheduler_release(depot->scheduler);
 }
@@ -57,7 +59,8 @@ shunt_status relay_start(struct depot *depot, struct shunt_bulk_state *from, uin
         free(relay);
         return error_no_memory();
     }
-    *relay = (struct relay){{.run = come_home}, depot, buffer, fn, owner, SHUNT_OK, ""};
+    *relay =
+        (struct relay){{.run = come_home}, depot, buffer, fn, owner, SHUNT_OK, "", {NULL, NULL}};
     *made = relay;
     scheduler_hold(depot->scheduler);
     read->is_relay = true;
@@ -67,7 +70,8 @@ shunt_status relay_start(struct depot *depot, struct shunt_bulk_state *from, uin
     return SHUNT_OK;
 }
 
-void relay_abandon(struct relay *relay)
+void relay_abandon(struct relay *relay, struct list *list)
 {
+    list_append(list, &relay->link);
     relay->fn = NULL;
 }

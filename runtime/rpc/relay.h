@@ -15,7 +15,8 @@ typedef void (*relay_fn)(void *owner, struct block *buffer, shunt_status status)
 shunt_status relay_start(struct depot *depot, struct shunt_bulk_state *from, uint64_t position,
                          uint64_t size, relay_fn fn, void *owner, struct relay **relay);
 
-/* Its function will not run. */
-void relay_abandon(struct relay *relay);
+/* Its function will not run. It stays in `list`, or until taken out of that, while its read goes
+ * on. */
+void relay_abandon(struct relay *relay, struct list *list);
 
 #endif

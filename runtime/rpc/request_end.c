@@ -185,6 +185,7 @@ void request_send_answer(shunt_request *rq)
     struct packet *answer = rq->answer;
 
     rq->phase = REQUEST_ANSWERED;
+    rq->sender.last.type = FRAME_NONE;
     if (!connection_is_open(&rq->responder->connection)) {
         discard_answer(rq);
         leave_slot(rq);
@@ -214,9 +215,14 @@ static void conclude(shunt_request *rq)
     request_note_extras(rq);
     rq->phase = REQUEST_LENDING;
     timer_stop(&rq->timer);
+    if (rq->stream)
+        stream_release_receipts(rq->stream);
     end_reads(rq, SHUNT_CANCELLED);
     if (!rq->stream || !stream_finish_lending(rq->stream))
         request_send_answer(rq);
+    else /* a client that waits to send would never read what holds the REPLY back */
+        outbox_push_last(&rq->responder->connection.outbox, &rq->sender,
+                         (struct frame_header){.type = FRAME_CLOSE_SEND});
 }
 
 static void run_conclude(struct task *task)

@@ -109,8 +109,10 @@ static shunt_status report(shunt_status status)
 shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, const void *reply,
                               bool wait)
 {
-    struct envelope envelope = {
-        .header.type = FRAME_MESSAGE, .type = method->reply, .message = reply};
+    struct envelope envelope = {.header.type = FRAME_MESSAGE,
+                                .type = method->reply,
+                                .message = reply,
+                                .awaited = wait ? rq->scheduler : NULL};
     shunt_status status = check_stream(rq, method, wait), refusal = SHUNT_OK;
 
     if (status != SHUNT_OK)

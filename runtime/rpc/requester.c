@@ -336,12 +336,14 @@ static void receive(struct connection *connection, struct inbound *inbound)
         on_reply(requester, inbound);
     else if (type == FRAME_GOAWAY)
         on_goaway(requester);
-    else if (!slot || (type != FRAME_MESSAGE && type != FRAME_CREDIT))
+    else if (!slot || (type != FRAME_MESSAGE && type != FRAME_CREDIT && type != FRAME_CLOSE_SEND))
         connection_violated(connection, "a frame of type %u is out of place", type);
     else if (!slot->call)
         return; /* it crossed a cancel */
     else if (type == FRAME_MESSAGE)
         on_message(requester, slot->call, inbound);
+    else if (type == FRAME_CLOSE_SEND && slot->call->stream)
+        stream_end_output(slot->call->stream, SHUNT_OK);
     else if (!slot->call->stream || !stream_receive_credit(slot->call->stream, inbound->header.arg))
         connection_violated(connection, "it gave credit for bytes that were not sent");
 }

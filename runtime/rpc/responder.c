@@ -369,9 +369,12 @@ static bool is_listening(const shunt_request *rq)
 
 static bool ignores(struct connection *connection, struct frame_header header)
 {
-    return header.type == FRAME_MESSAGE &&
-           !is_listening(
-               request_in(container_of(connection, struct responder, connection), header.slot));
+    if (header.type != FRAME_MESSAGE ||
+        is_listening(
+            request_in(container_of(connection, struct responder, connection), header.slot)))
+        return false;
+    receipt_decline(connection, header);
+    return true;
 }
 
 /* Frames for a call that has been answered or cancelled have crossed that, and are dropped. */
@@ -391,6 +394,8 @@ static void receive(struct connection *connection, struct inbound *inbound)
         connection_violated(connection, "a frame of type %u is out of place", type);
     else if (is_listening(rq))
         on_stream_frame(responder, rq, inbound);
+    else if (type == FRAME_MESSAGE)
+        receipt_decline(connection, inbound->header);
 }
 
 /* What serve() comes to for a small call with at most a deadline, on a server with room for it. */

@@ -220,7 +220,6 @@ void stream_detach(struct stream *stream)
 {
     stream_lock(stream);
     leave_connection_locked(stream);
-    stream_recall_loans_locked(stream);
     stream_unlock(stream);
 }
 

@@ -126,7 +126,7 @@ bool stream_was_wanting_room(struct stream *stream);
 /* No more will come. The reader gets `status` after what is queued. */
 void stream_end_input(struct stream *stream, shunt_status status);
 
-/* Leaves the connection, and takes its loans back. What is queued can still be read. */
+/* Leaves the connection. What is queued can still be read. */
 void stream_detach(struct stream *stream);
 
 /* Sends give `status` (OK: END_OF_STREAM) from now on. */
@@ -146,6 +146,9 @@ void stream_finish(struct stream *stream, shunt_status status, bool discard,
 bool stream_finish_lending(struct stream *stream);
 
 void stream_recall_loans(struct stream *stream);
+
+/* receipt_release() for all its messages. */
+void stream_release_receipts(struct stream *stream);
 
 /* receipt_end_reads() for all its messages. */
 void stream_end_reads(struct stream *stream, shunt_status status);

@@ -126,6 +126,16 @@ void stream_land_ahead_locked(struct stream *stream, bool is_reader_busy)
     }
 }
 
+void stream_release_receipts(struct stream *stream)
+{
+    list_for_each (link, &stream->receipts) {
+        struct receipt *receipt = container_of(link, struct receipt, sibling);
+
+        if (receipt_is_settled(receipt))
+            receipt_release(receipt);
+    }
+}
+
 void stream_end_reads(struct stream *stream, shunt_status status)
 {
     for (struct list *link; (link = list_pop(&stream->receipts));) {
