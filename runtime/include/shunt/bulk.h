@@ -34,10 +34,11 @@ SHUNT_API void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery
 /**
  * Copies `into.size` bytes of `from`, starting at `offset`, to the writable host or GPU memory that
  * `into` names, and waits. Kernels launched afterwards see them. OUT_OF_RANGE past the value's end;
- * ABORTED if the sender's call ended first; UNAVAILABLE if the connection was lost. After a failure
- * the contents of `into` are undefined. A value whose bytes are in this process can be read
- * anywhere; for any other, FAILED_PRECONDITION inside a callback of its own worker, and on another
- * thread than received it unless it is a request's or a background channel's.
+ * ABORTED if the sender's call ended first; UNAVAILABLE if the connection was lost or the sender
+ * stalls; DEADLINE_EXCEEDED, for a reply, past its call's timeout. After a failure the contents of
+ * `into` are undefined. A value whose bytes are in this process can be read anywhere; for any
+ * other, FAILED_PRECONDITION inside a callback of its own worker, and on another thread than
+ * received it unless it is a request's or a background channel's.
  */
 SHUNT_API shunt_status shunt_bulk_read(const shunt_bulk *from, uint64_t offset, shunt_bulk into);
 
