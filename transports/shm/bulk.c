@@ -4,7 +4,7 @@
 #include <sys/random.h>
 
 enum {
-    INLINE_MAX = 8 * 1024
+    INLINE_MAX = 32 * 1024 /* about where a round trip and process_vm_readv() catch up */
 };
 
 shunt_status shm_explain_obstacle(shunt_host *host, unsigned obstacle)
