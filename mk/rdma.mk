@@ -31,18 +31,26 @@ $(RDMA_PLUGIN): $(call objects,$(wildcard transports/rdma/*.c))
 	$(Q)rm -f $(RDMA_NOTE)
 	$(Q)$(LINK) -shared $^ $$($(PKG_CONFIG) --libs $(RDMA_NEEDS)) -o $@
 
-RDMA_GUEST_TESTS := $(BUILD)/tests/rdma/rdma_test
-RDMA_PAIR_TEST := $(BUILD)/tests/rdma/pair_test
+# In this order: rdma_test removes a device, and rails_test adds one.
+RDMA_GUEST_TESTS := $(addprefix $(BUILD)/tests/rdma/,keys_test reads_test rdma_test)
+RDMA_PAIR_TESTS := $(addprefix $(BUILD)/tests/rdma/,pair_test rails_test)
+RDMA_KEYS_TEST := $(firstword $(RDMA_GUEST_TESTS))
 
 $(call objects,$(wildcard tests/rdma/*.c)): private PART_FLAGS += $(TEST_FLAGS)
 $(call objects,$(wildcard tests/rdma/*.c)): | $(SUPPORT_HEADER)
 
-$(RDMA_GUEST_TESTS) $(RDMA_PAIR_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a \
-		$(SHARED_LIBRARY)
+$(filter-out $(RDMA_KEYS_TEST),$(RDMA_GUEST_TESTS) $(RDMA_PAIR_TESTS)): $(BUILD)/%: \
+		$(BUILD)/obj/%.o $(SYSFS_TREE_OBJECT) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY)
 	$(call step,LINK)
-	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lcunit -o $@
+	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lcunit -libverbs -ldl -o $@
 
-rdma-test-programs: $(RDMA_PLUGIN) $(RDMA_GUEST_TESTS) $(RDMA_PAIR_TEST) $(CONFORMANCE_TESTS)
+# This one reaches inside the library, for a worker's host table.
+$(RDMA_KEYS_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(LIBRARY_OBJECTS)
+	$(call step,LINK)
+	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -lcunit -o $@
+
+rdma-test-programs: $(RDMA_PLUGIN) cuda-plugin cuda-standin $(RDMA_GUEST_TESTS) $(RDMA_PAIR_TESTS) \
+	$(CONFORMANCE_TESTS)
 
 # make bench-rdma [ROUNDS=40] [UCX_PERFTEST=PATH] counts and times the RC lane in the guest.
 .PHONY: bench-rdma run-bench-rdma

@@ -7,4 +7,4 @@ test-rdma: packages-rdma
 
 run-rdma-tests: rdma-test-programs
 	$(Q)tests/rdma/rig/suite.sh $(BUILD) '$(call chosen,$(CONFORMANCE_TESTS))' \
-		'$(call chosen,$(RDMA_GUEST_TESTS))' '$(call chosen,$(RDMA_PAIR_TEST))'
+		'$(call chosen,$(RDMA_GUEST_TESTS))' '$(call chosen,$(RDMA_PAIR_TESTS))'

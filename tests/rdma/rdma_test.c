@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "rdma/resources.h"
 #include "support/fixture.h"
 #include "support/namespaces.h"
 
@@ -222,16 +223,6 @@ static void calls_in_flight_share_doorbells(void)
     server_stop(&server);
 }
 
-static long device_counter(const char *name)
-{
-    char output[100];
-
-    CHECK_EQUAL(shell_output(output, sizeof output,
-                             "cat /sys/class/infiniband/rxe0/ports/1/hw_counters/%s", name),
-                0);
-    return strtol(output, NULL, 10);
-}
-
 /* Many senders fill their windows against a server that reposts nothing. */
 static void a_receiver_is_never_caught_unready_and_send_slots_hold(void)
 {
@@ -240,7 +231,7 @@ static void a_receiver_is_never_caught_unready_and_send_slots_hold(void)
     };
     probe_Order order = {.data = pattern_new(0, MIB)};
     struct client clients[CLIENTS];
-    long unready = device_counter("send_rnr_err");
+    long unready = device_counter("rxe0", "send_rnr_err");
 
     start_at("rdma://10.77.0.1:0", NULL);
     client = client_open(server.address, NULL);
@@ -262,7 +253,7 @@ static void a_receiver_is_never_caught_unready_and_send_slots_hold(void)
     struct counts counts = close_and_count();
     CHECK(counts.most_slots > 16 && counts.most_slots <= counts.slots &&
           counts.doorbells < counts.sends);
-    CHECK_EQUAL(device_counter("send_rnr_err"), unready);
+    CHECK_EQUAL(device_counter("rxe0", "send_rnr_err"), unready);
     pattern_free(order.data);
     server_stop(&server);
 }
@@ -433,15 +424,6 @@ int main(int argc, char **argv)
         TEST(a_bonds_failover_ends_calls_and_the_channel_reconnects),
         TEST(a_removed_device_ends_calls_and_the_channel_moves_on),
     };
-    const char *rig = getenv("RDMA_RIG");
 
-    if (!rig || strcmp(rig, "one") != 0) {
-        fputs("This removes RDMA devices, so it runs only in the guest of `make test-rdma`.\n",
-              stderr);
-        return EXIT_FAILURE;
-    }
-    setenv("SHUNT_WIREUP_DELAY", "10s", 1); /* an emulated machine can take that long */
-    setenv("SHUNT_RDMA_TIMEOUT", "5s", 1);
-    setenv("SHUNT_CONNECT_TIMEOUT", "30s", 1);
-    return RUN_TESTS(argc, argv, tests, NULL);
+    return is_in_rig("one") ? RUN_TESTS(argc, argv, tests, NULL) : EXIT_FAILURE;
 }

@@ -1,13 +1,14 @@
 #!/bin/bash
-# suite.sh BUILD CONFORMANCE_TESTS GUEST_TESTS PAIR_TEST: what `make test-rdma` runs. Each list of
+# suite.sh BUILD CONFORMANCE_TESTS GUEST_TESTS PAIR_TESTS: what `make test-rdma` runs. Each list of
 # programs is one argument, and may be empty. USE_RIG=1 boots the guests even beside a real device.
 set -u -o pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
 rig=$(dirname "$0")
-build=$1 pair_test=$4
+build=$1
 read -ra conformance_tests <<<"$2"
 read -ra guest_tests <<<"$3"
+read -ra pair_tests <<<"$4"
 passed=0 failed=0 skipped=0
 output=$(mktemp) || exit 1
 trap 'rm -f "$output"' EXIT
@@ -57,8 +58,9 @@ run_in_guests() {
     echo "Running on Soft-RoCE in QEMU guests, not on RDMA hardware."
     [ "${#programs[@]}" -eq 0 ] ||
         stage "one guest" "$rig/guest.sh" "$build" tests/run.sh "${programs[@]}"
-    [ -z "$pair_test" ] ||
-        stage "two guests" "$rig/two-guests.sh" "$build" "$pair_test serve" "tests/run.sh $pair_test"
+    [ "${#pair_tests[@]}" -eq 0 ] ||
+        stage "two guests" "$rig/two-guests.sh" "$build" \
+            "$(printf '%s serve & ' "${pair_tests[@]}") wait" "tests/run.sh ${pair_tests[*]}"
 }
 
 address=$(rdma_address)

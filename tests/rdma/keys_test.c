@@ -1,0 +1,278 @@
+/*
+ * The rdma bulk table by itself, with both ends on one worker. The test carries the wishes, tickets
+ * and notes, so it can keep or alter them as a faulty peer would.
+ */
+#include "rdma/bulk_ends.h"
+#include "rdma/resources.h"
+
+static void check_each_kind_of_key(void (*check)(struct end *sender, uint64_t region))
+{
+    struct piece piece;
+
+    connect_ends();
+    for (unsigned kind = 0; kind < 2 * (LARGER_REGION + 1); kind++) {
+        struct end *sender = kind % 2 ? &server_end : &client_end;
+
+        check_carries(&piece, sender, 0);
+        check(sender, kind / 2);
+    }
+    close_ends();
+}
+
+static void check_revoking(struct end *sender, uint64_t region)
+{
+    struct piece old, other;
+
+    check_carries(&old, sender, region);
+    CHECK_EQUAL(old.ticket.serial != 0, region == EXACT_REGION);
+    grant(&other, sender, region); /* of the same bytes, and perhaps through the same window */
+    CHECK_OK(start_fetch(&old));
+    CHECK_OK(start_fetch(&other));
+    CHECK_STATUS(await_fetch(&old), SHUNT_ABORTED);
+    CHECK_CONTAINS(old.error, "remote access error");
+    CHECK_STATUS(await_fetch(&other), SHUNT_ABORTED);
+    CHECK(is_blank(sink, sizeof sink));
+    end_grant(&other);
+    check_carries(&other, sender, region);
+
+    grant(&old, sender, region);
+    end_grant(&old);
+    CHECK_STATUS(fetch(&old), SHUNT_ABORTED);
+    CHECK(is_blank(sink, sizeof sink));
+}
+
+static void a_revoked_key_reads_nothing_and_the_qp_is_dialled_again(void)
+{
+    check_each_kind_of_key(check_revoking);
+}
+
+static void check_bounds(struct end *sender, uint64_t region)
+{
+    struct piece piece;
+
+    for (int shift = -1; shift <= 1; shift += 2) {
+        grant(&piece, sender, region);
+        piece.ticket.ranges[0].address += (uint64_t)shift;
+        CHECK_STATUS(fetch(&piece), SHUNT_ABORTED);
+        CHECK_CONTAINS(piece.error, "remote access error");
+        end_grant(&piece);
+        check_carries(&piece, sender, region);
+    }
+}
+
+static void a_key_covers_not_a_byte_more(void)
+{
+    check_each_kind_of_key(check_bounds);
+}
+
+/* The peer's own QP and protection domain, used as no receiver would. */
+static void check_writing(struct end *sender, uint64_t region)
+{
+    struct piece piece;
+    struct ibv_send_wr *refused;
+    struct ibv_wc completion;
+
+    grant(&piece, sender, region);
+
+    const struct rc_path *path = piece.receiver->bulk->paths[0];
+    const struct rc_buffer *buffer = path->device->send_pool.free;
+    struct ibv_send_wr write = {
+        .sg_list = &(struct ibv_sge){(uintptr_t)buffer->bytes, 1, buffer->key},
+        .num_sge = 1,
+        .opcode = IBV_WR_RDMA_WRITE,
+        .send_flags = IBV_SEND_SIGNALED,
+        .wr.rdma = {piece.ticket.ranges[0].address, piece.ticket.ranges[0].key}};
+    buffer->bytes[0] = 0;
+    CHECK_EQUAL(ibv_post_send(path->qp, &write, &refused), 0);
+    AWAIT(NULL, ibv_poll_cq(path->cq, 1, &completion) == 1);
+    CHECK_EQUAL(completion.status, IBV_WC_REM_ACCESS_ERR);
+    CHECK(source[MARGIN] != 0);
+    CHECK_STATUS(fetch(&piece), SHUNT_ABORTED); /* the QP is dead */
+    end_grant(&piece);
+}
+
+static void a_key_allows_no_write(void)
+{
+    check_each_kind_of_key(check_writing);
+}
+
+static void a_region_stays_registered_until_it_is_forgotten(void)
+{
+    struct piece piece;
+
+    connect_ends();
+
+    long before = resource_count("mr");
+    for (int i = 0; i < 300; i++) /* more than a window has keys */
+        check_carries(&piece, &client_end, i % 100 == 50 ? 0 : 7);
+    CHECK_EQUAL(resource_count("mr"), before + 1);
+    check_carries(&piece, &client_end, 8); /* another region at the same address */
+    CHECK_EQUAL(resource_count("mr"), before + 2);
+    ops->forget(client_end.bulk, &piece.grant.from.allocation);
+    CHECK_EQUAL(resource_count("mr"), before + 1);
+
+    grant(&piece, &client_end, 7);
+    ops->forget(client_end.bulk, &piece.grant.from.allocation);
+    CHECK_OK(fetch(&piece));
+    end_grant(&piece);
+    CHECK_EQUAL(resource_count("mr"), before);
+    close_ends();
+}
+
+static void both_ends_may_start_the_same_qp_at_once(void)
+{
+    struct piece up, down;
+
+    connect_ends();
+
+    long before = resource_count("qp");
+    grant(&up, &client_end, 0);
+    grant(&down, &server_end, 0);
+    CHECK_OK(start_fetch(&up));
+    CHECK_OK(start_fetch(&down));
+    CHECK_OK(await_fetch(&up));
+    CHECK_OK(await_fetch(&down));
+    CHECK_EQUAL(resource_count("qp"), before + 2);
+    end_grant(&up);
+    end_grant(&down);
+    close_ends();
+}
+
+/* Soft-RoCE takes far longer for these READs than a cancel waits, but either way must do. */
+static void nothing_is_written_after_a_cancel_and_a_bystander_is_whole_or_aborted(void)
+{
+    uint8_t *from = malloc(RC_PIECE_MAX), *into = calloc(1, RC_PIECE_MAX);
+    struct piece large, bystander;
+
+    CHECK(from && into);
+    memset(from, 1, RC_PIECE_MAX);
+    connect_ends();
+    check_carries(&bystander, &server_end, NO_REGION);
+    prepare(&large, &server_end, NO_REGION);
+    large.source = (shunt_segment){from, large.grant.from.size = RC_PIECE_MAX};
+    large.sink = (shunt_segment){into, large.fetch.into.size = RC_PIECE_MAX};
+    CHECK_OK(wish_and_grant(&large));
+    grant(&bystander, &server_end, NO_REGION);
+    CHECK_OK(start_fetch(&large));
+    CHECK_OK(start_fetch(&bystander));
+    client_end.bulk->poller.poll(&client_end.bulk->poller); /* posts them, and ends none */
+    AWAIT(NULL, *(volatile uint8_t *)into);
+
+    ops->cancel(client_end.bulk, &large.fetch);
+    memset(into, 0, RC_PIECE_MAX);
+    CHECK_EQUAL(bystander.ends, 0);
+    if (await_fetch(&bystander) == SHUNT_OK)
+        CHECK(memcmp(sink + MARGIN, source + MARGIN, SIZE) == 0);
+    else
+        CHECK_STATUS(bystander.status, SHUNT_ABORTED);
+    end_grant(&bystander);
+    check_carries(&bystander, &server_end, NO_REGION);
+    CHECK(large.ends == 0 && is_blank(into, RC_PIECE_MAX));
+    end_grant(&large);
+    close_ends();
+    free(from);
+    free(into);
+}
+
+static void malformed_tickets_are_refused(void)
+{
+    struct piece piece;
+
+    connect_ends();
+    grant(&piece, &client_end, 0);
+
+    const struct piece good = piece;
+    for (int fault = 0; fault < 5; fault++) {
+        piece = good;
+        piece.ticket_size -= fault == 0;
+        piece.ticket.count += fault == 1;
+        piece.ticket.ranges[0].size += fault == 2;
+        piece.ticket.ranges[0].size -= fault == 3;
+        piece.ticket_size *= fault != 4;
+        CHECK_STATUS(start_fetch(&piece), SHUNT_INVALID_ARGUMENT);
+    }
+    piece = good;
+    piece.ticket.pair.peer.s6_addr[15]++;
+    CHECK_STATUS(fetch(&piece), SHUNT_ABORTED);
+    CHECK_CONTAINS(piece.error, "no usable RDMA port has that address");
+    end_grant(&piece);
+    close_ends();
+}
+
+static void spoil_clients_secret(struct rc_note *note)
+{
+    note->secrets.client[RC_TOKEN_SIZE - 1] ^= note->kind == NOTE_OFFER;
+}
+
+static void spoil_servers_secret(struct rc_note *note)
+{
+    note->secrets.server[RC_TOKEN_SIZE - 1] ^= note->kind == NOTE_OFFER;
+}
+
+static void check_secret(void (*spoil)(struct rc_note *note), const char *reason)
+{
+    struct piece piece;
+
+    connect_ends();
+    tamper = spoil;
+    grant(&piece, &server_end, 0);
+    CHECK_STATUS(fetch(&piece), SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(piece.error, reason);
+    CHECK_CONTAINS(client_end.told, "no bulk QP from 10.77.0.1 to 10.77.0.1");
+    CHECK(is_blank(sink, sizeof sink));
+    end_grant(&piece);
+
+    struct rc_pair failed = piece.ticket.pair;
+    tamper = NULL;
+    check_carries(&piece, &server_end, 0);
+    CHECK(!rc_pair_equals(&piece.ticket.pair, &failed));
+    close_ends();
+}
+
+static void a_client_without_its_secret_gets_no_qp_and_another_pair_is_tried(void)
+{
+    setenv("SHUNT_RDMA_TIMEOUT", "500ms", 1);
+    check_secret(spoil_clients_secret, "it did not connect within 3000 ms");
+}
+
+static void a_server_without_its_secret_is_not_read_from(void)
+{
+    check_secret(spoil_servers_secret, "whoever answered is not this connection's server");
+}
+
+static void a_peer_that_names_many_pairs_gets_few_qps(void)
+{
+    struct piece piece;
+
+    connect_ends();
+    grant(&piece, &client_end, 0);
+    end_grant(&piece);
+
+    long before = resource_count("cm_id");
+    for (uint8_t i = 1; i <= 2 * RC_PATHS_MAX; i++) {
+        struct rc_note offer = {NOTE_OFFER, .port = htons(9), i, piece.ticket.pair};
+
+        offer.pair.own.s6_addr[15] += i; /* on the guest's dummy link */
+        ops->note(client_end.bulk, (const uint8_t *)&offer, sizeof offer, -1);
+    }
+    CHECK_EQUAL(resource_count("cm_id"), before + RC_PATHS_MAX);
+    close_ends();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test tests[] = {
+        TEST(a_revoked_key_reads_nothing_and_the_qp_is_dialled_again),
+        TEST(a_key_covers_not_a_byte_more),
+        TEST(a_key_allows_no_write),
+        TEST(a_region_stays_registered_until_it_is_forgotten),
+        TEST(both_ends_may_start_the_same_qp_at_once),
+        TEST(nothing_is_written_after_a_cancel_and_a_bystander_is_whole_or_aborted),
+        TEST(malformed_tickets_are_refused),
+        TEST(a_client_without_its_secret_gets_no_qp_and_another_pair_is_tried),
+        TEST(a_server_without_its_secret_is_not_read_from),
+        TEST(a_peer_that_names_many_pairs_gets_few_qps),
+    };
+
+    return is_in_rig("one") ? RUN_TESTS(argc, argv, tests, NULL) : EXIT_FAILURE;
+}
