@@ -249,10 +249,10 @@ static void a_peer_that_names_many_pairs_gets_few_qps(void)
     end_grant(&piece);
 
     long before = resource_count("cm_id");
-    for (uint8_t i = 1; i <= 2 * RC_PATHS_MAX; i++) {
+    for (unsigned i = 1; i <= 2 * RC_PATHS_MAX; i++) {
         struct rc_note offer = {NOTE_OFFER, .port = htons(9), i, piece.ticket.pair};
 
-        offer.pair.own.s6_addr[15] += i; /* on the guest's dummy link */
+        offer.pair.own.s6_addr[15] += (uint8_t)i; /* on the guest's dummy link */
         ops->note(client_end.bulk, (const uint8_t *)&offer, sizeof offer, -1);
     }
     CHECK_EQUAL(resource_count("cm_id"), before + RC_PATHS_MAX);

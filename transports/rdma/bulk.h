@@ -55,6 +55,7 @@ struct rc_bulk {
     uint32_t serial;                     /* of the server's latest offer */
     struct rc_fetches ended;             /* their `done` is due */
     LIST_HEAD(, rc_grant) grants;
+    unsigned failed_binds; /* in a row */
 
     struct rc_pair message_pair;
     SLIST_HEAD(, rc_plan) plans; /* the newest first */

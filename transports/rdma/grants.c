@@ -6,7 +6,8 @@
 #include "rdma/path.h"
 
 enum {
-    SOFT_ROCE_VENDOR = 0xffffff
+    SOFT_ROCE_VENDOR = 0xffffff,
+    FAILED_BINDS_MAX = 4
 };
 
 struct rc_grant {
@@ -87,6 +88,20 @@ static bool can_run(const struct rc_path *path)
     return path && path->state == PATH_OPEN && !rc_path_is_reading(path);
 }
 
+/* One failure is a QP that had just died. A device that keeps failing must not kill each new one.
+ */
+static void give_up_binding(struct rc_path *path)
+{
+    struct rc_bulk *bulk = path->bulk;
+    char why[WHY_MAX];
+
+    snprintf(why, sizeof why, "%s", bulk->host->last_error());
+    rc_path_end(path, PATH_SPENT, why);
+    if (++bulk->failed_binds == FAILED_BINDS_MAX)
+        bulk->link->tell(bulk->link, SHUNT_LOG_WARN,
+                         "rdma: memory windows do not work, so each piece is registered: %s", why);
+}
+
 /* The ticket leaves on another QP, so the binds must be complete. Returns the bytes covered. */
 static size_t open_windows(struct rc_grant *grant, struct rc_path *path, const shunt_span *from,
                            struct rc_range *ranges)
@@ -120,10 +135,11 @@ static size_t open_windows(struct rc_grant *grant, struct rc_path *path, const s
         return 0;
     grant->path = path;
     if (rc_path_run(path, binds, grant->count) != SHUNT_OK) {
-        rc_path_end(path, PATH_SPENT, path->bulk->host->last_error());
+        give_up_binding(path);
         release_pins(grant);
         return 0;
     }
+    path->bulk->failed_binds = 0;
     for (size_t i = 0; i < grant->count; i++)
         grant->windows[i]->rkey = ranges[i].key; /* for type 2 that is left to the caller */
     return at.covered;
@@ -207,7 +223,8 @@ shunt_status rc_grant(void *lane, shunt_grant *outer, const uint8_t *wish, size_
     struct rc_path *path = rc_path_find(bulk, &ticket.pair);
     if (path)
         path->used_at = rc_now();
-    outer->size = path && can_run(path) && rc_device_has_windows(path->device)
+    outer->size = path && can_run(path) && rc_device_has_windows(path->device) &&
+                          bulk->failed_binds < FAILED_BINDS_MAX
                       ? open_windows(grant, path, &outer->from, ticket.ranges)
                       : 0;
     if (outer->size == 0)

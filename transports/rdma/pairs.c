@@ -212,8 +212,10 @@ static shunt_status prove(struct rc_bulk *bulk, struct rc_plan *plan, const shun
     struct rc_device *device;
     shunt_status status = rc_device_named(bulk->context, plan->nic, &device);
 
-    if (status != SHUNT_OK)
+    if (status != SHUNT_OK) {
+        rc_plans_drop(bulk);
         return status;
+    }
 
     struct rc_pin *pin =
         rc_pin_new(device, &into->allocation, into->segments[0].data, 1, IBV_ACCESS_LOCAL_WRITE);

@@ -139,7 +139,7 @@ static void advance(struct rc_fetch *fetch, uint32_t size)
 static bool post_read(struct rc_path *path, struct rc_fetch *fetch)
 {
     struct rc_read *read = &path->reads[path->posted % RC_READ_SLOTS];
-    struct ibv_sge sinks[RC_SINKS_MAX];
+    struct ibv_sge sinks[RC_SINKS_MAX] = {0};
 
     *read = (struct rc_read){.fetch = fetch};
     gather_sinks(path, read, sinks);
