@@ -17,8 +17,13 @@ static void on_input_ended(struct stream *stream)
     call_end(call, call->status);
 }
 
+/* A server takes its bulk back at the deadline, and the client may hear of that before its timer.
+ */
 static shunt_status describe_undecodable(const shunt_call *call, shunt_status status)
 {
+    if (status == SHUNT_ABORTED && call->deadline <= shunt_now() + SCHEDULER_LAG)
+        return shunt_error(SHUNT_DEADLINE_EXCEEDED, "%s did not end by its deadline",
+                           call->method->name);
     return shunt_error(status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : status,
                        "a reply of %s cannot be used: %s", call->method->name, shunt_last_error());
 }

@@ -34,12 +34,20 @@ static bool is_news(struct ferry *ferry, uint64_t hash)
     return true;
 }
 
-/* Numbers are left out, so that texts which differ by an address or a size count as one. */
-static uint64_t hash_of(const char *text, uint64_t hash)
+/* Reasons that differ only by an address or a size count as one: those have more than two digits.
+ */
+static uint64_t hash_of(const char *text)
 {
-    for (; *text; text++)
-        if (!strchr("0123456789abcdef", *text))
-            hash = (hash ^ (uint8_t)*text) * 0x100000001b3;
+    uint64_t hash = 1;
+
+    while (*text) {
+        size_t digits = strspn(text, "0123456789abcdef");
+
+        if (digits > 2)
+            text += digits;
+        else
+            hash = (hash ^ (uint8_t)*text++) * 0x100000001b3;
+    }
     return hash;
 }
 
@@ -47,7 +55,7 @@ static bool tell(struct ferry *ferry, shunt_log_level level, const char *text)
 {
     struct connection *connection = ferry->connection;
 
-    if (!is_news(ferry, hash_of(text, 1)))
+    if (!is_news(ferry, hash_of(text)))
         return false;
     log_line(level, "bulk with %s: %s", connection->terms.peer, text);
     if (connection->side->tell)

@@ -72,8 +72,9 @@ void shm_forget(void *lane, const shunt_allocation *allocation)
 static shunt_status choose_way(struct shm_bulk *bulk, const shunt_grant *grant, unsigned obstacle,
                                struct shm_announced **slot)
 {
-    static const char not_passed[] = "the region's descriptor could not be passed: the sender is "
-                                     "out of descriptors, or too many are under way";
+    static const char not_passed[] =
+        "the region's descriptor could not be passed: the sender is "
+        "out of descriptors, too many are under way, or the peer has left";
     const shunt_allocation *allocation = &grant->from.allocation;
     shunt_host *host = bulk->host;
 
