@@ -6,7 +6,7 @@
 
 /* Past so many bytes of small values in one message, only the tiny ones stay in it. */
 enum {
-    INLINE_TOTAL_MAX = 128 * 1024,
+    INLINE_TOTAL_MAX = 256 * 1024,
     TINY_VALUE = 64
 };
 

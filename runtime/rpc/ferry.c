@@ -161,6 +161,7 @@ struct ferry *ferry_of(struct connection *connection)
     list_init(&ferry->wanting);
     list_init(&ferry->pulls);
     list_append(&ferry->depot->ferries, &ferry->link);
+    connection->outbox.has_sent_message = false;
     memory_cache_add(&ferry->depot->cache);
     return connection->ferry = ferry;
 }

@@ -6,6 +6,7 @@
 
 enum {
     FRAMED_PIECE_MAX = 1 << 20,
+    WARY_PIECES = 256,
     ORPHANS_MAX = 2 * SHUNT_PIECES_MAX,
 };
 
@@ -43,9 +44,23 @@ static struct loan *loan_at(struct list *link)
     return container_of(link, struct loan, bucket);
 }
 
+/* Calls queue behind what is in the window, so it narrows while there have lately been any. */
 static uint64_t window_size(const struct ferry *ferry)
 {
-    return (uint64_t)ferry->depot->settings->of[SETTING_BULK_WINDOW];
+    uint64_t size = (uint64_t)ferry->depot->settings->of[SETTING_BULK_WINDOW];
+
+    return ferry->wary_pieces > 0 ? size / 4 : size;
+}
+
+static void look_for_calls(struct ferry *ferry)
+{
+    struct outbox *outbox = &ferry->connection->outbox;
+
+    if (outbox->has_sent_message)
+        ferry->wary_pieces = WARY_PIECES;
+    else if (ferry->wary_pieces > 0)
+        ferry->wary_pieces--;
+    outbox->has_sent_message = false;
 }
 
 /* ---- Frames ---- */
@@ -55,7 +70,8 @@ static struct piece *next_to_send(const struct ferry *ferry)
     struct piece *piece = container_of(ferry->queued.next, struct piece, queue);
 
     return !list_empty(&ferry->queued) &&
-                   (piece->has_begun || ferry->unacknowledged + piece->size <= window_size(ferry))
+                   (piece->has_begun || ferry->unacknowledged == 0 ||
+                    ferry->unacknowledged + piece->size <= window_size(ferry))
                ? piece
                : NULL;
 }
@@ -194,9 +210,11 @@ static void decline(struct piece *piece)
 
 static void grant_frames(struct piece *piece)
 {
-    uint64_t most = min_size(FRAMED_PIECE_MAX, window_size(piece->ferry) / 2);
     uint8_t body[sizeof(uint64_t)];
 
+    look_for_calls(piece->ferry);
+
+    uint64_t most = min_size(FRAMED_PIECE_MAX, window_size(piece->ferry) / 2);
     window_shorten(&piece->window, min_size(piece->window.span.size, most));
     send_grant(piece, WAY_FRAMES, piece->window.span.size, body, 0);
     list_append(&piece->ferry->queued, &piece->queue);

@@ -52,6 +52,7 @@ static void schedule(struct outbox *outbox, struct sender *sender)
 void outbox_push(struct outbox *outbox, struct sender *sender, struct packet *packet)
 {
     memcpy(packet->bytes + offsetof(struct frame_header, slot), &sender->slot, sizeof sender->slot);
+    outbox->has_sent_message |= !sender->produce && !(packet_header(packet).flags & FRAME_HAS_BULK);
     packet_push(&sender->packets, packet);
     sender->queued += packet->size;
     budget_charge(outbox->budget, packet->size);

@@ -33,6 +33,7 @@ struct outbox {
     struct list ready; /* senders, in turn */
     struct scheduler *scheduler;
     struct task flush;
+    bool has_sent_message; /* one with no loan, since a ferry last cleared this */
     size_t max_message;
     struct shunt_detacher detacher; /* with no room, so that such bulk sends a frame to be packed */
     struct sender control;          /* goes ahead of the others */
@@ -77,6 +78,7 @@ static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
     if (unlikely(size == 0))
         return 0;
     lane->ops->commit(lane, size);
+    outbox->has_sent_message = true;
     scheduler_defer(outbox->scheduler, &outbox->flush);
     return size;
 }

@@ -111,7 +111,7 @@ void router_init(struct router *router, struct scheduler *scheduler)
 {
     *router = (struct router){
         .scheduler = scheduler,
-        .inline_max = DEFAULT_INLINE_MAX,
+        .inline_max = FIRST_INLINE_MAX,
         .references = 1,
         .dispatch.run = dispatch,
         .after_look.fire = poke_after_look,

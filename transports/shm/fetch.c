@@ -4,7 +4,7 @@
 #include "shm/bulk.h"
 
 enum {
-    BYTES_PER_ROUND = 512 * 1024, /* of all copies together: what a small call may wait behind */
+    BYTES_PER_ROUND = 1024 * 1024, /* of all copies together: what a small call may wait behind */
     COST_OF_TURN = 4096,          /* so that a round of tiny pieces ends too */
 };
 

@@ -10,7 +10,7 @@
 
 enum {
     RECORD_MIN = 16 * 1024,
-    RECORD_MAX = 256 * 1024
+    RECORD_MAX = TCP_MAX_PAYLOAD
 };
 
 static void release_buffer(struct tcp_lane *lane)

@@ -3,6 +3,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 
 enum {
     KEEPALIVE_PROBES = 4
@@ -77,9 +78,17 @@ static void tcp_reject(void *incoming)
     close(descriptor_of(incoming));
 }
 
+/*
+ * A read takes the socket's lock even when it finds nothing, and poll() does not. Contending for
+ * that lock with arriving packets halves the rate of a stream of payloads.
+ */
 static unsigned poll_favourite(shunt_poller *poller)
 {
-    return tcp_receive(container_of(poller, struct tcp_context, poller)->favourite);
+    struct tcp_lane *lane = container_of(poller, struct tcp_context, poller)->favourite;
+
+    if (unlikely(lane->short_reads) && poll(&(struct pollfd){lane->watch.fd, POLLIN, 0}, 1, 0) == 0)
+        return 0;
+    return tcp_receive(lane);
 }
 
 /* The socket is watched all along, and level-triggered. */

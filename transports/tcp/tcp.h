@@ -17,7 +17,7 @@ enum {
     TCP_MAX_FRAME = 64 * 1024 - TCP_PREFIX,
     TCP_PAYLOAD_HEADER = TCP_PREFIX + sizeof(uint32_t),
     TCP_MAX_PAYLOAD = 1024 * 1024,
-    TCP_UNSENT_LIMIT = 256 * 1024, /* in the kernel, so that small frames queue behind less */
+    TCP_UNSENT_LIMIT = 1024 * 1024, /* in the kernel, so that small frames queue behind less */
     TCP_SEND_BUFFER = 192 * 1024,
     TCP_RECEIVE_BUFFER = 256 * 1024, /* also what one connection may deliver in a round */
     TCP_SPARE_BUFFERS = 8,
@@ -64,6 +64,7 @@ struct tcp_lane {
     size_t payload_left; /* of the record that is coming in */
     uint32_t payload_tag;
     unsigned short_reads; /* how many more reads expect a payload; not zero amid one */
+    int low_water;        /* SO_RCVLOWAT; 0 for any byte */
 };
 
 static inline struct tcp_lane *tcp_lane_of(shunt_lane *base)
