@@ -30,6 +30,7 @@ include mk/rig.mk
 include mk/tests.mk
 include mk/cuda.mk
 include mk/rdma.mk
+include mk/run-tests.mk
 include mk/lint.mk
 
 .PHONY: all clean

@@ -51,6 +51,8 @@ $(GEN)/%.shunt.c $(GEN)/%.shunt.h: %.proto $(SHUNTC)
 # Every test program links this; each part appends its programs to TEST_PROGRAMS.
 HARNESS := $(call objects,tests/support/harness.c)
 TEST_PROGRAMS :=
+# $(call chosen,PROGRAMS) are those that TESTS names, or all.
+chosen = $(strip $(if $(TESTS),$(filter $(addprefix %/,$(TESTS)),$(1)),$(1)))
 # What clang-tidy needs before it can read the sources.
 GENERATED_HEADERS :=
 TIDY_FLAGS :=

@@ -1,4 +1,4 @@
-# The runtime's tests, and the goals that run every part's.
+# The runtime's tests.
 
 SUPPORT_HEADER := $(GEN)/tests/support/probe.shunt.h $(GEN)/tests/support/wharf.shunt.h
 SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c) $(SUPPORT_HEADER:.h=.c))
@@ -35,16 +35,3 @@ $(BUILD)/tests/units/fast_path_test: private PART_LIBS += \
 TEST_PROGRAMS += $(UNIT_TESTS) $(RUNTIME_TESTS) $(CONFORMANCE_TESTS)
 GENERATED_HEADERS += $(SUPPORT_HEADER)
 TIDY_FLAGS += $(TEST_FLAGS)
-
-# make test [TESTS='calls_test ...'] runs them all, or those programs.
-chosen = $(strip $(if $(TESTS),$(filter $(addprefix %/,$(TESTS)),$(1)),$(1)))
-CHOSEN_TESTS = $(call chosen,$(TEST_PROGRAMS))
-
-.PHONY: test test-programs run-tests
-test: packages-test
-	$(Q)$(MAKE) $(PARALLEL) run-tests
-
-test-programs: all $(CHOSEN_TESTS)
-
-run-tests: test-programs
-	$(Q)tests/run.sh $(CHOSEN_TESTS)
