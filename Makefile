@@ -11,6 +11,7 @@
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD=DIR builds elsewhere, WERROR=1 makes
 # warnings errors, SANITIZE=address,undefined instruments everything, V=1 shows the commands.
 # WITH_RDMA=1 fails without the rdma plugin's libraries, and WITH_RDMA=0 leaves it out.
+# WITH_TLS does the same for the tls plugin and OpenSSL.
 # WITH_CUDA does the same for the cuda plugin and cuda.h, whose folder CUDA_INCLUDE may name.
 
 VERSION := 0.1.0
@@ -30,6 +31,7 @@ include mk/rig.mk
 include mk/tests.mk
 include mk/cuda.mk
 include mk/rdma.mk
+include mk/tls.mk
 include mk/run-tests.mk
 include mk/lint.mk
 

@@ -104,6 +104,25 @@ static const struct definition definitions[SETTING_COUNT] = {
         {{"SHUNT_SHARE_MEMORY", "same-user",
           "who may map this process's allocations: nobody, same-user or anyone"},
          CHOICE_OF(0, "nobody", "same-user", "anyone")},
+    [SETTING_PSK_FILE] = {{"SHUNT_PSK_FILE", "",
+                           "turns TLS on, with the pre-shared key in this file"},
+                          TEXT_SETTING},
+    [SETTING_CERT_FILE] = {{"SHUNT_CERT_FILE", "",
+                            "turns TLS on, with this end's certificate chain in this file"},
+                           TEXT_SETTING},
+    [SETTING_KEY_FILE] = {{"SHUNT_KEY_FILE", "",
+                           "the certificate's private key, if in another file"},
+                          TEXT_SETTING},
+    [SETTING_CA_FILE] = {{"SHUNT_CA_FILE", "",
+                          "turns TLS on, and admits only peers that these authorities certify"},
+                         TEXT_SETTING},
+    [SETTING_SERVER_NAME] = {{"SHUNT_SERVER_NAME", "",
+                              "what a server's certificate must name, if not the address's host"},
+                             TEXT_SETTING},
+    [SETTING_REQUIRE_ENCRYPTION] =
+        {{"SHUNT_REQUIRE_ENCRYPTION", "no",
+          "yes rules out lanes that put plain text on a network, such as rdma"},
+         CHOICE_OF(0, "no", "yes")},
     [SETTING_SHM_RING] = {{"SHUNT_SHM_RING", "128K",
                            "a client's shm ring, each way; rounded up to a power of two"},
                           BETWEEN(BYTES, 16 * KIB, 16 * MIB)},
@@ -154,6 +173,12 @@ static void copy_trimmed(char *out, size_t capacity, const char *text)
     snprintf(out, capacity, "%s", text);
     for (size_t size = strlen(out); size > 0 && isspace((unsigned char)out[size - 1]); size--)
         out[size - 1] = '\0';
+}
+
+const char *setting_trimmed(enum setting setting, char *out, size_t capacity)
+{
+    copy_trimmed(out, capacity, setting_text(setting));
+    return out;
 }
 
 static bool parse(const struct definition *definition, const char *text, int64_t *value)

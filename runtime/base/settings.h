@@ -29,6 +29,12 @@ enum setting {
     SETTING_BULK_BUDGET,
     SETTING_BULK_WINDOW,
     SETTING_SHARE_MEMORY,
+    SETTING_PSK_FILE,
+    SETTING_CERT_FILE,
+    SETTING_KEY_FILE,
+    SETTING_CA_FILE,
+    SETTING_SERVER_NAME,
+    SETTING_REQUIRE_ENCRYPTION,
     SETTING_SHM_RING,
     SETTING_DEVICES,
     SETTING_RDMA_TIMEOUT,
@@ -55,6 +61,9 @@ shunt_status settings_load_with(struct settings *settings, const struct setting_
 
 /* The environment's text or else the default. Use it before the environment can change. */
 const char *setting_text(enum setting setting);
+
+/* Copies that text without the blanks around it, and returns `out`. */
+const char *setting_trimmed(enum setting setting, char *out, size_t capacity);
 
 /* SETTING_COUNT if there is none of that name. */
 enum setting setting_named(const char *name);

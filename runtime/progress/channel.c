@@ -81,6 +81,7 @@ static void destroy(struct router *router)
     shunt_channel *channel = container_of(router, shunt_channel, router);
 
     pthread_mutex_destroy(&channel->lock);
+    credentials_release(&channel->connector.plan.credentials);
     free(channel->explanation);
     free(channel);
 }
@@ -99,6 +100,7 @@ static shunt_status load_options(const shunt_channel_options *given, shunt_chann
         {SETTING_MAX_MESSAGE, options->max_message},
         {SETTING_STREAM_WINDOW, options->stream_window},
         {SETTING_MAX_BULK, options->max_bulk},
+        {SETTING_REQUIRE_ENCRYPTION, options->require_encryption},
     };
 
     if (status != SHUNT_OK)
@@ -131,6 +133,8 @@ static shunt_status plan_connector(struct connector *connector, const char *addr
         status = check_ports(connector->addresses);
     if (status == SHUNT_OK)
         status = plan_init(&connector->plan, settings, options->lanes);
+    if (status == SHUNT_OK)
+        status = plan_secure(&connector->plan, options->credentials, false, &host_for_any_thread);
     if (status == SHUNT_OK)
         status = plan_demand(&connector->plan, connector->addresses->demand, false);
     connector->plan.handshake_timeout = settings->of[SETTING_CONNECT_TIMEOUT];
@@ -187,6 +191,7 @@ static shunt_channel *make(const char *address, const shunt_channel_options *giv
         *status =
             options.worker ? worker_share(options.worker) : worker_new(&settings, &channel->worker);
     if (*status != SHUNT_OK) {
+        credentials_release(&channel->connector.plan.credentials);
         free(channel->connector.addresses);
         free(channel);
         return NULL;

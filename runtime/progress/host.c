@@ -124,8 +124,8 @@ static void deactivate(shunt_host *host, shunt_poller *poller)
     list_remove(&poller_state(poller)->link);
 }
 
-static shunt_host for_any_thread = {
-    .size = sizeof for_any_thread,
+shunt_host host_for_any_thread = {
+    .size = sizeof host_for_any_thread,
     .error = shunt_error,
     .last_error = shunt_last_error,
     .system_error = error_system,
@@ -147,7 +147,7 @@ shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops)
         return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin brings no kind of memory", name);
     pthread_mutex_lock(&lock);
     if (!(started & (uint64_t)1 << transport->memory->kind))
-        transport->memory->init(&for_any_thread);
+        transport->memory->init(&host_for_any_thread);
     started |= (uint64_t)1 << transport->memory->kind;
     pthread_mutex_unlock(&lock);
     *ops = transport->memory;
@@ -156,7 +156,7 @@ shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops)
 
 void host_init(shunt_host *host)
 {
-    *host = for_any_thread;
+    *host = host_for_any_thread;
     host->setting_number = get_setting_number;
     host->watch = start_watch;
     host->unwatch = end_watch;

@@ -44,6 +44,7 @@ static shunt_status load_options(const shunt_server_options *given, shunt_server
         {SETTING_MAX_BUFFERED, options->max_buffered},
         {SETTING_MAX_BULK, options->max_bulk},
         {SETTING_BULK_BUDGET, options->bulk_budget},
+        {SETTING_REQUIRE_ENCRYPTION, options->require_encryption},
     };
 
     if (status == SHUNT_OK)
@@ -128,6 +129,9 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
     if (status == SHUNT_OK && (!server->catalog || (cpus && !own_cpus)))
         status = error_no_memory();
     if (status == SHUNT_OK)
+        status =
+            plan_secure(&acceptor->plan, server->options.credentials, true, &host_for_any_thread);
+    if (status == SHUNT_OK)
         status = make_accepting_worker(server, *settings);
     if (status == SHUNT_OK)
         status = make_shards(server, settings);
@@ -197,6 +201,7 @@ void shunt_server_free(shunt_server *server)
     }
     if (server->stop_signal.fd >= 0)
         close(server->stop_signal.fd);
+    credentials_release(&server->acceptor.plan.credentials);
     catalog_release(server->catalog);
     free((void *)server->options.cpus);
     free(server->shards);

@@ -77,6 +77,9 @@ void worker_release(shunt_worker *worker);
 /* Closes a worker that has no user left. */
 void worker_tear_down(shunt_worker *worker);
 
+/* The services that need no worker. */
+extern shunt_host host_for_any_thread;
+
 void host_init(shunt_host *host);
 
 #endif

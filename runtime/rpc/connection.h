@@ -17,6 +17,7 @@ struct terms {
     bool same_clock;
     shunt_time peer_clock_offset; /* server, unless `same_clock`: the first estimate */
     shunt_peer whereabouts;
+    shunt_tls_outcome tls;    /* zeroed without TLS */
     char peer[PEER_TEXT_MAX]; /* its address */
 };
 

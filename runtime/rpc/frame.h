@@ -44,6 +44,7 @@ enum frame_type {
     FRAME_OFFER = 38,
     FRAME_PROOF = 39,
     FRAME_SELECT = 40,
+    FRAME_TLS = 41, /* body: ciphertext */
 
     FRAME_FIRST_IGNORABLE = 128, /* a receiver skips types from here on that it does not know */
 };

@@ -70,6 +70,18 @@ bool shunt_request_peer_uid(const shunt_request *rq, uid_t *uid)
     return rq->responder->has_peer_uid;
 }
 
+shunt_proof shunt_request_peer_proof(const shunt_request *rq)
+{
+    return rq->responder->connection.terms.tls.proof;
+}
+
+const char *shunt_request_peer_name(const shunt_request *rq)
+{
+    const shunt_tls_outcome *tls = &rq->responder->connection.terms.tls;
+
+    return tls->proof == SHUNT_PROOF_CERTIFICATE ? tls->peer_name : NULL;
+}
+
 const char *shunt_request_lane(const shunt_request *rq)
 {
     return rq->responder->lane_name;

@@ -44,6 +44,7 @@ struct endpoint {
     struct sockaddr_storage address;
     socklen_t length;
     char text[PEER_TEXT_MAX];
+    char host[256]; /* as the address named it, for a certificate to match; else empty */
 };
 
 void endpoint_init(struct endpoint *endpoint, const void *address, socklen_t length);

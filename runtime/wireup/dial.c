@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "wireup/dial_state.h"
+#include "wireup/secure_lane.h"
 
 void dial_note(struct dial *dial, const char *format, ...)
 {
@@ -45,11 +46,16 @@ void dial_cancel(struct dial *dial)
 
 void dial_succeed(struct dial *dial, shunt_lane *lane)
 {
+    const char *secrecy = !dial->terms.tls.cipher      ? ""
+                          : secure_lane_encrypts(lane) ? ", encrypted"
+                                                       : ", not encrypted";
+
     *(lane == dial->first ? &dial->first : &dial->candidate) = NULL;
     stop(dial);
-    dial_note(dial, "lane %s: chosen%s%s", lane->name, lane->detail[0] ? ", " : "", lane->detail);
-    log_line(SHUNT_LOG_INFO, "connected to %s on lane %s%s%s", dial->endpoint.text, lane->name,
-             lane->detail[0] ? ", " : "", lane->detail);
+    dial_note(dial, "lane %s: chosen%s%s%s", lane->name, lane->detail[0] ? ", " : "", lane->detail,
+              secrecy);
+    log_line(SHUNT_LOG_INFO, "connected to %s on lane %s%s%s%s", dial->endpoint.text, lane->name,
+             lane->detail[0] ? ", " : "", lane->detail, secrecy);
     dial->done(dial->owner, &(struct dial_result){lane, &dial->terms, .trail = dial->trail});
     free(dial);
 }
@@ -84,6 +90,7 @@ static void on_attempt_failed(shunt_lane *lane, const char *why, bool fault)
     struct dial *dial = attempt->dial;
     char text[ERROR_TEXT_MAX];
 
+    dial->was_refused |= secure_lane_was_refused(lane);
     snprintf(text, sizeof text, "%s%s", why,
              attempt->has_said_hello && !fault
                  ? " before it answered the hello; it may not be a Shunt server"
@@ -110,6 +117,13 @@ static void say_hello(shunt_lane *lane)
         on_attempt_failed(lane, "the lane has no room for a hello", true);
 }
 
+static const char *server_name(const struct dial *dial)
+{
+    const char *chosen = dial->plan->credentials.server_name;
+
+    return *chosen ? chosen : *dial->endpoint.host ? dial->endpoint.host : "localhost";
+}
+
 static void crown(struct attempt *winner)
 {
     struct dial *dial = winner->dial;
@@ -128,6 +142,12 @@ static void crown(struct attempt *winner)
     }
     dial_note(dial, "wireup %s: connected%s%s", winner->name, dial->first->detail[0] ? ", " : "",
               dial->first->detail);
+    secure_lane_get_outcome(dial->first, &dial->terms.tls);
+    if (dial->terms.tls.proof == SHUNT_PROOF_PSK)
+        dial_note(dial, "tls: the server has the pre-shared key; %s", dial->terms.tls.cipher);
+    else if (dial->terms.tls.proof == SHUNT_PROOF_CERTIFICATE)
+        dial_note(dial, "tls: the server has a certificate for %s; %s", server_name(dial),
+                  dial->terms.tls.cipher);
 }
 
 static void fail_as_refused(struct dial *dial, const struct fields *refusal)
@@ -197,6 +217,9 @@ static shunt_status connect_by(struct dial *dial, struct attempt *attempt)
     status = driver->transport->cm->connect(driver->context,
                                             (const struct sockaddr *)&dial->endpoint.address,
                                             dial->endpoint.length, &lane);
+    if (status == SHUNT_OK && dial->plan->credentials.tls)
+        status = secure_lane_wrap(dial->site->scheduler, &dial->plan->credentials,
+                                  server_name(dial), &lane);
     if (status == SHUNT_OK)
         lane_own(attempt->lane = lane, &events, attempt);
     return status;
@@ -221,7 +244,8 @@ static void try_next(struct dial *dial)
 
     /* With one connection manager, its name says nothing. */
     size_t prefix = dial->attempt_count == 1 ? strlen(dial->managers.of[0]) + 2 : 0;
-    dial_fail(dial, SHUNT_UNAVAILABLE, "%s", dial->problems + prefix);
+    dial_fail(dial, dial->was_refused ? SHUNT_UNAUTHENTICATED : SHUNT_UNAVAILABLE, "%s",
+              dial->problems + prefix);
 }
 
 static void end_head_start(struct timer *timer)
@@ -235,7 +259,8 @@ static void time_out(struct timer *timer)
     const char *what = "nothing answered; the host may be down, or a firewall may drop its port";
 
     for (size_t i = 0; i < dial->attempt_count; i++)
-        if (dial->attempts[i].lane && dial->attempts[i].has_said_hello)
+        if (dial->attempts[i].lane &&
+            (dial->attempts[i].has_said_hello || secure_lane_has_spoken(dial->attempts[i].lane)))
             what = "it took the connection but did not answer the hello; "
                    "it is not a Shunt server, or is not progressing its worker";
     if (dial->first)

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "wireup/dial_state.h"
+#include "wireup/secure_lane.h"
 
 static const char *choice_name(const struct dial *dial)
 {
@@ -138,6 +139,19 @@ static void on_offer(struct dial *dial, const struct fields *offer)
     send_proof(lane);
 }
 
+static void on_accepted(struct dial *dial, const struct fields *accept)
+{
+    bool sheds_tls = fields_get(accept, FIELD_IN_THE_CLEAR).data != NULL;
+    bool may_shed = plan_sheds_tls(dial->plan, dial->first_name);
+    shunt_lane *lane = !sheds_tls ? dial->first : may_shed ? secure_lane_unwrap(dial->first) : NULL;
+
+    if (lane)
+        dial_succeed(dial, dial->first = lane);
+    else
+        dial_fail(dial, SHUNT_UNAVAILABLE, "the server would leave TLS, but lane %s cannot",
+                  dial->first_name);
+}
+
 static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct dial *dial = lane->owner;
@@ -151,7 +165,7 @@ static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
         fields_get_text(&frame, FIELD_REASON, reason, sizeof reason);
         give_up_choice(dial, reason, SHUNT_LOG_INFO);
     } else if (type == FRAME_ACCEPT && strcmp(choice_name(dial), dial->first_name) == 0) {
-        dial_succeed(dial, lane);
+        on_accepted(dial, &frame);
     } else if (type < FRAME_FIRST_IGNORABLE) {
         dial_fail(dial, SHUNT_UNAVAILABLE,
                   "the server broke the protocol while a lane was being chosen");

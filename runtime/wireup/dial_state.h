@@ -26,6 +26,7 @@ struct dial {
     struct attempt attempts[NAMES_MAX];
     size_t attempt_count;
     struct timer head_start;
+    bool was_refused; /* one of them failed for its credentials */
 
     shunt_lane *first;
     const char *first_name;

@@ -23,6 +23,7 @@ enum field_tag {
     FIELD_OFFER = 15,
     FIELD_CLIENT_SECRET = 16,
     FIELD_SERVER_SECRET = 17,
+    FIELD_IN_THE_CLEAR = 18,
 };
 
 enum {

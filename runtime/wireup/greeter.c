@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "wireup/hello.h"
+#include "wireup/secure_lane.h"
 
 enum stage {
     AWAITING_HELLO,
@@ -68,12 +69,17 @@ static void send_or_fail(struct greeting *greeting, const struct fields *frame, 
 }
 
 /* The client closes. Were the server to, the refusal might be lost on the way. */
+static void note_refusal(struct greeting *greeting, const char *why)
+{
+    log_line(SHUNT_LOG_WARN, "refused the client at %s: %s", greeting->terms.peer, why);
+    greeting->stage = REFUSED;
+}
+
 static void refuse(struct greeting *greeting, shunt_status status, const char *why)
 {
     struct fields refusal;
 
-    log_line(SHUNT_LOG_WARN, "refused the client at %s: %s", greeting->terms.peer, why);
-    greeting->stage = REFUSED;
+    note_refusal(greeting, why);
     fields_start(&refusal, FRAME_REFUSE);
     fields_add_number(&refusal, FIELD_STATUS, status);
     fields_add_text(&refusal, FIELD_REASON, why);
@@ -97,6 +103,7 @@ static void on_hello(struct greeting *greeting, const struct fields *hello)
         refuse(greeting, status, shunt_last_error());
         return;
     }
+    secure_lane_get_outcome(greeting->first, &greeting->terms.tls);
     greeting->stage = CHOOSING;
     hello_compose(&welcome, FRAME_WELCOME, greeting->plan, &here);
     send_or_fail(greeting, &welcome, greeting->first);
@@ -171,6 +178,23 @@ static shunt_status make_offer(struct greeting *greeting, const char *name, stru
     return SHUNT_OK;
 }
 
+static void accept_first(struct greeting *greeting)
+{
+    bool sheds_tls = plan_sheds_tls(greeting->plan, greeting->manager);
+    shunt_lane *lane = greeting->first;
+    struct fields accept;
+
+    fields_start(&accept, FRAME_ACCEPT);
+    if (sheds_tls)
+        fields_add_number(&accept, FIELD_IN_THE_CLEAR, 1);
+    if (!fields_send(&accept, lane) || (sheds_tls && !(lane = secure_lane_unwrap(lane)))) {
+        fail(greeting, "the connection broke", false);
+        return;
+    }
+    greeting->first = lane;
+    finish(greeting, &greeting->first);
+}
+
 static void on_ask(struct greeting *greeting, const struct fields *ask)
 {
     char name[2 * TRANSPORT_NAME_MAX];
@@ -185,8 +209,7 @@ static void on_ask(struct greeting *greeting, const struct fields *ask)
     } else if (strcmp(name, greeting->manager) != 0) {
         status = make_offer(greeting, name, &answer);
     } else {
-        fields_start(&answer, FRAME_ACCEPT);
-        finish(greeting, fields_send(&answer, greeting->first) ? &greeting->first : NULL);
+        accept_first(greeting);
         return;
     }
     if (status != SHUNT_OK) {
@@ -208,6 +231,9 @@ static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
         return;
     if (greeting->stage == AWAITING_HELLO && type == FRAME_HELLO)
         on_hello(greeting, &frame);
+    else if (greeting->stage == AWAITING_HELLO && size > 0 && *(const uint8_t *)data == FRAME_TLS)
+        refuse(greeting, SHUNT_UNAUTHENTICATED,
+               "the client wants TLS, but the server has no credentials");
     else if (greeting->stage == CHOOSING && type == FRAME_ASK && greeting->ask_count++ < NAMES_MAX)
         on_ask(greeting, &frame);
     else
@@ -219,7 +245,9 @@ static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
 {
     struct greeting *greeting = lane->owner;
 
-    if (greeting->candidate && greeting->has_proved && !fault)
+    if (greeting->stage == AWAITING_HELLO && secure_lane_was_refused(lane))
+        note_refusal(greeting, why);
+    else if (greeting->candidate && greeting->has_proved && !fault)
         drop_lane(greeting, &greeting->first);
     else
         fail(greeting, why, fault);
@@ -248,8 +276,11 @@ void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manage
     struct endpoint peer;
 
     endpoint_init(&peer, &lane->peer_address, sizeof lane->peer_address);
-    if (!greeting) {
+    if (!greeting ||
+        (plan->credentials.tls &&
+         secure_lane_wrap(greeter->site->scheduler, &plan->credentials, NULL, &lane) != SHUNT_OK)) {
         log_line(SHUNT_LOG_WARN, "dropped the client at %s: out of memory", peer.text);
+        free(greeting);
         lane_abandon(greeter->site->scheduler, lane);
         greeter->done(greeter, NULL, NULL);
         return;

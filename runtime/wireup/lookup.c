@@ -25,12 +25,21 @@ static void note_problem(struct resolution *resolution, const struct address *ad
                 resolution->problems[0] ? "; " : "", address->host, why);
 }
 
+/* Without an IPv6 zone or the dot of an absolute name, which no certificate has. */
+static size_t host_size(const struct address *address)
+{
+    size_t size = address->is_unix ? 0 : strcspn(address->host, "%");
+
+    return size > 0 && address->host[size - 1] == '.' ? size - 1 : size;
+}
+
 static void add(struct resolution *resolution, const struct address *from, const void *address,
                 socklen_t length)
 {
     struct endpoint endpoint;
 
     endpoint_init(&endpoint, address, length);
+    snprintf(endpoint.host, sizeof endpoint.host, "%.*s", (int)host_size(from), from->host);
     for (size_t i = 0; i < resolution->count; i++)
         if (strcmp(resolution->endpoints[i].text, endpoint.text) == 0)
             return;

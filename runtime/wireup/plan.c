@@ -67,6 +67,7 @@ shunt_status plan_init(struct plan *plan, const struct settings *settings, const
         .max_message = (size_t)settings->of[SETTING_MAX_MESSAGE],
         .stream_window = (uint32_t)settings->of[SETTING_STREAM_WINDOW],
         .max_calls = (uint32_t)settings->of[SETTING_MAX_CALLS_PER_CONNECTION],
+        .requires_encryption = settings->of[SETTING_REQUIRE_ENCRYPTION],
         .wireup_delay = settings->of[SETTING_WIREUP_DELAY],
     };
     snprintf(plan->lanes_origin, sizeof plan->lanes_origin, "%s",
@@ -75,6 +76,47 @@ shunt_status plan_init(struct plan *plan, const struct settings *settings, const
     shunt_status status =
         load_names(lanes ? lanes : setting_text(SETTING_LANES), plan->lanes_origin, &plan->lanes);
     return status != SHUNT_OK ? status : load_names(wireup, "SHUNT_WIREUP", &plan->wireup);
+}
+
+/* Of the built-in lanes one keeps its TLS, and the other never leaves the host. */
+static void keep_built_in(struct names *names)
+{
+    struct names all = *names;
+
+    *names = (struct names){0};
+    for (size_t i = 0; i < all.count; i++)
+        if (transport_is_built_in(all.of[i]))
+            names_add(names, all.of[i]);
+}
+
+shunt_status plan_secure(struct plan *plan, const shunt_credentials *given, bool is_server,
+                         shunt_host *host)
+{
+    shunt_status status = credentials_load(&plan->credentials, given, is_server, host);
+
+    if (status != SHUNT_OK || !plan->requires_encryption)
+        return status;
+    if (!plan->credentials.tls)
+        return shunt_error(
+            SHUNT_INVALID_ARGUMENT,
+            "SHUNT_REQUIRE_ENCRYPTION needs credentials; set SHUNT_PSK_FILE, or certificates");
+    keep_built_in(&plan->lanes);
+    keep_built_in(&plan->wireup);
+    if (plan->lanes.count == 0 || plan->wireup.count == 0)
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "SHUNT_REQUIRE_ENCRYPTION rules out all that %s allows; add tcp",
+                           plan->lanes.count ? "SHUNT_WIREUP" : plan->lanes_origin);
+    text_append(plan->lanes_origin, sizeof plan->lanes_origin, " with SHUNT_REQUIRE_ENCRYPTION");
+    return SHUNT_OK;
+}
+
+/* Its bulk would bypass TLS anyway. */
+bool plan_sheds_tls(const struct plan *plan, const char *manager)
+{
+    const shunt_transport *transport;
+
+    return plan->credentials.tls && transport_find(manager, &transport) == SHUNT_OK &&
+           transport->bulk;
 }
 
 shunt_status plan_demand(struct plan *plan, const char *name, bool is_server)
@@ -89,6 +131,10 @@ shunt_status plan_demand(struct plan *plan, const char *name, bool is_server)
         return shunt_error(status, "%s:// cannot be had: %s", name, shunt_last_error());
     if (!transport->cm && !transport->upgrade)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "the %s transport carries no messages", name);
+    if (plan->requires_encryption && !transport_is_built_in(name))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "%s:// is not encrypted, so SHUNT_REQUIRE_ENCRYPTION rules it out",
+                           name);
     snprintf(plan->lanes_origin, sizeof plan->lanes_origin, "%s://", name);
     plan->lanes = (struct names){0};
     names_add(&plan->lanes, name);

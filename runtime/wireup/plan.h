@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "wireup/address.h"
+#include "wireup/credentials.h"
 
 enum {
     NAMES_MAX = 8
@@ -17,16 +18,26 @@ struct names {
 struct plan {
     struct names lanes, wireup; /* best first */
     bool wireup_was_chosen;     /* by the user, rather than left to Shunt */
-    char lanes_origin[48];      /* such as "SHUNT_LANES" or "shm://" */
+    char lanes_origin[64];      /* such as "SHUNT_LANES" or "shm://" */
     size_t max_message;
     uint32_t stream_window;
     uint32_t max_calls;
     shunt_time handshake_timeout;
     shunt_time wireup_delay;
+    struct credentials credentials;
+    bool requires_encryption;
 };
 
 /* `lanes` is the option, or NULL. The caller sets `handshake_timeout`. */
 shunt_status plan_init(struct plan *plan, const struct settings *settings, const char *lanes);
+
+/* Loads the credentials, which the caller releases, and drops the lanes that the settings then rule
+ * out. */
+shunt_status plan_secure(struct plan *plan, const shunt_credentials *given, bool is_server,
+                         shunt_host *host);
+
+/* Whether TLS only opens a first lane of this transport, and calls then go in the clear. */
+bool plan_sheds_tls(const struct plan *plan, const char *manager);
 
 /* Narrows it to the transport of a NAME:// address. An empty name changes nothing. */
 shunt_status plan_demand(struct plan *plan, const char *name, bool is_server);

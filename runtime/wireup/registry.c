@@ -19,6 +19,7 @@ struct plugin {
     shunt_upgrade_ops upgrade;
     shunt_bulk_ops bulk;
     shunt_memory_ops memory;
+    shunt_tls_ops tls;
 };
 
 static const shunt_transport *const built_in[] = {&shm_transport, &tcp_transport};
@@ -132,6 +133,7 @@ static bool is_complete(const shunt_transport *transport)
     const shunt_upgrade_ops *upgrade = transport->upgrade;
     const shunt_bulk_ops *bulk = transport->bulk;
     const shunt_memory_ops *memory = transport->memory;
+    const shunt_tls_ops *tls = transport->tls;
 
     return transport->open && transport->close &&
            (!cm || (cm->listen && cm->unlisten && cm->adopt && cm->reject && cm->connect)) &&
@@ -140,7 +142,9 @@ static bool is_complete(const shunt_transport *transport)
                       bulk->fetch && bulk->cancel && !bulk->map == !bulk->unmap)) &&
            (!memory || (memory->init && memory->classify && memory->allocate && memory->free &&
                         memory->copy_now && memory->await_now && memory->pin && memory->unpin &&
-                        memory->start_copy && memory->cancel_copy));
+                        memory->start_copy && memory->cancel_copy)) &&
+           (!tls || (tls->load && tls->unload && tls->open && tls->close && tls->handshake &&
+                     tls->write && tls->read));
 }
 
 static shunt_status take_tables(struct plugin *plugin, const shunt_transport *given,
@@ -160,6 +164,7 @@ static shunt_status take_tables(struct plugin *plugin, const shunt_transport *gi
     own->upgrade = copy_table(&plugin->upgrade, sizeof plugin->upgrade, own->upgrade);
     own->bulk = copy_table(&plugin->bulk, sizeof plugin->bulk, own->bulk);
     own->memory = copy_table(&plugin->memory, sizeof plugin->memory, own->memory);
+    own->tls = copy_table(&plugin->tls, sizeof plugin->tls, own->tls);
     if (!own->name || strcmp(own->name, name) != 0 || !is_complete(own))
         return shunt_error(SHUNT_UNAVAILABLE,
                            "%.800s does not call itself %s, or lacks a function that it must have",

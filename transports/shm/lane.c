@@ -119,6 +119,7 @@ __attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
         if (unlikely((uintptr_t)lane->in.at >= stop_at))
             break;
     }
+    lane->has_heard |= count > 0;
     release_frames(lane);
     if (unlikely(news == RING_CORRUPT))
         shm_lane_fail(lane, "it broke the protocol: a record overruns its ring", true);
@@ -141,6 +142,18 @@ static unsigned shm_poll(shunt_poller *poller)
         work++;
     }
     return ring_has_record(&lane->in) ? work + deliver_frames(lane) : work;
+}
+
+static unsigned shm_poll_for_proof(shunt_poller *poller)
+{
+    struct shm_lane *lane = container_of(poller, struct shm_lane, poller);
+    unsigned work = shm_poll(poller);
+
+    if (lane->has_heard) {
+        watch_close(lane->host, &lane->name);
+        poller->poll = shm_poll;
+    }
+    return work;
 }
 
 static uint64_t traffic(const struct shm_lane *lane)
@@ -283,6 +296,7 @@ static void shm_close(shunt_lane *base)
 
     shut(lane);
     fd_queue_clear(&lane->passed_fds, close_passed);
+    watch_close(lane->host, &lane->name);
     region_unmap(&lane->region);
     free(lane);
 }
@@ -311,9 +325,24 @@ struct shm_lane *shm_lane_new(shunt_host *host)
             .poller = {.poll = shm_poll, .arm = shm_arm},
             .host = host,
             .socket.fd = -1,
+            .name.fd = -1,
             .trim.ring = trim,
         };
     return lane;
+}
+
+static void ignore_strangers(shunt_watch *watch, uint32_t events)
+{
+    (void)watch, (void)events;
+}
+
+shunt_status shm_lane_keep_name(struct shm_lane *lane)
+{
+    lane->host->unwatch(lane->host, &lane->socket);
+    lane->name = (shunt_watch){.fd = lane->socket.fd, .ready = ignore_strangers};
+    lane->socket.fd = -1;
+    lane->poller.poll = shm_poll_for_proof;
+    return lane->host->watch(lane->host, &lane->name, 0);
 }
 
 shunt_status shm_lane_open(struct shm_lane *lane, unsigned end)

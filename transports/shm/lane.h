@@ -15,12 +15,14 @@ struct shm_lane {
     _Atomic uint32_t *own_wake_for, *peer_wake_for;
     bool is_open;
     bool is_polled;
+    bool has_heard;
     bool has_news;      /* frames have been committed since the last flush */
     size_t wanted_room; /* the reservation that failed, or 0 */
     uint64_t announced; /* how far `in` had been read when the peer was last checked for room */
     shunt_poller poller;
     shunt_host *host;
     shunt_watch socket;
+    shunt_watch name; /* a server's listening socket, from the accept to the first frame */
     struct region region;
     unsigned end; /* REGION_CLIENT or REGION_SERVER */
     struct fd_queue passed_fds;
@@ -41,6 +43,12 @@ struct shm_lane *shm_lane_from(shunt_lane *lane);
 
 /* Starts to carry frames, once it has its region and its connected socket. */
 shunt_status shm_lane_open(struct shm_lane *lane, unsigned end);
+
+/*
+ * Moves the listening socket out of `socket`, and keeps it until the client's proof has come. Were
+ * its name free, a stranger who had connected first could take it, and relay between the two ends.
+ */
+shunt_status shm_lane_keep_name(struct shm_lane *lane);
 
 void shm_lane_fail(struct shm_lane *lane, const char *why, bool fault);
 

@@ -4,6 +4,7 @@
  * socket with a random name. Neither leaves anything in the file system.
  */
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "shm/bulk.h"
@@ -46,6 +47,14 @@ static void inherit_identity(struct shm_lane *lane, const shunt_lane *first)
     lane->lane.peer_pid = first->peer_pid;
 }
 
+/* TLS covers the offer but not the descriptor beside it, so the offer says which that is. */
+static uint64_t inode_of(int fd)
+{
+    struct stat file;
+
+    return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
+}
+
 /* ---- The server ---- */
 
 static void receive_region(shunt_watch *watch, uint32_t events)
@@ -84,7 +93,11 @@ static void accept_client(shunt_watch *watch, uint32_t events)
         fail_with_last_error(lane);
         return;
     }
-    watch_close(lane->host, watch);
+    if (shm_lane_keep_name(lane) != SHUNT_OK) {
+        close(fd);
+        fail_with_last_error(lane);
+        return;
+    }
     watch->fd = fd;
     watch->ready = receive_region;
     take_peer_identity(&lane->lane, fd);
@@ -103,13 +116,16 @@ static shunt_status offer_socket_pair(struct shm_lane *lane, shunt_lane *first, 
         return lane->host->system_error(errno, "the server cannot make a socket");
     lane->socket.fd = pair[0];
     lane->socket.ready = receive_region;
+
+    uint64_t inode = inode_of(pair[1]);
     if (!first->ops->send_fd || !first->ops->send_fd(first, pair[1])) {
         close(pair[1]);
         return lane->host->error(SHUNT_UNAVAILABLE, "the connection cannot pass a descriptor");
     }
     inherit_identity(lane, first);
     offer[0] = MEET_BY_PASSED_SOCKET;
-    *size = 1;
+    memcpy(offer + 1, &inode, sizeof inode);
+    *size = 1 + sizeof inode;
     return SHUNT_OK;
 }
 
@@ -174,10 +190,12 @@ static shunt_status meet(struct shm_lane *lane, shunt_lane *first, const uint8_t
 {
     shunt_host *host = lane->host;
     struct sockaddr_un address;
+    uint64_t inode;
 
-    if (size >= 1 && offer[0] == MEET_BY_PASSED_SOCKET) {
+    if (size >= 1 + sizeof inode && offer[0] == MEET_BY_PASSED_SOCKET) {
+        memcpy(&inode, offer + 1, sizeof inode);
         lane->socket.fd = first->ops->take_fd ? first->ops->take_fd(first) : -1;
-        if (lane->socket.fd < 0)
+        if (lane->socket.fd < 0 || inode == 0 || inode_of(lane->socket.fd) != inode)
             return host->error(SHUNT_UNAVAILABLE,
                                "the server's socket did not arrive; this process may be out of "
                                "descriptors, or a proxy may be in between");

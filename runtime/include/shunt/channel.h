@@ -7,6 +7,7 @@
 #ifndef SHUNT_CHANNEL_H
 #define SHUNT_CHANNEL_H
 
+#include <shunt/security.h>
 #include <shunt/worker.h>
 
 #ifdef __cplusplus
@@ -35,13 +36,15 @@ typedef struct shunt_channel_options {
     bool round_robin;
     shunt_state_fn on_state; /**< told of each change */
     void *on_state_arg;
-    const char *lanes;          /**< SHUNT_LANES */
-    shunt_time connect_timeout; /**< SHUNT_CONNECT_TIMEOUT */
-    shunt_time min_backoff;     /**< SHUNT_MIN_BACKOFF */
-    shunt_time max_backoff;     /**< SHUNT_MAX_BACKOFF */
-    uint64_t max_message;       /**< SHUNT_MAX_MESSAGE */
-    uint64_t stream_window;     /**< SHUNT_STREAM_WINDOW */
-    uint64_t max_bulk;          /**< SHUNT_MAX_BULK */
+    const char *lanes;                    /**< SHUNT_LANES */
+    shunt_time connect_timeout;           /**< SHUNT_CONNECT_TIMEOUT */
+    shunt_time min_backoff;               /**< SHUNT_MIN_BACKOFF */
+    shunt_time max_backoff;               /**< SHUNT_MAX_BACKOFF */
+    uint64_t max_message;                 /**< SHUNT_MAX_MESSAGE */
+    uint64_t stream_window;               /**< SHUNT_STREAM_WINDOW */
+    uint64_t max_bulk;                    /**< SHUNT_MAX_BULK */
+    const shunt_credentials *credentials; /**< SHUNT_PSK_FILE and the like */
+    bool require_encryption; /**< SHUNT_REQUIRE_ENCRYPTION; false leaves that as it is */
 } shunt_channel_options;
 
 /** C only: `shunt_connect(address, SHUNT_CHANNEL_OPTIONS(.background = true), &channel)`. */

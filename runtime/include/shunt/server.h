@@ -5,6 +5,7 @@
 #ifndef SHUNT_SERVER_H
 #define SHUNT_SERVER_H
 
+#include <shunt/security.h>
 #include <shunt/worker.h>
 
 #ifdef __cplusplus
@@ -28,18 +29,20 @@ typedef struct shunt_server_options {
     /** Runs there after the worker's last connection has closed, unless its init failed. */
     void (*worker_fini)(shunt_worker *worker, unsigned index, void *arg);
     void *hook_arg;
-    const char *lanes;                 /**< SHUNT_LANES */
-    shunt_time handshake_timeout;      /**< SHUNT_HANDSHAKE_TIMEOUT */
-    shunt_time stall_timeout;          /**< SHUNT_STALL_TIMEOUT */
-    uint64_t max_message;              /**< SHUNT_MAX_MESSAGE */
-    uint64_t stream_window;            /**< SHUNT_STREAM_WINDOW */
-    uint64_t max_connections;          /**< SHUNT_MAX_CONNECTIONS */
-    uint64_t max_handshakes;           /**< SHUNT_MAX_HANDSHAKES */
-    uint64_t max_calls;                /**< SHUNT_MAX_CALLS */
-    uint64_t max_calls_per_connection; /**< SHUNT_MAX_CALLS_PER_CONNECTION */
-    uint64_t max_buffered;             /**< SHUNT_MAX_BUFFERED */
-    uint64_t max_bulk;                 /**< SHUNT_MAX_BULK */
-    uint64_t bulk_budget;              /**< SHUNT_BULK_BUDGET */
+    const char *lanes;                    /**< SHUNT_LANES */
+    shunt_time handshake_timeout;         /**< SHUNT_HANDSHAKE_TIMEOUT */
+    shunt_time stall_timeout;             /**< SHUNT_STALL_TIMEOUT */
+    uint64_t max_message;                 /**< SHUNT_MAX_MESSAGE */
+    uint64_t stream_window;               /**< SHUNT_STREAM_WINDOW */
+    uint64_t max_connections;             /**< SHUNT_MAX_CONNECTIONS */
+    uint64_t max_handshakes;              /**< SHUNT_MAX_HANDSHAKES */
+    uint64_t max_calls;                   /**< SHUNT_MAX_CALLS */
+    uint64_t max_calls_per_connection;    /**< SHUNT_MAX_CALLS_PER_CONNECTION */
+    uint64_t max_buffered;                /**< SHUNT_MAX_BUFFERED */
+    uint64_t max_bulk;                    /**< SHUNT_MAX_BULK */
+    uint64_t bulk_budget;                 /**< SHUNT_BULK_BUDGET */
+    const shunt_credentials *credentials; /**< SHUNT_PSK_FILE and the like */
+    bool require_encryption; /**< SHUNT_REQUIRE_ENCRYPTION; false leaves that as it is */
 } shunt_server_options;
 
 /** C only: `shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 4), &server)`. */

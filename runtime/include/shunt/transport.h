@@ -17,6 +17,7 @@
 #include <shunt/status.h>
 #include <shunt/transport_bulk.h>
 #include <shunt/transport_memory.h>
+#include <shunt/transport_tls.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -269,6 +270,7 @@ typedef struct shunt_transport {
     const shunt_upgrade_ops *upgrade;
     const shunt_bulk_ops *bulk;
     const shunt_memory_ops *memory;
+    const shunt_tls_ops *tls;
 } shunt_transport;
 
 /** The one symbol that a plugin exports. A plugin is never unloaded. */

@@ -1,0 +1,49 @@
+/* Who may call: credentials for TLS 1.3, and what they proved. docs/security.md has the rest. */
+#ifndef SHUNT_SECURITY_H
+#define SHUNT_SECURITY_H
+
+#include <shunt/status.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * A pre-shared key, or certificates, but not both. NULL or empty members are unset. Given as an
+ * option, it takes the place of all five settings. The files are read when the channel or server is
+ * made, and it then never talks to a peer without TLS.
+ */
+typedef struct shunt_credentials {
+    uint32_t size;
+    const char *psk_file;  /**< SHUNT_PSK_FILE: 32 to 128 hex digits, the same at both ends */
+    const char *cert_file; /**< SHUNT_CERT_FILE: this end's chain, in PEM. A server needs one. */
+    const char *key_file;  /**< SHUNT_KEY_FILE: its private key, unless `cert_file` has that */
+    /** SHUNT_CA_FILE: whom to trust. A client needs it. With it, a server admits only their own. */
+    const char *ca_file;
+    /** SHUNT_SERVER_NAME: what a server's certificate must name, in place of the address's host. */
+    const char *server_name;
+} shunt_credentials;
+
+/** C only: `SHUNT_CHANNEL_OPTIONS(.credentials = SHUNT_CREDENTIALS(.psk_file = path))`. */
+#define SHUNT_CREDENTIALS(...) \
+    (&(shunt_credentials){.size = sizeof(shunt_credentials), __VA_ARGS__})
+
+typedef enum shunt_proof {
+    SHUNT_PROOF_NONE = 0, /**< there is no TLS, or the server asks for no certificate */
+    SHUNT_PROOF_PSK = 1,
+    SHUNT_PROOF_CERTIFICATE = 2,
+} shunt_proof;
+
+/** What the client has proved to have. */
+SHUNT_API shunt_proof shunt_request_peer_proof(const shunt_request *rq);
+
+/**
+ * The name in the client's certificate: its first URI or DNS alternative name, else its common
+ * name. It has at most 255 bytes and no control characters. NULL without a certificate.
+ */
+SHUNT_API const char *shunt_request_peer_name(const shunt_request *rq);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

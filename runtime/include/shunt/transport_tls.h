@@ -1,0 +1,58 @@
+/*
+ * The table of the `tls` plugin, which keeps OpenSSL out of libshunt. Shunt runs a session over a
+ * connection's first lane, whatever that is, so no other transport needs this.
+ */
+#ifndef SHUNT_TRANSPORT_TLS_H
+#define SHUNT_TRANSPORT_TLS_H
+
+#include <shunt/security.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct shunt_host;
+
+#define SHUNT_TLS_RECORD_MAX 16384
+#define SHUNT_PEER_NAME_MAX 256 /**< with its NUL */
+
+/** A session's ciphertext. Shunt owns it. */
+typedef struct shunt_tls_wire {
+    shunt_bytes input; /**< what has come; the session takes from its start */
+    /** Takes some of the bytes and says how many; 0 while the lane is full. */
+    size_t (*send)(struct shunt_tls_wire *wire, const void *data, size_t size);
+} shunt_tls_wire;
+
+typedef struct shunt_tls_outcome {
+    shunt_proof proof;                   /**< the peer's */
+    char peer_name[SHUNT_PEER_NAME_MAX]; /**< of its certificate */
+    const char *cipher;                  /**< static */
+} shunt_tls_outcome;
+
+/**
+ * WOULD_BLOCK asks for more input or room, and has no text. Any other failure ends the session:
+ * UNAUTHENTICATED where either end turned the other down. Texts call the peer "it".
+ */
+typedef struct shunt_tls_ops {
+    uint32_t size;
+
+    /** Reads the files, whose combination has been checked. Any thread may use the result. */
+    shunt_status (*load)(struct shunt_host *host, const shunt_credentials *credentials,
+                         bool is_server, void **keys);
+    /** Sessions may remain, but none is still in its handshake. */
+    void (*unload)(void *keys);
+
+    /** `server_name` is NULL on a server. */
+    shunt_status (*open)(void *keys, const char *server_name, shunt_tls_wire *wire, void **session);
+    void (*close)(void *session);
+    shunt_status (*handshake)(void *session, shunt_tls_outcome *outcome);
+    /** Sends one record. After WOULD_BLOCK it must be given the same bytes again. */
+    shunt_status (*write)(void *session, const void *data, size_t size);
+    /** Gives one whole record. */
+    shunt_status (*read)(void *session, uint8_t data[SHUNT_TLS_RECORD_MAX], size_t *size);
+} shunt_tls_ops;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,391 @@
+#include "wireup/secure_lane.h"
+
+#include <stdio.h>
+
+#include "base/error.h"
+#include "wireup/fields.h"
+
+enum {
+    PREFIX = sizeof(uint16_t)
+};
+
+enum state {
+    SHAKING_HANDS,
+    OPEN,
+    BROKEN, /* by a write, from which no event may be raised */
+    FAILED,
+};
+
+struct secure_lane {
+    shunt_lane lane;
+    shunt_lane *inner;
+    const shunt_tls_ops *tls;
+    void *session;
+    shunt_tls_wire wire;
+    enum state state;
+    bool is_server, has_spoken, wants_room, was_refused;
+    size_t filled; /* of `out` */
+    size_t sealed; /* the part of that which is a record already, and waits for room */
+    struct scheduler *scheduler;
+    struct task report;
+    shunt_tls_outcome outcome;
+    uint8_t out[SHUNT_TLS_RECORD_MAX];
+};
+
+static struct secure_lane *lane_of(shunt_lane *base)
+{
+    return container_of(base, struct secure_lane, lane);
+}
+
+static void fail(struct secure_lane *lane, const char *why, bool fault)
+{
+    char text[ERROR_TEXT_MAX / 2];
+
+    snprintf(text, sizeof text, "%s", why); /* it may be the last error */
+    lane->state = FAILED;
+    task_cancel(&lane->report);
+    lane->inner->ops->flush(lane->inner); /* an alert may tell the peer why */
+    lane->lane.events->failed(&lane->lane, text, fault);
+}
+
+static void fail_with(struct secure_lane *lane, shunt_status status)
+{
+    lane->was_refused = status == SHUNT_UNAUTHENTICATED;
+    fail(lane, shunt_last_error(), true);
+}
+
+/* ---- Sending ---- */
+
+static size_t send_ciphertext(shunt_tls_wire *wire, const void *data, size_t size)
+{
+    shunt_lane *inner = container_of(wire, struct secure_lane, wire)->inner;
+    size_t room;
+    uint8_t *out =
+        inner->ops->reserve(inner, min_size(FRAME_HEADER_SIZE + size, inner->max_frame), &room);
+
+    if (!out)
+        return 0;
+    size = min_size(size, room - FRAME_HEADER_SIZE);
+    frame_write_header(out, (struct frame_header){.type = FRAME_TLS});
+    memcpy(out + FRAME_HEADER_SIZE, data, size);
+    inner->ops->commit(inner, FRAME_HEADER_SIZE + size);
+    return size;
+}
+
+static void report_breakage(struct task *task)
+{
+    fail(container_of(task, struct secure_lane, report), "TLS could not send a record", true);
+}
+
+static void send_records(struct secure_lane *lane)
+{
+    while (lane->filled > 0 && lane->state == OPEN) {
+        size_t size = lane->sealed = lane->sealed ? lane->sealed : lane->filled;
+        shunt_status status = lane->tls->write(lane->session, lane->out, size);
+
+        if (unlikely(status == SHUNT_WOULD_BLOCK))
+            return;
+        if (unlikely(status != SHUNT_OK)) {
+            lane->state = BROKEN;
+            scheduler_defer(lane->scheduler, &lane->report);
+            return;
+        }
+        lane->sealed = 0;
+        lane->filled -= size;
+        if (unlikely(lane->filled > 0))
+            memmove(lane->out, lane->out + size, lane->filled);
+    }
+}
+
+static void *secure_reserve(shunt_lane *base, size_t size, size_t *room)
+{
+    struct secure_lane *lane = lane_of(base);
+
+    if (unlikely(sizeof lane->out - lane->filled < PREFIX + size))
+        send_records(lane);
+    if (unlikely(lane->state != OPEN || sizeof lane->out - lane->filled < PREFIX + size)) {
+        lane->wants_room = true;
+        return NULL;
+    }
+    *room = sizeof lane->out - lane->filled - PREFIX;
+    return lane->out + lane->filled + PREFIX;
+}
+
+static void secure_commit(shunt_lane *base, size_t size)
+{
+    struct secure_lane *lane = lane_of(base);
+    uint16_t prefix = (uint16_t)size;
+
+    memcpy(lane->out + lane->filled, &prefix, PREFIX);
+    lane->filled += PREFIX + size;
+}
+
+static void secure_flush(shunt_lane *base)
+{
+    struct secure_lane *lane = lane_of(base);
+
+    if (unlikely(!lane->inner))
+        return;
+    send_records(lane);
+    lane->inner->ops->flush(lane->inner);
+}
+
+static bool secure_drained(shunt_lane *base)
+{
+    shunt_lane *inner = lane_of(base)->inner;
+
+    return lane_of(base)->filled == 0 && (!inner->ops->drained || inner->ops->drained(inner));
+}
+
+static bool secure_holds_frames(shunt_lane *base)
+{
+    shunt_lane *inner = lane_of(base)->inner;
+
+    return lane_of(base)->filled > 0 ||
+           (inner->ops->holds_frames && inner->ops->holds_frames(inner));
+}
+
+static bool secure_send_fd(shunt_lane *base, int fd)
+{
+    shunt_lane *inner = lane_of(base)->inner;
+
+    return inner->ops->send_fd && inner->ops->send_fd(inner, fd);
+}
+
+static int secure_take_fd(shunt_lane *base)
+{
+    shunt_lane *inner = lane_of(base)->inner;
+
+    return inner->ops->take_fd ? inner->ops->take_fd(inner) : -1;
+}
+
+/* ---- The handshake ---- */
+
+/* What the lane beneath knows of the peer is complete only once it has connected. */
+static void take_over_facts(struct secure_lane *lane)
+{
+    const shunt_lane *inner = lane->inner;
+
+    lane->lane.name = inner->name;
+    memcpy(lane->lane.detail, inner->detail, sizeof inner->detail);
+    lane->lane.peer_address = inner->peer_address;
+    lane->lane.has_peer_uid = inner->has_peer_uid;
+    lane->lane.peer_uid = inner->peer_uid;
+    lane->lane.peer_pid = inner->peer_pid;
+    lane->lane.passes_descriptors = inner->passes_descriptors;
+}
+
+static void shake_hands(struct secure_lane *lane)
+{
+    shunt_status status = lane->tls->handshake(lane->session, &lane->outcome);
+
+    lane->has_spoken = true;
+    if (status != SHUNT_OK && status != SHUNT_WOULD_BLOCK) {
+        fail_with(lane, status);
+        return;
+    }
+    if (status == SHUNT_OK) {
+        lane->state = OPEN;
+        lane->wants_room = false;
+        take_over_facts(lane);
+        lane->lane.events->writable(&lane->lane);
+    }
+    lane->inner->ops->flush(lane->inner);
+}
+
+/* A peer's reason would come without proof, so each end words its own. */
+static void turn_down_plain_text(struct secure_lane *lane, unsigned type)
+{
+    struct fields refusal;
+
+    if (lane->state == OPEN || type != (lane->is_server ? FRAME_HELLO : FRAME_REFUSE)) {
+        fail(lane, "it broke the protocol: a frame came outside TLS", true);
+        return;
+    }
+    if (lane->is_server) {
+        fields_start(&refusal, FRAME_REFUSE);
+        fields_add_number(&refusal, FIELD_STATUS, SHUNT_UNAUTHENTICATED);
+        fields_add_text(&refusal, FIELD_REASON,
+                        "it takes only TLS, and this client has no credentials; "
+                        "set SHUNT_PSK_FILE, or SHUNT_CA_FILE and perhaps a certificate");
+        fields_write(&refusal, lane->inner);
+    }
+    fail_with(lane, shunt_error(SHUNT_UNAUTHENTICATED,
+                                "it has no credentials, and this end never goes without TLS"));
+}
+
+/* ---- Receiving ---- */
+
+/* An event may abandon or unwrap the lane, which then lasts until a task closes it. */
+static bool is_listening(const struct secure_lane *lane)
+{
+    return lane->state == OPEN && lane->inner;
+}
+
+static void deliver_frames(struct secure_lane *lane, const uint8_t *at, const uint8_t *end)
+{
+    for (uint16_t size; at < end && is_listening(lane); at += PREFIX + size) {
+        if (end - at >= PREFIX)
+            memcpy(&size, at, PREFIX);
+        if (unlikely(end - at < PREFIX || size > end - at - PREFIX)) {
+            fail(lane, "it broke the protocol: a frame overruns its record", true);
+            return;
+        }
+        lane->lane.events->frame(&lane->lane, at + PREFIX, size);
+    }
+}
+
+static void receive_records(struct secure_lane *lane)
+{
+    uint8_t record[SHUNT_TLS_RECORD_MAX];
+
+    while (lane->wire.input.size > 0 && is_listening(lane)) {
+        size_t size = 0;
+        shunt_status status = lane->tls->read(lane->session, record, &size);
+
+        if (likely(status == SHUNT_OK))
+            deliver_frames(lane, record, record + size);
+        else if (status != SHUNT_WOULD_BLOCK)
+            fail_with(lane, status);
+        else if (lane->wire.input.size > 0)
+            fail(lane, "it broke the protocol: it wants TLS answers that it does not read", true);
+    }
+}
+
+static void on_frame(shunt_lane *inner, const void *data, size_t size)
+{
+    struct secure_lane *lane = inner->owner;
+    unsigned type = size >= FRAME_HEADER_SIZE ? frame_read_header(data).type : FRAME_NONE;
+
+    if (unlikely(lane->state > OPEN))
+        return;
+    if (unlikely(type != FRAME_TLS)) {
+        turn_down_plain_text(lane, type);
+        return;
+    }
+    lane->wire.input =
+        shunt_bytes_of((const uint8_t *)data + FRAME_HEADER_SIZE, size - FRAME_HEADER_SIZE);
+    if (unlikely(lane->state == SHAKING_HANDS))
+        shake_hands(lane);
+    if (unlikely(lane->state == SHAKING_HANDS && lane->wire.input.size > 0))
+        fail(lane, "it broke the protocol: it spoke out of turn in the TLS handshake", true);
+    receive_records(lane);
+    lane->wire.input.size = 0;
+}
+
+static void on_writable(shunt_lane *inner)
+{
+    struct secure_lane *lane = inner->owner;
+
+    if (lane->state == SHAKING_HANDS) {
+        shake_hands(lane);
+        return;
+    }
+    secure_flush(&lane->lane);
+    if (lane->state == OPEN && lane->wants_room && lane->filled == 0) {
+        lane->wants_room = false;
+        lane->lane.events->writable(&lane->lane);
+    }
+}
+
+static void on_failed(shunt_lane *inner, const char *why, bool fault)
+{
+    struct secure_lane *lane = inner->owner;
+
+    lane->was_refused = false;
+    fail(lane, why, fault);
+}
+
+/* ---- Its life ---- */
+
+static void secure_close(shunt_lane *base)
+{
+    struct secure_lane *lane = lane_of(base);
+
+    task_cancel(&lane->report);
+    lane->tls->close(lane->session);
+    if (lane->inner)
+        lane->inner->ops->close(lane->inner);
+    free(lane);
+}
+
+static const shunt_lane_ops secure_ops = {
+    .size = sizeof secure_ops,
+    .reserve = secure_reserve,
+    .commit = secure_commit,
+    .flush = secure_flush,
+    .drained = secure_drained,
+    .holds_frames = secure_holds_frames,
+    .close = secure_close,
+    .send_fd = secure_send_fd,
+    .take_fd = secure_take_fd,
+};
+
+shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credentials *credentials,
+                              const char *server_name, shunt_lane **wrapped)
+{
+    static const shunt_lane_events events = {
+        .size = sizeof events, .frame = on_frame, .writable = on_writable, .failed = on_failed};
+    struct secure_lane *lane = malloc(sizeof *lane);
+
+    if (lane)
+        memset(lane, 0, offsetof(struct secure_lane, out));
+
+    shunt_status status =
+        lane ? credentials->tls->open(credentials->keys, server_name, &lane->wire, &lane->session)
+             : error_no_memory();
+    if (!lane || status != SHUNT_OK) {
+        free(lane);
+        lane_abandon(scheduler, *wrapped);
+        *wrapped = NULL;
+        return status;
+    }
+    lane->lane.ops = &secure_ops;
+    lane->lane.max_frame = sizeof lane->out - PREFIX;
+    lane->inner = *wrapped;
+    lane->tls = credentials->tls;
+    lane->wire.send = send_ciphertext;
+    lane->is_server = !server_name;
+    lane->scheduler = scheduler;
+    lane->report.run = report_breakage;
+    take_over_facts(lane);
+    lane_own(lane->inner, &events, lane);
+    *wrapped = &lane->lane;
+    return SHUNT_OK;
+}
+
+bool secure_lane_encrypts(const shunt_lane *base)
+{
+    return base->ops == &secure_ops;
+}
+
+bool secure_lane_has_spoken(const shunt_lane *base)
+{
+    return secure_lane_encrypts(base) && lane_of((shunt_lane *)base)->has_spoken;
+}
+
+bool secure_lane_was_refused(const shunt_lane *base)
+{
+    return secure_lane_encrypts(base) && lane_of((shunt_lane *)base)->was_refused;
+}
+
+void secure_lane_get_outcome(const shunt_lane *base, shunt_tls_outcome *outcome)
+{
+    *outcome = secure_lane_encrypts(base) ? lane_of((shunt_lane *)base)->outcome
+                                          : (shunt_tls_outcome){SHUNT_PROOF_NONE};
+}
+
+shunt_lane *secure_lane_unwrap(shunt_lane *base)
+{
+    if (!secure_lane_encrypts(base))
+        return base;
+
+    struct secure_lane *lane = lane_of(base);
+    shunt_lane *inner = lane->inner;
+    secure_flush(base);
+    if (lane->filled > 0 || lane->state != OPEN)
+        return NULL;
+    lane->inner = NULL;
+    lane_abandon(lane->scheduler, base);
+    return inner;
+}

@@ -1,0 +1,33 @@
+/*
+ * A lane that runs TLS over another. It raises `writable` once the peer has proved itself, and no
+ * frame before that. Ciphertext travels in TLS frames. A record holds whole frames, each after its
+ * size as a uint16, so the frames of a round share one.
+ */
+#ifndef WIREUP_SECURE_LANE_H
+#define WIREUP_SECURE_LANE_H
+
+#include "rpc/connection.h"
+#include "wireup/credentials.h"
+
+/* Replaces `*lane`, or closes it later and fails. `server_name` is NULL on a server. */
+shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credentials *credentials,
+                              const char *server_name, shunt_lane **lane);
+
+/* These take any lane. */
+
+bool secure_lane_encrypts(const shunt_lane *lane);
+
+/* Whether the lane beneath has connected, and has taken some of the handshake. */
+bool secure_lane_has_spoken(const shunt_lane *lane);
+
+/* Whether its `failed` was an end turning the other down. The lane beneath may then raise another.
+ */
+bool secure_lane_was_refused(const shunt_lane *lane);
+
+/* Zeroes it for a lane without TLS. */
+void secure_lane_get_outcome(const shunt_lane *lane, shunt_tls_outcome *outcome);
+
+/* Gives the lane beneath, and lets go of TLS. NULL if ciphertext is still waiting for room. */
+shunt_lane *secure_lane_unwrap(shunt_lane *lane);
+
+#endif

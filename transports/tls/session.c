@@ -1,0 +1,255 @@
+#include <arpa/inet.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+
+#include "tls/tls.h"
+
+/* RFC 8446 allows AES-GCM some 2^24 records under one key. */
+enum {
+    RECORDS_PER_KEY = 1 << 23
+};
+
+/* ---- The wire, as OpenSSL sees it ---- */
+
+static BIO_METHOD *wire_method;
+
+static int write_wire(BIO *bio, const char *data, size_t size, size_t *written)
+{
+    shunt_tls_wire *wire = BIO_get_data(bio);
+
+    *written = wire->send(wire, data, size);
+    BIO_clear_retry_flags(bio);
+    if (*written == 0)
+        BIO_set_retry_write(bio);
+    return *written > 0;
+}
+
+static int read_wire(BIO *bio, char *data, size_t capacity, size_t *size)
+{
+    shunt_bytes *input = &((shunt_tls_wire *)BIO_get_data(bio))->input;
+
+    *size = min_size(capacity, input->size);
+    BIO_clear_retry_flags(bio);
+    if (*size == 0) {
+        BIO_set_retry_read(bio);
+        return 0;
+    }
+    memcpy(data, input->data, *size);
+    *input = (shunt_bytes){input->data + *size, input->size - *size};
+    return 1;
+}
+
+static long control_wire(BIO *bio, int command, long number, void *pointer)
+{
+    (void)bio, (void)number, (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+static BIO *bio_of(shunt_tls_wire *wire)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&lock);
+    if (!wire_method && (wire_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "shunt lane"))) {
+        BIO_meth_set_write_ex(wire_method, write_wire);
+        BIO_meth_set_read_ex(wire_method, read_wire);
+        BIO_meth_set_ctrl(wire_method, control_wire);
+    }
+    BIO *bio = wire_method ? BIO_new(wire_method) : NULL;
+    pthread_mutex_unlock(&lock);
+    if (bio) {
+        BIO_set_data(bio, wire);
+        BIO_set_init(bio, 1);
+    }
+    return bio;
+}
+
+/* ---- A session's life ---- */
+
+static bool expect_name(SSL *ssl, const char *name)
+{
+    struct in6_addr address;
+
+    if (inet_pton(AF_INET, name, &address) == 1 || inet_pton(AF_INET6, name, &address) == 1)
+        return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name);
+    SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return *name && *name != '.' && X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), name, 0);
+}
+
+static void close_session(void *opaque)
+{
+    struct tls_session *session = opaque;
+
+    SSL_free(session->ssl);
+    free(session);
+}
+
+static shunt_status open_session(void *opaque, const char *server_name, shunt_tls_wire *wire,
+                                 void **made)
+{
+    const struct tls_keys *keys = opaque;
+    struct tls_session *session = malloc(sizeof *session);
+
+    if (!session)
+        return out_of_memory(keys->host);
+    *session = (struct tls_session){keys->host, keys, SSL_new(keys->context), wire, 0};
+
+    BIO *bio = session->ssl ? bio_of(wire) : NULL;
+    if (bio)
+        SSL_set_bio(session->ssl, bio, bio);
+    if (!bio || !SSL_set_app_data(session->ssl, session)) {
+        ERR_clear_error();
+        close_session(session);
+        return out_of_memory(keys->host);
+    }
+    if (!keys->is_server && !keys->psk_size && !expect_name(session->ssl, server_name)) {
+        ERR_clear_error();
+        close_session(session);
+        return keys->host->error(SHUNT_INVALID_ARGUMENT,
+                                 "a certificate cannot be checked for the name \"%s\"",
+                                 server_name);
+    }
+    if (keys->is_server)
+        SSL_set_accept_state(session->ssl);
+    else
+        SSL_set_connect_state(session->ssl);
+    *made = session;
+    return SHUNT_OK;
+}
+
+/* ---- The handshake ---- */
+
+/* A name is refused rather than cut or mended, which could make it another's. */
+static bool copy_name(const ASN1_STRING *from, char name[SHUNT_PEER_NAME_MAX])
+{
+    unsigned char *text = NULL;
+    int size = ASN1_STRING_to_UTF8(&text, from);
+    bool is_plain = size > 0 && size < SHUNT_PEER_NAME_MAX;
+
+    for (int i = 0; is_plain && i < size; i++)
+        is_plain = text[i] >= ' ' && text[i] != 0x7f && !(text[i] == 0xc2 && text[i + 1] < 0xa0);
+    if (is_plain)
+        snprintf(name, SHUNT_PEER_NAME_MAX, "%.*s", size, text);
+    OPENSSL_free(text);
+    return is_plain;
+}
+
+static bool find_name(const X509 *certificate, char name[SHUNT_PEER_NAME_MAX])
+{
+    GENERAL_NAMES *others = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
+    const X509_NAME *subject = X509_get_subject_name(certificate);
+    int common = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
+    const ASN1_STRING *found = NULL;
+
+    for (int i = 0; !found && i < sk_GENERAL_NAME_num(others); i++) {
+        const GENERAL_NAME *other = sk_GENERAL_NAME_value(others, i);
+
+        if (other->type == GEN_URI || other->type == GEN_DNS)
+            found = other->d.ia5;
+    }
+    if (!found && common >= 0)
+        found = X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, common));
+
+    bool is_good = !found || copy_name(found, name);
+    GENERAL_NAMES_free(others);
+    return is_good;
+}
+
+static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome *outcome)
+{
+    const struct tls_keys *keys = session->keys;
+    const X509 *certificate = SSL_get0_peer_certificate(session->ssl);
+
+    *outcome = (shunt_tls_outcome){.cipher = SSL_get_cipher_name(session->ssl)};
+    if (keys->psk_size && !SSL_session_reused(session->ssl))
+        return session->host->error(SHUNT_UNAUTHENTICATED, "it did not use the pre-shared key");
+    if (certificate && keys->is_server && !find_name(certificate, outcome->peer_name))
+        return session->host->error(
+            SHUNT_UNAUTHENTICATED,
+            "the name in its certificate is empty, has control characters, or "
+            "is longer than %d bytes",
+            SHUNT_PEER_NAME_MAX - 1);
+    outcome->proof = keys->psk_size ? SHUNT_PROOF_PSK
+                     : certificate  ? SHUNT_PROOF_CERTIFICATE
+                                    : SHUNT_PROOF_NONE;
+    session->keys = NULL;
+    return SHUNT_OK;
+}
+
+/* SSL_get_error() would mistake errors that the program has left in the queue for this session's.
+ */
+static shunt_status status_of(const struct tls_session *session)
+{
+    bool wants_more = SSL_want_read(session->ssl) || SSL_want_write(session->ssl);
+
+    return wants_more && BIO_should_retry(SSL_get_rbio(session->ssl)) ? SHUNT_WOULD_BLOCK
+                                                                      : tls_explain(session);
+}
+
+static shunt_status shake_hands(void *opaque, shunt_tls_outcome *outcome)
+{
+    struct tls_session *session = opaque;
+
+    ERR_clear_error();
+
+    int result = SSL_do_handshake(session->ssl);
+    if (result == 1)
+        return take_outcome(session, outcome);
+    return SSL_get_error(session->ssl, result) == SSL_ERROR_SSL ? tls_explain(session)
+                                                                : status_of(session);
+}
+
+/* ---- Records ---- */
+
+static shunt_status write_record(void *opaque, const void *data, size_t size)
+{
+    struct tls_session *session = opaque;
+    size_t written;
+
+    if (unlikely(!SSL_write_ex(session->ssl, data, size, &written)))
+        return status_of(session);
+    if (unlikely(++session->records >= RECORDS_PER_KEY) &&
+        SSL_key_update(session->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
+        session->records = 0;
+    return SHUNT_OK;
+}
+
+static shunt_status read_record(void *opaque, uint8_t data[SHUNT_TLS_RECORD_MAX], size_t *size)
+{
+    struct tls_session *session = opaque;
+
+    return likely(SSL_read_ex(session->ssl, data, SHUNT_TLS_RECORD_MAX, size)) ? SHUNT_OK
+                                                                               : status_of(session);
+}
+
+static shunt_status open_context(shunt_host *host, void **context)
+{
+    *context = NULL;
+    return host->error(SHUNT_INVALID_ARGUMENT,
+                       "tls is no lane; give credentials, and it runs over whichever connects");
+}
+
+static void close_context(void *context)
+{
+    (void)context;
+}
+
+static const shunt_tls_ops tls_ops = {
+    .size = sizeof tls_ops,
+    .load = tls_load,
+    .unload = tls_unload,
+    .open = open_session,
+    .close = close_session,
+    .handshake = shake_hands,
+    .write = write_record,
+    .read = read_record,
+};
+
+const shunt_transport shunt_plugin = {
+    .size = sizeof shunt_plugin,
+    .abi = SHUNT_TRANSPORT_ABI,
+    .name = "tls",
+    .open = open_context,
+    .close = close_context,
+    .tls = &tls_ops,
+};

@@ -1,0 +1,37 @@
+/* TLS 1.3 by OpenSSL: keys.c reads the credentials, session.c runs it, and reasons.c words its
+ * errors. */
+#ifndef TRANSPORTS_TLS_H
+#define TRANSPORTS_TLS_H
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include "support.h"
+
+struct tls_keys {
+    shunt_host *host;
+    SSL_CTX *context;
+    bool is_server, has_certificate;
+    size_t psk_size; /* 0 with certificates */
+    uint8_t psk[64];
+};
+
+struct tls_session {
+    shunt_host *host;
+    const struct tls_keys *keys; /* only during the handshake */
+    SSL *ssl;
+    shunt_tls_wire *wire;
+    uint32_t records; /* sent under the present key */
+};
+
+shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bool is_server,
+                      void **keys);
+void tls_unload(void *keys);
+
+/* Sets the last error for a failed session, and empties OpenSSL's queue of errors. */
+shunt_status tls_explain(const struct tls_session *session);
+
+/* The oldest error in that queue, which it empties. Static. */
+const char *tls_take_reason(void);
+
+#endif
