@@ -27,3 +27,16 @@ $(TLS_PLUGIN): $(call objects,$(wildcard transports/tls/*.c))
 	$(call step,LD)
 	$(Q)rm -f $(TLS_NOTE)
 	$(Q)$(LINK) -shared $^ $$($(PKG_CONFIG) --libs openssl) -o $@
+
+$(BUILD)/tests/conformance/tls_test $(BUILD)/tests/runtime/secrecy_test: private PART_LIBS += -lcrypto
+
+# make test-tls runs the conformance suite over TLS on tcp, which the environment alone turns on.
+.PHONY: test-tls run-test-tls
+test-tls: packages-test
+	$(Q)$(MAKE) $(PARALLEL) run-test-tls
+
+TESTS_UNDER_TLS = $(call chosen,$(filter-out %/tls_test,$(CONFORMANCE_TESTS)))
+
+run-test-tls: all $(TESTS_UNDER_TLS)
+	$(Q)umask 077 && openssl rand -hex 32 >$(BUILD)/test.psk
+	$(Q)SHUNT_PSK_FILE=$(abspath $(BUILD))/test.psk CONFORMANCE_LANES=tcp tests/run.sh $(TESTS_UNDER_TLS)

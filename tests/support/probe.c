@@ -199,6 +199,9 @@ static void describe(shunt_request *rq, const probe_Order *order, void *state)
         answer(rq, 0, shunt_request_lane(rq));
     else if (strcmp(fact, "peer") == 0)
         answer(rq, shunt_request_peer_uid(rq, &uid) ? uid : UINT64_MAX, shunt_request_peer(rq));
+    else if (strcmp(fact, "identity") == 0)
+        answer(rq, shunt_request_peer_proof(rq),
+               shunt_request_peer_name(rq) ? shunt_request_peer_name(rq) : "none");
     else if (strcmp(fact, "time left") == 0)
         answer(rq, time_left(rq), "");
     else if (strcmp(fact, "worker") == 0)
