@@ -198,7 +198,8 @@ static shunt_status trust(struct tls_keys *keys, const char *path)
     if (SSL_CTX_load_verify_locations(keys->context, path, NULL) != 1)
         return refuse_file(keys->host, what, path, "it holds no certificate in PEM");
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(keys->context), X509_V_FLAG_PARTIAL_CHAIN);
-    SSL_CTX_set_verify(keys->context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+    SSL_CTX_set_verify(keys->context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
+                       keys->is_server ? tls_check_client : NULL);
     return SHUNT_OK;
 }
 

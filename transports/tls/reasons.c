@@ -25,6 +25,11 @@ static shunt_status explain_verification(const struct tls_session *session, long
             "its certificate is not for the host name %s; connect by a name that it has, or "
             "set SHUNT_SERVER_NAME",
             name ? name : "wanted");
+    else if (result == X509_V_ERR_CERT_REJECTED)
+        host->error(
+            SHUNT_UNAUTHENTICATED,
+            "its certificate has no name, or one with control characters or more than %d bytes",
+            SHUNT_PEER_NAME_MAX - 1);
     else if (result == X509_V_ERR_CERT_HAS_EXPIRED)
         host->error(SHUNT_UNAUTHENTICATED, "its certificate, or one that signed it, has expired");
     else if (result == X509_V_ERR_CERT_NOT_YET_VALID)

@@ -150,9 +150,20 @@ static bool find_name(const X509 *certificate, char name[SHUNT_PEER_NAME_MAX])
     if (!found && common >= 0)
         found = X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, common));
 
-    bool is_good = !found || copy_name(found, name);
+    bool is_good = found && copy_name(found, name);
     GENERAL_NAMES_free(others);
     return is_good;
+}
+
+int tls_check_client(int is_good, X509_STORE_CTX *chain)
+{
+    char name[SHUNT_PEER_NAME_MAX];
+
+    if (!is_good || X509_STORE_CTX_get_error_depth(chain) > 0 ||
+        find_name(X509_STORE_CTX_get_current_cert(chain), name))
+        return is_good;
+    X509_STORE_CTX_set_error(chain, X509_V_ERR_CERT_REJECTED);
+    return 0;
 }
 
 static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome *outcome)
@@ -164,11 +175,7 @@ static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome 
     if (keys->psk_size && !SSL_session_reused(session->ssl))
         return session->host->error(SHUNT_UNAUTHENTICATED, "it did not use the pre-shared key");
     if (certificate && keys->is_server && !find_name(certificate, outcome->peer_name))
-        return session->host->error(
-            SHUNT_UNAUTHENTICATED,
-            "the name in its certificate is empty, has control characters, or "
-            "is longer than %d bytes",
-            SHUNT_PEER_NAME_MAX - 1);
+        return out_of_memory(session->host); /* tls_check_client() has found it before */
     outcome->proof = keys->psk_size ? SHUNT_PROOF_PSK
                      : certificate  ? SHUNT_PROOF_CERTIFICATE
                                     : SHUNT_PROOF_NONE;

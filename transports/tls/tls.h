@@ -28,6 +28,9 @@ shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bo
                       void **keys);
 void tls_unload(void *keys);
 
+/* OpenSSL's verify callback: turns down a certificate whose name a handler could not be given. */
+int tls_check_client(int is_good, X509_STORE_CTX *chain);
+
 /* Sets the last error for a failed session, and empties OpenSSL's queue of errors. */
 shunt_status tls_explain(const struct tls_session *session);
 
