@@ -57,10 +57,10 @@ run_in_guests() {
     local programs=("${conformance_tests[@]}" "${guest_tests[@]}")
     echo "Running on Soft-RoCE in QEMU guests, not on RDMA hardware."
     [ "${#programs[@]}" -eq 0 ] ||
-        stage "one guest" "$rig/guest.sh" "$build" tests/run.sh "${programs[@]}"
+        stage "one guest" "$rig/guest.sh" "$build" env TEST_JOBS=1 tests/run.sh "${programs[@]}"
     [ "${#pair_tests[@]}" -eq 0 ] ||
         stage "two guests" "$rig/two-guests.sh" "$build" \
-            "$(printf '%s serve & ' "${pair_tests[@]}") wait" "tests/run.sh ${pair_tests[*]}"
+            "$(printf '%s serve & ' "${pair_tests[@]}") wait" "TEST_JOBS=1 tests/run.sh ${pair_tests[*]}"
 }
 
 address=$(rdma_address)
