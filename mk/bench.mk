@@ -19,7 +19,7 @@ bench: packages-bench
 bench-bulk: packages-bench
 	$(Q)$(MAKE) $(PARALLEL) run-bench-bulk
 
-run-bench: $(BUILD)/bin/shunt-bench $(BUILD)/bench/floors
+run-bench: $(BUILD)/bin/shunt-bench $(BUILD)/bench/floors tls-plugin
 	$(Q)python3 -B bench/calls/compare.py $(BUILD) $(GROUPS) $(COMPARE_OPTIONS)
 
 run-bench-bulk: $(BUILD)/bin/shunt-bench $(BUILD)/bench/bulk-floors

@@ -74,6 +74,20 @@ GROUPS = {
             Ratio("with a deadline", "Shunt, deadline", "bare socket", 1.2),
         ],
     ),
+    "tls": Group(
+        {
+            "shm with a key": lambda rig: run.shunt_with_key(rig, "shm"),
+            "plain shm": lambda rig: run.shunt(rig, "shm"),
+            "plain shm again": lambda rig: run.shunt(rig, "shm"),
+            "tcp with a key": lambda rig: run.shunt_with_key(rig, "tcp"),
+            "plain tcp": lambda rig: run.shunt(rig, "tcp"),
+        },
+        [
+            Ratio("shm round trip", "shm with a key", "plain shm", 1.0),
+            Ratio("tcp round trip", "tcp with a key", "plain tcp", 1.3),
+            Ratio("noise", "plain shm again", "plain shm"),
+        ],
+    ),
     "rdma": Group(
         {
             "Shunt": lambda rig: run.shunt(rig, "rdma"),

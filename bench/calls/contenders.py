@@ -4,12 +4,14 @@ import contextlib
 import json
 import os
 import re
+import secrets
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ class Rig:
     client_cpu: int
     seconds: float
     rdma_host: str | None = None
+    environment: dict[str, str] | None = None  # of shunt-bench; None is this process's
 
     @property
     def shunt_bench(self) -> str:
@@ -58,7 +61,8 @@ def shunt_server(rig: Rig, lane: str, wait: str) -> Iterator[Server]:
     host = rig.rdma_host if lane == "rdma" else "127.0.0.1"
     command = [rig.shunt_bench, "serve", f"{lane}://{host}:0"]
     command += ["--cpu", str(rig.server_cpu), "--wait", wait]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=rig.environment)
+    with process:
         try:
             line = process.stdout.readline() if process.stdout else ""
             if not line.startswith("listening on "):
@@ -71,7 +75,7 @@ def shunt_server(rig: Rig, lane: str, wait: str) -> Iterator[Server]:
 def call(rig: Rig, server: Server, wait: str, *options: str) -> dict[str, Any]:
     command = [rig.shunt_bench, "run", server.address, "--json", "--seconds", str(rig.seconds)]
     command += ["--cpu", str(rig.client_cpu), "--wait", wait, *options]
-    report: dict[str, Any] = json.loads(output_of(command))
+    report: dict[str, Any] = json.loads(output_of(command, rig.environment))
     return report
 
 
@@ -79,6 +83,13 @@ def shunt(rig: Rig, lane: str, *options: str, wait: str = "spin") -> float:
     """The run's time divided by its calls, so the tool's checking and sampling count too."""
     with shunt_server(rig, lane, wait) as server:
         return 1e9 / float(call(rig, server, wait, *options)["calls_per_s"])
+
+
+def shunt_with_key(rig: Rig, lane: str) -> float:
+    """The same under TLS, which the environment alone turns on."""
+    with tempfile.NamedTemporaryFile("w") as key:
+        print(secrets.token_hex(32), file=key, flush=True)
+        return shunt(replace(rig, environment={**os.environ, "SHUNT_PSK_FILE": key.name}), lane)
 
 
 def floor(rig: Rig, kind: str) -> float:
