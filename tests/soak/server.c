@@ -1,0 +1,142 @@
+/* A server of the soak: it checks and echoes parcels, and notes when it loses a client. */
+#include <signal.h>
+
+#include "soak/census.h"
+#include "soak/parcel.h"
+
+#define DRAIN_TIME (30 * SHUNT_MS)
+
+struct bounce {
+    soak_Parcel answer;
+    uint8_t bytes[STREAM_MESSAGE_MAX];
+};
+
+static struct board *board;
+static struct process_board *self;
+static shunt_server *server;
+static shunt_timer *ticker;
+
+static void close_call(shunt_request *rq, void *state)
+{
+    (void)rq;
+    free(state);
+    self->open_calls--;
+}
+
+static void open_call(shunt_request *rq, void *state)
+{
+    CHECK_TEXT(shunt_request_lane(rq), board->lane);
+    CHECK_EQUAL(shunt_request_peer_proof(rq), board->has_tls ? SHUNT_PROOF_PSK : SHUNT_PROOF_NONE);
+    self->open_calls++;
+    shunt_request_on_done(rq, close_call, state);
+}
+
+static void echo(shunt_request *rq, const soak_Parcel *parcel, void *state)
+{
+    (void)state;
+    open_call(rq, NULL);
+    parcel_check(parcel);
+    soak_Soak_Echo_reply(rq, parcel);
+}
+
+static void end_stream(shunt_request *rq, shunt_status status)
+{
+    if (status == SHUNT_OK)
+        shunt_request_finish(rq);
+    else
+        shunt_request_fail(rq, status, "the stream was cut short");
+}
+
+static void write_answer(shunt_request *rq, void *arg)
+{
+    struct bounce *bounce = arg;
+    shunt_status status = soak_Soak_Bounce_write(rq, &bounce->answer);
+
+    if (status == SHUNT_OK)
+        shunt_request_resume(rq);
+    else if (status == SHUNT_WOULD_BLOCK)
+        shunt_request_pause(rq);
+    else
+        end_stream(rq, status);
+}
+
+static void bounce_one(shunt_request *rq, const soak_Parcel *parcel, void *arg)
+{
+    struct bounce *bounce = arg;
+
+    if (!parcel) {
+        end_stream(rq, shunt_request_cancelled(rq));
+        return;
+    }
+    parcel_check(parcel);
+    CHECK(parcel->size <= sizeof bounce->bytes);
+    bounce->answer = parcel_fill(bounce->bytes, parcel->seed, parcel->size, false);
+    write_answer(rq, bounce);
+}
+
+static void bounce_all(shunt_request *rq, void *state)
+{
+    struct bounce *bounce = malloc(sizeof *bounce);
+
+    (void)state;
+    CHECK(bounce);
+    open_call(rq, bounce);
+    shunt_request_on_writable(rq, write_answer, bounce);
+    soak_Soak_Bounce_on_message(rq, bounce_one, bounce);
+}
+
+static void end_watch(shunt_request *rq, void *arg)
+{
+    struct watch *watch = arg;
+
+    watch->ended_at = shunt_now();
+    shunt_request_fail(rq, SHUNT_UNAVAILABLE, "the watch is over");
+}
+
+static void begin_watch(shunt_request *rq, const soak_Watcher *watcher, void *state)
+{
+    (void)state;
+    CHECK(watcher->link < LINKS);
+
+    struct watch *watch = &board->links[watcher->link].at_server;
+    watch->began_at = shunt_now();
+    shunt_request_on_cancel(rq, end_watch, watch);
+}
+
+static void tick(void *arg)
+{
+    (void)arg;
+    census_answer(self);
+    shunt_timer_start(ticker, 4 * TICK);
+}
+
+static void drain(int number)
+{
+    (void)number;
+    shunt_server_drain(server, DRAIN_TIME); /* NOLINT(bugprone-signal-handler): it is safe */
+}
+
+void run_server(struct board *shared, enum role role)
+{
+    soak_Soak_handlers handlers = {.Echo = echo, .Bounce = bounce_all, .Watch = begin_watch};
+    shunt_worker *worker;
+
+    board = shared;
+    self = &board->processes[role];
+    CHECK_OK(shunt_worker_new(NULL, &worker));
+    CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker), &server));
+    CHECK_OK(soak_Soak_register(server, &handlers, NULL));
+    for (enum link link = 0; link < LINKS; link++)
+        if (server_of(link) == role)
+            CHECK_OK(shunt_server_listen(server, board->links[link].address));
+    ticker = shunt_timer_new(worker, tick, NULL);
+    CHECK(ticker);
+    tick(NULL);
+    signal(SIGTERM, drain);
+    self->is_up = true;
+    CHECK_OK(shunt_server_run(server));
+    shunt_timer_free(ticker);
+    shunt_server_free(server);
+    shunt_worker_free(worker);
+    CHECK_EQUAL(self->open_calls, 0);
+}
