@@ -124,6 +124,25 @@ static void a_partition_is_noticed_by_both_ends_and_heals(void)
     finish();
 }
 
+/* The kernel alone would count from the call, and so still be waiting at the deadline. */
+static void a_call_into_a_partition_does_not_restart_the_keepalive_time(void)
+{
+    setenv("SHUNT_KEEPALIVE", "2s", 1);
+    build_networks();
+    start_server_in(far, ":7100");
+    network_enter(home);
+    client = client_open("10.2.0.2:7100", NULL);
+    network_enter(router);
+    client_check_echo(&client, 10);
+    shell("echo 0 >/proc/sys/net/ipv4/ip_forward");
+    network_enter(home);
+    linger(client.worker, 1200 * SHUNT_MS);
+    shunt_call_set_timeout(client.call, 1900 * SHUNT_MS);
+    CHECK_STATUS(probe_Probe_Hold(client.call, &(probe_Order){0}, &answer), SHUNT_UNAVAILABLE);
+    client_close(&client);
+    server_stop(&server);
+}
+
 static void two_containers_get_shm_through_a_shared_path(void)
 {
     char address[100];
@@ -154,6 +173,7 @@ int main(int argc, char **argv)
         TEST(a_client_behind_nat_needs_one_server_port),
         TEST(a_forwarded_port_reaches_a_server_that_does_not_know_its_address),
         TEST(a_partition_is_noticed_by_both_ends_and_heals),
+        TEST(a_call_into_a_partition_does_not_restart_the_keepalive_time),
         TEST(two_containers_get_shm_through_a_shared_path),
     };
     return RUN_TESTS(argc, argv, tests, NULL);

@@ -16,6 +16,7 @@ static void shut(struct tcp_lane *lane)
         context->host->deactivate(context->host, &context->poller);
     }
     tcp_drop_unsent(lane);
+    context->host->alarm_stop(context->host, &lane->silence_check);
     if (lane->watch.fd >= 0)
         shutdown(lane->watch.fd, SHUT_WR); /* a child that is being spawned may hold a copy */
     watch_close(context->host, &lane->watch);

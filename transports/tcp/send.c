@@ -4,13 +4,16 @@
  */
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
 #include "tcp/tcp.h"
 
 enum {
     RECORD_MIN = 16 * 1024,
-    RECORD_MAX = TCP_MAX_PAYLOAD
+    RECORD_MAX = TCP_MAX_PAYLOAD,
+    SILENCE_CHECKS = 16 /* in a keepalive time */
 };
 
 static void release_buffer(struct tcp_lane *lane)
@@ -81,11 +84,63 @@ static void await_room(struct tcp_lane *lane)
     update_watch(lane);
 }
 
+static bool is_acknowledged(const struct tcp_lane *lane)
+{
+    int unacknowledged = 0;
+
+    if (!lane->is_unix)
+        ioctl(lane->watch.fd, SIOCOUTQ, &unacknowledged);
+    return unacknowledged == 0;
+}
+
+static shunt_time silence_of(const struct tcp_lane *lane)
+{
+    struct tcp_info info = {0};
+
+    getsockopt(lane->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return (shunt_time)min_size(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * SHUNT_MS;
+}
+
+static void mind_silence(struct tcp_lane *lane);
+
+static void check_silence(shunt_alarm *alarm)
+{
+    struct tcp_lane *lane = container_of(alarm, struct tcp_lane, silence_check);
+    shunt_time limit = tcp_keepalive(lane->context->host) / SILENCE_CHECKS * (SILENCE_CHECKS - 2);
+
+    lane->is_minding_silence = false;
+    if (lane->send_error || is_acknowledged(lane))
+        return;
+    if (silence_of(lane) < limit) {
+        mind_silence(lane);
+        return;
+    }
+    /* The close then discards what is queued, so calls that have failed do not arrive later. */
+    setsockopt(lane->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+               sizeof(struct linger));
+    stop_sending(lane, ETIMEDOUT);
+}
+
+/*
+ * A send stops the kernel's probes and starts its count afresh, however long the peer has been
+ * silent already. Left to the kernel, a vanished peer could last twice the keepalive time.
+ */
+__attribute__((noinline)) static void mind_silence(struct tcp_lane *lane)
+{
+    shunt_host *host = lane->context->host;
+
+    lane->is_minding_silence = true;
+    lane->silence_check.ring = check_silence;
+    host->alarm_start(host, &lane->silence_check, tcp_keepalive(host) / SILENCE_CHECKS);
+}
+
 /* How many bytes a send took. An error drops all that is unsent. */
 static size_t count_sent(struct tcp_lane *lane, ssize_t result)
 {
     if (unlikely(result < 0) && errno != EAGAIN && errno != EINTR)
         stop_sending(lane, errno);
+    else if (unlikely(!lane->is_minding_silence && !lane->is_unix))
+        mind_silence(lane);
     return result > 0 ? (size_t)result : 0;
 }
 
@@ -178,12 +233,7 @@ void tcp_commit(shunt_lane *base, size_t size)
 /* A close with unread input resets the connection, which discards what is not acknowledged. */
 bool tcp_drained(shunt_lane *base)
 {
-    struct tcp_lane *lane = tcp_lane_of(base);
-    int unacknowledged = 0;
-
-    if (!lane->is_unix)
-        ioctl(lane->watch.fd, SIOCOUTQ, &unacknowledged);
-    return !tcp_holds_frames(base) && unacknowledged == 0;
+    return !tcp_holds_frames(base) && is_acknowledged(tcp_lane_of(base));
 }
 
 bool tcp_holds_frames(shunt_lane *base)

@@ -14,18 +14,27 @@ static void set_option(int fd, int level, int name, int value)
     setsockopt(fd, level, name, &value, sizeof value);
 }
 
-/* The kernel notices a vanished peer, whether or not anyone progresses the worker. */
+static int at_least(int value, int least)
+{
+    return value > least ? value : least;
+}
+
+/*
+ * The kernel notices that an idle peer has vanished, whether or not anyone progresses the worker.
+ * It gives up one interval early, since its timers run late.
+ */
 static void tune(struct tcp_context *context, int fd)
 {
     shunt_host *host = context->host;
-    int seconds = (int)(host->setting_number(host, "SHUNT_KEEPALIVE") / SHUNT_SECOND);
-    int interval = seconds / 2 / KEEPALIVE_PROBES;
+    int seconds = (int)(tcp_keepalive(host) / SHUNT_SECOND);
+    int interval = at_least(seconds / 2 / KEEPALIVE_PROBES, 1);
+    int patience = at_least(seconds - interval, 2);
 
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds / 2);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval > 0 ? interval : 1);
-    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (seconds - interval) * 1000);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, at_least(patience - KEEPALIVE_PROBES * interval, 1));
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, patience * 1000);
     set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, TCP_UNSENT_LIMIT);
 }
 

@@ -55,6 +55,8 @@ struct tcp_lane {
     bool is_socket_full, wants_room;
     int send_error; /* reported by the reading side, after what has come in */
     struct fd_queue fds_to_pass, passed_fds;
+    bool is_minding_silence; /* from a send until all is acknowledged */
+    shunt_alarm silence_check;
 
     size_t preamble_seen;
     uint8_t prefix[TCP_PAYLOAD_HEADER]; /* the first bytes of a header that a read cut short */
@@ -70,6 +72,11 @@ struct tcp_lane {
 static inline struct tcp_lane *tcp_lane_of(shunt_lane *base)
 {
     return container_of(base, struct tcp_lane, lane);
+}
+
+static inline shunt_time tcp_keepalive(shunt_host *host)
+{
+    return host->setting_number(host, "SHUNT_KEEPALIVE");
 }
 
 extern const shunt_transport tcp_transport;
