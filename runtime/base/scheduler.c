@@ -125,6 +125,7 @@ static void run_retired(struct scheduler *scheduler)
 
 void scheduler_retire(struct scheduler *scheduler)
 {
+    warnings_summarise(&scheduler->warnings);
     scheduler_disarm(scheduler);
     while (scheduler->timers.earliest)
         timer_stop(scheduler->timers.earliest);

@@ -14,6 +14,7 @@
 #include "base/fork.h"
 #include "base/list.h"
 #include "base/timer.h"
+#include "base/warnings.h"
 
 /* Zero it and set `run`. Use any one task either for deferring or for posting, never both. */
 struct task {
@@ -38,6 +39,7 @@ struct scheduler {
     uint64_t now_read_at; /* in ticks */
     uint64_t now_lasts;   /* in ticks; a simulation makes it endless, and sets `now` */
     struct timer_heap timers;
+    struct warnings warnings;
 
     _Alignas(64) pthread_mutex_t lock; /* guards the next four */
     struct list posts;

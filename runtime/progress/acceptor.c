@@ -69,7 +69,8 @@ static void on_arrived(shunt_listener *listener, void *incoming)
     struct arrival *arrival = has_room ? malloc(sizeof *arrival) : NULL;
 
     if (!arrival) {
-        log_line(SHUNT_LOG_WARN, "dropped a new %s connection: %s", door->transport->name,
+        log_line(warning_level(census->scheduler), "dropped a new %s connection: %s",
+                 door->transport->name,
                  has_room ? "out of memory" : "SHUNT_MAX_HANDSHAKES are unfinished");
         door->transport->cm->reject(incoming);
         return;

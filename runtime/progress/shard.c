@@ -22,7 +22,8 @@ static void on_greeted(struct greeter *greeter, shunt_lane *lane, const struct t
     struct census *census = shard->census;
 
     if (lane && !responder_open(shard->dispatcher, lane, terms)) {
-        log_line(SHUNT_LOG_WARN, "dropped the client at %s: out of memory", terms->peer);
+        log_line(warning_level(&shard->worker->scheduler),
+                 "dropped the client at %s: out of memory", terms->peer);
         lane_abandon(&shard->worker->scheduler, lane);
         lane = NULL;
     }
@@ -52,8 +53,8 @@ static void greet(struct arrival *arrival)
         arrival->transport->cm->reject(arrival->incoming);
         on_greeted(&shard->greeter, NULL, NULL);
     } else if (adopt(shard, arrival, &lane) != SHUNT_OK) {
-        log_line(SHUNT_LOG_WARN, "dropped a new %s connection: %s", arrival->transport->name,
-                 shunt_last_error());
+        log_line(warning_level(&shard->worker->scheduler), "dropped a new %s connection: %s",
+                 arrival->transport->name, shunt_last_error());
         on_greeted(&shard->greeter, NULL, NULL);
     } else {
         greeter_start(&shard->greeter, lane, arrival->transport->name, arrival->plan,

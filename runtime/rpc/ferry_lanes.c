@@ -57,7 +57,8 @@ static bool tell(struct ferry *ferry, shunt_log_level level, const char *text)
 
     if (!is_news(ferry, hash_of(text)))
         return false;
-    log_line(level, "bulk with %s: %s", connection->terms.peer, text);
+    log_line(level == SHUNT_LOG_WARN ? warning_level(ferry->depot->scheduler) : level,
+             "bulk with %s: %s", connection->terms.peer, text);
     if (connection->side->tell)
         connection->side->tell(connection, text);
     return true;

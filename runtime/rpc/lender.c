@@ -469,7 +469,7 @@ bool lender_expire_loans(struct ferry *ferry)
             struct loan *loan = loan_at(link);
 
             if (loan->expires && !loan->was_used) {
-                log_line(SHUNT_LOG_WARN,
+                log_line(warning_level(ferry->depot->scheduler),
                          "the client at %s has neither read nor released a reply's bulk for as "
                          "long as SHUNT_STALL_TIMEOUT allows; it is taken back",
                          ferry->connection->terms.peer);

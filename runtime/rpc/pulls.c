@@ -107,7 +107,8 @@ void pulls_fail_as_stalled(struct ferry *ferry)
     static const char why[] = "it stalled: it has sent no more of its bulk for as long as "
                               "SHUNT_STALL_TIMEOUT allows; it may not be progressing its worker";
 
-    log_line(SHUNT_LOG_WARN, "gave up on bulk from %s: %s", ferry->connection->terms.peer, why);
+    log_line(warning_level(ferry->depot->scheduler), "gave up on bulk from %s: %s",
+             ferry->connection->terms.peer, why);
     while (!list_empty(&ferry->pulls))
         read_end(pull_at(ferry->pulls.next)->read,
                  shunt_error(SHUNT_UNAVAILABLE, "cannot read the bulk from its sender: %s", why));

@@ -274,7 +274,7 @@ static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope)
     if (status == SHUNT_OK || !envelope->type)
         return status;
     snprintf(text, sizeof text, "the server could not send its reply: %.900s", shunt_last_error());
-    log_line(SHUNT_LOG_WARN, "%s: %s", rq->route->method->name, text);
+    log_line(warning_level(rq->scheduler), "%s: %s", rq->route->method->name, text);
     envelope->header.code = status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : (uint16_t)status;
     envelope->type = NULL;
     envelope->text = shunt_str_of(text);

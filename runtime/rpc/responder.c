@@ -457,7 +457,8 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     struct dispatcher *dispatcher = responder->dispatcher;
 
     if (fault)
-        log_line(SHUNT_LOG_WARN, "dropped the client at %s: %s", connection->terms.peer, why);
+        log_line(warning_level(dispatcher->scheduler), "dropped the client at %s: %s",
+                 connection->terms.peer, why);
     else
         log_line(SHUNT_LOG_DEBUG, "the client at %s is gone: %s", connection->terms.peer, why);
     list_remove(&responder->link);

@@ -31,6 +31,11 @@ struct greeting {
     shunt_peer peer;
 };
 
+static shunt_log_level level_for(const struct greeting *greeting, bool fault)
+{
+    return fault ? warning_level(greeting->greeter->site->scheduler) : SHUNT_LOG_DEBUG;
+}
+
 static void drop_lane(struct greeting *greeting, shunt_lane **lane)
 {
     lane_abandon(greeting->greeter->site->scheduler, *lane);
@@ -57,7 +62,7 @@ static void finish(struct greeting *greeting, shunt_lane **chosen)
 
 static void fail(struct greeting *greeting, const char *why, bool fault)
 {
-    log_line(fault && greeting->stage != REFUSED ? SHUNT_LOG_WARN : SHUNT_LOG_DEBUG,
+    log_line(level_for(greeting, fault && greeting->stage != REFUSED),
              "dropped the client at %s during its handshake: %s", greeting->terms.peer, why);
     finish(greeting, NULL);
 }
@@ -71,7 +76,7 @@ static void send_or_fail(struct greeting *greeting, const struct fields *frame, 
 /* The client closes. Were the server to, the refusal might be lost on the way. */
 static void note_refusal(struct greeting *greeting, const char *why)
 {
-    log_line(SHUNT_LOG_WARN, "refused the client at %s: %s", greeting->terms.peer, why);
+    log_line(level_for(greeting, true), "refused the client at %s: %s", greeting->terms.peer, why);
     greeting->stage = REFUSED;
 }
 
@@ -119,8 +124,8 @@ static void on_candidate_failed(shunt_lane *lane, const char *why, bool fault)
 {
     struct greeting *greeting = lane->owner;
 
-    log_line(fault ? SHUNT_LOG_WARN : SHUNT_LOG_DEBUG, "lane %s to the client at %s failed: %s",
-             lane->name, greeting->terms.peer, why);
+    log_line(level_for(greeting, fault), "lane %s to the client at %s failed: %s", lane->name,
+             greeting->terms.peer, why);
     drop_lane(greeting, &greeting->candidate);
     if (!greeting->first)
         fail(greeting, why, false);
@@ -279,7 +284,8 @@ void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manage
     if (!greeting ||
         (plan->credentials.tls &&
          secure_lane_wrap(greeter->site->scheduler, &plan->credentials, NULL, &lane) != SHUNT_OK)) {
-        log_line(SHUNT_LOG_WARN, "dropped the client at %s: out of memory", peer.text);
+        log_line(warning_level(greeter->site->scheduler), "dropped the client at %s: out of memory",
+                 peer.text);
         free(greeting);
         lane_abandon(greeter->site->scheduler, lane);
         greeter->done(greeter, NULL, NULL);
