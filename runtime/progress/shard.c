@@ -33,6 +33,13 @@ static void on_greeted(struct greeter *greeter, shunt_lane *lane, const struct t
         scheduler_post(census->scheduler, &census->changed);
 }
 
+static bool is_crowded(struct greeter *greeter)
+{
+    const struct census *census = container_of(greeter, struct shard, greeter)->census;
+
+    return census->handshakes >= census->max_handshakes;
+}
+
 static shunt_status adopt(struct shard *shard, const struct arrival *arrival, shunt_lane **lane)
 {
     const struct driver *driver;
@@ -165,7 +172,7 @@ shunt_status shard_init(struct shard *shard, shunt_worker *worker, struct census
         .worker = worker,
         .census = census,
         .dispatcher = dispatcher,
-        .greeter = {.site = &worker->site, .done = on_greeted},
+        .greeter = {.site = &worker->site, .done = on_greeted, .is_crowded = is_crowded},
         .stop_by = SHUNT_FOREVER,
         .stop.run = begin_stopping,
         .drain_tick.fire = check_drain,

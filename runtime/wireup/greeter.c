@@ -9,6 +9,12 @@
 #include "wireup/hello.h"
 #include "wireup/secure_lane.h"
 
+#define TICK (125 * SHUNT_MS)
+
+enum {
+    CROWDED_PATIENCE = 8 /* ticks */
+};
+
 enum stage {
     AWAITING_HELLO,
     CHOOSING,
@@ -22,6 +28,7 @@ struct greeting {
     const char *manager, *refusal;
     struct timer timeout;
     enum stage stage;
+    uint64_t advanced_at; /* the tick of its arrival, and then of its hello */
     unsigned ask_count;
     shunt_lane *first;     /* NULL if the client closed it, having chosen the candidate */
     shunt_lane *candidate; /* the lane that was offered */
@@ -45,10 +52,12 @@ static void drop_lane(struct greeting *greeting, shunt_lane **lane)
 /* `*chosen` is `first` or `candidate`; NULL for a failure. */
 static void finish(struct greeting *greeting, shunt_lane **chosen)
 {
+    struct greeter *greeter = greeting->greeter;
     shunt_lane *lane = chosen ? *chosen : NULL;
 
     if (lane) {
         *chosen = NULL;
+        greeter->succeeded_at = greeter->ticks;
         log_line(SHUNT_LOG_DEBUG, "the client at %s is on lane %s", greeting->terms.peer,
                  lane->name);
     }
@@ -56,7 +65,9 @@ static void finish(struct greeting *greeting, shunt_lane **chosen)
     drop_lane(greeting, &greeting->candidate);
     timer_stop(&greeting->timeout);
     list_remove(&greeting->link);
-    greeting->greeter->done(greeting->greeter, lane, &greeting->terms);
+    if (list_empty(&greeter->greetings))
+        timer_stop(&greeter->tick);
+    greeter->done(greeter, lane, &greeting->terms);
     free(greeting);
 }
 
@@ -110,6 +121,7 @@ static void on_hello(struct greeting *greeting, const struct fields *hello)
     }
     secure_lane_get_outcome(greeting->first, &greeting->terms.tls);
     greeting->stage = CHOOSING;
+    greeting->advanced_at = greeting->greeter->ticks;
     hello_compose(&welcome, FRAME_WELCOME, greeting->plan, &here);
     send_or_fail(greeting, &welcome, greeting->first);
 }
@@ -270,6 +282,30 @@ static void time_out(struct timer *timer)
     fail(greeting, why, true);
 }
 
+static void drop_laggards(struct greeter *greeter)
+{
+    list_for_each (link, &greeter->greetings) {
+        struct greeting *greeting = container_of(link, struct greeting, link);
+
+        if (greeter->ticks - greeting->advanced_at >= CROWDED_PATIENCE)
+            fail(greeting,
+                 "it stalled for about a second while all the places of SHUNT_MAX_HANDSHAKES "
+                 "were taken",
+                 true);
+    }
+}
+
+/* In an honest stampede each handshake may be slow, but some keep succeeding. */
+static void on_tick(struct timer *timer)
+{
+    struct greeter *greeter = container_of(timer, struct greeter, tick);
+
+    timer_start(greeter->site->scheduler, timer, TICK);
+    if (++greeter->ticks - greeter->succeeded_at >= CROWDED_PATIENCE &&
+        greeter->is_crowded(greeter))
+        drop_laggards(greeter);
+}
+
 void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manager,
                    const struct plan *plan, const char *refusal)
 {
@@ -297,9 +333,14 @@ void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manage
         .manager = manager,
         .refusal = refusal,
         .timeout.fire = time_out,
+        .advanced_at = greeter->ticks,
         .first = lane,
     };
     memcpy(greeting->terms.peer, peer.text, sizeof peer.text);
+    if (list_empty(&greeter->greetings)) {
+        greeter->tick.fire = on_tick;
+        timer_start(greeter->site->scheduler, &greeter->tick, TICK);
+    }
     list_append(&greeter->greetings, &greeting->link);
     timer_start(greeter->site->scheduler, &greeting->timeout, plan->handshake_timeout);
     lane_own(lane, &events, greeting);

@@ -13,6 +13,13 @@ struct greeter {
      * NULL if the handshake failed.
      */
     void (*done)(struct greeter *greeter, shunt_lane *lane, const struct terms *terms);
+    /* Whether new clients have to wait for a handshake to end. */
+    bool (*is_crowded)(struct greeter *greeter);
+
+    /* Ages are in ticks, which stand still while the worker is held up: that is no client's fault.
+     */
+    struct timer tick; /* runs while there are greetings */
+    uint64_t ticks, succeeded_at;
 };
 
 /*
