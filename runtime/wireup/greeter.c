@@ -31,6 +31,7 @@ struct greeting {
     uint64_t advanced_at; /* the tick of its arrival, and then of its hello */
     unsigned ask_count;
     shunt_lane *first;     /* NULL if the client closed it, having chosen the candidate */
+    shunt_lane *wire;      /* `first`, or what lies beneath its TLS */
     shunt_lane *candidate; /* the lane that was offered */
     bool has_proved;
     uint8_t secrets[2][SECRET_SIZE]; /* the client's and the server's */
@@ -209,6 +210,7 @@ static void accept_first(struct greeting *greeting)
         return;
     }
     greeting->first = lane;
+    greeting->wire->refuses_descriptors = false;
     finish(greeting, &greeting->first);
 }
 
@@ -314,8 +316,10 @@ void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manage
                                              .writable = ignore_writable,
                                              .failed = on_first_failed};
     struct greeting *greeting = malloc(sizeof *greeting);
+    shunt_lane *wire = lane;
     struct endpoint peer;
 
+    wire->refuses_descriptors = true; /* or strangers could use up this process's */
     endpoint_init(&peer, &lane->peer_address, sizeof lane->peer_address);
     if (!greeting ||
         (plan->credentials.tls &&
@@ -335,6 +339,7 @@ void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manage
         .timeout.fire = time_out,
         .advanced_at = greeter->ticks,
         .first = lane,
+        .wire = wire,
     };
     memcpy(greeting->terms.peer, peer.text, sizeof peer.text);
     if (list_empty(&greeter->greetings)) {

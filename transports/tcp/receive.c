@@ -190,6 +190,10 @@ static inline size_t read_socket(struct tcp_lane *lane, struct iovec first, size
                          ? recv(lane->watch.fd, fresh, capacity, MSG_DONTWAIT)
                          : receive_into_queue(lane->watch.fd, pieces, 2, &lane->passed_fds);
 
+    if (unlikely(lane->passed_fds.count > 0) && lane->lane.refuses_descriptors) {
+        tcp_lane_fail(lane, "it broke the protocol: it passed a descriptor out of place", true);
+        return 0;
+    }
     if (result > 0)
         return (size_t)result;
     if (result == 0 || (errno != EAGAIN && errno != EINTR))

@@ -168,10 +168,10 @@ typedef struct shunt_lane_ops {
                            size_t count);
 } shunt_lane_ops;
 
-/** A transport embeds this in its own lane, and fills in all but `events` and `owner`. */
+/** A transport embeds this in its own lane, and fills in all that is not the owner's to set. */
 struct shunt_lane {
     const shunt_lane_ops *ops;
-    const shunt_lane_events *events;
+    const shunt_lane_events *events; /**< the owner sets this and the next */
     void *owner;
     size_t max_frame; /**< the largest that this end may send */
     const char *name; /**< static; the transport's, if that has a bulk table */
@@ -180,9 +180,10 @@ struct shunt_lane {
     struct sockaddr_storage peer_address;
     bool has_peer_uid; /**< only if the kernel vouches for it */
     uint32_t peer_uid;
-    uint32_t peer_pid;       /**< likewise, and as this process sees it; else 0 */
-    bool passes_descriptors; /**< `send_fd` can work on this lane */
-    uint64_t reserved[8];    /**< zero; for later members */
+    uint32_t peer_pid;        /**< likewise, and as this process sees it; else 0 */
+    bool passes_descriptors;  /**< `send_fd` can work on this lane */
+    bool refuses_descriptors; /**< the owner sets it: one that arrives meanwhile fails the lane */
+    uint64_t reserved[8];     /**< zero; for later members */
     uint64_t host_state[8];
 };
 
