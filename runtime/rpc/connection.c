@@ -11,12 +11,24 @@ static void watch_for_stall(struct connection *connection)
         return;
     connection->written_before = connection->outbox.written;
     connection->received_before = connection->parts_received;
+    for (size_t track = 0; track < FRAME_TRACKS; track++)
+        connection->partials[track].is_watched = true;
     timer_start(connection->outbox.scheduler, &connection->stall_timer, connection->stall_timeout);
 }
 
 static void on_blocked(struct outbox *outbox)
 {
     watch_for_stall(container_of(outbox, struct connection, outbox));
+}
+
+/* A frame that began meanwhile has not had a whole timeout yet. */
+static bool has_stopped_sending(const struct connection *connection)
+{
+    for (size_t track = 0; track < FRAME_TRACKS; track++)
+        if (connection->partials[track].packet && connection->partials[track].is_watched)
+            return connection_is_trickle(connection,
+                                         connection->parts_received - connection->received_before);
+    return false;
 }
 
 static void check_for_stall(struct timer *timer)
@@ -29,16 +41,15 @@ static void check_for_stall(struct timer *timer)
     bool is_receiving = connection->partial_count > 0;
     bool stopped_reading = !outbox_holds_only_streams(&connection->outbox) &&
                            connection->outbox.written == connection->written_before;
-    bool stopped_sending =
-        is_receiving && connection->parts_received == connection->received_before;
 
-    if (stopped_reading || stopped_sending) {
+    if (stopped_reading || has_stopped_sending(connection)) {
         char why[200];
 
         snprintf(why, sizeof why,
                  "it stalled: it has %s for %s (SHUNT_STALL_TIMEOUT); "
                  "it may not be progressing its worker",
-                 stopped_reading ? "read nothing" : "left a message unfinished",
+                 stopped_reading ? "read nothing"
+                                 : "left a message unfinished, at under 16 KiB a second,",
                  duration_text(connection->stall_timeout).text);
         connection_drop(connection, why, true);
     } else if (is_sending || is_receiving) {

@@ -6,7 +6,8 @@
 
 enum {
     PEER_TEXT_MAX = 120,
-    SMALL_BODY = 240, /* calls and requests have room for this much in themselves */
+    TRICKLE_RATE = 16 * 1024, /* bytes a second; what comes more slowly has stalled */
+    SMALL_BODY = 240,         /* calls and requests have room for this much in themselves */
 };
 
 /* What the handshake settled. Limits are the lower of the two ends'. */
@@ -53,6 +54,7 @@ struct partial {
     struct packet *packet;
     uint32_t slot;
     size_t filled;
+    bool is_watched; /* it was there when the stall timer started */
 };
 
 struct connection {
@@ -97,6 +99,12 @@ void connection_placed(shunt_lane *lane, uint32_t tag, size_t size);
 static inline bool connection_is_open(const struct connection *connection)
 {
     return connection->outbox.lane != NULL;
+}
+
+/* Whether so many bytes are too few for a whole stall timeout. */
+static inline bool connection_is_trickle(const struct connection *connection, uint64_t size)
+{
+    return size <= (uint64_t)(connection->stall_timeout / (SHUNT_SECOND / TRICKLE_RATE));
 }
 
 /* Lets go of the lane, after a last try at sending. Does not call `lost`. */

@@ -111,7 +111,7 @@ static void check_for_stall(struct timer *timer)
 {
     struct ferry *ferry = container_of(timer, struct ferry, stall_timer);
 
-    if (ferry->pull_count > 0 && !ferry->has_received)
+    if (pulls_have_stalled(ferry))
         pulls_fail_as_stalled(ferry);
     if (lender_expire_loans(ferry) || ferry->pull_count > 0)
         ferry_watch_for_stall(ferry);
@@ -122,7 +122,8 @@ void ferry_watch_for_stall(struct ferry *ferry)
     if (!ferry->connection || ferry->connection->stall_timeout == SHUNT_FOREVER ||
         timer_running(&ferry->stall_timer))
         return;
-    ferry->has_received = false;
+    ferry->watches++;
+    ferry->received = 0;
     timer_start(ferry->depot->scheduler, &ferry->stall_timer, ferry->connection->stall_timeout);
 }
 

@@ -65,7 +65,8 @@ struct ferry {
     const char *breakage; /* why the connection must go, as soon as it safely can */
     struct task give_up, free;
     struct timer stall_timer;
-    bool has_received; /* since that timer started */
+    uint64_t watches;  /* how often that timer has started */
+    uint64_t received; /* bytes, since it last did */
 
     /* Lending. */
     struct list loans[FERRY_BUCKETS];

@@ -102,10 +102,19 @@ uint64_t pulls_abandon(struct read *read)
     return first;
 }
 
+bool pulls_have_stalled(const struct ferry *ferry)
+{
+    list_for_each (link, &ferry->pulls)
+        if (pull_at(link)->read->began_in != ferry->watches)
+            return connection_is_trickle(ferry->connection, ferry->received);
+    return false;
+}
+
 void pulls_fail_as_stalled(struct ferry *ferry)
 {
-    static const char why[] = "it stalled: it has sent no more of its bulk for as long as "
-                              "SHUNT_STALL_TIMEOUT allows; it may not be progressing its worker";
+    static const char why[] =
+        "it stalled: it has sent its bulk at under 16 KiB a second for as long as "
+        "SHUNT_STALL_TIMEOUT allows; it may not be progressing its worker";
 
     log_line(warning_level(ferry->depot->scheduler), "gave up on bulk from %s: %s",
              ferry->connection->terms.peer, why);
@@ -217,7 +226,7 @@ static void ask(struct ferry *ferry, struct read *read)
     pull->offset = read->next;
     pull->size = read_size(read) - read->next;
     list_append(&ferry->pulls, &pull->link);
-    ferry->has_received |= ferry->pull_count++ == 0;
+    ferry->pull_count++;
     read->pull_count++;
     read->is_asking = true;
 
@@ -256,6 +265,7 @@ void pulls_run_advance(struct task *task)
 void pulls_begin(struct read *read)
 {
     read->ferry = read->receipt->ferry;
+    read->began_in = read->ferry->watches;
     carry_on(read);
 }
 
@@ -268,7 +278,8 @@ static void complete(struct pull *pull)
     pull->path.staged_by_receiver = pull->staging != NULL;
     read->receipt->path = pull->path;
     read->retries = 0;
-    pull->ferry->has_received = true;
+    if (pull->way != WAY_FRAMES) /* those were counted as they came */
+        pull->ferry->received += pull->size;
     ferry_tell_way(pull->ferry, pull->path.way, pull->path.staged_by_sender || pull->staging);
     free_pull(pull);
     carry_on(read);
@@ -459,7 +470,7 @@ void pulls_placed(struct ferry *ferry, uint32_t id, size_t size)
 
     if (!pull || pull->phase != PULL_FRAMED)
         return;
-    ferry->has_received = true;
+    ferry->received += size;
     window_advance(&pull->window, size);
     if (pull->window.span.size > 0)
         return;

@@ -31,6 +31,7 @@ struct read {
     struct list turn; /* in the ferry's `wanting` */
     uint64_t next;    /* the first byte that no pull has */
     uint64_t staged_until;
+    uint64_t began_in; /* the ferry's `watches` when it began */
     unsigned pull_count, retries;
     unsigned failed_ways; /* a bit each */
     bool is_staging;
@@ -70,6 +71,9 @@ void pulls_begin(struct read *read);
 
 /* Ends its pulls. Returns the first byte that may not have arrived. */
 uint64_t pulls_abandon(struct read *read);
+
+/* Whether a read has lasted the whole stall timeout, in which all of them got only a trickle. */
+bool pulls_have_stalled(const struct ferry *ferry);
 
 /* Ends the reads that have pulls. The connection stays, as it may be a proxy's whose client stalls.
  */
