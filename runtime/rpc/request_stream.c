@@ -7,6 +7,7 @@ static void tell_message(shunt_request *rq, const void *message)
         return;
     request_hold(rq);
     rq->route->method->run_request_message(rq->on_message, rq, message, rq->on_message_arg);
+    stream_after_message(rq->stream);
     request_unhold(rq);
 }
 

@@ -106,7 +106,7 @@ static void serve(struct stream *stream)
     if (has_room)
         stream->wants_room = false;
     if (delivers)
-        stream_let_go(stream);
+        stream_let_go_locked(stream);
     stream_flush_locked(stream);
     stream_land_ahead_locked(stream, packet != NULL); /* its callback may pause */
     stream_settle_locked(stream);
@@ -193,6 +193,7 @@ void stream_attach(struct stream *stream, struct connection *connection, struct 
     stream->window += connection->terms.stream_window - STREAM_MIN_WINDOW;
     stream->half_window = connection->terms.stream_window / 2;
     stream->max_message = connection->terms.max_message;
+    stream->max_decoded = codec_budget(0) + connection->budget.limit;
     stream->inline_max = connection->outbox.detacher.inline_max;
     stream_flush_locked(stream);
     if (stream->wants_room)
@@ -205,6 +206,7 @@ static void leave_connection_locked(struct stream *stream)
 {
     if (stream->connection)
         budget_refund(&stream->connection->budget, stream->charged);
+    stream_put_down_locked(stream);
     stream->charged = 0;
     stream->connection = NULL;
     stream->sender = NULL;

@@ -42,18 +42,20 @@ struct stream {
     /* The reader's. */
     struct packet *current;
     struct shunt_arena arena;
+    bool is_heavy; /* the two are worth counting */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     struct task post;
     struct packet_queue inbox, outgoing;
     int64_t window; /* for sending */
-    size_t max_message, inline_max, half_window;
+    size_t max_message, inline_max, half_window, max_decoded;
     struct list loans;          /* of sent messages, in their order */
     uint64_t sent, released;    /* messages; the second as the owner was last told */
     uint64_t landed_ahead;      /* bulk of the inbox that has landed or is landing */
     size_t consumed;            /* cost that is due to go back as credit */
     size_t queued, charged;     /* the inbox's bytes, and what the budget was charged for them */
+    size_t in_hand;             /* what the budget counts for the reader's message */
     shunt_status input_status;  /* OK until no more will come; then what the reader is told */
     shunt_status output_status; /* OK until no more may go; then what the sender is told */
     bool closed, closing;       /* by the sender; the peer is yet to be told */
@@ -104,6 +106,9 @@ void stream_await_take(struct stream *stream);
 void stream_await_returns(struct stream *stream);
 
 /* ---- The worker ---- */
+
+/* After a `message` that did not free the stream: a heavy one goes now, unless it paused. */
+void stream_after_message(struct stream *stream);
 
 void stream_attach(struct stream *stream, struct connection *connection, struct sender *sender);
 

@@ -49,6 +49,11 @@ shunt_status stream_end_of_input_locked(const struct stream *stream);
 /* NULL unless the next message is here, with its bulk. */
 struct packet *stream_pop_locked(struct stream *stream);
 
+void stream_let_go_locked(struct stream *stream);
+
+/* Stops counting the current message. */
+void stream_put_down_locked(struct stream *stream);
+
 /* Makes the packet the current one. */
 shunt_status stream_decode(struct stream *stream, struct packet *packet, const void **message);
 

@@ -2,9 +2,10 @@
 #include "base/error.h"
 #include "rpc/stream_parts.h"
 
-/* What an empty inbox may stay charged for, to spare a post. */
 enum {
-    IDLE_CHARGE = 4096
+    IDLE_CHARGE = 4096, /* what an empty inbox may stay charged for, to spare a post */
+    LIGHT_IN_HAND =
+        64 * 1024, /* what a reader may hold uncounted; its arena keeps as much anyway */
 };
 
 /* Gives credit that is due, and brings the budget up to date with the inbox. */
@@ -130,25 +131,98 @@ struct packet *stream_pop_locked(struct stream *stream)
     return packet;
 }
 
-void stream_let_go(struct stream *stream)
+void stream_put_down_locked(struct stream *stream)
+{
+    if (stream->in_hand > 0)
+        budget_put_down(&stream->connection->budget, stream->in_hand);
+    stream->in_hand = 0;
+}
+
+static void free_current(struct stream *stream)
 {
     stream_drop_packet(stream->current);
     stream->current = NULL;
+    if (stream->is_heavy)
+        arena_reset(&stream->arena);
+    stream->is_heavy = false;
 }
 
-shunt_status stream_decode(struct stream *stream, struct packet *packet, const void **message)
+void stream_let_go_locked(struct stream *stream)
 {
+    stream_put_down_locked(stream);
+    free_current(stream);
+}
+
+void stream_let_go(struct stream *stream)
+{
+    if (stream->is_heavy) {
+        stream_lock(stream);
+        stream_put_down_locked(stream);
+        stream_unlock(stream);
+    }
+    free_current(stream);
+}
+
+void stream_after_message(struct stream *stream)
+{
+    if (!stream->pushes || !stream->is_heavy)
+        return;
+    stream_lock(stream);
+    if (!stream->paused && !stream->finished)
+        stream_let_go_locked(stream);
+    stream_unlock(stream);
+}
+
+/* Structs can be far larger than their encoding, and a server's client can open many streams. */
+static shunt_status weigh_current(struct stream *stream)
+{
+    size_t size = stream->current->size + stream->arena.extra_size;
+    bool fits = true;
+
+    if (size <= LIGHT_IN_HAND)
+        return SHUNT_OK;
+    stream->is_heavy = true;
+    stream_lock(stream);
+    if (stream->connection && stream->connection->budget.shared) {
+        fits = budget_pick_up(&stream->connection->budget, size);
+        stream->in_hand = fits ? size : 0;
+    }
+    stream_unlock(stream);
+    if (fits)
+        return SHUNT_OK;
+    return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
+                       "the server holds all the decoded messages that SHUNT_MAX_BUFFERED allows");
+}
+
+static shunt_status decode_current(struct stream *stream, const void **message)
+{
+    struct packet *packet = stream->current;
     size_t size =
         packet->receipt ? packet->receipt->state.message_size : packet->size - packet->message_at;
-    size_t budget = envelope_decode_budget(size, stream->max_message);
+    size_t budget =
+        min_size(envelope_decode_budget(size, stream->max_message), stream->max_decoded);
 
-    stream_let_go(stream);
-    stream->current = packet;
-    arena_reset(&stream->arena);
     if (packet->receipt)
         return receipt_decode(packet->receipt, stream->incoming, budget, &stream->arena, message);
     return codec_decode_within(stream->incoming, packet->bytes + packet->message_at, size, budget,
                                NULL, &stream->arena, message);
+}
+
+shunt_status stream_decode(struct stream *stream, struct packet *packet, const void **message)
+{
+    stream_let_go(stream);
+    stream->current = packet;
+    arena_reset(&stream->arena);
+
+    shunt_status status = decode_current(stream, message);
+    if (status == SHUNT_OK)
+        status = weigh_current(stream);
+    if (status != SHUNT_OK) {
+        *message = NULL;
+        stream->is_heavy = true; /* a failed decode may have filled the arena too */
+        free_current(stream);
+    }
+    return status;
 }
 
 shunt_status stream_take(struct stream *stream, const void **message, bool *undecodable)
