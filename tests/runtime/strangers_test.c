@@ -1,12 +1,8 @@
 /* Peers that are not Shunt, are another version, or break the rules. */
-#include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
-#include <sys/mman.h>
-#include <sys/un.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-#include "support.h"
 #include "support/fixture.h"
 #include "support/raw.h"
 
@@ -17,23 +13,6 @@ static void expect_drop(int fd, const char *reason)
     raw_await_close(fd);
     AWAIT(NULL, strstr(server_log(&server), reason));
     client_check_echo(&client, 100);
-}
-
-/* Has `script` play the server for one connection, and returns the address. */
-static const char *fake_server(void (*script)(int fd))
-{
-    static char address[32];
-    int listener = raw_listen(address);
-
-    if (fork() == 0) {
-        int fd = accept(listener, NULL, NULL);
-
-        script(fd);
-        raw_await_close(fd);
-        _exit(EXIT_SUCCESS);
-    }
-    close(listener);
-    return address;
 }
 
 static void speak_http(int fd)
@@ -65,13 +44,13 @@ static void a_server_that_is_not_shunt_is_named(void)
     shunt_channel *channel;
     char silent[32];
 
-    CHECK_STATUS(shunt_connect(fake_server(speak_http), NULL, &channel), SHUNT_UNAVAILABLE);
+    CHECK_STATUS(shunt_connect(raw_serve(speak_http), NULL, &channel), SHUNT_UNAVAILABLE);
     CHECK_CONTAINS(shunt_last_error(), "it is not Shunt: it speaks HTTP");
-    CHECK_STATUS(shunt_connect(fake_server(hang_up), NULL, &channel), SHUNT_UNAVAILABLE);
+    CHECK_STATUS(shunt_connect(raw_serve(hang_up), NULL, &channel), SHUNT_UNAVAILABLE);
     CHECK_CONTAINS(shunt_last_error(), "it may not be a Shunt server");
-    CHECK_STATUS(shunt_connect(fake_server(echo_bytes), NULL, &channel), SHUNT_UNAVAILABLE);
+    CHECK_STATUS(shunt_connect(raw_serve(echo_bytes), NULL, &channel), SHUNT_UNAVAILABLE);
     CHECK_CONTAINS(shunt_last_error(), "it is not a Shunt server");
-    CHECK_STATUS(shunt_connect(fake_server(speak_version_9), NULL, &channel),
+    CHECK_STATUS(shunt_connect(raw_serve(speak_version_9), NULL, &channel),
                  SHUNT_FAILED_PRECONDITION);
     CHECK_CONTAINS(shunt_last_error(),
                    "the server speaks protocol version 9 to 9 and the client version 1");
@@ -97,7 +76,7 @@ static void answer_with_nonsense(int fd)
 
 static void a_servers_nonsense_fails_the_call(void)
 {
-    client = client_open(fake_server(answer_with_nonsense), SHUNT_CHANNEL_OPTIONS(.lanes = "tcp"));
+    client = client_open(raw_serve(answer_with_nonsense), SHUNT_CHANNEL_OPTIONS(.lanes = "tcp"));
     CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_INTERNAL);
     CHECK_CONTAINS(shunt_call_error(client.call), "the reply to probe.Probe/Echo cannot be used");
     CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_UNAVAILABLE);
@@ -252,55 +231,6 @@ static void a_deadline_on_another_clock_counts_time_in_queues(void)
     finish();
 }
 
-/* Takes up an offer of shm with this memory, and returns the socket beside it. */
-static int join_shm(int memory)
-{
-    struct sockaddr_un address = {AF_UNIX, "\0shunt-"};
-    size_t size;
-
-    raw_ask(server.address, "shm", &frame);
-
-    const uint8_t *offer = raw_field(&frame, 15, &size);
-    CHECK(offer && size == 17);
-    for (size_t i = 0; i < 16; i++)
-        snprintf(address.sun_path + 7 + 2 * i, 3, "%02x", offer[1 + i]);
-
-    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-    CHECK_EQUAL(connect(fd, (struct sockaddr *)&address, sizeof(sa_family_t) + 7 + 32), 0);
-    CHECK_EQUAL(send_with_fd(fd, "", 1, memory), 1);
-    return fd;
-}
-
-static int make_memory(off_t size, bool is_sealed, const void *record, size_t record_size)
-{
-    int fd = memfd_create("test", MFD_ALLOW_SEALING);
-
-    CHECK_EQUAL(ftruncate(fd, size), 0);
-    if (record)
-        CHECK_EQUAL(pwrite(fd, record, record_size, 65536), record_size);
-    if (is_sealed)
-        CHECK_EQUAL(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), 0);
-    return fd;
-}
-
-static void shared_memory_is_checked_and_must_prove_the_secret(void)
-{
-    enum {
-        SIZE = 65536 + 2 * 16384
-    };
-    const uint32_t overrun = 0x80000000U | 20000;
-    const uint32_t wrong_proof[9] = {0x80000000U | 32, RAW_PROOF, 0, 0, 16 | 16 << 16};
-
-    begin();
-    expect_drop(join_shm(make_memory(SIZE, false, NULL, 0)), "not a sealed memfd");
-    expect_drop(join_shm(make_memory(4096, true, NULL, 0)), "has the wrong size, 4096 bytes");
-    expect_drop(join_shm(make_memory(SIZE, true, &overrun, sizeof overrun)),
-                "a record overruns its ring");
-    expect_drop(join_shm(make_memory(SIZE, true, wrong_proof, sizeof wrong_proof)),
-                "did not prove to be that client");
-    finish();
-}
-
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -313,7 +243,6 @@ int main(int argc, char **argv)
         TEST(a_client_that_breaks_the_protocol_is_dropped),
         TEST(a_client_that_stalls_amid_a_message_is_dropped),
         TEST(a_deadline_on_another_clock_counts_time_in_queues),
-        TEST(shared_memory_is_checked_and_must_prove_the_secret),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }

@@ -32,6 +32,23 @@ int raw_listen(char address[32])
     return fd;
 }
 
+const char *raw_serve(void (*script)(int fd))
+{
+    static char address[32];
+    int listener = raw_listen(address);
+
+    if (fork() == 0) {
+        int fd = accept(listener, NULL, NULL);
+
+        close(listener);
+        script(fd);
+        raw_await_close(fd);
+        _exit(EXIT_SUCCESS);
+    }
+    close(listener);
+    return address;
+}
+
 /* The peer may have hung up already, which is what many tests wait for. */
 void raw_write(int fd, const void *bytes, size_t size)
 {
@@ -67,6 +84,13 @@ void raw_receive(int fd, struct raw_frame *frame)
     frame->body[frame->size] = '\0';
 }
 
+void raw_receive_next(int fd, uint8_t type, struct raw_frame *frame)
+{
+    do
+        raw_receive(fd, frame);
+    while (frame->type != type);
+}
+
 void raw_expect_preamble(int fd)
 {
     char preamble[9] = "";
@@ -96,6 +120,17 @@ void raw_add_field(struct raw_frame *frame, uint16_t tag, const void *value, siz
     raw_add(frame, value, size);
 }
 
+void raw_add_bulk(struct raw_frame *frame, uint64_t size)
+{
+    const uint32_t count_flags_and_place[] = {1, 0, 2};
+
+    frame->flags |= 32;
+    frame->arg = 1;
+    raw_add(frame, count_flags_and_place, sizeof count_flags_and_place);
+    raw_add(frame, &size, sizeof size);
+    raw_add(frame, "\x0a\0", 2);
+}
+
 const uint8_t *raw_field(const struct raw_frame *frame, uint16_t tag, size_t *size)
 {
     for (size_t at = 0; at + 4 <= frame->size; at += 4 + *size) {
@@ -121,10 +156,9 @@ void raw_greet(int fd, uint8_t type, uint64_t version)
     raw_send(fd, &hello);
 }
 
-int raw_ask(const char *address, const char *lane, struct raw_frame *answer)
+void raw_ask_on(int fd, const char *lane, struct raw_frame *answer)
 {
     struct raw_frame ask = {.type = RAW_ASK};
-    int fd = raw_connect(address);
 
     raw_greet(fd, RAW_HELLO, 1);
     raw_add_field(&ask, 12, lane, strlen(lane));
@@ -133,6 +167,13 @@ int raw_ask(const char *address, const char *lane, struct raw_frame *answer)
     raw_receive(fd, answer);
     CHECK_EQUAL(answer->type, RAW_WELCOME);
     raw_receive(fd, answer);
+}
+
+int raw_ask(const char *address, const char *lane, struct raw_frame *answer)
+{
+    int fd = raw_connect(address);
+
+    raw_ask_on(fd, lane, answer);
     return fd;
 }
 
