@@ -10,6 +10,7 @@ static void watch_for_stall(struct connection *connection)
     if (timer_running(&connection->stall_timer) || connection->stall_timeout == SHUNT_FOREVER)
         return;
     connection->written_before = connection->outbox.written;
+    connection->outbox.has_caught_up = false;
     connection->received_before = connection->parts_received;
     for (size_t track = 0; track < FRAME_TRACKS; track++)
         connection->partials[track].is_watched = true;
@@ -31,28 +32,35 @@ static bool has_stopped_sending(const struct connection *connection)
     return false;
 }
 
+static bool has_stopped_reading(const struct connection *connection)
+{
+    const struct outbox *outbox = &connection->outbox;
+
+    return !outbox_holds_only_streams(outbox) && !outbox->has_caught_up &&
+           connection_is_trickle(connection, outbox->written - connection->written_before);
+}
+
 static void check_for_stall(struct timer *timer)
 {
     struct connection *connection = container_of(timer, struct connection, stall_timer);
 
-    outbox_flush(&connection->outbox); /* it may be this worker that was held up */
+    /* It may be this worker that was held up. A running timer keeps the flush from starting anew.
+     */
+    timer_start(connection->outbox.scheduler, timer, connection->stall_timeout);
+    outbox_flush(&connection->outbox);
+    timer_stop(timer);
 
-    bool is_sending = outbox_congested(&connection->outbox);
-    bool is_receiving = connection->partial_count > 0;
-    bool stopped_reading = !outbox_holds_only_streams(&connection->outbox) &&
-                           connection->outbox.written == connection->written_before;
-
+    bool stopped_reading = has_stopped_reading(connection);
     if (stopped_reading || has_stopped_sending(connection)) {
         char why[200];
 
         snprintf(why, sizeof why,
-                 "it stalled: it has %s for %s (SHUNT_STALL_TIMEOUT); "
+                 "it stalled: it has %s under 16 KiB a second, for %s (SHUNT_STALL_TIMEOUT); "
                  "it may not be progressing its worker",
-                 stopped_reading ? "read nothing"
-                                 : "left a message unfinished, at under 16 KiB a second,",
+                 stopped_reading ? "read nothing, or" : "left a message unfinished, at",
                  duration_text(connection->stall_timeout).text);
         connection_drop(connection, why, true);
-    } else if (is_sending || is_receiving) {
+    } else if (outbox_congested(&connection->outbox) || connection->partial_count > 0) {
         watch_for_stall(connection);
     }
 }

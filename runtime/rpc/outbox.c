@@ -233,9 +233,10 @@ NOINLINE static void write_waiting(struct outbox *outbox)
             return;
         }
         total += size;
-        outbox->written++;
+        outbox->written += size;
         end_turn(outbox, sender);
     }
+    outbox->has_caught_up = true;
 }
 
 void outbox_flush(struct outbox *outbox)

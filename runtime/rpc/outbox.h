@@ -39,7 +39,8 @@ struct outbox {
     struct sender control;          /* goes ahead of the others */
     struct list need_a_track;       /* senders of large packets, while all tracks are taken */
     unsigned taken_tracks;          /* a bit each */
-    uint64_t written; /* counts the frames that had to wait, to tell progress from a stall */
+    uint64_t written;   /* the bytes of frames that had to wait, to tell progress from a stall */
+    bool has_caught_up; /* nothing was left waiting, at some time since this was cleared */
     struct budget *budget;
     void (*blocked)(struct outbox *outbox); /* the lane has filled up */
 };

@@ -52,6 +52,9 @@ static void expect_drop(int fd, const char *reason)
     AWAIT(NULL, strstr(server_log(&server), name));
     sscanf(strstr(server_log(&server), name), "%399[^\n]", line);
     CHECK_CONTAINS(line, reason);
+    snprintf(name, sizeof name, "refused the client at 127.0.0.1:%u:", ntohs(own.sin_port));
+    if (strstr(server_log(&server), name))
+        shutdown(fd, SHUT_WR); /* it is given until its timeout to read why */
     raw_await_close(fd);
     client_check_echo(&client, 100);
 }
@@ -297,6 +300,23 @@ static void a_slow_link_is_no_stall(void)
     finish();
 }
 
+/* On a small ring, so that the reply waits at the server for several timeouts. */
+static void a_slow_reader_is_no_stall(void)
+{
+    struct outcome outcome = {0};
+
+    setenv("SHUNT_SHM_RING", "16K", 1);
+    begin_impatient(200 * SHUNT_MS);
+    CHECK_OK(probe_Probe_Make_start(client.call, &(probe_Order){.size = 8 * MIB}, record_outcome,
+                                    &outcome));
+    for (int i = 0; i < 25; i++) {
+        shunt_worker_progress(client.worker);
+        usleep(20000);
+    }
+    CHECK_OK(shunt_call_wait(client.call));
+    finish();
+}
+
 /* ---- Hoarding ---- */
 
 static void never_read(void)
@@ -415,6 +435,7 @@ int main(int argc, char **argv)
         TEST(a_stampede_that_moves_loses_nobody),
         TEST(a_trickle_is_a_stall),
         TEST(a_slow_link_is_no_stall),
+        TEST(a_slow_reader_is_no_stall),
         TEST(a_client_that_never_reads_holds_little_and_goes),
         TEST(idle_streams_keep_no_decoded_message),
         TEST(paused_streams_keep_only_their_share),
