@@ -260,8 +260,8 @@ static void a_client_that_stops_reading_is_dropped_and_an_idle_one_is_not(void)
     struct client stalled = client_open(server.address, NULL);
     CHECK_OK(probe_Probe_Make_start(stalled.call, &(probe_Order){.size = 20 * MIB}, record_outcome,
                                     &outcome));
-    linger(stalled.worker, 1);
-    shunt_worker_progress(stalled.worker);
+    while (client_count(&client)->handled == 0)
+        shunt_worker_progress(stalled.worker);
     AWAIT(NULL, strstr(server_log(&server), "it stalled: it has read nothing"));
     CHECK_CONTAINS(server_log(&server), "it may not be progressing its worker");
     CHECK_STATUS(shunt_call_wait(stalled.call), SHUNT_UNAVAILABLE);
