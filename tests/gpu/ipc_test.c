@@ -139,6 +139,34 @@ static void the_mapping_that_was_used_longest_ago_makes_room(void)
         area_free(areas[i]);
 }
 
+static void mappings_that_share_a_buffer_id_are_told_apart(void)
+{
+    need_standin("choose its buffer ids");
+    setenv("STANDIN_CUDA_ONE_ID", "1", 1);
+    depot_begin(NULL);
+    CHECK_BOTH_WAYS(SHAPE(.memory = gpu_Memory_CHUNKED, .size = 5 * MIB), vmm, true);
+    finish();
+}
+
+static void a_registered_part_of_an_allocation_is_sent_and_forgotten(void)
+{
+    depot_begin(NULL);
+
+    struct area *area = area_new(legacy, 1);
+    uint8_t *part = (uint8_t *)area->bulk.data;
+
+    for (size_t size = SIZE / 2; size <= SIZE; size += SIZE - SIZE / 2) {
+        CHECK_OK(shunt_mem_register(part, size));
+        CHECK_PATH(put(area, 1, vmm), true, gpu_Memory_LEGACY, gpu_Memory_VMM);
+        if (size == SIZE)
+            check_view(area, 1, SHUNT_CUDA(0));
+        CHECK_OK(shunt_mem_unregister(part));
+        AWAIT(client.worker, ask("")->imports == 0);
+    }
+    area_free(area);
+    finish();
+}
+
 /* The speed of a large transfer rests on this. */
 static void a_large_range_is_one_copy(void)
 {
@@ -182,6 +210,7 @@ static void one_process_copies_by_pointer_whatever_the_memory_and_lane(void)
 {
     shunt_server *own;
     pthread_t thread;
+    int gpus;
 
     CHECK_OK(shunt_server_new(NULL, &own));
     depot_register(own);
@@ -191,6 +220,9 @@ static void one_process_copies_by_pointer_whatever_the_memory_and_lane(void)
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_SIZES);
     for (gpu_Memory memory = gpu_Memory_LEGACY; memory <= gpu_Memory_PRIVATE; memory++)
         CHECK_BOTH_WAYS(SHAPE(.memory = memory, .size = SIZE, .page = 5000), vmm, true);
+    CHECK_CUDA(cuDeviceGetCount(&gpus));
+    CHECK_BOTH_WAYS(SHAPE(.memory = gpu_Memory_VMM, .gpu = (uint32_t)gpus - 1, .size = SIZE), vmm,
+                    true);
     for (size_t i = 0; i < 2; i++) {
         struct area *area = area_new(i ? vmm : legacy, 1);
 
@@ -311,6 +343,20 @@ static void pid_namespaces_with_no_unix_socket_share_by_fabric_handle(void)
     finish();
 }
 
+static void memory_is_made_without_a_fabric_handle_that_the_driver_refuses(void)
+{
+    char missing[200];
+
+    need_standin("work without /dev");
+    prepare_fabric();
+    snprintf(missing, sizeof missing, "%s/missing", test_folder());
+    setenv("STANDIN_CUDA_FABRIC", missing, 1);
+    depot_begin(NULL);
+    CHECK_BOTH_WAYS(vmm, vmm, true);
+    CHECK_CONTAINS(server_log(&server), "gets no fabric handle");
+    finish();
+}
+
 static void become_container_without_a_channel(void)
 {
     become_container_on_this_network();
@@ -395,6 +441,18 @@ static void a_failed_open_falls_back_says_so_and_is_not_tried_again(void)
     finish();
 }
 
+static void an_open_that_fails_for_no_known_cause_is_tried_twice(void)
+{
+    need_standin("fail an open");
+    setenv("STANDIN_CUDA_FAIL", "cuIpcOpenMemHandle", 1);
+    depot_begin(NULL);
+    for (int i = 0; i < 3; i++)
+        CHECK_PATH(put_new(legacy, vmm), false, gpu_Memory_LEGACY, gpu_Memory_VMM);
+    CHECK_EQUAL(ask("cuIpcOpenMemHandle")->calls, 2);
+    CHECK_CONTAINS(server_log(&server), "cannot open memory of GPU-");
+    finish();
+}
+
 static void a_failed_export_falls_back(void)
 {
     need_standin("fail an export");
@@ -413,6 +471,8 @@ int main(int argc, char **argv)
         TEST(connections_share_a_mapping_until_the_last_closes),
         TEST(a_reused_address_never_gives_the_old_bytes),
         TEST(the_mapping_that_was_used_longest_ago_makes_room),
+        TEST(mappings_that_share_a_buffer_id_are_told_apart),
+        TEST(a_registered_part_of_an_allocation_is_sent_and_forgotten),
         TEST(a_large_range_is_one_copy),
         TEST(a_view_outlasts_its_senders_memory_and_connection),
         TEST(one_process_copies_by_pointer_whatever_the_memory_and_lane),
@@ -421,10 +481,12 @@ int main(int argc, char **argv)
         TEST(pid_namespaces_share_by_descriptor_on_shm),
         TEST(pid_namespaces_share_by_descriptor_on_a_unix_socket),
         TEST(pid_namespaces_with_no_unix_socket_share_by_fabric_handle),
+        TEST(memory_is_made_without_a_fabric_handle_that_the_driver_refuses),
         TEST(an_end_without_an_imex_channel_means_staging),
         TEST(gpus_are_known_by_uuid_and_not_by_ordinal),
         TEST(a_failed_pair_of_gpus_does_not_spoil_another),
         TEST(a_failed_open_falls_back_says_so_and_is_not_tried_again),
+        TEST(an_open_that_fails_for_no_known_cause_is_tried_twice),
         TEST(a_failed_export_falls_back),
     };
 

@@ -24,6 +24,9 @@ static shunt_watch *bell;
 static shunt_poller *active;
 static shunt_alarm *started;
 static struct outcome outcome;
+static struct note complaint; /* on its way to the sender */
+static bool loses_descriptors;
+static int last_descriptor = -1;
 
 static shunt_status watch(shunt_host *host, shunt_watch *given, uint32_t events)
 {
@@ -65,7 +68,14 @@ static void alarm_stop(shunt_host *host, shunt_alarm *alarm)
 static bool send_note(shunt_bulk_link *link, const void *data, size_t size, int fd)
 {
     (void)link;
-    bulk->note(receiver, data, size, fd < 0 ? -1 : dup(fd));
+    if (fd >= 0) {
+        close(last_descriptor);
+        last_descriptor = dup(fd);
+    }
+    if (((const struct note *)data)->kind == NOTE_UNOPENED)
+        memcpy(&complaint, data, sizeof complaint);
+    else
+        bulk->note(receiver, data, size, fd < 0 || loses_descriptors ? -1 : dup(fd));
     return true;
 }
 
@@ -109,6 +119,7 @@ static void close_plugin(void)
     shunt_plugin.close(engine);
     CHECK(!bell && !active && !started);
     CHECK_EQUAL(count_imports(), 0);
+    close(last_descriptor);
     area_free(from);
     area_free(into);
 }
@@ -213,8 +224,24 @@ static void a_ticket_cannot_reach_outside_its_allocation(void)
     wrong = ticket;
     wrong.size = htole64(4 * MIB);
     wrong.ranges[0].offset = htole64(3 * MIB);
-    CHECK_STATUS(try_ticket(&wrong, ticket_size), SHUNT_DATA_LOSS);
-    CHECK_CONTAINS(shunt_last_error(), "overstated");
+    CHECK_STATUS(try_ticket(&wrong, ticket_size), SHUNT_ABORTED); /* not that descriptor's size */
+    close_plugin();
+}
+
+static void an_allocations_size_is_the_drivers_word(void)
+{
+    open_plugin(gpu_Memory_VMM);
+    make_ticket(true);
+    CHECK_OK(try_ticket(&ticket, ticket_size));
+    await_done();
+
+    struct note note = {WIRE_VERSION, NOTE_DESCRIPTOR, .buffer_id = ticket.buffer_id, ticket.base,
+                        htole64(4 * MIB)};
+    bulk->note(receiver, (const uint8_t *)&note, sizeof note, dup(last_descriptor));
+    ticket.size = note.size;
+    ticket.ranges[0].offset = htole64(3 * MIB);
+    CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(shunt_last_error(), "cuMemMap failed");
     close_plugin();
 }
 
@@ -244,15 +271,91 @@ static void bad_wishes_and_notes_are_refused_and_leak_nothing(void)
                      SHUNT_DATA_LOSS);
 
     CHECK_EQUAL(pipe2(ends, O_NONBLOCK), 0);
-    bytes[1] = NOTE_DESCRIPTOR;
+    memcpy(bytes, &(struct note){WIRE_VERSION, NOTE_DESCRIPTOR, .base = ticket.base, ticket.size},
+           sizeof(struct note));
     for (size_t size = 0; size < 2 * sizeof(struct note); size++)
         bulk->note(receiver, bytes, size, dup(ends[1]));
     close(ends[1]);
     ticket.way = WAY_DESCRIPTOR; /* the pipe, which one of those notes brought */
     ticket.buffer_id = 0;
-    CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_UNAVAILABLE);
+    CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_ABORTED);
+    CHECK_CONTAINS(shunt_last_error(), "cuMemImportFromShareableHandle");
     close_plugin();
     CHECK_EQUAL(read(ends[0], bytes, 1), 0); /* no copy of the other end is open */
+}
+
+static void a_peer_can_park_only_so_many_descriptors(void)
+{
+    open_plugin(gpu_Memory_LEGACY);
+
+    size_t before = process_descriptors(getpid());
+    for (uint64_t id = 0; id < 200; id++) {
+        struct note note = {WIRE_VERSION, NOTE_DESCRIPTOR, .buffer_id = id};
+
+        bulk->note(receiver, (const uint8_t *)&note, sizeof note, open("/dev/null", O_RDONLY));
+    }
+    CHECK(process_descriptors(getpid()) <= before + SHUNT_PIECES_MAX);
+    close_plugin();
+}
+
+/* ---- Failed opens ---- */
+
+static shunt_status fetch_anew(void)
+{
+    bulk->note(sender, (const uint8_t *)&complaint, sizeof complaint, -1);
+    complaint = (struct note){0};
+    make_ticket(true);
+
+    shunt_status status = try_ticket(&ticket, ticket_size);
+    if (status == SHUNT_OK)
+        await_done();
+    return status;
+}
+
+static size_t count_refusals(void)
+{
+    uint8_t wish[SHUNT_WISH_MAX];
+    size_t size;
+
+    CHECK_OK(bulk->wish(receiver, &fetch.into, wish, &size));
+    return (size - offsetof(struct wish, refusals)) / sizeof(struct refusal);
+}
+
+static void tickets_for_memory_that_has_been_freed_refuse_nothing(void)
+{
+    open_plugin(gpu_Memory_LEGACY);
+    make_ticket(true);
+    area_free(from);
+    for (int i = 0; i < 8; i++)
+        CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_ABORTED);
+    CHECK_EQUAL(count_refusals(), 0);
+    from = area_new(into->shape, 1);
+    close_plugin();
+}
+
+static void a_lost_descriptor_is_sent_again_and_a_refusal_spares_what_is_open(void)
+{
+    open_plugin(gpu_Memory_VMM);
+
+    struct area *opened = from, *unlucky = area_new(from->shape, 3);
+    loses_descriptors = true;
+    CHECK_STATUS(fetch_anew(), SHUNT_ABORTED);
+    loses_descriptors = false;
+    CHECK_OK(fetch_anew());
+    CHECK_EQUAL(count_refusals(), 0);
+
+    from = unlucky;
+    loses_descriptors = true;
+    CHECK_STATUS(fetch_anew(), SHUNT_ABORTED);
+    CHECK_STATUS(fetch_anew(), SHUNT_UNAVAILABLE);
+    CHECK_EQUAL(count_refusals(), 1);
+
+    from = opened;
+    area_fill(from, 4);
+    CHECK_OK(fetch_anew());
+    CHECK(area_holds(into, 4));
+    area_free(unlucky);
+    close_plugin();
 }
 
 /* ---- Copies ---- */
@@ -326,7 +429,7 @@ static void a_nic_gets_an_address_a_dmabuf_and_a_flush(void)
 
     struct area *area = area_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = 2 * MIB), 1);
     CHECK_CUDA(cuDeviceGetAttribute(&has_dmabuf, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 0));
-    CHECK_STATUS(memory->export_dmabuf(area->base, MIB, &fd),
+    CHECK_STATUS(memory->export_dmabuf(area->base + 513, MIB, &fd),
                  has_dmabuf ? SHUNT_OK : SHUNT_UNAVAILABLE);
     if (has_dmabuf)
         CHECK_EQUAL(close(fd), 0);
@@ -343,8 +446,12 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(a_grant_in_this_process_takes_its_key_and_outlasts_its_copy),
         TEST(a_ticket_cannot_reach_outside_its_allocation),
+        TEST(an_allocations_size_is_the_drivers_word),
         TEST(the_receiver_opens_nothing_that_its_own_facts_rule_out),
         TEST(bad_wishes_and_notes_are_refused_and_leak_nothing),
+        TEST(a_peer_can_park_only_so_many_descriptors),
+        TEST(tickets_for_memory_that_has_been_freed_refuse_nothing),
+        TEST(a_lost_descriptor_is_sent_again_and_a_refusal_spares_what_is_open),
         TEST(touching_segments_are_one_copy_and_its_end_wakes_the_worker),
         TEST(a_fault_ends_a_copy_though_no_host_function_runs),
         TEST(a_nic_gets_an_address_a_dmabuf_and_a_flush),

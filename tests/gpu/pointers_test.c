@@ -68,6 +68,20 @@ static void a_copy_between_any_two_kinds_has_landed_when_it_returns(void)
             check_copy(from, to);
 }
 
+static void a_copy_may_go_from_one_gpu_to_another(void)
+{
+    need_gpus(2);
+    for (gpu_Memory memory = gpu_Memory_LEGACY; memory <= gpu_Memory_PRIVATE; memory++) {
+        struct area *source = area_new(SHAPE(.memory = memory, .size = 10000), 1);
+        struct area *target = area_new(SHAPE(.memory = memory, .gpu = 1, .size = 10000), 2);
+
+        CHECK_OK(shunt_mem_copy((void *)target->bulk.data, source->bulk.data, 10000));
+        CHECK(area_holds(target, 1));
+        area_free(source);
+        area_free(target);
+    }
+}
+
 static void *work_under(void *context)
 {
     CUcontext found;
@@ -140,6 +154,7 @@ int main(int argc, char **argv)
         TEST(a_second_gpu_has_its_own_ordinal),
         TEST(allocations_are_vmm_and_go_when_freed),
         TEST(a_copy_between_any_two_kinds_has_landed_when_it_returns),
+        TEST(a_copy_may_go_from_one_gpu_to_another),
         TEST(any_thread_works_and_keeps_its_context),
         TEST(the_standin_is_strict),
     };

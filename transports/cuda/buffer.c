@@ -1,5 +1,7 @@
 #include "cuda/buffer.h"
 
+#include <stdatomic.h>
+
 /* The pointer's attributes give a VMM reservation, which may have holes and many handles. */
 static void narrow_to_mapping(struct buffer *buffer, CUdeviceptr address)
 {
@@ -96,9 +98,9 @@ static CUmemAllocationProp properties_for(const struct gpu *gpu)
     return properties;
 }
 
-static shunt_status create(const struct gpu *gpu, size_t size, CUdeviceptr *base)
+static shunt_status create_as(CUmemAllocationProp properties, const struct gpu *gpu, size_t size,
+                              CUdeviceptr *base)
 {
-    CUmemAllocationProp properties = properties_for(gpu);
     CUmemGenericAllocationHandle handle;
     size_t granule;
     shunt_status status = driver_check(driver.cuMemGetAllocationGranularity(
@@ -116,6 +118,26 @@ static shunt_status create(const struct gpu *gpu, size_t size, CUdeviceptr *base
     status = vmm_map(handle, size, gpu, base);
     if (status != SHUNT_OK)
         driver.cuMemRelease(handle);
+    return status;
+}
+
+/* The attribute and a channel do not show that the IMEX service runs. */
+static shunt_status create(const struct gpu *gpu, size_t size, CUdeviceptr *base)
+{
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    CUmemAllocationProp properties = properties_for(gpu);
+    shunt_status status = create_as(properties, gpu, size, base);
+    char why[200];
+
+    if (status == SHUNT_OK || !(properties.requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC))
+        return status;
+    snprintf(why, sizeof why, "%s", process_host->last_error());
+    properties.requestedHandleTypes ^= CU_MEM_HANDLE_TYPE_FABRIC;
+    status = create_as(properties, gpu, size, base);
+    if (status == SHUNT_OK && !atomic_flag_test_and_set(&has_warned))
+        process_host->log(SHUNT_LOG_WARN,
+                          "memory on GPU %d gets no fabric handle (is nvidia-imex running?): %s",
+                          gpu->ordinal, why);
     return status;
 }
 

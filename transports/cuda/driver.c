@@ -145,7 +145,7 @@ static shunt_status list_gpus(void)
         gpus[i].ordinal = i;
         status = driver_check(driver.cuDeviceGet(&gpus[i].device, i), "cuDeviceGet");
         if (status == SHUNT_OK)
-            status = driver_check(driver.cuDeviceGetUuid(&gpus[i].uuid, gpus[i].device),
+            status = driver_check(driver.cuDeviceGetUuid_v2(&gpus[i].uuid, gpus[i].device),
                                   "cuDeviceGetUuid");
     }
     if (status == SHUNT_OK)
@@ -271,6 +271,22 @@ void gpu_leave(struct visit *visit)
 
     driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
     driver.cuCtxPopCurrent(&popped);
+}
+
+/* VMM memory is mapped for its own GPU alone. A peer copy needs no access to it. */
+shunt_status gpu_copy(struct gpu *gpu, const void *to, struct gpu *source, const void *from,
+                      size_t size, CUstream stream)
+{
+    if (!source || source == gpu)
+        return driver_check(driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, stream),
+                            "cuMemcpyAsync");
+
+    shunt_status status = source->context ? SHUNT_OK : retain_context(source);
+    if (status != SHUNT_OK)
+        return status;
+    return driver_check(driver.cuMemcpyPeerAsync((CUdeviceptr)to, gpu->context, (CUdeviceptr)from,
+                                                 source->context, size, stream),
+                        "cuMemcpyPeerAsync");
 }
 
 /* A context on a GPU that the program does not use would take much of that GPU's memory. */

@@ -11,10 +11,13 @@ enum {
     UUID_TEXT_SIZE = 41,
 };
 
-/* cuda.h renames some by macro, so each is looked up in the version that it is declared in. */
+/*
+ * cuda.h renames some by macro, so each is looked up in the version that it is declared in. It does
+ * not before CUDA 13 for cuDeviceGetUuid, whose first version cannot tell MIG instances apart.
+ */
 /* clang-format off */
 #define DRIVER_FUNCTIONS(X) \
-    X(cuInit) X(cuGetErrorName) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetUuid) \
+    X(cuInit) X(cuGetErrorName) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetUuid_v2) \
     X(cuDeviceGetAttribute) X(cuDeviceGetPCIBusId) X(cuDevicePrimaryCtxRetain) \
     X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuThreadExchangeStreamCaptureMode) \
     X(cuPointerGetAttributes) X(cuMemGetAddressRange) X(cuMemHostRegister) \
@@ -26,7 +29,7 @@ enum {
     X(cuMemRetainAllocationHandle) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) \
     X(cuMemUnmap) X(cuMemSetAccess) X(cuMemExportToShareableHandle) \
     X(cuMemImportFromShareableHandle) X(cuMemGetHandleForAddressRange) \
-    X(cuFlushGPUDirectRDMAWrites)
+    X(cuFlushGPUDirectRDMAWrites) X(cuMemcpyPeerAsync)
 /* clang-format on */
 
 #define DRIVER_MEMBER(name) __typeof__(name) *(name);
@@ -74,6 +77,13 @@ struct visit {
 /* Makes the GPU's primary context current, on top of the thread's own. */
 shunt_status gpu_enter(struct gpu *gpu, struct visit *visit);
 void gpu_leave(struct visit *visit);
+
+/*
+ * In the context of `gpu`. `source` is the GPU of this process's own memory at `from`, or NULL
+ * if that is the host's or is mapped for `gpu`.
+ */
+shunt_status gpu_copy(struct gpu *gpu, const void *to, struct gpu *source, const void *from,
+                      size_t size, CUstream stream);
 
 /* Queries or waits for an event of any context. */
 CUresult event_check(CUevent event, bool wait);

@@ -260,28 +260,29 @@ static shunt_status record(struct queue *queue, CUevent *event)
     return driver_check(result, "cuEventRecord");
 }
 
-static shunt_status enqueue_copies(CUstream stream, struct segments to, struct segments from)
+static shunt_status enqueue_copies(const struct queue *queue, struct segments to, struct gpu *owner,
+                                   struct segments from)
 {
     shunt_segment target = {0}, source = {0};
-    CUresult result = CUDA_SUCCESS;
+    shunt_status status = SHUNT_OK;
 
-    while (result == CUDA_SUCCESS && (target.size || to.count) && (source.size || from.count)) {
+    while (status == SHUNT_OK && (target.size || to.count) && (source.size || from.count)) {
         target = target.size ? target : take_run(&to);
         source = source.size ? source : take_run(&from);
 
         size_t size = min_size(target.size, source.size);
-        result =
-            driver.cuMemcpyAsync((CUdeviceptr)target.data, (CUdeviceptr)source.data, size, stream);
+        status = gpu_copy(queue->gpu, target.data, owner, source.data, size, queue->stream);
         target = (shunt_segment){(const char *)target.data + size, target.size - size};
         source = (shunt_segment){(const char *)source.data + size, source.size - size};
     }
-    return driver_check(result, "cuMemcpyAsync");
+    return status;
 }
 
 /* ---- The engine ---- */
 
 shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu,
-                         enum direction direction, struct segments to, struct segments from)
+                         enum direction direction, struct segments to, struct gpu *source,
+                         struct segments from)
 {
     struct queue *queue = NULL;
     struct visit visit;
@@ -292,7 +293,7 @@ shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu
         return status;
     status = find_queue(engine, gpu, direction, &queue);
     if (status == SHUNT_OK)
-        status = enqueue_copies(queue->stream, to, from);
+        status = enqueue_copies(queue, to, source, from);
     if (status == SHUNT_OK)
         status = record(queue, &event);
     if (status == SHUNT_OK)

@@ -44,9 +44,10 @@ shunt_status engine_open(shunt_host *host, void **engine);
 /* Every job has finished or been cancelled. */
 void engine_close(void *engine);
 
-/* The lists have the same total, and are needed only until this returns. */
+/* The lists have the same total, and are needed only until this returns. See gpu_copy(). */
 shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu,
-                         enum direction direction, struct segments to, struct segments from);
+                         enum direction direction, struct segments to, struct gpu *source,
+                         struct segments from);
 /* Makes an event, the caller's to destroy, that follows the copy which was just begun. */
 shunt_status engine_mark(const struct job *job, CUevent *event);
 void engine_await(struct engine *engine, struct job *job, CUevent event);

@@ -18,6 +18,82 @@ struct import {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct import *imports;
 
+/* ---- Closing, which can wait for the GPU, and so is never done with the lock held ---- */
+
+static void close_mapping(const struct import *import)
+{
+    struct visit visit;
+
+    if (!import->base || gpu_enter(import->gpu, &visit) != SHUNT_OK)
+        return;
+    if (import->origin.way == WAY_LEGACY)
+        driver.cuIpcCloseMemHandle(import->base);
+    else
+        vmm_unmap(import->base, import->size);
+    gpu_leave(&visit);
+}
+
+/* Takes one off `count`, which is its holds or its uses. */
+static void let_go(struct import *import, unsigned *count)
+{
+    struct import **link = &imports;
+
+    pthread_mutex_lock(&lock);
+    --*count;
+
+    bool is_idle = !import->holds && !import->uses;
+    if (is_idle) {
+        while (*link != import)
+            link = &(*link)->next;
+        *link = import->next;
+    }
+    pthread_mutex_unlock(&lock);
+    if (!is_idle)
+        return;
+    close_mapping(import);
+    if (import->fd >= 0)
+        close_passed(import->fd);
+    free(import);
+}
+
+static bool is_same_process(const struct origin *a, const struct origin *b)
+{
+    return memcmp(&a->process, &b->process, sizeof a->process) == 0;
+}
+
+static bool is_same_buffer(const struct origin *a, const struct origin *b)
+{
+    return a->buffer_id == b->buffer_id && a->base == b->base && a->size == b->size;
+}
+
+static bool is_predecessor(const struct import *import, const struct origin *origin)
+{
+    const struct origin *old = &import->origin;
+
+    return old->way == WAY_LEGACY && import->base && !import->uses &&
+           is_same_process(old, origin) && !is_same_buffer(old, origin) &&
+           (old->base - origin->base < origin->size || origin->base - old->base < old->size);
+}
+
+/* What the sender had at these addresses before is freed, and can make the open ALREADY_MAPPED. */
+static void close_predecessors(const struct origin *origin)
+{
+    struct import taken;
+
+    do {
+        pthread_mutex_lock(&lock);
+
+        struct import *import = imports;
+        while (import && !is_predecessor(import, origin))
+            import = import->next;
+        taken = import ? *import : (struct import){0};
+        if (import)
+            import->base = 0;
+        pthread_mutex_unlock(&lock);
+        close_mapping(&taken);
+    } while (taken.base);
+}
+
 /* ---- With the lock held ---- */
 
 static struct import *add(const struct origin *origin, struct gpu *gpu)
@@ -31,50 +107,27 @@ static struct import *add(const struct origin *origin, struct gpu *gpu)
     return import;
 }
 
-static void close_mapping(struct import *import)
+static bool is_open(const struct import *import, const struct gpu *user)
 {
-    struct visit visit;
-
-    if (import->base && gpu_enter(import->gpu, &visit) == SHUNT_OK) {
-        if (import->origin.way == WAY_LEGACY)
-            driver.cuIpcCloseMemHandle(import->base);
-        else
-            vmm_unmap(import->base, import->size);
-        gpu_leave(&visit);
-    }
-    import->base = 0;
+    return import->base && (import->users >> user->ordinal & 1);
 }
 
-static void drop_if_idle(struct import *import)
+/* The driver has no one code for a handle whose memory has been freed. */
+static shunt_status check_open(CUresult result, const char *call)
 {
-    struct import **link = &imports;
+    shunt_status status = driver_check(result, call);
 
-    if (import->holds || import->uses)
-        return;
-    while (*link != import)
-        link = &(*link)->next;
-    *link = import->next;
-    close_mapping(import);
-    if (import->fd >= 0)
-        close_passed(import->fd);
-    free(import);
-}
-
-static bool is_same_process(const struct origin *a, const struct origin *b)
-{
-    return memcmp(&a->process, &b->process, sizeof a->process) == 0;
-}
-
-/* What the sender had at these addresses before is freed, and can make the open ALREADY_MAPPED. */
-static void close_predecessors(const struct origin *origin)
-{
-    for (struct import *import = imports; import; import = import->next) {
-        const struct origin *old = &import->origin;
-
-        if (old->way == WAY_LEGACY && !import->uses && is_same_process(old, origin) &&
-            old->buffer_id != origin->buffer_id &&
-            (old->base - origin->base < origin->size || origin->base - old->base < old->size))
-            close_mapping(import);
+    switch (result) {
+    case CUDA_SUCCESS:
+    case CUDA_ERROR_OUT_OF_MEMORY:
+    case CUDA_ERROR_INVALID_DEVICE:
+    case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
+    case CUDA_ERROR_TOO_MANY_PEERS:
+    case CUDA_ERROR_NOT_PERMITTED:
+    case CUDA_ERROR_NOT_SUPPORTED:
+        return status;
+    default:
+        return SHUNT_ABORTED;
     }
 }
 
@@ -84,12 +137,11 @@ static shunt_status open_legacy(struct import *import)
     CUipcMemHandle handle;
     size_t size = 0;
 
-    close_predecessors(&import->origin);
     memcpy(&handle, import->origin.handle, sizeof handle);
 
     shunt_status status =
-        driver_check(driver.cuIpcOpenMemHandle(&base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-                     "cuIpcOpenMemHandle");
+        check_open(driver.cuIpcOpenMemHandle(&base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+                   "cuIpcOpenMemHandle");
     if (status != SHUNT_OK)
         return status;
     /* The size is the driver's word, not the peer's. */
@@ -123,7 +175,7 @@ static shunt_status open_vmm(struct import *import, size_t size)
                                                     CU_MEM_HANDLE_TYPE_FABRIC)
             : driver.cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)import->fd,
                                                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    shunt_status status = driver_check(result, "cuMemImportFromShareableHandle");
+    shunt_status status = check_open(result, "cuMemImportFromShareableHandle");
 
     if (status == SHUNT_OK)
         status = map_handle(import, handle, size);
@@ -162,10 +214,11 @@ bool import_serves(const struct import *import, const struct origin *origin, con
 {
     const struct origin *own = &import->origin;
 
-    if (own->way != origin->way || own->way == WAY_DESCRIPTOR)
-        return own->way == origin->way;
-    return own->buffer_id == origin->buffer_id && is_same_process(own, origin) &&
-           memcmp(own->handle, origin->handle, HANDLE_SIZE) == 0 &&
+    if (own->way != origin->way || !is_same_buffer(own, origin))
+        return false;
+    if (own->way == WAY_DESCRIPTOR)
+        return true; /* only the lane that it came on holds it */
+    return is_same_process(own, origin) && memcmp(own->handle, origin->handle, HANDLE_SIZE) == 0 &&
            (own->way != WAY_LEGACY || import->gpu == user);
 }
 
@@ -183,27 +236,33 @@ struct import *import_hold(const struct origin *origin, struct gpu *user)
     return import;
 }
 
-struct import *import_hold_descriptor(int fd)
+struct import *import_hold_descriptor(const struct origin *origin, int fd)
 {
     pthread_mutex_lock(&lock);
 
-    struct import *import = add(&(struct origin){.way = WAY_DESCRIPTOR}, NULL);
+    struct import *import = add(origin, NULL);
     if (import) {
         import->holds = 1;
         import->fd = fd;
-    } else {
-        close_passed(fd);
     }
     pthread_mutex_unlock(&lock);
+    if (!import)
+        close_passed(fd);
     return import;
 }
 
 void import_release(struct import *import)
 {
+    let_go(import, &import->holds);
+}
+
+bool import_is_open(const struct import *import, const struct gpu *user)
+{
     pthread_mutex_lock(&lock);
-    import->holds--;
-    drop_if_idle(import);
+
+    bool answer = is_open(import, user);
     pthread_mutex_unlock(&lock);
+    return answer;
 }
 
 shunt_status import_use(struct import *import, const struct origin *origin, struct gpu *user,
@@ -211,8 +270,10 @@ shunt_status import_use(struct import *import, const struct origin *origin, stru
 {
     shunt_status status = SHUNT_OK;
 
+    if (origin->way == WAY_LEGACY && !import_is_open(import, user))
+        close_predecessors(origin);
     pthread_mutex_lock(&lock);
-    if (!import->base || !(import->users >> user->ordinal & 1))
+    if (!is_open(import, user))
         status = give_access(import, origin->size, user);
     if (status == SHUNT_OK && origin->size > import->size)
         status = process_host->error(SHUNT_DATA_LOSS, "the peer overstated an allocation's size");
@@ -224,10 +285,7 @@ shunt_status import_use(struct import *import, const struct origin *origin, stru
 
 void import_unuse(struct import *import)
 {
-    pthread_mutex_lock(&lock);
-    import->uses--;
-    drop_if_idle(import);
-    pthread_mutex_unlock(&lock);
+    let_go(import, &import->uses);
 }
 
 static shunt_status map_again(const struct buffer *buffer, struct import **made)
@@ -236,17 +294,21 @@ static shunt_status map_again(const struct buffer *buffer, struct import **made)
 
     if (driver.cuMemRetainAllocationHandle(&handle, (void *)buffer->base) != CUDA_SUCCESS)
         return SHUNT_OK; /* a pool's */
+    pthread_mutex_lock(&lock);
 
     struct import *import = add(&(struct origin){.way = WAY_POINTER}, buffer->gpu);
+    pthread_mutex_unlock(&lock);
     if (!import) {
         driver.cuMemRelease(handle);
         return out_of_memory(process_host);
     }
+    import->uses = 1; /* of one that is by pointer, other threads read only the origin */
 
     shunt_status status = map_handle(import, handle, buffer->size);
-    import->uses = status == SHUNT_OK;
-    *made = import->uses ? import : NULL;
-    drop_if_idle(import);
+    if (status == SHUNT_OK)
+        *made = import;
+    else
+        import_unuse(import);
     return status;
 }
 
@@ -263,11 +325,9 @@ shunt_status import_use_own(const void *data, struct import **import, const void
     shunt_status status = gpu_enter(buffer.gpu, &visit);
     if (status != SHUNT_OK)
         return status;
-    pthread_mutex_lock(&lock);
     status = map_again(&buffer, import);
     if (*import)
         *view = (const void *)((*import)->base + ((CUdeviceptr)data - buffer.base));
-    pthread_mutex_unlock(&lock);
     gpu_leave(&visit);
     return status;
 }

@@ -26,14 +26,19 @@ struct import;
 /* Holds one, not yet opened if it is new. NULL when out of memory. */
 struct import *import_hold(const struct origin *origin, struct gpu *user);
 /* The same for a descriptor, which it takes in any case. */
-struct import *import_hold_descriptor(int fd);
+struct import *import_hold_descriptor(const struct origin *origin, int fd);
 void import_release(struct import *import);
 
 /* Whether `user` may use it for what this ticket names. */
 bool import_serves(const struct import *import, const struct origin *origin,
                    const struct gpu *user);
 
-/* Opens it if need be. The first `origin->size` bytes at `*base` are then sure to be mapped. */
+bool import_is_open(const struct import *import, const struct gpu *user);
+
+/*
+ * Opens it if need be. The first `origin->size` bytes at `*base` are then sure to be mapped.
+ * ABORTED if the cause may be that the sender has freed the memory.
+ */
 shunt_status import_use(struct import *import, const struct origin *origin, struct gpu *user,
                         CUdeviceptr *base);
 void import_unuse(struct import *import);

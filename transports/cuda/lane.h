@@ -12,6 +12,12 @@ struct failure {
     time_t until;
 };
 
+/* An allocation that did not open, for a cause that may pass. */
+struct miss {
+    uint64_t buffer_id;
+    bool is_withdrawn; /* since then, so a ticket for it now shows that it still exists */
+};
+
 struct lane {
     struct engine *engine;
     shunt_bulk_link *link;
@@ -26,6 +32,8 @@ struct lane {
     size_t hold_count;
     struct failure failures[REFUSALS_MAX];
     size_t failure_count; /* of all time; the oldest is overwritten */
+    struct miss misses[SHUNT_PIECES_MAX];
+    size_t miss_count; /* likewise */
 };
 
 /* This end's part of the facts, when it uses `gpu`. */
@@ -44,6 +52,7 @@ shunt_status sender_grant(void *lane, shunt_grant *grant, const uint8_t *wish, s
                           uint8_t ticket[SHUNT_TICKET_MAX], size_t *ticket_size);
 void sender_revoke(void *lane, shunt_grant *grant);
 void sender_forget(void *lane, const shunt_allocation *allocation);
+void sender_withdraw(struct lane *lane, uint64_t buffer_id);
 void sender_close(struct lane *lane);
 
 shunt_status receiver_wish(void *lane, const shunt_span *into, uint8_t wish[SHUNT_WISH_MAX],

@@ -110,11 +110,15 @@ static shunt_status no_such_loan(void)
 static shunt_status copy(struct loan *loan, struct engine *engine, struct job *job, struct gpu *gpu,
                          const shunt_span *into)
 {
+    const shunt_span *from = loan->span;
+    struct gpu *source;
     CUevent copied;
-    shunt_status status = engine_copy(engine, job, gpu, BETWEEN_DEVICES,
-                                      (struct segments){into->segments, into->count},
-                                      (struct segments){loan->span->segments, loan->span->count});
+    shunt_status status = gpu_get(SHUNT_DEVICE_INDEX(from->allocation.device), &source);
 
+    if (status == SHUNT_OK)
+        status = engine_copy(engine, job, gpu, BETWEEN_DEVICES,
+                             (struct segments){into->segments, into->count}, source,
+                             (struct segments){from->segments, from->count});
     if (status != SHUNT_OK)
         return status;
     status = engine_mark(job, &copied);

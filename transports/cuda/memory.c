@@ -50,21 +50,20 @@ static shunt_status make_shared_stream(struct gpu *gpu)
 static shunt_status copy_now(void *to, const void *from, size_t size)
 {
     struct buffer buffer;
+    struct gpu *source = buffer_find(from, &buffer) ? buffer.gpu : NULL;
+    struct gpu *gpu = buffer_find(to, &buffer) ? buffer.gpu : source;
     struct visit visit;
 
-    if (!buffer_find(to, &buffer) && !buffer_find(from, &buffer))
+    if (!gpu)
         return process_host->error(SHUNT_INVALID_ARGUMENT, "neither range is a GPU's memory");
 
-    struct gpu *gpu = buffer.gpu;
     shunt_status status = gpu_enter(gpu, &visit);
     if (status != SHUNT_OK)
         return status;
     if (!gpu->stream)
         status = make_shared_stream(gpu);
     if (status == SHUNT_OK)
-        status = driver_check(
-            driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, gpu->stream),
-            "cuMemcpyAsync");
+        status = gpu_copy(gpu, to, source, from, size, gpu->stream);
     if (status == SHUNT_OK)
         status = driver_check(driver.cuStreamSynchronize(gpu->stream), "a GPU copy");
     gpu_leave(&visit);
@@ -136,8 +135,8 @@ static shunt_status start_copy(void *engine, shunt_copy *copy)
     status = gpu_get(SHUNT_DEVICE_INDEX(copy->span.allocation.device), &gpu);
     if (status != SHUNT_OK)
         return status;
-    return copy->to_device ? engine_copy(engine, job, gpu, TO_DEVICE, device, host)
-                           : engine_copy(engine, job, gpu, FROM_DEVICE, host, device);
+    return copy->to_device ? engine_copy(engine, job, gpu, TO_DEVICE, device, NULL, host)
+                           : engine_copy(engine, job, gpu, FROM_DEVICE, host, gpu, device);
 }
 
 static void cancel_copy(void *engine, shunt_copy *copy)
@@ -160,8 +159,10 @@ static shunt_status pci_address(uint32_t ordinal, char address[32])
     return status;
 }
 
+/* Small allocations share pages, so the first page may start in one that has been freed. */
 static shunt_status export_dmabuf(const void *data, size_t size, int *fd)
 {
+    size_t page = (size_t)getpagesize(), lead = (uintptr_t)data % page;
     struct buffer buffer;
     struct visit visit;
 
@@ -176,7 +177,8 @@ static shunt_status export_dmabuf(const void *data, size_t size, int *fd)
     if (status != SHUNT_OK)
         return status;
     status = driver_check(driver.cuMemGetHandleForAddressRange(
-                              fd, (CUdeviceptr)data, size, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
+                              fd, (CUdeviceptr)data - lead, (lead + size + page - 1) / page * page,
+                              CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
                           "cuMemGetHandleForAddressRange");
     gpu_leave(&visit);
     return status;

@@ -11,7 +11,9 @@
 enum {
     /* Room for each export on a few GPUs, since legacy handles are opened once for each. */
     HOLDS_MAX = 8 * EXPORTS_MAX,
-    /* An open is slow, and mostly fails for good; but it may have been for lack of memory. */
+    /* Each descriptor comes just ahead of a ticket, but a read that has ended ignores that. */
+    PARKED_MAX = SHUNT_PIECES_MAX,
+    /* An open is slow, and one that keeps failing mostly does so for good. */
     FAILURE_SECONDS = 60,
 };
 
@@ -19,6 +21,7 @@ struct hold {
     struct hold *next;
     uint64_t buffer_id;
     struct import *import;
+    bool is_parked; /* a descriptor that has not been opened */
 };
 
 /* A ticket that has been checked. The ranges lie within `origin.size`. */
@@ -46,7 +49,7 @@ static bool add_hold(struct lane *lane, uint64_t buffer_id, struct import *impor
             import_release(import);
         return false;
     }
-    *hold = (struct hold){lane->holds, buffer_id, import};
+    *hold = (struct hold){lane->holds, buffer_id, import, false};
     lane->holds = hold;
     lane->hold_count++;
     return true;
@@ -62,25 +65,73 @@ static void drop_hold(struct lane *lane, struct hold **link)
     free(hold);
 }
 
+static struct hold **find_hold(struct lane *lane, const struct origin *origin,
+                               const struct gpu *user)
+{
+    struct hold **link = &lane->holds;
+
+    while (*link && !import_serves((*link)->import, origin, user))
+        link = &(*link)->next;
+    return link;
+}
+
 /* Puts the hold for this origin first in the list. */
 static shunt_status bring_forward(struct lane *lane, const struct origin *origin, struct gpu *user)
 {
-    for (struct hold **link = &lane->holds; *link; link = &(*link)->next) {
-        struct hold *hold = *link;
+    struct hold **link = find_hold(lane, origin, user), *hold = *link;
 
-        if (hold->buffer_id == origin->buffer_id && import_serves(hold->import, origin, user)) {
-            *link = hold->next;
-            hold->next = lane->holds;
-            lane->holds = hold;
-            return SHUNT_OK;
-        }
+    if (hold) {
+        *link = hold->next;
+        hold->next = lane->holds;
+        lane->holds = hold;
+        return SHUNT_OK;
     }
     if (origin->way == WAY_DESCRIPTOR)
-        return process_host->error(SHUNT_UNAVAILABLE,
-                                   "its descriptor did not arrive; see `ulimit -n`");
+        return process_host->error(SHUNT_ABORTED, "its descriptor did not arrive; see `ulimit -n`");
     if (!add_hold(lane, origin->buffer_id, import_hold(origin, user)))
         return process_host->error(SHUNT_RESOURCE_EXHAUSTED, "there is no room for its mapping");
     return SHUNT_OK;
+}
+
+/* The oldest makes way. A ticket that finds no descriptor has the sender send it again. */
+static void park_descriptor(struct lane *lane, const struct note *note, int fd)
+{
+    struct origin origin = {.way = WAY_DESCRIPTOR,
+                            .buffer_id = le64toh(note->buffer_id),
+                            .base = le64toh(note->base),
+                            .size = le64toh(note->size)};
+    size_t parked = 0;
+
+    if (add_hold(lane, origin.buffer_id, import_hold_descriptor(&origin, fd)))
+        lane->holds->is_parked = true;
+    for (struct hold **link = &lane->holds; *link; link = &(*link)->next) {
+        if ((*link)->is_parked && ++parked > PARKED_MAX) {
+            drop_hold(lane, link);
+            return;
+        }
+    }
+}
+
+static struct miss *find_miss(struct lane *lane, uint64_t buffer_id)
+{
+    for (size_t i = 0; i < min_size(lane->miss_count, SHUNT_PIECES_MAX); i++)
+        if (lane->misses[i].buffer_id == buffer_id)
+            return &lane->misses[i];
+    return NULL;
+}
+
+static void forget_buffer(struct lane *lane, uint64_t buffer_id)
+{
+    struct miss *miss = find_miss(lane, buffer_id);
+
+    if (miss)
+        miss->is_withdrawn = true;
+    for (struct hold **link = &lane->holds; *link;) {
+        if ((*link)->buffer_id == buffer_id)
+            drop_hold(lane, link);
+        else
+            link = &(*link)->next;
+    }
 }
 
 void receiver_note(void *context, const uint8_t *data, size_t size, int fd)
@@ -90,17 +141,12 @@ void receiver_note(void *context, const uint8_t *data, size_t size, int fd)
 
     if (size == sizeof note && data[0] == WIRE_VERSION)
         memcpy(&note, data, size);
-
-    uint64_t buffer_id = le64toh(note.buffer_id);
-    bool is_known = note.kind == NOTE_FORGET || note.kind == NOTE_DESCRIPTOR;
-    for (struct hold **link = &lane->holds; is_known && *link;) {
-        if ((*link)->buffer_id == buffer_id)
-            drop_hold(lane, link);
-        else
-            link = &(*link)->next;
-    }
+    if (note.kind == NOTE_FORGET || note.kind == NOTE_DESCRIPTOR)
+        forget_buffer(lane, le64toh(note.buffer_id));
+    else if (note.kind == NOTE_UNOPENED)
+        sender_withdraw(lane, le64toh(note.buffer_id));
     if (fd >= 0 && note.kind == NOTE_DESCRIPTOR && lane->link->may_share)
-        add_hold(lane, buffer_id, import_hold_descriptor(fd)); /* else its ticket reports it */
+        park_descriptor(lane, &note, fd);
     else if (fd >= 0)
         close_passed(fd);
 }
@@ -143,16 +189,41 @@ static bool has_failed(const struct lane *lane, const struct origin *origin, con
     return false;
 }
 
+/* Whether it has failed before by another handle. The tickets under way all have the first. */
+static bool count_miss(struct lane *lane, uint64_t buffer_id)
+{
+    struct miss *miss = find_miss(lane, buffer_id);
+
+    if (!miss)
+        lane->misses[lane->miss_count++ % SHUNT_PIECES_MAX] = (struct miss){buffer_id, false};
+    return miss && miss->is_withdrawn;
+}
+
+static void clear_miss(struct lane *lane, uint64_t buffer_id)
+{
+    struct miss *miss = find_miss(lane, buffer_id);
+
+    if (miss)
+        *miss = (struct miss){0};
+}
+
 static shunt_status note_failure(struct lane *lane, const struct origin *origin,
                                  const struct gpu *user, shunt_status status)
 {
-    char uuid[UUID_TEXT_SIZE];
+    struct note note = {
+        .version = WIRE_VERSION, .kind = NOTE_UNOPENED, .buffer_id = htole64(origin->buffer_id)};
+    bool may_pass = status == SHUNT_ABORTED || status == SHUNT_RESOURCE_EXHAUSTED;
+    char uuid[UUID_TEXT_SIZE], why[200];
 
-    lane->failures[lane->failure_count++ % REFUSALS_MAX] = (struct failure){
-        {(uint8_t)origin->way, origin->gpu}, user, seconds_now() + FAILURE_SECONDS};
+    snprintf(why, sizeof why, "%s", process_host->last_error());
+    if (!may_pass || count_miss(lane, origin->buffer_id)) {
+        lane->failures[lane->failure_count++ % REFUSALS_MAX] = (struct failure){
+            {(uint8_t)origin->way, origin->gpu}, user, seconds_now() + FAILURE_SECONDS};
+        status = status == SHUNT_ABORTED ? SHUNT_UNAVAILABLE : status;
+    }
+    lane->link->send_note(lane->link, &note, sizeof note, -1);
     return process_host->error(status, "GPU %d cannot open memory of %s by %s: %s", user->ordinal,
-                               uuid_text(&origin->gpu, uuid), way_name(origin->way),
-                               process_host->last_error());
+                               uuid_text(&origin->gpu, uuid), way_name(origin->way), why);
 }
 
 /* ---- Wishes and tickets ---- */
@@ -227,7 +298,11 @@ static shunt_status check_way(struct lane *lane, const struct origin *origin, st
     facts.sender = (struct end_facts){true, true, true};
     facts.receiver = lane_own_end(lane, user);
     facts.handles = WAY_BIT(origin->way);
-    facts.failed = has_failed(lane, origin, user) ? facts.handles : 0;
+    if (has_failed(lane, origin, user)) {
+        const struct hold *hold = *find_hold(lane, origin, user);
+
+        facts.failed = hold && import_is_open(hold->import, user) ? 0 : facts.handles;
+    }
     if (reach(&facts, &why) != origin->way)
         return process_host->error(SHUNT_FAILED_PRECONDITION, "%s", why);
     return SHUNT_OK;
@@ -253,6 +328,8 @@ static shunt_status use_origin(struct lane *lane, const struct origin *origin, s
         status = import_use(lane->holds->import, origin, user, base);
     if (status != SHUNT_OK)
         return note_failure(lane, origin, user, status);
+    clear_miss(lane, origin->buffer_id);
+    lane->holds->is_parked = false;
     *import = lane->holds->import;
     return SHUNT_OK;
 }
@@ -280,7 +357,7 @@ static shunt_status copy_claim(struct lane *lane, const struct claim *claim, str
         from[i] =
             (shunt_segment){(const void *)(base + claim->ranges[i].offset), claim->ranges[i].size};
     status = engine_copy(lane->engine, &transfer->job, gpu, BETWEEN_DEVICES,
-                         (struct segments){into->segments, into->count},
+                         (struct segments){into->segments, into->count}, NULL,
                          (struct segments){from, claim->count});
     if (status != SHUNT_OK)
         import_unuse(transfer->import);

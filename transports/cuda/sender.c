@@ -16,12 +16,26 @@ struct exported {
 
 /* ---- Exports ---- */
 
-static bool send_note(struct lane *lane, enum note_kind kind, uint64_t buffer_id, int fd)
+static bool send_note(struct lane *lane, enum note_kind kind, const struct exported *entry, int fd)
 {
-    struct note note = {
-        .version = WIRE_VERSION, .kind = (uint8_t)kind, .buffer_id = htole64(buffer_id)};
+    struct note note = {.version = WIRE_VERSION,
+                        .kind = (uint8_t)kind,
+                        .buffer_id = htole64(entry->buffer_id),
+                        .base = htole64(entry->base),
+                        .size = htole64(entry->size)};
 
     return lane->link->send_note(lane->link, &note, sizeof note, fd);
+}
+
+/* The id alone is not enough: the driver need not give each mapping of VMM memory its own. */
+static struct exported **find_export(struct lane *lane, const struct buffer *buffer)
+{
+    struct exported **link = &lane->exports;
+
+    while (*link && ((*link)->buffer_id != buffer->id || (*link)->base != buffer->base ||
+                     (*link)->size != buffer->size))
+        link = &(*link)->next;
+    return link;
 }
 
 static void withdraw(struct lane *lane, struct exported **link)
@@ -30,7 +44,7 @@ static void withdraw(struct lane *lane, struct exported **link)
 
     *link = entry->next;
     lane->export_count--;
-    send_note(lane, NOTE_FORGET, entry->buffer_id, -1);
+    send_note(lane, NOTE_FORGET, entry, -1);
     free(entry);
 }
 
@@ -42,6 +56,16 @@ static void withdraw_range(struct lane *lane, CUdeviceptr base, size_t size)
         else
             link = &(*link)->next;
     }
+}
+
+void sender_withdraw(struct lane *lane, uint64_t buffer_id)
+{
+    struct exported **link = &lane->exports;
+
+    while (*link && (*link)->buffer_id != buffer_id)
+        link = &(*link)->next;
+    if (*link)
+        withdraw(lane, link);
 }
 
 static void withdraw_oldest(struct lane *lane)
@@ -77,7 +101,7 @@ static shunt_status send_descriptor(struct lane *lane, const struct exported *en
 
     if (status != SHUNT_OK)
         return status;
-    if (!send_note(lane, NOTE_DESCRIPTOR, entry->buffer_id, fd))
+    if (!send_note(lane, NOTE_DESCRIPTOR, entry, fd))
         status = process_host->error(SHUNT_UNAVAILABLE, "the socket takes no descriptor just now");
     close(fd);
     return status;
@@ -107,16 +131,14 @@ static shunt_status make_handle(struct lane *lane, struct exported *entry,
 /* Puts the buffer's export first in the list. */
 static shunt_status bring_forward(struct lane *lane, const struct buffer *buffer, enum way way)
 {
-    struct exported **link = &lane->exports, *entry;
+    struct exported **link = find_export(lane, buffer), *entry = *link;
 
-    while (*link && ((*link)->buffer_id != buffer->id || (*link)->way != way))
-        link = &(*link)->next;
-    entry = *link;
-    if (entry) {
+    if (entry && entry->way == way) {
         *link = entry->next;
     } else {
         /* Whatever was at these addresses has been freed, though the program may not have said. */
         withdraw_range(lane, buffer->base, buffer->size);
+        sender_withdraw(lane, buffer->id);
         if (lane->export_count == EXPORTS_MAX)
             withdraw_oldest(lane);
         entry = malloc(sizeof *entry);
@@ -175,6 +197,11 @@ static shunt_status choose_way(struct lane *lane, const struct buffer *buffer, c
         if (wish.refusals[i].way <= WAY_FABRIC &&
             memcmp(&wish.refusals[i].gpu, &buffer->gpu->uuid, sizeof(CUuuid)) == 0)
             facts.failed |= WAY_BIT(wish.refusals[i].way);
+
+    /* The receiver reports each export that does not open, so it may well have this one open. */
+    const struct exported *entry = facts.failed ? *find_export(lane, buffer) : NULL;
+    if (entry)
+        facts.failed &= ~WAY_BIT(entry->way);
     *way = reach(&facts, &why);
     return *way == WAY_NONE ? process_host->error(SHUNT_FAILED_PRECONDITION, "%s", why) : SHUNT_OK;
 }

@@ -60,6 +60,7 @@ struct ticket {
 enum note_kind {
     NOTE_DESCRIPTOR = 1, /* comes with one, ahead of the first ticket that needs it */
     NOTE_FORGET = 2,
+    NOTE_UNOPENED = 3, /* from the receiver; the sender answers with NOTE_FORGET */
 };
 
 struct note {
@@ -67,6 +68,7 @@ struct note {
     uint8_t kind;
     uint8_t reserved[6];
     uint64_t buffer_id;
+    uint64_t base, size; /* of a descriptor's allocation, as in its tickets */
 };
 
 _Static_assert(sizeof(struct wish) == 290 && sizeof(struct wish) <= SHUNT_WISH_MAX, "no padding");

@@ -86,7 +86,7 @@ typedef struct shunt_memory_ops {
 
     /** Optional: the device's PCI address as sysfs has it, such as "0000:3b:00.0". */
     shunt_status (*pci_address)(uint32_t index, char address[32]);
-    /** Optional: a dma-buf, which the caller closes, of a range aligned to host pages. */
+    /** Optional: a dma-buf, which the caller closes, of the host pages that hold a range. */
     shunt_status (*export_dmabuf)(const void *data, size_t size, int *fd);
     /** Optional: lets later kernels see what a NIC has written. With NULL, none is needed. */
     shunt_status (*flush)(uint32_t index);

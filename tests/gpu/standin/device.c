@@ -171,6 +171,7 @@ static void read_settings(void)
     machine.has_dmabuf = is_set("STANDIN_CUDA_DMABUF");
     machine.is_ordered = is_set("STANDIN_CUDA_ORDERED");
     machine.has_no_peers = is_set("STANDIN_CUDA_NO_PEERS");
+    machine.has_one_id = is_set("STANDIN_CUDA_ONE_ID");
     snprintf(machine.fabric_folder, sizeof machine.fabric_folder, "%s",
              setting("STANDIN_CUDA_FABRIC", ""));
     snprintf(failing, sizeof failing, "%s", setting("STANDIN_CUDA_FAIL", ""));
@@ -283,7 +284,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device)
     return is_device(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 {
     ENTER(NEED_INIT);
     if (!is_device(device))

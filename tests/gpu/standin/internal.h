@@ -39,7 +39,7 @@ struct machine {
     int gpu_count;
     const struct gpu *visible[GPUS_MAX];
     int visible_count;
-    bool is_accessible, has_dmabuf, is_ordered, has_no_peers, is_broken;
+    bool is_accessible, has_dmabuf, is_ordered, has_no_peers, has_one_id, is_broken;
     char fabric_folder[200];
 };
 

@@ -194,7 +194,7 @@ uint8_t *resolve(CUdeviceptr address, size_t *size, int device)
 
     size_t left = range->base + range->size - address;
     if (range->kind == RANGE_MAPPED) {
-        if (!(range->access & (range->block->is_imported ? 1U << device : ~0U)))
+        if (!(range->access & 1U << device))
             return NULL;
         *size = *size < left ? *size : left;
     }
@@ -320,7 +320,7 @@ static CUresult describe(void *value, CUpointer_attribute attribute, CUdeviceptr
                                                          : 0;
         break;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-        *(unsigned long long *)value = range->buffer_id;
+        *(unsigned long long *)value = machine.has_one_id ? outer->buffer_id : range->buffer_id;
         break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         *(unsigned *)value = range->kind == RANGE_MANAGED;

@@ -157,6 +157,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
         return CUDA_ERROR_INVALID_VALUE;
     if ((types & CU_MEM_HANDLE_TYPE_FABRIC) && check_fabric() != CUDA_SUCCESS)
         die("a fabric allocation was tried without the attribute or an IMEX channel");
+    if ((types & CU_MEM_HANDLE_TYPE_FABRIC) && access(machine.fabric_folder, F_OK) != 0)
+        return CUDA_ERROR_NOT_PERMITTED;
     *handle = (uintptr_t)block_new(properties->location.id, size, types);
     return *handle ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }

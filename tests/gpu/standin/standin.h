@@ -7,24 +7,28 @@
  * - Work is deferred until its stream or a later event is waited for, is queried twice, or has a
  *   host function behind it. Of the "synchronous" calls only a copy to the host waits, so call
  *   cuCtxSynchronize() after the others. Streams are not ordered with the default stream.
- * - Calls need cuInit(), and most need a current context. A child forked after cuInit() has no
- * CUDA.
+ * - Calls need cuInit(), and most need a current context. A child forked after it has no CUDA.
+ * - A copy reaches VMM memory only from a GPU that has been given access, unless it is a peer copy.
  * - Legacy handles work between processes, but not within one, nor across PID namespaces.
  * - It aborts if libshunt or a plugin uses a default or blocking stream or synchronises a context,
  *   and if work runs on memory that has been freed or unmapped.
  *
  * cuInit() reads these:
  *
- *   STANDIN_CUDA_GPUS=PCI[=UUID],...  The machine's GPUs, such as "0000:3b:00.0,0000:5e:00.0",
- * which is the default. A UUID is 32 hex digits, or follows from the address. Memory of a GPU that
- * is not listed cannot be opened. CUDA_VISIBLE_DEVICES=1,0    Selects and orders them, by number.
+ *   STANDIN_CUDA_GPUS=PCI[=UUID],...
+ *                               The machine's GPUs; by default "0000:3b:00.0,0000:5e:00.0". A UUID
+ *                               is 32 hex digits, or follows from the address. Memory of a GPU
+ *                               that is not listed cannot be opened.
+ *   CUDA_VISIBLE_DEVICES=1,0    Selects and orders them, by number.
  *   STANDIN_CUDA_ACCESSIBLE=1   Device memory is ordinary pages, still classified as the device's,
- *                               so that plain ibv_reg_mr() takes it as it would with
- * nvidia_peermem. STANDIN_CUDA_DMABUF=1       The GPUs offer dma-buf. The descriptor is only a
- * memfd. STANDIN_CUDA_ORDERED=1      RDMA writes need no flush. By default they do, and it is
- * offered. STANDIN_CUDA_NO_PEERS=1     No GPU can reach another's memory.
+ *                               so that ibv_reg_mr() takes it as it would with nvidia_peermem.
+ *   STANDIN_CUDA_DMABUF=1       The GPUs offer dma-buf. The descriptor is only a memfd.
+ *   STANDIN_CUDA_ORDERED=1      RDMA writes need no flush. By default they do, and it is offered.
+ *   STANDIN_CUDA_NO_PEERS=1     No GPU can reach another's memory.
  *   STANDIN_CUDA_FABRIC=FOLDER  The GPUs offer fabric handles, backed by files there. Using one
- *                               takes /dev/nvidia-caps-imex-channels/channel0.
+ *                               takes /dev/nvidia-caps-imex-channels/channel0. If the folder is
+ *                               missing, cuMemCreate() refuses them.
+ *   STANDIN_CUDA_ONE_ID=1       All mappings in a reservation have its buffer id.
  *   STANDIN_CUDA_FAIL=NAME,...  These functions, such as cuIpcOpenMemHandle, always fail.
  *
  * The functions below are its own. Find them with dlsym(): the real driver lacks them.

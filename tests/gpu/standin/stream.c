@@ -22,7 +22,8 @@ struct work {
     enum work_kind kind;
     CUdeviceptr to, from;
     size_t size;
-    uint64_t to_id, from_id; /* the buffers that were there when it was queued */
+    uint64_t to_id, from_id;            /* the buffers that were there when it was queued */
+    CUcontext to_context, from_context; /* of a peer copy; else each is the stream's */
     void *snapshot;
     uint32_t value;
     struct mark mark;
@@ -60,12 +61,15 @@ static uint64_t buffer_at(CUdeviceptr address)
 /* Does a copy or a set; or, with `is_trial`, only says whether it could. */
 static bool transfer(const struct work *work, int device, bool is_trial)
 {
+    int writer = work->to_context ? work->to_context->device : device;
+    int reader = work->from_context ? work->from_context->device : device;
+
     for (size_t done = 0, size; done < work->size; done += size) {
         size = work->size - done;
 
-        uint8_t *to = resolve(work->to + done, &size, device);
+        uint8_t *to = resolve(work->to + done, &size, writer);
         const uint8_t *from =
-            work->kind == WORK_COPY ? resolve(work->from + done, &size, device) : to;
+            work->kind == WORK_COPY ? resolve(work->from + done, &size, reader) : to;
         if (!to || !from)
             return false;
         if (!is_trial && work->kind == WORK_COPY)
@@ -397,6 +401,19 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
 {
     ENTER(NEED_CONTEXT);
     return enqueue(choose(stream, CALLER), copy_of(to, from, size));
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                           CUcontext from_context, size_t size, CUstream stream)
+{
+    struct work work = copy_of(to, from, size);
+
+    ENTER(NEED_CONTEXT);
+    if (!to_context || !from_context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    work.to_context = to_context;
+    work.from_context = from_context;
+    return enqueue(choose(stream, CALLER), work);
 }
 
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t size)
