@@ -45,7 +45,8 @@ $(filter-out $(RDMA_KEYS_TEST),$(RDMA_GUEST_TESTS) $(RDMA_PAIR_TESTS)): $(BUILD)
 	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lcunit -libverbs -ldl -o $@
 
 # This one reaches inside the library, for a worker's host table.
-$(RDMA_KEYS_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(LIBRARY_OBJECTS)
+$(RDMA_KEYS_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(SYSFS_TREE_OBJECT) \
+		$(BUILD)/obj/tests/support.a $(LIBRARY_OBJECTS)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -lcunit -o $@
 

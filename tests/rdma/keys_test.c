@@ -2,7 +2,10 @@
  * The rdma bulk table by itself, with both ends on one worker. The test carries the wishes, tickets
  * and notes, so it can keep or alter them as a faulty peer would.
  */
+#include <sys/mman.h>
+
 #include "rdma/bulk_ends.h"
+#include "rdma/gpus.h"
 #include "rdma/resources.h"
 
 static void check_each_kind_of_key(void (*check)(struct end *sender, uint64_t region))
@@ -209,12 +212,12 @@ static void spoil_servers_secret(struct rc_note *note)
     note->secrets.server[RC_TOKEN_SIZE - 1] ^= note->kind == NOTE_OFFER;
 }
 
-static void check_secret(void (*spoil)(struct rc_note *note), const char *reason)
+static void check_secret(void (*alter)(struct rc_note *note), const char *reason)
 {
     struct piece piece;
 
     connect_ends();
-    tamper = spoil;
+    tamper = alter;
     grant(&piece, &server_end, 0);
     CHECK_STATUS(fetch(&piece), SHUNT_UNAVAILABLE);
     CHECK_CONTAINS(piece.error, reason);
@@ -259,6 +262,78 @@ static void a_peer_that_names_many_pairs_gets_few_qps(void)
     close_ends();
 }
 
+/* ---- GPU memory, on the stand-in ---- */
+
+static shunt_allocation gpu_region(uint32_t gpu, uint64_t region)
+{
+    return (shunt_allocation){woven_on(SHUNT_CUDA(gpu), SIZE, 1), SIZE, region,
+                              .device = SHUNT_CUDA(gpu)};
+}
+
+static void a_grant_joins_touching_segments_and_registers_few_of_a_gpus(void)
+{
+    shunt_segment pages[40];
+    struct piece piece;
+
+    gpus_open_or_skip(true);
+    connect_ends();
+
+    shunt_allocation allocation = gpu_region(0, NO_REGION);
+    for (size_t stride = 100; stride <= 200; stride += 100) {
+        for (size_t i = 0; i < 40; i++)
+            pages[i] = (shunt_segment){(uint8_t *)allocation.base + i * stride, 100};
+        prepare(&piece, &client_end, NO_REGION);
+        piece.grant.from = (shunt_span){pages, 40, 4000, allocation};
+        CHECK_OK(wish_and_grant(&piece));
+        CHECK_EQUAL(piece.ticket.count, stride == 100 ? 1 : RC_GPU_PINS_PER_TURN);
+        CHECK_EQUAL(piece.grant.size, stride == 100 ? 4000 : 100 * RC_GPU_PINS_PER_TURN);
+        end_grant(&piece);
+    }
+    shunt_mem_free(allocation.base);
+    close_ends();
+}
+
+static shunt_status fetch_into(const shunt_allocation *allocation)
+{
+    struct piece piece;
+
+    prepare(&piece, &server_end, NO_REGION);
+    CHECK_OK(wish_and_grant(&piece)); /* for host memory, so that one NIC serves all */
+    piece.sink.data = allocation->base;
+    piece.fetch.into.allocation = *allocation;
+
+    shunt_status status = fetch(&piece);
+    end_grant(&piece);
+    return status;
+}
+
+static void a_gpu_keeps_to_its_budget_and_a_bad_buffer_empties_only_its_cache_once(void)
+{
+    setenv("SHUNT_RDMA_GPU_CACHE", "40000", 1);
+    gpus_open_or_skip(true);
+    connect_ends();
+
+    shunt_allocation regions[] = {gpu_region(0, 10), gpu_region(0, 11), gpu_region(0, 12),
+                                  gpu_region(1, 13)};
+    shunt_allocation bad = gpu_region(0, 14), host = {sink, sizeof sink, .region = 15};
+    CHECK_EQUAL(mprotect(bad.base, SIZE, PROT_NONE), 0);
+    CHECK_OK(fetch_into(&host));
+
+    long before = resource_count("mr");
+    for (size_t i = 0; i < 4; i++)
+        CHECK_OK(fetch_into(&regions[i]));
+    CHECK_EQUAL(resource_count("mr"), before + 3);
+    CHECK_STATUS(fetch_into(&bad), SHUNT_UNAVAILABLE);
+    CHECK_EQUAL(resource_count("mr"), before + 1);
+    CHECK_OK(fetch_into(&regions[0]));
+    CHECK_STATUS(fetch_into(&bad), SHUNT_UNAVAILABLE);
+    CHECK_EQUAL(resource_count("mr"), before + 2);
+    close_ends();
+    for (size_t i = 0; i < 4; i++)
+        shunt_mem_free(regions[i].base);
+    shunt_mem_free(bad.base);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -272,7 +347,10 @@ int main(int argc, char **argv)
         TEST(a_client_without_its_secret_gets_no_qp_and_another_pair_is_tried),
         TEST(a_server_without_its_secret_is_not_read_from),
         TEST(a_peer_that_names_many_pairs_gets_few_qps),
+        TEST(a_grant_joins_touching_segments_and_registers_few_of_a_gpus),
+        TEST(a_gpu_keeps_to_its_budget_and_a_bad_buffer_empties_only_its_cache_once),
     };
 
+    setenv("SHUNT_PLUGIN_PATH", BUILD_FOLDER "/lib/shunt", 1); /* the library is linked in */
     return is_in_rig("one") ? RUN_TESTS(argc, argv, tests, NULL) : EXIT_FAILURE;
 }

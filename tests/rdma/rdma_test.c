@@ -108,11 +108,13 @@ static void serve_only_rxe1(void)
     setenv("SHUNT_DEVICES", "rxe1", 1);
 }
 
+#define REJECTED "the server rejected it: it cannot take this connection by RDMA; its log says why"
+
 static void a_server_rejects_a_device_that_it_leaves_out(void)
 {
     start_at(":0", serve_only_rxe1);
-    check_path(at("10.77.0.1"), "the server rejected it: SHUNT_DEVICES leaves out rxe0",
-               "lane rdma: chosen, rxe1");
+    check_path(at("10.77.0.1"), REJECTED, "lane rdma: chosen, rxe1");
+    CHECK_CONTAINS(server_log(&server), "turned a client down: SHUNT_DEVICES leaves out rxe0");
     server_stop(&server);
 }
 
@@ -131,10 +133,10 @@ static void a_low_memlock_limit_is_named_at_either_end(void)
                                &channel)); /* loads the plugin while it may */
     shunt_channel_close(channel);
     start_at("10.77.0.1:0", become_nobody_with_little_memlock);
-    check_path(server.address,
-               "the server rejected it: cannot make RDMA buffers: RLIMIT_MEMLOCK is only 64 KiB",
-               "lane tcp: chosen");
-    check_demand_fails("rdma://10.77.0.1", "RLIMIT_MEMLOCK");
+    check_path(server.address, REJECTED, "lane tcp: chosen");
+    check_demand_fails("rdma://10.77.0.1", REJECTED);
+    CHECK(!strstr(shunt_last_error(), "RLIMIT_MEMLOCK"));
+    AWAIT(NULL, strstr(server_log(&server), "RDMA buffers: RLIMIT_MEMLOCK is only 64 KiB"));
     server_stop(&server);
 
     start_at("10.77.0.1:0", NULL);

@@ -253,27 +253,22 @@ static void with_peermem_a_gpu_is_read_into_and_then_flushed(void)
     check_sends_from_gpu(1);
     CHECK_EQUAL(standin_count(standin, "cuFlushGPUDirectRDMAWrites"), 0);
     CHECK(!read_into_gpu(GPU_SIZE).staged_by_receiver);
-    CHECK_EQUAL(standin_count(standin, "cuFlushGPUDirectRDMAWrites"), 1);
+    CHECK_EQUAL(standin_count(standin, "cuFlushGPUDirectRDMAWrites"), 2); /* one to try it */
+    CHECK(!read_into_gpu(1).staged_by_receiver);
+    CHECK_EQUAL(standin_count(standin, "cuFlushGPUDirectRDMAWrites"), 3);
     CHECK_CONTAINS(client_explain(&client), "rxe0 registers GPU memory by peermem");
     check_no_fallback();
     finish();
 }
 
-static long copies_to_read(void *standin, size_t size)
+static void a_gpu_that_cannot_flush_is_staged_at_once(void)
 {
-    long before = standin_count(standin, "cuMemcpyAsync");
-
-    CHECK(!read_into_gpu(size).staged_by_receiver);
-    return standin_count(standin, "cuMemcpyAsync") - before;
-}
-
-/* mlx5 would write these with the CPU. */
-static void a_short_read_lands_on_the_host_first(void)
-{
-    void *standin = gpus_open_or_skip(true);
-
+    setenv("STANDIN_CUDA_FAIL", "cuFlushGPUDirectRDMAWrites", 1);
+    gpus_open_or_skip(true);
     begin_with_gpus();
-    CHECK_EQUAL(copies_to_read(standin, 64), copies_to_read(standin, 65) + 1);
+    CHECK(read_into_gpu(GPU_SIZE).staged_by_receiver);
+    CHECK_CONTAINS(client_explain(&client), "cuFlushGPUDirectRDMAWrites failed");
+    CHECK(!strstr(client_explain(&client), "registers GPU memory"));
     finish();
 }
 
@@ -315,7 +310,7 @@ int main(int argc, char **argv)
         TEST(the_usual_memlock_limit_is_enough_for_any_size),
         TEST(memory_that_cannot_be_pinned_goes_as_frames_and_says_why),
         TEST(with_peermem_a_gpu_is_read_into_and_then_flushed),
-        TEST(a_short_read_lands_on_the_host_first),
+        TEST(a_gpu_that_cannot_flush_is_staged_at_once),
         TEST(without_dmabuf_or_peermem_a_gpu_is_staged_and_still_read),
         TEST(a_gpu_buffer_that_peermem_refuses_is_staged),
     };

@@ -46,6 +46,7 @@ static void close_bulk(void *lane)
     rc_pins_drop_all(device);
     bulk->host->deactivate(bulk->host, &bulk->poller);
     rc_plans_drop(bulk);
+    rc_surveys_drop(bulk);
     free(bulk);
 }
 

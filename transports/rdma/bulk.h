@@ -59,6 +59,9 @@ struct rc_bulk {
 
     struct rc_pair message_pair;
     SLIST_HEAD(, rc_plan) plans; /* the newest first */
+    SLIST_HEAD(, survey) surveys;
+    shunt_time period_end; /* when those go, and `judgements` starts over */
+    size_t judgements;     /* of routes */
     struct {
         struct rc_pair pair;
         shunt_time until;
@@ -97,6 +100,7 @@ shunt_status rc_pair_check(struct rc_bulk *bulk, const struct rc_pair *pair,
 void rc_pair_shun(struct rc_bulk *bulk, const struct rc_pair *pair, const char *why);
 
 void rc_plans_drop(struct rc_bulk *bulk);
+void rc_surveys_drop(struct rc_bulk *bulk);
 
 /* ---- grants.c ---- */
 

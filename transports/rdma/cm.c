@@ -88,7 +88,7 @@ bool rc_screen(struct rc_context *context, const struct rc_event *request)
     else
         return true;
     context->host->log(SHUNT_LOG_INFO, "rdma: turned a client down: %s", why);
-    rc_turn_down(request->id, why);
+    rc_turn_down(request->id, is_greeting(request) ? RC_SEE_LOG : why);
     return false;
 }
 
@@ -106,7 +106,7 @@ shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request)
     if (status == SHUNT_OK)
         status = rc_lane_activate_qp(lane, request->data.greeting.buffer_size);
     if (status != SHUNT_OK) {
-        send_rejection(lane->id, host->last_error());
+        send_rejection(lane->id, RC_SEE_LOG);
         return status;
     }
 

@@ -6,6 +6,8 @@
 #include "rdma/lane.h"
 
 #define RC_MAGIC "Shunt\x01\r\n"
+/* Anyone can draw a rejection, so it tells nothing about this host. */
+#define RC_SEE_LOG "it cannot take this connection by RDMA; its log says why at SHUNT_LOG=info"
 
 enum {
     RC_READS_AT_ONCE = 16,
@@ -41,13 +43,13 @@ struct rdma_conn_param rc_conn_param(const struct rc_device *device, const struc
                                      const uint8_t *token, struct rc_greeting *greeting,
                                      size_t responder_resources, size_t initiator_depth);
 
-/* Turns a CONNECT_REQUEST down and destroys its id. The client is told `why`. */
+/* Turns a CONNECT_REQUEST down and destroys its id. Anyone may read `why`. */
 void rc_turn_down(struct rdma_cm_id *id, const char *why);
 
 /* Turns the request down, and returns false, unless it is Shunt's and its device is allowed. */
 bool rc_screen(struct rc_context *context, const struct rc_event *request);
 
-/* Gives the lane the request's id, on failure too, and accepts it or tells the client why not. */
+/* Gives the lane the request's id, on failure too. The caller must log a failure. */
 shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request);
 
 /* Begins to connect, by a local address that can reach one of `destinations`. */

@@ -25,10 +25,21 @@ struct cursor {
     size_t size, covered;
 };
 
+/* Takes the next segment, with those that follow on from it. */
+static void take_segments(struct cursor *at)
+{
+    at->data = at->segment->data;
+    while (at->segment < at->end && (uintptr_t)at->segment->data == (uintptr_t)at->data + at->size)
+        at->size += at->segment++->size;
+    at->size = min_size(at->size, RC_PIECE_MAX - at->covered);
+}
+
 static struct cursor cursor_at_start(const shunt_span *span)
 {
-    return (struct cursor){span->segments, span->segments + span->count, span->segments[0].data,
-                           min_size(span->segments[0].size, RC_PIECE_MAX), 0};
+    struct cursor at = {.segment = span->segments, .end = span->segments + span->count};
+
+    take_segments(&at);
+    return at;
 }
 
 /* `size` becomes 0 when the span or the piece is at its end. */
@@ -37,10 +48,8 @@ static void advance(struct cursor *at, size_t size)
     at->data += size;
     at->size -= size;
     at->covered += size;
-    if (at->size == 0 && ++at->segment < at->end) {
-        at->data = at->segment->data;
-        at->size = min_size(at->segment->size, RC_PIECE_MAX - at->covered);
-    }
+    if (at->size == 0 && at->segment < at->end)
+        take_segments(at);
 }
 
 static void release_pins(struct rc_grant *grant)
@@ -108,8 +117,10 @@ static size_t open_windows(struct rc_grant *grant, struct rc_path *path, const s
 {
     struct ibv_send_wr binds[RC_RANGES_MAX];
     struct cursor at = cursor_at_start(from);
+    uint64_t turn = rc_pins_begin_turn(&path->device->pins);
 
-    while (at.size > 0 && grant->count < RC_RANGES_MAX) {
+    while (at.size > 0 && grant->count < RC_RANGES_MAX &&
+           !rc_pins_is_turn_over(&path->device->pins, turn)) {
         struct rc_pin *pin =
             rc_pin_kept(path->device, &from->allocation, at.data, path->bulk->memlock);
         struct ibv_mw *window = pin && is_window_exact(pin, &at) ? take_window(path) : NULL;
@@ -173,8 +184,10 @@ static size_t register_ranges(struct rc_grant *grant, struct rc_device *device, 
 {
     size_t allowance = is_on_gpu(&from->allocation) ? SIZE_MAX : memlock_share(memlock);
     struct cursor at = cursor_at_start(from);
+    uint64_t turn = rc_pins_begin_turn(&device->pins);
 
-    while (at.size > 0 && allowance > 0 && grant->count < RC_RANGES_MAX) {
+    while (at.size > 0 && allowance > 0 && grant->count < RC_RANGES_MAX &&
+           !rc_pins_is_turn_over(&device->pins, turn)) {
         size_t size = min_size(at.size, allowance);
         struct rc_pin *pin =
             rc_pin_new(device, &from->allocation, at.data, size, IBV_ACCESS_REMOTE_READ);
@@ -223,7 +236,8 @@ shunt_status rc_grant(void *lane, shunt_grant *outer, const uint8_t *wish, size_
     struct rc_path *path = rc_path_find(bulk, &ticket.pair);
     if (path)
         path->used_at = rc_now();
-    outer->size = path && can_run(path) && rc_device_has_windows(path->device) &&
+    outer->size = path && can_run(path) &&
+                          rc_pins_take_windows(path->device, &outer->from.allocation) &&
                           bulk->failed_binds < FAILED_BINDS_MAX
                       ? open_windows(grant, path, &outer->from, ticket.ranges)
                       : 0;

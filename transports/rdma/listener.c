@@ -48,7 +48,7 @@ static void pass_on(struct rc_listener *listener, const struct rc_event *request
     if (!incoming || rdma_migrate_id(request->id, NULL) != 0) {
         host->system_error(errno, "it cannot take the connection in");
         host->log(SHUNT_LOG_WARN, "rdma: turned a client down: %s", host->last_error());
-        rc_turn_down(request->id, host->last_error());
+        rc_turn_down(request->id, RC_SEE_LOG);
         free(incoming);
         return;
     }

@@ -83,6 +83,7 @@ void rc_on_offer_taken(struct rc_context *context, const struct rc_event *reques
     LIST_REMOVE(lane, offered_link);
     if (rc_accept(lane, request) != SHUNT_OK) {
         snprintf(why, sizeof why, "%s", context->host->last_error());
+        context->host->log(SHUNT_LOG_WARN, "rdma: turned a client down: %s", why);
         rc_lane_fail(lane, why, true);
     }
 }

@@ -1,24 +1,27 @@
 /*
  * Which NIC at each end carries a piece. Working that out reads sysfs and the routing tables, so
- * each answer is remembered as a plan, until a pair is shunned.
+ * each answer is remembered as a plan, until a pair is shunned. A peer can make plans useless, by
+ * varying its wishes or closing pairs, so surveys are kept too, and route look-ups are rationed.
  */
 #include "rdma/bulk.h"
 #include "rdma/topology.h"
 
 enum {
     WISHED_MAX = SHUNT_WISH_MAX / sizeof(struct rc_wished),
-    PLANS_MAX = 96,      /* eight GPUs and the host at each end */
-    JUDGEMENTS_MAX = 256 /* for one wish, however many addresses it has */
+    PLANS_MAX = 96,       /* eight GPUs and the host at each end */
+    JUDGEMENTS_MAX = 256, /* for one wish, however many addresses it has */
+    JUDGEMENTS_PER_PERIOD = 4 * JUDGEMENTS_MAX
 };
 
 #define SHUN_TIME (30 * SHUNT_SECOND)
+#define PERIOD SHUNT_SECOND /* of a survey, and of a ration */
 
 /* For memory on `device`: the wish to make, or the pair that answers the peer's wish. */
 struct rc_plan {
     SLIST_ENTRY(rc_plan) link;
     shunt_device device;
     bool is_answer;
-    bool is_proven; /* of a wish: the nearest NIC has registered memory of this GPU */
+    bool is_proven; /* of a wish: this GPU can flush, and the nearest NIC has registered it */
     shunt_time until;
     struct rc_pair pair;
     char nic[IBV_SYSFS_NAME_MAX]; /* the pair's, or the wish's nearest */
@@ -28,6 +31,8 @@ struct rc_plan {
 
 /* This host's addresses as memory on one device sees them. */
 struct survey {
+    SLIST_ENTRY(survey) link;
+    shunt_device device;
     struct local_addresses locals;
     struct ranked_nic nics[LOCAL_ADDRESSES_MAX];
     size_t order[LOCAL_ADDRESSES_MAX]; /* the cheapest first */
@@ -65,7 +70,7 @@ static struct rc_plan *find_plan(struct rc_bulk *bulk, shunt_device device, cons
     return plan && (plan->until == SHUNT_FOREVER || rc_now() < plan->until) ? plan : NULL;
 }
 
-/* A plan made while a pair is shunned lasts only as long as that. */
+/* A plan made while a pair is shunned, or with the ration spent, lasts only as long as that. */
 static struct rc_plan *add_plan(struct rc_bulk *bulk, const struct rc_plan *model)
 {
     struct rc_plan *plan = malloc(sizeof *plan), **last = &SLIST_FIRST(&bulk->plans);
@@ -80,6 +85,8 @@ static struct rc_plan *add_plan(struct rc_bulk *bulk, const struct rc_plan *mode
     drop_plans_from(last);
     *plan = *model;
     plan->until = until > rc_now() ? until : SHUNT_FOREVER;
+    if (plan->is_answer && bulk->judgements == JUDGEMENTS_PER_PERIOD)
+        plan->until = bulk->period_end;
     SLIST_INSERT_HEAD(&bulk->plans, plan, link);
     return plan;
 }
@@ -103,6 +110,15 @@ static bool is_shunned(const struct rc_bulk *bulk, const struct rc_pair *pair)
 }
 
 /* ---- This host ---- */
+
+void rc_surveys_drop(struct rc_bulk *bulk)
+{
+    for (struct survey *survey = SLIST_FIRST(&bulk->surveys), *next; survey; survey = next) {
+        next = SLIST_NEXT(survey, link);
+        free(survey);
+    }
+    SLIST_INIT(&bulk->surveys);
+}
 
 /* Among equals the message lane's address comes first, so that a wish that is cut short has it. */
 static unsigned sort_key(const struct rc_bulk *bulk, const struct survey *survey, size_t index)
@@ -142,6 +158,33 @@ static shunt_status take_survey(struct rc_bulk *bulk, const shunt_allocation *al
     return SHUNT_OK;
 }
 
+/* NULL, with the last error, on failure. It is good until the next call. */
+static const struct survey *survey_for(struct rc_bulk *bulk, const shunt_allocation *allocation)
+{
+    struct survey *survey;
+
+    if (rc_now() >= bulk->period_end) {
+        rc_surveys_drop(bulk);
+        bulk->period_end = rc_now() + PERIOD;
+        bulk->judgements = 0;
+    }
+    SLIST_FOREACH(survey, &bulk->surveys, link)
+    if (survey->device == allocation->device)
+        return survey;
+    survey = calloc(1, sizeof *survey);
+    if (!survey) {
+        out_of_memory(bulk->host);
+        return NULL;
+    }
+    if (take_survey(bulk, allocation, survey) != SHUNT_OK) {
+        free(survey);
+        return NULL;
+    }
+    survey->device = allocation->device;
+    SLIST_INSERT_HEAD(&bulk->surveys, survey, link);
+    return survey;
+}
+
 static void tell_of_nic(struct rc_bulk *bulk, shunt_device device, const struct survey *survey,
                         size_t index, const char *relation)
 {
@@ -163,24 +206,23 @@ shunt_status rc_pair_check(struct rc_bulk *bulk, const struct rc_pair *pair,
                            struct local_address *local)
 {
     struct destination peer = {from_ipv6(&pair->peer, 0), IBV_LINK_LAYER_UNSPECIFIED};
-    struct local_addresses locals;
+    const struct survey *survey = survey_for(bulk, &(shunt_allocation){.device = SHUNT_HOST});
     char why[WHY_MAX] = "";
-    shunt_status status = find_local_addresses(bulk->context, &locals);
 
-    for (size_t i = 0; status == SHUNT_OK && i < locals.count; i++) {
-        struct in6_addr address = as_ipv6(&locals.of[i].address);
+    if (!survey)
+        return SHUNT_UNAVAILABLE;
+    for (size_t i = 0; i < survey->locals.count; i++) {
+        struct in6_addr address = as_ipv6(&survey->locals.of[i].address);
 
         if (!IN6_ARE_ADDR_EQUAL(&address, &pair->own))
             continue;
-        *local = locals.of[i];
+        *local = survey->locals.of[i];
         if (rc_pair_equals(pair, &bulk->message_pair) ||
             judge_route(bulk->context, local, &peer, why) != UNFIT)
             return SHUNT_OK;
         return bulk->host->error(SHUNT_UNAVAILABLE, "%s", why[0] ? why : "they cannot be joined");
     }
-    return status != SHUNT_OK
-               ? status
-               : bulk->host->error(SHUNT_UNAVAILABLE, "no usable RDMA port has that address");
+    return bulk->host->error(SHUNT_UNAVAILABLE, "no usable RDMA port has that address");
 }
 
 /* ---- The receiver ---- */
@@ -188,21 +230,21 @@ shunt_status rc_pair_check(struct rc_bulk *bulk, const struct rc_pair *pair,
 static struct rc_plan *plan_wish(struct rc_bulk *bulk, const shunt_allocation *into)
 {
     struct rc_plan plan = {.device = into->device, .is_proven = !is_on_gpu(into)};
-    struct survey survey = {0};
+    const struct survey *survey = survey_for(bulk, into);
 
-    if (take_survey(bulk, into, &survey) != SHUNT_OK)
+    if (!survey)
         return NULL;
-    plan.count = min_size(survey.locals.count, WISHED_MAX);
+    plan.count = min_size(survey->locals.count, WISHED_MAX);
     for (size_t i = 0; i < plan.count; i++) {
-        const struct local_address *local = &survey.locals.of[survey.order[i]];
+        const struct local_address *local = &survey->locals.of[survey->order[i]];
         struct in6_addr address = as_ipv6(&local->address);
 
         memcpy(plan.wished[i].address, &address, sizeof address);
         plan.wished[i].link_layer = local->link_layer;
-        plan.wished[i].cost = (uint8_t)survey.nics[survey.order[i]].cost;
+        plan.wished[i].cost = (uint8_t)survey->nics[survey->order[i]].cost;
     }
-    memcpy(plan.nic, survey.locals.of[survey.order[0]].device, sizeof plan.nic);
-    tell_of_nic(bulk, into->device, &survey, survey.order[0], "is nearest to");
+    memcpy(plan.nic, survey->locals.of[survey->order[0]].device, sizeof plan.nic);
+    tell_of_nic(bulk, into->device, survey, survey->order[0], "is nearest to");
     return add_plan(bulk, &plan);
 }
 
@@ -216,6 +258,13 @@ static shunt_status prove(struct rc_bulk *bulk, struct rc_plan *plan, const shun
         rc_plans_drop(bulk);
         return status;
     }
+
+    const shunt_memory_ops *memory =
+        bulk->host->memory_kind(SHUNT_DEVICE_KIND(into->allocation.device));
+    if (memory && memory->flush)
+        status = memory->flush(SHUNT_DEVICE_INDEX(into->allocation.device));
+    if (status != SHUNT_OK)
+        return status;
 
     struct rc_pin *pin =
         rc_pin_new(device, &into->allocation, into->segments[0].data, 1, IBV_ACCESS_LOCAL_WRITE);
@@ -276,9 +325,9 @@ static struct candidate best_pair(struct rc_bulk *bulk, const struct survey *sur
                                   const struct rc_plan *plan, char why[WHY_MAX])
 {
     struct candidate best = {.fitness = UNFIT};
-    size_t judged = 0;
+    size_t limit = min_size(bulk->judgements + JUDGEMENTS_MAX, JUDGEMENTS_PER_PERIOD);
 
-    for (size_t i = 0; i < survey->locals.count * plan->count && judged < JUDGEMENTS_MAX; i++) {
+    for (size_t i = 0; i < survey->locals.count * plan->count; i++) {
         const struct rc_wished *wished = &plan->wished[i % plan->count];
         struct candidate next = {.local = survey->order[i / plan->count], .fitness = ON_LINK};
         const struct local_address *local = &survey->locals.of[next.local];
@@ -295,9 +344,16 @@ static struct candidate best_pair(struct rc_bulk *bulk, const struct survey *sur
         }
 
         struct destination peer = {from_ipv6(&next.pair.peer, 0), wished->link_layer};
-        judged += peer.address.ss_family == local->address.ss_family;
-        if (!next.carries_messages)
+        if (!next.carries_messages) {
+            if (peer.address.ss_family != local->address.ss_family)
+                continue;
+            if (bulk->judgements >= limit) {
+                snprintf(why, WHY_MAX, "the receiver has named too many addresses");
+                continue;
+            }
+            bulk->judgements++;
             next.fitness = judge_route(bulk->context, local, &peer, why);
+        }
         if (is_better(&next, &best))
             best = next;
     }
@@ -308,22 +364,22 @@ static struct rc_plan *plan_answer(struct rc_bulk *bulk, const shunt_allocation 
                                    const uint8_t *wish, size_t count)
 {
     struct rc_plan plan = {.device = from->device, .is_answer = true, .count = count};
-    struct survey survey = {0};
+    const struct survey *survey = survey_for(bulk, from);
     char why[WHY_MAX] = "";
 
     memcpy(plan.wished, wish, count * sizeof *plan.wished);
-    if (take_survey(bulk, from, &survey) != SHUNT_OK)
+    if (!survey)
         return NULL;
 
-    struct candidate best = best_pair(bulk, &survey, &plan, why);
+    struct candidate best = best_pair(bulk, survey, &plan, why);
     if (best.fitness == UNFIT) {
         bulk->host->error(SHUNT_UNAVAILABLE, "no RDMA port of the sender reaches the receiver%s%s",
                           why[0] ? ": " : "", why);
         return NULL;
     }
     plan.pair = best.pair;
-    memcpy(plan.nic, survey.locals.of[best.local].device, sizeof plan.nic);
-    tell_of_nic(bulk, from->device, &survey, best.local, "sends by");
+    memcpy(plan.nic, survey->locals.of[best.local].device, sizeof plan.nic);
+    tell_of_nic(bulk, from->device, survey, best.local, "sends by");
     return add_plan(bulk, &plan);
 }
 

@@ -15,9 +15,7 @@ enum {
     RC_PATH_SLOTS = 128, /* of its send queue: enough to bind all the windows of a ticket */
     RC_READ_SLOTS = 32,
     RC_SINKS_MAX = 4,
-    RC_SPARE_WINDOWS = 256,
-    /* mlx5 may put so short an answer in the completion, and copy it from there with the CPU. */
-    RC_SHORT_READ = 64
+    RC_SPARE_WINDOWS = 256
 };
 
 _Static_assert((int)RC_RANGES_MAX <= (int)RC_PATH_SLOTS, "they fit");
@@ -63,7 +61,6 @@ struct rc_read {
     struct rc_pin *pins[RC_SINKS_MAX];
     unsigned pin_count;
     uint32_t size;
-    uint8_t *bounce_to; /* on a GPU, if it lands in its slot of `bounce` first */
 };
 
 struct rc_path {
@@ -87,7 +84,6 @@ struct rc_path {
     uint64_t posted, completed;
     size_t bytes_posted; /* and not completed */
     struct rc_read reads[RC_READ_SLOTS];
-    uint8_t bounce[RC_READ_SLOTS][RC_SHORT_READ];
 
     size_t spare_count;
     struct ibv_mw *spare_windows[RC_SPARE_WINDOWS];

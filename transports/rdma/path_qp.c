@@ -50,6 +50,11 @@ static shunt_status make_qp(struct rc_path *path)
                 .max_send_sge = path->max_sinks,
                 .max_recv_sge = 1},
         .qp_type = IBV_QPT_RC,
+        /*
+         * With 1, mlx5 puts a short READ's bytes in its completion, and the CPU copies them to the
+         * sink's address. That is a random iova here, and may stand for a GPU's memory.
+         */
+        .sq_sig_all = 0,
     };
     path->qp = ibv_create_qp(device->pd, &wanted);
     if (!path->qp)

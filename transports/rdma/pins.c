@@ -9,14 +9,30 @@ enum {
 };
 
 #define IOVA_MASK (((uint64_t)1 << 62) - 1)
+#define REFUSAL_TIME (60 * SHUNT_SECOND)
 
 /* ---- Registering ---- */
 
 /* A NIC that takes dma-bufs complains of the descriptor; any other, of the request. */
-static bool takes_dmabuf(const struct rc_device *device)
+static bool takes_dmabuf(struct rc_device *device)
 {
-    ibv_reg_dmabuf_mr(device->pd, 0, (size_t)getpagesize(), 0, -1, IBV_ACCESS_LOCAL_WRITE);
-    return errno == EBADF;
+    if (!device->pins.has_probed_dmabuf) {
+        ibv_reg_dmabuf_mr(device->pd, 0, (size_t)getpagesize(), 0, -1, IBV_ACCESS_LOCAL_WRITE);
+        device->pins.takes_dmabuf = errno == EBADF;
+        device->pins.has_probed_dmabuf = true;
+    }
+    return device->pins.takes_dmabuf;
+}
+
+static struct rc_gpu_pins *pins_of(struct rc_pin_cache *cache, shunt_device gpu)
+{
+    return &cache->gpus[SHUNT_DEVICE_INDEX(gpu) % RC_GPUS_MAX];
+}
+
+bool rc_pins_take_windows(struct rc_device *device, const shunt_allocation *allocation)
+{
+    return rc_device_has_windows(device) &&
+           (!is_on_gpu(allocation) || pins_of(&device->pins, allocation->device)->is_by_peermem);
 }
 
 /* The export is of whole pages and the registration of exact bytes. */
@@ -32,8 +48,7 @@ static shunt_status register_dmabuf(struct rc_pin *pin, uint32_t kind, unsigned 
     if (!memory->export_dmabuf || !takes_dmabuf(pin->device))
         return host->error(SHUNT_UNAVAILABLE, "it takes no dma-buf");
 
-    shunt_status status =
-        memory->export_dmabuf(pin->start - offset, memlock_cost(pin->start, pin->size), &fd);
+    shunt_status status = memory->export_dmabuf(pin->start, pin->size, &fd);
     if (status != SHUNT_OK)
         return status;
     pin->mr = ibv_reg_dmabuf_mr(pin->device->pd, offset, pin->size, pin->iova, fd,
@@ -78,8 +93,14 @@ static shunt_status register_any(struct rc_pin *pin, const shunt_allocation *all
 {
     shunt_host *host = pin->device->context->host;
 
-    if (is_on_gpu(allocation))
-        return register_gpu(pin, allocation, access);
+    if (is_on_gpu(allocation)) {
+        shunt_status status = register_gpu(pin, allocation, access);
+
+        pin->device->pins.gpu_attempts++;
+        if (status == SHUNT_OK)
+            pins_of(&pin->device->pins, pin->memory)->is_by_peermem = !pin->is_dmabuf;
+        return status;
+    }
     if (!register_pointer(pin, access))
         return rc_error_making(host, errno, "a registration of bulk memory");
     pin->charged = memlock_cost(pin->start, pin->size);
@@ -159,21 +180,37 @@ static void drop(struct rc_pin_cache *cache, struct rc_pin *pin)
     LIST_REMOVE(pin, bucket_link);
     TAILQ_REMOVE(&cache->by_age, pin, age_link);
     cache->count--;
+    if (pin->memory != SHUNT_HOST)
+        pins_of(cache, pin->memory)->kept_bytes -= pin->size;
     pin->is_kept = false;
     if (pin->users == 0)
         destroy(pin);
 }
 
-static bool drop_oldest_idle(struct rc_pin_cache *cache)
+/* Of the host's memory or one GPU's; of any, if `memory` is NULL. */
+static bool drop_oldest_idle(struct rc_pin_cache *cache, const shunt_device *memory)
 {
     struct rc_pin *pin;
 
     TAILQ_FOREACH(pin, &cache->by_age, age_link)
-    if (pin->users == 0) {
+    if (pin->users == 0 && (!memory || pin->memory == *memory)) {
         drop(cache, pin);
         return true;
     }
     return false;
+}
+
+/* False if there were none. */
+static bool drop_all_idle(struct rc_pin_cache *cache, shunt_device memory)
+{
+    size_t before = cache->count;
+
+    for (struct rc_pin *pin = TAILQ_FIRST(&cache->by_age), *next; pin; pin = next) {
+        next = TAILQ_NEXT(pin, age_link);
+        if (pin->users == 0 && pin->memory == memory)
+            drop(cache, pin);
+    }
+    return cache->count < before;
 }
 
 void rc_pins_drop_all(struct rc_device *device)
@@ -197,15 +234,47 @@ void rc_pins_forget(struct rc_device *device, const shunt_allocation *allocation
 }
 
 /* The process keeps a quarter of its limit at most, and no chunk that is a large part of that. */
-static bool make_room(struct rc_pin_cache *cache, size_t cost, size_t memlock)
+static bool make_host_room(struct rc_pin_cache *cache, const struct rc_pin *pin, size_t memlock)
 {
-    if (cost > memlock / 16)
+    if (pin->size > memlock / 16)
         return false;
-    while (cache->count >= MOST_KEPT ||
-           (cost > 0 && memlock_used(MEMLOCK_CACHE) + cost > memlock / 4))
-        if (!drop_oldest_idle(cache))
+    while (memlock_used(MEMLOCK_CACHE) + pin->size > memlock / 4)
+        if (!drop_oldest_idle(cache, &pin->memory))
             return false;
     return true;
+}
+
+/* What is kept takes up the GPU's BAR1, which other workers and libraries need as well. */
+static bool make_gpu_room(struct rc_pin_cache *cache, const struct rc_pin *pin)
+{
+    shunt_host *host = pin->device->context->host;
+    size_t budget = (size_t)host->setting_number(host, "SHUNT_RDMA_GPU_CACHE");
+
+    if (pin->size > budget)
+        return false;
+    while (pins_of(cache, pin->memory)->kept_bytes > budget - pin->size)
+        if (!drop_oldest_idle(cache, &pin->memory))
+            return false;
+    return true;
+}
+
+static bool make_room(struct rc_pin_cache *cache, const struct rc_pin *pin, size_t memlock)
+{
+    return (pin->memory == SHUNT_HOST ? make_host_room(cache, pin, memlock)
+                                      : make_gpu_room(cache, pin)) &&
+           (cache->count < MOST_KEPT || drop_oldest_idle(cache, NULL));
+}
+
+static bool was_refused(const struct rc_pin_cache *cache, const shunt_allocation *allocation)
+{
+    for (size_t i = 0; i < min_size(cache->refused_count, RC_REFUSED_MAX); i++) {
+        const struct rc_refused *refused = &cache->refused[i];
+
+        if (refused->base == allocation->base && refused->region == allocation->region &&
+            rc_now() < refused->until)
+            return true;
+    }
+    return false;
 }
 
 static struct rc_pin *keep(struct rc_device *device, const shunt_allocation *allocation,
@@ -213,6 +282,7 @@ static struct rc_pin *keep(struct rc_device *device, const shunt_allocation *all
 {
     struct rc_pin_cache *cache = &device->pins;
     struct rc_pin model = {.device = device,
+                           .memory = allocation->device,
                            .start = (const uint8_t *)allocation->base + chunk * RC_CHUNK,
                            .size = min_size(RC_CHUNK, allocation->size - chunk * RC_CHUNK),
                            .region = allocation->region,
@@ -222,11 +292,13 @@ static struct rc_pin *keep(struct rc_device *device, const shunt_allocation *all
         IBV_ACCESS_LOCAL_WRITE | (rc_device_has_windows(device) ? IBV_ACCESS_MW_BIND : 0);
     struct rc_pin *pin = NULL;
 
-    if (make_room(cache, is_on_gpu(allocation) ? 0 : model.size, memlock))
+    if (!was_refused(cache, allocation) && make_room(cache, &model, memlock))
         make(model, allocation, access, &pin);
     if (pin) {
         LIST_INSERT_HEAD(&cache->buckets[bucket_of(pin->region, chunk)], pin, bucket_link);
         cache->count++;
+        if (is_on_gpu(allocation))
+            pins_of(cache, pin->memory)->kept_bytes += pin->size;
     }
     return pin;
 }
@@ -254,13 +326,18 @@ struct rc_pin *rc_pin_kept(struct rc_device *device, const shunt_allocation *all
 struct rc_pin *rc_pin_new(struct rc_device *device, const shunt_allocation *allocation,
                           const uint8_t *data, size_t size, unsigned access)
 {
-    struct rc_pin model = {.device = device, .start = data, .size = size};
+    struct rc_pin_cache *cache = &device->pins;
+    struct rc_pin model = {
+        .device = device, .memory = allocation->device, .start = data, .size = size};
     struct rc_pin *pin = NULL;
+    shunt_status status = make(model, allocation, access, &pin);
 
-    if (make(model, allocation, access, &pin) == SHUNT_RESOURCE_EXHAUSTED &&
-        device->pins.count > 0) {
-        rc_pins_drop_all(device);
-        make(model, allocation, access, &pin);
+    if (!pin && !was_refused(cache, allocation)) {
+        if (status == SHUNT_RESOURCE_EXHAUSTED && drop_all_idle(cache, allocation->device))
+            make(model, allocation, access, &pin);
+        if (!pin && is_on_gpu(allocation))
+            cache->refused[cache->refused_count++ % RC_REFUSED_MAX] =
+                (struct rc_refused){allocation->base, allocation->region, rc_now() + REFUSAL_TIME};
     }
     return pin ? use(pin) : NULL;
 }

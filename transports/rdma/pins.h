@@ -9,12 +9,16 @@
 
 enum {
     RC_CHUNK = 2 << 20,
-    RC_PIN_BUCKETS = 512
+    RC_PIN_BUCKETS = 512,
+    RC_GPUS_MAX = 64,
+    RC_REFUSED_MAX = 16,
+    RC_GPU_PINS_PER_TURN = 8
 };
 
 struct rc_pin {
     struct rc_device *device;
     struct ibv_mr *mr;
+    shunt_device memory;
     const uint8_t *start;
     size_t size;
     /*
@@ -33,11 +37,40 @@ struct rc_pin {
     TAILQ_ENTRY(rc_pin) age_link;
 };
 
+struct rc_gpu_pins {
+    size_t kept_bytes;
+    bool is_by_peermem; /* as its latest registration was */
+};
+
+/* GPU memory that could not be registered, even with nothing idle left in its way. */
+struct rc_refused {
+    const void *base;
+    uint64_t region;
+    shunt_time until;
+};
+
 struct rc_pin_cache {
     LIST_HEAD(, rc_pin) buckets[RC_PIN_BUCKETS];
     TAILQ_HEAD(, rc_pin) by_age; /* the least recently used first */
     size_t count;
+
+    bool has_probed_dmabuf, takes_dmabuf;
+    uint64_t gpu_attempts; /* at registering, ever */
+    struct rc_gpu_pins gpus[RC_GPUS_MAX];
+    struct rc_refused refused[RC_REFUSED_MAX];
+    size_t refused_count; /* ever */
 };
+
+/* Registering GPU memory is slow, so a grant or a poll stops after a few and lets calls through. */
+static inline uint64_t rc_pins_begin_turn(const struct rc_pin_cache *cache)
+{
+    return cache->gpu_attempts;
+}
+
+static inline bool rc_pins_is_turn_over(const struct rc_pin_cache *cache, uint64_t turn)
+{
+    return cache->gpu_attempts - turn >= RC_GPU_PINS_PER_TURN;
+}
 
 static inline bool is_on_gpu(const shunt_allocation *allocation)
 {
@@ -62,6 +95,9 @@ struct rc_pin *rc_pin_new(struct rc_device *device, const shunt_allocation *allo
 /* The kept, locally writable chunk that holds `data`, or NULL if such memory cannot be kept now. */
 struct rc_pin *rc_pin_kept(struct rc_device *device, const shunt_allocation *allocation,
                            const uint8_t *data, size_t memlock);
+
+/* Whether a window could be bound to a kept chunk of such memory, as far as is known. */
+bool rc_pins_take_windows(struct rc_device *device, const shunt_allocation *allocation);
 
 /* Undoes either. The keys of one that is not kept are void when this returns. */
 void rc_pin_release(struct rc_pin *pin);

@@ -108,21 +108,6 @@ static void gather_sinks(struct rc_path *path, struct rc_read *read, struct ibv_
     }
 }
 
-/* Turns a short READ into one of its first sink's size, into its slot of the host's `bounce`. */
-static void divert(struct rc_path *path, struct rc_read *read, struct ibv_sge *sink)
-{
-    const uint8_t *slot = path->bounce[read - path->reads];
-    struct rc_pin *pin = pin_sink(path, &(shunt_allocation){0}, slot, sink->length);
-
-    release_sinks(read);
-    read->size = pin ? sink->length : 0;
-    if (!pin)
-        return;
-    read->bounce_to = (uint8_t *)read->fetch->segment->data + read->fetch->segment_offset;
-    read->pins[read->pin_count++] = pin;
-    *sink = (struct ibv_sge){pin->iova, read->size, pin->mr->lkey};
-}
-
 static void advance(struct rc_fetch *fetch, uint32_t size)
 {
     fetch->unposted -= size;
@@ -143,8 +128,6 @@ static bool post_read(struct rc_path *path, struct rc_fetch *fetch)
 
     *read = (struct rc_read){.fetch = fetch};
     gather_sinks(path, read, sinks);
-    if (read->size > 0 && read->size <= RC_SHORT_READ && is_on_gpu(&fetch->outer->into.allocation))
-        divert(path, read, sinks);
     if (read->size == 0)
         return false;
 
@@ -175,10 +158,13 @@ static bool has_room(const struct rc_path *path)
 /* Memory that cannot be pinned now may be once the READs before it have let go of theirs. */
 static void post_reads(struct rc_path *path)
 {
+    uint64_t turn = rc_pins_begin_turn(&path->device->pins);
+
     for (struct rc_fetch *fetch = TAILQ_FIRST(&path->fetches), *next; fetch; fetch = next) {
         next = TAILQ_NEXT(fetch, link);
         while (fetch->unposted > 0) {
-            if (!has_room(path))
+            if (!has_room(path) ||
+                (rc_path_is_reading(path) && rc_pins_is_turn_over(&path->device->pins, turn)))
                 return;
             if (post_read(path, fetch))
                 continue;
@@ -194,18 +180,11 @@ static void post_reads(struct rc_path *path)
 
 static void retire_oldest_read(struct rc_path *path)
 {
-    shunt_host *host = path->bulk->host;
-    size_t slot = path->completed++ % RC_READ_SLOTS;
-    struct rc_read *read = &path->reads[slot];
-    struct rc_fetch *fetch = read->fetch;
+    struct rc_read *read = &path->reads[path->completed++ % RC_READ_SLOTS];
 
     release_sinks(read);
-    if (read->bounce_to && fetch->status == SHUNT_OK &&
-        memory_of(host, fetch->outer)->copy_now(read->bounce_to, path->bounce[slot], read->size) !=
-            SHUNT_OK)
-        fail(fetch, SHUNT_UNAVAILABLE, host->last_error());
     path->bytes_posted -= read->size;
-    fetch->reads--;
+    read->fetch->reads--;
 }
 
 void rc_reads_abandon(struct rc_path *path, shunt_status status, const char *why)
