@@ -90,11 +90,12 @@ static struct packet *take_partial(struct connection *connection, struct partial
 {
     struct packet *packet = partial->packet;
 
-    if (packet) {
+    if (packet)
         budget_refund(&connection->budget, packet->size);
+    if (partial->size > 0)
         connection->partial_count--;
-    }
     partial->packet = NULL;
+    partial->size = 0;
     return packet;
 }
 
@@ -170,23 +171,34 @@ struct packet *inbound_take(struct inbound *inbound)
     return packet ? packet : packet_of(inbound->header, inbound->body, inbound->size);
 }
 
+static void refuse(struct connection *connection, struct frame_header header, enum refusal refusal)
+{
+    struct inbound refused = {header, refusal, .body = (const uint8_t *)""};
+
+    connection->side->receive(connection, &refused);
+}
+
 static void add_part(struct connection *connection, struct partial *partial,
                      const struct inbound *part)
 {
-    if (!partial->packet)
+    if (partial->size == 0)
         return; /* its frame was refused, or its call is over */
-    if (part->size > partial->packet->size - partial->filled) {
+    if (part->size > partial->size - partial->filled) {
         connection_violated(connection, "a large frame is longer than it was announced");
         return;
     }
-    memcpy(partial->packet->bytes + partial->filled, part->body, part->size);
+    if (partial->packet)
+        memcpy(partial->packet->bytes + partial->filled, part->body, part->size);
     partial->filled += part->size;
     connection->parts_received += part->size;
-    if (partial->filled < partial->packet->size)
+    if (partial->filled < partial->size)
         return;
 
-    struct packet *packet = partial->packet;
-    take_partial(connection, partial);
+    struct packet *packet = take_partial(connection, partial);
+    if (!packet) {
+        refuse(connection, partial->header, partial->refusal);
+        return;
+    }
 
     struct inbound whole = {
         .header = packet_header(packet),
@@ -198,19 +210,16 @@ static void add_part(struct connection *connection, struct partial *partial,
     free(whole.packet);
 }
 
-static enum refusal start_partial(struct connection *connection, struct partial *partial,
-                                  struct frame_header begin)
+static enum refusal make_room(struct connection *connection, size_t size, struct packet **packet)
 {
-    if (begin.arg > connection->terms.max_message + ENVELOPE_MAX)
+    if (size > connection->terms.max_message + ENVELOPE_MAX)
         return REFUSAL_TOO_LARGE;
-    if (!budget_admits(&connection->budget, begin.arg))
+    if (!budget_admits(&connection->budget, size))
         return REFUSAL_TOO_MANY_BYTES;
-    *partial = (struct partial){.packet = packet_new(begin.arg), .slot = begin.slot};
-    if (!partial->packet)
+    *packet = packet_new(size);
+    if (!*packet)
         return REFUSAL_NO_MEMORY;
-    budget_charge(&connection->budget, begin.arg);
-    connection->partial_count++;
-    watch_for_stall(connection);
+    budget_charge(&connection->budget, size);
     return REFUSAL_NONE;
 }
 
@@ -224,18 +233,22 @@ static void begin_large(struct connection *connection, struct partial *partial,
         return;
     }
 
-    if (connection->side->ignores &&
-        connection->side->ignores(connection, frame_read_header(part->body)))
+    struct frame_header header = frame_read_header(part->body);
+    if (connection->side->ignores && connection->side->ignores(connection, header))
         return;
 
-    enum refusal refusal = start_partial(connection, partial, part->header);
-    if (refusal == REFUSAL_NONE) {
-        add_part(connection, partial, part);
+    /* A REPLY frees its slot, which the server holds until it has sent the last byte. */
+    struct packet *packet = NULL;
+    enum refusal refusal = make_room(connection, part->header.arg, &packet);
+    if (refusal != REFUSAL_NONE && !(connection->side->is_client && header.type == FRAME_REPLY)) {
+        refuse(connection, header, refusal);
         return;
     }
-
-    struct inbound refused = {frame_read_header(part->body), refusal, .body = part->body};
-    connection->side->receive(connection, &refused);
+    *partial = (struct partial){packet, part->header.slot, .size = part->header.arg,
+                                .header = header, .refusal = refusal};
+    connection->partial_count++;
+    watch_for_stall(connection);
+    add_part(connection, partial, part);
 }
 
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size)

@@ -51,10 +51,12 @@ struct connection_side {
 
 /* A large frame that is coming in. */
 struct partial {
-    struct packet *packet;
+    struct packet *packet; /* NULL for a refused reply, which is only counted out */
     uint32_t slot;
-    size_t filled;
-    bool is_watched; /* it was there when the stall timer started */
+    size_t filled, size; /* the size is 0 while the track is free */
+    bool is_watched;     /* it was there when the stall timer started */
+    struct frame_header header;
+    enum refusal refusal;
 };
 
 struct connection {
