@@ -217,6 +217,7 @@ NOINLINE static shunt_status start_with_extras(shunt_call *call, const void *req
 
     call->stream = NULL;
     call->has_extras = true;
+    call->deadline = SHUNT_FOREVER; /* a start in place sets it only if there is one */
     call->wants_sizes = call->delivery == SHUNT_DELIVER_SIZES;
     call->is_choosy = call->wants_sizes || (call->method->flags & SHUNT_METHOD_STREAMS);
     if (call->on_done && !call->has_had_callback)
