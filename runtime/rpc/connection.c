@@ -65,6 +65,12 @@ static void check_for_stall(struct timer *timer)
     }
 }
 
+static void run_starve(struct task *task)
+{
+    connection_drop(container_of(task, struct connection, starve),
+                    "this end ran out of memory amid a transfer", true);
+}
+
 void connection_init(struct connection *connection, struct depot *depot, shunt_lane *lane,
                      const struct terms *terms, const struct connection_side *side,
                      const shunt_lane_events *events)
@@ -77,6 +83,7 @@ void connection_init(struct connection *connection, struct depot *depot, shunt_l
         .stall_timeout = SHUNT_FOREVER,
         .stall_timer.fire = check_for_stall,
         .depot = depot,
+        .starve.run = run_starve,
     };
     outbox_init(&connection->outbox, lane, depot->scheduler);
     connection->outbox.detacher = envelope_detacher(ferry_inline_max(depot, lane));
@@ -115,6 +122,7 @@ void connection_close(struct connection *connection, const char *why)
     lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
     outbox_close(&connection->outbox);
     timer_stop(&connection->stall_timer);
+    task_cancel(&connection->starve);
     for (size_t track = 0; track < FRAME_TRACKS; track++)
         free(take_partial(connection, &connection->partials[track]));
 }

@@ -74,6 +74,7 @@ struct connection {
 
     struct depot *depot;
     struct ferry *ferry; /* NULL until there is bulk */
+    struct task starve;
     struct quota *quota; /* a server's */
     uint64_t max_bulk;   /* the side sets it */
 };
@@ -117,6 +118,12 @@ void connection_violated(struct connection *connection, const char *format, ...)
 
 /* Closes and calls `lost`. */
 void connection_drop(struct connection *connection, const char *why, bool fault);
+
+/* Has it dropped from a task, because the peer waits for a frame that there is no memory for. */
+static inline void connection_starve(struct connection *connection)
+{
+    scheduler_defer(connection->outbox.scheduler, &connection->starve);
+}
 
 void connection_forget_partials(struct connection *connection, uint32_t slot);
 

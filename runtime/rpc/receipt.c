@@ -17,10 +17,14 @@ static void send_return(struct ferry *ferry, uint32_t loan)
 
 void receipt_decline(struct connection *connection, struct frame_header header)
 {
-    struct ferry *ferry = header.flags & FRAME_HAS_BULK ? ferry_of(connection) : NULL;
+    if (!(header.flags & FRAME_HAS_BULK))
+        return;
 
+    struct ferry *ferry = ferry_of(connection);
     if (ferry)
         send_return(ferry, header.arg);
+    else
+        connection_starve(connection);
 }
 
 void receipt_return_loan(struct receipt *receipt)
@@ -258,8 +262,10 @@ static shunt_status take_loan(struct receipt *receipt, struct connection *connec
                               const uint8_t *table, const shunt_message_type *type)
 {
     receipt->ferry = ferry_of(connection);
-    if (!receipt->ferry)
+    if (!receipt->ferry) {
+        connection_starve(connection);
         return error_no_memory();
+    }
     receipt->loan = loan;
     receipt->has_devices = shunt_load32(table + sizeof(uint32_t)) & BULK_HAS_DEVICES;
     list_append(&receipt->ferry->receipts, &receipt->link);
