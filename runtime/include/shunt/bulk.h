@@ -48,9 +48,9 @@ typedef void (*shunt_bulk_read_fn)(shunt_status status, void *arg);
 /**
  * The same without waiting, for a value delivered as SHUNT_DELIVER_SIZES. Any thread that may use
  * the message. The list of segments is copied. After SHUNT_OK the value's worker runs `fn` exactly
- * once, never inside this, and nothing writes to `into` afterwards. A read that is under way when
- * its call or request ends is CANCELLED, and writes no more. One that outlasts a stream's message
- * goes on.
+ * once, never inside this unless that worker has gone, and nothing writes to `into` afterwards. A
+ * read that is under way when its call or request ends is CANCELLED, and writes no more. One that
+ * outlasts a stream's message goes on.
  */
 SHUNT_API shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t offset,
                                              shunt_bulk into, shunt_bulk_read_fn fn, void *arg);
