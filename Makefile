@@ -34,6 +34,7 @@ include mk/cuda.mk
 include mk/rdma.mk
 include mk/tls.mk
 include mk/soak.mk
+include mk/simulation.mk
 include mk/run-tests.mk
 include mk/lint.mk
 

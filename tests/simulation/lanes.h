@@ -1,0 +1,21 @@
+/* A fake transport. It also checks that Shunt keeps its own side of <shunt/transport.h>. */
+#ifndef TESTS_SIMULATION_LANES_H
+#define TESTS_SIMULATION_LANES_H
+
+#include <shunt/transport.h>
+#include <shunt/wire.h>
+
+#include "simulation/world.h"
+
+void lanes_connect(struct node *client, struct node *server, shunt_lane **client_lane,
+                   shunt_lane **server_lane);
+
+/* These two move some bytes, raise the node's events, and return how much they did. */
+unsigned lanes_poll(struct node *node);
+unsigned fetches_poll(struct node *node);
+
+/* A depot's `find_transport`. */
+shunt_status find_fake_transport(struct depot *depot, const char *name,
+                                 const shunt_transport **transport, void **context);
+
+#endif

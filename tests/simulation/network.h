@@ -1,0 +1,30 @@
+/* Real routers and dispatchers, with what runtime/progress and runtime/wireup would do to them. */
+#ifndef TESTS_SIMULATION_NETWORK_H
+#define TESTS_SIMULATION_NETWORK_H
+
+#include "simulation/world.h"
+
+enum {
+    CHANNEL_TO_FRONT,
+    CHANNEL_TO_EITHER,
+    CHANNEL_OF_FRONT, /* to the back server, for forwarding */
+    CHANNEL_COUNT,
+};
+
+void network_begin(void);
+
+/* NULL once the network has ended. */
+struct router *network_router(unsigned channel);
+
+/* Connects a channel that lacks a connection, and goes on with drains. False if there was none. */
+bool network_step(void);
+
+/* Drains or stops a server, or closes a channel, and puts a new one in its place. */
+void network_restart_something(void);
+
+/* With no call left: checks that every slot, budget and piece has been given back. */
+void network_check_idle(void);
+
+void network_end(void);
+
+#endif

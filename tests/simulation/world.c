@@ -1,0 +1,136 @@
+#include "simulation/world.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "simulation/lanes.h"
+
+#define START (1000 * SHUNT_SECOND)
+
+struct world world;
+bool is_tracing;
+uint64_t sights[SIGHT_COUNT];
+
+shunt_time __wrap_shunt_now(void);
+
+shunt_time __wrap_shunt_now(void)
+{
+    return world.now;
+}
+
+void trace(const char *format, ...)
+{
+    va_list args;
+
+    printf("%9lld us  ", (long long)((world.now - START) / SHUNT_US));
+    va_start(args, format);
+    vprintf(format, args);
+    va_end(args);
+    putchar('\n');
+}
+
+size_t roll_with(uint64_t *state, size_t bound)
+{
+    uint64_t bits = *state += 0x9e3779b97f4a7c15U;
+
+    for (int i = 0; i < 2; i++)
+        bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93U;
+    return (size_t)((bits >> 32) * bound >> 32);
+}
+
+static void on_log(shunt_log_level level, const char *text, void *arg)
+{
+    (void)level, (void)arg;
+    TRACE("log: %s", text);
+    REQUIRE(!strstr(text, "broke the protocol"), "%s", text);
+    if (strstr(text, "SHUNT_STALL_TIMEOUT")) {
+        world.is_disrupted = true;
+        sights[SAW_STALL_TIMEOUT]++;
+    }
+}
+
+static void choose_climate(struct climate *climate)
+{
+    climate->scale = one_in(40) ? 400000 : one_in(4) ? 60000 : one_in(8) ? 200 : 6000;
+    climate->breaks = one_in(3);
+    climate->stalls = one_in(2);
+    climate->restarts = one_in(4);
+    climate->cancels = one_in(2);
+    climate->has_deadlines = one_in(2);
+    climate->runs_out_of_memory = one_in(5);
+    climate->has_tight_limits = one_in(6);
+    climate->meddles = one_in(2);
+    climate->bulk_lane_fails = one_in(2);
+    climate->bulk_lane = (enum bulk_lane_kind)roll(BULK_LANE_KINDS);
+    TRACE("scale %zu, breaks %d, stalls %d, restarts %d, cancels %d, deadlines %d, out of memory "
+          "%d, tight limits %d, meddles %d, bulk lane %d, which fails %d",
+          climate->scale, climate->breaks, climate->stalls, climate->restarts, climate->cancels,
+          climate->has_deadlines, climate->runs_out_of_memory, climate->has_tight_limits,
+          climate->meddles, climate->bulk_lane, climate->bulk_lane_fails);
+}
+
+static void on_destroyed(struct scheduler *scheduler)
+{
+    container_of(scheduler, struct node, scheduler)->is_destroyed = true;
+}
+
+static void node_init(struct node *node)
+{
+    scheduler_init(&node->scheduler, -1, on_destroyed);
+    node->scheduler.now_lasts = UINT64_MAX;
+    depot_init(&node->depot, &node->scheduler, &world.settings);
+    node->depot.find_transport = find_fake_transport;
+    /* Regions are numbered across schedules, so nothing may depend on which have been shown. */
+    for (size_t i = 0; i < DEPOT_SHOWN_WORDS; i++)
+        node->depot.shown[i] = UINT64_MAX;
+    list_init(&node->lanes);
+    list_init(&node->fetches);
+}
+
+void world_begin(uint64_t seed)
+{
+    world = (struct world){.dice = seed * 0xd6e8feb86659fd93U, .now = START};
+    shunt_log_set_handler(on_log, NULL);
+    shunt_log_set_level(SHUNT_LOG_DEBUG); /* a warning may be rationed down to less */
+    choose_climate(&world.climate);
+    world.settings.of[SETTING_BULK_WINDOW] =
+        one_in(2) ? 2 << 20 : 1024 + (int64_t)world.climate.scale / 2;
+    for (size_t i = 0; i < NODE_COUNT; i++)
+        node_init(&world.nodes[i]);
+}
+
+bool node_round(struct node *node)
+{
+    struct scheduler *scheduler = &node->scheduler;
+    uintptr_t outer = scheduler_enter(scheduler);
+
+    scheduler->in_round = true;
+    scheduler->rounds++;
+
+    unsigned work = scheduler_run_tasks(scheduler);
+    work += lanes_poll(node);
+    work += fetches_poll(node);
+    if (world.is_calm || !one_in(3)) {
+        work += scheduler_run_timers(scheduler);
+        node->timers_ran_at = world.now;
+    }
+    work += scheduler_run_posts(scheduler);
+    work += scheduler_run_tasks(scheduler);
+    scheduler->stale_at = one_in(8) ? 0 : UINT64_MAX;
+    scheduler->in_round = false;
+    scheduler_leave(scheduler, outer);
+    return work > 0;
+}
+
+void node_retire(struct node *node)
+{
+    struct scheduler *scheduler = &node->scheduler;
+    uintptr_t outer = scheduler_enter(scheduler);
+
+    depot_close(&node->depot);
+    while (scheduler_run_posts(scheduler) + scheduler_run_tasks(scheduler))
+        continue;
+    scheduler_leave(scheduler, outer);
+    REQUIRE(list_empty(&node->lanes), "a lane outlives its worker");
+    scheduler_retire(scheduler);
+}
