@@ -77,7 +77,7 @@ shunt_status credentials_load(struct credentials *credentials, const shunt_crede
     struct paths paths;
     shunt_status status = options_copy(&files, sizeof files, given, "shunt_credentials");
 
-    *credentials = (struct credentials){NULL};
+    *credentials = (struct credentials){0};
     if (status != SHUNT_OK)
         return status;
     if (!given)

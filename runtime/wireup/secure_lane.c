@@ -372,7 +372,7 @@ bool secure_lane_was_refused(const shunt_lane *base)
 void secure_lane_get_outcome(const shunt_lane *base, shunt_tls_outcome *outcome)
 {
     *outcome = secure_lane_encrypts(base) ? lane_of((shunt_lane *)base)->outcome
-                                          : (shunt_tls_outcome){SHUNT_PROOF_NONE};
+                                          : (shunt_tls_outcome){.proof = SHUNT_PROOF_NONE};
 }
 
 shunt_lane *secure_lane_unwrap(shunt_lane *base)
