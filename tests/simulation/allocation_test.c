@@ -37,7 +37,7 @@ static unsigned open_requests, errors;
 static uint8_t pattern[CARGO], landing[CARGO];
 
 /* The tls plugin is linked in, where there is one, so that its allocations are wrapped too. */
-extern const shunt_transport shunt_plugin __attribute__((weak));
+#pragma weak shunt_plugin
 shunt_status __real_transport_find(const char *name, const shunt_transport **transport);
 shunt_status __wrap_transport_find(const char *name, const shunt_transport **transport);
 

@@ -94,7 +94,8 @@ static void answer(struct run *run)
         prepare_answer(run, true);
         shunt_request_finish(run->rq);
     } else {
-        reply_with(run, party->story->is_echoed ? *party->held : *party_compose(party));
+        reply_with(run,
+                   party->story->is_echoed && party->held ? *party->held : *party_compose(party));
     }
 }
 
