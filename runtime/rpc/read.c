@@ -41,6 +41,10 @@ static void call_back(struct task *task)
 
     if (read->status != SHUNT_OK)
         shunt_error(read->status, "%s", read->error ? read->error : "out of memory");
+    else if (read->on_mapped && read->map_size == 0 && read->receipt->is_closed)
+        read->status = shunt_error(SHUNT_CANCELLED,
+                                   "the value's message was gone before its view could be given; "
+                                   "keep the message until then, as by pausing its stream");
     if (read->on_mapped)
         read->on_mapped(read->status, read->status == SHUNT_OK ? read->view : NULL, read->arg);
     else

@@ -109,8 +109,10 @@ static void run_close(struct task *task)
 
 void receipt_close(struct receipt *receipt)
 {
-    if (receipt)
-        run_on_worker(receipt, &receipt->close, true);
+    if (!receipt)
+        return;
+    atomic_store_explicit(&receipt->is_closed, true, memory_order_relaxed);
+    run_on_worker(receipt, &receipt->close, true);
 }
 
 static void run_release(struct task *task)

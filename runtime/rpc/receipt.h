@@ -24,6 +24,7 @@ struct receipt {
     atomic_size_t references;
     atomic_size_t users;     /* reads and loans */
     atomic_bool is_released; /* by the program: no new user may come */
+    atomic_bool is_closed;   /* its message has gone, and the values that rode in that */
     atomic_bool is_settled;  /* publishes `status` and the landed bytes */
     shunt_status status;     /* of the landing */
     char *error;

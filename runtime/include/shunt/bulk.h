@@ -66,7 +66,10 @@ SHUNT_API shunt_status shunt_bulk_map(const shunt_bulk *bulk, const void **data)
 /** `data` is NULL on failure, and shunt_last_error() says why. */
 typedef void (*shunt_bulk_map_fn)(shunt_status status, const void *data, void *arg);
 
-/** The same without waiting, by the rules of shunt_bulk_read_start(). */
+/**
+ * The same without waiting, by the rules of shunt_bulk_read_start(). Keep the message until `fn`
+ * has run: the view of a value that rode in it goes with it, and `fn` then gets CANCELLED.
+ */
 SHUNT_API shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_map_fn fn,
                                             void *arg);
 
