@@ -4,6 +4,7 @@
 # make test-rdma  RDMA, on Soft-RoCE in QEMU             (installs missing packages first)
 # make test-gpu   the GPU tests on the real driver; make gpu-bundle packs them for another machine
 # make soak     1,000 faults under load, for minutes   (installs missing packages first)
+# make fuzz     libFuzzer on every parser              (installs missing packages first)
 # make bench    Shunt beside UCX and the bare floors     (installs missing packages first)
 # make bench-bulk  only its part on bulk                (installs missing packages first)
 # make test-rdma, make bench-rdma   the same on verbs     (installs missing packages first)
@@ -35,6 +36,7 @@ include mk/rdma.mk
 include mk/tls.mk
 include mk/soak.mk
 include mk/simulation.mk
+include mk/fuzz.mk
 include mk/run-tests.mk
 include mk/lint.mk
 

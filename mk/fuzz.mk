@@ -1,0 +1,53 @@
+# The fuzzers. Each tests/fuzz/NAME_fuzz.c is linked twice: with libFuzzer for `make fuzz`, and with
+# replay.c, by any compiler, as fuzz_NAME_test.
+
+FUZZ_NAMES := $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
+FUZZERS ?= $(FUZZ_NAMES)
+FUZZ_SECONDS ?= 600
+FUZZ_CC ?= clang
+FUZZ_BUILD ?= build-fuzz
+
+FUZZ_OBJECTS := $(call objects,$(wildcard tests/fuzz/*.c))
+FUZZ_REPLAYS := $(FUZZ_NAMES:%=$(BUILD)/tests/fuzz/fuzz_%_test)
+# $(call fuzz_programs,NAMES) are both programs of each.
+fuzz_programs = $(1:%=$(BUILD)/tests/fuzz/%_fuzz) $(1:%=$(BUILD)/tests/fuzz/fuzz_%_test)
+FUZZ_WHARF := $(call objects,$(GEN)/tests/support/wharf.shunt.c)
+
+$(FUZZ_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(CODEC_TEST_GEN)
+$(FUZZ_OBJECTS): | $(SUPPORT_HEADER) $(CODEC_TEST_HEADERS)
+$(call objects,tests/fuzz/idl_fuzz.c): private PART_FLAGS += -iquote compiler
+
+$(call fuzz_programs,idl): $(filter-out %/main.o %/allocate.o,$(COMPILER_OBJECTS))
+$(call fuzz_programs,message): $(CORPUS_OBJECTS) \
+	$(call objects,$(filter-out %/versions.shunt.c,$(CODEC_TEST_SCHEMAS:=.shunt.c)))
+$(call fuzz_programs,address): \
+	$(call objects,$(wildcard runtime/base/*.c) runtime/wireup/address.c runtime/wireup/lookup.c)
+$(call fuzz_programs,hello frames shm): $(LIBRARY_OBJECTS)
+$(call fuzz_programs,message hello frames shm): $(FUZZ_WHARF)
+$(call fuzz_programs,hello frames shm): \
+	$(call objects,$(addprefix tests/fuzz/,scene.c wire.c ring.c client.c server.c loads.c))
+$(call fuzz_programs,hello frames shm): private PART_LIBS += \
+	$(foreach name,shunt_now connect region_create region_accept,-Wl,--wrap=$(name))
+
+$(BUILD)/tests/fuzz/%_fuzz: $(BUILD)/obj/tests/fuzz/%_fuzz.o
+	$(call step,LINK)
+	$(Q)$(LINK) -fsanitize=fuzzer $^ $(PART_LIBS) $(LIBRARY_LIBS) -lm -o $@
+
+$(FUZZ_REPLAYS): $(BUILD)/tests/fuzz/fuzz_%_test: $(BUILD)/obj/tests/fuzz/%_fuzz.o $(HARNESS) \
+		$(call objects,tests/fuzz/replay.c runtime/base/error.c)
+	$(call step,LINK)
+	$(Q)$(LINK) $^ $(PART_LIBS) $(LIBRARY_LIBS) -lcunit -lm -o $@
+
+# The code that may see a ring reports each load, so that ring.c can rewrite it between two.
+$(call objects,$(wildcard runtime/rpc/*.c transports/shm/*.c) runtime/wireup/fields.c): \
+	private PART_FLAGS += $(if $(findstring fuzzer,$(CFLAGS)),-fsanitize-coverage=trace-loads)
+
+.PHONY: fuzz fuzzers
+fuzzers: packages-test packages-lint
+	$(Q)$(MAKE) $(PARALLEL) CC=$(FUZZ_CC) BUILD=$(FUZZ_BUILD) SANITIZE=address,undefined \
+		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link' $(FUZZERS:%=$(FUZZ_BUILD)/tests/fuzz/%_fuzz)
+
+fuzz: fuzzers
+	$(Q)tests/fuzz/run.sh $(FUZZ_BUILD) $(FUZZ_SECONDS) $(FUZZERS)
+
+TEST_PROGRAMS += $(FUZZ_REPLAYS)

@@ -1,0 +1,134 @@
+"""seeds.py NAME FOLDER writes FOLDER/seeds/* and FOLDER/dictionary from the project's own files.
+
+seeds.py --keep FILE... prints inputs as lines for tests/fuzz/kept/NAME.txt.
+"""
+import itertools
+import re
+import struct
+import sys
+from pathlib import Path
+from typing import Iterator, List, Tuple
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+Made = Tuple[List[bytes], List[bytes]]  # seeds, words
+
+
+def read(*patterns: str) -> List[bytes]:
+    return [path.read_bytes() for pattern in patterns for path in sorted(Path().glob(pattern))]
+
+
+def find(pattern: bytes, *files: str) -> List[bytes]:
+    return [found for text in read(*files) for found in re.findall(pattern, text)]
+
+
+def literals(*files: str) -> List[bytes]:
+    return [text.decode("unicode_escape").encode("latin-1", "ignore")
+            for text in find(rb'"((?:[^"\\\n]|\\.)*)"', *files)]
+
+
+def idl() -> Made:
+    cases = [text for text in literals("tests/compiler/*_test.c") if b";" in text]
+    heads = [b"", b'syntax = "proto3";\n', b'edition = "2023";\n']
+    words = [word for text in literals("compiler/parser.y", "compiler/options.c",
+                                       "compiler/features.c", "compiler/tree.c")
+             for word in re.findall(rb"[\w.]{3,}", text)]
+    return (read("[!b]*/**/*.proto") + [head + case for case in cases for head in heads]
+            + [b'import public "other.proto"; message A { optional B b = 1; }\fmessage B {}'],
+            words + [b'import "other.proto";', b'import "shunt/options.proto";', b"\f",
+                     b"[(shunt.bulk) = true]"])
+
+
+def address() -> Made:
+    texts = [text for text in literals("tests/runtime/*.c") if b":" in text and len(text) < 80]
+    return (texts + find(rb"`([^` ]*:[^` ]*)`", "docs/*.md"),
+            [text for text in literals("runtime/wireup/address.c") if len(text) < 12])
+
+
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def fields(number: int) -> List[bytes]:
+    """The field with each wire type."""
+    values = [(0, b"\1"), (1, bytes(8)), (2, b"\4\x08\1\x10\2"), (2, b"\4\x0a\2ab"), (5, bytes(4)),
+              (3, varint(number << 3 | 4))]
+    return [varint(number << 3 | wire) + value for wire, value in values]
+
+
+def message() -> Made:
+    numbers = {int(text) for text in find(rb"= (\d+)[; ]", "tests/codec/*.proto")} - {0}
+    words = [field for number in sorted(numbers) for field in fields(number)]
+    load = b"\x0a\3abc\x12\2de\x1a\5\x0a\3fgh\x22\4\x2a\2ij\x3a\x09\x0a\1k\x12\4\x12\2lm"
+    table = b"\2" + struct.pack("<HQHQ", 2, 200, 6, 3) + b"\x0a\0\x1a\2\x12\0"
+    return ([bytes([kind]) + word for kind in (0, 2, 4) for word in words]
+            + [bytes([6 + 8 * view]) + load for view in range(4)]
+            + [bytes([7 + 8 * view]) + table for view in range(4)], words)
+
+
+def step(name: str, direction: int = 0, *operands: int) -> bytes:
+    names = find(rb"\n    STEP_(\w+)", "tests/fuzz/scene.h")
+    return bytes([2 * names.index(name.encode()) + direction, *operands])
+
+
+def passes(count: int) -> bytes:
+    return (step("PASS", 0) + step("PASS", 1)) * count
+
+
+def conversations() -> Iterator[bytes]:
+    """Each method with cargo of each kind: to the end, and stopped on the way."""
+    count = len(find(rb"\n    METHOD_(?!COUNT)", "tests/fuzz/scene.h"))
+    for method, (options, cargo) in itertools.product(
+            range(count), [(3, 1), (0, 3), (0, 0x24), (4, 0x16), (8, 0x0e), (0, 0xc1), (0, 7)]):
+        start = step("START", 0, 0, method, options, cargo)
+        send = step("CLIENT", 0, 0, 0, cargo) + step("SERVER", 0, 0, 0, cargo)
+        end = step("CLIENT", 0, 0, 1) + step("SERVER", 0, 0, 1, cargo)
+        yield start + step("RUN") + send + step("RUN") + end
+        yield start + passes(3) + send + passes(3) + end + passes(2)
+
+
+def script_words() -> List[bytes]:
+    types = [int(text) for text in find(rb"\n    FRAME_\w+ = (\d+),", "runtime/rpc/frame.h")]
+    frames = [bytes([kind]) + bytes(11 + body) for kind in types for body in (0, 16)]
+    return [word for way in (0, 1) for word in
+            [step("INSERT", way, len(frame), *frame) + step("PASS", way) for frame in frames]
+            + [step("PATCH", way, at, 0, 1, 1) for at in (0, 1, 2, 4, 8, 12, 16, 20, 24, 28)]
+            + [step("REWRITE", way, delay, at, 0, 1, 255)
+               for delay in (0, 3, 9) for at in (0, 3, 4, 5, 8, 16, 68, 80)]
+            + [step("WAIT", way, power) for power in (20, 30, 34, 37)]]
+
+
+def frames() -> Made:
+    return ([bytes([medium]) + talk for medium in (0, 1) for talk in conversations()],
+            script_words())
+
+
+def hello() -> Made:
+    call = step("START", 0, 0, 0, 1, 5)
+    return ([bytes([medium]) + passes(count) + step("PATCH", way, 16, 0, 1, 1) + call
+             for medium in range(4) for count in range(5) for way in (0, 1)], script_words())
+
+
+def shm() -> Made:
+    return ([talk[:5] + step("REWRITE", 0, delay, 90, 0, 1, 0) + talk[5:]
+             for talk in conversations() for delay in (0, 20)], script_words())
+
+
+def main(name: str, folder: Path) -> None:
+    makers = {maker.__name__: maker for maker in (idl, address, message, frames, hello, shm)}
+    seeds, words = makers[name]()
+    seeds += [unquote_to_bytes(line)
+              for line in find(rb"(?m)^[^#\n].*", f"tests/fuzz/kept/{name}.txt")]
+    (folder / "seeds").mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(sorted(set(seeds))):
+        (folder / "seeds" / str(number)).write_bytes(seed)
+    (folder / "dictionary").write_text("".join(
+        '"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n'
+        for word in sorted(set(words)) if 0 < len(word) <= 64))
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--keep":
+        for file in sys.argv[2:]:
+            print(quote_from_bytes(Path(file).read_bytes(), safe=" !\"$&'()*+,/:;<=>?@[]{}"))
+    else:
+        main(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,12 @@
+/* A connection on shm whose memory is rewritten between and during reads. See ring.c. */
+#include "fuzz/scene.h"
+
+const char fuzzer_name[] = "shm";
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    shunt_bytes script = {data, size};
+
+    scene_play(MEDIUM_SHM, true, script);
+    return 0;
+}
