@@ -2,6 +2,8 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
 
 #include "base/log.h"
 #include "base/settings.h"
@@ -62,11 +64,29 @@ static shunt_status load(struct credentials *credentials, const shunt_credential
     if (status != SHUNT_OK)
         return status;
     credentials->tls = plugin->tls;
+    if (files->psk_file && files->server_name && !is_server)
+        log_line(SHUNT_LOG_WARN, "SHUNT_SERVER_NAME is not checked: a pre-shared key has no name");
     snprintf(credentials->server_name, sizeof credentials->server_name, "%s",
              files->server_name ? files->server_name : "");
     if (is_server && files->cert_file && !files->ca_file)
         log_line(SHUNT_LOG_INFO,
                  "any client may call: without SHUNT_CA_FILE none has to prove itself");
+    return SHUNT_OK;
+}
+
+/* A privileged program must not obey its environment, nor run unprotected when that asks for TLS.
+ */
+static shunt_status refuse_ignored_settings(void)
+{
+    static const char *const names[] = {"SHUNT_PSK_FILE", "SHUNT_CERT_FILE", "SHUNT_KEY_FILE",
+                                        "SHUNT_CA_FILE", "SHUNT_REQUIRE_ENCRYPTION"};
+
+    for (size_t i = 0; getauxval(AT_SECURE) && i < sizeof names / sizeof *names; i++)
+        if (unless_empty(getenv(names[i])))
+            return shunt_error(SHUNT_FAILED_PRECONDITION,
+                               "%s is set, but a program with setuid, setgid or file capabilities "
+                               "ignores its environment; it must pass credentials as an option",
+                               names[i]);
     return SHUNT_OK;
 }
 
@@ -82,16 +102,21 @@ shunt_status credentials_load(struct credentials *credentials, const shunt_crede
         return status;
     if (!given)
         files = from_settings(&paths);
-    files = (shunt_credentials){sizeof files,
-                                unless_empty(files.psk_file),
-                                unless_empty(files.cert_file),
-                                unless_empty(files.key_file),
-                                unless_empty(files.ca_file),
-                                unless_empty(files.server_name)};
-    if (files.psk_file || files.cert_file || files.key_file || files.ca_file ||
-        (files.server_name && !is_server))
+    files.psk_file = unless_empty(files.psk_file);
+    files.cert_file = unless_empty(files.cert_file);
+    files.key_file = unless_empty(files.key_file);
+    files.ca_file = unless_empty(files.ca_file);
+    files.server_name = unless_empty(files.server_name);
+
+    bool has_any = files.psk_file || files.cert_file || files.key_file || files.ca_file ||
+                   (files.server_name && !is_server);
+    if (given && has_any == files.without_tls)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "the credentials cannot be used: %s",
+                           has_any ? "they name a file and also say without_tls"
+                                   : "they name no file; to go without TLS, set without_tls");
+    if (has_any)
         return load(credentials, &files, is_server, host);
-    return SHUNT_OK;
+    return given ? SHUNT_OK : refuse_ignored_settings();
 }
 
 void credentials_release(struct credentials *credentials)

@@ -128,6 +128,7 @@ static void on_offer(struct dial *dial, const struct fields *offer)
         return;
     }
     dial->peer.first_lane = dial->first;
+    dial->peer.has_tls = secure_lane_encrypts(dial->first);
     dial->peer.last_choice = dial->choice + 1 == dial->plan->lanes.count;
     if (driver->transport->upgrade->join(driver->context, &dial->peer, details.data, details.size,
                                          &lane) != SHUNT_OK) {

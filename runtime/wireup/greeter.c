@@ -182,6 +182,7 @@ static shunt_status make_offer(struct greeting *greeting, const char *name, stru
     if (getrandom(greeting->secrets, sizeof greeting->secrets, 0) != sizeof greeting->secrets)
         return error_system(errno, "the server has no random numbers");
     greeting->peer.first_lane = greeting->first;
+    greeting->peer.has_tls = secure_lane_encrypts(greeting->first);
 
     shunt_status status =
         driver->transport->upgrade->offer(driver->context, &greeting->peer, details, &size, &lane);

@@ -177,6 +177,11 @@ static void take_over_facts(struct secure_lane *lane)
 
 static void shake_hands(struct secure_lane *lane)
 {
+    if (!lane->lane.owner) { /* abandoned, so the keys may have been unloaded */
+        lane->state = FAILED;
+        return;
+    }
+
     shunt_status status = lane->tls->handshake(lane->session, &lane->outcome);
 
     lane->has_spoken = true;

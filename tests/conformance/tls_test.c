@@ -78,9 +78,29 @@ static void the_environment_alone_turns_it_on(void)
     CHECK_EQUAL(client_describe(&client, "identity")->number, SHUNT_PROOF_PSK);
     CHECK_CONTAINS(client_explain(&client), "tls: the server has the pre-shared key");
     CHECK_CONTAINS(client_explain(&client), is_socket ? ", encrypted" : ", not encrypted");
-    check_refused(SHUNT_CREDENTIALS(.psk_file = ""), "this client has no credentials",
+    check_refused(SHUNT_CREDENTIALS(.without_tls = true), "this client has no credentials",
                   "it has no credentials");
     finish();
+}
+
+static void credentials_that_name_no_file_are_an_error(void)
+{
+    const shunt_credentials *empty = SHUNT_CREDENTIALS(.psk_file = "");
+    shunt_channel *channel;
+
+    CHECK_STATUS(shunt_connect(":1", SHUNT_CHANNEL_OPTIONS(.credentials = empty), &channel),
+                 SHUNT_INVALID_ARGUMENT);
+    CHECK_CONTAINS(shunt_last_error(), "they name no file");
+}
+
+static void a_common_name_is_no_host_name(void)
+{
+    shunt_credentials credentials = holding(issue("node7", "URI:spiffe://c/reader", 0, 0), false);
+
+    serve(&credentials);
+    check_refused(SHUNT_CREDENTIALS(.ca_file = authority.cert_file, .server_name = "node7"),
+                  "not for the host name node7", "another host name");
+    server_stop(&server);
 }
 
 static void a_wrong_key_says_so(void)
@@ -205,6 +225,8 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(the_environment_alone_turns_it_on),
+        TEST(credentials_that_name_no_file_are_an_error),
+        TEST(a_common_name_is_no_host_name),
         TEST(a_wrong_key_says_so),
         TEST(a_client_with_credentials_never_goes_without),
         TEST(a_key_and_a_certificate_do_not_meet),

@@ -111,8 +111,7 @@ shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request)
     }
 
     struct rdma_conn_param param =
-        rc_conn_param(lane->device, lane->qp, lane->token, &greeting, request->responder_resources,
-                      request->initiator_depth);
+        rc_conn_param(lane->device, lane->qp, lane->token, &greeting, 0, 0);
     return rdma_accept(lane->id, &param) == 0 ? SHUNT_OK
                                               : host->system_error(errno, "rdma_accept failed");
 }
@@ -192,8 +191,8 @@ static shunt_status send_request(struct rc_lane *lane)
     if (status != SHUNT_OK)
         return status;
 
-    struct rdma_conn_param param = rc_conn_param(lane->device, lane->qp, lane->token, &greeting,
-                                                 RC_READS_AT_ONCE, RC_READS_AT_ONCE);
+    struct rdma_conn_param param =
+        rc_conn_param(lane->device, lane->qp, lane->token, &greeting, 0, 0);
     host->alarm_start(host, &lane->alarm, patience_left);
     return rdma_connect(lane->id, &param) == 0 ? SHUNT_OK
                                                : host->system_error(errno, "rdma_connect failed");

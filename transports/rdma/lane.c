@@ -36,7 +36,7 @@ static uint8_t ack_timeout(shunt_host *host)
 }
 
 shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
-                        enum ibv_qp_state state)
+                        enum ibv_qp_state state, bool serves_reads)
 {
     shunt_host *host = device->context->host;
     struct ibv_qp_attr attributes = {.qp_state = state};
@@ -50,6 +50,8 @@ shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct 
             (uint8_t)min_size(attributes.max_rd_atomic, (size_t)device->limits.max_qp_init_rd_atom);
         attributes.max_dest_rd_atomic =
             (uint8_t)min_size(attributes.max_dest_rd_atomic, (size_t)device->limits.max_qp_rd_atom);
+        if (!serves_reads && !rc_device_is_iwarp(device))
+            attributes.qp_access_flags = 0; /* whatever the peer asked for, too */
         errno = ibv_modify_qp(qp, &attributes, mask);
     }
     return errno ? host->system_error(errno, "cannot set up a QP on %s", rc_device_name(device))
@@ -58,7 +60,7 @@ shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct 
 
 static shunt_status move_qp(struct rc_lane *lane, enum ibv_qp_state state)
 {
-    return rc_move_qp(lane->device, lane->id, lane->qp, state);
+    return rc_move_qp(lane->device, lane->id, lane->qp, state, false);
 }
 
 /* No query gives the inline limit, and asking for too much fails. */

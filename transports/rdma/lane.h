@@ -101,7 +101,7 @@ void rc_lane_on_cm_event(struct rc_id_owner *owner, const struct rc_event *event
 
 /* Moves any RC QP of the device on, as rdma_cm has agreed for `id`. */
 shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
-                        enum ibv_qp_state state);
+                        enum ibv_qp_state state, bool serves_reads);
 
 /* Makes the QP, in state INIT, on the device that the lane's id is bound to. */
 shunt_status rc_lane_make_qp(struct rc_lane *lane);

@@ -59,7 +59,7 @@ static shunt_status make_qp(struct rc_path *path)
     path->qp = ibv_create_qp(device->pd, &wanted);
     if (!path->qp)
         return rc_error_making(host, errno, "a QP for bulk");
-    return rc_move_qp(device, path->id, path->qp, IBV_QPS_INIT);
+    return rc_move_qp(device, path->id, path->qp, IBV_QPS_INIT, true);
 }
 
 static shunt_status activate_qp(struct rc_path *path, const struct rc_event *event)
@@ -70,7 +70,7 @@ static shunt_status activate_qp(struct rc_path *path, const struct rc_event *eve
     if (event->responder_resources == 0 || event->initiator_depth == 0)
         return path->bulk->host->error(SHUNT_UNAVAILABLE, "the peer's device allows no READs");
     for (size_t i = 0; i < sizeof states / sizeof *states && status == SHUNT_OK; i++)
-        status = rc_move_qp(path->device, path->id, path->qp, states[i]);
+        status = rc_move_qp(path->device, path->id, path->qp, states[i], true);
     return status;
 }
 

@@ -141,6 +141,11 @@ static shunt_status offer_name(struct shm_lane *lane, const shunt_peer *peer, ui
         return host->error(SHUNT_UNAVAILABLE,
                            "the two ends are in different network namespaces; "
                            "for shm, connect through a unix: path in a folder that both see");
+    if (peer->has_tls &&
+        (peer->host != SHUNT_MATCH_SAME || peer->net_namespace != SHUNT_MATCH_SAME))
+        return host->error(SHUNT_UNAVAILABLE,
+                           "with TLS, both ends must be known to share a host and a network "
+                           "namespace; one of them cannot read /proc");
     if (getrandom(offer + 1, NAME_SIZE, 0) != NAME_SIZE)
         return host->system_error(errno, "the server has no random numbers");
 

@@ -13,11 +13,31 @@ enum {
 
 static BIO_METHOD *wire_method;
 
+static bool send_key_update(struct tls_session *session)
+{
+    size_t sent = session->wire->send(session->wire, session->update, session->update_size);
+
+    session->update_size -= sent;
+    memmove(session->update, session->update + sent, session->update_size);
+    return session->update_size == 0;
+}
+
+/* A KeyUpdate is held for the next record: while one waits for room, OpenSSL reads nothing. */
+static size_t send_or_hold(struct tls_session *session, const char *data, size_t size)
+{
+    if (unlikely(session->is_updating) && size <= sizeof session->update - session->update_size) {
+        memcpy(session->update + session->update_size, data, size);
+        session->update_size += size;
+        return size;
+    }
+    if (unlikely(session->update_size > 0) && !send_key_update(session))
+        return 0;
+    return session->wire->send(session->wire, data, size);
+}
+
 static int write_wire(BIO *bio, const char *data, size_t size, size_t *written)
 {
-    shunt_tls_wire *wire = BIO_get_data(bio);
-
-    *written = wire->send(wire, data, size);
+    *written = send_or_hold(BIO_get_data(bio), data, size);
     BIO_clear_retry_flags(bio);
     if (*written == 0)
         BIO_set_retry_write(bio);
@@ -26,7 +46,7 @@ static int write_wire(BIO *bio, const char *data, size_t size, size_t *written)
 
 static int read_wire(BIO *bio, char *data, size_t capacity, size_t *size)
 {
-    shunt_bytes *input = &((shunt_tls_wire *)BIO_get_data(bio))->input;
+    shunt_bytes *input = &((struct tls_session *)BIO_get_data(bio))->wire->input;
 
     *size = min_size(capacity, input->size);
     BIO_clear_retry_flags(bio);
@@ -45,7 +65,7 @@ static long control_wire(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static BIO *bio_of(shunt_tls_wire *wire)
+static BIO *bio_of(struct tls_session *session)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -58,7 +78,7 @@ static BIO *bio_of(shunt_tls_wire *wire)
     BIO *bio = wire_method ? BIO_new(wire_method) : NULL;
     pthread_mutex_unlock(&lock);
     if (bio) {
-        BIO_set_data(bio, wire);
+        BIO_set_data(bio, session);
         BIO_set_init(bio, 1);
     }
     return bio;
@@ -72,7 +92,8 @@ static bool expect_name(SSL *ssl, const char *name)
 
     if (inet_pton(AF_INET, name, &address) == 1 || inet_pton(AF_INET6, name, &address) == 1)
         return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name);
-    SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    SSL_set_hostflags(ssl,
+                      X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
     return *name && *name != '.' && X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), name, 0);
 }
 
@@ -92,9 +113,10 @@ static shunt_status open_session(void *opaque, const char *server_name, shunt_tl
 
     if (!session)
         return out_of_memory(keys->host);
-    *session = (struct tls_session){keys->host, keys, SSL_new(keys->context), wire, 0};
+    *session = (struct tls_session){
+        .host = keys->host, .keys = keys, .ssl = SSL_new(keys->context), .wire = wire};
 
-    BIO *bio = session->ssl ? bio_of(wire) : NULL;
+    BIO *bio = session->ssl ? bio_of(session) : NULL;
     if (bio)
         SSL_set_bio(session->ssl, bio, bio);
     if (!bio || !SSL_set_app_data(session->ssl, session)) {
@@ -136,7 +158,8 @@ static bool copy_name(const ASN1_STRING *from, char name[SHUNT_PEER_NAME_MAX])
 
 static bool find_name(const X509 *certificate, char name[SHUNT_PEER_NAME_MAX])
 {
-    GENERAL_NAMES *others = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
+    int critical; /* -1 if the extension is absent, rather than unreadable */
+    GENERAL_NAMES *others = X509_get_ext_d2i(certificate, NID_subject_alt_name, &critical, NULL);
     const X509_NAME *subject = X509_get_subject_name(certificate);
     int common = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
     const ASN1_STRING *found = NULL;
@@ -147,7 +170,7 @@ static bool find_name(const X509 *certificate, char name[SHUNT_PEER_NAME_MAX])
         if (other->type == GEN_URI || other->type == GEN_DNS)
             found = other->d.ia5;
     }
-    if (!found && common >= 0)
+    if (!found && common >= 0 && (others || critical == -1))
         found = X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, common));
 
     bool is_good = found && copy_name(found, name);
@@ -208,6 +231,17 @@ static shunt_status shake_hands(void *opaque, shunt_tls_outcome *outcome)
 
 /* ---- Records ---- */
 
+static shunt_status update_key(struct tls_session *session)
+{
+    session->records = 0;
+    session->is_updating = true;
+
+    bool is_updated = SSL_key_update(session->ssl, SSL_KEY_UPDATE_NOT_REQUESTED) &&
+                      SSL_do_handshake(session->ssl) == 1;
+    session->is_updating = false;
+    return is_updated ? SHUNT_OK : tls_explain(session);
+}
+
 static shunt_status write_record(void *opaque, const void *data, size_t size)
 {
     struct tls_session *session = opaque;
@@ -215,10 +249,7 @@ static shunt_status write_record(void *opaque, const void *data, size_t size)
 
     if (unlikely(!SSL_write_ex(session->ssl, data, size, &written)))
         return status_of(session);
-    if (unlikely(++session->records >= RECORDS_PER_KEY) &&
-        SSL_key_update(session->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
-        session->records = 0;
-    return SHUNT_OK;
+    return likely(++session->records < RECORDS_PER_KEY) ? SHUNT_OK : update_key(session);
 }
 
 static shunt_status read_record(void *opaque, uint8_t data[SHUNT_TLS_RECORD_MAX], size_t *size)

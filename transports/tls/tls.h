@@ -22,6 +22,9 @@ struct tls_session {
     SSL *ssl;
     shunt_tls_wire *wire;
     uint32_t records; /* sent under the present key */
+    bool is_updating;
+    size_t update_size;
+    char update[64]; /* the record that announces a new key, until the next one is sent */
 };
 
 shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bool is_server,

@@ -3,6 +3,7 @@
 #define SHUNT_SECURITY_H
 
 #include <shunt/status.h>
+#include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -22,6 +23,9 @@ typedef struct shunt_credentials {
     const char *ca_file;
     /** SHUNT_SERVER_NAME: what a server's certificate must name, in place of the address's host. */
     const char *server_name;
+    /** Goes without TLS, whatever the environment says. Without this, naming no file is an error.
+     */
+    bool without_tls;
 } shunt_credentials;
 
 /** C only: `SHUNT_CHANNEL_OPTIONS(.credentials = SHUNT_CREDENTIALS(.psk_file = path))`. */

@@ -237,6 +237,7 @@ typedef struct shunt_peer {
     shunt_match pid_namespace;
     uint32_t pid;           /**< in its own namespace; 0 if it did not say */
     bool last_choice;       /**< client: nothing follows this lane, so do not give up early */
+    bool has_tls;           /**< so a lane must not be open to whoever could relay its secrets */
     shunt_lane *first_lane; /**< only for passing descriptors, and for its `peer_address` */
 } shunt_peer;
 
