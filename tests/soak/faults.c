@@ -1,10 +1,14 @@
 /* The faults, and what must hold after each. */
 #include <signal.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "soak/group.h"
 #include "support/harness.h"
 #include "support/pattern.h"
+
+/* Idle for this long, a process has given back its spare bulk buffers and its rings' pages. */
+#define REST (2500 * SHUNT_MS)
 
 struct fault {
     const char *name;
@@ -225,6 +229,8 @@ static void take_censuses(struct group *group, struct census *censuses)
 {
     struct process_board *processes = group->board.processes;
 
+    group->doing = "a census";
+    usleep(REST / SHUNT_US);
     for (enum role role = 0; role < STEADY_ROLES; role++)
         processes[role].wants_census = true;
     for (enum role role = 0; role < STEADY_ROLES; role++) {
@@ -251,12 +257,15 @@ static void inflict_one(struct group *group)
         if (!may_break(fault, victim, link) && links[link].failed_at >= began_at)
             test_fail(__FILE__, __LINE__, "a call failed on %s, which the fault should have spared",
                       links[link].address);
-    take_censuses(group, group->censuses[group->faults_done]);
 }
 
 void inflict_faults(struct group *group)
 {
-    await_service(group);
-    for (; group->faults_done < group->faults; group->faults_done++)
-        inflict_one(group);
+    for (unsigned round = 1; round <= CENSUSES; round++) {
+        await_service(group);
+        for (; group->faults_done < group->faults * round / CENSUSES; group->faults_done++)
+            inflict_one(group);
+        take_censuses(group, group->censuses[round - 1]);
+        printf("%s: %u of %u faults\n", group->lane->name, group->faults_done, group->faults);
+    }
 }

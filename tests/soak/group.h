@@ -5,7 +5,8 @@
 #include "soak/census.h"
 
 enum {
-    FAULTS_MAX = 20000 /* for one group */
+    FAULTS_MAX = 20000, /* for one group */
+    CENSUSES = 5        /* each after an equal share of the faults */
 };
 
 struct lane {
@@ -42,7 +43,7 @@ struct group {
     pid_t pids[ROLES];
     struct board board;
     struct series delays[DELAYS];
-    struct census censuses[FAULTS_MAX][STEADY_ROLES]; /* after each fault */
+    struct census censuses[CENSUSES][STEADY_ROLES];
 };
 
 /* Makes the networks and starts all four. Keys and sockets go in `folder`. */

@@ -15,7 +15,7 @@ static const char *const delay_names[DELAYS] = {
     [SERVICE_RESUMES] = "all kinds of call work again",
 };
 
-/* The slack is for what pools and the allocator keep, which follows the sizes of recent calls. */
+/* The slack is for what the allocator keeps, and for one more of TCP's spare send buffers. */
 static const struct {
     const char *name;
     long slack;
@@ -73,28 +73,23 @@ static void report_delay(struct group *group, enum delay delay)
         printf("   target %.0f: met\n", in_ms(target));
 }
 
-/* What comes and goes does not raise the least that is held, but a leak does. */
-static long least_held(const struct group *group, enum role role, enum holding holding,
-                       unsigned quarter)
+/* The lesser of two censuses in a row. What comes and goes does not raise that, but a leak does. */
+static long least_held(const struct group *group, enum role role, enum holding holding, int first)
 {
-    unsigned first = group->faults * quarter / 4, end = group->faults * (quarter + 1) / 4;
-    long least = group->censuses[first][role].of[holding];
+    long one = group->censuses[first][role].of[holding];
+    long other = group->censuses[first + 1][role].of[holding];
 
-    for (unsigned i = first; i < end; i++)
-        if (group->censuses[i][role].of[holding] < least)
-            least = group->censuses[i][role].of[holding];
-    return least;
+    return one < other ? one : other;
 }
 
-/* The first quarter is for warming up. */
 static bool report_holding(const struct group *group, enum holding holding)
 {
     bool is_flat = true;
 
     printf("  %-22s", holdings[holding].name);
     for (enum role role = 0; role < STEADY_ROLES; role++) {
-        long early = least_held(group, role, holding, 1);
-        long late = least_held(group, role, holding, 3);
+        long early = least_held(group, role, holding, 0);
+        long late = least_held(group, role, holding, CENSUSES - 2);
 
         printf("%8ld ->%7ld", early, late);
         is_flat &= late <= early + holdings[holding].slack;
@@ -112,7 +107,7 @@ bool report(struct group *groups, size_t count)
         printf("  %-30s%8s%10s%10s\n", "ms until", "times", "median", "worst");
         for (enum delay delay = 0; delay < DELAYS; delay++)
             report_delay(group, delay);
-        printf("  %-22s%18s%18s\n", "2nd -> 4th quarter", "server", "client");
+        printf("  %-22s%18s%18s\n", "early -> late", "server", "client");
         for (enum holding holding = 0; holding < HOLDINGS; holding++)
             is_flat &= report_holding(group, holding);
     }
