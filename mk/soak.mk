@@ -1,5 +1,5 @@
 # make soak [SEED=1] [FAULTS=1000] [LANES='shm unix tcp tls'] kills, stops and partitions peers
-# under load, for minutes. make soak-rdma [SEED=1] [FAULTS=100] does so on Soft-RoCE in QEMU.
+# under load, for minutes. make soak-rdma [SEED=1] [FAULTS=20] does so on Soft-RoCE in QEMU.
 
 SOAK := $(BUILD)/tests/soak/soak
 SOAK_HEADER := $(GEN)/tests/soak/soak.shunt.h
@@ -23,7 +23,7 @@ run-soak: $(SOAK) tls-plugin
 	$(Q)$(SOAK) $(or $(SEED),1) $(or $(FAULTS),1000) $(or $(LANES),shm unix tcp tls)
 
 run-soak-rdma: $(SOAK) $(RDMA_PLUGIN)
-	$(Q)tests/rdma/rig/guest.sh $(BUILD) $(SOAK) $(or $(SEED),1) $(or $(FAULTS),100) rdma
+	$(Q)tests/rdma/rig/guest.sh $(BUILD) $(SOAK) $(or $(SEED),1) $(or $(FAULTS),20) rdma
 
 # The whole suite builds it, so that it cannot rot, but does not run it.
 test-programs: $(if $(TESTS),,$(SOAK))

@@ -40,7 +40,8 @@ enum work {
 };
 
 enum pace {
-    QUIET, /* no new calls */
+    RESTING, /* quiet, ahead of a census */
+    QUIET,   /* no new calls */
     PACED,
     RUSHED /* no pauses, so that a fault falls amid calls */
 };

@@ -30,7 +30,7 @@ struct caller {
     struct link_board *link;
     shunt_channel *channel;
     shunt_call *watch_call;
-    bool is_watching;
+    bool is_watching, is_used;
     struct job jobs[WORKS];
 };
 
@@ -157,7 +157,10 @@ static void start_what_is_due(struct caller *caller, enum link link)
         CHECK_OK(soak_Soak_Watch_start(caller->watch_call, &(soak_Watcher){.link = link}, end_watch,
                                        caller));
     }
-    for (struct job *job = caller->jobs; job < caller->jobs + WORKS && pace != QUIET; job++)
+    if (pace < PACED)
+        return;
+    caller->is_used = true;
+    for (struct job *job = caller->jobs; job < caller->jobs + WORKS; job++)
         if (!job->is_running && (is_rushed || shunt_now() >= job->due_at))
             start(job);
 }
@@ -170,6 +173,19 @@ static shunt_call *new_call(shunt_channel *channel)
     return call;
 }
 
+/* A shunt_call holds its last reply, whose size is a matter of chance, so a census has new ones. */
+static void renew_calls(struct caller *caller)
+{
+    caller->is_used = false;
+    for (struct job *job = caller->jobs; job < caller->jobs + WORKS; job++) {
+        if (job->is_running)
+            continue;
+        shunt_call_free(job->call);
+        job->call = new_call(caller->channel);
+        shunt_call_on_writable(job->call, send_more, job);
+    }
+}
+
 static void open_caller(struct caller *caller, enum link link, shunt_worker *worker)
 {
     caller->link = &board->links[link];
@@ -180,15 +196,15 @@ static void open_caller(struct caller *caller, enum link link, shunt_worker *wor
     for (enum work work = 0; work < WORKS; work++) {
         struct job *job = &caller->jobs[work];
 
-        *job = (struct job){.link = link, .work = work, .call = new_call(caller->channel)};
+        *job = (struct job){.link = link, .work = work};
         if (work == REGION_BULK)
             CHECK_OK(shunt_mem_alloc(SHUNT_HOST, size_max[work], &job->buffer));
         else
             job->buffer = malloc(size_max[work]);
         CHECK(job->buffer);
         memset(job->buffer, 0xff, size_max[work]); /* resident from the start */
-        shunt_call_on_writable(job->call, send_more, job);
     }
+    renew_calls(caller);
 }
 
 static void close_caller(struct caller *caller)
@@ -225,9 +241,13 @@ void run_client(struct board *shared, enum role role, uint64_t seed)
     signal(SIGTERM, leave);
     self->is_up = true;
     while (!is_leaving) {
-        for (enum link link = 0; link < LINKS; link++)
-            if (callers[link].channel)
-                start_what_is_due(&callers[link], link);
+        for (enum link link = 0; link < LINKS; link++) {
+            if (!callers[link].channel)
+                continue;
+            if (board->pace == RESTING && callers[link].is_used)
+                renew_calls(&callers[link]);
+            start_what_is_due(&callers[link], link);
+        }
         census_answer(self);
         shunt_worker_wait(worker, TICK);
     }

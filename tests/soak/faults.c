@@ -9,6 +9,7 @@
 
 /* Idle for this long, a process has given back its spare bulk buffers and its rings' pages. */
 #define REST (2500 * SHUNT_MS)
+#define SLOW_RECOVERY (10 * SHUNT_SECOND)
 
 struct fault {
     const char *name;
@@ -230,6 +231,7 @@ static void take_censuses(struct group *group, struct census *censuses)
     struct process_board *processes = group->board.processes;
 
     group->doing = "a census";
+    group->board.pace = RESTING;
     usleep(REST / SHUNT_US);
     for (enum role role = 0; role < STEADY_ROLES; role++)
         processes[role].wants_census = true;
@@ -251,7 +253,13 @@ static void inflict_one(struct group *group)
 
     shunt_time undone_at = shunt_now();
     await_service(group);
-    record(group, SERVICE_RESUMES, shunt_now() - undone_at);
+
+    shunt_time recovery = shunt_now() - undone_at;
+    record(group, SERVICE_RESUMES, recovery);
+    if (recovery > SLOW_RECOVERY)
+        printf("%s: service took %d s to resume after %s of the %s\n", group->lane->name,
+               (int)(recovery / SHUNT_SECOND), fault->name,
+               victim == VICTIM_SERVER ? "server" : "client");
     await_quiet(group);
     for (enum link link = 0; link < LINKS; link++)
         if (!may_break(fault, victim, link) && links[link].failed_at >= began_at)

@@ -65,7 +65,10 @@ void group_open(struct group *group, const char *folder)
     const struct lane *lane = group->lane;
 
     group->doing = "the start";
-    if (!lane->needs_rig) /* Soft-RoCE works only in a guest's first namespace */
+    /* Soft-RoCE needs a guest's first namespace. A second device would look like growth. */
+    if (lane->needs_rig)
+        setenv("SHUNT_DEVICES", "rxe0", 1);
+    else
         build_networks(group);
     if (lane->has_tls)
         make_key(folder);
