@@ -53,6 +53,7 @@ struct watch {
 
 struct link_board {
     char address[100];
+    char failure[300]; /* why a call last failed */
     struct watch at_client, at_server;
     _Atomic shunt_time served_since[WORKS]; /* when the latest call that succeeded was started */
     _Atomic shunt_time failed_at;           /* when a call last failed, Watch included */

@@ -1,5 +1,6 @@
 /* A client of the soak: it keeps each kind of work going on its links, and checks what returns. */
 #include <signal.h>
+#include <stdio.h>
 
 #include "soak/census.h"
 #include "soak/parcel.h"
@@ -68,6 +69,7 @@ static void receive(shunt_call *call, const soak_Parcel *parcel, void *arg)
 
 static void note_failure(struct link_board *link, shunt_call *call, shunt_status status)
 {
+    snprintf(link->failure, sizeof link->failure, "%s", shunt_call_error(call));
     link->failed_at = shunt_now();
     if (status != SHUNT_UNAVAILABLE && !(is_leaving && status == SHUNT_CANCELLED))
         test_fail(__FILE__, __LINE__, "%s ended with %s: %s", shunt_call_method(call),

@@ -263,8 +263,8 @@ static void inflict_one(struct group *group)
     await_quiet(group);
     for (enum link link = 0; link < LINKS; link++)
         if (!may_break(fault, victim, link) && links[link].failed_at >= began_at)
-            test_fail(__FILE__, __LINE__, "a call failed on %s, which the fault should have spared",
-                      links[link].address);
+            test_fail(__FILE__, __LINE__, "the fault should have spared %s, but: %s",
+                      links[link].address, links[link].failure);
 }
 
 void inflict_faults(struct group *group)
