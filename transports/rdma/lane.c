@@ -50,8 +50,9 @@ shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct 
             (uint8_t)min_size(attributes.max_rd_atomic, (size_t)device->limits.max_qp_init_rd_atom);
         attributes.max_dest_rd_atomic =
             (uint8_t)min_size(attributes.max_dest_rd_atomic, (size_t)device->limits.max_qp_rd_atom);
+        /* Whatever the peer asked for. A probe is an empty WRITE; no key allows any other. */
         if (!serves_reads && !rc_device_is_iwarp(device))
-            attributes.qp_access_flags = 0; /* whatever the peer asked for, too */
+            attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
         errno = ibv_modify_qp(qp, &attributes, mask);
     }
     return errno ? host->system_error(errno, "cannot set up a QP on %s", rc_device_name(device))
