@@ -5,7 +5,8 @@ LIBDIR ?= $(PREFIX)/lib
 OBJCOPY ?= objcopy
 SONAME := libshunt.so.0
 
-RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c))
+ADMIN_HEADER := $(GEN)/idl/shunt/admin.shunt.h
+RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c) $(ADMIN_HEADER:.h=.c))
 BUILT_IN_OBJECTS := $(call objects,$(wildcard transports/tcp/*.c transports/shm/*.c))
 LIBRARY_OBJECTS := $(RUNTIME_OBJECTS) $(BUILT_IN_OBJECTS)
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
@@ -14,8 +15,10 @@ LIBRARY_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mprfchw)
 LIBRARY_LIBS := -ldl
 
 # A transport sees the public headers and nothing of runtime/.
-$(RUNTIME_OBJECTS): private PART_FLAGS := -Iruntime $(LIBRARY_FLAGS) \
+$(RUNTIME_OBJECTS): private PART_FLAGS := -Iruntime -I$(dir $(ADMIN_HEADER)) $(LIBRARY_FLAGS) \
 	-DSHUNT_PLUGIN_FOLDER='"$(LIBDIR)/shunt"'
+$(call objects,$(wildcard runtime/progress/*.c)): | $(ADMIN_HEADER)
+GENERATED_HEADERS += $(ADMIN_HEADER)
 $(BUILD)/obj/transports/%.o: private PART_FLAGS += -Itransports $(LIBRARY_FLAGS)
 TIDY_FLAGS += -Iruntime -Itransports -DSHUNT_PLUGIN_FOLDER='""'
 

@@ -35,3 +35,8 @@ $(BUILD)/tests/units/fast_path_test: private PART_LIBS += \
 TEST_PROGRAMS += $(UNIT_TESTS) $(RUNTIME_TESTS) $(CONFORMANCE_TESTS)
 GENERATED_HEADERS += $(SUPPORT_HEADER)
 TIDY_FLAGS += $(TEST_FLAGS)
+
+# The library keeps its own copy of these stubs to itself.
+$(BUILD)/obj/tests/runtime/admin_test.o: private PART_FLAGS += -I$(dir $(ADMIN_HEADER))
+$(BUILD)/obj/tests/runtime/admin_test.o: | $(ADMIN_HEADER)
+$(BUILD)/tests/runtime/admin_test: $(call objects,$(ADMIN_HEADER:.h=.c))

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "progress/admin.h"
 
 enum {
     WORKERS_MAX = 1024
@@ -132,6 +133,8 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
         status =
             plan_secure(&acceptor->plan, server->options.credentials, true, &host_for_any_thread);
     if (status == SHUNT_OK)
+        status = admin_register(server, server->options.services);
+    if (status == SHUNT_OK)
         status = make_accepting_worker(server, *settings);
     if (status == SHUNT_OK)
         status = make_shards(server, settings);
@@ -166,6 +169,8 @@ shunt_status shunt_server_new(const shunt_server_options *given, shunt_server **
                    .changed.run = on_census_changed},
         .stop_signal = {.fd = -1, .ready = on_stop_signal},
         .stop_by = SHUNT_FOREVER,
+        .health.lock = PTHREAD_MUTEX_INITIALIZER,
+        .made_at = shunt_now(),
     };
     status = assemble(made, options.cpus, &settings);
     if (status == SHUNT_OK)
@@ -202,6 +207,7 @@ void shunt_server_free(shunt_server *server)
     if (server->stop_signal.fd >= 0)
         close(server->stop_signal.fd);
     credentials_release(&server->acceptor.plan.credentials);
+    health_release(&server->health);
     catalog_release(server->catalog);
     free((void *)server->options.cpus);
     free(server->shards);

@@ -7,6 +7,11 @@
 
 #include "progress/acceptor.h"
 
+struct health {
+    pthread_mutex_t lock;
+    struct verdict *verdicts;
+};
+
 struct shunt_server {
     shunt_server_options options; /* with its own copy of `cpus` */
     shunt_worker *worker;         /* the one that accepts */
@@ -15,6 +20,8 @@ struct shunt_server {
     struct acceptor acceptor;
     struct shard *shards;
     size_t shard_count;
+    struct health health;
+    shunt_time made_at;
 
     shunt_watch stop_signal;    /* an eventfd, since a signal handler can do little else */
     _Atomic shunt_time stop_by; /* SHUNT_FOREVER until a stop or a drain is asked for */

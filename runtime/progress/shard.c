@@ -27,8 +27,10 @@ static void on_greeted(struct greeter *greeter, shunt_lane *lane, const struct t
         lane_abandon(&shard->worker->scheduler, lane);
         lane = NULL;
     }
-    if (!lane)
+    if (!lane) {
+        counter_add(&shard->dispatcher->stats.failed_handshakes, 1);
         count_departure(shard);
+    }
     if (census->handshakes-- >= census->max_handshakes)
         scheduler_post(census->scheduler, &census->changed);
 }
@@ -172,7 +174,10 @@ shunt_status shard_init(struct shard *shard, shunt_worker *worker, struct census
         .worker = worker,
         .census = census,
         .dispatcher = dispatcher,
-        .greeter = {.site = &worker->site, .done = on_greeted, .is_crowded = is_crowded},
+        .greeter = {.site = &worker->site,
+                    .stats = &dispatcher->stats,
+                    .done = on_greeted,
+                    .is_crowded = is_crowded},
         .stop_by = SHUNT_FOREVER,
         .stop.run = begin_stopping,
         .drain_tick.fire = check_drain,

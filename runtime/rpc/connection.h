@@ -75,6 +75,7 @@ struct connection {
     struct depot *depot;
     struct ferry *ferry; /* NULL until there is bulk */
     struct task starve;
+    struct stats *stats; /* a server's */
     struct quota *quota; /* a server's */
     uint64_t max_bulk;   /* the side sets it */
 };

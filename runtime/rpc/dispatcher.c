@@ -37,10 +37,19 @@ void dispatcher_release(struct dispatcher *dispatcher)
         next = rq->next_spare;
         request_free(rq);
     }
+    free(dispatcher->stats.methods);
     quota_release(dispatcher->quota);
     catalog_release(dispatcher->catalog);
     scheduler_release(dispatcher->scheduler);
     free(dispatcher);
+}
+
+bool dispatcher_prepare_stats(struct dispatcher *dispatcher)
+{
+    if (!dispatcher->stats.methods)
+        dispatcher->stats.methods =
+            calloc(dispatcher->catalog->route_count + 1, sizeof(struct method_stats));
+    return dispatcher->stats.methods != NULL;
 }
 
 void dispatcher_say_goodbye(struct dispatcher *dispatcher)

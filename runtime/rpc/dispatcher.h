@@ -9,6 +9,7 @@
 #include "rpc/catalog.h"
 #include "rpc/depot.h"
 #include "rpc/quota.h"
+#include "rpc/stats.h"
 
 struct dispatcher {
     shunt_request *spares;
@@ -24,6 +25,7 @@ struct dispatcher {
     shunt_time stall_timeout;
     struct list responders; /* those that are open */
     unsigned references;
+    struct stats stats;
 
     void (*connection_closed)(void *owner);
     void *owner;
@@ -35,6 +37,15 @@ struct dispatcher *dispatcher_new(struct depot *depot, struct catalog *catalog,
 
 /* On the worker's thread, like everything else here. */
 void dispatcher_release(struct dispatcher *dispatcher);
+
+/* False when out of memory. The catalog must be frozen. */
+bool dispatcher_prepare_stats(struct dispatcher *dispatcher);
+
+static inline struct method_stats *dispatcher_stats_of(const struct dispatcher *dispatcher,
+                                                       const struct route *route)
+{
+    return &dispatcher->stats.methods[route - dispatcher->catalog->routes];
+}
 
 /* Tells every client to take new calls elsewhere. */
 void dispatcher_say_goodbye(struct dispatcher *dispatcher);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "memory/kinds.h"
 #include "rpc/ferry.h"
+#include "rpc/stats.h"
 
 enum sharing {
     SHARE_WITH_NOBODY,
@@ -64,11 +65,12 @@ static bool tell(struct ferry *ferry, shunt_log_level level, const char *text)
     return true;
 }
 
-static void tell_both_ends(struct ferry *ferry, shunt_log_level level, const char *text)
+static bool tell_both_ends(struct ferry *ferry, shunt_log_level level, const char *text)
 {
-    if (tell(ferry, level, text))
-        ferry_send(ferry, (struct frame_header){FRAME_NOTE, .code = WAY_FRAMES}, text,
-                   strlen(text));
+    if (!tell(ferry, level, text))
+        return false;
+    ferry_send(ferry, (struct frame_header){FRAME_NOTE, .code = WAY_FRAMES}, text, strlen(text));
+    return true;
 }
 
 static void tell_peers_text(struct ferry *ferry, const struct inbound *note)
@@ -93,7 +95,10 @@ void ferry_tell_fallback(struct ferry *ferry, enum way way, shunt_status status)
     if (status == SHUNT_UNIMPLEMENTED)
         return;
     snprintf(text, sizeof text, "falls back from %s: %s", lane->name, shunt_last_error());
-    tell_both_ends(ferry, was_ruled_out ? SHUNT_LOG_INFO : SHUNT_LOG_WARN, text);
+    if (tell_both_ends(ferry, was_ruled_out ? SHUNT_LOG_INFO : SHUNT_LOG_WARN, text) &&
+        ferry->connection->stats)
+        counter_add(&stats_tally(ferry->connection->stats, TALLY_BULK_FALLBACKS, lane->name)->total,
+                    1);
 }
 
 void ferry_tell_way(struct ferry *ferry, const char *way, bool is_staged)

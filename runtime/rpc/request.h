@@ -22,8 +22,10 @@ struct shunt_request {
     shunt_request *next_spare;
     shunt_time deadline;
     enum request_phase phase;
-    unsigned holds; /* running callbacks of the program, and its reply's loan: it must stay */
-    size_t charged; /* to the connection's budget */
+    unsigned holds;      /* running callbacks of the program, and its reply's loan: it must stay */
+    size_t charged;      /* to the connection's budget */
+    uint64_t stands_for; /* so many calls, if it is being timed */
+    shunt_time arrived_at;
     struct sender sender;
     struct shunt_arena arena;
     _Alignas(16) uint8_t first_block[128];

@@ -78,10 +78,27 @@ void request_settle(shunt_request *rq)
         recycle(rq);
 }
 
+NOINLINE static void stop_timing(shunt_request *rq)
+{
+    stats_add_latency(dispatcher_stats_of(rq->responder->dispatcher, rq->route),
+                      shunt_now() - rq->arrived_at, rq->stands_for);
+    rq->stands_for = 0;
+}
+
+static void count_outcome(const shunt_request *rq, unsigned status)
+{
+    if (status != SHUNT_OK && rq->route)
+        counter_add(&dispatcher_stats_of(rq->responder->dispatcher, rq->route)
+                         ->errors[status <= SHUNT_UNAUTHENTICATED ? status : SHUNT_UNKNOWN],
+                    1);
+}
+
 /* For one that has nothing under way in either direction. */
 static inline void vacate_slot(shunt_request *rq)
 {
     timer_stop(&rq->timer);
+    if (unlikely(rq->stands_for))
+        stop_timing(rq);
     rq->responder->slots[rq->sender.slot] = NULL;
     rq->phase = REQUEST_OVER;
     if (unlikely(rq->holds == 0))
@@ -126,6 +143,7 @@ void request_refuse(shunt_request *rq, enum refusal refusal)
         .header = {FRAME_REPLY, 0, (uint16_t)statuses[refusal], rq->sender.slot, refusal}};
 
     rq->phase = REQUEST_ANSWERED;
+    count_outcome(rq, statuses[refusal]);
     if (outbox_try(&rq->responder->connection.outbox, &envelope))
         leave_slot(rq);
     else
@@ -200,6 +218,13 @@ void request_send_answer(shunt_request *rq)
     }
 }
 
+static unsigned outcome_of(const shunt_request *rq)
+{
+    if (rq->parent.cancelled != SHUNT_OK)
+        return rq->parent.cancelled;
+    return rq->answer ? packet_header(rq->answer).code : SHUNT_RESOURCE_EXHAUSTED;
+}
+
 static void end_reads(shunt_request *rq, shunt_status status)
 {
     if (rq->receipt)
@@ -213,6 +238,7 @@ static void end_reads(shunt_request *rq, shunt_status status)
 static void conclude(shunt_request *rq)
 {
     request_note_extras(rq);
+    count_outcome(rq, outcome_of(rq));
     rq->phase = REQUEST_LENDING;
     timer_stop(&rq->timer);
     if (rq->stream)
@@ -258,6 +284,7 @@ static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
                  atomic_load_explicit(&rq->parent.cancelled, memory_order_relaxed) ||
                  !connection_is_open(connection) || !outbox_try(&connection->outbox, envelope)))
         return false;
+    count_outcome(rq, envelope->header.code);
     end_reads(rq, SHUNT_CANCELLED);
     leave_slot(rq);
     return true;

@@ -73,6 +73,26 @@ static inline shunt_request *take_seat(struct responder *responder, uint32_t slo
     return rq;
 }
 
+NOINLINE static void start_timing(shunt_request *rq, struct method_stats *stats)
+{
+    rq->arrived_at = shunt_now();
+    rq->stands_for = stats->calls - stats->calls_timed;
+    stats->calls_timed = stats->calls;
+    stats->timed_at = rq->scheduler->now;
+}
+
+/* The scheduler's time stands still between looks, so a busy method is rarely timed, and a quiet
+ * one always. */
+static inline void take_route(shunt_request *rq, const struct binding *binding)
+{
+    struct method_stats *stats = binding->stats;
+
+    rq->route = binding->route;
+    counter_add(&stats->calls, 1);
+    if (unlikely(stats->timed_at != rq->scheduler->now))
+        start_timing(rq, stats);
+}
+
 /* NULL if the connection had to go. */
 static shunt_request *seat_request(struct responder *responder, uint32_t slot)
 {
@@ -267,7 +287,11 @@ static void on_call(struct responder *responder, struct inbound *call)
     shunt_request *rq = seat_request(responder, call->header.slot);
     if (unlikely(!rq))
         return;
-    rq->route = responder->bindings[call->header.code].route;
+    rq->route = NULL;
+    if (responder->bindings[call->header.code].route)
+        take_route(rq, &responder->bindings[call->header.code]);
+    else
+        counter_add(&responder->dispatcher->stats.unknown_calls, 1);
     request_hold(rq);
     serve(responder, rq, call);
     after_handler(rq);
@@ -300,6 +324,7 @@ static void on_bind(struct responder *responder, const struct inbound *bind)
     else
         bindings[count] = (struct binding){
             .route = route,
+            .stats = dispatcher_stats_of(responder->dispatcher, route),
             .is_plain = !(route->method->flags & SHUNT_METHOD_STREAMS) && !route->wants_sizes &&
                         !responder->dispatcher->catalog->interceptors.count};
     responder->bindings = bindings;
@@ -325,8 +350,10 @@ static void on_cancel(struct responder *responder, shunt_request *rq, struct fra
 
     if (!rq && is_arriving(&responder->connection, cancel.slot)) {
         rq = seat_request(responder, cancel.slot);
-        if (rq)
+        if (rq) {
+            rq->route = NULL;
             request_refuse(rq, REFUSAL_EXPIRED);
+        }
         return;
     }
     connection_forget_partials(&responder->connection, cancel.slot);
@@ -407,7 +434,7 @@ static ALWAYS_INLINE void serve_plain(struct responder *responder, struct frame_
     struct opened_envelope opened;
     const void *request = NULL;
 
-    rq->route = responder->bindings[header.code].route;
+    take_route(rq, &responder->bindings[header.code]);
     request_hold(rq);
     copy_small(rq->small_body, body, size);
     if (unlikely(!envelope_open(flags, rq->small_body, size, &opened)))
@@ -462,6 +489,8 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     else
         log_line(SHUNT_LOG_DEBUG, "the client at %s is gone: %s", connection->terms.peer, why);
     list_remove(&responder->link);
+    counter_add(&stats_tally(&dispatcher->stats, TALLY_CONNECTIONS, responder->lane_name)->ended,
+                1);
     if (dispatcher->connection_closed)
         dispatcher->connection_closed(dispatcher->owner);
 
@@ -482,7 +511,8 @@ bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struc
     static const struct connection_side side = {
         .receive = receive, .lost = on_lost, .ignores = ignores};
     static const shunt_lane_events events = CONNECTION_EVENTS(on_frame);
-    struct responder *responder = calloc(1, sizeof *responder);
+    struct responder *responder =
+        dispatcher_prepare_stats(dispatcher) ? calloc(1, sizeof *responder) : NULL;
 
     if (!responder)
         return false;
@@ -494,6 +524,7 @@ bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struc
         responder->clock =
             (struct peer_clock){terms->peer_clock_offset, dispatcher->scheduler->now};
     connection_init(&responder->connection, dispatcher->depot, lane, terms, &side, &events);
+    responder->connection.stats = &dispatcher->stats;
     responder->connection.quota = dispatcher->quota;
     responder->connection.max_bulk = dispatcher->max_bulk;
     responder->connection.stall_timeout = dispatcher->stall_timeout;
@@ -501,5 +532,6 @@ bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struc
         (struct budget){.limit = dispatcher->budget.limit / 2, .shared = &dispatcher->budget};
     list_append(&dispatcher->responders, &responder->link);
     dispatcher->references++;
+    counter_add(&stats_tally(&dispatcher->stats, TALLY_CONNECTIONS, lane->name)->total, 1);
     return true;
 }

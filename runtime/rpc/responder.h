@@ -8,6 +8,7 @@
 /* What a method number stands for. */
 struct binding {
     const struct route *route;
+    struct method_stats *stats;
     enum refusal refusal; /* if there is no route */
     bool is_plain;        /* unary, and with no interceptor to pass */
 };

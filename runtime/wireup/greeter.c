@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "wireup/hello.h"
+#include "wireup/registry.h"
 #include "wireup/secure_lane.h"
 
 #define TICK (125 * SHUNT_MS)
@@ -30,6 +31,7 @@ struct greeting {
     enum stage stage;
     uint64_t advanced_at; /* the tick of its arrival, and then of its hello */
     unsigned ask_count;
+    char asked[2 * TRANSPORT_NAME_MAX]; /* the lane that it asked for last */
     shunt_lane *first;     /* NULL if the client closed it, having chosen the candidate */
     shunt_lane *wire;      /* `first`, or what lies beneath its TLS */
     shunt_lane *candidate; /* the lane that was offered */
@@ -215,13 +217,26 @@ static void accept_first(struct greeting *greeting)
     finish(greeting, &greeting->first);
 }
 
+static void count_fallback(const struct greeting *greeting)
+{
+    const char *lane = greeting->asked;
+    bool is_known = names_have(&greeting->plan->lanes, lane) || transport_is_built_in(lane);
+
+    if (*lane && greeting->greeter->stats)
+        counter_add(
+            &stats_tally(greeting->greeter->stats, TALLY_LANE_FALLBACKS, is_known ? lane : "other")
+                 ->total,
+            1);
+}
+
 static void on_ask(struct greeting *greeting, const struct fields *ask)
 {
-    char name[2 * TRANSPORT_NAME_MAX];
+    char *name = greeting->asked;
     struct fields answer;
     shunt_status status;
 
-    fields_get_text(ask, FIELD_LANE, name, sizeof name);
+    count_fallback(greeting);
+    fields_get_text(ask, FIELD_LANE, name, sizeof greeting->asked);
     drop_lane(greeting, &greeting->candidate);
     if (!names_have(&greeting->plan->lanes, name)) {
         status = shunt_error(SHUNT_UNAVAILABLE, "on the server, %s rules it out",

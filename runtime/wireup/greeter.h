@@ -2,11 +2,13 @@
 #ifndef WIREUP_GREETER_H
 #define WIREUP_GREETER_H
 
+#include "rpc/stats.h"
 #include "wireup/plan.h"
 #include "wireup/site.h"
 
 struct greeter {
     struct site *site;
+    struct stats *stats; /* optional */
     struct list greetings;
     /*
      * Called once for each greeter_start(), possibly inside it. The callee owns `lane`, which is

@@ -43,6 +43,7 @@ typedef struct shunt_server_options {
     uint64_t bulk_budget;                 /**< SHUNT_BULK_BUDGET */
     const shunt_credentials *credentials; /**< SHUNT_PSK_FILE and the like */
     bool require_encryption; /**< SHUNT_REQUIRE_ENCRYPTION; false leaves that as it is */
+    const char *services;    /**< SHUNT_SERVICES */
 } shunt_server_options;
 
 /** C only: `shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 4), &server)`. */
@@ -82,6 +83,14 @@ SHUNT_API void shunt_server_stop(shunt_server *server);
  * flight have finished or `timeout` has passed. Does not wait. Any thread, and signal-safe.
  */
 SHUNT_API void shunt_server_drain(shunt_server *server, shunt_time timeout);
+
+/**
+ * Sets what the built-in health service says of a service, such as "kv.Store", or with NULL or ""
+ * of the whole server. Until then both are serving. None is while the whole is not, or is draining.
+ * Calls are not affected. Any thread.
+ */
+SHUNT_API shunt_status shunt_server_set_health(shunt_server *server, const char *service,
+                                               bool is_serving);
 
 /** Whether a stop or a drain has completed. Any thread. */
 SHUNT_API bool shunt_server_stopped(const shunt_server *server);
