@@ -31,6 +31,7 @@ include mk/routes.mk
 include mk/topology.mk
 include mk/rig.mk
 include mk/tests.mk
+include mk/tool.mk
 include mk/cuda.mk
 include mk/rdma.mk
 include mk/tls.mk

@@ -1,14 +1,10 @@
-# The route checks, their test, and the `shunt` tool, which is built even without libnl.
+# The route checks, their test, and the verb that they give the `shunt` tool.
 
 PKG_CONFIG ?= pkg-config
 
 ROUTES_OBJECT := $(call objects,transports/rdma/routes.c)
 ROUTES_TEST := $(BUILD)/tests/routes/routes_test
 SHUNT_TOOL := $(BUILD)/bin/shunt
-
-.PHONY: shunt-tool
-all: shunt-tool
-shunt-tool: $(SHUNT_TOOL)
 
 ifeq ($(shell $(PKG_CONFIG) --exists libnl-route-3.0 2>/dev/null && echo found),found)
 # As system headers, which are not held to our warnings.
@@ -18,7 +14,9 @@ ROUTE_VERB := $(call objects,tools/shunt/route.c) $(ROUTES_OBJECT)
 TEST_PROGRAMS += $(ROUTES_TEST)
 else
 ROUTE_VERB := $(call objects,tools/shunt/route_left_out.c)
-shunt-tool:
+shunt-tool: left-out-route
+.PHONY: left-out-route
+left-out-route:
 	@echo 'Left out `shunt route`: $(PKG_CONFIG) finds no libnl-route-3.0 (package libnl-route-3-dev).'
 endif
 
@@ -33,10 +31,6 @@ ifneq ($(ROUTE_VERB),$(strip $(file <$(ROUTE_VERB_STAMP))))
 endif
 $(ROUTE_VERB_STAMP):
 	$(shell mkdir -p $(@D))$(file >$@,$(ROUTE_VERB))
-
-$(SHUNT_TOOL): $(call objects,tools/shunt/main.c) $(ROUTE_VERB) $(ROUTE_VERB_STAMP)
-	$(call step,LINK)
-	$(Q)$(LINK) $(filter %.o,$^) $(ROUTES_LIBS) -o $@
 
 $(BUILD)/obj/tests/routes/routes_test.o: private PART_FLAGS += $(TEST_FLAGS)
 

@@ -44,12 +44,12 @@ static void add_file(struct survey *survey, const shunt_file *file)
     add(survey, &survey->files, file);
 }
 
-static void add_type_if_bulky(struct survey *survey, const shunt_message_type *type)
+static void add_type(struct survey *survey, const shunt_message_type *type)
 {
-    if (!type || !(type->flags & SHUNT_TYPE_HAS_BULK) || !add(survey, &survey->types, type))
+    if (!type || !add(survey, &survey->types, type))
         return;
     for (size_t i = 0; i < type->field_count; i++)
-        add_type_if_bulky(survey, type->fields[i].message);
+        add_type(survey, type->fields[i].message);
 }
 
 static bool list_files(const struct survey *survey, shunt_admin_DescribeReply *reply)
@@ -74,7 +74,8 @@ static bool name_field(shunt_arena *arena, const shunt_message_type *type, const
     return text != NULL;
 }
 
-static bool list_bulk_fields(const struct survey *survey, shunt_admin_DescribeReply *reply)
+/* NULL when out of memory. */
+static const shunt_str *list_fields(const struct survey *survey, shunt_kind kind, size_t *count)
 {
     size_t most = 1;
 
@@ -82,17 +83,28 @@ static bool list_bulk_fields(const struct survey *survey, shunt_admin_DescribeRe
         most += ((const shunt_message_type *)survey->types.items[i])->field_count;
 
     shunt_str *names = arena_alloc(survey->arena, most * sizeof *names);
-    reply->bulk_fields.items = names;
     for (size_t i = 0; names && i < survey->types.count; i++) {
         const shunt_message_type *type = survey->types.items[i];
 
-        for (const shunt_field *field = type->fields; field < type->fields + type->field_count;
-             field++)
-            if (field->kind == SHUNT_KIND_BULK &&
-                !name_field(survey->arena, type, field, &names[reply->bulk_fields.count++]))
-                return false;
+        for (size_t j = 0; j < type->field_count; j++)
+            if (type->fields[j].kind == kind &&
+                !name_field(survey->arena, type, &type->fields[j], &names[(*count)++]))
+                return NULL;
     }
-    return names != NULL;
+    return names;
+}
+
+static bool fill_description(struct survey *survey, const shunt_method *method,
+                             shunt_admin_DescribeReply *reply)
+{
+    add_file(survey, method->request->file);
+    add_file(survey, method->reply->file);
+    add_type(survey, method->request);
+    add_type(survey, method->reply);
+    reply->bulk_fields.items = list_fields(survey, SHUNT_KIND_BULK, &reply->bulk_fields.count);
+    reply->group_fields.items = list_fields(survey, SHUNT_KIND_GROUP, &reply->group_fields.count);
+    return !survey->has_failed && reply->bulk_fields.items && reply->group_fields.items &&
+           list_files(survey, reply);
 }
 
 static shunt_admin_Method summary_of(const shunt_method *method)
@@ -120,15 +132,8 @@ static void describe(shunt_request *rq, const shunt_admin_DescribeRequest *reque
     struct survey survey = {.arena = shunt_arena_new()};
     shunt_admin_Method summary = summary_of(route->method);
     shunt_admin_DescribeReply reply = {.method = &summary};
-    if (survey.arena) {
-        add_file(&survey, route->method->request->file);
-        add_file(&survey, route->method->reply->file);
-        add_type_if_bulky(&survey, route->method->request);
-        add_type_if_bulky(&survey, route->method->reply);
-    }
-    admin_reply(rq, &shunt_admin_Reflection_Describe_method, &reply, survey.arena,
-                survey.arena && !survey.has_failed && list_files(&survey, &reply) &&
-                    list_bulk_fields(&survey, &reply));
+    bool is_whole = survey.arena && fill_description(&survey, route->method, &reply);
+    admin_reply(rq, &shunt_admin_Reflection_Describe_method, &reply, survey.arena, is_whole);
 }
 
 static void list(shunt_request *rq, const shunt_admin_ListRequest *request, void *state)

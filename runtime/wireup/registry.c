@@ -1,7 +1,7 @@
 #include "wireup/registry.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/auxv.h>
@@ -74,29 +74,63 @@ static bool find_file(const char *name, const char *ending, char path[PATH_MAX])
     return false;
 }
 
-static void append_plugins_in(const char *folder, char *names, size_t capacity)
+static void add_name(struct transport_names *names, const char *name, size_t size)
 {
-    char pattern[PATH_MAX];
-    glob_t found;
+    for (size_t i = 0; i < names->count; i++)
+        if (strlen(names->of[i]) == size && memcmp(names->of[i], name, size) == 0)
+            return;
+    if (names->count < COUNT_OF(names->of) && transport_name_is_plain(name, size))
+        snprintf(names->of[names->count++], TRANSPORT_NAME_MAX, "%.*s", (int)size, name);
+}
 
-    snprintf(pattern, sizeof pattern, "%.4000s/libshunt-*.so", folder);
-    if (glob(pattern, 0, NULL, &found) == 0) {
-        for (size_t i = 0; i < found.gl_pathc; i++) {
-            const char *name = strrchr(found.gl_pathv[i], '/') + strlen("/libshunt-");
-            char item[64];
+static void add_names_in(const char *folder, const char *ending, struct transport_names *names)
+{
+    static const char prefix[] = "libshunt-";
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, alphasort);
 
-            snprintf(item, sizeof item, ", %.*s", (int)(strlen(name) - strlen(".so")), name);
-            if (!strstr(names, item))
-                text_append(names, capacity, "%s", item);
-        }
+    for (int i = 0; i < count; free(entries[i++])) {
+        const char *file = entries[i]->d_name, *dot = strrchr(file, '.');
+
+        if (strncmp(file, prefix, strlen(prefix)) == 0 && dot && strcmp(dot + 1, ending) == 0)
+            add_name(names, file + strlen(prefix), (size_t)(dot - file) - strlen(prefix));
     }
-    globfree(&found);
+    if (count >= 0)
+        free(entries);
+}
+
+static void add_plugins(const char *ending, struct transport_names *names)
+{
+    char folders[2 * PATH_MAX], *rest;
+
+    list_folders(folders, sizeof folders);
+    for (char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest))
+        add_names_in(folder, ending, names);
+}
+
+static void list_present(struct transport_names *names)
+{
+    names->count = 0;
+    for (size_t i = 0; i < COUNT_OF(built_in); i++)
+        add_name(names, built_in[i]->name, strlen(built_in[i]->name));
+    add_plugins("so", names);
+}
+
+void transport_list(struct transport_names *names)
+{
+    static const char *const shipped[] = {"rdma", "cuda", "tls"};
+
+    list_present(names);
+    add_plugins("absent", names);
+    for (size_t i = 0; i < COUNT_OF(shipped); i++)
+        add_name(names, shipped[i], strlen(shipped[i]));
 }
 
 /* A build that leaves a plugin out writes the reason to libshunt-NAME.absent. */
 static shunt_status explain_absence(const char *name)
 {
-    char path[PATH_MAX], folders[2 * PATH_MAX], text[256] = "", *rest;
+    char path[PATH_MAX], folders[2 * PATH_MAX], text[256] = "";
+    struct transport_names names;
     FILE *file = find_file(name, "absent", path) ? fopen(path, "re") : NULL;
 
     if (file) {
@@ -106,13 +140,13 @@ static shunt_status explain_absence(const char *name)
         return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin was not built: %.*s", name,
                            has_reason ? (int)strcspn(text, "\n") : 0, text);
     }
-    list_folders(folders, sizeof folders);
-    for (char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest))
-        append_plugins_in(folder, text, sizeof text);
+    list_present(&names);
+    for (size_t i = 0; i < names.count; i++)
+        text_append(text, sizeof text, "%s%s", i ? ", " : "", names.of[i]);
     list_folders(folders, sizeof folders);
     return shunt_error(SHUNT_INVALID_ARGUMENT,
                        "there is no transport called %s: libshunt-%s.so is not in %.600s "
-                       "(see SHUNT_PLUGIN_PATH); there are shm, tcp%s",
+                       "(see SHUNT_PLUGIN_PATH); there are %s",
                        name, name, folders + (folders[0] == ':'), text);
 }
 

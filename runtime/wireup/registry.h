@@ -5,6 +5,8 @@
 
 #include <shunt/transport.h>
 
+#include "wireup/address.h"
+
 extern const shunt_transport tcp_transport, shm_transport;
 
 /*
@@ -15,5 +17,14 @@ extern const shunt_transport tcp_transport, shm_transport;
 shunt_status transport_find(const char *name, const shunt_transport **transport);
 
 bool transport_is_built_in(const char *name);
+
+struct transport_names {
+    size_t count;
+    char of[64][TRANSPORT_NAME_MAX];
+};
+
+/* Those that are built in or lie in a plugin folder, and Shunt's own plugins even if they do not.
+ */
+void transport_list(struct transport_names *names);
 
 #endif

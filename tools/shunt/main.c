@@ -9,6 +9,14 @@ static const struct verb {
     const char *name, *summary, *example;
     int (*run)(int argc, char **argv);
 } verbs[] = {
+    {"info", "say which transports, devices and settings this host has, and why", "", info_main},
+    {"ping", "time round trips, and with -v show how the lane was chosen", "-v node7:7100",
+     ping_main},
+    {"list", "list a server's methods, or show one's messages", "node7:7100", list_main},
+    {"call", "call a method with JSON", "node7:7100 kv.Store/Get '{\"key\": \"a\"}'", call_main},
+    {"stats", "print a server's connections, fallbacks, calls, errors and latency",
+     "--prometheus node7:7100", stats_main},
+    {"health", "ask whether a server is serving", "node7:7100", health_main},
     {"route", "say whether an interface reaches an address, and by which routes",
      "10.1.2.3 --dev eth1 --rule roce", route_main},
 };
@@ -29,7 +37,13 @@ static void print_usage(FILE *stream)
         fprintf(stream, "  %-8s%s\n", verbs[i].name, verbs[i].summary);
     fputs("\nExamples:\n", stream);
     for (size_t i = 0; i < VERB_COUNT; i++)
-        fprintf(stream, "  shunt %s %s\n", verbs[i].name, verbs[i].example);
+        fprintf(stream, "  shunt %s%s%s\n", verbs[i].name, *verbs[i].example ? " " : "",
+                verbs[i].example);
+    fputs("\nEvery verb takes --json. The exit status is 0 for success, 1 for no or a failure, 2 "
+          "for a\n"
+          "mistake in the arguments, 3 for no connection, and 64 plus the code of a call that "
+          "failed.\n",
+          stream);
 }
 
 int main(int argc, char **argv)

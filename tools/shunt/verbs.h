@@ -3,9 +3,17 @@
 #define SHUNT_TOOL_VERBS_H
 
 enum {
-    EXIT_USAGE = 2
+    EXIT_USAGE = 2,
+    EXIT_UNREACHABLE = 3,
+    EXIT_STATUS_BASE = 64, /* plus the status of a call that failed */
 };
 
+int info_main(int argc, char **argv);
 int route_main(int argc, char **argv);
+int ping_main(int argc, char **argv);
+int list_main(int argc, char **argv);
+int call_main(int argc, char **argv);
+int stats_main(int argc, char **argv);
+int health_main(int argc, char **argv);
 
 #endif

@@ -9,4 +9,5 @@ const shunt_transport shunt_plugin = {
     .close = engine_close,
     .bulk = &cuda_ipc_ops,
     .memory = &cuda_memory_ops,
+    .describe = cuda_describe,
 };

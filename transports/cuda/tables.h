@@ -7,4 +7,6 @@
 extern const shunt_memory_ops cuda_memory_ops;
 extern const shunt_bulk_ops cuda_ipc_ops;
 
+shunt_status cuda_describe(shunt_host *host, void *context, shunt_report *report);
+
 #endif

@@ -178,4 +178,5 @@ const shunt_transport shunt_plugin = {
     .cm = &cm,
     .upgrade = &upgrade,
     .bulk = &rc_bulk_ops,
+    .describe = rc_describe,
 };

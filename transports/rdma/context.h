@@ -45,6 +45,8 @@ shunt_time rc_now(void);
 struct rdma_event_channel *rc_channel_open(shunt_host *host, shunt_watch *watch);
 void rc_channel_close(shunt_host *host, struct rdma_event_channel *channel, shunt_watch *watch);
 
+shunt_status rc_describe(shunt_host *host, void *context, shunt_report *report);
+
 /* Makes `fd` non-blocking and watches it for reading. */
 shunt_status rc_watch(shunt_host *host, shunt_watch *watch, int fd);
 

@@ -262,9 +262,15 @@ static shunt_status read_record(void *opaque, uint8_t data[SHUNT_TLS_RECORD_MAX]
 
 static shunt_status open_context(shunt_host *host, void **context)
 {
-    *context = NULL;
-    return host->error(SHUNT_INVALID_ARGUMENT,
-                       "tls is no lane; give credentials, and it runs over whichever connects");
+    *context = host;
+    return SHUNT_OK;
+}
+
+static shunt_status describe(shunt_host *host, void *context, shunt_report *report)
+{
+    (void)host, (void)context;
+    report->add(report, "library", "OpenSSL", "%s", OpenSSL_version(OPENSSL_VERSION_STRING));
+    return SHUNT_OK;
 }
 
 static void close_context(void *context)
@@ -290,4 +296,5 @@ const shunt_transport shunt_plugin = {
     .open = open_context,
     .close = close_context,
     .tls = &tls_ops,
+    .describe = describe,
 };

@@ -1,4 +1,4 @@
-/* The SHUNT_* environment variables, for programs that show them. */
+/* The SHUNT_* environment variables and the transports, for programs that show them. */
 #ifndef SHUNT_SETTINGS_H
 #define SHUNT_SETTINGS_H
 
@@ -23,6 +23,23 @@ SHUNT_API const shunt_setting *shunt_setting_at(size_t index);
  * a bad value, and one warning in the log for each unknown SHUNT_* name.
  */
 SHUNT_API shunt_status shunt_settings_check(void);
+
+/** Shunt may add members. The texts last until the callback returns, and have no control
+ * characters. */
+typedef struct shunt_fact {
+    const char *transport;
+    /** A transport's last fact is "usable", or "unusable" with the reason. Others, such as "port",
+     * are its own. */
+    const char *topic;
+    const char *subject; /**< such as "mlx5_0:1", or empty */
+    const char *text;
+} shunt_fact;
+
+/**
+ * Tries every transport and plugin, and passes what it learns to `fn`. It opens devices, and starts
+ * the CUDA driver if there is one. Fails only as shunt_worker_new() does.
+ */
+SHUNT_API shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *arg);
 
 /** The library's version, such as "0.1.0". */
 SHUNT_API const char *shunt_version(void);

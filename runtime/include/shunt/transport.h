@@ -258,6 +258,13 @@ typedef struct shunt_upgrade_ops {
 
 /* ---- The transport ---- */
 
+/** Takes facts for `shunt info`. A topic is one word, such as "port"; a subject names the thing. */
+typedef struct shunt_report {
+    uint32_t size;
+    void (*add)(struct shunt_report *report, const char *topic, const char *subject,
+                const char *format, ...) SHUNT_PRINTF(4, 5);
+} shunt_report;
+
 typedef struct shunt_transport {
     uint32_t size;
     uint32_t abi;     /**< SHUNT_TRANSPORT_ABI */
@@ -273,6 +280,10 @@ typedef struct shunt_transport {
     const shunt_bulk_ops *bulk;
     const shunt_memory_ops *memory;
     const shunt_tls_ops *tls;
+
+    /** Optional: reports its devices, and fails if it is of no use here. `context` is NULL if
+     * `open` failed. */
+    shunt_status (*describe)(shunt_host *host, void *context, shunt_report *report);
 } shunt_transport;
 
 /** The one symbol that a plugin exports. A plugin is never unloaded. */

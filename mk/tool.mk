@@ -1,0 +1,52 @@
+# The `shunt` tool. It has libshunt inside, and is the only part that needs json-c.
+
+TOOL_HEADERS := $(ADMIN_HEADER) $(GEN)/tools/shunt/descriptors.shunt.h
+TOOL_OBJECTS := $(call objects,$(filter-out tools/shunt/route%,$(wildcard tools/shunt/*.c)))
+TOOL_FLAGS := $(addprefix -I,$(dir $(TOOL_HEADERS))) \
+	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags json-c 2>/dev/null))
+
+.PHONY: shunt-tool
+all: shunt-tool
+
+ifeq ($(shell $(PKG_CONFIG) --atleast-version=0.15 json-c 2>/dev/null && echo found),found)
+shunt-tool: $(SHUNT_TOOL)
+else
+shunt-tool:
+	@echo 'Left out the `shunt` tool: $(PKG_CONFIG) finds no json-c 0.15 (package libjson-c-dev).'
+endif
+
+$(TOOL_OBJECTS): private PART_FLAGS += $(TOOL_FLAGS)
+$(TOOL_OBJECTS): | $(TOOL_HEADERS)
+
+$(SHUNT_TOOL): $(TOOL_OBJECTS) $(call objects,$(TOOL_HEADERS:.h=.c)) $(ROUTE_VERB) \
+		$(STATIC_LIBRARY) $(ROUTE_VERB_STAMP)
+	$(call step,LINK)
+	$(Q)$(LINK) $(filter %.o %.a,$^) $(ROUTES_LIBS) $(LIBRARY_LIBS) \
+		$$($(PKG_CONFIG) --libs json-c) -o $@
+
+GENERATED_HEADERS += $(TOOL_HEADERS)
+TIDY_FLAGS += $(TOOL_FLAGS)
+
+# Its test. The well-known types come from the system, where shuntc finds them.
+
+TOOL_TEST := $(BUILD)/tests/tool/tool_test
+MIRROR_HEADER := $(GEN)/tests/tool/mirror.shunt.h
+WELL_KNOWN_HEADERS := $(patsubst %,$(GEN)/google/protobuf/%.shunt.h,\
+	any duration field_mask struct timestamp wrappers)
+TOOL_TEST_OBJECTS := $(call objects,tests/tool/tool_test.c \
+	$(MIRROR_HEADER:.h=.c) $(WELL_KNOWN_HEADERS:.h=.c))
+
+$(GEN)/google/protobuf/%.shunt.c $(GEN)/google/protobuf/%.shunt.h: $(SHUNTC)
+	$(call step,SHUNTC)
+	$(Q)$(SHUNTC) -o $(GEN) google/protobuf/$*.proto
+
+$(TOOL_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(dir $(MIRROR_HEADER))
+$(TOOL_TEST_OBJECTS): | $(MIRROR_HEADER) $(WELL_KNOWN_HEADERS) $(SUPPORT_HEADER)
+
+$(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) | $(SHUNT_TOOL)
+	$(call step,LINK)
+	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lcunit -lcrypto -o $@
+
+TEST_PROGRAMS += $(TOOL_TEST)
+GENERATED_HEADERS += $(MIRROR_HEADER) $(WELL_KNOWN_HEADERS)
+TIDY_FLAGS += -I$(dir $(MIRROR_HEADER))

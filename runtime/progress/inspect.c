@@ -1,0 +1,79 @@
+/* shunt_inspect() */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "progress/worker.h"
+#include "wireup/registry.h"
+
+struct inspection {
+    shunt_report report;
+    const char *transport;
+    void (*fn)(const shunt_fact *fact, void *arg);
+    void *arg;
+};
+
+static void tell(const struct inspection *inspection, const char *topic, const char *subject,
+                 const char *text)
+{
+    char safe_subject[256], safe_text[ERROR_TEXT_MAX];
+
+    text_escape(safe_subject, sizeof safe_subject, subject, strlen(subject));
+    text_escape(safe_text, sizeof safe_text, text, strlen(text));
+    inspection->fn(&(shunt_fact){inspection->transport, topic, safe_subject, safe_text},
+                   inspection->arg);
+}
+
+SHUNT_PRINTF(4, 5)
+static void add(shunt_report *report, const char *topic, const char *subject, const char *format,
+                ...)
+{
+    char text[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    tell(container_of(report, struct inspection, report), topic, subject, text);
+}
+
+static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
+{
+    const shunt_transport *transport;
+    const struct driver *driver = NULL;
+    shunt_status status = transport_find(inspection->transport, &transport);
+    char why[ERROR_TEXT_MAX];
+
+    if (status != SHUNT_OK)
+        return status;
+    status = site_driver(&worker->site, inspection->transport, &driver);
+    if (!transport->describe)
+        return status;
+    if (status == SHUNT_OK)
+        return transport->describe(&worker->host, driver->context, &inspection->report);
+    snprintf(why, sizeof why, "%s", shunt_last_error());
+    transport->describe(&worker->host, NULL, &inspection->report);
+    return shunt_error(status, "%s", why);
+}
+
+shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *arg)
+{
+    struct inspection inspection = {{sizeof(shunt_report), add}, NULL, fn, arg};
+    struct transport_names names;
+    shunt_worker *worker;
+    shunt_status status = shunt_worker_new(NULL, &worker);
+
+    if (status != SHUNT_OK)
+        return status;
+    transport_list(&names);
+    for (size_t i = 0; i < names.count; i++) {
+        inspection.transport = names.of[i];
+        if (examine(&inspection, worker) == SHUNT_OK)
+            tell(&inspection, "usable", "", "");
+        else
+            tell(&inspection, "unusable", "", shunt_last_error());
+    }
+    shunt_worker_free(worker);
+    return SHUNT_OK;
+}

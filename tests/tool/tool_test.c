@@ -1,0 +1,325 @@
+/* Runs `shunt` through a shell, as a user would, against a server that it has no generated code
+ * for. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "mirror.shunt.h"
+#include "support/certificates.h"
+#include "support/fixture.h"
+
+/* ---- The server ---- */
+
+static void echo(shunt_request *rq, const mirror_Thing *thing, void *state)
+{
+    (void)state;
+    mirror_Mirror_Echo_reply(rq, thing);
+}
+
+static void print(shunt_request *rq, const mirror_Thing *thing, void *state)
+{
+    char text[2000];
+
+    (void)state;
+    mirror_Thing_print(thing, text, sizeof text);
+    for (char *end = text; (end = strpbrk(end, "\n\""));)
+        *end = *end == '"' ? '\'' : ' ';
+    mirror_Mirror_Print_reply(rq, &(mirror_Thing){.text = shunt_str_of(text)});
+}
+
+static void split(shunt_request *rq, const mirror_Thing *thing, void *state)
+{
+    (void)state;
+    for (size_t i = 0; i < thing->parts.count; i++)
+        CHECK_OK(mirror_Mirror_Split_write(rq, &thing->parts.items[i]));
+    if (thing->flag)
+        shunt_request_fail(rq, SHUNT_DATA_LOSS, "as asked");
+    else
+        shunt_request_finish(rq);
+}
+
+static void add_one(shunt_request *rq, const mirror_Thing *thing, void *sum)
+{
+    if (thing)
+        *(int64_t *)sum += thing->large + (int64_t)thing->load.size;
+    else
+        mirror_Mirror_Add_reply(rq, &(mirror_Thing){.large = *(int64_t *)sum});
+}
+
+static void add(shunt_request *rq, void *state)
+{
+    static int64_t sum;
+
+    (void)state;
+    sum = 0;
+    mirror_Mirror_Add_on_message(rq, add_one, &sum);
+}
+
+static void chat_once(shunt_request *rq, const mirror_Thing *thing, void *arg)
+{
+    (void)arg;
+    if (!thing || thing->flag)
+        shunt_request_finish(rq);
+    else
+        mirror_Mirror_Chat_write(rq, thing);
+}
+
+static void chat(shunt_request *rq, void *state)
+{
+    (void)state;
+    mirror_Mirror_Chat_on_message(rq, chat_once, NULL);
+}
+
+static void register_mirror(shunt_server *serving)
+{
+    CHECK_OK(mirror_Mirror_register(
+        serving, &(mirror_Mirror_handlers){echo, print, split, add, chat}, NULL));
+    CHECK_OK(shunt_server_set_health(serving, "probe.Second", false));
+}
+
+/* ---- The tool. In a command, $A is the server's address. ---- */
+
+static void serve(const shunt_server_options *options)
+{
+    server = server_start(&(struct server_spec){.options = options, .before_run = register_mirror});
+    setenv("A", server.address, 1);
+}
+
+SHUNT_PRINTF(2, 3) static const char *run(int exit_status, const char *format, ...)
+{
+    static char output[1 << 18];
+    char command[4000];
+    va_list args;
+    int size = snprintf(command, sizeof command, "PATH=%s/bin:$PATH; cd %s; exec 2>&1 </dev/null; ",
+                        BUILD_FOLDER, test_folder());
+
+    va_start(args, format);
+    vsnprintf(command + size, sizeof command - (size_t)size, format, args);
+    va_end(args);
+
+    FILE *pipe = popen(command, "re"); /* NOLINT(cert-env33-c) */
+    CHECK(pipe);
+    output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
+
+    int status = pclose(pipe);
+    if (!WIFEXITED(status) || WEXITSTATUS(status) != exit_status)
+        test_fail(__FILE__, __LINE__, "%s ended with %#x: %s", command + size, status, output);
+    return output;
+}
+
+static void check_echo(const char *json, const char *expected)
+{
+    char line[2000];
+
+    snprintf(line, sizeof line, "%s\n", expected ? expected : json);
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Echo '%s'", json), line);
+}
+
+static void check_mistake(const char *json, const char *why)
+{
+    CHECK_CONTAINS(run(2, "shunt call $A mirror.Mirror/Echo '%s'", json), why);
+}
+
+static void every_verb_has_help_with_an_example(void)
+{
+    static const char *const verbs[] = {"info", "ping", "list", "call", "stats", "health"};
+
+    for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++) {
+        CHECK_CONTAINS(run(0, "shunt --help"), verbs[i]);
+        CHECK_CONTAINS(run(0, "shunt %s --help", verbs[i]), "Example");
+        CHECK_CONTAINS(run(2, "shunt %s --nonsense", verbs[i]), "--help");
+    }
+    CHECK_CONTAINS(run(2, "shunt call"), "name the server's address");
+    CHECK_CONTAINS(run(2, "shunt ping nonsense://a:1"), "there are shm, tcp");
+    CHECK_CONTAINS(run(3, "shunt list unix:absent --json"), "{\"error\":{\"code\":14,");
+}
+
+static void info_says_why_a_transport_is_of_no_use(void)
+{
+    const char *info =
+        run(0, "echo junk >libshunt-odd.so; SHUNT_PLUGIN_PATH=. SHUNT_DEVICES=absent shunt info");
+
+    CHECK_CONTAINS(info, "shm    usable");
+    CHECK_CONTAINS(info, "odd    NOT usable: the odd plugin does not load");
+    CHECK_CONTAINS(info, "rdma   NOT usable: ");
+    CHECK_CONTAINS(info,
+                   "Settings from the environment:\n  SHUNT_PLUGIN_PATH=.  SHUNT_DEVICES=absent\n");
+    CHECK_CONTAINS(run(0, "ulimit -l 64; shunt info --json"), "\"memlock_bytes\":65536");
+    CHECK_CONTAINS(run(1, "SHUNT_WAIT=never shunt info"), "SHUNT_WAIT is \"never\"");
+}
+
+static void ping_shows_each_lane_chosen_or_refused(void)
+{
+    serve(SHUNT_SERVER_OPTIONS(.lanes = "tcp", .services = "none"));
+    CHECK_CONTAINS(run(0, "shunt ping -v $A"),
+                   "lane shm: not used: on the server, the lanes option rules it out");
+    CHECK_CONTAINS(run(0, "shunt ping -c 3 $A"), "3 round trips: least");
+    CHECK_CONTAINS(run(0, "shunt ping --json -v $A"), "\"lane tcp: chosen\"]");
+    CHECK_CONTAINS(run(76, "shunt list $A"), "switched its reflection service off");
+    server_stop(&server);
+    CHECK_CONTAINS(run(3, "shunt ping -v $A"), "wireup tcp: not used: ");
+}
+
+static void the_tool_takes_credentials_from_the_environment(void)
+{
+    static const char key[] = "000102030405060708090a0b0c0d0e0f";
+    const char *path = make_secret_file(key, strlen(key));
+
+    serve(SHUNT_SERVER_OPTIONS(.credentials = SHUNT_CREDENTIALS(.psk_file = path)));
+    CHECK_CONTAINS(run(3, "shunt list $A"), "UNAUTHENTICATED");
+    CHECK_CONTAINS(run(0, "SHUNT_PSK_FILE=%s shunt ping -v $A", path),
+                   "the server has the pre-shared key");
+    server_stop(&server);
+}
+
+static void list_and_health_describe_a_server(void)
+{
+    serve(NULL);
+    CHECK_CONTAINS(run(0, "shunt list $A"),
+                   "mirror.Mirror/Add(stream mirror.Thing) returns (mirror.Thing)\n");
+    CHECK_TEXT(run(0, "shunt list $A probe.Second"),
+               "probe.Second/Name(probe.Order) returns (probe.Answer)\n");
+    CHECK_CONTAINS(run(0, "shunt list $A mirror.Mirror/Echo"),
+                   "  bytes load = 10 [(shunt.bulk) = true];\n");
+    CHECK_CONTAINS(run(0, "shunt list --json $A mirror.Mirror/Echo"),
+                   "\"type\":\"map<int64, bool>\"");
+    run(69, "shunt list $A probe.Third");
+    CHECK_TEXT(run(0, "shunt health $A"), "SERVING\n");
+    CHECK_TEXT(run(1, "shunt health --json $A probe.Second"), "{\"status\":\"NOT_SERVING\"}\n");
+    server_stop(&server);
+}
+
+static void json_reaches_the_server_as_protobuf_defines(void)
+{
+    serve(NULL);
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Print '%s'",
+                   "{\"small_int\":\"-7\",\"large\":-1e3,\"huge\":\"18446744073709551615\","
+                   "\"data\":\"aGk\",\"shade\":2,"
+                   "\"numbers\":[-1,2],\"flag\":null,\"when\":\"1970-01-02T01:00:00.5+01:00\","
+                   "\"span\":\"-1.25s\",\"mask\":\"aB.c,d\"}"),
+               "{\"words\":\"small_int: -7 large: -1000 huge: 18446744073709551615 data: 'hi' "
+               "shade: DARK numbers: -1 numbers: 2 "
+               "when {   seconds: 86400   nanos: 500000000 } span {   seconds: -1   nanos: "
+               "-250000000 } mask {   paths: 'a_b.c'   paths: 'd' } \"}\n");
+    check_echo("{}", NULL);
+    check_echo("{\"smallInt\":-2147483648,\"large\":\"-9223372036854775808\",\"word\":4294967295,"
+               "\"single\":0.1,\"real\":\"-Infinity\","
+               "\"flag\":true,\"words\":\"a\\u0000\\\"é\",\"data\":\"+/"
+               "8=\",\"load\":\"AAEC\",\"shade\":\"DARK\",\"maybe\":0}",
+               NULL);
+    check_echo("{\"parts\":[{},{\"shade\":7}],\"named\":{\"\":{\"left\":\"\"}},\"switches\":{\"-"
+               "5\":false},\"right\":{}}",
+               NULL);
+    check_echo("{\"when\":\"0001-01-01T00:00:00Z\",\"span\":\"-0.000000001s\",\"mask\":\"aB.c,d\","
+               "\"object\":{\"a\":[1.5,null,\"x\",{\"b\":true}]},\"value\":null,\"wrapped\":\"0\"}",
+               NULL);
+    check_echo("{\"any\":{\"@type\":\"x/mirror.Thing\",\"any\":{\"@type\":\"x/"
+               "google.protobuf.Duration\",\"value\":\"3s\"}}}",
+               NULL);
+    check_echo("{\"text\":\"\\u001b[2J\\u009b\\u202e\",\"data\":\"-_8\",\"smallInt\":0}",
+               "{\"words\":\"\\u001b[2J\\u009b\\u202e\",\"data\":\"+/8=\"}");
+    server_stop(&server);
+}
+
+static void a_mistake_in_the_json_is_named_and_nothing_is_called(void)
+{
+    serve(NULL);
+    check_mistake("{\"parts\":[{},{\"wrods\":1}]}",
+                  "at .parts[1].wrods: mirror.Thing has no such field; it has smallInt");
+    check_mistake("{\"smallInt\":2147483648}", "2147483648 is no int32");
+    check_mistake("{\"word\":-1}", "is no fixed32");
+    check_mistake("{\"large\":1.5}", "is no sint64");
+    check_mistake("{\"huge\":99999999999999999999999}", "in quotes");
+    check_mistake("{\"single\":1e40}", "is no float");
+    check_mistake("{\"flag\":\"true\"}", "is no bool");
+    check_mistake("{\"data\":\"a b\"}", "in base64");
+    check_mistake("{\"shade\":\"LIGHT\"}", "is no mirror.Shade");
+    check_mistake("{\"left\":\"\",\"right\":{}}", "oneof");
+    check_mistake("{\"numbers\":1}", "must be an array");
+    check_mistake("{\"when\":\"2026-02-30T00:00:00Z\"}", "a timestamp is written as");
+    check_mistake("{\"any\":{\"@type\":\"x/absent.Type\"}}", "@type");
+    check_mistake("{\n\"flag\":", "malformed on line 2");
+    check_mistake("{} {}", "takes one request");
+    CHECK_CONTAINS(run(0, "shunt stats --prometheus $A"),
+                   "shunt_calls_total{method=\"mirror.Mirror/Echo\"} 0\n");
+    server_stop(&server);
+}
+
+static void a_failed_call_gives_its_status(void)
+{
+    serve(NULL);
+    CHECK_TEXT(run(69, "shunt call $A probe.Probe/Fail '{\"number\":5,\"text\":\"gone\\u001b\"}'"),
+               "shunt: NOT_FOUND: gone\\x1b\n");
+    CHECK_CONTAINS(run(76, "shunt call $A mirror.Mirror/Absent"), "shunt list");
+    run(68, "shunt call -t 0.5 $A probe.Probe/Hold '{\"number\":1}'");
+    CHECK_CONTAINS(run(0, "shunt stats $A"), "probe.Probe/Fail  errors: 1 NOT_FOUND\n");
+    CHECK_CONTAINS(run(0, "shunt stats --json $A"),
+                   "\"name\":\"probe.Probe/Fail\",\"calls\":1,\"errors\":{\"NOT_FOUND\":1}");
+    CHECK_CONTAINS(
+        run(0, "shunt stats --prometheus $A"),
+        "shunt_call_duration_seconds_bucket{method=\"probe.Probe/Fail\",le=\"+Inf\"} 1\n");
+    server_stop(&server);
+}
+
+static void streams_are_lines_of_json(void)
+{
+    serve(NULL);
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Split '{\"parts\":[{\"word\":1},{}]}'"),
+               "{\"word\":1}\n{}\n");
+    CHECK_TEXT(run(79, "shunt call $A mirror.Mirror/Split '{\"parts\":[{}],\"flag\":true}'"),
+               "{}\nshunt: DATA_LOSS: as asked\n");
+    CHECK_TEXT(run(0, "seq 1000 | sed 's/.*/{\"large\":&}/' | shunt call $A mirror.Mirror/Add"),
+               "{\"large\":\"500500\"}\n");
+    CHECK_TEXT(run(0, "printf '\\357\\273\\277{\"word\":\\r\\n1}\\r\\n\\r\\n{}' | shunt call $A "
+                      "mirror.Mirror/Chat"),
+               "{\"word\":1}\n{}\n");
+    CHECK_TEXT(run(0, "mkfifo in; exec 3<>in; echo '{} {\"flag\":true}' >&3; shunt call $A "
+                      "mirror.Mirror/Chat <&3"),
+               "{}\n");
+    CHECK_CONTAINS(run(2, "echo '{} {\"x\":1}' | shunt call $A mirror.Mirror/Add"),
+                   "request 2, at .x");
+    server_stop(&server);
+}
+
+static void bytes_come_from_files_and_go_to_them(void)
+{
+    serve(NULL);
+    run(0, "head -c 20000000 /dev/urandom >big; echo small >small; echo old >kept");
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Echo --in load=big --in right.data=small --out "
+                      "load=copy --out right.data=kept; cmp big copy; cat kept"),
+               "{\"right\":{}}\nsmall\n");
+    CHECK_TEXT(run(0, "cat big | shunt call $A mirror.Mirror/Add --in load=/dev/stdin"),
+               "{\"large\":\"20000000\"}\n");
+    CHECK_TEXT(
+        run(0, "shunt call $A mirror.Mirror/Split "
+               "'{\"parts\":[{\"load\":\"YQ==\"},{\"load\":\"Yg==\"}]}' --out load=both; cat both"),
+        "{}\n{}\nab");
+    run(79, "shunt call $A mirror.Mirror/Split '{\"parts\":[{\"load\":\"YQ==\"}],\"flag\":true}' "
+            "--out load=kept");
+    CHECK_TEXT(run(0, "cat kept*"), "small\n");
+    CHECK_CONTAINS(run(2, "shunt call $A mirror.Mirror/Echo --in word=small"),
+                   "only a bytes field");
+    CHECK_CONTAINS(run(2, "shunt call $A mirror.Mirror/Echo --in load=absent"),
+                   "cannot read absent");
+    server_stop(&server);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test tests[] = {
+        TEST(every_verb_has_help_with_an_example),
+        TEST(info_says_why_a_transport_is_of_no_use),
+        TEST(ping_shows_each_lane_chosen_or_refused),
+        TEST(the_tool_takes_credentials_from_the_environment),
+        TEST(list_and_health_describe_a_server),
+        TEST(json_reaches_the_server_as_protobuf_defines),
+        TEST(a_mistake_in_the_json_is_named_and_nothing_is_called),
+        TEST(a_failed_call_gives_its_status),
+        TEST(streams_are_lines_of_json),
+        TEST(bytes_come_from_files_and_go_to_them),
+    };
+
+    return RUN_TESTS(argc, argv, tests, NULL);
+}

@@ -1,0 +1,23 @@
+/* JSON values, one after another, from an argument or from standard input. */
+#ifndef SHUNT_TOOL_INPUT_H
+#define SHUNT_TOOL_INPUT_H
+
+#include "output.h"
+
+struct input {
+    int fd;           /* -1 once there is nothing more to read */
+    const char *text; /* what has not been parsed yet */
+    size_t size;
+    size_t line;
+    bool has_begun;
+    json_tokener *parser;
+    char buffer[1 << 16];
+};
+
+/* `argument` is the JSON itself, or "-" for standard input. */
+void input_open(struct input *input, const char *argument);
+
+/* False at the end. Returns as soon as a value is whole. Malformed JSON ends the program. */
+bool input_next(struct input *input, json_object **value);
+
+#endif

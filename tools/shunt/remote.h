@@ -1,0 +1,52 @@
+/* What the verbs that call a server share: their arguments, their connection, and their failures.
+ */
+#ifndef SHUNT_TOOL_REMOTE_H
+#define SHUNT_TOOL_REMOTE_H
+
+#include <getopt.h>
+
+#include "admin.shunt.h"
+#include "output.h"
+#include "verbs.h"
+
+struct remote {
+    /* The verb sets these. `options` may be NULL; it ends with zeros, and leaves h, j, t and H
+     * free. */
+    const char *verb, *usage;
+    const struct option *options;
+    const char *letters;
+    void (*take_option)(int letter, const char *value);
+    int least_operands, most_operands; /* after the address */
+    shunt_time timeout;                /* of each call */
+
+    const char *address;
+    char **operands;
+    int operand_count;
+    bool json;
+    const char *headers[64];
+    size_t header_count;
+    shunt_channel *channel;
+    shunt_call *call;
+};
+
+/* Each of these ends the program on a failure. */
+void remote_parse(struct remote *remote, int argc, char **argv);
+shunt_time parse_seconds(const char *option, const char *text);
+void remote_connect(struct remote *remote, bool in_background);
+void remote_check(const struct remote *remote, shunt_status status);
+
+/* The same for a call of the built-in service of that name, which the server may have switched off.
+ */
+void remote_check_built_in(const struct remote *remote, shunt_status status, const char *service);
+
+/* Waits for the connection, and says whether it came. */
+bool remote_try_connect(struct remote *remote);
+
+/* Prints the error, as JSON too if that was asked for, and ends the program. */
+_Noreturn void remote_fail(const struct remote *remote, int exit_status, shunt_status status,
+                           const char *why);
+
+/* Closes the connection, and returns `exit_status`. */
+int remote_finish(struct remote *remote, int exit_status);
+
+#endif
