@@ -19,7 +19,7 @@
 VERSION := 0.1.0
 BUILD ?= build
 
-all:
+all: installable
 include mk/rules.mk
 include mk/packages.mk
 include mk/compiler.mk
@@ -39,9 +39,11 @@ include mk/soak.mk
 include mk/simulation.mk
 include mk/fuzz.mk
 include mk/run-tests.mk
+include mk/install.mk
+include mk/abi.mk
 include mk/lint.mk
 
-.PHONY: all clean
+.PHONY: all installable clean
 clean:
 	rm -rf $(BUILD)
 

@@ -149,8 +149,9 @@ static void emit_includes(struct text *out, const struct file *file)
     list_for_each (used, file->uses)
         text_printf(out, "#include %c%s%c /* if it is missing, use shuntc --with-imports */\n",
                     quotes[0], output_name(used, ".shunt.h"), quotes[1]);
-    text_add(out, "\n#if SHUNT_GENERATED_VERSION != 1\n"
-                  "#error \"this file is from another version of shuntc; generate it again\"\n"
+    text_add(out, "\n#if SHUNT_GENERATED_VERSION < 1\n"
+                  "#error \"this file needs a newer Shunt; upgrade that, or generate it again with "
+                  "its shuntc\"\n"
                   "#endif\n");
 }
 

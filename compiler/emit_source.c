@@ -198,8 +198,9 @@ static void emit_file_tables(struct text *out, const struct file *file)
     }
     emit(out, decl, "\nconst shunt_file @ = {\n    ");
     emit_string(out, decl->name, strlen(decl->name));
-    emit(out, decl, ",\n    {@descriptor, %zu},\n    %s, %zu,\n};\n", descriptor.size,
-         file->uses.count ? "@imports" : "NULL", file->uses.count);
+    emit(out, decl,
+         ",\n    {@descriptor, %zu},\n    %s, %zu,\n    &shunt_runs_generated_code_1,\n};\n",
+         descriptor.size, file->uses.count ? "@imports" : "NULL", file->uses.count);
 }
 
 void emit_source(struct text *out, const struct file *file)

@@ -9,7 +9,7 @@ COMPILER_OBJECTS := $(call objects,$(wildcard compiler/*.c) \
 	$(addprefix $(COMPILER_GEN)/,parser.tab.c lexer.yy.c embedded.c))
 COMPILER_EMBEDS := idl/shunt/options.proto compiler/libc-macros.txt compiler/libc-globals.txt
 
-all: $(BUILD)/bin/shuntc
+installable: $(BUILD)/bin/shuntc
 
 $(BUILD)/bin/shuntc: $(COMPILER_OBJECTS)
 	$(call step,LINK)

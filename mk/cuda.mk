@@ -19,7 +19,7 @@ CUDA_ABSENT := $(CUDA_INCLUDE)/cuda.h is older than CUDA 12.3; name a newer one 
 endif
 
 .PHONY: cuda-plugin cuda-standin print-cuda-include
-all: cuda-plugin
+installable: cuda-plugin
 
 print-cuda-include:
 	@echo '$(CUDA_INCLUDE)'

@@ -3,11 +3,11 @@
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
 
-SOURCE_FOLDERS := bench compiler examples runtime tests tools transports
+SOURCE_FOLDERS := abi bench compiler examples runtime tests tools transports
 find_sources = $(sort $(shell find $(SOURCE_FOLDERS) $(2) -name '$(1)'))
 C_SOURCES := $(call find_sources,*.c)
 FORMATTED := $(C_SOURCES) $(call find_sources,*.h) $(call find_sources,*.cc)
-SHELL_SCRIPTS := $(call find_sources,*.sh,scripts) .ci/run
+SHELL_SCRIPTS := $(call find_sources,*.sh,scripts packaging) .ci/run
 PYTHON_SCRIPTS := $(call find_sources,*.py)
 TIDY_GOALS := $(addprefix tidy/,$(filter-out $(UNTIDIED),$(C_SOURCES)))
 

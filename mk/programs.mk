@@ -15,6 +15,6 @@ $(BUILD)/obj/tests/runtime/bench_test.o: private PART_FLAGS += -I$(GEN)/idl/shun
 $(BUILD)/obj/tests/runtime/bench_test.o: | $(BENCH_HEADER)
 $(BUILD)/tests/runtime/bench_test: $(call objects,$(BENCH_HEADER:.h=.c))
 
-all: $(BUILD)/bin/shunt-bench
+installable: $(BUILD)/bin/shunt-bench
 GENERATED_HEADERS += $(BENCH_HEADER)
 TIDY_FLAGS += -I$(GEN)/idl/shunt

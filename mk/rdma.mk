@@ -15,7 +15,7 @@ RDMA_ABSENT := pkg-config found no $(RDMA_MISSING); install libibverbs-dev, libr
 endif
 
 .PHONY: rdma-plugin rdma-test-programs
-all: rdma-plugin
+installable: rdma-plugin
 
 ifdef RDMA_ABSENT
 rdma-plugin:

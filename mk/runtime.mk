@@ -22,6 +22,15 @@ GENERATED_HEADERS += $(ADMIN_HEADER)
 $(BUILD)/obj/transports/%.o: private PART_FLAGS += -Itransports $(LIBRARY_FLAGS)
 TIDY_FLAGS += -Iruntime -Itransports -DSHUNT_PLUGIN_FOLDER='""'
 
+# The folder of installed plugins is compiled in, for programs that have libshunt.a inside.
+LIBDIR_STAMP := $(BUILD)/obj/libdir
+ifneq ($(LIBDIR),$(strip $(file <$(LIBDIR_STAMP))))
+.PHONY: $(LIBDIR_STAMP)
+endif
+$(LIBDIR_STAMP):
+	$(shell mkdir -p $(@D))$(file >$@,$(LIBDIR))
+$(call objects,runtime/wireup/registry.c): $(LIBDIR_STAMP)
+
 STATIC_LIBRARY := $(BUILD)/lib/libshunt.a
 SHARED_LIBRARY := $(BUILD)/lib/libshunt.so
 
@@ -36,18 +45,19 @@ $(STATIC_LIBRARY): $(BUILD)/obj/libshunt.o
 	$(call step,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
-$(BUILD)/lib/$(SONAME): $(LIBRARY_OBJECTS)
+$(BUILD)/lib/$(SONAME): $(LIBRARY_OBJECTS) abi/libshunt.map
 	$(call step,LD)
-	$(Q)$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions $^ $(LIBRARY_LIBS) -o $@
+	$(Q)$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions \
+		-Wl,--version-script=abi/libshunt.map $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
 
 $(SHARED_LIBRARY): $(BUILD)/lib/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
 
 # For use where it lies: it names this tree's headers, and gives programs a path to the library.
-$(BUILD)/lib/pkgconfig/shunt.pc: mk/shunt.pc.in Makefile
+$(BUILD)/lib/pkgconfig/shunt.pc: packaging/shunt.pc.in Makefile
 	$(call step,GEN)
 	$(Q)sed -e 's|@VERSION@|$(VERSION)|' -e 's|@PREFIX@|$(abspath $(BUILD))|' \
 		-e 's|@LIBDIR@|$${prefix}/lib|' -e 's|@INCLUDEDIR@|$(CURDIR)/runtime/include|' \
-		-e 's|@RPATH@| -Wl,-rpath,$${libdir}|' $< >$@
+		-e 's|@BINDIR@|$${prefix}/bin|' -e 's|@RPATH@| -Wl,-rpath,$${libdir}|' $< >$@
 
-all: $(STATIC_LIBRARY) $(SHARED_LIBRARY) $(BUILD)/lib/pkgconfig/shunt.pc
+installable: $(STATIC_LIBRARY) $(SHARED_LIBRARY) $(BUILD)/lib/pkgconfig/shunt.pc

@@ -11,7 +11,7 @@ TLS_ABSENT := pkg-config found no OpenSSL 3; install libssl-dev
 endif
 
 .PHONY: tls-plugin
-all: tls-plugin
+installable: tls-plugin
 
 ifdef TLS_ABSENT
 tls-plugin:

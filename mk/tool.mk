@@ -6,7 +6,7 @@ TOOL_FLAGS := $(addprefix -I,$(dir $(TOOL_HEADERS))) \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags json-c 2>/dev/null))
 
 .PHONY: shunt-tool
-all: shunt-tool
+installable: shunt-tool
 
 ifeq ($(shell $(PKG_CONFIG) --atleast-version=0.15 json-c 2>/dev/null && echo found),found)
 shunt-tool: $(SHUNT_TOOL)

@@ -24,6 +24,10 @@ packages_of() {
         has_clang_sanitizers || echo "$clang_sanitizers"
         [ "$(uname -m)" != x86_64 ] || echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross
         ;;
+    package)
+        packages_of test
+        echo git cmake dpkg-dev abigail-tools mandoc
+        ;;
     bench)
         packages_of test
         echo libprotobuf-c-dev protobuf-c-compiler ucx-utils python3

@@ -1,5 +1,7 @@
 #include "codec/fields.h"
 
+const char shunt_runs_generated_code_1 = 1;
+
 const struct kind_info kind_infos[SHUNT_KIND_BULK + 1] = {
     [SHUNT_KIND_DOUBLE] = {WIRE_FIXED64, 8},
     [SHUNT_KIND_FLOAT] = {WIRE_FIXED32, 4},

@@ -13,8 +13,11 @@
 extern "C" {
 #endif
 
-/** Changes whenever generated code must be generated again. */
+/** The newest generated code that this runtime can run. It runs all older code too. */
 #define SHUNT_GENERATED_VERSION 1
+
+/** Generated code refers to the one of its version, so it does not load with an older library. */
+SHUNT_API extern const char shunt_runs_generated_code_1;
 
 /** How many levels of submessages a message may have. */
 #define SHUNT_MAX_DEPTH 100
@@ -98,6 +101,7 @@ typedef struct shunt_file {
     shunt_bytes descriptor;                  /**< an encoded google.protobuf.FileDescriptorProto */
     const struct shunt_file *const *imports; /**< the files whose types it uses */
     size_t import_count;
+    const char *runtime; /**< see shunt_runs_generated_code_1 */
 } shunt_file;
 
 struct shunt_encoder;
