@@ -1,14 +1,14 @@
-# make          the compiler, the library, the tools and the examples, under build/
-# make demo     generate, build, serve and call          (installs missing packages first)
-# make test     the whole test suite                     (installs missing packages first)
-# make test-rdma  RDMA, on Soft-RoCE in QEMU             (installs missing packages first)
-# make test-gpu   the GPU tests on the real driver; make gpu-bundle packs them for another machine
-# make soak     1,000 faults under load, for minutes   (installs missing packages first)
-# make fuzz     libFuzzer on every parser              (installs missing packages first)
-# make bench    Shunt beside UCX and the bare floors     (installs missing packages first)
-# make bench-bulk  only its part on bulk                (installs missing packages first)
-# make test-rdma, make bench-rdma   the same on verbs     (installs missing packages first)
-# make lint     clang-format, clang-tidy, shellcheck and the include order
+# make             the compiler, the library, the tools and the examples, under build/
+# make install     and uninstall; they honour PREFIX, LIBDIR and DESTDIR
+# make dist, deb   a tarball of the last commit; Debian packages
+#
+# These install the packages that they lack first:
+# make demo        generate, build, serve and call
+# make test        every test that needs no device
+# make test-tls, test-rdma, test-gpu, test-install, fuzz, soak    see docs/testing.md
+# make bench       Shunt beside UCX and the bare floors; also bench-bulk and bench-rdma
+# make lint        clang-format, clang-tidy, the scripts' linters and the include order
+# make check-abi   compare the public ABI with its record
 #
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD=DIR builds elsewhere, WERROR=1 makes
 # warnings errors, SANITIZE=address,undefined instruments everything, V=1 shows the commands.
