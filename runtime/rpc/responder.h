@@ -35,4 +35,14 @@ bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struc
 /* Frees it if it is closed and has no request left. */
 void responder_settle(struct responder *responder);
 
+/* ---- request_start.c ---- */
+
+/* The lane's `frame`. It takes a short cut for a small, plain call. */
+void responder_on_frame(shunt_lane *lane, const void *data, size_t size);
+
+void responder_on_call(struct responder *responder, struct inbound *call);
+
+/* Puts a new request into a slot. NULL if the connection had to go. */
+shunt_request *responder_seat(struct responder *responder, uint32_t slot);
+
 #endif

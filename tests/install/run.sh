@@ -91,7 +91,9 @@ the_man_pages_name_every_option() {
         mandoc -T lint -W warning "$prefix/share/man/man1/$program.1"
     done
     for command in shuntc shunt-bench "shunt "{info,ping,list,call,stats,health,route}; do
-        for option in $($prefix/bin/$command --help | grep -oE -- '--[a-z][a-z_-]+' | sort -u); do
+        read -ra words <<<"$command"
+        "$prefix/bin/${words[0]}" "${words[@]:1}" --help >"$work/help"
+        grep -oE -- '--[a-z][a-z_-]+' "$work/help" | sort -u | while read -r option; do
             sed 's/\\-/-/g' "$prefix/share/man/man1/${command%% *}.1" | grep -c -- "$option" ||
                 { echo "the page of $command lacks $option" && false; }
         done
