@@ -38,6 +38,7 @@ include mk/tls.mk
 include mk/soak.mk
 include mk/simulation.mk
 include mk/fuzz.mk
+include mk/docs.mk
 include mk/run-tests.mk
 include mk/install.mk
 include mk/abi.mk
