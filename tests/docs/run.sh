@@ -71,8 +71,7 @@ the_readmes_service_answers() {
 the_tutorials_service_answers() {
     cd "$work/tutorial"
     shuntc --skeleton calc.proto
-    sed -i -e '/^static void calc_Calculator_Divide_serve/,/^}/{' -e '/^{/r handler.inc' \
-        -e '/^    .*;$/d' -e '}' calc.server.c
+    sed -i -e '/^    (void)request;/,/^}/{/^}/!d' -e 'i #include "handler.inc"' -e '}' calc.server.c
     "${compiler[@]}" -c calc.shunt.c
     link_program server calc.server.c calc.shunt.o
     link_program client client.c calc.shunt.o
