@@ -6,12 +6,11 @@ set -euf
 # The table of groups. A new one also goes into PACKAGE_GROUPS in mk/packages.mk.
 packages_of() {
     case $1 in
-    build) echo build-essential flex bison pkg-config ;;
+    build) echo build-essential flex bison pkg-config libjson-c-dev ;;
     test)
         packages_of build
         echo libcunit1-dev libuv1-dev libprotobuf-dev protobuf-compiler nftables iproute2
         echo libibverbs-dev librdmacm-dev libnl-route-3-dev libssl-dev openssl
-        echo libjson-c-dev
         ;;
     rdma)
         packages_of test

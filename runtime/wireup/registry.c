@@ -50,8 +50,12 @@ static void append_own_folder(char *folders, size_t capacity)
     bool is_inside_program = library.dli_fbase == program.dli_fbase;
     if (!realpath(is_inside_program ? "/proc/self/exe" : library.dli_fname, path))
         return;
-    text_append(folders, capacity, ":%.*s/%s", (int)(strrchr(path, '/') - path), path,
-                is_inside_program ? "../lib/shunt" : "shunt");
+    *strrchr(path, '/') = '\0';
+    if (is_inside_program && strrchr(path, '/'))
+        *strrchr(path, '/') = '\0';
+    text_append(path, sizeof path, "%s", is_inside_program ? "/lib/shunt" : "/shunt");
+    if (strcmp(path, SHUNT_PLUGIN_FOLDER) != 0)
+        text_append(folders, capacity, ":%s", path);
 }
 
 /* Separated by colons. */

@@ -5,7 +5,7 @@
 
 enum {
     BYTES_PER_ROUND = 1024 * 1024, /* of all copies together: what a small call may wait behind */
-    COST_OF_TURN = 4096,          /* so that a round of tiny pieces ends too */
+    COST_OF_TURN = 4096,           /* so that a round of tiny pieces ends too */
 };
 
 /* A position in a list of segments. */
