@@ -4,28 +4,55 @@ set -eu -o pipefail
 
 action=$1
 shift
-current=$(mktemp)
-trap 'rm -f "$current"' EXIT
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 
+fail() {
+    echo "FAIL  $*" >&2
+    exit 1
+}
+
+# describe LIBRARY HEADERS
 describe() {
-    readelf -S "$1" | grep -c '\.debug_info' >/dev/null || {
-        echo "$1 has no debug information; build it with -g" >&2
-        exit 1
-    }
-    abidw --headers-dir runtime/include/shunt --drop-private-types --exported-interfaces-only \
+    readelf -S "$1" | grep -c '\.debug_info' >/dev/null ||
+        fail "$1 has no debug information; build it with -g"
+    abidw --headers-dir "$2" --drop-private-types --exported-interfaces-only \
         --drop-undefined-syms --no-corpus-path --no-comp-dir-path --no-elf-needed --short-locs \
-        --no-parameter-names --type-id-style hash "$1"
+        --no-parameter-names --type-id-style hash "$1" >"$work/current"
+}
+
+is_compatible_with() {
+    awk -f abi/forgive-growth.awk "$1" "$work/current" >"$work/forgiven" &&
+        abidiff --no-added-syms --leaf-changes-only "$1" "$work/forgiven"
+}
+
+# Describes the plugin interface as it would be after the sed script.
+describe_edited() {
+    rm -rf "$work/include"
+    cp -r runtime/include "$work/include"
+    sed -i "$1" "$work/include/shunt/transport.h"
+    ! diff -rq runtime/include "$work/include" >/dev/null || fail "'$1' changes nothing"
+    "${CC:-cc}" -g -shared -fPIC -I"$work/include" abi/plugin_interface.c -o "$work/edited.so"
+    describe "$work/edited.so" "$work/include/shunt"
+}
+
+check_the_check() {
+    describe_edited 's/^} shunt_transport;/void *later;\n&/'
+    is_compatible_with abi/plugin-interface.abi || fail "the check refuses a member added at the end"
+    for edit in '/shunt_bulk_ops \*bulk;/{h;d};/shunt_memory_ops \*memory;/G' \
+        's/(\*describe)(shunt_host \*host, /(*describe)(/' 's/uint32_t pid;/uint16_t pid;/'; do
+        describe_edited "$edit"
+        ! is_compatible_with abi/plugin-interface.abi >/dev/null || fail "the check misses '$edit'"
+    done
 }
 
 for subject; do
     record=abi/${subject%%:*}.abi
-    describe "${subject#*:}" >"$current"
+    describe "${subject#*:}" runtime/include/shunt
     if [ "$action" = record ]; then
-        cp "$current" "$record"
-        chmod 644 "$record"
-    elif ! abidiff --no-added-syms --leaf-changes-only --suppressions abi/growing.abignore \
-        "$record" "$current"; then
-        echo "FAIL  programs built against $record would break" >&2
-        exit 1
+        cp "$work/current" "$record"
+    else
+        is_compatible_with "$record" || fail "programs built against $record would break"
     fi
 done
+check_the_check

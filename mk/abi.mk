@@ -11,4 +11,4 @@ $(ABI_PROBE): abi/plugin_interface.c $(wildcard runtime/include/shunt/*.h)
 
 .PHONY: check-abi record-abi
 check-abi record-abi: packages-package $(BUILD)/lib/$(SONAME) $(ABI_PROBE)
-	$(Q)abi/abi.sh $(@:-abi=) $(ABI_SUBJECTS)
+	$(Q)CC='$(CC)' abi/abi.sh $(@:-abi=) $(ABI_SUBJECTS)

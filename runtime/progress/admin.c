@@ -34,19 +34,29 @@ static bool parse(const char *text, unsigned *chosen)
     return true;
 }
 
-shunt_status admin_register(shunt_server *server, const char *names)
+static shunt_status choose(const char *names, unsigned *chosen)
 {
     const char *text = names ? names : setting_text(SETTING_SERVICES);
-    shunt_status status = SHUNT_OK;
-    unsigned chosen = 0;
     char shown[100];
 
-    if (!parse(text, &chosen)) {
-        text_escape(shown, sizeof shown, text, strlen(text));
-        return shunt_error(SHUNT_INVALID_ARGUMENT,
-                           "%s is \"%s\", but must be none, or some of health,reflection,stats",
-                           names ? "the services option" : "SHUNT_SERVICES", shown);
-    }
+    if (parse(text, chosen))
+        return SHUNT_OK;
+    text_escape(shown, sizeof shown, text, strlen(text));
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "%s is \"%s\", but must be none, or some of health,reflection,stats",
+                       names ? "the services option" : "SHUNT_SERVICES", shown);
+}
+
+shunt_status admin_check_setting(void)
+{
+    return choose(NULL, &(unsigned){0});
+}
+
+shunt_status admin_register(shunt_server *server, const char *names)
+{
+    unsigned chosen = 0;
+    shunt_status status = choose(names, &chosen);
+
     for (size_t i = 0; i < COUNT_OF(services) && status == SHUNT_OK; i++)
         if (chosen & 1U << i)
             status = services[i].add(server);

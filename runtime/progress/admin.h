@@ -8,6 +8,9 @@
 /* Registers those that `names`, or else SHUNT_SERVICES, lists. */
 shunt_status admin_register(shunt_server *server, const char *names);
 
+/* Whether SHUNT_SERVICES has a good value. */
+shunt_status admin_check_setting(void);
+
 shunt_status health_register(shunt_server *server);
 shunt_status reflection_register(shunt_server *server);
 shunt_status statistics_register(shunt_server *server);

@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "progress/admin.h"
 #include "progress/worker.h"
+#include "wireup/plan.h"
 #include "wireup/registry.h"
 
 struct inspection {
@@ -57,6 +59,31 @@ static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
     return shunt_error(status, "%s", why);
 }
 
+/* Credentials with a certificate are checked as a server's, and others as a client's. */
+static shunt_status load_plan(struct plan *plan, shunt_worker *worker)
+{
+    struct settings settings;
+    shunt_status status = settings_load(&settings);
+
+    if (status == SHUNT_OK)
+        status = plan_init(plan, &settings, NULL);
+    if (status != SHUNT_OK)
+        return status;
+    status = plan_secure(plan, NULL, *setting_text(SETTING_CERT_FILE) != '\0', &worker->host);
+    credentials_release(&plan->credentials);
+    return status == SHUNT_OK ? admin_check_setting() : status;
+}
+
+/* Any other plugin is asked for by NAME://, and is in no list by default. */
+static shunt_status check_allowed(const struct plan *plan, const char *name)
+{
+    bool is_listed = transport_is_built_in(name) || strcmp(name, "rdma") == 0;
+
+    if (!plan || !is_listed || names_have(&plan->lanes, name))
+        return SHUNT_OK;
+    return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", plan->lanes_origin);
+}
+
 shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *arg)
 {
     struct inspection inspection = {{sizeof(shunt_report), add}, NULL, fn, arg};
@@ -66,14 +93,20 @@ shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *
 
     if (status != SHUNT_OK)
         return status;
+
+    struct plan plan;
+    char fault[ERROR_TEXT_MAX];
+    status = load_plan(&plan, worker);
+    snprintf(fault, sizeof fault, "%s", shunt_last_error());
     transport_list(&names);
     for (size_t i = 0; i < names.count; i++) {
         inspection.transport = names.of[i];
-        if (examine(&inspection, worker) == SHUNT_OK)
+        if (examine(&inspection, worker) == SHUNT_OK &&
+            check_allowed(status == SHUNT_OK ? &plan : NULL, names.of[i]) == SHUNT_OK)
             tell(&inspection, "usable", "", "");
         else
             tell(&inspection, "unusable", "", shunt_last_error());
     }
     shunt_worker_free(worker);
-    return SHUNT_OK;
+    return status == SHUNT_OK ? SHUNT_OK : shunt_error(status, "%s", fault);
 }

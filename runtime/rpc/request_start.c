@@ -4,6 +4,7 @@
 
 enum {
     UNSENT_REFUSALS_MAX = 1024,
+    TIMING_GAP_MAX = 512,
     PLAIN_FLAGS = FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT
 };
 
@@ -72,23 +73,33 @@ static inline shunt_request *take_seat(struct responder *responder, uint32_t slo
     return rq;
 }
 
+/* The gap is drawn ahead, so a call's weight does not depend on what came before it. */
 NOINLINE static void start_timing(shunt_request *rq, struct method_stats *stats)
 {
     rq->arrived_at = shunt_now();
-    rq->stands_for = stats->calls - stats->calls_timed;
-    stats->calls_timed = stats->calls;
-    stats->timed_at = rq->scheduler->now;
+    if (stats->timed_at != rq->scheduler->now) {
+        stats->timed_at = rq->scheduler->now;
+        rq->stands_for = 1;
+        return;
+    }
+
+    uint64_t chance = (uint64_t)rq->arrived_at * 0x9e3779b97f4a7c15 >> 32;
+    rq->stands_for = stats->gap + 1;
+    stats->skips = stats->gap =
+        (uint32_t)(chance % min_size(stats->calls / 32 + 1, TIMING_GAP_MAX));
 }
 
-/* The scheduler's time stands still between looks, so a busy method is rarely timed, and a quiet
- * one always. */
+/*
+ * The scheduler's time stands still between looks. The first call after each is timed for itself,
+ * so every call of a quiet method is, and of the others a random few.
+ */
 static inline void take_route(shunt_request *rq, const struct binding *binding)
 {
     struct method_stats *stats = binding->stats;
 
     rq->route = binding->route;
     counter_add(&stats->calls, 1);
-    if (unlikely(stats->timed_at != rq->scheduler->now))
+    if (unlikely(stats->timed_at != rq->scheduler->now || stats->skips-- == 0))
         start_timing(rq, stats);
 }
 

@@ -24,8 +24,8 @@ enum {
 
 struct method_stats {
     counter calls;
-    shunt_time timed_at;  /* the scheduler's time when one was last chosen for timing */
-    uint64_t calls_timed; /* that those stand for */
+    shunt_time timed_at; /* the scheduler's time at the last call */
+    uint32_t gap, skips; /* calls to leave untimed before the next sample; those still to come */
     counter errors[SHUNT_UNAUTHENTICATED + 1];
     counter latencies[LATENCY_BUCKETS], latency_sum;
 };

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/auxv.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -73,7 +74,7 @@ static bool find_file(const char *name, const char *ending, char path[PATH_MAX])
     list_folders(folders, sizeof folders);
     for (char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest))
         if (snprintf(path, PATH_MAX, "%s/libshunt-%s.%s", folder, name, ending) < PATH_MAX &&
-            access(path, F_OK) == 0)
+            lstat(path, &(struct stat){0}) == 0)
             return true;
     return false;
 }

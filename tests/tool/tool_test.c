@@ -147,6 +147,9 @@ static void info_says_why_a_transport_is_of_no_use(void)
     CHECK_CONTAINS(info,
                    "Settings from the environment:\n  SHUNT_PLUGIN_PATH=.  SHUNT_DEVICES=absent\n");
     CHECK_CONTAINS(run(0, "ulimit -l 64; shunt info --json"), "\"memlock_bytes\":65536");
+    CHECK_CONTAINS(run(0, "SHUNT_LANES=tcp shunt info"), "shm    NOT usable: SHUNT_LANES rules it");
+    CHECK_CONTAINS(run(1, "SHUNT_PSK_FILE=absent.key shunt info"), "absent.key");
+    CHECK_CONTAINS(run(1, "SHUNT_SERVICES=odd shunt info"), "SHUNT_SERVICES is \"odd\"");
     CHECK_CONTAINS(run(1, "SHUNT_WAIT=never shunt info"), "SHUNT_WAIT is \"never\"");
 }
 

@@ -144,7 +144,7 @@ static void print_text(json_object *info)
     json_object_object_foreach (json_object_object_get(info, "transports"), name, transport)
         print_transport(name, transport);
     if (json_object_object_get(info, "error"))
-        printf("  none can be tried: %s\n", text_at(info, "error"));
+        printf("Nothing will start: %s\n", text_at(info, "error"));
     print_memlock(json_object_object_get(info, "memlock_bytes"));
     print_settings(json_object_object_get(info, "settings"),
                    "Settings from the environment:", true);

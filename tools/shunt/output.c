@@ -73,7 +73,7 @@ json_object *json_text(shunt_str text)
     if (shunt_is_utf8(text.data, text.size))
         return must(json_object_new_string_len(text.size ? text.data : "", (int)text.size));
 
-    char *mended = must(malloc(3 * text.size)), *end = mended;
+    char *mended = must(malloc(3 * text.size + 1)), *end = mended;
     for (size_t at = 0, size; at < text.size; at += size ? size : 1) {
         size = character_size(text.data + at, text.size - at);
         end = mempcpy(end, size ? text.data + at : REPLACEMENT, size ? size : strlen(REPLACEMENT));

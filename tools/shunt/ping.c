@@ -120,9 +120,11 @@ static void report(const struct remote *remote, shunt_time connecting, const shu
         json_print(json_object_get(result));
         return;
     }
+
+    shunt_time median = times[count / 2];
     printf("%s: connected on lane %s in %s\n", remote->address, lane, duration((double)connecting));
     printf("%zu round trip%s: least %s, median %s, most %s\n", count, count == 1 ? "" : "s",
-           duration((double)times[0]), duration((double)times[count / 2]),
+           duration((double)times[0]), duration((double)median),
            duration((double)times[count - 1]));
 }
 

@@ -5,18 +5,20 @@
 
 #include "remote.h"
 
-static const char usage[] = "Usage: shunt stats [--prometheus] ADDR\n"
-                            "\n"
-                            "Prints what the server has counted since it was made: connections by "
-                            "lane, fallbacks, and each\n"
-                            "method's calls, errors and latency. A percentile is the upper end of "
-                            "a bucket; buckets double.\n"
-                            "\n"
-                            "  --prometheus             print Prometheus's text format\n"
-                            "\n"
-                            "Examples:\n"
-                            "  shunt stats node7:7100\n"
-                            "  shunt stats --prometheus node7:7100 >shunt.prom\n";
+static const char usage[] =
+    "Usage: shunt stats [--prometheus] ADDR\n"
+    "\n"
+    "Prints what the server has counted since it was made: connections by "
+    "lane, fallbacks, and each\n"
+    "method's calls, errors and latency. A percentile is the upper end of "
+    "a bucket; buckets double.\n"
+    "The latency of a busy method is sampled, so a rare slow call can be missed.\n"
+    "\n"
+    "  --prometheus             print Prometheus's text format\n"
+    "\n"
+    "Examples:\n"
+    "  shunt stats node7:7100\n"
+    "  shunt stats --prometheus node7:7100 >shunt.prom\n";
 
 static bool wants_prometheus;
 

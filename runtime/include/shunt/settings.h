@@ -37,7 +37,8 @@ typedef struct shunt_fact {
 
 /**
  * Tries every transport and plugin, and passes what it learns to `fn`. It opens devices, and starts
- * the CUDA driver if there is one. Fails only as shunt_worker_new() does.
+ * the CUDA driver if there is one. Fails as shunt_worker_new() does, or at the end if a setting
+ * or a credential would make every channel or server fail.
  */
 SHUNT_API shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *arg);
 
