@@ -12,13 +12,22 @@ fail() {
     exit 1
 }
 
+# libabigail goes by a header's base name, and so takes the insides of these for public.
+hide_handles() {
+    local handles='arena|call|channel|map_index|metadata|request|server|timer|worker'
+    sed -E "/<class-decl name='shunt_($handles)' size-in-bits/,/<\/class-decl>/ {
+        /<class-decl /!d
+        s/ size-in-bits.*( id='[0-9a-f]+')>/ is-struct='yes' is-declaration-only='yes'\1\/>/
+    }"
+}
+
 # describe LIBRARY HEADERS
 describe() {
     readelf -S "$1" | grep -c '\.debug_info' >/dev/null ||
         fail "$1 has no debug information; build it with -g"
     abidw --headers-dir "$2" --drop-private-types --exported-interfaces-only \
         --drop-undefined-syms --no-corpus-path --no-comp-dir-path --no-elf-needed --short-locs \
-        --no-parameter-names --type-id-style hash "$1" >"$work/current"
+        --no-parameter-names --type-id-style hash "$1" | hide_handles >"$work/current"
 }
 
 is_compatible_with() {
