@@ -312,7 +312,7 @@ static ALWAYS_INLINE void serve_plain(struct responder *responder, struct frame_
 {
     shunt_request *rq = take_seat(responder, header.slot);
     unsigned flags = header.flags & PLAIN_FLAGS;
-    struct opened_envelope opened;
+    struct opened_envelope opened = {0};
     const void *request = NULL;
 
     take_route(rq, &responder->bindings[header.code]);

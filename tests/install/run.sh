@@ -10,7 +10,7 @@ work=$(mktemp -d) || exit 1
 trap 'rm -rf "$work"' EXIT
 prefix=$work/prefix
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
-unset MAKEFLAGS MAKELEVEL MFLAGS LD_LIBRARY_PATH SHUNT_PLUGIN_PATH
+unset MAKEFLAGS MAKELEVEL MFLAGS WERROR LD_LIBRARY_PATH SHUNT_PLUGIN_PATH
 
 build() {
     make -s "-j$(nproc)" -C "$work/clone" CFLAGS=-O1 "$@"
