@@ -192,7 +192,7 @@ static void a_client_must_have_a_good_certificate(void)
 {
     serve_as_node7(true);
 
-    shunt_credentials credentials = holding((struct identity){NULL}, true);
+    shunt_credentials credentials = holding((struct identity){0}, true);
     check_refused(&credentials, "it wants a certificate", "it has no certificate");
     credentials = holding(issue("late", NULL, -9, -2), true);
     check_refused(&credentials, "which has expired", "has expired");
