@@ -234,7 +234,7 @@ static void a_mistake_in_the_json_is_named_and_nothing_is_called(void)
     check_mistake("{\"smallInt\":2147483648}", "2147483648 is no int32");
     check_mistake("{\"word\":-1}", "is no fixed32");
     check_mistake("{\"large\":1.5}", "is no sint64");
-    check_mistake("{\"huge\":99999999999999999999999}", "in quotes");
+    check_mistake("{\"huge\":99999999999999999999999}", "is no uint64");
     check_mistake("{\"single\":1e40}", "is no float");
     check_mistake("{\"flag\":\"true\"}", "is no bool");
     check_mistake("{\"data\":\"a b\"}", "in base64");
@@ -309,6 +309,123 @@ static void bytes_come_from_files_and_go_to_them(void)
     server_stop(&server);
 }
 
+static void a_file_can_be_a_standard_stream(void)
+{
+    serve(NULL);
+    CHECK_TEXT(run(0, "printf hi | shunt call $A mirror.Mirror/Echo --in load=- --out load=- "
+                      "2>json | cat; cat json; test ! -e ./-"),
+               "hi{}\n");
+    CHECK_TEXT(run(0, "echo old >log; printf hi | shunt call $A mirror.Mirror/Echo --in load=- "
+                      "--out load=/dev/stdout 2>json >>log; cat log"),
+               "old\nhi");
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Echo '{\"data\":\"YQ==\"}' --out data=log "
+                      "2>json >>log; cat log"),
+               "old\nhia");
+    CHECK_TEXT(run(0, "{ read -r line; shunt call $A mirror.Mirror/Echo --in data=-; } <log"),
+               "{\"data\":\"aGlh\"}\n");
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Echo --out data=/dev/null >/dev/null"), "");
+    CHECK_TEXT(run(2, "shunt call $A mirror.Mirror/Echo --json --out absent=- 2>json"), "");
+    CHECK_CONTAINS(run(2, "echo {} | shunt call $A mirror.Mirror/Echo - --in load=-"),
+                   "standard input can be");
+    CHECK_CONTAINS(
+        run(2, "echo {} | shunt call $A mirror.Mirror/Echo --in data=/dev/stdin --in load=-"),
+        "standard input can be");
+    server_stop(&server);
+}
+
+static void files_lose_nothing_silently(void)
+{
+    serve(NULL);
+    run(0, "printf hi >hi; echo old >intact");
+    CHECK_CONTAINS(run(2, "shunt call $A mirror.Mirror/Echo '{\"left\":\"x\"}' --in right.data=hi"),
+                   "oneof");
+    CHECK_CONTAINS(run(2, "shunt call $A mirror.Mirror/Echo --out load=a --out load=b"),
+                   "goes to a already");
+    CHECK_CONTAINS(run(0, "shunt call $A mirror.Mirror/Echo --out right.load=intact"),
+                   "nothing was written");
+    CHECK_TEXT(run(0, "cat intact*"), "old\n");
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Echo '{\"right\":{}}' --out right.load=intact; "
+                      "cat intact"),
+               "{\"right\":{}}\n");
+    CHECK_TEXT(
+        run(0,
+            "echo '{\"large\":10} {\"large\":100}' | shunt call $A mirror.Mirror/Add --in load=hi"),
+        "{\"large\":\"112\"}\n");
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Add --in load=hi"), "{\"large\":\"2\"}\n");
+    server_stop(&server);
+}
+
+static void escapes_arrive_intact_or_are_refused(void)
+{
+    serve(NULL);
+    check_echo("{\"words\":\"\\ud836\\udc00\\uD876\\uDC00\\\\ud800\"}",
+               "{\"words\":\"𝠀𭠀\\\\ud800\"}");
+    check_mistake("{\"words\":\"\\ud800\"}", "surrogate");
+    check_mistake("{\"words\":\"\\udc00\"}", "surrogate");
+    check_mistake("{\"words\":\"\\ud800\\u0041\"}", "surrogate");
+    check_mistake("{\"named\":{\"a\\u0000b\" :{}}}", "has a NUL");
+    CHECK_CONTAINS(run(2, "shunt call $A mirror.Mirror/Echo \"{'flag':true}\""), "double quotes");
+    CHECK_TEXT(run(0, "printf '%%65519s{\"words\":\"\\\\ud836\\\\udc00\"}' '' >split; shunt call "
+                      "$A mirror.Mirror/Echo - <split"),
+               "{\"words\":\"𝠀\"}\n");
+    server_stop(&server);
+}
+
+static void numbers_are_read_exactly(void)
+{
+    serve(NULL);
+    check_echo("{\"large\":9007199254740993.0,\"huge\":1e18}",
+               "{\"large\":\"9007199254740993\",\"huge\":\"1000000000000000000\"}");
+    check_echo("{\"large\":-9223372036854775808,\"huge\":18446744073709551615}",
+               "{\"large\":\"-9223372036854775808\",\"huge\":\"18446744073709551615\"}");
+    check_echo("{\"real\":100000000000000000000,\"value\":100000000000000000000}",
+               "{\"real\":1e+20,\"value\":1e+20}");
+    check_echo("{\"smallInt\":1200e-2,\"word\":0e999999999}", "{\"smallInt\":12}");
+    check_mistake("{\"large\":-9223372036854775809}", "is no sint64");
+    check_mistake("{\"huge\":18446744073709551616}", "is no uint64");
+    check_mistake("{\"large\":1.00000000000000000001}", "is no sint64");
+    check_mistake("{\"huge\":1e20}", "is no uint64");
+    check_mistake("{\"when\":\"2026-01-01T00:00:61Z\"}", "a timestamp is written as");
+    server_stop(&server);
+}
+
+static void every_error_is_one_json_document(void)
+{
+    serve(NULL);
+    CHECK_CONTAINS(run(2, "shunt call $A mirror.Mirror/Echo --json '{' 2>words"),
+                   "{\"error\":{\"code\":3,\"status\":\"INVALID_ARGUMENT\",\"message\":\"the JSON "
+                   "is malformed");
+    CHECK_CONTAINS(
+        run(2, "shunt call $A mirror.Mirror/Echo --json '{\"x\":1}' 2>words"),
+        "{\"error\":{\"code\":3,\"status\":\"INVALID_ARGUMENT\",\"message\":\"the request, at .x");
+    CHECK_CONTAINS(
+        run(2, "shunt call $A mirror.Mirror/Echo --json --in load=absent 2>words"),
+        "{\"error\":{\"code\":3,\"status\":\"INVALID_ARGUMENT\",\"message\":\"cannot read absent");
+    CHECK_CONTAINS(
+        run(2, "shunt call $A mirror.Mirror/Echo -t soon --json 2>words"),
+        "{\"error\":{\"code\":3,\"status\":\"INVALID_ARGUMENT\",\"message\":\"--timeout");
+    CHECK_CONTAINS(run(3, "shunt ping -v --json unix:absent 2>words"), "],\"error\":{\"code\":14,");
+    server_stop(&server);
+}
+
+static void list_shows_what_json_must_heed(void)
+{
+    serve(NULL);
+    CHECK_CONTAINS(run(0, "shunt list $A mirror.Mirror/Echo"),
+                   "  oneof choice {\n    string left = 17;\n    mirror.Thing right = 18;\n  }\n");
+    CHECK_CONTAINS(run(0, "shunt list $A mirror.Mirror/Echo"), "  optional int32 maybe = 12;\n");
+    CHECK_CONTAINS(run(0, "shunt list $A mirror.Mirror/Echo"),
+                   " text = 8 [json_name = \"words\"];\n");
+    CHECK_CONTAINS(run(0, "shunt list $A mirror.Mirror/Echo"), " small_int = 1;\n");
+    CHECK_CONTAINS(run(0, "shunt list $A mirror.Mirror/Echo"),
+                   "// google.protobuf.Duration is written in JSON as \"1.5s\"\n");
+    run(1, "shunt list $A mirror.Mirror/Echo | grep 'message google'");
+    CHECK_CONTAINS(run(0, "shunt list $A mirror.Mirror/Echo --json"), "\"oneof\":\"choice\"");
+    CHECK_CONTAINS(run(0, "shunt list $A mirror.Mirror/Echo --json"),
+                   "\"google.protobuf.Duration\":\"1.5s\"");
+    server_stop(&server);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -322,6 +439,12 @@ int main(int argc, char **argv)
         TEST(a_failed_call_gives_its_status),
         TEST(streams_are_lines_of_json),
         TEST(bytes_come_from_files_and_go_to_them),
+        TEST(a_file_can_be_a_standard_stream),
+        TEST(files_lose_nothing_silently),
+        TEST(escapes_arrive_intact_or_are_refused),
+        TEST(numbers_are_read_exactly),
+        TEST(every_error_is_one_json_document),
+        TEST(list_shows_what_json_must_heed),
     };
 
     return RUN_TESTS(argc, argv, tests, NULL);

@@ -1,7 +1,7 @@
-#include <err.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "files.h"
 #include "input.h"
@@ -20,7 +20,10 @@ static const char usage[] =
     "  --in FIELD=PATH          a bytes field of the (first) request comes from this file;\n"
     "                           FIELD may be a.b.c, and a repeated one takes several\n"
     "  --out FIELD=PATH         that field of the replies goes to this file, not into the JSON;\n"
-    "                           a failed call leaves the file as it was\n"
+    "                           the file stays as it was if the call fails or the field is absent\n"
+    "\n"
+    "A PATH of - is standard input, or standard output; then the JSON goes to standard error.\n"
+    "With --in, a stream is one request if standard input is empty, a terminal or that PATH.\n"
     "\n"
     "Examples:\n"
     "  shunt call node7:7100 kv.Store/Get '{\"key\": \"a\"}'\n"
@@ -50,8 +53,55 @@ static void take_option(int letter, const char *value)
     struct files *files = letter == 'i' ? &inputs : &outputs;
 
     if (files->count == FILES_MAX)
-        errx(EXIT_USAGE, "--in and --out may each be given %d times", FILES_MAX);
+        fail(EXIT_USAGE, "--in and --out may each be given %d times", FILES_MAX);
     files->of[files->count++].argument = value;
+}
+
+/* Returns how many of them are `standard_fd`. */
+static size_t parse_files(struct files *files, int standard_fd)
+{
+    size_t standard_count = 0;
+
+    for (struct attachment *file = files->of; file < files->of + files->count; file++) {
+        attachment_parse(file, file->argument, standard_fd);
+        standard_count += file->is_standard;
+    }
+    return standard_count;
+}
+
+/* Says whether --in takes standard input. */
+static bool assign_standard_streams(void)
+{
+    if (parse_files(&outputs, STDOUT_FILENO) > 0)
+        reserve_standard_output();
+
+    size_t readers = parse_files(&inputs, STDIN_FILENO);
+    bool has_piped_json = remote.operand_count > 1 && strcmp(remote.operands[1], "-") == 0;
+    if (readers + has_piped_json > 1)
+        fail(EXIT_USAGE, "standard input can be the JSON or one --in, but not several of them");
+    return readers > 0;
+}
+
+static const char *json_source(bool sends_stream, bool is_stdin_taken)
+{
+    if (remote.operand_count > 1)
+        return remote.operands[1];
+    if (!sends_stream || is_stdin_taken || (inputs.count > 0 && isatty(STDIN_FILENO)))
+        return "{}";
+    return "-";
+}
+
+static void open_files(void)
+{
+    for (size_t i = 0; i < inputs.count; i++)
+        input_file_open(&inputs.of[i], schema.request);
+    for (size_t i = 0; i < outputs.count; i++) {
+        output_file_open(&outputs.of[i], schema.reply);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (attachments_share_field(&outputs.of[earlier], &outputs.of[i]))
+                fail(EXIT_USAGE, "%s: that field goes to %s already", outputs.of[i].argument,
+                     outputs.of[earlier].path);
+    }
 }
 
 static void load_schema(const char *method)
@@ -65,10 +115,21 @@ static void load_schema(const char *method)
     if (status == SHUNT_NOT_FOUND) {
         snprintf(why, sizeof why, "the server has no method %.100s; `shunt list %.200s` names them",
                  method, remote.address);
-        remote_fail(&remote, EXIT_STATUS_BASE + SHUNT_UNIMPLEMENTED, SHUNT_UNIMPLEMENTED, why);
+        fail_with_status(EXIT_STATUS_BASE + SHUNT_UNIMPLEMENTED, SHUNT_UNIMPLEMENTED, why);
     }
     remote_check_built_in(&remote, status, "reflection");
     schema_load(&schema, reply);
+}
+
+/* A stream without JSON still needs a request to carry the files. */
+static bool next_json(bool is_first)
+{
+    if (input_next(&input, &request_json))
+        return true;
+    if (!is_first || inputs.count == 0 || !(schema.method.flags & SHUNT_METHOD_CLIENT_STREAMS))
+        return false;
+    input_open(&input, "{}");
+    return input_next(&input, &request_json);
 }
 
 /* NULL at the end of the input. It lasts until the next. */
@@ -77,10 +138,10 @@ static struct message *next_request(void)
     static size_t count;
     char source[40] = "the request";
 
-    if (!input_next(&input, &request_json))
+    if (!next_json(count == 0))
         return NULL;
     if (++count > 1 && !(schema.method.flags & SHUNT_METHOD_CLIENT_STREAMS))
-        errx(EXIT_USAGE, "%s takes one request, but more JSON follows it", schema.method.name);
+        fail(EXIT_USAGE, "%s takes one request, but more JSON follows it", schema.method.name);
     if (schema.method.flags & SHUNT_METHOD_CLIENT_STREAMS)
         snprintf(source, sizeof source, "request %zu", count);
     shunt_arena_reset(request_arena);
@@ -100,7 +161,7 @@ static struct message *only_request(void)
     struct message *message = next_request();
 
     if (!message)
-        errx(EXIT_USAGE, "there is no request; give {} for an empty one");
+        fail(EXIT_USAGE, "there is no request; give {} for an empty one");
     next_request();
     return message;
 }
@@ -116,7 +177,7 @@ static void *send_requests(void *arg)
         shunt_call_close_send(remote.call);
     else if (status != SHUNT_END_OF_STREAM &&
              shunt_call_ticket(remote.call) == *(const uint64_t *)arg)
-        remote_fail(&remote, EXIT_STATUS_BASE + (int)status, status, shunt_last_error());
+        fail_with_status(EXIT_STATUS_BASE + (int)status, status, shunt_last_error());
     return NULL;
 }
 
@@ -124,7 +185,11 @@ static void print_reply(const void *reply)
 {
     for (size_t i = 0; i < outputs.count; i++)
         output_file_take(&outputs.of[i], (struct message *)reply);
-    json_print(message_json(&(struct writer){&schema, 0}, reply));
+
+    json_object *json = message_json(&(struct writer){&schema, 0}, reply);
+    flockfile(stdout); /* the sending thread may print an error */
+    json_print(json);
+    funlockfile(stdout);
 }
 
 static void receive_replies(void)
@@ -135,7 +200,7 @@ static void receive_replies(void)
     while ((status = shunt_stub_recv(remote.call, &schema.method, &reply)) == SHUNT_OK)
         print_reply(reply);
     if (status != SHUNT_END_OF_STREAM)
-        remote_fail(&remote, EXIT_STATUS_BASE + (int)status, status, shunt_last_error());
+        fail_with_status(EXIT_STATUS_BASE + (int)status, status, shunt_last_error());
 }
 
 static void make_call(void)
@@ -156,7 +221,7 @@ static void make_call(void)
                                            sends_stream ? NULL : only_request(), NULL, NULL, NULL));
     if (sends_stream &&
         (pthread_create(&sender, NULL, send_requests, &ticket) != 0 || pthread_detach(sender) != 0))
-        errx(EXIT_FAILURE, "cannot start a thread");
+        fail(EXIT_FAILURE, "cannot start a thread");
     if (method->flags & SHUNT_METHOD_SERVER_STREAMS) {
         receive_replies();
         return;
@@ -174,18 +239,15 @@ int call_main(int argc, char **argv)
     remote =
         (struct remote){"call", usage, options, NULL, take_option, 1, 2, .timeout = SHUNT_FOREVER};
     remote_parse(&remote, argc, argv);
+
+    bool is_stdin_taken = assign_standard_streams();
     remote_connect(&remote, true);
     load_schema(remote.operands[0]);
 
     bool sends_stream = schema.method.flags & SHUNT_METHOD_CLIENT_STREAMS;
-    input_open(&input, remote.operand_count > 1        ? remote.operands[1]
-                       : sends_stream && !inputs.count ? "-"
-                                                       : "{}");
+    input_open(&input, json_source(sends_stream, is_stdin_taken));
     request_arena = must(shunt_arena_new());
-    for (size_t i = 0; i < inputs.count; i++)
-        input_file_open(&inputs.of[i], schema.request);
-    for (size_t i = 0; i < outputs.count; i++)
-        output_file_open(&outputs.of[i], schema.reply);
+    open_files();
     shunt_call_set_delivery(remote.call, SHUNT_DELIVER_SIZES);
     make_call();
     for (size_t i = 0; i < outputs.count; i++)

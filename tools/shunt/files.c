@@ -1,7 +1,6 @@
 #include "files.h"
 
 #include <err.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "verbs.h"
+#include "fail.h"
 
 enum {
     PIECE = 8 << 20,
@@ -18,14 +17,46 @@ enum {
     DRAFTS_MAX = 64,
 };
 
-static void find_fields(struct attachment *attachment, const struct type *type)
+static bool is_file_at(const char *path, const struct stat *file)
 {
-    const char *at = attachment->argument, *equals = strchr(at, '=');
-    const struct field *field = NULL;
+    struct stat named;
+
+    return stat(path, &named) == 0 && named.st_dev == file->st_dev && named.st_ino == file->st_ino;
+}
+
+/* Any number of users can share /dev/null. */
+static bool names_descriptor(const char *path, int fd)
+{
+    struct stat file;
+
+    return strcmp(path, "-") == 0 ||
+           (fstat(fd, &file) == 0 && is_file_at(path, &file) && !is_file_at("/dev/null", &file));
+}
+
+void attachment_parse(struct attachment *attachment, const char *argument, int standard_fd)
+{
+    const char *equals = strchr(argument, '=');
 
     if (!equals || !equals[1])
-        errx(EXIT_USAGE, "--in and --out take FIELD=PATH, not \"%s\"", at);
+        fail(EXIT_USAGE, "--in and --out take FIELD=PATH, not \"%s\"", argument);
+    attachment->argument = argument;
     attachment->path = equals + 1;
+    attachment->is_standard = names_descriptor(attachment->path, standard_fd);
+}
+
+bool attachments_share_field(const struct attachment *a, const struct attachment *b)
+{
+    for (size_t i = 0; i < a->depth; i++)
+        if (a->fields[i] != b->fields[i])
+            return false;
+    return a->depth == b->depth;
+}
+
+static void find_fields(struct attachment *attachment, const struct type *type)
+{
+    const char *at = attachment->argument, *equals = attachment->path - 1;
+    const struct field *field = NULL;
+
     for (size_t size; at < equals; at += size + 1, type = field->type) {
         char name[256];
 
@@ -33,12 +64,12 @@ static void find_fields(struct attachment *attachment, const struct type *type)
         snprintf(name, sizeof name, "%.*s", (int)size, at);
         field = type && attachment->depth < FIELD_PATH_MAX ? type_find(type, name) : NULL;
         if (!field)
-            errx(EXIT_USAGE, "%s: there is no field %s in %s", attachment->argument, name,
+            fail(EXIT_USAGE, "%s: there is no field %s in %s", attachment->argument, name,
                  type ? type->codec.name : "what is no message");
         attachment->fields[attachment->depth++] = field;
     }
     if (!field || (field->kind != SHUNT_KIND_BYTES && field->kind != SHUNT_KIND_BULK))
-        errx(EXIT_USAGE, "%s: only a bytes field can be a file", attachment->argument);
+        fail(EXIT_USAGE, "%s: only a bytes field can be a file", attachment->argument);
 }
 
 /* ---- Inputs ---- */
@@ -51,10 +82,10 @@ static shunt_bytes read_whole(int fd, const char *path)
 
     for (ssize_t more = 1; more > 0; size += (size_t)more) {
         if (size > PIPED_MAX)
-            errx(EXIT_USAGE, "%s is no regular file and has more than 1 GiB; save it to one first",
+            fail(EXIT_USAGE, "%s is no regular file and has more than 1 GiB; save it to one first",
                  path);
         if (data == MAP_FAILED || (more = read(fd, data + size, PIPED_MAX + 1UL - size)) < 0)
-            err(EXIT_USAGE, "cannot read %s", path);
+            fail_with_errno(EXIT_USAGE, "cannot read", path);
     }
     return shunt_bytes_of(data, size);
 }
@@ -65,16 +96,27 @@ void input_file_open(struct attachment *input, const struct type *type)
 
     find_fields(input, type);
 
-    int fd = open(input->path, O_RDONLY | O_CLOEXEC);
+    int fd = input->is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                : open(input->path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &file) != 0)
-        err(EXIT_USAGE, "cannot read %s", input->path);
+        fail_with_errno(EXIT_USAGE, "cannot read", input->path);
 
-    void *data = S_ISREG(file.st_mode)
+    void *data = S_ISREG(file.st_mode) && lseek(fd, 0, SEEK_CUR) == 0
                      ? mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
                      : MAP_FAILED;
     input->contents = data == MAP_FAILED ? read_whole(fd, input->path)
                                          : shunt_bytes_of(data, (size_t)file.st_size);
     close(fd);
+}
+
+static void check_oneof(const struct attachment *input, const struct message *message,
+                        const struct field *field)
+{
+    const struct field *rival = message_rival(message, field);
+
+    if (rival && rival != field)
+        fail(EXIT_USAGE, "%s: %s is given already, and it and %s are a oneof", input->argument,
+             rival->name, field->name);
 }
 
 void input_file_attach(const struct attachment *input, shunt_arena *arena, struct message *message)
@@ -84,12 +126,14 @@ void input_file_attach(const struct attachment *input, shunt_arena *arena, struc
     for (size_t i = 0; i + 1 < input->depth; i++) {
         const struct field *outer = input->fields[i];
 
+        check_oneof(input, message, outer);
         message = message_values(message, outer)->count
                       ? (struct message *)message_get(message, outer)
                       : message_add(arena, message, outer);
     }
+    check_oneof(input, message, field);
     if (!field->is_repeated && message_values(message, field)->count > 0)
-        errx(EXIT_USAGE, "%s: that field has a value already", input->argument);
+        fail(EXIT_USAGE, "%s: that field has a value already", input->argument);
     if (field->kind == SHUNT_KIND_BULK)
         *(shunt_bulk *)message_add(arena, message, field) =
             shunt_bulk_of(input->contents.data, input->contents.size);
@@ -101,6 +145,14 @@ void input_file_attach(const struct attachment *input, shunt_arena *arena, struc
 
 static char *volatile drafts[DRAFTS_MAX];
 static size_t draft_count;
+static int reserved_output = -1;
+
+void reserve_standard_output(void)
+{
+    reserved_output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (reserved_output < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+        fail_with_errno(EXIT_FAILURE, "cannot write", "standard output");
+}
 
 static void remove_drafts(void)
 {
@@ -145,12 +197,14 @@ void output_file_open(struct attachment *output, const struct type *type)
     find_fields(output, type);
 
     bool exists = stat(output->path, &file) == 0;
-    if (exists && !S_ISREG(file.st_mode))
+    if (output->is_standard)
+        output->fd = fcntl(reserved_output, F_DUPFD_CLOEXEC, 0);
+    else if (exists && !S_ISREG(file.st_mode))
         output->fd = open(output->path, O_WRONLY | O_CLOEXEC);
     else
         open_draft(output, exists ? file.st_mode & 0777 : 0666 & ~mask);
     if (output->fd < 0)
-        err(EXIT_USAGE, "cannot write %s", output->path);
+        fail_with_errno(EXIT_USAGE, "cannot write", output->path);
 }
 
 static void save(const struct attachment *output, const shunt_bulk *value)
@@ -162,19 +216,23 @@ static void save(const struct attachment *output, const shunt_bulk *value)
 
         shunt_status status = shunt_bulk_read(value, at, shunt_bulk_of(piece, size));
         if (status != SHUNT_OK)
-            errx(EXIT_STATUS_BASE + (int)status, "%s: %s", shunt_status_name(status),
-                 shunt_last_error());
+            fail_with_status(EXIT_STATUS_BASE + (int)status, status, shunt_last_error());
         for (ssize_t done = 0, more; done < (ssize_t)size; done += more)
             if ((more = write(output->fd, piece + done, size - (size_t)done)) < 0)
-                err(EXIT_FAILURE, "cannot write %s", output->path);
+                fail_with_errno(EXIT_FAILURE, "cannot write", output->path);
     }
 }
 
-static void take_at(const struct attachment *output, struct message *message, size_t level)
+static void take_at(struct attachment *output, struct message *message, size_t level)
 {
     const struct field *field = output->fields[level];
     struct values *values = &message->values[field - message->type->fields];
 
+    /* Plain bytes that are empty are not sent, so their absence is a value. */
+    if (values->count == 0 && (field->type || field->descriptor->has_oneof_index))
+        output->was_missed = true;
+    else if (!field->type)
+        output->was_found = true;
     for (size_t i = 0; i < values->count; i++) {
         void *value = (void *)message_value(message, field, i);
         const shunt_bytes *bytes = value;
@@ -190,15 +248,20 @@ static void take_at(const struct attachment *output, struct message *message, si
         values->count = 0;
 }
 
-void output_file_take(const struct attachment *output, struct message *message)
+void output_file_take(struct attachment *output, struct message *message)
 {
     take_at(output, message, 0);
 }
 
 void output_file_keep(struct attachment *output)
 {
+    if (output->was_missed && !output->was_found) {
+        warnx("%s: no reply has that field, so nothing was written", output->argument);
+        close(output->fd);
+        return;
+    }
     if (close(output->fd) != 0 || (output->draft && rename(output->draft, output->target) != 0))
-        err(EXIT_FAILURE, "cannot write %s", output->path);
+        fail_with_errno(EXIT_FAILURE, "cannot write", output->path);
     for (size_t i = 0; i < draft_count; i++)
         drafts[i] = drafts[i] == output->draft ? NULL : drafts[i];
 }

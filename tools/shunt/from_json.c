@@ -1,5 +1,3 @@
-#include <err.h>
-#include <errno.h>
 #include <float.h>
 #include <math.h>
 #include <stdarg.h>
@@ -8,32 +6,29 @@
 
 #include <shunt/wire.h>
 
+#include "fail.h"
 #include "mapping.h"
-#include "verbs.h"
 
-static void print_place(const struct place *place)
+static const char *place_text(shunt_arena *arena, const struct place *place)
 {
     if (!place)
-        return;
-    print_place(place->outer);
-    if (place->key)
-        fprintf(stderr, ".%s", printable(shunt_str_of(place->key)));
-    else
-        fprintf(stderr, "[%zu]", place->index);
+        return "";
+
+    const char *outer = place_text(arena, place->outer);
+    return place->key ? format_text(arena, "%s.%s", outer, printable(shunt_str_of(place->key)))
+                      : format_text(arena, "%s[%zu]", outer, place->index);
 }
 
 void refuse_json(const struct reader *reader, const struct place *place, const char *format, ...)
 {
+    char why[4096];
     va_list args;
 
-    fprintf(stderr, "shunt: %s%s", reader->source, place ? ", at " : "");
-    print_place(place);
-    fputs(": ", stderr);
     va_start(args, format);
-    vfprintf(stderr, format, args);
+    vsnprintf(why, sizeof why, format, args);
     va_end(args);
-    fputc('\n', stderr);
-    exit(EXIT_USAGE);
+    fail(EXIT_USAGE, "%s%s%s: %s", reader->source, place ? ", at " : "",
+         place_text(reader->arena, place), why);
 }
 
 static _Noreturn void refuse_value(const struct reader *reader, json_object *json,
@@ -65,34 +60,52 @@ static const char *numeral_of(json_object *json)
     return *text && *text != '+' && !text[strspn(text, "0123456789+-.eE")] ? text : NULL;
 }
 
-/* Beyond 2^53 it must be plain digits, since a double would round it. */
-static bool parse_integer(const char *text, bool *is_negative, uint64_t *magnitude)
+/* Of what follows a numeral's digits, which may be nothing. */
+static bool parse_exponent(const char *text, long *exponent)
 {
     char *end;
 
-    *is_negative = *text == '-';
-    text += *is_negative;
-    if (*text < '0' || *text > '9')
-        return false;
-    errno = 0;
-    *magnitude = strtoull(text, &end, 10);
-    if (!*end)
-        return errno == 0;
+    *exponent = 0;
+    if (*text != 'e' && *text != 'E')
+        return !*text;
+    *exponent = strtol(text + 1, &end, 10);
+    return end > text + 1 && !*end && *exponent > INT32_MIN && *exponent < INT32_MAX;
+}
 
-    double value = strtod(text, &end);
-    if (*end || value > 0x1p53)
+static bool append_digit(uint64_t *number, char digit)
+{
+    return !__builtin_mul_overflow(*number, 10, number) &&
+           !__builtin_add_overflow(*number, digit - '0', number);
+}
+
+/* Digit by digit, since a double would round it. */
+static bool parse_magnitude(const char *text, uint64_t *magnitude)
+{
+    static const char digits[] = "0123456789";
+    const char *point = text + strspn(text, digits);
+    const char *end = *point == '.' ? point + 1 + strspn(point + 1, digits) : point;
+    long exponent;
+
+    if (point == text || !parse_exponent(end, &exponent))
         return false;
-    *magnitude = (uint64_t)value;
-    return (double)*magnitude == value;
+
+    int64_t whole_digits = (int64_t)(point - text) + exponent;
+    for (*magnitude = 0; text < end; text++)
+        if (text != point && !(whole_digits-- > 0 ? append_digit(magnitude, *text) : *text == '0'))
+            return false;
+    for (; whole_digits > 0 && *magnitude > 0; whole_digits--)
+        if (!append_digit(magnitude, '0'))
+            return false;
+    return true;
 }
 
 static bool read_integer(json_object *json, size_t size, bool is_signed, void *value)
 {
     const char *text = numeral_of(json);
     uint64_t most = UINT64_MAX >> (64 - 8 * size + is_signed), magnitude;
-    bool is_negative;
+    bool is_negative = text && *text == '-';
 
-    if (!text || !parse_integer(text, &is_negative, &magnitude) ||
+    if (!text || !parse_magnitude(text + is_negative, &magnitude) ||
         magnitude > (is_negative ? (is_signed ? most + 1 : 0) : most))
         return false;
     magnitude = is_negative ? 0 - magnitude : magnitude;
@@ -222,10 +235,6 @@ static void add_value(const struct reader *reader, json_object *json, struct mes
 {
     void *value = message_add(reader->arena, message, field);
 
-    /* The parser turns every larger number into these. */
-    if (json_object_is_type(json, json_type_int) &&
-        (json_object_get_uint64(json) == UINT64_MAX || json_object_get_int64(json) == INT64_MIN))
-        refuse_json(reader, place, "write so large a number in quotes");
     if (field->type)
         read_message_json(reader, json, value, place);
     else if (!read_scalar(reader, json, field, value))
@@ -269,16 +278,11 @@ void read_field_json(const struct reader *reader, json_object *json, struct mess
 static void check_alone(const struct reader *reader, const struct message *message,
                         const struct field *field, const struct place *place)
 {
-    const descriptors_Field *own = field->descriptor;
-    const struct type *type = message->type;
+    const struct field *rival = message_rival(message, field);
 
-    for (const struct field *other = type->fields; other < type->fields + type->field_count;
-         other++)
-        if (message_values(message, other)->count > 0 &&
-            (other == field || (own->has_oneof_index && other->descriptor->has_oneof_index &&
-                                own->oneof_index == other->descriptor->oneof_index)))
-            refuse_json(reader, place, "%s is given already%s", other->name,
-                        other == field ? "" : ", and the two are a oneof");
+    if (rival)
+        refuse_json(reader, place, "%s is given already%s", rival->name,
+                    rival == field ? "" : ", and the two are a oneof");
 }
 
 static _Noreturn void refuse_member(const struct reader *reader, const struct type *type,

@@ -1,11 +1,12 @@
 #include "input.h"
 
-#include <err.h>
+#include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "verbs.h"
+#include "fail.h"
 
 void input_open(struct input *input, const char *argument)
 {
@@ -15,7 +16,8 @@ void input_open(struct input *input, const char *argument)
     input->text = argument;
     input->size = is_piped ? 0 : strlen(argument);
     input->line = 1;
-    input->parser = must(json_tokener_new_ex(SHUNT_MAX_DEPTH));
+    if (!input->parser)
+        input->parser = must(json_tokener_new_ex(SHUNT_MAX_DEPTH));
     json_tokener_set_flags(input->parser, JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
 }
 
@@ -32,7 +34,7 @@ static bool fill(struct input *input)
         ssize_t size = read(input->fd, input->buffer, sizeof input->buffer);
 
         if (size < 0 && errno != EINTR)
-            err(EXIT_FAILURE, "cannot read standard input");
+            fail_with_errno(EXIT_FAILURE, "cannot read", "standard input");
         input->fd = size == 0 ? -1 : input->fd;
         input->text = input->buffer;
         input->size = size > 0 ? (size_t)size : 0;
@@ -45,7 +47,7 @@ static bool find_value(struct input *input)
 {
     if (!input->has_begun && fill(input) && input->size >= 2 &&
         (uint8_t)input->text[0] + (uint8_t)input->text[1] == 0xff + 0xfe)
-        errx(EXIT_USAGE, "the JSON is in UTF-16; save it as UTF-8");
+        fail(EXIT_USAGE, "the JSON is in UTF-16; save it as UTF-8");
     while (fill(input) && *input->text &&
            strchr(input->has_begun ? " \t\r\n" : " \t\r\n\xef\xbb\xbf", *input->text))
         advance(input, 1);
@@ -53,26 +55,181 @@ static bool find_value(struct input *input)
     return input->size > 0;
 }
 
+/* ---- The parser is fed piece by piece, to mend or refuse what it would change silently. ---- */
+
+enum {
+    HIGH_SURROGATES = 0xd800,
+    LOW_SURROGATES = 0xdc00,
+    SURROGATE_BITS = 0x3ff,
+    SAFE_DIGITS = 18, /* an integer with no more fits 64 bits */
+    NUMERAL_MAX = 2000,
+};
+
+static _Noreturn void refuse_text(const struct input *input, const char *why)
+{
+    fail(EXIT_USAGE, "the JSON is malformed on line %zu: %s", input->line, why);
+}
+
+static bool is_among(char c, const char *set)
+{
+    return c && strchr(set, c);
+}
+
+static bool wants_more(const struct input *input)
+{
+    return input->state == json_tokener_continue;
+}
+
+static char peek(struct input *input)
+{
+    if (!fill(input))
+        refuse_text(input, json_tokener_error_desc(json_tokener_error_parse_eof));
+    return *input->text;
+}
+
+static char take(struct input *input)
+{
+    char c = peek(input);
+
+    advance(input, 1);
+    return c;
+}
+
+/* Returns how much the parser took. */
+static size_t feed(struct input *input, const char *text, size_t size)
+{
+    input->value = json_tokener_parse_ex(input->parser, text, (int)size);
+    input->state = json_tokener_get_error(input->parser);
+    return json_tokener_get_parse_end(input->parser);
+}
+
+/* Feeds the next character, and what follows it up to one of `stops`. */
+static void feed_until(struct input *input, const char *stops)
+{
+    size_t size = 1;
+
+    while (size < input->size && !is_among(input->text[size], stops))
+        size++;
+    advance(input, feed(input, input->text, size));
+}
+
+static unsigned take_code_unit(struct input *input)
+{
+    char digits[5] = "";
+
+    for (size_t i = 0; i < 4; i++) {
+        digits[i] = take(input);
+        if (!isxdigit((unsigned char)digits[i]))
+            refuse_text(input, "\\u takes four hexadecimal digits");
+    }
+    return (unsigned)strtoul(digits, NULL, 16);
+}
+
+static bool is_surrogate(unsigned unit, unsigned half)
+{
+    return (unit & ~(unsigned)SURROGATE_BITS) == half;
+}
+
+/* json-c 0.16 turns some valid pairs into U+FFFD, as it does every lone half. */
+static void feed_surrogate_pair(struct input *input, unsigned high)
+{
+    bool has_second =
+        is_surrogate(high, HIGH_SURROGATES) && take(input) == '\\' && take(input) == 'u';
+    unsigned low = has_second ? take_code_unit(input) : 0;
+
+    if (!is_surrogate(low, LOW_SURROGATES))
+        refuse_text(input, "a surrogate (\\ud800 to \\udfff) lacks its other half");
+
+    unsigned point = 0x10000 + ((high & SURROGATE_BITS) << 10 | (low & SURROGATE_BITS));
+    const uint8_t utf8[] = {(uint8_t)(0xf0 | point >> 18), (uint8_t)(0x80 | (point >> 12 & 0x3f)),
+                            (uint8_t)(0x80 | (point >> 6 & 0x3f)),
+                            (uint8_t)(0x80 | (point & 0x3f))};
+    feed(input, (const char *)utf8, sizeof utf8);
+}
+
+/* Says whether it stands for NUL. */
+static bool feed_escape(struct input *input)
+{
+    char escape[16] = {take(input)};
+
+    escape[1] = take(input);
+    if (escape[1] != 'u') {
+        feed(input, escape, 2);
+        return false;
+    }
+
+    unsigned unit = take_code_unit(input);
+    if (is_surrogate(unit, HIGH_SURROGATES) || is_surrogate(unit, LOW_SURROGATES))
+        feed_surrogate_pair(input, unit);
+    else
+        feed(input, escape, (size_t)snprintf(escape, sizeof escape, "\\u%04x", unit));
+    return unit == 0;
+}
+
+static void feed_string(struct input *input)
+{
+    bool has_nul = false;
+
+    feed_until(input, "\"\\");
+    while (wants_more(input) && peek(input) != '"') {
+        if (peek(input) == '\\')
+            has_nul |= feed_escape(input);
+        else
+            feed_until(input, "\"\\");
+    }
+    if (wants_more(input))
+        advance(input, feed(input, "\"", 1));
+    if (has_nul && wants_more(input) && find_value(input) && peek(input) == ':')
+        fail(EXIT_USAGE, "a key on line %zu of the JSON has a NUL, which cannot be sent",
+             input->line);
+}
+
+/* json-c clamps a long integer to 64 bits, but keeps the digits of a number with a fraction. */
+static void feed_number(struct input *input)
+{
+    char numeral[NUMERAL_MAX + sizeof ".0 "];
+    size_t size = 0;
+
+    while (fill(input) && is_among(peek(input), "0123456789+-.eE")) {
+        if (size == NUMERAL_MAX)
+            refuse_text(input, "a number is too long");
+        numeral[size++] = take(input);
+    }
+    numeral[size] = '\0';
+
+    bool is_long_integer = size > SAFE_DIGITS && !strpbrk(numeral, ".eE");
+    const char *end = stpcpy(numeral + size, is_long_integer ? ".0 " : " ");
+    if (feed(input, numeral, (size_t)(end - numeral)) < size &&
+        input->state == json_tokener_success)
+        input->state = json_tokener_error_parse_number;
+}
+
+static void feed_piece(struct input *input)
+{
+    if (!fill(input)) {
+        feed(input, "", 1);
+        input->state = wants_more(input) ? json_tokener_error_parse_eof : input->state;
+    } else if (peek(input) == '"') {
+        feed_string(input);
+    } else if (peek(input) == '\'') {
+        refuse_text(input, "strings and keys take double quotes");
+    } else if (is_among(peek(input), "-0123456789")) {
+        feed_number(input);
+    } else {
+        feed_until(input, "\"'-0123456789");
+    }
+}
+
 bool input_next(struct input *input, json_object **value)
 {
-    enum json_tokener_error error = json_tokener_continue;
-
     if (!find_value(input))
         return false;
     json_tokener_reset(input->parser);
-    while (error == json_tokener_continue) {
-        bool has_more = fill(input);
-
-        *value = json_tokener_parse_ex(input->parser, has_more ? input->text : "",
-                                       has_more ? (int)input->size : 1);
-        error = json_tokener_get_error(input->parser);
-        if (has_more)
-            advance(input, json_tokener_get_parse_end(input->parser));
-        else if (error == json_tokener_continue)
-            error = json_tokener_error_parse_eof;
-    }
-    if (error != json_tokener_success)
-        errx(EXIT_USAGE, "the JSON is malformed on line %zu: %s", input->line,
-             json_tokener_error_desc(error));
+    input->state = json_tokener_continue;
+    while (wants_more(input))
+        feed_piece(input);
+    if (input->state != json_tokener_success)
+        refuse_text(input, json_tokener_error_desc(input->state));
+    *value = input->value;
     return true;
 }

@@ -11,10 +11,13 @@ struct input {
     size_t line;
     bool has_begun;
     json_tokener *parser;
+    enum json_tokener_error state; /* of the value that is being parsed */
+    json_object *value;
     char buffer[1 << 16];
 };
 
-/* `argument` is the JSON itself, or "-" for standard input. */
+/* `input` is zeroed or was opened before. `argument` is the JSON itself, or "-" for standard input.
+ */
 void input_open(struct input *input, const char *argument);
 
 /* False at the end. Returns as soon as a value is whole. Malformed JSON ends the program. */

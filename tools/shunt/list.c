@@ -1,8 +1,9 @@
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "mapping.h"
 #include "remote.h"
-#include "schema.h"
 
 static const char usage[] = "Usage: shunt list ADDR [SERVICE | METHOD]\n"
                             "\n"
@@ -64,8 +65,8 @@ static void list_methods(const struct remote *remote, const char *service)
     else
         json_object_put(methods);
     if (service && found == 0)
-        remote_fail(remote, EXIT_STATUS_BASE + SHUNT_NOT_FOUND, SHUNT_NOT_FOUND,
-                    "the server has no such service; leave it out to see all");
+        fail_with_status(EXIT_STATUS_BASE + SHUNT_NOT_FOUND, SHUNT_NOT_FOUND,
+                         "the server has no such service; leave it out to see all");
 }
 
 static void reach_type(struct reach *reach, const struct type *type)
@@ -87,7 +88,8 @@ static struct reach reach_of(const struct schema *schema)
     reach_type(&reach, schema->request);
     reach_type(&reach, schema->reply);
     for (size_t i = 0; i < reach.count; i++)
-        for (size_t j = 0; j < reach.types[i]->field_count; j++)
+        for (size_t j = 0; j < reach.types[i]->field_count && !well_known_example(reach.types[i]);
+             j++)
             reach_type(&reach, reach.types[i]->fields[j].type);
     return reach;
 }
@@ -101,19 +103,80 @@ static const char *full_type_name(const struct schema *schema, const struct fiel
                        field_type_name(field));
 }
 
+/* NULL if it is in none, or only in the one that stands for `optional`. */
+static const shunt_str *oneof_name(const struct type *type, const struct field *field)
+{
+    const descriptors_Field *own = field->descriptor;
+
+    if (!own->has_oneof_index || own->proto3_optional ||
+        own->oneof_index >= type->descriptor->oneofs.count)
+        return NULL;
+    return &type->descriptor->oneofs.items[own->oneof_index].name;
+}
+
+static bool has_own_json_name(const struct field *field)
+{
+    const char *json = field->json_name;
+
+    for (const char *at = field->name; *at; at++) {
+        bool starts_word = at > field->name && at[-1] == '_';
+
+        if (*at != '_' && *json++ != (starts_word ? toupper((unsigned char)*at) : *at))
+            return strcmp(field->name, field->json_name) != 0;
+    }
+    return *json != '\0';
+}
+
+static void print_options(const struct field *field)
+{
+    bool is_bulk = field->kind == SHUNT_KIND_BULK;
+
+    if (has_own_json_name(field))
+        printf(" [json_name = \"%s\"%s]", printable(shunt_str_of(field->json_name)),
+               is_bulk ? ", (shunt.bulk) = true" : "");
+    else if (is_bulk)
+        fputs(" [(shunt.bulk) = true]", stdout);
+}
+
+static void print_field(const struct schema *schema, const struct field *field, const char *indent)
+{
+    printf("%s%s%s %s = %u", indent, field->descriptor->proto3_optional ? "optional " : "",
+           full_type_name(schema, field), field->name, field->descriptor->number);
+    print_options(field);
+    putchar(';');
+    for (size_t i = 0; field->enumeration && i < field->enumeration->descriptor->values.count; i++)
+        printf("%s%s", i ? ", " : "  // ",
+               printable(field->enumeration->descriptor->values.items[i].name));
+    putchar('\n');
+}
+
+/* Prints it whole at its first member, and nothing at the others. */
+static void print_oneof(const struct schema *schema, const struct type *type,
+                        const struct field *member)
+{
+    for (const struct field *field = type->fields; field < member; field++)
+        if (fields_share_oneof(field, member))
+            return;
+    printf("  oneof %s {\n", printable(*oneof_name(type, member)));
+    for (const struct field *field = member; field < type->fields + type->field_count; field++)
+        if (fields_share_oneof(field, member))
+            print_field(schema, field, "    ");
+    puts("  }");
+}
+
 static void print_type(const struct schema *schema, const struct type *type)
 {
+    if (well_known_example(type)) {
+        printf("\n// %s is written in JSON as %s\n", type->codec.name, well_known_example(type));
+        return;
+    }
     printf("\nmessage %s {\n", type->codec.name);
     for (const struct field *field = type->fields; field < type->fields + type->field_count;
          field++) {
-        printf("  %s %s = %u%s;", full_type_name(schema, field), field->name,
-               field->descriptor->number,
-               field->kind == SHUNT_KIND_BULK ? " [(shunt.bulk) = true]" : "");
-        for (size_t i = 0; field->enumeration && i < field->enumeration->descriptor->values.count;
-             i++)
-            printf("%s%s", i ? ", " : "  // ",
-                   printable(field->enumeration->descriptor->values.items[i].name));
-        putchar('\n');
+        if (oneof_name(type, field))
+            print_oneof(schema, type, field);
+        else
+            print_field(schema, field, "  ");
     }
     puts("}");
 }
@@ -130,9 +193,22 @@ static json_object *json_fields(const struct schema *schema, const struct type *
         json_set_count(entry, "number", field->descriptor->number);
         json_set_text(entry, "type", full_type_name(schema, field));
         json_set(entry, "bulk", must(json_object_new_boolean(field->kind == SHUNT_KIND_BULK)));
+        json_set_text(entry, "json_name", field->json_name);
+        json_set(entry, "optional",
+                 must(json_object_new_boolean(field->descriptor->proto3_optional)));
+        if (oneof_name(type, field))
+            json_set(entry, "oneof", json_text(*oneof_name(type, field)));
         json_append(fields, entry);
     }
     return fields;
+}
+
+static void add_json_type(const struct schema *schema, const struct type *type, json_object *method)
+{
+    const char *example = well_known_example(type);
+
+    json_set(json_object_object_get(method, example ? "examples" : "types"), type->codec.name,
+             example ? must(json_tokener_parse(example)) : json_fields(schema, type));
 }
 
 static void show_method(const struct remote *remote, const char *name)
@@ -148,15 +224,16 @@ static void show_method(const struct remote *remote, const char *name)
     schema_load(&schema, reply);
 
     struct reach reach = reach_of(&schema);
-    json_object *method = json_method(reply->method), *types = must(json_object_new_object());
-    json_set(method, "types", types);
+    json_object *method = json_method(reply->method);
+    json_set(method, "types", must(json_object_new_object()));
+    json_set(method, "examples", must(json_object_new_object()));
     if (!remote->json)
         print_method(reply->method);
     for (size_t i = 0; i < reach.count; i++) {
         if (reach.types[i]->is_map_entry)
             continue;
         if (remote->json)
-            json_set(types, reach.types[i]->codec.name, json_fields(&schema, reach.types[i]));
+            add_json_type(&schema, reach.types[i], method);
         else
             print_type(&schema, reach.types[i]);
     }

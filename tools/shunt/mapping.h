@@ -44,6 +44,9 @@ bool read_well_known(const struct reader *reader, json_object *json, struct mess
                      const struct place *place);
 bool well_known_json(struct writer *writer, const struct message *message, json_object **json);
 
+/* One line of JSON, or NULL for a type with the usual form. */
+const char *well_known_example(const struct type *type);
+
 /* Whether JSON's null is a value of the field, rather than its absence. */
 bool field_takes_null(const struct field *field);
 

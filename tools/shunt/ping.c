@@ -1,4 +1,3 @@
-#include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -34,7 +33,7 @@ static void take_option(int letter, const char *value)
     } else {
         count = strtoul(value, &end, 10);
         if (*end || count < 1 || count > 10000000)
-            errx(EXIT_USAGE, "--count is \"%s\", but must be 1 to 10000000", value);
+            fail(EXIT_USAGE, "--count is \"%s\", but must be 1 to 10000000", value);
     }
 }
 
@@ -94,14 +93,12 @@ static void measure(const struct remote *remote, shunt_time *times)
 }
 
 /* The call fails at once, and has the status and the text of the failure to connect. */
-static _Noreturn void fail_to_connect(const struct remote *remote, json_object *steps)
+static _Noreturn void fail_to_connect(const struct remote *remote)
 {
     shunt_status status = ask(remote);
 
-    if (remote->json && is_verbose)
-        json_print(steps);
-    remote_fail(remote, EXIT_UNREACHABLE, status ? status : SHUNT_UNAVAILABLE,
-                shunt_call_error(remote->call));
+    fail_with_status(EXIT_UNREACHABLE, status ? status : SHUNT_UNAVAILABLE,
+                     shunt_call_error(remote->call));
 }
 
 static void report(const struct remote *remote, shunt_time connecting, const shunt_time *times,
@@ -141,6 +138,7 @@ int ping_main(int argc, char **argv)
 
     remote_parse(&remote, argc, argv);
     result = must(json_object_new_object());
+    fail_within(result);
     times = must(calloc(count, sizeof *times));
 
     shunt_time start = shunt_now();
@@ -149,7 +147,7 @@ int ping_main(int argc, char **argv)
     if (is_verbose)
         show_steps(&remote, result);
     if (!is_connected)
-        fail_to_connect(&remote, result);
+        fail_to_connect(&remote);
     measure(&remote, times);
     report(&remote, connecting, times, result);
     json_object_put(result);

@@ -1,6 +1,5 @@
 #include "remote.h"
 
-#include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -20,7 +19,7 @@ shunt_time parse_seconds(const char *option, const char *text)
     double seconds = strtod(text, &end);
 
     if (end == text || *end || !(seconds >= 0 && seconds <= 1e9))
-        errx(EXIT_USAGE, "%s is \"%s\", but must be a number of seconds, such as 0.5", option,
+        fail(EXIT_USAGE, "%s is \"%s\", but must be a number of seconds, such as 0.5", option,
              text);
     return (shunt_time)(seconds * 1e9);
 }
@@ -36,13 +35,26 @@ static void take_option(struct remote *remote, int letter)
         remote->timeout = parse_seconds("--timeout", optarg);
     } else if (letter == 'H') {
         if (!strchr(optarg, '=') || remote->header_count == sizeof remote->headers / sizeof(char *))
-            errx(EXIT_USAGE, "--header takes KEY=VALUE, at most 64 times");
+            fail(EXIT_USAGE, "--header takes KEY=VALUE, at most 64 times");
         remote->headers[remote->header_count++] = optarg;
     } else if (letter == '?') {
-        errx(EXIT_USAGE, "see shunt %s --help", remote->verb);
+        fail(EXIT_USAGE, "an option is unknown or lacks its value; see shunt %s --help",
+             remote->verb);
     } else {
         remote->take_option(letter, optarg);
     }
+}
+
+/* Ahead of the other options, since a mistake in one of them may come before it. */
+static void look_for_json(int argc, char **argv, const char *letters, const struct option *options)
+{
+    char in_order[40];
+
+    snprintf(in_order, sizeof in_order, "-:%s", letters);
+    for (int letter; (letter = getopt_long(argc, argv, in_order, options, NULL)) != -1;)
+        if (letter == 'j')
+            fail_with_json_too();
+    optind = 0;
 }
 
 void remote_parse(struct remote *remote, int argc, char **argv)
@@ -56,6 +68,7 @@ void remote_parse(struct remote *remote, int argc, char **argv)
     for (size_t i = 0; remote->options && remote->options[i].name; i++)
         options[4 + i] = remote->options[i];
     snprintf(letters, sizeof letters, "ht:H:%s", remote->letters ? remote->letters : "");
+    look_for_json(argc, argv, letters, options);
     for (int letter; (letter = getopt_long(argc, argv, letters, options, NULL)) != -1;)
         take_option(remote, letter);
     remote->address = argv[optind];
@@ -63,26 +76,11 @@ void remote_parse(struct remote *remote, int argc, char **argv)
     remote->operand_count = argc - optind - 1;
     if (remote->operand_count < remote->least_operands ||
         remote->operand_count > remote->most_operands)
-        errx(EXIT_USAGE, "%s; see shunt %s --help",
+        fail(EXIT_USAGE, "%s; see shunt %s --help",
              remote->operand_count < 0                        ? "name the server's address"
              : remote->operand_count < remote->least_operands ? "an argument is missing"
                                                               : "there are too many arguments",
              remote->verb);
-}
-
-void remote_fail(const struct remote *remote, int exit_status, shunt_status status, const char *why)
-{
-    if (remote->json) {
-        json_object *whole = must(json_object_new_object()),
-                    *error = must(json_object_new_object());
-
-        json_set_count(error, "code", status);
-        json_set_text(error, "status", shunt_status_name(status));
-        json_set_text(error, "message", why);
-        json_set(whole, "error", error);
-        json_print(whole);
-    }
-    errx(exit_status, "%s: %s", shunt_status_name(status), why);
 }
 
 static void make_call(struct remote *remote)
@@ -97,7 +95,7 @@ static void make_call(struct remote *remote)
 
         free(key);
         if (status != SHUNT_OK)
-            remote_fail(remote, EXIT_USAGE, status, shunt_last_error());
+            fail_with_status(EXIT_USAGE, status, shunt_last_error());
     }
 }
 
@@ -107,8 +105,8 @@ void remote_connect(struct remote *remote, bool in_background)
         remote->address, SHUNT_CHANNEL_OPTIONS(.background = in_background), &remote->channel);
 
     if (status != SHUNT_OK)
-        remote_fail(remote, status == SHUNT_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_UNREACHABLE,
-                    status, shunt_last_error());
+        fail_with_status(status == SHUNT_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_UNREACHABLE, status,
+                         shunt_last_error());
     make_call(remote);
 }
 
@@ -117,8 +115,8 @@ bool remote_try_connect(struct remote *remote)
     shunt_status status = shunt_channel_new(remote->address, NULL, &remote->channel);
 
     if (status != SHUNT_OK)
-        remote_fail(remote, status == SHUNT_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_UNREACHABLE,
-                    status, shunt_last_error());
+        fail_with_status(status == SHUNT_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_UNREACHABLE, status,
+                         shunt_last_error());
     make_call(remote);
     while (shunt_channel_get_state(remote->channel) == SHUNT_CHANNEL_CONNECTING)
         shunt_worker_wait(shunt_channel_worker(remote->channel), SHUNT_FOREVER);
@@ -128,7 +126,7 @@ bool remote_try_connect(struct remote *remote)
 void remote_check(const struct remote *remote, shunt_status status)
 {
     if (status != SHUNT_OK)
-        remote_fail(remote, EXIT_STATUS_BASE + (int)status, status, shunt_call_error(remote->call));
+        fail_with_status(EXIT_STATUS_BASE + (int)status, status, shunt_call_error(remote->call));
 }
 
 void remote_check_built_in(const struct remote *remote, shunt_status status, const char *service)
@@ -141,7 +139,7 @@ void remote_check_built_in(const struct remote *remote, shunt_status status, con
     }
     snprintf(why, sizeof why, "the server has switched its %s service off; see its SHUNT_SERVICES",
              service);
-    remote_fail(remote, EXIT_STATUS_BASE + (int)status, status, why);
+    fail_with_status(EXIT_STATUS_BASE + (int)status, status, why);
 }
 
 int remote_finish(struct remote *remote, int exit_status)

@@ -6,8 +6,7 @@
 #include <getopt.h>
 
 #include "admin.shunt.h"
-#include "output.h"
-#include "verbs.h"
+#include "fail.h"
 
 struct remote {
     /* The verb sets these. `options` may be NULL; it ends with zeros, and leaves h, j, t and H
@@ -41,10 +40,6 @@ void remote_check_built_in(const struct remote *remote, shunt_status status, con
 
 /* Waits for the connection, and says whether it came. */
 bool remote_try_connect(struct remote *remote);
-
-/* Prints the error, as JSON too if that was asked for, and ends the program. */
-_Noreturn void remote_fail(const struct remote *remote, int exit_status, shunt_status status,
-                           const char *why);
 
 /* Closes the connection, and returns `exit_status`. */
 int remote_finish(struct remote *remote, int exit_status);

@@ -1,9 +1,10 @@
 #include "schema.h"
 
-#include <err.h>
 #include <stdlib.h>
 
 #include <shunt/wire.h>
+
+#include "fail.h"
 
 enum {
     LABEL_REPEATED = 3,
@@ -35,7 +36,7 @@ static const struct {
 
 static _Noreturn void refuse(const char *what, const char *name)
 {
-    errx(EXIT_FAILURE, "the server's schema cannot be used: %s %s", what,
+    fail(EXIT_FAILURE, "the server's schema cannot be used: %s %s", what,
          printable(shunt_str_of(name)));
 }
 
@@ -301,4 +302,15 @@ void schema_load(struct schema *schema, const shunt_admin_DescribeReply *descrip
         .request = &schema->request->codec,
         .reply = &schema->reply->codec,
     };
+}
+
+const struct field *message_rival(const struct message *message, const struct field *field)
+{
+    for (size_t i = 0; i < message->type->field_count; i++) {
+        const struct field *other = &message->type->fields[i];
+
+        if (message->values[i].count > 0 && (other == field || fields_share_oneof(field, other)))
+            return other;
+    }
+    return NULL;
 }

@@ -64,6 +64,12 @@ static inline bool field_is_map(const struct field *field)
     return field->is_repeated && field->type && field->type->is_map_entry;
 }
 
+static inline bool fields_share_oneof(const struct field *a, const struct field *b)
+{
+    return a->descriptor->has_oneof_index && b->descriptor->has_oneof_index &&
+           a->descriptor->oneof_index == b->descriptor->oneof_index;
+}
+
 /* As in a .proto file, without `repeated`. */
 const char *field_type_name(const struct field *field);
 
@@ -81,6 +87,9 @@ static inline const struct values *message_values(const struct message *message,
 }
 
 const void *message_value(const struct message *message, const struct field *field, size_t index);
+
+/* Whichever of the field and the rest of its oneof has a value, or NULL. */
+const struct field *message_rival(const struct message *message, const struct field *field);
 
 /* The value of a field that is not repeated; a zero one, or an empty message, if it is absent. */
 const void *message_get(const struct message *message, const struct field *field);

@@ -1,11 +1,10 @@
-#include <err.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "fail.h"
 #include "mapping.h"
-#include "verbs.h"
 
 enum {
     PRINTED_BULK_MAX = 64 << 20
@@ -43,7 +42,7 @@ static json_object *base64_json(shunt_bytes bytes)
 static json_object *bulk_json(const shunt_bulk *bulk, const struct field *field)
 {
     if (bulk->size > PRINTED_BULK_MAX)
-        errx(EXIT_FAILURE,
+        fail(EXIT_FAILURE,
              "the reply's %s has %" PRIu64
              " bytes, and at most 64 MiB are printed; save it with --out",
              field->name, bulk->size);
@@ -53,8 +52,7 @@ static json_object *bulk_json(const shunt_bulk *bulk, const struct field *field)
     json_object *json = status == SHUNT_OK ? base64_json(shunt_bytes_of(bytes, bulk->size)) : NULL;
     free(bytes);
     if (status != SHUNT_OK)
-        errx(EXIT_STATUS_BASE + (int)status, "%s: %s", shunt_status_name(status),
-             shunt_last_error());
+        fail_with_status(EXIT_STATUS_BASE + (int)status, status, shunt_last_error());
     return json;
 }
 
@@ -115,7 +113,7 @@ static void add_entry(struct writer *writer, const struct message *entry, json_o
 
     if (json_object_is_type(key, json_type_string) &&
         strlen(text) != (size_t)json_object_get_string_len(key))
-        errx(EXIT_FAILURE, "a key of the reply's %s has a NUL, which cannot be printed",
+        fail(EXIT_FAILURE, "a key of the reply's %s has a NUL, which cannot be printed",
              entry->type->codec.name);
     json_set(map, text, field_json(writer, entry, &entry->type->fields[1]));
     json_object_put(key);
@@ -153,7 +151,7 @@ json_object *message_json(struct writer *writer, const struct message *message)
     json_object *json;
 
     if (++writer->depth > 2 * SHUNT_MAX_DEPTH)
-        errx(EXIT_FAILURE, "the reply is nested too deeply to be printed");
+        fail(EXIT_FAILURE, "the reply is nested too deeply to be printed");
     if (!well_known_json(writer, message, &json))
         add_members(writer, message, json = must(json_object_new_object()));
     writer->depth--;

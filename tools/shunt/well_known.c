@@ -1,11 +1,11 @@
 /* The types of google.protobuf that JSON writes in forms of their own. */
 #include <ctype.h>
-#include <err.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
+#include "fail.h"
 #include "mapping.h"
 
 #define PACKAGE "google.protobuf."
@@ -25,7 +25,7 @@ static const char *string_of(json_object *json)
 
 static _Noreturn void refuse_reply(const struct message *message)
 {
-    errx(EXIT_FAILURE, "the reply has a %s that JSON cannot express", message->type->codec.name);
+    fail(EXIT_FAILURE, "the reply has a %s that JSON cannot express", message->type->codec.name);
 }
 
 /* ---- Times ---- */
@@ -56,7 +56,7 @@ static bool parse_timestamp(const char *text, int64_t *seconds, int32_t *nanos)
     const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
     int day = parts.tm_mday;
 
-    if (!rest || rest - text != 19 || !(rest = parse_nanos(rest, nanos)))
+    if (!rest || rest - text != 19 || parts.tm_sec > 59 || !(rest = parse_nanos(rest, nanos)))
         return false;
     if (strcmp(rest, "Z") != 0 && (strlen(rest) != 6 || !strchr("+-", *rest) ||
                                    strptime(rest + 1, "%H:%M", &zone) != rest + 6))
@@ -331,6 +331,29 @@ static const struct form *form_of(const struct type *type)
         if (strstr(form->names, word) && fits(form, type))
             return form;
     return NULL;
+}
+
+const char *well_known_example(const struct type *type)
+{
+    static const char *const examples[][2] = {
+        {"Timestamp", "\"2026-01-31T10:00:20.021Z\""},
+        {"Duration", "\"1.5s\""},
+        {"FieldMask", "\"user.displayName,photo\""},
+        {"Any", "{\"@type\": \"type.googleapis.com/pkg.Message\", \"field\": 1}"},
+        {"Struct", "{\"key\": \"any JSON value\"}"},
+        {"Value", "\"any JSON value\""},
+        {"ListValue", "[1, \"two\", null]"},
+        {"BoolValue", "true"},
+        {"StringValue", "\"text\""},
+        {"BytesValue", "\"aGk=\""},
+    };
+
+    if (!form_of(type))
+        return NULL;
+    for (size_t i = 0; i < sizeof examples / sizeof *examples; i++)
+        if (strcmp(type->codec.name + strlen(PACKAGE), examples[i][0]) == 0)
+            return examples[i][1];
+    return "1"; /* the rest wrap numbers */
 }
 
 bool read_well_known(const struct reader *reader, json_object *json, struct message *message,
