@@ -5,7 +5,7 @@
 # These install the packages that they lack first:
 # make demo        generate, build, serve and call
 # make test        every test that needs no device
-# make test-tls, test-rdma, test-gpu, test-install, fuzz, soak    see docs/testing.md
+# make test-tls, test-ofi, test-rdma, test-gpu, test-install, fuzz, soak    see docs/testing.md
 # make bench       Shunt beside UCX and the bare floors; also bench-bulk and bench-rdma
 # make lint        clang-format, clang-tidy, the scripts' linters and the include order
 # make check-abi   compare the public ABI with its record
@@ -13,7 +13,7 @@
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD=DIR builds elsewhere, WERROR=1 makes
 # warnings errors, SANITIZE=address,undefined instruments everything, V=1 shows the commands.
 # WITH_RDMA=1 fails without the rdma plugin's libraries, and WITH_RDMA=0 leaves it out.
-# WITH_TLS does the same for the tls plugin and OpenSSL.
+# WITH_TLS does the same for the tls plugin and OpenSSL, and WITH_OFI for ofi and libfabric.
 # WITH_CUDA does the same for the cuda plugin and cuda.h, whose folder CUDA_INCLUDE may name.
 
 VERSION := 0.1.0
@@ -35,6 +35,7 @@ include mk/tool.mk
 include mk/cuda.mk
 include mk/rdma.mk
 include mk/tls.mk
+include mk/ofi.mk
 include mk/soak.mk
 include mk/simulation.mk
 include mk/fuzz.mk

@@ -10,7 +10,7 @@ packages_of() {
     test)
         packages_of build
         echo libcunit1-dev libuv1-dev libprotobuf-dev protobuf-compiler nftables iproute2
-        echo libibverbs-dev librdmacm-dev libnl-route-3-dev libssl-dev openssl
+        echo libibverbs-dev librdmacm-dev libnl-route-3-dev libssl-dev openssl libfabric-dev
         ;;
     rdma)
         packages_of test

@@ -123,7 +123,7 @@ static void list_present(struct transport_names *names)
 
 void transport_list(struct transport_names *names)
 {
-    static const char *const shipped[] = {"rdma", "cuda", "tls"};
+    static const char *const shipped[] = {"rdma", "cuda", "tls", "ofi"};
 
     list_present(names);
     add_plugins("absent", names);

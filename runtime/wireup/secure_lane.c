@@ -137,6 +137,16 @@ static bool secure_drained(shunt_lane *base)
     return lane_of(base)->filled == 0 && (!inner->ops->drained || inner->ops->drained(inner));
 }
 
+static int secure_share_socket(shunt_lane *base)
+{
+    shunt_lane *inner = lane_of(base)->inner;
+
+    if (inner->ops->size > offsetof(shunt_lane_ops, share_socket) && inner->ops->share_socket)
+        return inner->ops->share_socket(inner);
+    shunt_error(SHUNT_UNAVAILABLE, "it needs a connection made by tcp; set SHUNT_WIREUP=tcp");
+    return -1;
+}
+
 static bool secure_holds_frames(shunt_lane *base)
 {
     shunt_lane *inner = lane_of(base)->inner;
@@ -321,6 +331,7 @@ static const shunt_lane_ops secure_ops = {
     .flush = secure_flush,
     .drained = secure_drained,
     .holds_frames = secure_holds_frames,
+    .share_socket = secure_share_socket,
     .close = secure_close,
     .send_fd = secure_send_fd,
     .take_fd = secure_take_fd,

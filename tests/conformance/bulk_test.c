@@ -170,6 +170,8 @@ static void check_way(const char *way, wharf_Memory memory)
 {
     if (strcmp(test_variant(), "rdma") == 0)
         CHECK_TEXT(way, "rdma_read");
+    else if (strcmp(test_variant(), "ofi") == 0)
+        CHECK_TEXT(way, "ofi_read");
     else if (strcmp(test_variant(), "shm") == 0 && memory == wharf_Memory_SHARED)
         CHECK_TEXT(way, "shm_region");
     else if (strcmp(test_variant(), "shm") == 0 && may_copy_across_processes())

@@ -336,6 +336,8 @@ static void descriptors_are_close_on_exec(void)
 {
     size_t before = count_inheritable(getpid());
 
+    if (strcmp(test_variant(), "ofi") == 0)
+        test_skip("libfabric's providers open descriptors of their own without O_CLOEXEC");
     begin();
     client_check_echo(&client, 1);
     CHECK_EQUAL(count_inheritable(getpid()), before);

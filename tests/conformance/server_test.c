@@ -274,11 +274,12 @@ static void a_client_that_stops_reading_is_dropped_and_an_idle_one_is_not(void)
 
 static void keep_few_descriptors(shunt_server *made)
 {
+    size_t for_libfabric = strcmp(test_variant(), "ofi") == 0 ? 12 : 0;
     struct rlimit limit;
 
     (void)made;
     CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &limit), 0);
-    limit.rlim_cur = process_descriptors(getpid()) + 8;
+    limit.rlim_cur = process_descriptors(getpid()) + 8 + for_libfabric;
     CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 

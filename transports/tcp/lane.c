@@ -1,9 +1,22 @@
 /* A lane's life. */
 #include "tcp/tcp.h"
 
+#include <fcntl.h>
+
 static int tcp_take_fd(shunt_lane *base)
 {
     return fd_queue_take(&tcp_lane_of(base)->passed_fds);
+}
+
+static int tcp_share_socket(shunt_lane *base)
+{
+    struct tcp_lane *lane = tcp_lane_of(base);
+    int fd = fcntl(lane->watch.fd, F_DUPFD_CLOEXEC, 0);
+
+    if (fd < 0)
+        lane->context->host->system_error(errno, "cannot keep the connection's socket");
+    lane->is_shared |= fd >= 0;
+    return fd;
 }
 
 static void shut(struct tcp_lane *lane)
@@ -17,7 +30,7 @@ static void shut(struct tcp_lane *lane)
     }
     tcp_drop_unsent(lane);
     context->host->alarm_stop(context->host, &lane->silence_check);
-    if (lane->watch.fd >= 0)
+    if (lane->watch.fd >= 0 && !lane->is_shared)
         shutdown(lane->watch.fd, SHUT_WR); /* a child that is being spawned may hold a copy */
     watch_close(context->host, &lane->watch);
 }
@@ -98,6 +111,7 @@ shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sock
         .close = tcp_lane_close,
         .send_fd = tcp_send_fd,
         .take_fd = tcp_take_fd,
+        .share_socket = tcp_share_socket,
         .send_payload = tcp_send_payload,
     };
     struct tcp_lane *lane = malloc(sizeof *lane);

@@ -46,6 +46,7 @@ struct tcp_lane {
     shunt_watch watch;
     enum tcp_state state;
     bool is_unix;
+    bool is_shared; /* its socket is to outlive it */
 
     uint8_t *out; /* only while there is something to send */
     size_t out_size, out_sent;

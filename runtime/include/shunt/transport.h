@@ -166,6 +166,13 @@ typedef struct shunt_lane_ops {
      */
     size_t (*send_payload)(shunt_lane *lane, uint32_t tag, const shunt_segment *segments,
                            size_t count);
+
+    /**
+     * Optional, for an upgrade that has no other way to notice that its peer has gone: a copy of
+     * the lane's socket, which the caller owns, or -1 with the last error. The socket then outlives
+     * the lane, with its keepalive. The caller neither reads nor writes it.
+     */
+    int (*share_socket)(shunt_lane *lane);
 } shunt_lane_ops;
 
 /** A transport embeds this in its own lane, and fills in all that is not the owner's to set. */
@@ -238,7 +245,7 @@ typedef struct shunt_peer {
     uint32_t pid;           /**< in its own namespace; 0 if it did not say */
     bool last_choice;       /**< client: nothing follows this lane, so do not give up early */
     bool has_tls;           /**< so a lane must not be open to whoever could relay its secrets */
-    shunt_lane *first_lane; /**< only for passing descriptors, and for its `peer_address` */
+    shunt_lane *first_lane; /**< only for descriptors, and for its `peer_address` */
 } shunt_peer;
 
 /**

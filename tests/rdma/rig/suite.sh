@@ -58,6 +58,8 @@ run_in_guests() {
     echo "Running on Soft-RoCE in QEMU guests, not on RDMA hardware."
     [ "${#programs[@]}" -eq 0 ] ||
         stage "one guest" "$rig/guest.sh" "$build" env TEST_JOBS=1 tests/run.sh "${programs[@]}"
+    [ -n "${TESTS:-}" ] || [ ! -e "$build/lib/shunt/libshunt-ofi.so" ] ||
+        stage "ofi on verbs" "$rig/guest.sh" "$build" tests/ofi/on-verbs.sh "$build"
     [ "${#pair_tests[@]}" -eq 0 ] ||
         stage "two guests" "$rig/two-guests.sh" "$build" \
             "$(printf '%s serve & ' "${pair_tests[@]}") wait" "TEST_JOBS=1 tests/run.sh ${pair_tests[*]}"

@@ -1,0 +1,192 @@
+#include "ofi/choice.h"
+
+#include <netinet/in.h>
+
+/* These go through the kernel's sockets or stay on the host, so they are never chosen unasked. */
+#define NO_FABRICS "tcp,sockets,udp,net,shm,sm2"
+
+enum {
+    UNLISTED = -1,
+    RANKS = 256
+};
+
+static int find_in(const char *list, const char *name, size_t size)
+{
+    static const char separators[] = ", \t";
+    int place = 0;
+
+    for (list += strspn(list, separators); *list; list += strspn(list, separators), place++) {
+        size_t item = strcspn(list, separators);
+
+        if (item == size && memcmp(list, name, size) == 0)
+            return place;
+        list += item;
+    }
+    return UNLISTED;
+}
+
+/* "verbs" names "verbs;ofi_rxm" too. */
+static int provider_rank(const struct ofi_menu *menu, const struct fi_info *entry)
+{
+    const char *name = entry->fabric_attr->prov_name;
+    size_t core = strcspn(name, ";");
+
+    if (!*menu->providers)
+        return find_in(NO_FABRICS, name, core) == UNLISTED && !strstr(name, "ofi_mrail") ? 0
+                                                                                         : UNLISTED;
+
+    int rank = find_in(menu->providers, name, strlen(name));
+    return rank != UNLISTED ? rank : find_in(menu->providers, name, core);
+}
+
+static int domain_rank(const struct ofi_menu *menu, const struct fi_info *entry)
+{
+    const char *name = entry->domain_attr->name;
+
+    return *menu->domains ? find_in(menu->domains, name, strlen(name)) : 0;
+}
+
+/* IPv4 is mapped. All zero if it is no IP address. */
+static struct in6_addr ip_of(const void *address)
+{
+    const struct sockaddr_in *v4 = address;
+    struct in6_addr ip = {0};
+
+    if (v4->sin_family == AF_INET6)
+        return ((const struct sockaddr_in6 *)address)->sin6_addr;
+    if (v4->sin_family == AF_INET) {
+        ip.s6_addr16[5] = 0xffff;
+        ip.s6_addr32[3] = v4->sin_addr.s_addr;
+    }
+    return ip;
+}
+
+static bool is_loopback(const struct in6_addr *ip)
+{
+    return IN6_IS_ADDR_LOOPBACK(ip) || IN6_IS_ADDR_UNSPECIFIED(ip) ||
+           (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+/* 0 for the domain that has the first lane's address, and up to 3 for one unlikely to reach. */
+static int distance(const struct fi_info *entry, const struct sockaddr_storage *local)
+{
+    bool has_ip = entry->addr_format == FI_SOCKADDR || entry->addr_format == FI_SOCKADDR_IN ||
+                  entry->addr_format == FI_SOCKADDR_IN6;
+
+    if (!has_ip || !entry->src_addr)
+        return 2;
+
+    struct in6_addr own = ip_of(entry->src_addr), wanted = ip_of(local);
+    if (IN6_ARE_ADDR_EQUAL(&own, &wanted))
+        return 0;
+    if (is_loopback(&own))
+        return is_loopback(&wanted) ? 1 : 3;
+    return IN6_IS_ADDR_LINKLOCAL(&own) ? 3 : 2;
+}
+
+/* Lower is better. */
+static int rank_of(const struct ofi_menu *menu, const struct fi_info *entry,
+                   const struct sockaddr_storage *local, const struct ofi_choice *servers)
+{
+    int provider = provider_rank(menu, entry), domain = domain_rank(menu, entry);
+
+    if (provider == UNLISTED || domain == UNLISTED)
+        return UNLISTED;
+    if (servers && (strcmp(entry->fabric_attr->prov_name, servers->provider) != 0 ||
+                    entry->addr_format != servers->address_format))
+        return UNLISTED;
+
+    bool is_elsewhere = servers && strcmp(entry->fabric_attr->name, servers->fabric) != 0;
+    return ((provider * 2 + is_elsewhere) * 4 + distance(entry, local)) * RANKS + domain;
+}
+
+static void list_entries(const struct ofi_menu *menu, char *text, size_t capacity)
+{
+    *text = '\0';
+    for (const struct fi_info *entry = menu->entries; entry; entry = entry->next) {
+        size_t size = strlen(text);
+        char item[2 * OFI_TEXT_MAX];
+
+        snprintf(item, sizeof item, ", %s on %s", entry->fabric_attr->prov_name,
+                 entry->domain_attr->name);
+        if (!strstr(text, item) && size + strlen(item) < capacity)
+            memcpy(text + size, item, strlen(item) + 1);
+    }
+}
+
+static void explain(const struct ofi_menu *menu, shunt_host *host, const struct ofi_choice *servers)
+{
+    char there[240], lack[2 * OFI_TEXT_MAX] = "no provider and domain fit";
+
+    list_entries(menu, there, sizeof there);
+    if (servers)
+        snprintf(lack, sizeof lack, "the server's provider, %s, does not fit", servers->provider);
+    host->error(SHUNT_UNAVAILABLE,
+                "%s SHUNT_OFI_PROVIDER=\"%s\" and SHUNT_OFI_DOMAIN=\"%s\"%s; libfabric has %s",
+                lack, menu->providers, menu->domains,
+                *menu->providers ? "" : " (a socket provider is used only if it is named)",
+                *there ? there + 2 : "none");
+}
+
+/* librdmacm keeps the parent's devices open, and the kernel refuses a child's commands on those. */
+static bool is_spoilt_by_fork(const struct fi_info *entry)
+{
+    return libfabric.loader != getpid() && strstr(entry->fabric_attr->prov_name, "verbs");
+}
+
+struct fi_info *ofi_choose(const struct ofi_menu *menu, shunt_host *host,
+                           const struct sockaddr_storage *local, const struct ofi_choice *servers)
+{
+    struct fi_info *best = NULL;
+    int best_rank = 0;
+
+    for (struct fi_info *entry = menu->entries; entry; entry = entry->next) {
+        int rank = rank_of(menu, entry, local, servers);
+
+        if (rank != UNLISTED && (!best || rank < best_rank)) {
+            best = entry;
+            best_rank = rank;
+        }
+    }
+    if (!best)
+        explain(menu, host, servers);
+    else if (is_spoilt_by_fork(best))
+        host->error(SHUNT_UNAVAILABLE,
+                    "libfabric's verbs provider cannot be used in a child that was "
+                    "forked after it had loaded; fork earlier, or exec");
+    else
+        return best;
+    return NULL;
+}
+
+shunt_status ofi_menu_open(struct ofi_menu *menu, shunt_host *host)
+{
+    struct fi_info hints = {
+        .caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_READ | FI_REMOTE_READ,
+        .mode = FI_CONTEXT | FI_CONTEXT2,
+        .tx_attr = &(struct fi_tx_attr){0},
+        .rx_attr = &(struct fi_rx_attr){0},
+        .ep_attr = &(struct fi_ep_attr){.type = FI_EP_RDM},
+        .domain_attr =
+            &(struct fi_domain_attr){
+                .threading = FI_THREAD_DOMAIN,
+                .resource_mgmt = FI_RM_ENABLED,
+                .mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
+                           FI_MR_ENDPOINT,
+            },
+        .fabric_attr = &(struct fi_fabric_attr){0},
+    };
+    struct ofi_signals signals;
+
+    snprintf(menu->providers, sizeof menu->providers, "%s", host->setting("SHUNT_OFI_PROVIDER"));
+    snprintf(menu->domains, sizeof menu->domains, "%s", host->setting("SHUNT_OFI_DOMAIN"));
+    ofi_signals_save(&signals);
+    int result = libfabric.getinfo(FI_VERSION(1, 9), NULL, NULL, 0, &hints, &menu->entries);
+    ofi_signals_restore(&signals);
+    return result == 0 ? SHUNT_OK : ofi_error(host, "find a provider (see fi_info)", result);
+}
+
+void ofi_menu_close(struct ofi_menu *menu)
+{
+    libfabric.freeinfo(menu->entries);
+}

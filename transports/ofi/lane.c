@@ -1,0 +1,280 @@
+/* A lane's life, and its operations' way to the provider. */
+#include "ofi/lane.h"
+
+enum {
+    LAST_POLLS = 256, /* for what a peer sent before it left */
+    QUIET_POLLS = 4,  /* a provider may need several to bring one message to light */
+};
+
+/* ---- Failing ---- */
+
+void ofi_lane_fail(struct ofi_lane *lane, const char *why, bool fault)
+{
+    if (lane->state >= OFI_FAILED)
+        return;
+    lane->state = OFI_FAILED;
+    lane->lane.events->failed(&lane->lane, why, fault);
+}
+
+void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *why)
+{
+    if (lane->is_broken || lane->state >= OFI_FAILED)
+        return;
+    snprintf(lane->trouble, sizeof lane->trouble, "%s", why);
+    lane->port->host->alarm_start(lane->port->host, &lane->alarm, delay);
+}
+
+void ofi_lane_reprieve(struct ofi_lane *lane)
+{
+    if (!lane->is_broken && lane->state < OFI_FAILED)
+        lane->port->host->alarm_stop(lane->port->host, &lane->alarm);
+}
+
+/* If the peer has just left, the tether will say so in a moment, and that is no fault. */
+void ofi_lane_break(struct ofi_lane *lane)
+{
+    ofi_lane_fail_after(lane, 20 * SHUNT_MS, lane->port->host->last_error());
+    lane->is_broken = true;
+}
+
+/* ---- Operations ---- */
+
+/* False if the provider puts it off. One that it refuses stays, until the lane has closed. */
+static bool post(struct ofi_lane *lane, struct ofi_buffer *buffer)
+{
+    struct ofi_port *port = lane->port;
+
+    if (lane->is_broken)
+        return false;
+
+    ssize_t result =
+        buffer->purpose == OFI_FOR_MESSAGES
+            ? fi_send(port->ep, buffer->data, buffer->size, ofi_descriptor(buffer),
+                      lane->peer->address, &buffer->context)
+            : fi_read(port->ep, buffer->data, buffer->size, ofi_descriptor(buffer),
+                      lane->peer->address, buffer->address, buffer->key, &buffer->context);
+    if (result != 0 && result != -FI_EAGAIN) {
+        ofi_error(port->host, "reach it", result);
+        ofi_lane_break(lane);
+    }
+    return result == 0;
+}
+
+void ofi_lane_start(struct ofi_lane *lane, struct ofi_buffer *buffer)
+{
+    struct ofi_port *port = lane->port;
+
+    buffer->lane = lane;
+    lane->operations++;
+    port->host->activate(port->host, &port->poller);
+    if (TAILQ_EMPTY(&lane->unposted)) {
+        if (post(lane, buffer))
+            return;
+        LIST_INSERT_HEAD(&port->waiting, lane, waiting);
+    }
+    TAILQ_INSERT_TAIL(&lane->unposted, buffer, link);
+}
+
+static void dequeue(struct ofi_lane *lane, struct ofi_buffer *buffer)
+{
+    TAILQ_REMOVE(&lane->unposted, buffer, link);
+    if (TAILQ_EMPTY(&lane->unposted))
+        LIST_REMOVE(lane, waiting);
+}
+
+void ofi_lane_retry(struct ofi_lane *lane)
+{
+    struct ofi_buffer *buffer;
+
+    while ((buffer = TAILQ_FIRST(&lane->unposted)) && post(lane, buffer))
+        dequeue(lane, buffer);
+}
+
+/* ---- Closing ---- */
+
+static void drop_unposted(struct ofi_lane *lane)
+{
+    struct ofi_buffer *buffer;
+
+    while ((buffer = TAILQ_FIRST(&lane->unposted))) {
+        dequeue(lane, buffer);
+        if (buffer->purpose == OFI_FOR_PIECES)
+            LIST_REMOVE(buffer, of_lane);
+        else
+            lane->sends--;
+        lane->operations--;
+        ofi_buffer_put(buffer);
+    }
+}
+
+static void let_go_of_peer(struct ofi_lane *lane)
+{
+    struct ofi_buffer *loan;
+
+    drop_unposted(lane);
+    while ((loan = LIST_FIRST(&lane->loans))) {
+        LIST_REMOVE(loan, of_lane);
+        ofi_buffer_put(loan);
+    }
+}
+
+void ofi_lane_free(struct ofi_lane *lane)
+{
+    struct ofi_port *port = lane->port;
+
+    let_go_of_peer(lane);
+    watch_close(port->host, &lane->tether);
+    port->host->alarm_stop(port->host, &lane->alarm);
+    if (lane->filling)
+        ofi_buffer_put(lane->filling);
+    for (size_t i = 0; i < OFI_WINDOW; i++)
+        free(lane->early[i].data);
+    ofi_peer_put(port, lane->peer);
+    port->lanes[lane->slot] = NULL;
+    port->lane_count--;
+    port->meeting_count -= !lane->has_heard;
+    free(lane);
+}
+
+/*
+ * The tether's end tells the peer that all our messages have left and our reads are over. Loans
+ * wait for the peer to say the same, since a read with a void key would break what other lanes use.
+ */
+static void wind_down(struct ofi_lane *lane)
+{
+    if (lane->has_peer_left || lane->tether.fd < 0)
+        let_go_of_peer(lane);
+    if (lane->operations > 0)
+        return;
+    if (LIST_EMPTY(&lane->loans))
+        ofi_lane_free(lane);
+    else
+        shutdown(lane->tether.fd, SHUT_WR);
+}
+
+void ofi_lane_finish(struct ofi_buffer *buffer)
+{
+    struct ofi_lane *lane = buffer->lane;
+
+    ofi_buffer_put(buffer);
+    lane->operations--;
+    if (lane->state == OFI_CLOSED)
+        wind_down(lane);
+}
+
+static void close_lane(shunt_lane *base)
+{
+    struct ofi_lane *lane = ofi_lane_of(base);
+    shunt_host *host = lane->port->host;
+
+    lane->state = OFI_CLOSED;
+    if (lane->is_broken || !lane->has_heard)
+        watch_close(host, &lane->tether);
+    host->alarm_start(host, &lane->alarm, host->setting_number(host, "SHUNT_KEEPALIVE"));
+    wind_down(lane);
+}
+
+static void on_alarm(shunt_alarm *alarm)
+{
+    struct ofi_lane *lane = container_of(alarm, struct ofi_lane, alarm);
+
+    if (lane->state == OFI_CLOSED) {
+        watch_close(lane->port->host, &lane->tether);
+        wind_down(lane);
+    } else {
+        ofi_lane_fail(lane, lane->trouble, true);
+    }
+}
+
+static void on_tether_end(shunt_watch *watch, uint32_t events)
+{
+    struct ofi_lane *lane = container_of(watch, struct ofi_lane, tether);
+    struct ofi_port *port = lane->port;
+    int number = 0;
+
+    /* Our end stays open, since the peer keeps its loans for our reads until that closes. */
+    port->host->unwatch(port->host, watch);
+    lane->has_peer_left = true;
+    if (lane->state == OFI_CLOSED) {
+        wind_down(lane);
+        return;
+    }
+    if (events & EPOLLERR)
+        getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
+    port->host->activate(port->host, &port->poller);
+    for (int polls = 0, quiet = 0; polls < LAST_POLLS && quiet < QUIET_POLLS; polls++)
+        quiet = ofi_port_progress(port) ? 0 : quiet + 1;
+    if (number && number != ECONNRESET && number != EPIPE)
+        ofi_lane_fail(lane, "it stopped answering (SHUNT_KEEPALIVE)", true);
+    else
+        ofi_lane_fail(lane, "it closed the connection, or its process ended", false);
+}
+
+/* ---- Opening ---- */
+
+static bool holds_frames(shunt_lane *base)
+{
+    return ofi_lane_of(base)->sends > 0;
+}
+
+static bool is_drained(shunt_lane *base)
+{
+    return !holds_frames(base);
+}
+
+static bool find_slot(struct ofi_port *port, uint32_t *slot)
+{
+    if (port->lane_count == port->slot_count) {
+        uint32_t count = 2 * port->slot_count + 16;
+        struct ofi_lane **grown = reallocarray(port->lanes, count, sizeof(struct ofi_lane *));
+
+        if (!grown)
+            return false;
+        while (port->slot_count < count)
+            grown[port->slot_count++] = NULL;
+        port->lanes = grown;
+    }
+    for (*slot = 0; port->lanes[*slot];)
+        ++*slot;
+    return true;
+}
+
+struct ofi_lane *ofi_lane_new(struct ofi_port *port, int tether)
+{
+    static const shunt_lane_ops ops = {
+        .size = sizeof ops,
+        .reserve = ofi_reserve,
+        .commit = ofi_commit,
+        .flush = ofi_flush,
+        .drained = is_drained,
+        .holds_frames = holds_frames,
+        .close = close_lane,
+    };
+    uint32_t slot;
+    struct ofi_lane *lane = find_slot(port, &slot) ? malloc(sizeof *lane) : NULL;
+
+    if (!lane) {
+        close(tether);
+        out_of_memory(port->host);
+        return NULL;
+    }
+    *lane = (struct ofi_lane){
+        .lane = {&ops, .name = "ofi",
+                 .max_frame = OFI_MESSAGE_MAX - sizeof(struct ofi_header) - sizeof(uint16_t)},
+        .port = port,
+        .slot = slot,
+        .tether = {.fd = tether, .ready = on_tether_end},
+        .alarm.ring = on_alarm,
+    };
+    TAILQ_INIT(&lane->unposted);
+    snprintf(lane->lane.detail, sizeof lane->lane.detail, "%s on %s",
+             port->info->fabric_attr->prov_name, port->info->domain_attr->name);
+    port->lanes[slot] = lane;
+    port->lane_count++;
+    port->meeting_count++;
+    port->host->activate(port->host, &port->poller);
+    if (port->host->watch(port->host, &lane->tether, EPOLLRDHUP) == SHUNT_OK)
+        return lane;
+    ofi_lane_free(lane);
+    return NULL;
+}

@@ -1,0 +1,182 @@
+/* The transport's tables, and how the two ends meet. */
+#include <ctype.h>
+#include <sys/random.h>
+
+#include "ofi/choice.h"
+#include "ofi/lane.h"
+
+enum {
+    VERSION = 1,
+    LAST_POLLS = 1000,
+};
+
+/* For a client that has another lane to try. */
+#define JOIN_TIMEOUT SHUNT_SECOND
+
+struct context {
+    shunt_host *host;
+    struct ofi_menu menu;
+    SLIST_HEAD(, ofi_port) ports;
+};
+
+/* The server's endpoint name follows. */
+struct offer {
+    uint32_t version, slot;
+    uint64_t token;
+    struct ofi_choice choice;
+    uint32_t name_size;
+};
+
+static struct ofi_port *port_for(struct context *context, struct fi_info *info)
+{
+    struct ofi_port *port = SLIST_FIRST(&context->ports);
+
+    while (port && port->info != info)
+        port = SLIST_NEXT(port, link);
+    if (!port && (port = ofi_port_open(context->host, info)))
+        SLIST_INSERT_HEAD(&context->ports, port, link);
+    return port;
+}
+
+static int share_socket(shunt_host *host, shunt_lane *first)
+{
+    if (first->ops->size <= offsetof(shunt_lane_ops, share_socket) || !first->ops->share_socket) {
+        host->error(SHUNT_UNAVAILABLE, "it needs a connection made by tcp; set SHUNT_WIREUP=tcp");
+        return -1;
+    }
+    return first->ops->share_socket(first);
+}
+
+/* NULL with the last error. */
+static struct ofi_lane *make_lane(struct context *context, const shunt_peer *peer,
+                                  const struct ofi_choice *servers)
+{
+    struct sockaddr_storage local = {0};
+    int tether = share_socket(context->host, peer->first_lane);
+
+    if (tether < 0)
+        return NULL;
+    getsockname(tether, (struct sockaddr *)&local, &(socklen_t){sizeof local});
+
+    struct fi_info *info = ofi_choose(&context->menu, context->host, &local, servers);
+    struct ofi_port *port = info ? port_for(context, info) : NULL;
+    if (port)
+        return ofi_lane_new(port, tether);
+    close(tether);
+    return NULL;
+}
+
+static shunt_status make_offer(void *opaque, const shunt_peer *peer, uint8_t out[SHUNT_OFFER_MAX],
+                               size_t *size, shunt_lane **made)
+{
+    struct context *context = opaque;
+    struct offer offer = {.version = VERSION};
+
+    if (getrandom(&offer.token, sizeof offer.token, 0) != sizeof offer.token)
+        return context->host->system_error(errno, "the server has no random numbers");
+
+    struct ofi_lane *lane = make_lane(context, peer, NULL);
+    if (!lane) {
+        char why[600];
+
+        snprintf(why, sizeof why, "%s", context->host->last_error());
+        return context->host->error(SHUNT_UNAVAILABLE, "on the server, %s", why);
+    }
+
+    const struct ofi_port *port = lane->port;
+    lane->token = offer.token;
+    offer.slot = lane->slot;
+    snprintf(offer.choice.provider, OFI_TEXT_MAX, "%s", port->info->fabric_attr->prov_name);
+    snprintf(offer.choice.fabric, OFI_TEXT_MAX, "%s", port->info->fabric_attr->name);
+    offer.choice.address_format = port->info->addr_format;
+    offer.name_size = (uint32_t)port->name_size;
+    memcpy(out, &offer, sizeof offer);
+    memcpy(out + sizeof offer, port->name, port->name_size);
+    *size = sizeof offer + port->name_size;
+    *made = &lane->lane;
+    return SHUNT_OK;
+}
+
+static bool is_plain_text(const char text[OFI_TEXT_MAX])
+{
+    size_t size = 0;
+
+    while (size < OFI_TEXT_MAX && isprint((unsigned char)text[size]))
+        size++;
+    return size < OFI_TEXT_MAX && !text[size];
+}
+
+static shunt_status join(void *opaque, const shunt_peer *peer, const uint8_t *given, size_t size,
+                         shunt_lane **made)
+{
+    struct context *context = opaque;
+    struct offer offer = {0};
+
+    memcpy(&offer, given, min_size(size, sizeof offer));
+    if (size < sizeof offer || offer.version != VERSION || offer.name_size > size - sizeof offer ||
+        !is_plain_text(offer.choice.provider) || !is_plain_text(offer.choice.fabric))
+        return context->host->error(SHUNT_UNAVAILABLE, "the server's offer is of an unknown kind");
+
+    struct ofi_lane *lane = make_lane(context, peer, &offer.choice);
+    if (!lane)
+        return SHUNT_UNAVAILABLE;
+    lane->token = offer.token;
+    lane->peer_slot = offer.slot;
+    lane->peer = ofi_peer_get(lane->port, given + sizeof offer, offer.name_size);
+    if (!lane->peer || ofi_introduce(lane) != SHUNT_OK) {
+        ofi_lane_free(lane);
+        return SHUNT_UNAVAILABLE;
+    }
+    if (!peer->last_choice)
+        ofi_lane_fail_after(lane, JOIN_TIMEOUT, "the server did not answer on the fabric in 1 s");
+    *made = &lane->lane;
+    return SHUNT_OK;
+}
+
+static shunt_status open_context(shunt_host *host, void **opaque)
+{
+    shunt_status status = ofi_library_load(host);
+
+    if (status != SHUNT_OK)
+        return status;
+
+    struct context *context = calloc(1, sizeof *context);
+    if (!context)
+        return out_of_memory(host);
+    context->host = host;
+    status = ofi_menu_open(&context->menu, host);
+    if (status == SHUNT_OK)
+        *opaque = context;
+    else
+        free(context);
+    return status;
+}
+
+/* Closed lanes get a moment for their last messages. */
+static void close_context(void *opaque)
+{
+    struct context *context = opaque;
+    struct ofi_port *port;
+
+    while ((port = SLIST_FIRST(&context->ports))) {
+        SLIST_REMOVE_HEAD(&context->ports, link);
+        for (int i = 0; i < LAST_POLLS && port->lane_count > 0; i++)
+            ofi_port_progress(port);
+        ofi_port_close(port);
+    }
+    ofi_menu_close(&context->menu);
+    free(context);
+}
+
+static const shunt_upgrade_ops upgrade = {
+    .size = sizeof upgrade, .offer = make_offer, .join = join};
+
+const shunt_transport shunt_plugin = {
+    .size = sizeof shunt_plugin,
+    .abi = SHUNT_TRANSPORT_ABI,
+    .name = "ofi",
+    .open = open_context,
+    .close = close_context,
+    .upgrade = &upgrade,
+    .bulk = &ofi_bulk_ops,
+};

@@ -1,0 +1,271 @@
+#include "ofi/lane.h"
+
+enum {
+    RECEIVES = 32, /* more messages than this wait in the provider, as far as the windows allow */
+    COMPLETIONS_PER_POLL = 16,
+    COMPLETIONS_MAX = 8192,
+};
+
+#define TICK SHUNT_MS
+
+/* ---- Progress ---- */
+
+static void post_receives(struct ofi_port *port)
+{
+    struct ofi_buffer *buffer;
+
+    while ((buffer = TAILQ_FIRST(&port->unposted)) &&
+           fi_recv(port->ep, buffer->data, OFI_MESSAGE_MAX, ofi_descriptor(buffer), FI_ADDR_UNSPEC,
+                   &buffer->context) == 0)
+        TAILQ_REMOVE(&port->unposted, buffer, link);
+}
+
+static void on_received(struct ofi_buffer *buffer, size_t size, int error)
+{
+    if (!error && size <= OFI_MESSAGE_MAX)
+        ofi_on_message(buffer->port, buffer->data, size);
+    TAILQ_INSERT_TAIL(&buffer->port->unposted, buffer, link);
+}
+
+static unsigned complete_with_error(struct ofi_port *port)
+{
+    struct fi_cq_err_entry entry = {0};
+
+    if (fi_cq_readerr(port->cq, &entry, 0) != 1)
+        return 0;
+
+    struct ofi_buffer *buffer = entry.op_context;
+    if (buffer)
+        buffer->completed(buffer, 0, entry.err ? abs(entry.err) : FI_EOTHER);
+    return 1;
+}
+
+unsigned ofi_port_progress(struct ofi_port *port)
+{
+    struct fi_cq_msg_entry entries[COMPLETIONS_PER_POLL];
+    ssize_t count = fi_cq_read(port->cq, entries, COMPLETIONS_PER_POLL);
+    unsigned work = count == -FI_EAVAIL ? complete_with_error(port) : 0;
+
+    for (ssize_t i = 0; i < count; i++, work++) {
+        struct ofi_buffer *buffer = entries[i].op_context;
+
+        buffer->completed(buffer, entries[i].len, 0);
+    }
+    post_receives(port);
+    for (struct ofi_lane *lane = LIST_FIRST(&port->waiting), *next; lane; lane = next) {
+        next = LIST_NEXT(lane, waiting);
+        ofi_lane_retry(lane);
+    }
+    return work;
+}
+
+static unsigned poll_port(shunt_poller *poller)
+{
+    return ofi_port_progress(container_of(poller, struct ofi_port, poller));
+}
+
+/* A provider's descriptor may not tell that it will take what it put off, or that a peer dials. */
+static bool needs_polling(const struct ofi_port *port)
+{
+    return port->meeting_count > 0 || !LIST_EMPTY(&port->waiting) || !TAILQ_EMPTY(&port->unposted);
+}
+
+static bool arm_port(shunt_poller *poller)
+{
+    struct ofi_port *port = container_of(poller, struct ofi_port, poller);
+    shunt_host *host = port->host;
+    int result = port->watch.fd < 0 ? -FI_ENOSYS
+                                    : fi_trywait(port->fabric, &(struct fid *){&port->cq->fid}, 1);
+
+    if (result == -FI_EAGAIN)
+        return false;
+
+    bool is_watched = result == 0 && host->watch(host, &port->watch, EPOLLIN) == SHUNT_OK;
+    if (port->lane_count > 0 && (!is_watched || needs_polling(port)))
+        host->alarm_start(host, &port->tick, TICK);
+    return true;
+}
+
+/* The descriptor may stay readable until the next fi_trywait(), and would pass for work. */
+static void on_ready(shunt_watch *watch, uint32_t events)
+{
+    struct ofi_port *port = container_of(watch, struct ofi_port, watch);
+
+    (void)events;
+    port->host->watch(port->host, watch, 0);
+    port->host->activate(port->host, &port->poller);
+}
+
+static void on_tick(shunt_alarm *alarm)
+{
+    struct ofi_port *port = container_of(alarm, struct ofi_port, tick);
+
+    ofi_port_progress(port);
+    port->host->activate(port->host, &port->poller);
+}
+
+/* ---- Peers ---- */
+
+/* Providers differ on whether an address that was inserted twice must be removed twice. */
+struct ofi_peer *ofi_peer_get(struct ofi_port *port, const uint8_t *name, size_t size)
+{
+    bool is_text = port->info->addr_format == FI_ADDR_STR;
+    struct ofi_peer *peer;
+
+    if (is_text ? size == 0 || size >= OFI_NAME_MAX : size != port->name_size) {
+        port->host->error(SHUNT_UNAVAILABLE, "its fabric address is malformed");
+        return NULL;
+    }
+    for (peer = LIST_FIRST(&port->peers); peer; peer = LIST_NEXT(peer, link)) {
+        if (memcmp(peer->name, name, size) == 0 && (!is_text || !peer->name[size])) {
+            peer->users++;
+            return peer;
+        }
+    }
+    if (!(peer = calloc(1, sizeof *peer))) {
+        out_of_memory(port->host);
+        return NULL;
+    }
+    memcpy(peer->name, name, size);
+
+    int result = fi_av_insert(port->av, peer->name, 1, &peer->address, 0, NULL);
+    if (result != 1) {
+        ofi_error(port->host, "use its address", result < 0 ? result : -FI_EINVAL);
+        free(peer);
+        return NULL;
+    }
+    peer->users = 1;
+    LIST_INSERT_HEAD(&port->peers, peer, link);
+    return peer;
+}
+
+void ofi_peer_put(struct ofi_port *port, struct ofi_peer *peer)
+{
+    if (!peer || --peer->users > 0)
+        return;
+    if (port->ep)
+        fi_av_remove(port->av, &peer->address, 1, 0);
+    LIST_REMOVE(peer, link);
+    free(peer);
+}
+
+/* ---- A port's life ---- */
+
+/* psm2 and its like make progress only when polled, so their descriptor would wake nobody. */
+static int open_queue(struct ofi_port *port)
+{
+    const char *provider = port->info->fabric_attr->prov_name;
+    struct fi_cq_attr attributes = {
+        .size = COMPLETIONS_MAX, .format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
+    bool can_wait = strstr(provider, "ofi_rxm") || strcmp(provider, "tcp") == 0 ||
+                    port->info->domain_attr->data_progress == FI_PROGRESS_AUTO;
+
+    if (can_wait && fi_cq_open(port->domain, &attributes, &port->cq, NULL) == 0) {
+        if (fi_control(&port->cq->fid, FI_GETWAIT, &port->watch.fd) != 0)
+            port->watch.fd = -1;
+        return 0;
+    }
+    attributes.wait_obj = FI_WAIT_NONE;
+    return fi_cq_open(port->domain, &attributes, &port->cq, NULL);
+}
+
+static shunt_status open_endpoint(struct ofi_port *port)
+{
+    struct fi_av_attr table = {.type = port->info->domain_attr->av_type};
+    int result;
+
+    if ((result = libfabric.fabric(port->info->fabric_attr, &port->fabric, NULL)) != 0 ||
+        (result = fi_domain(port->fabric, port->info, &port->domain, NULL)) != 0)
+        return ofi_error(port->host, "open the domain", result);
+    if ((result = fi_av_open(port->domain, &table, &port->av, NULL)) != 0 ||
+        (result = open_queue(port)) != 0 ||
+        (result = fi_endpoint(port->domain, port->info, &port->ep, NULL)) != 0 ||
+        (result = fi_ep_bind(port->ep, &port->av->fid, 0)) != 0 ||
+        (result = fi_ep_bind(port->ep, &port->cq->fid, FI_TRANSMIT | FI_RECV)) != 0 ||
+        (result = fi_enable(port->ep)) != 0 ||
+        (result = fi_getname(&port->ep->fid, port->name, &port->name_size)) != 0)
+        return ofi_error(port->host,
+                         result == -FI_EINVAL
+                             ? "open an endpoint (a small device needs a lower FI_UNIVERSE_SIZE)"
+                             : "open an endpoint",
+                         result);
+    return SHUNT_OK;
+}
+
+static shunt_status start_receiving(struct ofi_port *port)
+{
+    for (int i = 0; i < RECEIVES; i++) {
+        struct ofi_buffer *buffer = ofi_buffer_get(port, OFI_FOR_MESSAGES);
+
+        if (!buffer)
+            return SHUNT_UNAVAILABLE;
+        buffer->completed = on_received;
+        TAILQ_INSERT_TAIL(&port->unposted, buffer, link);
+    }
+    post_receives(port);
+    return SHUNT_OK;
+}
+
+struct ofi_port *ofi_port_open(shunt_host *host, struct fi_info *info)
+{
+    struct ofi_port *port = malloc(sizeof *port);
+    struct ofi_signals signals;
+
+    if (!port) {
+        out_of_memory(host);
+        return NULL;
+    }
+    *port = (struct ofi_port){
+        .host = host,
+        .info = info,
+        .name_size = sizeof port->name,
+        .poller = {.poll = poll_port, .arm = arm_port},
+        .watch = {.fd = -1, .ready = on_ready},
+        .tick.ring = on_tick,
+    };
+    TAILQ_INIT(&port->spare[OFI_FOR_MESSAGES]);
+    TAILQ_INIT(&port->spare[OFI_FOR_PIECES]);
+    TAILQ_INIT(&port->unposted);
+    ofi_signals_save(&signals);
+    bool is_open = open_endpoint(port) == SHUNT_OK && start_receiving(port) == SHUNT_OK;
+    ofi_signals_restore(&signals);
+    if (!is_open) {
+        ofi_port_close(port);
+        return NULL;
+    }
+    host->log(SHUNT_LOG_INFO, "ofi: using provider %s on domain %s%s", info->fabric_attr->prov_name,
+              info->domain_attr->name,
+              port->watch.fd < 0 ? "; it cannot wake a worker, so it is polled every 1 ms" : "");
+    return port;
+}
+
+/* A region that is bound to the endpoint must go before it, and any other may be in use till then.
+ */
+void ofi_port_close(struct ofi_port *port)
+{
+    shunt_host *host = port->host;
+
+    host->unwatch(host, &port->watch);
+    if (port->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
+        ofi_buffers_unregister(port);
+    if (port->ep)
+        fi_close(&port->ep->fid);
+    port->ep = NULL;
+    for (uint32_t slot = 0; slot < port->slot_count; slot++)
+        if (port->lanes[slot])
+            ofi_lane_free(port->lanes[slot]);
+    host->deactivate(host, &port->poller);
+    host->alarm_stop(host, &port->tick);
+    ofi_buffers_unregister(port);
+    if (port->cq)
+        fi_close(&port->cq->fid);
+    if (port->av)
+        fi_close(&port->av->fid);
+    if (port->domain)
+        fi_close(&port->domain->fid);
+    if (port->fabric)
+        fi_close(&port->fabric->fid);
+    ofi_buffers_free(port);
+    free(port->lanes);
+    free(port);
+}
