@@ -69,7 +69,9 @@ for plugin in "$all$libdir"/shunt/*.so; do
     name=$(basename "$plugin" .so)
     name=shunt-plugin-${name#libshunt-}
     take "$name" "$plugin"
-    pack "$name" libs "the ${name##*-} plugin" "libshunt0 (= $version)"
+    needs="libshunt0 (= $version)"
+    [ "$name" != shunt-plugin-ofi ] || needs+=", libfabric1" # which it loads itself
+    pack "$name" libs "the ${name##*-} plugin" "$needs"
     plugins=${plugins:+$plugins, }$name
 done
 

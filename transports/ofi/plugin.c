@@ -171,6 +171,19 @@ static void close_context(void *opaque)
 static const shunt_upgrade_ops upgrade = {
     .size = sizeof upgrade, .offer = make_offer, .join = join};
 
+static shunt_status describe(shunt_host *host, void *opaque, shunt_report *report)
+{
+    const struct context *context = opaque;
+    const struct fi_info *best =
+        context ? ofi_choose(&context->menu, host, &(struct sockaddr_storage){0}, NULL) : NULL;
+
+    if (!best)
+        return SHUNT_UNAVAILABLE;
+    report->add(report, "provider", best->fabric_attr->prov_name,
+                "on %s, unless the listen address names another domain", best->domain_attr->name);
+    return SHUNT_OK;
+}
+
 const shunt_transport shunt_plugin = {
     .size = sizeof shunt_plugin,
     .abi = SHUNT_TRANSPORT_ABI,
@@ -179,4 +192,5 @@ const shunt_transport shunt_plugin = {
     .close = close_context,
     .upgrade = &upgrade,
     .bulk = &ofi_bulk_ops,
+    .describe = describe,
 };
