@@ -40,6 +40,8 @@ static void two_hosts_meet_by_rdma_cm(void)
     be_patient();
     open_to("tcp://" MANAGEMENT); /* waits for the server's guest */
     client_close(&client);
+    open_to("rdma://" FABRIC); /* a cold guest can take longer than any head start */
+    client_close(&client);
     open_to(FABRIC);
     CHECK_CONTAINS(client_explain(&client), "wireup rdma: connected");
     CHECK_CONTAINS(client_explain(&client),
