@@ -206,8 +206,7 @@ static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome 
     return SHUNT_OK;
 }
 
-/* SSL_get_error() would mistake errors that the program has left in the queue for this session's.
- */
+/* SSL_get_error() would blame this connection for errors that the program has left queued. */
 static shunt_status status_of(const struct tls_session *session)
 {
     bool wants_more = SSL_want_read(session->ssl) || SSL_want_write(session->ssl);
