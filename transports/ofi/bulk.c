@@ -163,6 +163,8 @@ static shunt_status fetch_piece(void *opaque, shunt_fetch *fetch, const uint8_t 
         return lane->port->host->error(SHUNT_INVALID_ARGUMENT, "its ticket is malformed");
     if (check_on_host(lane, &fetch->into) != SHUNT_OK)
         return SHUNT_UNIMPLEMENTED;
+    if (lane->has_peer_left) /* its key may be void, and a read would break other lanes */
+        return lane->port->host->error(SHUNT_ABORTED, "it has left");
     memcpy(&ticket, given, sizeof ticket);
 
     struct ofi_buffer *read = new_piece(lane, lane->read_count, fetch->into.size, FI_READ);

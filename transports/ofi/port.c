@@ -49,7 +49,8 @@ unsigned ofi_port_progress(struct ofi_port *port)
     for (ssize_t i = 0; i < count; i++, work++) {
         struct ofi_buffer *buffer = entries[i].op_context;
 
-        buffer->completed(buffer, entries[i].len, 0);
+        if (buffer) /* a peer's write with completion data comes without one */
+            buffer->completed(buffer, entries[i].len, 0);
     }
     post_receives(port);
     for (struct ofi_lane *lane = LIST_FIRST(&port->waiting), *next; lane; lane = next) {
