@@ -77,9 +77,7 @@ static shunt_status load_plan(struct plan *plan, shunt_worker *worker)
 /* Any other plugin is asked for by NAME://, and is in no list by default. */
 static shunt_status check_allowed(const struct plan *plan, const char *name)
 {
-    bool is_listed = transport_is_built_in(name) || strcmp(name, "rdma") == 0;
-
-    if (!plan || !is_listed || names_have(&plan->lanes, name))
+    if (!plan || !lane_is_default(name) || names_have(&plan->lanes, name))
         return SHUNT_OK;
     return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", plan->lanes_origin);
 }

@@ -37,11 +37,18 @@ static bool parse_names(const char *text, struct names *names)
     return names->count > 0;
 }
 
+bool lane_is_default(const char *name)
+{
+    struct names defaults;
+
+    parse_names(shunt_setting_at(SETTING_LANES)->default_value, &defaults);
+    return names_have(&defaults, name);
+}
+
 /* Shunt's own transports may be missing here and are then passed over. Any other must exist. */
 static shunt_status load_names(const char *text, const char *origin, struct names *names)
 {
     const shunt_transport *transport;
-    struct names own;
     char shown[100];
 
     text_escape(shown, sizeof shown, text, strlen(text));
@@ -49,9 +56,8 @@ static shunt_status load_names(const char *text, const char *origin, struct name
         return shunt_error(SHUNT_INVALID_ARGUMENT,
                            "%s is \"%s\", but must be 1 to %d transport names, such as shm,tcp",
                            origin, shown, NAMES_MAX);
-    parse_names(shunt_setting_at(SETTING_LANES)->default_value, &own);
     for (size_t i = 0; i < names->count; i++)
-        if (!names_have(&own, names->of[i]) &&
+        if (!lane_is_default(names->of[i]) &&
             transport_find(names->of[i], &transport) == SHUNT_INVALID_ARGUMENT)
             return shunt_error(SHUNT_INVALID_ARGUMENT, "%s is \"%s\", but %s", origin, shown,
                                shunt_last_error());

@@ -47,4 +47,7 @@ struct names plan_wireup_for(const struct plan *plan, const struct endpoint *end
 
 bool names_have(const struct names *names, const char *name);
 
+/* Whether SHUNT_LANES has it when nobody sets that. */
+bool lane_is_default(const char *name);
+
 #endif
