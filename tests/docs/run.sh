@@ -3,6 +3,8 @@
 # and the messages that it quotes. wrappers/PAGE.txt supplies what a page's fragments leave out.
 # shellcheck disable=SC2317 # the steps are called by name
 set -u -o pipefail
+# shellcheck source=tests/steps.sh
+. tests/steps.sh
 
 build=$1
 compiler=("${@:2}" -std=gnu11 -Wall -Werror "-I$PWD/runtime/include")
@@ -111,20 +113,6 @@ faults_in_a_page_are_noticed() {
     [ "$(grep -c 'there is no' said)" = 2 ]
 }
 
-passed=0 failed=0
-for step in every_block_compiles the_readmes_service_answers the_tutorials_service_answers \
-    every_link_leads_somewhere every_quoted_message_is_in_the_source faults_in_a_page_are_noticed; do
-    # Not as the condition of the `if`, where -e would do nothing.
-    (set -e && "$step") >"$work/output" 2>&1
-    status=$?
-    if [ "$status" -eq 0 ]; then
-        echo "ok    $step"
-        passed=$((passed + 1))
-    else
-        sed 's/^/      /' "$work/output"
-        echo "FAIL  $step"
-        failed=$((failed + 1))
-    fi
-done
-echo "docs_test: $passed passed, $failed failed, 0 skipped"
-[ "$failed" -eq 0 ]
+run_steps "$work/output" 'docs_test: ' \
+    every_block_compiles the_readmes_service_answers the_tutorials_service_answers \
+    every_link_leads_somewhere every_quoted_message_is_in_the_source faults_in_a_page_are_noticed

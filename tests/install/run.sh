@@ -3,6 +3,8 @@
 # what is left as others would. Those programs then try a plugin that was built against it.
 # shellcheck disable=SC2317 # the steps are called by name
 set -u -o pipefail
+# shellcheck source=tests/steps.sh
+. tests/steps.sh
 
 checkout=$PWD
 conformance_tests=("$@")
@@ -137,25 +139,11 @@ that_plugin_passes_the_conformance_suite() {
     SHUNT_PLUGIN_PATH=$work/examples/plugin CONFORMANCE_LANES=packets tests/run.sh "${conformance_tests[@]}"
 }
 
-passed=0 failed=0
-for step in a_fresh_clone_installs uninstall_takes_back_what_destdir_got \
+run_steps "$work/output" '' \
+    a_fresh_clone_installs uninstall_takes_back_what_destdir_got \
     the_debs_hold_every_file_and_run the_tarball_is_the_whole_source \
     the_tool_finds_the_plugins_without_the_build the_library_exports_what_its_headers_declare \
     each_header_stands_alone_in_c_and_cpp the_man_pages_name_every_option \
     an_example_builds_with_pkg_config generated_code_refuses_an_older_runtime \
     an_example_builds_with_cmake a_plugin_built_outside_is_found \
-    that_plugin_passes_the_conformance_suite; do
-    # Not as the condition of the `if`, where -e would do nothing.
-    (set -e && "$step") >"$work/output" 2>&1
-    status=$?
-    if [ "$status" -eq 0 ]; then
-        echo "ok    $step"
-        passed=$((passed + 1))
-    else
-        grep -vE '^(ok|  [A-Z]+ +build)' "$work/output" | tail -n 40 | sed 's/^/      /'
-        echo "FAIL  $step"
-        failed=$((failed + 1))
-    fi
-done
-echo "$passed passed, $failed failed, 0 skipped"
-[ "$failed" -eq 0 ]
+    that_plugin_passes_the_conformance_suite
