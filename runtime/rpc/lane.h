@@ -13,6 +13,12 @@ static inline void lane_own(shunt_lane *lane, const shunt_lane_events *events, v
     lane->owner = owner;
 }
 
+static inline void lane_tell_chosen(shunt_lane *lane)
+{
+    if (lane->ops->size > offsetof(shunt_lane_ops, chosen) && lane->ops->chosen)
+        lane->ops->chosen(lane);
+}
+
 /*
  * Flushes the lane and lets go of it. A task closes it, since this may run inside one of its
  * events. NULL is ignored.

@@ -52,6 +52,7 @@ void dial_succeed(struct dial *dial, shunt_lane *lane)
 
     *(lane == dial->first ? &dial->first : &dial->candidate) = NULL;
     stop(dial);
+    lane_tell_chosen(lane);
     dial_note(dial, "lane %s: chosen%s%s%s", lane->name, lane->detail[0] ? ", " : "", lane->detail,
               secrecy);
     log_line(SHUNT_LOG_INFO, "connected to %s on lane %s%s%s%s", dial->endpoint.text, lane->name,

@@ -66,6 +66,8 @@ static void finish(struct greeting *greeting, shunt_lane **chosen)
     }
     drop_lane(greeting, &greeting->first);
     drop_lane(greeting, &greeting->candidate);
+    if (lane)
+        lane_tell_chosen(lane);
     timer_stop(&greeting->timeout);
     list_remove(&greeting->link);
     if (list_empty(&greeter->greetings))

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/namespaces.h"
 #include "support/wharf.h"
 
 static const char *provider(void)
@@ -150,6 +151,73 @@ static void a_forked_child_connects_and_leaves_its_parent_alone(void)
     finish();
 }
 
+static void begin_in_own_network(void)
+{
+    need_tcp_provider();
+    isolate();
+    server = server_start(&(struct server_spec){.drain_timeout = SHUNT_FOREVER});
+    client = client_open(server.address, NULL);
+    client_check_echo(&client, 10);
+}
+
+/* Drops all but the tether's packets. */
+static void cut_fabric(void)
+{
+    const char *port = strrchr(server.address, ':') + 1;
+
+    shell("nft 'add table ip t; add chain ip t in { type filter hook input priority 0; policy "
+          "drop; };"
+          "add rule ip t in tcp sport %s accept; add rule ip t in tcp dport %s accept'",
+          port, port);
+}
+
+static void a_fabric_that_fails_under_a_good_socket_is_noticed(void)
+{
+    setenv("SHUNT_KEEPALIVE", "2s", 1);
+    begin_in_own_network();
+    cut_fabric();
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(shunt_call_error(client.call), "the fabric no longer reaches it");
+    client_close(&client);
+    server_kill(&server);
+}
+
+static void a_peer_that_is_not_progressing_is_not_taken_for_that(void)
+{
+    struct outcome outcome = {0};
+
+    need_tcp_provider();
+    setenv("SHUNT_KEEPALIVE", "2s", 1);
+    begin();
+    server_freeze(&server);
+    CHECK_OK(probe_Probe_Echo_start(client.call, &(probe_Order){0}, record_outcome, &outcome));
+    linger(client.worker, 2500 * SHUNT_MS);
+    server_thaw(&server);
+    CHECK_OK(shunt_call_wait(client.call));
+    finish();
+}
+
+/* A reply that is lost on its way comes again, but the socket has ended by then. */
+static void last_replies_may_come_after_the_socket_has_ended(void)
+{
+    begin_in_own_network();
+    CHECK_OK(probe_Probe_Chat_open(client.call));
+    CHECK_OK(probe_Probe_Chat_send_wait(client.call, &(probe_Order){0}));
+    CHECK_OK(probe_Probe_Chat_recv(client.call, &answer));
+    server_drain(&server);
+    AWAIT(client.worker, shunt_channel_get_state(client.channel) != SHUNT_CHANNEL_READY);
+    server_freeze(&server);
+    shunt_call_close_send(client.call);
+    linger(client.worker, 20 * SHUNT_MS);
+    cut_fabric();
+    server_thaw(&server);
+    server_await_exit(&server);
+    linger(client.worker, 20 * SHUNT_MS);
+    shell("nft flush ruleset");
+    CHECK_STATUS(probe_Probe_Chat_recv(client.call, &answer), SHUNT_END_OF_STREAM);
+    client_close(&client);
+}
+
 /* One in `fresh_every` has a worker, and so an endpoint, of its own. */
 static void churn(unsigned count, unsigned fresh_every)
 {
@@ -201,6 +269,9 @@ int main(int argc, char **argv)
         TEST(one_worker_uses_two_providers_at_once),
         TEST(signal_handlers_stay_as_they_were),
         TEST(a_forked_child_connects_and_leaves_its_parent_alone),
+        TEST(a_fabric_that_fails_under_a_good_socket_is_noticed),
+        TEST(a_peer_that_is_not_progressing_is_not_taken_for_that),
+        TEST(last_replies_may_come_after_the_socket_has_ended),
         TEST(a_thousand_connections_leak_nothing),
     };
 

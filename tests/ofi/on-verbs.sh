@@ -1,8 +1,7 @@
 #!/bin/bash
 # on-verbs.sh BUILD [PROGRAM[:TEST]...]: runs tests on the ofi lane, in a guest of the RDMA rig. No
 # provider is named, so the plugin has to find verbs. An endpoint takes an emulated machine seconds
-# to open, so by default only a few tests run. A test that forks a server after it has connected
-# cannot pass on verbs.
+# to open, so by default only a few tests run.
 set -u
 
 build=$1
@@ -13,7 +12,8 @@ shift
 # libfabric would read all of this twice in each process, to look for dma-buf support.
 [ -z "${RDMA_RIG:-}" ] || mount --bind /dev/null /proc/kallsyms
 unset SHUNT_OFI_PROVIDER SHUNT_OFI_DOMAIN
-export CONFORMANCE_LANES=ofi FI_UNIVERSE_SIZE=16 SHUNT_CONNECT_TIMEOUT=60s SHUNT_HANDSHAKE_TIMEOUT=60s
+export CONFORMANCE_LANES=ofi CONFORMANCE_NURSERY=1 FI_UNIVERSE_SIZE=16
+export SHUNT_CONNECT_TIMEOUT=60s SHUNT_HANDSHAKE_TIMEOUT=60s
 
 folder=$(mktemp -d) || exit 1
 trap 'rm -rf "$folder"' EXIT

@@ -7,6 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/nursery.h"
+
 #define PATIENCE (60 * SHUNT_SECOND)
 
 static shunt_server *running_server;
@@ -133,6 +135,41 @@ static _Noreturn void run_server(const struct server_spec *spec, struct server *
     exit(EXIT_SUCCESS);
 }
 
+/* All that a server from the nursery is told. What its options point to must be older than that. */
+struct server_order {
+    struct server_spec spec;
+    shunt_server_options options;
+    struct server server;
+};
+
+static void run_ordered_server(void *opaque, int report_fd)
+{
+    struct server_order *order = opaque;
+
+    if (order->spec.options)
+        order->spec.options = &order->options;
+    run_server(&order->spec, &order->server, report_fd);
+}
+
+static pid_t spawn_server(const struct server_spec *spec, struct server *server, int report[2])
+{
+    if (getenv("CONFORMANCE_NURSERY")) {
+        struct server_order order = {.spec = *spec, .server = *server};
+
+        if (spec->options)
+            order.options = *spec->options;
+        return nursery_spawn(run_ordered_server, &order, sizeof order, report[1]);
+    }
+
+    pid_t pid = fork();
+    CHECK(pid >= 0);
+    if (pid == 0) {
+        close(report[0]);
+        run_server(spec, server, report[1]);
+    }
+    return pid;
+}
+
 struct server server_start(const struct server_spec *spec)
 {
     static const struct server_spec plain;
@@ -147,12 +184,7 @@ struct server server_start(const struct server_spec *spec)
     CHECK_EQUAL(pipe2(report, O_CLOEXEC), 0);
     fflush(NULL);
 
-    pid_t pid = fork();
-    CHECK(pid >= 0);
-    if (pid == 0) {
-        close(report[0]);
-        run_server(spec, &server, report[1]);
-    }
+    pid_t pid = spawn_server(spec, &server, report);
     close(report[1]);
     CHECK_EQUAL(read(report[0], &server, sizeof server), sizeof server);
     close(report[0]);

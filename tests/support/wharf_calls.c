@@ -5,12 +5,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static shunt_delivery delivery_to_serve;
-
-static void add_wharf(shunt_server *serving)
+static void add_wharf(shunt_server *serving, shunt_delivery delivery)
 {
-    wharf_register(serving, delivery_to_serve);
+    wharf_register(serving, delivery);
     CHECK_EQUAL(atexit(wharf_check_at_exit), 0);
+}
+
+static void add_wharf_for_bytes(shunt_server *serving)
+{
+    add_wharf(serving, SHUNT_DELIVER_BYTES);
+}
+
+static void add_wharf_for_sizes(shunt_server *serving)
+{
+    add_wharf(serving, SHUNT_DELIVER_SIZES);
 }
 
 struct server wharf_start(shunt_delivery delivery, const struct server_spec *spec)
@@ -18,8 +26,7 @@ struct server wharf_start(shunt_delivery delivery, const struct server_spec *spe
     struct server_spec whole = spec ? *spec : (struct server_spec){0};
 
     ledger_open();
-    delivery_to_serve = delivery;
-    whole.before_run = add_wharf;
+    whole.before_run = delivery == SHUNT_DELIVER_BYTES ? add_wharf_for_bytes : add_wharf_for_sizes;
     return server_start(&whole);
 }
 

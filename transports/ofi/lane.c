@@ -1,11 +1,6 @@
 /* A lane's life, and its operations' way to the provider. */
 #include "ofi/lane.h"
 
-enum {
-    LAST_POLLS = 256, /* for what a peer sent before it left */
-    QUIET_POLLS = 4,  /* a provider may need several to bring one message to light */
-};
-
 /* ---- Failing ---- */
 
 void ofi_lane_fail(struct ofi_lane *lane, const char *why, bool fault)
@@ -18,7 +13,7 @@ void ofi_lane_fail(struct ofi_lane *lane, const char *why, bool fault)
 
 void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *why)
 {
-    if (lane->is_broken || lane->state >= OFI_FAILED)
+    if (lane->is_broken || lane->tether.is_awaiting || lane->state >= OFI_FAILED)
         return;
     snprintf(lane->trouble, sizeof lane->trouble, "%s", why);
     lane->port->host->alarm_start(lane->port->host, &lane->alarm, delay);
@@ -26,7 +21,7 @@ void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *wh
 
 void ofi_lane_reprieve(struct ofi_lane *lane)
 {
-    if (!lane->is_broken && lane->state < OFI_FAILED)
+    if (!lane->is_broken && !lane->tether.is_awaiting && lane->state < OFI_FAILED)
         lane->port->host->alarm_stop(lane->port->host, &lane->alarm);
 }
 
@@ -66,6 +61,7 @@ void ofi_lane_start(struct ofi_lane *lane, struct ofi_buffer *buffer)
 
     buffer->lane = lane;
     lane->operations++;
+    ofi_tether_expect_progress(lane);
     port->host->activate(port->host, &port->poller);
     if (TAILQ_EMPTY(&lane->unposted)) {
         if (post(lane, buffer))
@@ -123,7 +119,7 @@ void ofi_lane_free(struct ofi_lane *lane)
     struct ofi_port *port = lane->port;
 
     let_go_of_peer(lane);
-    watch_close(port->host, &lane->tether);
+    ofi_tether_close(lane);
     port->host->alarm_stop(port->host, &lane->alarm);
     if (lane->filling)
         ofi_buffer_put(lane->filling);
@@ -140,16 +136,16 @@ void ofi_lane_free(struct ofi_lane *lane)
  * The tether's end tells the peer that all our messages have left and our reads are over. Loans
  * wait for the peer to say the same, since a read with a void key would break what other lanes use.
  */
-static void wind_down(struct ofi_lane *lane)
+void ofi_lane_wind_down(struct ofi_lane *lane)
 {
-    if (lane->has_peer_left || lane->tether.fd < 0)
+    if (lane->has_peer_left || lane->tether.watch.fd < 0)
         let_go_of_peer(lane);
     if (lane->operations > 0)
         return;
     if (LIST_EMPTY(&lane->loans))
         ofi_lane_free(lane);
     else
-        shutdown(lane->tether.fd, SHUT_WR);
+        shutdown(lane->tether.watch.fd, SHUT_WR);
 }
 
 void ofi_lane_finish(struct ofi_buffer *buffer)
@@ -159,7 +155,7 @@ void ofi_lane_finish(struct ofi_buffer *buffer)
     ofi_buffer_put(buffer);
     lane->operations--;
     if (lane->state == OFI_CLOSED)
-        wind_down(lane);
+        ofi_lane_wind_down(lane);
 }
 
 static void close_lane(shunt_lane *base)
@@ -167,11 +163,12 @@ static void close_lane(shunt_lane *base)
     struct ofi_lane *lane = ofi_lane_of(base);
     shunt_host *host = lane->port->host;
 
+    ofi_tether_say_goodbye(lane);
     lane->state = OFI_CLOSED;
     if (lane->is_broken || !lane->has_heard)
-        watch_close(host, &lane->tether);
+        ofi_tether_close(lane);
     host->alarm_start(host, &lane->alarm, host->setting_number(host, "SHUNT_KEEPALIVE"));
-    wind_down(lane);
+    ofi_lane_wind_down(lane);
 }
 
 static void on_alarm(shunt_alarm *alarm)
@@ -179,35 +176,13 @@ static void on_alarm(shunt_alarm *alarm)
     struct ofi_lane *lane = container_of(alarm, struct ofi_lane, alarm);
 
     if (lane->state == OFI_CLOSED) {
-        watch_close(lane->port->host, &lane->tether);
-        wind_down(lane);
+        ofi_tether_close(lane);
+        ofi_lane_wind_down(lane);
+    } else if (lane->tether.is_awaiting) {
+        ofi_lane_fail(lane, OFI_PEER_LEFT ", and its last messages did not come", false);
     } else {
         ofi_lane_fail(lane, lane->trouble, true);
     }
-}
-
-static void on_tether_end(shunt_watch *watch, uint32_t events)
-{
-    struct ofi_lane *lane = container_of(watch, struct ofi_lane, tether);
-    struct ofi_port *port = lane->port;
-    int number = 0;
-
-    /* Our end stays open, since the peer keeps its loans for our reads until that closes. */
-    port->host->unwatch(port->host, watch);
-    lane->has_peer_left = true;
-    if (lane->state == OFI_CLOSED) {
-        wind_down(lane);
-        return;
-    }
-    if (events & EPOLLERR)
-        getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
-    port->host->activate(port->host, &port->poller);
-    for (int polls = 0, quiet = 0; polls < LAST_POLLS && quiet < QUIET_POLLS; polls++)
-        quiet = ofi_port_progress(port) ? 0 : quiet + 1;
-    if (number && number != ECONNRESET && number != EPIPE)
-        ofi_lane_fail(lane, "it stopped answering (SHUNT_KEEPALIVE)", true);
-    else
-        ofi_lane_fail(lane, "it closed the connection, or its process ended", false);
 }
 
 /* ---- Opening ---- */
@@ -249,6 +224,7 @@ struct ofi_lane *ofi_lane_new(struct ofi_port *port, int tether)
         .drained = is_drained,
         .holds_frames = holds_frames,
         .close = close_lane,
+        .chosen = ofi_tether_take_over,
     };
     uint32_t slot;
     struct ofi_lane *lane = find_slot(port, &slot) ? malloc(sizeof *lane) : NULL;
@@ -263,7 +239,6 @@ struct ofi_lane *ofi_lane_new(struct ofi_port *port, int tether)
                  .max_frame = OFI_MESSAGE_MAX - sizeof(struct ofi_header) - sizeof(uint16_t)},
         .port = port,
         .slot = slot,
-        .tether = {.fd = tether, .ready = on_tether_end},
         .alarm.ring = on_alarm,
     };
     TAILQ_INIT(&lane->unposted);
@@ -273,7 +248,7 @@ struct ofi_lane *ofi_lane_new(struct ofi_port *port, int tether)
     port->lane_count++;
     port->meeting_count++;
     port->host->activate(port->host, &port->poller);
-    if (port->host->watch(port->host, &lane->tether, EPOLLRDHUP) == SHUNT_OK)
+    if (ofi_tether_open(lane, tether) == SHUNT_OK)
         return lane;
     ofi_lane_free(lane);
     return NULL;

@@ -1,6 +1,6 @@
 /*
  * A lane is a numbered, windowed flow of messages between two ports. Datagram endpoints do not say
- * when a peer has gone, so a lane keeps the first lane's socket, the tether, only to see it end.
+ * when a peer has gone, so a lane keeps the first lane's socket, the tether, to see it end.
  */
 #ifndef OFI_LANE_H
 #define OFI_LANE_H
@@ -31,15 +31,40 @@ struct ofi_early {
     size_t size;
 };
 
+/* What the tether carries. */
+struct ofi_note {
+    uint64_t token;
+    uint32_t kind;
+    uint16_t sent, taken;
+};
+
+struct ofi_tether {
+    shunt_watch watch;
+    bool is_ours;   /* our first lane reads it no more */
+    bool may_write; /* nor does the peer's */
+    uint8_t partial[sizeof(struct ofi_note)];
+    size_t partial_size;
+
+    shunt_alarm checkup;
+    bool is_checking, is_asking;
+    uint16_t sent_when_asked, taken_when_asked;
+    unsigned strikes;
+
+    bool has_goodbye, is_awaiting; /* the second: it has ended, ahead of the last messages */
+    uint16_t last_number;
+};
+
+#define OFI_PEER_LEFT "it closed the connection, or its process ended"
+
 struct ofi_lane {
     shunt_lane lane;
     struct ofi_port *port;
     struct ofi_peer *peer;
     enum ofi_state state;
-    bool has_heard, has_peer_left;
+    bool is_server, has_heard, has_peer_left;
     uint64_t token;
     uint32_t slot, peer_slot;
-    shunt_watch tether;
+    struct ofi_tether tether;
     shunt_alarm alarm;
     char trouble[200]; /* what the lane fails with when the alarm rings */
     bool is_broken;    /* it will, whatever comes meanwhile */
@@ -85,6 +110,23 @@ void ofi_lane_start(struct ofi_lane *lane, struct ofi_buffer *buffer);
 void ofi_lane_finish(struct ofi_buffer *buffer);
 void ofi_lane_retry(struct ofi_lane *lane);
 
+/* Lets a closed lane go as far as its operations and its peer allow. It may free the lane. */
+void ofi_lane_wind_down(struct ofi_lane *lane);
+
+/* ---- tether.c ---- */
+
+shunt_status ofi_tether_open(struct ofi_lane *lane, int socket);
+void ofi_tether_take_over(shunt_lane *base);
+void ofi_tether_close(struct ofi_lane *lane);
+
+/* An operation has started: the lane fails if the fabric then carries nothing. */
+void ofi_tether_expect_progress(struct ofi_lane *lane);
+
+/* Tells the peer how many messages it has to wait for. */
+void ofi_tether_say_goodbye(struct ofi_lane *lane);
+/* Fails the lane of a peer that has left, once the last of those has come. */
+void ofi_tether_check_stragglers(struct ofi_lane *lane);
+
 /* ---- messages.c ---- */
 
 void *ofi_reserve(shunt_lane *base, size_t size, size_t *room);
@@ -93,6 +135,10 @@ void ofi_flush(shunt_lane *base);
 
 /* The client's first message, which tells the server how to answer. */
 shunt_status ofi_introduce(struct ofi_lane *lane);
+/* Sends a message with one empty frame, if there is room. */
+void ofi_probe(struct ofi_lane *lane);
+
+void ofi_on_report(struct ofi_lane *lane, uint16_t taken);
 void ofi_on_message(struct ofi_port *port, const uint8_t *data, size_t size);
 
 /* ---- bulk.c ---- */

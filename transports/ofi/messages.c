@@ -117,6 +117,16 @@ void ofi_commit(shunt_lane *base, size_t size)
     buffer->size += PREFIX_SIZE + size;
 }
 
+void ofi_probe(struct ofi_lane *lane)
+{
+    size_t room;
+
+    if (!ofi_reserve(&lane->lane, 0, &room))
+        return;
+    ofi_commit(&lane->lane, 0);
+    ofi_flush(&lane->lane);
+}
+
 shunt_status ofi_introduce(struct ofi_lane *lane)
 {
     struct ofi_port *port = lane->port;
@@ -166,7 +176,8 @@ static void take_frames(struct ofi_lane *lane, const uint8_t *body, size_t size)
             ofi_lane_fail(lane, "it broke the protocol: a frame overruns its message", true);
             return;
         }
-        lane->lane.events->frame(&lane->lane, body + PREFIX_SIZE, prefix);
+        if (prefix > 0)
+            lane->lane.events->frame(&lane->lane, body + PREFIX_SIZE, prefix);
         body += PREFIX_SIZE + prefix;
         size -= PREFIX_SIZE + prefix;
     }
@@ -214,6 +225,18 @@ static void keep_for_later(struct ofi_lane *lane, uint16_t number, const uint8_t
     }
 }
 
+static void note_taken(struct ofi_lane *lane, uint16_t taken)
+{
+    if ((uint16_t)(taken - lane->peer_taken) <= (uint16_t)(lane->sent - lane->peer_taken))
+        lane->peer_taken = taken;
+}
+
+void ofi_on_report(struct ofi_lane *lane, uint16_t taken)
+{
+    note_taken(lane, taken);
+    offer_room(lane);
+}
+
 /* Anyone on the fabric can send to a port, and a closed lane's messages may come late. */
 void ofi_on_message(struct ofi_port *port, const uint8_t *data, size_t size)
 {
@@ -228,12 +251,12 @@ void ofi_on_message(struct ofi_port *port, const uint8_t *data, size_t size)
         return;
     port->meeting_count -= !lane->has_heard;
     lane->has_heard = true;
-    if ((uint16_t)(header.taken - lane->peer_taken) <= (uint16_t)(lane->sent - lane->peer_taken))
-        lane->peer_taken = header.taken;
+    note_taken(lane, header.taken);
     if (size > HEADER_SIZE && header.number == lane->taken)
         take_in_turn(lane, data + HEADER_SIZE, size - HEADER_SIZE);
     else if (size > HEADER_SIZE)
         keep_for_later(lane, header.number, data + HEADER_SIZE, size - HEADER_SIZE);
+    ofi_tether_check_stragglers(lane);
     offer_room(lane);
     report_if_due(lane);
 }

@@ -84,6 +84,7 @@ static shunt_status make_offer(void *opaque, const shunt_peer *peer, uint8_t out
     }
 
     const struct ofi_port *port = lane->port;
+    lane->is_server = true;
     lane->token = offer.token;
     offer.slot = lane->slot;
     snprintf(offer.choice.provider, OFI_TEXT_MAX, "%s", port->info->fabric_attr->prov_name);

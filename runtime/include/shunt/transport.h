@@ -170,9 +170,15 @@ typedef struct shunt_lane_ops {
     /**
      * Optional, for an upgrade that has no other way to notice that its peer has gone: a copy of
      * the lane's socket, which the caller owns, or -1 with the last error. The socket then outlives
-     * the lane, with its keepalive. The caller neither reads nor writes it.
+     * the lane, with its keepalive. The caller neither reads nor writes it before `chosen`.
      */
     int (*share_socket)(shunt_lane *lane);
+
+    /**
+     * Optional: the handshake has settled on this lane, and this end has given up any other. The
+     * client is told before the server.
+     */
+    void (*chosen)(shunt_lane *lane);
 } shunt_lane_ops;
 
 /** A transport embeds this in its own lane, and fills in all that is not the owner's to set. */
