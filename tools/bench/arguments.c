@@ -1,37 +1,35 @@
+#include "arguments.h"
+
 #include <err.h>
-#include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "bench.h"
-
-#define MOST_BYTES ((uint64_t)1 << 40)
+#include "plan.h"
 
 static const char usage[] =
-    "Usage: shunt-bench serve ADDR [OPTION...]\n"
-    "       shunt-bench run ADDR [--bulk | --beside BYTES] [OPTION...]\n"
+    "Usage: shunt-bench [OPTION...]             start a server, and measure it\n"
+    "       shunt-bench serve ADDR [OPTION...]  serve until interrupted\n"
+    "       shunt-bench run ADDR [OPTION...]    measure a server\n"
     "\n"
-    "`serve` answers until it is interrupted. `run` has it echo, checks every reply and reports\n"
-    "the rate and the round trip; or sends it bulk and reports the bandwidth.\n"
+    "Measures Shunt's round trips, rates and bandwidth. The first form, given no work, does a\n"
+    "little of everything. Under mpirun or srun its rank 0 serves and the others are clients.\n"
     "\n"
-    "  ADDR                  host:port or unix:/path; tcp:// or shm:// in front demands a lane\n"
-    "  BYTES                 a number; K, M and G are powers of 1024\n"
-    "  --cpu N               pin to this CPU, and further workers to the next ones\n"
-    "  --wait MODE           adaptive (the default), spin or sleep\n"
-    "  --gpu N               this end's CUDA ordinal, for --memory device (0)\n"
+    "  ADDR                  host:port or unix:/path; NAME:// in front demands a lane\n"
+    "  LIST                  a number, several such as 1,8,64, or a range that doubles: 8..4M\n"
+    "                        K, M and G are powers of 1024; for --rate, of 1000\n"
     "\n"
-    "Of `serve`:\n"
-    "  --workers N           (1)\n"
-    "  --max-memory BYTES    what the working sets of all its clients may take (8G)\n"
-    "\n"
-    "Of `run`:\n"
-    "  --size BYTES          of the payload (32; with --bulk 1M)\n"
-    "  --depth N             calls in flight (1; with --bulk those that make 8M, from 2 to 32)\n"
-    "  --seconds S           how long to measure; may be a fraction (2)\n"
-    "  --timeout S           give each call a deadline (none)\n"
-    "  --idle-connections N  hold this many more connections open meanwhile (0)\n"
-    "  --json                print one JSON object\n"
+    "The work, which is echo calls in a closed loop unless said; every combination is measured:\n"
+    "  --size LIST           bytes of payload (32; with --bulk 1M)\n"
+    "  --depth LIST          in flight for each client (1; with --rate at most 256; with --bulk\n"
+    "                        those that make 8M, from 2 to 32)\n"
+    "  --clients LIST        connections of each thread (1)\n"
+    "  --lanes NAME,...      each in turn (Shunt's choice; with its own server, shm,tcp)\n"
+    "  --rate LIST           an open loop: each thread starts so many calls a second, and times\n"
+    "                        them from when they were due\n"
+    "  --stream              echo messages on a stream\n"
+    "  --connect             connect, call once and close, again and again\n"
     "  --bulk                send the payload as bulk, which the server reads into its own buffer\n"
     "  --beside BYTES        time single calls at random moments, while transfers of this size\n"
     "                        follow each other on the same connection\n"
@@ -45,252 +43,280 @@ static const char usage[] =
     "  --map                 the server maps it instead: reports maps a second, no bandwidth\n"
     "  --echo                the server returns it instead, and Shunt delivers it in its own\n"
     "                        memory at both ends; one call is in flight by default\n"
+    "\n";
+
+static const char more_usage[] =
+    "The client:\n"
+    "  --seconds S           for each measurement (2; 0.2 if there are several)\n"
+    "  --threads N           each does the whole work, and their figures are added up (1)\n"
+    "  --timeout S           give each call a deadline (none)\n"
+    "  --idle-connections N  hold this many more connections open meanwhile (0)\n"
+    "  --json, --csv         print a JSON object or a CSV row for each measurement\n"
+    "  --progress            show a progress line, although stderr is no terminal\n"
     "\n"
-    "Example:\n"
-    "  shunt-bench serve 127.0.0.1:7100 --cpu 0 &\n"
-    "  shunt-bench run 127.0.0.1:7100 --cpu 1 --depth 64\n"
-    "  shunt-bench run 127.0.0.1:7100 --cpu 1 --bulk --size 1M --memory shared\n"
+    "The server:\n"
+    "  --workers N           (1)\n"
+    "  --max-memory BYTES    what the working sets of all its clients may take (8G)\n"
+    "  --at ADDR             where the first form serves (loopback; under a launcher, all of\n"
+    "                        rank 0's interfaces, told through a file in the working directory)\n"
+    "\n"
+    "Both:\n"
+    "  --cpu N               pin to this CPU, and further workers and threads to the next ones\n"
+    "  --wait MODE           adaptive (the default), spin or sleep\n"
+    "  --gpu N               this end's CUDA ordinal, for --memory device (0)\n"
+    "\n"
+    "Examples:\n"
+    "  shunt-bench --lanes shm --size 8..64K --depth 1,64 --csv\n"
+    "  shunt-bench run node7:7100 --rate 10K..640K --clients 16\n"
+    "  mpirun -n 2 --map-by node shunt-bench --bulk --size 4K..64M\n"
     "\n"
     "The exit status is 1 if a call failed, and 2 for a mistake in the arguments.\n";
 
-/* The options whose meaning depends on others. Numbers are 0 unless given. */
-struct given {
-    bool bulk, has_size;
-    uint64_t size, beside;
-    size_t depth;
-    const char *only_for_bulk;
+/* In groups, by what they describe. */
+enum key {
+    OPTION_SIZE = 256,
+    OPTION_DEPTH,
+    OPTION_CLIENTS,
+    OPTION_RATE,
+    OPTION_STREAM,
+    OPTION_CONNECT,
+    OPTION_BULK,
+    OPTION_BESIDE,
+
+    OPTION_MEMORY,
+    OPTION_WORKING_SET,
+    OPTION_VERIFY,
+    OPTION_MAP,
+    OPTION_ECHO,
+
+    OPTION_LANES,
+    OPTION_SECONDS,
+    OPTION_THREADS,
+    OPTION_TIMEOUT,
+    OPTION_IDLE,
+    OPTION_JSON,
+    OPTION_CSV,
+    OPTION_PROGRESS,
+
+    OPTION_WORKERS,
+    OPTION_MAX_MEMORY,
+
+    OPTION_AT,
+    OPTION_CPU,
+    OPTION_WAIT,
+    OPTION_GPU,
+    OPTION_VERSION,
 };
 
-static uint64_t parse_whole(const char *name, const char *text, uint64_t least, uint64_t most)
+static const struct option options[] = {
+    {"size", required_argument, NULL, OPTION_SIZE},
+    {"depth", required_argument, NULL, OPTION_DEPTH},
+    {"clients", required_argument, NULL, OPTION_CLIENTS},
+    {"rate", required_argument, NULL, OPTION_RATE},
+    {"stream", no_argument, NULL, OPTION_STREAM},
+    {"connect", no_argument, NULL, OPTION_CONNECT},
+    {"bulk", no_argument, NULL, OPTION_BULK},
+    {"beside", required_argument, NULL, OPTION_BESIDE},
+    {"memory", required_argument, NULL, OPTION_MEMORY},
+    {"working-set", required_argument, NULL, OPTION_WORKING_SET},
+    {"verify", no_argument, NULL, OPTION_VERIFY},
+    {"map", no_argument, NULL, OPTION_MAP},
+    {"echo", no_argument, NULL, OPTION_ECHO},
+    {"lanes", required_argument, NULL, OPTION_LANES},
+    {"seconds", required_argument, NULL, OPTION_SECONDS},
+    {"threads", required_argument, NULL, OPTION_THREADS},
+    {"timeout", required_argument, NULL, OPTION_TIMEOUT},
+    {"idle-connections", required_argument, NULL, OPTION_IDLE},
+    {"json", no_argument, NULL, OPTION_JSON},
+    {"csv", no_argument, NULL, OPTION_CSV},
+    {"progress", no_argument, NULL, OPTION_PROGRESS},
+    {"workers", required_argument, NULL, OPTION_WORKERS},
+    {"max-memory", required_argument, NULL, OPTION_MAX_MEMORY},
+    {"at", required_argument, NULL, OPTION_AT},
+    {"cpu", required_argument, NULL, OPTION_CPU},
+    {"wait", required_argument, NULL, OPTION_WAIT},
+    {"gpu", required_argument, NULL, OPTION_GPU},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, OPTION_VERSION},
+    {0},
+};
+
+/* The name of an option of each group that was given, or NULL. */
+struct given {
+    const char *work, *kind, *bulk, *client, *server;
+    struct wishes wishes;
+};
+
+static struct range bytes_from(uint64_t least)
 {
-    static const char units[] = "KMG";
-    char *end;
-
-    errno = 0;
-    uint64_t value = strtoull(text, &end, 10);
-    const char *unit = *end && end != text ? strchr(units, *end & ~0x20) : NULL;
-    unsigned shift = unit ? 10 * (unsigned)(unit - units + 1) : 0;
-
-    if (text[0] < '0' || text[0] > '9' || errno || end[unit ? 1 : 0] || value > most >> shift ||
-        value << shift < least)
-        errx(EXIT_USAGE, "--%s is \"%s\", but must be a whole number from %llu to %llu", name, text,
-             (unsigned long long)least, (unsigned long long)most);
-    return value << shift;
+    return (struct range){least, (uint64_t)1 << 40, 1024};
 }
 
-static shunt_time parse_seconds(const char *name, const char *text)
+static struct range between(uint64_t least, uint64_t most)
 {
-    char *end;
-    double seconds = strtod(text, &end);
-
-    if (*end || !(seconds >= 1e-6 && seconds <= 1e6))
-        errx(EXIT_USAGE, "--%s is \"%s\", but must be seconds from 0.000001 to 1000000", name,
-             text);
-    return (shunt_time)(seconds * (double)SHUNT_SECOND);
+    return (struct range){least, most, 1024};
 }
 
-static shunt_wait_mode parse_wait(const char *text)
+static void choose_work(struct given *given, const char *name, enum work work)
 {
-    if (strcmp(text, "adaptive") == 0)
-        return SHUNT_WAIT_ADAPTIVE;
-    if (strcmp(text, "spin") == 0)
-        return SHUNT_WAIT_SPIN;
-    if (strcmp(text, "sleep") == 0)
-        return SHUNT_WAIT_SLEEP;
-    errx(EXIT_USAGE, "--wait is \"%s\", but must be adaptive, spin or sleep", text);
+    if (given->kind && given->wishes.work != work)
+        errx(EXIT_USAGE, "--%s and --%s rule each other out", given->kind, name);
+    given->kind = name;
+    given->wishes.work = work;
 }
 
-static shunt_bench_Memory parse_memory(const char *text)
+static void take_work_option(int key, const char *name, struct given *given)
 {
-    if (strcmp(text, "plain") == 0)
-        return shunt_bench_Memory_PLAIN;
-    if (strcmp(text, "shared") == 0)
-        return shunt_bench_Memory_SHARED;
-    if (strcmp(text, "device") == 0)
-        return shunt_bench_Memory_DEVICE;
-    errx(EXIT_USAGE, "--memory is \"%s\", but must be plain, shared or device", text);
+    struct wishes *wishes = &given->wishes;
+
+    given->work = given->client = name;
+    if (key == OPTION_SIZE) {
+        wishes->sizes = parse_series(name, optarg, bytes_from(0));
+    } else if (key == OPTION_DEPTH) {
+        wishes->depths = parse_series(name, optarg, between(1, 1 << 20));
+    } else if (key == OPTION_CLIENTS) {
+        wishes->clients = parse_series(name, optarg, between(1, 1 << 20));
+    } else if (key == OPTION_RATE) {
+        wishes->rates = parse_series(name, optarg, (struct range){1, 1000000000, 1000});
+        choose_work(given, name, WORK_PACED);
+    } else if (key == OPTION_BESIDE) {
+        wishes->beside = parse_whole(name, optarg, bytes_from(1));
+        choose_work(given, name, WORK_BESIDE);
+    } else {
+        choose_work(given, name,
+                    key == OPTION_STREAM ? WORK_STREAM
+                    : key == OPTION_BULK ? WORK_BULK
+                                         : WORK_CONNECT);
+    }
 }
 
-static void choose_mode(struct bulk_arguments *bulk, enum bulk_mode mode)
+static void take_bulk_option(int key, const char *name, struct given *given)
 {
-    if (bulk->mode != BULK_WRITE && bulk->mode != mode)
-        errx(EXIT_USAGE, "--map and --echo rule each other out");
-    bulk->mode = mode;
-}
+    static const char *const memories[] = {"plain", "shared", "device"};
+    struct bulk_workload *bulk = &given->wishes.bulk;
+    enum bulk_mode mode = key == OPTION_MAP ? BULK_MAP : BULK_ECHO;
 
-/* Returns whether the option is one of those that describe bulk. */
-static bool take_bulk_option(int key, const char *name, struct bulk_arguments *bulk)
-{
-    switch (key) {
-    case 'm':
-        bulk->memory = parse_memory(optarg);
-        return true;
-    case 'k':
-        bulk->working_set = parse_whole(name, optarg, 1, MOST_BYTES);
-        return true;
-    case 'v':
+    given->bulk = given->client = name;
+    if (key == OPTION_MEMORY)
+        bulk->memory = (shunt_bench_Memory)parse_word(name, optarg, memories);
+    else if (key == OPTION_WORKING_SET)
+        bulk->working_set = parse_whole(name, optarg, bytes_from(1));
+    else if (key == OPTION_VERIFY)
         bulk->verify = true;
-        return true;
-    case 'p':
-        choose_mode(bulk, BULK_MAP);
-        return true;
-    case 'e':
-        choose_mode(bulk, BULK_ECHO);
-        return true;
-    default:
-        return false;
-    }
+    else if (bulk->mode == BULK_WRITE || bulk->mode == mode)
+        bulk->mode = mode;
+    else
+        errx(EXIT_USAGE, "--map and --echo rule each other out");
 }
 
-/* Returns the one verb that the option is for, or NULL if it is for both. */
-static const char *take_option(int key, const char *name, struct arguments *arguments,
-                               struct given *given)
+static void take_client_option(int key, const char *name, struct given *given,
+                               struct arguments *arguments)
 {
-    if (take_bulk_option(key, name, &arguments->bulk)) {
-        given->only_for_bulk = name;
-        return "run";
-    }
-    switch (key) {
-    case 'c':
-        arguments->cpu = (int)parse_whole(name, optarg, 0, 1023);
-        return NULL;
-    case 'w':
-        arguments->wait = parse_wait(optarg);
-        return NULL;
-    case 'g':
-        arguments->gpu = (uint32_t)parse_whole(name, optarg, 0, UINT16_MAX);
-        return NULL;
-    case 'W':
-        arguments->workers = (uint32_t)parse_whole(name, optarg, 1, 1024);
-        return "serve";
-    case 'M':
-        arguments->max_memory = parse_whole(name, optarg, 0, MOST_BYTES);
-        return "serve";
-    case 's':
-        given->size = parse_whole(name, optarg, 0, MOST_BYTES);
-        given->has_size = true;
-        return "run";
-    case 'd':
-        given->depth = (size_t)parse_whole(name, optarg, 1, 1 << 20);
-        return "run";
-    case 'b':
-        given->bulk = true;
-        return "run";
-    case 'B':
-        given->beside = parse_whole(name, optarg, 1, MOST_BYTES);
-        return "run";
-    case 'i':
-        arguments->idle_connections = (size_t)parse_whole(name, optarg, 0, 1 << 20);
-        return "run";
-    case 'S':
+    enum format format = key == OPTION_JSON ? FORMAT_JSON : FORMAT_CSV;
+
+    given->client = name;
+    if (key == OPTION_LANES)
+        given->wishes.lanes = optarg;
+    else if (key == OPTION_SECONDS)
         arguments->duration = parse_seconds(name, optarg);
-        return "run";
-    case 't':
+    else if (key == OPTION_THREADS)
+        arguments->threads = (uint32_t)parse_whole(name, optarg, between(1, 1024));
+    else if (key == OPTION_TIMEOUT)
         arguments->timeout = parse_seconds(name, optarg);
-        return "run";
-    case 'j':
-        arguments->json = true;
-        return "run";
-    case 'h':
-        fputs(usage, stdout);
-        exit(EXIT_SUCCESS);
-    case 'V':
-        printf("shunt-bench %s\n", shunt_version());
-        exit(EXIT_SUCCESS);
-    default:
+    else if (key == OPTION_IDLE)
+        arguments->idle_connections = (size_t)parse_whole(name, optarg, between(0, 1 << 20));
+    else if (key == OPTION_PROGRESS)
+        arguments->shows_progress = true;
+    else if (arguments->format == FORMAT_TABLE || arguments->format == format)
+        arguments->format = format;
+    else
+        errx(EXIT_USAGE, "--json and --csv rule each other out");
+}
+
+static void take_other_option(int key, const char *name, struct given *given,
+                              struct arguments *arguments)
+{
+    static const char *const waits[] = {"adaptive", "spin", "sleep"};
+
+    if (key <= OPTION_MAX_MEMORY)
+        given->server = name;
+    if (key == OPTION_WORKERS)
+        arguments->workers = (uint32_t)parse_whole(name, optarg, between(1, 1024));
+    else if (key == OPTION_MAX_MEMORY)
+        arguments->max_memory = parse_whole(name, optarg, bytes_from(0));
+    else if (key == OPTION_AT)
+        arguments->address = optarg;
+    else if (key == OPTION_CPU)
+        arguments->cpu = (int)parse_whole(name, optarg, between(0, 1023));
+    else if (key == OPTION_WAIT)
+        arguments->wait = (shunt_wait_mode)(SHUNT_WAIT_ADAPTIVE + parse_word(name, optarg, waits));
+    else
+        arguments->gpu = (uint32_t)parse_whole(name, optarg, between(0, UINT16_MAX));
+}
+
+static void take_option(int key, const char *name, struct given *given, struct arguments *arguments)
+{
+    if (key == 'h')
+        exit(printf("%s%s", usage, more_usage) < 0);
+    if (key == OPTION_VERSION)
+        exit(printf("shunt-bench %s\n", shunt_version()) < 0);
+    if (key < OPTION_SIZE)
         errx(EXIT_USAGE, "see shunt-bench --help");
-    }
+    if (key < OPTION_MEMORY)
+        take_work_option(key, name, given);
+    else if (key < OPTION_LANES)
+        take_bulk_option(key, name, given);
+    else if (key < OPTION_WORKERS)
+        take_client_option(key, name, given, arguments);
+    else
+        take_other_option(key, name, given, arguments);
 }
 
-/* Enough that the next transfer is there when one ends. An echo is for its round trip. */
-static size_t default_depth(const struct bulk_arguments *bulk)
+static void take_verb(const char *verb, const char *address, const struct given *given,
+                      struct arguments *arguments)
 {
-    uint64_t depth = (8 << 20) / bulk->size;
+    if (strcmp(verb, "serve") != 0 && strcmp(verb, "run") != 0)
+        errx(EXIT_USAGE, "\"%s\" is neither serve nor run; see shunt-bench --help", verb);
+    if (!address)
+        errx(EXIT_USAGE, "`%s` takes one address, such as 127.0.0.1:7100", verb);
+    arguments->role = strcmp(verb, "run") == 0 ? ROLE_RUN : ROLE_SERVE;
 
-    if (bulk->mode == BULK_ECHO)
-        return 1;
-    return depth < 2 ? 2 : depth > 32 ? 32 : (size_t)depth;
+    const char *misplaced = arguments->address            ? "at"
+                            : arguments->role == ROLE_RUN ? given->server
+                                                          : given->client;
+    if (misplaced)
+        errx(EXIT_USAGE, "--%s is not an option of `%s`", misplaced, verb);
+    arguments->address = address;
 }
 
-static void settle_calls(struct arguments *arguments, const struct given *given)
+static void make_plan(struct arguments *arguments, struct given *given, bool is_launched)
 {
-    arguments->size = given->has_size ? given->size : 32;
-    arguments->depth = given->depth ? given->depth : 1;
-    if (arguments->size > 1 << 30)
-        errx(EXIT_USAGE, "a --size above 1G needs --bulk");
+    struct wishes *wishes = &given->wishes;
+    bool is_both = arguments->role == ROLE_BOTH;
+
+    if (given->bulk && wishes->work != WORK_BULK && wishes->work != WORK_BESIDE)
+        errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->bulk);
+    if (is_both && !is_launched && !wishes->lanes && !arguments->address && !getenv("SHUNT_LANES"))
+        wishes->lanes = wishes->bulk.mode == BULK_MAP ? "shm" : "shm,tcp";
+    if (is_both && !given->work)
+        plan_tour(arguments, wishes->lanes);
+    else
+        plan_sweep(arguments, wishes);
+    if (arguments->duration == 0)
+        arguments->duration = arguments->workload_count > 1 ? 200 * SHUNT_MS : 2 * SHUNT_SECOND;
+    arguments->shows_progress |= arguments->workload_count > 1 && isatty(STDERR_FILENO);
 }
 
-static void settle_bulk(struct bulk_arguments *bulk, const struct given *given)
+void parse_arguments(int argc, char **argv, bool is_launched, struct arguments *arguments)
 {
-    if (given->beside && (given->bulk || given->depth))
-        errx(EXIT_USAGE, "--beside rules out --bulk and --depth");
-    bulk->size = given->beside ? given->beside : given->has_size ? given->size : 1 << 20;
-    if (bulk->size == 0)
-        errx(EXIT_USAGE, "--bulk needs a --size above 0");
-    bulk->depth = given->beside ? 1 : given->depth ? given->depth : default_depth(bulk);
-    if (bulk->working_set == 0)
-        bulk->working_set = bulk->size;
-    if (bulk->working_set < bulk->size)
-        errx(EXIT_USAGE, "--working-set must hold at least one payload");
-}
-
-static void settle(struct arguments *arguments, const struct given *given)
-{
-    if (given->bulk || given->beside)
-        settle_bulk(&arguments->bulk, given);
-    else if (given->only_for_bulk)
-        errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->only_for_bulk);
-    if (!given->bulk)
-        settle_calls(arguments, given);
-}
-
-void parse_arguments(int argc, char **argv, const char **verb, struct arguments *arguments)
-{
-    static const struct option options[] = {
-        {"cpu", required_argument, NULL, 'c'},
-        {"wait", required_argument, NULL, 'w'},
-        {"workers", required_argument, NULL, 'W'},
-        {"size", required_argument, NULL, 's'},
-        {"depth", required_argument, NULL, 'd'},
-        {"idle-connections", required_argument, NULL, 'i'},
-        {"seconds", required_argument, NULL, 'S'},
-        {"timeout", required_argument, NULL, 't'},
-        {"json", no_argument, NULL, 'j'},
-        {"gpu", required_argument, NULL, 'g'},
-        {"max-memory", required_argument, NULL, 'M'},
-        {"bulk", no_argument, NULL, 'b'},
-        {"beside", required_argument, NULL, 'B'},
-        {"memory", required_argument, NULL, 'm'},
-        {"working-set", required_argument, NULL, 'k'},
-        {"verify", no_argument, NULL, 'v'},
-        {"map", no_argument, NULL, 'p'},
-        {"echo", no_argument, NULL, 'e'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
-    };
-    const char *only_for_serve = NULL, *only_for_run = NULL;
     struct given given = {0};
     int key, index = 0;
 
-    *arguments = (struct arguments){
-        .cpu = -1, .workers = 1, .max_memory = (uint64_t)8 << 30, .duration = 2 * SHUNT_SECOND};
-    while ((key = getopt_long(argc, argv, "h", options, &index)) != -1) {
-        const char *its_verb = take_option(key, options[index].name, arguments, &given);
-
-        if (its_verb)
-            *(strcmp(its_verb, "run") == 0 ? &only_for_run : &only_for_serve) = options[index].name;
-    }
-    if (argc - optind != 2 ||
-        (strcmp(argv[optind], "serve") != 0 && strcmp(argv[optind], "run") != 0)) {
-        fputs(usage, stderr);
-        exit(EXIT_USAGE);
-    }
-    *verb = argv[optind];
-    arguments->address = argv[optind + 1];
-
-    const char *misplaced = strcmp(*verb, "run") == 0 ? only_for_serve : only_for_run;
-    if (misplaced)
-        errx(EXIT_USAGE, "--%s is not an option of `%s`", misplaced, *verb);
-    settle(arguments, &given);
+    *arguments =
+        (struct arguments){.cpu = -1, .workers = 1, .threads = 1, .max_memory = (uint64_t)8 << 30};
+    while ((key = getopt_long(argc, argv, "h", options, &index)) != -1)
+        take_option(key, options[index].name, &given, arguments);
+    if (optind < argc)
+        take_verb(argv[optind], argc - optind == 2 ? argv[optind + 1] : NULL, &given, arguments);
+    make_plan(arguments, &given, is_launched);
 }

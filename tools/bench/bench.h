@@ -5,7 +5,17 @@
 #include "bench.shunt.h"
 
 enum {
-    EXIT_USAGE = 2
+    EXIT_USAGE = 2,
+    NAME_SIZE = 32 /* of a lane or a way, with its NUL */
+};
+
+enum work {
+    WORK_CALLS,
+    WORK_PACED, /* calls at a fixed rate, whatever becomes of the earlier ones */
+    WORK_STREAM,
+    WORK_CONNECT,
+    WORK_BULK,
+    WORK_BESIDE, /* single calls, while transfers run on their connection */
 };
 
 enum bulk_mode {
@@ -14,7 +24,7 @@ enum bulk_mode {
     BULK_ECHO, /* Shunt delivers it, both ways */
 };
 
-struct bulk_arguments {
+struct bulk_workload {
     uint64_t size; /* 0: there is no bulk */
     uint64_t working_set;
     size_t depth;
@@ -23,29 +33,43 @@ struct bulk_arguments {
     bool verify;
 };
 
-struct arguments {
-    const char *address;
-    shunt_wait_mode wait;
-    int cpu; /* -1: not pinned */
-    uint32_t workers, gpu;
-    uint64_t max_memory;
-    uint64_t size; /* of the calls without bulk */
-    size_t depth;  /* of those; 0 if there are none */
-    struct bulk_arguments bulk;
-    size_t idle_connections;
-    shunt_time duration, timeout; /* the second is 0 for none */
-    bool json;
+/* One measurement, and one row of the report. */
+struct workload {
+    enum work work;
+    char lane[NAME_SIZE]; /* "" leaves the choice to Shunt */
+    uint64_t size;
+    size_t depth;   /* of each client */
+    size_t clients; /* connections of each thread */
+    uint64_t rate;  /* of each thread */
+    struct bulk_workload bulk;
 };
 
-/* Exits on a mistake, and after --help or --version. `*verb` is "serve" or "run". */
-void parse_arguments(int argc, char **argv, const char **verb, struct arguments *arguments);
+enum role {
+    ROLE_BOTH, /* or, under a launcher, whichever the rank says */
+    ROLE_SERVE,
+    ROLE_RUN,
+};
 
-/* These return the exit status. */
-int serve(const struct arguments *arguments);
-int run(const struct arguments *arguments);
+enum format {
+    FORMAT_TABLE,
+    FORMAT_JSON,
+    FORMAT_CSV,
+};
 
-/* Exits if it cannot. */
-void pin_to_cpu(int cpu);
+struct arguments {
+    enum role role;
+    const char *address; /* NULL if none was given */
+    shunt_wait_mode wait;
+    int cpu; /* -1: not pinned */
+    uint32_t workers, threads, gpu;
+    uint64_t max_memory;
+    size_t idle_connections;
+    shunt_time duration, timeout; /* the second is 0 for none */
+    enum format format;
+    bool shows_progress;
+    struct workload *workloads;
+    size_t workload_count;
+};
 
 /* Returns what was allocated, or exits if that is NULL. */
 void *or_exit(void *memory);

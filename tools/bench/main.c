@@ -1,19 +1,22 @@
+/* Decides whether this process serves, measures, or does both. */
 #include <err.h>
-#include <sched.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include "bench.h"
+#include "arguments.h"
+#include "cpus.h"
+#include "launcher.h"
+#include "run.h"
+#include "serve.h"
 
-void pin_to_cpu(int cpu)
-{
-    cpu_set_t set;
-
-    CPU_ZERO(&set);
-    CPU_SET((size_t)cpu, &set);
-    if (sched_setaffinity(0, sizeof set, &set) != 0)
-        err(EXIT_FAILURE, "cannot pin to CPU %d", cpu);
-}
+static const struct team alone = {.processes = 1};
+static int address_pipe[2];
 
 void *or_exit(void *memory)
 {
@@ -33,12 +36,78 @@ static void allow_many_descriptors(void)
     }
 }
 
+static void tell_user(const char *address)
+{
+    printf("listening on %s\n", address);
+    fflush(stdout);
+}
+
+static void tell_parent(const char *address)
+{
+    dprintf(address_pipe[1], "%s", address);
+}
+
+static pid_t start_own_server(struct arguments *arguments)
+{
+    static char address[400];
+    pid_t parent = getpid(), pid = pipe2(address_pipe, O_CLOEXEC) == 0 ? fork() : -1;
+
+    if (pid < 0)
+        err(EXIT_FAILURE, "cannot start a server");
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        arguments->address = arguments->address ? arguments->address : "127.0.0.1:0";
+        exit(getppid() == parent ? serve(arguments, tell_parent) : EXIT_FAILURE);
+    }
+    close(address_pipe[1]);
+    if (read(address_pipe[0], address, sizeof address - 1) <= 0)
+        exit(EXIT_FAILURE); /* it has said why */
+    close(address_pipe[0]);
+    arguments->address = address;
+    return pid;
+}
+
+/* Left to the scheduler, two ends that wake each other would often share a core. */
+static int run_with_own_server(struct arguments *arguments, unsigned cpu_count)
+{
+    int ending = -1;
+
+    if (arguments->cpu < 0 && cpu_count >= arguments->workers + arguments->threads)
+        arguments->cpu = cpu_after(-1, 1);
+
+    pid_t server = start_own_server(arguments);
+    if (arguments->cpu >= 0)
+        arguments->cpu = cpu_after(arguments->cpu, arguments->workers);
+
+    int status = run(arguments, alone);
+    kill(server, SIGTERM);
+    waitpid(server, &ending, 0);
+    return ending == 0 ? status : EXIT_FAILURE;
+}
+
+static int play_rank(struct arguments *arguments, const struct launch *launch)
+{
+    if (arguments->role == ROLE_RUN)
+        return run(arguments, (struct team){launch->job, launch->rank, launch->ranks});
+    if (launch->rank == 0)
+        return launch_serve(launch, arguments);
+    arguments->address = launch_find_server(launch, arguments->address);
+    return run(arguments, (struct team){launch->job, launch->rank - 1, launch->ranks - 1});
+}
+
 int main(int argc, char **argv)
 {
-    struct arguments arguments;
-    const char *verb;
+    static struct arguments arguments;
+    struct launch launch = launch_from_environment();
+    unsigned cpu_count = cpus_note();
 
-    parse_arguments(argc, argv, &verb, &arguments);
+    parse_arguments(argc, argv, launch.ranks > 1, &arguments);
     allow_many_descriptors();
-    return strcmp(verb, "serve") == 0 ? serve(&arguments) : run(&arguments);
+    if (arguments.role == ROLE_SERVE)
+        return serve(&arguments, tell_user);
+    if (launch.ranks > 1)
+        return play_rank(&arguments, &launch);
+    if (arguments.role == ROLE_RUN)
+        return run(&arguments, alone);
+    return run_with_own_server(&arguments, cpu_count);
 }

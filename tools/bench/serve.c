@@ -1,32 +1,26 @@
+#include "serve.h"
+
 #include <err.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "cpus.h"
+#include "echo.h"
+#include "gather.h"
 #include "sink.h"
 
 static shunt_server *server;
-
-static void echo(shunt_request *rq, const shunt_bench_Payload *request, void *state)
-{
-    (void)state;
-    shunt_bench_Bench_Echo_reply(rq, request);
-}
-
-static void echo_bulk(shunt_request *rq, const shunt_bench_Transfer *request, void *state)
-{
-    (void)state;
-    shunt_bench_Bench_EchoBulk_reply(rq, request);
-}
+static void (*announcer)(const char *address);
 
 static shunt_status register_handlers(struct sink *sink)
 {
-    static const shunt_bench_Bench_handlers handlers = {.Echo = echo,
+    static const shunt_bench_Bench_handlers handlers = {.Echo = echo_call,
+                                                        .EchoStream = echo_stream,
                                                         .EchoBulk = echo_bulk,
                                                         .Reserve = sink_reserve,
                                                         .Write = sink_write,
-                                                        .Map = sink_map};
+                                                        .Map = sink_map,
+                                                        .Gather = gather};
     shunt_status status = shunt_bench_Bench_register(server, &handlers, sink);
 
     if (status == SHUNT_OK)
@@ -42,23 +36,25 @@ static void stop(int signal_number)
     shunt_server_stop(server); /* NOLINT(bugprone-signal-handler): it is safe there */
 }
 
-/* The last worker announces, so the line means that all of them are pinned and running. */
+/* The last worker announces, so that means that all of them are pinned and running. */
 static shunt_status prepare_worker(shunt_worker *worker, unsigned index, void *arg)
 {
     const struct arguments *arguments = arg;
 
     (void)worker;
     if (arguments->cpu >= 0)
-        pin_to_cpu(index == 0 ? arguments->cpu
-                              : (arguments->cpu + (int)index) % (int)sysconf(_SC_NPROCESSORS_ONLN));
-    if (index + 1 == arguments->workers) {
-        printf("listening on %s\n", shunt_server_address(server, 0));
-        fflush(stdout);
-    }
+        pin_to_cpu(cpu_after(arguments->cpu, index));
+    if (index + 1 == arguments->workers)
+        announcer(shunt_server_address(server, 0));
     return SHUNT_OK;
 }
 
-int serve(const struct arguments *arguments)
+void serve_no_more(void)
+{
+    shunt_server_drain(server, SHUNT_SECOND);
+}
+
+int serve(const struct arguments *arguments, void (*announce)(const char *address))
 {
     const shunt_server_options *options =
         SHUNT_SERVER_OPTIONS(.wait = arguments->wait, .workers = arguments->workers,
@@ -66,6 +62,7 @@ int serve(const struct arguments *arguments)
     struct sink sink = {.gpu = arguments->gpu, .max_memory = arguments->max_memory};
     shunt_status status = shunt_server_new(options, &server);
 
+    announcer = announce;
     if (status == SHUNT_OK)
         status = register_handlers(&sink);
     if (status == SHUNT_OK)

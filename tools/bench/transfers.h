@@ -3,17 +3,10 @@
 #define BENCH_TRANSFERS_H
 
 #include "buffer.h"
-#include "tally.h"
-
-/* The shunt_bulk_path of the last transfer. */
-struct path {
-    char way[32];
-    bool staged_by_sender, staged_by_receiver;
-};
+#include "trial.h"
 
 struct transfers {
-    shunt_channel *channel;
-    const struct bulk_arguments *arguments;
+    const struct bulk_workload *workload;
     struct transfer *flights;
     size_t in_flight;
 
@@ -23,23 +16,20 @@ struct transfers {
     uint64_t buffer_id;
     uint64_t started; /* in all runs */
 
-    shunt_time started_at, stop_at;
-    struct tally tally;
     struct path path;
+    struct tally tally;
 };
 
-/* On failure shunt_last_error() says why. Release them either way. */
-shunt_status transfers_init(struct transfers *transfers, shunt_channel *channel,
-                            const struct arguments *arguments);
-void transfers_release(struct transfers *transfers);
+/* On the trial's first channel. On failure shunt_last_error() says why. Release them either way. */
+shunt_status transfers_init(struct transfers *transfers, const struct trial *trial);
+
+/* Writes the last run's transfers and path into the outcome first, but not its errors. */
+void transfers_release(struct transfers *transfers, struct outcome *outcome);
 
 /*
- * Begins a run, which goes on as the channel's worker is progressed until `in_flight` is 0: for
+ * Begins a run, which goes on as the trial's worker is progressed until `in_flight` is 0: for
  * `duration`, or until a call fails. The first also goes once through the working set.
  */
 void transfers_start(struct transfers *transfers, shunt_time duration);
-
-/* Makes such a run, and waits. */
-void transfers_run(struct transfers *transfers, shunt_time duration);
 
 #endif
