@@ -49,6 +49,15 @@ run-test-ofi: $(OFI_PLUGIN) tls-plugin $(TESTS_ON_OFI)
 	$(Q)SHUNT_OFI_PROVIDER=tcp CONFORMANCE_LANES=ofi FI_OFI_RXM_MSG_RX_SIZE=128 \
 		TEST_JOBS=$${TEST_JOBS:-$$((3 * $$(nproc)))} tests/run.sh $(TESTS_ON_OFI)
 
+# make test-ofi-verbs runs the whole conformance suite on the verbs provider, in the RDMA rig.
+.PHONY: test-ofi-verbs run-test-ofi-verbs
+test-ofi-verbs: packages-rdma
+	$(Q)$(MAKE) $(PARALLEL) run-test-ofi-verbs
+
+run-test-ofi-verbs: $(OFI_PLUGIN) tls-plugin $(call chosen,$(CONFORMANCE_TESTS))
+	$(Q)tests/rdma/rig/guest.sh $(BUILD) tests/ofi/on-verbs.sh $(BUILD) \
+		$(patsubst $(BUILD)/tests/%,%,$(call chosen,$(CONFORMANCE_TESTS)))
+
 ifndef OFI_ABSENT
 rdma-test-programs: $(OFI_PLUGIN) $(OFI_TEST)
 endif

@@ -50,8 +50,8 @@ $(RDMA_KEYS_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(SYSFS_TREE_OBJECT) \
 	$(call step,LINK)
 	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -lcunit -o $@
 
-rdma-test-programs: $(RDMA_PLUGIN) cuda-plugin cuda-standin $(RDMA_GUEST_TESTS) $(RDMA_PAIR_TESTS) \
-	$(CONFORMANCE_TESTS)
+rdma-test-programs: $(RDMA_PLUGIN) tls-plugin cuda-plugin cuda-standin $(RDMA_GUEST_TESTS) \
+	$(RDMA_PAIR_TESTS) $(CONFORMANCE_TESTS)
 
 # make bench-rdma [ROUNDS=40] [UCX_PERFTEST=PATH] counts and times the RC lane in the guest.
 .PHONY: bench-rdma run-bench-rdma

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/nursery.h"
 #include "support/wharf.h"
 
 enum route {
@@ -241,19 +242,37 @@ static void play_as_client(struct round *round)
     AWAIT(worker, !round->intake.is_reading && round->sink.reading == 0);
 }
 
-static void play_in_a_child(struct round *round)
+/* What a child from the nursery has missed. */
+struct casting {
+    struct round round;
+    struct server server;
+    shunt_time transfer_time;
+};
+
+static void play_as_child(void *opaque, int fd)
 {
+    struct casting *casting = opaque;
+
+    (void)fd;
+    server = casting->server;
+    transfer_time = casting->transfer_time;
+    CHECK_OK(shunt_worker_new(NULL, &worker));
+    client = (struct client){0};
+    play_as_client(&casting->round);
+    _exit(EXIT_FAILURE);
+}
+
+static void play_in_a_child(const struct round *round)
+{
+    struct casting casting = {*round, server, transfer_time};
     int status = 0;
 
     fflush(NULL);
 
-    pid_t pid = fork();
-    if (pid == 0) {
-        CHECK_OK(shunt_worker_new(NULL, &worker));
-        client = (struct client){0};
-        play_as_client(round);
-        _exit(EXIT_FAILURE);
-    }
+    pid_t pid =
+        nursery_is_wanted() ? nursery_spawn(play_as_child, &casting, sizeof casting, -1) : fork();
+    if (pid == 0)
+        play_as_child(&casting, -1);
     CHECK(pid > 0 && waitpid(pid, &status, 0) == pid);
     CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 }

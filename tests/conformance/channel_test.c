@@ -275,11 +275,10 @@ static void a_channel_left_alone_mid_handshake_still_connects(void)
     finish();
 }
 
-static void a_forked_child_neither_holds_a_connection_nor_disturbs_it(void)
+static void a_forked_child_cannot_disturb_a_connection(void)
 {
     struct outcome outcome = {0};
-    struct server victim;
-    int ready[2], status;
+    int status;
 
     begin();
     if (fork() == 0) {
@@ -295,7 +294,17 @@ static void a_forked_child_neither_holds_a_connection_nor_disturbs_it(void)
     }
     CHECK(wait(&status) > 0 && status == 0);
     CHECK_EQUAL(client_count(&client)->handled, 0);
+    finish();
+}
 
+static void a_forked_child_does_not_hold_a_connection_open(void)
+{
+    struct outcome outcome = {0};
+    struct server victim;
+    int ready[2];
+    char byte;
+
+    server = server_start(NULL);
     CHECK_EQUAL(pipe(ready), 0);
     if ((victim.pid = fork()) == 0) {
         struct client own = client_open(server.address, NULL);
@@ -307,7 +316,8 @@ static void a_forked_child_neither_holds_a_connection_nor_disturbs_it(void)
             linger(own.worker, 50 * SHUNT_SECOND);
         pause(); /* the grandchild stays until the test is over */
     }
-    CHECK_EQUAL(read(ready[0], &status, 1), 1);
+    CHECK_EQUAL(read(ready[0], &byte, 1), 1);
+    client = client_open(server.address, NULL);
     AWAIT(NULL, client_count(&client)->held == 1);
     server_kill(&victim);
     AWAIT(NULL, client_count(&client)->cancelled == 1);
@@ -374,7 +384,8 @@ int main(int argc, char **argv)
         TEST(only_an_idempotent_call_is_sent_again),
         TEST(closing_with_calls_that_were_never_progressed_warns),
         TEST(a_channel_left_alone_mid_handshake_still_connects),
-        TEST(a_forked_child_neither_holds_a_connection_nor_disturbs_it),
+        TEST(a_forked_child_cannot_disturb_a_connection),
+        TEST(a_forked_child_does_not_hold_a_connection_open),
         TEST(descriptors_are_close_on_exec),
         TEST(round_robin_redials_while_another_address_is_mute),
     };

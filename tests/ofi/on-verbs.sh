@@ -7,7 +7,7 @@ set -u
 build=$1
 shift
 [ $# -gt 0 ] || set -- ofi/ofi_test:their_provider conformance/bulk_test:two_ends_segment \
-    conformance/calls_test:a_server_that_dies
+    conformance/calls_test:a_server_that_dies conformance/bulk_channel_test:a_drain_lets
 
 # libfabric would read all of this twice in each process, to look for dma-buf support.
 [ -z "${RDMA_RIG:-}" ] || mount --bind /dev/null /proc/kallsyms

@@ -1,14 +1,20 @@
 /*
  * Some libraries, libfabric's verbs provider among them, cannot be used in the child of a process
- * that has used them. A nursery is forked before that, and forks the test's later servers for it.
+ * that has used them. A nursery is forked before that, and forks the test's later processes for it.
  */
 #ifndef TESTS_NURSERY_H
 #define TESTS_NURSERY_H
 
-#include <stddef.h>
+#include <stdbool.h>
+#include <stdlib.h>
 #include <sys/types.h>
 
-/* Runs in the new process, on a copy of the order, and must not return. `fd` is the one passed. */
+static inline bool nursery_is_wanted(void)
+{
+    return getenv("CONFORMANCE_NURSERY") != NULL;
+}
+
+/* Runs in the new process, on a copy of the order, and must not return. `fd` may be -1. */
 typedef void (*nursling_fn)(void *order, int fd);
 
 /*

@@ -153,7 +153,7 @@ static void run_ordered_server(void *opaque, int report_fd)
 
 static pid_t spawn_server(const struct server_spec *spec, struct server *server, int report[2])
 {
-    if (getenv("CONFORMANCE_NURSERY")) {
+    if (nursery_is_wanted()) {
         struct server_order order = {.spec = *spec, .server = *server};
 
         if (spec->options)

@@ -163,6 +163,7 @@ static void close_context(void *opaque)
         SLIST_REMOVE_HEAD(&context->ports, link);
         for (int i = 0; i < LAST_POLLS && port->lane_count > 0; i++)
             ofi_port_progress(port);
+        ofi_port_catch_up(port); /* verbs;ofi_rxm crashes if it finds a message as it closes */
         ofi_port_close(port);
     }
     ofi_menu_close(&context->menu);

@@ -4,6 +4,8 @@ enum {
     RECEIVES = 32, /* more messages than this wait in the provider, as far as the windows allow */
     COMPLETIONS_PER_POLL = 16,
     COMPLETIONS_MAX = 8192,
+    CATCH_UP_POLLS = 256,
+    QUIET_POLLS = 4, /* a provider may need several to bring one message to light */
 };
 
 #define TICK SHUNT_MS
@@ -58,6 +60,13 @@ unsigned ofi_port_progress(struct ofi_port *port)
         ofi_lane_retry(lane);
     }
     return work;
+}
+
+void ofi_port_catch_up(struct ofi_port *port)
+{
+    port->host->activate(port->host, &port->poller);
+    for (int polls = 0, quiet = 0; polls < CATCH_UP_POLLS && quiet < QUIET_POLLS; polls++)
+        quiet = ofi_port_progress(port) ? 0 : quiet + 1;
 }
 
 static unsigned poll_port(shunt_poller *poller)

@@ -93,6 +93,9 @@ void ofi_port_close(struct ofi_port *port);
 /* Handles some completions, and says how many. */
 unsigned ofi_port_progress(struct ofi_port *port);
 
+/* Handles all that has come, within bounds. */
+void ofi_port_catch_up(struct ofi_port *port);
+
 /* NULL with the last error. */
 struct ofi_peer *ofi_peer_get(struct ofi_port *port, const uint8_t *name, size_t size);
 void ofi_peer_put(struct ofi_port *port, struct ofi_peer *peer);

@@ -13,8 +13,6 @@ enum {
     STRIKES_MAX = 3,
     CHECKUPS_PER_KEEPALIVE = STRIKES_MAX + 2,
     READS_PER_EVENT = 64,
-    LAST_POLLS = 256,
-    QUIET_POLLS = 4, /* a provider may need several to bring one message to light */
 };
 
 /* How long the messages of a peer that has left may trail the end of its socket. */
@@ -27,13 +25,6 @@ static void send_note(struct ofi_lane *lane, uint32_t kind)
 
     if (lane->tether.may_write && !lane->has_peer_left && lane->tether.watch.fd >= 0)
         send_with_fd(lane->tether.watch.fd, &note, sizeof note, -1);
-}
-
-static void take_what_has_come(struct ofi_port *port)
-{
-    port->host->activate(port->host, &port->poller);
-    for (int polls = 0, quiet = 0; polls < LAST_POLLS && quiet < QUIET_POLLS; polls++)
-        quiet = ofi_port_progress(port) ? 0 : quiet + 1;
 }
 
 /* ---- Checkups ---- */
@@ -89,7 +80,7 @@ static void on_note(struct ofi_lane *lane, const struct ofi_note *note)
 {
     lane->tether.may_write = true;
     if (note->kind == NOTE_ASK) {
-        take_what_has_come(lane->port);
+        ofi_port_catch_up(lane->port);
         send_note(lane, NOTE_ANSWER);
     } else if (note->kind == NOTE_ANSWER) {
         on_answer(lane, note->taken);
@@ -162,7 +153,7 @@ static void on_end(struct ofi_lane *lane, int error)
         ofi_lane_wind_down(lane);
         return;
     }
-    take_what_has_come(lane->port);
+    ofi_port_catch_up(lane->port);
     if (error && error != ECONNRESET && error != EPIPE) {
         ofi_lane_fail(lane, "it stopped answering (SHUNT_KEEPALIVE)", true);
     } else if (lane->state == OFI_OPEN && tether->has_goodbye &&
