@@ -6,7 +6,7 @@
 # make demo        generate, build, serve and call
 # make test        every test that needs no device
 # make test-tls, test-ofi, test-rdma, test-gpu, test-install, fuzz, soak    see docs/testing.md
-# make bench       Shunt beside UCX and the bare floors; also bench-bulk and bench-rdma
+# make bench       Shunt beside its peers and the bare floors; also bench-rdma and bench-codec
 # make lint        clang-format, clang-tidy, the scripts' linters and the include order
 # make check-abi   compare the public ABI with its record
 #

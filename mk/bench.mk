@@ -1,27 +1,55 @@
-# make bench [GROUPS='shm tcp'] [ROUNDS=40] [UCX_PERFTEST=PATH]; without GROUPS it includes
-# make bench-bulk [BULK_GROUPS='shared tcp'] [ROUNDS=40] [UCX_PERFTEST=PATH]
+# make bench [GROUPS='shm tcp'] [ROUNDS=40] [UCX_PERFTEST=PATH] [PLOTS=docs]
 
-UCX_PERFTEST ?= ucx_perftest
 ROUNDS ?= 40
-COMPARE_OPTIONS = --rounds $(ROUNDS) --ucx $(UCX_PERFTEST)
+PLOTS ?= $(BUILD)/bench
+UCX_FOLDER := $(abspath $(BUILD))/ucx
+UCX_PERFTEST ?= $(or $(wildcard $(UCX_FOLDER)/bin/ucx_perftest),ucx_perftest)
+COMPARE = python3 -B bench/compare $(BUILD) --rounds $(ROUNDS) --ucx $(UCX_PERFTEST)
 
-$(BUILD)/bench/floors: $(call objects,bench/calls/floors.c)
-$(BUILD)/bench/bulk-floors: $(call objects,bench/bulk/floors.c)
-$(BUILD)/bench/floors $(BUILD)/bench/bulk-floors: $(call objects,bench/bare.c)
+FLOORS := $(BUILD)/bench/calls-floor $(BUILD)/bench/bulk-floor
+
+$(FLOORS): $(BUILD)/bench/%-floor: $(BUILD)/obj/bench/floors/%.o $(call objects,bench/bare.c)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ -o $@
 
-.PHONY: bench run-bench bench-bulk run-bench-bulk
-bench: packages-bench
+PEERS_GEN := $(GEN)/bench/peers
+PEERS_HEADERS := $(PEERS_GEN)/echo.grpc.pb.h $(PEERS_GEN)/echo.capnp.h
+PEERS_FLAGS := -std=c++17 -isystem $(PEERS_GEN)
+# A peer whose library is missing is left out, and the comparison says so.
+has_package = $(shell $(PKG_CONFIG) --exists $(1) && echo yes)
+PEERS = $(if $(call has_package,grpc++),$(BUILD)/bench/grpc-echo) \
+	$(if $(call has_package,capnp-rpc),$(BUILD)/bench/capnp-echo)
+
+$(PEERS_GEN)/echo.grpc.pb.h: bench/peers/echo.proto
+	$(call step,PROTOC)
+	$(Q)protoc -I $(<D) --cpp_out=$(@D) --grpc_out=$(@D) \
+		--plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin) $<
+
+$(PEERS_GEN)/echo.capnp.h: bench/peers/echo.capnp
+	$(call step,CAPNP)
+	$(Q)capnp compile --src-prefix=$(<D) -oc++:$(@D) $<
+
+PEER_PARTS := bench/peers/peer.cc bench/peers/peer.h $(call objects,bench/bare.c)
+build_peer = $(CXX) $(PEERS_FLAGS) -O2 -DNDEBUG -Wall -Wextra $(if $(WERROR),-Werror) -pthread \
+	$(filter-out %.h,$^) $(addprefix $(PEERS_GEN)/,$(1)) $$($(PKG_CONFIG) --libs $(2)) -o $@
+
+$(BUILD)/bench/grpc-echo: bench/peers/with_grpc.cc $(PEER_PARTS) $(PEERS_GEN)/echo.grpc.pb.h
+	$(call step,CXX)
+	$(Q)$(call build_peer,echo.pb.cc echo.grpc.pb.cc,grpc++ protobuf)
+
+$(BUILD)/bench/capnp-echo: bench/peers/with_capnp.cc $(PEER_PARTS) $(PEERS_GEN)/echo.capnp.h
+	$(call step,CXX)
+	$(Q)$(call build_peer,echo.capnp.c++,capnp-rpc)
+
+.PHONY: bench fetch-ucx bench-programs run-bench
+fetch-ucx:
+	$(if $(filter file,$(origin UCX_PERFTEST)),$(Q)scripts/fetch-ucx.sh $(UCX_FOLDER))
+
+bench: packages-bench fetch-ucx
 	$(Q)$(MAKE) $(PARALLEL) run-bench
-	$(if $(GROUPS),,$(Q)$(MAKE) $(PARALLEL) run-bench-bulk)
 
-bench-bulk: packages-bench
-	$(Q)$(MAKE) $(PARALLEL) run-bench-bulk
+bench-programs: $(BUILD)/bin/shunt-bench $(FLOORS) tls-plugin
+	$(Q)$(MAKE) -s $(FLOORS) $(PEERS)
 
-run-bench: $(BUILD)/bin/shunt-bench $(BUILD)/bench/floors tls-plugin
-	$(Q)python3 -B bench/calls/compare.py $(BUILD) $(GROUPS) $(COMPARE_OPTIONS)
-
-run-bench-bulk: $(BUILD)/bin/shunt-bench $(BUILD)/bench/bulk-floors
-	$(Q)PYTHONPATH=bench/calls python3 -B bench/bulk/compare_bulk.py $(BUILD) $(BULK_GROUPS) \
-		$(COMPARE_OPTIONS)
+run-bench: bench-programs
+	$(Q)mkdir -p $(PLOTS) && $(COMPARE) $(GROUPS) --plots $(PLOTS)

@@ -55,9 +55,8 @@ rdma-test-programs: $(RDMA_PLUGIN) tls-plugin cuda-plugin cuda-standin $(RDMA_GU
 
 # make bench-rdma [ROUNDS=40] [UCX_PERFTEST=PATH] counts and times the RC lane in the guest.
 .PHONY: bench-rdma run-bench-rdma
-bench-rdma: packages-bench packages-rdma
+bench-rdma: packages-bench packages-rdma fetch-ucx
 	$(Q)$(MAKE) $(PARALLEL) run-bench-rdma
 
 run-bench-rdma: $(BUILD)/bin/shunt-bench $(RDMA_PLUGIN)
-	$(Q)tests/rdma/rig/guest.sh $(BUILD) python3 -B bench/calls/compare.py $(BUILD) rdma \
-		--rdma-host 10.77.0.1 --rounds $(ROUNDS) --seconds 0.3 --ucx $(UCX_PERFTEST)
+	$(Q)tests/rdma/rig/guest.sh $(BUILD) $(COMPARE) rdma --rdma-host 10.77.0.1 --seconds 0.3

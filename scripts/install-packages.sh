@@ -11,6 +11,7 @@ packages_of() {
         packages_of build
         echo libcunit1-dev libuv1-dev libprotobuf-dev protobuf-compiler nftables iproute2
         echo libibverbs-dev librdmacm-dev libnl-route-3-dev libssl-dev openssl libfabric-dev
+        echo openmpi-bin
         ;;
     rdma)
         packages_of test
@@ -19,7 +20,7 @@ packages_of() {
     lint)
         packages_of test
         echo clang clang-format clang-tidy shellcheck flake8 mypy
-        echo libprotobuf-c-dev protobuf-c-compiler
+        echo "$peers"
         has_clang_sanitizers || echo "$clang_sanitizers"
         [ "$(uname -m)" != x86_64 ] || echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross
         ;;
@@ -29,11 +30,15 @@ packages_of() {
         ;;
     bench)
         packages_of test
-        echo libprotobuf-c-dev protobuf-c-compiler ucx-utils python3
+        echo "$peers" ucx-utils python3 gnuplot-nox valgrind
         ;;
     *) fail "there is no group '$1'" ;;
     esac
 }
+
+# What the benchmarks are compiled against.
+peers='libprotobuf-c-dev protobuf-c-compiler libgrpc++-dev protobuf-compiler-grpc'
+peers="$peers capnproto libcapnp-dev"
 
 # Older releases have no such package: there, clang brings the sanitizers with it.
 clang_sanitizers=libclang-rt-dev

@@ -1,7 +1,7 @@
 /*
  * What the machine can do with no library at all: a receiver fills its own buffers with payloads.
  *
- *     bulk-floors memcpy|readv|tcp RECEIVER_CPU SENDER_CPU SECONDS SIZE WORKING_SET
+ *     bulk-floor memcpy|readv|tcp RECEIVER_CPU SENDER_CPU SECONDS SIZE WORKING_SET
  *
  * prints gigabytes a second. Both ends rotate through the working set; sizes are in bytes.
  */
@@ -128,7 +128,7 @@ int main(int argc, char **argv)
     struct stream stream = {.size = receive ? strtoull(argv[5], NULL, 10) : 0};
 
     if (stream.size == 0 || (stream.slots = strtoull(argv[6], NULL, 10) / stream.size) == 0)
-        errx(2, "usage: bulk-floors memcpy|readv|tcp RECEIVER_CPU SENDER_CPU SECONDS SIZE "
+        errx(2, "usage: bulk-floor memcpy|readv|tcp RECEIVER_CPU SENDER_CPU SECONDS SIZE "
                 "WORKING_SET");
     pin(argv[2]);
     if (receive == by_memcpy)

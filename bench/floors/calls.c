@@ -1,7 +1,7 @@
 /*
  * What the machine can do with no library at all: two pinned processes bounce 32 bytes.
  *
- *     floors line|tcp|tcp-sleep SERVER_CPU CLIENT_CPU SECONDS
+ *     calls-floor line|tcp|tcp-sleep SERVER_CPU CLIENT_CPU SECONDS
  *
  * prints the mean round trip in nanoseconds.
  */
@@ -113,7 +113,7 @@ int main(int argc, char **argv)
     else if (argc == 5 && (strcmp(argv[1], "tcp") == 0 || strcmp(argv[1], "tcp-sleep") == 0))
         join_by_tcp(&server, &client, strcmp(argv[1], "tcp") == 0 ? MSG_DONTWAIT : 0);
     else
-        errx(2, "usage: floors line|tcp|tcp-sleep SERVER_CPU CLIENT_CPU SECONDS");
+        errx(2, "usage: calls-floor line|tcp|tcp-sleep SERVER_CPU CLIENT_CPU SECONDS");
 
     pid_t pid = fork();
     if (pid < 0)

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import signal
-import statistics
 import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from contenders import Rig, RoundError, Server, call, shunt_server
+from contenders import Server, call, shunt_server, time_in
+from method import better_quartile, verdict
+from rig import Rig, RoundError
 
 CONNECTIONS = 5000
 MOST_KIB = {"tcp": 16, "shm": 64}
@@ -54,10 +55,6 @@ def idle_connections(rig: Rig, server: Server) -> Iterator[None]:
             holder.kill()
 
 
-def verdict(value: float, at_most: float) -> str:
-    return f"target {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
-
-
 def report_idle_cost(rig: Rig, lane: str) -> None:
     with shunt_server(rig, lane, "adaptive") as server:
         call(rig, server, "adaptive")
@@ -74,10 +71,10 @@ def report_slowdown(rig: Rig, lane: str, rounds: int) -> None:
     crowded: list[float] = []
     with shunt_server(rig, lane, "spin") as full, idle_connections(rig, full):
         for _ in range(rounds):
-            crowded.append(1e9 / call(rig, full, "spin")["calls_per_s"])
+            crowded.append(time_in(call(rig, full, "spin")[0]))
             with full.paused(), shunt_server(rig, lane, "spin") as empty:
-                alone.append(1e9 / call(rig, empty, "spin")["calls_per_s"])
-    ours, theirs = (statistics.quantiles(times, n=4)[0] for times in (crowded, alone))
+                alone.append(time_in(call(rig, empty, "spin")[0]))
+    ours, theirs = better_quartile(crowded), better_quartile(alone)
     figures = f"{ours:.1f} ns / {theirs:.1f} ns alone = {ours / theirs:.2f}"
     print(f"  {lane}: a busy client's round trip {figures}  {verdict(ours / theirs, 1.15)}")
 

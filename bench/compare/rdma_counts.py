@@ -5,8 +5,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from contenders import Rig, RoundError, shunt_server
-from scale import verdict
+from contenders import shunt_server
+from method import verdict
+from rig import Rig, RoundError
 
 
 def receiver_not_ready_count() -> int:

@@ -1,0 +1,102 @@
+"""One short round of Shunt, a floor, gRPC or Cap'n Proto. Times are nanoseconds a call."""
+
+import contextlib
+import json
+import os
+import secrets
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rig import Absent, Rig, RoundError
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    address: str
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def shunt_server(rig: Rig, lane: str, wait: str) -> Iterator[Server]:
+    host = rig.rdma_host if lane == "rdma" else "127.0.0.1"
+    command = [rig.shunt_bench, "serve", f"{lane}://{host}:0"]
+    command += ["--cpu", str(rig.server_cpu), "--wait", wait]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=rig.environment)
+    with process:
+        try:
+            line = process.stdout.readline() if process.stdout else ""
+            if not line.startswith("listening on "):
+                raise RoundError("shunt-bench did not start to serve")
+            yield Server(process.pid, line.split()[-1])
+        finally:
+            process.kill()
+
+
+def call(rig: Rig, server: Server, wait: str, *options: str) -> list[Report]:
+    common = ["--json", "--seconds", rig.seconds, "--cpu", rig.client_cpu, "--wait", wait]
+    lines = rig.output_of(rig.shunt_bench, "run", server.address, *common, *options).splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def shunt_reports(rig: Rig, lane: str, *options: str, wait: str = "spin") -> list[Report]:
+    with shunt_server(rig, lane, wait) as server:
+        return call(rig, server, wait, *options)
+
+
+def time_in(report: Report) -> float:
+    """The run's time divided by its calls, so the tool's checking and sampling count too."""
+    return 1e9 / float(report["calls_per_s"])
+
+
+def shunt(rig: Rig, lane: str, *options: str, wait: str = "spin") -> float:
+    return time_in(shunt_reports(rig, lane, *options, wait=wait)[0])
+
+
+def shunt_figure(rig: Rig, name: str, lane: str, *options: str, wait: str = "spin") -> float:
+    return float(shunt_reports(rig, lane, *options, wait=wait)[0][name])
+
+
+def shunt_tail(rig: Rig, lane: str) -> float:
+    report = shunt_reports(rig, lane)[0]
+    return float(report["p99_ns"] / report["p50_ns"])
+
+
+def shunt_with_key(rig: Rig, lane: str) -> float:
+    """Under TLS, which the environment alone turns on."""
+    with tempfile.NamedTemporaryFile("w") as key:
+        print(secrets.token_hex(32), file=key, flush=True)
+        return shunt(rig.with_settings(SHUNT_PSK_FILE=key.name), lane)
+
+
+def calls_floor(rig: Rig, kind: str) -> float:
+    program = rig.build / "bench/calls-floor"
+    return float(rig.output_of(program, kind, rig.server_cpu, rig.client_cpu, rig.seconds))
+
+
+def bulk_floor(rig: Rig, kind: str, size: int, working_set: int) -> float:
+    arguments = [kind, rig.server_cpu, rig.client_cpu, rig.seconds, size, working_set]
+    return size / float(rig.output_of(rig.build / "bench/bulk-floor", *arguments))
+
+
+def peer(rig: Rig, name: str, socket: str, wait: str, *work: tuple[int, int]) -> list[float]:
+    """`name` is grpc or capnp, and `work` is sizes with their depths."""
+    program = rig.build / f"bench/{name}-echo"
+    if not program.exists():
+        raise Absent(f"{program} was not built")
+    pairs = [f"{size}:{depth}" for size, depth in work]
+    arguments = [socket, wait, rig.server_cpu, rig.client_cpu, rig.seconds, *pairs]
+    return [float(line) for line in rig.output_of(program, *arguments).split()]
