@@ -24,13 +24,13 @@ include mk/rules.mk
 include mk/packages.mk
 include mk/compiler.mk
 include mk/runtime.mk
-include mk/programs.mk
 include mk/examples.mk
-include mk/bench.mk
 include mk/routes.mk
 include mk/topology.mk
 include mk/rig.mk
 include mk/tests.mk
+include mk/programs.mk
+include mk/bench.mk
 include mk/tool.mk
 include mk/cuda.mk
 include mk/rdma.mk

@@ -53,3 +53,17 @@ bench-programs: $(BUILD)/bin/shunt-bench $(FLOORS) tls-plugin
 
 run-bench: bench-programs
 	$(Q)mkdir -p $(PLOTS) && $(COMPARE) $(GROUPS) --plots $(PLOTS)
+
+# make check-instructions fails if a call takes more instructions than bench/instructions/budgets says.
+COUNTED_OBJECT := $(call objects,bench/instructions/calls.c)
+
+$(COUNTED_OBJECT): private PART_FLAGS += -I$(GEN)/idl/shunt
+$(COUNTED_OBJECT): | $(BENCH_HEADER)
+
+$(BUILD)/bench/count-calls: $(COUNTED_OBJECT) $(call objects,$(BENCH_HEADER:.h=.c)) $(STATIC_LIBRARY)
+	$(call step,LINK)
+	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -o $@
+
+.PHONY: check-instructions
+check-instructions: $(BUILD)/bench/count-calls
+	$(Q)bench/instructions/check.sh $< "$$($(CC) -dumpmachine) $$($(CC) -dumpversion) $(CFLAGS)"

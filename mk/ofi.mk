@@ -34,8 +34,7 @@ $(BUILD)/obj/tests/ofi/ofi_test.o: private PART_FLAGS += $(TEST_FLAGS)
 $(BUILD)/obj/tests/ofi/ofi_test.o: | $(SUPPORT_HEADER)
 
 $(OFI_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY)
-	$(call step,LINK)
-	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lcunit -o $@
+	$(link_test)
 
 # make test-ofi runs the plugin's own tests and the conformance suite, on libfabric's tcp provider.
 # Each process sleeps for a while as libfabric loads, so more run at once than there are cores.

@@ -10,10 +10,16 @@ $(BUILD)/bin/shunt-bench: $(BENCH_OBJECTS) $(STATIC_LIBRARY)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -o $@
 
-# Its test also plays the client.
-$(BUILD)/obj/tests/runtime/bench_test.o: private PART_FLAGS += -I$(GEN)/idl/shunt
-$(BUILD)/obj/tests/runtime/bench_test.o: | $(BENCH_HEADER)
-$(BUILD)/tests/runtime/bench_test: $(call objects,$(BENCH_HEADER:.h=.c))
+BENCH_TESTS := $(call programs_in,tests/bench)
+BENCH_TEST_OBJECTS := $(call objects,$(wildcard tests/bench/*.c))
+TEST_PROGRAMS += $(BENCH_TESTS)
+
+$(BENCH_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(GEN)/idl/shunt
+$(BENCH_TEST_OBJECTS): | $(BENCH_HEADER) $(SUPPORT_HEADER)
+
+$(BENCH_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) \
+		$(call objects,$(BENCH_HEADER:.h=.c) tools/bench/histogram.c) | $(BUILD)/bin/shunt-bench
+	$(link_test)
 
 installable: $(BUILD)/bin/shunt-bench
 GENERATED_HEADERS += $(BENCH_HEADER)

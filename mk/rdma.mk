@@ -41,8 +41,7 @@ $(call objects,$(wildcard tests/rdma/*.c)): | $(SUPPORT_HEADER)
 
 $(filter-out $(RDMA_KEYS_TEST),$(RDMA_GUEST_TESTS) $(RDMA_PAIR_TESTS)): $(BUILD)/%: \
 		$(BUILD)/obj/%.o $(SYSFS_TREE_OBJECT) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY)
-	$(call step,LINK)
-	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lcunit -libverbs -ldl -o $@
+	$(call link_test,-libverbs -ldl)
 
 # This one reaches inside the library, for a worker's host table.
 $(RDMA_KEYS_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(SYSFS_TREE_OBJECT) \

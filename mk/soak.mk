@@ -9,8 +9,7 @@ $(SOAK_OBJECTS): private PART_FLAGS += -Itests -I$(GEN)/tests/soak
 $(SOAK_OBJECTS): | $(SOAK_HEADER)
 
 $(SOAK): $(SOAK_OBJECTS) $(HARNESS) $(call objects,tests/support/namespaces.c) $(SHARED_LIBRARY)
-	$(call step,LINK)
-	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lcunit -o $@
+	$(link_test)
 
 .PHONY: soak run-soak soak-rdma run-soak-rdma
 soak: packages-test

@@ -18,11 +18,17 @@ $(BUILD)/obj/tests/support.a: $(SUPPORT_OBJECTS)
 	$(call step,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
-# These see only what a program would. The path lets them find the plugins of this build.
+# $(call link_test,LIBRARIES) links a test that sees only what a program would. The path lets it
+# find the plugins of this build.
+define link_test
+$(call step,LINK)
+$(Q)$(LINK) $(filter %.o,$^) $(filter-out %.o,$^) -Wl,-rpath,'$$ORIGIN/../../lib' \
+	$(PART_LIBS) -lcunit $(1) -o $@
+endef
+
 $(CONFORMANCE_TESTS) $(RUNTIME_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a \
 		$(SHARED_LIBRARY) | $(BUILD)/bin/shunt-bench
-	$(call step,LINK)
-	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' $(PART_LIBS) -lcunit -o $@
+	$(link_test)
 
 # These reach inside the library.
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(LIBRARY_OBJECTS)

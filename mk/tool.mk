@@ -44,8 +44,7 @@ $(TOOL_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(dir $(MIRROR_HEADE
 $(TOOL_TEST_OBJECTS): | $(MIRROR_HEADER) $(WELL_KNOWN_HEADERS) $(SUPPORT_HEADER)
 
 $(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) | $(SHUNT_TOOL)
-	$(call step,LINK)
-	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lcunit -lcrypto -o $@
+	$(call link_test,-lcrypto)
 
 TEST_PROGRAMS += $(TOOL_TEST)
 GENERATED_HEADERS += $(MIRROR_HEADER) $(WELL_KNOWN_HEADERS)

@@ -1,5 +1,6 @@
 /*
- * Another RPC framework doing what shunt-bench does: echo calls in a closed loop, each reply checked.
+ * Another RPC framework doing what shunt-bench does: echo calls in a closed loop, each reply
+ * checked.
  *
  *     PROGRAM tcp|unix spin|sleep SERVER_CPU CLIENT_CPU SECONDS SIZE:DEPTH...
  *
@@ -21,7 +22,8 @@ struct Setup {
 };
 
 /* One run's calls. */
-class Load {
+class Load
+{
   public:
     Load(size_t size, size_t depth, double seconds);
 
@@ -39,7 +41,8 @@ class Load {
     uint64_t calls = 0;
 };
 
-class Client {
+class Client
+{
   public:
     virtual ~Client() = default;
     virtual void run(Load &load) = 0;

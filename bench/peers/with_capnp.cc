@@ -17,7 +17,8 @@ static void await(kj::Promise<void> promise, kj::WaitScope &scope, bool spins)
     promise.wait(scope);
 }
 
-class Service final : public Echoer::Server {
+class Service final : public Echoer::Server
+{
     kj::Promise<void> echo(EchoContext context) override
     {
         capnp::Data::Reader data = context.getParams().getData();
@@ -35,7 +36,8 @@ void serve(const Setup &setup, const std::function<void(unsigned port)> &announc
     await(kj::NEVER_DONE, server.getWaitScope(), setup.spins);
 }
 
-class CapnpClient : public Client {
+class CapnpClient : public Client
+{
   public:
     explicit CapnpClient(const Setup &setup)
         : spins(setup.spins), client(setup.address.c_str()), echoer(client.getMain<Echoer>())

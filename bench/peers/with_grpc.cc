@@ -68,7 +68,8 @@ struct Call {
     grpc::Status status;
 };
 
-class GrpcClient : public Client {
+class GrpcClient : public Client
+{
   public:
     explicit GrpcClient(const Setup &setup) : spins(setup.spins)
     {
@@ -78,8 +79,8 @@ class GrpcClient : public Client {
         arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
         arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
         arguments.SetMaxReceiveMessageSize(-1);
-        stub = echo::Echoer::NewStub(
-            grpc::CreateCustomChannel(setup.address, grpc::InsecureChannelCredentials(), arguments));
+        stub = echo::Echoer::NewStub(grpc::CreateCustomChannel(
+            setup.address, grpc::InsecureChannelCredentials(), arguments));
     }
 
     void run(Load &load) override

@@ -1,44 +1,11 @@
-/* shunt-bench as a user runs it. Nothing here judges a speed. */
-#include <signal.h>
-#include <stdio.h>
+/* `shunt-bench run` against `shunt-bench serve`. Nothing here judges a speed. */
 #include <unistd.h>
 
 #include "bench.shunt.h"
+#include "running.h"
 #include "support/fixture.h"
-#include "support/namespaces.h"
 
-#define BENCH "'" BUILD_FOLDER "/bin/shunt-bench'"
 #define STANDIN BUILD_FOLDER "/tests/gpu/standin"
-
-static char output[4000], address[100];
-
-static FILE *start_serving(const char *options, pid_t *pid)
-{
-    char command[500], line[100];
-
-    snprintf(command, sizeof command, "echo $$; exec " BENCH " serve 127.0.0.1:0 %s", options);
-
-    FILE *pipe = popen(command, "re");
-    CHECK(pipe && fgets(line, sizeof line, pipe));
-    *pid = (pid_t)strtol(line, NULL, 10);
-    CHECK_EQUAL(fscanf(pipe, "listening on %99s", address), 1);
-    return pipe;
-}
-
-static void stop_serving(FILE *serving, pid_t pid)
-{
-    kill(pid, SIGTERM);
-    CHECK_EQUAL(pclose(serving), 0);
-}
-
-static double member(const char *name)
-{
-    char key[40];
-
-    snprintf(key, sizeof key, "\"%s\": ", name);
-    CHECK_CONTAINS(output, key);
-    return strtod(strstr(output, key) + strlen(key), NULL);
-}
 
 static void a_run_reports_one_json_object(void)
 {
@@ -108,7 +75,7 @@ static void bulk_is_reported_with_its_bandwidth_and_path(void)
         }
     }
     check_run("tcp", "--bulk");
-    CHECK_CONTAINS(output, "path        frames\nbandwidth ");
+    CHECK_CONTAINS(output, " GB/s, plain by frames\n");
     stop_serving(serving, pid);
 }
 
@@ -123,7 +90,7 @@ static void device_memory_is_verified_on_the_stand_in(void)
 
     FILE *serving = start_serving("--gpu 1", &pid);
     check_run("shm", "--bulk --memory device --verify --depth 2");
-    CHECK_CONTAINS(output, "path        cuda_ipc\n");
+    CHECK_CONTAINS(output, "device by cuda_ipc,");
     check_run("tcp", "--bulk --memory device --verify --depth 2 --json");
     CHECK_CONTAINS(output, "\"frames\", \"staged_by_sender\": true, \"staged_by_receiver\": true}");
     stop_serving(serving, pid);
@@ -244,7 +211,21 @@ static void the_server_refuses_wrong_bytes_and_places(void)
 static void mistakes_in_the_arguments_are_named(void)
 {
     static const char *const cases[][2] = {
-        {"run", "Usage:"},
+        {"run", "`run` takes one address"},
+        {"127.0.0.1:1", "neither serve nor run"},
+        {"--size 64..8", "a range such as"},
+        {"--size 8,", "a range such as"},
+        {"--size 99999999999G", "a range such as"},
+        {"--size 1..1G,1..1G,1..8", "more than 64 values"},
+        {"--size 1..1G --depth 1..1K --clients 1..1K --rate 1..1K", "more than 10000 measurements"},
+        {"--depth 1M --clients 2", "--depth times --clients"},
+        {"--lanes shm,,tcp", "names between commas"},
+        {"--json --csv", "rule each other out"},
+        {"--stream --rate 5", "--stream and --rate rule each other out"},
+        {"--connect --depth 2", "no --depth"},
+        {"--bulk --clients 2", "use --threads"},
+        {"serve 127.0.0.1:0 --csv", "--csv is not an option of `serve`"},
+        {"run 127.0.0.1:1 --at :1", "--at is not an option of `run`"},
         {"run 127.0.0.1:1 --depth 0", "--depth is \"0\""},
         {"run 127.0.0.1:1 --size 12x", "--size is \"12x\""},
         {"run 127.0.0.1:1 --seconds nan", "--seconds is \"nan\""},
@@ -256,7 +237,7 @@ static void mistakes_in_the_arguments_are_named(void)
         {"run 127.0.0.1:1 --bulk --size 0", "above 0"},
         {"run 127.0.0.1:1 --bulk --working-set 1K", "at least one payload"},
         {"run 127.0.0.1:1 --bulk --map --echo", "rule each other out"},
-        {"run 127.0.0.1:1 --bulk --beside 1G", "--beside rules out"},
+        {"run 127.0.0.1:1 --bulk --beside 1G", "--bulk and --beside rule each other out"},
     };
 
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {

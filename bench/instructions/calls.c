@@ -1,0 +1,157 @@
+/*
+ * Makes calls for callgrind to count, with the client and the server on one worker, so that neither
+ * ever waits for the other and the count does not depend on timing.
+ *
+ *     count-calls LANE blocking|timed|overlapped|stream SIZE
+ *
+ * prints how many calls counted_calls() has made.
+ */
+#include <err.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bench.shunt.h"
+
+enum {
+    DEPTH = 64,
+    CALLS = 100 * DEPTH
+};
+
+struct work {
+    void (*make_calls)(struct work *work);
+    shunt_worker *worker;
+    shunt_call *calls[DEPTH];
+    shunt_bench_Payload request;
+    unsigned started, ended;
+};
+
+static void check(shunt_status status)
+{
+    if (status != SHUNT_OK)
+        errx(EXIT_FAILURE, "%s: %s", shunt_status_name(status), shunt_last_error());
+}
+
+/* ---- The server ---- */
+
+static void echo(shunt_request *rq, const shunt_bench_Payload *request, void *state)
+{
+    (void)state;
+    shunt_bench_Bench_Echo_reply(rq, request);
+}
+
+static void echo_message(shunt_request *rq, const shunt_bench_Payload *message, void *arg)
+{
+    (void)arg;
+    if (message)
+        check(shunt_bench_Bench_EchoStream_write(rq, message));
+    else
+        shunt_request_finish(rq);
+}
+
+static void echo_stream(shunt_request *rq, void *state)
+{
+    shunt_bench_Bench_EchoStream_on_message(rq, echo_message, state);
+}
+
+/* ---- The client ---- */
+
+static void call_blocking(struct work *work)
+{
+    const shunt_bench_Payload *reply;
+
+    for (unsigned i = 0; i < CALLS; i++)
+        check(shunt_bench_Bench_Echo(work->calls[0], &work->request, &reply));
+}
+
+static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply,
+                     void *arg)
+{
+    struct work *work = arg;
+
+    (void)reply;
+    check(status);
+    work->ended++;
+    if (work->started++ < CALLS)
+        check(shunt_bench_Bench_Echo_start(call, &work->request, on_reply, work));
+}
+
+static void call_overlapped(struct work *work)
+{
+    for (work->started = work->ended = 0; work->started < DEPTH; work->started++)
+        check(shunt_bench_Bench_Echo_start(work->calls[work->started], &work->request, on_reply,
+                                           work));
+    while (work->ended < CALLS)
+        shunt_worker_progress(work->worker);
+}
+
+static void on_echo(shunt_call *call, const shunt_bench_Payload *reply, void *arg)
+{
+    struct work *work = arg;
+
+    (void)reply;
+    if (work->started++ < CALLS)
+        check(shunt_bench_Bench_EchoStream_send(call, &work->request));
+    if (++work->ended == CALLS)
+        shunt_call_close_send(call);
+}
+
+static void on_stream_done(shunt_call *call, shunt_status status, void *arg)
+{
+    (void)call, (void)arg;
+    check(status);
+}
+
+static void call_on_stream(struct work *work)
+{
+    check(shunt_bench_Bench_EchoStream_start(work->calls[0], on_echo, on_stream_done, work));
+    for (work->started = work->ended = 0; work->started < DEPTH; work->started++)
+        check(shunt_bench_Bench_EchoStream_send(work->calls[0], &work->request));
+    check(shunt_call_wait(work->calls[0]));
+}
+
+void counted_calls(struct work *work);
+
+__attribute__((noinline)) void counted_calls(struct work *work)
+{
+    work->make_calls(work);
+    printf("%d\n", CALLS);
+}
+
+static shunt_channel *connect_to_self(shunt_worker *worker, const char *lane)
+{
+    static const shunt_bench_Bench_handlers handlers = {.Echo = echo, .EchoStream = echo_stream};
+    shunt_server *server;
+    shunt_channel *channel;
+
+    check(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker, .lanes = lane), &server));
+    check(shunt_bench_Bench_register(server, &handlers, NULL));
+    check(shunt_server_listen(server, "127.0.0.1:0"));
+    check(shunt_connect(shunt_server_address(server, 0),
+                        SHUNT_CHANNEL_OPTIONS(.worker = worker, .lanes = lane), &channel));
+    return channel;
+}
+
+int main(int argc, char **argv)
+{
+    static uint8_t bytes[1 << 20];
+    static struct work work;
+    size_t size = argc == 4 ? strtoul(argv[3], NULL, 10) : SIZE_MAX;
+
+    if (size > sizeof bytes)
+        errx(2, "usage: count-calls LANE blocking|timed|overlapped|stream SIZE");
+    work.request.data = shunt_bytes_of(bytes, size);
+    work.make_calls = strcmp(argv[2], "overlapped") == 0 ? call_overlapped
+                      : strcmp(argv[2], "stream") == 0   ? call_on_stream
+                                                         : call_blocking;
+    check(shunt_worker_new(SHUNT_WORKER_OPTIONS(.wait = SHUNT_WAIT_SPIN), &work.worker));
+
+    shunt_channel *channel = connect_to_self(work.worker, argv[1]);
+    for (size_t i = 0; i < DEPTH; i++)
+        if (!(work.calls[i] = shunt_call_new(channel)))
+            errx(EXIT_FAILURE, "out of memory");
+    if (strcmp(argv[2], "timed") == 0)
+        shunt_call_set_timeout(work.calls[0], 3600 * SHUNT_SECOND);
+    work.make_calls(&work);
+    counted_calls(&work);
+    return EXIT_SUCCESS;
+}
