@@ -126,14 +126,14 @@ GROUPS = {
         "tcp, 64 in flight",
         {
             "calls": lambda rig: shunt(rig, "tcp", "--depth=64"),
-            "UCX one way": lambda rig: ucx.run(rig, ucx.TCP, "ucp_am_bw", 5000),
-            "UCX with Nagle": lambda rig: ucx.run(rig, ucx.TCP_WITH_NAGLE, "ucp_am_bw", 1500),
+            "UCX one way, default": lambda rig: ucx.run(rig, ucx.TCP, "ucp_am_bw", 5000),
+            "UCX one way, Nagle": lambda rig: ucx.run(rig, ucx.TCP_NAGLE, "ucp_am_bw", 1500),
             "stream": lambda rig: shunt(rig, "tcp", "--depth=64", "--stream"),
             **peers("tcp", 64),
         },
         [
             RateRatio("rate", "calls", "UCX one way", 10),
-            RateRatio("rate", "calls", "UCX with Nagle"),
+            RateRatio("rate", "calls", "UCX one way, default"),
             RateRatio("rate", "calls", "gRPC", 100),
             RateRatio("rate", "calls", "Cap'n Proto"),
             RateRatio("echoes on a stream", "stream", "calls"),

@@ -7,24 +7,28 @@ from pathlib import Path
 import ucx
 from contenders import peer, shunt_reports, time_in
 from groups import PEERS
-from method import better_quartile, take_turns, time_text, verdict
+from method import TimeRatio, better_quartile, take_turns, verdict
 from plots import Curves, draw
 from rig import Rig
 
 SIZES = [8 << power for power in range(20)]
 DEPTHS = [1 << power for power in range(9)]
 LARGEST_IN_MESSAGE = 1 << 20
-NOT_TRIED = float("inf")
 
 Sweep = Callable[[Rig], list[float]]
+Points = list[list[float]]  # the rounds of each
 
 
-def sweep(rig: Rig, title: str, contenders: Mapping[str, Sweep], rounds: int) -> Curves:
+def sweep(rig: Rig, title: str, contenders: Mapping[str, Sweep], rounds: int) -> dict[str, Points]:
     """A round goes through every point, so it spends less time on each."""
     figures = take_turns(rig.scaled(0.15), title, contenders, rounds)
+    return {name: [list(point) for point in zip(*passes)] for name, passes in figures.items()}
+
+
+def curves_of(sweeps: dict[str, Points], convert: Callable[[float], float]) -> Curves:
     return {
-        name: [better_quartile(list(point)) for point in zip(*passes)]
-        for name, passes in figures.items()
+        name: [convert(better_quartile(rounds)) for rounds in points]
+        for name, points in sweeps.items()
     }
 
 
@@ -39,38 +43,49 @@ def spinning_peers(socket: str, work: list[tuple[int, int]]) -> dict[str, Sweep]
     return {f"{name}, {socket}": partial(once, program) for name, program in PEERS.items()}
 
 
-def print_sizes(shunt: list[float], fields: list[str], theirs: list[float] | None) -> None:
-    steps = [1.0] + [later / earlier for earlier, later in zip(shunt, shunt[1:])]
-    ratios = [a / b for a, b in zip(shunt, theirs or [])]
+def print_sizes(shunt: Points, fields: list[str], theirs: Points | None) -> None:
+    times = [better_quartile(rounds) for rounds in shunt]
+    steps = [1.0] + [later / earlier for earlier, later in zip(times, times[1:])]
+    ratios = [time / better_quartile(rounds) for time, rounds in zip(times, theirs or [])]
     for i, size in enumerate(SIZES):
-        beside = f"{time_text(theirs[i]):>9} = {ratios[i]:.2f} of UCX" if theirs else ""
-        print(f"  {size:>8} B {fields[i]:<6} {time_text(shunt[i]):>9}  x {steps[i]:.2f}  {beside}")
+        rounds = {"Shunt": shunt[i], "UCX": theirs[i]} if theirs else {"Shunt": shunt[i]}
+        what = f"{size} B as {fields[i]}, x {steps[i]:.2f}"
+        print(TimeRatio(what, "Shunt", "UCX").describe(rounds))
     for what, values, target in (("step", steps, 2.5), ("ratio", ratios, 1.0)):
         if values:
             worst, size = max(zip(values, SIZES))
             print(f"  worst {what}: {worst:.2f}, at {size} B  {verdict(worst, at_most=target)}")
 
 
+def choose_fields(in_bytes: Points, in_bulk: Points) -> tuple[Points, list[str]]:
+    """A bulk field carries the sizes that it is faster at, and those past a message's limit."""
+    fields = [
+        "bytes" if better_quartile(plain) <= better_quartile(bulk) else "bulk"
+        for plain, bulk in zip(in_bytes, in_bulk)
+    ]
+    fields += ["bulk"] * (len(in_bulk) - len(fields))
+    return [(in_bulk if name == "bulk" else in_bytes)[i] for i, name in enumerate(fields)], fields
+
+
 def report_sizes(rig: Rig, rounds: int, folder: Path) -> None:
+    as_bulk = ["--bulk", "--echo", f"--size={SIZES[0]}..{SIZES[-1]}"]
     tag_lat = [ucx.Test("tag_lat", size, 300 + size / 5) for size in SIZES]
     contenders: dict[str, Sweep] = {
         "bytes": ours("shm", f"--size={SIZES[0]}..{LARGEST_IN_MESSAGE}"),
         "UCX tag_lat, shm": lambda rig: ucx.run_all(rig, ucx.SHM, tag_lat),
-        "bulk": ours("shm", "--bulk", "--echo", f"--size={SIZES[0]}..{SIZES[-1]}"),
+        "bulk": ours("shm", *as_bulk),
     }
-    curves = sweep(rig, "shm, echo by size", contenders, max(2, rounds // 2))
-    in_message = curves.pop("bytes") + [NOT_TRIED] * len(SIZES)
-    best = [min((a, "bytes"), (b, "bulk")) for a, b in zip(in_message, curves.pop("bulk"))]
-    curves = {"Shunt, shm": [time for time, _ in best], **curves}
-    print_sizes(curves["Shunt, shm"], [field for _, field in best], curves.get("UCX tag_lat, shm"))
+    sweeps = sweep(rig, "shm, echo by size", contenders, max(2, rounds // 2))
+    shunt, fields = choose_fields(sweeps.pop("bytes"), sweeps.pop("bulk"))
+    print_sizes(shunt, fields, sweeps.get("UCX tag_lat, shm"))
 
     others = {
-        "Shunt, tcp": ours("tcp", "--bulk", "--echo", f"--size={SIZES[0]}..{SIZES[-1]}"),
+        "Shunt, tcp": ours("tcp", *as_bulk),
         **spinning_peers("unix", [(size, 1) for size in SIZES]),
     }
-    curves |= sweep(rig, "the others, for the plot", others, max(2, rounds // 8))
-    in_us = {name: [time / 1e3 for time in times] for name, times in curves.items()}
-    draw(folder / "latency.svg", ("Payload, bytes", "Round trip, µs"), SIZES, in_us)
+    sweeps |= sweep(rig, "the others, for the plot", others, max(2, rounds // 8))
+    curves = curves_of({"Shunt, shm": shunt, **sweeps}, lambda ns: ns / 1e3)
+    draw(folder / "latency.svg", ("Payload, bytes", "Round trip, µs"), SIZES, curves)
 
 
 def report_depths(rig: Rig, rounds: int, folder: Path) -> None:
@@ -82,10 +97,10 @@ def report_depths(rig: Rig, rounds: int, folder: Path) -> None:
         "UCX one way, shm": one_way(ucx.SHM, 75),
         "Shunt, tcp": ours("tcp", f"--depth=1..{DEPTHS[-1]}"),
         **spinning_peers("tcp", [(32, depth) for depth in DEPTHS]),
-        "UCX one way, tcp": one_way(ucx.TCP, 5000),
+        "UCX one way, tcp": one_way(ucx.TCP_NAGLE, 1500),
     }
-    curves = sweep(rig, "millions of calls a second, by depth", contenders, max(2, rounds // 2))
-    rates = {name: [1e3 / time for time in times] for name, times in curves.items()}
+    sweeps = sweep(rig, "millions of calls a second, by depth", contenders, max(2, rounds // 3))
+    rates = curves_of(sweeps, lambda ns: 1e3 / ns)
     print(f"  {'':<20}" + "".join(f"{depth:>8}" for depth in DEPTHS))
     for name, values in rates.items():
         print(f"  {name:<20}" + "".join(f"{value:>8.3g}" for value in values))

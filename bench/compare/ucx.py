@@ -12,7 +12,7 @@ from rig import Absent, Rig, RoundError
 
 SHM = {"UCX_TLS": "sm,self"}
 TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
-TCP_WITH_NAGLE = {**TCP, "UCX_TCP_NODELAY": "n"}
+TCP_NAGLE = {**TCP, "UCX_TCP_NODELAY": "n"}
 RC = {"UCX_TLS": "rc_v"}
 
 

@@ -89,6 +89,22 @@ static void slurms_variables_give_the_roles_too(void)
     check_nothing_is_left();
     CHECK_EQUAL(shell_output(output, sizeof output, SLURM "SLURM_PROCID=2 " BENCH), 2);
     CHECK_CONTAINS(output, "SLURM_PROCID must be a number from 0 to 1");
+    CHECK_EQUAL(shell_output(output, sizeof output, SLURM "SLURM_PROCID=1 " BENCH " --cpu 0"), 2);
+    CHECK_CONTAINS(output, "let the launcher bind them");
+}
+
+static void a_job_does_not_take_the_file_of_one_that_is_running(void)
+{
+    pid_t pid;
+
+    enter_cluster();
+
+    FILE *serving = start_serving("", &pid);
+    shell("echo %s >.shunt-bench-0-0", address);
+    CHECK_EQUAL(shell_output(output, sizeof output, "PMI_RANK=0 PMI_SIZE=2 " BENCH), 1);
+    CHECK_CONTAINS(output, "another job is using");
+    shell("test -e .shunt-bench-0-0");
+    stop_serving(serving, pid);
 }
 
 int main(int argc, char **argv)
@@ -99,6 +115,7 @@ int main(int argc, char **argv)
         TEST(with_run_every_rank_is_a_client),
         TEST(one_ranks_failure_is_in_the_report),
         TEST(slurms_variables_give_the_roles_too),
+        TEST(a_job_does_not_take_the_file_of_one_that_is_running),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }

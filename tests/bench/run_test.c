@@ -103,7 +103,7 @@ static void a_mapping_is_never_reported_as_bandwidth(void)
 
     check_run("shm", "--bulk --map --memory shared --verify --json");
     CHECK(member("maps_per_s") > 0 && !strstr(output, "bytes_per_s"));
-    check_run("shm", "--bulk --map --memory shared");
+    check_run("shm", "--bulk --map");
     CHECK(strstr(output, " maps/s") && !strstr(output, "GB/s"));
     CHECK_EQUAL(run_bench("tcp", "--bulk --map --memory shared"), 1);
     CHECK_CONTAINS(output, "FAILED_PRECONDITION");
@@ -220,6 +220,8 @@ static void mistakes_in_the_arguments_are_named(void)
         {"--size 1..1G --depth 1..1K --clients 1..1K --rate 1..1K", "more than 10000 measurements"},
         {"--depth 1M --clients 2", "--depth times --clients"},
         {"--lanes shm,,tcp", "names between commas"},
+        {"--at tcp://127.0.0.1:0 --lanes shm", "rules out --lanes"},
+        {"--lanes shm,tcp --idle-connections 1", "only one"},
         {"--json --csv", "rule each other out"},
         {"--stream --rate 5", "--stream and --rate rule each other out"},
         {"--connect --depth 2", "no --depth"},

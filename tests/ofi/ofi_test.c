@@ -218,6 +218,48 @@ static void last_replies_may_come_after_the_socket_has_ended(void)
     client_close(&client);
 }
 
+static void begin_on_slow_network(void)
+{
+    char output[200];
+
+    need_tcp_provider();
+    isolate();
+    setenv("SHUNT_KEEPALIVE", "2s", 1);
+    wharf_begin(SHUNT_DELIVER_BYTES);
+    if (shell_output(output, sizeof output,
+                     "ip link set lo mtu 9000 && "
+                     "tc qdisc add dev lo root tbf rate 25mbit burst 20k latency 50ms") != 0)
+        test_skip("this kernel cannot shape traffic");
+}
+
+static void messages_may_wait_behind_reads_for_longer_than_the_keepalive(void)
+{
+    struct shipment shipments[10];
+
+    begin_on_slow_network();
+    for (size_t i = 0; i < 10; i++) {
+        shipment_start(&shipments[i], client.channel, &wharf_Wharf_Inspect_method,
+                       &(wharf_Order){.size = MIB});
+        linger(client.worker, i == 8 ? 100 * SHUNT_MS : 0);
+    }
+    for (size_t i = 0; i < 10; i++)
+        shipment_finish(&shipments[i], SHUNT_OK);
+    finish();
+}
+
+static void a_server_may_stop_amid_a_read(void)
+{
+    struct shipment shipment;
+
+    begin_on_slow_network();
+    shipment_start(&shipment, client.channel, &wharf_Wharf_Inspect_method,
+                   &(wharf_Order){.size = 9 * MIB});
+    linger(client.worker, 500 * SHUNT_MS);
+    server_stop(&server);
+    shipment_finish(&shipment, SHUNT_UNAVAILABLE);
+    client_close(&client);
+}
+
 /* One in `fresh_every` has a worker, and so an endpoint, of its own. */
 static void churn(unsigned count, unsigned fresh_every)
 {
@@ -272,6 +314,8 @@ int main(int argc, char **argv)
         TEST(a_fabric_that_fails_under_a_good_socket_is_noticed),
         TEST(a_peer_that_is_not_progressing_is_not_taken_for_that),
         TEST(last_replies_may_come_after_the_socket_has_ended),
+        TEST(messages_may_wait_behind_reads_for_longer_than_the_keepalive),
+        TEST(a_server_may_stop_amid_a_read),
         TEST(a_thousand_connections_leak_nothing),
     };
 

@@ -40,7 +40,8 @@ static const char usage[] =
     "  --working-set BYTES   rotate through this much at both ends (one payload, reused)\n"
     "  --verify              write new contents for each call and check every byte, which is\n"
     "                        slow; each call in flight then has buffers of its own\n"
-    "  --map                 the server maps it instead: reports maps a second, no bandwidth\n"
+    "  --map                 the server maps it instead: reports maps a second, no bandwidth;\n"
+    "                        memory is then shared by default\n"
     "  --echo                the server returns it instead, and Shunt delivers it in its own\n"
     "                        memory at both ends; one call is in flight by default\n"
     "\n";
@@ -49,7 +50,7 @@ static const char more_usage[] =
     "The client:\n"
     "  --seconds S           for each measurement (2; 0.2 if there are several)\n"
     "  --threads N           each does the whole work, and their figures are added up (1)\n"
-    "  --timeout S           give each call a deadline (none)\n"
+    "  --timeout S           give each call a deadline; a stream is one call (none)\n"
     "  --idle-connections N  hold this many more connections open meanwhile (0)\n"
     "  --json, --csv         print a JSON object or a CSV row for each measurement\n"
     "  --progress            show a progress line, although stderr is no terminal\n"
@@ -69,6 +70,9 @@ static const char more_usage[] =
     "  shunt-bench --lanes shm --size 8..64K --depth 1,64 --csv\n"
     "  shunt-bench run node7:7100 --rate 10K..640K --clients 16\n"
     "  mpirun -n 2 --map-by node shunt-bench --bulk --size 4K..64M\n"
+    "\n"
+    "A closed loop times a sample of its calls, and is blind to the calls that a stall keeps it\n"
+    "from making; --rate times every call, and shows stalls.\n"
     "\n"
     "The exit status is 1 if a call failed, and 2 for a mistake in the arguments.\n";
 
@@ -143,7 +147,7 @@ static const struct option options[] = {
 
 /* The name of an option of each group that was given, or NULL. */
 struct given {
-    const char *work, *kind, *bulk, *client, *server;
+    const char *work, *kind, *bulk, *client, *server, *memory;
     struct wishes wishes;
 };
 
@@ -197,6 +201,7 @@ static void take_bulk_option(int key, const char *name, struct given *given)
     enum bulk_mode mode = key == OPTION_MAP ? BULK_MAP : BULK_ECHO;
 
     given->bulk = given->client = name;
+    given->memory = key == OPTION_MEMORY ? name : given->memory;
     if (key == OPTION_MEMORY)
         bulk->memory = (shunt_bench_Memory)parse_word(name, optarg, memories);
     else if (key == OPTION_WORKING_SET)
@@ -296,8 +301,17 @@ static void make_plan(struct arguments *arguments, struct given *given, bool is_
 
     if (given->bulk && wishes->work != WORK_BULK && wishes->work != WORK_BESIDE)
         errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->bulk);
+    if (wishes->lanes && arguments->address && strstr(arguments->address, "://"))
+        errx(EXIT_USAGE, "the address demands a lane, which rules out --lanes");
+    if (wishes->lanes && strchr(wishes->lanes, ',') && arguments->idle_connections)
+        errx(EXIT_USAGE, "--idle-connections stay for the whole run, so --lanes may name only one");
+    if (is_launched && arguments->cpu >= 0)
+        errx(EXIT_USAGE, "--cpu would put a host's ranks on one CPU; let the launcher bind them");
+    if (wishes->bulk.mode == BULK_MAP && !given->memory)
+        wishes->bulk.memory = shunt_bench_Memory_SHARED;
     if (is_both && !is_launched && !wishes->lanes && !arguments->address && !getenv("SHUNT_LANES"))
-        wishes->lanes = wishes->bulk.mode == BULK_MAP ? "shm" : "shm,tcp";
+        wishes->lanes =
+            wishes->bulk.mode == BULK_MAP || arguments->idle_connections ? "shm" : "shm,tcp";
     if (is_both && !given->work)
         plan_tour(arguments, wishes->lanes);
     else

@@ -23,8 +23,11 @@ static void note_loss(shunt_channel *channel, shunt_channel_state state, const c
     idlers->losses += state != SHUNT_CHANNEL_READY;
 }
 
-shunt_status idlers_open(struct idlers *idlers, const char *address, size_t count)
+shunt_status idlers_open(struct idlers *idlers, const struct arguments *arguments)
 {
+    const char *address = arguments->address, *lane = arguments->workloads[0].lane;
+    size_t count = arguments->idle_connections;
+
     *idlers = (struct idlers){0};
     if (count == 0)
         return SHUNT_OK;
@@ -34,8 +37,8 @@ shunt_status idlers_open(struct idlers *idlers, const char *address, size_t coun
 
     shunt_status status = shunt_worker_new(NULL, &idlers->worker);
     const shunt_channel_options *options =
-        SHUNT_CHANNEL_OPTIONS(.worker = idlers->worker, .on_state = note_loss,
-                              .on_state_arg = idlers);
+        SHUNT_CHANNEL_OPTIONS(.worker = idlers->worker, .lanes = *lane ? lane : NULL,
+                              .on_state = note_loss, .on_state_arg = idlers);
     for (; idlers->count < count && status == SHUNT_OK; idlers->count++) {
         status = shunt_connect(address, options, &idlers->channels[idlers->count]);
         if (status == SHUNT_OK)

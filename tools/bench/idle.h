@@ -11,7 +11,7 @@ struct idlers {
 };
 
 /* On failure shunt_last_error() says why. Release them either way. */
-shunt_status idlers_open(struct idlers *idlers, const char *address, size_t count);
+shunt_status idlers_open(struct idlers *idlers, const struct arguments *arguments);
 
 /* Fails if the server has dropped any. */
 shunt_status idlers_check(struct idlers *idlers);

@@ -80,6 +80,26 @@ static void name_file(char *path, size_t capacity, const struct launch *launch)
     snprintf(path, capacity, ".shunt-bench-%s", launch->job);
 }
 
+static bool read_address(const char *path, char address[ADDRESS_SIZE])
+{
+    FILE *file = fopen(path, "re");
+    bool is_read = file && fgets(address, ADDRESS_SIZE, file);
+
+    if (file)
+        fclose(file);
+    address[is_read ? strcspn(address, "\n") : 0] = '\0';
+    return is_read;
+}
+
+static bool answers(const char *address)
+{
+    shunt_channel *channel;
+    shunt_status status = shunt_connect(address, NULL, &channel);
+
+    shunt_channel_close(channel);
+    return status == SHUNT_OK;
+}
+
 /* ---- Rank 0 ---- */
 
 static char address_file[200];
@@ -132,8 +152,13 @@ static void on_gathered(bool was_last)
 
 int launch_serve(const struct launch *launch, struct arguments *arguments)
 {
+    char other[ADDRESS_SIZE];
+
     if (!is_whole(arguments->address))
         name_file(address_file, sizeof address_file, launch);
+    if (*address_file && read_address(address_file, other) && answers(other))
+        errx(EXIT_FAILURE, "another job is using %s; start elsewhere, or give --at HOST:PORT",
+             address_file);
     wanted_address = arguments->address = arguments->address ? arguments->address : ":0";
     patience_seconds = (unsigned)(team_patience(arguments) / SHUNT_SECOND);
     signal(SIGALRM, give_up);
@@ -145,26 +170,6 @@ int launch_serve(const struct launch *launch, struct arguments *arguments)
 }
 
 /* ---- The other ranks ---- */
-
-static bool read_address(const char *path, char address[ADDRESS_SIZE])
-{
-    FILE *file = fopen(path, "re");
-    bool is_read = file && fgets(address, ADDRESS_SIZE, file);
-
-    if (file)
-        fclose(file);
-    address[is_read ? strcspn(address, "\n") : 0] = '\0';
-    return is_read;
-}
-
-static bool answers(const char *address)
-{
-    shunt_channel *channel;
-    shunt_status status = shunt_connect(address, NULL, &channel);
-
-    shunt_channel_close(channel);
-    return status == SHUNT_OK;
-}
 
 /* The file is read anew each time, since it may at first be one that a killed job left. */
 const char *launch_find_server(const struct launch *launch, const char *given_address)

@@ -11,6 +11,8 @@ enum {
     UNSENT_BATCHES = 1000
 };
 
+#define WAKE_EARLY (150 * SHUNT_US) /* a worker's timers may be later than a fast call is long */
+
 struct paced {
     struct calls calls;    /* first, so that a flight leads here */
     struct flight **spare; /* a ring, which keeps the clients in turn */
@@ -57,8 +59,12 @@ static void keep_schedule(struct paced *paced, shunt_worker *worker)
         for (; next <= now && paced->taken < paced->returned && !tally->errors;
              next = time_of(paced, paced->sent))
             send_next(paced);
-        shunt_worker_wait(worker,
-                          (next <= now || next > tally->stop_at ? tally->stop_at : next) - now);
+        if (next <= now || next > tally->stop_at)
+            shunt_worker_wait(worker, tally->stop_at - now);
+        else if (next - now > WAKE_EARLY)
+            shunt_worker_wait(worker, next - now - WAKE_EARLY);
+        else
+            shunt_worker_progress(worker);
     }
 }
 
@@ -92,6 +98,8 @@ static void run_paced(struct trial *trial, shunt_time duration)
         paced->scheduled = paced->sent;
     count_unsent(paced);
     tally_stop(tally);
+    if (tally->elapsed < time_of(paced, paced->scheduled) - tally->started_at)
+        tally->elapsed = time_of(paced, paced->scheduled) - tally->started_at;
 }
 
 static shunt_status open_paced(struct trial *trial)

@@ -121,8 +121,8 @@ static void print_record(struct record record, const struct row *row)
     put(&record, "p50_ns", "%" PRId64, row->times.p50);
     put(&record, "p99_ns", "%" PRId64, row->times.p99);
     put(&record, "p999_ns", "%" PRId64, row->times.p999);
-    put(&record, "max_ns", "%" PRId64, row->times.max);
     record.applies = workload->work == WORK_PACED;
+    put(&record, "max_ns", "%" PRId64, row->times.max); /* only there is every call timed */
     put(&record, "rate", "%" PRIu64, workload->rate * row->parties);
     put(&record, "unsent", "%" PRIu64, outcome->unsent);
     put_bulk(&record, row);

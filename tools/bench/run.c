@@ -127,7 +127,7 @@ int run(const struct arguments *arguments, struct team team)
     if (!team.name && arguments->threads > 1)
         team.name = unique_name();
 
-    shunt_status status = idlers_open(&idlers, arguments->address, arguments->idle_connections);
+    shunt_status status = idlers_open(&idlers, arguments);
     if (status == SHUNT_OK)
         is_good = run_threads(arguments, team);
     if (is_good && !team.name) /* a team's server may have finished with it */

@@ -142,6 +142,8 @@ static void on_read(struct ofi_buffer *read, size_t size, int error)
     (void)size;
     LIST_REMOVE(read, of_lane);
     lane->read_count--;
+    if (!error)
+        lane->peer->reads++;
     if (read->is_revoked)
         send_note(lane, NOTE_RELEASED, read->serial);
     if (fetch && !error)

@@ -34,8 +34,7 @@ struct ofi_early {
 /* What the tether carries. */
 struct ofi_note {
     uint64_t token;
-    uint32_t kind;
-    uint16_t sent, taken;
+    uint16_t kind, reads, sent, taken;
 };
 
 struct ofi_tether {
@@ -47,7 +46,8 @@ struct ofi_tether {
 
     shunt_alarm checkup;
     bool is_checking, is_asking;
-    uint16_t sent_when_asked, taken_when_asked;
+    uint16_t sent_when_asked;
+    uint16_t taken_before, reads_before; /* as the last answer had them */
     unsigned strikes;
 
     bool has_goodbye, is_awaiting; /* the second: it has ended, ahead of the last messages */

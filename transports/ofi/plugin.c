@@ -6,8 +6,7 @@
 #include "ofi/lane.h"
 
 enum {
-    VERSION = 1,
-    LAST_POLLS = 1000,
+    VERSION = 1
 };
 
 /* For a client that has another lane to try. */
@@ -153,7 +152,6 @@ static shunt_status open_context(shunt_host *host, void **opaque)
     return status;
 }
 
-/* Closed lanes get a moment for their last messages. */
 static void close_context(void *opaque)
 {
     struct context *context = opaque;
@@ -161,9 +159,6 @@ static void close_context(void *opaque)
 
     while ((port = SLIST_FIRST(&context->ports))) {
         SLIST_REMOVE_HEAD(&context->ports, link);
-        for (int i = 0; i < LAST_POLLS && port->lane_count > 0; i++)
-            ofi_port_progress(port);
-        ofi_port_catch_up(port); /* verbs;ofi_rxm crashes if it finds a message as it closes */
         ofi_port_close(port);
     }
     ofi_menu_close(&context->menu);

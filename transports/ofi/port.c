@@ -1,3 +1,6 @@
+#include <stdatomic.h>
+#include <time.h>
+
 #include "ofi/lane.h"
 
 enum {
@@ -9,6 +12,7 @@ enum {
 };
 
 #define TICK SHUNT_MS
+#define LAST_MOMENT (250 * SHUNT_MS)
 
 /* ---- Progress ---- */
 
@@ -249,23 +253,47 @@ struct ofi_port *ofi_port_open(shunt_host *host, struct fi_info *info)
     return port;
 }
 
-/* A region that is bound to the endpoint must go before it, and any other may be in use till then.
- */
-void ofi_port_close(struct ofi_port *port)
+static bool has_lane_with(const struct ofi_port *port, bool only_reads)
 {
-    shunt_host *host = port->host;
+    for (uint32_t slot = 0; slot < port->slot_count; slot++)
+        if (port->lanes[slot] &&
+            (only_reads ? port->lanes[slot]->read_count : port->lanes[slot]->operations))
+            return true;
+    return false;
+}
 
-    host->unwatch(host, &port->watch);
+static shunt_time monotonic_time(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SHUNT_SECOND + now.tv_nsec;
+}
+
+/* ofi_rxm crashes if it closes amid a read, and on verbs if it finds a message as it closes. */
+static bool becomes_safe_to_close(struct ofi_port *port)
+{
+    shunt_time end = monotonic_time() + LAST_MOMENT;
+
+    while (has_lane_with(port, false) && monotonic_time() < end)
+        if (!ofi_port_progress(port))
+            usleep(100);
+    ofi_port_catch_up(port);
+    return !has_lane_with(port, true);
+}
+
+/* A region that is bound to the endpoint must go before it; any other may be in use till then. */
+static void close_endpoint(struct ofi_port *port)
+{
     if (port->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
         ofi_buffers_unregister(port);
     if (port->ep)
         fi_close(&port->ep->fid);
     port->ep = NULL;
-    for (uint32_t slot = 0; slot < port->slot_count; slot++)
-        if (port->lanes[slot])
-            ofi_lane_free(port->lanes[slot]);
-    host->deactivate(host, &port->poller);
-    host->alarm_stop(host, &port->tick);
+}
+
+static void free_port(struct ofi_port *port)
+{
     ofi_buffers_unregister(port);
     if (port->cq)
         fi_close(&port->cq->fid);
@@ -278,4 +306,35 @@ void ofi_port_close(struct ofi_port *port)
     ofi_buffers_free(port);
     free(port->lanes);
     free(port);
+}
+
+/* Its buffers stay too, for the provider may yet write to them. */
+static void abandon(struct ofi_port *port)
+{
+    static struct ofi_port *_Atomic abandoned;
+
+    port->host->log(SHUNT_LOG_WARN,
+                    "ofi: a peer has left a read unfinished, which libfabric cannot stop, so the "
+                    "endpoint on %s stays open until the process ends",
+                    port->info->domain_attr->name);
+    SLIST_NEXT(port, link) = atomic_exchange(&abandoned, port);
+}
+
+void ofi_port_close(struct ofi_port *port)
+{
+    shunt_host *host = port->host;
+    bool is_safe = port->lanes == NULL || becomes_safe_to_close(port);
+
+    host->unwatch(host, &port->watch);
+    if (is_safe)
+        close_endpoint(port);
+    for (uint32_t slot = 0; slot < port->slot_count; slot++)
+        if (port->lanes[slot])
+            ofi_lane_free(port->lanes[slot]);
+    host->deactivate(host, &port->poller);
+    host->alarm_stop(host, &port->tick);
+    if (is_safe)
+        free_port(port);
+    else
+        abandon(port);
 }

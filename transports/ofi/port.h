@@ -57,6 +57,7 @@ struct ofi_peer {
     LIST_ENTRY(ofi_peer) link;
     fi_addr_t address;
     size_t users;
+    uint16_t reads; /* from it that have succeeded; it wraps */
     uint8_t name[OFI_NAME_MAX];
 };
 
@@ -88,6 +89,8 @@ struct ofi_port {
 
 /* NULL with the last error. `info` must outlive it. */
 struct ofi_port *ofi_port_open(shunt_host *host, struct fi_info *info);
+
+/* Closed lanes get a moment for their last operations. */
 void ofi_port_close(struct ofi_port *port);
 
 /* Handles some completions, and says how many. */

@@ -11,7 +11,7 @@ enum {
     NOTE_GOODBYE = 3,
 
     STRIKES_MAX = 3,
-    CHECKUPS_PER_KEEPALIVE = STRIKES_MAX + 2,
+    CHECKUPS_PER_KEEPALIVE = STRIKES_MAX + 1,
     READS_PER_EVENT = 64,
 };
 
@@ -19,9 +19,10 @@ enum {
 #define STRAGGLERS_TIME (2 * SHUNT_SECOND)
 
 /* The socket never holds more than a few notes, unless the peer is breaking the protocol. */
-static void send_note(struct ofi_lane *lane, uint32_t kind)
+static void send_note(struct ofi_lane *lane, uint16_t kind)
 {
-    struct ofi_note note = {lane->token, kind, lane->sent, lane->taken};
+    struct ofi_note note = {lane->token, kind, lane->peer ? lane->peer->reads : 0, lane->sent,
+                            lane->taken};
 
     if (lane->tether.may_write && !lane->has_peer_left && lane->tether.watch.fd >= 0)
         send_with_fd(lane->tether.watch.fd, &note, sizeof note, -1);
@@ -55,23 +56,25 @@ static void check_up(shunt_alarm *alarm)
         return;
     tether->is_asking = true;
     tether->sent_when_asked = lane->sent;
-    tether->taken_when_asked = lane->peer_taken;
     send_note(lane, NOTE_ASK);
 }
 
-static void on_answer(struct ofi_lane *lane, uint16_t taken)
+/* Messages may wait long behind the data of reads, so those count as progress too. */
+static void on_answer(struct ofi_lane *lane, const struct ofi_note *answer)
 {
     struct ofi_tether *tether = &lane->tether;
-    bool is_stuck =
-        tether->is_asking && taken == tether->taken_when_asked && taken != tether->sent_when_asked;
+    bool is_stuck = tether->is_asking && answer->taken != tether->sent_when_asked &&
+                    answer->taken == tether->taken_before && answer->reads == tether->reads_before;
 
     tether->is_asking = false;
+    tether->taken_before = answer->taken;
+    tether->reads_before = answer->reads;
     tether->strikes = is_stuck ? tether->strikes + 1 : 0;
     if (tether->strikes >= STRIKES_MAX)
         ofi_lane_fail(lane, "the fabric no longer reaches it, though TCP does (SHUNT_KEEPALIVE)",
                       true);
     else
-        ofi_on_report(lane, taken);
+        ofi_on_report(lane, answer->taken);
 }
 
 /* ---- Reading ---- */
@@ -83,7 +86,7 @@ static void on_note(struct ofi_lane *lane, const struct ofi_note *note)
         ofi_port_catch_up(lane->port);
         send_note(lane, NOTE_ANSWER);
     } else if (note->kind == NOTE_ANSWER) {
-        on_answer(lane, note->taken);
+        on_answer(lane, note);
     } else if (note->kind == NOTE_GOODBYE) {
         lane->tether.has_goodbye = true;
         lane->tether.last_number = note->sent;
