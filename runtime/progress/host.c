@@ -40,25 +40,32 @@ static int64_t get_setting_number(shunt_host *host, const char *name)
     return setting == SETTING_COUNT ? 0 : worker_with(host)->settings.of[setting];
 }
 
+/* Even with no events, epoll would be called for every packet, so the descriptor leaves it. */
+static int set_events(shunt_host *host, shunt_watch *watch, uint32_t events)
+{
+    struct watch_state *state = (struct watch_state *)watch->host_state;
+    struct epoll_event event = {.events = events, .data.ptr = watch};
+    int operation = !events ? EPOLL_CTL_DEL : state->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+
+    if (state->events != events &&
+        epoll_ctl(worker_with(host)->epoll_fd, operation, watch->fd, &event) != 0 && events)
+        return errno;
+    state->events = events;
+    return 0;
+}
+
 static shunt_status start_watch(shunt_host *host, shunt_watch *watch, uint32_t epoll_events)
 {
     struct watch_state *state = (struct watch_state *)watch->host_state;
-    struct epoll_event event = {.events = epoll_events, .data.ptr = watch};
 
-    if (state->is_watched && state->events == epoll_events)
-        return SHUNT_OK;
     if (!state->is_watched && !fork_closes(watch->fd))
         return error_no_memory();
-    if (epoll_ctl(worker_with(host)->epoll_fd, state->is_watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD,
-                  watch->fd, &event) != 0) {
-        shunt_status status = error_system(errno, "cannot watch a descriptor");
 
-        if (!state->is_watched)
-            fork_forgets(watch->fd);
-        return status;
-    }
-    *state = (struct watch_state){true, epoll_events};
-    return SHUNT_OK;
+    int error = set_events(host, watch, epoll_events);
+    if (error && !state->is_watched)
+        fork_forgets(watch->fd);
+    state->is_watched |= !error;
+    return error ? error_system(error, "cannot watch a descriptor") : SHUNT_OK;
 }
 
 static void end_watch(shunt_host *host, shunt_watch *watch)
@@ -69,7 +76,7 @@ static void end_watch(shunt_host *host, shunt_watch *watch)
     if (!state->is_watched)
         return;
     state->is_watched = false;
-    epoll_ctl(worker->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    set_events(host, watch, 0);
     fork_forgets(watch->fd);
     for (int i = 0; i < worker->event_count; i++)
         if (worker->events[i].data.ptr == watch)

@@ -1,6 +1,10 @@
 /* A lane's life. */
 #include "tcp/tcp.h"
 
+enum {
+    STREAK_TO_UNWATCH = 32 /* enough to pay for the two system calls */
+};
+
 #include <fcntl.h>
 
 static int tcp_take_fd(shunt_lane *base)
@@ -71,13 +75,49 @@ static void finish_connecting(struct tcp_lane *lane)
     tcp_resume_sending(lane);
 }
 
+/* Being watched costs every packet a call of epoll, which is 4% of a round trip. */
+unsigned tcp_poll_favourite(shunt_poller *poller)
+{
+    struct tcp_context *context = container_of(poller, struct tcp_context, poller);
+    struct tcp_lane *lane = context->favourite;
+
+    if (!tcp_receive(lane))
+        return 0;
+    if (unlikely(!lane->is_only_polled) && lane->state == TCP_LANE_OPEN &&
+        ++context->streak >= STREAK_TO_UNWATCH) {
+        lane->is_only_polled = true;
+        tcp_update_watch(lane);
+    }
+    return 1;
+}
+
+static bool watch_favourite(struct tcp_context *context)
+{
+    struct tcp_lane *lane = context->favourite;
+
+    context->streak = 0;
+    if (!lane || !lane->is_only_polled)
+        return true;
+    lane->is_only_polled = false;
+    return tcp_update_watch(lane);
+}
+
+/* The watch is level-triggered, so it tells of what has come already. */
+bool tcp_arm_favourite(shunt_poller *poller)
+{
+    return watch_favourite(container_of(poller, struct tcp_context, poller));
+}
+
 /* While several sockets are active, the worker must look at all of them in every round. */
 static void favour(struct tcp_lane *lane)
 {
     struct tcp_context *context = lane->context;
 
-    if (context->favourite != lane)
+    if (context->favourite != lane) {
         context->host->watch_closely(context->host);
+        if (!watch_favourite(context))
+            tcp_lane_fail(context->favourite, "this end is out of memory", true);
+    }
     context->favourite = lane;
     context->host->activate(context->host, &context->poller);
 }

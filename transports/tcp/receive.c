@@ -11,8 +11,6 @@ enum {
     SMALL_PLACE = 16 * 1024, /* below this, a second copy is cheaper than a read for each place */
     GATHERING_READ = 64 * 1024,
     PAYLOAD_PER_ROUND = 1024 * 1024,
-    LOW_WATER_FROM = 128 * 1024,
-    LOW_WATER_MAX = 512 * 1024,
 };
 
 static void fail_as_stranger(struct tcp_lane *lane, const uint8_t *bytes, size_t size)
@@ -258,17 +256,6 @@ static size_t read_payload(struct tcp_lane *lane, bool *may_have_more)
     return total;
 }
 
-/* Nothing else can come before a record's end, so its bytes may as well come in large reads. */
-static void set_low_water(struct tcp_lane *lane)
-{
-    int wanted =
-        lane->payload_left >= LOW_WATER_FROM ? (int)min_size(lane->payload_left, LOW_WATER_MAX) : 0;
-
-    if (wanted != lane->low_water && !lane->is_unix && lane->state == TCP_LANE_OPEN)
-        setsockopt(lane->watch.fd, SOL_SOCKET, SO_RCVLOWAT, &wanted, sizeof wanted);
-    lane->low_water = wanted;
-}
-
 /* While payloads flow, little is read into the buffer, and so reads are repeated. */
 __attribute__((noinline)) static size_t read_among_payloads(struct tcp_lane *lane)
 {
@@ -288,7 +275,6 @@ __attribute__((noinline)) static size_t read_among_payloads(struct tcp_lane *lan
         may_have_more = size >= SHORT_READ;
         total += size;
     }
-    set_low_water(lane);
     return total;
 }
 

@@ -69,19 +69,23 @@ static void stop_sending(struct tcp_lane *lane, int number)
     shutdown(lane->watch.fd, SHUT_RDWR);
 }
 
-static void update_watch(struct tcp_lane *lane)
+bool tcp_update_watch(struct tcp_lane *lane)
 {
     shunt_host *host = lane->context->host;
+    uint32_t events = lane->is_socket_full   ? EPOLLIN | EPOLLOUT
+                      : lane->is_only_polled ? 0
+                                             : EPOLLIN;
 
-    if (host->watch(host, &lane->watch, lane->is_socket_full ? EPOLLIN | EPOLLOUT : EPOLLIN) !=
-        SHUNT_OK)
-        stop_sending(lane, ENOMEM);
+    if (host->watch(host, &lane->watch, events) == SHUNT_OK)
+        return true;
+    stop_sending(lane, ENOMEM);
+    return false;
 }
 
 static void await_room(struct tcp_lane *lane)
 {
     lane->is_socket_full = true;
-    update_watch(lane);
+    tcp_update_watch(lane);
 }
 
 static bool is_acknowledged(const struct tcp_lane *lane)
@@ -267,7 +271,7 @@ void tcp_resume_sending(struct tcp_lane *lane)
     if (lane->rest)
         send_rest(lane);
     tcp_flush(&lane->lane);
-    update_watch(lane);
+    tcp_update_watch(lane);
     if (lane->wants_room && !lane->is_socket_full) {
         lane->wants_room = false;
         lane->lane.events->writable(&lane->lane);

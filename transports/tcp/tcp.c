@@ -3,7 +3,6 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 
 enum {
     KEEPALIVE_PROBES = 4
@@ -87,26 +86,6 @@ static void tcp_reject(void *incoming)
     close(descriptor_of(incoming));
 }
 
-/*
- * A read takes the socket's lock even when it finds nothing, and poll() does not. Contending for
- * that lock with arriving packets halves the rate of a stream of payloads.
- */
-static unsigned poll_favourite(shunt_poller *poller)
-{
-    struct tcp_lane *lane = container_of(poller, struct tcp_context, poller)->favourite;
-
-    if (unlikely(lane->short_reads) && poll(&(struct pollfd){lane->watch.fd, POLLIN, 0}, 1, 0) == 0)
-        return 0;
-    return tcp_receive(lane);
-}
-
-/* The socket is watched all along, and level-triggered. */
-static bool arm_favourite(shunt_poller *poller)
-{
-    (void)poller;
-    return true;
-}
-
 static shunt_status tcp_open(shunt_host *host, void **opaque)
 {
     struct tcp_context *context = malloc(sizeof *context);
@@ -115,8 +94,8 @@ static shunt_status tcp_open(shunt_host *host, void **opaque)
         return out_of_memory(host);
     memset(context, 0, offsetof(struct tcp_context, received));
     context->host = host;
-    context->poller.poll = poll_favourite;
-    context->poller.arm = arm_favourite;
+    context->poller.poll = tcp_poll_favourite;
+    context->poller.arm = tcp_arm_favourite;
     *opaque = context;
     return SHUNT_OK;
 }

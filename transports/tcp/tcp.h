@@ -29,6 +29,7 @@ struct tcp_context {
     /* Reading the last active socket directly spares the epoll_wait() before each recv(). */
     shunt_poller poller;
     struct tcp_lane *favourite;
+    unsigned streak; /* of the poller's reads from it that found something */
     uint8_t *spares[TCP_SPARE_BUFFERS];
     size_t spare_count;
     uint8_t received[TCP_RECEIVE_BUFFER];
@@ -46,7 +47,8 @@ struct tcp_lane {
     shunt_watch watch;
     enum tcp_state state;
     bool is_unix;
-    bool is_shared; /* its socket is to outlive it */
+    bool is_shared;      /* its socket is to outlive it */
+    bool is_only_polled; /* it is the favourite, and busy */
 
     uint8_t *out; /* only while there is something to send */
     size_t out_size, out_sent;
@@ -67,7 +69,6 @@ struct tcp_lane {
     size_t payload_left; /* of the record that is coming in */
     uint32_t payload_tag;
     unsigned short_reads; /* how many more reads expect a payload; not zero amid one */
-    int low_water;        /* SO_RCVLOWAT; 0 for any byte */
 };
 
 static inline struct tcp_lane *tcp_lane_of(shunt_lane *base)
@@ -89,6 +90,10 @@ shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sock
 /* Sets the last error for a connect() that failed with errno `number`. */
 shunt_status tcp_explain_connect(shunt_host *host, int number);
 
+/* The context's poller. */
+unsigned tcp_poll_favourite(shunt_poller *poller);
+bool tcp_arm_favourite(shunt_poller *poller);
+
 void tcp_lane_fail(struct tcp_lane *lane, const char *why, bool fault);
 
 void *tcp_reserve(shunt_lane *lane, size_t size, size_t *room);
@@ -99,6 +104,9 @@ bool tcp_holds_frames(shunt_lane *lane);
 bool tcp_send_fd(shunt_lane *lane, int fd);
 size_t tcp_send_payload(shunt_lane *lane, uint32_t tag, const shunt_segment *segments,
                         size_t count);
+
+/* False if the socket cannot be watched. It has then been shut down, as a read will find. */
+bool tcp_update_watch(struct tcp_lane *lane);
 
 /* The socket has room again, or has just connected. */
 void tcp_resume_sending(struct tcp_lane *lane);
