@@ -1,6 +1,10 @@
 /* A stream's life, its waits, and the worker's service of it. */
 #include "rpc/stream_parts.h"
 
+enum {
+    EVENTS_PER_TURN = 32
+};
+
 /* Under the lock, so that no post can follow stream_finish(). */
 void stream_notify_locked(struct stream *stream)
 {
@@ -79,17 +83,6 @@ void stream_await_take(struct stream *stream)
 
 /* ---- The worker's part ---- */
 
-static void deliver(struct stream *stream, struct packet *packet)
-{
-    const void *message = NULL;
-    shunt_status status = stream_decode(stream, packet, &message);
-
-    if (status == SHUNT_OK)
-        stream->events->message(stream, message);
-    else
-        stream->events->undecodable(stream, status);
-}
-
 /* Raises at most one event, as its last act, and comes back if there may be another. */
 static void serve(struct stream *stream)
 {
@@ -120,16 +113,29 @@ static void serve(struct stream *stream)
     } else if (has_room) {
         stream->events->writable(stream);
     } else if (packet) {
-        deliver(stream, packet);
+        stream_deliver(stream, packet);
     } else if (has_ended) {
         stream->told_of_end = true;
         stream->events->input_ended(stream);
     }
 }
 
+/* Several events in a row, so that what their callbacks send leaves together. */
 static void run_service(struct task *task)
 {
-    serve(container_of(task, struct stream, service));
+    struct stream *stream = container_of(task, struct stream, service);
+    bool is_served = true;
+
+    stream->is_served = &is_served;
+    for (int events = 0; events < EVENTS_PER_TURN; events++) {
+        task_cancel(task);
+        serve(stream);
+        if (!is_served)
+            return;
+        if (!list_linked(&task->link))
+            break;
+    }
+    stream->is_served = NULL;
 }
 
 static void run_post(struct task *task)
@@ -239,6 +245,9 @@ static void finish_locked(struct stream *stream, shunt_status status, bool disca
     leave_connection_locked(stream);
     stream_end_reads(stream, SHUNT_CANCELLED);
     stream->finished = true;
+    if (stream->is_served)
+        *stream->is_served = false;
+    stream->is_served = NULL;
     task_cancel(&stream->service);
     scheduler_unpost(stream->scheduler, &stream->post);
     if (discard)

@@ -34,6 +34,7 @@ struct stream {
     struct sender *sender;
     struct task service;
     bool pushes;       /* messages go to `events->message` rather than to stream_take() */
+    bool *is_served;   /* amid a turn of service, which the stream's finish ends by clearing it */
     bool told_of_end;  /* `events->input_ended` has run */
     size_t uncredited; /* the cost of what was sent, less the credit that came back */
     size_t owed;       /* the cost of what was received, less the credit that was given */
@@ -116,8 +117,9 @@ void stream_attach(struct stream *stream, struct connection *connection, struct 
 void stream_poke(struct stream *stream);
 
 /*
- * Queues a MESSAGE, and copies its headers, if any, to `headers` unless that is NULL. DATA_LOSS
- * if the peer broke the protocol; RESOURCE_EXHAUSTED if the stream must end.
+ * Takes a MESSAGE, and copies its headers, if any, to `headers` unless that is NULL. DATA_LOSS
+ * if the peer broke the protocol; RESOURCE_EXHAUSTED if the stream must end. After OK, an event
+ * may have freed the stream.
  */
 shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
                             struct shunt_metadata *headers);

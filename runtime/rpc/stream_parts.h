@@ -54,8 +54,8 @@ void stream_let_go_locked(struct stream *stream);
 /* Stops counting the current message. */
 void stream_put_down_locked(struct stream *stream);
 
-/* Makes the packet the current one. */
-shunt_status stream_decode(struct stream *stream, struct packet *packet, const void **message);
+/* Makes the packet the current one, and raises its event. */
+void stream_deliver(struct stream *stream, struct packet *packet);
 
 /* ---- stream_bulk.c ---- */
 

@@ -5,7 +5,8 @@
 enum {
     IDLE_CHARGE = 4096, /* what an empty inbox may stay charged for, to spare a post */
     LIGHT_IN_HAND =
-        64 * 1024, /* what a reader may hold uncounted; its arena keeps as much anyway */
+        64 * 1024,      /* what a reader may hold uncounted; its arena keeps as much anyway */
+    PASSING_MAX = 4096, /* of a message that may go past the inbox */
 };
 
 /* Gives credit that is due, and brings the budget up to date with the inbox. */
@@ -67,12 +68,40 @@ static shunt_status open_message(struct stream *stream, struct packet *packet,
     return stream_open_receipt(stream, packet, &opened);
 }
 
+static void pass_to_reader(struct stream *stream, const uint8_t *body, size_t size);
+
+/* Whether serve() would raise this message's event next. If so, it has been counted as taken. */
+static bool takes_at_once(struct stream *stream, const struct inbound *inbound)
+{
+    size_t cost = stream_frame_cost(FRAME_HEADER_SIZE + inbound->size);
+
+    if (!stream->pushes || inbound->header.flags || stream->wants_sizes ||
+        inbound->size > min_size(PASSING_MAX, stream->max_message) ||
+        list_linked(&stream->service.link))
+        return false;
+    stream_lock(stream);
+    bool is_next = !stream->paused && !stream->inbox.first;
+    if (is_next) {
+        stream->owed += cost;
+        stream->consumed += cost;
+        stream_let_go_locked(stream);
+        if (stream->consumed >= stream->half_window)
+            stream_settle_locked(stream);
+    }
+    stream_unlock(stream);
+    return is_next;
+}
+
 shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
                             struct shunt_metadata *headers)
 {
     shunt_status status = check_arrival(stream, inbound);
     if (status != SHUNT_OK)
         return status;
+    if (takes_at_once(stream, inbound)) {
+        pass_to_reader(stream, inbound->body, inbound->size);
+        return SHUNT_OK;
+    }
 
     struct packet *packet = inbound_take(inbound);
     status = packet ? open_message(stream, packet, headers) : error_no_memory();
@@ -140,7 +169,8 @@ void stream_put_down_locked(struct stream *stream)
 
 static void free_current(struct stream *stream)
 {
-    stream_drop_packet(stream->current);
+    if (stream->current)
+        stream_drop_packet(stream->current);
     stream->current = NULL;
     if (stream->is_heavy)
         arena_reset(&stream->arena);
@@ -176,7 +206,7 @@ void stream_after_message(struct stream *stream)
 /* Structs can be far larger than their encoding, and a server's client can open many streams. */
 static shunt_status weigh_current(struct stream *stream)
 {
-    size_t size = stream->current->size + stream->arena.extra_size;
+    size_t size = (stream->current ? stream->current->size : 0) + stream->arena.extra_size;
     bool fits = true;
 
     if (size <= LIGHT_IN_HAND)
@@ -194,27 +224,21 @@ static shunt_status weigh_current(struct stream *stream)
                        "the server holds all the decoded messages that SHUNT_MAX_BUFFERED allows");
 }
 
-static shunt_status decode_current(struct stream *stream, const void **message)
+static size_t decode_budget(const struct stream *stream, size_t size)
 {
-    struct packet *packet = stream->current;
-    size_t size =
-        packet->receipt ? packet->receipt->state.message_size : packet->size - packet->message_at;
-    size_t budget =
-        min_size(envelope_decode_budget(size, stream->max_message), stream->max_decoded);
-
-    if (packet->receipt)
-        return receipt_decode(packet->receipt, stream->incoming, budget, &stream->arena, message);
-    return codec_decode_within(stream->incoming, packet->bytes + packet->message_at, size, budget,
-                               NULL, &stream->arena, message);
+    return min_size(envelope_decode_budget(size, stream->max_message), stream->max_decoded);
 }
 
-shunt_status stream_decode(struct stream *stream, struct packet *packet, const void **message)
+static shunt_status decode_bytes(struct stream *stream, uint8_t *bytes, size_t size,
+                                 const void **message)
 {
-    stream_let_go(stream);
-    stream->current = packet;
-    arena_reset(&stream->arena);
+    return codec_decode_within(stream->incoming, bytes, size, decode_budget(stream, size), NULL,
+                               &stream->arena, message);
+}
 
-    shunt_status status = decode_current(stream, message);
+/* `status` is the decoder's. */
+static shunt_status keep_decoded(struct stream *stream, shunt_status status, const void **message)
+{
     if (status == SHUNT_OK)
         status = weigh_current(stream);
     if (status != SHUNT_OK) {
@@ -223,6 +247,55 @@ shunt_status stream_decode(struct stream *stream, struct packet *packet, const v
         free_current(stream);
     }
     return status;
+}
+
+static shunt_status decode_packet(struct stream *stream, struct packet *packet,
+                                  const void **message)
+{
+    struct receipt *receipt = packet->receipt;
+
+    stream_let_go(stream);
+    stream->current = packet;
+    arena_reset(&stream->arena);
+
+    shunt_status status = receipt
+                              ? receipt_decode(receipt, stream->incoming,
+                                               decode_budget(stream, receipt->state.message_size),
+                                               &stream->arena, message)
+                              : decode_bytes(stream, packet->bytes + packet->message_at,
+                                             packet->size - packet->message_at, message);
+    return keep_decoded(stream, status, message);
+}
+
+static void raise_event(struct stream *stream, shunt_status status, const void *message)
+{
+    if (status == SHUNT_OK)
+        stream->events->message(stream, message);
+    else
+        stream->events->undecodable(stream, status);
+}
+
+void stream_deliver(struct stream *stream, struct packet *packet)
+{
+    const void *message = NULL;
+    shunt_status status = decode_packet(stream, packet, &message);
+
+    raise_event(stream, status, message);
+}
+
+static void pass_to_reader(struct stream *stream, const uint8_t *body, size_t size)
+{
+    const void *message = NULL;
+
+    arena_reset(&stream->arena);
+
+    uint8_t *copy = arena_alloc(&stream->arena, size + SHUNT_DECODE_SLACK);
+    if (copy)
+        copy_small(copy, body, size);
+
+    shunt_status status = copy ? decode_bytes(stream, copy, size, &message) : error_no_memory();
+    status = keep_decoded(stream, status, &message);
+    raise_event(stream, status, message);
 }
 
 shunt_status stream_take(struct stream *stream, const void **message, bool *undecodable)
@@ -238,7 +311,7 @@ shunt_status stream_take(struct stream *stream, const void **message, bool *unde
     *undecodable = false;
     if (!packet)
         return status == SHUNT_OK ? SHUNT_WOULD_BLOCK : status;
-    status = stream_decode(stream, packet, message);
+    status = decode_packet(stream, packet, message);
     *undecodable = status != SHUNT_OK;
     return status;
 }

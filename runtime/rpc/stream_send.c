@@ -33,8 +33,9 @@ static bool send_in_place(struct stream *stream, const struct envelope *envelope
     struct envelope addressed = *envelope;
     addressed.header.slot = stream->sender->slot;
 
-    size_t size = outbox_try(&stream->connection->outbox, &addressed);
-    if (size == 0)
+    struct outbox *outbox = &stream->connection->outbox;
+    size_t size = outbox_try_within(outbox, &addressed, OUTBOX_FIRST_TRY);
+    if (size == 0 && (size = outbox_try(outbox, &addressed)) == 0)
         return false;
     stream->window -= (int64_t)stream_frame_cost(size);
     stream->uncredited += stream_frame_cost(size);
