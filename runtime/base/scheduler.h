@@ -35,6 +35,9 @@ struct scheduler {
     uint64_t rounds;
     uint64_t stale_at;     /* the tick from which the last look at descriptors is too old */
     shunt_time stalled_at; /* when the worker last came back from being left alone for long */
+    shunt_time
+        spinning_since;    /* it has neither slept nor been held up from then to its last look */
+    unsigned poller_count; /* that are active, as of a millisecond ago */
     shunt_time now;
     uint64_t now_read_at; /* in ticks */
     uint64_t now_lasts;   /* in ticks; a simulation makes it endless, and sets `now` */
@@ -138,6 +141,12 @@ static inline bool scheduler_stale_at(struct scheduler *scheduler, uint64_t tick
 static inline bool scheduler_stale(struct scheduler *scheduler)
 {
     return !scheduler_runs_here(scheduler) && scheduler_stale_at(scheduler, cpu_ticks());
+}
+
+/* Whether the worker has been answering at once for a while, and so probably will go on to. */
+static inline bool scheduler_is_spinning(const struct scheduler *scheduler)
+{
+    return scheduler->spinning_since && scheduler->now - scheduler->spinning_since > 2 * SHUNT_MS;
 }
 
 /* Starts or restarts a timer. */

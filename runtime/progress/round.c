@@ -12,6 +12,7 @@ enum {
 
 #define COOL_EVERY SHUNT_MS
 #define STALL (50 * SHUNT_MS)
+#define HOLD_UP (500 * SHUNT_US)
 
 /* ---- Rounds ---- */
 
@@ -45,12 +46,15 @@ static inline unsigned poll_active(shunt_worker *worker)
 static void cool_pollers(shunt_worker *worker)
 {
     worker->cool_at = worker->scheduler.now + COOL_EVERY;
+    worker->scheduler.poller_count = 0;
     list_for_each (link, &worker->pollers) {
         shunt_poller *poller = poller_at(link);
         bool is_alone = worker->pollers.next == worker->pollers.prev;
 
         if (!poller_state(poller)->is_busy && !is_alone && poller->arm(poller))
             list_remove(link);
+        else
+            worker->scheduler.poller_count++;
         poller_state(poller)->is_busy = false;
     }
 }
@@ -60,6 +64,8 @@ static void note_look(shunt_worker *worker)
     struct scheduler *scheduler = &worker->scheduler;
     shunt_time now = scheduler_refresh(scheduler);
 
+    if (worker->was_armed || worker->wait == SHUNT_WAIT_SLEEP || now - worker->looked_at > HOLD_UP)
+        scheduler->spinning_since = now;
     if (worker->was_armed)
         scheduler_disarm(scheduler);
     else if (worker->looked_at && now - worker->looked_at > STALL)

@@ -29,6 +29,7 @@ static inline enum way way_of(shunt_device device)
 enum {
     PULL_TO_MAP = 1 << 0,
     PULL_TAKES_FRAMES = 1 << 1,
+    PULL_SPINS = 1 << 2, /* the receiver would take frames as fast as they come */
 };
 
 /* The `arg` of a GRANT. */

@@ -7,6 +7,7 @@
 enum {
     FRAMED_PIECE_MAX = 1 << 20,
     WARY_PIECES = 256,
+    POLLERS_OF_ONE_PEER = 2, /* its message lane and its bulk lane */
     ORPHANS_MAX = 2 * SHUNT_PIECES_MAX,
 };
 
@@ -244,9 +245,21 @@ static shunt_status grant_by(struct piece *piece, enum way way)
     return status;
 }
 
+/* Frames take this worker's time, so it must have nobody else to serve. */
+static bool prefers_frames(const struct piece *piece)
+{
+    const struct scheduler *scheduler = piece->ferry->depot->scheduler;
+    const struct bulk_lane *lane = &piece->ferry->lanes[WAY_LANE];
+
+    return (piece->flags & PULL_TAKES_FRAMES) && (piece->flags & PULL_SPINS) &&
+           scheduler_is_spinning(scheduler) && scheduler->poller_count <= POLLERS_OF_ONE_PEER &&
+           lane->ops && lane->ops->size > offsetof(shunt_bulk_ops, prefers_frames) &&
+           lane->ops->prefers_frames && lane->ops->prefers_frames(lane->lane, &piece->window.span);
+}
+
 static void grant_host_memory(struct piece *piece)
 {
-    if (grant_by(piece, WAY_LANE) == SHUNT_OK)
+    if (!prefers_frames(piece) && grant_by(piece, WAY_LANE) == SHUNT_OK)
         return;
     if (piece->flags & PULL_TAKES_FRAMES)
         grant_frames(piece);

@@ -199,9 +199,10 @@ static shunt_status aim(struct pull *pull, uint8_t *wishes, size_t *size)
 static void send_pull(const struct pull *pull, uint8_t *body, size_t size)
 {
     const struct read *read = pull->read;
-    struct frame_header header = {FRAME_PULL, .slot = pull->id, .arg = read->receipt->loan,
-                                  .code = (read->map_size ? PULL_TO_MAP : 0) |
-                                          (pull->takes_frames ? PULL_TAKES_FRAMES : 0)};
+    struct frame_header header = {
+        FRAME_PULL, .slot = pull->id, .arg = read->receipt->loan,
+        .code = (read->map_size ? PULL_TO_MAP : 0) | (pull->takes_frames ? PULL_TAKES_FRAMES : 0) |
+                (scheduler_is_spinning(pull->ferry->depot->scheduler) ? PULL_SPINS : 0)};
 
     shunt_store64(body, read->position + pull->offset);
     shunt_store64(body + sizeof(uint64_t), pull->size);

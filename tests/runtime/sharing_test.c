@@ -112,6 +112,32 @@ static void a_client_that_may_not_copy_falls_back_and_says_so(void)
     finish();
 }
 
+/* One thread plays both ends, so they spin together however busy the machine is. */
+static void ends_that_spin_turn_to_the_ring_after_the_first_transfer(void)
+{
+    struct cargo cargo = cargo_new(plain.memory, plain.size, plain.segments, plain.seed);
+    wharf_Load load = {.data = cargo.bulk};
+    shunt_worker *worker;
+    shunt_server *own;
+
+    need_copying();
+    ledger_open();
+    CHECK_OK(shunt_worker_new(SHUNT_WORKER_OPTIONS(.wait = SHUNT_WAIT_SPIN), &worker));
+    CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker), &own));
+    wharf_register(own, SHUNT_DELIVER_BYTES);
+    CHECK_OK(shunt_server_listen(own, "shm://127.0.0.1:0"));
+    client = client_open(shunt_server_address(own, 0), SHUNT_CHANNEL_OPTIONS(.worker = worker));
+    linger(worker, 20 * SHUNT_MS);
+    CHECK_TEXT(check_inspect(client.call, &load)->way.data, "shm_copy");
+    AWAIT(worker, strcmp(check_inspect(client.call, &load)->way.data, "frames") == 0);
+    usleep(5000);
+    CHECK_TEXT(check_inspect(client.call, &load)->way.data, "shm_copy");
+    cargo_free(&cargo);
+    client_close(&client);
+    shunt_server_free(own);
+    shunt_worker_free(worker);
+}
+
 static void a_process_may_share_with_nobody(void)
 {
     const wharf_Receipt *receipt;
@@ -273,6 +299,7 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(a_server_that_may_not_copy_falls_back_and_says_so),
         TEST(a_client_that_may_not_copy_falls_back_and_says_so),
+        TEST(ends_that_spin_turn_to_the_ring_after_the_first_transfer),
         TEST(a_process_may_share_with_nobody),
         TEST(another_user_gets_only_copies),
         TEST(another_user_gets_regions_on_request_but_no_more_rights),
@@ -281,5 +308,6 @@ int main(int argc, char **argv)
         TEST(an_allocation_is_aligned_zeroed_and_not_inherited),
         TEST(the_memory_api_refuses_what_it_cannot_do),
     };
+    setenv("SHUNT_WAIT", "sleep", 1); /* ends that spin may prefer the ring */
     return RUN_TESTS(argc, argv, tests, lanes);
 }

@@ -97,4 +97,5 @@ const shunt_bulk_ops shm_bulk_ops = {
     .unmap = shm_release_mapping,
     .note = shm_note,
     .forget = shm_forget,
+    .prefers_frames = shm_prefers_frames,
 };

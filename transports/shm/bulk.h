@@ -78,7 +78,8 @@ struct shm_sender {
     _Atomic uint64_t *words;
     uint32_t words_in_use; /* a bit each */
     uint64_t serial;       /* the last one */
-    uint64_t clock;        /* counts uses of slots */
+    bool has_lent_address;
+    uint64_t clock; /* counts uses of slots */
     struct shm_announced {
         uint64_t region, used_at;
         unsigned grants;
@@ -111,6 +112,7 @@ shunt_status shm_explain_obstacle(shunt_host *host, unsigned obstacle);
 /* grant.c */
 shunt_status shm_grant(void *lane, shunt_grant *grant, const uint8_t *wish, size_t wish_size,
                        uint8_t ticket[SHUNT_TICKET_MAX], size_t *ticket_size);
+bool shm_prefers_frames(void *lane, const shunt_span *from);
 void shm_revoke(void *lane, shunt_grant *grant);
 void shm_forget(void *lane, const shunt_allocation *allocation);
 

@@ -158,9 +158,19 @@ shunt_status shm_grant(void *lane, shunt_grant *grant, const uint8_t *wish, size
     memcpy(ticket, &head, sizeof head);
     *ticket_size = sizeof head + write_ranges(grant, base, ticket + sizeof head);
     *(struct grant_state *)grant->transport_state = (struct grant_state){head.word, slot};
+    sender->has_lent_address |= !slot;
     sender->words_in_use |= 1U << head.word;
     atomic_store_explicit(&sender->words[head.word], head.serial, memory_order_release);
     return SHUNT_OK;
+}
+
+/*
+ * Two cores that copy at once outrun process_vm_readv(), which pins every page. That is tried first
+ * all the same, so that a denial is told at the first transfer and not at some later one.
+ */
+bool shm_prefers_frames(void *lane, const shunt_span *from)
+{
+    return ((struct shm_bulk *)lane)->sender.has_lent_address && !from->allocation.has_fd;
 }
 
 /* The fence keeps every later write to the memory, a streaming one too, behind the clearing. */

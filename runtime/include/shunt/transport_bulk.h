@@ -119,6 +119,12 @@ typedef struct shunt_bulk_ops {
      * and its address reused by now. Drop what is cached of it, and tell the peer to.
      */
     void (*forget)(void *lane, const shunt_allocation *allocation);
+
+    /**
+     * Optional: whether this host memory would arrive sooner through the message lane. It is asked
+     * only while both ends spin, and the sender has no other peer to serve.
+     */
+    bool (*prefers_frames)(void *lane, const shunt_span *from);
 } shunt_bulk_ops;
 
 #ifdef __cplusplus
