@@ -18,8 +18,6 @@ enum {
 
 static void clear_extras(shunt_request *rq)
 {
-    budget_refund(&rq->responder->connection.budget, rq->charged);
-    rq->charged = 0;
     rq->sender.is_stream = false;
     family_dissolve(&rq->parent);
     stream_free(rq->stream);
@@ -37,6 +35,10 @@ static inline void recycle(shunt_request *rq)
     struct responder *responder = rq->responder;
     struct dispatcher *dispatcher = responder->dispatcher;
 
+    if (unlikely(rq->charged)) {
+        budget_refund(&responder->connection.budget, rq->charged);
+        rq->charged = 0;
+    }
     dispatcher->call_count--;
     if (likely(dispatcher->spare_count < SPARES_MAX)) {
         arena_reset(&rq->arena);

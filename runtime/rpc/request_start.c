@@ -128,7 +128,6 @@ static inline enum refusal admit(struct responder *responder, shunt_request *rq,
         if (!budget_admits(&connection->budget, call->size))
             return REFUSAL_TOO_MANY_BYTES;
         budget_charge(&connection->budget, rq->charged = call->size);
-        request_note_extras(rq);
     }
     return REFUSAL_NONE;
 }

@@ -6,7 +6,7 @@ enum {
     CLOCK_TRIALS = 101
 };
 
-#define SAMPLE_EVERY (8 * SHUNT_US)
+#define SAMPLE_EVERY (32 * SHUNT_US)
 
 static shunt_time measure_clock(void)
 {

@@ -1,6 +1,6 @@
 /*
  * The count of one run of calls. Reading the clock costs a tenth of a fast call, so only about one
- * call in every few microseconds is timed, at uneven steps that cannot fall in with a rhythm.
+ * call in every 32 microseconds is timed, at uneven steps that cannot fall in with a rhythm.
  */
 #ifndef BENCH_TALLY_H
 #define BENCH_TALLY_H

@@ -5,6 +5,8 @@
 enum {
     BYTES_PER_POLL = 16 * 1024,
     LINES_AHEAD = 4,        /* claimed for writing, so that a burst does not wait for each line */
+    FETCH_AHEAD_MAX = 2048, /* of a frame; past that the processor's own guesses do as well */
+    CLAIM_AHEAD_MAX = 256,  /* for an answer; more would hold up the reading */
     TRIM_ABOVE = 16 * 1024, /* of traffic, which bounds the pages that it has touched */
     READS_FOR_FD = 16,      /* more than an honest peer's wake-ups can need */
 };
@@ -91,7 +93,7 @@ static void shm_flush(shunt_lane *base)
 
 /* ---- Receiving ---- */
 
-/* A writer without room has half a ring outstanding, so checking every eighth cannot strand it. */
+/* A writer without room has a third of a ring outstanding, so every eighth is often enough. */
 static inline void release_frames(struct shm_lane *lane)
 {
     uint64_t position = ring_position(&lane->in);
@@ -101,6 +103,15 @@ static inline void release_frames(struct shm_lane *lane)
         lane->announced = position;
         wake_peer(lane, WAKE_FOR_ROOM);
     }
+}
+
+/* Asks at once for what would be missed in turn: its other lines, the next record, the answer. */
+static inline void prefetch_for(const struct shm_lane *lane, const uint8_t *frame, size_t size)
+{
+    for (size_t at = RING_LINE; at < min_size(size + RING_LINE, FETCH_AHEAD_MAX); at += RING_LINE)
+        __builtin_prefetch(frame + at);
+    for (size_t at = RING_LINE; at < min_size(size + RING_LINE, CLAIM_AHEAD_MAX); at += RING_LINE)
+        __builtin_prefetch(lane->out.at + at, 1);
 }
 
 /* A batch ends with the lap, or after about BYTES_PER_POLL. */
@@ -113,6 +124,10 @@ __attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
     size_t size;
 
     __builtin_prefetch(lane->out.at, 1); /* an answer is likely, and its line is far away */
+    size = ring_peek(&lane->in);
+    lane->expects_line = size <= RING_LINE - RING_PREFIX;
+    if (!lane->expects_line)
+        prefetch_for(lane, lane->in.at + RING_PREFIX, size);
     while ((news = ring_read(&lane->in, &frame, &size)) == RING_FRAME) {
         lane->lane.events->frame(&lane->lane, frame, size);
         count++;
@@ -141,6 +156,9 @@ static unsigned shm_poll(shunt_poller *poller)
         lane->lane.events->writable(&lane->lane);
         work++;
     }
+    /* The look for a second record would miss, and hold back the answer to the first. */
+    if (lane->expects_line)
+        __builtin_prefetch(lane->in.at + RING_LINE);
     return ring_has_record(&lane->in) ? work + deliver_frames(lane) : work;
 }
 

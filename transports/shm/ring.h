@@ -44,10 +44,13 @@ static inline void ring_init(struct ring *ring, uint8_t *start, size_t size,
                           .consumed = consumed};
 }
 
-/* A quarter, so that a writer which finds no room has about half the ring outstanding. */
+/*
+ * Just over a quarter, so that a power of two fits with its header, and a writer which finds no
+ * room has over a third of the ring outstanding.
+ */
 static inline size_t ring_max_frame(const struct ring *ring)
 {
-    return min_size(ring->size / 4, RING_MAX_RECORD) - RING_PREFIX;
+    return min_size(ring->size / 16 * 5, RING_MAX_RECORD) - RING_PREFIX;
 }
 
 static inline uint64_t ring_position(const struct ring *ring)
