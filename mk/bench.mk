@@ -57,7 +57,7 @@ run-bench: bench-programs
 # make check-instructions fails if a call takes more instructions than bench/instructions/budgets says.
 COUNTED_OBJECT := $(call objects,bench/instructions/calls.c)
 
-$(COUNTED_OBJECT): private PART_FLAGS += -I$(GEN)/idl/shunt
+$(COUNTED_OBJECT): private PART_FLAGS += -Iruntime -I$(GEN)/idl/shunt
 $(COUNTED_OBJECT): | $(BENCH_HEADER)
 
 $(BUILD)/bench/count-calls: $(COUNTED_OBJECT) $(call objects,$(BENCH_HEADER:.h=.c)) $(STATIC_LIBRARY)
@@ -67,3 +67,11 @@ $(BUILD)/bench/count-calls: $(COUNTED_OBJECT) $(call objects,$(BENCH_HEADER:.h=.
 .PHONY: check-instructions
 check-instructions: $(BUILD)/bench/count-calls
 	$(Q)bench/instructions/check.sh $< "$$($(CC) -dumpmachine) $$($(CC) -dumpversion) $(CFLAGS)"
+
+# make check-bench runs every quick comparison for a moment, to show that it still works.
+.PHONY: check-bench
+check-bench: bench-programs
+	$(Q)python3 -B bench/compare $(BUILD) shm unix-peers tcp-64 bulk sizes depths --rounds 2 \
+		--seconds 0.005 --ucx $(UCX_PERFTEST) --plots $(BUILD)/bench >$(BUILD)/bench/check.txt
+	$(Q)! grep -E 'left out|not measured|not drawn' $(BUILD)/bench/check.txt
+	@echo 'The comparison ran with every peer. No figure is judged here.'

@@ -6,10 +6,11 @@ CLANG_TIDY ?= clang-tidy
 SOURCE_FOLDERS := abi bench compiler examples runtime tests tools transports
 find_sources = $(sort $(shell find $(SOURCE_FOLDERS) $(2) -name '$(1)'))
 C_SOURCES := $(call find_sources,*.c)
-FORMATTED := $(C_SOURCES) $(call find_sources,*.h) $(call find_sources,*.cc)
+CXX_SOURCES := $(call find_sources,*.cc)
+FORMATTED := $(C_SOURCES) $(CXX_SOURCES) $(call find_sources,*.h)
 SHELL_SCRIPTS := $(call find_sources,*.sh,scripts packaging) .ci/run
 PYTHON_SCRIPTS := $(call find_sources,*.py)
-TIDY_GOALS := $(addprefix tidy/,$(filter-out $(UNTIDIED),$(C_SOURCES)))
+TIDY_GOALS := $(addprefix tidy/,$(filter-out $(UNTIDIED),$(C_SOURCES) $(CXX_SOURCES)))
 
 .PHONY: lint run-lint format check-format check-scripts check-includes $(TIDY_GOALS)
 lint: packages-lint
@@ -31,6 +32,9 @@ check-scripts:
 check-includes:
 	$(Q)scripts/check-includes.sh
 
+language_flags = $(if $(filter %.cc,$<),$(filter-out -std=%,$(BASE_FLAGS)) $(PEERS_FLAGS),$(BASE_FLAGS))
+
+$(filter %.cc,$(TIDY_GOALS)): | $(PEERS_HEADERS) $(CODEC_BENCH_GEN)/shapes.pb.h
 $(TIDY_GOALS): tidy/%: % | $(GENERATED_HEADERS)
-	$(Q)output=$$($(CLANG_TIDY) --quiet $< -- $(BASE_FLAGS) $(TIDY_FLAGS) 2>&1) || \
+	$(Q)output=$$($(CLANG_TIDY) --quiet $< -- $(language_flags) $(TIDY_FLAGS) 2>&1) || \
 		{ echo "$$output"; exit 1; }

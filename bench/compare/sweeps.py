@@ -13,7 +13,7 @@ from rig import Rig
 
 SIZES = [8 << power for power in range(20)]
 DEPTHS = [1 << power for power in range(9)]
-LARGEST_IN_MESSAGE = 1 << 20
+LARGEST_IN_MESSAGE = 256 << 10
 
 Sweep = Callable[[Rig], list[float]]
 Points = list[list[float]]  # the rounds of each
@@ -58,7 +58,7 @@ def print_sizes(shunt: Points, fields: list[str], theirs: Points | None) -> None
 
 
 def choose_fields(in_bytes: Points, in_bulk: Points) -> tuple[Points, list[str]]:
-    """A bulk field carries the sizes that it is faster at, and those past a message's limit."""
+    """A bulk field carries the sizes that it is faster at, and the largest."""
     fields = [
         "bytes" if better_quartile(plain) <= better_quartile(bulk) else "bulk"
         for plain, bulk in zip(in_bytes, in_bulk)

@@ -9,10 +9,13 @@
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "bench.shunt.h"
+#include "progress/worker.h"
 
 enum {
+    PATIENCE_SECONDS = 60,
     DEPTH = 64,
     CALLS = 100 * DEPTH
 };
@@ -117,6 +120,15 @@ __attribute__((noinline)) void counted_calls(struct work *work)
     printf("%d\n", CALLS);
 }
 
+/* Looks at descriptors come by the clock. So there are none on shm, and on tcp every round has one.
+ */
+static void ignore_time(shunt_worker *worker, bool needs_looks)
+{
+    worker->scheduler.stale_at = worker->scheduler.now_lasts = UINT64_MAX;
+    worker->closely_until = UINT64_MAX;
+    worker->look_at = needs_looks ? 0 : UINT64_MAX;
+}
+
 static shunt_channel *connect_to_self(shunt_worker *worker, const char *lane)
 {
     static const shunt_bench_Bench_handlers handlers = {.Echo = echo, .EchoStream = echo_stream};
@@ -151,7 +163,10 @@ int main(int argc, char **argv)
             errx(EXIT_FAILURE, "out of memory");
     if (strcmp(argv[2], "timed") == 0)
         shunt_call_set_timeout(work.calls[0], 3600 * SHUNT_SECOND);
+    work.worker->cool_at = SHUNT_FOREVER; /* a lane that was left out would need a look */
+    alarm(PATIENCE_SECONDS);
     work.make_calls(&work);
+    ignore_time(work.worker, strcmp(argv[1], "shm") != 0);
     counted_calls(&work);
     return EXIT_SUCCESS;
 }

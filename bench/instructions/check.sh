@@ -1,0 +1,27 @@
+#!/bin/sh
+# check.sh PROGRAM COMPILER: counts the instructions of a call, at both ends together, and fails if
+# they are over 3% from what `budgets` has. A gain has to be recorded too, so that it is kept.
+set -eu
+
+budgets=$(dirname "$0")/budgets
+recorded_for=$(sed -n 's/^# compiler: //p' "$budgets")
+profile=$(mktemp)
+trap 'rm -f "$profile"' EXIT
+
+status=0
+while read -r lane way size budget; do
+    case $lane in '#'* | '') continue ;; esac
+    calls=$(valgrind --quiet --tool=callgrind --toggle-collect=counted_calls \
+        --callgrind-out-file="$profile" "$1" "$lane" "$way" "$size")
+    count=$(($(sed -n 's/^totals: //p' "$profile") / calls))
+    verdict=ok
+    if [ "$2" != "$recorded_for" ]; then
+        verdict='skipped: the budgets are for another compiler'
+    elif [ $((count * 100)) -gt $((budget * 103)) ] || [ $((count * 100)) -lt $((budget * 97)) ]; then
+        verdict="FAIL: mend it, or change $budgets"
+        status=1
+    fi
+    printf '%s %-10s %5d B: %5d instructions, budget %5d  %s\n' \
+        "$lane" "$way" "$size" "$count" "$budget" "$verdict"
+done <"$budgets"
+exit $status
