@@ -90,7 +90,8 @@ def report_sizes(rig: Rig, rounds: int, folder: Path) -> None:
 
 def report_depths(rig: Rig, rounds: int, folder: Path) -> None:
     def one_way(settings: dict[str, str], expected_ns: float) -> Sweep:
-        return lambda rig: [ucx.run(rig.scaled(4), settings, "ucp_am_bw", expected_ns)] * len(DEPTHS)
+        test = ucx.Test("ucp_am_bw", 32, expected_ns)
+        return lambda rig: ucx.run_all(rig.scaled(4), settings, [test]) * len(DEPTHS)
 
     contenders = {
         "Shunt, shm": ours("shm", f"--depth=1..{DEPTHS[-1]}"),

@@ -30,22 +30,22 @@ static const struct launcher {
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_JOB_ID", "SLURM_STEP_ID"},
 };
 
+static const char *text_in(const char *name)
+{
+    const char *text = name ? getenv(name) : NULL;
+
+    return text ? text : "0";
+}
+
 static unsigned number_in(const char *name, unsigned long least, unsigned long most)
 {
-    const char *text = getenv(name);
+    const char *text = text_in(name);
     char *end;
     unsigned long value = strtoul(text, &end, 10);
 
     if (end == text || *end || value < least || value > most)
         errx(EXIT_USAGE, "the launcher's %s must be a number from %lu to %lu", name, least, most);
     return (unsigned)value;
-}
-
-static const char *text_in(const char *name)
-{
-    const char *text = name ? getenv(name) : NULL;
-
-    return text ? text : "0";
 }
 
 struct launch launch_from_environment(void)
