@@ -51,14 +51,15 @@ def await_listener(port: int, process: "subprocess.Popen[bytes]") -> None:
 
 def run_all(rig: Rig, settings: dict[str, str], tests: list[Test]) -> list[float]:
     """Nanoseconds for a round trip of a latency test, and for one message of any other."""
-    if rig.ucx_perftest is None:
+    perftest = rig.ucx_perftest
+    if perftest is None:
         raise Absent("ucx_perftest was not found")
     rig = rig.with_settings(UCX_LOG_LEVEL="error", **settings)
     with tempfile.NamedTemporaryFile("w") as batch:
         batch.writelines(f"row {test.options(rig.seconds)}\n" for test in tests)
         batch.flush()
         port = free_port()
-        common = [rig.ucx_perftest, "-p", str(port), "-b", batch.name, "-f", "-v", "-c"]
+        common = [perftest, "-p", str(port), "-b", batch.name, "-f", "-v", "-c"]
         serve = [*common, str(rig.server_cpu)]
         with subprocess.Popen(serve, stdout=subprocess.DEVNULL, env=rig.environment) as process:
             try:
