@@ -32,6 +32,7 @@ struct scheduler {
     bool armed; /* the owner may be about to sleep, so new work must write `wake_fd` */
     unsigned generation;
     bool in_round;
+    uint8_t overdue_checks;
     uint64_t rounds;
     uint64_t stale_at;     /* the tick from which the last look at descriptors is too old */
     shunt_time stalled_at; /* when the worker last came back from being left alone for long */
@@ -141,6 +142,18 @@ static inline bool scheduler_stale_at(struct scheduler *scheduler, uint64_t tick
 static inline bool scheduler_stale(struct scheduler *scheduler)
 {
     return !scheduler_runs_here(scheduler) && scheduler_stale_at(scheduler, cpu_ticks());
+}
+
+/*
+ * Whether a run of callbacks should break off, because a post such as a cancel is waiting, or
+ * timers and other peers are. Only every eighth check reads the ticks.
+ */
+static inline bool scheduler_is_overdue(struct scheduler *scheduler)
+{
+    if (unlikely(++scheduler->overdue_checks % 8 == 0))
+        scheduler_now(scheduler);
+    return scheduler->now_read_at >= scheduler->stale_at ||
+           atomic_load_explicit(&scheduler->has_posts, memory_order_relaxed);
 }
 
 /* Whether the worker has been answering at once for a while, and so probably will go on to. */

@@ -132,7 +132,7 @@ static void run_service(struct task *task)
         serve(stream);
         if (!is_served)
             return;
-        if (!list_linked(&task->link))
+        if (!list_linked(&task->link) || scheduler_is_overdue(stream->scheduler))
             break;
     }
     stream->is_served = NULL;

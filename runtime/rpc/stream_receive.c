@@ -77,7 +77,7 @@ static bool takes_at_once(struct stream *stream, const struct inbound *inbound)
 
     if (!stream->pushes || inbound->header.flags || stream->wants_sizes ||
         inbound->size > min_size(PASSING_MAX, stream->max_message) ||
-        list_linked(&stream->service.link))
+        list_linked(&stream->service.link) || scheduler_is_overdue(stream->scheduler))
         return false;
     stream_lock(stream);
     bool is_next = !stream->paused && !stream->inbox.first;

@@ -325,6 +325,86 @@ static void a_message_callback_may_free_its_call(void)
     finish();
 }
 
+enum {
+    BURST = 300,
+    BURST_MARK = 5,  /* the message whose callback asks for something */
+    BURST_SLACK = 24 /* how many more may come before that happens */
+};
+
+struct burst {
+    struct flow flow;
+    shunt_timer *timer; /* to start at the mark; without one the call is cancelled there */
+    uint64_t received_at_timer;
+};
+
+static void on_burst_message(shunt_call *call, const probe_Answer *message, void *arg)
+{
+    struct burst *burst = arg;
+
+    on_message(call, message, &burst->flow);
+    if (burst->flow.received == BURST_MARK && burst->timer)
+        shunt_timer_start(burst->timer, 0);
+    else if (burst->flow.received == BURST_MARK)
+        shunt_call_cancel(call);
+    if (burst->timer && !burst->received_at_timer)
+        usleep(1000);
+}
+
+static void on_burst_timer(void *arg)
+{
+    struct burst *burst = arg;
+
+    burst->received_at_timer = burst->flow.received;
+}
+
+/* The first message has headers, so those that come with it queue. Later ones need not. */
+static void receive_burst(struct burst *burst, bool is_queued)
+{
+    uint64_t sent = 0;
+
+    CHECK_OK(probe_Probe_Chat_start(client.call, on_burst_message, on_done, burst));
+    if (!is_queued) {
+        CHECK_OK(probe_Probe_Chat_send(client.call, &(probe_Order){.number = sent++}));
+        AWAIT(client.worker, burst->flow.received == 1);
+    }
+    server_freeze(&server);
+    while (sent < BURST)
+        CHECK_OK(probe_Probe_Chat_send(client.call, &(probe_Order){.number = sent++}));
+    linger(client.worker, 20 * SHUNT_MS);
+    server_thaw(&server);
+    usleep(100000); /* for the echoes to gather in the lane */
+    shunt_call_close_send(client.call);
+    shunt_call_wait(client.call);
+}
+
+static void a_cancel_does_not_wait_for_a_burst_of_messages(void)
+{
+    begin();
+    for (int is_queued = 0; is_queued < 2; is_queued++) {
+        struct burst burst = {0};
+
+        receive_burst(&burst, is_queued);
+        CHECK_STATUS(burst.flow.status, SHUNT_CANCELLED);
+        CHECK(burst.flow.received <= BURST_MARK + BURST_SLACK);
+    }
+    finish();
+}
+
+static void a_timer_does_not_wait_for_a_burst_of_slow_callbacks(void)
+{
+    begin();
+    for (int is_queued = 0; is_queued < 2; is_queued++) {
+        struct burst burst = {.timer = shunt_timer_new(client.worker, on_burst_timer, &burst)};
+
+        receive_burst(&burst, is_queued);
+        CHECK_OK(burst.flow.status);
+        CHECK_EQUAL(burst.flow.received, BURST);
+        CHECK(burst.received_at_timer && burst.received_at_timer <= BURST_MARK + BURST_SLACK);
+        shunt_timer_free(burst.timer);
+    }
+    finish();
+}
+
 static void a_lost_server_ends_a_stream_after_what_arrived(void)
 {
     uint64_t count = 0;
@@ -398,6 +478,8 @@ int main(int argc, char **argv)
         TEST(a_server_may_end_a_stream_early),
         TEST(a_message_past_the_limit_is_refused_and_the_stream_goes_on),
         TEST(a_message_callback_may_free_its_call),
+        TEST(a_cancel_does_not_wait_for_a_burst_of_messages),
+        TEST(a_timer_does_not_wait_for_a_burst_of_slow_callbacks),
         TEST(a_lost_server_ends_a_stream_after_what_arrived),
         TEST(a_blocking_send_needs_no_later_progress),
         TEST(a_slow_reader_and_an_upload_cut_short_are_no_stalls),
