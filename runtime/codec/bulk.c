@@ -53,6 +53,12 @@ static uint8_t *put_detached(shunt_encoder *e, uint64_t tag, const shunt_bulk *b
     return p;
 }
 
+static void pieces_gather(struct pieces *pieces, uint8_t *to)
+{
+    for (shunt_segment piece; (piece = pieces_next(pieces, SIZE_MAX)).size; to += piece.size)
+        memcpy(to, piece.data, piece.size);
+}
+
 uint8_t *bulk_put(shunt_encoder *e, uint64_t tag, const shunt_bulk *bulk, uint8_t *p, uint8_t *end)
 {
     struct pieces pieces = pieces_of_bulk(bulk);
@@ -143,10 +149,4 @@ shunt_segment pieces_next(struct pieces *pieces, size_t most)
         pieces->first.size -= piece.size;
     }
     return piece;
-}
-
-void pieces_gather(struct pieces *pieces, uint8_t *to)
-{
-    for (shunt_segment piece; (piece = pieces_next(pieces, SIZE_MAX)).size; to += piece.size)
-        memcpy(to, piece.data, piece.size);
 }

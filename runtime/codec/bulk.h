@@ -33,7 +33,4 @@ struct pieces pieces_of(const shunt_field *field, const void *value);
 /* Takes up to `most` bytes, which is not 0. The piece is empty only at the end. */
 shunt_segment pieces_next(struct pieces *pieces, size_t most);
 
-/* Copies the rest to `to`. */
-void pieces_gather(struct pieces *pieces, uint8_t *to);
-
 #endif

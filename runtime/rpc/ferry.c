@@ -16,7 +16,8 @@ static void give_up(struct task *task)
     connection_drop(ferry->connection, ferry->breakage, true);
 }
 
-void ferry_break(struct ferry *ferry, const char *why)
+/* Has the connection dropped from a task. `why` is static. */
+static void break_off(struct ferry *ferry, const char *why)
 {
     if (ferry->breakage || !ferry->connection)
         return;
@@ -35,7 +36,7 @@ void ferry_send(struct ferry *ferry, struct frame_header header, const void *bod
         return;
     }
     if (ferry->sender.queued > UNSENT_BYTES_MAX) {
-        ferry_break(ferry, "it asks about bulk, but does not read the answers");
+        break_off(ferry, "it asks about bulk, but does not read the answers");
         return;
     }
 
@@ -44,7 +45,7 @@ void ferry_send(struct ferry *ferry, struct frame_header header, const void *bod
     if (packet)
         outbox_push(outbox, &ferry->sender, packet);
     else
-        ferry_break(ferry, "this end ran out of memory amid a transfer");
+        break_off(ferry, "this end ran out of memory amid a transfer");
 }
 
 /* ---- Receiving ---- */

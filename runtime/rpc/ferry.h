@@ -100,9 +100,6 @@ void ferry_receive(struct connection *connection, const struct inbound *frame);
 /* Sends a frame of at most FERRY_BODY_MAX bytes, in order. A failure ends the connection, later. */
 void ferry_send(struct ferry *ferry, struct frame_header header, const void *body, size_t size);
 
-/* Has the connection dropped from a task. `why` is static. */
-void ferry_break(struct ferry *ferry, const char *why);
-
 /* Starts a server's watch over a peer that has been asked for something. */
 void ferry_watch_for_stall(struct ferry *ferry);
 

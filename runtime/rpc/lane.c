@@ -7,7 +7,7 @@ static void ignore_frame(shunt_lane *lane, const void *data, size_t size)
     (void)lane, (void)data, (void)size;
 }
 
-static void ignore_writable(shunt_lane *lane)
+void lane_ignore_writable(shunt_lane *lane)
 {
     (void)lane;
 }
@@ -28,7 +28,7 @@ void lane_abandon(struct scheduler *scheduler, shunt_lane *lane)
 {
     static const shunt_lane_events ignored = {.size = sizeof ignored,
                                               .frame = ignore_frame,
-                                              .writable = ignore_writable,
+                                              .writable = lane_ignore_writable,
                                               .failed = ignore_failure};
 
     if (!lane)

@@ -25,6 +25,9 @@ static inline void lane_tell_chosen(shunt_lane *lane)
  */
 void lane_abandon(struct scheduler *scheduler, shunt_lane *lane);
 
+/* The `writable` of an owner that never waits for room. */
+void lane_ignore_writable(shunt_lane *lane);
+
 /* Commits one small frame, for the caller to flush. False if the lane has no room. */
 bool lane_write(shunt_lane *lane, struct frame_header header, const void *body, size_t size);
 

@@ -253,8 +253,8 @@ static bool prefers_frames(const struct piece *piece)
 
     return (piece->flags & PULL_TAKES_FRAMES) && (piece->flags & PULL_SPINS) &&
            scheduler_is_spinning(scheduler) && scheduler->poller_count <= POLLERS_OF_ONE_PEER &&
-           lane->ops && lane->ops->size > offsetof(shunt_bulk_ops, prefers_frames) &&
-           lane->ops->prefers_frames && lane->ops->prefers_frames(lane->lane, &piece->window.span);
+           lane->ops && lane->ops->prefers_frames &&
+           lane->ops->prefers_frames(lane->lane, &piece->window.span);
 }
 
 static void grant_host_memory(struct piece *piece)

@@ -6,7 +6,8 @@
 #include "wireup/dial_state.h"
 #include "wireup/secure_lane.h"
 
-void dial_note(struct dial *dial, const char *format, ...)
+SHUNT_PRINTF(2, 3)
+static void dial_note(struct dial *dial, const char *format, ...)
 {
     char line[ERROR_TEXT_MAX];
     va_list args;

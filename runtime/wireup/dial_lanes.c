@@ -173,11 +173,6 @@ static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
     }
 }
 
-static void on_first_writable(shunt_lane *lane)
-{
-    (void)lane;
-}
-
 static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
 {
     (void)fault;
@@ -188,7 +183,7 @@ void dial_choose_lane(struct dial *dial)
 {
     static const shunt_lane_events events = {.size = sizeof events,
                                              .frame = on_first_frame,
-                                             .writable = on_first_writable,
+                                             .writable = lane_ignore_writable,
                                              .failed = on_first_failed};
 
     lane_own(dial->first, &events, dial);

@@ -41,8 +41,6 @@ struct dial {
     char trail[3 * ERROR_TEXT_MAX];
 };
 
-void dial_note(struct dial *dial, const char *format, ...) SHUNT_PRINTF(2, 3);
-
 /* Notes and logs that a connection manager or a lane is passed over. */
 void dial_pass_over(struct dial *dial, const char *what, const char *name, const char *why,
                     shunt_log_level level);

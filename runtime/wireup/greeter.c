@@ -131,11 +131,6 @@ static void on_hello(struct greeting *greeting, const struct fields *hello)
     send_or_fail(greeting, &welcome, greeting->first);
 }
 
-static void ignore_writable(shunt_lane *lane)
-{
-    (void)lane;
-}
-
 /* The client sees the lane close, and asks for another. */
 static void on_candidate_failed(shunt_lane *lane, const char *why, bool fault)
 {
@@ -171,7 +166,7 @@ static shunt_status make_offer(struct greeting *greeting, const char *name, stru
 {
     static const shunt_lane_events events = {.size = sizeof events,
                                              .frame = on_candidate_frame,
-                                             .writable = ignore_writable,
+                                             .writable = lane_ignore_writable,
                                              .failed = on_candidate_failed};
     uint8_t details[SHUNT_OFFER_MAX];
     const struct driver *driver;
@@ -331,7 +326,7 @@ void greeter_start(struct greeter *greeter, shunt_lane *lane, const char *manage
 {
     static const shunt_lane_events events = {.size = sizeof events,
                                              .frame = on_first_frame,
-                                             .writable = ignore_writable,
+                                             .writable = lane_ignore_writable,
                                              .failed = on_first_failed};
     struct greeting *greeting = malloc(sizeof *greeting);
     shunt_lane *wire = lane;
