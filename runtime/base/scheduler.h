@@ -34,11 +34,10 @@ struct scheduler {
     bool in_round;
     uint8_t overdue_checks;
     uint64_t rounds;
-    uint64_t stale_at;     /* the tick from which the last look at descriptors is too old */
-    shunt_time stalled_at; /* when the worker last came back from being left alone for long */
-    shunt_time
-        spinning_since;    /* it has neither slept nor been held up from then to its last look */
-    unsigned poller_count; /* that are active, as of a millisecond ago */
+    uint64_t stale_at;         /* the tick from which the last look at descriptors is too old */
+    shunt_time stalled_at;     /* when the worker last came back from being left alone for long */
+    shunt_time spinning_since; /* the last look that followed a sleep or a hold-up */
+    unsigned poller_count;     /* that are active, as of a millisecond ago */
     shunt_time now;
     uint64_t now_read_at; /* in ticks */
     uint64_t now_lasts;   /* in ticks; a simulation makes it endless, and sets `now` */

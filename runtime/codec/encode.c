@@ -90,6 +90,7 @@ uint8_t *encode_head(shunt_encoder *e, uint64_t tag, uint64_t size, uint8_t *p, 
 uint8_t *shunt_put_bytes_slow(shunt_encoder *e, uint64_t tag, const void *data, size_t size,
                               uint8_t *p, uint8_t *end)
 {
+    /* A one-byte key and a two-byte length, with no submessage around them to widen. */
     if (size - 0x80 < 0x4000 - 0x80 && tag < 0x80 && e->depth == 0 && size + 3 <= room(p, end)) {
         shunt_store32(p, (uint32_t)(tag | (size & 0x7f) << 8 | 0x8000 | size >> 7 << 16));
         return (uint8_t *)memcpy(p + 3, data, size) + size;

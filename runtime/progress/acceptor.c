@@ -191,8 +191,8 @@ static shunt_status open_station(struct station *station, const struct address_l
     if (!address->host[0])
         return open_wildcard(station);
     resolve(addresses, NULL, &resolution);
-    for (int tries = 1;;
-         tries++) { /* a port that was free on one endpoint may be taken on the next */
+    /* A port that was free on one endpoint may be taken on the next. */
+    for (int tries = 1;; tries++) {
         status = open_resolved(station, &resolution);
         if (status != SHUNT_ALREADY_EXISTS || address->port || address->is_unix ||
             tries == PORT_TRIES)

@@ -45,9 +45,10 @@ struct outbox {
     void (*blocked)(struct outbox *outbox); /* the lane has filled up */
 };
 
+/* Asking a lane for little keeps it from wrapping early. */
 enum {
     OUTBOX_FIRST_TRY = 60
-}; /* asking a lane for little keeps it from wrapping early */
+};
 
 void outbox_init(struct outbox *outbox, shunt_lane *lane, struct scheduler *scheduler);
 

@@ -24,10 +24,9 @@ struct router {
     atomic_uint references;
     atomic_uint call_count; /* shunt_call objects, running or not */
 
-    struct list leaving; /* requesters whose server is draining */
-    struct list
-        lingering;      /* calls that only a timer, a cancel, their stream or their bulk will end */
-    struct list ending; /* calls whose status is set and whose callback is due */
+    struct list leaving;   /* requesters whose server is draining */
+    struct list lingering; /* calls that only a timer, a cancel, their stream or bulk will end */
+    struct list ending;    /* calls whose status is set and whose callback is due */
     struct task dispatch;
     struct timer after_look;
     shunt_status failure; /* why calls fail fast, or OK while they wait */

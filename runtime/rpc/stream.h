@@ -34,7 +34,7 @@ struct stream {
     struct sender *sender;
     struct task service;
     bool pushes;       /* messages go to `events->message` rather than to stream_take() */
-    bool *is_served;   /* amid a turn of service, which the stream's finish ends by clearing it */
+    bool *is_served;   /* during a turn of service; finishing sets it false, to end the turn */
     bool told_of_end;  /* `events->input_ended` has run */
     size_t uncredited; /* the cost of what was sent, less the credit that came back */
     size_t owed;       /* the cost of what was received, less the credit that was given */

@@ -3,10 +3,9 @@
 #include "rpc/stream_parts.h"
 
 enum {
-    IDLE_CHARGE = 4096, /* what an empty inbox may stay charged for, to spare a post */
-    LIGHT_IN_HAND =
-        64 * 1024,      /* what a reader may hold uncounted; its arena keeps as much anyway */
-    PASSING_MAX = 4096, /* of a message that may go past the inbox */
+    IDLE_CHARGE = 4096,        /* what an empty inbox may stay charged for, to spare a post */
+    LIGHT_IN_HAND = 64 * 1024, /* what a reader may hold uncounted; its arena keeps as much */
+    PASSING_MAX = 4096,        /* of a message that may go past the inbox */
 };
 
 /* Gives credit that is due, and brings the budget up to date with the inbox. */

@@ -76,8 +76,7 @@ struct shunt_host {
     /** The checked value of one of Shunt's own settings: a count, bytes or nanoseconds. */
     int64_t (*setting_number)(shunt_host *host, const char *name);
 
-    /** Starts a level-triggered watch or changes its events. With none, not even errors are told.
-     */
+    /** Starts a level-triggered watch or changes its events. With none, errors go untold too. */
     shunt_status (*watch)(shunt_host *host, shunt_watch *watch, uint32_t epoll_events);
     /** Ends a watch, if it was started. Call it before closing the descriptor. */
     void (*unwatch)(shunt_host *host, shunt_watch *watch);
