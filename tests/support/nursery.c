@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support.h"
+#include "descriptors.h"
 #include "support/harness.h"
 
 struct wish {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "cuda/buffer.h"
+#include "descriptors.h"
 
 struct import {
     struct import *next;

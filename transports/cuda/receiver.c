@@ -5,6 +5,7 @@
 #include "cuda/imports.h"
 #include "cuda/lane.h"
 #include "cuda/loans.h"
+#include "descriptors.h"
 
 #define WAY_NAME "cuda_ipc"
 

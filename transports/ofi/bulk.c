@@ -4,6 +4,7 @@
  * sending from a region that has been closed, and a void key breaks the path under all the lanes
  * between two ports. So a loan outlives its grant, until the receiver has released it.
  */
+#include "descriptors.h"
 #include "ofi/lane.h"
 
 enum {

@@ -25,7 +25,7 @@ static void send_note(struct ofi_lane *lane, uint16_t kind)
                             lane->taken};
 
     if (lane->tether.may_write && !lane->has_peer_left && lane->tether.watch.fd >= 0)
-        send_with_fd(lane->tether.watch.fd, &note, sizeof note, -1);
+        send(lane->tether.watch.fd, &note, sizeof note, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 /* ---- Checkups ---- */

@@ -3,6 +3,8 @@
 
 #include <sys/random.h>
 
+#include "descriptors.h"
+
 static void send_note(struct rc_bulk *bulk, struct rc_note note)
 {
     bulk->link->send_note(bulk->link, &note, sizeof note, -1);

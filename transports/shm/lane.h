@@ -6,6 +6,7 @@
 #ifndef TRANSPORTS_SHM_LANE_H
 #define TRANSPORTS_SHM_LANE_H
 
+#include "descriptors.h"
 #include "shm/region.h"
 #include "shm/ring.h"
 

@@ -6,6 +6,7 @@
 #ifndef TRANSPORTS_TCP_H
 #define TRANSPORTS_TCP_H
 
+#include "descriptors.h"
 #include "support.h"
 
 #define TCP_PREAMBLE "\x89SHUNT\r\n"
