@@ -94,10 +94,12 @@ static void drop_unposted(struct ofi_lane *lane)
 
     while ((buffer = TAILQ_FIRST(&lane->unposted))) {
         dequeue(lane, buffer);
-        if (buffer->purpose == OFI_FOR_PIECES)
+        if (buffer->purpose == OFI_FOR_PIECES) {
             LIST_REMOVE(buffer, of_lane);
-        else
+            lane->read_count--;
+        } else {
             lane->sends--;
+        }
         lane->operations--;
         ofi_buffer_put(buffer);
     }
