@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <shunt/transport.h>
@@ -17,9 +18,20 @@
 #define container_of(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+/* Why a lane fails whose peer has simply gone. */
+#define PEER_LEFT "it closed the connection, or its process ended"
+
 static inline size_t min_size(size_t a, size_t b)
 {
     return a < b ? a : b;
+}
+
+static inline shunt_time monotonic_time(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SHUNT_SECOND + now.tv_nsec;
 }
 
 static inline shunt_status out_of_memory(shunt_host *host)
@@ -36,6 +48,15 @@ static inline void watch_close(shunt_host *host, shunt_watch *watch)
     host->unwatch(host, watch);
     close(watch->fd);
     watch->fd = -1;
+}
+
+/* Takes a socket's pending errno, or 0. */
+static inline int socket_error(int fd)
+{
+    int number = 0;
+
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
+    return number;
 }
 
 /* Fills in who a lane's peer is, from a unix socket that this process connected or accepted. */

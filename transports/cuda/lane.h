@@ -9,7 +9,7 @@
 struct failure {
     struct refusal refusal;
     const struct gpu *user;
-    time_t until;
+    shunt_time until;
 };
 
 /* An allocation that did not open, for a cause that may pass. */

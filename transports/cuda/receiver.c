@@ -1,6 +1,5 @@
 /* The receiving end: it checks tickets, keeps the peer's allocations open, and copies from them. */
 #include <endian.h>
-#include <time.h>
 
 #include "cuda/imports.h"
 #include "cuda/lane.h"
@@ -14,9 +13,10 @@ enum {
     HOLDS_MAX = 8 * EXPORTS_MAX,
     /* Each descriptor comes just ahead of a ticket, but a read that has ended ignores that. */
     PARKED_MAX = SHUNT_PIECES_MAX,
-    /* An open is slow, and one that keeps failing mostly does so for good. */
-    FAILURE_SECONDS = 60,
 };
+
+/* An open is slow, and one that keeps failing mostly does so for good. */
+#define FAILURE_TIME (60 * SHUNT_SECOND)
 
 struct hold {
     struct hold *next;
@@ -160,21 +160,13 @@ void receiver_close(struct lane *lane)
 
 /* ---- Failed opens ---- */
 
-static time_t seconds_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return now.tv_sec;
-}
-
 static size_t list_refusals(const struct lane *lane, const struct gpu *user,
                             struct refusal refusals[REFUSALS_MAX])
 {
     size_t count = 0;
 
     for (size_t i = 0; i < min_size(lane->failure_count, REFUSALS_MAX); i++)
-        if (lane->failures[i].user == user && seconds_now() < lane->failures[i].until)
+        if (lane->failures[i].user == user && monotonic_time() < lane->failures[i].until)
             refusals[count++] = lane->failures[i].refusal;
     return count;
 }
@@ -219,7 +211,7 @@ static shunt_status note_failure(struct lane *lane, const struct origin *origin,
     snprintf(why, sizeof why, "%s", process_host->last_error());
     if (!may_pass || count_miss(lane, origin->buffer_id)) {
         lane->failures[lane->failure_count++ % REFUSALS_MAX] = (struct failure){
-            {(uint8_t)origin->way, origin->gpu}, user, seconds_now() + FAILURE_SECONDS};
+            {(uint8_t)origin->way, origin->gpu}, user, monotonic_time() + FAILURE_TIME};
         status = status == SHUNT_ABORTED ? SHUNT_UNAVAILABLE : status;
     }
     lane->link->send_note(lane->link, &note, sizeof note, -1);

@@ -181,7 +181,7 @@ static void on_alarm(shunt_alarm *alarm)
         ofi_tether_close(lane);
         ofi_lane_wind_down(lane);
     } else if (lane->tether.is_awaiting) {
-        ofi_lane_fail(lane, OFI_PEER_LEFT ", and its last messages did not come", false);
+        ofi_lane_fail(lane, PEER_LEFT ", and its last messages did not come", false);
     } else {
         ofi_lane_fail(lane, lane->trouble, true);
     }

@@ -54,8 +54,6 @@ struct ofi_tether {
     uint16_t last_number;
 };
 
-#define OFI_PEER_LEFT "it closed the connection, or its process ended"
-
 struct ofi_lane {
     shunt_lane lane;
     struct ofi_port *port;

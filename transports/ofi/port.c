@@ -1,5 +1,4 @@
 #include <stdatomic.h>
-#include <time.h>
 
 #include "ofi/lane.h"
 
@@ -260,14 +259,6 @@ static bool has_lane_with(const struct ofi_port *port, bool only_reads)
             (only_reads ? port->lanes[slot]->read_count : port->lanes[slot]->operations))
             return true;
     return false;
-}
-
-static shunt_time monotonic_time(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SHUNT_SECOND + now.tv_nsec;
 }
 
 /* ofi_rxm crashes if it closes amid a read, and on verbs if it finds a message as it closes. */

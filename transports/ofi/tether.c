@@ -128,20 +128,12 @@ static int read_notes(struct ofi_lane *lane)
     return EAGAIN;
 }
 
-static int pending_error(int socket)
-{
-    int number = 0;
-
-    getsockopt(socket, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
-    return number;
-}
-
 /* ---- The end ---- */
 
 void ofi_tether_check_stragglers(struct ofi_lane *lane)
 {
     if (lane->tether.is_awaiting && lane->taken == lane->tether.last_number)
-        ofi_lane_fail(lane, OFI_PEER_LEFT, false);
+        ofi_lane_fail(lane, PEER_LEFT, false);
 }
 
 /* Our end stays open, since the peer keeps its loans for our reads until that closes. */
@@ -164,7 +156,7 @@ static void on_end(struct ofi_lane *lane, int error)
         tether->is_awaiting = true;
         host->alarm_start(host, &lane->alarm, STRAGGLERS_TIME);
     } else {
-        ofi_lane_fail(lane, OFI_PEER_LEFT, false);
+        ofi_lane_fail(lane, PEER_LEFT, false);
     }
 }
 
@@ -172,7 +164,7 @@ static void on_ready(shunt_watch *watch, uint32_t events)
 {
     struct ofi_lane *lane = container_of(watch, struct ofi_lane, tether.watch);
     int error = lane->tether.is_ours ? read_notes(lane)
-                : events & EPOLLERR  ? pending_error(watch->fd)
+                : events & EPOLLERR  ? socket_error(watch->fd)
                                      : 0;
 
     if (error != EAGAIN)

@@ -164,7 +164,7 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
         lane->lane.ops->close(&lane->lane);
         return status;
     }
-    lane->dialled_at = rc_now();
+    lane->dialled_at = monotonic_time();
     lane->alarm.ring = give_up_connecting; /* rdma_cm itself would try for over a minute */
     host->alarm_start(host, &lane->alarm, lane->patience);
     *made = &lane->lane;
@@ -184,7 +184,7 @@ shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t
 static shunt_status send_request(struct rc_lane *lane)
 {
     shunt_host *host = lane->context->host;
-    shunt_time patience_left = lane->patience - (rc_now() - lane->dialled_at);
+    shunt_time patience_left = lane->patience - (monotonic_time() - lane->dialled_at);
     struct rc_greeting greeting;
     shunt_status status = rc_lane_make_qp(lane);
 
@@ -282,7 +282,7 @@ void rc_lane_on_cm_event(struct rc_id_owner *owner, const struct rc_event *event
         rc_device_lost(lane->device);
     } else if (event->type == RDMA_CM_EVENT_DISCONNECTED) {
         rc_device_catch_up(lane->device); /* its last frames may not have been polled yet */
-        rc_lane_fail(lane, "it closed the connection, or its process ended", false);
+        rc_lane_fail(lane, PEER_LEFT, false);
     } else if (advance(lane, event) != SHUNT_OK) {
         snprintf(why, sizeof why, "%s", lane->context->host->last_error());
         if (lane->state == RC_OPEN)

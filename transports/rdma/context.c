@@ -1,18 +1,9 @@
 /* The plugin's tables, and a worker's context. */
 #include <fcntl.h>
 #include <sys/resource.h>
-#include <time.h>
 
 #include "rdma/bulk.h"
 #include "rdma/routes.h"
-
-shunt_time rc_now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * SHUNT_SECOND + time.tv_nsec;
-}
 
 shunt_status rc_watch(shunt_host *host, shunt_watch *watch, int fd)
 {

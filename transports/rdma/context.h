@@ -38,8 +38,6 @@ struct rc_context {
     size_t bulk_lane_count;
 };
 
-shunt_time rc_now(void);
-
 /* A non-blocking event channel that `watch` is started on. NULL, with the last error, on failure.
  */
 struct rdma_event_channel *rc_channel_open(shunt_host *host, shunt_watch *watch);

@@ -235,7 +235,7 @@ shunt_status rc_grant(void *lane, shunt_grant *outer, const uint8_t *wish, size_
 
     struct rc_path *path = rc_path_find(bulk, &ticket.pair);
     if (path)
-        path->used_at = rc_now();
+        path->used_at = monotonic_time();
     outer->size = path && can_run(path) &&
                           rc_pins_take_windows(path->device, &outer->from.allocation) &&
                           bulk->failed_binds < FAILED_BINDS_MAX

@@ -67,7 +67,7 @@ static struct rc_plan *find_plan(struct rc_bulk *bulk, shunt_device device, cons
         (!wish ||
          (plan->count == count && memcmp(plan->wished, wish, count * sizeof *plan->wished) == 0)))
         break;
-    return plan && (plan->until == SHUNT_FOREVER || rc_now() < plan->until) ? plan : NULL;
+    return plan && (plan->until == SHUNT_FOREVER || monotonic_time() < plan->until) ? plan : NULL;
 }
 
 /* A plan made while a pair is shunned, or with the ration spent, lasts only as long as that. */
@@ -84,7 +84,7 @@ static struct rc_plan *add_plan(struct rc_bulk *bulk, const struct rc_plan *mode
         last = &SLIST_NEXT(*last, link);
     drop_plans_from(last);
     *plan = *model;
-    plan->until = until > rc_now() ? until : SHUNT_FOREVER;
+    plan->until = until > monotonic_time() ? until : SHUNT_FOREVER;
     if (plan->is_answer && bulk->judgements == JUDGEMENTS_PER_PERIOD)
         plan->until = bulk->period_end;
     SLIST_INSERT_HEAD(&bulk->plans, plan, link);
@@ -96,7 +96,7 @@ void rc_pair_shun(struct rc_bulk *bulk, const struct rc_pair *pair, const char *
     size_t at = bulk->shunned_count++ % RC_SHUNNED_MAX;
 
     bulk->shunned[at].pair = *pair;
-    bulk->shunned[at].until = rc_now() + SHUN_TIME;
+    bulk->shunned[at].until = monotonic_time() + SHUN_TIME;
     snprintf(bulk->why_shunned, sizeof bulk->why_shunned, "%s", why);
     rc_plans_drop(bulk);
 }
@@ -104,7 +104,8 @@ void rc_pair_shun(struct rc_bulk *bulk, const struct rc_pair *pair, const char *
 static bool is_shunned(const struct rc_bulk *bulk, const struct rc_pair *pair)
 {
     for (size_t i = 0; i < RC_SHUNNED_MAX; i++)
-        if (rc_pair_equals(&bulk->shunned[i].pair, pair) && rc_now() < bulk->shunned[i].until)
+        if (rc_pair_equals(&bulk->shunned[i].pair, pair) &&
+            monotonic_time() < bulk->shunned[i].until)
             return true;
     return false;
 }
@@ -163,9 +164,9 @@ static const struct survey *survey_for(struct rc_bulk *bulk, const shunt_allocat
 {
     struct survey *survey;
 
-    if (rc_now() >= bulk->period_end) {
+    if (monotonic_time() >= bulk->period_end) {
         rc_surveys_drop(bulk);
-        bulk->period_end = rc_now() + PERIOD;
+        bulk->period_end = monotonic_time() + PERIOD;
         bulk->judgements = 0;
     }
     SLIST_FOREACH(survey, &bulk->surveys, link)

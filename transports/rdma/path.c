@@ -189,7 +189,7 @@ static struct rc_path *path_new(struct rc_bulk *bulk, const struct rc_pair *pair
     *path = (struct rc_path){.bulk = bulk,
                              .pair = *pair,
                              .deadline.ring = give_up,
-                             .used_at = rc_now(),
+                             .used_at = monotonic_time(),
                              .device = device,
                              .id_owner.on_event = on_cm_event,
                              .max_read = (uint32_t)min_size(local.max_message, RC_CHUNK)};

@@ -106,9 +106,9 @@ shunt_status rc_path_run(struct rc_path *path, struct ibv_send_wr *requests, siz
     if (error)
         return host->system_error(error, "%s refused a request", device);
 
-    shunt_time deadline = rc_now() + RUN_PATIENCE;
+    shunt_time deadline = monotonic_time() + RUN_PATIENCE;
     for (bool is_late = false; (found = ibv_poll_cq(path->cq, 1, &completion)) == 0 && !is_late;) {
-        is_late = rc_now() > deadline;
+        is_late = monotonic_time() > deadline;
         sched_yield();
     }
     if (found == 1 && completion.status == IBV_WC_SUCCESS)

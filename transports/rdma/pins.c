@@ -271,7 +271,7 @@ static bool was_refused(const struct rc_pin_cache *cache, const shunt_allocation
         const struct rc_refused *refused = &cache->refused[i];
 
         if (refused->base == allocation->base && refused->region == allocation->region &&
-            rc_now() < refused->until)
+            monotonic_time() < refused->until)
             return true;
     }
     return false;
@@ -336,8 +336,8 @@ struct rc_pin *rc_pin_new(struct rc_device *device, const shunt_allocation *allo
         if (status == SHUNT_RESOURCE_EXHAUSTED && drop_all_idle(cache, allocation->device))
             make(model, allocation, access, &pin);
         if (!pin && is_on_gpu(allocation))
-            cache->refused[cache->refused_count++ % RC_REFUSED_MAX] =
-                (struct rc_refused){allocation->base, allocation->region, rc_now() + REFUSAL_TIME};
+            cache->refused[cache->refused_count++ % RC_REFUSED_MAX] = (struct rc_refused){
+                allocation->base, allocation->region, monotonic_time() + REFUSAL_TIME};
     }
     return pin ? use(pin) : NULL;
 }

@@ -361,7 +361,7 @@ shunt_status rc_fetch(void *lane, shunt_fetch *outer, const uint8_t *bytes, size
         add_to_ended(bulk, fetch);
         return SHUNT_OK;
     }
-    fetch->path->used_at = rc_now();
+    fetch->path->used_at = monotonic_time();
     TAILQ_INSERT_TAIL(&fetch->path->fetches, fetch, link);
     rc_path_wake(fetch->path);
     return SHUNT_OK;
@@ -372,13 +372,13 @@ void rc_cancel(void *lane, shunt_fetch *outer)
 {
     struct rc_fetch *fetch = (struct rc_fetch *)(uintptr_t)outer->transport_state[0];
     struct rc_bulk *bulk = lane;
-    shunt_time deadline = rc_now() + CANCEL_PATIENCE;
+    shunt_time deadline = monotonic_time() + CANCEL_PATIENCE;
 
     fail(fetch, SHUNT_CANCELLED, "it was cancelled");
     if (fetch->path)
         end_if_over(fetch->path, fetch);
     while (fetch->path) {
-        if (rc_now() > deadline)
+        if (monotonic_time() > deadline)
             rc_path_end(fetch->path, PATH_SPENT, "another transfer on its QP was cancelled");
         else if (reap(fetch->path) == 0)
             sched_yield();

@@ -285,7 +285,7 @@ static void on_socket_ready(shunt_watch *watch, uint32_t events)
          lane->is_open && ring_position(&lane->in) < end && deliver_frames(lane);)
         continue;
     if (lane->is_open)
-        shm_lane_fail(lane, "it closed the connection, or its process ended", false);
+        shm_lane_fail(lane, PEER_LEFT, false);
 }
 
 /* ---- A lane's life ---- */

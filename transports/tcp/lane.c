@@ -59,9 +59,8 @@ static void finish_connecting(struct tcp_lane *lane)
 {
     shunt_host *host = lane->context->host;
     char why[200];
-    int number = 0;
+    int number = socket_error(lane->watch.fd);
 
-    getsockopt(lane->watch.fd, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
     if (number) {
         tcp_explain_connect(host, number);
         snprintf(why, sizeof why, "%s", host->last_error());

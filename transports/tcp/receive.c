@@ -45,7 +45,7 @@ static void fail_at_end(struct tcp_lane *lane, int number)
     char why[200];
 
     if (number == 0 || number == EPIPE || number == ECONNRESET) {
-        tcp_lane_fail(lane, "it closed the connection, or its process ended", false);
+        tcp_lane_fail(lane, PEER_LEFT, false);
         return;
     }
     if (number == ETOOMANYREFS && !lane->send_error) {
