@@ -1,7 +1,8 @@
 #include "cuda/loans.h"
 
 #include <pthread.h>
-#include <sys/random.h>
+
+#include "secrets.h"
 
 enum {
     KEY_SIZE = 16
@@ -18,16 +19,6 @@ struct loan {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct loan *loans;
 static struct process_id process;
-
-static bool fill_randomly(void *bytes, size_t size)
-{
-    ssize_t got;
-
-    do
-        got = getrandom(bytes, size, 0);
-    while (got < 0 && errno == EINTR);
-    return got == (ssize_t)size;
-}
 
 /* Without randomness a peer may be taken for this process, and then no loan can be made either. */
 static void name_process(void)
@@ -85,19 +76,10 @@ void loan_end(struct loan *loan)
     free(loan);
 }
 
-static bool has_key(const struct loan *loan, const uint8_t *key)
-{
-    uint8_t difference = 0; /* takes as long whichever byte is wrong */
-
-    for (size_t i = 0; i < KEY_SIZE; i++)
-        difference |= loan->key[i] ^ key[i];
-    return difference == 0;
-}
-
 static struct loan *find(const uint8_t *key, uint64_t size)
 {
     for (struct loan *loan = loans; loan; loan = loan->next)
-        if (has_key(loan, key) && !loan->copied && loan->span->size == size)
+        if (secrets_match(loan->key, key, KEY_SIZE) && !loan->copied && loan->span->size == size)
             return loan;
     return NULL;
 }

@@ -1,6 +1,5 @@
-#include <sys/random.h>
-
 #include "ofi/port.h"
+#include "secrets.h"
 
 enum {
     ALIGNMENT = 4096,
@@ -20,7 +19,7 @@ static int register_with_new_key(struct ofi_buffer *buffer, uint64_t access)
     size_t key_size = buffer->port->info->domain_attr->mr_key_size;
     uint64_t key = 0;
 
-    if (getrandom(&key, sizeof key, 0) != sizeof key)
+    if (!fill_randomly(&key, sizeof key))
         return -errno;
     if (key_size > 0 && key_size < sizeof key)
         key >>= 8 * (sizeof key - key_size);

@@ -1,9 +1,9 @@
 /* The transport's tables, and how the two ends meet. */
 #include <ctype.h>
-#include <sys/random.h>
 
 #include "ofi/choice.h"
 #include "ofi/lane.h"
+#include "secrets.h"
 
 enum {
     VERSION = 1
@@ -71,7 +71,7 @@ static shunt_status make_offer(void *opaque, const shunt_peer *peer, uint8_t out
     struct context *context = opaque;
     struct offer offer = {.version = VERSION};
 
-    if (getrandom(&offer.token, sizeof offer.token, 0) != sizeof offer.token)
+    if (!fill_randomly(&offer.token, sizeof offer.token))
         return context->host->system_error(errno, "the server has no random numbers");
 
     struct ofi_lane *lane = make_lane(context, peer, NULL);

@@ -4,9 +4,9 @@
  * lane, that port (big-endian), and the server's RDMA addresses: each 16 bytes, IPv4 ones mapped,
  * and a byte for its link layer.
  */
-#include <sys/random.h>
 
 #include "rdma/path.h"
+#include "secrets.h"
 
 enum {
     PORT_AT = RC_TOKEN_SIZE,
@@ -41,7 +41,7 @@ shunt_status rc_offer(void *opaque, const shunt_peer *peer, uint8_t offer[SHUNT_
     (void)peer;
     if (status == SHUNT_OK)
         status = rc_listen_for_offers(context);
-    if (status == SHUNT_OK && getrandom(offer, RC_TOKEN_SIZE, 0) != RC_TOKEN_SIZE)
+    if (status == SHUNT_OK && !fill_randomly(offer, RC_TOKEN_SIZE))
         status = host->system_error(errno, "there are no random numbers");
     if (status != SHUNT_OK)
         return host->error(status, "on the server, %s", host->last_error());

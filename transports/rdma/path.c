@@ -1,9 +1,8 @@
 /* A path's life, and the notes that the two ends exchange about it. */
 #include "rdma/path.h"
 
-#include <sys/random.h>
-
 #include "descriptors.h"
+#include "secrets.h"
 
 static void send_note(struct rc_bulk *bulk, struct rc_note note)
 {
@@ -209,7 +208,7 @@ static shunt_status offer(struct rc_path *path)
 
     if (status != SHUNT_OK)
         return status;
-    if (getrandom(&note.secrets, sizeof note.secrets, 0) != sizeof note.secrets)
+    if (!fill_randomly(&note.secrets, sizeof note.secrets))
         return bulk->host->system_error(errno, "there are no random numbers");
     memcpy(path->client_secret, note.secrets.client, RC_TOKEN_SIZE);
     memcpy(path->server_secret, note.secrets.server, RC_TOKEN_SIZE);

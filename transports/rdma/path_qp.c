@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include "rdma/path.h"
+#include "secrets.h"
 
 /* A device takes microseconds. This is for a software one on a busy machine. */
 #define RUN_PATIENCE (200 * SHUNT_MS)
@@ -20,11 +21,7 @@ static int patience_ms(const struct rc_path *path)
 
 bool rc_secret_matches(const struct rc_event *event, const uint8_t secret[RC_TOKEN_SIZE])
 {
-    unsigned difference = 0;
-
-    for (size_t i = 0; i < RC_TOKEN_SIZE; i++)
-        difference |= event->data.greeting.token[i] ^ secret[i];
-    return difference == 0;
+    return secrets_match(event->data.greeting.token, secret, RC_TOKEN_SIZE);
 }
 
 /* It receives nothing and sends nothing inline. */

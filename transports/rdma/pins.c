@@ -1,8 +1,7 @@
-#include <sys/random.h>
-
 #include "rdma/device.h"
 #include "rdma/memlock.h"
 #include "rdma/topology.h"
+#include "secrets.h"
 
 enum {
     MOST_KEPT = 8192
@@ -118,7 +117,7 @@ static shunt_status make(struct rc_pin model, const shunt_allocation *allocation
 {
     shunt_host *host = model.device->context->host;
 
-    if (getrandom(&model.iova, sizeof model.iova, 0) != sizeof model.iova)
+    if (!fill_randomly(&model.iova, sizeof model.iova))
         return host->system_error(errno, "there are no random numbers");
     model.iova = (model.iova & IOVA_MASK) / RC_CHUNK * RC_CHUNK + (uintptr_t)model.start % RC_CHUNK;
 

@@ -1,7 +1,7 @@
 /* The bulk lane's table and life, and what a receiver can do. */
 #include "shm/bulk.h"
 
-#include <sys/random.h>
+#include "secrets.h"
 
 enum {
     INLINE_MAX = 32 * 1024 /* about where a round trip and process_vm_readv() catch up */
@@ -44,7 +44,7 @@ static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **made)
     if (!lane || !lane->region.base)
         return host->error(SHUNT_UNIMPLEMENTED, "the connection is not on shm");
     /* No other process that comes to have the sender's pid will hold these by chance. */
-    if (getrandom(&serial, sizeof serial, 0) != sizeof serial)
+    if (!fill_randomly(&serial, sizeof serial))
         return host->system_error(errno, "there are no random numbers");
 
     struct shm_bulk *bulk = malloc(sizeof *bulk);

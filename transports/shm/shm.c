@@ -3,10 +3,10 @@
  * reaches into other network namespaces. Otherwise it listens, for this one client, on an abstract
  * socket with a random name. Neither leaves anything in the file system.
  */
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "secrets.h"
 #include "shm/bulk.h"
 
 enum {
@@ -146,7 +146,7 @@ static shunt_status offer_name(struct shm_lane *lane, const shunt_peer *peer, ui
         return host->error(SHUNT_UNAVAILABLE,
                            "with TLS, both ends must be known to share a host and a network "
                            "namespace; one of them cannot read /proc");
-    if (getrandom(offer + 1, NAME_SIZE, 0) != NAME_SIZE)
+    if (!fill_randomly(offer + 1, NAME_SIZE))
         return host->system_error(errno, "the server has no random numbers");
 
     socklen_t length = make_address(offer + 1, &address);
