@@ -1,6 +1,6 @@
 #include "ofi/choice.h"
 
-#include <netinet/in.h>
+#include "ip.h"
 
 /* These go through the kernel's sockets or stay on the host, so they are never chosen unasked. */
 #define NO_FABRICS "tcp,sockets,udp,net,shm,sm2"
@@ -49,22 +49,14 @@ static int domain_rank(const struct ofi_menu *menu, const struct fi_info *entry)
 /* IPv4 is mapped. All zero if it is no IP address. */
 static struct in6_addr ip_of(const void *address)
 {
-    const struct sockaddr_in *v4 = address;
-    struct in6_addr ip = {0};
+    sa_family_t family = ((const struct sockaddr *)address)->sa_family;
 
-    if (v4->sin_family == AF_INET6)
-        return ((const struct sockaddr_in6 *)address)->sin6_addr;
-    if (v4->sin_family == AF_INET) {
-        ip.s6_addr16[5] = 0xffff;
-        ip.s6_addr32[3] = v4->sin_addr.s_addr;
-    }
-    return ip;
+    return family == AF_INET || family == AF_INET6 ? as_ipv6(address) : in6addr_any;
 }
 
 static bool is_loopback(const struct in6_addr *ip)
 {
-    return IN6_IS_ADDR_LOOPBACK(ip) || IN6_IS_ADDR_UNSPECIFIED(ip) ||
-           (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
+    return ip_is_loopback(ip) || IN6_IS_ADDR_UNSPECIFIED(ip);
 }
 
 /* 0 for the domain that has the first lane's address, and up to 3 for one unlikely to reach. */

@@ -5,25 +5,6 @@
 
 #include "rdma/routes.h"
 
-enum {
-    IPV4_AT = 12
-}; /* within a mapped address */
-
-struct in6_addr as_ipv6(const void *socket_address)
-{
-    struct in6_addr address = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
-    sa_family_t family;
-
-    memcpy(&family, socket_address, sizeof family);
-    if (family == AF_INET6)
-        memcpy(&address, (const char *)socket_address + offsetof(struct sockaddr_in6, sin6_addr),
-               sizeof address);
-    else
-        memcpy(address.s6_addr + IPV4_AT,
-               (const char *)socket_address + offsetof(struct sockaddr_in, sin_addr), 4);
-    return address;
-}
-
 struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port)
 {
     struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = port, .sin6_addr = *address};
@@ -54,8 +35,7 @@ bool is_loopback(const struct sockaddr *address)
 {
     struct in6_addr six = as_ipv6(address);
 
-    return IN6_IS_ADDR_LOOPBACK(&six) ||
-           (IN6_IS_ADDR_V4MAPPED(&six) && six.s6_addr[IPV4_AT] == 127);
+    return ip_is_loopback(&six);
 }
 
 /* ---- This host's ---- */

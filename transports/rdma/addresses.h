@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 
+#include "ip.h"
 #include "rdma/context.h"
 
 enum {
@@ -53,7 +54,6 @@ shunt_status choose_path(struct rc_context *context, const struct destination *d
 bool is_loopback(const struct sockaddr *address);
 
 /* IPv4 addresses are mapped. `port` is big-endian. */
-struct in6_addr as_ipv6(const void *socket_address);
 struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port);
 
 struct address_text {
