@@ -75,12 +75,9 @@ static shunt_status make_offer(void *opaque, const shunt_peer *peer, uint8_t out
         return context->host->system_error(errno, "the server has no random numbers");
 
     struct ofi_lane *lane = make_lane(context, peer, NULL);
-    if (!lane) {
-        char why[600];
-
-        snprintf(why, sizeof why, "%s", context->host->last_error());
-        return context->host->error(SHUNT_UNAVAILABLE, "on the server, %s", why);
-    }
+    if (!lane)
+        return context->host->error(SHUNT_UNAVAILABLE, "on the server, %s",
+                                    context->host->last_error());
 
     const struct ofi_port *port = lane->port;
     lane->is_server = true;

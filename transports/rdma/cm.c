@@ -123,12 +123,11 @@ static void give_up_connecting(shunt_alarm *alarm)
     struct rc_lane *lane = container_of(alarm, struct rc_lane, alarm);
     char why[WHY_MAX];
 
-    snprintf(
-        why, sizeof why,
-        "rdma_cm had no answer from %s within %lld ms (see SHUNT_RDMA_TIMEOUT); the fabric may "
-        "drop "
-        "its packets (for RoCE, UDP port 4791), or the server may not be progressing its worker",
-        address_text(&lane->lane.peer_address).text, (long long)(lane->patience / SHUNT_MS));
+    snprintf(why, sizeof why,
+             "rdma_cm had no answer from %s within %lld ms (see SHUNT_RDMA_TIMEOUT); the fabric "
+             "may drop its packets (for RoCE, UDP port 4791), or the server may not be progressing "
+             "its worker",
+             address_text(&lane->lane.peer_address).text, (long long)(lane->patience / SHUNT_MS));
     rc_lane_fail(lane, why, true);
 }
 

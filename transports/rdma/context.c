@@ -117,8 +117,7 @@ static void rc_close(void *opaque)
     if (context->offer_listener)
         rdma_destroy_id(context->offer_listener);
     rc_channel_close(context->host, context->channel, &context->cm_watch);
-    if (context->routes)
-        routes_close(context->routes);
+    routes_close(context->routes);
     free(context);
 }
 

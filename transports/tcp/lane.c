@@ -1,11 +1,11 @@
 /* A lane's life. */
+#include <fcntl.h>
+
 #include "tcp/tcp.h"
 
 enum {
     STREAK_TO_UNWATCH = 32 /* enough to pay for the two system calls */
 };
-
-#include <fcntl.h>
 
 static int tcp_take_fd(shunt_lane *base)
 {

@@ -182,7 +182,6 @@ static shunt_status use_certificate(struct tls_keys *keys, const shunt_credentia
     if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(keys->context))) < 0)
         keys->host->log(SHUNT_LOG_WARN, "the certificate in %s has expired; peers will refuse it",
                         path);
-    keys->has_certificate = true;
     return use_private_key(keys, credentials->key_file ? credentials->key_file : path,
                            credentials->key_file != NULL);
 }

@@ -11,7 +11,7 @@
 struct tls_keys {
     shunt_host *host;
     SSL_CTX *context;
-    bool is_server, has_certificate;
+    bool is_server;
     size_t psk_size; /* 0 with certificates */
     uint8_t psk[64];
 };
