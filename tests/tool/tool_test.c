@@ -9,6 +9,7 @@
 #include "mirror.shunt.h"
 #include "support/certificates.h"
 #include "support/fixture.h"
+#include "support/wharf.h"
 
 /* ---- The server ---- */
 
@@ -109,7 +110,7 @@ SHUNT_PRINTF(2, 3) static const char *run(int exit_status, const char *format, .
     return output;
 }
 
-static void check_echo(const char *json, const char *expected)
+static void check_json(const char *json, const char *expected)
 {
     char line[2000];
 
@@ -206,22 +207,22 @@ static void json_reaches_the_server_as_protobuf_defines(void)
                "shade: DARK numbers: -1 numbers: 2 "
                "when {   seconds: 86400   nanos: 500000000 } span {   seconds: -1   nanos: "
                "-250000000 } mask {   paths: 'a_b.c'   paths: 'd' } \"}\n");
-    check_echo("{}", NULL);
-    check_echo("{\"smallInt\":-2147483648,\"large\":\"-9223372036854775808\",\"word\":4294967295,"
+    check_json("{}", NULL);
+    check_json("{\"smallInt\":-2147483648,\"large\":\"-9223372036854775808\",\"word\":4294967295,"
                "\"single\":0.1,\"real\":\"-Infinity\","
                "\"flag\":true,\"words\":\"a\\u0000\\\"é\",\"data\":\"+/"
                "8=\",\"load\":\"AAEC\",\"shade\":\"DARK\",\"maybe\":0}",
                NULL);
-    check_echo("{\"parts\":[{},{\"shade\":7}],\"named\":{\"\":{\"left\":\"\"}},\"switches\":{\"-"
+    check_json("{\"parts\":[{},{\"shade\":7}],\"named\":{\"\":{\"left\":\"\"}},\"switches\":{\"-"
                "5\":false},\"right\":{}}",
                NULL);
-    check_echo("{\"when\":\"0001-01-01T00:00:00Z\",\"span\":\"-0.000000001s\",\"mask\":\"aB.c,d\","
+    check_json("{\"when\":\"0001-01-01T00:00:00Z\",\"span\":\"-0.000000001s\",\"mask\":\"aB.c,d\","
                "\"object\":{\"a\":[1.5,null,\"x\",{\"b\":true}]},\"value\":null,\"wrapped\":\"0\"}",
                NULL);
-    check_echo("{\"any\":{\"@type\":\"x/mirror.Thing\",\"any\":{\"@type\":\"x/"
+    check_json("{\"any\":{\"@type\":\"x/mirror.Thing\",\"any\":{\"@type\":\"x/"
                "google.protobuf.Duration\",\"value\":\"3s\"}}}",
                NULL);
-    check_echo("{\"text\":\"\\u001b[2J\\u009b\\u202e\",\"data\":\"-_8\",\"smallInt\":0}",
+    check_json("{\"text\":\"\\u001b[2J\\u009b\\u202e\",\"data\":\"-_8\",\"smallInt\":0}",
                "{\"words\":\"\\u001b[2J\\u009b\\u202e\",\"data\":\"+/8=\"}");
     server_stop(&server);
 }
@@ -358,7 +359,7 @@ static void files_lose_nothing_silently(void)
 static void escapes_arrive_intact_or_are_refused(void)
 {
     serve(NULL);
-    check_echo("{\"words\":\"\\ud836\\udc00\\uD876\\uDC00\\\\ud800\"}",
+    check_json("{\"words\":\"\\ud836\\udc00\\uD876\\uDC00\\\\ud800\"}",
                "{\"words\":\"𝠀𭠀\\\\ud800\"}");
     check_mistake("{\"words\":\"\\ud800\"}", "surrogate");
     check_mistake("{\"words\":\"\\udc00\"}", "surrogate");
@@ -374,13 +375,13 @@ static void escapes_arrive_intact_or_are_refused(void)
 static void numbers_are_read_exactly(void)
 {
     serve(NULL);
-    check_echo("{\"large\":9007199254740993.0,\"huge\":1e18}",
+    check_json("{\"large\":9007199254740993.0,\"huge\":1e18}",
                "{\"large\":\"9007199254740993\",\"huge\":\"1000000000000000000\"}");
-    check_echo("{\"large\":-9223372036854775808,\"huge\":18446744073709551615}",
+    check_json("{\"large\":-9223372036854775808,\"huge\":18446744073709551615}",
                "{\"large\":\"-9223372036854775808\",\"huge\":\"18446744073709551615\"}");
-    check_echo("{\"real\":100000000000000000000,\"value\":100000000000000000000}",
+    check_json("{\"real\":100000000000000000000,\"value\":100000000000000000000}",
                "{\"real\":1e+20,\"value\":1e+20}");
-    check_echo("{\"smallInt\":1200e-2,\"word\":0e999999999}", "{\"smallInt\":12}");
+    check_json("{\"smallInt\":1200e-2,\"word\":0e999999999}", "{\"smallInt\":12}");
     check_mistake("{\"large\":-9223372036854775809}", "is no sint64");
     check_mistake("{\"huge\":18446744073709551616}", "is no uint64");
     check_mistake("{\"large\":1.00000000000000000001}", "is no sint64");
@@ -405,7 +406,18 @@ static void every_error_is_one_json_document(void)
         run(2, "shunt call $A mirror.Mirror/Echo -t soon --json 2>words"),
         "{\"error\":{\"code\":3,\"status\":\"INVALID_ARGUMENT\",\"message\":\"--timeout");
     CHECK_CONTAINS(run(3, "shunt ping -v --json unix:absent 2>words"), "],\"error\":{\"code\":14,");
+    CHECK_TEXT(run(2, "shunt stats --json --prometheus $A 2>words"),
+               "{\"error\":{\"code\":3,\"status\":\"INVALID_ARGUMENT\","
+               "\"message\":\"choose --json or --prometheus\"}}\n");
     server_stop(&server);
+}
+
+static void a_lack_of_memory_is_json_too(void)
+{
+    if (IS_SANITIZED)
+        test_skip("a sanitizer does not start under a limit on memory");
+    CHECK_TEXT(run(1, "ulimit -v 60000; shunt ping --json -c 10000000 unix:absent 2>words"),
+               "{\"error\":{\"code\":2,\"status\":\"UNKNOWN\",\"message\":\"out of memory\"}}\n");
 }
 
 static void list_shows_what_json_must_heed(void)
@@ -444,6 +456,7 @@ int main(int argc, char **argv)
         TEST(escapes_arrive_intact_or_are_refused),
         TEST(numbers_are_read_exactly),
         TEST(every_error_is_one_json_document),
+        TEST(a_lack_of_memory_is_json_too),
         TEST(list_shows_what_json_must_heed),
     };
 

@@ -20,8 +20,11 @@ void fail_within(json_object *document)
 
 static void print_json_error(shunt_status status, const char *why)
 {
-    if (!wants_json)
+    static _Thread_local bool has_begun; /* running out of memory here leads back here */
+
+    if (!wants_json || has_begun)
         return;
+    has_begun = true;
 
     json_object *document = outer_document ? outer_document : must(json_object_new_object());
     json_object *error = must(json_object_new_object());

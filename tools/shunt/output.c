@@ -8,12 +8,14 @@
 
 #include <shunt/wire.h>
 
+#include "fail.h"
+
 #define REPLACEMENT "\xef\xbf\xbd"
 
 void *must(void *pointer)
 {
     if (!pointer)
-        errx(EXIT_FAILURE, "out of memory");
+        fail(EXIT_FAILURE, "out of memory");
     return pointer;
 }
 
@@ -69,7 +71,7 @@ static unsigned hidden_control_at(const char *text, size_t size)
 json_object *json_text(shunt_str text)
 {
     if (text.size > INT_MAX / 3)
-        errx(EXIT_FAILURE, "a value of %zu bytes is too large for JSON", text.size);
+        fail(EXIT_FAILURE, "a value of %zu bytes is too large for JSON", text.size);
     if (shunt_is_utf8(text.data, text.size))
         return must(json_object_new_string_len(text.size ? text.data : "", (int)text.size));
 

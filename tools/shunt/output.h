@@ -41,7 +41,7 @@ const char *printable(shunt_str text);
 /* Such as "1.5 ms", until the fourth next call. */
 const char *duration(double nanoseconds);
 
-/* Ends the program if standard output could not be written. */
+/* Ends the program if standard output could not be written; in words only, of necessity. */
 void flush_output(void);
 
 #endif

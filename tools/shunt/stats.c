@@ -1,4 +1,3 @@
-#include <err.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -252,7 +251,7 @@ int stats_main(int argc, char **argv)
 
     remote_parse(&remote, argc, argv);
     if (remote.json && wants_prometheus)
-        errx(EXIT_USAGE, "choose --json or --prometheus");
+        fail(EXIT_USAGE, "choose --json or --prometheus");
     remote_connect(&remote, false);
     remote_check_built_in(
         &remote, shunt_admin_Stats_Get(remote.call, &(shunt_admin_StatsRequest){0}, &stats),
