@@ -420,6 +420,12 @@ static void a_lack_of_memory_is_json_too(void)
                "{\"error\":{\"code\":2,\"status\":\"UNKNOWN\",\"message\":\"out of memory\"}}\n");
 }
 
+static void output_that_is_lost_is_a_failure(void)
+{
+    CHECK_CONTAINS(run(1, "shunt info >/dev/full"), "cannot write the output");
+    run(2, "shunt route 127.0.0.1 --dev lo >/dev/full");
+}
+
 static void list_shows_what_json_must_heed(void)
 {
     serve(NULL);
@@ -457,6 +463,7 @@ int main(int argc, char **argv)
         TEST(numbers_are_read_exactly),
         TEST(every_error_is_one_json_document),
         TEST(a_lack_of_memory_is_json_too),
+        TEST(output_that_is_lost_is_a_failure),
         TEST(list_shows_what_json_must_heed),
     };
 

@@ -184,5 +184,7 @@ int route_main(int argc, char **argv)
         errx(EXIT_USAGE, "%s", verdict.why);
     (arguments.json ? print_json : print_text)(&arguments, &verdict);
     routes_close(routes);
+    if (fflush(stdout) != 0 || ferror(stdout)) /* not EXIT_FAILURE, which means "not reachable" */
+        err(EXIT_USAGE, "cannot write the output");
     return verdict.is_reachable ? EXIT_SUCCESS : EXIT_FAILURE;
 }
