@@ -1,4 +1,3 @@
-#include <float.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -99,24 +99,23 @@ static void make_call(struct remote *remote)
     }
 }
 
-void remote_connect(struct remote *remote, bool in_background)
+static void check_channel(shunt_status status)
 {
-    shunt_status status = shunt_connect(
-        remote->address, SHUNT_CHANNEL_OPTIONS(.background = in_background), &remote->channel);
-
     if (status != SHUNT_OK)
         fail_with_status(status == SHUNT_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_UNREACHABLE, status,
                          shunt_last_error());
+}
+
+void remote_connect(struct remote *remote, bool in_background)
+{
+    check_channel(shunt_connect(remote->address, SHUNT_CHANNEL_OPTIONS(.background = in_background),
+                                &remote->channel));
     make_call(remote);
 }
 
 bool remote_try_connect(struct remote *remote)
 {
-    shunt_status status = shunt_channel_new(remote->address, NULL, &remote->channel);
-
-    if (status != SHUNT_OK)
-        fail_with_status(status == SHUNT_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_UNREACHABLE, status,
-                         shunt_last_error());
+    check_channel(shunt_channel_new(remote->address, NULL, &remote->channel));
     make_call(remote);
     while (shunt_channel_get_state(remote->channel) == SHUNT_CHANNEL_CONNECTING)
         shunt_worker_wait(shunt_channel_worker(remote->channel), SHUNT_FOREVER);

@@ -90,6 +90,17 @@ const void *message_get(const struct message *message, const struct field *field
                          : &zero;
 }
 
+const struct field *message_rival(const struct message *message, const struct field *field)
+{
+    for (size_t i = 0; i < message->type->field_count; i++) {
+        const struct field *other = &message->type->fields[i];
+
+        if (message->values[i].count > 0 && (other == field || fields_share_oneof(field, other)))
+            return other;
+    }
+    return NULL;
+}
+
 static uint8_t *write_message(shunt_encoder *e, const void *message, uint8_t *p, uint8_t *end)
 {
     return shunt_put_fields(e, &((const struct message *)message)->type->codec, message, p, end);
@@ -302,15 +313,4 @@ void schema_load(struct schema *schema, const shunt_admin_DescribeReply *descrip
         .request = &schema->request->codec,
         .reply = &schema->reply->codec,
     };
-}
-
-const struct field *message_rival(const struct message *message, const struct field *field)
-{
-    for (size_t i = 0; i < message->type->field_count; i++) {
-        const struct field *other = &message->type->fields[i];
-
-        if (message->values[i].count > 0 && (other == field || fields_share_oneof(field, other)))
-            return other;
-    }
-    return NULL;
 }
