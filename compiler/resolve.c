@@ -79,7 +79,7 @@ static bool offers_code(const struct file *file)
 void resolve_file(struct compiler *compiler, struct file *file)
 {
     list_for_each (import, file->imports) {
-        if (import->kind == IMPORT_PUBLIC && offers_code(import->file))
+        if (import->kind == IMPORT_PUBLIC && import->file && offers_code(import->file))
             note_use(file, &import->file->decl);
     }
     list_for_each (decl, file->decls) {

@@ -180,6 +180,13 @@ static void public_imports_are_forwarded(void)
     CHECK(exists("out/new.shunt.c") && !exists("out/shunt"));
 }
 
+/* Its imports are not followed, so that Shunt's own needs no well-known types. */
+static void a_copy_of_the_options_may_have_a_public_import(void)
+{
+    put("shunt/options.proto", PROTO3 "import public 'google/protobuf/descriptor.proto';");
+    CHECK_RUN(0, "$SHUNTC shunt/options.proto");
+}
+
 static void features_of_other_languages_need_no_files(void)
 {
     put("a.proto", EDITION "import 'google/protobuf/go_features.proto';"
@@ -284,6 +291,7 @@ int main(int argc, char **argv)
         TEST(bulk_can_be_asked_for_from_outside),
         TEST(only_used_imports_need_code),
         TEST(public_imports_are_forwarded),
+        TEST(a_copy_of_the_options_may_have_a_public_import),
         TEST(features_of_other_languages_need_no_files),
         TEST(an_include_path_splits_at_colons),
         TEST(unusual_schemas_are_accepted),
