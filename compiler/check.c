@@ -190,7 +190,7 @@ static void check_json_names(struct compiler *compiler, const struct message *me
 
 /* In a descriptor, each optional field of proto3 has a oneof, which avoids only fields and oneofs.
  */
-static void check_implied_oneofs(struct compiler *compiler, const struct message *message)
+static void name_implied_oneofs(struct compiler *compiler, const struct message *message)
 {
     struct table names = {0};
 
@@ -206,6 +206,8 @@ static void check_implied_oneofs(struct compiler *compiler, const struct message
         name = name[0] == '_' ? name : format("_%s", name);
         while (table_add(&names, NULL, name, field))
             name = format("X%s", name);
+        field->implied_oneof = name;
+
         const struct decl *other = symbols_find(compiler, &message->decl, name);
         if (other)
             report_error(
@@ -221,7 +223,7 @@ static void check_message(struct compiler *compiler, struct message *message)
 
     numbers_check_message(compiler, message);
     if (decl->file->syntax == SYNTAX_PROTO3 && !compiler->report.errors)
-        check_implied_oneofs(compiler, message);
+        name_implied_oneofs(compiler, message);
     if (needs_distinct_json(decl))
         check_json_names(compiler, message);
     if (decl_option_is(decl, "map_entry", "true"))

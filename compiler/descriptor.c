@@ -203,23 +203,11 @@ static void put_oneof(struct text *out, const char *name)
 /* Each optional field of proto3 gets a oneof of its own, after the real ones. */
 static void put_oneofs(struct text *out, const struct message *message)
 {
-    struct table names = {0};
-
-    list_for_each (oneof, message->oneofs) {
-        table_add(&names, NULL, oneof->decl.name, oneof);
+    list_for_each (oneof, message->oneofs)
         put_oneof(out, oneof->decl.name);
-    }
-    list_for_each (field, message->fields)
-        table_add(&names, NULL, field->decl.name, field);
     list_for_each (field, message->fields) {
-        const char *name = field->decl.name;
-
-        if (!is_proto3_optional(field))
-            continue;
-        name = name[0] == '_' ? name : format("_%s", name);
-        while (table_add(&names, NULL, name, field))
-            name = format("X%s", name);
-        put_oneof(out, name);
+        if (field->implied_oneof)
+            put_oneof(out, field->implied_oneof);
     }
 }
 

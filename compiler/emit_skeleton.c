@@ -70,11 +70,11 @@ static void emit_registration(struct text *out, const struct service *service)
 
 void emit_skeleton(struct text *out, const struct file *file)
 {
-    const char *header = output_name(file, ".shunt.h"), *slash = strrchr(header, '/');
+    const char *header = path_base(output_name(file, ".shunt.h"));
 
     emit_as_comment(out, format("A server for %s. It is yours to edit: shuntc never overwrites it.",
                                 file->decl.name));
-    text_printf(out, "#include \"%s\"\n\n%s", slash ? slash + 1 : header, prologue);
+    text_printf(out, "#include \"%s\"\n\n%s", header, prologue);
     decl_for_each (decl, DECL_METHOD, file->decls)
         emit_handler(out, AS(method, decl));
     text_add(out, main_head);

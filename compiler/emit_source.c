@@ -205,10 +205,10 @@ static void emit_file_tables(struct text *out, const struct file *file)
 
 void emit_source(struct text *out, const struct file *file)
 {
-    const char *header = output_name(file, ".shunt.h"), *slash = strrchr(header, '/');
+    const char *header = path_base(output_name(file, ".shunt.h"));
 
     emit_banner(out, file);
-    text_printf(out, "#include \"%s\"\n\n#include <shunt/wire.h>\n", slash ? slash + 1 : header);
+    text_printf(out, "#include \"%s\"\n\n#include <shunt/wire.h>\n", header);
     decl_for_each (decl, DECL_ENUM, file->decls)
         emit_enum_tables(out, AS(enumeration, decl));
     decl_for_each (decl, DECL_MESSAGE, file->decls)

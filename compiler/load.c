@@ -31,35 +31,15 @@ static bool is_same_file(const char *a, const char *b)
            one.st_ino == other.st_ino;
 }
 
-static const char *join(const char *folder, const char *name)
-{
-    return same(folder, ".") ? name
-                             : format("%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
-}
-
-static const char *folder_of(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? copy_text(path, slash == path ? 1 : (size_t)(slash - path)) : ".";
-}
-
-static const char *base_of(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}
-
 static const char *locate(const struct compiler *compiler, const char *name)
 {
     list_for_each (folder, compiler->include_path) {
-        if (exists(join(folder, name)))
-            return join(folder, name);
+        if (exists(path_join(folder, name)))
+            return path_join(folder, name);
     }
     for (size_t i = 0; i < COUNT_OF(system_path); i++) {
-        if (exists(join(system_path[i], name)))
-            return join(system_path[i], name);
+        if (exists(path_join(system_path[i], name)))
+            return path_join(system_path[i], name);
     }
     return NULL;
 }
@@ -88,12 +68,12 @@ static const char *similar_file_hint(const struct compiler *compiler, const char
 
     guess_offer(&guess, OPTIONS_PROTO);
     list_for_each (root, compiler->include_path) {
-        DIR *folder = opendir(join(root, folder_of(name)));
+        DIR *folder = opendir(path_join(root, path_folder(name)));
 
         if (!folder)
             continue;
         for (struct dirent *entry; (entry = readdir(folder));)
-            guess_offer(&guess, format("%s", join(folder_of(name), entry->d_name)));
+            guess_offer(&guess, format("%s", path_join(path_folder(name), entry->d_name)));
         closedir(folder);
     }
     return guess_hint(&guess);
@@ -101,11 +81,11 @@ static const char *similar_file_hint(const struct compiler *compiler, const char
 
 static void report_missing(struct compiler *compiler, const struct file *file, struct word name)
 {
-    const char *beside = folder_of(file->source->path);
+    const char *beside = path_folder(file->source->path);
     const char *hint =
         report_is_full(&compiler->report) ? "" : similar_file_hint(compiler, name.text);
 
-    if (exists(join(beside, name.text)))
+    if (exists(path_join(beside, name.text)))
         hint = format("; it is in %s, so add -I %s", beside, beside);
     else if (!*hint && starts_with(name.text, "google/protobuf/"))
         hint = "; the well-known types come with libprotobuf-dev (Debian, Ubuntu) or "
@@ -238,7 +218,8 @@ static const char *name_below(const char *root, const char *path)
 static const char *name_of_input(const struct compiler *compiler, const char *path)
 {
     char folder[PATH_MAX];
-    const char *real = realpath(folder_of(path), folder) ? join(folder, base_of(path)) : path;
+    const char *real =
+        realpath(path_folder(path), folder) ? path_join(folder, path_base(path)) : path;
 
     list_for_each (root, compiler->include_path) {
         const char *name = name_below(root, path);
@@ -266,12 +247,12 @@ static const char *identify_input(struct compiler *compiler, const char **path)
         return NULL;
     }
     if (!name && compiler->include_path_is_default) {
-        list_add(compiler->include_path, folder_of(given));
-        name = base_of(given);
+        list_add(compiler->include_path, path_folder(given));
+        name = path_base(given);
     }
     if (!name) {
         report_error(&compiler->report, NOWHERE, "%s is in none of the -I folders; add -I %s",
-                     given, folder_of(given));
+                     given, path_folder(given));
         return NULL;
     }
     const char *found = locate(compiler, name);

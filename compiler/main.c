@@ -64,12 +64,7 @@ static file_list load_inputs(struct compiler *compiler, const struct flags *flag
 static struct output *add_output(output_list *outputs, const struct flags *flags,
                                  const struct file *file, const char *ending)
 {
-    const char *name = output_name(file, ending);
-
-    return output_add(
-        outputs, same(flags->out, ".")
-                     ? name
-                     : format("%s%s%s", flags->out, ends_with(flags->out, "/") ? "" : "/", name));
+    return output_add(outputs, path_join(flags->out, output_name(file, ending)));
 }
 
 static void add_skeletons(struct compiler *compiler, const struct flags *flags, file_list inputs,

@@ -92,9 +92,8 @@ static const char *file_stem(const struct file *file)
 {
     const char *first = file->decls.count > 1 ? file->decls.items[1]->full_name : "";
     const char *identity = format("%s %s", file->decl.name, first);
-    const char *slash = strrchr(file->decl.name, '/');
 
-    return format("shunt_%s_%08" PRIx32, as_identifier(slash ? slash + 1 : file->decl.name),
+    return format("shunt_%s_%08" PRIx32, as_identifier(path_base(file->decl.name)),
                   (uint32_t)hash_bytes(0, identity, strlen(identity)));
 }
 

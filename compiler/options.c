@@ -152,7 +152,7 @@ static void read_default(struct compiler *compiler, struct field *field, const s
 
     if (field->decl.file->syntax == SYNTAX_PROTO3)
         refusal = "proto3 has no default values";
-    else if (field->label == LABEL_REPEATED || field->is_map)
+    else if (field_is_repeated(field))
         refusal = "a repeated field cannot have a default";
     else if (field->message)
         refusal = "a message field cannot have a default";

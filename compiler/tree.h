@@ -203,6 +203,9 @@ struct field {
     const struct enum_value *default_enum_value;
     const char *json_name;
     bool is_bulk;
+
+    /* check */
+    const char *implied_oneof; /* of an optional field of proto3: its oneof in a descriptor */
 };
 
 typedef LIST(struct field) field_list;

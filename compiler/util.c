@@ -36,6 +36,26 @@ bool ends_with(const char *text, const char *suffix)
     return size >= suffix_size && same(text + size - suffix_size, suffix);
 }
 
+const char *path_join(const char *folder, const char *name)
+{
+    return same(folder, ".") ? name
+                             : format("%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
+}
+
+const char *path_folder(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? copy_text(path, slash == path ? 1 : (size_t)(slash - path)) : ".";
+}
+
+const char *path_base(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}
+
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t size)
 {
     const uint8_t *bytes = data;

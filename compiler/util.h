@@ -1,4 +1,4 @@
-/* Memory, lists and text. shuntc runs briefly: it frees nothing, and exits when out of memory. */
+/* Memory, lists, text and paths. shuntc frees nothing, and exits when out of memory. */
 #ifndef COMPILER_UTIL_H
 #define COMPILER_UTIL_H
 
@@ -26,6 +26,11 @@ static inline bool same(const char *a, const char *b)
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t size);
+
+/* "a" and "b.proto" give "a/b.proto", and back. A bare name has the folder ".". */
+const char *path_join(const char *folder, const char *name);
+const char *path_folder(const char *path);
+const char *path_base(const char *path);
 
 /* The length of the valid UTF-8 character at the start of `size` bytes, or 0. */
 size_t utf8_length(const char *text, size_t size);
