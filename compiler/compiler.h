@@ -14,7 +14,6 @@
 #include "tree.h"
 
 #define OPTIONS_PROTO "shunt/options.proto"
-#define DESCRIPTOR_PROTO "google/protobuf/descriptor.proto"
 
 struct compiler {
     struct report report;

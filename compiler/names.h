@@ -7,7 +7,7 @@
 
 #include "compiler.h"
 
-/* Names everything in every file. It fails only where unrelated files meet in a third. */
+/* Names everything in every file. Reports the clashes that underscores cannot settle. */
 void names_assign(struct compiler *compiler);
 
 /* The name of one of a declaration's companions: "encode" gives kv_PutRequest_encode. */

@@ -13,7 +13,7 @@ struct output {
 
 typedef LIST(struct output) output_list;
 
-/* Adds a file to the list, and returns the text to fill. */
+/* Adds a file to the list, and returns it for its text to be filled. */
 struct output *output_add(output_list *outputs, const char *path);
 
 /* Makes the folders that are missing. Returns false after reporting why and undoing its work. */

@@ -1,5 +1,5 @@
 /*
- * The grammar of proto2, proto3 and editions at once; check.c refuses what a syntax does not have.
+ * The grammar of proto2, proto3 and editions at once; later phases refuse what a syntax lacks.
  * A body's value is the declaration being filled, so that no scope is kept beside the stack.
  */
 %require "3.6"

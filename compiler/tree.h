@@ -122,7 +122,7 @@ struct decl {
     const char *full_name;
     const struct file *visible_from; /* of a file or package: set while that file is resolved */
 
-    /* options */
+    /* features */
     uint8_t own_features[FEATURE_END];
     uint8_t features[FEATURE_END];
 
