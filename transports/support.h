@@ -11,8 +11,6 @@
 
 #include <shunt/transport.h>
 
-#include "descriptors.h"
-
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define container_of(pointer, type, member) \

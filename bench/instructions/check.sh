@@ -5,6 +5,10 @@ set -eu
 
 budgets=$(dirname "$0")/budgets
 recorded_for=$(sed -n 's/^# compiler: //p' "$budgets")
+if [ "$2" != "$recorded_for" ]; then
+    echo "The budgets are for $recorded_for, so counts from $2 cannot be judged." >&2
+    exit 1
+fi
 profile=$(mktemp)
 trap 'rm -f "$profile"' EXIT
 
@@ -15,9 +19,7 @@ while read -r lane way size budget; do
         --callgrind-out-file="$profile" "$1" "$lane" "$way" "$size")
     count=$(($(sed -n 's/^totals: //p' "$profile") / calls))
     verdict=ok
-    if [ "$2" != "$recorded_for" ]; then
-        verdict='skipped: the budgets are for another compiler'
-    elif [ $((count * 100)) -gt $((budget * 103)) ] || [ $((count * 100)) -lt $((budget * 97)) ]; then
+    if [ $((count * 100)) -gt $((budget * 103)) ] || [ $((count * 100)) -lt $((budget * 97)) ]; then
         verdict="FAIL: mend it, or change $budgets"
         status=1
     fi

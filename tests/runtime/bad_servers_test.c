@@ -4,7 +4,7 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include "support.h"
+#include "descriptors.h"
 #include "support/hostile.h"
 #include "support/raw.h"
 #include "support/wharf.h"

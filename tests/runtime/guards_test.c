@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/un.h>
 
-#include "support.h"
+#include "descriptors.h"
 #include "support/hostile.h"
 #include "support/raw.h"
 #include "support/wharf.h"

@@ -130,6 +130,7 @@ static void ends_that_spin_turn_to_the_ring_after_the_first_transfer(void)
     linger(worker, 20 * SHUNT_MS);
     CHECK_TEXT(check_inspect(client.call, &load)->way.data, "shm_copy");
     AWAIT(worker, strcmp(check_inspect(client.call, &load)->way.data, "frames") == 0);
+    CHECK_CONTAINS(client_explain(&client), "slower while both ends spin");
     usleep(5000);
     CHECK_TEXT(check_inspect(client.call, &load)->way.data, "shm_copy");
     cargo_free(&cargo);

@@ -5,14 +5,6 @@
 #include "support/fixture.h"
 #include "support/handling.h"
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define IS_SANITIZED true
-#elif defined(__has_feature)
-#define IS_SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
-#else
-#define IS_SANITIZED false
-#endif
-
 /* Runs the statement that follows for each kind. */
 #define FOR_EACH_DELIVERY(name) \
     for (shunt_delivery name = SHUNT_DELIVER_BYTES; (name) <= SHUNT_DELIVER_SIZES; (name)++)

@@ -170,7 +170,15 @@ shunt_status shm_grant(void *lane, shunt_grant *grant, const uint8_t *wish, size
  */
 bool shm_prefers_frames(void *lane, const shunt_span *from)
 {
-    return ((struct shm_bulk *)lane)->sender.has_lent_address && !from->allocation.has_fd;
+    struct shm_bulk *bulk = lane;
+
+    if (!bulk->sender.has_lent_address || from->allocation.has_fd)
+        return false;
+    if (!bulk->sender.has_told_of_frames)
+        bulk->link->tell(bulk->link, SHUNT_LOG_DEBUG, "%s",
+                         "frames in place of shm_copy, which is slower while both ends spin");
+    bulk->sender.has_told_of_frames = true;
+    return true;
 }
 
 /* The fence keeps every later write to the memory, a streaming one too, behind the clearing. */
