@@ -172,7 +172,7 @@ GROUPS = {
             "tcp": lambda rig: shunt_with_key(rig, "tcp"),
             "plain tcp": lambda rig: shunt(rig, "tcp"),
         },
-        [TimeRatio("shm", "shm", "plain shm", 1.0), TimeRatio("tcp", "tcp", "plain tcp", 1.3)],
+        [TimeRatio("shm", "shm", "plain shm"), TimeRatio("tcp", "tcp", "plain tcp", 1.3)],
     ),
     "bulk": bulk(MIB, 1),
     "bulk-64": bulk(64 * MIB, 0.5),

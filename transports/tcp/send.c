@@ -132,10 +132,12 @@ static void check_silence(shunt_alarm *alarm)
 __attribute__((noinline)) static void mind_silence(struct tcp_lane *lane)
 {
     shunt_host *host = lane->context->host;
+    shunt_time period = tcp_keepalive(host) / SILENCE_CHECKS;
 
     lane->is_minding_silence = true;
     lane->silence_check.ring = check_silence;
-    host->alarm_start(host, &lane->silence_check, tcp_keepalive(host) / SILENCE_CHECKS);
+    /* On a common beat, or a trickle of alarms would keep an idle worker spinning. */
+    host->alarm_start(host, &lane->silence_check, period - monotonic_time() % (period / 4));
 }
 
 /* How many bytes a send took. An error drops all that is unsent. */
