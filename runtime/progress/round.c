@@ -2,6 +2,8 @@
 
 #include <sys/timerfd.h>
 
+#include "memory/spares.h"
+
 enum {
     LOOK_EVERY_US = 64,
     STALE_AFTER_US = 1000,
@@ -40,6 +42,20 @@ static inline unsigned poll_active(shunt_worker *worker)
         }
     }
     return total;
+}
+
+static void trim_spares(struct timer *timer)
+{
+    (void)timer;
+    spares_trim();
+}
+
+static void mind_spares(shunt_worker *worker)
+{
+    if (spares_exist() && !timer_running(&worker->trim)) {
+        worker->trim.fire = trim_spares;
+        timer_start(&worker->scheduler, &worker->trim, SPARES_LAST);
+    }
 }
 
 /* Arms the pollers that have been idle. A lone one costs nothing to keep. */
@@ -96,8 +112,10 @@ NOINLINE static unsigned look(shunt_worker *worker, int timeout_ms)
     worker->event_count = 0;
     work += poll_active(worker);
     work += scheduler_run_timers(scheduler);
-    if (scheduler->now >= worker->cool_at)
+    if (scheduler->now >= worker->cool_at) {
         cool_pollers(worker);
+        mind_spares(worker);
+    }
 
     uint64_t ticks = scheduler->now_read_at;
     bool looks_always = is_behind || list_empty(&worker->pollers) ||
@@ -150,6 +168,7 @@ static bool arm(shunt_worker *worker)
     if (scheduler->armed)
         scheduler_disarm(scheduler);
     worker->look_at = 0;
+    mind_spares(worker);
     list_for_each (link, &worker->pollers) {
         if (!poller_at(link)->arm(poller_at(link)))
             return false;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "memory/spares.h"
 #include "rpc/request.h"
 
 static void close_descriptor(int fd)
@@ -91,6 +92,7 @@ shunt_status worker_new(const struct settings *settings, shunt_worker **worker)
     host_init(&made->host);
     depot_init(&made->depot, &made->scheduler, &made->settings);
     made->depot.find_transport = find_transport;
+    spares_add_keeper();
     *worker = made;
     return SHUNT_OK;
 }
@@ -137,6 +139,7 @@ void worker_tear_down(shunt_worker *worker)
     scheduler_disarm(scheduler);
     close_descriptors(worker);
     scheduler_retire(scheduler);
+    spares_remove_keeper();
 }
 
 void worker_release(shunt_worker *worker)

@@ -47,6 +47,7 @@ struct shunt_worker {
     struct spin_record spins;
 
     shunt_time looked_at, cool_at;
+    struct timer trim;   /* of the process's spare blocks */
     shunt_time alarm_at; /* what `timer_fd` is set for */
     int epoll_fd, timer_fd, wake_fd;
     int event_count; /* of the look in progress; an unwatch clears its entries */

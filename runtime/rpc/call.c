@@ -94,7 +94,7 @@ void shunt_call_free(shunt_call *call)
         scheduler_call(call->scheduler, let_go, call); /* the worker may be using it right now */
     stream_free(call->stream);
     receipt_close(call->receipt);
-    free(call->large_reply);
+    packet_free(call->large_reply);
     free(call->error);
     metadata_release(&call->metadata);
     metadata_release(&call->headers);

@@ -67,7 +67,7 @@ static void drop_receipt(shunt_call *call)
 NOINLINE static void end_with_extras(shunt_call *call, bool discard)
 {
     call->has_extras = false;
-    free(call->request);
+    packet_free(call->request);
     call->request = NULL;
     loan_free(call->loan);
     call->loan = NULL;
@@ -243,7 +243,7 @@ static void on_landed(struct receipt *receipt)
     list_remove(&call->link);
     if (receipt->status != SHUNT_OK && receipt->is_cut_off && call_may_go_again(call)) {
         drop_receipt(call);
-        free(call->large_reply);
+        packet_free(call->large_reply);
         call->large_reply = NULL;
         call->headers.size = call->trailers.size = 0;
         router_park(call->router, call);

@@ -75,7 +75,7 @@ static void drop_leftovers(shunt_call *call)
 {
     receipt_close(call->receipt);
     call->receipt = NULL;
-    free(call->large_reply);
+    packet_free(call->large_reply);
     call->large_reply = NULL;
     call->headers.size = call->trailers.size = 0;
     call->needs_care = call->background || call->is_choosy || call->router->interceptors.count;

@@ -110,7 +110,7 @@ void connection_forget_partials(struct connection *connection, uint32_t slot)
 {
     for (size_t track = 0; track < FRAME_TRACKS; track++)
         if (connection->partials[track].slot == slot)
-            free(take_partial(connection, &connection->partials[track]));
+            packet_free(take_partial(connection, &connection->partials[track]));
 }
 
 void connection_close(struct connection *connection, const char *why)
@@ -124,7 +124,7 @@ void connection_close(struct connection *connection, const char *why)
     timer_stop(&connection->stall_timer);
     task_cancel(&connection->starve);
     for (size_t track = 0; track < FRAME_TRACKS; track++)
-        free(take_partial(connection, &connection->partials[track]));
+        packet_free(take_partial(connection, &connection->partials[track]));
 }
 
 void connection_drop(struct connection *connection, const char *why, bool fault)
@@ -215,7 +215,7 @@ static void add_part(struct connection *connection, struct partial *partial,
         .packet = packet,
     };
     connection->side->receive(connection, &whole);
-    free(whole.packet);
+    packet_free(whole.packet);
 }
 
 static enum refusal make_room(struct connection *connection, size_t size, struct packet **packet)
@@ -235,7 +235,7 @@ static enum refusal make_room(struct connection *connection, size_t size, struct
 static void begin_large(struct connection *connection, struct partial *partial,
                         const struct inbound *part)
 {
-    free(take_partial(connection, partial));
+    packet_free(take_partial(connection, partial));
     if (part->size < FRAME_HEADER_SIZE || part->header.arg < part->size) {
         connection_violated(connection, "a large frame has an impossible size");
         return;

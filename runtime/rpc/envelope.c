@@ -100,7 +100,7 @@ shunt_status envelope_pack(const struct envelope *envelope, size_t max_message, 
     if (status == SHUNT_OK)
         *packet = made;
     else
-        free(made);
+        packet_free(made);
     return status;
 }
 

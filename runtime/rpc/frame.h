@@ -80,7 +80,7 @@ enum {
     METHOD_NAME_MAX = 1024,       /* bytes */
     METADATA_MAX = 16384,         /* bytes in one set */
     FIRST_INLINE_MAX = 32768,     /* bulk that rides in a message which has no lane yet */
-    DEFAULT_INLINE_MAX = 98304,   /* bulk that rides in its message, on a lane with no bulk table */
+    DEFAULT_INLINE_MAX = 131072,  /* bulk that rides in its message, on a lane with no bulk table */
     STREAM_BULK_COST_MAX = 32768, /* of a window, for all the detached bulk of a message */
     STREAM_MIN_WINDOW = 65536,
     STREAM_FRAME_COST = 64, /* added to a frame's size, so that empty messages use a window up */

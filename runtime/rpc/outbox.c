@@ -113,7 +113,7 @@ struct packet *outbox_recall(struct outbox *outbox, struct sender *sender)
 void outbox_drop_slowly(struct outbox *outbox, struct sender *sender)
 {
     while (sender->packets.first)
-        free(outbox_recall(outbox, sender));
+        packet_free(outbox_recall(outbox, sender));
     sender->credit = 0;
     sender->can_produce = false;
     sender->last.type = FRAME_NONE;
@@ -176,7 +176,7 @@ static size_t write_next(struct outbox *outbox, struct sender *sender)
         size = sender->track ? write_part(outbox->lane, sender)
                              : write_bytes(outbox->lane, packet->bytes, packet->size);
         if (size && (!sender->track || sender->offset == packet->size))
-            free(outbox_recall(outbox, sender));
+            packet_free(outbox_recall(outbox, sender));
     }
     return size;
 }

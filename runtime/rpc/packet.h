@@ -6,6 +6,7 @@
 
 #include <shunt/message.h>
 
+#include "memory/spares.h"
 #include "rpc/frame.h"
 
 struct packet {
@@ -22,14 +23,29 @@ struct packet_queue {
     struct packet *first, *last;
 };
 
-/* Free it with free(). */
+static inline size_t packet_block_size(size_t size)
+{
+    return sizeof(struct packet) + size + SHUNT_DECODE_SLACK;
+}
+
+/* Its size must stay as it is. */
 static inline struct packet *packet_new(size_t size)
 {
-    struct packet *packet = malloc(sizeof *packet + size + SHUNT_DECODE_SLACK);
+    struct packet *packet =
+        size < SPARE_MIN ? malloc(packet_block_size(size)) : spare_take(packet_block_size(size));
 
     if (packet)
         *packet = (struct packet){.size = size};
     return packet;
+}
+
+/* NULL is ignored. */
+static inline void packet_free(struct packet *packet)
+{
+    if (packet && packet->size >= SPARE_MIN)
+        spare_give(packet, packet_block_size(packet->size));
+    else
+        free(packet);
 }
 
 static inline struct packet *packet_of(struct frame_header header, const void *body, size_t size)
@@ -70,7 +86,7 @@ static inline struct packet *packet_pop(struct packet_queue *queue)
 static inline void packet_queue_clear(struct packet_queue *queue)
 {
     while (queue->first)
-        free(packet_pop(queue));
+        packet_free(packet_pop(queue));
 }
 
 #endif

@@ -22,7 +22,7 @@ static void clear_extras(shunt_request *rq)
     family_dissolve(&rq->parent);
     stream_free(rq->stream);
     receipt_close(rq->receipt);
-    free(rq->large_request);
+    packet_free(rq->large_request);
     free(rq->fault);
     metadata_release(&rq->headers);
     metadata_release(&rq->trailers);
@@ -196,7 +196,7 @@ static void discard_answer(shunt_request *rq)
 {
     if (rq->answer)
         loan_free(rq->answer->loan);
-    free(rq->answer);
+    packet_free(rq->answer);
     rq->answer = NULL;
 }
 

@@ -80,7 +80,7 @@ static shunt_status bind_method(struct requester *requester, const shunt_method 
 
     struct packet *packet = packet_of(header, method->name, size);
     if (!packet || !method_numbers_add(&requester->methods, method)) {
-        free(packet);
+        packet_free(packet);
         return error_no_memory();
     }
     outbox_push(outbox_of(requester), &outbox_of(requester)->control, packet);

@@ -151,5 +151,5 @@ void stream_drop_packet(struct packet *packet)
 {
     if (packet)
         receipt_close(packet->receipt);
-    free(packet);
+    packet_free(packet);
 }

@@ -105,7 +105,7 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
     struct packet *packet = inbound_take(inbound);
     status = packet ? open_message(stream, packet, headers) : error_no_memory();
     if (status != SHUNT_OK || !packet) {
-        free(packet);
+        packet_free(packet);
         return status;
     }
     stream->owed += stream_packet_cost(packet);

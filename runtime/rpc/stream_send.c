@@ -61,7 +61,7 @@ static shunt_status send_packet(struct stream *stream, struct packet *packet, bo
     stream_unlock(stream);
     if (status != SHUNT_OK) {
         loan_free(packet->loan);
-        free(packet);
+        packet_free(packet);
     }
     return status;
 }

@@ -152,7 +152,7 @@ static void a_frozen_receiver_does_not_hold_up_a_deadline(void)
 /* The receiver gets its ticket, but the news of the cancel is stuck behind a full lane. */
 static void cancel_behind_a_backlog(wharf_Memory memory)
 {
-    wharf_Order order = {.size = 100 * KIB, .memory = memory, .stage = wharf_Stage_AFTER_READING};
+    wharf_Order order = {.size = 140 * KIB, .memory = memory, .stage = wharf_Stage_AFTER_READING};
     probe_Order backlog = {.data = pattern_new(0, large_size())};
     struct shipment shipment;
 

@@ -102,7 +102,7 @@ static void a_read_past_the_end_is_refused(void)
         SHUNT_OUT_OF_RANGE);
     check_range_is_kept(&check_make(client.call, &(wharf_Order){.size = 20})->data);
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_BYTES);
-    check_range_is_kept(&check_make(client.call, &(wharf_Order){.size = 100 * KIB})->data);
+    check_range_is_kept(&check_make(client.call, &(wharf_Order){.size = 140 * KIB})->data);
     finish();
     CHECK_EQUAL(reads.ends, 0);
 }

@@ -333,7 +333,7 @@ static void only_plain_bytes_count_against_the_message_limit(void)
 
 static void too_much_bulk_is_refused_unless_only_sizes_are_delivered(void)
 {
-    const size_t limit = 200 * KIB;
+    const size_t limit = 300 * KIB;
     const wharf_Receipt *receipt;
     const wharf_Load *made;
 

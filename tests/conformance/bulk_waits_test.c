@@ -103,12 +103,12 @@ static void a_slow_reader_of_frames_keeps_its_connection(void)
 static void one_message_at_a_time_may_pass_the_budget(void)
 {
     const wharf_Order order = {.size = MIB};
-    wharf_Load small = load_of(100 * KIB);
+    wharf_Load small = load_of(140 * KIB);
     struct shipment shipments[2];
 
     wharf_begin_with(
         SHUNT_DELIVER_BYTES,
-        &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.bulk_budget = 256 * KIB)}, NULL);
+        &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.bulk_budget = 512 * KIB)}, NULL);
 
     struct client others[2];
     for (size_t i = 0; i < 2; i++) {

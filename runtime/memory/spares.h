@@ -1,0 +1,28 @@
+/*
+ * The process's large heap blocks that are kept for reuse. malloc() gives such blocks back to the
+ * kernel, and faulting them in again takes many times as long as filling them. Any thread.
+ */
+#ifndef MEMORY_SPARES_H
+#define MEMORY_SPARES_H
+
+#include <shunt/types.h>
+
+enum {
+    SPARE_MIN = 32 << 10
+};
+
+#define SPARES_LAST SHUNT_SECOND
+
+/* As malloc() and free(), for at least SPARE_MIN bytes. Both must be given the same size. */
+void *spare_take(size_t size);
+void spare_give(void *block, size_t size);
+
+/* Blocks are kept only while there is a keeper, which must trim them as long as there are any. */
+void spares_add_keeper(void);
+void spares_remove_keeper(void);
+bool spares_exist(void);
+
+/* Frees those that have lain unused for SPARES_LAST. */
+void spares_trim(void);
+
+#endif
