@@ -52,7 +52,7 @@ def verdict(value: float, at_most: float | None = None, at_least: float | None =
 
 def time_text(ns: float) -> str:
     for unit, scale in (("ms", 1e6), ("us", 1e3)):
-        if ns >= scale:
+        if ns >= 0.9995 * scale:
             return f"{ns / scale:.3g} {unit}"
     return f"{ns:.3g} ns"
 
