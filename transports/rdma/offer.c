@@ -72,7 +72,7 @@ void rc_on_offer_taken(struct rc_context *context, const struct rc_event *reques
     if (!rc_screen(context, request) || rc_path_claim(context, request))
         return;
     LIST_FOREACH(lane, &context->offered, offered_link)
-    if (memcmp(lane->token, request->data.greeting.token, RC_TOKEN_SIZE) == 0)
+    if (rc_secret_matches(request, lane->token))
         break;
     if (!lane) {
         rc_turn_down(request->id,
