@@ -150,6 +150,32 @@ static void a_gpu_at_either_end_decides_for_host_memory_at_the_other(void)
     client_close(&client);
 }
 
+static void print_fact(const shunt_fact *fact, void *lines)
+{
+    fprintf(lines, "%s %s %s: %s\n", fact->transport, fact->topic, fact->subject, fact->text);
+}
+
+/* What `shunt info` prints. */
+static void an_inspection_shows_ports_gids_and_each_gpus_nearest_nic(void)
+{
+    static char facts[16384];
+    FILE *lines = fmemopen(facts, sizeof facts, "w");
+
+    connect_to_server();
+    CHECK_OK(shunt_inspect(print_fact, lines));
+    CHECK_EQUAL(fclose(lines), 0);
+    CHECK_CONTAINS(facts, "\nrdma port rxe0:1: active, RoCE, MTU 1024\n");
+    CHECK_CONTAINS(facts, "\nrdma port rxe1:1: active, RoCE, MTU 1024\n");
+    CHECK_CONTAINS(facts, ": ::ffff:10.77.0.2, RoCE v2, on fabric\n");
+    CHECK_CONTAINS(facts, ": ::ffff:10.99.0.2, RoCE v2, on mgmt\n");
+    CHECK_CONTAINS(facts, "\nrdma nearest GPU 0: rxe1, behind the same PCI switch\n");
+    CHECK_CONTAINS(facts, "\nrdma nearest GPU 1: rxe0, behind the same PCI switch\n");
+    CHECK_CONTAINS(facts, "\nrdma usable ");
+    CHECK_CONTAINS(facts, "cuda gpu GPU 1: GPU-");
+    CHECK_CONTAINS(facts, ", 0000:83:00.0");
+    client_close(&client);
+}
+
 static void a_nearest_nic_with_no_route_is_passed_over(void)
 {
     connect_to_server();
@@ -164,6 +190,7 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(a_gpus_own_nic_carries_its_data_though_the_other_has_the_more_specific_route),
         TEST(a_gpu_at_either_end_decides_for_host_memory_at_the_other),
+        TEST(an_inspection_shows_ports_gids_and_each_gpus_nearest_nic),
         TEST(a_nearest_nic_with_no_route_is_passed_over),
     };
 
