@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "memory/kinds.h"
 #include "memory/regions.h"
+#include "memory/size_class.h"
 
 enum {
     MAPPED_FROM =
@@ -23,13 +24,12 @@ static struct block *block_at(struct list *link)
     return container_of(link, struct block, link);
 }
 
-/* Four sizes to a doubling. What is never written is never backed by memory. */
-static uint64_t size_class(uint64_t size)
+/* What is never written is never backed by memory. */
+static uint64_t block_size(uint64_t size)
 {
     uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t step = size <= 8 * page ? page : (uint64_t)1 << (61 - __builtin_clzll(size));
 
-    return (size + step - 1) & ~(step - 1);
+    return size <= 8 * page ? (size + page - 1) & ~(page - 1) : size_class(size);
 }
 
 static void *get_pages(uint64_t size)
@@ -99,7 +99,7 @@ static struct block *remove_spare(struct pool *pool, struct block *block)
 
 struct block *pool_take(struct pool *pool, uint64_t size, shunt_device device)
 {
-    size = size_class(size);
+    size = block_size(size);
     list_for_each (link, &pool->spares)
         if (block_at(link)->allocation.size == size &&
             SHUNT_DEVICE_KIND(block_at(link)->pinned_for) == SHUNT_DEVICE_KIND(device))

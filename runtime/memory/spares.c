@@ -5,6 +5,7 @@
 
 #include "base/compiler.h"
 #include "base/fork.h"
+#include "memory/size_class.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -41,12 +42,9 @@ static void lock_spares(void)
     pthread_mutex_lock(&lock);
 }
 
-/* Four sizes to a doubling. */
-static size_t size_class(size_t size)
+static size_t block_size(size_t size)
 {
-    size_t step = (size_t)1 << (61 - __builtin_clzll(size));
-
-    return size > SPARE_MAX ? size : (size + step - 1) & ~(step - 1);
+    return size > SPARE_MAX ? size : size_class(size);
 }
 
 static void *remove_locked(size_t index)
@@ -63,7 +61,7 @@ void *spare_take(size_t size)
 {
     void *block = NULL;
 
-    size = size_class(size);
+    size = block_size(size);
     lock_spares();
     for (size_t index = count; !block && index-- > 0;)
         if (spares[index].size == size)
@@ -74,7 +72,7 @@ void *spare_take(size_t size)
 
 void spare_give(void *block, size_t size)
 {
-    struct spare spare = {block, size_class(size), shunt_now()};
+    struct spare spare = {block, block_size(size), shunt_now()};
 
     lock_spares();
     bool is_kept = keepers > 0 && spare.size <= SPARE_MAX;

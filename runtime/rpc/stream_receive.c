@@ -8,156 +8,7 @@ enum {
     PASSING_MAX = 4096,        /* of a message that may go past the inbox */
 };
 
-/* Gives credit that is due, and brings the budget up to date with the inbox. */
-void stream_settle_locked(struct stream *stream)
-{
-    if (!stream->connection)
-        return;
-    budget_refund(&stream->connection->budget, stream->charged);
-    stream->charged = stream->queued;
-    budget_charge(&stream->connection->budget, stream->charged);
-    if (stream->consumed >= stream->half_window && stream->input_status == SHUNT_OK) {
-        outbox_push_credit(&stream->connection->outbox, stream->sender, (uint32_t)stream->consumed);
-        stream->owed -= stream->consumed;
-        stream->consumed = 0;
-    }
-}
-
-/* A stream that holds next to nothing is not made to pay for an overload. */
-static bool is_light(const struct stream *stream, const struct inbound *inbound)
-{
-    return stream->charged + inbound->size <= 2 * (size_t)IDLE_CHARGE;
-}
-
-static shunt_status check_arrival(struct stream *stream, const struct inbound *inbound)
-{
-    const struct connection *connection = stream->connection;
-
-    if (stream->owed >= connection->terms.stream_window || stream->input_status != SHUNT_OK)
-        return shunt_error(SHUNT_DATA_LOSS, "a stream ran past its window or its end");
-    if (inbound->refusal == REFUSAL_TOO_LARGE)
-        return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
-                           "a %s in the stream is past the limit of %zu bytes; "
-                           "raise SHUNT_MAX_MESSAGE or max_message at both ends",
-                           stream->incoming->name, connection->terms.max_message);
-    if (inbound->refusal == REFUSAL_NO_MEMORY)
-        return error_no_memory();
-    if (inbound->refusal ||
-        (!is_light(stream, inbound) && !budget_admits(&connection->budget, inbound->size)))
-        return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
-                           "the server holds all the bytes that SHUNT_MAX_BUFFERED allows");
-    return SHUNT_OK;
-}
-
-static shunt_status open_message(struct stream *stream, struct packet *packet,
-                                 struct shunt_metadata *headers)
-{
-    unsigned flags = packet_header(packet).flags;
-    size_t max_message = stream->connection->terms.max_message;
-    struct opened_envelope opened;
-
-    if (!envelope_open(flags, packet->bytes + FRAME_HEADER_SIZE, packet->size - FRAME_HEADER_SIZE,
-                       &opened))
-        return shunt_error(SHUNT_DATA_LOSS, "a stream's message is malformed");
-    if (opened.message_size > max_message)
-        return error_too_large(stream->incoming, opened.message_size, max_message);
-    if (headers && (flags & FRAME_HAS_HEADERS) && !metadata_assign(headers, &opened.headers))
-        return error_no_memory();
-    packet->message_at = (size_t)(opened.message - packet->bytes);
-    return stream_open_receipt(stream, packet, &opened);
-}
-
-static void pass_to_reader(struct stream *stream, const uint8_t *body, size_t size);
-
-/* Whether serve() would raise this message's event next. If so, it has been counted as taken. */
-static bool takes_at_once(struct stream *stream, const struct inbound *inbound)
-{
-    size_t cost = stream_frame_cost(FRAME_HEADER_SIZE + inbound->size);
-
-    if (!stream->pushes || inbound->header.flags || stream->wants_sizes ||
-        inbound->size > min_size(PASSING_MAX, stream->max_message) ||
-        list_linked(&stream->service.link) || scheduler_is_overdue(stream->scheduler))
-        return false;
-    stream_lock(stream);
-    bool is_next = !stream->paused && !stream->inbox.first;
-    if (is_next) {
-        stream->owed += cost;
-        stream->consumed += cost;
-        stream_let_go_locked(stream);
-        if (stream->consumed >= stream->half_window)
-            stream_settle_locked(stream);
-    }
-    stream_unlock(stream);
-    return is_next;
-}
-
-shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
-                            struct shunt_metadata *headers)
-{
-    shunt_status status = check_arrival(stream, inbound);
-    if (status != SHUNT_OK)
-        return status;
-    if (takes_at_once(stream, inbound)) {
-        pass_to_reader(stream, inbound->body, inbound->size);
-        return SHUNT_OK;
-    }
-
-    struct packet *packet = inbound_take(inbound);
-    status = packet ? open_message(stream, packet, headers) : error_no_memory();
-    if (status != SHUNT_OK || !packet) {
-        packet_free(packet);
-        return status;
-    }
-    stream->owed += stream_packet_cost(packet);
-    stream_lock(stream);
-    stream->queued += packet->size;
-    packet_push(&stream->inbox, packet);
-    stream_land_ahead_locked(stream, false);
-    stream_settle_locked(stream);
-    pthread_cond_broadcast(&stream->changed);
-    stream_unlock(stream);
-    if (stream->pushes)
-        stream_poke(stream);
-    return SHUNT_OK;
-}
-
-void stream_end_input(struct stream *stream, shunt_status status)
-{
-    stream_lock(stream);
-    if (stream->input_status == SHUNT_OK)
-        stream->input_status = status;
-    pthread_cond_broadcast(&stream->changed);
-    stream_unlock(stream);
-    stream_poke(stream);
-}
-
-/* A message that waits for its bulk holds up those behind it. */
-static bool is_next_here_locked(const struct stream *stream)
-{
-    const struct packet *next = stream->inbox.first;
-
-    return next && (!next->receipt || receipt_is_settled(next->receipt));
-}
-
-shunt_status stream_end_of_input_locked(const struct stream *stream)
-{
-    return stream->inbox.first ? SHUNT_OK : stream->input_status;
-}
-
-struct packet *stream_pop_locked(struct stream *stream)
-{
-    struct packet *packet = is_next_here_locked(stream) ? packet_pop(&stream->inbox) : NULL;
-
-    if (!packet)
-        return NULL;
-    stream->queued -= packet->size;
-    stream->consumed += stream_packet_cost(packet);
-    if (packet->receipt) {
-        stream->landed_ahead -= min_size(stream->landed_ahead, packet->receipt->landing_size);
-        stream_notify_locked(stream);
-    }
-    return packet;
-}
+/* ---- The message in hand ---- */
 
 void stream_put_down_locked(struct stream *stream)
 {
@@ -295,6 +146,157 @@ static void pass_to_reader(struct stream *stream, const uint8_t *body, size_t si
     shunt_status status = copy ? decode_bytes(stream, copy, size, &message) : error_no_memory();
     status = keep_decoded(stream, status, &message);
     raise_event(stream, status, message);
+}
+
+/* ---- The inbox ---- */
+
+/* Gives credit that is due, and brings the budget up to date with the inbox. */
+void stream_settle_locked(struct stream *stream)
+{
+    if (!stream->connection)
+        return;
+    budget_refund(&stream->connection->budget, stream->charged);
+    stream->charged = stream->queued;
+    budget_charge(&stream->connection->budget, stream->charged);
+    if (stream->consumed >= stream->half_window && stream->input_status == SHUNT_OK) {
+        outbox_push_credit(&stream->connection->outbox, stream->sender, (uint32_t)stream->consumed);
+        stream->owed -= stream->consumed;
+        stream->consumed = 0;
+    }
+}
+
+/* A stream that holds next to nothing is not made to pay for an overload. */
+static bool is_light(const struct stream *stream, const struct inbound *inbound)
+{
+    return stream->charged + inbound->size <= 2 * (size_t)IDLE_CHARGE;
+}
+
+static shunt_status check_arrival(struct stream *stream, const struct inbound *inbound)
+{
+    const struct connection *connection = stream->connection;
+
+    if (stream->owed >= connection->terms.stream_window || stream->input_status != SHUNT_OK)
+        return shunt_error(SHUNT_DATA_LOSS, "a stream ran past its window or its end");
+    if (inbound->refusal == REFUSAL_TOO_LARGE)
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
+                           "a %s in the stream is past the limit of %zu bytes; "
+                           "raise SHUNT_MAX_MESSAGE or max_message at both ends",
+                           stream->incoming->name, connection->terms.max_message);
+    if (inbound->refusal == REFUSAL_NO_MEMORY)
+        return error_no_memory();
+    if (inbound->refusal ||
+        (!is_light(stream, inbound) && !budget_admits(&connection->budget, inbound->size)))
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
+                           "the server holds all the bytes that SHUNT_MAX_BUFFERED allows");
+    return SHUNT_OK;
+}
+
+static shunt_status open_message(struct stream *stream, struct packet *packet,
+                                 struct shunt_metadata *headers)
+{
+    unsigned flags = packet_header(packet).flags;
+    size_t max_message = stream->connection->terms.max_message;
+    struct opened_envelope opened;
+
+    if (!envelope_open(flags, packet->bytes + FRAME_HEADER_SIZE, packet->size - FRAME_HEADER_SIZE,
+                       &opened))
+        return shunt_error(SHUNT_DATA_LOSS, "a stream's message is malformed");
+    if (opened.message_size > max_message)
+        return error_too_large(stream->incoming, opened.message_size, max_message);
+    if (headers && (flags & FRAME_HAS_HEADERS) && !metadata_assign(headers, &opened.headers))
+        return error_no_memory();
+    packet->message_at = (size_t)(opened.message - packet->bytes);
+    return stream_open_receipt(stream, packet, &opened);
+}
+
+/* Whether serve() would raise this message's event next. If so, it has been counted as taken. */
+static bool takes_at_once(struct stream *stream, const struct inbound *inbound)
+{
+    size_t cost = stream_frame_cost(FRAME_HEADER_SIZE + inbound->size);
+
+    if (!stream->pushes || inbound->header.flags || stream->wants_sizes ||
+        inbound->size > min_size(PASSING_MAX, stream->max_message) ||
+        list_linked(&stream->service.link) || scheduler_is_overdue(stream->scheduler))
+        return false;
+    stream_lock(stream);
+    bool is_next = !stream->paused && !stream->inbox.first;
+    if (is_next) {
+        stream->owed += cost;
+        stream->consumed += cost;
+        stream_let_go_locked(stream);
+        if (stream->consumed >= stream->half_window)
+            stream_settle_locked(stream);
+    }
+    stream_unlock(stream);
+    return is_next;
+}
+
+shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
+                            struct shunt_metadata *headers)
+{
+    shunt_status status = check_arrival(stream, inbound);
+    if (status != SHUNT_OK)
+        return status;
+    if (takes_at_once(stream, inbound)) {
+        pass_to_reader(stream, inbound->body, inbound->size);
+        return SHUNT_OK;
+    }
+
+    struct packet *packet = inbound_take(inbound);
+    status = packet ? open_message(stream, packet, headers) : error_no_memory();
+    if (status != SHUNT_OK || !packet) {
+        packet_free(packet);
+        return status;
+    }
+    stream->owed += stream_packet_cost(packet);
+    stream_lock(stream);
+    stream->queued += packet->size;
+    packet_push(&stream->inbox, packet);
+    stream_land_ahead_locked(stream, false);
+    stream_settle_locked(stream);
+    pthread_cond_broadcast(&stream->changed);
+    stream_unlock(stream);
+    if (stream->pushes)
+        stream_poke(stream);
+    return SHUNT_OK;
+}
+
+void stream_end_input(struct stream *stream, shunt_status status)
+{
+    stream_lock(stream);
+    if (stream->input_status == SHUNT_OK)
+        stream->input_status = status;
+    pthread_cond_broadcast(&stream->changed);
+    stream_unlock(stream);
+    stream_poke(stream);
+}
+
+/* A message that waits for its bulk holds up those behind it. */
+static bool is_next_here_locked(const struct stream *stream)
+{
+    const struct packet *next = stream->inbox.first;
+
+    return next && (!next->receipt || receipt_is_settled(next->receipt));
+}
+
+shunt_status stream_end_of_input_locked(const struct stream *stream)
+{
+    return stream->inbox.first ? SHUNT_OK : stream->input_status;
+}
+
+struct packet *stream_pop_locked(struct stream *stream)
+{
+    struct packet *packet = is_next_here_locked(stream) ? packet_pop(&stream->inbox) : NULL;
+
+    if (!packet)
+        return NULL;
+    stream->queued -= packet->size;
+    stream->consumed += stream_packet_cost(packet);
+    if (packet->receipt) {
+        stream->landed_ahead -= min_size(stream->landed_ahead, packet->receipt->landing_size);
+        stream_notify_locked(stream);
+    }
+    return packet;
 }
 
 shunt_status stream_take(struct stream *stream, const void **message, bool *undecodable)

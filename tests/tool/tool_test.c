@@ -9,7 +9,6 @@
 #include "mirror.shunt.h"
 #include "support/certificates.h"
 #include "support/fixture.h"
-#include "support/wharf.h"
 
 /* ---- The server ---- */
 

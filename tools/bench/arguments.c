@@ -8,6 +8,8 @@
 
 #include "plan.h"
 
+const char *const memory_names[3] = {"plain", "shared", "device"};
+
 static const char usage[] =
     "Usage: shunt-bench [OPTION...]             start a server, and measure it\n"
     "       shunt-bench serve ADDR [OPTION...]  serve until interrupted\n"
@@ -196,14 +198,13 @@ static void take_work_option(int key, const char *name, struct given *given)
 
 static void take_bulk_option(int key, const char *name, struct given *given)
 {
-    static const char *const memories[] = {"plain", "shared", "device"};
     struct bulk_workload *bulk = &given->wishes.bulk;
     enum bulk_mode mode = key == OPTION_MAP ? BULK_MAP : BULK_ECHO;
 
     given->bulk = given->client = name;
     given->memory = key == OPTION_MEMORY ? name : given->memory;
     if (key == OPTION_MEMORY)
-        bulk->memory = (shunt_bench_Memory)parse_word(name, optarg, memories);
+        bulk->memory = (shunt_bench_Memory)parse_word(name, optarg, memory_names);
     else if (key == OPTION_WORKING_SET)
         bulk->working_set = parse_whole(name, optarg, bytes_from(1));
     else if (key == OPTION_VERIFY)

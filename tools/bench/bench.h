@@ -24,6 +24,9 @@ enum bulk_mode {
     BULK_ECHO, /* Shunt delivers it, both ways */
 };
 
+/* By shunt_bench_Memory, as options and reports spell them. */
+extern const char *const memory_names[3];
+
 struct bulk_workload {
     uint64_t size; /* 0: there is no bulk */
     uint64_t working_set;

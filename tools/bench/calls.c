@@ -9,8 +9,8 @@ void calls_init(struct calls *calls, const struct trial *trial)
     calls->flights = or_exit(calloc(calls->flight_count, sizeof *calls->flights));
     calls->payload = payload_new(workload->size);
     for (size_t i = 0; i < calls->flight_count; i++)
-        calls->flights[i] =
-            (struct flight){.calls = calls, .call = trial_call_new(trial, i % workload->clients)};
+        calls->flights[i] = (struct flight){
+            .calls = calls, .call = trial_call_new(trial, trial->channels[i % workload->clients])};
 }
 
 void calls_release(struct calls *calls, struct outcome *outcome)
@@ -92,17 +92,17 @@ static void run_calls(struct trial *trial, shunt_time duration)
     tally_stop(&calls->tally);
 }
 
-static shunt_status open_calls(struct trial *trial)
+shunt_status calls_open(struct trial *trial)
 {
     trial->state = or_exit(calloc(1, sizeof(struct calls)));
     calls_init(trial->state, trial);
     return SHUNT_OK;
 }
 
-static void close_calls(struct trial *trial)
+void calls_close(struct trial *trial)
 {
     calls_release(trial->state, &trial->outcome);
     free(trial->state);
 }
 
-const struct driver calls_driver = {open_calls, run_calls, close_calls};
+const struct driver calls_driver = {calls_open, run_calls, calls_close};

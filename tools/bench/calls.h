@@ -25,6 +25,10 @@ void calls_init(struct calls *calls, const struct trial *trial);
 /* Writes the last run's figures into the outcome first. */
 void calls_release(struct calls *calls, struct outcome *outcome);
 
+/* For a driver whose state is a `struct calls` and no more. */
+shunt_status calls_open(struct trial *trial);
+void calls_close(struct trial *trial);
+
 /* Makes one blocking call. */
 void flight_call(struct flight *flight);
 

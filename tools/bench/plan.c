@@ -131,12 +131,12 @@ void plan_tour(struct arguments *arguments, const char *lanes)
     };
 
     do {
-        const char *rest = NULL;
+        char lane[NAME_SIZE];
 
+        lanes = take_lane(lanes, lane);
         for (size_t i = 0; i < sizeof stops / sizeof *stops; i++) {
-            rest = take_lane(lanes, stops[i].lane);
+            memcpy(stops[i].lane, lane, sizeof lane);
             add(arguments, stops[i]);
         }
-        lanes = rest;
     } while (lanes);
 }

@@ -30,13 +30,6 @@ static const char *name_of(const struct workload *workload)
     return workload->work == WORK_BULK ? bulk_names[workload->bulk.mode] : names[workload->work];
 }
 
-static const char *memory_of(const struct workload *workload)
-{
-    static const char *const names[] = {"plain", "shared", "device"};
-
-    return names[workload->bulk.memory];
-}
-
 /* A mapping moves no bytes, so it has none. */
 static bool has_bandwidth(const struct workload *workload)
 {
@@ -95,7 +88,7 @@ static void put_bulk(struct record *record, const struct row *row)
     record->applies = bulk->size > 0 && bulk->mode == BULK_MAP;
     put(record, "maps_per_s", "%.1f", outcome->transfers_per_s);
     record->applies = bulk->size > 0;
-    put_word(record, "memory", memory_of(row->workload));
+    put_word(record, "memory", memory_names[bulk->memory]);
     put(record, "transfers", "%" PRIu64, outcome->transfers);
     put(record, "working_set", "%" PRIu64, outcome->working_set);
     put_word(record, "path", outcome->path.way);
@@ -185,7 +178,7 @@ static void print_bulk_remarks(const struct row *row)
         printf("  %.2f GB/s%s", gbytes_per_second(row), bulk->mode == BULK_ECHO ? " each way" : "");
     else
         printf("  %.0f maps/s", row->outcome->transfers_per_s);
-    printf(", %s by %s%s%s%s", memory_of(row->workload), *path->way ? path->way : "nothing",
+    printf(", %s by %s%s%s%s", memory_names[bulk->memory], *path->way ? path->way : "nothing",
            path->staged_by_sender ? ", staged by the sender" : "",
            path->staged_by_receiver ? ", staged by the receiver" : "",
            bulk->verify ? ", slowed by --verify" : "");

@@ -100,7 +100,7 @@ static shunt_status open_streams(struct trial *trial)
     for (size_t i = 0; i < workload->clients; i++) {
         all->flows[i] =
             (struct flow){.all = all,
-                          .call = trial_call_new(trial, i),
+                          .call = trial_call_new(trial, trial->channels[i]),
                           .started_at = or_exit(calloc(all->depth, sizeof(shunt_time)))};
         shunt_call_on_writable(all->flows[i].call, send_more, &all->flows[i]);
     }

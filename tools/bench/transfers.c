@@ -44,8 +44,8 @@ shunt_status transfers_init(struct transfers *all, const struct trial *trial)
     all->flights = or_exit(calloc(bulk->depth, sizeof *all->flights));
     all->slots = count_slots(bulk);
     for (size_t i = 0; i < bulk->depth; i++)
-        all->flights[i] =
-            (struct transfer){.all = all, .call = trial_call_new(trial, 0), .slot = i % all->slots};
+        all->flights[i] = (struct transfer){
+            .all = all, .call = trial_call_new(trial, trial->channels[0]), .slot = i % all->slots};
 
     uint64_t size = all->slots * bulk->size;
     shunt_status status =

@@ -10,9 +10,9 @@ static const struct driver *const drivers[] = {
     [WORK_CONNECT] = &connect_driver, [WORK_BULK] = &bulk_driver,   [WORK_BESIDE] = &beside_driver,
 };
 
-shunt_call *trial_call_new(const struct trial *trial, size_t client)
+shunt_call *trial_call_new(const struct trial *trial, shunt_channel *channel)
 {
-    shunt_call *call = or_exit(shunt_call_new(trial->channels[client]));
+    shunt_call *call = or_exit(shunt_call_new(channel));
 
     if (trial->arguments->timeout)
         shunt_call_set_timeout(call, trial->arguments->timeout);

@@ -26,8 +26,8 @@ struct driver {
 extern const struct driver calls_driver, paced_driver, stream_driver, connect_driver, bulk_driver,
     beside_driver;
 
-/* A call on the client's channel, with the timeout that was asked for. Exits if out of memory. */
-shunt_call *trial_call_new(const struct trial *trial, size_t client);
+/* A call with the timeout that was asked for. Exits if out of memory. */
+shunt_call *trial_call_new(const struct trial *trial, shunt_channel *channel);
 
 /* The options of every channel that is measured. They borrow from the trial. */
 shunt_channel_options trial_channel_options(const struct trial *trial);

@@ -11,9 +11,15 @@ void ofi_lane_fail(struct ofi_lane *lane, const char *why, bool fault)
     lane->lane.events->failed(&lane->lane, why, fault);
 }
 
+/* Whether its end is settled, so that its alarm must be left as it is. */
+static bool is_doomed(const struct ofi_lane *lane)
+{
+    return lane->is_broken || lane->tether.is_awaiting || lane->state >= OFI_FAILED;
+}
+
 void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *why)
 {
-    if (lane->is_broken || lane->tether.is_awaiting || lane->state >= OFI_FAILED)
+    if (is_doomed(lane))
         return;
     snprintf(lane->trouble, sizeof lane->trouble, "%s", why);
     lane->port->host->alarm_start(lane->port->host, &lane->alarm, delay);
@@ -21,7 +27,7 @@ void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *wh
 
 void ofi_lane_reprieve(struct ofi_lane *lane)
 {
-    if (!lane->is_broken && !lane->tether.is_awaiting && lane->state < OFI_FAILED)
+    if (!is_doomed(lane))
         lane->port->host->alarm_stop(lane->port->host, &lane->alarm);
 }
 

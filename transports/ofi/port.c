@@ -252,13 +252,21 @@ struct ofi_port *ofi_port_open(shunt_host *host, struct fi_info *info)
     return port;
 }
 
-static bool has_lane_with(const struct ofi_port *port, bool only_reads)
+struct unfinished {
+    size_t operations, reads;
+};
+
+static struct unfinished count_unfinished(const struct ofi_port *port)
 {
-    for (uint32_t slot = 0; slot < port->slot_count; slot++)
-        if (port->lanes[slot] &&
-            (only_reads ? port->lanes[slot]->read_count : port->lanes[slot]->operations))
-            return true;
-    return false;
+    struct unfinished sum = {0};
+
+    for (uint32_t slot = 0; slot < port->slot_count; slot++) {
+        if (port->lanes[slot]) {
+            sum.operations += port->lanes[slot]->operations;
+            sum.reads += port->lanes[slot]->read_count;
+        }
+    }
+    return sum;
 }
 
 /* ofi_rxm crashes if it closes amid a read, and on verbs if it finds a message as it closes. */
@@ -266,11 +274,11 @@ static bool becomes_safe_to_close(struct ofi_port *port)
 {
     shunt_time end = monotonic_time() + LAST_MOMENT;
 
-    while (has_lane_with(port, false) && monotonic_time() < end)
+    while (count_unfinished(port).operations > 0 && monotonic_time() < end)
         if (!ofi_port_progress(port))
             usleep(100);
     ofi_port_catch_up(port);
-    return !has_lane_with(port, true);
+    return count_unfinished(port).reads == 0;
 }
 
 /* A region that is bound to the endpoint must go before it; any other may be in use till then. */
