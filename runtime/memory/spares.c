@@ -28,19 +28,7 @@ static struct spare {
 } spares[SPARES_MAX]; /* the oldest first */
 static atomic_size_t count;
 static size_t bytes, keepers;
-
-static void guard_lock(void)
-{
-    fork_guards(&lock);
-}
-
-static void lock_spares(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, guard_lock);
-    pthread_mutex_lock(&lock);
-}
+static unsigned generation;
 
 static size_t block_size(size_t size)
 {
@@ -55,6 +43,31 @@ static void *remove_locked(size_t index)
     bytes -= spare.size;
     ASAN_UNPOISON_MEMORY_REGION(spare.block, spare.size);
     return spare.block;
+}
+
+static void guard_lock(void)
+{
+    fork_guards(&lock);
+}
+
+static void free_all_locked(void)
+{
+    while (count > 0)
+        free(remove_locked(0));
+}
+
+/* A forked child has none of its parent's keepers. */
+static void lock_spares(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, guard_lock);
+    pthread_mutex_lock(&lock);
+    if (generation != fork_generation) {
+        generation = fork_generation;
+        keepers = 0;
+        free_all_locked();
+    }
 }
 
 void *spare_take(size_t size)
@@ -98,8 +111,8 @@ void spares_add_keeper(void)
 void spares_remove_keeper(void)
 {
     lock_spares();
-    for (keepers--; keepers == 0 && count > 0;)
-        free(remove_locked(0));
+    if (--keepers == 0)
+        free_all_locked();
     pthread_mutex_unlock(&lock);
 }
 

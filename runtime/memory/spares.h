@@ -17,7 +17,7 @@ enum {
 void *spare_take(size_t size);
 void spare_give(void *block, size_t size);
 
-/* Blocks are kept only while there is a keeper, which must trim them as long as there are any. */
+/* Blocks are kept only while there is a keeper, which trims them whenever it runs. */
 void spares_add_keeper(void);
 void spares_remove_keeper(void);
 bool spares_exist(void);

@@ -1,4 +1,6 @@
 #include <malloc.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "memory/spares.h"
 #include "support/fixture.h"
@@ -42,6 +44,25 @@ static void what_is_kept_is_bounded(void)
     CHECK_EQUAL(count_kept(11 * MIB), 0);
 }
 
+static void a_forked_child_has_no_keeper_but_its_own(void)
+{
+    shunt_worker *inherited, *own;
+    int status;
+
+    CHECK_OK(shunt_worker_new(NULL, &inherited));
+    spare_give(spare_take(MIB), MIB);
+    if (fork() == 0) {
+        CHECK_OK(shunt_worker_new(NULL, &own));
+        spare_give(spare_take(2 * MIB), 2 * MIB);
+        CHECK(spares_exist());
+        shunt_worker_free(own);
+        _exit(spares_exist());
+    }
+    CHECK(wait(&status) > 0 && status == 0);
+    CHECK(spares_exist());
+    shunt_worker_free(inherited);
+}
+
 static void a_large_messages_memory_is_kept_and_then_given_up(void)
 {
     begin();
@@ -59,6 +80,7 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(a_block_is_reused_for_a_like_size_only),
         TEST(what_is_kept_is_bounded),
+        TEST(a_forked_child_has_no_keeper_but_its_own),
         TEST(a_large_messages_memory_is_kept_and_then_given_up),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
