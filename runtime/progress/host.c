@@ -119,7 +119,7 @@ static void activate(shunt_host *host, shunt_poller *poller)
 
     if (list_linked(&state->link))
         return;
-    state->is_busy = true;
+    state->work = 1;
     list_append(&worker->pollers, &state->link);
     if (worker->scheduler.armed)
         scheduler_wake(&worker->scheduler);

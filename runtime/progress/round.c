@@ -6,6 +6,7 @@
 
 enum {
     LOOK_EVERY_US = 64,
+    DENSE_WORK = 1000, /* between two coolings: a frame a microsecond */
     STALE_AFTER_US = 1000,
     EAGER_POLLS = 128,    /* at the start of a spin: about one round trip over shm */
     POLLS_PER_ROUND = 16, /* after those */
@@ -37,7 +38,7 @@ static inline unsigned poll_active(shunt_worker *worker)
         unsigned work = poller->poll(poller);
 
         if (work) {
-            poller_state(poller)->is_busy = true;
+            poller_state(poller)->work += work;
             total += work;
         }
     }
@@ -61,18 +62,22 @@ static void mind_spares(shunt_worker *worker)
 /* Arms the pollers that have been idle. A lone one costs nothing to keep. */
 static void cool_pollers(shunt_worker *worker)
 {
+    uint64_t work = 0;
+
     worker->cool_at = worker->scheduler.now + COOL_EVERY;
     worker->scheduler.poller_count = 0;
     list_for_each (link, &worker->pollers) {
         shunt_poller *poller = poller_at(link);
         bool is_alone = worker->pollers.next == worker->pollers.prev;
 
-        if (!poller_state(poller)->is_busy && !is_alone && poller->arm(poller))
+        if (poller_state(poller)->work == 0 && !is_alone && poller->arm(poller))
             list_remove(link);
         else
             worker->scheduler.poller_count++;
-        poller_state(poller)->is_busy = false;
+        work += poller_state(poller)->work;
+        poller_state(poller)->work = 0;
     }
+    worker->has_dense_traffic = work >= DENSE_WORK;
 }
 
 static void note_look(shunt_worker *worker)
@@ -89,6 +94,24 @@ static void note_look(shunt_worker *worker)
     worker->was_armed = false;
     worker->looked_at = now;
     scheduler->stale_at = scheduler->now_read_at + STALE_AFTER_US * cpu_ticks_per_us();
+}
+
+/*
+ * In dense traffic a look doubles the time of the call that it holds up, and the two ends' looks
+ * would meet one call in a hundred. So they are half as frequent while they have nothing to do.
+ */
+static uint64_t next_look(const shunt_worker *worker, int event_count)
+{
+    const struct scheduler *scheduler = &worker->scheduler;
+    shunt_time until_timer = timer_heap_next(&scheduler->timers) - scheduler->now;
+    uint64_t ticks = scheduler->now_read_at, interval = LOOK_EVERY_US * cpu_ticks_per_us();
+
+    if (event_count == EVENTS_PER_LOOK || list_empty(&worker->pollers) ||
+        ticks < worker->closely_until || until_timer <= SCHEDULER_LAG)
+        return 0;
+    if (worker->has_dense_traffic && event_count == 0 && until_timer > COOL_EVERY)
+        return ticks + 2 * interval;
+    return ticks + interval;
 }
 
 /* Timers come last, so that what has arrived in time is not taken for late. */
@@ -108,7 +131,7 @@ NOINLINE static unsigned look(shunt_worker *worker, int timeout_ms)
         }
     }
 
-    bool is_behind = worker->event_count == EVENTS_PER_LOOK;
+    int event_count = worker->event_count;
     worker->event_count = 0;
     work += poll_active(worker);
     work += scheduler_run_timers(scheduler);
@@ -116,12 +139,7 @@ NOINLINE static unsigned look(shunt_worker *worker, int timeout_ms)
         cool_pollers(worker);
         mind_spares(worker);
     }
-
-    uint64_t ticks = scheduler->now_read_at;
-    bool looks_always = is_behind || list_empty(&worker->pollers) ||
-                        ticks < worker->closely_until ||
-                        timer_heap_next(&scheduler->timers) <= scheduler->now + SCHEDULER_LAG;
-    worker->look_at = looks_always ? 0 : ticks + LOOK_EVERY_US * cpu_ticks_per_us();
+    worker->look_at = next_look(worker, event_count);
     return work;
 }
 

@@ -16,7 +16,7 @@ enum {
 /* What the worker keeps in a shunt_poller's `host_state`. */
 struct poller_state {
     struct list link; /* linked while active */
-    uint64_t is_busy; /* it has had work since pollers were last cooled */
+    uint64_t work;    /* what it has done since pollers were last cooled */
 };
 
 static inline struct poller_state *poller_state(shunt_poller *poller)
@@ -41,7 +41,8 @@ struct shunt_worker {
     uint64_t look_at;       /* the tick at which descriptors and timers are next due a look */
     uint64_t closely_until; /* up to this tick every round looks */
     bool was_armed;
-    unsigned users; /* the program's handle, and each channel and server */
+    bool has_dense_traffic; /* as of a millisecond ago */
+    unsigned users;         /* the program's handle, and each channel and server */
     shunt_wait_mode wait;
     shunt_time spin_time;
     struct spin_record spins;
