@@ -10,6 +10,7 @@
 
 #include "rpc/connection.h"
 #include "rpc/depot.h"
+#include "rpc/race.h"
 
 /* How a piece travels. */
 enum way {
@@ -29,7 +30,7 @@ static inline enum way way_of(shunt_device device)
 enum {
     PULL_TO_MAP = 1 << 0,
     PULL_TAKES_FRAMES = 1 << 1,
-    PULL_SPINS = 1 << 2, /* the receiver would take frames as fast as they come */
+    PULL_PREFERS_FRAMES = 1 << 2, /* the receiver spins, and has found them no slower */
 };
 
 /* The `arg` of a GRANT. */
@@ -85,6 +86,7 @@ struct ferry {
     unsigned pull_count;
     uint32_t last_pull;
     struct task advance;
+    struct race race;
     struct share *share; /* of a server's quota, once it has landed anything */
 };
 

@@ -251,7 +251,7 @@ static bool prefers_frames(const struct piece *piece)
     const struct scheduler *scheduler = piece->ferry->depot->scheduler;
     const struct bulk_lane *lane = &piece->ferry->lanes[WAY_LANE];
 
-    return (piece->flags & PULL_TAKES_FRAMES) && (piece->flags & PULL_SPINS) &&
+    return (piece->flags & PULL_TAKES_FRAMES) && (piece->flags & PULL_PREFERS_FRAMES) &&
            scheduler_is_spinning(scheduler) && scheduler->poller_count <= POLLERS_OF_ONE_PEER &&
            lane->ops && lane->ops->prefers_frames &&
            lane->ops->prefers_frames(lane->lane, &piece->window.span);

@@ -30,6 +30,7 @@ struct pull {
     uint64_t offset, size; /* in the read */
     unsigned wished_ways;  /* a bit each */
     bool takes_frames;
+    shunt_time asked_at; /* 0 unless it counts in the race */
     enum way way;
     shunt_bulk_path path;
     struct block *staging;
@@ -196,13 +197,24 @@ static shunt_status aim(struct pull *pull, uint8_t *wishes, size_t *size)
     return SHUNT_OK;
 }
 
+/* Whether the sender may choose between frames and the lane. */
+static bool is_in_race(const struct pull *pull)
+{
+    const struct ferry *ferry = pull->ferry;
+
+    return pull->takes_frames && (pull->wished_ways & 1U << WAY_LANE) &&
+           ferry->lanes[WAY_LANE].ops->prefers_frames &&
+           scheduler_is_spinning(ferry->depot->scheduler);
+}
+
 static void send_pull(const struct pull *pull, uint8_t *body, size_t size)
 {
     const struct read *read = pull->read;
-    struct frame_header header = {
-        FRAME_PULL, .slot = pull->id, .arg = read->receipt->loan,
-        .code = (read->map_size ? PULL_TO_MAP : 0) | (pull->takes_frames ? PULL_TAKES_FRAMES : 0) |
-                (scheduler_is_spinning(pull->ferry->depot->scheduler) ? PULL_SPINS : 0)};
+    bool prefers_frames = pull->asked_at && !pull->ferry->race.lane_leads;
+    struct frame_header header = {FRAME_PULL, .slot = pull->id, .arg = read->receipt->loan,
+                                  .code = (read->map_size ? PULL_TO_MAP : 0) |
+                                          (pull->takes_frames ? PULL_TAKES_FRAMES : 0) |
+                                          (prefers_frames ? PULL_PREFERS_FRAMES : 0)};
 
     shunt_store64(body, read->position + pull->offset);
     shunt_store64(body + sizeof(uint64_t), pull->size);
@@ -233,6 +245,7 @@ static void ask(struct ferry *ferry, struct read *read)
 
     shunt_status status = aim(pull, body + head, &size);
     read->is_staging = pull->staging != NULL;
+    pull->asked_at = is_in_race(pull) ? shunt_now() : 0;
     if (status == SHUNT_OK)
         send_pull(pull, body, head + size);
     else
@@ -281,6 +294,9 @@ static void complete(struct pull *pull)
     read->retries = 0;
     if (pull->way != WAY_FRAMES) /* those were counted as they came */
         pull->ferry->received += pull->size;
+    if (pull->asked_at)
+        race_note_piece(&pull->ferry->race, pull->way != WAY_FRAMES, pull->size, pull->asked_at,
+                        shunt_now());
     ferry_tell_way(pull->ferry, pull->path.way, pull->path.staged_by_sender || pull->staging);
     free_pull(pull);
     carry_on(read);

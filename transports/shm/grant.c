@@ -165,8 +165,8 @@ shunt_status shm_grant(void *lane, shunt_grant *grant, const uint8_t *wish, size
 }
 
 /*
- * Two cores that copy at once outrun process_vm_readv(), which pins every page. That is tried first
- * all the same, so that a denial is told at the first transfer and not at some later one.
+ * Two cores that copy at once can outrun process_vm_readv(), which pins every page. That is tried
+ * first all the same, so that a denial is told at the first transfer and not at some later one.
  */
 bool shm_prefers_frames(void *lane, const shunt_span *from)
 {
@@ -176,7 +176,7 @@ bool shm_prefers_frames(void *lane, const shunt_span *from)
         return false;
     if (!bulk->sender.has_told_of_frames)
         bulk->link->tell(bulk->link, SHUNT_LOG_DEBUG, "%s",
-                         "frames in place of shm_copy, which is slower while both ends spin");
+                         "frames in place of shm_copy, which can be slower while both ends spin");
     bulk->sender.has_told_of_frames = true;
     return true;
 }

@@ -121,8 +121,9 @@ typedef struct shunt_bulk_ops {
     void (*forget)(void *lane, const shunt_allocation *allocation);
 
     /**
-     * Optional: whether this host memory would arrive sooner through the message lane. It is asked
-     * only while both ends spin, and the sender has no other peer to serve.
+     * Optional: whether this host memory could arrive sooner through the message lane. It is asked
+     * only while both ends spin, the sender has no other peer to serve, and the receiver has not
+     * found that way slower.
      */
     bool (*prefers_frames)(void *lane, const shunt_span *from);
 } shunt_bulk_ops;

@@ -1,0 +1,43 @@
+#include "rpc/race.h"
+
+enum {
+    PIECES_PER_LAP = 8,
+    TRY_SHARE = 64, /* the other way's laps carry one byte in so many */
+};
+
+/* The better of two laps counts, so that one hold-up does not hand over the lead. */
+static void end_lap(struct race *race)
+{
+    struct race_entrant *leader = race->lane_leads ? &race->lane : &race->frames;
+    struct race_entrant *other = race->lane_leads ? &race->frames : &race->lane;
+    double lap = (double)(race->time + 1) / (double)race->bytes;
+
+    leader->pace = leader->last_lap > 0 && leader->last_lap < lap ? leader->last_lap : lap;
+    leader->last_lap = lap;
+    leader->lap_size = race->bytes;
+    race->bytes_since_try += race->bytes;
+    if (race->bytes_since_try / TRY_SHARE >= other->lap_size) {
+        *other = (struct race_entrant){0};
+        race->bytes_since_try = 0;
+    }
+    race->lane_leads = race->lane.pace < race->frames.pace;
+    race->pieces = 0;
+    race->bytes = 0;
+    race->time = 0;
+}
+
+/* Pieces overlap, so each is charged the time since the one before, less any with none asked for.
+ */
+void race_note_piece(struct race *race, bool came_by_lane, uint64_t size, shunt_time asked_at,
+                     shunt_time now)
+{
+    shunt_time since = asked_at > race->last_arrival ? asked_at : race->last_arrival;
+
+    race->last_arrival = now;
+    if (came_by_lane != race->lane_leads) /* asked for earlier, or the sender chose otherwise */
+        return;
+    race->time += now - since;
+    race->bytes += size;
+    if (++race->pieces == PIECES_PER_LAP)
+        end_lap(race);
+}

@@ -1,0 +1,26 @@
+/*
+ * Whether frames or the bulk lane bring host memory sooner. Between cores that share a cache frames
+ * may be three times as fast, and between others half as fast, and processes move. So a receiver
+ * times laps of a few pieces, keeps to the faster way, and tries the other now and then.
+ */
+#ifndef RPC_RACE_H
+#define RPC_RACE_H
+
+#include <shunt/types.h>
+
+/* Zeroed, it starts with frames. */
+struct race {
+    bool lane_leads;
+    unsigned pieces;
+    uint64_t bytes, bytes_since_try;
+    shunt_time time, last_arrival;
+    struct race_entrant {
+        double last_lap, pace; /* nanoseconds a byte; 0 asks for a try */
+        uint64_t lap_size;
+    } frames, lane;
+};
+
+void race_note_piece(struct race *race, bool came_by_lane, uint64_t size, shunt_time asked_at,
+                     shunt_time now);
+
+#endif
