@@ -80,6 +80,10 @@ unsigned tcp_poll_favourite(shunt_poller *poller)
     struct tcp_context *context = container_of(poller, struct tcp_context, poller);
     struct tcp_lane *lane = context->favourite;
 
+    if (unlikely(context->was_just_read)) {
+        context->was_just_read = false;
+        return 0;
+    }
     if (!tcp_receive(lane))
         return 0;
     if (unlikely(!lane->is_only_polled) && lane->state == TCP_LANE_OPEN &&
@@ -118,6 +122,7 @@ static void favour(struct tcp_lane *lane)
             tcp_lane_fail(context->favourite, "this end is out of memory", true);
     }
     context->favourite = lane;
+    context->was_just_read = true;
     context->host->activate(context->host, &context->poller);
 }
 

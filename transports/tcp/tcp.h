@@ -30,7 +30,8 @@ struct tcp_context {
     /* Reading the last active socket directly spares the epoll_wait() before each recv(). */
     shunt_poller poller;
     struct tcp_lane *favourite;
-    unsigned streak; /* of the poller's reads from it that found something */
+    bool was_just_read; /* for an event, so another read would only hold up the answer */
+    unsigned streak;    /* of the poller's reads from it that found something */
     uint8_t *spares[TCP_SPARE_BUFFERS];
     size_t spare_count;
     uint8_t received[TCP_RECEIVE_BUFFER];
