@@ -1,6 +1,7 @@
-/* A busy TCP connection is polled and not watched. It must be watched again whenever that ends. */
+/* The last active TCP connection is polled, and while busy not watched. Nothing may go unheard. */
 #include <poll.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "support/fixture.h"
 
@@ -60,11 +61,35 @@ static void it_is_heard_after_another_connection_has_taken_its_place(void)
     finish();
 }
 
+static void its_end_is_noticed_behind_an_unread_reply(void)
+{
+    struct outcome outcome = {0};
+    char address[sizeof server.address];
+
+    begin_spinning();
+    client_check_echo(&client, 1);
+    server_freeze(&server);
+
+    shunt_call *early = shunt_call_new(client.channel);
+    CHECK_OK(probe_Probe_Echo_start(early, &(probe_Order){0}, record_outcome, &outcome));
+    linger(client.worker, 10 * SHUNT_MS);
+    server_thaw(&server);
+    usleep(100000); /* for the reply to come */
+    memcpy(address, server.address, sizeof address);
+    server_kill(&server);
+    server = server_start(&(struct server_spec){.address = address});
+    usleep(50000);
+    client_check_echo(&client, 2);
+    shunt_call_free(early);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(it_wakes_an_event_loop_that_has_armed),
         TEST(it_is_heard_after_another_connection_has_taken_its_place),
+        TEST(its_end_is_noticed_behind_an_unread_reply),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }

@@ -112,7 +112,7 @@ bool tcp_arm_favourite(shunt_poller *poller)
 }
 
 /* While several sockets are active, the worker must look at all of them in every round. */
-static void favour(struct tcp_lane *lane)
+static void favour(struct tcp_lane *lane, bool has_ended)
 {
     struct tcp_context *context = lane->context;
 
@@ -122,7 +122,7 @@ static void favour(struct tcp_lane *lane)
             tcp_lane_fail(context->favourite, "this end is out of memory", true);
     }
     context->favourite = lane;
-    context->was_just_read = true;
+    context->was_just_read = !has_ended; /* an end behind the data must be found in this look */
     context->host->activate(context->host, &context->poller);
 }
 
@@ -139,7 +139,7 @@ static void on_ready(shunt_watch *watch, uint32_t events)
     if (lane->is_socket_full)
         lane->context->host->watch_closely(lane->context->host);
     if ((events & ~(uint32_t)EPOLLOUT) && tcp_receive(lane) && lane->state == TCP_LANE_OPEN)
-        favour(lane);
+        favour(lane, events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
 }
 
 shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sockaddr_storage *peer,
@@ -176,8 +176,8 @@ shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sock
     if (is_unix && state == TCP_LANE_OPEN)
         take_peer_identity(&lane->lane, fd);
 
-    shunt_status status = context->host->watch(context->host, &lane->watch,
-                                               state == TCP_LANE_OPEN ? EPOLLIN : EPOLLOUT);
+    shunt_status status = context->host->watch(
+        context->host, &lane->watch, state == TCP_LANE_OPEN ? TCP_INPUT_EVENTS : EPOLLOUT);
     if (status == SHUNT_OK)
         *made = &lane->lane;
     else

@@ -72,9 +72,9 @@ static void stop_sending(struct tcp_lane *lane, int number)
 bool tcp_update_watch(struct tcp_lane *lane)
 {
     shunt_host *host = lane->context->host;
-    uint32_t events = lane->is_socket_full   ? EPOLLIN | EPOLLOUT
+    uint32_t events = lane->is_socket_full   ? TCP_INPUT_EVENTS | EPOLLOUT
                       : lane->is_only_polled ? 0
-                                             : EPOLLIN;
+                                             : TCP_INPUT_EVENTS;
 
     if (host->watch(host, &lane->watch, events) == SHUNT_OK)
         return true;

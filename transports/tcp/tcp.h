@@ -9,6 +9,7 @@
 #include "descriptors.h"
 #include "support.h"
 
+#define TCP_INPUT_EVENTS (EPOLLIN | EPOLLRDHUP)
 #define TCP_PREAMBLE "\x89SHUNT\r\n"
 #define TCP_PAYLOAD_BIT 0x80000000U
 
