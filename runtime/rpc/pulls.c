@@ -285,6 +285,14 @@ void pulls_begin(struct read *read)
 
 /* ---- Finishing a piece ---- */
 
+static enum race_entry entry_of(const struct pull *pull)
+{
+    list_for_each (link, &pull->ferry->pulls)
+        if (pull_at(link)->phase != PULL_ASKING && pull_at(link)->way != pull->way)
+            return RACE_MIXED;
+    return pull->way == WAY_FRAMES ? RACE_FRAMES : RACE_LANE;
+}
+
 static void complete(struct pull *pull)
 {
     struct read *read = pull->read;
@@ -295,7 +303,7 @@ static void complete(struct pull *pull)
     if (pull->way != WAY_FRAMES) /* those were counted as they came */
         pull->ferry->received += pull->size;
     if (pull->asked_at)
-        race_note_piece(&pull->ferry->race, pull->way != WAY_FRAMES, pull->size, pull->asked_at,
+        race_note_piece(&pull->ferry->race, entry_of(pull), pull->size, pull->asked_at,
                         shunt_now());
     ferry_tell_way(pull->ferry, pull->path.way, pull->path.staged_by_sender || pull->staging);
     free_pull(pull);

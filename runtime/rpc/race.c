@@ -28,14 +28,14 @@ static void end_lap(struct race *race)
 
 /* Pieces overlap, so each is charged the time since the one before, less any with none asked for.
  */
-void race_note_piece(struct race *race, bool came_by_lane, uint64_t size, shunt_time asked_at,
+void race_note_piece(struct race *race, enum race_entry entry, uint64_t size, shunt_time asked_at,
                      shunt_time now)
 {
     shunt_time since = asked_at > race->last_arrival ? asked_at : race->last_arrival;
 
     race->last_arrival = now;
-    if (came_by_lane != race->lane_leads) /* asked for earlier, or the sender chose otherwise */
-        return;
+    if (entry != (race->lane_leads ? RACE_LANE : RACE_FRAMES))
+        return; /* it was asked for before the lead changed, or the sender chose otherwise */
     race->time += now - since;
     race->bytes += size;
     if (++race->pieces == PIECES_PER_LAP)

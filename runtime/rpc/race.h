@@ -20,7 +20,13 @@ struct race {
     } frames, lane;
 };
 
-void race_note_piece(struct race *race, bool came_by_lane, uint64_t size, shunt_time asked_at,
+enum race_entry {
+    RACE_FRAMES,
+    RACE_LANE,
+    RACE_MIXED, /* pieces of the other way took some of its time */
+};
+
+void race_note_piece(struct race *race, enum race_entry entry, uint64_t size, shunt_time asked_at,
                      shunt_time now);
 
 #endif

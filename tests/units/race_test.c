@@ -26,7 +26,7 @@ static uint64_t carry(struct ways ways, uint64_t mebibytes)
         uint64_t size = is_lane && ways.lane_piece ? ways.lane_piece : SIZE;
 
         now += (is_lane ? ways.lane : ways.frames) * (shunt_time)(size / SIZE);
-        race_note_piece(&race, is_lane, size, 0, now);
+        race_note_piece(&race, is_lane ? RACE_LANE : RACE_FRAMES, size, 0, now);
         asked_of_lane[turn] = race.lane_leads;
         total += size;
         by_lane += is_lane ? size : 0;
@@ -63,9 +63,17 @@ static void time_with_nothing_asked_for_does_not_count(void)
     carry(near, 100);
     for (int i = 0; i < 100; i++) {
         now += SHUNT_SECOND;
-        race_note_piece(&race, false, SIZE, now - near.frames, now);
+        race_note_piece(&race, RACE_FRAMES, SIZE, now - near.frames, now);
         CHECK(!race.lane_leads);
     }
+}
+
+static void pieces_that_shared_their_time_do_not_count(void)
+{
+    carry(near, 100);
+    for (int i = 0; i < 100; i++)
+        race_note_piece(&race, RACE_MIXED, SIZE, 0, now += SHUNT_SECOND);
+    CHECK_EQUAL(carry(near, 100), 0);
 }
 
 int main(int argc, char **argv)
@@ -75,6 +83,7 @@ int main(int argc, char **argv)
         TEST(large_pieces_of_the_slower_way_are_tried_no_more),
         TEST(one_hold_up_does_not_cost_the_lead),
         TEST(time_with_nothing_asked_for_does_not_count),
+        TEST(pieces_that_shared_their_time_do_not_count),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }

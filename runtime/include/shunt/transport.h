@@ -81,8 +81,8 @@ struct shunt_host {
     /** Ends a watch, if it was started. Call it before closing the descriptor. */
     void (*unwatch)(shunt_host *host, shunt_watch *watch);
     /**
-     * A busy worker looks at its descriptors only every 50 microseconds or so. This asks for a look
-     * in every round for the next millisecond, because watches are carrying messages.
+     * A busy worker looks at its descriptors only every 50 to 100 microseconds. This asks for a
+     * look in every round for the next millisecond, because watches are carrying messages.
      */
     void (*watch_closely)(shunt_host *host);
 
