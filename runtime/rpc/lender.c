@@ -212,10 +212,8 @@ static void decline(struct piece *piece)
 static void grant_frames(struct piece *piece)
 {
     uint8_t body[sizeof(uint64_t)];
-
-    look_for_calls(piece->ferry);
-
     uint64_t most = min_size(FRAMED_PIECE_MAX, window_size(piece->ferry) / 2);
+
     window_shorten(&piece->window, min_size(piece->window.span.size, most));
     send_grant(piece, WAY_FRAMES, piece->window.span.size, body, 0);
     list_append(&piece->ferry->queued, &piece->queue);
@@ -245,20 +243,21 @@ static shunt_status grant_by(struct piece *piece, enum way way)
     return status;
 }
 
-/* Frames take this worker's time, so it must have nobody else to serve. */
+/* Frames take this worker's time and hold calls up, so there must be no other peer, nor calls. */
 static bool prefers_frames(const struct piece *piece)
 {
     const struct scheduler *scheduler = piece->ferry->depot->scheduler;
     const struct bulk_lane *lane = &piece->ferry->lanes[WAY_LANE];
 
     return (piece->flags & PULL_TAKES_FRAMES) && (piece->flags & PULL_PREFERS_FRAMES) &&
-           scheduler_is_spinning(scheduler) && scheduler->poller_count <= POLLERS_OF_ONE_PEER &&
-           lane->ops && lane->ops->prefers_frames &&
-           lane->ops->prefers_frames(lane->lane, &piece->window.span);
+           piece->ferry->wary_pieces == 0 && scheduler_is_spinning(scheduler) &&
+           scheduler->poller_count <= POLLERS_OF_ONE_PEER && lane->ops &&
+           lane->ops->prefers_frames && lane->ops->prefers_frames(lane->lane, &piece->window.span);
 }
 
 static void grant_host_memory(struct piece *piece)
 {
+    look_for_calls(piece->ferry);
     if (!prefers_frames(piece) && grant_by(piece, WAY_LANE) == SHUNT_OK)
         return;
     if (piece->flags & PULL_TAKES_FRAMES)
