@@ -246,6 +246,8 @@ static void ask(struct ferry *ferry, struct read *read)
     shunt_status status = aim(pull, body + head, &size);
     read->is_staging = pull->staging != NULL;
     pull->asked_at = is_in_race(pull) ? shunt_now() : 0;
+    if (pull->asked_at && ferry->race.lane_leads)
+        pull->size = min_size(pull->size, RACE_PIECE_MAX);
     if (status == SHUNT_OK)
         send_pull(pull, body, head + size);
     else

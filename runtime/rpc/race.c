@@ -2,24 +2,20 @@
 
 enum {
     PIECES_PER_LAP = 8,
-    TRY_SHARE = 64, /* the other way's laps carry one byte in so many */
+    LAPS_PER_TRY = 128,
 };
 
-/* The better of two laps counts, so that one hold-up does not hand over the lead. */
+/* The better of two laps counts, so a try takes two, and no cold start or hold-up decides. */
 static void end_lap(struct race *race)
 {
     struct race_entrant *leader = race->lane_leads ? &race->lane : &race->frames;
     struct race_entrant *other = race->lane_leads ? &race->frames : &race->lane;
     double lap = (double)(race->time + 1) / (double)race->bytes;
 
-    leader->pace = leader->last_lap > 0 && leader->last_lap < lap ? leader->last_lap : lap;
+    leader->pace = leader->last_lap < lap ? leader->last_lap : lap;
     leader->last_lap = lap;
-    leader->lap_size = race->bytes;
-    race->bytes_since_try += race->bytes;
-    if (race->bytes_since_try / TRY_SHARE >= other->lap_size) {
+    if (++race->laps % LAPS_PER_TRY == 0)
         *other = (struct race_entrant){0};
-        race->bytes_since_try = 0;
-    }
     race->lane_leads = race->lane.pace < race->frames.pace;
     race->pieces = 0;
     race->bytes = 0;

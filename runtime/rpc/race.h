@@ -8,15 +8,19 @@
 
 #include <shunt/types.h>
 
+/* A lane copies larger pieces by turns, and they would arrive together, whatever its pace. */
+enum {
+    RACE_PIECE_MAX = 1 << 20
+};
+
 /* Zeroed, it starts with frames. */
 struct race {
     bool lane_leads;
-    unsigned pieces;
-    uint64_t bytes, bytes_since_try;
+    unsigned laps, pieces;
+    uint64_t bytes;
     shunt_time time, last_arrival;
     struct race_entrant {
         double last_lap, pace; /* nanoseconds a byte; 0 asks for a try */
-        uint64_t lap_size;
     } frames, lane;
 };
 
