@@ -17,6 +17,7 @@ enum {
 struct race {
     bool lane_leads;
     unsigned laps, pieces;
+    unsigned mixed; /* pieces, since the last that counted */
     uint64_t bytes;
     shunt_time time, last_arrival;
     struct race_entrant {

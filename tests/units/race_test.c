@@ -1,4 +1,6 @@
 /* A receiver's choice between frames and the bulk lane, on a made-up clock. */
+#include <shunt/transport.h>
+
 #include "rpc/race.h"
 #include "support/harness.h"
 
@@ -63,9 +65,25 @@ static void time_with_nothing_asked_for_does_not_count(void)
 static void pieces_that_shared_their_time_do_not_count(void)
 {
     carry(near, 100);
-    for (int i = 0; i < 100; i++)
-        race_note_piece(&race, RACE_MIXED, SIZE, 0, now += SHUNT_SECOND);
-    CHECK_EQUAL(carry(near, 100), 0);
+    for (int round = 0; round < 5; round++) {
+        for (int i = 0; i < SHUNT_PIECES_MAX; i++)
+            race_note_piece(&race, RACE_MIXED, SIZE, 0, now += SHUNT_SECOND);
+        CHECK_EQUAL(carry(near, 20), 0);
+    }
+}
+
+/* As when transfers from a shared region, which never take frames, run beside plain ones. */
+static void frames_that_cannot_be_timed_yield_until_their_next_try(void)
+{
+    size_t by_lane = 0;
+
+    for (int i = 0; i < 5000; i++) {
+        by_lane += race.lane_leads;
+        race_note_piece(&race, race.lane_leads ? RACE_LANE : RACE_MIXED, SIZE, 0, now += near.lane);
+    }
+    CHECK(by_lane >= 4500);
+    carry(near, 1200);
+    CHECK(carry(near, 5000) <= 3);
 }
 
 static void a_cold_first_lap_does_not_decide(void)
@@ -83,6 +101,7 @@ int main(int argc, char **argv)
         TEST(one_hold_up_does_not_cost_the_lead),
         TEST(time_with_nothing_asked_for_does_not_count),
         TEST(pieces_that_shared_their_time_do_not_count),
+        TEST(frames_that_cannot_be_timed_yield_until_their_next_try),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }
