@@ -77,7 +77,7 @@ struct ferry {
     unsigned piece_count;
     struct list orphans;     /* relays whose piece has ended */
     uint64_t unacknowledged; /* bytes of pieces whose frames have begun to leave */
-    unsigned wary_pieces;    /* so many more go within a narrow window */
+    unsigned wary_pieces;    /* so many more prefer the lane, or go within a narrow window */
 
     /* Receiving. */
     struct list receipts; /* those whose loan has not been returned */

@@ -138,6 +138,7 @@ static void ends_that_spin_turn_to_the_ring_after_the_first_transfer(void)
     check_inspect(client.call, &(wharf_Load){0}); /* frames would hold up such a call */
     for (int i = 0; i < 20; i++)
         CHECK_TEXT(check_inspect(client.call, &load)->way.data, "shm_copy");
+    AWAIT(worker, strcmp(check_inspect(client.call, &load)->way.data, "frames") == 0);
     cargo_free(&cargo);
     client_close(&client);
     shunt_server_free(own);

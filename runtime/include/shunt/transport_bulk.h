@@ -122,8 +122,8 @@ typedef struct shunt_bulk_ops {
 
     /**
      * Optional: whether this host memory could arrive sooner through the message lane. It is asked
-     * only while both ends spin, the sender has no other peer to serve, and the receiver has not
-     * found that way slower.
+     * only while both ends spin, the sender has no other peer to serve and has lately sent only
+     * bulk, and the receiver has not found that way slower.
      */
     bool (*prefers_frames)(void *lane, const shunt_span *from);
 } shunt_bulk_ops;
