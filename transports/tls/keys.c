@@ -198,7 +198,7 @@ static shunt_status trust(struct tls_keys *keys, const char *path)
         return refuse_file(keys->host, what, path, "it holds no certificate in PEM");
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(keys->context), X509_V_FLAG_PARTIAL_CHAIN);
     SSL_CTX_set_verify(keys->context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
-                       keys->is_server ? tls_check_client : NULL);
+                       keys->is_server ? tls_check_client : tls_check_server);
     return SHUNT_OK;
 }
 
@@ -225,8 +225,11 @@ static shunt_status make_context(struct tls_keys *keys)
 shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bool is_server,
                       void **made)
 {
-    struct tls_keys *keys = malloc(sizeof *keys);
+    /* OpenSSL's exit handler would free its tables under threads that are still running. */
+    if (!OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
+        return host->error(SHUNT_UNAVAILABLE, "OpenSSL cannot start: %s", tls_take_reason());
 
+    struct tls_keys *keys = malloc(sizeof *keys);
     if (!keys)
         return out_of_memory(host);
     *keys = (struct tls_keys){.host = host, .is_server = is_server};

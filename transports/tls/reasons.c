@@ -30,6 +30,10 @@ static shunt_status explain_verification(const struct tls_session *session, long
             SHUNT_UNAUTHENTICATED,
             "its certificate has no name, or one with control characters or more than %d bytes",
             SHUNT_PEER_NAME_MAX - 1);
+    else if (result == X509_V_ERR_PERMITTED_VIOLATION || result == X509_V_ERR_EXCLUDED_VIOLATION)
+        host->error(SHUNT_UNAUTHENTICATED,
+                    "its name is outside the name constraints of its authority; its certificate "
+                    "needs a DNS or URI alternative name within them");
     else if (result == X509_V_ERR_CERT_HAS_EXPIRED)
         host->error(SHUNT_UNAUTHENTICATED, "its certificate, or one that signed it, has expired");
     else if (result == X509_V_ERR_CERT_NOT_YET_VALID)
@@ -73,6 +77,9 @@ static const char *meaning_of(int reason, const struct tls_keys *keys)
     case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
         return "it refused this end's certificate: that may be for another host name, or not valid "
                "yet";
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
+        return "it refused this end's certificate: its name may be outside the name constraints of "
+               "its authority";
     default:
         return NULL;
     }

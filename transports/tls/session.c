@@ -1,6 +1,6 @@
 #include <arpa/inet.h>
 #include <openssl/x509v3.h>
-#include <pthread.h>
+#include <stdatomic.h>
 
 #include "tls/tls.h"
 
@@ -10,8 +10,6 @@ enum {
 };
 
 /* ---- The wire, as OpenSSL sees it ---- */
-
-static BIO_METHOD *wire_method;
 
 static bool send_key_update(struct tls_session *session)
 {
@@ -65,18 +63,28 @@ static long control_wire(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
+/* Made without a lock, which a fork could leave held. NULL when out of memory. */
+static const BIO_METHOD *wire_method(void)
+{
+    static BIO_METHOD *_Atomic shared;
+    BIO_METHOD *method = shared, *earlier = NULL;
+
+    if (method || !(method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "shunt lane")))
+        return method;
+    BIO_meth_set_write_ex(method, write_wire);
+    BIO_meth_set_read_ex(method, read_wire);
+    BIO_meth_set_ctrl(method, control_wire);
+    if (atomic_compare_exchange_strong(&shared, &earlier, method))
+        return method;
+    BIO_meth_free(method);
+    return earlier;
+}
+
 static BIO *bio_of(struct tls_session *session)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const BIO_METHOD *method = wire_method();
+    BIO *bio = method ? BIO_new(method) : NULL;
 
-    pthread_mutex_lock(&lock);
-    if (!wire_method && (wire_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "shunt lane"))) {
-        BIO_meth_set_write_ex(wire_method, write_wire);
-        BIO_meth_set_read_ex(wire_method, read_wire);
-        BIO_meth_set_ctrl(wire_method, control_wire);
-    }
-    BIO *bio = wire_method ? BIO_new(wire_method) : NULL;
-    pthread_mutex_unlock(&lock);
     if (bio) {
         BIO_set_data(bio, session);
         BIO_set_init(bio, 1);
@@ -141,54 +149,6 @@ static shunt_status open_session(void *opaque, const char *server_name, shunt_tl
 
 /* ---- The handshake ---- */
 
-/* A name is refused rather than cut or mended, which could make it another's. */
-static bool copy_name(const ASN1_STRING *from, char name[SHUNT_PEER_NAME_MAX])
-{
-    unsigned char *text = NULL;
-    int size = ASN1_STRING_to_UTF8(&text, from);
-    bool is_plain = size > 0 && size < SHUNT_PEER_NAME_MAX;
-
-    for (int i = 0; is_plain && i < size; i++)
-        is_plain = text[i] >= ' ' && text[i] != 0x7f && !(text[i] == 0xc2 && text[i + 1] < 0xa0);
-    if (is_plain)
-        snprintf(name, SHUNT_PEER_NAME_MAX, "%.*s", size, text);
-    OPENSSL_free(text);
-    return is_plain;
-}
-
-static bool find_name(const X509 *certificate, char name[SHUNT_PEER_NAME_MAX])
-{
-    int critical; /* -1 if the extension is absent, rather than unreadable */
-    GENERAL_NAMES *others = X509_get_ext_d2i(certificate, NID_subject_alt_name, &critical, NULL);
-    const X509_NAME *subject = X509_get_subject_name(certificate);
-    int common = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
-    const ASN1_STRING *found = NULL;
-
-    for (int i = 0; !found && i < sk_GENERAL_NAME_num(others); i++) {
-        const GENERAL_NAME *other = sk_GENERAL_NAME_value(others, i);
-
-        if (other->type == GEN_URI || other->type == GEN_DNS)
-            found = other->d.ia5;
-    }
-    if (!found && common >= 0 && (others || critical == -1))
-        found = X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, common));
-
-    bool is_good = found && copy_name(found, name);
-    GENERAL_NAMES_free(others);
-    return is_good;
-}
-
-int tls_check_client(int is_good, X509_STORE_CTX *chain)
-{
-    char name[SHUNT_PEER_NAME_MAX];
-
-    if (!is_good || X509_STORE_CTX_get_error_depth(chain) > 0 ||
-        find_name(X509_STORE_CTX_get_current_cert(chain), name))
-        return is_good;
-    X509_STORE_CTX_set_error(chain, X509_V_ERR_CERT_REJECTED);
-    return 0;
-}
-
 static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome *outcome)
 {
     const struct tls_keys *keys = session->keys;
@@ -197,7 +157,7 @@ static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome 
     *outcome = (shunt_tls_outcome){.cipher = SSL_get_cipher_name(session->ssl)};
     if (keys->psk_size && !SSL_session_reused(session->ssl))
         return session->host->error(SHUNT_UNAUTHENTICATED, "it did not use the pre-shared key");
-    if (certificate && keys->is_server && !find_name(certificate, outcome->peer_name))
+    if (certificate && keys->is_server && !tls_find_name(certificate, outcome->peer_name))
         return out_of_memory(session->host); /* tls_check_client() has found it before */
     outcome->proof = keys->psk_size ? SHUNT_PROOF_PSK
                      : certificate  ? SHUNT_PROOF_CERTIFICATE

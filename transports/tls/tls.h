@@ -1,5 +1,5 @@
-/* TLS 1.3 by OpenSSL: keys.c reads the credentials, session.c runs it, and reasons.c words its
- * errors. */
+/* TLS 1.3 by OpenSSL: keys.c reads the credentials, session.c runs it, names.c checks names, and
+ * reasons.c words its errors. */
 #ifndef TRANSPORTS_TLS_H
 #define TRANSPORTS_TLS_H
 
@@ -31,8 +31,15 @@ shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bo
                       void **keys);
 void tls_unload(void *keys);
 
-/* OpenSSL's verify callback: turns down a certificate whose name a handler could not be given. */
+/*
+ * OpenSSL's verify callbacks. A name that a handler could not be given is X509_V_ERR_CERT_REJECTED,
+ * and one outside an authority's constraints X509_V_ERR_PERMITTED_VIOLATION.
+ */
 int tls_check_client(int is_good, X509_STORE_CTX *chain);
+int tls_check_server(int is_good, X509_STORE_CTX *chain);
+
+/* A client's name: GEN_URI, GEN_DNS or, for a common name, GEN_DIRNAME. 0 if it has no good one. */
+int tls_find_name(const X509 *certificate, char name[SHUNT_PEER_NAME_MAX]);
 
 /* Sets the last error for a failed session, and empties OpenSSL's queue of errors. */
 shunt_status tls_explain(const struct tls_session *session);
