@@ -3,6 +3,7 @@
 #define TRANSPORTS_SUPPORT_H
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -57,13 +58,50 @@ static inline int socket_error(int fd)
     return number;
 }
 
+/* The start of a small file, as a string. False if it cannot be read. */
+static inline bool read_text(const char *path, char *text, size_t capacity)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
+
+    if (fd >= 0)
+        close(fd);
+    text[size > 0 ? size : 0] = '\0';
+    return size > 0;
+}
+
+static inline bool maps_every_uid(void)
+{
+    unsigned long long mapped = 0;
+    char text[1024];
+
+    read_text("/proc/self/uid_map", text, sizeof text);
+    for (char *at = text, *end = NULL; at != end;) { /* inner uid, outer uid and count */
+        end = at;
+        strtoull(at, &at, 10);
+        strtoull(at, &at, 10);
+        mapped += strtoull(at, &at, 10);
+    }
+    return mapped == UINT32_MAX;
+}
+
+/* The kernel reports every user whom this user namespace does not map as the overflow uid. */
+static inline bool may_be_unmapped(uid_t uid)
+{
+    char text[16];
+    bool is_known = read_text("/proc/sys/kernel/overflowuid", text, sizeof text);
+
+    return uid == (is_known ? strtoul(text, NULL, 10) : 65534) && !maps_every_uid();
+}
+
 /* Fills in who a lane's peer is, from a unix socket that this process connected or accepted. */
 static inline void take_peer_identity(shunt_lane *lane, int fd)
 {
     struct ucred credentials;
     socklen_t size = sizeof credentials;
 
-    lane->has_peer_uid = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0;
+    lane->has_peer_uid = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0 &&
+                         !may_be_unmapped(credentials.uid);
     lane->peer_uid = lane->has_peer_uid ? credentials.uid : 0;
     lane->peer_pid = lane->has_peer_uid ? (uint32_t)credentials.pid : 0;
 }
