@@ -35,7 +35,7 @@ $(BUILD)/tests/conformance/tls_test $(BUILD)/tests/runtime/secrecy_test: private
 test-tls: packages-test
 	$(Q)$(MAKE) $(PARALLEL) run-test-tls
 
-TESTS_UNDER_TLS = $(call chosen,$(filter-out %/tls_test,$(CONFORMANCE_TESTS)))
+TESTS_UNDER_TLS = $(call chosen,$(filter-out %/tls_test %/plaintext_test,$(CONFORMANCE_TESTS)))
 
 run-test-tls: all $(TESTS_UNDER_TLS)
 	$(Q)umask 077 && openssl rand -hex 32 >$(BUILD)/test.psk

@@ -4,8 +4,10 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
+#include "base/compiler.h"
 #include "base/log.h"
 #include "base/quantity.h"
 #include "base/text.h"
@@ -102,8 +104,8 @@ static const struct definition definitions[SETTING_COUNT] = {
                              BETWEEN(BYTES, 64 * KIB, GIB)},
     [SETTING_SHARE_MEMORY] =
         {{"SHUNT_SHARE_MEMORY", "same-user",
-          "who may map this process's allocations: nobody, same-user or anyone"},
-         CHOICE_OF(0, "nobody", "same-user", "anyone")},
+          "who may map allocations: nobody, same-user, same-user-any-container or anyone"},
+         CHOICE_OF(0, "nobody", "same-user", "anyone", "same-user-any-container")},
     [SETTING_PSK_FILE] = {{"SHUNT_PSK_FILE", "",
                            "turns TLS on, with the pre-shared key in this file"},
                           TEXT_SETTING},
@@ -120,9 +122,9 @@ static const struct definition definitions[SETTING_COUNT] = {
                               "what a server's certificate must name, if not the address's host"},
                              TEXT_SETTING},
     [SETTING_REQUIRE_ENCRYPTION] =
-        {{"SHUNT_REQUIRE_ENCRYPTION", "no",
-          "yes rules out lanes that put plain text on a network, such as rdma"},
-         CHOICE_OF(0, "no", "yes")},
+        {{"SHUNT_REQUIRE_ENCRYPTION", "auto",
+          "no lets an end with credentials use unencrypted lanes; yes demands credentials"},
+         CHOICE_OF(0, "no", "yes", "auto")},
     [SETTING_SERVICES] = {{"SHUNT_SERVICES", "health,reflection,stats",
                            "the built-in services of a server, or none"},
                           TEXT_SETTING},
@@ -168,7 +170,7 @@ enum setting setting_named(const char *name)
     return setting;
 }
 
-/* An empty value counts as unset, as `export SHUNT_LOG=` intends. */
+/* An empty value counts as unset, as `export SHUNT_LOG=` intends; but see refuse_blank(). */
 const char *setting_text(enum setting setting)
 {
     const char *text = secure_getenv(definitions[setting].about.name);
@@ -221,6 +223,16 @@ static shunt_status refuse(const struct definition *definition, const char *pref
                        definition->about.name, shown, wanted);
 }
 
+/* SHUNT_PSK or SHUNT_PSK_PATH, for SHUNT_PSK_FILE. */
+static bool has_other_suffix(const char *name, const char *right)
+{
+    const char *suffix = strstr(right, "_FILE");
+    size_t stem = suffix ? (size_t)(suffix - right) : 0;
+
+    return suffix && strncmp(name, right, stem) == 0 &&
+           (!name[stem] || strcmp(name + stem, "_PATH") == 0);
+}
+
 static void warn_if_unknown(const char *entry)
 {
     const char *nearest = NULL;
@@ -229,11 +241,12 @@ static void warn_if_unknown(const char *entry)
 
     snprintf(name, sizeof name, "%.*s", (int)strcspn(entry, "="), entry);
     for (size_t i = 0; i < SETTING_COUNT; i++) {
-        unsigned distance = text_distance(name, definitions[i].about.name);
+        const char *right = definitions[i].about.name;
+        unsigned distance = has_other_suffix(name, right) ? 1 : text_distance(name, right);
 
         if (distance < best) {
             best = distance;
-            nearest = definitions[i].about.name;
+            nearest = right;
         }
     }
 
@@ -259,9 +272,93 @@ static void warn_of_unknown_names(void)
             warn_if_unknown(*entry);
 }
 
+/* `SHUNT_PSK_FILE=$UNSET` must not mean "no key". */
+static shunt_status refuse_blank(enum setting setting)
+{
+    const char *name = definitions[setting].about.name, *text = secure_getenv(name);
+
+    if (!text || !text_is_blank(text))
+        return SHUNT_OK;
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "%s is set but empty, which could turn protection off by mistake; "
+                       "give it a value, or unset it",
+                       name);
+}
+
+static bool has_two_letters_swapped(const char *name, const char *right)
+{
+    for (; *name && *name == *right; name++)
+        right++;
+    return name[0] && right[0] && name[0] == right[1] && name[1] == right[0] &&
+           strcmp(name + 2, right + 2) == 0;
+}
+
+/* One edit for six letters, so that a script's own SHUNT_PID_FILE passes. */
+static bool is_misspelling(const char *name, const char *right)
+{
+    return text_distance(name, right) <= (strlen(right) - strlen("SHUNT_")) / 6 ||
+           has_two_letters_swapped(name, right) || has_other_suffix(name, right);
+}
+
+static shunt_status refuse_misspelt(enum setting setting)
+{
+    const char *right = definitions[setting].about.name;
+    char name[64], shown[100];
+
+    if (getenv(right) || getauxval(AT_SECURE))
+        return SHUNT_OK;
+    for (char **entry = environ; entry && *entry; entry++) {
+        if (strncasecmp(*entry, "SHUNT", 5) != 0)
+            continue;
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
+        if (!is_misspelling(name, right))
+            continue;
+        text_escape(shown, sizeof shown, name, strlen(name));
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "there is no setting %s, and ignoring it could turn protection off; "
+                           "call it %s, or unset it",
+                           shown, right);
+    }
+    return SHUNT_OK;
+}
+
+static shunt_status check_protective(const enum setting *settings, size_t count)
+{
+    shunt_status status = SHUNT_OK;
+
+    for (size_t i = 0; i < count && status == SHUNT_OK; i++) {
+        status = refuse_blank(settings[i]);
+        if (status == SHUNT_OK)
+            status = refuse_misspelt(settings[i]);
+    }
+    return status;
+}
+
+shunt_status settings_check_credentials(void)
+{
+    static const enum setting credentials[] = {SETTING_PSK_FILE, SETTING_CERT_FILE,
+                                               SETTING_KEY_FILE, SETTING_CA_FILE,
+                                               SETTING_SERVER_NAME};
+
+    return check_protective(credentials, COUNT_OF(credentials));
+}
+
+/* SHUNT_SERVICE is too likely to be a script's own to count as a misspelling. */
+static shunt_status check_policies(void)
+{
+    static const enum setting policies[] = {SETTING_REQUIRE_ENCRYPTION, SETTING_SHARE_MEMORY};
+    shunt_status status = check_protective(policies, COUNT_OF(policies));
+
+    return status != SHUNT_OK ? status : refuse_blank(SETTING_SERVICES);
+}
+
 shunt_status settings_load(struct settings *settings)
 {
+    shunt_status status = check_policies();
+
     *settings = (struct settings){0};
+    if (status != SHUNT_OK)
+        return status;
     for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
         const struct definition *definition = &definitions[setting];
         char text[128];
@@ -280,8 +377,9 @@ shunt_status settings_load(struct settings *settings)
 shunt_status shunt_settings_check(void)
 {
     struct settings settings;
+    shunt_status status = settings_load(&settings);
 
-    return settings_load(&settings);
+    return status != SHUNT_OK ? status : settings_check_credentials();
 }
 
 static int64_t largest(const struct definition *definition)

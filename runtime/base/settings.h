@@ -46,12 +46,31 @@ enum setting {
     SETTING_COUNT,
 };
 
+/* SHUNT_SHARE_MEMORY */
+enum sharing {
+    SHARE_WITH_NOBODY,
+    SHARE_WITH_SAME_USER,
+    SHARE_WITH_ANYONE,
+    SHARE_WITH_SAME_USER_IN_ANY_CONTAINER,
+};
+
+/* SHUNT_REQUIRE_ENCRYPTION. An option that is true stands for the second. */
+enum encryption {
+    ENCRYPTION_NOT_REQUIRED,
+    ENCRYPTION_REQUIRED,
+    ENCRYPTION_AUTO,
+};
+
 /* Counts, bytes, nanoseconds, or the value of the enum that a choice stands for. */
 struct settings {
     int64_t of[SETTING_COUNT];
 };
 
 shunt_status settings_load(struct settings *settings);
+
+/* Refuses a blank or misspelt credential. Not part of loading, as an option may take their place.
+ */
+shunt_status settings_check_credentials(void);
 
 /* One member of an options struct. Zero leaves the setting as it is. */
 struct setting_override {

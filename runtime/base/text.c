@@ -75,6 +75,11 @@ void text_append(char *out, size_t capacity, const char *format, ...)
     va_end(args);
 }
 
+bool text_is_blank(const char *text)
+{
+    return !text[strspn(text, " \t\n\v\f\r")];
+}
+
 unsigned text_distance(const char *a, const char *b)
 {
     size_t a_size = strnlen(a, WORD_MAX), b_size = strnlen(b, WORD_MAX);

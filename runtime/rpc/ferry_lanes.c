@@ -9,13 +9,8 @@
 #include "base/text.h"
 #include "memory/kinds.h"
 #include "rpc/ferry.h"
+#include "rpc/lane.h"
 #include "rpc/stats.h"
-
-enum sharing {
-    SHARE_WITH_NOBODY,
-    SHARE_WITH_SAME_USER,
-    SHARE_WITH_ANYONE
-};
 
 /* The `arg` of a NOTE. One for WAY_FRAMES is a text for people. */
 enum {
@@ -89,7 +84,7 @@ void ferry_tell_fallback(struct ferry *ferry, enum way way, shunt_status status)
 {
     const struct bulk_lane *lane = &ferry->lanes[way];
     bool was_ruled_out =
-        !lane->link.may_share && (way != WAY_LANE || lane->link.lane->has_peer_uid);
+        !lane->link.may_share && (way != WAY_LANE || lane->link.passes_descriptors);
     char text[FERRY_TEXT_MAX];
 
     if (status == SHUNT_UNIMPLEMENTED)
@@ -158,12 +153,45 @@ static bool send_note(shunt_bulk_link *link, const void *data, size_t size, int 
 
 /* ---- Lanes ---- */
 
-static bool may_share(const struct ferry *ferry, const shunt_lane *lane)
+/* A unix socket may be forwarded from afar. */
+static bool may_be_on_another_host(const shunt_peer *peer, const shunt_lane *lane)
+{
+    return peer->host == SHUNT_MATCH_DIFFERENT ||
+           (peer->host == SHUNT_MATCH_UNKNOWN && !lane->passes_descriptors);
+}
+
+#define NOT_SHARED "the sender's SHUNT_SHARE_MEMORY does not let this peer see its memory: "
+
+/* NULL if the peer may see whole allocations. */
+static const char *why_not_shared(const struct ferry *ferry, const shunt_lane *lane)
 {
     int64_t sharing = ferry->depot->settings->of[SETTING_SHARE_MEMORY];
+    const shunt_peer *peer = &ferry->peer;
 
-    return sharing == SHARE_WITH_ANYONE ||
-           (sharing == SHARE_WITH_SAME_USER && lane->has_peer_uid && lane->peer_uid == geteuid());
+    if (sharing == SHARE_WITH_NOBODY)
+        return NOT_SHARED "it says nobody";
+    if (sharing == SHARE_WITH_ANYONE)
+        return peer->has_tls && may_be_on_another_host(peer, lane)
+                   ? "GPU memory would pass between hosts unencrypted, so the credentials rule it "
+                     "out; if the fabric is trusted, set SHUNT_REQUIRE_ENCRYPTION=no at both ends"
+                   : NULL;
+    if (!lane->has_peer_uid || lane->peer_uid != geteuid() || may_be_on_another_host(peer, lane))
+        return NOT_SHARED "the peer is not known to be the same user on this host";
+    if (sharing == SHARE_WITH_SAME_USER && peer->pid_namespace != SHUNT_MATCH_SAME)
+        return NOT_SHARED "the two ends are not known to share a PID namespace; if they trust each "
+                          "other, set SHUNT_SHARE_MEMORY=same-user-any-container";
+    return NULL;
+}
+
+/* A handle for GPU memory is the one that can work between hosts, over NVLink. */
+static void warn_if_bypassing_tls(const struct bulk_lane *lane, enum way way)
+{
+    const struct terms *terms = &lane->ferry->connection->terms;
+
+    if (way != WAY_LANE && lane->link.may_share && terms->tls.cipher &&
+        may_be_on_another_host(lane->link.peer, lane->link.lane))
+        lane_warn_of_plaintext(lane->name, terms->peer,
+                               "SHUNT_SHARE_MEMORY=anyone on a trusted fabric");
 }
 
 /* A lane need not be called after its transport, as "unix" is not, unless that has a bulk table. */
@@ -180,6 +208,7 @@ static const shunt_bulk_ops *table_of(struct depot *depot, const char *name, voi
 static shunt_status open_lane(struct ferry *ferry, enum way way, struct bulk_lane *lane)
 {
     shunt_lane *messages = ferry->connection->outbox.lane;
+    const char *why = why_not_shared(ferry, messages);
     void *context;
 
     lane->ferry = ferry;
@@ -187,19 +216,22 @@ static shunt_status open_lane(struct ferry *ferry, enum way way, struct bulk_lan
     lane->link = (shunt_bulk_link){
         .size = sizeof lane->link,
         .is_client = ferry->connection->side->is_client,
-        .may_share = may_share(ferry, messages),
+        .may_share = !why,
         .passes_descriptors = messages->passes_descriptors,
         .peer = &ferry->peer,
         .lane = messages,
         .send_note = send_note,
         .tell = tell_for_lane,
+        .why_not_shared = why,
     };
 
     const shunt_bulk_ops *ops = table_of(ferry->depot, lane->name, &context);
     shunt_status status = ops ? ops->open(context, &lane->link, &lane->lane) : SHUNT_UNIMPLEMENTED;
-    if (status == SHUNT_OK)
-        lane->ops = ops;
-    return status;
+    if (status != SHUNT_OK)
+        return status;
+    lane->ops = ops;
+    warn_if_bypassing_tls(lane, way);
+    return SHUNT_OK;
 }
 
 /* A peer cannot make a process load a driver that its program has no use for. */

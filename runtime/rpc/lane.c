@@ -1,5 +1,9 @@
 #include "rpc/lane.h"
 
+#include <stdatomic.h>
+
+#include "base/log.h"
+
 _Static_assert(sizeof(struct task) <= sizeof((shunt_lane *)0)->host_state, "the task fits");
 
 static void ignore_frame(shunt_lane *lane, const void *data, size_t size)
@@ -39,6 +43,30 @@ void lane_abandon(struct scheduler *scheduler, shunt_lane *lane)
     struct task *task = (struct task *)lane->host_state;
     *task = (struct task){.run = close_lane};
     scheduler_defer(scheduler, task);
+}
+
+static bool is_first_mention(const char *name)
+{
+    static const char *_Atomic mentioned[16];
+
+    for (size_t i = 0; i < COUNT_OF(mentioned); i++) {
+        const char *other = NULL;
+
+        if (atomic_compare_exchange_strong(&mentioned[i], &other, name))
+            return true;
+        if (strcmp(other, name) == 0)
+            return false;
+    }
+    return true;
+}
+
+void lane_warn_of_plaintext(const char *name, const char *peer, const char *origin)
+{
+    if (is_first_mention(name))
+        log_line(SHUNT_LOG_WARN,
+                 "lane %s to %s is not encrypted, which %s allows: whoever can reach the fabric "
+                 "can read and change what it carries; this is said only once",
+                 name, peer, origin);
 }
 
 bool lane_write(shunt_lane *lane, struct frame_header header, const void *body, size_t size)

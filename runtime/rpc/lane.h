@@ -28,6 +28,12 @@ void lane_abandon(struct scheduler *scheduler, shunt_lane *lane);
 /* The `writable` of an owner that never waits for room. */
 void lane_ignore_writable(shunt_lane *lane);
 
+/*
+ * Warns, once for each lane in a process, that it bypasses the TLS of an end with credentials.
+ * `name` is static, and `origin` is what allowed it. Any thread.
+ */
+void lane_warn_of_plaintext(const char *name, const char *peer, const char *origin);
+
 /* Commits one small frame, for the caller to flush. False if the lane has no room. */
 bool lane_write(shunt_lane *lane, struct frame_header header, const void *body, size_t size);
 

@@ -5,28 +5,52 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
+#include "base/compiler.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/text.h"
 #include "wireup/registry.h"
 
 struct paths {
     char psk[PATH_MAX], cert[PATH_MAX], key[PATH_MAX], ca[PATH_MAX], name[PATH_MAX];
 };
 
-static shunt_credentials from_settings(struct paths *paths)
+static const char *from_setting(enum setting setting, char out[PATH_MAX])
 {
-    return (shunt_credentials){
-        .psk_file = setting_trimmed(SETTING_PSK_FILE, paths->psk, PATH_MAX),
-        .cert_file = setting_trimmed(SETTING_CERT_FILE, paths->cert, PATH_MAX),
-        .key_file = setting_trimmed(SETTING_KEY_FILE, paths->key, PATH_MAX),
-        .ca_file = setting_trimmed(SETTING_CA_FILE, paths->ca, PATH_MAX),
-        .server_name = setting_trimmed(SETTING_SERVER_NAME, paths->name, PATH_MAX),
-    };
+    return *setting_trimmed(setting, out, PATH_MAX) ? out : NULL;
 }
 
-static const char *unless_empty(const char *text)
+static shunt_status from_settings(shunt_credentials *files, struct paths *paths)
 {
-    return text && *text ? text : NULL;
+    *files = (shunt_credentials){
+        .size = sizeof *files,
+        .psk_file = from_setting(SETTING_PSK_FILE, paths->psk),
+        .cert_file = from_setting(SETTING_CERT_FILE, paths->cert),
+        .key_file = from_setting(SETTING_KEY_FILE, paths->key),
+        .ca_file = from_setting(SETTING_CA_FILE, paths->ca),
+        .server_name = from_setting(SETTING_SERVER_NAME, paths->name),
+    };
+    return settings_check_credentials();
+}
+
+static shunt_status from_option(shunt_credentials *files, const shunt_credentials *given)
+{
+    shunt_status status = options_copy(files, sizeof *files, given, "shunt_credentials");
+    const struct {
+        const char *name, *text;
+    } members[] = {{"psk_file", files->psk_file},
+                   {"cert_file", files->cert_file},
+                   {"key_file", files->key_file},
+                   {"ca_file", files->ca_file},
+                   {"server_name", files->server_name}};
+
+    for (size_t i = 0; i < COUNT_OF(members); i++)
+        if (members[i].text && text_is_blank(members[i].text))
+            return shunt_error(SHUNT_INVALID_ARGUMENT,
+                               "the credentials cannot be used: %s is empty, which could turn "
+                               "protection off by mistake; give it a value, or leave it NULL",
+                               members[i].name);
+    return status;
 }
 
 /* NULL if they go together. */
@@ -64,6 +88,7 @@ static shunt_status load(struct credentials *credentials, const shunt_credential
     if (status != SHUNT_OK)
         return status;
     credentials->tls = plugin->tls;
+    credentials->trust_fabric = files->trust_fabric;
     if (files->psk_file && files->server_name && !is_server)
         log_line(SHUNT_LOG_WARN, "SHUNT_SERVER_NAME is not checked: a pre-shared key has no name");
     snprintf(credentials->server_name, sizeof credentials->server_name, "%s",
@@ -82,7 +107,7 @@ static shunt_status refuse_ignored_settings(void)
                                         "SHUNT_CA_FILE", "SHUNT_REQUIRE_ENCRYPTION"};
 
     for (size_t i = 0; getauxval(AT_SECURE) && i < sizeof names / sizeof *names; i++)
-        if (unless_empty(getenv(names[i])))
+        if (getenv(names[i]))
             return shunt_error(SHUNT_FAILED_PRECONDITION,
                                "%s is set, but a program with setuid, setgid or file capabilities "
                                "ignores its environment; it must pass credentials as an option",
@@ -95,18 +120,11 @@ shunt_status credentials_load(struct credentials *credentials, const shunt_crede
 {
     shunt_credentials files;
     struct paths paths;
-    shunt_status status = options_copy(&files, sizeof files, given, "shunt_credentials");
+    shunt_status status = given ? from_option(&files, given) : from_settings(&files, &paths);
 
     *credentials = (struct credentials){0};
     if (status != SHUNT_OK)
         return status;
-    if (!given)
-        files = from_settings(&paths);
-    files.psk_file = unless_empty(files.psk_file);
-    files.cert_file = unless_empty(files.cert_file);
-    files.key_file = unless_empty(files.key_file);
-    files.ca_file = unless_empty(files.ca_file);
-    files.server_name = unless_empty(files.server_name);
 
     bool has_any = files.psk_file || files.cert_file || files.key_file || files.ca_file ||
                    (files.server_name && !is_server);

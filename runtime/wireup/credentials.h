@@ -9,6 +9,7 @@ struct credentials {
     const shunt_tls_ops *tls;
     void *keys;
     char server_name[256]; /* empty: the address's host */
+    bool trust_fabric;
 };
 
 /* `given` may be NULL. Loads the tls plugin only if there are any. */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "wireup/dial_state.h"
+#include "wireup/pid_namespace.h"
 #include "wireup/secure_lane.h"
 
 SHUNT_PRINTF(2, 3)
@@ -54,6 +55,8 @@ void dial_succeed(struct dial *dial, shunt_lane *lane)
     *(lane == dial->first ? &dial->first : &dial->candidate) = NULL;
     stop(dial);
     lane_tell_chosen(lane);
+    pid_namespace_verify(&dial->terms.whereabouts, lane);
+    plan_warn_of_plaintext(dial->plan, lane, dial->endpoint.text);
     dial_note(dial, "lane %s: chosen%s%s%s", lane->name, lane->detail[0] ? ", " : "", lane->detail,
               secrecy);
     log_line(SHUNT_LOG_INFO, "connected to %s on lane %s%s%s%s", dial->endpoint.text, lane->name,
@@ -272,6 +275,15 @@ static void time_out(struct timer *timer)
               dial->problems[0] ? "; " : "", dial->problems);
 }
 
+static const char *why_not_tried(const struct dial *dial, const char *manager)
+{
+    const char *ruled_out = plan_rules_out(dial->plan, manager);
+
+    if (endpoint_is_local(&dial->endpoint))
+        return "the address is local";
+    return ruled_out ? ruled_out : "its lane is not wanted";
+}
+
 struct dial *dial_start(struct site *site, const struct plan *plan, const struct endpoint *endpoint,
                         void (*done)(void *owner, const struct dial_result *result), void *owner)
 {
@@ -288,13 +300,13 @@ struct dial *dial_start(struct site *site, const struct plan *plan, const struct
         .timeout.fire = time_out,
         .managers = plan_wireup_for(plan, endpoint),
         .head_start.fire = end_head_start,
+        .choice = dial_next_allowed(plan, 0),
     };
     whereabouts_find(&dial->here);
     for (size_t i = 0; i < plan->wireup.count; i++)
         if (!names_have(&dial->managers, plan->wireup.of[i]))
             dial_note(dial, "wireup %s: not tried: %s", plan->wireup.of[i],
-                      endpoint_is_local(endpoint) ? "the address is local"
-                                                  : "its lane is not wanted");
+                      why_not_tried(dial, plan->wireup.of[i]));
     timer_start(site->scheduler, &dial->head_start, 0);
     timer_start(site->scheduler, &dial->timeout, plan->handshake_timeout);
     return dial;

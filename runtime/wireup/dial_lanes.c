@@ -9,6 +9,23 @@ static const char *choice_name(const struct dial *dial)
     return dial->plan->lanes.of[dial->choice];
 }
 
+size_t dial_next_allowed(const struct plan *plan, size_t index)
+{
+    while (index < plan->lanes.count && plan_rules_out(plan, plan->lanes.of[index]))
+        index++;
+    return index;
+}
+
+/* True if encryption rules the lane out. */
+static bool pass_over_plaintext(struct dial *dial, const char *name)
+{
+    const char *why = plan_rules_out(dial->plan, name);
+
+    if (why)
+        dial_pass_over(dial, "lane", name, why, SHUNT_LOG_INFO);
+    return why != NULL;
+}
+
 static void compose_ask(struct fields *ask, const char *name)
 {
     fields_start(ask, FRAME_ASK);
@@ -39,6 +56,8 @@ static void ask_for_next(struct dial *dial)
     struct fields ask;
 
     while (++dial->choice < dial->plan->lanes.count) {
+        if (pass_over_plaintext(dial, choice_name(dial)))
+            continue;
         if (strcmp(choice_name(dial), dial->first_name) != 0 &&
             find_upgrade(dial, &driver) != SHUNT_OK) {
             dial_pass_over(dial, "lane", choice_name(dial), shunt_last_error(), SHUNT_LOG_INFO);
@@ -129,7 +148,8 @@ static void on_offer(struct dial *dial, const struct fields *offer)
     }
     dial->peer.first_lane = dial->first;
     dial->peer.has_tls = secure_lane_encrypts(dial->first);
-    dial->peer.last_choice = dial->choice + 1 == dial->plan->lanes.count;
+    dial->peer.last_choice =
+        dial_next_allowed(dial->plan, dial->choice + 1) == dial->plan->lanes.count;
     if (driver->transport->upgrade->join(driver->context, &dial->peer, details.data, details.size,
                                          &lane) != SHUNT_OK) {
         give_up_choice(dial, shunt_last_error(), SHUNT_LOG_WARN);
@@ -186,5 +206,7 @@ void dial_choose_lane(struct dial *dial)
                                              .writable = lane_ignore_writable,
                                              .failed = on_first_failed};
 
+    for (size_t i = 0; i < dial->choice; i++)
+        pass_over_plaintext(dial, dial->plan->lanes.of[i]);
     lane_own(dial->first, &events, dial);
 }

@@ -49,7 +49,10 @@ void dial_pass_over(struct dial *dial, const char *what, const char *name, const
 void dial_succeed(struct dial *dial, shunt_lane *lane);
 void dial_fail(struct dial *dial, shunt_status status, const char *format, ...) SHUNT_PRINTF(3, 4);
 
-/* Commits the ASK for the plan's first lane, which travels with the HELLO. */
+/* The first of the plan's lanes, from `index` on, that encryption allows; else their count. */
+size_t dial_next_allowed(const struct plan *plan, size_t index);
+
+/* Commits the ASK for the plan's first allowed lane, which travels with the HELLO. */
 bool dial_write_first_ask(const struct dial *dial, shunt_lane *lane);
 
 /* Takes over `first`, on which the WELCOME has come. */

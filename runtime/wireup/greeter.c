@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "wireup/hello.h"
+#include "wireup/pid_namespace.h"
 #include "wireup/registry.h"
 #include "wireup/secure_lane.h"
 
@@ -61,6 +62,8 @@ static void finish(struct greeting *greeting, shunt_lane **chosen)
     if (lane) {
         *chosen = NULL;
         greeter->succeeded_at = greeter->ticks;
+        pid_namespace_verify(&greeting->terms.whereabouts, lane);
+        plan_warn_of_plaintext(greeting->plan, lane, greeting->terms.peer);
         log_line(SHUNT_LOG_DEBUG, "the client at %s is on lane %s", greeting->terms.peer,
                  lane->name);
     }
@@ -238,6 +241,9 @@ static void on_ask(struct greeting *greeting, const struct fields *ask)
     if (!names_have(&greeting->plan->lanes, name)) {
         status = shunt_error(SHUNT_UNAVAILABLE, "on the server, %s rules it out",
                              greeting->plan->lanes_origin);
+    } else if (plan_rules_out(greeting->plan, name)) {
+        status = shunt_error(SHUNT_UNAVAILABLE, "on the server, %s",
+                             plan_rules_out(greeting->plan, name));
     } else if (strcmp(name, greeting->manager) != 0) {
         status = make_offer(greeting, name, &answer);
     } else {

@@ -132,6 +132,7 @@ shunt_status hello_settle(const struct fields *fields, const struct plan *plan,
         .net_namespace = match_namespace(fields, FIELD_NET_NAMESPACE, here->net_namespace, host),
         .pid_namespace = match_namespace(fields, FIELD_PID_NAMESPACE, here->pid_namespace, host),
         .pid = pid <= INT32_MAX ? (uint32_t)pid : 0,
+        .has_tls = plan_requires_encryption(plan),
     };
     terms->whereabouts = *peer;
     terms->same_clock = match_namespace(fields, FIELD_TIME_NAMESPACE, here->time_namespace, host) ==

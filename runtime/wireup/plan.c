@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "rpc/lane.h"
 #include "wireup/registry.h"
+#include "wireup/secure_lane.h"
 
 static const char separators[] = ", \t\r\n";
 
@@ -73,7 +75,7 @@ shunt_status plan_init(struct plan *plan, const struct settings *settings, const
         .max_message = (size_t)settings->of[SETTING_MAX_MESSAGE],
         .stream_window = (uint32_t)settings->of[SETTING_STREAM_WINDOW],
         .max_calls = (uint32_t)settings->of[SETTING_MAX_CALLS_PER_CONNECTION],
-        .requires_encryption = settings->of[SETTING_REQUIRE_ENCRYPTION],
+        .encryption = (enum encryption)settings->of[SETTING_REQUIRE_ENCRYPTION],
         .wireup_delay = settings->of[SETTING_WIREUP_DELAY],
     };
     snprintf(plan->lanes_origin, sizeof plan->lanes_origin, "%s",
@@ -84,15 +86,51 @@ shunt_status plan_init(struct plan *plan, const struct settings *settings, const
     return status != SHUNT_OK ? status : load_names(wireup, "SHUNT_WIREUP", &plan->wireup);
 }
 
-/* Of the built-in lanes one keeps its TLS, and the other never leaves the host. */
-static void keep_built_in(struct names *names)
+bool plan_requires_encryption(const struct plan *plan)
 {
-    struct names all = *names;
+    return plan->credentials.tls && !plan->plaintext_origin[0];
+}
 
-    *names = (struct names){0};
-    for (size_t i = 0; i < all.count; i++)
-        if (transport_is_built_in(all.of[i]))
-            names_add(names, all.of[i]);
+/*
+ * Of the built-in lanes one keeps its TLS, and the other never leaves the host. TLS covers a
+ * plugin's lane only as a first lane with no bulk beside it. rdma need not be loaded to know that.
+ */
+static bool is_confidential(const char *name)
+{
+    const shunt_transport *transport;
+
+    return transport_is_built_in(name) ||
+           (!lane_is_default(name) && transport_find(name, &transport) == SHUNT_OK &&
+            !transport->upgrade && !transport->bulk);
+}
+
+const char *plan_rules_out(const struct plan *plan, const char *name)
+{
+    if (!plan_requires_encryption(plan) || is_confidential(name))
+        return NULL;
+    if (plan->encryption == ENCRYPTION_REQUIRED)
+        return "it is not encrypted, so SHUNT_REQUIRE_ENCRYPTION rules it out";
+    return "it is not encrypted, so the credentials rule it out; "
+           "if the fabric is trusted, set SHUNT_REQUIRE_ENCRYPTION=no at both ends";
+}
+
+static shunt_status check_any_is_left(const struct plan *plan, const struct names *names,
+                                      const char *origin)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (!plan_rules_out(plan, names->of[i]))
+            return SHUNT_OK;
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "encryption rules out all that %s allows; add tcp, or if the fabric is "
+                       "trusted set SHUNT_REQUIRE_ENCRYPTION=no",
+                       origin);
+}
+
+static shunt_status check_usable(const struct plan *plan)
+{
+    shunt_status status = check_any_is_left(plan, &plan->lanes, plan->lanes_origin);
+
+    return status != SHUNT_OK ? status : check_any_is_left(plan, &plan->wireup, "SHUNT_WIREUP");
 }
 
 shunt_status plan_secure(struct plan *plan, const shunt_credentials *given, bool is_server,
@@ -100,20 +138,25 @@ shunt_status plan_secure(struct plan *plan, const shunt_credentials *given, bool
 {
     shunt_status status = credentials_load(&plan->credentials, given, is_server, host);
 
-    if (status != SHUNT_OK || !plan->requires_encryption)
+    if (status != SHUNT_OK)
         return status;
+    if (plan->encryption == ENCRYPTION_NOT_REQUIRED)
+        strcpy(plan->plaintext_origin, "SHUNT_REQUIRE_ENCRYPTION=no");
+    else if (plan->encryption == ENCRYPTION_AUTO && plan->credentials.trust_fabric)
+        strcpy(plan->plaintext_origin, "the trust_fabric option");
+    if (plan->encryption != ENCRYPTION_REQUIRED) /* an address may yet demand a lane */
+        return SHUNT_OK;
     if (!plan->credentials.tls)
         return shunt_error(
             SHUNT_INVALID_ARGUMENT,
             "SHUNT_REQUIRE_ENCRYPTION needs credentials; set SHUNT_PSK_FILE, or certificates");
-    keep_built_in(&plan->lanes);
-    keep_built_in(&plan->wireup);
-    if (plan->lanes.count == 0 || plan->wireup.count == 0)
-        return shunt_error(SHUNT_INVALID_ARGUMENT,
-                           "SHUNT_REQUIRE_ENCRYPTION rules out all that %s allows; add tcp",
-                           plan->lanes.count ? "SHUNT_WIREUP" : plan->lanes_origin);
-    text_append(plan->lanes_origin, sizeof plan->lanes_origin, " with SHUNT_REQUIRE_ENCRYPTION");
-    return SHUNT_OK;
+    return check_usable(plan);
+}
+
+void plan_warn_of_plaintext(const struct plan *plan, const shunt_lane *lane, const char *peer)
+{
+    if (plan->credentials.tls && !secure_lane_encrypts(lane) && !transport_is_built_in(lane->name))
+        lane_warn_of_plaintext(lane->name, peer, plan->plaintext_origin);
 }
 
 /* Its bulk would bypass TLS anyway. */
@@ -121,26 +164,25 @@ bool plan_sheds_tls(const struct plan *plan, const char *manager)
 {
     const shunt_transport *transport;
 
-    return plan->credentials.tls && transport_find(manager, &transport) == SHUNT_OK &&
-           transport->bulk;
+    return plan->credentials.tls && !plan_requires_encryption(plan) &&
+           transport_find(manager, &transport) == SHUNT_OK && transport->bulk;
 }
 
-shunt_status plan_demand(struct plan *plan, const char *name, bool is_server)
+static shunt_status narrow(struct plan *plan, const char *name, bool is_server)
 {
     const shunt_transport *transport;
-
-    if (!*name)
-        return SHUNT_OK;
-
     shunt_status status = transport_find(name, &transport);
+
     if (status != SHUNT_OK)
         return shunt_error(status, "%s:// cannot be had: %s", name, shunt_last_error());
     if (!transport->cm && !transport->upgrade)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "the %s transport carries no messages", name);
-    if (plan->requires_encryption && !transport_is_built_in(name))
+    if (plan_rules_out(plan, name) && plan->encryption == ENCRYPTION_REQUIRED)
         return shunt_error(SHUNT_INVALID_ARGUMENT,
                            "%s:// is not encrypted, so SHUNT_REQUIRE_ENCRYPTION rules it out",
                            name);
+    if (plan_rules_out(plan, name))
+        snprintf(plan->plaintext_origin, sizeof plan->plaintext_origin, "the %s:// address", name);
     snprintf(plan->lanes_origin, sizeof plan->lanes_origin, "%s://", name);
     plan->lanes = (struct names){0};
     names_add(&plan->lanes, name);
@@ -153,6 +195,13 @@ shunt_status plan_demand(struct plan *plan, const char *name, bool is_server)
     return SHUNT_OK;
 }
 
+shunt_status plan_demand(struct plan *plan, const char *name, bool is_server)
+{
+    shunt_status status = *name ? narrow(plan, name, is_server) : SHUNT_OK;
+
+    return status != SHUNT_OK ? status : check_usable(plan);
+}
+
 /* A plugin is worth loading only for a lane that may be used, and by default not for loopback. */
 struct names plan_wireup_for(const struct plan *plan, const struct endpoint *endpoint)
 {
@@ -162,7 +211,8 @@ struct names plan_wireup_for(const struct plan *plan, const struct endpoint *end
     for (size_t i = 0; i < plan->wireup.count && endpoint->address.ss_family != AF_UNIX; i++) {
         const char *name = plan->wireup.of[i];
 
-        if (transport_is_built_in(name) || (wants_plugins && names_have(&plan->lanes, name)))
+        if (transport_is_built_in(name) ||
+            (wants_plugins && names_have(&plan->lanes, name) && !plan_rules_out(plan, name)))
             names_add(&names, name);
     }
     if (names.count == 0)

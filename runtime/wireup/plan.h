@@ -25,21 +25,32 @@ struct plan {
     shunt_time handshake_timeout;
     shunt_time wireup_delay;
     struct credentials credentials;
-    bool requires_encryption;
+    enum encryption encryption;
+    /* What lets calls leave the host in the clear despite credentials, for the log; else empty. */
+    char plaintext_origin[64];
 };
 
 /* `lanes` is the option, or NULL. The caller sets `handshake_timeout`. */
 shunt_status plan_init(struct plan *plan, const struct settings *settings, const char *lanes);
 
-/* Loads the credentials, which the caller releases, and drops the lanes that the settings then rule
- * out. */
+/* Loads the credentials, which the caller releases. */
 shunt_status plan_secure(struct plan *plan, const shunt_credentials *given, bool is_server,
                          shunt_host *host);
+
+/* Whether the credentials forbid anything to leave the host in the clear. */
+bool plan_requires_encryption(const struct plan *plan);
+
+/* NULL, or why that rules out this transport, as a lane and as a connection manager. Static. */
+const char *plan_rules_out(const struct plan *plan, const char *name);
+
+/* Warns if the lane that a connection has settled on carries plaintext despite the credentials. */
+void plan_warn_of_plaintext(const struct plan *plan, const shunt_lane *lane, const char *peer);
 
 /* Whether TLS only opens a first lane of this transport, and calls then go in the clear. */
 bool plan_sheds_tls(const struct plan *plan, const char *manager);
 
-/* Narrows it to the transport of a NAME:// address. An empty name changes nothing. */
+/* Narrows it to the transport of a NAME:// address, if `name` is not empty. Fails if none is left.
+ */
 shunt_status plan_demand(struct plan *plan, const char *name, bool is_server);
 
 /* The connection managers for an endpoint. */

@@ -21,7 +21,7 @@ static struct identity issue(const char *common_name, const char *other_names, l
     if (!authority.cert_file)
         authority = make_identity((struct certificate_spec){.common_name = "authority"});
     return make_identity(
-        (struct certificate_spec){common_name, other_names, &authority, first_day, last_day});
+        (struct certificate_spec){common_name, other_names, &authority, first_day, last_day, NULL});
 }
 
 static shunt_credentials holding(struct identity identity, bool checks_peers)
@@ -83,9 +83,32 @@ static void the_environment_alone_turns_it_on(void)
     finish();
 }
 
+static unsigned count_warnings(const char *log)
+{
+    unsigned count = 0;
+
+    for (; (log = strstr(log, "is not encrypted, which the ")); log++)
+        count++;
+    return count;
+}
+
+static void a_demanded_lane_without_encryption_draws_one_warning(void)
+{
+    unsigned wanted = strstr("shm tcp unix", test_variant()) == NULL;
+
+    setenv("SHUNT_PSK_FILE", key_file(KEY), 1);
+    server = server_start(NULL);
+    capture_own_log();
+    for (int i = 0; i < 2; i++)
+        check_admitted(NULL, SHUNT_PROOF_PSK, "none");
+    CHECK_EQUAL(count_warnings(own_log()), wanted);
+    CHECK_EQUAL(count_warnings(server_log(&server)), wanted);
+    server_stop(&server);
+}
+
 static void credentials_that_name_no_file_are_an_error(void)
 {
-    const shunt_credentials *empty = SHUNT_CREDENTIALS(.psk_file = "");
+    const shunt_credentials *empty = SHUNT_CREDENTIALS(.psk_file = NULL);
     shunt_channel *channel;
 
     CHECK_STATUS(shunt_connect(":1", SHUNT_CHANNEL_OPTIONS(.credentials = empty), &channel),
@@ -225,6 +248,7 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(the_environment_alone_turns_it_on),
+        TEST(a_demanded_lane_without_encryption_draws_one_warning),
         TEST(credentials_that_name_no_file_are_an_error),
         TEST(a_common_name_is_no_host_name),
         TEST(a_wrong_key_says_so),

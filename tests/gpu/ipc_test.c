@@ -1,6 +1,7 @@
 /* cuda_ipc: which peers get it, its mapping cache, and its fallbacks. */
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -9,6 +10,7 @@
 
 #include "cuda/wire.h"
 #include "gpu/depot.h"
+#include "support/hostile.h"
 #include "support/namespaces.h"
 
 #define SIZE (MIB + 17)
@@ -280,6 +282,7 @@ static void check_containers(const char *lane)
     char address[200];
 
     enter_own_namespaces();
+    setenv("SHUNT_SHARE_MEMORY", "same-user-any-container", 1);
     snprintf(address, sizeof address, "%s://unix:%s/socket", lane, test_folder());
     depot_begin_at(address, become_container);
     CHECK_BOTH_WAYS(vmm, legacy, true);
@@ -287,6 +290,27 @@ static void check_containers(const char *lane)
     CHECK_BOTH_WAYS(legacy, vmm, false);
     CHECK_CONTAINS(client_explain(&client), "PID namespaces");
     CHECK_EQUAL(ask("cuIpcOpenMemHandle")->calls, 0);
+    finish();
+}
+
+static void become_container_that_shares(void)
+{
+    become_container();
+    setenv("SHUNT_SHARE_MEMORY", "same-user-any-container", 1);
+}
+
+static void pid_namespaces_get_no_handle_unless_both_allow_it(void)
+{
+    char address[200];
+
+    enter_own_namespaces();
+    snprintf(address, sizeof address, "shm://unix:%s/socket", test_folder());
+    depot_begin_at(address, become_container_that_shares);
+    CHECK_BOTH_WAYS(vmm, legacy, false);
+    CHECK_BOTH_WAYS(legacy, vmm, false);
+    CHECK_CONTAINS(client_explain(&client), "SHUNT_SHARE_MEMORY=same-user-any-container");
+    CHECK_EQUAL(ask("cuMemExportToShareableHandle")->calls, 0);
+    CHECK_EQUAL(ask("cuMemImportFromShareableHandle")->calls, 0);
     finish();
 }
 
@@ -341,6 +365,38 @@ static void pid_namespaces_with_no_unix_socket_share_by_fabric_handle(void)
     CHECK_CONTAINS(client_explain(&client), "by a fabric handle");
     CHECK_BOTH_WAYS(legacy, vmm, false);
     finish();
+}
+
+static void move_to_another_host(void)
+{
+    CHECK_EQUAL(unshare(CLONE_NEWNS), 0);
+    shell("cp /proc/sys/kernel/random/uuid %s/boot_id && "
+          "mount --bind %s/boot_id /proc/sys/kernel/random/boot_id",
+          test_folder(), test_folder());
+}
+
+static void check_hosts_with_a_key(bool is_direct)
+{
+    need_standin("work without /dev");
+    prepare_fabric();
+    use_tls();
+    depot_begin_at("tcp://127.0.0.1:0", move_to_another_host);
+    CHECK_BOTH_WAYS(vmm, vmm, is_direct);
+    CHECK_EQUAL(ask("cuMemImportFromShareableHandle")->calls > 0, is_direct);
+    CHECK_CONTAINS(server_log(&server),
+                   is_direct ? "warning: lane cuda to" : "SHUNT_REQUIRE_ENCRYPTION=no");
+    finish();
+}
+
+static void credentials_keep_gpu_memory_off_the_fabric_between_hosts(void)
+{
+    check_hosts_with_a_key(false);
+}
+
+static void a_trusted_fabric_carries_gpu_memory_with_a_warning(void)
+{
+    setenv("SHUNT_REQUIRE_ENCRYPTION", "no", 1);
+    check_hosts_with_a_key(true);
 }
 
 static void memory_is_made_without_a_fabric_handle_that_the_driver_refuses(void)
@@ -478,9 +534,12 @@ int main(int argc, char **argv)
         TEST(one_process_copies_by_pointer_whatever_the_memory_and_lane),
         TEST(one_end_that_does_not_share_means_staging),
         TEST(tcp_on_one_host_carries_legacy_handles_if_allowed),
+        TEST(pid_namespaces_get_no_handle_unless_both_allow_it),
         TEST(pid_namespaces_share_by_descriptor_on_shm),
         TEST(pid_namespaces_share_by_descriptor_on_a_unix_socket),
         TEST(pid_namespaces_with_no_unix_socket_share_by_fabric_handle),
+        TEST(credentials_keep_gpu_memory_off_the_fabric_between_hosts),
+        TEST(a_trusted_fabric_carries_gpu_memory_with_a_warning),
         TEST(memory_is_made_without_a_fabric_handle_that_the_driver_refuses),
         TEST(an_end_without_an_imex_channel_means_staging),
         TEST(gpus_are_known_by_uuid_and_not_by_ordinal),

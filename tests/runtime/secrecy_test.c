@@ -63,7 +63,7 @@ static void a_key_reads_the_same_however_it_was_saved(void)
 static void certificates_read_the_same_however_they_were_saved(void)
 {
     struct identity own =
-        make_identity((struct certificate_spec){"node", "IP:127.0.0.1", NULL, 0, 0});
+        make_identity((struct certificate_spec){"node", "IP:127.0.0.1", NULL, 0, 0, NULL});
 
     setenv("SHUNT_CERT_FILE", join_files(own.key_file, own.cert_file, "", false), 1);
     setenv("SHUNT_CA_FILE", own.cert_file, 1);
@@ -118,6 +118,38 @@ static void bad_credentials_fail_at_once_and_say_why(void)
     check_unusable(SHUNT_CREDENTIALS(.psk_file = FILE_OF(KEY)), "rules out all that SHUNT_LANES");
 }
 
+static void an_empty_member_is_an_error(void)
+{
+    struct identity own = make_identity((struct certificate_spec){.common_name = "own"});
+    const char *cert = own.cert_file, *key = own.key_file;
+
+    for (const char *const *empty = (const char *const[]){"", " \t\r\n", NULL}; *empty; empty++) {
+        check_unusable(SHUNT_CREDENTIALS(.psk_file = *empty), "psk_file is empty");
+        check_unusable(SHUNT_CREDENTIALS(.psk_file = *empty, .without_tls = true), "is empty");
+        check_unusable(SHUNT_CREDENTIALS(.cert_file = *empty, .key_file = key),
+                       "cert_file is empty");
+        check_unusable(SHUNT_CREDENTIALS(.cert_file = cert, .key_file = *empty),
+                       "key_file is empty");
+        check_unusable(SHUNT_CREDENTIALS(.cert_file = cert, .key_file = key, .ca_file = *empty),
+                       "ca_file is empty");
+        check_unusable(SHUNT_CREDENTIALS(.cert_file = cert, .key_file = key, .server_name = *empty),
+                       "server_name is empty");
+    }
+    check_unusable(SHUNT_CREDENTIALS(.key_file = key), "SHUNT_CERT_FILE is missing");
+    check_unusable(SHUNT_CREDENTIALS(.trust_fabric = true), "they name no file");
+}
+
+static void the_option_takes_the_place_of_an_empty_setting(void)
+{
+    const shunt_credentials *credentials = SHUNT_CREDENTIALS(.psk_file = FILE_OF(KEY));
+
+    setenv("SHUNT_PSK_FILE", "", 1);
+    server = server_start(
+        &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.credentials = credentials)});
+    check_connects(credentials);
+    server_stop(&server);
+}
+
 static void a_key_that_anyone_may_read_gets_a_warning(void)
 {
     const char *path = FILE_OF(KEY);
@@ -129,6 +161,97 @@ static void a_key_that_anyone_may_read_gets_a_warning(void)
         SHUNT_SERVER_OPTIONS(.credentials = SHUNT_CREDENTIALS(.psk_file = path)), &made));
     CHECK_CONTAINS(own_log(), "every user may read");
     shunt_server_free(made);
+}
+
+/* ---- Name constraints ---- */
+
+static struct identity root;
+
+/* With the certificate of its authority, which `root` has confined. */
+static struct identity issue_under(const char *constraints, const char *common_name,
+                                   const char *other_names)
+{
+    struct identity authority = make_identity(
+        (struct certificate_spec){"team", .issuer = &root, .constraints = constraints});
+    struct identity own =
+        make_identity((struct certificate_spec){common_name, other_names, .issuer = &authority});
+
+    own.cert_file = join_files(own.cert_file, authority.cert_file, "", false);
+    return own;
+}
+
+static void serve_as(struct identity own, const char *ca_file)
+{
+    const shunt_credentials *credentials =
+        SHUNT_CREDENTIALS(.cert_file = own.cert_file, .key_file = own.key_file, .ca_file = ca_file);
+
+    server = server_start(
+        &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.credentials = credentials)});
+}
+
+static void a_clients_name_stays_within_its_authoritys_constraints(void)
+{
+    static const char both[] = "permitted;DNS:team.example,permitted;URI:.team.example",
+                      dns[] = "permitted;DNS:team.example", uri[] = "permitted;URI:team.example",
+                      not_prod[] = "excluded;URI:prod.example";
+    static const struct {
+        const char *constraints, *common_name, *other_names;
+        bool is_admitted;
+    } cases[] = {
+        {both, "x", "DNS:a.Team.example", true},
+        {both, "x", "URI:spiffe://a.team.example/reader", true},
+        {dns, "x", "URI:spiffe://team.example:7/reader", true},
+        {not_prod, "x", "URI:spiffe://team.example/reader", true},
+        {both, "spiffe://prod.example/admin", NULL, false},
+        {both, "admin", NULL, false},
+        {both, "admin", "IP:10.0.0.1", false},
+        {both, "x", "URI:spiffe://prod.example/a.team.example:", false},
+        {dns, "x", "URI:admin.prod.example", false},
+        {dns, "x", "URI:spiffe://prod.example/admin", false},
+        {dns, "x", "URI:spiffe://otherteam.example/admin", false},
+        {dns, "x", "DNS:spiffe://prod.example/a.team.example", false},
+        {uri, "x", "DNS:admin.prod.example", false},
+        {uri, "x", "URI:spiffe://team.example:1@prod.example/admin", false},
+        {not_prod, "x", "URI:spiffe://prod.example/a:b", false},
+        {not_prod, "x", "URI:spiffe://prod.example./admin", false},
+    };
+
+    root = make_identity((struct certificate_spec){.common_name = "root"});
+    serve_as(make_identity((struct certificate_spec){"node", "IP:127.0.0.1", .issuer = &root}),
+             root.cert_file);
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        struct identity own =
+            issue_under(cases[i].constraints, cases[i].common_name, cases[i].other_names);
+        const shunt_channel_options *options =
+            SHUNT_CHANNEL_OPTIONS(.credentials = SHUNT_CREDENTIALS(.cert_file = own.cert_file,
+                                                                   .key_file = own.key_file,
+                                                                   .ca_file = root.cert_file));
+        shunt_channel *channel;
+
+        if (cases[i].is_admitted) {
+            client = client_open(server.address, options);
+            CHECK_TEXT(client_describe(&client, "identity")->text.data, cases[i].other_names + 4);
+            client_close(&client);
+        } else if (shunt_connect(server.address, options, &channel) != SHUNT_UNAUTHENTICATED) {
+            test_fail(__FILE__, __LINE__, "case %zu was not refused", i);
+        }
+    }
+    CHECK_CONTAINS(server_log(&server), "outside the name constraints");
+    server_stop(&server);
+}
+
+static void a_servers_wildcard_does_not_cover_an_excluded_host(void)
+{
+    shunt_channel *channel;
+
+    root = make_identity((struct certificate_spec){.common_name = "root"});
+    serve_as(issue_under("excluded;DNS:vault.team.example", "x", "DNS:*.team.example"), NULL);
+    check_connects(SHUNT_CREDENTIALS(.ca_file = root.cert_file, .server_name = "a.team.example"));
+    setenv("SHUNT_CA_FILE", root.cert_file, 1);
+    setenv("SHUNT_SERVER_NAME", "vault.team.example", 1);
+    CHECK_STATUS(shunt_connect(server.address, NULL, &channel), SHUNT_UNAUTHENTICATED);
+    CHECK_CONTAINS(shunt_last_error(), "outside the name constraints");
+    server_stop(&server);
 }
 
 /* ---- On the path ---- */
@@ -252,7 +375,11 @@ int main(int argc, char **argv)
         TEST(a_key_reads_the_same_however_it_was_saved),
         TEST(certificates_read_the_same_however_they_were_saved),
         TEST(bad_credentials_fail_at_once_and_say_why),
+        TEST(an_empty_member_is_an_error),
+        TEST(the_option_takes_the_place_of_an_empty_setting),
         TEST(a_key_that_anyone_may_read_gets_a_warning),
+        TEST(a_clients_name_stays_within_its_authoritys_constraints),
+        TEST(a_servers_wildcard_does_not_cover_an_excluded_host),
         TEST(the_path_sees_neither_calls_nor_hosts),
         TEST(a_changed_byte_ends_the_connection),
         TEST(a_plain_hello_gets_only_a_refusal),

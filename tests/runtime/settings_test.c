@@ -42,6 +42,56 @@ static void a_bad_value_is_an_error_for_every_object(void)
     }
 }
 
+static void check_fails_every_object(const char *name, const char *value, const char *why)
+{
+    shunt_channel *channel;
+    shunt_server *made;
+
+    setenv(name, value, 1);
+    CHECK_STATUS(shunt_settings_check(), SHUNT_INVALID_ARGUMENT);
+    CHECK_STATUS(shunt_channel_new("127.0.0.1:1", NULL, &channel), SHUNT_INVALID_ARGUMENT);
+    CHECK_STATUS(shunt_server_new(NULL, &made), SHUNT_INVALID_ARGUMENT);
+    CHECK_CONTAINS(shunt_last_error(), name);
+    CHECK_CONTAINS(shunt_last_error(), why);
+    unsetenv(name);
+}
+
+static void an_empty_setting_for_protection_is_an_error(void)
+{
+    static const char *const names[] = {
+        "SHUNT_PSK_FILE",    "SHUNT_CERT_FILE",          "SHUNT_KEY_FILE",     "SHUNT_CA_FILE",
+        "SHUNT_SERVER_NAME", "SHUNT_REQUIRE_ENCRYPTION", "SHUNT_SHARE_MEMORY", "SHUNT_SERVICES"};
+
+    for (size_t i = 0; i < sizeof names / sizeof names[0]; i++) {
+        check_fails_every_object(names[i], "", "is set but empty");
+        check_fails_every_object(names[i], " \t\r", "is set but empty");
+    }
+}
+
+static void a_misspelt_setting_for_protection_is_an_error(void)
+{
+    static const char *const cases[][2] = {
+        {"SHUNT_PSKFILE", "SHUNT_PSK_FILE"},
+        {"SHUNT_PKS_FILE", "SHUNT_PSK_FILE"},
+        {"shunt_psk_file", "SHUNT_PSK_FILE"},
+        {"SHUNT_PSK", "SHUNT_PSK_FILE"},
+        {"SHUNT_CA_PATH", "SHUNT_CA_FILE"},
+        {"SHUNT_CRT_FILE", "SHUNT_CERT_FILE"},
+        {"SHUNT_REQUIRE_ENCRYPT", "SHUNT_REQUIRE_ENCRYPTION"},
+        {"SHUNT_SHARED_MEMORY", "SHUNT_SHARE_MEMORY"},
+    };
+
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++)
+        check_fails_every_object(cases[i][0], "x", cases[i][1]);
+    capture_own_log();
+    setenv("SHUNT_PID_FILE", "x", 1);
+    setenv("SHUNT_SERVER", "x", 1);
+    setenv("SHUNT_SHARED_MEMORY", "x", 1);
+    setenv("SHUNT_SHARE_MEMORY", "nobody", 1);
+    CHECK_OK(shunt_settings_check());
+    CHECK_CONTAINS(own_log(), "unknown setting SHUNT_SHARED_MEMORY is ignored");
+}
+
 static void settings_take_effect_and_options_override_them(void)
 {
     server = server_start(NULL);
@@ -65,7 +115,8 @@ static void every_setting_is_in_the_manual_with_its_default(void)
         shell("grep -qF '| `%s` | %s%s%s' docs/settings.md", setting->name,
               *setting->default_value ? "`" : "", setting->default_value,
               *setting->default_value ? "`" : "");
-        setenv(setting->name, setting->default_value, 1);
+        if (*setting->default_value)
+            setenv(setting->name, setting->default_value, 1);
     }
     CHECK_OK(shunt_settings_check());
 }
@@ -192,6 +243,8 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(an_unknown_name_draws_one_warning_with_the_nearest),
         TEST(a_bad_value_is_an_error_for_every_object),
+        TEST(an_empty_setting_for_protection_is_an_error),
+        TEST(a_misspelt_setting_for_protection_is_an_error),
         TEST(settings_take_effect_and_options_override_them),
         TEST(every_setting_is_in_the_manual_with_its_default),
         TEST(options_of_other_versions_are_understood_or_refused),

@@ -9,7 +9,7 @@
 
 static FILE *create_file(const char **path)
 {
-    static char paths[64][128];
+    static char paths[128][128];
     static size_t count;
 
     CHECK(count < sizeof paths / sizeof paths[0]);
@@ -68,6 +68,8 @@ static X509 *describe(const struct certificate_spec *spec, EVP_PKEY *key)
                                      -1, 0));
     if (spec->other_names)
         extend(certificate, NID_subject_alt_name, spec->other_names);
+    if (spec->constraints)
+        extend(certificate, NID_name_constraints, spec->constraints);
     return certificate;
 }
 
@@ -77,10 +79,11 @@ struct identity make_identity(struct certificate_spec spec)
     X509 *certificate = describe(&spec, key);
     struct identity identity;
 
+    if (!spec.issuer || spec.constraints)
+        extend(certificate, NID_basic_constraints, "critical,CA:TRUE");
     if (spec.issuer) {
         sign_as(spec.issuer, certificate);
     } else {
-        extend(certificate, NID_basic_constraints, "critical,CA:TRUE");
         CHECK(X509_set_issuer_name(certificate, X509_get_subject_name(certificate)));
         CHECK(X509_sign(certificate, key, EVP_sha256()));
     }

@@ -14,6 +14,7 @@ struct certificate_spec {
     const char *other_names;       /* such as "DNS:node7,IP:127.0.0.1"; or NULL */
     const struct identity *issuer; /* NULL: it signs itself, and may sign others */
     long first_day, last_day;      /* counted from today; both 0 for a day each way */
+    const char *constraints;       /* of an authority, such as "permitted;DNS:a.example"; or NULL */
 };
 
 struct identity make_identity(struct certificate_spec spec);

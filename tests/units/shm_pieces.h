@@ -60,8 +60,9 @@ static inline void tell(shunt_bulk_link *link, shunt_log_level level, const char
 
 static inline void open_side(struct side *side)
 {
-    side->link = (shunt_bulk_link){sizeof side->link, .may_share = true, .lane = side->end.lane,
-                                   .send_note = send_note, .tell = tell};
+    side->link = (shunt_bulk_link){sizeof side->link,      .may_share = true,
+                                   .lane = side->end.lane, .send_note = send_note,
+                                   .tell = tell,           .why_not_shared = "SHUNT_SHARE_MEMORY"};
     CHECK_OK(ops->open(shm_context, &side->link, &side->bulk));
 }
 

@@ -32,6 +32,17 @@ static const char *against_fabric(const struct reach_facts *facts)
     return NULL;
 }
 
+static const char *why_not_shared(const struct reach_facts *facts)
+{
+    if (facts->host == SHUNT_MATCH_DIFFERENT)
+        return "between hosts, CUDA handles need SHUNT_SHARE_MEMORY=anyone at both ends, and with "
+               "credentials SHUNT_REQUIRE_ENCRYPTION=no";
+    if (facts->pid_namespace != SHUNT_MATCH_SAME && facts->passes_descriptors)
+        return "between PID namespaces, CUDA handles need "
+               "SHUNT_SHARE_MEMORY=same-user-any-container at both ends";
+    return "SHUNT_SHARE_MEMORY at one end allows no CUDA handles with the other";
+}
+
 enum way reach(const struct reach_facts *facts, const char **why)
 {
     const char *obstacles[] = {[WAY_LEGACY] = against_legacy(facts),
@@ -42,7 +53,7 @@ enum way reach(const struct reach_facts *facts, const char **why)
     if (facts->is_same_process)
         return WAY_POINTER;
     if (!facts->sender.shares || !facts->receiver.shares) {
-        *why = "SHUNT_SHARE_MEMORY at one end allows no CUDA handles with the other";
+        *why = why_not_shared(facts);
         return WAY_NONE;
     }
     *why = "the memory has no handle: it is managed or a pool's, or was made without one";

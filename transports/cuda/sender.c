@@ -203,6 +203,8 @@ static shunt_status choose_way(struct lane *lane, const struct buffer *buffer, c
     if (entry)
         facts.failed &= ~WAY_BIT(entry->way);
     *way = reach(&facts, &why);
+    if (!facts.sender.shares && lane->link->size > offsetof(shunt_bulk_link, why_not_shared))
+        why = lane->link->why_not_shared;
     return *way == WAY_NONE ? process_host->error(SHUNT_FAILED_PRECONDITION, "%s", why) : SHUNT_OK;
 }
 

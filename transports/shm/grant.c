@@ -117,8 +117,7 @@ static shunt_status check_grant(struct shm_bulk *bulk, const shunt_grant *grant,
     if (grant->from.allocation.device != SHUNT_HOST)
         return host->error(SHUNT_UNIMPLEMENTED, "shm carries only host memory");
     if (!bulk->link->may_share)
-        return host->error(SHUNT_PERMISSION_DENIED,
-                           "the sender's SHUNT_SHARE_MEMORY does not let this peer see its memory");
+        return host->error(SHUNT_PERMISSION_DENIED, "%s", bulk->link->why_not_shared);
     if (wish_size < sizeof(struct shm_wish))
         return host->error(SHUNT_INVALID_ARGUMENT, "the receiver's wish is malformed");
     if (bulk->sender.words_in_use == UINT32_MAX)

@@ -10,9 +10,9 @@ extern "C" {
 #endif
 
 /**
- * A pre-shared key, or certificates, but not both. NULL or empty members are unset. Given as an
- * option, it takes the place of all five settings. The files are read when the channel or server is
- * made, and it then never talks to a peer without TLS.
+ * A pre-shared key, or certificates, but not both. NULL members are unset, and an empty or
+ * blank one is an error. Given as an option, it takes the place of all five settings. The files are
+ * read when the channel or server is made, and it then never talks to a peer without TLS.
  */
 typedef struct shunt_credentials {
     uint32_t size;
@@ -26,6 +26,12 @@ typedef struct shunt_credentials {
     /** Goes without TLS, whatever the environment says. Without this, naming no file is an error.
      */
     bool without_tls;
+    uint8_t reserved[7]; /**< ignored */
+    /**
+     * Allows lanes that TLS does not cover, such as rdma, as SHUNT_REQUIRE_ENCRYPTION=no does.
+     * Where that setting or its option says yes, they stay ruled out.
+     */
+    bool trust_fabric;
 } shunt_credentials;
 
 /** C only: `SHUNT_CHANNEL_OPTIONS(.credentials = SHUNT_CREDENTIALS(.psk_file = path))`. */
@@ -43,7 +49,9 @@ SHUNT_API shunt_proof shunt_request_peer_proof(const shunt_request *rq);
 
 /**
  * The name in the client's certificate: its first URI or DNS alternative name, else its common
- * name. It has at most 255 bytes and no control characters. NULL without a certificate.
+ * name. Its host is within the name constraints of every authority above it, and under such an
+ * authority it is never a common name. It has at most 255 bytes and no control characters. NULL
+ * without a certificate.
  */
 SHUNT_API const char *shunt_request_peer_name(const shunt_request *rq);
 

@@ -20,7 +20,8 @@ SHUNT_API const shunt_setting *shunt_setting_at(size_t index);
 
 /**
  * Checks the environment as the creation of a worker, channel or server does: INVALID_ARGUMENT for
- * a bad value, and one warning in the log for each unknown SHUNT_* name.
+ * a bad value, or a setting for protection that is empty or misspelt; and one warning in the log
+ * for each other unknown SHUNT_* name.
  */
 SHUNT_API shunt_status shunt_settings_check(void);
 

@@ -34,8 +34,9 @@ typedef struct shunt_bulk_link {
     /** SHUNT_SHARE_MEMORY lets this peer see whole allocations. Else make no such ticket. */
     bool may_share;
     bool passes_descriptors;
-    const struct shunt_peer *peer; /**< its `first_lane` is NULL */
-    struct shunt_lane *lane;       /**< the message lane; only to read from */
+    /** Its `first_lane` is NULL. With `has_tls`, nothing may leave the host unencrypted. */
+    const struct shunt_peer *peer;
+    struct shunt_lane *lane; /**< the message lane; only to read from */
 
     /**
      * Sends bytes to the peer's `note`, in order with other notes and ahead of any later wish or
@@ -45,6 +46,9 @@ typedef struct shunt_bulk_link {
     /** Logs a choice or a fallback, once a connection, and keeps it for shunt_channel_explain(). */
     void (*tell)(struct shunt_bulk_link *link, shunt_log_level level, const char *format, ...)
         SHUNT_PRINTF(3, 4);
+
+    /** Unless `may_share`: the cause and the remedy, for a sender's error. Static. */
+    const char *why_not_shared;
 } shunt_bulk_link;
 
 /** The sender's side of a piece. Shunt owns it, and keeps it and its span until `revoke`. */
