@@ -51,24 +51,33 @@ void shunt_log_set_handler(shunt_log_fn fn, void *arg)
     pthread_mutex_unlock(&lock);
 }
 
-/* stderr may be a pipe that nobody reads any more, and the library must not raise SIGPIPE. */
-static void write_to_stderr(shunt_log_level level, const char *text)
+/*
+ * stderr may be a pipe that nobody reads any more, or a file at its size limit. The signal that the
+ * write then raises is taken back, unless the program had one pending already.
+ */
+void log_to_stderr(shunt_log_level level, const char *text)
 {
     static const char *const names[] = {"", "error", "warning", "info", "debug"};
-    sigset_t pipe_signal, previous;
+    sigset_t signals, previous, pending;
 
-    sigemptyset(&pipe_signal);
-    sigaddset(&pipe_signal, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_signal, &previous);
-    if (fprintf(stderr, "shunt: %s: %s\n", names[level], text) < 0 && errno == EPIPE &&
-        !sigismember(&previous, SIGPIPE))
-        sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGPIPE);
+    sigaddset(&signals, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &signals, &previous);
+    sigpending(&pending);
+    if (fprintf(stderr, "shunt: %s: %s\n", names[level], text) < 0) {
+        if (sigismember(&pending, SIGPIPE))
+            sigdelset(&signals, SIGPIPE);
+        if (sigismember(&pending, SIGXFSZ))
+            sigdelset(&signals, SIGXFSZ);
+        sigtimedwait(&signals, NULL, &(struct timespec){0});
+    }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 void log_line(shunt_log_level level, const char *format, ...)
 {
-    int chosen = chosen_level, saved_errno = errno;
+    int chosen = chosen_level, saved_errno = errno, cancel_state;
     char raw[LOG_LINE_MAX], text[LOG_LINE_MAX];
     va_list args;
 
@@ -80,11 +89,13 @@ void log_line(shunt_log_level level, const char *format, ...)
     va_end(args);
     text_escape(text, sizeof text, raw, strlen(raw));
 
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state); /* or the lock would stay held */
     lock_log();
     if (handler)
         handler(level, text, handler_arg);
     else
-        write_to_stderr(level, text);
+        log_to_stderr(level, text);
     pthread_mutex_unlock(&lock);
+    pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }

@@ -1,7 +1,9 @@
 /* <shunt/memory.h> */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -24,26 +26,23 @@ static void close_memfd(shunt_allocation *allocation)
     allocation->has_fd = false;
 }
 
-static shunt_status allocate_shared(size_t size, shunt_allocation *allocation)
+static shunt_status allocate_shared(shunt_allocation *allocation)
 {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
     void *base = MAP_FAILED;
 
-    allocation->size = (size + page - 1) / page * page;
     allocation->fd = memfd_create("shunt-region", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     allocation->has_fd = allocation->fd >= 0;
     if (allocation->has_fd && fork_closes(allocation->fd) &&
         ftruncate(allocation->fd, (off_t)allocation->size) == 0)
         base = mmap(NULL, allocation->size, PROT_READ | PROT_WRITE, MAP_SHARED, allocation->fd, 0);
     if (base == MAP_FAILED) {
-        shunt_status status = error_system(errno, "cannot allocate %zu shared bytes", size);
+        shunt_status status =
+            error_system(errno, "cannot allocate %zu shared bytes", (size_t)allocation->size);
 
         close_memfd(allocation);
         return status;
     }
     allocation->base = base;
-    madvise(base, allocation->size, MADV_DONTFORK);
-    madvise(base, allocation->size, MADV_HUGEPAGE);
     if (fcntl(allocation->fd, F_ADD_SEALS, SEALS) != 0) {
         log_line(SHUNT_LOG_WARN,
                  "peers will get copies of a region, not a mapping: it cannot be sealed against "
@@ -52,6 +51,41 @@ static shunt_status allocate_shared(size_t size, shunt_allocation *allocation)
         close_memfd(allocation);
     }
     return SHUNT_OK;
+}
+
+static shunt_status allocate_private(shunt_allocation *allocation, rlim_t file_size_limit)
+{
+    static atomic_bool has_warned;
+    size_t size = allocation->size;
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (base == MAP_FAILED)
+        return error_system(errno, "cannot allocate %zu bytes", size);
+    allocation->base = base;
+    log_line(atomic_exchange(&has_warned, true) ? SHUNT_LOG_INFO : SHUNT_LOG_WARN,
+             "shunt_mem_alloc() gives private memory, so peers will get copies, not a mapping: "
+             "%zu bytes exceed the file size limit of %llu; raise ulimit -f",
+             size, (unsigned long long)file_size_limit);
+    return SHUNT_OK;
+}
+
+/* The file size limit applies to a memfd too, and growing one past it raises SIGXFSZ. */
+static shunt_status allocate_on_host(size_t size, shunt_allocation *allocation)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+
+    allocation->size = (size + page - 1) / page * page;
+    getrlimit(RLIMIT_FSIZE, &limit);
+
+    shunt_status status = allocation->size > limit.rlim_cur
+                              ? allocate_private(allocation, limit.rlim_cur)
+                              : allocate_shared(allocation);
+    if (status == SHUNT_OK) {
+        madvise(allocation->base, allocation->size, MADV_DONTFORK);
+        madvise(allocation->base, allocation->size, MADV_HUGEPAGE);
+    }
+    return status;
 }
 
 static shunt_status allocate_on_device(size_t size, shunt_allocation *allocation)
@@ -92,7 +126,7 @@ shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **data)
 
     *data = NULL;
     if (status == SHUNT_OK)
-        status = device == SHUNT_HOST ? allocate_shared(size, &allocation)
+        status = device == SHUNT_HOST ? allocate_on_host(size, &allocation)
                                       : allocate_on_device(size, &allocation);
     if (status != SHUNT_OK)
         return status;

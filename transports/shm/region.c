@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -26,6 +27,19 @@ static shunt_status map(shunt_host *host, int fd, size_t ring_size, struct regio
     return SHUNT_OK;
 }
 
+/* The limit applies to a memfd too, and growing one past it raises SIGXFSZ. */
+static shunt_status check_file_size_limit(shunt_host *host, size_t size)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur)
+        return SHUNT_OK;
+    return host->error(SHUNT_RESOURCE_EXHAUSTED,
+                       "the rings' %zu bytes exceed the client's file size limit of %llu; "
+                       "raise ulimit -f, or lower SHUNT_SHM_RING",
+                       size, (unsigned long long)limit.rlim_cur);
+}
+
 shunt_status region_create(shunt_host *host, size_t ring_size, struct region *region, int *fd)
 {
     size_t size = REGION_MIN_RING;
@@ -33,6 +47,9 @@ shunt_status region_create(shunt_host *host, size_t ring_size, struct region *re
 
     while (size < ring_size && size < REGION_MAX_RING)
         size *= 2;
+    status = check_file_size_limit(host, total_size(size));
+    if (status != SHUNT_OK)
+        return status;
     *fd = memfd_create("shunt", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (*fd < 0 || ftruncate(*fd, (off_t)total_size(size)) != 0 ||
         fcntl(*fd, F_ADD_SEALS, SEALS) != 0)
