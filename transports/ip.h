@@ -27,6 +27,21 @@ static inline struct in6_addr as_ipv6(const void *socket_address)
     return address;
 }
 
+/* Of an AF_INET or AF_INET6 socket address, in network order. Both keep it in the same place. */
+static inline in_port_t ip_port(const void *socket_address)
+{
+    in_port_t port;
+
+    memcpy(&port, (const char *)socket_address + offsetof(struct sockaddr_in, sin_port),
+           sizeof port);
+    return port;
+}
+
+static inline bool ip_is_wildcard(const struct in6_addr *ip)
+{
+    return IN6_IS_ADDR_UNSPECIFIED(ip) || (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr32[3] == 0);
+}
+
 static inline bool ip_is_loopback(const struct in6_addr *ip)
 {
     return IN6_IS_ADDR_LOOPBACK(ip) ||

@@ -95,6 +95,43 @@ static void close_doors(struct station *station)
     }
 }
 
+static bool is_wildcard(const struct endpoint *endpoint)
+{
+    return strncmp(endpoint->text, "0.0.0.0:", 8) == 0 || strncmp(endpoint->text, "[::]:", 5) == 0;
+}
+
+/* Whether the first takes the clients of the second, given one port. */
+static bool covers(const struct endpoint *wide, const struct endpoint *narrow)
+{
+    return is_wildcard(wide) &&
+           (wide->address.ss_family == AF_INET6 || narrow->address.ss_family == AF_INET);
+}
+
+/* If what uses the address is this very server, says so in the last error. */
+static void explain_overlap(const struct station *station, const void *address, socklen_t length)
+{
+    struct endpoint wanted;
+
+    endpoint_init(&wanted, address, length);
+    for (const struct station *other = station->acceptor->stations; other; other = other->next) {
+        for (const struct door *door = other->doors; door; door = door->next) {
+            struct endpoint own;
+
+            endpoint_init(&own, &door->listener->address, sizeof door->listener->address);
+            if (strcmp(own.text, wanted.text) == 0)
+                shunt_error(SHUNT_ALREADY_EXISTS,
+                            "this server already listens there, as %s; listen only once",
+                            other->address);
+            else if (other->port == station->port &&
+                     (covers(&own, &wanted) || covers(&wanted, &own)))
+                shunt_error(SHUNT_ALREADY_EXISTS,
+                            "this server already listens on %s, and the two overlap; listen only "
+                            "on :%u, which covers every IPv4 and IPv6 address",
+                            other->address, station->port);
+        }
+    }
+}
+
 static shunt_status open_door(struct station *station, const char *manager,
                               struct endpoint endpoint)
 {
@@ -113,6 +150,8 @@ static shunt_status open_door(struct station *station, const char *manager,
     sockaddr_set_port(&endpoint.address, station->port);
     status = driver->transport->cm->listen(driver->context, (struct sockaddr *)&endpoint.address,
                                            endpoint.length, &listener);
+    if (status == SHUNT_ALREADY_EXISTS)
+        explain_overlap(station, &endpoint.address, endpoint.length);
     if (status != SHUNT_OK) {
         free(door);
         return status;
@@ -129,11 +168,11 @@ static shunt_status open_door(struct station *station, const char *manager,
  * but may be missing.
  */
 static shunt_status open_endpoint(struct station *station, const struct endpoint *endpoint,
-                                  bool is_wildcard)
+                                  bool is_for_all)
 {
     struct plan plan = station->plan;
 
-    plan.wireup_was_chosen |= is_wildcard;
+    plan.wireup_was_chosen |= is_for_all;
     struct names managers = plan_wireup_for(&plan, endpoint);
     shunt_status status = open_door(station, managers.of[managers.count - 1], *endpoint);
 
@@ -157,11 +196,6 @@ static shunt_status open_wildcard(struct station *station)
     log_line(SHUNT_LOG_INFO, "not listening on IPv6: %s", shunt_last_error());
     endpoint_init(&endpoint, &any4, sizeof any4);
     return open_endpoint(station, &endpoint, true);
-}
-
-static bool is_wildcard(const struct endpoint *endpoint)
-{
-    return strncmp(endpoint->text, "0.0.0.0:", 8) == 0 || strncmp(endpoint->text, "[::]:", 5) == 0;
 }
 
 /* A name may have addresses that this host lacks, such as localhost's ::1. */

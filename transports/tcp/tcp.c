@@ -4,6 +4,8 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include "ip.h"
+
 enum {
     KEEPALIVE_PROBES = 4
 };
@@ -37,6 +39,38 @@ static void tune(struct tcp_context *context, int fd)
     set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, TCP_UNSENT_LIMIT);
 }
 
+/* A socket that dials a free port of this host can be given that very port as its own. */
+static bool has_dialled_itself(int fd, const struct sockaddr_storage *peer)
+{
+    struct sockaddr_storage own = {0};
+
+    if (getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) != 0 ||
+        ip_port(&own) != ip_port(peer))
+        return false;
+
+    struct in6_addr from = as_ipv6(&own), to = as_ipv6(peer);
+    return IN6_ARE_ADDR_EQUAL(&from, &to) || ip_is_wildcard(&to);
+}
+
+/* Returns an errno, or 0 if the connection is under way. */
+static int dial(struct tcp_context *context, int fd, const struct sockaddr_storage *peer,
+                socklen_t length)
+{
+    bool is_ip = peer->ss_family != AF_UNIX;
+
+    if (is_ip) {
+        tune(context, fd);
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1); /* a server may want the port that it gets */
+    }
+    if (connect(fd, (const struct sockaddr *)peer, length) != 0 && errno != EINPROGRESS)
+        return errno;
+    if (!is_ip || !has_dialled_itself(fd, peer))
+        return 0;
+    /* Closing then resets the connection, which leaves nothing in TIME-WAIT. */
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    return ECONNREFUSED;
+}
+
 static shunt_status tcp_connect(void *opaque, const struct sockaddr *address, socklen_t length,
                                 shunt_lane **lane)
 {
@@ -46,15 +80,13 @@ static shunt_status tcp_connect(void *opaque, const struct sockaddr *address, so
 
     if (fd < 0)
         return context->host->system_error(errno, "cannot make a socket");
-    if (address->sa_family != AF_UNIX)
-        tune(context, fd);
-    if (connect(fd, address, length) != 0 && errno != EINPROGRESS) {
-        shunt_status status = tcp_explain_connect(context->host, errno);
-
-        close(fd);
-        return status;
-    }
     memcpy(&peer, address, min_size(length, sizeof peer));
+
+    int number = dial(context, fd, &peer, length);
+    if (number) {
+        close(fd);
+        return tcp_explain_connect(context->host, number);
+    }
     return tcp_lane_new(context, fd, &peer, TCP_LANE_CONNECTING, lane);
 }
 
