@@ -10,6 +10,8 @@ RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c) $(ADMIN_HEADER:.h=.c
 BUILT_IN_OBJECTS := $(call objects,$(wildcard transports/tcp/*.c transports/shm/*.c))
 LIBRARY_OBJECTS := $(RUNTIME_OBJECTS) $(BUILT_IN_OBJECTS)
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
+# exception_barrier() adds to these tables.
+LIBRARY_FLAGS += -fasynchronous-unwind-tables
 # Without it, a prefetch for writing becomes one for reading. Every x86-64 accepts the instruction.
 LIBRARY_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mprfchw)
 LIBRARY_LIBS := -ldl
@@ -45,9 +47,10 @@ $(STATIC_LIBRARY): $(BUILD)/obj/libshunt.o
 	$(call step,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
+# It is never unloaded, since its threads may outlive a dlclose().
 $(BUILD)/lib/$(SONAME): $(LIBRARY_OBJECTS) abi/libshunt.map
 	$(call step,LD)
-	$(Q)$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions \
+	$(Q)$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions -Wl,-z,nodelete \
 		-Wl,--version-script=abi/libshunt.map $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
 
 $(SHARED_LIBRARY): $(BUILD)/lib/$(SONAME)

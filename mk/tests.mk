@@ -46,3 +46,17 @@ TIDY_FLAGS += $(TEST_FLAGS)
 $(BUILD)/obj/tests/runtime/admin_test.o: private PART_FLAGS += -I$(dir $(ADMIN_HEADER))
 $(BUILD)/obj/tests/runtime/admin_test.o: | $(ADMIN_HEADER)
 $(BUILD)/tests/runtime/admin_test: $(call objects,$(ADMIN_HEADER:.h=.c))
+
+# A C++ program whose callbacks throw, with each form of the library.
+THROWING_OBJECTS := $(BUILD)/obj/tests/runtime/throwing.o \
+	$(call objects,$(GEN)/tests/support/probe.shunt.c)
+THROWING := $(addprefix $(BUILD)/tests/runtime/throwing-,shared static)
+
+$(BUILD)/obj/tests/runtime/throwing.o: private PART_FLAGS += $(TEST_FLAGS) $(SANITIZERS) -O2 -g
+$(BUILD)/obj/tests/runtime/throwing.o: | $(SUPPORT_HEADER)
+$(BUILD)/tests/runtime/throwing-shared: $(THROWING_OBJECTS) $(SHARED_LIBRARY)
+$(BUILD)/tests/runtime/throwing-static: $(THROWING_OBJECTS) $(STATIC_LIBRARY)
+$(THROWING):
+	$(call step,LINK)
+	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -lstdc++ $(LIBRARY_LIBS) -o $@
+$(BUILD)/tests/runtime/exceptions_test: | $(THROWING)

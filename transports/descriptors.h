@@ -1,13 +1,22 @@
-/* Passing descriptors over unix sockets, and keeping them until their frames come. */
+/* Making descriptors, passing them over unix sockets, and keeping them until their frames come. */
 #ifndef TRANSPORTS_DESCRIPTORS_H
 #define TRANSPORTS_DESCRIPTORS_H
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include <shunt/transport.h>
+
+/* Comes before a descriptor is made, unless the host has seen to it. */
+static inline void keep_off_standard_streams(shunt_host *host)
+{
+    if (host->size > offsetof(shunt_host, reserve_standard_streams) &&
+        host->reserve_standard_streams)
+        host->reserve_standard_streams();
+}
 
 /* A peer's descriptor may be a socket that would linger, and block the worker. */
 static inline void close_passed(int fd)
@@ -43,6 +52,17 @@ enum {
     FD_LOST = -2 /* one was sent, but this process had no room for it */
 };
 
+/* Any read may bring a descriptor, so one that lands in a closed stream's place is moved. */
+static inline int move_off_standard_streams(int passed)
+{
+    if (passed > STDERR_FILENO)
+        return passed;
+
+    int moved = fcntl(passed, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close_passed(passed);
+    return moved < 0 ? FD_LOST : moved;
+}
+
 /* recvmsg(). `*passed` is the first descriptor that came along, or an FD_*; others are closed. */
 static inline ssize_t receive_with_fd(int socket, struct iovec *pieces, size_t count, int *passed)
 {
@@ -62,7 +82,7 @@ static inline ssize_t receive_with_fd(int socket, struct iovec *pieces, size_t c
 
         memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
         if (at == 0)
-            *passed = fd;
+            *passed = move_off_standard_streams(fd);
         else
             close_passed(fd);
     }

@@ -1,4 +1,4 @@
-/* Keeps a forked child out of its parent's connections. */
+/* Keeps a forked child out of its parent's connections, and free of its parent's locks. */
 #ifndef BASE_FORK_H
 #define BASE_FORK_H
 
@@ -17,6 +17,14 @@ void fork_forgets(int fd);
 
 /* Holds `lock` across every fork, so that no child inherits it locked. It must be a leaf lock. */
 void fork_guards(pthread_mutex_t *lock);
+
+/*
+ * A fork on another thread waits while any thread is between these two. They go around calls into
+ * the loader and other libraries, whose locks a child would inherit. They nest. Hold no guarded
+ * lock.
+ */
+void fork_block(void);
+void fork_unblock(void);
 
 shunt_status error_inherited(void);
 

@@ -8,6 +8,7 @@
 
 #include "base/fork.h"
 #include "base/text.h"
+#include "base/unwind.h"
 
 enum {
     LEVEL_UNSET = -1,
@@ -17,20 +18,31 @@ enum {
 static atomic_int chosen_level = LEVEL_UNSET;
 static atomic_int default_level = SHUNT_LOG_WARN;
 
-static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static shunt_log_fn handler;
 static void *handler_arg;
 
-static void guard_lock(void)
+static void reset_lock(void)
 {
-    fork_guards(&lock);
+    pthread_mutex_init(&lock, NULL);
+}
+
+/* A fork does not wait for ever for a handler, or for a stderr that nobody drains. */
+__attribute__((constructor(101))) static void install_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, reset_lock);
 }
 
 static void lock_log(void)
 {
-    pthread_once(&once, guard_lock);
+    fork_block();
     pthread_mutex_lock(&lock);
+}
+
+static void unlock_log(void)
+{
+    pthread_mutex_unlock(&lock);
+    fork_unblock();
 }
 
 void shunt_log_set_level(shunt_log_level level)
@@ -48,7 +60,7 @@ void shunt_log_set_handler(shunt_log_fn fn, void *arg)
     lock_log();
     handler = fn;
     handler_arg = arg;
-    pthread_mutex_unlock(&lock);
+    unlock_log();
 }
 
 /*
@@ -95,7 +107,8 @@ void log_line(shunt_log_level level, const char *format, ...)
         handler(level, text, handler_arg);
     else
         log_to_stderr(level, text);
-    pthread_mutex_unlock(&lock);
+    exception_barrier();
+    unlock_log();
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }

@@ -3,6 +3,8 @@
 #include <semaphore.h>
 #include <sys/eventfd.h>
 
+#include "base/exit.h"
+
 enum {
     TASK_PASSES = 3,
     POSTS_PER_ROUND = 256,
@@ -156,7 +158,10 @@ void scheduler_post(struct scheduler *scheduler, struct task *task)
         return;
     }
     wake_locked(scheduler);
+
+    uintptr_t thread = atomic_load_explicit(&scheduler->running_thread, memory_order_relaxed);
     pthread_mutex_unlock(&scheduler->lock);
+    exit_resume(thread);
 }
 
 void scheduler_unpost(struct scheduler *scheduler, struct task *task)

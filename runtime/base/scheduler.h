@@ -14,6 +14,7 @@
 #include "base/fork.h"
 #include "base/list.h"
 #include "base/timer.h"
+#include "base/unwind.h"
 #include "base/warnings.h"
 
 /* Zero it and set `run`. Use any one task either for deferring or for posting, never both. */
@@ -84,7 +85,10 @@ static inline bool scheduler_inherited(const struct scheduler *scheduler)
 
 /* ---- The owning thread ---- */
 
-/* These two bracket the running of callbacks. They nest: hand `leave` what `enter` returned. */
+/*
+ * These two bracket the running of callbacks, whose exceptions stop at the function that leaves.
+ * They nest: hand `leave` what `enter` returned.
+ */
 static inline uintptr_t scheduler_enter(struct scheduler *scheduler)
 {
     uintptr_t outer = atomic_load_explicit(&scheduler->running_thread, memory_order_relaxed);
@@ -93,8 +97,9 @@ static inline uintptr_t scheduler_enter(struct scheduler *scheduler)
     return outer;
 }
 
-static inline void scheduler_leave(struct scheduler *scheduler, uintptr_t outer)
+static ALWAYS_INLINE void scheduler_leave(struct scheduler *scheduler, uintptr_t outer)
 {
+    exception_barrier();
     atomic_store_explicit(&scheduler->running_thread, outer, memory_order_relaxed);
 }
 

@@ -7,7 +7,10 @@
 
 #include <shunt/status.h>
 
-/* The thread blocks all signals but faults, so that the program's own threads get them. */
+/*
+ * The thread blocks all signals but faults, so that the program's own threads get them. An exit
+ * pauses it in a worker's loop.
+ */
 shunt_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
 
 /* Pins the calling thread. */

@@ -6,6 +6,7 @@
 #include "base/compiler.h"
 #include "base/cpu.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/log.h"
 
 /* Far less than it takes to load a driver, start it and allocate. */
@@ -67,7 +68,9 @@ static bool driver_has_appeared(void)
         return sighting.has_found;
     sighting.at = now;
     sighting.is_searching = false;
+    fork_block();
     dl_iterate_phdr(look_at_object, &sighting);
+    fork_unblock();
     return sighting.has_found;
 }
 

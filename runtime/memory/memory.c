@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/standard_streams.h"
 #include "memory/kinds.h"
 #include "memory/regions.h"
 
@@ -30,6 +31,7 @@ static shunt_status allocate_shared(shunt_allocation *allocation)
 {
     void *base = MAP_FAILED;
 
+    reserve_standard_streams();
     allocation->fd = memfd_create("shunt-region", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     allocation->has_fd = allocation->fd >= 0;
     if (allocation->has_fd && fork_closes(allocation->fd) &&

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/standard_streams.h"
 #include "memory/kinds.h"
 #include "progress/worker.h"
 #include "wireup/registry.h"
@@ -139,6 +140,9 @@ shunt_host host_for_any_thread = {
     .log = log_line,
     .setting = get_setting,
     .memory_kind = memory_kind,
+    .reserve_standard_streams = reserve_standard_streams,
+    .block_forks = fork_block,
+    .unblock_forks = fork_unblock,
 };
 
 shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops)
@@ -152,11 +156,13 @@ shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops)
         return shunt_error(SHUNT_UNAVAILABLE, "%s", shunt_last_error());
     if (!transport->memory || !memory_kind_name(transport->memory->kind))
         return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin brings no kind of memory", name);
+    fork_block();
     pthread_mutex_lock(&lock);
     if (!(started & (uint64_t)1 << transport->memory->kind))
         transport->memory->init(&host_for_any_thread);
     started |= (uint64_t)1 << transport->memory->kind;
     pthread_mutex_unlock(&lock);
+    fork_unblock();
     *ops = transport->memory;
     return SHUNT_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/unwind.h"
 #include "progress/admin.h"
 #include "progress/worker.h"
 #include "wireup/plan.h"
@@ -25,6 +26,7 @@ static void tell(const struct inspection *inspection, const char *topic, const c
     text_escape(safe_text, sizeof safe_text, text, strlen(text));
     inspection->fn(&(shunt_fact){inspection->transport, topic, safe_subject, safe_text},
                    inspection->arg);
+    exception_barrier();
 }
 
 SHUNT_PRINTF(4, 5)

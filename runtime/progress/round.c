@@ -2,6 +2,7 @@
 
 #include <sys/timerfd.h>
 
+#include "base/exit.h"
 #include "memory/spares.h"
 
 enum {
@@ -114,13 +115,22 @@ static uint64_t next_look(const shunt_worker *worker, int event_count)
     return ticks + interval;
 }
 
+/* During an exit posts come first: a handler may be closing what is no longer safe to use.
+ */
+static unsigned pause_for_exit(shunt_worker *worker)
+{
+    return unlikely(exit_checkpoint()) ? scheduler_run_posts(&worker->scheduler) : 0;
+}
+
 /* Timers come last, so that what has arrived in time is not taken for late. */
 NOINLINE static unsigned look(shunt_worker *worker, int timeout_ms)
 {
     struct scheduler *scheduler = &worker->scheduler;
-    unsigned work = 0;
 
+    exit_note_idle();
     worker->event_count = epoll_wait(worker->epoll_fd, worker->events, EVENTS_PER_LOOK, timeout_ms);
+
+    unsigned work = pause_for_exit(worker);
     note_look(worker);
     for (int i = 0; i < worker->event_count; i++) {
         shunt_watch *watch = worker->events[i].data.ptr;
@@ -302,6 +312,7 @@ bool worker_run_until(shunt_worker *worker, bool (*is_done)(void *arg), void *ar
     bool has_finished;
 
     worker_enter(worker);
+    pause_for_exit(worker);
     if (deadline != SHUNT_FOREVER)
         timer_start_at(&worker->scheduler, &limit.timer, deadline);
     while (!(has_finished = is_done(arg)) && !limit.is_reached && worker->users > 0)

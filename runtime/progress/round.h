@@ -15,7 +15,7 @@ static inline void worker_enter(shunt_worker *worker)
     worker->scheduler.in_round = true;
 }
 
-static inline void worker_leave(shunt_worker *worker)
+static ALWAYS_INLINE void worker_leave(shunt_worker *worker)
 {
     worker->scheduler.in_round = false;
     scheduler_leave(&worker->scheduler, 0);

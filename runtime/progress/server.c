@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/exit.h"
 #include "base/log.h"
+#include "base/standard_streams.h"
 #include "progress/admin.h"
 
 enum {
@@ -92,6 +94,7 @@ static shunt_status make_accepting_worker(shunt_server *server, struct settings 
     if (given)
         server->worker = given;
     server->census.scheduler = &server->worker->scheduler;
+    reserve_standard_streams();
     server->stop_signal.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (server->stop_signal.fd < 0)
         return error_system(errno, "cannot make a server");
@@ -263,6 +266,7 @@ static void ask_to_stop(shunt_server *server, shunt_time stop_by)
     while (stop_by < asked && !atomic_compare_exchange_weak(&server->stop_by, &asked, stop_by))
         continue;
     eventfd_write(server->stop_signal.fd, 1);
+    exit_resume(0);
     errno = saved_errno;
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/exit.h"
 #include "base/thread.h"
 #include "progress/round.h"
 #include "progress/server.h"
@@ -26,6 +27,7 @@ static shunt_status prepare(shunt_server *server, unsigned index)
         status = thread_pin(options->cpus[index % options->cpu_count]);
     if (status == SHUNT_OK && options->worker_init)
         status = options->worker_init(server->shards[index].worker, index, options->hook_arg);
+    exception_barrier();
     return status;
 }
 
@@ -47,6 +49,7 @@ static void wind_up(shunt_server *server, unsigned index)
     worker_progress(worker);
     if (server->options.worker_fini)
         server->options.worker_fini(worker, index, server->options.hook_arg);
+    exception_barrier();
     worker_progress(worker);
 }
 
@@ -103,6 +106,7 @@ static shunt_status run_on_threads(shunt_server *server)
         server->stop_by = 0;
         server_begin_stopping(server);
     }
+    exit_note_idle();
     for (unsigned i = 0; i < started; i++)
         pthread_join(runners[i].thread, NULL);
     free(runners);
@@ -131,8 +135,23 @@ static shunt_status run_here(shunt_server *server)
     return status;
 }
 
+struct run {
+    shunt_server *server;
+    shunt_status status;
+};
+
+static void *run_server(void *arg)
+{
+    struct run *run = arg;
+
+    run->status =
+        run->server->shard_count > 1 ? run_on_threads(run->server) : run_here(run->server);
+    return NULL;
+}
+
 shunt_status shunt_server_run(shunt_server *server)
 {
+    struct run run = {.server = server};
     shunt_status status = worker_check_blocking(server->worker);
 
     if (status != SHUNT_OK)
@@ -146,7 +165,8 @@ shunt_status shunt_server_run(shunt_server *server)
     server->has_run = true;
     server->is_running = true;
     server->catalog->frozen = true;
-    status = server->shard_count > 1 ? run_on_threads(server) : run_here(server);
+    exit_prepare();
+    exit_run_pausable(run_server, &run);
     server->is_running = false;
-    return status;
+    return run.status;
 }

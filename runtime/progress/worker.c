@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/standard_streams.h"
 #include "memory/spares.h"
 #include "rpc/request.h"
 
@@ -37,6 +38,7 @@ static bool watch_for_edges(shunt_worker *worker, int fd)
 
 static bool open_descriptors(shunt_worker *worker)
 {
+    reserve_standard_streams();
     worker->timer_fd = worker->wake_fd = -1;
     worker->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (worker->epoll_fd < 0 || !fork_closes(worker->epoll_fd))

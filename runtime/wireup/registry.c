@@ -9,7 +9,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/exit.h"
+#include "base/fork.h"
 #include "base/settings.h"
+#include "base/standard_streams.h"
 #include "base/text.h"
 #include "wireup/address.h"
 
@@ -236,6 +239,7 @@ static shunt_status load(const char *name, const shunt_transport **transport)
     while (!atomic_compare_exchange_weak(&plugins, &plugin->next, plugin))
         continue;
     *transport = &plugin->transport;
+    exit_note_library();
     return SHUNT_OK;
 }
 
@@ -250,5 +254,9 @@ shunt_status transport_find(const char *name, const shunt_transport **transport)
     if (!transport_name_is_plain(name, strlen(name)))
         return shunt_error(SHUNT_INVALID_ARGUMENT,
                            "a transport's name is 1 to 31 of a-z, 0-9, '_' and '-'");
-    return load(name, transport);
+    reserve_standard_streams();
+    fork_block();
+    shunt_status status = load(name, transport);
+    fork_unblock();
+    return status;
 }

@@ -6,6 +6,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "descriptors.h"
+#include "forks.h"
+
 #define LIBRARY "libcuda.so.1"
 #define IMEX_CHANNELS "/dev/nvidia-caps-imex-channels/channel*"
 
@@ -20,7 +23,26 @@ static atomic_bool is_loaded;
 static atomic_int gpu_count; /* 0 until the driver has been started */
 static struct gpu gpus[GPUS_MAX];
 
+/* Forks do not wait for the lock, since starting the driver takes seconds. */
+static void reset_lock(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor)) static void install_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, reset_lock);
+}
+
 /* ---- Loading ---- */
+
+static void *open_library(int flags)
+{
+    block_forks(process_host);
+    void *library = dlopen(LIBRARY, RTLD_NOW | flags);
+    unblock_forks(process_host);
+    return library;
+}
 
 static shunt_status take_functions(void *library)
 {
@@ -67,11 +89,13 @@ bool driver_is_loaded(void)
     if (likely(is_loaded))
         return true;
     /* Even RTLD_NOLOAD searches the file system, so look only after some library was loaded. */
+    block_forks(process_host);
     dl_iterate_phdr(read_load_count, &loads);
+    unblock_forks(process_host);
     if (loads == absent_at)
         return false;
 
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+    void *library = open_library(RTLD_NOLOAD);
     if (library && adopt(library) == SHUNT_OK)
         return true;
     if (library)
@@ -93,7 +117,7 @@ static shunt_status load(void)
     if (is_loaded)
         return SHUNT_OK;
 
-    void *library = dlopen(LIBRARY, RTLD_NOW);
+    void *library = open_library(0);
     if (!library)
         return process_host->error(SHUNT_UNAVAILABLE, "there is no CUDA driver: %s", dlerror());
     return adopt(library);
@@ -157,6 +181,8 @@ static shunt_status start(void)
 {
     if (likely(gpu_count))
         return SHUNT_OK;
+
+    keep_off_standard_streams(process_host);
 
     shunt_status status = load();
     if (status != SHUNT_OK)
@@ -239,6 +265,8 @@ const char *uuid_text(const CUuuid *uuid, char text[UUID_TEXT_SIZE])
 static shunt_status retain_context(struct gpu *gpu)
 {
     CUcontext context;
+
+    keep_off_standard_streams(process_host);
     shunt_status status = driver_check(driver.cuDevicePrimaryCtxRetain(&context, gpu->device),
                                        "cuDevicePrimaryCtxRetain");
 

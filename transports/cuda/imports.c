@@ -19,6 +19,18 @@ struct import {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct import *imports;
 
+/* A child has none of its parent's mappings, and must not inherit the lock held. */
+static void forget_imports(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    imports = NULL;
+}
+
+__attribute__((constructor)) static void install_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, forget_imports);
+}
+
 /* ---- Closing, which can wait for the GPU, and so is never done with the lock held ---- */
 
 static void close_mapping(const struct import *import)

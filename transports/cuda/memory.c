@@ -5,6 +5,7 @@
 #include "cuda/buffer.h"
 #include "cuda/engine.h"
 #include "cuda/tables.h"
+#include "descriptors.h"
 
 _Static_assert(sizeof(struct job) <= sizeof(((shunt_copy *)0)->transport_state), "a job must fit");
 
@@ -176,6 +177,7 @@ static shunt_status export_dmabuf(const void *data, size_t size, int *fd)
     shunt_status status = gpu_enter(buffer.gpu, &visit);
     if (status != SHUNT_OK)
         return status;
+    keep_off_standard_streams(process_host);
     status = driver_check(driver.cuMemGetHandleForAddressRange(
                               fd, (CUdeviceptr)data - lead, (lead + size + page - 1) / page * page,
                               CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),

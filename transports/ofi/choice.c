@@ -1,5 +1,6 @@
 #include "ofi/choice.h"
 
+#include "forks.h"
 #include "ip.h"
 
 /* These go through the kernel's sockets or stay on the host, so they are never chosen unasked. */
@@ -172,9 +173,11 @@ shunt_status ofi_menu_open(struct ofi_menu *menu, shunt_host *host)
 
     snprintf(menu->providers, sizeof menu->providers, "%s", host->setting("SHUNT_OFI_PROVIDER"));
     snprintf(menu->domains, sizeof menu->domains, "%s", host->setting("SHUNT_OFI_DOMAIN"));
+    block_forks(host);
     ofi_signals_save(&signals);
     int result = libfabric.getinfo(FI_VERSION(1, 9), NULL, NULL, 0, &hints, &menu->entries);
     ofi_signals_restore(&signals);
+    unblock_forks(host);
     return result == 0 ? SHUNT_OK : ofi_error(host, "find a provider (see fi_info)", result);
 }
 

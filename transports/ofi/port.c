@@ -1,5 +1,6 @@
 #include <stdatomic.h>
 
+#include "forks.h"
 #include "ofi/lane.h"
 
 enum {
@@ -239,9 +240,11 @@ struct ofi_port *ofi_port_open(shunt_host *host, struct fi_info *info)
     TAILQ_INIT(&port->spare[OFI_FOR_MESSAGES]);
     TAILQ_INIT(&port->spare[OFI_FOR_PIECES]);
     TAILQ_INIT(&port->unposted);
+    block_forks(host);
     ofi_signals_save(&signals);
     bool is_open = open_endpoint(port) == SHUNT_OK && start_receiving(port) == SHUNT_OK;
     ofi_signals_restore(&signals);
+    unblock_forks(host);
     if (!is_open) {
         ofi_port_close(port);
         return NULL;

@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 
+#include "rdma/locking.h"
 #include "rdma/routes.h"
 
 struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port)
@@ -57,10 +58,10 @@ static bool identify(struct rc_context *context, struct local_address *local)
     struct ibv_port_attr port;
     struct rdma_cm_id *id;
 
-    if (rdma_create_id(context->channel, &id, NULL, RDMA_PS_TCP) != 0)
+    if (rc_create_id(context->channel, &id, NULL) != 0)
         return false;
 
-    bool is_usable = rdma_bind_addr(id, (struct sockaddr *)&local->address) == 0 && id->verbs &&
+    bool is_usable = rc_bind_addr(id, (struct sockaddr *)&local->address) == 0 && id->verbs &&
                      ibv_query_port(id->verbs, id->port_num, &port) == 0 &&
                      port.state == IBV_PORT_ACTIVE;
     if (is_usable) {
@@ -71,7 +72,7 @@ static bool identify(struct rc_context *context, struct local_address *local)
         local->speed = port_speed(&port);
         local->max_message = port.max_msg_sz;
     }
-    rdma_destroy_id(id);
+    rc_destroy_id(id);
     return is_usable && local->rank >= 0;
 }
 

@@ -1,5 +1,7 @@
 #include "rdma/cm.h"
 
+#include "rdma/locking.h"
+
 enum {
     EVENTS_PER_ROUND = 32,
     REJECT_DATA_MAX = 148,
@@ -12,7 +14,7 @@ bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event)
 {
     struct rdma_cm_event *got;
 
-    if (rdma_get_cm_event(channel, &got) != 0)
+    if (rc_get_cm_event(channel, &got) != 0)
         return false;
 
     const struct rdma_conn_param *param = &got->param.conn;
@@ -72,7 +74,7 @@ static void send_rejection(struct rdma_cm_id *id, const char *why)
 void rc_turn_down(struct rdma_cm_id *id, const char *why)
 {
     send_rejection(id, why);
-    rdma_destroy_id(id);
+    rc_destroy_id(id);
 }
 
 bool rc_screen(struct rc_context *context, const struct rc_event *request)
@@ -155,7 +157,7 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
     lane->lane.peer_address = destinations[chosen].address;
     lane->patience =
         host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_patient ? RC_PATIENCE_FACTOR : 1);
-    if (rdma_create_id(context->channel, &lane->id, &lane->id_owner, RDMA_PS_TCP) != 0 ||
+    if (rc_create_id(context->channel, &lane->id, &lane->id_owner) != 0 ||
         rdma_resolve_addr(lane->id, (struct sockaddr *)&source,
                           (struct sockaddr *)&lane->lane.peer_address, patience_ms(lane)) != 0) {
         status = host->system_error(errno, "rdma_cm cannot reach %s",

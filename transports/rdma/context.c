@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "rdma/bulk.h"
+#include "rdma/locking.h"
 #include "rdma/routes.h"
 
 shunt_status rc_watch(shunt_host *host, shunt_watch *watch, int fd)
@@ -71,7 +72,7 @@ int rc_rank(const struct rc_context *context, const char *device, unsigned port)
 void rc_list_devices(const struct rc_context *context, bool only_chosen, char *names,
                      size_t capacity)
 {
-    struct ibv_device **list = ibv_get_device_list(NULL);
+    struct ibv_device **list = rc_get_device_list();
 
     names[0] = '\0';
     for (struct ibv_device **device = list; device && *device; device++) {
@@ -115,7 +116,7 @@ static void rc_close(void *opaque)
     while (!LIST_EMPTY(&context->devices))
         rc_device_close(LIST_FIRST(&context->devices));
     if (context->offer_listener)
-        rdma_destroy_id(context->offer_listener);
+        rc_destroy_id(context->offer_listener);
     rc_channel_close(context->host, context->channel, &context->cm_watch);
     routes_close(context->routes);
     free(context);
@@ -127,6 +128,7 @@ static shunt_status rc_open(shunt_host *host, void **opaque)
 
     if (!context)
         return out_of_memory(host);
+    rc_locking_init(host);
     context->host = host;
     context->cm_watch.ready = rc_on_cm_events;
     snprintf(context->chosen_devices, sizeof context->chosen_devices, "%s",

@@ -2,6 +2,7 @@
 #include <net/if.h>
 
 #include "rdma/addresses.h"
+#include "rdma/locking.h"
 #include "rdma/topology.h"
 
 enum {
@@ -94,7 +95,7 @@ static void describe_nearest(const struct rc_context *context, const struct loca
 
 shunt_status rc_describe(shunt_host *host, void *context, shunt_report *report)
 {
-    struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct ibv_device **devices = rc_get_device_list();
     struct local_addresses locals;
 
     for (struct ibv_device **device = devices; device && *device; device++)

@@ -1,3 +1,5 @@
+#include "descriptors.h"
+#include "rdma/locking.h"
 #include "rdma/path.h"
 
 enum {
@@ -152,6 +154,7 @@ static shunt_status open_device(struct rc_device *device, struct ibv_device *whi
     shunt_host *host = device->context->host;
     const char *name = ibv_get_device_name(which);
 
+    keep_off_standard_streams(host);
     device->verbs = ibv_open_device(which);
     if (!device->verbs || (errno = ibv_query_device(device->verbs, &device->limits)) != 0)
         return host->system_error(errno, "cannot open %s", name);
@@ -202,7 +205,7 @@ shunt_status rc_device_named(struct rc_context *context, const char *name, struc
     if (!(*found)->is_dead && strcmp(rc_device_name(*found), name) == 0)
         return SHUNT_OK;
 
-    struct ibv_device **list = ibv_get_device_list(NULL), **which = list;
+    struct ibv_device **list = rc_get_device_list(), **which = list;
     while (which && *which && strcmp(ibv_get_device_name(*which), name) != 0)
         which++;
 

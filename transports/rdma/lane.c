@@ -1,5 +1,6 @@
 /* A lane's life: its QP, its keepalive, and its end. */
 #include "rdma/lane.h"
+#include "rdma/locking.h"
 
 #include <inttypes.h>
 
@@ -267,7 +268,7 @@ static void rc_lane_close(shunt_lane *base)
                                  counts->signalled, counts->most_slots, RC_SEND_SLOTS);
     shut(lane, RC_CLOSED);
     if (lane->id)
-        rdma_destroy_id(lane->id);
+        rc_destroy_id(lane->id);
     lane->id = NULL;
     if (!lane->device) {
         rc_lane_free(lane);

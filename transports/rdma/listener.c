@@ -1,6 +1,8 @@
 /* An rdma_cm listener. It has its own event channel, so that it can be paused. */
+#include "descriptors.h"
 #include "rdma/addresses.h"
 #include "rdma/cm.h"
+#include "rdma/locking.h"
 
 enum {
     BACKLOG = 1024,
@@ -22,16 +24,16 @@ shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *cha
     struct rdma_cm_id *id;
     int no = 0;
 
-    if (rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) != 0)
+    if (rc_create_id(channel, &id, NULL) != 0)
         return host->system_error(errno, "cannot make an rdma_cm id");
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &no, sizeof no);
-    if (rdma_bind_addr(id, (struct sockaddr *)address) == 0 && rdma_listen(id, BACKLOG) == 0) {
+    if (rc_bind_addr(id, (struct sockaddr *)address) == 0 && rc_listen_on(id, BACKLOG) == 0) {
         *made = id;
         return SHUNT_OK;
     }
 
     int number = errno;
-    rdma_destroy_id(id);
+    rc_destroy_id(id);
     if (number == ENODEV)
         return host->error(SHUNT_UNAVAILABLE, "no RDMA device has this address");
     return host->system_error(
@@ -45,6 +47,7 @@ static void pass_on(struct rc_listener *listener, const struct rc_event *request
     shunt_host *host = listener->context->host;
     struct rc_event *incoming = malloc(sizeof *incoming);
 
+    keep_off_standard_streams(host);
     if (!incoming || rdma_migrate_id(request->id, NULL) != 0) {
         host->system_error(errno, "it cannot take the connection in");
         host->log(SHUNT_LOG_WARN, "rdma: turned a client down: %s", host->last_error());
@@ -71,7 +74,7 @@ static void on_events(shunt_watch *watch, uint32_t events)
             listener->context->host->log(
                 SHUNT_LOG_WARN, "rdma: no longer listening on %s: its device, %s, was removed",
                 address_text(&listener->listener.address).text, listener->listener.detail);
-            rdma_destroy_id(listener->id);
+            rc_destroy_id(listener->id);
             listener->id = NULL;
         }
     }
@@ -138,7 +141,7 @@ void rc_unlisten(shunt_listener *base)
     struct rc_listener *listener = container_of(base, struct rc_listener, listener);
 
     if (listener->id)
-        rdma_destroy_id(listener->id);
+        rc_destroy_id(listener->id);
     rc_channel_close(listener->context->host, listener->channel, &listener->watch);
     free(listener);
 }

@@ -1,6 +1,7 @@
 /* A path's QP, and its steps through rdma_cm. */
 #include <sched.h>
 
+#include "rdma/locking.h"
 #include "rdma/path.h"
 #include "secrets.h"
 
@@ -84,7 +85,7 @@ void rc_path_destroy_qp(struct rc_path *path)
     if (path->cq)
         ibv_destroy_cq(path->cq);
     if (path->id)
-        rdma_destroy_id(path->id);
+        rc_destroy_id(path->id);
 }
 
 shunt_status rc_path_run(struct rc_path *path, struct ibv_send_wr *requests, size_t count)
@@ -147,8 +148,7 @@ shunt_status rc_path_dial(struct rc_path *path, uint16_t port)
     struct sockaddr_storage destination = from_ipv6(&path->pair.peer, port);
 
     path->state = PATH_CONNECTING;
-    if (rdma_create_id(path->bulk->context->channel, &path->id, &path->id_owner, RDMA_PS_TCP) !=
-            0 ||
+    if (rc_create_id(path->bulk->context->channel, &path->id, &path->id_owner) != 0 ||
         rdma_resolve_addr(path->id, (struct sockaddr *)&source, (struct sockaddr *)&destination,
                           patience_ms(path)) != 0)
         return path->bulk->host->system_error(errno, "rdma_resolve_addr failed");

@@ -62,6 +62,8 @@ static void receive_region(shunt_watch *watch, uint32_t events)
     struct shm_lane *lane = container_of(watch, struct shm_lane, socket);
     char byte;
     int fd;
+
+    keep_off_standard_streams(lane->host);
     ssize_t size = receive_with_fd(watch->fd, &(struct iovec){&byte, 1}, 1, &fd);
 
     (void)events;
@@ -84,6 +86,8 @@ static void receive_region(shunt_watch *watch, uint32_t events)
 static void accept_client(shunt_watch *watch, uint32_t events)
 {
     struct shm_lane *lane = container_of(watch, struct shm_lane, socket);
+
+    keep_off_standard_streams(lane->host);
     int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     if (fd < 0 && (errno == EAGAIN || errno == EINTR))

@@ -15,7 +15,7 @@ static int tcp_take_fd(shunt_lane *base)
 static int tcp_share_socket(shunt_lane *base)
 {
     struct tcp_lane *lane = tcp_lane_of(base);
-    int fd = fcntl(lane->watch.fd, F_DUPFD_CLOEXEC, 0);
+    int fd = fcntl(lane->watch.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 
     if (fd < 0)
         lane->context->host->system_error(errno, "cannot keep the connection's socket");

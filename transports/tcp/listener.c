@@ -54,6 +54,7 @@ static void accept_clients(shunt_watch *watch, uint32_t events)
     struct tcp_listener *listener = container_of(watch, struct tcp_listener, watch);
 
     (void)events;
+    keep_off_standard_streams(listener->host);
     for (int i = 0; i < ACCEPTS_PER_ROUND && !listener->is_paused; i++) {
         int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 

@@ -96,6 +96,21 @@ struct shunt_host {
 
     /** The table of a SHUNT_MEMORY_* kind, or NULL with the last error. Any thread. */
     const shunt_memory_ops *(*memory_kind)(uint32_t kind);
+
+    /**
+     * Fills the places of closed standard streams, so that no new descriptor takes one. Shunt does
+     * so before `open`, `listen`, `adopt`, `connect`, `offer` and `join`; call it before making a
+     * descriptor at any other time. Any thread. Absent where `size` ends before it.
+     */
+    void (*reserve_standard_streams)(void);
+
+    /**
+     * A fork() on another thread waits while any thread is between these two, as it does during
+     * `open` and `close`. Put them around calls that take a process-wide lock, such as dlopen().
+     * They nest. Any thread. Absent where `size` ends before them.
+     */
+    void (*block_forks)(void);
+    void (*unblock_forks)(void);
 };
 
 /* ---- Message lanes ---- */

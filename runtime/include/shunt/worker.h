@@ -3,6 +3,9 @@
  * timers and callbacks. One thread at a time owns a worker and everything on it; functions marked
  * "any thread" are the exceptions. Blocking stubs and shunt_server_run() progress their worker
  * themselves, so only a program with its own loop needs this header.
+ *
+ * Every handler and callback must return. A C++ exception that leaves one ends the process through
+ * std::terminate(), with a message, whatever `try` surrounds the call into Shunt.
  */
 #ifndef SHUNT_WORKER_H
 #define SHUNT_WORKER_H
