@@ -6,6 +6,7 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#include "descriptors.h"
 #include "units/lane_ends.h"
 
 static struct end sender, receiver;
@@ -218,6 +219,19 @@ static void each_end_knows_the_others_process(void)
     close_contexts();
 }
 
+static void a_descriptor_does_not_take_the_place_of_a_closed_standard_stream(void)
+{
+    int ends[2], passed;
+    char byte;
+
+    CHECK_EQUAL(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    CHECK_EQUAL(send_with_fd(ends[0], "", 1, ends[0]), 1);
+    close(STDIN_FILENO);
+    CHECK_EQUAL(receive_with_fd(ends[1], &(struct iovec){&byte, 1}, 1, &passed), 1);
+    CHECK(passed > STDERR_FILENO && (fcntl(passed, F_GETFD) & FD_CLOEXEC));
+    CHECK_EQUAL(fcntl(STDIN_FILENO, F_GETFD), -1);
+}
+
 int main(int argc, char **argv)
 {
     static const char *const lanes[] = {"shm", "unix", NULL};
@@ -226,6 +240,7 @@ int main(int argc, char **argv)
         TEST(a_sender_is_refused_until_its_peer_catches_up),
         TEST(a_lost_descriptor_does_not_shift_the_others),
         TEST(a_flood_of_descriptors_fails_the_lane),
+        TEST(a_descriptor_does_not_take_the_place_of_a_closed_standard_stream),
         TEST(each_end_knows_the_others_process),
     };
     return RUN_TESTS(argc, argv, tests, lanes);
