@@ -6,6 +6,7 @@
 #include <sys/auxv.h>
 
 #include "base/compiler.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/text.h"
@@ -84,7 +85,9 @@ static shunt_status load(struct credentials *credentials, const shunt_credential
         return shunt_error(SHUNT_UNAVAILABLE,
                            "there are credentials, but the tls plugin has no TLS");
 
+    fork_block();
     shunt_status status = plugin->tls->load(host, files, is_server, &credentials->keys);
+    fork_unblock();
     if (status != SHUNT_OK)
         return status;
     credentials->tls = plugin->tls;
@@ -139,7 +142,10 @@ shunt_status credentials_load(struct credentials *credentials, const shunt_crede
 
 void credentials_release(struct credentials *credentials)
 {
-    if (credentials->tls)
-        credentials->tls->unload(credentials->keys);
+    if (!credentials->tls)
+        return;
+    fork_block();
+    credentials->tls->unload(credentials->keys);
+    fork_unblock();
     credentials->tls = NULL;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "wireup/fields.h"
 
 enum {
@@ -192,7 +193,9 @@ static void shake_hands(struct secure_lane *lane)
         return;
     }
 
+    fork_block();
     shunt_status status = lane->tls->handshake(lane->session, &lane->outcome);
+    fork_unblock();
 
     lane->has_spoken = true;
     if (status != SHUNT_OK && status != SHUNT_WOULD_BLOCK) {
@@ -318,7 +321,9 @@ static void secure_close(shunt_lane *base)
     struct secure_lane *lane = lane_of(base);
 
     task_cancel(&lane->report);
+    fork_block();
     lane->tls->close(lane->session);
+    fork_unblock();
     if (lane->inner)
         lane->inner->ops->close(lane->inner);
     free(lane);
@@ -347,9 +352,11 @@ shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credenti
     if (lane)
         memset(lane, 0, offsetof(struct secure_lane, out));
 
+    fork_block();
     shunt_status status =
         lane ? credentials->tls->open(credentials->keys, server_name, &lane->wire, &lane->session)
              : error_no_memory();
+    fork_unblock();
     if (!lane || status != SHUNT_OK) {
         free(lane);
         lane_abandon(scheduler, *wrapped);
