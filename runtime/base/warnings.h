@@ -1,4 +1,7 @@
-/* Rations the warnings that peers can cause, so that a flood of connections cannot fill a disk. */
+/*
+ * Rations the warnings that peers can cause, so that a flood of connections cannot fill a disk. The
+ * ration is the process's, since a client may have a new worker for each connection.
+ */
 #ifndef BASE_WARNINGS_H
 #define BASE_WARNINGS_H
 
@@ -9,18 +12,19 @@ struct scheduler;
 
 /* A scheduler's. Zeroed is ready. */
 struct warnings {
-    shunt_time spent_until; /* each warning moves this on */
-    size_t left_out;
     struct timer summary;
 };
 
 /*
  * The level for one such line: WARN, or DEBUG while there are too many, which a later line counts.
- * Any thread, but only the scheduler's own is rationed.
+ * Any thread. `scheduler` may be NULL; the count then waits for the next warning or worker's end.
  */
 shunt_log_level warning_level(struct scheduler *scheduler);
 
-/* Says now how many were left out, if any. */
+/* log_line(), with warnings rationed. Any thread. */
+void log_rationed(shunt_log_level level, const char *format, ...) SHUNT_PRINTF(2, 3);
+
+/* Says now how many were left out, if any, unless that too has been said too often. */
 void warnings_summarise(struct warnings *warnings);
 
 #endif
