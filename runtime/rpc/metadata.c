@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/compiler.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "rpc/frame.h"
@@ -9,7 +10,8 @@
 enum {
     SIZES = 3,
     PAIR_OVERHEAD = SIZES + 2,
-    KEY_MAX = 255
+    KEY_MAX = 255,
+    FOLDED_SIZE = KEY_MAX + 2
 };
 
 struct pair {
@@ -27,14 +29,16 @@ static struct pair pair_at(const uint8_t *at)
         {key, key_size}, {key + key_size + 1, value_size}, PAIR_OVERHEAD + key_size + value_size};
 }
 
+static bool is_key_character(char c)
+{
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '_' || c == '.';
+}
+
 static bool key_is_valid(shunt_str key)
 {
-    for (size_t i = 0; i < key.size; i++) {
-        char c = key.data[i];
-
-        if (!(c >= 'a' && c <= 'z') && !(c >= '0' && c <= '9') && c != '-' && c != '_' && c != '.')
+    for (size_t i = 0; i < key.size; i++)
+        if (!is_key_character(key.data[i]))
             return false;
-    }
     return key.size > 0 && key.size <= KEY_MAX;
 }
 
@@ -103,25 +107,45 @@ bool metadata_assign(struct shunt_metadata *to, const struct shunt_metadata *fro
     return true;
 }
 
-static shunt_status check_pair(shunt_str key, shunt_str value, size_t size_of_others)
+/* In lower case, whatever the locale. One that is too long is cut, and still too long. */
+static shunt_str fold(const char *key, char folded[static FOLDED_SIZE])
+{
+    size_t size = 0;
+
+    for (; key && key[size] && size <= KEY_MAX; size++)
+        folded[size] = (char)(key[size] >= 'A' && key[size] <= 'Z' ? key[size] | 0x20 : key[size]);
+    folded[size] = '\0';
+    return (shunt_str){folded, size};
+}
+
+/* What follows the first wrong character may be a value, as in "authorization: Bearer ...". */
+static shunt_status refuse_key(shunt_str key)
 {
     char shown[80];
+    size_t size = 0;
 
-    text_escape(shown, sizeof shown, key.data, key.size);
+    while (size < key.size && is_key_character(key.data[size]))
+        size++;
+    text_escape(shown, sizeof shown, key.data, min_size(size + 1, key.size));
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "metadata key \"%s%s\" must be 1 to 255 of a-z, 0-9, '-', '_' and '.'",
+                       shown, size + 1 < key.size ? "..." : "");
+}
+
+static shunt_status check_pair(shunt_str key, shunt_str value, size_t size_of_others)
+{
     if (!key_is_valid(key))
-        return shunt_error(SHUNT_INVALID_ARGUMENT,
-                           "metadata key \"%s\" must be 1 to 255 of a-z, 0-9, '-', '_' and '.'",
-                           shown);
+        return refuse_key(key);
     if (value.size > METADATA_MAX ||
         size_of_others + PAIR_OVERHEAD + key.size + value.size > METADATA_MAX)
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
-                           "with \"%s\" the metadata would pass its limit of %d bytes", shown,
+                           "with \"%s\" the metadata would pass its limit of %d bytes", key.data,
                            METADATA_MAX);
     if (!value_is_valid(key, value))
         return shunt_error(SHUNT_INVALID_ARGUMENT,
                            "the value of metadata key \"%s\" is not printable ASCII; "
                            "end the key in -bin to send any bytes",
-                           shown);
+                           key.data);
     return SHUNT_OK;
 }
 
@@ -148,9 +172,11 @@ static shunt_status append(shunt_metadata *metadata, shunt_str key, shunt_str va
 
 shunt_status shunt_metadata_add(shunt_metadata *metadata, const char *key, shunt_str value)
 {
-    shunt_status status = check_pair(shunt_str_of(key), value, metadata->size);
+    char folded[FOLDED_SIZE];
+    shunt_str name = fold(key, folded);
+    shunt_status status = check_pair(name, value, metadata->size);
 
-    return status != SHUNT_OK ? status : append(metadata, shunt_str_of(key), value);
+    return status != SHUNT_OK ? status : append(metadata, name, value);
 }
 
 static size_t size_without(const shunt_metadata *metadata, const char *key)
@@ -186,7 +212,8 @@ static void keep_only_last(shunt_metadata *metadata, size_t last)
 
 shunt_status shunt_metadata_set(shunt_metadata *metadata, const char *key, shunt_str value)
 {
-    shunt_str name = shunt_str_of(key);
+    char folded[FOLDED_SIZE];
+    shunt_str name = fold(key, folded);
     size_t last = metadata->size;
     shunt_status status = check_pair(name, value, size_without(metadata, name.data));
 
@@ -217,11 +244,13 @@ bool shunt_metadata_next(const shunt_metadata *metadata, size_t *cursor, const c
 
 shunt_str shunt_metadata_get(const shunt_metadata *metadata, const char *key)
 {
+    char folded[FOLDED_SIZE];
     const char *found;
     shunt_str value;
 
+    fold(key, folded);
     for (size_t cursor = 0; shunt_metadata_next(metadata, &cursor, &found, &value);)
-        if (strcmp(found, key) == 0)
+        if (strcmp(found, folded) == 0)
             return value;
     return (shunt_str){NULL, 0};
 }

@@ -229,6 +229,30 @@ static void metadata_travels_both_ways(void)
     finish();
 }
 
+static void upper_case_keys_are_folded_and_no_error_shows_a_value(void)
+{
+    begin();
+
+    shunt_metadata *metadata = shunt_call_metadata(client.call);
+    CHECK_OK(shunt_metadata_add(metadata, "Authorization", shunt_str_of("Old")));
+    CHECK_OK(shunt_metadata_set(metadata, "AUTHORIZATION", shunt_str_of("Bearer X")));
+    CHECK_OK(shunt_metadata_add(metadata, "Raw-BIN", (shunt_str){"\xff", 1}));
+    CHECK_OK(probe_Probe_Mirror(client.call, &(probe_Order){0}, &answer));
+
+    const shunt_metadata *headers = shunt_call_headers(client.call);
+    CHECK_TEXT(shunt_metadata_get(headers, "authorization").data, "Bearer X");
+    CHECK_TEXT(shunt_metadata_get(headers, "AuthoriZation").data, "Bearer X");
+    CHECK_TEXT(shunt_metadata_get(headers, "raw-bin").data, "\xff");
+
+    CHECK_STATUS(shunt_metadata_add(metadata, "token: secret", shunt_str_of("")),
+                 SHUNT_INVALID_ARGUMENT);
+    CHECK_CONTAINS(shunt_last_error(), "\"token:...\"");
+    CHECK_STATUS(shunt_metadata_add(metadata, "token", shunt_str_of("secret\n")),
+                 SHUNT_INVALID_ARGUMENT);
+    CHECK(!strstr(shunt_last_error(), "secret"));
+    finish();
+}
+
 static char trace[200];
 static const char *token = "secret";
 
@@ -358,6 +382,7 @@ static void a_cancel_is_heard_before_its_track_is_taken_over(void)
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
+        TEST(upper_case_keys_are_folded_and_no_error_shows_a_value),
         TEST(a_deadline_reaches_the_handler),
         TEST(a_deadline_ends_the_call_and_tells_the_handler),
         TEST(the_server_keeps_a_deadline_without_the_clients_help),

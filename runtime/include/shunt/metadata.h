@@ -1,7 +1,8 @@
 /*
  * Metadata: key-value pairs that travel with a call, as in gRPC. A key is 1 to 255 of the
- * characters a-z, 0-9, "-", "_" and ".", and may repeat. A value is printable ASCII, or any bytes
- * if its key ends in "-bin". One set holds 16 KiB, counting 5 bytes extra for each pair.
+ * characters a-z, 0-9, "-", "_" and ".", and may repeat. These functions take A-Z in a key as a-z.
+ * A value is printable ASCII, or any bytes if its key ends in "-bin"; no error text shows it. One
+ * set holds 16 KiB, counting 5 bytes extra for each pair.
  */
 #ifndef SHUNT_METADATA_H
 #define SHUNT_METADATA_H
