@@ -49,17 +49,30 @@ COLD static shunt_status refuse_to_block(shunt_call *call, shunt_status status)
     return status;
 }
 
-/* After a pause it first looks for news of the server, which spares the call a packet. */
+static bool needs_no_progress(void *router)
+{
+    return ((const struct router *)router)->progress_until == 0;
+}
+
+/*
+ * Looks for news of the servers, which spares the call a packet. A handshake takes several round
+ * trips, and would never end in time on the progress of calls that are seconds apart.
+ */
+static void catch_up(shunt_worker *worker, struct router *router)
+{
+    worker_progress(worker);
+    if (worker->users > 0 && router->progress_until > shunt_now())
+        worker_run_until(worker, needs_no_progress, router, router->progress_until);
+}
+
 NOINLINE static shunt_status start_blocking(shunt_call *call, const shunt_method *method,
                                             const void *request, shunt_worker *worker)
 {
+    if (!call->background && worker->users > 0 && scheduler_stale(&worker->scheduler))
+        catch_up(worker, call->router);
     if (call->background || worker->users == 0)
         return call_start(call, method, request, NULL, NULL, NULL);
-
-    bool is_stale = scheduler_stale(&worker->scheduler);
     worker_enter(worker);
-    if (is_stale)
-        worker_round(worker);
 
     shunt_status status = call_start(call, method, request, NULL, NULL, NULL);
     worker_leave(worker);
@@ -174,11 +187,24 @@ static void flush_worker(shunt_call *call)
         worker_progress(worker_of(scheduler));
 }
 
+COLD static shunt_status name_peer_if_failed(const shunt_call *call, shunt_status status)
+{
+    bool is_failure = status != SHUNT_WOULD_BLOCK && status != SHUNT_END_OF_STREAM;
+
+    return is_failure ? call_name_peer(call, status) : status;
+}
+
+/* For the result of one operation on a stream. */
+static inline shunt_status with_peer(const shunt_call *call, shunt_status status)
+{
+    return likely(status == SHUNT_OK) ? SHUNT_OK : name_peer_if_failed(call, status);
+}
+
 shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method, const void *request,
                              bool wait)
 {
     if (!wait)
-        return call_send(call, method, request, false);
+        return with_peer(call, call_send(call, method, request, false));
 
     shunt_status status = check_waiting_on_stream(call, method);
     if (status != SHUNT_OK)
@@ -194,7 +220,7 @@ shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method, const
     } else if (status == SHUNT_OK) {
         stream_await_returns(call->stream);
     }
-    return status;
+    return with_peer(call, status);
 }
 
 shunt_status shunt_stub_recv(shunt_call *call, const shunt_method *method, const void **reply)
@@ -214,7 +240,7 @@ shunt_status shunt_stub_recv(shunt_call *call, const shunt_method *method, const
     status = call_take(call, reply);
     if (status == SHUNT_OK)
         flush_worker(call);
-    return status;
+    return with_peer(call, status);
 }
 
 shunt_status shunt_stub_finish(shunt_call *call, const shunt_method *method, const void **reply)

@@ -17,6 +17,7 @@ struct shunt_channel {
     const char *_Atomic lane;
     pthread_mutex_t lock; /* guards the next */
     char *explanation;
+    char *bulk_news; /* its last lines, which stay until the next change of state */
     struct connector connector;
 };
 
@@ -43,6 +44,8 @@ static void publish_explanation(shunt_channel *channel, shunt_channel_state stat
 
     snprintf(text, sizeof text, "state: %s%s%s\n", state_name(state), *why ? ": " : "", why);
     connector_explain(&channel->connector, text, sizeof text);
+    if (channel->bulk_news)
+        text_append(text, sizeof text, "%s", channel->bulk_news);
     set_explanation(channel, text);
 }
 
@@ -51,6 +54,10 @@ static void on_report(struct connector *connector, shunt_channel_state state)
     shunt_channel *channel = container_of(connector, shunt_channel, connector);
     const char *why = state == SHUNT_CHANNEL_READY ? "" : connector->failure_text;
 
+    if (channel->state != state) {
+        free(channel->bulk_news);
+        channel->bulk_news = NULL;
+    }
     publish_explanation(channel, state, why);
     channel->lane = connector->lane_name;
     if (atomic_exchange(&channel->state, state) == state || !channel->on_state)
@@ -65,15 +72,23 @@ static void on_connection_lost(struct router *router, const char *peer, const ch
     connector_lost_connection(&container_of(router, shunt_channel, router)->connector, peer, why);
 }
 
-/* It stays until the next change of state. */
+static void on_reviewed(struct router *router)
+{
+    connector_review(&container_of(router, shunt_channel, router)->connector);
+}
+
 static void on_bulk_news(struct router *router, const char *peer, const char *news)
 {
     shunt_channel *channel = container_of(router, shunt_channel, router);
+    shunt_channel_state state = channel->state;
     char text[SHUNT_EXPLAIN_MAX];
 
-    shunt_channel_explain(channel, text, sizeof text);
+    snprintf(text, sizeof text, "%s", channel->bulk_news ? channel->bulk_news : "");
     text_append(text, sizeof text, "bulk with %s: %s\n", peer, news);
-    set_explanation(channel, text);
+    free(channel->bulk_news);
+    channel->bulk_news = strdup(text);
+    publish_explanation(channel, state,
+                        state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text);
 }
 
 static void destroy(struct router *router)
@@ -83,6 +98,7 @@ static void destroy(struct router *router)
     pthread_mutex_destroy(&channel->lock);
     credentials_release(&channel->connector.plan.credentials);
     free(channel->explanation);
+    free(channel->bulk_news);
     free(channel);
 }
 
@@ -123,20 +139,21 @@ static shunt_status check_ports(const struct address_list *addresses)
     return SHUNT_OK;
 }
 
-static shunt_status plan_connector(struct connector *connector, const char *address,
+static shunt_status plan_connector(struct connector *connector,
+                                   const struct address_list *addresses,
                                    const shunt_channel_options *options,
                                    const struct settings *settings)
 {
-    shunt_status status = address_list_parse(address, &connector->addresses);
+    shunt_status status = check_ports(addresses);
 
-    if (status == SHUNT_OK)
-        status = check_ports(connector->addresses);
     if (status == SHUNT_OK)
         status = plan_init(&connector->plan, settings, options->lanes);
     if (status == SHUNT_OK)
         status = plan_secure(&connector->plan, options->credentials, false, &host_for_any_thread);
     if (status == SHUNT_OK)
-        status = plan_demand(&connector->plan, connector->addresses->demand, false);
+        status = plan_demand(&connector->plan, addresses->demand, false);
+    if (status == SHUNT_OK)
+        status = connector_init(connector, addresses);
     connector->plan.handshake_timeout = settings->of[SETTING_CONNECT_TIMEOUT];
     connector->round_robin = options->round_robin;
     connector->min_backoff = settings->of[SETTING_MIN_BACKOFF];
@@ -145,8 +162,22 @@ static shunt_status plan_connector(struct connector *connector, const char *addr
     return status;
 }
 
-static void assemble(shunt_channel *channel, const shunt_channel_options *options,
-                     const struct settings *settings)
+static shunt_status parse_and_plan(struct connector *connector, const char *address,
+                                   const shunt_channel_options *options,
+                                   const struct settings *settings)
+{
+    struct address_list *addresses;
+    shunt_status status = address_list_parse(address, &addresses);
+
+    if (status != SHUNT_OK)
+        return status;
+    status = plan_connector(connector, addresses, options, settings);
+    free(addresses);
+    return status;
+}
+
+static void assemble(shunt_channel *channel, const char *address,
+                     const shunt_channel_options *options, const struct settings *settings)
 {
     struct router *router = &channel->router;
 
@@ -158,7 +189,9 @@ static void assemble(shunt_channel *channel, const shunt_channel_options *option
     router->background = options->background;
     router->wait_for_ready = options->wait_for_ready;
     router->connection_lost = on_connection_lost;
+    router->reviewed = on_reviewed;
     router->destroy = destroy;
+    text_escape(router->address, sizeof router->address, address, strlen(address));
     channel->on_state = options->on_state;
     channel->on_state_arg = options->on_state_arg;
     channel->state = SHUNT_CHANNEL_CONNECTING;
@@ -186,17 +219,17 @@ static shunt_channel *make(const char *address, const shunt_channel_options *giv
         return NULL;
     }
     channel->worker = options.worker;
-    *status = plan_connector(&channel->connector, address, &options, &settings);
+    *status = parse_and_plan(&channel->connector, address, &options, &settings);
     if (*status == SHUNT_OK)
         *status =
             options.worker ? worker_share(options.worker) : worker_new(&settings, &channel->worker);
     if (*status != SHUNT_OK) {
         credentials_release(&channel->connector.plan.credentials);
-        free(channel->connector.addresses);
+        free(channel->connector.sources);
         free(channel);
         return NULL;
     }
-    assemble(channel, &options, &settings);
+    assemble(channel, address, &options, &settings);
     return channel;
 }
 
@@ -265,9 +298,9 @@ static shunt_status await_connection(shunt_channel *channel)
                            "shunt_connect() would block the worker whose callback it is in; "
                            "use shunt_channel_new()");
     if (!worker_run_until(channel->worker, has_settled, channel, time_add(shunt_now(), timeout)))
-        return shunt_error(SHUNT_UNAVAILABLE, "not connected after %s%s%s",
-                           duration_text(timeout).text, connector->failure_text[0] ? ": " : "",
-                           connector->failure_text);
+        return shunt_error(SHUNT_UNAVAILABLE, "not connected after %s to %s%s%s",
+                           duration_text(timeout).text, channel->router.address,
+                           connector->failure_text[0] ? ": " : "", connector->failure_text);
     if (channel->state == SHUNT_CHANNEL_FAILED)
         return shunt_error(connector->failure, "%s", connector->failure_text);
     return SHUNT_OK;
@@ -304,7 +337,7 @@ static void close_on_worker(void *arg)
     connector_stop(&channel->connector);
     router_close(&channel->router);
     if (channel->router.never_progressed)
-        log_line(SHUNT_LOG_WARN,
+        log_line(warning_level(scheduler),
                  "a channel was closed whose worker was never progressed after %u of its calls "
                  "had started; call shunt_worker_progress() or shunt_call_wait(), "
                  "or use the background option",

@@ -1,14 +1,20 @@
 /* The shunt_call object: its settings, its deadline and its cancellation. */
 #include "rpc/receipt.h"
-#include "rpc/router.h"
+#include "rpc/requester.h"
 
 static void on_deadline(struct timer *timer)
 {
     shunt_call *call = container_of(timer, shunt_call, timer);
     const struct router *router = call->router;
 
-    if (!call->request || call->slot || call->receipt || !list_empty(&router->ready))
+    if (call->slot && call->slot->requester->liveness.state == LIVENESS_SILENT)
+        call_set_error(call, "%s did not end by its deadline: the server has stopped answering",
+                       call->method->name);
+    else if (!call->request || call->slot || call->receipt || !list_empty(&router->ready))
         call_set_error(call, "%s did not end by its deadline", call->method->name);
+    else if (!list_empty(&router->passed_over))
+        call_set_error(call, "%s was still waiting for a server that answers at its deadline",
+                       call->method->name);
     else
         call_set_error(call, "%s was still waiting for a connection at its deadline%s%s",
                        call->method->name, router->failure_text ? ": " : "",
@@ -156,15 +162,6 @@ const shunt_metadata *shunt_call_trailers(const shunt_call *call)
 const char *shunt_call_method(const shunt_call *call)
 {
     return call->method ? call->method->name : "";
-}
-
-const char *shunt_call_error(const shunt_call *call)
-{
-    bool is_ending_here = call_on_worker(call) && !call->launched_in_round; /* in an interceptor */
-
-    if (call_is_running(call) && !is_ending_here)
-        return shunt_last_error();
-    return call->status == SHUNT_OK ? "" : call->error ? call->error : "out of memory";
 }
 
 uint64_t shunt_call_ticket(const shunt_call *call)

@@ -61,7 +61,10 @@ struct shunt_call {
     bool wants_sizes;        /* of the running call */
     unsigned attempts;
     struct task launch, cancel;
-    char *error; /* ERROR_TEXT_MAX bytes, once there has been one */
+    char *error;            /* ERROR_TEXT_MAX bytes, once there has been one */
+    bool is_programs_error; /* the text is a handler's or an interceptor's, and stays as it is */
+    uint64_t peer_ticket;   /* of the call that `peer` was noted for */
+    char peer[PEER_TEXT_MAX];
     struct shunt_metadata headers, trailers;
     struct child child;
     uint64_t child_ticket;
@@ -119,6 +122,9 @@ void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadlin
 /* Copies the call's error to the thread's, and returns `status`. */
 shunt_status call_report(const shunt_call *call, shunt_status status);
 
+/* Adds the call's server, or else its channel's address, to the thread's error. Any thread. */
+shunt_status call_name_peer(const shunt_call *call, shunt_status status);
+
 /* Ends the call, if it is running, before returning. From the thread that owns the call. */
 void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why);
 
@@ -127,7 +133,14 @@ void call_await_callback(shunt_call *call);
 
 /* ---- The worker ---- */
 
+/* Remembers the server for the sake of an error that may come once the call has left its slot. */
+void call_note_peer(shunt_call *call, const struct connection *connection);
+
+/* The text gains the call's server, or else its channel's address, unless it names that. */
 void call_set_error(shunt_call *call, const char *format, ...) SHUNT_PRINTF(2, 3);
+
+/* Sets the text that a handler gave, escaped and with nothing added. */
+void call_set_handlers_error(shunt_call *call, const void *text, size_t size);
 
 /* Ends a call that is in no slot or list. Its callback may free or restart it. */
 void call_end(shunt_call *call, shunt_status status);
@@ -141,7 +154,10 @@ void call_abort(shunt_call *call, shunt_status status);
 /* Ends a call that has left its slot with what its REPLY says, once the bulk of that is here. */
 void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection);
 
-/* The same for a unary call's OK with nothing but a message, of at most SMALL_BODY bytes. */
+/*
+ * The same for a unary call's OK with nothing but a message, of at most SMALL_BODY bytes. The call
+ * still points to its slot, so that an error can name the server.
+ */
 void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size);
 
 /* Makes the stream of a call that is starting. False when out of memory. */

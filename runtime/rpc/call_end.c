@@ -1,38 +1,11 @@
 /* The ways in which a call ends. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include <shunt/channel.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "base/thread.h"
 #include "rpc/loan.h"
 #include "rpc/receipt.h"
 #include "rpc/requester.h"
-
-static char *error_buffer(shunt_call *call)
-{
-    if (!call->error)
-        call->error = malloc(ERROR_TEXT_MAX);
-    return call->error;
-}
-
-void call_set_error(shunt_call *call, const char *format, ...)
-{
-    va_list args;
-
-    if (!error_buffer(call))
-        return;
-    va_start(args, format);
-    vsnprintf(call->error, ERROR_TEXT_MAX, format, args);
-    va_end(args);
-}
-
-shunt_status call_report(const shunt_call *call, shunt_status status)
-{
-    return shunt_error(status, "%s", call->error ? call->error : "out of memory");
-}
 
 static void run_after(shunt_call *call)
 {
@@ -185,19 +158,21 @@ static const char *refusal_text(uint32_t refusal)
     return refusal < COUNT_OF(texts) ? texts[refusal] : "it gave a reason from a newer version";
 }
 
-COLD static shunt_status take_failure(shunt_call *call, struct frame_header header,
+COLD static shunt_status take_failure(shunt_call *call, const struct connection *connection,
+                                      struct frame_header header,
                                       const struct opened_envelope *opened)
 {
     shunt_status status = header.code <= SHUNT_UNAUTHENTICATED ? header.code : SHUNT_UNKNOWN;
 
+    call_note_peer(call, connection);
     if (header.arg != REFUSAL_NONE)
         call_set_error(call, "the server refused %s: %s", call->method->name,
                        refusal_text(header.arg));
     else if (opened->message_size == 0)
         call_set_error(call, "the server ended %s with %s", call->method->name,
                        shunt_status_name(status));
-    else if (error_buffer(call))
-        text_escape(call->error, ERROR_TEXT_MAX, opened->message, opened->message_size);
+    else
+        call_set_handlers_error(call, opened->message, opened->message_size);
     return status;
 }
 
@@ -205,6 +180,13 @@ COLD static shunt_status reject_reply(shunt_call *call, shunt_status status, con
 {
     call_set_error(call, "the reply to %s cannot be used: %s", call->method->name, why);
     return status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : status;
+}
+
+COLD static shunt_status reject_from(const struct connection *connection, shunt_call *call,
+                                     shunt_status status, const char *why)
+{
+    call_note_peer(call, connection);
+    return reject_reply(call, status, why);
 }
 
 static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_envelope *opened)
@@ -259,6 +241,7 @@ static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
     shunt_status status = receipt_open(connection, reply->header, opened, call->method->reply,
                                        call->wants_sizes, &call->receipt);
 
+    call_note_peer(call, connection);
     reply->header.flags &= (uint8_t)~FRAME_HAS_BULK;
     if (status != SHUNT_OK)
         return reject_reply(call, status, shunt_last_error());
@@ -286,7 +269,7 @@ static shunt_status read_reply(shunt_call *call, struct inbound *reply,
     struct opened_envelope opened;
 
     if (unlikely(reply->refusal == REFUSAL_TOO_LARGE))
-        return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
 
     call->needs_care |= flags || reply->packet;
     call->reply = NULL;
@@ -294,24 +277,27 @@ static shunt_status read_reply(shunt_call *call, struct inbound *reply,
 
     uint8_t *body = reply->refusal ? NULL : inbound_keep(reply, &call->arena, &call->large_reply);
     if (unlikely(!body))
-        return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
     if (unlikely(!envelope_open(flags, body, reply->size, &opened)))
-        return reject_reply(call, SHUNT_INTERNAL, "its metadata is malformed");
+        return reject_from(connection, call, SHUNT_INTERNAL, "its metadata is malformed");
     if (unlikely(flags) && !take_metadata(call, flags, &opened))
-        return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
     if (unlikely(reply->header.code != SHUNT_OK))
-        return take_failure(call, reply->header, &opened);
-    if (unlikely(call->method->flags & SHUNT_METHOD_SERVER_STREAMS))
+        return take_failure(call, connection, reply->header, &opened);
+    if (unlikely(call->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
+        call_note_peer(call, connection); /* its messages are yet to be decoded */
         return SHUNT_OK;
+    }
     if (unlikely(opened.message_size > max_message))
-        return reject_reply(call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
     if (receipt_is_needed(flags, call->method->reply, call->wants_sizes))
         return take_bulk(call, reply, &opened, connection);
 
     shunt_status status = codec_decode_within(
         call->method->reply, opened.message, opened.message_size,
         envelope_decode_budget(opened.message_size, max_message), NULL, &call->arena, &call->reply);
-    return likely(status == SHUNT_OK) ? SHUNT_OK : reject_reply(call, status, shunt_last_error());
+    return likely(status == SHUNT_OK) ? SHUNT_OK
+                                      : reject_from(connection, call, status, shunt_last_error());
 }
 
 void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection)
@@ -331,8 +317,12 @@ void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size
 
     shunt_status status =
         codec_decode(call->method->reply, call->small_reply, size, &call->arena, &call->reply);
-    if (likely(status == SHUNT_OK))
-        end(call, SHUNT_OK, false);
-    else
-        call_end(call, reject_reply(call, status, shunt_last_error()));
+    if (unlikely(status != SHUNT_OK)) {
+        status = reject_reply(call, status, shunt_last_error());
+        call->slot = NULL;
+        call_end(call, status);
+        return;
+    }
+    call->slot = NULL;
+    end(call, SHUNT_OK, false);
 }

@@ -259,6 +259,28 @@ static void begin_large(struct connection *connection, struct partial *partial,
     add_part(connection, partial, part);
 }
 
+/* A probe and its answer need no ferry, so a connection that has no bulk gets none for them. */
+static bool take_probe(struct connection *connection, const struct inbound *frame)
+{
+    struct frame_header answer = {FRAME_VERDICT, .code = SHUNT_ABORTED, .slot = frame->header.slot};
+
+    if (connection->ferry)
+        return false;
+    if (connection->side->is_client)
+        return frame->header.type == FRAME_VERDICT && frame->header.slot == 0;
+    if (frame->header.type != FRAME_PULL || frame->header.arg != 0 || frame->size != PROBE_SIZE ||
+        !lane_write(connection->outbox.lane, answer, NULL, 0))
+        return false;
+    scheduler_defer(connection->outbox.scheduler, &connection->outbox.flush);
+    return true;
+}
+
+static void receive_bulk_frame(struct connection *connection, const struct inbound *frame)
+{
+    if (!take_probe(connection, frame))
+        ferry_receive(connection, frame);
+}
+
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct connection *connection = lane->owner;
@@ -277,7 +299,7 @@ void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
     if (inbound.header.type >= FRAME_FIRST_IGNORABLE)
         return;
     if (inbound.header.type >= FRAME_PULL && inbound.header.type <= FRAME_NOTE)
-        ferry_receive(connection, &inbound);
+        receive_bulk_frame(connection, &inbound);
     else if (!begins && inbound.header.type != FRAME_MORE)
         connection->side->receive(connection, &inbound);
     else if (inbound.header.code >= FRAME_TRACKS)

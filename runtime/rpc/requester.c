@@ -44,15 +44,21 @@ static inline void free_slot(struct requester *requester, struct slot *slot)
     router_poke(requester->router);
 }
 
-static inline shunt_call *unseat(struct requester *requester, struct slot *slot)
+/* The call still points to the slot. */
+static inline shunt_call *take_call(struct requester *requester, struct slot *slot)
 {
     shunt_call *call = slot->call;
 
     slot->call = NULL;
-    call->slot = NULL;
     if (--requester->call_count == 0 && unlikely(requester->is_leaving))
         scheduler_defer(requester->router->scheduler, &requester->close_if_idle);
     return call;
+}
+
+static inline shunt_call *unseat(struct requester *requester, struct slot *slot)
+{
+    slot->call->slot = NULL;
+    return take_call(requester, slot);
 }
 
 static inline struct slot *busy_slot(const struct requester *requester, uint32_t index)
@@ -145,28 +151,26 @@ shunt_status requester_send_packed(struct requester *requester, shunt_call *call
     return SHUNT_OK;
 }
 
-static bool call_frame_is_queued(const struct slot *slot)
+void requester_vacate(struct slot *slot, bool has_left, shunt_status why)
 {
-    const struct packet *first = slot->sender.packets.first;
+    struct requester *requester = slot->requester;
 
-    return first && packet_header(first).type == FRAME_CALL;
+    unseat(requester, slot);
+    if (has_left)
+        outbox_give_up(outbox_of(requester), &slot->sender,
+                       (struct frame_header){FRAME_CANCEL, .code = (uint16_t)why});
+    else
+        free_slot(requester, slot);
 }
 
 void requester_cancel(shunt_call *call, shunt_status why)
 {
     struct slot *slot = call->slot;
-    struct requester *requester = slot->requester;
-    bool never_left = call_frame_is_queued(slot) && slot->sender.offset == 0;
+    bool has_left = !slot_holds_call_frame(slot) || slot->sender.offset > 0;
 
-    unseat(requester, slot);
-    if (never_left) {
-        free_slot(requester, slot);
-        return;
-    }
-    outbox_give_up(outbox_of(requester), &slot->sender,
-                   (struct frame_header){FRAME_CANCEL, .code = (uint16_t)why});
-    if (!call->background)
-        outbox_flush(outbox_of(requester)); /* its worker may not be progressed again for long */
+    requester_vacate(slot, has_left, why);
+    if (has_left && !call->background) /* its worker may not be progressed again for long */
+        outbox_flush(outbox_of(slot->requester));
 }
 
 /* ---- Ending ---- */
@@ -175,17 +179,20 @@ void requester_cancel(shunt_call *call, shunt_status why)
 static void dismantle(struct requester *requester, struct list *calls)
 {
     list_remove(&requester->link);
+    liveness_stop(requester);
     connection_close(&requester->connection, "the channel was closed");
     for (uint32_t index = 0; index < requester->slot_count; index++) {
         struct slot *slot = requester->slots[index];
         shunt_call *call = slot->call;
 
-        if (call && !call->request && !call->stream && call_frame_is_queued(slot))
+        if (call && !call->request && !call->stream && slot_holds_call_frame(slot))
             call->request = outbox_recall(outbox_of(requester), &slot->sender);
         if (call && call->stream)
             stream_detach(call->stream);
-        if (call)
+        if (call) {
+            call_note_peer(call, &requester->connection);
             list_append(calls, &unseat(requester, slot)->link);
+        }
         outbox_drop(outbox_of(requester), &slot->sender);
         free(slot);
     }
@@ -208,6 +215,24 @@ static void close_if_idle(struct task *task)
 
     if (requester->call_count == 0 && (!ferry || list_empty(&ferry->receipts)))
         requester_close(requester);
+}
+
+static void begin_leaving(struct requester *requester)
+{
+    struct router *router = requester->router;
+
+    requester->is_leaving = true;
+    liveness_stop(requester);
+    list_remove(&requester->link);
+    list_append(&router->leaving, &requester->link);
+    scheduler_defer(router->scheduler, &requester->close_if_idle);
+    router_choose_connections(router);
+}
+
+void requester_retire(struct requester *requester)
+{
+    requester->is_retired = true;
+    begin_leaving(requester);
 }
 
 static void on_bulk_received(struct connection *connection)
@@ -233,11 +258,12 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     char peer[PEER_TEXT_MAX];
     struct list calls;
 
-    if (!was_ready && !fault)
+    if (!was_ready && !requester->is_retired && !fault)
         why = "the server was draining, and stopped before the call had ended";
     memcpy(peer, connection->terms.peer, sizeof peer);
     list_init(&calls);
     dismantle(requester, &calls);
+    router_choose_connections(router);
     for (struct list *link; (link = list_pop(&calls));) {
         shunt_call *call = container_of(link, shunt_call, link);
 
@@ -264,12 +290,10 @@ static void on_goaway(struct requester *requester)
     struct router *router = requester->router;
     char peer[PEER_TEXT_MAX];
 
+    requester->is_retired = false;
     if (requester->is_leaving)
         return;
-    requester->is_leaving = true;
-    list_remove(&requester->link);
-    list_append(&router->leaving, &requester->link);
-    scheduler_defer(router->scheduler, &requester->close_if_idle);
+    begin_leaving(requester);
     memcpy(peer, requester->connection.terms.peer, sizeof peer);
     router->connection_lost(router, peer, "the server is shutting down");
 }
@@ -363,7 +387,7 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
                    slot->call && !slot->call->is_choosy && !list_linked(&slot->sender.link) &&
                    !requester->connection.partial_count)) {
             free_slot(requester, slot);
-            call_take_small_reply(unseat(requester, slot),
+            call_take_small_reply(take_call(requester, slot),
                                   (const uint8_t *)data + FRAME_HEADER_SIZE, body_size);
             return;
         }
@@ -371,7 +395,7 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
     connection_on_frame(lane, data, size);
 }
 
-bool requester_open(struct router *router, shunt_lane *lane, const struct terms *terms)
+struct requester *requester_open(struct router *router, shunt_lane *lane, const struct terms *terms)
 {
     static const struct connection_side side = {.receive = receive,
                                                 .lost = on_lost,
@@ -383,7 +407,7 @@ bool requester_open(struct router *router, shunt_lane *lane, const struct terms 
 
     if (!requester || !method_numbers_init(&requester->methods)) {
         free(requester);
-        return false;
+        return NULL;
     }
     requester->router = router;
     requester->close_if_idle.run = close_if_idle;
@@ -391,6 +415,9 @@ bool requester_open(struct router *router, shunt_lane *lane, const struct terms 
     requester->connection.max_bulk = router->max_bulk;
     router->inline_max = requester->connection.outbox.detacher.inline_max;
     list_append(&router->ready, &requester->link);
+    if (router->probes)
+        liveness_start(requester);
+    router_choose_connections(router);
     router_poke(router);
-    return true;
+    return requester;
 }

@@ -2,6 +2,7 @@
 #ifndef RPC_REQUESTER_H
 #define RPC_REQUESTER_H
 
+#include "rpc/liveness.h"
 #include "rpc/method_numbers.h"
 #include "rpc/router.h"
 
@@ -18,21 +19,27 @@ struct slot {
 };
 
 struct requester {
-    struct list link; /* in the router's `ready` or `leaving` */
+    struct list link; /* in the router's `ready`, `passed_over` or `leaving` */
     struct slot *free_slots;
     struct slot **slots;
     uint32_t slot_count, slot_capacity;
     uint32_t call_count;
     bool is_leaving;
+    bool is_retired;      /* it leaves by the wish of this end */
     bool clock_misjudged; /* the server thought that a deadline had passed which had not */
     struct method_numbers methods;
     struct router *router;
     struct task close_if_idle;
     struct connection connection;
+    struct liveness liveness;
 };
 
-/* Adds a connection to the router. False when out of memory, and the caller keeps the lane. */
-bool requester_open(struct router *router, shunt_lane *lane, const struct terms *terms);
+/* Adds a connection to the router. NULL when out of memory, and the caller keeps the lane. */
+struct requester *requester_open(struct router *router, shunt_lane *lane,
+                                 const struct terms *terms);
+
+/* Gives it no more calls, and closes it once those that it has are over. No hook is told. */
+void requester_retire(struct requester *requester);
 
 /* Frees it, and leaves its calls in the router's `lingering`. */
 void requester_close(struct requester *requester);
@@ -47,6 +54,17 @@ shunt_status requester_send_packed(struct requester *requester, shunt_call *call
 
 /* Takes a call out of its slot, and tells the server why. */
 void requester_cancel(shunt_call *call, shunt_status why);
+
+/* The same for a slot's call, of which the server is told only if it `has_left`, even in part. */
+void requester_vacate(struct slot *slot, bool has_left, shunt_status why);
+
+/* Whether some of the slot's CALL frame, or all, is still in the outbox. */
+static inline bool slot_holds_call_frame(const struct slot *slot)
+{
+    const struct packet *first = slot->sender.packets.first;
+
+    return first && packet_header(first).type == FRAME_CALL;
+}
 
 /* Puts the call into the first free slot, for which its CALL frame was written. */
 static inline void requester_seat(struct requester *requester, shunt_call *call)

@@ -1,6 +1,9 @@
 #include "rpc/router.h"
 
+#include "rpc/recall.h"
 #include "rpc/requester.h"
+
+#define REPLACEMENT_WAIT SHUNT_SECOND
 
 static shunt_call *call_at(struct list *link)
 {
@@ -46,6 +49,7 @@ static void send_waiting(struct router *router)
         shunt_status status = requester_send_packed(to, call);
 
         if (status != SHUNT_OK) {
+            call_note_peer(call, &to->connection);
             call_set_error(call, "%s", shunt_last_error());
             router_set_aside(router, call, status);
         }
@@ -85,6 +89,7 @@ static void poke_after_look(struct timer *timer)
  */
 void router_park(struct router *router, shunt_call *call)
 {
+    call->peer_ticket = 0;
     list_append(&router->waiting, &call->link);
     if (!scheduler_stale(router->scheduler))
         router_poke(router);
@@ -99,12 +104,53 @@ void router_set_failure(struct router *router, shunt_status status, const char *
     router_poke(router);
 }
 
-bool router_is_connected_to(const struct router *router, const char *peer)
+static bool is_doubtful(const struct list *link)
 {
+    return liveness_is_doubtful(&requester_at(link)->liveness);
+}
+
+static void pass_over_doubtful(struct router *router, bool has_answering_server)
+{
+    list_for_each (link, &router->ready) {
+        if (!is_doubtful(link))
+            continue;
+        list_remove(link);
+        list_append(&router->passed_over, link);
+        if (has_answering_server && requester_at(link)->liveness.state == LIVENESS_SILENT)
+            recall_unsent(requester_at(link));
+    }
+}
+
+void router_choose_connections(struct router *router)
+{
+    bool has_answering_server = false;
+
+    if (!router->probes)
+        return;
+    list_move_all(&router->ready, &router->passed_over);
     list_for_each (link, &router->ready)
-        if (strcmp(requester_at(link)->connection.terms.peer, peer) == 0)
-            return true;
-    return false;
+        has_answering_server |= !is_doubtful(link);
+    if (has_answering_server || list_empty(&router->ready))
+        timer_stop(&router->replacement_wait);
+    else if (router->had_answering_server)
+        timer_start(router->scheduler, &router->replacement_wait, REPLACEMENT_WAIT);
+    router->had_answering_server = has_answering_server;
+    if (has_answering_server || timer_running(&router->replacement_wait))
+        pass_over_doubtful(router, has_answering_server);
+    router_poke(router);
+}
+
+static void end_replacement_wait(struct timer *timer)
+{
+    router_choose_connections(container_of(timer, struct router, replacement_wait));
+}
+
+static void review(struct task *task)
+{
+    struct router *router = container_of(task, struct router, review);
+
+    router_choose_connections(router);
+    router->reviewed(router);
 }
 
 void router_init(struct router *router, struct scheduler *scheduler)
@@ -115,7 +161,10 @@ void router_init(struct router *router, struct scheduler *scheduler)
         .references = 1,
         .dispatch.run = dispatch,
         .after_look.fire = poke_after_look,
+        .review.run = review,
+        .replacement_wait.fire = end_replacement_wait,
     };
+    list_init(&router->passed_over);
     list_init(&router->ready);
     list_init(&router->waiting);
     list_init(&router->leaving);
@@ -143,10 +192,13 @@ void router_close(struct router *router)
 {
     router->closed = true;
     list_move_all(&router->leaving, &router->ready);
+    list_move_all(&router->leaving, &router->passed_over);
     for (struct list *link; (link = list_pop(&router->leaving));)
         requester_close(requester_at(link));
     task_cancel(&router->dispatch);
+    task_cancel(&router->review);
     timer_stop(&router->after_look);
+    timer_stop(&router->replacement_wait);
 
     list_move_all(&router->ending, &router->lingering);
     list_move_all(&router->ending, &router->waiting);

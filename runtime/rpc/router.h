@@ -24,17 +24,26 @@ struct router {
     atomic_uint references;
     atomic_uint call_count; /* shunt_call objects, running or not */
 
-    struct list leaving;   /* requesters whose server is draining */
-    struct list lingering; /* calls that only a timer, a cancel, their stream or bulk will end */
-    struct list ending;    /* calls whose status is set and whose callback is due */
+    struct list passed_over; /* requesters whose server does not answer */
+    struct list leaving;     /* requesters that are retired, or whose server is draining */
+    struct list lingering;   /* calls that only a timer, a cancel, their stream or bulk will end */
+    struct list ending;      /* calls whose status is set and whose callback is due */
     struct task dispatch;
     struct timer after_look;
     shunt_status failure; /* why calls fail fast, or OK while they wait */
     const char *failure_text;
-    unsigned never_progressed; /* calls given up with no round of progress since their start */
+    unsigned never_progressed;   /* calls given up with no round of progress since their start */
+    char address[PEER_TEXT_MAX]; /* the channel's, for the errors of calls that reached no server */
+    shunt_time progress_until;   /* a blocking call first progresses the worker, for a handshake */
 
-    /* May close the router. */
+    bool probes; /* there may be more than one server, so it matters which ones answer */
+    bool had_answering_server;
+    struct task review;
+    struct timer replacement_wait; /* calls wait for a new connection, rather than go to silence */
+
+    /* These two may close the router. The second is needed only if it `probes`. */
     void (*connection_lost)(struct router *router, const char *peer, const char *why);
+    void (*reviewed)(struct router *router); /* a server has gone silent, or answers again */
     void (*tell)(struct router *router, const char *peer, const char *text); /* how bulk travels */
     void (*destroy)(struct router *router);
 };
@@ -50,7 +59,11 @@ void router_close(struct router *router);
 /* With a status, waiting calls fail unless they wait for ready. `text` must stay as it is. */
 void router_set_failure(struct router *router, shunt_status status, const char *text);
 
-bool router_is_connected_to(const struct router *router, const char *peer);
+/*
+ * After a connection has come or gone: passes over the servers that do not answer, unless none
+ * does. No callback runs inside this.
+ */
+void router_choose_connections(struct router *router);
 
 /* Queues a call whose request is packed. No callback runs inside this. */
 void router_park(struct router *router, shunt_call *call);

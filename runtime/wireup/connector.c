@@ -6,82 +6,347 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "rpc/requester.h"
+#include "wireup/targets.h"
 
-struct target {
-    struct connector *connector;
-    struct endpoint endpoint;
-    struct dial *dial;
-    char *trail; /* of its last dial */
-    char *why;   /* that failed, if it did */
-    shunt_status status;
-    bool is_redialled; /* in this sweep */
-};
+/* For which a blocking call progresses a handshake that had timed out between calls. */
+#define HANDSHAKE_HELP (20 * SHUNT_MS)
 
-static void begin_sweep(struct timer *timer);
+static void advance(struct connector *connector);
 
 static struct scheduler *scheduler_of(const struct connector *connector)
 {
     return connector->site->scheduler;
 }
 
-static void set_timer(struct connector *connector, void (*fire)(struct timer *), shunt_time delay)
+static shunt_time now_of(const struct connector *connector)
 {
-    connector->timer.fire = fire;
-    timer_start(scheduler_of(connector), &connector->timer, delay);
+    return scheduler_now(scheduler_of(connector));
 }
 
-static bool is_ready(const struct connector *connector)
+static bool any_target(const struct connector *connector, bool (*is_so)(const struct target *))
 {
-    return !list_empty(&connector->router->ready);
+    list_for_each (link, &connector->targets)
+        if (is_so(target_at(link)))
+            return true;
+    return false;
 }
 
 static bool is_connected(const struct target *target)
 {
-    return router_is_connected_to(target->connector->router, target->endpoint.text);
+    return target->requester != NULL;
 }
 
-static void report(struct connector *connector)
+static bool is_silent(const struct target *target)
 {
-    shunt_channel_state state = is_ready(connector)              ? SHUNT_CHANNEL_READY
-                                : connector->failure == SHUNT_OK ? SHUNT_CHANNEL_CONNECTING
-                                                                 : SHUNT_CHANNEL_FAILED;
-
-    router_set_failure(connector->router,
-                       state == SHUNT_CHANNEL_FAILED ? SHUNT_UNAVAILABLE : SHUNT_OK,
-                       connector->failure_text[0] ? connector->failure_text : NULL);
-    connector->report(connector, state);
+    return target->requester && target->requester->liveness.state == LIVENESS_SILENT;
 }
 
-/* Each pause is 1.6 times the last, give or take a fifth, so that clients do not return as a herd.
- */
-static void pause_before_sweep(struct connector *connector)
+static bool is_not_silent(const struct target *target)
 {
-    shunt_time pause =
-        time_min(connector->backoff, time_min(connector->max_backoff, INT64_MAX / 4));
+    return is_connected(target) && !is_silent(target);
+}
+
+static bool is_answering(const struct target *target)
+{
+    return target->requester && !liveness_is_doubtful(&target->requester->liveness);
+}
+
+static bool is_listed_and_answering(const struct target *target)
+{
+    return target->is_listed && is_answering(target);
+}
+
+static bool is_idle(const struct target *target)
+{
+    return !target->requester && !target->dial;
+}
+
+static bool is_due(const struct target *target)
+{
+    return target->is_due;
+}
+
+static bool awaits_sweep(const struct target *target)
+{
+    return is_idle(target) && !target->is_due;
+}
+
+static bool has_not_failed(const struct target *target)
+{
+    return !target->has_failed;
+}
+
+static bool is_dialled_after_stall(const struct target *target)
+{
+    return target->dial && target->was_excused;
+}
+
+static bool wants_connections(const struct connector *connector)
+{
+    return connector->round_robin || !any_target(connector, is_not_silent);
+}
+
+/* Give or take a fifth, so that clients do not act in step. */
+static shunt_time jittered(shunt_time delay)
+{
     uint16_t chance;
 
     if (getrandom(&chance, sizeof chance, GRND_NONBLOCK) != sizeof chance)
         chance = (uint16_t)shunt_now();
-    connector->backoff = pause / 5 * 8;
-    set_timer(connector, begin_sweep, pause / 5 * 4 + pause / 5 * 2 / UINT16_MAX * chance);
+    return delay / 5 * 4 + delay / 5 * 2 / UINT16_MAX * chance;
 }
 
-static void cancel_dials(struct connector *connector)
+/* ---- Looking up ---- */
+
+/* A channel that has a connection does not fail, so only the log can say that a name has. */
+static void log_new_problem(const struct source *source, const char *problem)
 {
-    for (size_t i = 0; i < connector->target_count; i++) {
-        if (connector->targets[i].dial)
-            dial_cancel(connector->targets[i].dial);
-        connector->targets[i].dial = NULL;
+    if (problem[0] && !source->problem[0] && any_target(source->connector, is_connected))
+        log_line(warning_level(scheduler_of(source->connector)),
+                 "%s; calls go on to the servers that are known", problem);
+}
+
+static void note_lookup_problem(struct source *source, const char *why)
+{
+    char problem[sizeof source->problem];
+
+    snprintf(problem, sizeof problem, "cannot resolve host %s: %.200s", source->address.host, why);
+    log_new_problem(source, problem);
+    memcpy(source->problem, problem, sizeof problem);
+    source->is_awaited = false;
+}
+
+static void on_resolved(void *owner, struct resolution *resolution)
+{
+    struct source *source = owner;
+
+    source->lookup = NULL;
+    source->is_awaited = false;
+    timer_stop(&source->timeout);
+    log_new_problem(source, resolution->problems);
+    targets_update(source, resolution);
+    advance(source->connector);
+}
+
+/* The lookup goes on, so a late answer counts, and a name never has two at once. */
+static void on_lookup_timeout(struct timer *timer)
+{
+    struct source *source = container_of(timer, struct source, timeout);
+
+    if (lookup_has_ended(source->lookup))
+        return;
+    note_lookup_problem(source, "the name service did not answer within SHUNT_CONNECT_TIMEOUT");
+    advance(source->connector);
+}
+
+static void look_up(struct source *source, bool is_awaited)
+{
+    struct scheduler *scheduler = scheduler_of(source->connector);
+    struct resolution resolution;
+
+    if (source->lookup || (!source->is_name && source->has_answer && !source->problem[0]))
+        return;
+    if (!source->is_name) {
+        resolve_address(&source->address, &resolution);
+        targets_update(source, &resolution);
+    } else if (lookup_start(scheduler, &source->address, on_resolved, source, &source->lookup) ==
+               SHUNT_OK) {
+        source->is_awaited = is_awaited;
+        timer_start(scheduler, &source->timeout, source->connector->plan.handshake_timeout);
+    } else {
+        note_lookup_problem(source, shunt_last_error());
     }
 }
 
-static void free_targets(struct target *targets, size_t count)
+static void refresh(struct timer *timer)
 {
-    for (size_t i = 0; i < count; i++) {
-        free(targets[i].trail);
-        free(targets[i].why);
+    struct connector *connector = container_of(timer, struct connector, refresh);
+
+    for (size_t i = 0; i < connector->source_count; i++)
+        look_up(&connector->sources[i], false);
+    advance(connector);
+}
+
+/* ---- Dialling ---- */
+
+static void keep_text(char **kept, const char *text)
+{
+    free(*kept);
+    *kept = text ? strdup(text) : NULL;
+}
+
+/* A handshake that timed out because nobody progressed this worker says nothing of the server. */
+static void note_failed_dial(struct connector *connector, struct target *target)
+{
+    target->was_excused =
+        !target->was_excused && scheduler_of(connector)->stalled_at > target->dialled_at;
+    target->is_due = target->was_excused;
+    target->has_failed |= !target->was_excused;
+    if (target->was_excused)
+        connector->router->progress_until = now_of(connector) + HANDSHAKE_HELP;
+    connector->next_dial_at = 0;
+}
+
+static void on_dialled(void *owner, const struct dial_result *result)
+{
+    struct target *target = owner;
+    struct connector *connector = target->source->connector;
+
+    target->dial = NULL;
+    target->status = result->status;
+    keep_text(&target->trail, result->trail);
+    keep_text(&target->why, result->why);
+    target->requester =
+        result->lane ? requester_open(connector->router, result->lane, result->terms) : NULL;
+    if (target->requester) {
+        target->number = ++connector->connection_count;
+        target->has_failed = target->was_excused = false;
+        connector->lane_name = result->lane->name;
+        connector->connected_at = now_of(connector);
+        connector->failure = SHUNT_OK;
+        connector->failure_text[0] = '\0';
+    } else {
+        lane_abandon(scheduler_of(connector), result->lane);
+        note_failed_dial(connector, target);
     }
-    free(targets);
+    advance(connector);
+}
+
+static void dial(struct connector *connector, struct target *target)
+{
+    target->is_due = false;
+    target->dialled_at = now_of(connector);
+    target->dial =
+        dial_start(connector->site, &connector->plan, &target->endpoint, on_dialled, target);
+    if (target->dial)
+        connector->next_dial_at = target->dialled_at + connector->plan.wireup_delay;
+    else
+        target->has_failed = true;
+}
+
+/* Without round robin a dial has a head start on the next, and so has a sweep's earlier lookup. */
+static shunt_time turn_of(const struct connector *connector, const struct target *target)
+{
+    shunt_time after_lookups = connector->swept_at + connector->plan.wireup_delay;
+
+    for (const struct source *source = connector->sources; source <= target->source; source++)
+        if (source->lookup && source->is_awaited && after_lookups > connector->next_dial_at)
+            return after_lookups;
+    return connector->next_dial_at;
+}
+
+static void dial_due_targets(struct connector *connector)
+{
+    list_for_each (link, &connector->targets) {
+        struct target *target = target_at(link);
+
+        if (!target->is_due)
+            continue;
+
+        shunt_time turn = connector->round_robin ? 0 : turn_of(connector, target);
+        if (turn > now_of(connector)) {
+            timer_start_at(scheduler_of(connector), &connector->head_start, turn);
+            return;
+        }
+        dial(connector, target);
+    }
+}
+
+static void end_head_start(struct timer *timer)
+{
+    advance(container_of(timer, struct connector, head_start));
+}
+
+static void stop_dialling(struct connector *connector)
+{
+    list_for_each (link, &connector->targets) {
+        struct target *target = target_at(link);
+
+        if (target->dial)
+            dial_cancel(target->dial);
+        target->dial = NULL;
+        target->is_due = false;
+    }
+    connector->next_dial_at = 0;
+    timer_stop(&connector->head_start);
+    timer_stop(&connector->pause);
+    timer_stop(&connector->refresh);
+}
+
+/* ---- Sweeping ---- */
+
+/*
+ * Only the first sweep after a failure forgets who has failed, or slow endpoints could take turns
+ * at keeping calls from failing. Later ones wait until every endpoint has had its turn.
+ */
+static void sweep(struct connector *connector)
+{
+    bool is_first = !connector->has_swept || connector->failure != SHUNT_OK;
+    bool redials = is_first || !any_target(connector, is_due);
+
+    connector->has_swept = true;
+    connector->failure = SHUNT_OK;
+    if (is_first)
+        connector->swept_at = now_of(connector);
+    list_for_each (link, &connector->targets) {
+        struct target *target = target_at(link);
+
+        target->is_due |= redials && is_idle(target);
+        target->has_failed &= !(is_first && is_idle(target));
+    }
+    for (size_t i = 0; i < connector->source_count; i++)
+        look_up(&connector->sources[i], is_first);
+    advance(connector);
+}
+
+static void begin_sweep(struct timer *timer)
+{
+    sweep(container_of(timer, struct connector, pause));
+}
+
+static void sweep_at_once(struct connector *connector)
+{
+    connector->backoff = connector->min_backoff;
+    connector->pause.fire = begin_sweep;
+    timer_start(scheduler_of(connector), &connector->pause, 0);
+}
+
+static shunt_time next_pause(const struct connector *connector)
+{
+    return time_min(connector->backoff, time_min(connector->max_backoff, INT64_MAX / 4));
+}
+
+/* Each pause is 1.6 times the last. */
+static void end_pause(struct timer *timer)
+{
+    struct connector *connector = container_of(timer, struct connector, pause);
+
+    connector->backoff = next_pause(connector) / 5 * 8;
+    sweep(connector);
+}
+
+static void pause_before_sweep(struct connector *connector)
+{
+    connector->pause.fire = end_pause;
+    timer_start(scheduler_of(connector), &connector->pause, jittered(next_pause(connector)));
+}
+
+static bool needs_sweep(const struct connector *connector)
+{
+    for (size_t i = 0; i < connector->source_count; i++)
+        if (connector->sources[i].problem[0] && !connector->sources[i].lookup)
+            return true;
+    return !connector->has_swept || connector->failure != SHUNT_OK ||
+           any_target(connector, awaits_sweep);
+}
+
+static bool has_tried_everything(const struct connector *connector)
+{
+    for (size_t i = 0; i < connector->source_count; i++)
+        if (connector->sources[i].is_awaited)
+            return false;
+    return connector->has_swept && !any_target(connector, is_connected) &&
+           !any_target(connector, has_not_failed);
 }
 
 static void sum_up_failure(struct connector *connector)
@@ -89,9 +354,13 @@ static void sum_up_failure(struct connector *connector)
     char *text = connector->failure_text;
 
     connector->failure = SHUNT_UNAVAILABLE;
-    snprintf(text, ERROR_TEXT_MAX, "%s", connector->lookup_problems);
-    for (size_t i = 0; i < connector->target_count; i++) {
-        const struct target *target = &connector->targets[i];
+    text[0] = '\0';
+    for (size_t i = 0; i < connector->source_count; i++)
+        if (connector->sources[i].problem[0])
+            text_append(text, ERROR_TEXT_MAX / 2, "%s%s", text[0] ? "; " : "",
+                        connector->sources[i].problem);
+    list_for_each (link, &connector->targets) {
+        const struct target *target = target_at(link);
 
         text_append(text, ERROR_TEXT_MAX, "%scannot connect to %s: %s", text[0] ? "; " : "",
                     target->endpoint.text, target->why ? target->why : "out of memory");
@@ -101,239 +370,211 @@ static void sum_up_failure(struct connector *connector)
     log_line(SHUNT_LOG_INFO, "%s", text);
 }
 
-static bool wants_more(const struct connector *connector)
+static void seek_connections(struct connector *connector)
 {
-    for (size_t i = 0; i < connector->target_count && connector->round_robin; i++)
-        if (!is_connected(&connector->targets[i]))
-            return true;
-    return !is_ready(connector) || (connector->round_robin && connector->lookup_problems[0]);
-}
-
-/* A handshake that timed out because nobody progressed this worker says nothing of the server. */
-static void end_sweep(struct connector *connector)
-{
-    bool is_excused = !connector->has_excused_stall && !is_ready(connector) &&
-                      scheduler_of(connector)->stalled_at > connector->swept_at;
-
-    timer_stop(&connector->timer);
-    connector->is_sweeping = false;
-    connector->has_excused_stall = is_excused;
-    if (is_excused)
-        set_timer(connector, begin_sweep, 0);
-    else if (wants_more(connector))
-        pause_before_sweep(connector);
-    if (!is_excused && !is_ready(connector))
+    dial_due_targets(connector);
+    if (connector->failure == SHUNT_OK && has_tried_everything(connector)) {
         sum_up_failure(connector);
+        pause_before_sweep(connector);
+    } else if (!timer_running(&connector->pause) && needs_sweep(connector)) {
+        pause_before_sweep(connector);
+    }
+    if (connector->has_names && !timer_running(&connector->refresh))
+        timer_start(scheduler_of(connector), &connector->refresh, jittered(LOOKUP_INTERVAL));
 }
 
-static void on_dialled(void *owner, const struct dial_result *result);
-static void end_head_start(struct timer *timer);
+/* ---- Letting go ---- */
 
-static void dial(struct target *target)
+static void retire(struct target *target)
 {
-    const struct connector *connector = target->connector;
-
-    target->dial =
-        dial_start(connector->site, &connector->plan, &target->endpoint, on_dialled, target);
+    requester_retire(target->requester);
+    target->requester = NULL;
+    target->was_passed_over = false;
 }
 
-/* Round robin dials everything at once. Otherwise each dial gets a head start on the next. */
-static void dial_more(struct connector *connector)
+/* Without round robin the oldest connection that answers is the one to use. */
+static void retire_replacements(struct connector *connector)
 {
-    while (connector->next_target < connector->target_count) {
-        struct target *target = &connector->targets[connector->next_target++];
+    uint64_t oldest = UINT64_MAX;
 
+    list_for_each (link, &connector->targets)
+        if (is_answering(target_at(link)) && target_at(link)->number < oldest)
+            oldest = target_at(link)->number;
+    list_for_each (link, &connector->targets)
+        if (is_connected(target_at(link)) && target_at(link)->number > oldest)
+            retire(target_at(link));
+}
+
+/* A server that has left its name keeps getting calls until one that is in it can take them. */
+static void drop_unlisted(struct connector *connector)
+{
+    bool has_successor = any_target(connector, is_listed_and_answering);
+
+    list_for_each (link, &connector->targets) {
+        struct target *target = target_at(link);
+
+        if (target->is_listed)
+            continue;
+        if (is_connected(target) && has_successor && (connector->round_robin || is_silent(target)))
+            retire(target);
         if (is_connected(target))
             continue;
-        dial(target);
-        if (target->dial && !connector->round_robin) {
-            set_timer(connector, end_head_start, connector->plan.wireup_delay);
-            return;
-        }
+        log_line(SHUNT_LOG_INFO, "%s is no longer an address of %s, and gets no new calls",
+                 target->endpoint.text, target->source->address.host);
+        target_free(target);
     }
-    for (size_t i = 0; i < connector->target_count; i++)
-        if (connector->targets[i].dial)
-            return;
-    end_sweep(connector);
 }
 
-static void end_head_start(struct timer *timer)
+/* ---- Telling ---- */
+
+static void log_silences(struct connector *connector)
 {
-    struct connector *connector = container_of(timer, struct connector, timer);
+    bool has_other = any_target(connector, is_answering);
 
-    dial_more(connector);
-    report(connector);
-}
+    list_for_each (link, &connector->targets) {
+        struct target *target = target_at(link);
 
-static void on_dialled(void *owner, const struct dial_result *result)
-{
-    struct target *target = owner;
-    struct connector *connector = target->connector;
-    bool is_open = result->lane && requester_open(connector->router, result->lane, result->terms);
-
-    target->dial = NULL;
-    target->status = result->status;
-    free(target->trail);
-    target->trail = strdup(result->trail);
-    free(target->why);
-    target->why = result->why ? strdup(result->why) : NULL;
-    if (!is_open)
-        lane_abandon(scheduler_of(connector), result->lane);
-    if (is_open) {
-        connector->lane_name = result->lane->name;
-        connector->connected_at = scheduler_now(scheduler_of(connector));
-        connector->failure_text[0] = '\0';
-    }
-    if (is_open && !connector->round_robin) {
-        cancel_dials(connector);
-        connector->next_target = connector->target_count;
-    }
-    dial_more(connector);
-    report(connector);
-}
-
-/* An endpoint that is connected keeps the story of how. */
-static void carry_over_trail(struct connector *connector, struct target *target)
-{
-    for (size_t i = 0; i < connector->target_count && !target->trail; i++) {
-        struct target *old = &connector->targets[i];
-
-        if (strcmp(old->endpoint.text, target->endpoint.text) == 0) {
-            target->trail = old->trail;
-            old->trail = NULL;
+        if (!target->was_passed_over && is_silent(target) && has_other) {
+            target->was_passed_over = true;
+            log_line(warning_level(scheduler_of(connector)),
+                     "%s is passed over until it answers again: it has been silent for %s; "
+                     "it may be stopped, cut off or busy in a long handler",
+                     target->endpoint.text, duration_text(PROBE_TIMEOUT).text);
+        } else if (target->was_passed_over && is_answering(target)) {
+            target->was_passed_over = false;
+            log_line(SHUNT_LOG_INFO, "%s answers again, and gets calls", target->endpoint.text);
         }
     }
 }
 
-static void on_resolved(void *owner, struct resolution *resolution)
+static void report(struct connector *connector)
 {
-    struct connector *connector = owner;
-    struct target *targets = calloc(resolution->count + 1, sizeof *targets);
-    size_t count = targets ? resolution->count : 0;
+    shunt_channel_state state = any_target(connector, is_connected) ? SHUNT_CHANNEL_READY
+                                : connector->failure == SHUNT_OK    ? SHUNT_CHANNEL_CONNECTING
+                                                                    : SHUNT_CHANNEL_FAILED;
 
-    connector->lookup = NULL;
-    timer_stop(&connector->timer);
-    snprintf(connector->lookup_problems, sizeof connector->lookup_problems, "%s",
-             targets ? resolution->problems : "out of memory");
-    for (size_t i = 0; i < count; i++) {
-        targets[i] = (struct target){.connector = connector, .endpoint = resolution->endpoints[i]};
-        carry_over_trail(connector, &targets[i]);
+    router_set_failure(connector->router,
+                       state == SHUNT_CHANNEL_FAILED ? SHUNT_UNAVAILABLE : SHUNT_OK,
+                       connector->failure_text[0] ? connector->failure_text : NULL);
+    connector->report(connector, state);
+}
+
+static const char *state_text(const struct target *target, bool has_answering_server)
+{
+    if (is_silent(target))
+        return has_answering_server ? "connected, but silent: passed over until it answers"
+                                    : "connected, but silent: it gets calls while no other answers";
+    if (is_connected(target))
+        return target->is_listed ? "connected" : "connected, though its name has dropped it";
+    return target->dial ? "connecting" : target->trail ? "not connected" : "not needed";
+}
+
+void connector_explain(const struct connector *connector, char *text, size_t capacity)
+{
+    bool has_answering_server = any_target(connector, is_answering);
+
+    for (size_t i = 0; i < connector->source_count; i++) {
+        const struct source *source = &connector->sources[i];
+
+        if (source->problem[0])
+            text_append(text, capacity, "%s\n", source->problem);
+        else if (source->is_awaited)
+            text_append(text, capacity, "looking %s up\n", source->address.host);
     }
-    free(resolution->endpoints);
-    free_targets(connector->targets, connector->target_count);
-    connector->targets = targets;
-    connector->target_count = count;
-    connector->next_target = 0;
-    dial_more(connector);
+    list_for_each (link, &connector->targets) {
+        const struct target *target = target_at(link);
+
+        text_append(text, capacity, "%s: %s\n%s", target->endpoint.text,
+                    state_text(target, has_answering_server), target->trail ? target->trail : "");
+    }
+}
+
+/* ---- Events ---- */
+
+/* Every event ends here. */
+static void advance(struct connector *connector)
+{
+    log_silences(connector);
+    if (!connector->round_robin)
+        retire_replacements(connector);
+    drop_unlisted(connector);
+    if (wants_connections(connector))
+        seek_connections(connector);
+    else
+        stop_dialling(connector);
+    if (!any_target(connector, is_dialled_after_stall) && !any_target(connector, is_due))
+        connector->router->progress_until = 0;
+    connector->had_answering_server = any_target(connector, is_not_silent);
     report(connector);
 }
 
-static void resolve_without_names(struct connector *connector, const char *why)
+void connector_review(struct connector *connector)
 {
-    struct resolution resolution;
-
-    resolve(connector->addresses, why, &resolution);
-    on_resolved(connector, &resolution);
-}
-
-static void give_up_lookup(struct timer *timer)
-{
-    struct connector *connector = container_of(timer, struct connector, timer);
-
-    lookup_cancel(connector->lookup);
-    resolve_without_names(connector,
-                          "the name service did not answer within SHUNT_CONNECT_TIMEOUT");
-}
-
-static void begin_sweep(struct timer *timer)
-{
-    struct connector *connector = container_of(timer, struct connector, timer);
-
-    connector->is_sweeping = true;
-    connector->failure = SHUNT_OK;
-    connector->swept_at = scheduler_now(scheduler_of(connector));
-    if (!address_list_has_names(connector->addresses)) {
-        resolve_without_names(connector, "");
-    } else if (lookup_start(scheduler_of(connector), connector->addresses, on_resolved, connector,
-                            &connector->lookup) != SHUNT_OK) {
-        resolve_without_names(connector, shunt_last_error());
-    } else {
-        set_timer(connector, give_up_lookup, connector->plan.handshake_timeout);
-        report(connector);
+    if (connector->had_answering_server && !any_target(connector, is_not_silent)) {
+        connector->has_swept = false;
+        sweep_at_once(connector);
     }
-}
-
-void connector_start(struct connector *connector)
-{
-    connector->backoff = connector->min_backoff;
-    connector->lane_name = "";
-    set_timer(connector, begin_sweep, 0);
-}
-
-void connector_stop(struct connector *connector)
-{
-    timer_stop(&connector->timer);
-    if (connector->lookup)
-        lookup_cancel(connector->lookup);
-    cancel_dials(connector);
-    free_targets(connector->targets, connector->target_count);
-    free(connector->addresses);
-    connector->lookup = NULL;
-    connector->targets = NULL;
-    connector->target_count = 0;
-    connector->addresses = NULL;
-}
-
-/* A sweep can wait long for one slow endpoint, and the others should not have to. */
-static void redial_within_sweep(struct connector *connector, const char *peer, const char *why)
-{
-    for (size_t i = 0; i < connector->next_target && !connector->lookup; i++) {
-        struct target *target = &connector->targets[i];
-
-        if (target->dial || strcmp(target->endpoint.text, peer) != 0)
-            continue;
-        free(target->why);
-        target->why = strdup(why);
-        if (!target->is_redialled)
-            dial(target);
-        target->is_redialled = true;
-    }
+    advance(connector);
 }
 
 /* A connection that ends at once counts as a failure, or a crashing server would be hammered. */
 void connector_lost_connection(struct connector *connector, const char *peer, const char *why)
 {
-    shunt_time age = scheduler_now(scheduler_of(connector)) - connector->connected_at;
-    bool was_sound = age >= time_min(connector->backoff, SHUNT_SECOND);
+    struct target *target = targets_find(connector, peer);
+    shunt_time age = now_of(connector) - connector->connected_at;
 
     snprintf(connector->failure_text, sizeof connector->failure_text,
              "the connection to %s was lost: %s", peer, why);
     log_line(SHUNT_LOG_INFO, "%s", connector->failure_text);
-    if (was_sound)
-        connector->backoff = connector->min_backoff;
-    if (connector->is_sweeping)
-        redial_within_sweep(connector, peer, why);
-    else if (was_sound)
-        set_timer(connector, begin_sweep, 0);
-    else if (!timer_running(&connector->timer))
-        pause_before_sweep(connector);
-    report(connector);
+    target->requester = NULL;
+    target->was_passed_over = false;
+    keep_text(&target->why, why);
+    if (!any_target(connector, is_connected))
+        connector->has_swept = false;
+    if (age >= time_min(connector->backoff, SHUNT_SECOND))
+        sweep_at_once(connector);
+    advance(connector);
 }
 
-void connector_explain(const struct connector *connector, char *text, size_t capacity)
+shunt_status connector_init(struct connector *connector, const struct address_list *addresses)
 {
-    if (connector->lookup)
-        text_append(text, capacity, "looking names up\n");
-    if (connector->lookup_problems[0])
-        text_append(text, capacity, "%s\n", connector->lookup_problems);
-    for (size_t i = 0; i < connector->target_count; i++) {
-        const struct target *target = &connector->targets[i];
-        const char *state = target->dial           ? "connecting"
-                            : is_connected(target) ? "connected"
-                            : target->trail        ? "not connected"
-                                                   : "not needed";
+    connector->sources = calloc(addresses->count, sizeof *connector->sources);
+    if (!connector->sources)
+        return error_no_memory();
+    connector->source_count = addresses->count;
+    for (size_t i = 0; i < addresses->count; i++) {
+        struct source *source = &connector->sources[i];
 
-        text_append(text, capacity, "%s: %s\n%s", target->endpoint.text, state,
-                    target->trail ? target->trail : "");
+        source->connector = connector;
+        source->address = addresses->items[i];
+        source->is_name = address_is_name(&source->address);
+        source->timeout.fire = on_lookup_timeout;
+        connector->has_names |= source->is_name;
     }
+    list_init(&connector->targets);
+    connector->head_start.fire = end_head_start;
+    connector->refresh.fire = refresh;
+    connector->lane_name = "";
+    return SHUNT_OK;
+}
+
+void connector_start(struct connector *connector)
+{
+    connector->router->probes = connector->has_names || connector->source_count > 1;
+    sweep_at_once(connector);
+}
+
+void connector_stop(struct connector *connector)
+{
+    stop_dialling(connector);
+    list_for_each (link, &connector->targets)
+        target_free(target_at(link));
+    for (size_t i = 0; i < connector->source_count; i++) {
+        timer_stop(&connector->sources[i].timeout);
+        if (connector->sources[i].lookup)
+            lookup_cancel(connector->sources[i].lookup);
+    }
+    free(connector->sources);
+    connector->sources = NULL;
+    connector->source_count = 0;
 }

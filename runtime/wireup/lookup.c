@@ -2,21 +2,14 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "base/thread.h"
-
-struct lookup {
-    struct task finish;
-    struct scheduler *scheduler;
-    struct address_list *addresses;
-    struct resolution resolution;
-    void (*done)(void *owner, struct resolution *resolution); /* NULL once cancelled */
-    void *owner;
-};
 
 static void note_problem(struct resolution *resolution, const struct address *address,
                          const char *why)
@@ -67,7 +60,7 @@ static void add_unix(struct resolution *resolution, const struct address *addres
         (socklen_t)(offsetof(struct sockaddr_un, sun_path) + size + !is_abstract));
 }
 
-static bool is_name(const struct address *address)
+bool address_is_name(const struct address *address)
 {
     struct in_addr parsed;
 
@@ -80,7 +73,7 @@ static void add_inet(struct resolution *resolution, const struct address *addres
     struct addrinfo *found,
         hints = {
             .ai_socktype = SOCK_STREAM,
-            .ai_flags = AI_NUMERICSERV | (is_name(address) ? 0 : AI_NUMERICHOST),
+            .ai_flags = AI_NUMERICSERV | (address_is_name(address) ? 0 : AI_NUMERICHOST),
         };
     char port[8];
 
@@ -96,6 +89,20 @@ static void add_inet(struct resolution *resolution, const struct address *addres
     freeaddrinfo(found);
 }
 
+static void add_address(struct resolution *resolution, const struct address *address)
+{
+    if (address->is_unix)
+        add_unix(resolution, address);
+    else
+        add_inet(resolution, address);
+}
+
+void resolve_address(const struct address *address, struct resolution *resolution)
+{
+    *resolution = (struct resolution){0};
+    add_address(resolution, address);
+}
+
 void resolve(const struct address_list *addresses, const char *names_skipped,
              struct resolution *resolution)
 {
@@ -103,22 +110,142 @@ void resolve(const struct address_list *addresses, const char *names_skipped,
     for (size_t i = 0; i < addresses->count; i++) {
         const struct address *address = &addresses->items[i];
 
-        if (address->is_unix)
-            add_unix(resolution, address);
-        else if (names_skipped && is_name(address))
+        if (names_skipped && address_is_name(address))
             note_problem(resolution, address, names_skipped);
         else
-            add_inet(resolution, address);
+            add_address(resolution, address);
     }
 }
 
-bool address_list_has_names(const struct address_list *addresses)
+/* ---- fork() and exit() ---- */
+
+/*
+ * The C library's resolver takes locks that fork() does not reset, and reads streams that exit()
+ * tears down. So both wait until every resolver thread is gone, or sleeps on a name server that is
+ * slow to answer, which it does with no lock held.
+ */
+#define SLOW_LOOKUP (100 * SHUNT_MS)
+#define LONGEST_WAIT (2 * SHUNT_SECOND) /* for a thread that gets no CPU */
+#define CHECK_EVERY (5 * SHUNT_MS)
+
+struct lookup {
+    struct task finish;
+    struct scheduler *scheduler;
+    struct address address;
+    struct resolution resolution;
+    void (*done)(void *owner, struct resolution *resolution); /* NULL once cancelled */
+    void *owner;
+    struct list link; /* in `resolvers.running` */
+    shunt_time began_at;
+    _Atomic pid_t resolver; /* the thread's id, once it runs */
+    atomic_bool has_ended;
+};
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct list running;
+    unsigned holds; /* while there are any, no resolver thread starts */
+} resolvers = {PTHREAD_MUTEX_INITIALIZER,
+               PTHREAD_COND_INITIALIZER,
+               {&resolvers.running, &resolvers.running},
+               0};
+
+static bool is_runnable(pid_t thread)
 {
-    for (size_t i = 0; i < addresses->count; i++)
-        if (is_name(&addresses->items[i]))
+    char path[64], stat[128];
+
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", (int)thread);
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+
+    ssize_t size = read(fd, stat, sizeof stat - 1);
+    close(fd);
+    stat[size > 0 ? size : 0] = '\0';
+    return strstr(stat, ") R ") || strstr(stat, ") D ");
+}
+
+static bool may_hold_lock(const struct lookup *lookup)
+{
+    return shunt_now() - lookup->began_at < SLOW_LOOKUP || !lookup->resolver ||
+           is_runnable(lookup->resolver);
+}
+
+static bool any_may_hold_lock(void)
+{
+    list_for_each (link, &resolvers.running)
+        if (may_hold_lock(container_of(link, struct lookup, link)))
             return true;
     return false;
 }
+
+/* Returns with the lock held. */
+static void hold_resolvers(void)
+{
+    shunt_time until = shunt_now() + LONGEST_WAIT;
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&resolvers.lock);
+    resolvers.holds++;
+    while (any_may_hold_lock() && shunt_now() < until) {
+        shunt_time next = shunt_now() + CHECK_EVERY;
+
+        pthread_cond_clockwait(&resolvers.changed, &resolvers.lock, CLOCK_MONOTONIC,
+                               &(struct timespec){next / SHUNT_SECOND, next % SHUNT_SECOND});
+    }
+    pthread_setcancelstate(cancel_state, NULL);
+}
+
+static void release_resolvers(void)
+{
+    resolvers.holds--;
+    pthread_cond_broadcast(&resolvers.changed);
+    pthread_mutex_unlock(&resolvers.lock);
+}
+
+static void forget_resolvers(void)
+{
+    resolvers.holds = 0;
+    list_init(&resolvers.running);
+    pthread_cond_init(&resolvers.changed, NULL);
+    pthread_mutex_unlock(&resolvers.lock);
+}
+
+/* At load, since a fork() that has begun does not run a handler that is added meanwhile. */
+__attribute__((constructor)) static void add_fork_handlers(void)
+{
+    pthread_atfork(hold_resolvers, release_resolvers, forget_resolvers);
+}
+
+/* The priority puts it after the program's own destructors, which may still look names up. */
+__attribute__((destructor(101))) static void hold_resolvers_at_exit(void)
+{
+    hold_resolvers();
+    pthread_mutex_unlock(&resolvers.lock);
+}
+
+static void begin_resolving(struct lookup *lookup)
+{
+    pthread_mutex_lock(&resolvers.lock);
+    while (resolvers.holds > 0)
+        pthread_cond_wait(&resolvers.changed, &resolvers.lock);
+    lookup->began_at = shunt_now();
+    list_append(&resolvers.running, &lookup->link);
+    pthread_mutex_unlock(&resolvers.lock);
+}
+
+static void end_resolving(struct lookup *lookup)
+{
+    pthread_mutex_lock(&resolvers.lock);
+    list_remove(&lookup->link);
+    pthread_cond_broadcast(&resolvers.changed);
+    pthread_mutex_unlock(&resolvers.lock);
+}
+
+/* ---- On threads ---- */
 
 static void finish(struct task *task)
 {
@@ -128,47 +255,63 @@ static void finish(struct task *task)
         lookup->done(lookup->owner, &lookup->resolution);
     else
         free(lookup->resolution.endpoints);
-    free(lookup->addresses);
     free(lookup);
 }
 
+static void *run_resolver(void *arg)
+{
+    struct lookup *lookup = arg;
+
+    lookup->resolver = gettid();
+    resolve_address(&lookup->address, &lookup->resolution);
+    return NULL;
+}
+
+/* A thread that has resolved takes the resolver's lock again as it exits, so this one joins it. */
 static void *run_lookup(void *arg)
 {
     struct lookup *lookup = arg;
     struct scheduler *scheduler = lookup->scheduler;
+    pthread_t resolver;
 
-    resolve(lookup->addresses, NULL, &lookup->resolution);
+    begin_resolving(lookup);
+    if (thread_start(&resolver, "shunt-resolver", run_resolver, lookup) == SHUNT_OK)
+        pthread_join(resolver, NULL);
+    else
+        note_problem(&lookup->resolution, &lookup->address, shunt_last_error());
+    end_resolving(lookup);
+    lookup->has_ended = true;
     scheduler_post(scheduler, &lookup->finish);
     scheduler_release(scheduler);
     return NULL;
 }
 
-shunt_status lookup_start(struct scheduler *scheduler, const struct address_list *addresses,
+shunt_status lookup_start(struct scheduler *scheduler, const struct address *address,
                           void (*done)(void *owner, struct resolution *resolution), void *owner,
                           struct lookup **lookup)
 {
     struct lookup *made = malloc(sizeof *made);
-    struct address_list *copy = address_list_copy(addresses);
     pthread_t thread;
 
-    if (!made || !copy) {
-        free(made);
-        free(copy);
+    if (!made)
         return error_no_memory();
-    }
-    *made = (struct lookup){{.run = finish}, scheduler, copy, .done = done, .owner = owner};
+    *made = (struct lookup){{.run = finish}, scheduler, *address, .done = done, .owner = owner};
     scheduler_hold(scheduler);
 
     shunt_status status = thread_start(&thread, "shunt-lookup", run_lookup, made);
     if (status != SHUNT_OK) {
         scheduler_release(scheduler);
         free(made);
-        free(copy);
         return status;
     }
     pthread_detach(thread);
     *lookup = made;
     return SHUNT_OK;
+}
+
+bool lookup_has_ended(const struct lookup *lookup)
+{
+    return lookup->has_ended;
 }
 
 void lookup_cancel(struct lookup *lookup)

@@ -12,21 +12,27 @@ struct resolution {
     char problems[ERROR_TEXT_MAX / 2];
 };
 
-/*
- * Blocks, unless `names_skipped` says why names are left out. An empty host is this host's IPv4
- * loopback.
- */
+/* Blocks for a name. An empty host is this host's IPv4 loopback. */
+void resolve_address(const struct address *address, struct resolution *resolution);
+
+/* The same for a list, unless `names_skipped` says why names are left out. */
 void resolve(const struct address_list *addresses, const char *names_skipped,
              struct resolution *resolution);
 
-bool address_list_has_names(const struct address_list *addresses);
+bool address_is_name(const struct address *address);
 
 struct lookup;
 
-/* The scheduler later calls `done`, which takes the endpoints over. */
-shunt_status lookup_start(struct scheduler *scheduler, const struct address_list *addresses,
+/*
+ * The scheduler later calls `done`, which takes the endpoints over. fork() and exit() wait for
+ * the lookup until it has ended, or has lasted 100 ms and sleeps.
+ */
+shunt_status lookup_start(struct scheduler *scheduler, const struct address *address,
                           void (*done)(void *owner, struct resolution *resolution), void *owner,
                           struct lookup **lookup);
+
+/* Whether `done` waits only for the scheduler. */
+bool lookup_has_ended(const struct lookup *lookup);
 
 /* `done` is not called. The thread cannot be stopped, and tidies up after itself. */
 void lookup_cancel(struct lookup *lookup);

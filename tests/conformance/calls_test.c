@@ -98,7 +98,8 @@ static void a_handlers_failure_reaches_the_caller(void)
                          &(probe_Order){.number = status, .text = shunt_str_of("100% é")}, &answer),
                      status);
         CHECK_TEXT(shunt_call_error(client.call), "100% é");
-        CHECK_TEXT(shunt_last_error(), "100% é");
+        CHECK_CONTAINS(shunt_last_error(), "100% é (server ");
+        CHECK_CONTAINS(shunt_last_error(), shunt_call_error_peer(client.call));
     }
     CHECK_STATUS(probe_Probe_Fail(client.call, &(probe_Order){.number = SHUNT_OK}, &answer),
                  SHUNT_UNKNOWN);
@@ -387,6 +388,60 @@ static void sparse_structs_may_take_far_more_than_their_encoding(void)
     finish();
 }
 
+static void check_names_server(shunt_status status, shunt_status expected)
+{
+    const char *after_lane = strstr(server.address, "://");
+    const char *peer = after_lane ? after_lane + 3 : server.address;
+
+    CHECK_STATUS(status, expected);
+    CHECK_CONTAINS(shunt_last_error(), peer);
+    CHECK_CONTAINS(shunt_call_error(client.call), peer);
+}
+
+static void check_failed_at_server(shunt_status status, shunt_status expected)
+{
+    check_names_server(status, expected);
+    CHECK(shunt_call_error_peer(client.call)[0] != '\0');
+    CHECK_CONTAINS(server.address, shunt_call_error_peer(client.call));
+}
+
+static void every_error_names_the_server(void)
+{
+    probe_Order large = {.data = pattern_new(0, 2 * MIB)};
+
+    begin_with(SHUNT_SERVER_OPTIONS(.max_message = MIB), NULL);
+    check_failed_at_server(probe_Probe_Unserved(client.call, &(probe_Order){0}, &answer),
+                           SHUNT_UNIMPLEMENTED);
+    check_failed_at_server(
+        probe_Probe_Fail(client.call, &(probe_Order){.number = SHUNT_ABORTED}, &answer),
+        SHUNT_ABORTED);
+    check_failed_at_server(probe_Probe_Echo(client.call, &large, &answer),
+                           SHUNT_RESOURCE_EXHAUSTED);
+    check_names_server(probe_Probe_Echo(client.call, NULL, &answer), SHUNT_INVALID_ARGUMENT);
+    CHECK_TEXT(shunt_call_error_peer(client.call), "");
+
+    CHECK_OK(probe_Probe_Chat_open(client.call));
+    CHECK_OK(probe_Probe_Chat_send_wait(client.call, &(probe_Order){0}));
+    check_names_server(probe_Probe_Chat_send_wait(client.call, &large), SHUNT_RESOURCE_EXHAUSTED);
+    shunt_call_cancel(client.call);
+    check_failed_at_server(shunt_call_wait(client.call), SHUNT_CANCELLED);
+
+    shunt_call_set_timeout(client.call, 300 * SHUNT_MS);
+    check_failed_at_server(probe_Probe_Hold(client.call, &(probe_Order){.number = 1}, &answer),
+                           SHUNT_DEADLINE_EXCEEDED);
+    shunt_call_set_timeout(client.call, SHUNT_FOREVER);
+    client_check_echo(&client, 1);
+    CHECK_TEXT(shunt_call_error_peer(client.call), "");
+
+    CHECK_OK(probe_Probe_Chat_open(client.call));
+    CHECK_OK(probe_Probe_Chat_send_wait(client.call, &(probe_Order){0}));
+    shunt_channel_close(client.channel);
+    check_failed_at_server(shunt_call_wait(client.call), SHUNT_CANCELLED);
+    shunt_call_free(client.call);
+    server_stop(&server);
+    pattern_free(large.data);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -396,6 +451,7 @@ int main(int argc, char **argv)
         TEST(the_default_limit_is_64_mib),
         TEST(either_end_can_lower_the_limit),
         TEST(a_handlers_failure_reaches_the_caller),
+        TEST(every_error_names_the_server),
         TEST(a_method_with_no_handler_is_unimplemented),
         TEST(a_bad_message_or_answer_is_an_error),
         TEST(a_request_may_point_into_the_last_reply),

@@ -2,7 +2,13 @@
  * A channel is a client's way to a service: it resolves, connects, chooses lanes and reconnects.
  *
  * An address is `host:port`, `[v6]:port`, `unix:/path` or `unix:@name`, or a comma-separated list
- * of those. `NAME://` in front demands the lane called NAME.
+ * of those. `NAME://` in front demands the lane called NAME. gRPC's forms are taken too:
+ * `dns:///host:port`, `ipv4:` and `ipv6:` lists, where a missing port is 443, `unix:///path` and
+ * `unix-abstract:name`.
+ *
+ * A channel to a name or a list probes its servers every second, as its worker is progressed. One
+ * that leaves a probe unanswered for 2 s gets no new calls while another answers, and gets them
+ * again once it does. The calls that it has been sent go on.
  */
 #ifndef SHUNT_CHANNEL_H
 #define SHUNT_CHANNEL_H
@@ -32,7 +38,10 @@ typedef struct shunt_channel_options {
     bool background;
     /** New calls wait through failed attempts, and shunt_connect() through `connect_timeout`. */
     bool wait_for_ready;
-    /** Connects to every address and takes turns, instead of using the first that answers. */
+    /**
+     * Connects to every address and takes turns, instead of using the first that answers. Names are
+     * looked up again about every 5 s, to follow the servers that join and leave them.
+     */
     bool round_robin;
     shunt_state_fn on_state; /**< told of each change */
     void *on_state_arg;
@@ -70,6 +79,13 @@ SHUNT_API shunt_status shunt_channel_new(const char *address, const shunt_channe
  * callbacks run, before it returns. Calls may be freed afterwards. NULL is ignored.
  */
 SHUNT_API void shunt_channel_close(shunt_channel *channel);
+
+/**
+ * The address of the server at which the last call failed, until the next start; "" if it did not
+ * fail, or reached none. shunt_call_error() names it too, unless that is the text of a handler or
+ * an interceptor, which stays as it was given.
+ */
+SHUNT_API const char *shunt_call_error_peer(const shunt_call *call);
 
 /** The state as of the worker's last progress. Any thread. */
 SHUNT_API shunt_channel_state shunt_channel_get_state(const shunt_channel *channel);
