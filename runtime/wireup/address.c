@@ -10,8 +10,20 @@
 #include "base/text.h"
 
 enum {
-    UNIX_PATH_SIZE = sizeof((struct sockaddr_un *)0)->sun_path
+    UNIX_PATH_SIZE = sizeof((struct sockaddr_un *)0)->sun_path,
+    GRPC_DEFAULT_PORT = 443
 };
+
+/* gRPC's schemes for hosts. One holds for the rest of its list, or until the next. */
+enum scheme {
+    SCHEME_NONE,
+    SCHEME_DNS,
+    SCHEME_IPV4,
+    SCHEME_IPV6
+};
+
+static const char *const scheme_prefixes[] = {
+    [SCHEME_DNS] = "dns:", [SCHEME_IPV4] = "ipv4:", [SCHEME_IPV6] = "ipv6:"};
 
 bool transport_name_is_plain(const char *name, size_t size)
 {
@@ -70,44 +82,126 @@ static const char *parse_unix(shunt_str path, struct address *address)
     return NULL;
 }
 
-static const char *check_ipv6(const char *host)
+static const char *parse_unix_abstract(shunt_str name, struct address *address)
+{
+    if (name.size == 0)
+        return "its name is missing";
+    if (name.size + 1 >= UNIX_PATH_SIZE)
+        return "an abstract socket's name can have at most 106 bytes";
+    address->is_unix = true;
+    address->host[0] = '@';
+    memcpy(address->host + 1, name.data, name.size);
+    return NULL;
+}
+
+static bool is_ipv6(const char *host)
 {
     char bare[INET6_ADDRSTRLEN + 1];
     struct in6_addr parsed;
 
     snprintf(bare, sizeof bare, "%.*s", (int)strcspn(host, "%"), host);
-    return inet_pton(AF_INET6, bare, &parsed) == 1 ? NULL : "its brackets hold no IPv6 address";
+    return inet_pton(AF_INET6, bare, &parsed) == 1;
+}
+
+static const char *copy_host(shunt_str host, struct address *address)
+{
+    if (host.size >= sizeof address->host)
+        return "its host name is longer than 255 bytes";
+    memcpy(address->host, host.data, host.size);
+    for (size_t i = 0; i < host.size; i++)
+        if (!isalnum((unsigned char)host.data[i]) && !strchr(".-_:%", host.data[i]))
+            return "its host has a character that no host name has";
+    return NULL;
+}
+
+static const char *parse_host(shunt_str text, struct address *address)
+{
+    if (!starts_with(text, "["))
+        return memchr(text.data, ':', text.size) ? "an IPv6 address needs brackets"
+                                                 : copy_host(text, address);
+    if (text.data[text.size - 1] != ']')
+        return "its bracket is not closed before the port";
+
+    const char *fault = copy_host((shunt_str){text.data + 1, text.size - 2}, address);
+    return fault || is_ipv6(address->host) ? fault : "its brackets hold no IPv6 address";
+}
+
+/* NULL if there is none. */
+static const char *colon_before_port(shunt_str text)
+{
+    if (starts_with(text, "[") && text.data[text.size - 1] == ']')
+        return NULL;
+    return memrchr(text.data, ':', text.size);
 }
 
 static const char *parse_host_and_port(shunt_str text, struct address *address)
 {
-    bool has_brackets = starts_with(text, "[");
-    const char *colon = memrchr(text.data, ':', text.size);
+    const char *colon = colon_before_port(text);
 
-    if (!colon || (has_brackets && text.data[text.size - 1] == ']'))
+    if (!colon)
         return "its port is missing";
-    if (has_brackets && colon[-1] != ']')
-        return "its bracket is not closed before the port";
 
-    shunt_str host = {text.data + has_brackets,
-                      (size_t)(colon - text.data) - (has_brackets ? 2 : 0)};
-    if (host.size >= sizeof address->host)
-        return "its host name is longer than 255 bytes";
-    memcpy(address->host, host.data, host.size);
-    if (!has_brackets && strchr(address->host, ':'))
-        return "an IPv6 address needs brackets";
-    for (size_t i = 0; i < host.size; i++)
-        if (!isalnum((unsigned char)host.data[i]) && !strchr(".-_:%", host.data[i]))
-            return "its host has a character that no host name has";
+    size_t size = (size_t)(colon - text.data);
+    const char *fault = parse_host((shunt_str){text.data, size}, address);
+    return fault ? fault : parse_port(after(text, size + 1), &address->port);
+}
 
-    const char *fault = has_brackets ? check_ipv6(address->host) : NULL;
-    return fault ? fault : parse_port(after(text, (size_t)(colon + 1 - text.data)), &address->port);
+/* "dns:7100" is a host and a port. */
+static enum scheme scheme_of(shunt_str text)
+{
+    uint16_t port;
+
+    for (enum scheme scheme = SCHEME_DNS; scheme <= SCHEME_IPV6; scheme++)
+        if (starts_with(text, scheme_prefixes[scheme]) &&
+            parse_port(after(text, strlen(scheme_prefixes[scheme])), &port) != NULL)
+            return scheme;
+    return SCHEME_NONE;
+}
+
+/* Takes one off the front, with the slashes of a URI. */
+static const char *parse_scheme(shunt_str *text, enum scheme *scheme)
+{
+    enum scheme found = scheme_of(*text);
+
+    if (found == SCHEME_NONE)
+        return NULL;
+    *scheme = found;
+    *text = after(*text, strlen(scheme_prefixes[found]));
+    if (starts_with(*text, "///"))
+        *text = after(*text, 3);
+    else if (starts_with(*text, "//"))
+        return "two slashes name an authority, a name server of its own, but only the system's "
+               "resolver is asked; the host follows three slashes";
+    else if (starts_with(*text, "/"))
+        *text = after(*text, 1);
+    return text->size == 0 ? "its host is missing" : NULL;
+}
+
+static const char *parse_grpc_host(shunt_str text, enum scheme scheme, struct address *address)
+{
+    struct in_addr parsed;
+    const char *fault;
+
+    address->port = GRPC_DEFAULT_PORT;
+    if (scheme == SCHEME_IPV6 && !starts_with(text, "["))
+        fault = copy_host(text, address);
+    else if (colon_before_port(text))
+        fault = parse_host_and_port(text, address);
+    else
+        fault = parse_host(text, address);
+    if (!fault && scheme == SCHEME_IPV4 && inet_pton(AF_INET, address->host, &parsed) != 1)
+        return "ipv4: takes only IPv4 addresses";
+    if (!fault && scheme == SCHEME_IPV6 && !is_ipv6(address->host))
+        return "ipv6: takes only IPv6 addresses";
+    return fault;
 }
 
 /* Takes a NAME:// off the front. In a list it may be repeated, but not changed. */
 static const char *parse_demand(shunt_str *text, struct address_list *list)
 {
-    const char *end = starts_with(*text, "unix:") ? NULL : memmem(text->data, text->size, "://", 3);
+    bool has_scheme = starts_with(*text, "unix:") || starts_with(*text, "unix-abstract:") ||
+                      scheme_of(*text) != SCHEME_NONE;
+    const char *end = has_scheme ? NULL : memmem(text->data, text->size, "://", 3);
 
     if (!end)
         return NULL;
@@ -123,7 +217,7 @@ static const char *parse_demand(shunt_str *text, struct address_list *list)
     return NULL;
 }
 
-static const char *parse_item(shunt_str text, struct address_list *list)
+static const char *parse_item(shunt_str text, enum scheme *scheme, struct address_list *list)
 {
     struct address *address = &list->items[list->count];
     const char *fault = parse_demand(&text, list);
@@ -133,13 +227,15 @@ static const char *parse_item(shunt_str text, struct address_list *list)
     if (text.size == 0)
         return "it is empty";
     list->count++;
-    return starts_with(text, "unix:") ? parse_unix(after(text, 5), address)
-                                      : parse_host_and_port(text, address);
-}
-
-static size_t size_for(size_t count)
-{
-    return sizeof(struct address_list) + count * sizeof(struct address);
+    if (starts_with(text, "unix:"))
+        return parse_unix(after(text, strlen("unix:")), address);
+    if (starts_with(text, "unix-abstract:"))
+        return parse_unix_abstract(after(text, strlen("unix-abstract:")), address);
+    fault = parse_scheme(&text, scheme);
+    if (fault)
+        return fault;
+    return *scheme == SCHEME_NONE ? parse_host_and_port(text, address)
+                                  : parse_grpc_host(text, *scheme, address);
 }
 
 static shunt_status refuse(shunt_str item, const char *fault)
@@ -154,6 +250,7 @@ static shunt_status refuse(shunt_str item, const char *fault)
 
 shunt_status address_list_parse(const char *text, struct address_list **list)
 {
+    enum scheme scheme = SCHEME_NONE;
     size_t count = 1;
 
     text = text ? text : "";
@@ -162,13 +259,13 @@ shunt_status address_list_parse(const char *text, struct address_list **list)
             return shunt_error(SHUNT_INVALID_ARGUMENT, "a list can have at most %d addresses",
                                ADDRESSES_MAX);
 
-    struct address_list *made = calloc(1, size_for(count));
+    struct address_list *made = calloc(1, sizeof *made + count * sizeof *made->items);
     if (!made)
         return error_no_memory();
     while (made->count < count) {
         size_t size = strcspn(text, ",");
         shunt_str item = trimmed((shunt_str){text, size});
-        const char *fault = parse_item(item, made);
+        const char *fault = parse_item(item, &scheme, made);
 
         if (fault) {
             free(made);
@@ -178,13 +275,6 @@ shunt_status address_list_parse(const char *text, struct address_list **list)
     }
     *list = made;
     return SHUNT_OK;
-}
-
-struct address_list *address_list_copy(const struct address_list *list)
-{
-    struct address_list *copy = malloc(size_for(list->count));
-
-    return copy ? memcpy(copy, list, size_for(list->count)) : NULL;
 }
 
 struct address_text address_text(const struct address *address)

@@ -28,8 +28,6 @@ struct address_list {
 /* Free the list with free(). INVALID_ARGUMENT says what is wrong with the text. */
 shunt_status address_list_parse(const char *text, struct address_list **list);
 
-struct address_list *address_list_copy(const struct address_list *list);
-
 /* Lower-case letters, digits, "_" and "-": never a path. */
 bool transport_name_is_plain(const char *name, size_t size);
 

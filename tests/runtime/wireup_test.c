@@ -126,6 +126,38 @@ static void ipv6_names_and_the_wildcard_all_connect(void)
     finish();
 }
 
+static void grpcs_forms_of_address_work_at_both_ends(void)
+{
+    static const char *const forms[][2] = {
+        {"dns:///node:7100", "dns:node:7100"},
+        {"dns:node:7100", "tcp://dns:///node:7100"},
+        {"127.0.0.2:443", "dns:///node"},
+        {"dns:7100", "127.0.0.3:7100"}, /* a host of that name */
+        {"ipv4:127.0.0.2:7100", "ipv4:127.0.0.9,127.0.0.2:7100"},
+        {"unix-abstract:a://b", "unix:@a://b"},
+        {"unix:@service", "unix-abstract:service"},
+        {"unix:///mnt/socket", "unix:/mnt/socket"},
+        {"ipv6:[::1]:443", "ipv6:[::1]:7100,::1"},
+    };
+    char output[500];
+
+    isolate();
+    set_hosts("127.0.0.2 node\n127.0.0.3 dns\n");
+    shell("mount -t tmpfs none /mnt");
+    shell_output(output, sizeof output, "ip -6 address show dev lo");
+    for (size_t i = 0; i < sizeof forms / sizeof forms[0]; i++) {
+        if (strstr(forms[i][0], "ipv6") && !strstr(output, "::1"))
+            test_skip("this kernel has no IPv6");
+        server = server_start(&(struct server_spec){.address = forms[i][0]});
+        for (size_t j = 0; j < 2; j++) {
+            client = client_open(forms[i][j], NULL);
+            CHECK_EQUAL(client_describe(&client, "pid")->number, server.pid);
+            client_close(&client);
+        }
+        server_stop(&server);
+    }
+}
+
 static void an_unknown_host_is_named(void)
 {
     isolate();
@@ -180,6 +212,11 @@ static void malformed_addresses_are_named(void)
         {"no\x1b[0mde:7100", "\"no\\x1b[0mde:7100\" is not an address"},
         {"unix:", "its path is missing"},
         {"../x://127.0.0.1:1", "a transport's name"},
+        {"dns://127.0.0.1/node7:7100", "two slashes name an authority"},
+        {"dns:///", "its host is missing"},
+        {"ipv4:127.0.0.1:1,node7:2", "only IPv4 addresses"},
+        {"ipv6:127.0.0.1:1", "only IPv6 addresses"},
+        {"unix-abstract:", "its name is missing"},
         {"tcp://", "it is empty"},
         {"127.0.0.1:1,,127.0.0.1:2", "it is empty"},
         {"tcp://127.0.0.1:1,shm://127.0.0.1:2", "the same transport"},
@@ -289,6 +326,7 @@ int main(int argc, char **argv)
         TEST(a_fallback_is_explained_and_a_demand_fails),
         TEST(a_lane_that_fails_falls_back_with_a_warning),
         TEST(ipv6_names_and_the_wildcard_all_connect),
+        TEST(grpcs_forms_of_address_work_at_both_ends),
         TEST(an_unknown_host_is_named),
         TEST(a_name_is_resolved_again_after_a_failure),
         TEST(a_refused_connection_and_a_port_in_use_are_named),
