@@ -7,7 +7,8 @@
 
 #include "base/scheduler.h"
 
-#define PROBE_INTERVAL SHUNT_SECOND
+/* Longer than the second of quiet after which an shm lane gives its pages back. */
+#define PROBE_INTERVAL (1500 * SHUNT_MS)
 #define PROBE_TIMEOUT (2 * SHUNT_SECOND)
 
 struct requester;

@@ -4,7 +4,7 @@
 
 #include "support/fixture.h"
 
-#define LONGER_THAN_SILENCE (4 * SHUNT_SECOND)
+#define LONGER_THAN_SILENCE (5 * SHUNT_SECOND)
 
 static struct server other;
 
@@ -127,7 +127,7 @@ static void a_client_that_was_away_blames_nobody(void)
 {
     begin_with_two(NULL, true);
     server_freeze(&server);
-    linger(client.worker, 1100 * SHUNT_MS);
+    linger(client.worker, 1600 * SHUNT_MS);
     server_thaw(&server);
     usleep(LONGER_THAN_SILENCE / SHUNT_US);
     CHECK_EQUAL(count_turns(server.pid, 10), 5);
@@ -144,7 +144,7 @@ static void calls_go_to_silent_servers_when_there_is_no_other(void)
     server_freeze(&server);
     server_freeze(&other);
     AWAIT(client.worker, strstr(client_explain(&client), "it gets calls while no other answers"));
-    linger(client.worker, 2500 * SHUNT_MS);
+    linger(client.worker, 3000 * SHUNT_MS);
     shunt_call_set_timeout(client.call, 100 * SHUNT_MS);
     CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
                  SHUNT_DEADLINE_EXCEEDED);

@@ -286,6 +286,18 @@ static void an_idle_shm_connection_gives_its_memory_back(void)
     finish();
 }
 
+static void probes_do_not_keep_it_from_doing_so(void)
+{
+    char list[500];
+
+    server = server_start(NULL);
+    snprintf(list, sizeof list, "%s,%s", server.address, server.address);
+    client = client_open(list, NULL);
+    client_check_echo(&client, MIB);
+    AWAIT(client.worker, process_status(server.pid, "RssShmem") <= 64);
+    finish();
+}
+
 /* A copy of shunt-bench has no plugins beside it. */
 static void without_a_device_or_the_plugin_rdma_ends_on_tcp_with_the_reason(void)
 {
@@ -334,6 +346,7 @@ int main(int argc, char **argv)
         TEST(a_unix_path_is_reclaimed_but_never_stolen),
         TEST(nothing_is_left_after_kill_9),
         TEST(an_idle_shm_connection_gives_its_memory_back),
+        TEST(probes_do_not_keep_it_from_doing_so),
         TEST(without_a_device_or_the_plugin_rdma_ends_on_tcp_with_the_reason),
     };
     return RUN_TESTS(argc, argv, tests, NULL);

@@ -6,7 +6,7 @@
  * `dns:///host:port`, `ipv4:` and `ipv6:` lists, where a missing port is 443, `unix:///path` and
  * `unix-abstract:name`.
  *
- * A channel to a name or a list probes its servers every second, as its worker is progressed. One
+ * A channel to a name or a list probes its servers every 1.5 s, as its worker is progressed. One
  * that leaves a probe unanswered for 2 s gets no new calls while another answers, and gets them
  * again once it does. The calls that it has been sent go on.
  */
