@@ -34,6 +34,16 @@ static shunt_varint get_short_varint(uint8_t *p, const uint8_t *end)
     return varint;
 }
 
+/* Five bytes hold more than the 32 bits of a key. */
+static shunt_varint get_key(shunt_decoder *d, uint8_t *p, const uint8_t *end)
+{
+    shunt_varint key = get_short_varint(p, end);
+
+    if (unlikely(key.next && key.value > UINT32_MAX))
+        key.next = decode_fault(d, FAULT_FIELD_NUMBER);
+    return key;
+}
+
 shunt_varint shunt_get_size_slow(uint8_t *p, const uint8_t *end)
 {
     shunt_varint size = get_short_varint(p, end);
@@ -116,7 +126,7 @@ static uint8_t *skip_group(shunt_decoder *d, uint32_t number, uint8_t *p, uint8_
         return shunt_get_too_deep(d);
     d->depth++;
     while (p && p < end) {
-        shunt_varint key = get_short_varint(p, end);
+        shunt_varint key = get_key(d, p, end);
 
         if (key.next && (uint32_t)key.value == (number << 3 | WIRE_GROUP_END)) {
             d->depth--;
@@ -199,7 +209,7 @@ static uint8_t *get_group(shunt_decoder *d, const shunt_field *field, void *valu
     }
     d->depth++;
     while (p && p < end) {
-        shunt_varint key = get_short_varint(p, end);
+        shunt_varint key = get_key(d, p, end);
 
         if (key.next && (uint32_t)key.value == (field->number << 3 | WIRE_GROUP_END)) {
             d->depth--;
@@ -256,7 +266,7 @@ static uint8_t *get_value(shunt_decoder *d, const shunt_message_type *type,
 uint8_t *shunt_get_field(shunt_decoder *d, const shunt_message_type *type, void *message,
                          uint8_t *p, uint8_t *end)
 {
-    shunt_varint key = get_short_varint(p, end);
+    shunt_varint key = get_key(d, p, end);
 
     if (!key.next)
         return shunt_get_fail(d, type, 0);

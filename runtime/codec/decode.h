@@ -7,6 +7,7 @@
 enum fault {
     FAULT_NONE,
     FAULT_MALFORMED,
+    FAULT_FIELD_NUMBER,
     FAULT_UTF8,
     FAULT_DEPTH,
     FAULT_BUDGET,

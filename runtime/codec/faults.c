@@ -26,6 +26,7 @@ shunt_status codec_explain(const shunt_decoder *decoder, const shunt_message_typ
 {
     static const char *const reasons[] = {
         [FAULT_MALFORMED] = "is cut short or malformed",
+        [FAULT_FIELD_NUMBER] = "has a field number past the limit of 536870911",
         [FAULT_UTF8] = "is not valid UTF-8",
         [FAULT_DEPTH] = "is nested more than 100 deep",
         [FAULT_BUDGET] = "needs more memory than the limit for an input of this size",

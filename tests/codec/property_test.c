@@ -183,6 +183,10 @@ static void agree_on(const shunt_message_type *type, shunt_bytes input)
     const void *message;
     shunt_status status = try_decode(type, input, &message);
 
+    /* libprotobuf 3.21 drops the bits of a key past the 32nd, which the conformance suite forbids.
+     */
+    if (status != SHUNT_OK && strstr(shunt_last_error(), "field number past the limit"))
+        return;
     if ((status == SHUNT_OK) != (theirs.data != NULL))
         test_fail(__FILE__, __LINE__, "seed %llu: only one refuses %s\n%s",
                   (unsigned long long)seed, hex(input),

@@ -118,6 +118,22 @@ static void malformed_input_is_refused(void)
     CHECK_CONTAINS(shunt_last_error(), "modern.Leaf.text is cut short or malformed");
 }
 
+static void a_key_past_32_bits_is_no_other_field(void)
+{
+    const shunt_bytes inputs[] = {
+        BYTES("\x98\x80\x80\x80\x10\7"),         BYTES("\x98\x80\x80\x80\x40\7"),
+        BYTES("\x72\6\x88\x80\x80\x80\x10\7"),   /* in a submessage */
+        BYTES("\x1b\x88\x80\x80\x80\x10\7\x1c"), /* in an unknown group */
+        BYTES("\x1b\x9c\x80\x80\x80\x10"),       /* as its end */
+    };
+
+    for (size_t i = 0; i < sizeof inputs / sizeof inputs[0]; i++) {
+        CHECK_STATUS(decode_status(modern_type(), inputs[i]), SHUNT_INVALID_ARGUMENT);
+        CHECK_CONTAINS(shunt_last_error(), "has a field number past the limit");
+    }
+    CHECK_OK(decode_status(modern_type(), BYTES("\xf8\xff\xff\xff\x0f\7")));
+}
+
 static void utf8_is_checked_both_ways_at_every_position(void)
 {
     static const char *const good[] = {"\xc2\x80", "\xed\x9f\xbf", "\xef\xbf\xbf",
@@ -309,6 +325,7 @@ int main(int argc, char **argv)
         TEST(packed_and_unpacked_are_both_read),
         TEST(padded_varints_are_read_up_to_their_limits),
         TEST(malformed_input_is_refused),
+        TEST(a_key_past_32_bits_is_no_other_field),
         TEST(utf8_is_checked_both_ways_at_every_position),
         TEST(unknown_fields_survive),
         TEST(an_old_schema_relays_a_new_message),
