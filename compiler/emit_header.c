@@ -139,6 +139,19 @@ static void emit_message_functions(struct text *out, const struct message *messa
     }
 }
 
+/* The guard depends on the name that a file was generated under, as do the symbols that it lends.
+ */
+static void emit_import_check(struct text *out, const struct file *used)
+{
+    const char *name = used->decl.name;
+
+    emit(out, &used->decl,
+         "#ifndef @guard\n#error \"%s is imported by that name, but %s was generated under another "
+         "name or from another version; run shuntc on %s with the same -I folders as for this "
+         "file\"\n#endif\n",
+         name, output_name(used, ".shunt.h"), name);
+}
+
 static void emit_includes(struct text *out, const struct file *file)
 {
     text_add(out, file_has_services(file) ? "#include <shunt/shunt.h>\n#include <shunt/stub.h>\n"
@@ -146,9 +159,11 @@ static void emit_includes(struct text *out, const struct file *file)
     text_add(out, file->uses.count ? "\n" : "");
     /* From a subfolder, quotes would look there first, where another file of that name may lie. */
     const char *quotes = strchr(file->decl.name, '/') ? "<>" : "\"\"";
-    list_for_each (used, file->uses)
+    list_for_each (used, file->uses) {
         text_printf(out, "#include %c%s%c /* if it is missing, use shuntc --with-imports */\n",
                     quotes[0], output_name(used, ".shunt.h"), quotes[1]);
+        emit_import_check(out, used);
+    }
     text_add(out, "\n#if SHUNT_GENERATED_VERSION < 1\n"
                   "#error \"this file needs a newer Shunt; upgrade that, or generate it again with "
                   "its shuntc\"\n"

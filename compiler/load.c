@@ -13,8 +13,27 @@
 /* Searched last. They hold the well-known types. */
 static const char *const system_path[] = {"/usr/local/include", "/usr/include"};
 
+/* Built in, so that they are found wherever shuntc is installed. */
+static const struct {
+    const char *name, *text;
+} own_files[] = {
+    {"shunt/admin.proto", embedded_admin_proto},
+    {"shunt/bench.proto", embedded_bench_proto},
+    {OPTIONS_PROTO, embedded_options_proto},
+};
+
 static struct file *load(struct compiler *compiler, const char *name, const char *path,
                          struct span wanted_at);
+
+/* NULL unless the file is one of Shunt's own. */
+static const char *own_text(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(own_files); i++) {
+        if (same(name, own_files[i].name))
+            return own_files[i].text;
+    }
+    return NULL;
+}
 
 static bool exists(const char *path)
 {
@@ -31,13 +50,14 @@ static bool is_same_file(const char *a, const char *b)
            one.st_ino == other.st_ino;
 }
 
+/* The system may have Shunt's own files from another version, so they are not looked for there. */
 static const char *locate(const struct compiler *compiler, const char *name)
 {
     list_for_each (folder, compiler->include_path) {
         if (exists(path_join(folder, name)))
             return path_join(folder, name);
     }
-    for (size_t i = 0; i < COUNT_OF(system_path); i++) {
+    for (size_t i = 0; i < COUNT_OF(system_path) && !own_text(name); i++) {
         if (exists(path_join(system_path[i], name)))
             return path_join(system_path[i], name);
     }
@@ -66,7 +86,8 @@ static const char *similar_file_hint(const struct compiler *compiler, const char
 {
     struct guess guess = {.word = name};
 
-    guess_offer(&guess, OPTIONS_PROTO);
+    for (size_t i = 0; i < COUNT_OF(own_files); i++)
+        guess_offer(&guess, own_files[i].name);
     list_for_each (root, compiler->include_path) {
         DIR *folder = opendir(path_join(root, path_folder(name)));
 
@@ -79,6 +100,15 @@ static const char *similar_file_hint(const struct compiler *compiler, const char
     return guess_hint(&guess);
 }
 
+static const char well_known_hint[] =
+    "; the well-known types come with libprotobuf-dev (Debian, Ubuntu) or protobuf-devel (Fedora): "
+    "install that, or name their folder with -I";
+
+static bool is_well_known(const char *name)
+{
+    return starts_with(name, "google/protobuf/");
+}
+
 static void report_missing(struct compiler *compiler, const struct file *file, struct word name)
 {
     const char *beside = path_folder(file->source->path);
@@ -87,9 +117,8 @@ static void report_missing(struct compiler *compiler, const struct file *file, s
 
     if (exists(path_join(beside, name.text)))
         hint = format("; it is in %s, so add -I %s", beside, beside);
-    else if (!*hint && starts_with(name.text, "google/protobuf/"))
-        hint = "; the well-known types come with libprotobuf-dev (Debian, Ubuntu) or "
-               "protobuf-devel (Fedora): install that, or name their folder with -I";
+    else if (is_well_known(name.text))
+        hint = well_known_hint;
     else if (!*hint)
         hint = "; name the folder that holds it with -I";
     report_error(&compiler->report, name.at, "cannot find \"%s\"%s", name.text, hint);
@@ -140,7 +169,7 @@ static struct file *load_import(struct compiler *compiler, const struct file *fi
     if (same(name.text, OPTIONS_PROTO))
         return load(compiler, name.text, NULL, name.at);
     const char *path = locate(compiler, name.text);
-    if (!path && !is_language_features(name.text)) {
+    if (!path && !own_text(name.text) && !is_language_features(name.text)) {
         report_missing(compiler, file, name);
         return NULL;
     }
@@ -166,7 +195,7 @@ static bool load_imports(struct compiler *compiler, struct file *file)
 
 static const struct source *built_in_source(const char *name)
 {
-    const char *text = same(name, OPTIONS_PROTO) ? embedded_options_proto : "syntax = 'proto2';";
+    const char *text = own_text(name) ? own_text(name) : "syntax = 'proto2';";
     struct source *source = NEW(struct source);
 
     *source = (struct source){name, text, strlen(text)};
@@ -230,20 +259,24 @@ static const char *name_of_input(const struct compiler *compiler, const char *pa
     return NULL;
 }
 
-/* Like protoc, it takes a path on disk or a name on the include path. Returns the name. */
+/*
+ * Like protoc, it takes a path on disk or a name on the include path. Returns the name. `*path`
+ * becomes NULL for a file that is built in.
+ */
 static const char *identify_input(struct compiler *compiler, const char **path)
 {
     const char *given = *path;
     const char *name = exists(given) ? name_of_input(compiler, given) : NULL;
 
-    if (!name && is_canonical(given) && (*path = locate(compiler, given)))
+    if (!name && is_canonical(given) && ((*path = locate(compiler, given)) || own_text(given)))
         return given;
     *path = given;
     if (!exists(given)) {
         struct stat status;
 
-        report_error(&compiler->report, NOWHERE, "cannot read %s: %s", given,
-                     strerror(stat(given, &status) ? errno : EISDIR));
+        report_error(&compiler->report, NOWHERE, "cannot read %s: %s%s", given,
+                     strerror(stat(given, &status) ? errno : EISDIR),
+                     is_well_known(given) ? well_known_hint : "");
         return NULL;
     }
     if (!name && compiler->include_path_is_default) {

@@ -7,7 +7,7 @@ COMPILER_GEN := $(GEN)/compiler
 COMPILER_HEADERS := $(COMPILER_GEN)/parser.tab.h $(COMPILER_GEN)/lexer.yy.h
 COMPILER_OBJECTS := $(call objects,$(wildcard compiler/*.c) \
 	$(addprefix $(COMPILER_GEN)/,parser.tab.c lexer.yy.c embedded.c))
-COMPILER_EMBEDS := idl/shunt/options.proto compiler/libc-macros.txt compiler/libc-globals.txt
+COMPILER_EMBEDS := $(wildcard idl/shunt/*.proto) compiler/libc-macros.txt compiler/libc-globals.txt
 
 installable: $(BUILD)/bin/shuntc
 
@@ -30,7 +30,7 @@ $(GEN)/%.yy.c $(GEN)/%.yy.h: %.l
 	$(call step,FLEX)
 	$(Q)$(FLEX) --header-file=$(GEN)/$*.yy.h -o $(GEN)/$*.yy.c $<
 
-$(COMPILER_GEN)/embedded.c: compiler/embed.sh $(COMPILER_EMBEDS)
+$(COMPILER_GEN)/embedded.c: compiler/embed.sh mk/compiler.mk $(COMPILER_EMBEDS)
 	$(call step,EMBED)
 	$(Q)sh compiler/embed.sh $(COMPILER_EMBEDS) > $@
 

@@ -9,7 +9,7 @@ INSTALL ?= install
 PROGRAM_NAMES := shuntc shunt shunt-bench
 PLUGIN_FILES := $(foreach name,$(notdir $(patsubst %/,%,$(wildcard transports/*/))),\
 	libshunt-$(name).so libshunt-$(name).absent)
-INSTALLED_HEADERS := $(wildcard runtime/include/shunt/*.h) idl/shunt/options.proto idl/shunt/admin.proto
+INSTALLED_HEADERS := $(wildcard runtime/include/shunt/*.h idl/shunt/*.proto)
 INSTALLED_DOCS := LICENSE README.md
 CMAKE_FILES := ShuntConfig.cmake ShuntConfigVersion.cmake
 LIBRARY_FILE := libshunt.so.$(VERSION)

@@ -170,6 +170,39 @@ static void only_used_imports_need_code(void)
     CHECK_CONTAINS(output(), "stale");
 }
 
+static void an_import_generated_under_another_name_is_named(void)
+{
+    put("geo/place.proto", PROTO3 "package geo; message Place {}");
+    put("trip.proto", PROTO3 "import 'geo/place.proto'; message Trip { geo.Place to = 1; }");
+    CHECK_RUN(0, "$SHUNTC -I geo -o out/geo place.proto && $SHUNTC -o out trip.proto");
+    CHECK_RUN(1, CC "-I out out/trip.shunt.c");
+    CHECK_CONTAINS(output(), "geo/place.proto is imported by that name, but geo/place.shunt.h was "
+                             "generated under another name");
+    CHECK_RUN(0, "$SHUNTC -o out geo/place.proto && " CC "-I out out/trip.shunt.c");
+}
+
+static void each_of_shunts_own_files_is_found_wherever_shuntc_lies(void)
+{
+    CHECK_RUN(0,
+              "cp $SHUNTC moved && for path in \"$REPO\"/idl/shunt/*.proto; do "
+              "name=shunt/${path##*/}; echo \"import '$name';\" >a.proto; "
+              "./moved -o ours a.proto $name && $SHUNTC -I \"$REPO/idl\" -o theirs $name || exit; "
+              "done; diff -r ours/shunt theirs/shunt");
+    put("a.proto", PROTO3 "import 'shunt/admin.proto'; message M { shunt.admin.Method m = 1; }");
+    CHECK_RUN(0, "./moved -o out --with-imports --depfile a.d a.proto && " CC
+                 "-I out out/a.shunt.c out/shunt/admin.shunt.c");
+    CHECK(!strstr(get("a.d"), "admin.proto"));
+    put("shunt/admin.proto", PROTO3 "package shunt.admin; message Method { int32 mine = 1; }");
+    CHECK_RUN(0, "./moved -o out --with-imports a.proto");
+    CHECK_CONTAINS(get("out/shunt/admin.shunt.h"), "int32_t mine;");
+}
+
+static void a_missing_well_known_type_names_its_package(void)
+{
+    CHECK_RUN(1, "$SHUNTC google/protobuf/absent.proto");
+    CHECK_CONTAINS(output(), "libprotobuf-dev");
+}
+
 static void public_imports_are_forwarded(void)
 {
     put("new.proto", PROTO3 "message New {}");
@@ -290,6 +323,9 @@ int main(int argc, char **argv)
         TEST(old_and_new_schemas_call_each_other),
         TEST(bulk_can_be_asked_for_from_outside),
         TEST(only_used_imports_need_code),
+        TEST(an_import_generated_under_another_name_is_named),
+        TEST(each_of_shunts_own_files_is_found_wherever_shuntc_lies),
+        TEST(a_missing_well_known_type_names_its_package),
         TEST(public_imports_are_forwarded),
         TEST(a_copy_of_the_options_may_have_a_public_import),
         TEST(features_of_other_languages_need_no_files),

@@ -57,6 +57,7 @@ the_debs_hold_every_file_and_run() {
     diff <(cd "$work/whole" && find . ! -type d | sort) \
         <(cd "$work/unpacked" && find . ! -type d ! -name copyright | sed 's/\.gz$//' | sort)
     dpkg-deb -f "$work"/clone/build/deb/shunt-plugin-rdma_*.deb Depends | grep libibverbs
+    dpkg-deb -f "$work"/clone/build/deb/libshunt-dev_*.deb Depends | grep libprotobuf-dev
     "$work/unpacked/usr/bin/shunt" --version
 }
 
@@ -139,6 +140,18 @@ that_plugin_passes_the_conformance_suite() {
     SHUNT_PLUGIN_PATH=$work/examples/plugin CONFORMANCE_LANES=packets tests/run.sh "${conformance_tests[@]}"
 }
 
+shuntc_finds_its_imports_after_the_prefix_moves() {
+    mv "$prefix" "$work/moved"
+    cd "$(mktemp -d -p "$work")"
+    for path in "$checkout"/idl/shunt/*.proto; do
+        cmp "$path" "$work/moved/include/shunt/${path##*/}"
+        echo "import 'shunt/${path##*/}';"
+    done >a.proto
+    echo "import 'google/protobuf/timestamp.proto';" >>a.proto
+    "$work/moved/bin/shuntc" a.proto shunt/admin.proto
+    cc -I. -I"$work/moved/include" -c shunt/admin.shunt.c
+}
+
 run_steps "$work/output" '' \
     a_fresh_clone_installs uninstall_takes_back_what_destdir_got \
     the_debs_hold_every_file_and_run the_tarball_is_the_whole_source \
@@ -146,4 +159,4 @@ run_steps "$work/output" '' \
     each_header_stands_alone_in_c_and_cpp the_man_pages_name_every_option \
     an_example_builds_with_pkg_config generated_code_refuses_an_older_runtime \
     an_example_builds_with_cmake a_plugin_built_outside_is_found \
-    that_plugin_passes_the_conformance_suite
+    that_plugin_passes_the_conformance_suite shuntc_finds_its_imports_after_the_prefix_moves
