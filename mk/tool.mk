@@ -30,22 +30,23 @@ TIDY_FLAGS += $(TOOL_FLAGS)
 # Its test. The well-known types come from the system, where shuntc finds them.
 
 TOOL_TEST := $(BUILD)/tests/tool/tool_test
-MIRROR_HEADER := $(GEN)/tests/tool/mirror.shunt.h
+MIRROR_HEADERS := $(patsubst %.proto,$(GEN)/%.shunt.h,$(wildcard tests/tool/*.proto))
 WELL_KNOWN_HEADERS := $(patsubst %,$(GEN)/google/protobuf/%.shunt.h,\
 	any duration field_mask struct timestamp wrappers)
 TOOL_TEST_OBJECTS := $(call objects,tests/tool/tool_test.c \
-	$(MIRROR_HEADER:.h=.c) $(WELL_KNOWN_HEADERS:.h=.c))
+	$(MIRROR_HEADERS:.h=.c) $(WELL_KNOWN_HEADERS:.h=.c))
 
 $(GEN)/google/protobuf/%.shunt.c $(GEN)/google/protobuf/%.shunt.h: $(SHUNTC)
 	$(call step,SHUNTC)
 	$(Q)$(SHUNTC) -o $(GEN) google/protobuf/$*.proto
 
-$(TOOL_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(dir $(MIRROR_HEADER))
-$(TOOL_TEST_OBJECTS): | $(MIRROR_HEADER) $(WELL_KNOWN_HEADERS) $(SUPPORT_HEADER)
+$(TOOL_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(GEN)/tests/tool
+$(TOOL_TEST_OBJECTS): | $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS) $(SUPPORT_HEADER)
 
-$(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) | $(SHUNT_TOOL)
+$(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) | $(SHUNT_TOOL) \
+		$(BUILD)/bin/shunt-bench
 	$(call link_test,-lcrypto)
 
 TEST_PROGRAMS += $(TOOL_TEST)
-GENERATED_HEADERS += $(MIRROR_HEADER) $(WELL_KNOWN_HEADERS)
-TIDY_FLAGS += -I$(dir $(MIRROR_HEADER))
+GENERATED_HEADERS += $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS)
+TIDY_FLAGS += -I$(GEN)/tests/tool

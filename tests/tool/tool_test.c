@@ -12,9 +12,30 @@
 
 /* ---- The server ---- */
 
+static void return_metadata(shunt_request *rq)
+{
+    const char *key;
+    shunt_str value;
+
+    for (size_t at = 0; shunt_metadata_next(shunt_request_metadata(rq), &at, &key, &value);)
+        CHECK_OK(shunt_metadata_add(shunt_request_headers(rq), key, value));
+    CHECK_OK(shunt_metadata_add(shunt_request_trailers(rq), "cost", shunt_str_of("3")));
+}
+
+static void decode(shunt_request *rq, const mirror_Thing *thing, void *state)
+{
+    shunt_arena *arena = shunt_arena_new();
+
+    (void)state;
+    CHECK_OK(mirror_Thing_decode(thing->data.data, thing->data.size, arena, &thing));
+    mirror_Mirror_Decode_reply(rq, thing);
+    shunt_arena_free(arena);
+}
+
 static void echo(shunt_request *rq, const mirror_Thing *thing, void *state)
 {
     (void)state;
+    return_metadata(rq);
     mirror_Mirror_Echo_reply(rq, thing);
 }
 
@@ -32,6 +53,7 @@ static void print(shunt_request *rq, const mirror_Thing *thing, void *state)
 static void split(shunt_request *rq, const mirror_Thing *thing, void *state)
 {
     (void)state;
+    return_metadata(rq);
     for (size_t i = 0; i < thing->parts.count; i++)
         CHECK_OK(mirror_Mirror_Split_write(rq, &thing->parts.items[i]));
     if (thing->flag)
@@ -54,6 +76,7 @@ static void add(shunt_request *rq, void *state)
 
     (void)state;
     sum = 0;
+    return_metadata(rq);
     mirror_Mirror_Add_on_message(rq, add_one, &sum);
 }
 
@@ -75,7 +98,7 @@ static void chat(shunt_request *rq, void *state)
 static void register_mirror(shunt_server *serving)
 {
     CHECK_OK(mirror_Mirror_register(
-        serving, &(mirror_Mirror_handlers){echo, print, split, add, chat}, NULL));
+        serving, &(mirror_Mirror_handlers){echo, print, split, add, chat, decode}, NULL));
     CHECK_OK(shunt_server_set_health(serving, "probe.Second", false));
 }
 
@@ -256,7 +279,7 @@ static void a_failed_call_gives_its_status(void)
     CHECK_TEXT(run(69, "shunt call $A probe.Probe/Fail '{\"number\":5,\"text\":\"gone\\u001b\"}'"),
                "shunt: NOT_FOUND: gone\\x1b\n");
     CHECK_CONTAINS(run(76, "shunt call $A mirror.Mirror/Absent"), "shunt list");
-    run(68, "shunt call -t 0.5 $A probe.Probe/Hold '{\"number\":1}'");
+    run(68, "shunt call -t 1 $A probe.Probe/Hold '{\"number\":1}'");
     CHECK_CONTAINS(run(0, "shunt stats $A"), "probe.Probe/Fail  errors: 1 NOT_FOUND\n");
     CHECK_CONTAINS(run(0, "shunt stats --json $A"),
                    "\"name\":\"probe.Probe/Fail\",\"calls\":1,\"errors\":{\"NOT_FOUND\":1}");
@@ -443,6 +466,235 @@ static void list_shows_what_json_must_heed(void)
     server_stop(&server);
 }
 
+static void only_what_json_allows_is_read(void)
+{
+    static const char *const numerals[] = {"1.", "-.5", ".5", "-01", "01", "+1", "1e", "-", "1-2"};
+    char json[100];
+
+    serve(NULL);
+    for (size_t i = 0; i < sizeof numerals / sizeof *numerals; i++) {
+        snprintf(json, sizeof json, "{\"real\":%s}", numerals[i]);
+        check_mistake(json, "a number is written as");
+        snprintf(json, sizeof json, "{\"real\":\"%s\"}", numerals[i]);
+        check_mistake(json, "is no double");
+    }
+    check_mistake("{\"value\":NaN}", "takes double quotes");
+    check_mistake("{\"real\":Infinity}", "takes double quotes");
+    check_mistake("{\"flag\":True}", "takes double quotes");
+    check_mistake("{\"words\":\"a\tb\"}", "must be escaped");
+    check_mistake("{\"words\":\"\nb\"}", "must be escaped");
+    check_mistake("{\"flag\":true,}", "malformed");
+    check_mistake("{/**/}", "malformed");
+    check_mistake("{\"numbers\":[1}}", "malformed");
+    check_mistake("{\"data\":\"aGk==\"}", "in base64");
+    check_mistake("{\"data\":\"=\"}", "in base64");
+    check_mistake("{\"shade\":\"DARK\\u0000x\"}", "is no mirror.Shade");
+    check_mistake("{\"real\":\"NaN\\u0000x\"}", "is no double");
+    check_mistake("{\"span\":\"1s\\u0000x\"}", "a duration is written as");
+    check_mistake("{\"when\":\"2026-01-01T00:00:00Z\\u0000x\"}", "a timestamp is written as");
+    check_mistake("{\"when\":\"2026- 1-01T00:00:00Z\"}", "a timestamp is written as");
+    check_mistake("{\"when\":\"2026-01-01T00:00:00+ 1:00\"}", "a timestamp is written as");
+    check_mistake("{\"mask\":\"a\\u0000,b\"}", "a field mask is written as");
+    check_mistake("{\"mask\":\"a,\"}", "a field mask is written as");
+    check_mistake("{\"mask\":\"a, b\"}", "a field mask is written as");
+    check_mistake("{\"any\":{\"@type\":\"x/google.protobuf.Value\"}}", "and no others");
+    check_mistake("{\"any\":{\"@type\":\"x/google.protobuf.Value\",\"valeu\":1}}", "and no others");
+    check_mistake("{\"any\":{\"@type\":\"x/google.protobuf.Value\",\"value\":1,\"x\":1}}",
+                  "and no others");
+    check_mistake("{\"old\":{\"size\":2}}", "is no older.Size");
+    check_mistake("{\"recent\":{\"closed\":2}}", "is no newer.Closed");
+    check_json("{\"old\":{\"size\":1},\"recent\":{\"open\":2}}",
+               "{\"old\":{\"size\":\"SMALL\"},\"recent\":{\"open\":2}}");
+    check_json("{\"any\":{\"@type\":\"x/google.protobuf.Value\",\"value\":null}}", NULL);
+    check_json("{\"single\":-0,\"real\":-0,\"value\":-0}", NULL);
+    check_json("{\"word\":-0}", "{}");
+    server_stop(&server);
+}
+
+static void nothing_is_given_twice(void)
+{
+    serve(NULL);
+    check_mistake("{\"words\":\"a\",\n\"words\":\"b\"}", "the key \"words\" on line 2");
+    check_mistake("{\"flag\":null,\"right\":{},\"fl\\u0061g\":true}", "the key \"flag\"");
+    check_mistake("{\"named\":{\"a\":{},\"a\":{}}}", "the key \"a\"");
+    check_mistake("{\"value\":[{\"\":1,\"\":2}]}", "the key \"\"");
+    check_mistake("{\"switches\":{\"10\":true,\"1e1\":false}}", "the key \"10\" is given already");
+    check_mistake("{\"small_int\":null,\"smallInt\":1}", "also given as smallInt");
+    check_json("{\"flag\":true,\"words\":\"flag\",\"parts\":[{\"flag\":true},{\"flag\":true}]}",
+               NULL);
+    server_stop(&server);
+}
+
+/* `encoding` is a format of printf(1). */
+static void check_unprintable(const char *encoding, const char *why)
+{
+    const char *output =
+        run(1, "printf '%s' | shunt call $A mirror.Mirror/Decode --in data=-", encoding);
+
+    CHECK(strstr(output, "shunt: JSON cannot express the reply") == output);
+    CHECK_CONTAINS(output, why);
+}
+
+static void what_has_no_json_form_is_an_error(void)
+{
+    static const char *const paths[] = {"a_1", "aBc", "a__", "ab_", "a,b", "a b", "a\\0b"};
+    char mask[40];
+
+    serve(NULL);
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++) {
+        snprintf(mask, sizeof mask, "\\252\\1\\5\\n\\3%s", paths[i]);
+        check_unprintable(mask, "would be read back as another");
+    }
+    check_unprintable("\\252\\1\\2\\n\\0", "would be read back as another");
+    check_unprintable("\\272\\1\\11\\21\\0\\0\\0\\0\\0\\0\\370\\177", "is NaN or infinite");
+    check_unprintable("\\272\\1\\11\\21\\0\\0\\0\\0\\0\\0\\360\\177", "is NaN or infinite");
+    check_unprintable("\\272\\1\\0", "has none of its fields set");
+    check_unprintable("\\272\\1\\2\\10\\1", "other than NULL_VALUE");
+    check_unprintable("\\232\\1\\6\\20\\200\\224\\353\\334\\3", "is out of range");
+    check_unprintable("\\322\\1\\3\\52\\1\\377", "its text is not UTF-8");
+    check_unprintable("\\322\\1\\7\\42\\5\\n\\1\\377\\20\\1", "its key is not UTF-8");
+    check_unprintable("\\322\\1\\4\\60\\1\\70\\2", "has the same name in JSON");
+    check_unprintable("\\312\\1\\3\\22\\1x", "has a value but no type");
+    check_unprintable("\\312\\1\\23\\n\\16x/mirror.Thing\\22\\1\\10", "because of an Any");
+    check_unprintable("\\312\\1\\30\\n\\16x/mirror.Thing\\22\\6\\222\\1\\0\\222\\1\\0",
+                      "in several parts");
+    check_unprintable("\\312\\1\\30\\n\\16x/mirror.Thing\\22\\6\\222\\1\\0\\212\\1\\0",
+                      "of its oneof");
+    server_stop(&server);
+}
+
+static void unknown_fields_can_be_ignored(void)
+{
+    serve(NULL);
+    CHECK_TEXT(
+        run(0, "shunt call --ignore-unknown $A mirror.Mirror/Echo '%s'",
+            "{\"x\":[{}],\"word\":1,\"shade\":\"LIGHT\",\"right\":{\"y\":null},"
+            "\"old\":{\"size\":2,\"sizes\":[\"HUGE\",\"SMALL\"],\"named\":{\"a\":\"HUGE\",\"b\":1}}"
+            "}"),
+        "{\"word\":1,\"right\":{},\"old\":{\"sizes\":[\"SMALL\"],\"named\":{\"b\":\"SMALL\"}}}\n");
+    CHECK_CONTAINS(run(2, "shunt call --ignore-unknown $A mirror.Mirror/Echo '{\"shade\":true}'"),
+                   "is no mirror.Shade");
+    CHECK_CONTAINS(run(2, "shunt call --ignore-unknown $A mirror.Mirror/Echo '{\"x\":1,\"x\":1}'"),
+                   "given already");
+    server_stop(&server);
+}
+
+static void defaults_can_be_printed(void)
+{
+    serve(NULL);
+    CHECK_TEXT(
+        run(0, "shunt call --emit-defaults $A mirror.Mirror/Echo '{\"old\":{},\"recent\":{}}'"),
+        "{\"smallInt\":0,\"large\":\"0\",\"huge\":\"0\",\"word\":0,\"single\":0,\"real\":0,"
+        "\"flag\":false,\"words\":\"\",\"data\":\"\",\"load\":\"\",\"shade\":\"NONE\","
+        "\"numbers\":[],\"parts\":[],\"named\":{},\"switches\":{},"
+        "\"old\":{\"sizes\":[],\"named\":{}},\"recent\":{\"implicit\":0}}\n");
+    CHECK_CONTAINS(run(0, "shunt call --emit-defaults $A mirror.Mirror/Echo '{\"data\":\"aGk=\"}' "
+                          "--out data=saved"),
+                   "\"words\":\"\",\"load\":");
+    CHECK_CONTAINS(run(0, "shunt call $A mirror.Mirror/Echo '{\"old\":{}}' --out old.data=saved"),
+                   "nothing was written");
+    CHECK_TEXT(run(0, "cat saved"), "hi");
+    server_stop(&server);
+}
+
+static void headers_are_sent_as_typed_and_shown(void)
+{
+    serve(NULL);
+    CHECK_TEXT(run(0, "shunt call -v $A mirror.Mirror/Echo -H 'Authorization:  Bearer abc== ' "
+                      "-H URL=http://a -H 'Id-Bin: AP8' -H id-bin=hi -H empty="),
+               "header authorization: Bearer abc==\nheader url: http://a\nheader id-bin: AP8=\n"
+               "header id-bin: aGk=\nheader empty: \n{}\ntrailer cost: 3\n");
+    CHECK_TEXT(
+        run(79, "shunt call -v -H a:1 $A mirror.Mirror/Split '{\"parts\":[{},{}],\"flag\":true}' "
+                ">all 2>&1; status=$?; head -n 4 all; exit $status"),
+        "header a: 1\n{}\n{}\ntrailer cost: 3\n");
+    CHECK_CONTAINS(run(79, "shunt call -v -H a:1 $A mirror.Mirror/Split '{\"flag\":true}'"),
+                   "header a: 1\ntrailer cost: 3\nshunt: DATA_LOSS");
+    CHECK_TEXT(run(0, "shunt call --show-metadata --json -H a:1 -H a:2 $A mirror.Mirror/Add "
+                      "2>shown; cat shown"),
+               "{}\n{\"headers\":{\"a\":[\"1\",\"2\"]}}\n{\"trailers\":{\"cost\":[\"3\"]}}\n");
+    server_stop(&server);
+}
+
+static void no_error_repeats_a_secret(void)
+{
+    static const char *const commands[] = {
+        "shunt health $A -H 'Bearer s3cret=='",
+        "shunt health $A -H s3cret",
+        "shunt health $A -H 'the key: s3cret'",
+        "shunt health $A -H 'key: s3cret\xc3\xa9' --json",
+        "shunt health $A -H 'key-bin: s3cret!'",
+        "shunt health $A -H \"key: s3cret$(printf %20000s x)\"",
+        "shunt call $A -H key: s3cret",
+        "shunt health $A '--heder=key: s3cret'",
+        "shunt health $A '--he=key: s3cret'",
+        "shunt health $A -H key=s3cret -xy",
+        "shunt health $A --json=s3cret",
+        "shunt health $A -t --header=key=s3cret",
+        "shunt --header=key=s3cret health $A",
+        "shunt info --header=key=s3cret",
+        "shunt route --header=key=s3cret",
+        "shunt-bench run $A --header=key=s3cret",
+        "shunt-bench run $A -Hkey=s3cret",
+    };
+
+    serve(NULL);
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
+        if (strstr(run(2, "%s", commands[i]), "s3cret"))
+            test_fail(__FILE__, __LINE__, "%s repeats the secret", commands[i]);
+    CHECK_CONTAINS(run(2, "shunt list $A --heder=a"), "the option --heder is unknown");
+    CHECK_CONTAINS(run(2, "shunt list --json -xy"), "the option -x is unknown");
+    CHECK_CONTAINS(run(2, "shunt list $A -H"), "the option -H lacks its value");
+    server_stop(&server);
+}
+
+static void a_method_may_be_named_with_dots(void)
+{
+    serve(NULL);
+    CHECK_TEXT(run(0, "shunt call $A mirror.Mirror.Echo; shunt call $A /mirror.Mirror/Echo"),
+               "{}\n{}\n");
+    run(0, "shunt list $A mirror.Mirror/Echo >a && shunt list $A mirror.Mirror.Echo >b && "
+           "shunt list $A /mirror.Mirror/Echo >c && cmp a b && cmp a c");
+    CHECK_CONTAINS(run(69, "shunt list $A mirror.Mirror.Absent"), "no such service or method");
+    CHECK_CONTAINS(run(76, "shunt call $A mirror.Mirror.Absent"), "no method mirror.Mirror.Absent");
+    server_stop(&server);
+}
+
+/* Each of these would wait for longer than timeout(1) lets it. */
+static void the_timeout_bounds_connecting(void)
+{
+    static const char *const verbs[] = {"ping $A", "list $A", "stats $A", "health $A",
+                                        "call $A a.B/C"};
+
+    serve(NULL);
+    setenv("SHUNT_CONNECT_TIMEOUT", "100s", 1);
+    server_freeze(&server);
+    for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++) {
+        const char *output = run(3, "timeout 20 shunt %s -t 0.1 --json", verbs[i]);
+
+        CHECK_CONTAINS(output, "\"error\":{\"code\":4,");
+        CHECK_CONTAINS(output, "the --timeout of 100 ms passed while connecting to ");
+        CHECK_CONTAINS(output, server.address);
+    }
+    server_thaw(&server);
+    server_stop(&server);
+}
+
+static void the_timeout_bounds_input_output_and_pauses(void)
+{
+    serve(NULL);
+    run(0, "mkfifo silent full");
+    CHECK_CONTAINS(
+        run(68, "timeout 20 shunt call -t 1 $A mirror.Mirror/Echo - --out data=late 0<>silent"),
+        "DEADLINE_EXCEEDED");
+    CHECK_TEXT(run(0, "find . -name 'late*'"), "");
+    run(68, "head -c 200000 /dev/zero | timeout 20 shunt call -t 1 --json $A mirror.Mirror/Echo "
+            "--in data=- 1<>full 2>&1");
+    run(68, "timeout 20 shunt ping -t 1 -c 2 -i 100 $A");
+    run(0, "shunt info -t 100 && shunt route -t 100 127.0.0.1 --dev lo");
+    server_stop(&server);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -464,6 +716,16 @@ int main(int argc, char **argv)
         TEST(a_lack_of_memory_is_json_too),
         TEST(output_that_is_lost_is_a_failure),
         TEST(list_shows_what_json_must_heed),
+        TEST(only_what_json_allows_is_read),
+        TEST(nothing_is_given_twice),
+        TEST(what_has_no_json_form_is_an_error),
+        TEST(unknown_fields_can_be_ignored),
+        TEST(defaults_can_be_printed),
+        TEST(headers_are_sent_as_typed_and_shown),
+        TEST(no_error_repeats_a_secret),
+        TEST(a_method_may_be_named_with_dots),
+        TEST(the_timeout_bounds_connecting),
+        TEST(the_timeout_bounds_input_output_and_pauses),
     };
 
     return RUN_TESTS(argc, argv, tests, NULL);

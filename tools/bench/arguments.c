@@ -266,8 +266,6 @@ static void take_option(int key, const char *name, struct given *given, struct a
         exit(printf("%s%s", usage, more_usage) < 0);
     if (key == OPTION_VERSION)
         exit(printf("shunt-bench %s\n", shunt_version()) < 0);
-    if (key < OPTION_SIZE)
-        errx(EXIT_USAGE, "see shunt-bench --help");
     if (key < OPTION_MEMORY)
         take_work_option(key, name, given);
     else if (key < OPTION_LANES)
@@ -295,6 +293,17 @@ static void take_verb(const char *verb, const char *address, const struct given 
     arguments->address = address;
 }
 
+/* The schemes of gRPC's targets name no lanes. */
+static bool demands_lane(const char *address)
+{
+    static const char *const schemes[] = {"dns:", "unix:", "unix-abstract:", "ipv4:", "ipv6:"};
+
+    for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++)
+        if (strncasecmp(address, schemes[i], strlen(schemes[i])) == 0)
+            return false;
+    return strstr(address, "://") != NULL;
+}
+
 static void make_plan(struct arguments *arguments, struct given *given, bool is_launched)
 {
     struct wishes *wishes = &given->wishes;
@@ -302,7 +311,7 @@ static void make_plan(struct arguments *arguments, struct given *given, bool is_
 
     if (given->bulk && wishes->work != WORK_BULK && wishes->work != WORK_BESIDE)
         errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->bulk);
-    if (wishes->lanes && arguments->address && strstr(arguments->address, "://"))
+    if (wishes->lanes && arguments->address && demands_lane(arguments->address))
         errx(EXIT_USAGE, "the address demands a lane, which rules out --lanes");
     if (wishes->lanes && strchr(wishes->lanes, ',') && arguments->idle_connections)
         errx(EXIT_USAGE, "--idle-connections stay for the whole run, so --lanes may name only one");
@@ -322,6 +331,17 @@ static void make_plan(struct arguments *arguments, struct given *given, bool is_
     arguments->shows_progress |= arguments->workload_count > 1 && isatty(STDERR_FILENO);
 }
 
+/* getopt's own message would repeat the value, which may be a secret meant for another program. */
+static _Noreturn void refuse_option(int key, const char *word)
+{
+    if (optopt > 0 && optopt < OPTION_SIZE && optopt != 'h')
+        errx(EXIT_USAGE, "the option -%c is unknown; see shunt-bench --help", optopt);
+    errx(EXIT_USAGE, "the option %.*s %s; see shunt-bench --help", (int)strcspn(word, "=: "), word,
+         key == ':' ? "lacks its value"
+         : optopt   ? "takes no value"
+                    : "is unknown");
+}
+
 void parse_arguments(int argc, char **argv, bool is_launched, struct arguments *arguments)
 {
     struct given given = {0};
@@ -329,8 +349,11 @@ void parse_arguments(int argc, char **argv, bool is_launched, struct arguments *
 
     *arguments =
         (struct arguments){.cpu = -1, .workers = 1, .threads = 1, .max_memory = (uint64_t)8 << 30};
-    while ((key = getopt_long(argc, argv, "h", options, &index)) != -1)
+    while ((key = getopt_long(argc, argv, ":h", options, &index)) != -1) {
+        if (key == '?' || key == ':')
+            refuse_option(key, argv[optind - 1]);
         take_option(key, options[index].name, &given, arguments);
+    }
     if (optind < argc)
         take_verb(argv[optind], argc - optind == 2 ? argv[optind + 1] : NULL, &given, arguments);
     make_plan(arguments, &given, is_launched);

@@ -9,7 +9,7 @@
 #include "remote.h"
 
 static const char usage[] =
-    "Usage: shunt call [--in FIELD=PATH]... [--out FIELD=PATH]... ADDR METHOD [JSON | -]\n"
+    "Usage: shunt call [OPTION...] ADDR METHOD [JSON | -]\n"
     "\n"
     "Calls a method, with no generated code, and prints each reply as a line of JSON. Messages are "
     "in\n"
@@ -17,6 +17,10 @@ static const char usage[] =
     "input.\n"
     "Where the client streams, each JSON value is a message, and standard input is the default.\n"
     "\n"
+    "  METHOD                   kv.Store/Put or kv.Store.Put\n"
+    "  --ignore-unknown         skip the fields and enum values that the server's schema lacks\n"
+    "  --emit-defaults          also print empty lists, and fields without presence that are zero\n"
+    "  -v, --show-metadata      print the server's headers and trailers on standard error\n"
     "  --in FIELD=PATH          a bytes field of the (first) request comes from this file;\n"
     "                           FIELD may be a.b.c, and a repeated one takes several\n"
     "  --out FIELD=PATH         that field of the replies goes to this file, not into the JSON;\n"
@@ -47,14 +51,25 @@ static struct input input;
 static struct files inputs, outputs;
 static shunt_arena *request_arena;
 static json_object *request_json;
+static bool ignores_unknown, emits_defaults, shows_metadata;
 
-static void take_option(int letter, const char *value)
+static void add_file(struct files *files, const char *value)
 {
-    struct files *files = letter == 'i' ? &inputs : &outputs;
-
     if (files->count == FILES_MAX)
         fail(EXIT_USAGE, "--in and --out may each be given %d times", FILES_MAX);
     files->of[files->count++].argument = value;
+}
+
+static void take_option(int letter, const char *value)
+{
+    if (letter == 'u')
+        ignores_unknown = true;
+    else if (letter == 'd')
+        emits_defaults = true;
+    else if (letter == 'v')
+        shows_metadata = true;
+    else
+        add_file(letter == 'i' ? &inputs : &outputs, value);
 }
 
 /* Returns how many of them are `standard_fd`. */
@@ -104,14 +119,32 @@ static void open_files(void)
     }
 }
 
+/* After the first reply, or the end of the call. */
+static void show_headers(void)
+{
+    static bool are_shown;
+
+    if (shows_metadata && !are_shown)
+        metadata_show(shunt_call_headers(remote.call), "header", remote.json);
+    are_shown = true;
+}
+
+/* After the end of the call. */
+static void show_metadata(void)
+{
+    show_headers();
+    if (shows_metadata)
+        metadata_show(shunt_call_trailers(remote.call), "trailer", remote.json);
+}
+
 static void load_schema(const char *method)
 {
     const shunt_admin_DescribeReply *reply;
-    shunt_status status = shunt_admin_Reflection_Describe(
-        remote.call,
-        &(shunt_admin_DescribeRequest){.method = shunt_str_of(method + (*method == '/'))}, &reply);
+    shunt_status status = remote_describe(&remote, method, &reply);
     char why[400];
 
+    if (status != SHUNT_OK)
+        show_metadata();
     if (status == SHUNT_NOT_FOUND) {
         snprintf(why, sizeof why, "the server has no method %.100s; `shunt list %.200s` names them",
                  method, remote.address);
@@ -147,8 +180,8 @@ static struct message *next_request(void)
     shunt_arena_reset(request_arena);
 
     struct message *message = message_new(request_arena, schema.request);
-    read_message_json(&(struct reader){&schema, request_arena, source}, request_json, message,
-                      NULL);
+    read_message_json(&(struct reader){&schema, request_arena, source, ignores_unknown},
+                      request_json, message, NULL);
     json_object_put(request_json);
     request_json = NULL;
     for (size_t i = 0; i < inputs.count && count == 1; i++)
@@ -183,10 +216,11 @@ static void *send_requests(void *arg)
 
 static void print_reply(const void *reply)
 {
+    show_headers();
     for (size_t i = 0; i < outputs.count; i++)
         output_file_take(&outputs.of[i], (struct message *)reply);
 
-    json_object *json = message_json(&(struct writer){&schema, 0}, reply);
+    json_object *json = message_json(&(struct writer){&schema, emits_defaults, 0}, reply);
     flockfile(stdout); /* the sending thread may print an error */
     json_print(json);
     funlockfile(stdout);
@@ -199,8 +233,17 @@ static void receive_replies(void)
 
     while ((status = shunt_stub_recv(remote.call, &schema.method, &reply)) == SHUNT_OK)
         print_reply(reply);
+    show_metadata();
     if (status != SHUNT_END_OF_STREAM)
         fail_with_status(EXIT_STATUS_BASE + (int)status, status, shunt_last_error());
+}
+
+static void end_with_one_reply(shunt_status status, const void *const *reply)
+{
+    if (status == SHUNT_OK)
+        print_reply(*reply);
+    show_metadata();
+    remote_check(&remote, status);
 }
 
 static void make_call(void)
@@ -213,8 +256,7 @@ static void make_call(void)
 
     ticket = shunt_call_ticket(remote.call);
     if (method->flags == 0) {
-        remote_check(&remote, shunt_stub_call(remote.call, method, only_request(), &reply));
-        print_reply(reply);
+        end_with_one_reply(shunt_stub_call(remote.call, method, only_request(), &reply), &reply);
         return;
     }
     remote_check(&remote, shunt_stub_start(remote.call, method,
@@ -226,18 +268,21 @@ static void make_call(void)
         receive_replies();
         return;
     }
-    remote_check(&remote, shunt_call_wait(remote.call));
-    remote_check(&remote, shunt_stub_finish(remote.call, method, &reply));
-    print_reply(reply);
+
+    shunt_status status = shunt_call_wait(remote.call);
+    end_with_one_reply(status == SHUNT_OK ? shunt_stub_finish(remote.call, method, &reply) : status,
+                       &reply);
 }
 
 int call_main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"in", required_argument, NULL, 'i'}, {"out", required_argument, NULL, 'o'}, {0}};
+        {"in", required_argument, NULL, 'i'},       {"out", required_argument, NULL, 'o'},
+        {"ignore-unknown", no_argument, NULL, 'u'}, {"emit-defaults", no_argument, NULL, 'd'},
+        {"show-metadata", no_argument, NULL, 'v'},  {0}};
 
     remote =
-        (struct remote){"call", usage, options, NULL, take_option, 1, 2, .timeout = SHUNT_FOREVER};
+        (struct remote){"call", usage, options, "v", take_option, 1, 2, .timeout = SHUNT_FOREVER};
     remote_parse(&remote, argc, argv);
 
     bool is_stdin_taken = assign_standard_streams();
@@ -252,5 +297,6 @@ int call_main(int argc, char **argv)
     make_call();
     for (size_t i = 0; i < outputs.count; i++)
         output_file_keep(&outputs.of[i]);
+    settle_exit_status(EXIT_SUCCESS);
     return sends_stream ? EXIT_SUCCESS : remote_finish(&remote, EXIT_SUCCESS);
 }

@@ -2,11 +2,15 @@
 
 #include <err.h>
 #include <errno.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 static bool wants_json;
 static json_object *outer_document;
+static _Atomic int settled_exit_status = -1;
 
 void fail_with_json_too(void)
 {
@@ -18,6 +22,22 @@ void fail_within(json_object *document)
     outer_document = document;
 }
 
+void settle_exit_status(int exit_status)
+{
+    settled_exit_status = exit_status;
+}
+
+static json_object *with_error(json_object *document, shunt_status status, const char *why)
+{
+    json_object *error = must(json_object_new_object());
+
+    json_set_count(error, "code", status);
+    json_set_text(error, "status", shunt_status_name(status));
+    json_set_text(error, "message", why);
+    json_set(document, "error", error);
+    return document;
+}
+
 static void print_json_error(shunt_status status, const char *why)
 {
     static _Thread_local bool has_begun; /* running out of memory here leads back here */
@@ -27,12 +47,7 @@ static void print_json_error(shunt_status status, const char *why)
     has_begun = true;
 
     json_object *document = outer_document ? outer_document : must(json_object_new_object());
-    json_object *error = must(json_object_new_object());
-
-    json_set_count(error, "code", status);
-    json_set_text(error, "status", shunt_status_name(status));
-    json_set_text(error, "message", why);
-    json_set(document, "error", error);
+    with_error(document, status, why);
     flockfile(stdout); /* another thread may be printing a reply */
     json_print(document);
     funlockfile(stdout);
@@ -40,8 +55,29 @@ static void print_json_error(shunt_status status, const char *why)
 
 void fail_with_status(int exit_status, shunt_status status, const char *why)
 {
+    settle_exit_status(exit_status);
     print_json_error(status, why);
     errx(exit_status, "%s: %s", shunt_status_name(status), why);
+}
+
+static bool has_room(int fd)
+{
+    struct pollfd output = {.fd = fd, .events = POLLOUT};
+
+    return poll(&output, 1, 0) == 1 && output.revents == POLLOUT;
+}
+
+void fail_at_once(int exit_status, shunt_status status, const char *why)
+{
+    if (settled_exit_status >= 0)
+        quick_exit(settled_exit_status);
+    if (wants_json && ftrylockfile(stdout) == 0 && has_room(STDOUT_FILENO))
+        dprintf(STDOUT_FILENO, "%s\n",
+                json_line(with_error(must(json_object_new_object()), status, why)));
+    if (has_room(STDERR_FILENO))
+        dprintf(STDERR_FILENO, "%s: %s: %s\n", program_invocation_short_name,
+                shunt_status_name(status), why);
+    quick_exit(exit_status);
 }
 
 void fail(int exit_status, const char *format, ...)
@@ -52,6 +88,7 @@ void fail(int exit_status, const char *format, ...)
     va_start(args, format);
     vsnprintf(why, sizeof why, format, args);
     va_end(args);
+    settle_exit_status(exit_status);
     print_json_error(exit_status == EXIT_USAGE ? SHUNT_INVALID_ARGUMENT : SHUNT_UNKNOWN, why);
     errx(exit_status, "%s", why);
 }

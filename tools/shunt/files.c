@@ -183,6 +183,7 @@ static void open_draft(struct attachment *output, mode_t mode)
     fchmod(output->fd, mode);
     drafts[draft_count++] = output->draft;
     atexit(remove_drafts);
+    at_quick_exit(remove_drafts);
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
         if (signal(endings[i], remove_drafts_and_die) == SIG_IGN)
             signal(endings[i], SIG_IGN);
@@ -228,8 +229,8 @@ static void take_at(struct attachment *output, struct message *message, size_t l
     const struct field *field = output->fields[level];
     struct values *values = &message->values[field - message->type->fields];
 
-    /* Plain bytes that are empty are not sent, so their absence is a value. */
-    if (values->count == 0 && (field->type || field->descriptor->has_oneof_index))
+    /* Bytes without presence are not sent when they are empty, so their absence is a value. */
+    if (values->count == 0 && (field->type || field->has_presence))
         output->was_missed = true;
     else if (!field->type)
         output->was_found = true;
@@ -245,7 +246,7 @@ static void take_at(struct attachment *output, struct message *message, size_t l
             save(output, &(shunt_bulk){.data = bytes->data, .size = bytes->size});
     }
     if (!field->type)
-        values->count = 0;
+        *values = (struct values){.is_taken = true};
 }
 
 void output_file_take(struct attachment *output, struct message *message)

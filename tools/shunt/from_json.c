@@ -5,7 +5,9 @@
 
 #include <shunt/wire.h>
 
+#include "base64.h"
 #include "fail.h"
+#include "input.h"
 #include "mapping.h"
 
 static const char *place_text(shunt_arena *arena, const struct place *place)
@@ -46,29 +48,21 @@ static bool is_string(json_object *json)
     return json_object_is_type(json, json_type_string);
 }
 
-/* NULL unless it is written as a decimal number. The parser keeps a fraction's own digits. */
-static const char *numeral_of(json_object *json)
+const char *string_of(json_object *json)
 {
-    const char *text = json_object_get_string(json);
-    bool is_number =
-        json_object_is_type(json, json_type_int) || json_object_is_type(json, json_type_double);
+    const char *text = is_string(json) ? json_object_get_string(json) : NULL;
 
-    if (!is_number &&
-        (!is_string(json) || strlen(text) != (size_t)json_object_get_string_len(json)))
-        return NULL;
-    return *text && *text != '+' && !text[strspn(text, "0123456789+-.eE")] ? text : NULL;
+    return text && strlen(text) == (size_t)json_object_get_string_len(json) ? text : NULL;
 }
 
-/* Of what follows a numeral's digits, which may be nothing. */
-static bool parse_exponent(const char *text, long *exponent)
+/* NULL unless it is written as a number. The parser keeps a fraction's own digits. */
+static const char *numeral_of(json_object *json)
 {
-    char *end;
+    bool is_number =
+        json_object_is_type(json, json_type_int) || json_object_is_type(json, json_type_double);
+    const char *text = is_number ? json_object_get_string(json) : string_of(json);
 
-    *exponent = 0;
-    if (*text != 'e' && *text != 'E')
-        return !*text;
-    *exponent = strtol(text + 1, &end, 10);
-    return end > text + 1 && !*end && *exponent > INT32_MIN && *exponent < INT32_MAX;
+    return text && is_json_numeral(text) ? text : NULL;
 }
 
 static bool append_digit(uint64_t *number, char digit)
@@ -83,9 +77,9 @@ static bool parse_magnitude(const char *text, uint64_t *magnitude)
     static const char digits[] = "0123456789";
     const char *point = text + strspn(text, digits);
     const char *end = *point == '.' ? point + 1 + strspn(point + 1, digits) : point;
-    long exponent;
+    long exponent = *end ? strtol(end + 1, NULL, 10) : 0;
 
-    if (point == text || !parse_exponent(end, &exponent))
+    if (exponent <= INT32_MIN || exponent >= INT32_MAX)
         return false;
 
     int64_t whole_digits = (int64_t)(point - text) + exponent;
@@ -114,17 +108,15 @@ static bool read_integer(json_object *json, size_t size, bool is_signed, void *v
 
 static bool read_real(json_object *json, bool is_float, void *value)
 {
-    const char *text = numeral_of(json),
-               *name = is_string(json) ? json_object_get_string(json) : "";
+    const char *text = numeral_of(json), *name = string_of(json) ? string_of(json) : "";
     double real = strcmp(name, "NaN") == 0         ? NAN
                   : strcmp(name, "Infinity") == 0  ? INFINITY
                   : strcmp(name, "-Infinity") == 0 ? -INFINITY
                                                    : 0;
-    char *end;
 
     if (text) {
-        real = is_float ? strtof(text, &end) : strtod(text, &end);
-        if (*end || isinf(real))
+        real = is_float ? strtof(text, NULL) : strtod(text, NULL);
+        if (isinf(real))
             return false;
     }
     if (is_float)
@@ -138,13 +130,26 @@ static bool read_enum(json_object *json, const struct field *field, int32_t *val
 {
     if (!json)
         return field_takes_null(field);
+
+    const char *name = string_of(json);
+    bool is_number = read_integer(json, sizeof *value, true, value);
     EACH (known, field->enumeration->descriptor->values) {
-        if (is_string(json) && strcmp(known->name.data, json_object_get_string(json)) == 0) {
+        if (is_number ? known->number == *value : name && strcmp(known->name.data, name) == 0) {
             *value = known->number;
             return true;
         }
     }
-    return read_integer(json, sizeof *value, true, value);
+    return is_number && !field->enumeration->is_closed;
+}
+
+/* Whether it is the name or number of an enum's value that the schema lacks, and may be left out.
+ */
+static bool is_ignored(const struct reader *reader, json_object *json, const struct field *field)
+{
+    int32_t number;
+
+    return reader->ignores_unknown && field->enumeration && !read_enum(json, field, &number) &&
+           (is_string(json) || read_integer(json, sizeof number, true, &number));
 }
 
 /* ---- Text and bytes ---- */
@@ -160,33 +165,11 @@ static bool read_string(const struct reader *reader, json_object *json, shunt_st
     return shunt_is_utf8(value->data, size);
 }
 
-static int sextet_of(char c)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    const char *found = c ? strchr(digits, c == '-' ? '+' : c == '_' ? '/' : c) : NULL;
-
-    return found ? (int)(found - digits) : -1;
-}
-
-/* Either alphabet, padded or not. */
 static bool read_base64(const struct reader *reader, json_object *json, shunt_bytes *value)
 {
-    const char *text = json_object_get_string(json);
-    size_t length = (size_t)json_object_get_string_len(json);
-    uint8_t *out = allocate(reader->arena, length, 1);
-    uint32_t bits = 0;
+    shunt_str text = {json_object_get_string(json), (size_t)json_object_get_string_len(json)};
 
-    for (int padding = 0; padding < 2 && length > 0 && text[length - 1] == '='; padding++)
-        length--;
-    *value = (shunt_bytes){out, 0};
-    for (size_t i = 0; i < length; i++) {
-        if (sextet_of(text[i]) < 0)
-            return false;
-        bits = (bits & 0xffff) << 6 | (uint32_t)sextet_of(text[i]);
-        if (i % 4 > 0)
-            out[value->size++] = (uint8_t)(bits >> (6 - 2 * (i % 4)));
-    }
-    return is_string(json) && length % 4 != 1;
+    return is_string(json) && base64_decode(text, allocate(reader->arena, text.size, 1), value);
 }
 
 static bool read_scalar(const struct reader *reader, json_object *json, const struct field *field,
@@ -232,8 +215,10 @@ static bool read_scalar(const struct reader *reader, json_object *json, const st
 static void add_value(const struct reader *reader, json_object *json, struct message *message,
                       const struct field *field, const struct place *place)
 {
-    void *value = message_add(reader->arena, message, field);
+    if (is_ignored(reader, json, field))
+        return;
 
+    void *value = message_add(reader->arena, message, field);
     if (field->type)
         read_message_json(reader, json, value, place);
     else if (!read_scalar(reader, json, field, value))
@@ -254,6 +239,39 @@ static void add_entry(const struct reader *reader, json_object *json, struct mes
     add_value(reader, json, entry, key + 1, place);
 }
 
+/* The text has been checked for equal keys, but a number has many spellings. */
+static void check_key_is_new(const struct reader *reader, const struct message *entry,
+                             json_object *seen, const struct place *place)
+{
+    json_object *key =
+        field_json(&(struct writer){.schema = reader->schema}, entry, entry->type->fields);
+
+    if (json_object_object_get_ex(seen, json_line(key), NULL))
+        refuse_json(reader, place, "the key %s is given already", json_line(key));
+    json_set(seen, json_line(key), NULL);
+    json_object_put(key);
+}
+
+static void read_map(const struct reader *reader, json_object *json, struct message *message,
+                     const struct field *field, const struct place *outer)
+{
+    const struct field *parts = field->type->fields;
+    json_object *seen = must(json_object_new_object());
+
+    json_object_object_foreach (json, key, value) {
+        struct place place = {outer, key, 0};
+
+        if (is_ignored(reader, value, &parts[1]))
+            continue;
+
+        struct message *entry = message_add(reader->arena, message, field);
+        add_entry(reader, value, entry, &place);
+        if (parts[0].kind != SHUNT_KIND_STRING)
+            check_key_is_new(reader, entry, seen, &place);
+    }
+    json_object_put(seen);
+}
+
 void read_field_json(const struct reader *reader, json_object *json, struct message *message,
                      const struct field *field, const struct place *place)
 {
@@ -264,9 +282,7 @@ void read_field_json(const struct reader *reader, json_object *json, struct mess
         refuse_json(reader, place, "%s must be %s", field->name,
                     field_is_map(field) ? "an object" : "an array");
     } else if (field_is_map(field)) {
-        json_object_object_foreach (json, key, value)
-            add_entry(reader, value, message_add(reader->arena, message, field),
-                      &(struct place){place, key, 0});
+        read_map(reader, json, message, field, place);
     } else {
         for (size_t i = 0; i < json_object_array_length(json); i++)
             add_value(reader, json_object_array_get_idx(json, i), message, field,
@@ -280,8 +296,24 @@ static void check_alone(const struct reader *reader, const struct message *messa
     const struct field *rival = message_rival(message, field);
 
     if (rival)
-        refuse_json(reader, place, "%s is given already%s", rival->name,
-                    rival == field ? "" : ", and the two are a oneof");
+        refuse_json(reader, place, "%s is given already, and the two are a oneof", rival->name);
+}
+
+static void check_one_name(const struct reader *reader, json_object *json, const struct type *type,
+                           const struct field *field, const struct place *place)
+{
+    const char *other = strcmp(place->key, field->name) == 0 ? field->json_name : field->name;
+
+    if (strcmp(place->key, other) != 0 && type_find(type, other) == field &&
+        json_object_object_get_ex(json, other, NULL))
+        refuse_json(reader, place, "that field is also given as %s", other);
+}
+
+static bool is_absent(const struct reader *reader, json_object *json, const struct field *field)
+{
+    if (field->is_repeated)
+        return !json;
+    return json ? is_ignored(reader, json, field) : !field_takes_null(field);
 }
 
 static _Noreturn void refuse_member(const struct reader *reader, const struct type *type,
@@ -305,11 +337,12 @@ void read_members(const struct reader *reader, json_object *json, struct message
         const struct field *field = type_find(message->type, key);
         struct place place = {outer, key, 0};
 
-        if (skipped && strcmp(key, skipped) == 0)
+        if ((skipped && strcmp(key, skipped) == 0) || (!field && reader->ignores_unknown))
             continue;
         if (!field)
             refuse_member(reader, message->type, &place);
-        if (!value && (field->is_repeated || !field_takes_null(field)))
+        check_one_name(reader, json, message->type, field, &place);
+        if (is_absent(reader, value, field))
             continue;
         check_alone(reader, message, field, &place);
         read_field_json(reader, value, message, field, &place);

@@ -1,23 +1,27 @@
 #include <err.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "deadline.h"
+#include "options.h"
 #include "output.h"
 #include "verbs.h"
 
 static const char usage[] =
-    "Usage: shunt info [--json]\n"
+    "Usage: shunt info [--json] [-t SECONDS]\n"
     "\n"
     "Says what this host can use and why: each transport, RDMA devices with their ports and GIDs,\n"
     "GPUs with their nearest NICs, the limit on locked memory, and every setting. For why one\n"
     "server is not reached by RDMA, go on with `shunt ping -v ADDR`.\n"
     "\n"
+    "  -t, --timeout SECONDS    for the whole command\n"
+    "\n"
     "Example:\n"
     "  shunt info --json | jq '.transports.rdma'\n"
     "\n"
-    "The exit status is 1 if a setting has a bad value, and 2 for a mistake in the arguments.\n";
+    "The exit status is 1 if a setting has a bad value or the timeout passes, and 2 for a mistake\n"
+    "in the arguments.\n";
 
 enum {
     LINE_WIDTH = 100,
@@ -155,18 +159,22 @@ static void print_text(json_object *info)
 
 int info_main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"help", no_argument, NULL, 'h'}, {"json", no_argument, NULL, 'j'}, {0}};
+    static const struct option options[] = {{"help", no_argument, NULL, 'h'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"timeout", required_argument, NULL, 't'},
+                                            {0}};
     bool json = false;
 
-    for (int letter; (letter = getopt_long(argc, argv, "h", options, NULL)) != -1; json = true) {
+    for (int letter; (letter = next_option(argc, argv, "info", "ht:", options)) != -1;) {
         if (letter == 'h')
             return fputs(usage, stdout) < 0;
-        if (letter != 'j')
-            errx(EXIT_USAGE, "see shunt info --help");
+        if (letter == 't')
+            deadline_set(optarg);
+        json |= letter == 'j';
     }
     if (optind < argc)
         errx(EXIT_USAGE, "info takes no address; for a server, use shunt ping -v");
+    deadline_watch(EXIT_FAILURE, "examining", "this host");
 
     json_object *info = gather();
     bool has_failed = json_object_object_get(info, "error") != NULL;

@@ -16,8 +16,10 @@ void input_open(struct input *input, const char *argument)
     input->text = argument;
     input->size = is_piped ? 0 : strlen(argument);
     input->line = 1;
-    if (!input->parser)
+    if (!input->parser) {
         input->parser = must(json_tokener_new_ex(SHUNT_MAX_DEPTH));
+        input->string_parser = must(json_tokener_new());
+    }
     json_tokener_set_flags(input->parser, JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
 }
 
@@ -95,22 +97,28 @@ static char take(struct input *input)
     return c;
 }
 
-/* Returns how much the parser took. */
-static size_t feed(struct input *input, const char *text, size_t size)
+static void feed(struct input *input, const char *text, size_t size)
 {
     input->value = json_tokener_parse_ex(input->parser, text, (int)size);
     input->state = json_tokener_get_error(input->parser);
-    return json_tokener_get_parse_end(input->parser);
 }
 
-/* Feeds the next character, and what follows it up to one of `stops`. */
-static void feed_until(struct input *input, const char *stops)
+static void feed_in_string(struct input *input, const char *text, size_t size)
 {
-    size_t size = 1;
+    feed(input, text, size);
+    input->string = json_tokener_parse_ex(input->string_parser, text, (int)size);
+}
 
-    while (size < input->size && !is_among(input->text[size], stops))
-        size++;
-    advance(input, feed(input, input->text, size));
+/* Up to a quote, an escape or the end of what has been read. */
+static void feed_plain_text(struct input *input)
+{
+    size_t size = 0;
+
+    for (; size < input->size && !is_among(input->text[size], "\"\\"); size++)
+        if ((uint8_t)input->text[size] < ' ')
+            refuse_text(input, "a control character in a string must be escaped, as in \\t or \\n");
+    feed_in_string(input, input->text, size);
+    advance(input, size);
 }
 
 static unsigned take_code_unit(struct input *input)
@@ -144,47 +152,77 @@ static void feed_surrogate_pair(struct input *input, unsigned high)
     const uint8_t utf8[] = {(uint8_t)(0xf0 | point >> 18), (uint8_t)(0x80 | (point >> 12 & 0x3f)),
                             (uint8_t)(0x80 | (point >> 6 & 0x3f)),
                             (uint8_t)(0x80 | (point & 0x3f))};
-    feed(input, (const char *)utf8, sizeof utf8);
+    feed_in_string(input, (const char *)utf8, sizeof utf8);
 }
 
-/* Says whether it stands for NUL. */
-static bool feed_escape(struct input *input)
+static void feed_escape(struct input *input)
 {
     char escape[16] = {take(input)};
 
     escape[1] = take(input);
     if (escape[1] != 'u') {
-        feed(input, escape, 2);
-        return false;
+        feed_in_string(input, escape, 2);
+        return;
     }
 
     unsigned unit = take_code_unit(input);
     if (is_surrogate(unit, HIGH_SURROGATES) || is_surrogate(unit, LOW_SURROGATES))
         feed_surrogate_pair(input, unit);
     else
-        feed(input, escape, (size_t)snprintf(escape, sizeof escape, "\\u%04x", unit));
-    return unit == 0;
+        feed_in_string(input, escape, (size_t)snprintf(escape, sizeof escape, "\\u%04x", unit));
+}
+
+/* json-c cuts a key short at a NUL, and keeps only the last value of a key. */
+static void check_key(const struct input *input)
+{
+    json_object *keys = input->keys[input->depth - 1];
+    const char *key = json_object_get_string(must(input->string));
+
+    if (strlen(key) != (size_t)json_object_get_string_len(input->string))
+        fail(EXIT_USAGE, "a key on line %zu of the JSON has a NUL, which cannot be sent",
+             input->line);
+    if (json_object_object_get_ex(keys, key, NULL))
+        fail(EXIT_USAGE, "the key \"%.80s\" on line %zu of the JSON is given already",
+             printable(shunt_str_of(key)), input->line);
+    json_set(keys, key, NULL);
 }
 
 static void feed_string(struct input *input)
 {
-    bool has_nul = false;
-
-    feed_until(input, "\"\\");
+    json_tokener_reset(input->string_parser);
+    feed_in_string(input, (char[]){take(input)}, 1);
     while (wants_more(input) && peek(input) != '"') {
         if (peek(input) == '\\')
-            has_nul |= feed_escape(input);
+            feed_escape(input);
         else
-            feed_until(input, "\"\\");
+            feed_plain_text(input);
     }
     if (wants_more(input))
-        advance(input, feed(input, "\"", 1));
-    if (has_nul && wants_more(input) && find_value(input) && peek(input) == ':')
-        fail(EXIT_USAGE, "a key on line %zu of the JSON has a NUL, which cannot be sent",
-             input->line);
+        feed_in_string(input, (char[]){take(input)}, 1);
+    if (wants_more(input) && input->depth > 0 && find_value(input) && peek(input) == ':')
+        check_key(input);
+    json_object_put(input->string);
+    input->string = NULL;
 }
 
-/* json-c clamps a long integer to 64 bits, but keeps the digits of a number with a fraction. */
+/* NULL if there are none, or `text` is NULL. */
+static const char *skip_digits(const char *text)
+{
+    return text && isdigit((unsigned char)*text) ? text + strspn(text, "0123456789") : NULL;
+}
+
+bool is_json_numeral(const char *text)
+{
+    text += *text == '-';
+    text = *text == '0' ? text + 1 : skip_digits(text);
+    if (text && *text == '.')
+        text = skip_digits(text + 1);
+    if (text && is_among(*text, "eE"))
+        text = skip_digits(text + 1 + is_among(text[1], "+-"));
+    return text && !*text;
+}
+
+/* json-c clamps a long integer and drops the sign of -0, but keeps the digits of a fraction. */
 static void feed_number(struct input *input)
 {
     char numeral[NUMERAL_MAX + sizeof ".0 "];
@@ -196,28 +234,57 @@ static void feed_number(struct input *input)
         numeral[size++] = take(input);
     }
     numeral[size] = '\0';
+    if (!is_json_numeral(numeral))
+        refuse_text(input, "a number is written as 0, -12, 0.5 or 1e3");
 
-    bool is_long_integer = size > SAFE_DIGITS && !strpbrk(numeral, ".eE");
-    const char *end = stpcpy(numeral + size, is_long_integer ? ".0 " : " ");
-    if (feed(input, numeral, (size_t)(end - numeral)) < size &&
-        input->state == json_tokener_success)
-        input->state = json_tokener_error_parse_number;
+    bool needs_fraction =
+        (size > SAFE_DIGITS && !strpbrk(numeral, ".eE")) || strcmp(numeral, "-0") == 0;
+    const char *end = stpcpy(numeral + size, needs_fraction ? ".0 " : " ");
+    feed(input, numeral, (size_t)(end - numeral));
+}
+
+/* json-c would also take NaN and Infinity. */
+static void feed_word(struct input *input)
+{
+    char word[8] = "";
+
+    for (size_t size = 0; size < 6 && fill(input) && isalpha((unsigned char)peek(input)); size++)
+        word[size] = take(input);
+    if (strcmp(word, "true") != 0 && strcmp(word, "false") != 0 && strcmp(word, "null") != 0)
+        refuse_text(input, "any word but true, false and null takes double quotes");
+    feed(input, word, (size_t)(stpcpy(word + strlen(word), " ") - word));
+}
+
+static void feed_punctuation(struct input *input)
+{
+    char c = peek(input);
+
+    if (!is_among(c, "{}[]:, \t\r\n"))
+        refuse_text(input, json_tokener_error_desc(json_tokener_error_parse_unexpected));
+    feed(input, &c, 1);
+    if (!wants_more(input) && input->state != json_tokener_success)
+        return;
+    advance(input, 1);
+    if (c == '{') /* the parser limits the depth */
+        input->keys[input->depth++] = must(json_object_new_object());
+    else if (c == '}')
+        json_object_put(input->keys[--input->depth]);
 }
 
 static void feed_piece(struct input *input)
 {
-    if (!fill(input)) {
-        feed(input, "", 1);
-        input->state = wants_more(input) ? json_tokener_error_parse_eof : input->state;
-    } else if (peek(input) == '"') {
+    char c = peek(input);
+
+    if (c == '"')
         feed_string(input);
-    } else if (peek(input) == '\'') {
+    else if (c == '\'')
         refuse_text(input, "strings and keys take double quotes");
-    } else if (is_among(peek(input), "-0123456789")) {
+    else if (is_among(c, "0123456789+-."))
         feed_number(input);
-    } else {
-        feed_until(input, "\"'-0123456789");
-    }
+    else if (isalpha((unsigned char)c))
+        feed_word(input);
+    else
+        feed_punctuation(input);
 }
 
 bool input_next(struct input *input, json_object **value)

@@ -13,6 +13,10 @@ struct input {
     json_tokener *parser;
     enum json_tokener_error state; /* of the value that is being parsed */
     json_object *value;
+    json_tokener *string_parser; /* reads each string once more, in case it is a key */
+    json_object *string;
+    json_object *keys[SHUNT_MAX_DEPTH + 1]; /* of each object that is open */
+    size_t depth;
     char buffer[1 << 16];
 };
 
@@ -22,5 +26,8 @@ void input_open(struct input *input, const char *argument);
 
 /* False at the end. Returns as soon as a value is whole. Malformed JSON ends the program. */
 bool input_next(struct input *input, json_object **value);
+
+/* Whether it is written as JSON's grammar has a number. */
+bool is_json_numeral(const char *text);
 
 #endif

@@ -40,7 +40,8 @@ static json_object *json_method(const shunt_admin_Method *method)
     return entry;
 }
 
-static void list_methods(const struct remote *remote, const char *service)
+/* False, with nothing printed, if the server has no such service. */
+static bool list_methods(const struct remote *remote, const char *service)
 {
     const shunt_admin_ListReply *reply;
     size_t found = 0, size = service ? strlen(service) : 0;
@@ -64,9 +65,7 @@ static void list_methods(const struct remote *remote, const char *service)
         json_print(methods);
     else
         json_object_put(methods);
-    if (service && found == 0)
-        fail_with_status(EXIT_STATUS_BASE + SHUNT_NOT_FOUND, SHUNT_NOT_FOUND,
-                         "the server has no such service; leave it out to see all");
+    return found > 0 || !service;
 }
 
 static void reach_type(struct reach *reach, const struct type *type)
@@ -215,12 +214,12 @@ static void show_method(const struct remote *remote, const char *name)
 {
     const shunt_admin_DescribeReply *reply;
     static struct schema schema;
+    shunt_status status = remote_describe(remote, name, &reply);
 
-    remote_check_built_in(
-        remote,
-        shunt_admin_Reflection_Describe(
-            remote->call, &(shunt_admin_DescribeRequest){.method = shunt_str_of(name)}, &reply),
-        "reflection");
+    if (status == SHUNT_NOT_FOUND)
+        fail_with_status(EXIT_STATUS_BASE + SHUNT_NOT_FOUND, SHUNT_NOT_FOUND,
+                         "the server has no such service or method; leave it out to see all");
+    remote_check_built_in(remote, status, "reflection");
     schema_load(&schema, reply);
 
     struct reach reach = reach_of(&schema);
@@ -250,9 +249,11 @@ int list_main(int argc, char **argv)
 
     remote_parse(&remote, argc, argv);
     remote_connect(&remote, false);
-    if (remote.operands[0] && strchr(remote.operands[0], '/'))
-        show_method(&remote, remote.operands[0]);
-    else
-        list_methods(&remote, remote.operands[0]);
+
+    const char *name = remote.operands[0];
+    if (!name)
+        list_methods(&remote, NULL);
+    else if (strchr(name, '/') || !list_methods(&remote, name + (*name == '.')))
+        show_method(&remote, name);
     return remote_finish(&remote, EXIT_SUCCESS);
 }

@@ -39,11 +39,12 @@ static void print_usage(FILE *stream)
     for (size_t i = 0; i < VERB_COUNT; i++)
         fprintf(stream, "  shunt %s%s%s\n", verbs[i].name, *verbs[i].example ? " " : "",
                 verbs[i].example);
-    fputs("\nEvery verb takes --json. The exit status is 0 for success, 1 for no or a failure, 2 "
-          "for a\n"
-          "mistake in the arguments, 3 for no connection, and 64 plus the code of a call that "
-          "failed.\n",
-          stream);
+    fputs(
+        "\nEvery verb takes --json and --timeout. The exit status is 0 for success, 1 for no or a\n"
+        "failure, 2 for a mistake in the arguments, 3 for no connection, and 64 plus the code of "
+        "a\n"
+        "call that failed.\n",
+        stream);
 }
 
 int main(int argc, char **argv)
@@ -66,5 +67,7 @@ int main(int argc, char **argv)
             return verbs[i].run(argc - 1, argv + 1);
         }
     }
+    if (*argv[1] == '-') /* not repeated, since it may be a header */
+        errx(EXIT_USAGE, "the verb comes before the options; see shunt --help");
     errx(EXIT_USAGE, "there is no verb \"%s\"; see shunt --help", argv[1]);
 }

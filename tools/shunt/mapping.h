@@ -14,9 +14,13 @@ struct place {
 
 struct reader {
     const struct schema *schema;
-    shunt_arena *arena; /* of the message */
-    const char *source; /* such as "the request" */
+    shunt_arena *arena;   /* of the message */
+    const char *source;   /* such as "the request" */
+    bool ignores_unknown; /* fields, and values of enums */
 };
+
+/* NULL unless it is a string with no NUL in it. */
+const char *string_of(json_object *json);
 
 /* Mistakes in the JSON end the program. */
 void read_message_json(const struct reader *reader, json_object *json, struct message *message,
@@ -30,14 +34,17 @@ _Noreturn void refuse_json(const struct reader *reader, const struct place *plac
 
 struct writer {
     const struct schema *schema;
-    unsigned depth; /* of Any in Any */
+    bool emits_defaults;
+    unsigned depth; /* of messages, through each Any too */
 };
 
 /* NULL is JSON's null. Bulk that has not been read is read. */
 json_object *message_json(struct writer *writer, const struct message *message);
 json_object *field_json(struct writer *writer, const struct message *message,
                         const struct field *field);
-void add_members(struct writer *writer, const struct message *message, json_object *object);
+
+/* Ends the program: the reply has something that no JSON would be read back as. */
+_Noreturn void refuse_reply(const char *name, const char *why);
 
 /* Both are false, and do nothing, for a type with the usual form. */
 bool read_well_known(const struct reader *reader, json_object *json, struct message *message,

@@ -120,12 +120,16 @@ json_object *json_real(double value, bool is_float)
     return must(json_object_new_double_s(value, text));
 }
 
+const char *json_line(json_object *value)
+{
+    return must((void *)json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN |
+                                                                  JSON_C_TO_STRING_NOSLASHESCAPE));
+}
+
 void json_print(json_object *value)
 {
-    size_t length;
-    const char *text = must((void *)json_object_to_json_string_length(
-        value, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, &length));
-    size_t written = 0;
+    const char *text = json_line(value);
+    size_t length = strlen(text), written = 0;
 
     for (size_t at = 0, size; at < length; at += size ? size : 1) {
         size = (uint8_t)text[at] < 0x7f ? 1 : character_size(text + at, length - at);

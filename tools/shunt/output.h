@@ -32,6 +32,9 @@ void json_set_count(json_object *object, const char *key, uint64_t count);
 /* The shortest that reads back as the same double, or the same float. */
 json_object *json_real(double value, bool is_float);
 
+/* Its text, with no blanks, until it changes or is freed. */
+const char *json_line(json_object *value);
+
 /* Prints it on one line that cannot drive a terminal, and frees it. NULL is JSON's null. */
 void json_print(json_object *value);
 

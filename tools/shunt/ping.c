@@ -71,7 +71,11 @@ static int compare_times(const void *a, const void *b)
 
 static void pause_for(const struct remote *remote, shunt_time time)
 {
-    for (shunt_time end = shunt_now() + time; time > 0; time = end - shunt_now())
+    shunt_time end = shunt_now() + time;
+
+    if (time == 0)
+        return;
+    for (end = end < deadline_get() ? end : deadline_get(); (time = end - shunt_now()) > 0;)
         shunt_worker_wait(shunt_channel_worker(remote->channel), time);
 }
 
@@ -95,8 +99,9 @@ static void measure(const struct remote *remote, shunt_time *times)
 /* The call fails at once, and has the status and the text of the failure to connect. */
 static _Noreturn void fail_to_connect(const struct remote *remote)
 {
-    shunt_status status = ask(remote);
+    deadline_check();
 
+    shunt_status status = ask(remote);
     fail_with_status(EXIT_UNREACHABLE, status ? status : SHUNT_UNAVAILABLE,
                      shunt_call_error(remote->call));
 }

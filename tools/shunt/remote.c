@@ -5,24 +5,15 @@
 
 static const char shared_usage[] =
     "\nAs for every verb that calls a server:\n"
-    "  ADDR                     host:port, [v6]:port or unix:/path; NAME:// in front demands a "
-    "lane\n"
-    "  -t, --timeout SECONDS    for each call\n"
-    "  -H, --header KEY=VALUE   metadata for each call; may be repeated\n"
+    "  ADDR                     host:port, [v6]:port, unix:/path or a target of gRPC's, such as\n"
+    "                           dns:///host:port; NAME:// in front demands a lane\n"
+    "  -t, --timeout SECONDS    for the whole command, connecting included\n"
+    "  -H, --header 'KEY: VALUE'\n"
+    "                           metadata for each call, in base64 if KEY ends in -bin; may be\n"
+    "                           repeated; KEY=VALUE sends the value as it stands\n"
     "  --json                   print JSON, an error too\n"
     "Credentials come from SHUNT_PSK_FILE and the like. The exit status is 2 for a mistake in the\n"
     "arguments, 3 if there is no connection, and 64 plus the status code of a call that failed.\n";
-
-shunt_time parse_seconds(const char *option, const char *text)
-{
-    char *end;
-    double seconds = strtod(text, &end);
-
-    if (end == text || *end || !(seconds >= 0 && seconds <= 1e9))
-        fail(EXIT_USAGE, "%s is \"%s\", but must be a number of seconds, such as 0.5", option,
-             text);
-    return (shunt_time)(seconds * 1e9);
-}
 
 static void take_option(struct remote *remote, int letter)
 {
@@ -32,14 +23,15 @@ static void take_option(struct remote *remote, int letter)
     } else if (letter == 'j') {
         remote->json = true;
     } else if (letter == 't') {
-        remote->timeout = parse_seconds("--timeout", optarg);
+        deadline_set(optarg);
+        remote->timeout = SHUNT_FOREVER;
     } else if (letter == 'H') {
-        if (!strchr(optarg, '=') || remote->header_count == sizeof remote->headers / sizeof(char *))
-            fail(EXIT_USAGE, "--header takes KEY=VALUE, at most 64 times");
-        remote->headers[remote->header_count++] = optarg;
-    } else if (letter == '?') {
-        fail(EXIT_USAGE, "an option is unknown or lacks its value; see shunt %s --help",
-             remote->verb);
+        size_t count = remote->header_count;
+
+        if (count == sizeof remote->headers / sizeof *remote->headers)
+            fail(EXIT_USAGE, "--header may be given %zu times", count);
+        remote->headers[count] = header_parse(optarg, count + 1);
+        remote->header_count++;
     } else {
         remote->take_option(letter, optarg);
     }
@@ -69,7 +61,7 @@ void remote_parse(struct remote *remote, int argc, char **argv)
         options[4 + i] = remote->options[i];
     snprintf(letters, sizeof letters, "ht:H:%s", remote->letters ? remote->letters : "");
     look_for_json(argc, argv, letters, options);
-    for (int letter; (letter = getopt_long(argc, argv, letters, options, NULL)) != -1;)
+    for (int letter; (letter = next_option(argc, argv, remote->verb, letters, options)) != -1;)
         take_option(remote, letter);
     remote->address = argv[optind];
     remote->operands = argv + optind + 1;
@@ -81,19 +73,24 @@ void remote_parse(struct remote *remote, int argc, char **argv)
              : remote->operand_count < remote->least_operands ? "an argument is missing"
                                                               : "there are too many arguments",
              remote->verb);
+    deadline_watch(EXIT_UNREACHABLE, "connecting to", remote->address);
+}
+
+static void note_connection(const struct remote *remote)
+{
+    deadline_watch(EXIT_STATUS_BASE + SHUNT_DEADLINE_EXCEEDED, "calling", remote->address);
 }
 
 static void make_call(struct remote *remote)
 {
     remote->call = must(shunt_call_new(remote->channel));
     shunt_call_set_timeout(remote->call, remote->timeout);
+    shunt_call_set_deadline(remote->call, deadline_get());
     for (size_t i = 0; i < remote->header_count; i++) {
-        const char *header = remote->headers[i], *value = strchr(header, '=') + 1;
-        char *key = must(strndup(header, (size_t)(value - 1 - header)));
+        const struct header *header = &remote->headers[i];
         shunt_status status =
-            shunt_metadata_add(shunt_call_metadata(remote->call), key, shunt_str_of(value));
+            shunt_metadata_add(shunt_call_metadata(remote->call), header->key, header->value);
 
-        free(key);
         if (status != SHUNT_OK)
             fail_with_status(EXIT_USAGE, status, shunt_last_error());
     }
@@ -110,6 +107,7 @@ void remote_connect(struct remote *remote, bool in_background)
 {
     check_channel(shunt_connect(remote->address, SHUNT_CHANNEL_OPTIONS(.background = in_background),
                                 &remote->channel));
+    note_connection(remote);
     make_call(remote);
 }
 
@@ -117,9 +115,29 @@ bool remote_try_connect(struct remote *remote)
 {
     check_channel(shunt_channel_new(remote->address, NULL, &remote->channel));
     make_call(remote);
-    while (shunt_channel_get_state(remote->channel) == SHUNT_CHANNEL_CONNECTING)
-        shunt_worker_wait(shunt_channel_worker(remote->channel), SHUNT_FOREVER);
-    return shunt_channel_get_state(remote->channel) == SHUNT_CHANNEL_READY;
+    for (shunt_time left; shunt_channel_get_state(remote->channel) == SHUNT_CHANNEL_CONNECTING &&
+                          (left = deadline_get() - shunt_now()) > 0;)
+        shunt_worker_wait(shunt_channel_worker(remote->channel),
+                          left < SHUNT_SECOND ? left : SHUNT_SECOND);
+    if (shunt_channel_get_state(remote->channel) != SHUNT_CHANNEL_READY)
+        return false;
+    note_connection(remote);
+    return true;
+}
+
+shunt_status remote_describe(const struct remote *remote, const char *method,
+                             const shunt_admin_DescribeReply **reply)
+{
+    char *name = must(strdup(method + (*method == '/' || *method == '.')));
+    char *dot = strchr(name, '/') ? NULL : strrchr(name, '.');
+
+    if (dot)
+        *dot = '/';
+
+    shunt_status status = shunt_admin_Reflection_Describe(
+        remote->call, &(shunt_admin_DescribeRequest){.method = shunt_str_of(name)}, reply);
+    free(name);
+    return status;
 }
 
 void remote_check(const struct remote *remote, shunt_status status)
@@ -143,8 +161,9 @@ void remote_check_built_in(const struct remote *remote, shunt_status status, con
 
 int remote_finish(struct remote *remote, int exit_status)
 {
+    flush_output();
+    settle_exit_status(exit_status);
     shunt_call_free(remote->call);
     shunt_channel_close(remote->channel);
-    flush_output();
     return exit_status;
 }

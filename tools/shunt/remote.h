@@ -3,10 +3,11 @@
 #ifndef SHUNT_TOOL_REMOTE_H
 #define SHUNT_TOOL_REMOTE_H
 
-#include <getopt.h>
-
 #include "admin.shunt.h"
+#include "deadline.h"
 #include "fail.h"
+#include "metadata.h"
+#include "options.h"
 
 struct remote {
     /* The verb sets these. `options` may be NULL; it ends with zeros, and leaves h, j, t and H
@@ -16,13 +17,13 @@ struct remote {
     const char *letters;
     void (*take_option)(int letter, const char *value);
     int least_operands, most_operands; /* after the address */
-    shunt_time timeout;                /* of each call */
+    shunt_time timeout;                /* of each call, unless --timeout bounds the command */
 
     const char *address;
     char **operands;
     int operand_count;
     bool json;
-    const char *headers[64];
+    struct header headers[64];
     size_t header_count;
     shunt_channel *channel;
     shunt_call *call;
@@ -30,7 +31,6 @@ struct remote {
 
 /* Each of these ends the program on a failure. */
 void remote_parse(struct remote *remote, int argc, char **argv);
-shunt_time parse_seconds(const char *option, const char *text);
 void remote_connect(struct remote *remote, bool in_background);
 void remote_check(const struct remote *remote, shunt_status status);
 
@@ -38,7 +38,11 @@ void remote_check(const struct remote *remote, shunt_status status);
  */
 void remote_check_built_in(const struct remote *remote, shunt_status status, const char *service);
 
-/* Waits for the connection, and says whether it came. */
+/* Asks for the schema of `kv.Store/Put`, which may also be written `kv.Store.Put`. */
+shunt_status remote_describe(const struct remote *remote, const char *method,
+                             const shunt_admin_DescribeReply **reply);
+
+/* Waits for the connection, and says whether it came before a failure and the deadline. */
 bool remote_try_connect(struct remote *remote);
 
 /* Closes the connection, and returns `exit_status`. */

@@ -1,15 +1,16 @@
 #include <err.h>
-#include <getopt.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "deadline.h"
+#include "options.h"
 #include "rdma/routes.h"
 #include "verbs.h"
 
 static const char usage[] =
-    "Usage: shunt route DEST --dev IFACE [--rule best|roce] [--json]\n"
+    "Usage: shunt route DEST --dev IFACE [--rule best|roce] [--json] [-t SECONDS]\n"
     "\n"
     "Says whether the interface reaches DEST, and lists the routes of all tables that cover it.\n"
     "\n"
@@ -19,6 +20,8 @@ static const char usage[] =
     "  --rule roce  any route will do, but a default route only if none is more specific;\n"
     "               this is what Shunt asks of a RoCE device\n"
     "  --json       print one JSON object\n"
+    "  -t, --timeout SECONDS\n"
+    "               for the whole command\n"
     "\n"
     "Examples:\n"
     "  shunt route 10.1.2.3 --dev eth1\n"
@@ -66,27 +69,26 @@ static void take_option(int key, struct arguments *arguments)
     case 'j':
         arguments->json = true;
         break;
-    case 'h':
+    case 't':
+        deadline_set(optarg);
+        break;
+    default:
         fputs(usage, stdout);
         exit(EXIT_SUCCESS);
-    default:
-        errx(EXIT_USAGE, "see shunt route --help");
     }
 }
 
 static struct arguments parse_arguments(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"dev", required_argument, NULL, 'd'},
-        {"rule", required_argument, NULL, 'r'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"dev", required_argument, NULL, 'd'}, {"rule", required_argument, NULL, 'r'},
+        {"json", no_argument, NULL, 'j'},      {"timeout", required_argument, NULL, 't'},
+        {"help", no_argument, NULL, 'h'},      {0},
     };
     struct arguments arguments = {.rule = ROUTE_RULE_BEST};
     int key;
 
-    while ((key = getopt_long(argc, argv, "h", options, NULL)) != -1)
+    while ((key = next_option(argc, argv, "route", "ht:", options)) != -1)
         take_option(key, &arguments);
     if (argc - optind != 1)
         errx(EXIT_USAGE, "name one destination; see shunt route --help");
@@ -173,6 +175,7 @@ int route_main(int argc, char **argv)
 
     if (ifindex == 0)
         errx(EXIT_USAGE, "there is no interface \"%s\"; `ip link` lists them", arguments.interface);
+    deadline_watch(EXIT_USAGE, "looking up", arguments.destination);
     resolve(arguments.destination, &destination);
 
     struct routes *routes = routes_open(verdict.why, sizeof verdict.why);

@@ -8,6 +8,10 @@
 
 enum {
     LABEL_REPEATED = 3,
+    PRESENCE_EXPLICIT = 1,
+    PRESENCE_IMPLICIT = 2,
+    ENUM_OPEN = 1,
+    ENUM_CLOSED = 2,
     FIELD_NUMBER_MAX = (1 << 29) - 1
 };
 
@@ -151,23 +155,50 @@ const char *field_type_name(const struct field *field)
 
 /* ---- Loading ---- */
 
+static void override_features(descriptors_Features *features, const descriptors_Features *own)
+{
+    if (own && own->has_field_presence)
+        features->field_presence = own->field_presence;
+    if (own && own->has_enum_type)
+        features->enum_type = own->enum_type;
+}
+
+/* Of a field or an enum, whose `own` may be NULL. A message cannot set these two. */
+static descriptors_Features features_of(const descriptors_File *file,
+                                        const descriptors_Features *own)
+{
+    bool is_proto3 = strcmp(file->syntax.data, "proto3") == 0;
+    bool is_edition = strcmp(file->syntax.data, "editions") == 0;
+    descriptors_Features features = {
+        .field_presence = is_proto3 ? PRESENCE_IMPLICIT : PRESENCE_EXPLICIT,
+        .enum_type = is_proto3 || is_edition ? ENUM_OPEN : ENUM_CLOSED,
+    };
+
+    override_features(&features, file->options ? file->options->features : NULL);
+    override_features(&features, own);
+    return features;
+}
+
 /* Names are made printable once, here, so that they can go into any message. */
 static const char *name_in(const struct schema *schema, const char *scope, shunt_str name)
 {
     return format_text(schema->arena, "%s%s%s", scope, *scope ? "." : "", printable(name));
 }
 
-static void declare_enumeration(struct schema *schema, const char *scope,
-                                const descriptors_Enum *descriptor)
+static void declare_enumeration(struct schema *schema, const descriptors_File *file,
+                                const char *scope, const descriptors_Enum *descriptor)
 {
     struct enumeration *enumeration = allocate(schema->arena, 1, sizeof *enumeration);
+    descriptors_Features features =
+        features_of(file, descriptor->options ? descriptor->options->features : NULL);
 
-    *enumeration = (struct enumeration){schema->enumerations,
-                                        name_in(schema, scope, descriptor->name), descriptor};
+    *enumeration =
+        (struct enumeration){schema->enumerations, name_in(schema, scope, descriptor->name),
+                             descriptor, features.enum_type == ENUM_CLOSED};
     schema->enumerations = enumeration;
 }
 
-static void declare_type(struct schema *schema, const char *scope,
+static void declare_type(struct schema *schema, const descriptors_File *file, const char *scope,
                          const descriptors_Message *descriptor)
 {
     struct type *type = allocate(schema->arena, 1, sizeof *type);
@@ -181,15 +212,16 @@ static void declare_type(struct schema *schema, const char *scope,
                   .unknown_offset = offsetof(struct message, unknown)},
         .next = schema->types,
         .descriptor = descriptor,
+        .file = file,
         .field_count = descriptor->fields.count,
         .is_map_entry = descriptor->options && descriptor->options->map_entry,
     };
     type->codec.defaults = message_new(schema->arena, type);
     schema->types = type;
     EACH (nested, descriptor->messages)
-        declare_type(schema, type->codec.name, nested);
+        declare_type(schema, file, type->codec.name, nested);
     EACH (nested, descriptor->enums)
-        declare_enumeration(schema, type->codec.name, nested);
+        declare_enumeration(schema, file, type->codec.name, nested);
 }
 
 static bool is_listed(const shunt_str *names, size_t count, const char *name)
@@ -208,6 +240,8 @@ static struct field make_field(const struct schema *schema, const struct type *t
     const char *type_name = descriptor->type_name.data + (descriptor->type_name.data[0] == '.');
     bool holds_messages =
         descriptor->type == SHUNT_KIND_MESSAGE || descriptor->type == SHUNT_KIND_GROUP;
+    descriptors_Features features =
+        features_of(type->file, descriptor->options ? descriptor->options->features : NULL);
     struct field field = {
         .descriptor = descriptor,
         .name = name_in(schema, "", descriptor->name),
@@ -215,6 +249,9 @@ static struct field make_field(const struct schema *schema, const struct type *t
                              descriptor->has_json_name ? descriptor->json_name : descriptor->name),
         .kind = (shunt_kind)descriptor->type,
         .is_repeated = descriptor->label == LABEL_REPEATED,
+        .has_presence =
+            descriptor->label != LABEL_REPEATED && (holds_messages || descriptor->has_oneof_index ||
+                                                    features.field_presence != PRESENCE_IMPLICIT),
         .type = holds_messages ? schema_find(schema, type_name) : NULL,
         .enumeration =
             descriptor->type == SHUNT_KIND_ENUM ? find_enumeration(schema, type_name) : NULL,
@@ -284,9 +321,9 @@ static void declare_file(struct schema *schema, shunt_bytes encoded)
 
     const char *package = name_in(schema, "", file->package);
     EACH (message, file->messages)
-        declare_type(schema, package, message);
+        declare_type(schema, file, package, message);
     EACH (enumeration, file->enums)
-        declare_enumeration(schema, package, enumeration);
+        declare_enumeration(schema, file, package, enumeration);
 }
 
 void schema_load(struct schema *schema, const shunt_admin_DescribeReply *description)

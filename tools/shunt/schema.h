@@ -13,6 +13,7 @@ struct enumeration {
     struct enumeration *next;
     const char *name;
     const descriptors_Enum *descriptor;
+    bool is_closed; /* a number that it does not list is no value of it */
 };
 
 struct field {
@@ -20,6 +21,7 @@ struct field {
     const char *name, *json_name;
     shunt_kind kind;
     bool is_repeated;
+    bool has_presence;                     /* unset differs from zero */
     const struct type *type;               /* of a message or a group */
     const struct enumeration *enumeration; /* of an enum */
 };
@@ -28,6 +30,7 @@ struct type {
     shunt_message_type codec;
     struct type *next;
     const descriptors_Message *descriptor;
+    const descriptors_File *file;
     struct field *fields; /* by number, like the codec's */
     size_t field_count;
     bool is_map_entry;
@@ -36,6 +39,7 @@ struct type {
 struct values {
     uint8_t *items;
     size_t count;
+    bool is_taken; /* they went to a file */
 };
 
 struct message {

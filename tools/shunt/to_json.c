@@ -3,12 +3,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <shunt/wire.h>
+
+#include "base64.h"
 #include "fail.h"
 #include "mapping.h"
 
 enum {
     PRINTED_BULK_MAX = 64 << 20
 };
+
+void refuse_reply(const char *name, const char *why)
+{
+    fail(EXIT_FAILURE, "JSON cannot express the reply: its %s %s", name, why);
+}
 
 static json_object *real_json(double value, bool is_float)
 {
@@ -19,24 +27,12 @@ static json_object *real_json(double value, bool is_float)
                                                     : "-Infinity"));
 }
 
-static json_object *base64_json(shunt_bytes bytes)
+/* Only proto2 and editions let a string be anything else. */
+static json_object *string_json(shunt_str text, const struct field *field)
 {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    char *text = must(malloc(bytes.size / 3 * 4 + 4)), *end = text;
-
-    for (size_t at = 0; at < bytes.size; at += 3) {
-        size_t count = bytes.size - at < 3 ? bytes.size - at : 3;
-        uint32_t bits = 0;
-
-        for (size_t i = 0; i < count; i++)
-            bits |= (uint32_t)bytes.data[at + i] << (16 - 8 * i);
-        for (size_t i = 0; i < 4; i++)
-            *end++ = (char)(i <= count ? digits[bits >> (18 - 6 * i) & 63] : '=');
-    }
-
-    json_object *json = json_text((shunt_str){text, (size_t)(end - text)});
-    free(text);
-    return json;
+    if (!shunt_is_utf8(text.data, text.size))
+        refuse_reply(field->name, "is not UTF-8");
+    return json_text(text);
 }
 
 static json_object *bulk_json(const shunt_bulk *bulk, const struct field *field)
@@ -58,7 +54,7 @@ static json_object *bulk_json(const shunt_bulk *bulk, const struct field *field)
 
 static json_object *enum_json(const struct field *field, int32_t number)
 {
-    if (field_takes_null(field))
+    if (field_takes_null(field) && number == 0)
         return NULL;
     EACH (known, field->enumeration->descriptor->values)
         if (known->number == number)
@@ -96,7 +92,7 @@ static json_object *value_json(struct writer *writer, const struct field *field,
     case SHUNT_KIND_ENUM:
         return enum_json(field, *(const int32_t *)value);
     case SHUNT_KIND_STRING:
-        return json_text(*(const shunt_str *)value);
+        return string_json(*(const shunt_str *)value, field);
     case SHUNT_KIND_BYTES:
         return base64_json(*(const shunt_bytes *)value);
     case SHUNT_KIND_BULK:
@@ -113,8 +109,7 @@ static void add_entry(struct writer *writer, const struct message *entry, json_o
 
     if (json_object_is_type(key, json_type_string) &&
         strlen(text) != (size_t)json_object_get_string_len(key))
-        fail(EXIT_FAILURE, "a key of the reply's %s has a NUL, which cannot be printed",
-             entry->type->codec.name);
+        refuse_reply(entry->type->codec.name, "has a key with a NUL");
     json_set(map, text, field_json(writer, entry, &entry->type->fields[1]));
     json_object_put(key);
 }
@@ -136,14 +131,38 @@ json_object *field_json(struct writer *writer, const struct message *message,
     return json;
 }
 
-void add_members(struct writer *writer, const struct message *message, json_object *object)
+static void add_members(struct writer *writer, const struct message *message, json_object *object)
 {
     const struct type *type = message->type;
 
     for (const struct field *field = type->fields; field < type->fields + type->field_count;
-         field++)
-        if (message_values(message, field)->count > 0)
-            json_set(object, field->json_name, field_json(writer, message, field));
+         field++) {
+        const struct values *values = message_values(message, field);
+
+        if (values->count == 0 &&
+            (!writer->emits_defaults || field->has_presence || values->is_taken))
+            continue;
+        if (json_object_object_get_ex(object, field->json_name, NULL))
+            refuse_reply(field->name, "has the same name in JSON as another field");
+        json_set(object, field->json_name, field_json(writer, message, field));
+    }
+}
+
+/* A server sends neither case itself, but the bytes of an Any may be several encodings in a row. */
+static void check_needs_no_merging(const struct message *message)
+{
+    const struct type *type = message->type;
+
+    for (const struct field *field = type->fields; field < type->fields + type->field_count;
+         field++) {
+        size_t count = message_values(message, field)->count;
+
+        if (count > 1 && field->type && !field->is_repeated)
+            refuse_reply(field->name, "comes in several parts, which this tool does not merge");
+        if (count > 0 && field->descriptor->has_oneof_index &&
+            message_rival(message, field) != field)
+            refuse_reply(field->name, "is set beside another field of its oneof");
+    }
 }
 
 json_object *message_json(struct writer *writer, const struct message *message)
@@ -152,6 +171,7 @@ json_object *message_json(struct writer *writer, const struct message *message)
 
     if (++writer->depth > 2 * SHUNT_MAX_DEPTH)
         fail(EXIT_FAILURE, "the reply is nested too deeply to be printed");
+    check_needs_no_merging(message);
     if (!well_known_json(writer, message, &json))
         add_members(writer, message, json = must(json_object_new_object()));
     writer->depth--;

@@ -1,9 +1,12 @@
 /* The types of google.protobuf that JSON writes in forms of their own. */
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+
+#include <shunt/wire.h>
 
 #include "fail.h"
 #include "mapping.h"
@@ -12,21 +15,12 @@
 #define FIRST_SECOND INT64_C(-62135596800) /* of the year 1 */
 #define LAST_SECOND INT64_C(253402300799)  /* of 9999 */
 #define LONGEST_DURATION INT64_C(315576000000)
+#define BLANKS " \t\r\n"
 #define BILLION 1000000000
 
 typedef void read_fn(const struct reader *reader, json_object *json, struct message *message,
                      const struct place *place);
 typedef json_object *write_fn(struct writer *writer, const struct message *message);
-
-static const char *string_of(json_object *json)
-{
-    return json_object_is_type(json, json_type_string) ? json_object_get_string(json) : NULL;
-}
-
-static _Noreturn void refuse_reply(const struct message *message)
-{
-    fail(EXIT_FAILURE, "the reply has a %s that JSON cannot express", message->type->codec.name);
-}
 
 /* ---- Times ---- */
 
@@ -50,16 +44,28 @@ static void set_time(const struct reader *reader, struct message *message, int64
     *(int32_t *)message_add(reader->arena, message, &message->type->fields[1]) = nanos;
 }
 
+/* Whether the text starts like `pattern`, where 0 is any digit. strptime() takes much more. */
+static bool has_shape(const char *text, const char *pattern)
+{
+    for (; *pattern; text++, pattern++)
+        if (*pattern == '0' ? !isdigit((unsigned char)*text) : *text != *pattern)
+            return false;
+    return true;
+}
+
 static bool parse_timestamp(const char *text, int64_t *seconds, int32_t *nanos)
 {
     struct tm parts = {0}, zone = {0};
-    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
+    const char *rest = text && has_shape(text, "0000-00-00T00:00:00")
+                           ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts)
+                           : NULL;
     int day = parts.tm_mday;
 
     if (!rest || rest - text != 19 || parts.tm_sec > 59 || !(rest = parse_nanos(rest, nanos)))
         return false;
-    if (strcmp(rest, "Z") != 0 && (strlen(rest) != 6 || !strchr("+-", *rest) ||
-                                   strptime(rest + 1, "%H:%M", &zone) != rest + 6))
+    if (strcmp(rest, "Z") != 0 &&
+        (strlen(rest) != 6 || !strchr("+-", *rest) || !has_shape(rest + 1, "00:00") ||
+         strptime(rest + 1, "%H:%M", &zone) != rest + 6))
         return false;
     *seconds = timegm(&parts) + (*rest == '-' ? 60L : -60L) * (zone.tm_hour * 60 + zone.tm_min);
     return parts.tm_mday == day && *seconds >= FIRST_SECOND && *seconds <= LAST_SECOND;
@@ -115,7 +121,7 @@ static json_object *timestamp_json(struct writer *writer, const struct message *
     (void)writer;
     if (seconds < FIRST_SECOND || seconds > LAST_SECOND || nanos < 0 || nanos >= BILLION ||
         !gmtime_r(&seconds, &parts))
-        refuse_reply(message);
+        refuse_reply(message->type->codec.name, "is out of range");
     snprintf(text, sizeof text, "%04d-%02d-%02dT%02d:%02d:%02d", parts.tm_year + 1900,
              parts.tm_mon + 1, parts.tm_mday, parts.tm_hour, parts.tm_min, parts.tm_sec);
     return time_json(text, nanos, 'Z');
@@ -131,7 +137,7 @@ static json_object *duration_json(struct writer *writer, const struct message *m
     (void)writer;
     if (seconds < -LONGEST_DURATION || seconds > LONGEST_DURATION || nanos <= -BILLION ||
         nanos >= BILLION || (is_negative && (seconds > 0 || nanos > 0)))
-        refuse_reply(message);
+        refuse_reply(message->type->codec.name, "is out of range, or has parts of either sign");
     snprintf(text, sizeof text, "%s%" PRId64, is_negative ? "-" : "",
              is_negative ? -seconds : seconds);
     return time_json(text, abs(nanos), 's');
@@ -144,7 +150,8 @@ static void read_mask(const struct reader *reader, json_object *json, struct mes
 {
     const char *at = string_of(json);
 
-    if (!at || strchr(at, '_'))
+    if (!at || strpbrk(at, "_" BLANKS) || strstr(at, ",,") || *at == ',' ||
+        (*at && at[strlen(at) - 1] == ','))
         refuse_json(reader, place, "a field mask is written as \"user.displayName,photo\"");
     for (size_t size; *at; at += size + (at[size] == ',')) {
         size = strcspn(at, ",");
@@ -160,6 +167,19 @@ static void read_mask(const struct reader *reader, json_object *json, struct mes
     }
 }
 
+/* Whether read_mask() would give this path back from its form in camel case. */
+static bool has_json_form(shunt_str path)
+{
+    for (size_t i = 0; i < path.size; i++) {
+        unsigned char c = (unsigned char)path.data[i];
+
+        if (isupper(c) || strchr("," BLANKS, c) ||
+            (c == '_' && !islower((unsigned char)path.data[i + 1])))
+            return false;
+    }
+    return path.size > 0 && shunt_is_utf8(path.data, path.size);
+}
+
 static json_object *mask_json(struct writer *writer, const struct message *message)
 {
     const struct field *paths = message->type->fields;
@@ -169,11 +189,16 @@ static json_object *mask_json(struct writer *writer, const struct message *messa
 
     (void)writer;
     for (size_t i = 0; i < message_values(message, paths)->count; i++) {
-        const char *at = ((const shunt_str *)message_value(message, paths, i))->data;
+        const shunt_str *path = message_value(message, paths, i);
 
+        if (!has_json_form(*path))
+            fail(EXIT_FAILURE,
+                 "JSON cannot express the reply: its field mask's path \"%.80s\" would be read "
+                 "back as another",
+                 printable(*path));
         fputs(i ? "," : "", out);
-        for (; *at; at++)
-            fputc(*at == '_' && at[1] ? toupper((unsigned char)*++at) : *at, out);
+        for (const char *at = path->data; *at; at++)
+            fputc(*at == '_' ? toupper((unsigned char)*++at) : *at, out);
     }
     fclose(out);
 
@@ -209,10 +234,16 @@ static void read_value(const struct reader *reader, json_object *json, struct me
 
 static json_object *value_json(struct writer *writer, const struct message *message)
 {
+    const struct field *fields = message->type->fields;
+
+    if (*(const int32_t *)message_get(message, &fields[0]) != 0)
+        refuse_reply(message->type->codec.name, "has a null_value other than NULL_VALUE");
+    if (!isfinite(*(const double *)message_get(message, &fields[1])))
+        refuse_reply(message->type->codec.name, "is NaN or infinite");
     for (size_t i = 0; i < message->type->field_count; i++)
         if (message->values[i].count > 0)
-            return field_json(writer, message, &message->type->fields[i]);
-    return NULL;
+            return field_json(writer, message, &fields[i]);
+    refuse_reply(message->type->codec.name, "has none of its fields set");
 }
 
 bool field_takes_null(const struct field *field)
@@ -227,6 +258,20 @@ static const struct form *form_of(const struct type *type);
 static const struct type *type_at(const struct schema *schema, const char *url)
 {
     return url && strchr(url, '/') ? schema_find(schema, strrchr(url, '/') + 1) : NULL;
+}
+
+/* For a type with a form of its own. */
+static void read_any_value(const struct reader *reader, json_object *json, struct message *inner,
+                           const struct place *place)
+{
+    json_object *value;
+
+    if (!json_object_object_get_ex(json, "value", &value) ||
+        (json_object_object_length(json) > 2 && !reader->ignores_unknown))
+        refuse_json(reader, place,
+                    "an Any that holds a %s has the keys \"@type\" and \"value\", and no others",
+                    inner->type->codec.name);
+    read_message_json(reader, value, inner, &(struct place){place, "value", 0});
 }
 
 static void read_any(const struct reader *reader, json_object *json, struct message *message,
@@ -244,8 +289,7 @@ static void read_any(const struct reader *reader, json_object *json, struct mess
 
     struct message *inner = message_new(reader->arena, type);
     if (form_of(type))
-        read_message_json(reader, json_object_object_get(json, "value"), inner,
-                          &(struct place){place, "value", 0});
+        read_any_value(reader, json, inner, place);
     else
         read_members(reader, json, inner, "@type", place);
 
@@ -258,29 +302,47 @@ static void read_any(const struct reader *reader, json_object *json, struct mess
         shunt_bytes_of(bytes, size);
 }
 
+static void add_contents(struct writer *writer, const struct type *type, shunt_bytes bytes,
+                         json_object *any)
+{
+    shunt_arena *arena = must(shunt_arena_new());
+    const void *inner;
+
+    if (shunt_message_decode(&type->codec, bytes.size ? bytes.data : (const uint8_t *)"",
+                             bytes.size, NULL, arena, &inner) != SHUNT_OK)
+        fail(EXIT_FAILURE, "JSON cannot express the reply, because of an Any: %s",
+             shunt_last_error());
+
+    json_object *json = message_json(writer, inner);
+    if (form_of(type)) {
+        json_set(any, "value", json);
+    } else {
+        json_object_object_foreach (json, key, value)
+            json_set(any, key, json_object_get(value));
+        json_object_put(json);
+    }
+    shunt_arena_free(arena);
+}
+
 /* One of a type that is not known here keeps its bytes, under "@bytes". */
 static json_object *any_json(struct writer *writer, const struct message *message)
 {
     const struct field *fields = message->type->fields;
     const shunt_str *url = message_get(message, &fields[0]);
     const shunt_bytes *bytes = message_get(message, &fields[1]);
-    const struct type *type = type_at(writer->schema, url->data);
     json_object *json = must(json_object_new_object());
-    shunt_arena *arena = must(shunt_arena_new());
-    const void *inner = NULL;
 
+    if (url->size == 0 && bytes->size > 0)
+        refuse_reply(message->type->codec.name, "has a value but no type");
     if (url->size > 0)
-        json_set(json, "@type", json_text(*url));
+        json_set(json, "@type", field_json(writer, message, &fields[0]));
+
+    const struct type *type =
+        type_at(writer->schema, string_of(json_object_object_get(json, "@type")));
     if (type)
-        shunt_message_decode(&type->codec, bytes->size ? bytes->data : (const uint8_t *)"",
-                             bytes->size, NULL, arena, &inner);
-    if (!inner && bytes->size > 0)
+        add_contents(writer, type, *bytes, json);
+    else if (bytes->size > 0)
         json_set(json, "@bytes", field_json(writer, message, &fields[1]));
-    else if (inner && form_of(type))
-        json_set(json, "value", message_json(writer, inner));
-    else if (inner)
-        add_members(writer, inner, json);
-    shunt_arena_free(arena);
     return json;
 }
 
