@@ -57,5 +57,6 @@ TIDY_FLAGS += $(EXAMPLE_FLAGS) $(EXAMPLES_TEST_FLAGS) $(LIBUV_FLAGS)
 
 .PHONY: demo
 demo: packages-build
+	$(Q)$(if $(filter 0,$(WITH_CUDA)),,scripts/fetch-cuda-header.sh || echo 'Going on without the cuda plugin.')
 	$(Q)$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)) all
 	$(Q)scripts/demo.sh $(BUILD)

@@ -82,7 +82,8 @@ pack libshunt0 libs "the library" "" "$plugins"
 
 take libshunt-dev "$all$libdir" "$all/usr/include" "$all/usr/bin/shuntc" \
     "$all/usr/share/man/man1/shuntc.1" "$all/usr/share/doc/shunt"
-pack libshunt-dev libdevel "headers, shuntc and the manual" "libshunt0 (= $version)" libprotobuf-dev
+# libprotobuf-dev has the well-known types, which shuntc imports.
+pack libshunt-dev libdevel "headers, shuntc and the manual" "libshunt0 (= $version), libprotobuf-dev" shunt-tools
 
 take shunt-tools "$all/usr/bin" "$all/usr/share/man"
 pack shunt-tools net "shunt and shunt-bench" "" "$plugins"

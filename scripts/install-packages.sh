@@ -6,16 +6,22 @@ set -euf
 # The table of groups. A new one also goes into PACKAGE_GROUPS in mk/packages.mk.
 packages_of() {
     case $1 in
-    build) echo build-essential flex bison pkg-config libjson-c-dev ;;
+    build)
+        echo build-essential flex bison pkg-config libjson-c-dev libuv1-dev
+        echo libprotobuf-dev # for the .proto files of the well-known types
+        echo libibverbs-dev ibverbs-providers librdmacm-dev libnl-route-3-dev libssl-dev libfabric-dev
+        ;;
     test)
         packages_of build
-        echo libcunit1-dev libuv1-dev libprotobuf-dev protobuf-compiler nftables iproute2
-        echo libibverbs-dev librdmacm-dev libnl-route-3-dev libssl-dev openssl libfabric-dev
-        echo openmpi-bin
+        echo libcunit1-dev protobuf-compiler nftables iproute2 openssl openmpi-bin
+        ;;
+    conformance)
+        packages_of build
+        has npm || echo npm # Debian's conflicts with the Node.js packages that bring their own
         ;;
     rdma)
         packages_of test
-        echo ibverbs-providers qemu-system-x86 busybox-static cpio kmod
+        echo qemu-system-x86 busybox-static cpio kmod
         ;;
     lint)
         packages_of test
