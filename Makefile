@@ -3,9 +3,10 @@
 # make dist, deb   a tarball of the last commit; Debian packages
 #
 # These install the packages that they lack first:
-# make demo        generate, build, serve and call
+# make demo        build every plugin and tool, then generate, serve and call
 # make test        every test that needs no device
 # make test-tls, test-ofi, test-rdma, test-gpu, test-install, fuzz, soak    see docs/testing.md
+# make conformance protobuf's conformance suite, which it fetches under build/
 # make bench       Shunt beside its peers and the bare floors; also bench-rdma and bench-codec
 # make lint        clang-format, clang-tidy, the scripts' linters and the include order
 # make check-abi   compare the public ABI with its record
@@ -32,6 +33,7 @@ include mk/tests.mk
 include mk/programs.mk
 include mk/bench.mk
 include mk/tool.mk
+include mk/protobuf.mk
 include mk/cuda.mk
 include mk/rdma.mk
 include mk/tls.mk
