@@ -4,7 +4,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-[ -z "${NO_INSTALL:-}" ] && [ -z "$(make -s print-cuda-include)" ] || exit 0
+[ -z "${NO_INSTALL:-}" ] && [ -z "$(MAKEFLAGS='' make -s print-cuda-include)" ] || exit 0
 if ! command -v micromamba >/dev/null; then
     echo "There is no cuda.h. Install the CUDA toolkit, or micromamba to have the header fetched." >&2
     exit 1
