@@ -407,6 +407,10 @@ static void numbers_are_read_exactly(void)
     check_mistake("{\"large\":-9223372036854775809}", "is no sint64");
     check_mistake("{\"huge\":18446744073709551616}", "is no uint64");
     check_mistake("{\"large\":1.00000000000000000001}", "is no sint64");
+    check_mistake("{\"value\":9007199254740993}", "would round this integer");
+    check_mistake("{\"object\":{\"id\":-1234567890123456789}}", "would round this integer");
+    check_json("{\"value\":[9007199254740992,9007199254740993e0]}",
+               "{\"value\":[9007199254740992,9007199254740992]}");
     check_mistake("{\"huge\":1e20}", "is no uint64");
     check_mistake("{\"when\":\"2026-01-01T00:00:61Z\"}", "a timestamp is written as");
     server_stop(&server);
@@ -660,6 +664,13 @@ static void a_method_may_be_named_with_dots(void)
     server_stop(&server);
 }
 
+static void a_target_of_grpcs_is_no_demand_for_a_lane(void)
+{
+    CHECK_CONTAINS(run(2, "shunt-bench run tcp://127.0.0.1:1 --lanes tcp"), "rules out --lanes");
+    CHECK(!strstr(run(0, "shunt-bench run unix://$PWD/absent --lanes tcp; :"), "rules out"));
+    CHECK(!strstr(run(0, "shunt-bench run dns:///127.0.0.1:1 --lanes tcp; :"), "rules out"));
+}
+
 /* Each of these would wait for longer than timeout(1) lets it. */
 static void the_timeout_bounds_connecting(void)
 {
@@ -724,6 +735,7 @@ int main(int argc, char **argv)
         TEST(headers_are_sent_as_typed_and_shown),
         TEST(no_error_repeats_a_secret),
         TEST(a_method_may_be_named_with_dots),
+        TEST(a_target_of_grpcs_is_no_demand_for_a_lane),
         TEST(the_timeout_bounds_connecting),
         TEST(the_timeout_bounds_input_output_and_pauses),
     };

@@ -1,5 +1,6 @@
 /* The types of google.protobuf that JSON writes in forms of their own. */
 #include <ctype.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -220,6 +221,19 @@ static json_object *only_field_json(struct writer *writer, const struct message 
     return field_json(writer, message, message->type->fields);
 }
 
+/* Such a number is most likely an identifier, whose last digits matter. */
+static bool is_rounded_integer(json_object *json)
+{
+    const char *text = json_object_get_string(json);
+    size_t size = strspn(text, "-0123456789");
+    char rounded[DBL_MAX_10_EXP + 4];
+
+    if (text[size] && strcmp(text + size, ".0") != 0)
+        return false;
+    return (size_t)snprintf(rounded, sizeof rounded, "%.0f", strtod(text, NULL)) != size ||
+           strncmp(rounded, text, size) != 0;
+}
+
 static void read_value(const struct reader *reader, json_object *json, struct message *message,
                        const struct place *place)
 {
@@ -227,9 +241,13 @@ static void read_value(const struct reader *reader, json_object *json, struct me
         [json_type_null] = 0,   [json_type_double] = 1,  [json_type_int] = 1,
         [json_type_string] = 2, [json_type_boolean] = 3, [json_type_object] = 4,
         [json_type_array] = 5};
+    const struct field *field = &message->type->fields[members[json_object_get_type(json)]];
 
-    read_field_json(reader, json, message,
-                    &message->type->fields[members[json_object_get_type(json)]], place);
+    if (json && field->kind == SHUNT_KIND_DOUBLE && is_rounded_integer(json))
+        refuse_json(reader, place,
+                    "a Value holds a double, which would round this integer; put it in quotes, or "
+                    "give it an exponent to have it rounded");
+    read_field_json(reader, json, message, field, place);
 }
 
 static json_object *value_json(struct writer *writer, const struct message *message)
