@@ -139,6 +139,28 @@ static void emit_message_functions(struct text *out, const struct message *messa
     }
 }
 
+/* Stands for the set of the file's messages that have bulk at any depth; 0 if there are none. */
+static uint32_t bulk_fingerprint(const struct file *file)
+{
+    uint32_t hash = 0;
+
+    decl_for_each (decl, DECL_MESSAGE, file->decls) {
+        if (AS(message, decl)->contents & CONTAINS_BULK)
+            hash = (uint32_t)hash_bytes(hash, decl->full_name, strlen(decl->full_name)) | 1;
+    }
+    return hash;
+}
+
+/* A type that holds bulk without knowing it would send that as plain bytes. */
+static void emit_bulk_check(struct text *out, const struct file *used)
+{
+    emit(out, &used->decl,
+         "#if defined(@bulk) && @bulk != %" PRIu32 "u\n"
+         "#error \"%s was generated with other bulk fields; give shuntc the same --bulk options "
+         "for it and for this file\"\n#endif\n",
+         bulk_fingerprint(used), used->decl.name);
+}
+
 /* The guard depends on the name that a file was generated under, as do the symbols that it lends.
  */
 static void emit_import_check(struct text *out, const struct file *used)
@@ -163,6 +185,7 @@ static void emit_includes(struct text *out, const struct file *file)
         text_printf(out, "#include %c%s%c /* if it is missing, use shuntc --with-imports */\n",
                     quotes[0], output_name(used, ".shunt.h"), quotes[1]);
         emit_import_check(out, used);
+        emit_bulk_check(out, used);
     }
     text_add(out, "\n#if SHUNT_GENERATED_VERSION < 1\n"
                   "#error \"this file needs a newer Shunt; upgrade that, or generate it again with "
@@ -173,7 +196,10 @@ static void emit_includes(struct text *out, const struct file *file)
 void emit_header(struct text *out, const struct file *file)
 {
     emit_banner(out, file);
-    emit(out, &file->decl, "#ifndef @guard\n#define @guard\n\n");
+    emit(out, &file->decl, "#ifndef @guard\n#define @guard\n");
+    if (bulk_fingerprint(file))
+        emit(out, &file->decl, "#define @bulk %" PRIu32 "u\n", bulk_fingerprint(file));
+    text_add(out, "\n");
     emit_includes(out, file);
     text_add(out, "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n");
     decl_for_each (decl, DECL_MESSAGE, file->decls)

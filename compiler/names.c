@@ -177,6 +177,7 @@ static void name_file(struct decl *decl)
         *c = (char)toupper((unsigned char)*c);
     decl->c_name = stem(decl);
     add_helper(decl, "guard", guard);
+    add_helper(decl, "bulk", format("%s_BULK", guard));
     add_helper(decl, "descriptor", format("%s_descriptor", decl->c_name));
     add_helper(decl, "imports", format("%s_imports", decl->c_name));
 }

@@ -148,6 +148,11 @@ static void bulk_can_be_asked_for_from_outside(void)
     CHECK_CONTAINS(get("a.shunt.h"), "shunt_bulk v;");
     CHECK_RUN(1, "$SHUNTC --bulk=M.v a.proto");
     CHECK_CONTAINS(output(), "did you mean 'kv.M.v'?");
+
+    put("b.proto", PROTO3 "import 'a.proto'; message Outer { kv.M m = 1; }");
+    CHECK_RUN(1, "$SHUNTC b.proto && " CC "b.shunt.c");
+    CHECK_CONTAINS(output(), "a.proto was generated with other bulk fields");
+    CHECK_RUN(0, "$SHUNTC --bulk=kv.M.v b.proto && " CC "b.shunt.c");
 }
 
 static void only_used_imports_need_code(void)
