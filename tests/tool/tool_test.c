@@ -132,6 +132,14 @@ SHUNT_PRINTF(2, 3) static const char *run(int exit_status, const char *format, .
     return output;
 }
 
+static const char *with_server(const char *before, const char *after)
+{
+    static char text[1000];
+
+    snprintf(text, sizeof text, "%s%s%s", before, server.address, after);
+    return text;
+}
+
 static void check_json(const char *json, const char *expected)
 {
     char line[2000];
@@ -277,7 +285,11 @@ static void a_failed_call_gives_its_status(void)
 {
     serve(NULL);
     CHECK_TEXT(run(69, "shunt call $A probe.Probe/Fail '{\"number\":5,\"text\":\"gone\\u001b\"}'"),
-               "shunt: NOT_FOUND: gone\\x1b\n");
+               with_server("shunt: NOT_FOUND: gone\\x1b (server ", ")\n"));
+    CHECK_TEXT(run(79, "shunt call --json $A mirror.Mirror/Split '{\"flag\":true}' 2>words"),
+               with_server("{\"error\":{\"code\":15,\"status\":\"DATA_LOSS\",\"message\":\"as "
+                           "asked\",\"server\":\"",
+                           "\"}}\n"));
     CHECK_CONTAINS(run(76, "shunt call $A mirror.Mirror/Absent"), "shunt list");
     run(68, "shunt call -t 1 $A probe.Probe/Hold '{\"number\":1}'");
     CHECK_CONTAINS(run(0, "shunt stats $A"), "probe.Probe/Fail  errors: 1 NOT_FOUND\n");
@@ -295,7 +307,7 @@ static void streams_are_lines_of_json(void)
     CHECK_TEXT(run(0, "shunt call $A mirror.Mirror/Split '{\"parts\":[{\"word\":1},{}]}'"),
                "{\"word\":1}\n{}\n");
     CHECK_TEXT(run(79, "shunt call $A mirror.Mirror/Split '{\"parts\":[{}],\"flag\":true}'"),
-               "{}\nshunt: DATA_LOSS: as asked\n");
+               with_server("{}\nshunt: DATA_LOSS: as asked (server ", ")\n"));
     CHECK_TEXT(run(0, "seq 1000 | sed 's/.*/{\"large\":&}/' | shunt call $A mirror.Mirror/Add"),
                "{\"large\":\"500500\"}\n");
     CHECK_TEXT(run(0, "printf '\\357\\273\\277{\"word\":\\r\\n1}\\r\\n\\r\\n{}' | shunt call $A "
@@ -664,11 +676,15 @@ static void a_method_may_be_named_with_dots(void)
     server_stop(&server);
 }
 
-static void a_target_of_grpcs_is_no_demand_for_a_lane(void)
+static void grpcs_targets_reach_the_library(void)
 {
+    serve(NULL);
+    CHECK_TEXT(run(0, "shunt health dns:///$A && shunt call ipv4:$A,$A mirror.Mirror.Echo"),
+               "SERVING\n{}\n");
+    run(0, "shunt-bench run dns:///$A --lanes tcp 2>&1 | grep UNIMPLEMENTED");
+    server_stop(&server);
     CHECK_CONTAINS(run(2, "shunt-bench run tcp://127.0.0.1:1 --lanes tcp"), "rules out --lanes");
     CHECK(!strstr(run(0, "shunt-bench run unix://$PWD/absent --lanes tcp; :"), "rules out"));
-    CHECK(!strstr(run(0, "shunt-bench run dns:///127.0.0.1:1 --lanes tcp; :"), "rules out"));
 }
 
 /* Each of these would wait for longer than timeout(1) lets it. */
@@ -735,7 +751,7 @@ int main(int argc, char **argv)
         TEST(headers_are_sent_as_typed_and_shown),
         TEST(no_error_repeats_a_secret),
         TEST(a_method_may_be_named_with_dots),
-        TEST(a_target_of_grpcs_is_no_demand_for_a_lane),
+        TEST(grpcs_targets_reach_the_library),
         TEST(the_timeout_bounds_connecting),
         TEST(the_timeout_bounds_input_output_and_pauses),
     };

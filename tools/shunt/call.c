@@ -235,7 +235,7 @@ static void receive_replies(void)
         print_reply(reply);
     show_metadata();
     if (status != SHUNT_END_OF_STREAM)
-        fail_with_status(EXIT_STATUS_BASE + (int)status, status, shunt_last_error());
+        fail_with_call(remote.call, status);
 }
 
 static void end_with_one_reply(shunt_status status, const void *const *reply)

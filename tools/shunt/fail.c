@@ -27,18 +27,21 @@ void settle_exit_status(int exit_status)
     settled_exit_status = exit_status;
 }
 
-static json_object *with_error(json_object *document, shunt_status status, const char *why)
+static json_object *with_error(json_object *document, shunt_status status, const char *why,
+                               const char *server)
 {
     json_object *error = must(json_object_new_object());
 
     json_set_count(error, "code", status);
     json_set_text(error, "status", shunt_status_name(status));
     json_set_text(error, "message", why);
+    if (*server)
+        json_set_text(error, "server", server);
     json_set(document, "error", error);
     return document;
 }
 
-static void print_json_error(shunt_status status, const char *why)
+static void print_json_error(shunt_status status, const char *why, const char *server)
 {
     static _Thread_local bool has_begun; /* running out of memory here leads back here */
 
@@ -47,7 +50,7 @@ static void print_json_error(shunt_status status, const char *why)
     has_begun = true;
 
     json_object *document = outer_document ? outer_document : must(json_object_new_object());
-    with_error(document, status, why);
+    with_error(document, status, why, server);
     flockfile(stdout); /* another thread may be printing a reply */
     json_print(document);
     funlockfile(stdout);
@@ -56,8 +59,20 @@ static void print_json_error(shunt_status status, const char *why)
 void fail_with_status(int exit_status, shunt_status status, const char *why)
 {
     settle_exit_status(exit_status);
-    print_json_error(status, why);
+    print_json_error(status, why, "");
     errx(exit_status, "%s: %s", shunt_status_name(status), why);
+}
+
+void fail_with_call(const shunt_call *call, shunt_status status)
+{
+    const char *why = shunt_call_error(call), *server = shunt_call_error_peer(call);
+    int exit_status = EXIT_STATUS_BASE + (int)status;
+
+    settle_exit_status(exit_status);
+    print_json_error(status, why, server);
+    if (strstr(why, server))
+        errx(exit_status, "%s: %s", shunt_status_name(status), why);
+    errx(exit_status, "%s: %s (server %s)", shunt_status_name(status), why, server);
 }
 
 static bool has_room(int fd)
@@ -73,7 +88,7 @@ void fail_at_once(int exit_status, shunt_status status, const char *why)
         quick_exit(settled_exit_status);
     if (wants_json && ftrylockfile(stdout) == 0 && has_room(STDOUT_FILENO))
         dprintf(STDOUT_FILENO, "%s\n",
-                json_line(with_error(must(json_object_new_object()), status, why)));
+                json_line(with_error(must(json_object_new_object()), status, why, "")));
     if (has_room(STDERR_FILENO))
         dprintf(STDERR_FILENO, "%s: %s: %s\n", program_invocation_short_name,
                 shunt_status_name(status), why);
@@ -89,7 +104,7 @@ void fail(int exit_status, const char *format, ...)
     vsnprintf(why, sizeof why, format, args);
     va_end(args);
     settle_exit_status(exit_status);
-    print_json_error(exit_status == EXIT_USAGE ? SHUNT_INVALID_ARGUMENT : SHUNT_UNKNOWN, why);
+    print_json_error(exit_status == EXIT_USAGE ? SHUNT_INVALID_ARGUMENT : SHUNT_UNKNOWN, why, "");
     errx(exit_status, "%s", why);
 }
 

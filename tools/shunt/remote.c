@@ -143,7 +143,7 @@ shunt_status remote_describe(const struct remote *remote, const char *method,
 void remote_check(const struct remote *remote, shunt_status status)
 {
     if (status != SHUNT_OK)
-        fail_with_status(EXIT_STATUS_BASE + (int)status, status, shunt_call_error(remote->call));
+        fail_with_call(remote->call, status);
 }
 
 void remote_check_built_in(const struct remote *remote, shunt_status status, const char *service)
