@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "codec/decode.h"
 #include "codec/encode.h"
 
 struct shunt_bulk_state bulk_in_message;
@@ -99,17 +100,54 @@ static void attach(struct shunt_bulk_state *state, shunt_bulk *bulk)
     bulk->state = state;
 }
 
-uint8_t *bulk_get(const shunt_decoder *d, shunt_bulk *bulk, uint8_t *p, const uint8_t *end)
+/* The copy is at most twice the input, so it is not charged to the decoder's budget. */
+static bool align_value(shunt_decoder *d, shunt_bytes *value)
+{
+    uintptr_t mask = value->size ? bulk_alignment(value->size) - 1 : 0;
+
+    if (((uintptr_t)value->data & mask) == 0)
+        return true;
+
+    uint8_t *room =
+        arena_alloc(container_of(d->room, struct shunt_arena, room), value->size + (mask & ~15U));
+    if (!room)
+        return decode_fault(d, FAULT_MEMORY);
+    value->data = memcpy(room + (-(uintptr_t)room & mask), value->data, value->size);
+    return true;
+}
+
+uint8_t *bulk_get(shunt_decoder *d, shunt_bulk *bulk, uint8_t *p, const uint8_t *end)
 {
     shunt_bytes bytes;
 
     p = shunt_get_bytes(&bytes, p, end);
-    if (!p)
+    if (!p || !align_value(d, &bytes))
         return NULL;
     *bulk = (shunt_bulk){bytes.data, bytes.size, .state = &bulk_in_message};
     if (d->attached)
         attach(d->attached, bulk);
     return p;
+}
+
+uint64_t codec_bulk_size(const shunt_message_type *type, const void *message)
+{
+    uint64_t size = 0;
+
+    for (const shunt_field *field = type->fields; field < type->fields + type->field_count;
+         field++) {
+        if (field->message ? !(field->message->flags & SHUNT_TYPE_HAS_BULK)
+                           : field->kind != SHUNT_KIND_BULK)
+            continue;
+
+        struct list_field values = field_values(field, message);
+        for (size_t i = 0; i < values.count; i++) {
+            const void *value = values.items + i * item_size(field);
+
+            size += field->message ? codec_bulk_size(field->message, value)
+                                   : ((const shunt_bulk *)value)->size;
+        }
+    }
+    return size;
 }
 
 void codec_attach_absent(const shunt_message_type *type, void *message,

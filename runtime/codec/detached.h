@@ -45,6 +45,18 @@ static inline bool bulk_is_remote(const shunt_bulk *value)
     return value->state && !value->data && !value->segment_count && value->size;
 }
 
+/*
+ * How a delivered value is aligned. Padding never doubles a value, so that a peer cannot multiply
+ * its bulk by cutting it up. `size` is not 0.
+ */
+static inline uint64_t bulk_alignment(uint64_t size)
+{
+    return size >= 64 ? 64 : (uint64_t)1 << (63 - __builtin_clzll(size));
+}
+
+/* The sum of all bulk values in a decoded message. */
+uint64_t codec_bulk_size(const shunt_message_type *type, const void *message);
+
 /* Gives `state` to the bulk fields of a decoded message that its encoding left out, too. */
 void codec_attach_absent(const shunt_message_type *type, void *message,
                          struct shunt_bulk_state *state);

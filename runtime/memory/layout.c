@@ -43,7 +43,7 @@ static bool continue_or_begin(struct layout *layout, const struct run *run)
     return true;
 }
 
-static shunt_status append(struct layout *layout, const struct run *run, uintptr_t address,
+shunt_status layout_append(struct layout *layout, const struct run *run, uintptr_t address,
                            uint64_t size)
 {
     struct extent *extents =
@@ -86,7 +86,7 @@ shunt_status layout_add(struct layout *layout, const void *data, uint64_t size, 
         was_on_device = run.allocation.device != SHUNT_HOST;
 
         uint64_t step = allocation_clip(&run.allocation, at, size);
-        shunt_status status = append(layout, &run, (uintptr_t)at, step);
+        shunt_status status = layout_append(layout, &run, (uintptr_t)at, step);
         if (status != SHUNT_OK)
             return status;
         at += step;
@@ -107,12 +107,6 @@ shunt_status layout_add_value(struct layout *layout, const shunt_bulk *value)
     if (status == SHUNT_OK && layout->size != end)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "a bulk's size is not the sum of its segments");
     return status;
-}
-
-shunt_status layout_add_remote(struct layout *layout, struct shunt_bulk_state *remote,
-                               uint64_t position, uint64_t size)
-{
-    return append(layout, &(struct run){.remote = remote}, position, size);
 }
 
 void layout_release(struct layout *layout)

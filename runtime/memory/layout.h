@@ -35,8 +35,10 @@ struct window {
 /* These append. They fail when out of memory, and for ranges that cannot be. */
 shunt_status layout_add(struct layout *layout, const void *data, uint64_t size, void *ready);
 shunt_status layout_add_value(struct layout *layout, const shunt_bulk *value);
-shunt_status layout_add_remote(struct layout *layout, struct shunt_bulk_state *remote,
-                               uint64_t position, uint64_t size);
+
+/* The same for a range whose kind of memory is known. */
+shunt_status layout_append(struct layout *layout, const struct run *run, uintptr_t address,
+                           uint64_t size);
 
 void layout_release(struct layout *layout);
 

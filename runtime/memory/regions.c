@@ -108,6 +108,16 @@ bool regions_remove(const void *base, enum region_origin origin, shunt_allocatio
     return is_there;
 }
 
+bool regions_is_pooled(const void *data)
+{
+    lock();
+    size_t at = search(data);
+    bool is_pooled = at < count && allocation_holds(&regions[at].allocation, data) &&
+                     regions[at].origin == REGION_POOLED;
+    unlock();
+    return is_pooled;
+}
+
 void memory_find(const void *data, shunt_allocation *allocation)
 {
     lock();

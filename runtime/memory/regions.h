@@ -19,6 +19,9 @@ shunt_status regions_add(shunt_allocation *allocation, enum region_origin origin
 /* Takes out the one of that origin which starts at `base`, and has caches forget it. */
 bool regions_remove(const void *base, enum region_origin origin, shunt_allocation *allocation);
 
+/* Whether the region that holds `data` is one of Shunt's own buffers. */
+bool regions_is_pooled(const void *data);
+
 /* The region that holds `data`, else its allocation on a device, else zeros. */
 void memory_find(const void *data, shunt_allocation *allocation);
 

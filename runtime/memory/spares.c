@@ -70,7 +70,7 @@ static void lock_spares(void)
     }
 }
 
-void *spare_take(size_t size)
+void *spare_take_large(size_t size)
 {
     void *block = NULL;
 
@@ -83,7 +83,7 @@ void *spare_take(size_t size)
     return block ? block : malloc(size);
 }
 
-void spare_give(void *block, size_t size)
+void spare_give_large(void *block, size_t size)
 {
     struct spare spare = {block, block_size(size), shunt_now()};
 

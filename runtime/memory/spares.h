@@ -5,6 +5,8 @@
 #ifndef MEMORY_SPARES_H
 #define MEMORY_SPARES_H
 
+#include <stdlib.h>
+
 #include <shunt/types.h>
 
 enum {
@@ -13,9 +15,22 @@ enum {
 
 #define SPARES_LAST SHUNT_SECOND
 
-/* As malloc() and free(), for at least SPARE_MIN bytes. Both must be given the same size. */
-void *spare_take(size_t size);
-void spare_give(void *block, size_t size);
+void *spare_take_large(size_t size);
+void spare_give_large(void *block, size_t size);
+
+/* As malloc() and free(). Both must be given the same size. */
+static inline void *spare_take(size_t size)
+{
+    return size < SPARE_MIN ? malloc(size) : spare_take_large(size);
+}
+
+static inline void spare_give(void *block, size_t size)
+{
+    if (block && size >= SPARE_MIN)
+        spare_give_large(block, size);
+    else
+        free(block);
+}
 
 /* Blocks are kept only while there is a keeper, which trims them whenever it runs. */
 void spares_add_keeper(void);

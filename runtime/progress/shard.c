@@ -158,14 +158,14 @@ shunt_status shard_init(struct shard *shard, shunt_worker *worker, struct census
                         size_t shard_count)
 {
     struct dispatcher *dispatcher = dispatcher_new(
-        &worker->depot, catalog, share_of(settings->of[SETTING_BULK_BUDGET], shard_count));
+        &worker->depot, catalog, share_of(settings->of[SETTING_MAX_BUFFERED], shard_count),
+        share_of(settings->of[SETTING_BULK_BUDGET], shard_count));
 
     if (!dispatcher) {
         worker_release(worker);
         return error_no_memory();
     }
     dispatcher->max_calls = share_of(settings->of[SETTING_MAX_CALLS], shard_count);
-    dispatcher->budget.limit = share_of(settings->of[SETTING_MAX_BUFFERED], shard_count);
     dispatcher->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
     dispatcher->stall_timeout = settings->of[SETTING_STALL_TIMEOUT];
     dispatcher->connection_closed = count_departure;

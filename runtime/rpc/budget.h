@@ -2,18 +2,12 @@
 #ifndef RPC_BUDGET_H
 #define RPC_BUDGET_H
 
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
 struct budget {
     size_t used, limit;
     struct budget *shared; /* the worker's, or NULL. It is charged for no more than `limit`. */
-    /*
-     * The messages that readers of streams have in hand, with their structs; any thread. They get a
-     * `limit` of their own, so that the next message can arrive meanwhile.
-     */
-    atomic_size_t in_hand;
 };
 
 static inline size_t budget_share(const struct budget *budget, size_t used)
@@ -45,26 +39,6 @@ static inline void budget_charge(struct budget *budget, size_t size)
 static inline void budget_refund(struct budget *budget, size_t size)
 {
     budget_set(budget, budget->used - size);
-}
-
-/* These two need `shared`, which they charge as budget_set() does for one large message. */
-static inline void budget_put_down(struct budget *budget, size_t size)
-{
-    budget->in_hand -= size;
-    budget->shared->in_hand -= budget_share(budget, size);
-}
-
-/* False, and nothing is counted, if there is no room. */
-static inline bool budget_pick_up(struct budget *budget, size_t size)
-{
-    size_t share = budget_share(budget, size);
-    size_t own = atomic_fetch_add(&budget->in_hand, size);
-    size_t all = atomic_fetch_add(&budget->shared->in_hand, share);
-    bool fits = (own == 0 || own + size <= budget->limit) && all + share <= budget->shared->limit;
-
-    if (!fits)
-        budget_put_down(budget, size);
-    return fits;
 }
 
 #endif

@@ -290,7 +290,7 @@ static shunt_status read_reply(shunt_call *call, struct inbound *reply,
     }
     if (unlikely(opened.message_size > max_message))
         return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
-    if (receipt_is_needed(flags, call->method->reply, call->wants_sizes))
+    if (receipt_is_needed(connection, flags, &opened, call->method->reply, call->wants_sizes))
         return take_bulk(call, reply, &opened, connection);
 
     shunt_status status = codec_decode_within(

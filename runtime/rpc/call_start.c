@@ -154,6 +154,12 @@ static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, 
     return true;
 }
 
+/* Nothing tells the caller of _open when the request of a stream of replies is free. */
+static bool borrows_request(const shunt_call *call)
+{
+    return !call->stream || call->on_done;
+}
+
 static shunt_status start_packed(shunt_call *call, const void *request)
 {
     set_deadline(call, shunt_now());
@@ -167,6 +173,9 @@ static shunt_status start_packed(shunt_call *call, const void *request)
     if (status != SHUNT_OK)
         return status;
     call->loan = call->request->loan;
+    if (!borrows_request(call) &&
+        (status = loan_copy_plain(call->loan, router_copy_limits(call->router))) != SHUNT_OK)
+        return status;
     call->attempts = 0;
     drop_leftovers(call);
     mark_running(call);

@@ -37,6 +37,14 @@ static void on_undecodable(struct stream *stream, shunt_status status)
     call_abort(call, status);
 }
 
+static void on_send_failed(struct stream *stream, shunt_status status)
+{
+    shunt_call *call = stream->owner;
+
+    call_set_error(call, "%s", shunt_last_error());
+    call_abort(call, status);
+}
+
 static void on_writable(struct stream *stream)
 {
     shunt_call *call = stream->owner;
@@ -55,8 +63,8 @@ static void on_released(struct stream *stream, uint64_t count)
 
 bool call_make_stream(shunt_call *call, shunt_fn message_fn)
 {
-    static const struct stream_events events = {on_message,  on_input_ended, on_undecodable,
-                                                on_writable, on_released,    NULL};
+    static const struct stream_events events = {
+        on_message, on_input_ended, on_undecodable, on_send_failed, on_writable, on_released, NULL};
 
     call->stream =
         stream_new(call->scheduler, &events, call, call->method->reply, call->router->max_message);
@@ -64,6 +72,7 @@ bool call_make_stream(shunt_call *call, shunt_fn message_fn)
         return false;
     call->stream->pushes = message_fn != NULL;
     call->stream->inline_max = call->router->inline_max;
+    call->stream->copy_limits = router_copy_limits(call->router);
     call->stream->wants_sizes = call->wants_sizes;
     call->stream->is_thread_bound = !call->background;
     call->stream->tells_released = call->on_released != NULL;
@@ -107,7 +116,10 @@ shunt_status call_send(shunt_call *call, const shunt_method *method, const void 
         return status;
     if (!request)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
-    status = stream_send(call->stream, &envelope, call_on_worker(call), &refusal);
+
+    unsigned flags = (call_on_worker(call) ? SEND_ON_WORKER : 0) |
+                     (will_wait || call->stream->tells_released ? SEND_BORROWS : 0);
+    status = stream_send(call->stream, &envelope, flags, &refusal);
     return status != SHUNT_OK ? status : report(call, refusal);
 }
 
@@ -124,6 +136,11 @@ shunt_status call_take(shunt_call *call, const void **reply)
     status = describe_undecodable(call, status);
     memcpy(why, shunt_last_error(), strlen(shunt_last_error()) + 1);
     call_abort_and_wait(call, status, why);
+    if (call->status == SHUNT_OK) { /* the server had ended it well, but a message is missing */
+        call_set_error(call, "%s", why);
+        call->status = status;
+        stream_discard_input(call->stream, status);
+    }
     return shunt_error(status, "%s", why);
 }
 

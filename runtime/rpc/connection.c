@@ -72,12 +72,15 @@ static void run_starve(struct task *task)
 }
 
 void connection_init(struct connection *connection, struct depot *depot, shunt_lane *lane,
-                     const struct terms *terms, const struct connection_side *side,
-                     const shunt_lane_events *events)
+                     const struct terms *terms, uint64_t max_bulk,
+                     const struct connection_side *side, const shunt_lane_events *events)
 {
+    size_t lowest_limit = min_size(terms->max_message, max_bulk);
+
     *connection = (struct connection){
         .side = side,
-        .small_body = min_size(SMALL_BODY, terms->max_message),
+        .small_body = min_size(SMALL_BODY, lowest_limit),
+        .max_bulk = max_bulk,
         .terms = *terms,
         .budget.limit = SIZE_MAX / 2,
         .stall_timeout = SHUNT_FOREVER,
@@ -86,7 +89,8 @@ void connection_init(struct connection *connection, struct depot *depot, shunt_l
         .starve.run = run_starve,
     };
     outbox_init(&connection->outbox, lane, depot->scheduler);
-    connection->outbox.detacher = envelope_detacher(ferry_inline_max(depot, lane));
+    connection->outbox.detacher = envelope_detacher(
+        lowest_limit < INLINE_MESSAGE_MAX ? INLINE_ALWAYS : ferry_inline_max(depot, lane));
     connection->outbox.max_message = terms->max_message;
     connection->outbox.budget = &connection->budget;
     connection->outbox.blocked = on_blocked;

@@ -62,7 +62,7 @@ struct partial {
 struct connection {
     struct outbox outbox;
     const struct connection_side *side;
-    size_t small_body; /* SMALL_BODY, unless the message limit is lower */
+    size_t small_body; /* SMALL_BODY, unless a limit on messages or bulk is lower */
     struct terms terms;
     struct budget budget;
     unsigned partial_count;
@@ -77,7 +77,7 @@ struct connection {
     struct task starve;
     struct stats *stats; /* a server's */
     struct quota *quota; /* a server's */
-    uint64_t max_bulk;   /* the side sets it */
+    uint64_t max_bulk;
 };
 
 /*
@@ -85,8 +85,8 @@ struct connection {
  * most frequent frame first and gives the rest to connection_on_frame().
  */
 void connection_init(struct connection *connection, struct depot *depot, shunt_lane *lane,
-                     const struct terms *terms, const struct connection_side *side,
-                     const shunt_lane_events *events);
+                     const struct terms *terms, uint64_t max_bulk,
+                     const struct connection_side *side, const shunt_lane_events *events);
 
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size);
 void connection_on_writable(shunt_lane *lane);

@@ -59,7 +59,10 @@ static void forget(struct memory_cache *cache, const shunt_allocation *allocatio
 
 void depot_init(struct depot *depot, struct scheduler *scheduler, const struct settings *settings)
 {
-    *depot = (struct depot){.scheduler = scheduler, .settings = settings, .cache.forget = forget};
+    *depot = (struct depot){.scheduler = scheduler,
+                            .settings = settings,
+                            .client_copies.limit = (size_t)settings->of[SETTING_BULK_BUDGET],
+                            .cache.forget = forget};
     pool_init(&depot->pool, scheduler);
     list_init(&depot->ferries);
 }

@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "memory/pool.h"
 #include "memory/regions.h"
+#include "rpc/atomic_budget.h"
 
 enum {
     DEPOT_SHOWN_WORDS = 64
@@ -15,6 +16,7 @@ struct depot {
     const struct settings *settings;
     struct pool pool;
     struct list ferries;
+    struct atomic_budget client_copies;        /* of the bulk that its channels send */
     struct memory_cache cache;                 /* stands for the caches of their bulk lanes */
     _Atomic uint64_t shown[DEPOT_SHOWN_WORDS]; /* a bit for each region that they may have seen */
     atomic_uint forgettings;                   /* that are posted */

@@ -7,7 +7,7 @@ static struct responder *responder_at(struct list *link)
     return container_of(link, struct responder, link);
 }
 
-struct dispatcher *dispatcher_new(struct depot *depot, struct catalog *catalog,
+struct dispatcher *dispatcher_new(struct depot *depot, struct catalog *catalog, size_t max_buffered,
                                   uint64_t bulk_budget)
 {
     struct scheduler *scheduler = depot->scheduler;
@@ -20,6 +20,9 @@ struct dispatcher *dispatcher_new(struct depot *depot, struct catalog *catalog,
     }
     *dispatcher = (struct dispatcher){.catalog = catalog,
                                       .scheduler = scheduler,
+                                      .budget.limit = max_buffered,
+                                      .in_hand.limit = max_buffered,
+                                      .copies.limit = bulk_budget,
                                       .depot = depot,
                                       .quota = quota,
                                       .references = 1};

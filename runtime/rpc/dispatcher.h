@@ -5,6 +5,7 @@
 #ifndef RPC_DISPATCHER_H
 #define RPC_DISPATCHER_H
 
+#include "rpc/atomic_budget.h"
 #include "rpc/budget.h"
 #include "rpc/catalog.h"
 #include "rpc/depot.h"
@@ -19,6 +20,7 @@ struct dispatcher {
     struct catalog *catalog;
     struct scheduler *scheduler;
     struct budget budget;
+    struct atomic_budget in_hand, copies; /* see struct responder */
     struct depot *depot;
     struct quota *quota;
     uint64_t max_bulk;
@@ -31,8 +33,8 @@ struct dispatcher {
     void *owner;
 };
 
-/* With one reference; NULL when out of memory. The caller sets the limits and the hook. */
-struct dispatcher *dispatcher_new(struct depot *depot, struct catalog *catalog,
+/* With one reference; NULL when out of memory. The caller sets the other limits and the hook. */
+struct dispatcher *dispatcher_new(struct depot *depot, struct catalog *catalog, size_t max_buffered,
                                   uint64_t bulk_budget);
 
 /* On the worker's thread, like everything else here. */

@@ -4,12 +4,6 @@
 #include "memory/kinds.h"
 #include "rpc/loan.h"
 
-/* Past so many bytes of small values in one message, only the tiny ones stay in it. */
-enum {
-    INLINE_TOTAL_MAX = 256 * 1024,
-    TINY_VALUE = 64
-};
-
 shunt_status error_too_large(const shunt_message_type *type, size_t size, size_t max_message)
 {
     return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
@@ -32,6 +26,11 @@ size_t envelope_size(const struct envelope *envelope)
     return envelope_overhead(envelope) + size;
 }
 
+static size_t table_size(const struct shunt_detacher *detacher)
+{
+    return detacher->count ? BULK_TABLE_HEAD + detacher->count * BULK_TABLE_ENTRY : 0;
+}
+
 /* Settles what to detach. */
 static shunt_status measure(const struct envelope *envelope, size_t max_message,
                             struct shunt_detacher *detacher, size_t *size)
@@ -39,9 +38,9 @@ static shunt_status measure(const struct envelope *envelope, size_t max_message,
     shunt_status status = codec_measure(envelope->type, envelope->message, detacher, size);
 
     if (status != SHUNT_OK || detacher->inline_bytes == 0 ||
-        (detacher->inline_bytes <= INLINE_TOTAL_MAX && *size <= max_message / 2))
+        *size + table_size(detacher) <= min_size(INLINE_MESSAGE_MAX, max_message))
         return status;
-    *detacher = envelope_detacher(TINY_VALUE);
+    *detacher = envelope_detacher(INLINE_ALWAYS);
     return codec_measure(envelope->type, envelope->message, detacher, size);
 }
 
@@ -78,7 +77,7 @@ shunt_status envelope_pack(const struct envelope *envelope, size_t max_message, 
     size_t size = envelope->text.size, overhead = envelope_overhead(envelope);
     shunt_status status =
         envelope->type ? measure(envelope, max_message, &detacher, &size) : SHUNT_OK;
-    size_t table = detacher.count ? BULK_TABLE_HEAD + detacher.count * BULK_TABLE_ENTRY : 0;
+    size_t table = table_size(&detacher);
 
     if (status != SHUNT_OK)
         return status;

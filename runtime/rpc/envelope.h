@@ -116,6 +116,16 @@ static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint
     return overhead + size;
 }
 
+/*
+ * Bulk must never take a message past a limit by riding in it. So it rides only in messages of up
+ * to INLINE_MESSAGE_MAX, and not at all where a limit is lower or unknown. The exception is a value
+ * of up to INLINE_ALWAYS bytes, which is no larger than the entry that would describe it.
+ */
+enum {
+    INLINE_MESSAGE_MAX = 256 * 1024,
+    INLINE_ALWAYS = 12,
+};
+
 /* Bulk up to `inline_max` stays in its message. */
 struct shunt_detacher envelope_detacher(size_t inline_max);
 

@@ -79,7 +79,6 @@ enum {
     METHODS_MAX = 4096,           /* bound on one connection */
     METHOD_NAME_MAX = 1024,       /* bytes */
     METADATA_MAX = 16384,         /* bytes in one set */
-    FIRST_INLINE_MAX = 32768,     /* bulk that rides in a message which has no lane yet */
     DEFAULT_INLINE_MAX = 131072,  /* bulk that rides in its message, on a lane with no bulk table */
     STREAM_BULK_COST_MAX = 32768, /* of a window, for all the detached bulk of a message */
     PROBE_SIZE = 16,              /* the body of a PULL of loan 0 */

@@ -2,10 +2,6 @@
 #include "base/error.h"
 #include "rpc/read.h"
 
-enum {
-    VALUE_ALIGNMENT = 64
-};
-
 static void tell_owner(struct task *task)
 {
     struct receipt *receipt = container_of(task, struct receipt, settle);
@@ -36,10 +32,9 @@ void receipt_unland(struct receipt *receipt)
     pool_give(&receipt->depot->pool, receipt->landing);
 }
 
-/* Padding never doubles a value, so that a peer cannot multiply its bulk by cutting it up. */
 static uint64_t align_for(uint64_t offset, uint64_t size)
 {
-    uint64_t alignment = min_size(VALUE_ALIGNMENT, (uint64_t)1 << (63 - __builtin_clzll(size)));
+    uint64_t alignment = bulk_alignment(size);
 
     return (offset + alignment - 1) & ~(alignment - 1);
 }

@@ -5,6 +5,10 @@
 #include "rpc/lender.h"
 #include "rpc/receipt.h"
 
+enum {
+    GATHERED_MAX = 64 /* values up to this size cost less to copy than to lend one by one */
+};
+
 /* The receipt that must be held for the sake of a value, if any. */
 static struct receipt *keeper_of(const shunt_bulk *value)
 {
@@ -14,9 +18,11 @@ static struct receipt *keeper_of(const shunt_bulk *value)
                                                                                           : NULL;
 }
 
-static bool lies_in_a_message(const shunt_bulk *value)
+/* A value that lies in a received message is copied because that message may go first. */
+static bool is_always_copied(const shunt_bulk *value)
 {
-    return value->state && !value->segment_count && !keeper_of(value) && memory_is_at_hand(value);
+    return (value->state || value->size <= GATHERED_MAX) && value->data && !value->segment_count &&
+           !keeper_of(value) && memory_is_at_hand(value);
 }
 
 static shunt_status keep(struct loan *loan, struct receipt *receipt)
@@ -61,9 +67,10 @@ static shunt_status add_value(struct loan *loan, const shunt_bulk *value,
         status = check_relay(keeper, value, awaited);
         return status != SHUNT_OK
                    ? status
-                   : layout_add_remote(&loan->layout, value->state, value->position, value->size);
+                   : layout_append(&loan->layout, &(struct run){.remote = value->state},
+                                   value->position, value->size);
     }
-    if (!lies_in_a_message(value))
+    if (!is_always_copied(value))
         return layout_add_value(&loan->layout, value);
 
     uint8_t *copy = *copies;
@@ -91,15 +98,15 @@ shunt_status loan_new(const struct shunt_detacher *detacher, const struct schedu
     size_t copied = 0;
 
     for (size_t i = 0; i < detacher->count; i++)
-        if (lies_in_a_message(detacher->values[i].value))
+        if (is_always_copied(detacher->values[i].value))
             copied += detacher->values[i].value->size;
 
     struct loan *loan = malloc(sizeof *loan + copied);
     if (!loan)
         return error_no_memory();
-    *loan = (struct loan){.ferry = NULL};
+    *loan = (struct loan){.small_size = copied};
 
-    uint8_t *copies = loan->copies;
+    uint8_t *copies = loan->small_values;
     for (size_t i = 0; i < detacher->count && status == SHUNT_OK; i++)
         status = add_value(loan, detacher->values[i].value, awaited, &copies);
     if (status != SHUNT_OK) {
@@ -148,6 +155,7 @@ void loan_free(struct loan *loan)
     for (size_t i = 0; i < loan->kept_count; i++)
         receipt_unuse(loan->kept[i]);
     layout_release(&loan->layout);
+    loan_free_copy(loan);
     free(loan->kept);
     free(loan);
 }

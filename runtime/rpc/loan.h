@@ -8,6 +8,7 @@
 #include "base/list.h"
 #include "codec/detached.h"
 #include "memory/layout.h"
+#include "rpc/atomic_budget.h"
 #include "rpc/packet.h"
 
 struct connection;
@@ -27,7 +28,19 @@ struct loan {
     void *owner;
     struct list link; /* the owner's */
     uint64_t number;  /* of its message in a stream */
-    uint8_t copies[]; /* of values that lay in a received message, which may go first */
+    struct plain_copy {
+        uint8_t *bytes;
+        uint64_t size;
+        struct atomic_budget *budget;
+    } copy;
+    size_t small_size;
+    uint8_t small_values[]; /* copies of tiny ones, and of those that lay in a received message */
+};
+
+/* What a sender may copy: for one message, and in all. */
+struct copy_limits {
+    uint64_t max_bulk;
+    struct atomic_budget *budget;
 };
 
 /* What precedes a message that has FRAME_HAS_BULK. */
@@ -55,5 +68,16 @@ void loan_withdraw(struct loan *loan);
 
 /* Withdraws it first. NULL is ignored. */
 void loan_free(struct loan *loan);
+
+/* ---- loan_copy.c ---- */
+
+/*
+ * Replaces the plain memory of a loan that has not been posted by a copy. The program's regions,
+ * GPU memory, values that wait for an event and received values stay borrowed. After a failure the
+ * loan can only be freed. NULL is ignored.
+ */
+shunt_status loan_copy_plain(struct loan *loan, struct copy_limits limits);
+
+void loan_free_copy(struct loan *loan);
 
 #endif

@@ -31,8 +31,7 @@ static inline size_t packet_block_size(size_t size)
 /* Its size must stay as it is. */
 static inline struct packet *packet_new(size_t size)
 {
-    struct packet *packet =
-        size < SPARE_MIN ? malloc(packet_block_size(size)) : spare_take(packet_block_size(size));
+    struct packet *packet = spare_take(packet_block_size(size));
 
     if (packet)
         *packet = (struct packet){.size = size};
@@ -42,10 +41,8 @@ static inline struct packet *packet_new(size_t size)
 /* NULL is ignored. */
 static inline void packet_free(struct packet *packet)
 {
-    if (packet && packet->size >= SPARE_MIN)
+    if (packet)
         spare_give(packet, packet_block_size(packet->size));
-    else
-        free(packet);
 }
 
 static inline struct packet *packet_of(struct frame_header header, const void *body, size_t size)

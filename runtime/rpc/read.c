@@ -41,10 +41,6 @@ static void call_back(struct task *task)
 
     if (read->status != SHUNT_OK)
         shunt_error(read->status, "%s", read->error ? read->error : "out of memory");
-    else if (read->on_mapped && read->map_size == 0 && read->receipt->is_closed)
-        read->status = shunt_error(SHUNT_CANCELLED,
-                                   "the value's message was gone before its view could be given; "
-                                   "keep the message until then, as by pausing its stream");
     if (read->on_mapped)
         read->on_mapped(read->status, read->status == SHUNT_OK ? read->view : NULL, read->arg);
     else
@@ -119,12 +115,24 @@ static shunt_status copy_local(const struct read *read)
     return status;
 }
 
+static shunt_status keep_view(struct read *read)
+{
+    struct mapping *mapping = malloc(sizeof *mapping);
+
+    if (!mapping)
+        return error_no_memory();
+    *mapping = (struct mapping){read->receipt->mappings, free, read->local};
+    read->receipt->mappings = mapping;
+    read->local = NULL;
+    return SHUNT_OK;
+}
+
 /* ---- Starting ---- */
 
 static void proceed(struct read *read)
 {
     if (read->local)
-        read_end(read, copy_local(read));
+        read_end(read, read->on_mapped ? keep_view(read) : copy_local(read));
     else if (read_size(read) == 0)
         read_end(read, SHUNT_OK);
     else if (!read->receipt->ferry)
@@ -255,6 +263,17 @@ shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t offset, shun
     return SHUNT_OK;
 }
 
+/* A value that rode in its message gets a view that outlasts the message as any other does. */
+static bool copy_for_view(struct read *read, const shunt_bulk *value)
+{
+    size_t alignment = bulk_alignment(value->size);
+
+    read->local = aligned_alloc(alignment, (value->size + alignment - 1) & ~(alignment - 1));
+    if (read->local)
+        read->view = memcpy(read->local, value->data, value->size);
+    return read->local != NULL;
+}
+
 shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_map_fn fn, void *arg)
 {
     struct read *read = NULL;
@@ -264,7 +283,11 @@ shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_map_fn fn, 
     if (!read)
         return status;
     read->map_size = bulk_is_remote(bulk) ? bulk->size : 0;
-    read->view = bulk->data ? bulk->data : "";
+    read->view = "";
+    if (bulk->data && bulk->size && !copy_for_view(read, bulk)) {
+        read_free(read);
+        return error_no_memory();
+    }
     read->on_mapped = fn;
     read->arg = arg;
     read_start(read);

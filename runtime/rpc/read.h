@@ -13,7 +13,7 @@ struct read {
     uint64_t position; /* in the loan */
     struct layout into;
     uint64_t map_size;          /* not 0: it maps so much instead */
-    uint8_t *local;             /* a copy of bytes that need no pull, and wait for `into`'s event */
+    uint8_t *local;             /* a copy of bytes that need no pull: a view, or awaiting `into` */
     bool is_relay;              /* for a further call, so the end of its own does not stop it */
     shunt_bulk_read_fn on_read; /* one of these two runs, from a task */
     shunt_bulk_map_fn on_mapped;

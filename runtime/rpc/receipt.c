@@ -111,7 +111,6 @@ void receipt_close(struct receipt *receipt)
 {
     if (!receipt)
         return;
-    atomic_store_explicit(&receipt->is_closed, true, memory_order_relaxed);
     run_on_worker(receipt, &receipt->close, true);
 }
 
@@ -211,6 +210,17 @@ static bool read_table(struct receipt *receipt, const uint8_t *entry)
     return true;
 }
 
+static shunt_status check_bulk_size(const struct receipt *receipt, const shunt_message_type *type,
+                                    uint64_t size)
+{
+    if (size <= receipt->max_bulk)
+        return SHUNT_OK;
+    return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
+                       "a %s with %" PRIu64 " bytes of bulk is past its receiver's limit of %s; "
+                       "raise SHUNT_MAX_BULK there, or use SHUNT_DELIVER_SIZES",
+                       type->name, size, quantity_text(BYTES, (int64_t)receipt->max_bulk).text);
+}
+
 static shunt_status plan_landing(struct receipt *receipt, const struct connection *connection,
                                  const shunt_message_type *type)
 {
@@ -226,13 +236,7 @@ static shunt_status plan_landing(struct receipt *receipt, const struct connectio
         if (attachment->is_bulk && !receipt->is_sizes_only)
             of_bulk += attachment->size;
     }
-    if (of_bulk > connection->max_bulk)
-        return shunt_error(
-            SHUNT_RESOURCE_EXHAUSTED,
-            "a %s with %" PRIu64 " bytes of bulk is past its receiver's limit of %s; "
-            "raise SHUNT_MAX_BULK there, or use SHUNT_DELIVER_SIZES",
-            type->name, of_bulk, quantity_text(BYTES, (int64_t)connection->max_bulk).text);
-    return status;
+    return status == SHUNT_OK ? check_bulk_size(receipt, type, of_bulk) : status;
 }
 
 static struct receipt *make(struct depot *depot, const struct opened_envelope *opened,
@@ -291,6 +295,7 @@ shunt_status receipt_open(struct connection *connection, struct frame_header hea
         return fits ? error_no_memory() : refuse_table(type);
     }
     receipt->is_sizes_only = is_sizes_only;
+    receipt->max_bulk = connection->max_bulk;
 
     shunt_status status =
         has_table ? take_loan(receipt, connection, header.arg, opened->message, type) : SHUNT_OK;
@@ -314,8 +319,12 @@ shunt_status receipt_decode(struct receipt *receipt, const shunt_message_type *t
 
     shunt_status status = codec_decode_within(type, state->message, state->message_size, budget,
                                               state, arena, message);
-    if (status == SHUNT_OK && receipt->is_sizes_only)
+    if (status != SHUNT_OK)
+        return status;
+    if (receipt->is_sizes_only)
         codec_attach_absent(type, (void *)*message, state);
+    else if (receipt->size + state->message_size > receipt->max_bulk)
+        status = check_bulk_size(receipt, type, codec_bulk_size(type, *message));
     return status;
 }
 

@@ -16,6 +16,7 @@ struct receipt {
     struct depot *depot;
     uint64_t size;         /* of the loan */
     uint64_t landing_size; /* what must be here before the message is delivered */
+    uint64_t max_bulk;
     bool is_sizes_only, has_devices;
     bool is_of_stream;    /* the program's reads outlast its message */
     bool is_thread_bound; /* only the thread that owns its worker uses its message */
@@ -24,7 +25,6 @@ struct receipt {
     atomic_size_t references;
     atomic_size_t users;     /* reads and loans */
     atomic_bool is_released; /* by the program: no new user may come */
-    atomic_bool is_closed;   /* its message has gone, and the values that rode in that */
     atomic_bool is_settled;  /* publishes `status` and the landed bytes */
     shunt_status status;     /* of the landing */
     char *error;
@@ -56,11 +56,14 @@ struct mapping {
     void *handle;
 };
 
-/* Whether a message needs a receipt. */
-static inline bool receipt_is_needed(unsigned flags, const shunt_message_type *type,
-                                     bool is_sizes_only)
+/* Whether a message needs a receipt. One is also needed to count the bulk that rode in it. */
+static inline bool receipt_is_needed(const struct connection *connection, unsigned flags,
+                                     const struct opened_envelope *opened,
+                                     const shunt_message_type *type, bool is_sizes_only)
 {
-    return (flags & FRAME_HAS_BULK) || (is_sizes_only && (type->flags & SHUNT_TYPE_HAS_BULK));
+    return (flags & FRAME_HAS_BULK) ||
+           ((type->flags & SHUNT_TYPE_HAS_BULK) &&
+            (is_sizes_only || opened->message_size > connection->max_bulk));
 }
 
 /*

@@ -39,6 +39,7 @@ bool request_intercept(shunt_request *rq)
             return false;
         }
     }
+    rq->handler_set_on_done = false;
     return true;
 }
 
@@ -132,6 +133,7 @@ void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, void *arg)
     request_note_extras(rq);
     rq->on_done.fn = fn;
     rq->on_done.arg = arg;
+    rq->handler_set_on_done = fn != NULL;
 }
 
 void shunt_request_on_writable(shunt_request *rq, shunt_request_fn fn, void *arg)

@@ -45,6 +45,7 @@ struct shunt_request {
     struct task conclude, release;
     atomic_bool is_answered; /* by another thread, and the worker may not know yet */
     bool headers_sent;
+    bool handler_set_on_done; /* an interceptor's tells the handler nothing about its memory */
     struct {
         shunt_request_fn fn;
         void *arg;

@@ -293,15 +293,18 @@ static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
 }
 
 /* A reply that cannot be sent becomes an error for the client, and one for the handler. */
-static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope)
+static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope, bool borrows)
 {
     size_t max_message = rq->responder->connection.terms.max_message;
     size_t inline_max = rq->responder->connection.outbox.detacher.inline_max;
     shunt_status status = envelope_pack(envelope, max_message, inline_max, &rq->answer);
     char text[ERROR_TEXT_MAX];
 
+    if (status == SHUNT_OK && !borrows && rq->parent.cancelled == SHUNT_OK)
+        status = loan_copy_plain(rq->answer->loan, responder_copy_limits(rq->responder));
     if (status == SHUNT_OK || !envelope->type)
         return status;
+    discard_answer(rq);
     snprintf(text, sizeof text, "the server could not send its reply: %.900s", shunt_last_error());
     log_line(warning_level(rq->scheduler), "%s: %s", rq->route->method->name, text);
     envelope->header.code = status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : (uint16_t)status;
@@ -316,12 +319,14 @@ NOINLINE static shunt_status answer(shunt_request *rq, struct envelope *envelope
 {
     if (scheduler_inherited(rq->scheduler))
         return error_inherited();
+
+    bool borrows = rq->handler_set_on_done; /* before an interceptor can set one */
     run_after(rq, envelope->header.code);
     add_metadata(rq, envelope);
     if (send_in_place(rq, envelope))
         return SHUNT_OK;
 
-    shunt_status status = pack_answer(rq, envelope);
+    shunt_status status = pack_answer(rq, envelope, borrows);
     if (scheduler_runs_here(rq->scheduler)) {
         conclude(rq);
         return status;
@@ -367,10 +372,16 @@ COLD static shunt_status fail_misuse(shunt_request *rq, const char *what)
 
 void shunt_request_finish(shunt_request *rq)
 {
-    if (rq->route->method->flags & SHUNT_METHOD_SERVER_STREAMS)
+    if (!(rq->route->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
+        fail_misuse(rq, "finished without the reply that the method needs");
+        return;
+    }
+
+    shunt_status status = rq->stream ? stream_check_sends(rq->stream) : SHUNT_OK;
+    if (status == SHUNT_OK)
         answer_with_status(rq, SHUNT_OK, NULL);
     else
-        fail_misuse(rq, "finished without the reply that the method needs");
+        shunt_request_fail(rq, status, "%s", shunt_last_error());
 }
 
 NOINLINE static shunt_status reply_with_extras(shunt_request *rq, const shunt_method *method,

@@ -245,7 +245,8 @@ static void approach_handler(shunt_request *rq, struct frame_header header,
     if (rq->responder->dispatcher->catalog->interceptors.count && !request_intercept(rq))
         return;
     if (!(route->method->flags & SHUNT_METHOD_CLIENT_STREAMS) &&
-        receipt_is_needed(header.flags, route->method->request, route->wants_sizes))
+        receipt_is_needed(&rq->responder->connection, header.flags, opened, route->method->request,
+                          route->wants_sizes))
         take_bulk(rq, header, opened);
     else
         run_handler(rq, opened);

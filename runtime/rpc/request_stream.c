@@ -21,7 +21,7 @@ static void on_input_ended(struct stream *stream)
     tell_message(stream->owner, NULL);
 }
 
-static void on_undecodable(struct stream *stream, shunt_status status)
+static void on_failed(struct stream *stream, shunt_status status)
 {
     request_cancel(stream->owner, status, shunt_last_error());
 }
@@ -55,8 +55,9 @@ static void on_all_returned(struct stream *stream)
 
 bool request_make_stream(shunt_request *rq)
 {
-    static const struct stream_events events = {on_message,  on_input_ended, on_undecodable,
-                                                on_writable, on_released,    on_all_returned};
+    static const struct stream_events events = {on_message,     on_input_ended, on_failed,
+                                                on_failed,      on_writable,    on_released,
+                                                on_all_returned};
     struct connection *connection = &rq->responder->connection;
 
     request_note_extras(rq);
@@ -65,6 +66,8 @@ bool request_make_stream(shunt_request *rq)
                             connection->terms.max_message);
     if (!rq->stream)
         return false;
+    rq->stream->copy_limits = responder_copy_limits(rq->responder);
+    rq->stream->in_hand_budget = &rq->responder->in_hand;
     rq->stream->wants_sizes = rq->route->wants_sizes;
     stream_attach(rq->stream, connection, &rq->sender);
     return true;
@@ -124,7 +127,10 @@ shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, con
         envelope_add_headers(&envelope, &rq->headers);
     if (wait)
         stream_await_send(rq->stream);
-    status = stream_send(rq->stream, &envelope, scheduler_runs_here(rq->scheduler), &refusal);
+
+    unsigned flags = (scheduler_runs_here(rq->scheduler) ? SEND_ON_WORKER : 0) |
+                     (wait || rq->on_released || rq->handler_set_on_done ? SEND_BORROWS : 0);
+    status = stream_send(rq->stream, &envelope, flags, &refusal);
     if (status != SHUNT_OK)
         return status;
     if (refusal == SHUNT_OK)

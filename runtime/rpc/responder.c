@@ -170,6 +170,14 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     responder_settle(responder);
 }
 
+/* So that one client cannot starve the rest. */
+static void take_half_of_budgets(struct responder *responder, struct dispatcher *from)
+{
+    responder->connection.budget = (struct budget){0, from->budget.limit / 2, &from->budget};
+    responder->in_hand = (struct atomic_budget){0, from->in_hand.limit / 2, &from->in_hand};
+    responder->copies = (struct atomic_budget){0, from->copies.limit / 2, &from->copies};
+}
+
 bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struct terms *terms)
 {
     static const struct connection_side side = {
@@ -187,13 +195,12 @@ bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struc
     if (!terms->same_clock)
         responder->clock =
             (struct peer_clock){terms->peer_clock_offset, dispatcher->scheduler->now};
-    connection_init(&responder->connection, dispatcher->depot, lane, terms, &side, &events);
+    connection_init(&responder->connection, dispatcher->depot, lane, terms, dispatcher->max_bulk,
+                    &side, &events);
     responder->connection.stats = &dispatcher->stats;
     responder->connection.quota = dispatcher->quota;
-    responder->connection.max_bulk = dispatcher->max_bulk;
     responder->connection.stall_timeout = dispatcher->stall_timeout;
-    responder->connection.budget = /* half, so that one client cannot starve the rest */
-        (struct budget){.limit = dispatcher->budget.limit / 2, .shared = &dispatcher->budget};
+    take_half_of_budgets(responder, dispatcher);
     list_append(&dispatcher->responders, &responder->link);
     dispatcher->references++;
     counter_add(&stats_tally(&dispatcher->stats, TALLY_CONNECTIONS, lane->name)->total, 1);

@@ -25,12 +25,23 @@ struct responder {
     const char *lane_name;
     bool has_peer_uid;
     uint32_t peer_uid;
+    /*
+     * The messages that readers of streams have in hand, with their structs. They are counted apart
+     * from the connection's budget, so that the next message can arrive meanwhile.
+     */
+    struct atomic_budget in_hand;
+    struct atomic_budget copies; /* of the bulk of replies */
     struct list link;
     struct connection connection;
 };
 
 /* Adds a connection to the dispatcher. False when out of memory, and the caller keeps the lane. */
 bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struct terms *terms);
+
+static inline struct copy_limits responder_copy_limits(struct responder *responder)
+{
+    return (struct copy_limits){responder->connection.max_bulk, &responder->copies};
+}
 
 /* Frees it if it is closed and has no request left. */
 void responder_settle(struct responder *responder);

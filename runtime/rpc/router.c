@@ -157,7 +157,7 @@ void router_init(struct router *router, struct scheduler *scheduler)
 {
     *router = (struct router){
         .scheduler = scheduler,
-        .inline_max = FIRST_INLINE_MAX,
+        .inline_max = INLINE_ALWAYS,
         .references = 1,
         .dispatch.run = dispatch,
         .after_look.fire = poke_after_look,

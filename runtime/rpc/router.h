@@ -7,6 +7,7 @@
 #define RPC_ROUTER_H
 
 #include "rpc/call.h"
+#include "rpc/depot.h"
 
 struct requester;
 
@@ -64,6 +65,11 @@ void router_set_failure(struct router *router, shunt_status status, const char *
  * does. No callback runs inside this.
  */
 void router_choose_connections(struct router *router);
+
+static inline struct copy_limits router_copy_limits(const struct router *router)
+{
+    return (struct copy_limits){router->max_bulk, &router->depot->client_copies};
+}
 
 /* Queues a call whose request is packed. No callback runs inside this. */
 void router_park(struct router *router, shunt_call *call);

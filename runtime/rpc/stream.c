@@ -83,10 +83,25 @@ void stream_await_take(struct stream *stream)
 
 /* ---- The worker's part ---- */
 
+/* Unlocks. */
+COLD static void raise_send_failure_locked(struct stream *stream)
+{
+    shunt_status status = stream_check_sends_locked(stream);
+
+    stream->told_of_send_failure = true;
+    stream_unlock(stream);
+    stream->events->send_failed(stream, status);
+}
+
 /* Raises at most one event, as its last act, and comes back if there may be another. */
 static void serve(struct stream *stream)
 {
     stream_lock(stream);
+    if (unlikely(stream->send_failure) && !stream->told_of_send_failure) {
+        raise_send_failure_locked(stream);
+        return;
+    }
+
     uint64_t released = stream->tells_released ? stream_released_locked(stream) : stream->released;
     bool has_released = released > stream->released;
     bool has_room = !has_released && stream->wants_room && stream->window > 0;
@@ -176,6 +191,14 @@ static void clear_inbox(struct stream *stream)
         stream_drop_packet(packet_pop(&stream->inbox));
 }
 
+void stream_discard_input(struct stream *stream, shunt_status status)
+{
+    stream_lock(stream);
+    clear_inbox(stream);
+    stream->input_status = status;
+    stream_unlock(stream);
+}
+
 void stream_free(struct stream *stream)
 {
     if (!stream)
@@ -186,6 +209,7 @@ void stream_free(struct stream *stream)
     packet_queue_clear(&stream->outgoing);
     stream_let_go(stream);
     arena_release(&stream->arena);
+    free(stream->send_failure_text);
     pthread_cond_destroy(&stream->changed);
     pthread_mutex_destroy(&stream->lock);
     free(stream);

@@ -9,6 +9,7 @@
 #define RPC_STREAM_H
 
 #include "rpc/connection.h"
+#include "rpc/loan.h"
 
 struct stream;
 
@@ -17,6 +18,7 @@ struct stream_events {
     void (*message)(struct stream *stream, const void *message);
     void (*input_ended)(struct stream *stream); /* once, after the last `message` */
     void (*undecodable)(struct stream *stream, shunt_status status);
+    void (*send_failed)(struct stream *stream, shunt_status status); /* the call must end */
     void (*writable)(struct stream *stream);
     void (*released)(struct stream *stream, uint64_t count);
     void (*all_returned)(struct stream *stream); /* see stream_finish_lending() */
@@ -27,15 +29,18 @@ struct stream {
     void *owner;
     struct scheduler *scheduler;
     const shunt_message_type *incoming;
-    bool wants_sizes, is_thread_bound, tells_released; /* the owner sets these */
+    bool wants_sizes, is_thread_bound, tells_released; /* the owner sets these, and the next two */
+    struct copy_limits copy_limits;
+    struct atomic_budget *in_hand_budget; /* a server's */
 
     /* The worker's. */
     struct connection *connection; /* NULL unless attached */
     struct sender *sender;
     struct task service;
-    bool pushes;       /* messages go to `events->message` rather than to stream_take() */
-    bool *is_served;   /* during a turn of service; finishing sets it false, to end the turn */
-    bool told_of_end;  /* `events->input_ended` has run */
+    bool pushes;      /* messages go to `events->message` rather than to stream_take() */
+    bool *is_served;  /* during a turn of service; finishing sets it false, to end the turn */
+    bool told_of_end; /* `events->input_ended` has run */
+    bool told_of_send_failure;
     size_t uncredited; /* the cost of what was sent, less the credit that came back */
     size_t owed;       /* the cost of what was received, less the credit that was given */
     struct list receipts, unlanded; /* of all messages that are still in use; those yet to land */
@@ -59,8 +64,10 @@ struct stream {
     size_t in_hand;             /* what the budget counts for the reader's message */
     shunt_status input_status;  /* OK until no more will come; then what the reader is told */
     shunt_status output_status; /* OK until no more may go; then what the sender is told */
-    bool closed, closing;       /* by the sender; the peer is yet to be told */
-    bool has_waiter;            /* in stream_await_take() */
+    shunt_status send_failure;  /* OK, or why a message could not be copied */
+    char *send_failure_text;
+    bool closed, closing; /* by the sender; the peer is yet to be told */
+    bool has_waiter;      /* in stream_await_take() */
     bool paused, wants_room, finished;
 };
 
@@ -73,12 +80,21 @@ void stream_free(struct stream *stream);
 
 /* ---- The sender and the reader: any thread ---- */
 
+enum {
+    SEND_ON_WORKER = 1 << 0, /* allows encoding in place */
+    SEND_BORROWS = 1 << 1, /* the sender learns when its plain bulk is free, so it is not copied */
+};
+
 /*
  * Fails if the message cannot be encoded or follows a half-close. Otherwise `*refusal` is OK,
- * WOULD_BLOCK or the output status, which have no text. `on_worker` allows encoding in place.
+ * WOULD_BLOCK or the output status, which have no text. If its bulk cannot be copied, every later
+ * send fails too, and `send_failed` follows.
  */
-shunt_status stream_send(struct stream *stream, const struct envelope *envelope, bool on_worker,
+shunt_status stream_send(struct stream *stream, const struct envelope *envelope, unsigned flags,
                          shunt_status *refusal);
+
+/* OK, or the status and text that `send_failed` brings. */
+shunt_status stream_check_sends(struct stream *stream);
 
 /* Sends FRAME_CLOSE_SEND after the messages so far. Later ones get FAILED_PRECONDITION. */
 void stream_close_output(struct stream *stream);
@@ -91,6 +107,9 @@ shunt_status stream_take(struct stream *stream, const void **message, bool *unde
 
 /* Ends the life of the message that was taken last, as the next take would. */
 void stream_let_go(struct stream *stream);
+
+/* For a stream that is finished: drops what is queued, and has takes give `status`. */
+void stream_discard_input(struct stream *stream, shunt_status status);
 
 void stream_set_paused(struct stream *stream, bool paused);
 

@@ -83,7 +83,8 @@ shunt_status stream_open_receipt(struct stream *stream, struct packet *packet,
 {
     struct frame_header header = packet_header(packet);
 
-    if (!receipt_is_needed(header.flags, stream->incoming, stream->wants_sizes))
+    if (!receipt_is_needed(stream->connection, header.flags, opened, stream->incoming,
+                           stream->wants_sizes))
         return SHUNT_OK;
 
     shunt_status status = receipt_open(stream->connection, header, opened, stream->incoming,

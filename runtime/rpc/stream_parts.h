@@ -38,6 +38,8 @@ void stream_notify_locked(struct stream *stream);
 /* Hands the outgoing packets to the outbox. */
 void stream_flush_locked(struct stream *stream);
 
+shunt_status stream_check_sends_locked(const struct stream *stream);
+
 /* ---- stream_receive.c ---- */
 
 void stream_settle_locked(struct stream *stream);

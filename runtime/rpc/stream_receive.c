@@ -13,7 +13,7 @@ enum {
 void stream_put_down_locked(struct stream *stream)
 {
     if (stream->in_hand > 0)
-        budget_put_down(&stream->connection->budget, stream->in_hand);
+        atomic_budget_give(stream->in_hand_budget, stream->in_hand);
     stream->in_hand = 0;
 }
 
@@ -63,8 +63,8 @@ static shunt_status weigh_current(struct stream *stream)
         return SHUNT_OK;
     stream->is_heavy = true;
     stream_lock(stream);
-    if (stream->connection && stream->connection->budget.shared) {
-        fits = budget_pick_up(&stream->connection->budget, size);
+    if (stream->connection && stream->in_hand_budget) {
+        fits = atomic_budget_take(stream->in_hand_budget, size);
         stream->in_hand = fits ? size : 0;
     }
     stream_unlock(stream);
@@ -216,7 +216,8 @@ static bool takes_at_once(struct stream *stream, const struct inbound *inbound)
 
     if (!stream->pushes || inbound->header.flags || stream->wants_sizes ||
         inbound->size > min_size(PASSING_MAX, stream->max_message) ||
-        list_linked(&stream->service.link) || scheduler_is_overdue(stream->scheduler))
+        inbound->size > stream->connection->max_bulk || list_linked(&stream->service.link) ||
+        scheduler_is_overdue(stream->scheduler))
         return false;
     stream_lock(stream);
     bool is_next = !stream->paused && !stream->inbox.first;

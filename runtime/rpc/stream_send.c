@@ -1,4 +1,6 @@
 /* A stream's sending half. */
+#include <stdio.h>
+
 #include "base/error.h"
 #include "rpc/stream_parts.h"
 
@@ -43,6 +45,12 @@ static bool send_in_place(struct stream *stream, const struct envelope *envelope
     return true;
 }
 
+static void discard_packet(struct packet *packet)
+{
+    loan_free(packet->loan);
+    packet_free(packet);
+}
+
 static shunt_status send_packet(struct stream *stream, struct packet *packet, bool on_worker)
 {
     stream_lock(stream);
@@ -59,18 +67,52 @@ static shunt_status send_packet(struct stream *stream, struct packet *packet, bo
             stream_notify_locked(stream);
     }
     stream_unlock(stream);
-    if (status != SHUNT_OK) {
-        loan_free(packet->loan);
-        packet_free(packet);
-    }
+    if (status != SHUNT_OK)
+        discard_packet(packet);
     return status;
 }
 
-shunt_status stream_send(struct stream *stream, const struct envelope *envelope, bool on_worker,
+shunt_status stream_check_sends_locked(const struct stream *stream)
+{
+    if (likely(stream->send_failure == SHUNT_OK))
+        return SHUNT_OK;
+    return shunt_error(stream->send_failure, "%s",
+                       stream->send_failure_text ? stream->send_failure_text : "out of memory");
+}
+
+shunt_status stream_check_sends(struct stream *stream)
+{
+    stream_lock(stream);
+    shunt_status status = stream_check_sends_locked(stream);
+    stream_unlock(stream);
+    return status;
+}
+
+/* A sender that ignores the result must not end its stream well with a message missing. */
+COLD static shunt_status fail_sends(struct stream *stream, const shunt_message_type *type,
+                                    shunt_status status)
+{
+    char *text;
+
+    if (asprintf(&text, "a %s in the stream could not be sent: %s", type->name,
+                 shunt_last_error()) < 0)
+        text = NULL;
+    stream_lock(stream);
+    stream->send_failure = status;
+    stream->send_failure_text = text;
+    stream_notify_locked(stream);
+    stream_unlock(stream);
+    return stream_check_sends(stream);
+}
+
+shunt_status stream_send(struct stream *stream, const struct envelope *envelope, unsigned flags,
                          shunt_status *refusal)
 {
+    bool on_worker = flags & SEND_ON_WORKER;
     struct packet *packet;
 
+    if (unlikely(stream->send_failure)) /* only the sender writes it */
+        return stream_check_sends(stream);
     stream_lock(stream);
     bool is_closed = stream->closed;
     *refusal = stream->output_status;
@@ -89,15 +131,21 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream has been closed for sending");
 
     shunt_status status = envelope_pack(envelope, max_message, inline_max, &packet);
-    if (status == SHUNT_OK)
-        *refusal = send_packet(stream, packet, on_worker);
-    return status;
+    if (status != SHUNT_OK)
+        return status;
+    if (!(flags & SEND_BORROWS) &&
+        (status = loan_copy_plain(packet->loan, stream->copy_limits)) != SHUNT_OK) {
+        discard_packet(packet);
+        return fail_sends(stream, envelope->type, status);
+    }
+    *refusal = send_packet(stream, packet, on_worker);
+    return SHUNT_OK;
 }
 
 void stream_close_output(struct stream *stream)
 {
     stream_lock(stream);
-    if (!stream->closed) {
+    if (!stream->closed && stream->send_failure == SHUNT_OK) {
         stream->closed = stream->closing = true;
         stream->wants_room = false;
         stream_notify_locked(stream);

@@ -7,11 +7,11 @@ enum {
     RUNS_MAX = CALL_ATTEMPTS_MAX * STORIES_MAX
 };
 
-struct run {
+struct handler_run {
     struct party party;
     shunt_request *rq;
     bool has_input_ended, has_forwarded, awaits_child;
-    bool was_told_of_cancel, awaits_done;
+    bool was_told_of_cancel, lends, awaits_done;
 };
 
 /* A handler's `state`. */
@@ -20,7 +20,7 @@ struct registration {
     bool wants_sizes;
 };
 
-static struct run *runs[RUNS_MAX];
+static struct handler_run *runs[RUNS_MAX];
 static unsigned run_count, first_open;
 
 void handlers_begin(void)
@@ -28,7 +28,7 @@ void handlers_begin(void)
     run_count = first_open = 0;
 }
 
-static bool is_cancelled(const struct run *run)
+static bool is_cancelled(const struct handler_run *run)
 {
     return shunt_request_cancelled(run->rq) != SHUNT_OK;
 }
@@ -37,7 +37,7 @@ static bool is_cancelled(const struct run *run)
 
 static void on_done(shunt_request *rq, void *arg)
 {
-    struct run *run = arg;
+    struct handler_run *run = arg;
 
     (void)rq;
     TRACE("call %u: the server is done", run->party.story->number);
@@ -48,8 +48,8 @@ static void on_done(shunt_request *rq, void *arg)
     meddle();
 }
 
-/* A request with no callback at all takes the short path. */
-static void prepare_answer(struct run *run, bool is_good)
+/* Without on_done a reply's bulk is copied, but a stream's earlier messages would stay borrowed. */
+static void prepare_answer(struct handler_run *run, bool is_good)
 {
     struct party *party = &run->party;
 
@@ -59,20 +59,26 @@ static void prepare_answer(struct run *run, bool is_good)
     party->story->bad_answers += !is_good;
     party->is_over = party->has_let_go = true;
     party->held = NULL;
-    run->awaits_done = party->story->has_cargo || one_in(2);
-    if (run->awaits_done)
+    run->awaits_done = run->lends =
+        (party->story->has_cargo && server_streams(party->story)) || one_in(2);
+    if (run->lends)
         shunt_request_on_done(run->rq, on_done, run);
-    else
-        party_take_back(party, MESSAGES_MAX);
 }
 
-static void fail(struct run *run)
+static void after_answer(struct handler_run *run)
+{
+    if (!run->lends)
+        party_take_back(&run->party, MESSAGES_MAX);
+}
+
+static void fail(struct handler_run *run)
 {
     prepare_answer(run, false);
     shunt_request_fail(run->rq, HANDLERS_ERROR, "the handler would not");
+    after_answer(run);
 }
 
-static void reply_with(struct run *run, sim_Parcel reply)
+static void reply_with(struct handler_run *run, sim_Parcel reply)
 {
     struct story *story = run->party.story;
 
@@ -82,9 +88,10 @@ static void reply_with(struct run *run, sim_Parcel reply)
     shunt_status status = shunt_stub_reply(run->rq, story->method, &reply);
     REQUIRE(status == SHUNT_OK || story_is_troubled(story), "call %u cannot be answered: %s",
             story->number, shunt_last_error());
+    after_answer(run);
 }
 
-static void answer(struct run *run)
+static void answer(struct handler_run *run)
 {
     struct party *party = &run->party;
 
@@ -93,6 +100,7 @@ static void answer(struct run *run)
     } else if (server_streams(party->story)) {
         prepare_answer(run, true);
         shunt_request_finish(run->rq);
+        after_answer(run);
     } else {
         reply_with(run,
                    party->story->is_echoed && party->held ? *party->held : *party_compose(party));
@@ -101,7 +109,7 @@ static void answer(struct run *run)
 
 void handlers_pass_back(struct party *parent, const sim_Parcel *reply)
 {
-    struct run *run = container_of(parent, struct run, party);
+    struct handler_run *run = container_of(parent, struct handler_run, party);
 
     run->awaits_child = false;
     if (!parent->is_over && reply)
@@ -112,7 +120,7 @@ void handlers_pass_back(struct party *parent, const sim_Parcel *reply)
 
 /* ---- Going on ---- */
 
-static bool is_ready_to_answer(const struct run *run)
+static bool is_ready_to_answer(const struct handler_run *run)
 {
     const struct party *party = &run->party;
 
@@ -124,7 +132,7 @@ static bool is_ready_to_answer(const struct run *run)
            strikes(true, 30);
 }
 
-static bool step(struct run *run)
+static bool step(struct handler_run *run)
 {
     struct party *party = &run->party;
     struct story *story = party->story;
@@ -152,7 +160,7 @@ static bool step(struct run *run)
 }
 
 /* Outside its worker's callbacks, a request is handled as on any other thread. */
-static bool step_anywhere(struct run *run)
+static bool step_anywhere(struct handler_run *run)
 {
     struct scheduler *scheduler = &run->party.node->scheduler;
 
@@ -179,7 +187,7 @@ bool handlers_step(bool all)
 }
 
 /* How each callback ends. */
-static void carry_on(struct run *run)
+static void carry_on(struct handler_run *run)
 {
     for (size_t count = roll(4); count > 0; count--)
         step(run);
@@ -190,7 +198,7 @@ static void carry_on(struct run *run)
 
 static void on_cancel(shunt_request *rq, void *arg)
 {
-    struct run *run = arg;
+    struct handler_run *run = arg;
     const struct story *story = run->party.story;
 
     TRACE("call %u: the server is told of %s", story->number,
@@ -202,7 +210,7 @@ static void on_cancel(shunt_request *rq, void *arg)
     carry_on(run);
 }
 
-static void on_input_ended(struct run *run)
+static void on_input_ended(struct handler_run *run)
 {
     const struct story *story = run->party.story;
 
@@ -216,7 +224,7 @@ static void on_input_ended(struct run *run)
 
 static void on_message(shunt_request *rq, const sim_Parcel *parcel, void *arg)
 {
-    struct run *run = arg;
+    struct handler_run *run = arg;
     struct party *party = &run->party;
 
     REQUIRE(!run->has_input_ended, "call %u: its stream goes on after its end",
@@ -237,7 +245,7 @@ static void on_message(shunt_request *rq, const sim_Parcel *parcel, void *arg)
 
 static void on_writable(shunt_request *rq, void *arg)
 {
-    struct run *run = arg;
+    struct handler_run *run = arg;
 
     (void)rq;
     party_note_room(&run->party);
@@ -246,7 +254,7 @@ static void on_writable(shunt_request *rq, void *arg)
 
 static void on_released(shunt_request *rq, uint64_t count, void *arg)
 {
-    struct run *run = arg;
+    struct handler_run *run = arg;
 
     (void)rq;
     party_note_released(&run->party, count);
@@ -264,17 +272,18 @@ static struct story *story_of(const shunt_request *rq, const sim_Parcel *request
     return story_numbered((uint8_t)number.data[0]);
 }
 
-static struct run *run_new(shunt_request *rq, struct story *story, const struct registration *where)
+static struct handler_run *run_new(shunt_request *rq, struct story *story,
+                                   const struct registration *where)
 {
     unsigned most = story->method->flags & SHUNT_METHOD_IDEMPOTENT ? CALL_ATTEMPTS_MAX : 1;
-    struct run *run = scratch_take(sizeof *run);
+    struct handler_run *run = scratch_take(sizeof *run);
 
     TRACE("call %u reaches its handler (sizes only %d)", story->number, where->wants_sizes);
     REQUIRE(story->runs < most, "call %u reaches a handler once too often", story->number);
     REQUIRE(story->client->has_begun && strcmp(shunt_request_method(rq), story->method->name) == 0,
             "call %u was never started, or is of another method", story->number);
     sights[SAW_SECOND_RUN] += story->runs++ > 0;
-    *run = (struct run){
+    *run = (struct handler_run){
         .party = {story, where->node, .is_server = true, .wants_sizes = where->wants_sizes},
         .rq = rq,
         .has_input_ended = !client_streams(story),
@@ -286,7 +295,7 @@ static struct run *run_new(shunt_request *rq, struct story *story, const struct 
 static void handle(shunt_request *rq, const sim_Parcel *request, void *state)
 {
     struct story *story = story_of(rq, request);
-    struct run *run = run_new(rq, story, state);
+    struct handler_run *run = run_new(rq, story, state);
 
     if (one_in(2))
         shunt_request_on_cancel(rq, on_cancel, run);

@@ -41,20 +41,20 @@ static size_t limit_near(size_t typical)
 
 static struct dispatcher *open_server(unsigned index)
 {
-    size_t scale = world.climate.scale;
+    size_t scale = world.climate.scale, max_buffered = limit_near(4 * scale);
 
     the_heap.is_exempt = true;
 
     struct catalog *catalog = catalog_new();
-    struct dispatcher *dispatcher =
-        dispatcher_new(&world.nodes[index].depot, catalog, one_in(2) ? ROOMY : 2 * scale);
+    struct dispatcher *dispatcher = dispatcher_new(&world.nodes[index].depot, catalog, max_buffered,
+                                                   one_in(2) ? ROOMY : 2 * scale);
     REQUIRE(catalog && dispatcher, "out of memory");
     handlers_register(catalog, &world.nodes[index]);
     catalog_release(catalog);
     the_heap.is_exempt = false;
     dispatcher->max_calls = limit_near(2);
-    dispatcher->budget.limit = limit_near(4 * scale);
     dispatcher->max_bulk = limit_near(scale);
+    dispatcher->copies.limit = limit_near(2 * scale);
     dispatcher->stall_timeout = one_in(4) ? 20 * SHUNT_MS : 60 * SHUNT_SECOND;
     return dispatcher;
 }
@@ -246,7 +246,6 @@ static void check_idle(const struct connection *connection)
     const struct ferry *ferry = connection->ferry;
 
     REQUIRE(connection->budget.used == 0, "%zu bytes are still charged", connection->budget.used);
-    REQUIRE(connection->budget.in_hand == 0, "a stream's message is still counted");
     REQUIRE(connection->partial_count == 0, "a large frame is left unfinished");
     REQUIRE(!outbox_congested(&connection->outbox) && connection->outbox.taken_tracks == 0,
             "an outbox is not empty");
@@ -277,6 +276,8 @@ void network_check_idle(void)
         REQUIRE(dispatcher->call_count == 0 && dispatcher->budget.used == 0,
                 "server %zu still counts %zu calls and %zu bytes", i, dispatcher->call_count,
                 dispatcher->budget.used);
+        REQUIRE(dispatcher->in_hand.used == 0 && dispatcher->copies.used == 0,
+                "server %zu still counts a stream's message or a copy of bulk", i);
         list_for_each (link, &dispatcher->responders)
             check_idle(&container_of(link, struct responder, link)->connection);
     }

@@ -1,6 +1,17 @@
 /*
- * Receiving bulk fields. By default their bytes are in host memory before the handler or callback
- * runs. With SHUNT_DELIVER_SIZES they stay with the sender until they are read or mapped here.
+ * Bulk fields.
+ *
+ * Shunt borrows memory, which must not change meanwhile, from a sender that learns when it is free:
+ * a request's until its call ends, a reply's until the handler's on_done runs, and that of a
+ * stream's message until on_released counts it, on_done runs or a send that waits returns. From any
+ * other sender, and from _open, it copies plain memory before the function returns. Memory from
+ * shunt_mem_alloc() or shunt_mem_register(), GPU memory, a value with a `ready` event and a
+ * received value are always borrowed. A copy past the sender's SHUNT_MAX_BULK or SHUNT_BULK_BUDGET
+ * fails its call with RESOURCE_EXHAUSTED.
+ *
+ * By default a received value is in host memory before the handler or callback runs. It is aligned
+ * to 64, or if it is smaller, to the largest power of two that fits in it. With SHUNT_DELIVER_SIZES
+ * the bytes stay with the sender until they are read or mapped here.
  *
  * A received value lives as long as its message: a request's until it is answered, a reply's until
  * the call is reused or freed, and a stream's until the next is asked for or, after a callback,
@@ -67,8 +78,8 @@ SHUNT_API shunt_status shunt_bulk_map(const shunt_bulk *bulk, const void **data)
 typedef void (*shunt_bulk_map_fn)(shunt_status status, const void *data, void *arg);
 
 /**
- * The same without waiting, by the rules of shunt_bulk_read_start(). Keep the message until `fn`
- * has run: the view of a value that rode in it goes with it, and `fn` then gets CANCELLED.
+ * The same without waiting, by the rules of shunt_bulk_read_start(). If the message has gone by the
+ * time that `fn` runs, the view lasts until `fn` returns.
  */
 SHUNT_API shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_map_fn fn,
                                             void *arg);
@@ -96,10 +107,9 @@ typedef struct shunt_bulk_path {
 SHUNT_API shunt_bulk_path shunt_bulk_get_path(const shunt_bulk *bulk);
 
 /*
- * Sending on a stream. A send that waits returns once its message borrows nothing any more. After
- * one that does not wait, these tell when: the worker runs `fn` with the number of messages, from
- * the stream's first on, whose memory is free again. The call's end, or the request's on_done,
- * frees the rest. Set it before the start, or in the handler.
+ * These have a stream borrow the memory of its messages rather than copy it. The worker runs `fn`
+ * with the number of messages, from the stream's first on, whose memory is free again. The call's
+ * end, or the request's on_done, frees the rest. Set it before the start, or in the handler.
  */
 SHUNT_API void shunt_call_on_released(shunt_call *call,
                                       void (*fn)(shunt_call *call, uint64_t count, void *arg),

@@ -70,7 +70,8 @@ SHUNT_API void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, v
 
 /**
  * The worker runs `fn` once, last of all, when the request has been answered and Shunt has let go
- * of the answer's memory. Set it before answering. `fn` may only read from `rq`.
+ * of the answer's memory. Set it before answering. `fn` may only read from `rq`. Once a handler has
+ * set it, the bulk that it sends is borrowed until then, not copied; see <shunt/bulk.h>.
  */
 SHUNT_API void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, void *arg);
 

@@ -53,8 +53,8 @@ typedef struct shunt_segment {
  * The value of a `bytes` field marked (shunt.bulk): one range at `data`, or `segment_count` pieces.
  * Make it with shunt_bulk_of() or shunt_bulk_of_segments(). A received one is a single range.
  *
- * The memory may be the host's or a GPU's. Sending borrows it, though not the list of segments,
- * until the call ends or the request's on_done runs; for streams see <shunt/bulk.h>.
+ * The memory may be the host's or a GPU's. <shunt/bulk.h> says when sending borrows it, and for how
+ * long. The list of segments is never borrowed.
  */
 typedef struct shunt_bulk {
     const void *data;
