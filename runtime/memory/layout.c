@@ -39,6 +39,7 @@ static bool continue_or_begin(struct layout *layout, const struct run *run)
         return false;
     layout->runs = runs;
     runs[layout->run_count++] = *run;
+    regions_hold(&run->allocation);
     layout->has_devices |= run->allocation.device != SHUNT_HOST;
     return true;
 }
@@ -111,6 +112,8 @@ shunt_status layout_add_value(struct layout *layout, const shunt_bulk *value)
 
 void layout_release(struct layout *layout)
 {
+    for (size_t i = 0; i < layout->run_count; i++)
+        regions_put(&layout->runs[i].allocation);
     free(layout->extents);
     free(layout->runs);
     *layout = (struct layout){0};

@@ -17,7 +17,7 @@ struct extent {
     size_t run;
 };
 
-/* Zeroed is empty. */
+/* Zeroed is empty. It keeps shunt_mem_free() from taking its memory away. */
 struct layout {
     uint64_t size;
     struct extent *extents;

@@ -142,13 +142,7 @@ shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **data)
 
 void shunt_mem_free(void *data)
 {
-    shunt_allocation allocation;
-
-    if (!data)
-        return;
-    if (regions_remove(data, REGION_ALLOCATED, &allocation))
-        deallocate(&allocation);
-    else
+    if (data && !regions_free(data, deallocate))
         log_line(SHUNT_LOG_ERROR,
                  "shunt_mem_free(%p): this process's shunt_mem_alloc() did not "
                  "give that, or it has been freed",

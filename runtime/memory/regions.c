@@ -10,6 +10,8 @@
 struct region {
     shunt_allocation allocation;
     enum region_origin origin;
+    size_t holds;
+    void (*deallocate)(shunt_allocation *allocation); /* set once the program has freed it */
 };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -80,7 +82,7 @@ static shunt_status insert(shunt_allocation *allocation, enum region_origin orig
     }
     allocation->region = ++last_number;
     memmove(regions + at + 1, regions + at, (count++ - at) * sizeof *regions);
-    regions[at] = (struct region){*allocation, origin};
+    regions[at] = (struct region){*allocation, .origin = origin};
     return SHUNT_OK;
 }
 
@@ -92,28 +94,98 @@ shunt_status regions_add(shunt_allocation *allocation, enum region_origin origin
     return status;
 }
 
+static struct region *region_holding(const void *data)
+{
+    size_t at = search(data);
+
+    return at < count && allocation_holds(&regions[at].allocation, data) ? &regions[at] : NULL;
+}
+
+static struct region *region_at(const void *base, enum region_origin origin)
+{
+    struct region *region = region_holding(base);
+
+    return region && region->allocation.base == base && region->origin == origin ? region : NULL;
+}
+
+/* Unlocks. */
+static shunt_allocation remove_locked(struct region *region)
+{
+    struct region gone = *region;
+
+    memmove(region, region + 1, (--count - (size_t)(region - regions)) * sizeof *regions);
+    unlock();
+    memory_caches_forget(&gone.allocation);
+    if (gone.deallocate)
+        gone.deallocate(&gone.allocation);
+    return gone.allocation;
+}
+
 bool regions_remove(const void *base, enum region_origin origin, shunt_allocation *allocation)
 {
     lock();
-    size_t at = search(base);
-    bool is_there =
-        at < count && regions[at].allocation.base == base && regions[at].origin == origin;
-    if (is_there) {
-        *allocation = regions[at].allocation;
-        memmove(regions + at, regions + at + 1, (--count - at) * sizeof *regions);
-    }
+    struct region *region = region_at(base, origin);
+    if (region)
+        *allocation = remove_locked(region);
+    else
+        unlock();
+    return region != NULL;
+}
+
+static void unlock_and_collect(struct region *region)
+{
+    if (region && region->deallocate && region->holds == 0)
+        remove_locked(region);
+    else
+        unlock();
+}
+
+bool regions_free(const void *base, void (*deallocate)(shunt_allocation *allocation))
+{
+    lock();
+    struct region *region = region_at(base, REGION_ALLOCATED);
+    bool is_live = region && !region->deallocate;
+    if (is_live)
+        region->deallocate = deallocate;
+    unlock_and_collect(region);
+    return is_live;
+}
+
+/* Its number tells it from a later region at the same address. */
+static struct region *region_of(const shunt_allocation *allocation)
+{
+    struct region *region = region_holding(allocation->base);
+
+    return region && region->allocation.region == allocation->region ? region : NULL;
+}
+
+void regions_hold(const shunt_allocation *allocation)
+{
+    if (!allocation->region)
+        return;
+    lock();
+    struct region *region = region_of(allocation);
+    if (region)
+        region->holds++;
     unlock();
-    if (is_there)
-        memory_caches_forget(allocation);
-    return is_there;
+}
+
+void regions_put(const shunt_allocation *allocation)
+{
+    if (!allocation->region)
+        return;
+    lock();
+    struct region *region = region_of(allocation);
+    if (region)
+        region->holds--;
+    unlock_and_collect(region);
 }
 
 bool regions_is_pooled(const void *data)
 {
     lock();
-    size_t at = search(data);
-    bool is_pooled = at < count && allocation_holds(&regions[at].allocation, data) &&
-                     regions[at].origin == REGION_POOLED;
+    const struct region *region = region_holding(data);
+    bool is_pooled = region && region->origin == REGION_POOLED;
     unlock();
     return is_pooled;
 }
@@ -121,12 +193,11 @@ bool regions_is_pooled(const void *data)
 void memory_find(const void *data, shunt_allocation *allocation)
 {
     lock();
-    size_t at = search(data);
-    bool is_there = at < count && allocation_holds(&regions[at].allocation, data);
-    if (is_there)
-        *allocation = regions[at].allocation;
+    const struct region *region = region_holding(data);
+    if (region)
+        *allocation = region->allocation;
     unlock();
-    if (!is_there)
+    if (!region)
         memory_classify(data, allocation);
 }
 

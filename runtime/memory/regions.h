@@ -19,6 +19,16 @@ shunt_status regions_add(shunt_allocation *allocation, enum region_origin origin
 /* Takes out the one of that origin which starts at `base`, and has caches forget it. */
 bool regions_remove(const void *base, enum region_origin origin, shunt_allocation *allocation);
 
+/*
+ * The same for memory that Shunt allocated, but once no transfer holds it. Then `deallocate` runs,
+ * on the thread that let go last.
+ */
+bool regions_free(const void *base, void (*deallocate)(shunt_allocation *allocation));
+
+/* A transfer begins and ends its use of an allocation. They ignore one that is not a region. */
+void regions_hold(const shunt_allocation *allocation);
+void regions_put(const shunt_allocation *allocation);
+
 /* Whether the region that holds `data` is one of Shunt's own buffers. */
 bool regions_is_pooled(const void *data);
 

@@ -68,11 +68,25 @@ static void *reply_from_scratch(void *arg)
     return NULL;
 }
 
+static void reply_and_free(shunt_request *rq, const wharf_Order *order)
+{
+    void *shared;
+
+    CHECK_OK(shunt_mem_alloc(SHUNT_HOST, order->size, &shared));
+    weave(shared, order->size, 0);
+    wharf_Wharf_Make_reply(rq, &(wharf_Load){.data = shunt_bulk_of(shared, order->size)});
+    shunt_mem_free(shared);
+}
+
 static void make(shunt_request *rq, const wharf_Order *order, void *state)
 {
-    struct job *job = malloc(sizeof *job);
-
     (void)state;
+    if (order->memory == wharf_Memory_SHARED) {
+        reply_and_free(rq, order);
+        return;
+    }
+
+    struct job *job = malloc(sizeof *job);
     *job = (struct job){rq, *order};
     if (order->on_thread)
         probe_start_thread(reply_from_scratch, job);
@@ -231,6 +245,15 @@ static void a_handler_may_reuse_the_memory_of_its_reply(void)
         check_make(client.call, &(wharf_Order){.size = size, .seed = 3, .on_thread = true});
     }
     check_make(client.call, &(wharf_Order){.size = large_size()});
+    finish();
+}
+
+static void shared_memory_may_be_freed_while_it_is_borrowed(void)
+{
+    begin_plainly(NULL, NULL);
+    FOR_EACH_SIZE (size)
+        check_make(client.call, &(wharf_Order){.size = size, .memory = wharf_Memory_SHARED});
+    AWAIT(client.worker, process_mappings(server.pid, "shunt-region") == 0);
     finish();
 }
 
@@ -495,6 +518,7 @@ int main(int argc, char **argv)
         TEST(every_value_is_aligned_wherever_it_lay_in_its_message),
         TEST(plain_bytes_arrive_aligned_in_a_bulk_field),
         TEST(a_handler_may_reuse_the_memory_of_its_reply),
+        TEST(shared_memory_may_be_freed_while_it_is_borrowed),
         TEST(the_on_done_of_an_interceptor_does_not_lend_a_handlers_memory),
         TEST(a_handler_may_reuse_the_memory_of_a_streams_message),
         TEST(a_client_may_reuse_the_memory_of_a_streams_message),

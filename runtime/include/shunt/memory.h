@@ -34,7 +34,7 @@ enum {
  */
 SHUNT_API shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **data);
 
-/** Frees what shunt_mem_alloc() gave. No transfer may be using it. NULL is ignored. */
+/** Frees what shunt_mem_alloc() gave, as soon as no transfer is using it. NULL is ignored. */
 SHUNT_API void shunt_mem_free(void *data);
 
 /**
