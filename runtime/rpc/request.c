@@ -118,7 +118,12 @@ shunt_metadata *shunt_request_trailers(shunt_request *rq)
 
 shunt_status shunt_request_cancelled(const shunt_request *rq)
 {
-    return rq->parent.cancelled;
+    shunt_status status = rq->parent.cancelled;
+
+    /* A handler that polls this on the worker keeps the deadline's timer from firing. */
+    if (status == SHUNT_OK && rq->deadline != SHUNT_FOREVER && shunt_now() >= rq->deadline)
+        return SHUNT_DEADLINE_EXCEEDED;
+    return status;
 }
 
 void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg)

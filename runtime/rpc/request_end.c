@@ -315,10 +315,22 @@ static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope, bo
     return status;
 }
 
+/* A second REPLY would end whichever call has taken the slot since. */
+COLD static shunt_status refuse_second_answer(const shunt_request *rq)
+{
+    shunt_error(SHUNT_FAILED_PRECONDITION,
+                "the handler of %s answered twice; only its first answer was sent",
+                rq->route->method->name);
+    log_line(warning_level(rq->scheduler), "%s", shunt_last_error());
+    return SHUNT_FAILED_PRECONDITION;
+}
+
 NOINLINE static shunt_status answer(shunt_request *rq, struct envelope *envelope)
 {
     if (scheduler_inherited(rq->scheduler))
         return error_inherited();
+    if (unlikely(scheduler_runs_here(rq->scheduler) && rq->phase != REQUEST_OPEN))
+        return refuse_second_answer(rq);
 
     bool borrows = rq->handler_set_on_done; /* before an interceptor can set one */
     run_after(rq, envelope->header.code);
@@ -403,8 +415,9 @@ shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, con
         .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
 
     if (unlikely(!scheduler_runs_here(rq->scheduler) || request_has_extras(rq) || !reply ||
-                 method != rq->route->method || scheduler_inherited(rq->scheduler) ||
-                 !envelope.type || !connection_is_open(connection) ||
+                 rq->phase != REQUEST_OPEN || method != rq->route->method ||
+                 scheduler_inherited(rq->scheduler) || !envelope.type ||
+                 !connection_is_open(connection) ||
                  !outbox_try_within(&connection->outbox, &envelope, OUTBOX_FIRST_TRY)))
         return reply_with_extras(rq, method, reply);
     vacate_slot(rq);

@@ -371,6 +371,31 @@ static void received_bytes_may_be_sent_on_by_their_address(void)
     finish();
 }
 
+static void check_view(shunt_status status, const void *view, void *seen)
+{
+    CHECK_OK(status);
+    CHECK(is_woven(view, 1000, STREAM_LENGTH - (*(uint64_t *)seen)++));
+}
+
+static void map_value(shunt_call *call, const wharf_Load *load, void *seen)
+{
+    (void)call;
+    CHECK_OK(shunt_bulk_map_start(&load->data, check_view, seen));
+}
+
+static void a_view_outlasts_the_message_that_its_value_rode_in(void)
+{
+    uint64_t seen = 0;
+
+    begin_plainly(NULL, NULL);
+    shunt_call_set_delivery(client.call, SHUNT_DELIVER_SIZES);
+    CHECK_OK(wharf_Wharf_Pour_start(
+        client.call, &(wharf_Order){.size = 1000, .count = STREAM_LENGTH}, map_value, NULL, &seen));
+    CHECK_OK(shunt_call_wait(client.call));
+    AWAIT(client.worker, seen == STREAM_LENGTH);
+    finish();
+}
+
 /* ---- Limits ---- */
 
 static void check_names_on_done(shunt_status status, const char *limit)
@@ -524,6 +549,7 @@ int main(int argc, char **argv)
         TEST(a_client_may_reuse_the_memory_of_a_streams_message),
         TEST(a_client_may_reuse_the_memory_that_opened_a_stream),
         TEST(received_bytes_may_be_sent_on_by_their_address),
+        TEST(a_view_outlasts_the_message_that_its_value_rode_in),
         TEST(a_copy_past_the_senders_limit_fails_its_call),
         TEST(a_clients_stream_does_not_end_well_without_a_message),
         TEST(copies_that_nobody_reads_are_bounded_by_the_budget),

@@ -57,8 +57,8 @@ SHUNT_API shunt_metadata *shunt_request_trailers(shunt_request *rq);
 
 /**
  * SHUNT_OK while the answer is wanted, else why it is not: CANCELLED, DEADLINE_EXCEEDED,
- * UNAVAILABLE for a lost connection, or what was wrong with a stream's message. The worker sets
- * it, so a handler that keeps its worker busy must watch the deadline instead.
+ * UNAVAILABLE for a lost connection, or what was wrong with a stream's message. A handler that
+ * keeps its worker busy learns of the deadline alone, since the worker reads the rest.
  */
 SHUNT_API shunt_status shunt_request_cancelled(const shunt_request *rq);
 
