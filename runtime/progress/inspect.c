@@ -61,7 +61,8 @@ static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
     return shunt_error(status, "%s", why);
 }
 
-/* Credentials with a certificate are checked as a server's, and others as a client's. */
+/* Credentials with a certificate are checked as a server's, and others as a client's. The caller
+ * releases them. */
 static shunt_status load_plan(struct plan *plan, shunt_worker *worker)
 {
     struct settings settings;
@@ -72,16 +73,21 @@ static shunt_status load_plan(struct plan *plan, shunt_worker *worker)
     if (status != SHUNT_OK)
         return status;
     status = plan_secure(plan, NULL, *setting_text(SETTING_CERT_FILE) != '\0', &worker->host);
-    credentials_release(&plan->credentials);
+    if (status == SHUNT_OK)
+        status = plan_demand(plan, "", false);
     return status == SHUNT_OK ? admin_check_setting() : status;
 }
 
 /* Any other plugin is asked for by NAME://, and is in no list by default. */
 static shunt_status check_allowed(const struct plan *plan, const char *name)
 {
-    if (!plan || !lane_is_default(name) || names_have(&plan->lanes, name))
+    if (!plan || !lane_is_default(name))
         return SHUNT_OK;
-    return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", plan->lanes_origin);
+    if (!names_have(&plan->lanes, name))
+        return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", plan->lanes_origin);
+
+    const char *why = plan_rules_out(plan, name);
+    return why ? shunt_error(SHUNT_UNAVAILABLE, "%s", why) : SHUNT_OK;
 }
 
 shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *arg)
@@ -94,7 +100,7 @@ shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *
     if (status != SHUNT_OK)
         return status;
 
-    struct plan plan;
+    struct plan plan = {0};
     char fault[ERROR_TEXT_MAX];
     status = load_plan(&plan, worker);
     snprintf(fault, sizeof fault, "%s", shunt_last_error());
@@ -107,6 +113,7 @@ shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *
         else
             tell(&inspection, "unusable", "", shunt_last_error());
     }
+    credentials_release(&plan.credentials);
     shunt_worker_free(worker);
     return status == SHUNT_OK ? SHUNT_OK : shunt_error(status, "%s", fault);
 }
