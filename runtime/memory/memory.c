@@ -10,6 +10,7 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/standard_streams.h"
+#include "base/warnings.h"
 #include "memory/kinds.h"
 #include "memory/regions.h"
 
@@ -46,10 +47,11 @@ static shunt_status allocate_shared(shunt_allocation *allocation)
     }
     allocation->base = base;
     if (fcntl(allocation->fd, F_ADD_SEALS, SEALS) != 0) {
-        log_line(SHUNT_LOG_WARN,
-                 "peers will get copies of a region, not a mapping: it cannot be sealed against "
-                 "their writes, which takes Linux 5.1: %s",
-                 errno_text(errno));
+        log_rationed(
+            SHUNT_LOG_WARN,
+            "peers will get copies of a region, not a mapping: it cannot be sealed against "
+            "their writes, which takes Linux 5.1: %s",
+            errno_text(errno));
         close_memfd(allocation);
     }
     return SHUNT_OK;

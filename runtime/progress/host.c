@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/standard_streams.h"
+#include "base/warnings.h"
 #include "memory/kinds.h"
 #include "progress/worker.h"
 #include "wireup/registry.h"
@@ -137,7 +137,7 @@ shunt_host host_for_any_thread = {
     .error = shunt_error,
     .last_error = shunt_last_error,
     .system_error = error_system,
-    .log = log_line,
+    .log = log_rationed,
     .setting = get_setting,
     .memory_kind = memory_kind,
     .reserve_standard_streams = reserve_standard_streams,

@@ -2,8 +2,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include <shunt/channel.h>
-
 #include "base/error.h"
 #include "base/text.h"
 #include "rpc/requester.h"

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/text.h"
+#include "base/warnings.h"
 #include "wireup/registry.h"
 
 struct paths {
@@ -93,7 +94,8 @@ static shunt_status load(struct credentials *credentials, const shunt_credential
     credentials->tls = plugin->tls;
     credentials->trust_fabric = files->trust_fabric;
     if (files->psk_file && files->server_name && !is_server)
-        log_line(SHUNT_LOG_WARN, "SHUNT_SERVER_NAME is not checked: a pre-shared key has no name");
+        log_rationed(SHUNT_LOG_WARN,
+                     "SHUNT_SERVER_NAME is not checked: a pre-shared key has no name");
     snprintf(credentials->server_name, sizeof credentials->server_name, "%s",
              files->server_name ? files->server_name : "");
     if (is_server && files->cert_file && !files->ca_file)

@@ -25,6 +25,8 @@ void dial_pass_over(struct dial *dial, const char *what, const char *name, const
     dial_note(dial, "%s %s: not used: %s", what, name, why);
     text_append(dial->problems, sizeof dial->problems, "%s%s: %s", dial->problems[0] ? "; " : "",
                 name, why);
+    if (level == SHUNT_LOG_WARN)
+        level = warning_level(dial->site->scheduler);
     log_line(level, "%s: %s %s is not used: %s", dial->endpoint.text, what, name, why);
 }
 

@@ -1,4 +1,7 @@
 /* A client's warnings are rationed, though each of its channels has a worker of its own. */
+#include <fcntl.h>
+#include <sys/resource.h>
+
 #include "support/fixture.h"
 
 enum {
@@ -35,10 +38,36 @@ static void many_channels_share_one_ration(void)
     CHECK(count_in_own_log("left out") <= 4 + seconds);
 }
 
+/* There is room for a worker's three descriptors and two sockets, but not for shm's memfd. */
+static void lanes_that_fail_draw_on_it_too(void)
+{
+    shunt_time began = shunt_now();
+    struct rlimit before, limit;
+
+    capture_own_log();
+    server = server_start(NULL);
+    CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &before), 0);
+    limit = (struct rlimit){0, before.rlim_max};
+    for (int free_count = 0; free_count < 5; limit.rlim_cur++)
+        free_count += fcntl((int)limit.rlim_cur, F_GETFD) < 0;
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    for (int i = 0; i < CHANNELS; i++) {
+        client = client_open(server.address, NULL);
+        client_close(&client);
+    }
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &before), 0);
+
+    size_t seconds = (size_t)((shunt_now() - began) / SHUNT_SECOND) + 1;
+    CHECK(count_in_own_log("lane shm is not used") >= BURST);
+    CHECK(count_in_own_log("warning: 127.0.0.1:") <= BURST + seconds);
+    server_stop(&server);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(many_channels_share_one_ration),
+        TEST(lanes_that_fail_draw_on_it_too),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }

@@ -57,6 +57,13 @@ SHUNT_API const char *shunt_call_method(const shunt_call *call);
 SHUNT_API const char *shunt_call_error(const shunt_call *call);
 
 /**
+ * The address of the server at which the last call failed, until the next start; "" if it did not
+ * fail, or reached none. shunt_call_error() names it too, unless that is the text of a handler or
+ * an interceptor, which stays as it was given.
+ */
+SHUNT_API const char *shunt_call_error_peer(const shunt_call *call);
+
+/**
  * Blocks until the running call, if any, has ended and its callback has returned, and gives its
  * status. On a background channel that callback must not free or restart the call.
  * FAILED_PRECONDITION inside a callback of the same worker.

@@ -80,13 +80,6 @@ SHUNT_API shunt_status shunt_channel_new(const char *address, const shunt_channe
  */
 SHUNT_API void shunt_channel_close(shunt_channel *channel);
 
-/**
- * The address of the server at which the last call failed, until the next start; "" if it did not
- * fail, or reached none. shunt_call_error() names it too, unless that is the text of a handler or
- * an interceptor, which stays as it was given.
- */
-SHUNT_API const char *shunt_call_error_peer(const shunt_call *call);
-
 /** The state as of the worker's last progress. Any thread. */
 SHUNT_API shunt_channel_state shunt_channel_get_state(const shunt_channel *channel);
 
