@@ -15,6 +15,7 @@ static void run_after(shunt_call *call)
         if (last->after)
             ((shunt_call_after_fn)last->after)(call, call->status,
                                                call->contexts[call->intercepted], last->arg);
+        exception_barrier();
     }
 }
 

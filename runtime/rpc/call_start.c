@@ -17,6 +17,7 @@ static shunt_status run_before(shunt_call *call)
         *context = NULL;
         if (next->before)
             status = ((shunt_call_before_fn)next->before)(call, context, next->arg);
+        exception_barrier();
         if (status != SHUNT_OK)
             return status;
     }

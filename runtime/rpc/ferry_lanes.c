@@ -130,7 +130,7 @@ static void tell_for_lane(shunt_bulk_link *link, shunt_log_level level, const ch
 
 static bool pass_descriptor(shunt_lane *lane, int fd)
 {
-    int copy = lane->passes_descriptors ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+    int copy = lane->passes_descriptors ? fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
 
     if (copy < 0 || lane->ops->send_fd(lane, copy))
         return copy >= 0;

@@ -268,6 +268,7 @@ static void run_after(shunt_request *rq, shunt_status status)
         if (last->after)
             ((shunt_request_after_fn)last->after)(rq, status, rq->contexts[rq->intercepted],
                                                   last->arg);
+        exception_barrier();
     }
 }
 

@@ -25,11 +25,24 @@ static void check_ends_with_message(const char *place, const char *threads)
     CHECK_EQUAL(status, 128 + SIGABRT);
 }
 
-static const char *const places[] = {
-    "handler",     "server-before", "request-message", "request-done", "worker_init",
-    "worker_fini", "state",         "client-after",    "done",         "reply-message",
-    "post",        "timer",         "progress",        "free",         "log",
-    NULL};
+static const char *const places[] = {"handler",
+                                     "server-after",
+                                     "client-before",
+                                     "server-before",
+                                     "request-message",
+                                     "request-done",
+                                     "worker_init",
+                                     "worker_fini",
+                                     "state",
+                                     "client-after",
+                                     "done",
+                                     "reply-message",
+                                     "post",
+                                     "timer",
+                                     "progress",
+                                     "free",
+                                     "log",
+                                     NULL};
 
 static void an_exception_ends_the_process_whatever_try_surrounds_shunt(void)
 {

@@ -150,12 +150,12 @@ void make_calls(shunt_call *call)
 {
     const probe_Answer *reply;
 
-    must(probe_Probe_Echo(call, &order, &reply) == SHUNT_OK);
     must(probe_Probe_Echo_start(
              call, &order,
              [](shunt_call *, shunt_status, const probe_Answer *, void *) { reach("done"); },
              nullptr) == SHUNT_OK);
     must(shunt_call_wait(call) == SHUNT_OK);
+    must(probe_Probe_Echo(call, &order, &reply) == SHUNT_OK);
     must(probe_Probe_Chat_start(
              call, [](shunt_call *, const probe_Answer *, void *) { reach("reply-message"); },
              [](shunt_call *, shunt_status, void *) {}, nullptr) == SHUNT_OK);

@@ -26,6 +26,18 @@ static void name_process(void)
     fill_randomly(&process, sizeof process);
 }
 
+/* Its parent's loans are not a child's, and it must not inherit the lock held. */
+static void forget_loans(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    loans = NULL;
+}
+
+__attribute__((constructor)) static void install_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, forget_loans);
+}
+
 static void name_process_and_children(void)
 {
     name_process();

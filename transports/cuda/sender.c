@@ -4,6 +4,7 @@
 #include "cuda/buffer.h"
 #include "cuda/lane.h"
 #include "cuda/loans.h"
+#include "descriptors.h"
 
 struct exported {
     struct exported *next;
@@ -88,6 +89,7 @@ static shunt_status make_shareable(const struct exported *entry, void *shareable
 
     if (status != SHUNT_OK)
         return status;
+    keep_off_standard_streams(process_host);
     status = driver_check(driver.cuMemExportToShareableHandle(shareable, handle, type, 0),
                           "cuMemExportToShareableHandle");
     driver.cuMemRelease(handle);

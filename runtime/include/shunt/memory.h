@@ -30,7 +30,8 @@ enum {
  * Allocates page-aligned memory that a peer on this host can map, read-only on the host. Such a
  * peer sees the whole allocation, so SHUNT_SHARE_MEMORY says who may: by default, the same user in
  * the same PID namespace. Host memory is zeroed, takes one descriptor, and is not inherited by a
- * forked child. UNAVAILABLE, with the reason, if there is no such device.
+ * forked child. Past the file size limit (ulimit -f) it is private, so peers get copies, and the
+ * log says so. UNAVAILABLE, with the reason, if there is no such device.
  */
 SHUNT_API shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **data);
 
