@@ -87,6 +87,26 @@ void log_to_stderr(shunt_log_level level, const char *text)
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
+/* A line that the handler itself causes goes to stderr, since the lock is held. */
+static void write_line(shunt_log_level level, const char *text)
+{
+    static _Thread_local bool is_in_handler;
+
+    if (is_in_handler) {
+        log_to_stderr(level, text);
+        return;
+    }
+    lock_log();
+    is_in_handler = true;
+    if (handler)
+        handler(level, text, handler_arg);
+    else
+        log_to_stderr(level, text);
+    exception_barrier();
+    is_in_handler = false;
+    unlock_log();
+}
+
 void log_line(shunt_log_level level, const char *format, ...)
 {
     int chosen = chosen_level, saved_errno = errno, cancel_state;
@@ -102,13 +122,7 @@ void log_line(shunt_log_level level, const char *format, ...)
     text_escape(text, sizeof text, raw, strlen(raw));
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state); /* or the lock would stay held */
-    lock_log();
-    if (handler)
-        handler(level, text, handler_arg);
-    else
-        log_to_stderr(level, text);
-    exception_barrier();
-    unlock_log();
+    write_line(level, text);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }

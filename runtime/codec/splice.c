@@ -110,7 +110,7 @@ static uint8_t *survey_fields(struct survey *survey, const shunt_message_type *t
         const shunt_field *field = type ? type_find_field(type, (uint32_t)key.value >> 3) : NULL;
         unsigned wire = key.value & 7;
 
-        if (!key.next || key.next > end || wire > WIRE_FIXED32)
+        if (!key.next || key.next > end || key.value > UINT32_MAX || wire > WIRE_FIXED32)
             return NULL;
         if (wire == WIRE_GROUP_END)
             return key.next;

@@ -137,8 +137,8 @@ shunt_status call_take(shunt_call *call, const void **reply)
     memcpy(why, shunt_last_error(), strlen(shunt_last_error()) + 1);
     call_abort_and_wait(call, status, why);
     if (call->status == SHUNT_OK) { /* the server had ended it well, but a message is missing */
-        call_set_error(call, "%s", why);
-        call->status = status;
+        call->status = call_name_peer(call, shunt_error(status, "%s", why));
+        call_set_error(call, "%s", shunt_last_error());
         stream_discard_input(call->stream, status);
     }
     return shunt_error(status, "%s", why);

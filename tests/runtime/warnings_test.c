@@ -63,11 +63,30 @@ static void lanes_that_fail_draw_on_it_too(void)
     server_stop(&server);
 }
 
+static void misuse_memory(shunt_log_level level, const char *text, void *lines)
+{
+    (void)level, (void)text;
+    ++*(unsigned *)lines;
+    shunt_mem_free(lines);
+}
+
+static void a_log_handler_may_cause_a_line_of_its_own(void)
+{
+    unsigned lines = 0;
+
+    capture_own_log();
+    shunt_log_set_handler(misuse_memory, &lines);
+    shunt_mem_free(&lines);
+    shunt_log_set_handler(NULL, NULL);
+    CHECK_EQUAL(lines, 1);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(many_channels_share_one_ration),
         TEST(lanes_that_fail_draw_on_it_too),
+        TEST(a_log_handler_may_cause_a_line_of_its_own),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }

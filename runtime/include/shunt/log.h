@@ -18,7 +18,9 @@ typedef enum shunt_log_level {
 
 /**
  * Receives one line, on whichever thread logged it. `text` is valid UTF-8 without control
- * characters, whatever a peer sent, and lives until the function returns. It must not call Shunt.
+ * characters, whatever a peer sent, and lives until the function returns. It runs amid Shunt's own
+ * work, so it must not use the worker, channel or server that is logging. A line that it causes
+ * itself goes to stderr.
  */
 typedef void (*shunt_log_fn)(shunt_log_level level, const char *text, void *arg);
 

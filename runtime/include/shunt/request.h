@@ -36,7 +36,10 @@ SHUNT_API shunt_worker *shunt_request_worker(const shunt_request *rq);
 /** The address that the client connected from, such as "10.0.0.7:51234" or "unix:". */
 SHUNT_API const char *shunt_request_peer(const shunt_request *rq);
 
-/** Gives the client's user id, if the kernel vouches for it: on shm and on unix sockets. */
+/**
+ * Gives the client's user id, if the kernel vouches for it: on shm and on unix sockets, unless this
+ * process's user namespace does not map that user.
+ */
 SHUNT_API bool shunt_request_peer_uid(const shunt_request *rq, uid_t *uid);
 
 /** The lane that carries it, such as "shm". Static. */
