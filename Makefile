@@ -34,6 +34,7 @@ include mk/programs.mk
 include mk/bench.mk
 include mk/tool.mk
 include mk/protobuf.mk
+include mk/plugin.mk
 include mk/cuda.mk
 include mk/rdma.mk
 include mk/tls.mk

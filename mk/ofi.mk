@@ -1,32 +1,10 @@
-# The ofi plugin. WITH_OFI=1 insists on it and WITH_OFI=0 leaves it out; by default it is built if
-# libfabric's headers are there. It loads the library itself, at run time.
+# The ofi plugin, and its tests. It needs only libfabric's headers, and loads the library at run time.
 
-OFI_PLUGIN := $(BUILD)/lib/shunt/libshunt-ofi.so
-OFI_NOTE := $(OFI_PLUGIN:.so=.absent)
-
-ifeq ($(WITH_OFI),0)
-OFI_ABSENT := WITH_OFI=0 was given
-else ifeq ($(shell $(PKG_CONFIG) --atleast-version=1.9 libfabric 2>/dev/null && echo found),)
-OFI_ABSENT := pkg-config found no libfabric 1.9 or later; install libfabric-dev
-endif
-
-.PHONY: ofi-plugin
-installable: ofi-plugin
-
-ifdef OFI_ABSENT
-ofi-plugin:
-	$(if $(filter 1,$(WITH_OFI)),$(error WITH_OFI=1, but $(OFI_ABSENT)))
-	@echo 'Left out the ofi plugin: $(OFI_ABSENT).'
-	$(Q)mkdir -p $(dir $(OFI_NOTE)) && rm -f $(OFI_PLUGIN) && echo '$(OFI_ABSENT)' >$(OFI_NOTE)
-else
-ofi-plugin: $(OFI_PLUGIN)
-$(BUILD)/obj/transports/ofi/%.o: private PART_FLAGS += $(shell $(PKG_CONFIG) --cflags libfabric)
-endif
-
-$(OFI_PLUGIN): $(call objects,$(wildcard transports/ofi/*.c))
-	$(call step,LD)
-	$(Q)rm -f $(OFI_NOTE)
-	$(Q)$(LINK) -shared $^ -ldl -o $@
+OFI_LACKS := $(call unless_found,--atleast-version=1.9 libfabric,pkg-config found no libfabric 1.9 \
+	or later; install libfabric-dev)
+OFI_FLAGS = $(shell $(PKG_CONFIG) --cflags libfabric)
+OFI_LIBS := -ldl
+$(eval $(call plugin,ofi,OFI))
 
 OFI_TEST := $(BUILD)/tests/ofi/ofi_test
 
