@@ -2,7 +2,7 @@
 #ifndef COMPILER_FLAGS_H
 #define COMPILER_FLAGS_H
 
-#include "util.h"
+#include "util/util.h"
 
 struct flags {
     string_list inputs;

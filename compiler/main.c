@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "emit.h"
+#include "emit/emit.h"
 #include "flags.h"
 #include "output.h"
 

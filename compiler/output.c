@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "table.h"
+#include "util/table.h"
 
 struct output *output_add(output_list *outputs, const char *path)
 {

@@ -2,7 +2,7 @@
 #ifndef COMPILER_OUTPUT_H
 #define COMPILER_OUTPUT_H
 
-#include "source.h"
+#include "util/source.h"
 
 struct output {
     const char *path;

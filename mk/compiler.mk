@@ -3,11 +3,11 @@
 FLEX ?= flex
 BISON ?= bison
 
-COMPILER_GEN := $(GEN)/compiler
+COMPILER_GEN := $(GEN)/compiler/parse
 COMPILER_HEADERS := $(COMPILER_GEN)/parser.tab.h $(COMPILER_GEN)/lexer.yy.h
-COMPILER_OBJECTS := $(call objects,$(wildcard compiler/*.c) \
-	$(addprefix $(COMPILER_GEN)/,parser.tab.c lexer.yy.c embedded.c))
-COMPILER_EMBEDS := $(wildcard idl/shunt/*.proto) compiler/libc-macros.txt compiler/libc-globals.txt
+COMPILER_OBJECTS := $(call objects,$(wildcard compiler/*.c compiler/*/*.c) \
+	$(addprefix $(COMPILER_GEN)/,parser.tab.c lexer.yy.c) $(GEN)/compiler/util/embedded.c)
+COMPILER_EMBEDS := $(wildcard idl/shunt/*.proto compiler/emit/libc-*.txt)
 
 installable: $(BUILD)/bin/shuntc
 
@@ -15,7 +15,7 @@ $(BUILD)/bin/shuntc: $(COMPILER_OBJECTS)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ -o $@
 
-# -iquote, since these headers have names as plain as table.h.
+# -iquote, since these folders have names as plain as util.
 $(COMPILER_OBJECTS): private PART_FLAGS += -iquote compiler -iquote $(COMPILER_GEN)
 $(COMPILER_OBJECTS): | $(COMPILER_HEADERS)
 # What the skeletons of flex and bison need.
@@ -30,11 +30,15 @@ $(GEN)/%.yy.c $(GEN)/%.yy.h: %.l
 	$(call step,FLEX)
 	$(Q)$(FLEX) --header-file=$(GEN)/$*.yy.h -o $(GEN)/$*.yy.c $<
 
-$(COMPILER_GEN)/embedded.c: compiler/embed.sh mk/compiler.mk $(COMPILER_EMBEDS)
+$(GEN)/compiler/util/embedded.c: compiler/util/embed.sh mk/compiler.mk $(COMPILER_EMBEDS)
 	$(call step,EMBED)
-	$(Q)sh compiler/embed.sh $(COMPILER_EMBEDS) > $@
+	$(Q)sh compiler/util/embed.sh $(COMPILER_EMBEDS) > $@
 
 GENERATED_HEADERS += $(COMPILER_HEADERS)
 TIDY_FLAGS += -iquote compiler -iquote $(COMPILER_GEN)
+
+# The fuzzer names emit.h without its folder.
+$(call objects,tests/fuzz/idl_fuzz.c): private PART_FLAGS += -iquote compiler/emit
+TIDY_FLAGS += -iquote compiler/emit
 
 include mk/codec.mk
