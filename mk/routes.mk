@@ -10,10 +10,10 @@ ifeq ($(shell $(PKG_CONFIG) --exists libnl-route-3.0 2>/dev/null && echo found),
 # As system headers, which are not held to our warnings.
 ROUTES_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags libnl-route-3.0))
 ROUTES_LIBS := $(shell $(PKG_CONFIG) --libs libnl-route-3.0)
-ROUTE_VERB := $(call objects,tools/shunt/route.c) $(ROUTES_OBJECT)
+ROUTE_VERB := $(call objects,tools/shunt/verbs/route.c) $(ROUTES_OBJECT)
 TEST_PROGRAMS += $(ROUTES_TEST)
 else
-ROUTE_VERB := $(call objects,tools/shunt/route_left_out.c)
+ROUTE_VERB := $(call objects,tools/shunt/verbs/route_left_out.c)
 shunt-tool: left-out-route
 .PHONY: left-out-route
 left-out-route:
@@ -21,7 +21,7 @@ left-out-route:
 endif
 
 $(ROUTES_OBJECT): private PART_FLAGS += $(ROUTES_FLAGS)
-$(call objects,tools/shunt/route.c): private PART_FLAGS += -Itransports
+$(ROUTE_VERB): private PART_FLAGS += -iquote tools -Itransports
 TIDY_FLAGS += $(ROUTES_FLAGS)
 
 # The tool is linked again when libnl comes or goes.

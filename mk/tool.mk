@@ -1,8 +1,9 @@
 # The `shunt` tool. It has libshunt inside, and is the only part that needs json-c.
 
-TOOL_HEADERS := $(ADMIN_HEADER) $(GEN)/tools/shunt/descriptors.shunt.h
-TOOL_OBJECTS := $(call objects,$(filter-out tools/shunt/route%,$(wildcard tools/shunt/*.c)))
-TOOL_FLAGS := $(addprefix -I,$(dir $(TOOL_HEADERS))) \
+TOOL_HEADERS := $(ADMIN_HEADER) $(GEN)/tools/shunt/messages/descriptors.shunt.h
+TOOL_OBJECTS := $(call objects,$(filter-out tools/shunt/verbs/route%,\
+	$(wildcard tools/shunt/*.c tools/shunt/*/*.c)))
+TOOL_FLAGS := -iquote tools $(addprefix -I,$(dir $(TOOL_HEADERS))) \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags json-c 2>/dev/null))
 
 .PHONY: shunt-tool

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "../../tools/bench/histogram.h"
+#include "../../tools/bench/common/histogram.h"
 #include "support/harness.h"
 
 static struct histogram histogram;

@@ -12,9 +12,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "gather.h"
-#include "run.h"
-#include "serve.h"
+#include "bench/client/run.h"
+#include "bench/server/gather.h"
+#include "bench/server/serve.h"
 
 enum {
     ADDRESS_SIZE = 400,

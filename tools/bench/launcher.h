@@ -2,7 +2,7 @@
 #ifndef BENCH_LAUNCHER_H
 #define BENCH_LAUNCHER_H
 
-#include "bench.h"
+#include "bench/common/bench.h"
 
 struct launch {
     unsigned rank, ranks; /* 0 and 1 without a launcher */

@@ -9,11 +9,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "arguments.h"
-#include "cpus.h"
+#include "bench/client/run.h"
+#include "bench/common/cpus.h"
+#include "bench/options/arguments.h"
+#include "bench/server/serve.h"
 #include "launcher.h"
-#include "run.h"
-#include "serve.h"
 
 static const struct team alone = {.processes = 1};
 static int address_pipe[2];

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "verbs.h"
+#include "shunt/cli/verbs.h"
 
 static const struct verb {
     const char *name, *summary, *example;

@@ -1,0 +1,204 @@
+#include "bench/client/transfers.h"
+
+#include <stdlib.h>
+
+struct transfer {
+    struct transfers *all;
+    shunt_call *call;
+    uint64_t slot, seed;
+    shunt_time started_at; /* 0 unless it is timed */
+};
+
+/*
+ * Each flight steps through the slots by the depth. To verify, no two may ever meet in one, which
+ * holds when the slots are a multiple of the depth.
+ */
+static uint64_t count_slots(const struct bulk_workload *workload)
+{
+    uint64_t slots = workload->working_set / workload->size, depth = workload->depth;
+
+    return workload->verify ? (slots + depth - 1) / depth * depth : slots;
+}
+
+static shunt_status reserve(struct transfers *all, shunt_channel *channel, uint64_t size)
+{
+    shunt_bench_Reservation request = {.memory = all->workload->memory, .size = size};
+    const shunt_bench_Buffer *buffer;
+
+    all->reservation = or_exit(shunt_call_new(channel));
+
+    shunt_status status = shunt_bench_Bench_Reserve_open(all->reservation, &request);
+    if (status == SHUNT_OK)
+        status = shunt_bench_Bench_Reserve_recv(all->reservation, &buffer);
+    if (status != SHUNT_OK)
+        return shunt_error(status, "%s: %s", shunt_status_name(status),
+                           shunt_call_error(all->reservation));
+    all->buffer_id = buffer->id;
+    return SHUNT_OK;
+}
+
+shunt_status transfers_init(struct transfers *all, const struct trial *trial)
+{
+    const struct bulk_workload *bulk = all->workload = &trial->workload->bulk;
+
+    all->flights = or_exit(calloc(bulk->depth, sizeof *all->flights));
+    all->slots = count_slots(bulk);
+    for (size_t i = 0; i < bulk->depth; i++)
+        all->flights[i] = (struct transfer){
+            .all = all, .call = trial_call_new(trial, trial->channels[0]), .slot = i % all->slots};
+
+    uint64_t size = all->slots * bulk->size;
+    shunt_status status =
+        bulk->mode == BULK_WRITE ? reserve(all, trial->channels[0], size) : SHUNT_OK;
+    if (status == SHUNT_OK)
+        status = buffer_init(&all->source, bulk->memory, trial->arguments->gpu, size);
+    return status;
+}
+
+void transfers_release(struct transfers *all, struct outcome *outcome)
+{
+    outcome->transfers = all->tally.calls;
+    outcome->transfers_per_s = tally_rate(&all->tally);
+    outcome->working_set = all->source.size;
+    outcome->path = all->path;
+    for (size_t i = 0; i < all->workload->depth; i++)
+        shunt_call_free(all->flights[i].call);
+    shunt_call_free(all->reservation);
+    buffer_release(&all->source);
+    free(all->flights);
+}
+
+static void on_receipt(shunt_call *call, shunt_status status, const shunt_bench_Receipt *receipt,
+                       void *arg);
+static void on_echo(shunt_call *call, shunt_status status, const shunt_bench_Transfer *echo,
+                    void *arg);
+
+static shunt_status start_call(struct transfer *flight, const shunt_bench_Transfer *request)
+{
+    switch (flight->all->workload->mode) {
+    case BULK_MAP:
+        return shunt_bench_Bench_Map_start(flight->call, request, on_receipt, flight);
+    case BULK_ECHO:
+        return shunt_bench_Bench_EchoBulk_start(flight->call, request, on_echo, flight);
+    default:
+        return shunt_bench_Bench_Write_start(flight->call, request, on_receipt, flight);
+    }
+}
+
+static void take_off(struct transfer *flight)
+{
+    struct transfers *all = flight->all;
+    uint64_t size = all->workload->size, offset = flight->slot * size;
+    shunt_status status = SHUNT_OK;
+
+    flight->slot = (flight->slot + all->workload->depth) % all->slots;
+    all->started++;
+    if (all->workload->verify) {
+        flight->seed = all->started;
+        status = pattern_fill(all->source.data + offset, size, flight->seed);
+    }
+
+    shunt_bench_Transfer request = {.data = shunt_bulk_of(all->source.data + offset, size),
+                                    .buffer_id = all->buffer_id,
+                                    .offset = offset,
+                                    .seed = flight->seed};
+    const char *why = shunt_last_error();
+    if (status == SHUNT_OK) {
+        flight->started_at = tally_take_off(&all->tally);
+        status = start_call(flight, &request);
+        why = shunt_call_error(flight->call);
+    }
+    if (status == SHUNT_OK) {
+        all->in_flight++;
+    } else {
+        tally_land(&all->tally, 0);
+        tally_add_error(&all->tally, status, why);
+    }
+}
+
+static void land(struct transfer *flight, shunt_status status, const char *why)
+{
+    struct transfers *all = flight->all;
+
+    all->in_flight--;
+    tally_land(&all->tally, flight->started_at);
+    if (status != SHUNT_OK)
+        tally_add_error(&all->tally, status, why);
+    if (!all->tally.is_stopping || (all->tally.errors == 0 && all->started < all->slots))
+        take_off(flight);
+    if (all->in_flight == 0)
+        tally_stop(&all->tally);
+}
+
+static shunt_status check_size(const struct transfer *flight, uint64_t size)
+{
+    if (size != flight->all->workload->size)
+        return shunt_error(SHUNT_DATA_LOSS, "a reply differs in size from its request");
+    return SHUNT_OK;
+}
+
+static void on_receipt(shunt_call *call, shunt_status status, const shunt_bench_Receipt *receipt,
+                       void *arg)
+{
+    struct transfer *flight = arg;
+
+    if (status != SHUNT_OK) {
+        land(flight, status, shunt_call_error(call));
+        return;
+    }
+    path_set(&flight->all->path, receipt->way.data, receipt->staged_by_sender,
+             receipt->staged_by_receiver);
+    status = check_size(flight, receipt->size);
+    land(flight, status, shunt_last_error());
+}
+
+static void on_echo(shunt_call *call, shunt_status status, const shunt_bench_Transfer *echo,
+                    void *arg)
+{
+    struct transfer *flight = arg;
+
+    if (status != SHUNT_OK) {
+        land(flight, status, shunt_call_error(call));
+        return;
+    }
+
+    shunt_bulk_path path = shunt_bulk_get_path(&echo->data);
+    path_set(&flight->all->path, path.way, path.staged_by_sender, path.staged_by_receiver);
+    status = check_size(flight, echo->data.size);
+    if (status == SHUNT_OK && flight->seed != 0)
+        status = pattern_check(echo->data.data, echo->data.size, flight->seed);
+    land(flight, status, shunt_last_error());
+}
+
+void transfers_start(struct transfers *all, shunt_time duration)
+{
+    tally_start(&all->tally, duration);
+    for (size_t i = 0; i < all->workload->depth && all->tally.errors == 0; i++)
+        take_off(&all->flights[i]);
+}
+
+static void run_bulk(struct trial *trial, shunt_time duration)
+{
+    struct transfers *all = trial->state;
+
+    transfers_start(all, duration);
+    while (all->in_flight > 0)
+        shunt_worker_wait(trial->worker, SHUNT_FOREVER);
+}
+
+static shunt_status open_bulk(struct trial *trial)
+{
+    trial->state = or_exit(calloc(1, sizeof(struct transfers)));
+    return transfers_init(trial->state, trial);
+}
+
+static void close_bulk(struct trial *trial)
+{
+    struct transfers *all = trial->state;
+
+    outcome_set_calls(&trial->outcome, &all->tally);
+    transfers_release(all, &trial->outcome);
+    free(all);
+}
+
+const struct driver bulk_driver = {open_bulk, run_bulk, close_bulk};

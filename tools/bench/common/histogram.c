@@ -1,0 +1,51 @@
+#include "bench/common/histogram.h"
+
+enum {
+    PRECISION_BITS = 7,
+    PER_DOUBLING = 1 << PRECISION_BITS
+};
+
+static size_t bucket_of(uint64_t time)
+{
+    unsigned shift = 63 - (unsigned)__builtin_clzll(time | PER_DOUBLING) - PRECISION_BITS;
+    size_t bucket = (size_t)shift * PER_DOUBLING + (time >> shift);
+
+    return bucket < HISTOGRAM_BUCKETS ? bucket : HISTOGRAM_BUCKETS - 1;
+}
+
+static shunt_time middle_of(size_t bucket)
+{
+    size_t shift = bucket < PER_DOUBLING ? 0 : bucket / PER_DOUBLING - 1;
+
+    return (shunt_time)(((bucket - shift * PER_DOUBLING) << shift) + ((size_t)1 << shift) / 2);
+}
+
+void histogram_add(struct histogram *histogram, shunt_time time, uint64_t weight)
+{
+    time = time < 0 ? 0 : time;
+    histogram->buckets[bucket_of((uint64_t)time)] += weight;
+    histogram->total += (double)time * (double)weight;
+}
+
+/* The time that has `rank` others before it. */
+static shunt_time time_at(const struct histogram *histogram, uint64_t rank)
+{
+    size_t bucket = 0;
+
+    for (; bucket < HISTOGRAM_BUCKETS - 1 && rank >= histogram->buckets[bucket]; bucket++)
+        rank -= histogram->buckets[bucket];
+    return middle_of(bucket);
+}
+
+struct summary histogram_summarise(const struct histogram *histogram)
+{
+    uint64_t count = 0;
+
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+        count += histogram->buckets[i];
+    if (count == 0)
+        return (struct summary){0};
+    return (struct summary){histogram->total / (double)count, time_at(histogram, count / 2),
+                            time_at(histogram, count * 99 / 100),
+                            time_at(histogram, count * 999 / 1000), time_at(histogram, count - 1)};
+}

@@ -1,0 +1,39 @@
+/* What came of a workload, for one thread or added up over a team. */
+#ifndef BENCH_OUTCOME_H
+#define BENCH_OUTCOME_H
+
+#include "bench/common/bench.h"
+#include "bench/common/tally.h"
+
+/* The shunt_bulk_path of the last transfer. */
+struct path {
+    char way[NAME_SIZE];
+    bool staged_by_sender, staged_by_receiver;
+};
+
+struct outcome {
+    char lane[NAME_SIZE]; /* "mixed" if the parties' differ */
+    uint64_t calls, errors;
+    uint64_t unsent; /* calls whose time had come, at a fixed rate, when the run ended */
+    char first_error[ERROR_SIZE];
+    double calls_per_s;
+    struct histogram times;
+
+    uint64_t transfers, working_set;
+    double transfers_per_s;
+    struct path path;
+};
+
+/* The way may be the server's word, so only letters, digits and `_` are kept. */
+void path_set(struct path *path, const char *way, bool by_sender, bool by_receiver);
+
+void outcome_add_errors(struct outcome *outcome, uint64_t count, const char *first);
+void outcome_set_calls(struct outcome *outcome, const struct tally *tally);
+
+/* The message borrows from the outcome and from `path`, which it fills in. */
+shunt_bench_Outcome outcome_message(const struct outcome *outcome, shunt_bench_Receipt *path);
+
+/* Takes any message, from anyone. */
+void outcome_add(struct outcome *outcome, const shunt_bench_Outcome *more);
+
+#endif

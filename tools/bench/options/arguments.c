@@ -1,0 +1,360 @@
+#include "bench/options/arguments.h"
+
+#include <err.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "bench/options/plan.h"
+
+const char *const memory_names[3] = {"plain", "shared", "device"};
+
+static const char usage[] =
+    "Usage: shunt-bench [OPTION...]             start a server, and measure it\n"
+    "       shunt-bench serve ADDR [OPTION...]  serve until interrupted\n"
+    "       shunt-bench run ADDR [OPTION...]    measure a server\n"
+    "\n"
+    "Measures Shunt's round trips, rates and bandwidth. The first form, given no work, does a\n"
+    "little of everything. Under mpirun or srun its rank 0 serves and the others are clients.\n"
+    "\n"
+    "  ADDR                  host:port or unix:/path; NAME:// in front demands a lane\n"
+    "  LIST                  a number, several such as 1,8,64, or a range that doubles: 8..4M\n"
+    "                        K, M and G are powers of 1024; for --rate, of 1000\n"
+    "\n"
+    "The work, which is echo calls in a closed loop unless said; every combination is measured:\n"
+    "  --size LIST           bytes of payload (32; with --bulk 1M)\n"
+    "  --depth LIST          in flight for each client (1; with --rate at most 256; with --bulk\n"
+    "                        those that make 8M, from 2 to 32)\n"
+    "  --clients LIST        connections of each thread (1)\n"
+    "  --lanes NAME,...      each in turn (Shunt's choice; with its own server, shm,tcp)\n"
+    "  --rate LIST           an open loop: each thread starts so many calls a second, and times\n"
+    "                        them from when they were due\n"
+    "  --stream              echo messages on a stream\n"
+    "  --connect             connect, call once and close, again and again\n"
+    "  --bulk                send the payload as bulk, which the server reads into its own buffer\n"
+    "  --beside BYTES        time single calls at random moments, while transfers of this size\n"
+    "                        follow each other on the same connection\n"
+    "\n"
+    "With --bulk or --beside:\n"
+    "  --memory KIND         at both ends: plain (the default); or shared or device, which come\n"
+    "                        from shunt_mem_alloc()\n"
+    "  --working-set BYTES   rotate through this much at both ends (one payload, reused)\n"
+    "  --verify              write new contents for each call and check every byte, which is\n"
+    "                        slow; each call in flight then has buffers of its own\n"
+    "  --map                 the server maps it instead: reports maps a second, no bandwidth;\n"
+    "                        memory is then shared by default\n"
+    "  --echo                the server returns it instead, and Shunt delivers it in its own\n"
+    "                        memory at both ends; one call is in flight by default\n"
+    "\n";
+
+static const char more_usage[] =
+    "The client:\n"
+    "  --seconds S           for each measurement (2; 0.2 if there are several)\n"
+    "  --threads N           each does the whole work, and their figures are added up (1)\n"
+    "  --timeout S           give each call a deadline; a stream is one call (none)\n"
+    "  --idle-connections N  hold this many more connections open meanwhile (0)\n"
+    "  --json, --csv         print a JSON object or a CSV row for each measurement\n"
+    "  --progress            show a progress line, although stderr is no terminal\n"
+    "\n"
+    "The server:\n"
+    "  --workers N           (1)\n"
+    "  --max-memory BYTES    what the working sets of all its clients may take (8G)\n"
+    "  --at ADDR             where the first form serves (loopback; under a launcher, all of\n"
+    "                        rank 0's interfaces, told through a file in the working directory)\n"
+    "\n"
+    "Both:\n"
+    "  --cpu N               pin to this CPU, and further workers and threads to the next ones\n"
+    "  --wait MODE           adaptive (the default), spin or sleep\n"
+    "  --gpu N               this end's CUDA ordinal, for --memory device (0)\n"
+    "\n"
+    "Examples:\n"
+    "  shunt-bench --lanes shm --size 8..64K --depth 1,64 --csv\n"
+    "  shunt-bench run node7:7100 --rate 10K..640K --clients 16\n"
+    "  mpirun -n 2 --map-by node shunt-bench --bulk --size 4K..64M\n"
+    "\n"
+    "A closed loop times a sample of its calls, and is blind to the calls that a stall keeps it\n"
+    "from making; --rate times every call, and shows stalls.\n"
+    "\n"
+    "The exit status is 1 if a call failed, and 2 for a mistake in the arguments.\n";
+
+/* In groups, by what they describe. */
+enum key {
+    OPTION_SIZE = 256,
+    OPTION_DEPTH,
+    OPTION_CLIENTS,
+    OPTION_RATE,
+    OPTION_STREAM,
+    OPTION_CONNECT,
+    OPTION_BULK,
+    OPTION_BESIDE,
+
+    OPTION_MEMORY,
+    OPTION_WORKING_SET,
+    OPTION_VERIFY,
+    OPTION_MAP,
+    OPTION_ECHO,
+
+    OPTION_LANES,
+    OPTION_SECONDS,
+    OPTION_THREADS,
+    OPTION_TIMEOUT,
+    OPTION_IDLE,
+    OPTION_JSON,
+    OPTION_CSV,
+    OPTION_PROGRESS,
+
+    OPTION_WORKERS,
+    OPTION_MAX_MEMORY,
+
+    OPTION_AT,
+    OPTION_CPU,
+    OPTION_WAIT,
+    OPTION_GPU,
+    OPTION_VERSION,
+};
+
+static const struct option options[] = {
+    {"size", required_argument, NULL, OPTION_SIZE},
+    {"depth", required_argument, NULL, OPTION_DEPTH},
+    {"clients", required_argument, NULL, OPTION_CLIENTS},
+    {"rate", required_argument, NULL, OPTION_RATE},
+    {"stream", no_argument, NULL, OPTION_STREAM},
+    {"connect", no_argument, NULL, OPTION_CONNECT},
+    {"bulk", no_argument, NULL, OPTION_BULK},
+    {"beside", required_argument, NULL, OPTION_BESIDE},
+    {"memory", required_argument, NULL, OPTION_MEMORY},
+    {"working-set", required_argument, NULL, OPTION_WORKING_SET},
+    {"verify", no_argument, NULL, OPTION_VERIFY},
+    {"map", no_argument, NULL, OPTION_MAP},
+    {"echo", no_argument, NULL, OPTION_ECHO},
+    {"lanes", required_argument, NULL, OPTION_LANES},
+    {"seconds", required_argument, NULL, OPTION_SECONDS},
+    {"threads", required_argument, NULL, OPTION_THREADS},
+    {"timeout", required_argument, NULL, OPTION_TIMEOUT},
+    {"idle-connections", required_argument, NULL, OPTION_IDLE},
+    {"json", no_argument, NULL, OPTION_JSON},
+    {"csv", no_argument, NULL, OPTION_CSV},
+    {"progress", no_argument, NULL, OPTION_PROGRESS},
+    {"workers", required_argument, NULL, OPTION_WORKERS},
+    {"max-memory", required_argument, NULL, OPTION_MAX_MEMORY},
+    {"at", required_argument, NULL, OPTION_AT},
+    {"cpu", required_argument, NULL, OPTION_CPU},
+    {"wait", required_argument, NULL, OPTION_WAIT},
+    {"gpu", required_argument, NULL, OPTION_GPU},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, OPTION_VERSION},
+    {0},
+};
+
+/* The name of an option of each group that was given, or NULL. */
+struct given {
+    const char *work, *kind, *bulk, *client, *server, *memory;
+    struct wishes wishes;
+};
+
+static struct range bytes_from(uint64_t least)
+{
+    return (struct range){least, (uint64_t)1 << 40, 1024};
+}
+
+static struct range between(uint64_t least, uint64_t most)
+{
+    return (struct range){least, most, 1024};
+}
+
+static void choose_work(struct given *given, const char *name, enum work work)
+{
+    if (given->kind && given->wishes.work != work)
+        errx(EXIT_USAGE, "--%s and --%s rule each other out", given->kind, name);
+    given->kind = name;
+    given->wishes.work = work;
+}
+
+static void take_work_option(int key, const char *name, struct given *given)
+{
+    struct wishes *wishes = &given->wishes;
+
+    given->work = given->client = name;
+    if (key == OPTION_SIZE) {
+        wishes->sizes = parse_series(name, optarg, bytes_from(0));
+    } else if (key == OPTION_DEPTH) {
+        wishes->depths = parse_series(name, optarg, between(1, 1 << 20));
+    } else if (key == OPTION_CLIENTS) {
+        wishes->clients = parse_series(name, optarg, between(1, 1 << 20));
+    } else if (key == OPTION_RATE) {
+        wishes->rates = parse_series(name, optarg, (struct range){1, 1000000000, 1000});
+        choose_work(given, name, WORK_PACED);
+    } else if (key == OPTION_BESIDE) {
+        wishes->beside = parse_whole(name, optarg, bytes_from(1));
+        choose_work(given, name, WORK_BESIDE);
+    } else {
+        choose_work(given, name,
+                    key == OPTION_STREAM ? WORK_STREAM
+                    : key == OPTION_BULK ? WORK_BULK
+                                         : WORK_CONNECT);
+    }
+}
+
+static void take_bulk_option(int key, const char *name, struct given *given)
+{
+    struct bulk_workload *bulk = &given->wishes.bulk;
+    enum bulk_mode mode = key == OPTION_MAP ? BULK_MAP : BULK_ECHO;
+
+    given->bulk = given->client = name;
+    given->memory = key == OPTION_MEMORY ? name : given->memory;
+    if (key == OPTION_MEMORY)
+        bulk->memory = (shunt_bench_Memory)parse_word(name, optarg, memory_names);
+    else if (key == OPTION_WORKING_SET)
+        bulk->working_set = parse_whole(name, optarg, bytes_from(1));
+    else if (key == OPTION_VERIFY)
+        bulk->verify = true;
+    else if (bulk->mode == BULK_WRITE || bulk->mode == mode)
+        bulk->mode = mode;
+    else
+        errx(EXIT_USAGE, "--map and --echo rule each other out");
+}
+
+static void take_client_option(int key, const char *name, struct given *given,
+                               struct arguments *arguments)
+{
+    enum format format = key == OPTION_JSON ? FORMAT_JSON : FORMAT_CSV;
+
+    given->client = name;
+    if (key == OPTION_LANES)
+        given->wishes.lanes = optarg;
+    else if (key == OPTION_SECONDS)
+        arguments->duration = parse_seconds(name, optarg);
+    else if (key == OPTION_THREADS)
+        arguments->threads = (uint32_t)parse_whole(name, optarg, between(1, 1024));
+    else if (key == OPTION_TIMEOUT)
+        arguments->timeout = parse_seconds(name, optarg);
+    else if (key == OPTION_IDLE)
+        arguments->idle_connections = (size_t)parse_whole(name, optarg, between(0, 1 << 20));
+    else if (key == OPTION_PROGRESS)
+        arguments->shows_progress = true;
+    else if (arguments->format == FORMAT_TABLE || arguments->format == format)
+        arguments->format = format;
+    else
+        errx(EXIT_USAGE, "--json and --csv rule each other out");
+}
+
+static void take_other_option(int key, const char *name, struct given *given,
+                              struct arguments *arguments)
+{
+    static const char *const waits[] = {"adaptive", "spin", "sleep"};
+
+    if (key <= OPTION_MAX_MEMORY)
+        given->server = name;
+    if (key == OPTION_WORKERS)
+        arguments->workers = (uint32_t)parse_whole(name, optarg, between(1, 1024));
+    else if (key == OPTION_MAX_MEMORY)
+        arguments->max_memory = parse_whole(name, optarg, bytes_from(0));
+    else if (key == OPTION_AT)
+        arguments->address = optarg;
+    else if (key == OPTION_CPU)
+        arguments->cpu = (int)parse_whole(name, optarg, between(0, 1023));
+    else if (key == OPTION_WAIT)
+        arguments->wait = (shunt_wait_mode)(SHUNT_WAIT_ADAPTIVE + parse_word(name, optarg, waits));
+    else
+        arguments->gpu = (uint32_t)parse_whole(name, optarg, between(0, UINT16_MAX));
+}
+
+static void take_option(int key, const char *name, struct given *given, struct arguments *arguments)
+{
+    if (key == 'h')
+        exit(printf("%s%s", usage, more_usage) < 0);
+    if (key == OPTION_VERSION)
+        exit(printf("shunt-bench %s\n", shunt_version()) < 0);
+    if (key < OPTION_MEMORY)
+        take_work_option(key, name, given);
+    else if (key < OPTION_LANES)
+        take_bulk_option(key, name, given);
+    else if (key < OPTION_WORKERS)
+        take_client_option(key, name, given, arguments);
+    else
+        take_other_option(key, name, given, arguments);
+}
+
+static void take_verb(const char *verb, const char *address, const struct given *given,
+                      struct arguments *arguments)
+{
+    if (strcmp(verb, "serve") != 0 && strcmp(verb, "run") != 0)
+        errx(EXIT_USAGE, "\"%s\" is neither serve nor run; see shunt-bench --help", verb);
+    if (!address)
+        errx(EXIT_USAGE, "`%s` takes one address, such as 127.0.0.1:7100", verb);
+    arguments->role = strcmp(verb, "run") == 0 ? ROLE_RUN : ROLE_SERVE;
+
+    const char *misplaced = arguments->address            ? "at"
+                            : arguments->role == ROLE_RUN ? given->server
+                                                          : given->client;
+    if (misplaced)
+        errx(EXIT_USAGE, "--%s is not an option of `%s`", misplaced, verb);
+    arguments->address = address;
+}
+
+/* The schemes of gRPC's targets name no lanes. */
+static bool demands_lane(const char *address)
+{
+    static const char *const schemes[] = {"dns:", "unix:", "unix-abstract:", "ipv4:", "ipv6:"};
+
+    for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++)
+        if (strncasecmp(address, schemes[i], strlen(schemes[i])) == 0)
+            return false;
+    return strstr(address, "://") != NULL;
+}
+
+static void make_plan(struct arguments *arguments, struct given *given, bool is_launched)
+{
+    struct wishes *wishes = &given->wishes;
+    bool is_both = arguments->role == ROLE_BOTH;
+
+    if (given->bulk && wishes->work != WORK_BULK && wishes->work != WORK_BESIDE)
+        errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->bulk);
+    if (wishes->lanes && arguments->address && demands_lane(arguments->address))
+        errx(EXIT_USAGE, "the address demands a lane, which rules out --lanes");
+    if (wishes->lanes && strchr(wishes->lanes, ',') && arguments->idle_connections)
+        errx(EXIT_USAGE, "--idle-connections stay for the whole run, so --lanes may name only one");
+    if (is_launched && arguments->cpu >= 0)
+        errx(EXIT_USAGE, "--cpu would put a host's ranks on one CPU; let the launcher bind them");
+    if (wishes->bulk.mode == BULK_MAP && !given->memory)
+        wishes->bulk.memory = shunt_bench_Memory_SHARED;
+    if (is_both && !is_launched && !wishes->lanes && !arguments->address && !getenv("SHUNT_LANES"))
+        wishes->lanes =
+            wishes->bulk.mode == BULK_MAP || arguments->idle_connections ? "shm" : "shm,tcp";
+    if (is_both && !given->work)
+        plan_tour(arguments, wishes->lanes);
+    else
+        plan_sweep(arguments, wishes);
+    if (arguments->duration == 0)
+        arguments->duration = arguments->workload_count > 1 ? 200 * SHUNT_MS : 2 * SHUNT_SECOND;
+    arguments->shows_progress |= arguments->workload_count > 1 && isatty(STDERR_FILENO);
+}
+
+/* getopt's own message would repeat the value, which may be a secret meant for another program. */
+static _Noreturn void refuse_option(int key, const char *word)
+{
+    if (optopt > 0 && optopt < OPTION_SIZE && optopt != 'h')
+        errx(EXIT_USAGE, "the option -%c is unknown; see shunt-bench --help", optopt);
+    errx(EXIT_USAGE, "the option %.*s %s; see shunt-bench --help", (int)strcspn(word, "=: "), word,
+         key == ':' ? "lacks its value"
+         : optopt   ? "takes no value"
+                    : "is unknown");
+}
+
+void parse_arguments(int argc, char **argv, bool is_launched, struct arguments *arguments)
+{
+    struct given given = {0};
+    int key, index = 0;
+
+    *arguments =
+        (struct arguments){.cpu = -1, .workers = 1, .threads = 1, .max_memory = (uint64_t)8 << 30};
+    while ((key = getopt_long(argc, argv, ":h", options, &index)) != -1) {
+        if (key == '?' || key == ':')
+            refuse_option(key, argv[optind - 1]);
+        take_option(key, options[index].name, &given, arguments);
+    }
+    if (optind < argc)
+        take_verb(argv[optind], argc - optind == 2 ? argv[optind + 1] : NULL, &given, arguments);
+    make_plan(arguments, &given, is_launched);
+}

@@ -1,0 +1,142 @@
+#include "bench/options/plan.h"
+
+#include <err.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    WORKLOADS_MAX = 10000,
+    FLIGHTS_MAX = 1 << 20
+};
+
+static void append(struct arguments *arguments, const struct workload *workload)
+{
+    if (arguments->workload_count == WORKLOADS_MAX)
+        errx(EXIT_USAGE, "that makes more than %d measurements", WORKLOADS_MAX);
+    arguments->workloads = or_exit(
+        reallocarray(arguments->workloads, arguments->workload_count + 1, sizeof *workload));
+    arguments->workloads[arguments->workload_count++] = *workload;
+}
+
+/* For bulk, enough that the next transfer is there when one ends. An echo is for its round trip. */
+static size_t default_depth(const struct workload *workload)
+{
+    if (workload->work == WORK_PACED)
+        return 256;
+    if (workload->work != WORK_BULK || workload->bulk.mode == BULK_ECHO)
+        return 1;
+
+    uint64_t depth = (8 << 20) / workload->size;
+    return depth < 2 ? 2 : depth > 32 ? 32 : (size_t)depth;
+}
+
+static void settle_bulk(struct workload *workload)
+{
+    struct bulk_workload *bulk = &workload->bulk;
+
+    if (workload->work == WORK_BULK)
+        bulk->size = workload->size;
+    bulk->depth = workload->depth;
+    if (bulk->working_set == 0)
+        bulk->working_set = bulk->size;
+    if (bulk->working_set < bulk->size)
+        errx(EXIT_USAGE, "--working-set must hold at least one payload");
+}
+
+/* A depth or a count of clients that is 0 gets its default. */
+static void add(struct arguments *arguments, struct workload workload)
+{
+    if (workload.work == WORK_BULK && workload.size == 0)
+        errx(EXIT_USAGE, "--bulk needs a --size above 0");
+    if (workload.work != WORK_BULK && workload.size > 1 << 30)
+        errx(EXIT_USAGE, "a --size above 1G needs --bulk");
+    workload.depth = workload.depth ? workload.depth : default_depth(&workload);
+    workload.clients = workload.clients ? workload.clients : 1;
+    if (workload.depth * workload.clients > FLIGHTS_MAX)
+        errx(EXIT_USAGE, "--depth times --clients is more than %d", FLIGHTS_MAX);
+    settle_bulk(&workload);
+    append(arguments, &workload);
+}
+
+/* Copies the first lane of the list, and returns the rest or NULL. */
+static const char *take_lane(const char *lanes, char lane[NAME_SIZE])
+{
+    size_t length = lanes ? strcspn(lanes, ",") : 0;
+
+    if (lanes && (length == 0 || length >= NAME_SIZE))
+        errx(EXIT_USAGE, "--lanes must be names between commas, such as shm,tcp");
+    snprintf(lane, NAME_SIZE, "%.*s", (int)length, lanes ? lanes : "");
+    return lanes && lanes[length] ? lanes + length + 1 : NULL;
+}
+
+static size_t steps_of(const struct series *series)
+{
+    return series->count ? series->count : 1;
+}
+
+/* Takes the lowest digit off `*index`, which counts through several series like an odometer. */
+static uint64_t next_digit(size_t *index, const struct series *series, uint64_t otherwise)
+{
+    size_t place = *index % steps_of(series);
+
+    *index /= steps_of(series);
+    return series->count ? series->values[place] : otherwise;
+}
+
+static void check_wishes(const struct wishes *wishes)
+{
+    bool has_one_client =
+        wishes->work == WORK_BULK || wishes->work == WORK_BESIDE || wishes->work == WORK_CONNECT;
+
+    if (wishes->depths.count && (wishes->work == WORK_BESIDE || wishes->work == WORK_CONNECT))
+        errx(EXIT_USAGE, "--beside and --connect have no --depth");
+    if (wishes->clients.count && has_one_client)
+        errx(EXIT_USAGE, "--bulk, --beside and --connect have one client a thread; use --threads");
+}
+
+void plan_sweep(struct arguments *arguments, const struct wishes *wishes)
+{
+    struct workload workload = {.work = wishes->work, .bulk = wishes->bulk};
+    const char *lanes = wishes->lanes;
+    size_t count = steps_of(&wishes->sizes) * steps_of(&wishes->depths) *
+                   steps_of(&wishes->clients) * steps_of(&wishes->rates);
+
+    check_wishes(wishes);
+    workload.bulk.size = wishes->beside;
+    do {
+        lanes = take_lane(lanes, workload.lane);
+        for (size_t i = 0; i < count; i++) {
+            size_t index = i;
+
+            workload.rate = next_digit(&index, &wishes->rates, 0);
+            workload.size =
+                next_digit(&index, &wishes->sizes, wishes->work == WORK_BULK ? 1 << 20 : 32);
+            workload.depth = next_digit(&index, &wishes->depths, 0);
+            workload.clients = next_digit(&index, &wishes->clients, 0);
+            add(arguments, workload);
+        }
+    } while (lanes);
+}
+
+void plan_tour(struct arguments *arguments, const char *lanes)
+{
+    struct workload stops[] = {
+        {WORK_CALLS, .size = 32},
+        {WORK_CALLS, .size = 4096},
+        {WORK_CALLS, .size = 32, .depth = 64},
+        {WORK_STREAM, .size = 32, .depth = 64},
+        {WORK_BULK, .size = 1 << 20},
+        {WORK_BULK, .size = 1 << 20, .bulk.memory = shunt_bench_Memory_SHARED},
+        {WORK_CONNECT, .size = 32},
+    };
+
+    do {
+        char lane[NAME_SIZE];
+
+        lanes = take_lane(lanes, lane);
+        for (size_t i = 0; i < sizeof stops / sizeof *stops; i++) {
+            memcpy(stops[i].lane, lane, sizeof lane);
+            add(arguments, stops[i]);
+        }
+    } while (lanes);
+}

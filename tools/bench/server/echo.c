@@ -1,0 +1,64 @@
+#include "bench/server/echo.h"
+
+#include <stdlib.h>
+
+void echo_call(shunt_request *rq, const shunt_bench_Payload *request, void *state)
+{
+    (void)state;
+    shunt_bench_Bench_Echo_reply(rq, request);
+}
+
+void echo_bulk(shunt_request *rq, const shunt_bench_Transfer *request, void *state)
+{
+    (void)state;
+    shunt_bench_Bench_EchoBulk_reply(rq, request);
+}
+
+/* An echo that found no room. The stream is paused until it has gone. */
+struct unsent {
+    size_t size;
+    uint8_t data[];
+};
+
+static void send_unsent(shunt_request *rq, void *arg)
+{
+    struct unsent *unsent = arg;
+    shunt_bench_Payload echo = {.data = shunt_bytes_of(unsent->data, unsent->size)};
+
+    if (shunt_bench_Bench_EchoStream_write(rq, &echo) == SHUNT_WOULD_BLOCK)
+        return;
+    shunt_request_on_writable(rq, NULL, NULL);
+    shunt_request_on_cancel(rq, NULL, NULL);
+    free(unsent);
+    shunt_request_resume(rq);
+}
+
+static void hold_back(shunt_request *rq, shunt_bytes data)
+{
+    struct unsent *unsent = malloc(sizeof *unsent + data.size);
+
+    if (!unsent) {
+        shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
+        return;
+    }
+    unsent->size = data.size;
+    memcpy(unsent->data, data.data, data.size);
+    shunt_request_pause(rq);
+    shunt_request_on_writable(rq, send_unsent, unsent);
+    shunt_request_on_cancel(rq, send_unsent, unsent);
+}
+
+static void echo_message(shunt_request *rq, const shunt_bench_Payload *message, void *arg)
+{
+    (void)arg;
+    if (!message)
+        shunt_request_finish(rq);
+    else if (shunt_bench_Bench_EchoStream_write(rq, message) == SHUNT_WOULD_BLOCK)
+        hold_back(rq, message->data);
+}
+
+void echo_stream(shunt_request *rq, void *state)
+{
+    (void)state;
+    shunt_bench_Bench_EchoStream_on_message(rq, echo_message, NULL);
+}
