@@ -2,7 +2,7 @@
 
 PKG_CONFIG ?= pkg-config
 
-ROUTES_OBJECT := $(call objects,transports/rdma/routes.c)
+ROUTES_OBJECT := $(call objects,transports/rdma/system/routes.c)
 ROUTES_TEST := $(BUILD)/tests/routes/routes_test
 SHUNT_TOOL := $(BUILD)/bin/shunt
 

@@ -10,7 +10,7 @@
 #include "progress/worker.h"
 #undef min_size
 
-#include "rdma/path.h"
+#include "rdma/bulk/path.h"
 #include "support/fixture.h"
 
 enum {

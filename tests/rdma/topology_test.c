@@ -1,5 +1,5 @@
 /* The ranking of NICs by their distance from a GPU, on sysfs trees that the tests build. */
-#include "rdma/topology.h"
+#include "rdma/system/topology.h"
 
 #include <stdio.h>
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "rdma/routes.h"
+#include "rdma/system/routes.h"
 #include "support/harness.h"
 #include "support/namespaces.h"
 

@@ -1,9 +1,9 @@
 /* What `shunt info` says of this host's RDMA devices. */
 #include <net/if.h>
 
-#include "rdma/addresses.h"
-#include "rdma/locking.h"
-#include "rdma/topology.h"
+#include "rdma/rc/addresses.h"
+#include "rdma/system/locking.h"
+#include "rdma/system/topology.h"
 
 enum {
     GIDS_SHOWN_MAX = 256,

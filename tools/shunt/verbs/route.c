@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "rdma/routes.h"
+#include "rdma/system/routes.h"
 #include "shunt/cli/deadline.h"
 #include "shunt/cli/options.h"
 #include "shunt/cli/verbs.h"

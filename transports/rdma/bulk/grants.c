@@ -2,8 +2,8 @@
  * The sender's keys: one for each range, read-only, of exactly its bytes, and void after the
  * revoke. A key is a window over a kept registration where that can be, and else a registration.
  */
-#include "rdma/memlock.h"
-#include "rdma/path.h"
+#include "rdma/bulk/path.h"
+#include "rdma/system/memlock.h"
 
 enum {
     SOFT_ROCE_VENDOR = 0xffffff,

@@ -5,7 +5,7 @@
 #ifndef TRANSPORTS_RDMA_PINS_H
 #define TRANSPORTS_RDMA_PINS_H
 
-#include "rdma/context.h"
+#include "rdma/rc/context.h"
 
 enum {
     RC_CHUNK = 2 << 20,

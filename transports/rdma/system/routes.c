@@ -4,7 +4,7 @@
  * a link or an address nor a next hop's death. Messages are read attribute by attribute because
  * libnl's route objects know nothing of nexthop objects.
  */
-#include "routes.h"
+#include "rdma/system/routes.h"
 
 #include <arpa/inet.h>
 #include <stdarg.h>

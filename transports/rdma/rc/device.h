@@ -9,8 +9,8 @@
 #ifndef TRANSPORTS_RDMA_DEVICE_H
 #define TRANSPORTS_RDMA_DEVICE_H
 
-#include "rdma/pins.h"
-#include "rdma/pool.h"
+#include "rdma/rc/pins.h"
+#include "rdma/rc/pool.h"
 
 enum {
     RC_POLL_BATCH = 16,

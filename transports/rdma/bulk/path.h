@@ -9,7 +9,7 @@
 #ifndef TRANSPORTS_RDMA_PATH_H
 #define TRANSPORTS_RDMA_PATH_H
 
-#include "rdma/bulk.h"
+#include "rdma/bulk/bulk.h"
 
 enum {
     RC_PATH_SLOTS = 128, /* of its send queue: enough to bind all the windows of a ticket */

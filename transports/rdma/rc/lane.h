@@ -5,7 +5,7 @@
 #ifndef TRANSPORTS_RDMA_LANE_H
 #define TRANSPORTS_RDMA_LANE_H
 
-#include "rdma/device.h"
+#include "rdma/rc/device.h"
 
 enum {
     RC_SEND_SLOTS = 64,

@@ -1,4 +1,4 @@
-#include "topology.h"
+#include "rdma/system/topology.h"
 
 #include <dirent.h>
 #include <limits.h>

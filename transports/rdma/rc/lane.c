@@ -1,6 +1,6 @@
 /* A lane's life: its QP, its keepalive, and its end. */
-#include "rdma/lane.h"
-#include "rdma/locking.h"
+#include "rdma/rc/lane.h"
+#include "rdma/system/locking.h"
 
 #include <inttypes.h>
 

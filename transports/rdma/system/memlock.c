@@ -1,4 +1,4 @@
-#include "rdma/memlock.h"
+#include "rdma/system/memlock.h"
 
 #include <linux/capability.h>
 #include <stdatomic.h>

@@ -1,8 +1,8 @@
 /* An rdma_cm listener. It has its own event channel, so that it can be paused. */
 #include "descriptors.h"
-#include "rdma/addresses.h"
-#include "rdma/cm.h"
-#include "rdma/locking.h"
+#include "rdma/rc/addresses.h"
+#include "rdma/rc/cm.h"
+#include "rdma/system/locking.h"
 
 enum {
     BACKLOG = 1024,

@@ -1,4 +1,4 @@
-#include "rdma/locking.h"
+#include "rdma/system/locking.h"
 
 #include "forks.h"
 

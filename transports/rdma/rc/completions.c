@@ -1,5 +1,5 @@
 /* A device's completion queue: polling it, and sleeping on it. */
-#include "rdma/path.h"
+#include "rdma/bulk/path.h"
 
 void rc_device_post_receives(struct rc_device *device)
 {

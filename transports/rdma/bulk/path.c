@@ -1,5 +1,5 @@
 /* A path's life, and the notes that the two ends exchange about it. */
-#include "rdma/path.h"
+#include "rdma/bulk/path.h"
 
 #include "descriptors.h"
 #include "secrets.h"

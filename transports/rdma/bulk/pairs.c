@@ -3,8 +3,8 @@
  * each answer is remembered as a plan, until a pair is shunned. A peer can make plans useless, by
  * varying its wishes or closing pairs, so surveys are kept too, and route look-ups are rationed.
  */
-#include "rdma/bulk.h"
-#include "rdma/topology.h"
+#include "rdma/bulk/bulk.h"
+#include "rdma/system/topology.h"
 
 enum {
     WISHED_MAX = SHUNT_WISH_MAX / sizeof(struct rc_wished),

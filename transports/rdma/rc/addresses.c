@@ -1,10 +1,10 @@
-#include "rdma/addresses.h"
+#include "rdma/rc/addresses.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
 
-#include "rdma/locking.h"
-#include "rdma/routes.h"
+#include "rdma/system/locking.h"
+#include "rdma/system/routes.h"
 
 struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port)
 {

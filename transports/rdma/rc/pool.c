@@ -1,8 +1,8 @@
-#include "rdma/pool.h"
+#include "rdma/rc/pool.h"
 
 #include <sys/mman.h>
 
-#include "rdma/memlock.h"
+#include "rdma/system/memlock.h"
 
 enum {
     SLAB_SIZE = RC_SLAB_BUFFERS * RC_BUFFER_SIZE

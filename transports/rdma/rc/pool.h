@@ -2,7 +2,7 @@
 #ifndef TRANSPORTS_RDMA_POOL_H
 #define TRANSPORTS_RDMA_POOL_H
 
-#include "rdma/context.h"
+#include "rdma/rc/context.h"
 
 enum {
     RC_BUFFER_SIZE = 8192,

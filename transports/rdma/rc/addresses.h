@@ -5,7 +5,7 @@
 #include <arpa/inet.h>
 
 #include "ip.h"
-#include "rdma/context.h"
+#include "rdma/rc/context.h"
 
 enum {
     LOCAL_ADDRESSES_MAX = 48

@@ -1,6 +1,6 @@
-#include "rdma/device.h"
-#include "rdma/memlock.h"
-#include "rdma/topology.h"
+#include "rdma/rc/device.h"
+#include "rdma/system/memlock.h"
+#include "rdma/system/topology.h"
 #include "secrets.h"
 
 enum {

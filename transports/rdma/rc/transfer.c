@@ -1,7 +1,7 @@
 /* An open lane's sends, receives and credits. */
 #include <assert.h>
 
-#include "rdma/lane.h"
+#include "rdma/rc/lane.h"
 
 enum {
     PREFIX = sizeof(uint16_t),

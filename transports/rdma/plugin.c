@@ -2,9 +2,9 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
-#include "rdma/bulk.h"
-#include "rdma/locking.h"
-#include "rdma/routes.h"
+#include "rdma/bulk/bulk.h"
+#include "rdma/system/locking.h"
+#include "rdma/system/routes.h"
 
 shunt_status rc_watch(shunt_host *host, shunt_watch *watch, int fd)
 {

@@ -1,6 +1,6 @@
 /* The bulk table, and a bulk lane's life. */
-#include "rdma/memlock.h"
-#include "rdma/path.h"
+#include "rdma/bulk/path.h"
+#include "rdma/system/memlock.h"
 
 enum {
     /* Up to here, two copies should cost less than the two more round trips of a READ. */

@@ -1,6 +1,6 @@
-#include "rdma/cm.h"
+#include "rdma/rc/cm.h"
 
-#include "rdma/locking.h"
+#include "rdma/system/locking.h"
 
 enum {
     EVENTS_PER_ROUND = 32,

@@ -1,8 +1,8 @@
 /* A path's QP, and its steps through rdma_cm. */
 #include <sched.h>
 
-#include "rdma/locking.h"
-#include "rdma/path.h"
+#include "rdma/bulk/path.h"
+#include "rdma/system/locking.h"
 #include "secrets.h"
 
 /* A device takes microseconds. This is for a software one on a busy machine. */

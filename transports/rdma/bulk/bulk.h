@@ -6,7 +6,7 @@
 #ifndef TRANSPORTS_RDMA_BULK_H
 #define TRANSPORTS_RDMA_BULK_H
 
-#include "rdma/cm.h"
+#include "rdma/rc/cm.h"
 
 enum {
     RC_RANGES_MAX = 120,

@@ -2,8 +2,8 @@
 #ifndef TRANSPORTS_RDMA_CM_H
 #define TRANSPORTS_RDMA_CM_H
 
-#include "rdma/addresses.h"
-#include "rdma/lane.h"
+#include "rdma/rc/addresses.h"
+#include "rdma/rc/lane.h"
 
 #define RC_MAGIC "Shunt\x01\r\n"
 /* Anyone can draw a rejection, so it tells nothing about this host. */

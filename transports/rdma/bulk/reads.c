@@ -4,8 +4,8 @@
  */
 #include <sched.h>
 
-#include "rdma/memlock.h"
-#include "rdma/path.h"
+#include "rdma/bulk/path.h"
+#include "rdma/system/memlock.h"
 
 enum {
     MOST_BYTES_POSTED = 4 << 20 /* on a path: enough to fill a link, and soon over for a cancel */

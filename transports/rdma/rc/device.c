@@ -1,6 +1,6 @@
 #include "descriptors.h"
-#include "rdma/locking.h"
-#include "rdma/path.h"
+#include "rdma/bulk/path.h"
+#include "rdma/system/locking.h"
 
 enum {
     FIRST_CQ_SIZE = 255,
