@@ -10,7 +10,7 @@
 #include "progress/worker.h"
 #undef min_size
 
-#include "rdma/bulk/path.h"
+#include "rdma/bulk/bulk_qp.h"
 #include "support/fixture.h"
 
 enum {

@@ -77,8 +77,8 @@ static void check_writing(struct end *sender, uint64_t region)
 
     grant(&piece, sender, region);
 
-    const struct rc_path *path = piece.receiver->bulk->paths[0];
-    const struct rc_buffer *buffer = path->device->send_pool.free;
+    const struct rc_bulk_qp *qp = piece.receiver->bulk->qps[0];
+    const struct rc_buffer *buffer = qp->device->send_pool.free;
     struct ibv_send_wr write = {
         .sg_list = &(struct ibv_sge){(uintptr_t)buffer->bytes, 1, buffer->key},
         .num_sge = 1,
@@ -86,8 +86,8 @@ static void check_writing(struct end *sender, uint64_t region)
         .send_flags = IBV_SEND_SIGNALED,
         .wr.rdma = {piece.ticket.ranges[0].address, piece.ticket.ranges[0].key}};
     buffer->bytes[0] = 0;
-    CHECK_EQUAL(ibv_post_send(path->qp, &write, &refused), 0);
-    AWAIT(NULL, ibv_poll_cq(path->cq, 1, &completion) == 1);
+    CHECK_EQUAL(ibv_post_send(qp->verbs, &write, &refused), 0);
+    AWAIT(NULL, ibv_poll_cq(qp->cq, 1, &completion) == 1);
     CHECK_EQUAL(completion.status, IBV_WC_REM_ACCESS_ERR);
     CHECK(source[MARGIN] != 0);
     CHECK_STATUS(fetch(&piece), SHUNT_ABORTED); /* the QP is dead */
@@ -195,7 +195,7 @@ static void malformed_tickets_are_refused(void)
         CHECK_STATUS(start_fetch(&piece), SHUNT_INVALID_ARGUMENT);
     }
     piece = good;
-    piece.ticket.pair.peer.s6_addr[15]++;
+    piece.ticket.rail.peer.s6_addr[15]++;
     CHECK_STATUS(fetch(&piece), SHUNT_ABORTED);
     CHECK_CONTAINS(piece.error, "no usable RDMA port has that address");
     end_grant(&piece);
@@ -225,14 +225,14 @@ static void check_secret(void (*alter)(struct rc_note *note), const char *reason
     CHECK(is_blank(sink, sizeof sink));
     end_grant(&piece);
 
-    struct rc_pair failed = piece.ticket.pair;
+    struct rc_rail failed = piece.ticket.rail;
     tamper = NULL;
     check_carries(&piece, &server_end, 0);
-    CHECK(!rc_pair_equals(&piece.ticket.pair, &failed));
+    CHECK(!rc_rail_equals(&piece.ticket.rail, &failed));
     close_ends();
 }
 
-static void a_client_without_its_secret_gets_no_qp_and_another_pair_is_tried(void)
+static void a_client_without_its_secret_gets_no_qp_and_another_rail_is_tried(void)
 {
     setenv("SHUNT_RDMA_TIMEOUT", "500ms", 1);
     check_secret(spoil_clients_secret, "it did not connect within 3000 ms");
@@ -252,13 +252,13 @@ static void a_peer_that_names_many_pairs_gets_few_qps(void)
     end_grant(&piece);
 
     long before = resource_count("cm_id");
-    for (unsigned i = 1; i <= 2 * RC_PATHS_MAX; i++) {
-        struct rc_note offer = {NOTE_OFFER, .port = htons(9), i, piece.ticket.pair};
+    for (unsigned i = 1; i <= 2 * RC_BULK_QPS_MAX; i++) {
+        struct rc_note offer = {NOTE_OFFER, .port = htons(9), i, piece.ticket.rail};
 
-        offer.pair.own.s6_addr[15] += (uint8_t)i; /* on the guest's dummy link */
+        offer.rail.own.s6_addr[15] += (uint8_t)i; /* on the guest's dummy link */
         ops->note(client_end.bulk, (const uint8_t *)&offer, sizeof offer, -1);
     }
-    CHECK_EQUAL(resource_count("cm_id"), before + RC_PATHS_MAX);
+    CHECK_EQUAL(resource_count("cm_id"), before + RC_BULK_QPS_MAX);
     close_ends();
 }
 
@@ -285,8 +285,8 @@ static void a_grant_joins_touching_segments_and_registers_few_of_a_gpus(void)
         prepare(&piece, &client_end, NO_REGION);
         piece.grant.from = (shunt_span){pages, 40, 4000, allocation};
         CHECK_OK(wish_and_grant(&piece));
-        CHECK_EQUAL(piece.ticket.count, stride == 100 ? 1 : RC_GPU_PINS_PER_TURN);
-        CHECK_EQUAL(piece.grant.size, stride == 100 ? 4000 : 100 * RC_GPU_PINS_PER_TURN);
+        CHECK_EQUAL(piece.ticket.count, stride == 100 ? 1 : RC_GPU_MRS_PER_TURN);
+        CHECK_EQUAL(piece.grant.size, stride == 100 ? 4000 : 100 * RC_GPU_MRS_PER_TURN);
         end_grant(&piece);
     }
     shunt_mem_free(allocation.base);
@@ -344,7 +344,7 @@ int main(int argc, char **argv)
         TEST(both_ends_may_start_the_same_qp_at_once),
         TEST(nothing_is_written_after_a_cancel_and_a_bystander_is_whole_or_aborted),
         TEST(malformed_tickets_are_refused),
-        TEST(a_client_without_its_secret_gets_no_qp_and_another_pair_is_tried),
+        TEST(a_client_without_its_secret_gets_no_qp_and_another_rail_is_tried),
         TEST(a_server_without_its_secret_is_not_read_from),
         TEST(a_peer_that_names_many_pairs_gets_few_qps),
         TEST(a_grant_joins_touching_segments_and_registers_few_of_a_gpus),

@@ -1,5 +1,5 @@
 /* The bulk table, and a bulk lane's life. */
-#include "rdma/bulk/path.h"
+#include "rdma/bulk/bulk_qp.h"
 #include "rdma/system/memlock.h"
 
 enum {
@@ -24,7 +24,7 @@ static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **lane)
         .host = context->host,
         .link = link,
         .memlock = memlock_limit(),
-        .message_pair = {as_ipv6(&addresses->src_storage), as_ipv6(&addresses->dst_storage)},
+        .message_rail = {as_ipv6(&addresses->src_storage), as_ipv6(&addresses->dst_storage)},
     };
     TAILQ_INIT(&bulk->ended);
     context->bulk_lane_count++;
@@ -38,15 +38,15 @@ static void close_bulk(void *lane)
     struct rc_bulk *bulk = lane;
     struct rc_device *device;
 
-    for (size_t i = 0; i < RC_PATHS_MAX; i++)
-        if (bulk->paths[i])
-            rc_path_free(bulk->paths[i], PATH_SPENT, "the connection has ended");
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
+        if (bulk->qps[i])
+            rc_bulk_qp_free(bulk->qps[i], BULK_QP_RETIRED, "the connection has ended");
     if (--bulk->context->bulk_lane_count == 0)
         LIST_FOREACH(device, &bulk->context->devices, link)
-    rc_pins_drop_all(device);
+    rc_mr_cache_drop_all(device);
     bulk->host->deactivate(bulk->host, &bulk->poller);
-    rc_plans_drop(bulk);
-    rc_surveys_drop(bulk);
+    rc_rail_choices_drop(bulk);
+    rc_nic_rankings_drop(bulk);
     free(bulk);
 }
 
@@ -58,7 +58,7 @@ static void forget(void *lane, const shunt_allocation *allocation)
     if (!allocation->region)
         return;
     LIST_FOREACH(device, &bulk->context->devices, link)
-    rc_pins_forget(device, allocation);
+    rc_mr_cache_forget(device, allocation);
 }
 
 const shunt_bulk_ops rc_bulk_ops = {
@@ -71,6 +71,6 @@ const shunt_bulk_ops rc_bulk_ops = {
     .revoke = rc_revoke,
     .fetch = rc_fetch,
     .cancel = rc_cancel,
-    .note = rc_path_on_note,
+    .note = rc_bulk_qp_on_note,
     .forget = forget,
 };

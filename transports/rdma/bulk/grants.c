@@ -2,7 +2,7 @@
  * The sender's keys: one for each range, read-only, of exactly its bytes, and void after the
  * revoke. A key is a window over a kept registration where that can be, and else a registration.
  */
-#include "rdma/bulk/path.h"
+#include "rdma/bulk/bulk_qp.h"
 #include "rdma/system/memlock.h"
 
 enum {
@@ -12,9 +12,9 @@ enum {
 
 struct rc_grant {
     LIST_ENTRY(rc_grant) link;
-    struct rc_path *path; /* while it has windows */
+    struct rc_bulk_qp *qp; /* while it has windows */
     size_t count;
-    struct rc_pin *pins[RC_RANGES_MAX];
+    struct rc_mr *mrs[RC_RANGES_MAX];
     struct ibv_mw *windows[RC_RANGES_MAX];
 };
 
@@ -55,7 +55,7 @@ static void advance(struct cursor *at, size_t size)
 static void release_pins(struct rc_grant *grant)
 {
     while (grant->count > 0)
-        rc_pin_release(grant->pins[--grant->count]);
+        rc_mr_release(grant->mrs[--grant->count]);
 }
 
 /* ---- Windows ---- */
@@ -64,93 +64,92 @@ static void free_windows(struct rc_grant *grant)
 {
     for (size_t i = 0; i < grant->count; i++)
         ibv_dealloc_mw(grant->windows[i]);
-    grant->path = NULL;
+    grant->qp = NULL;
 }
 
-void rc_windows_drop(struct rc_path *path)
+void rc_windows_drop(struct rc_bulk_qp *qp)
 {
     struct rc_grant *grant;
 
-    LIST_FOREACH(grant, &path->bulk->grants, link)
-    if (grant->path == path)
+    LIST_FOREACH(grant, &qp->bulk->grants, link)
+    if (grant->qp == qp)
         free_windows(grant);
-    while (path->spare_count > 0)
-        ibv_dealloc_mw(path->spare_windows[--path->spare_count]);
+    while (qp->spare_count > 0)
+        ibv_dealloc_mw(qp->spare_windows[--qp->spare_count]);
 }
 
-static struct ibv_mw *take_window(struct rc_path *path)
+static struct ibv_mw *take_window(struct rc_bulk_qp *qp)
 {
-    return path->spare_count > 0 ? path->spare_windows[--path->spare_count]
-                                 : ibv_alloc_mw(path->device->pd, IBV_MW_TYPE_2);
+    return qp->spare_count > 0 ? qp->spare_windows[--qp->spare_count]
+                               : ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2);
 }
 
 /* Soft-RoCE checks an access against the bounds of the registration, and not of the window. */
-static bool is_window_exact(const struct rc_pin *pin, const struct cursor *at)
+static bool is_window_exact(const struct rc_mr *mr, const struct cursor *at)
 {
-    return pin->takes_windows && (pin->device->limits.vendor_id != SOFT_ROCE_VENDOR ||
-                                  rc_pin_reach(pin, at->data, at->size) == pin->size);
+    return mr->takes_windows && (mr->device->limits.vendor_id != SOFT_ROCE_VENDOR ||
+                                 rc_mr_covered(mr, at->data, at->size) == mr->size);
 }
 
 /* Binds and invalidations are waited for, and would have to wait behind this end's own READs. */
-static bool can_run(const struct rc_path *path)
+static bool can_run(const struct rc_bulk_qp *qp)
 {
-    return path && path->state == PATH_OPEN && !rc_path_is_reading(path);
+    return qp && qp->state == BULK_QP_OPEN && !rc_bulk_qp_is_reading(qp);
 }
 
 /* One failure is a QP that had just died. A device that keeps failing must not kill each new one.
  */
-static void give_up_binding(struct rc_path *path)
+static void give_up_binding(struct rc_bulk_qp *qp)
 {
-    struct rc_bulk *bulk = path->bulk;
+    struct rc_bulk *bulk = qp->bulk;
     char why[WHY_MAX];
 
     snprintf(why, sizeof why, "%s", bulk->host->last_error());
-    rc_path_end(path, PATH_SPENT, why);
+    rc_bulk_qp_end(qp, BULK_QP_RETIRED, why);
     if (++bulk->failed_binds == FAILED_BINDS_MAX)
         bulk->link->tell(bulk->link, SHUNT_LOG_WARN,
                          "rdma: memory windows do not work, so each piece is registered: %s", why);
 }
 
 /* The ticket leaves on another QP, so the binds must be complete. Returns the bytes covered. */
-static size_t open_windows(struct rc_grant *grant, struct rc_path *path, const shunt_span *from,
+static size_t open_windows(struct rc_grant *grant, struct rc_bulk_qp *qp, const shunt_span *from,
                            struct rc_range *ranges)
 {
     struct ibv_send_wr binds[RC_RANGES_MAX];
     struct cursor at = cursor_at_start(from);
-    uint64_t turn = rc_pins_begin_turn(&path->device->pins);
+    uint64_t turn = rc_mr_cache_begin_turn(&qp->device->mr_cache);
 
     while (at.size > 0 && grant->count < RC_RANGES_MAX &&
-           !rc_pins_is_turn_over(&path->device->pins, turn)) {
-        struct rc_pin *pin =
-            rc_pin_kept(path->device, &from->allocation, at.data, path->bulk->memlock);
-        struct ibv_mw *window = pin && is_window_exact(pin, &at) ? take_window(path) : NULL;
+           !rc_mr_cache_is_turn_over(&qp->device->mr_cache, turn)) {
+        struct rc_mr *mr = rc_mr_kept(qp->device, &from->allocation, at.data, qp->bulk->memlock);
+        struct ibv_mw *window = mr && is_window_exact(mr, &at) ? take_window(qp) : NULL;
 
         if (!window) {
-            if (pin)
-                rc_pin_release(pin);
+            if (mr)
+                rc_mr_release(mr);
             break;
         }
 
-        struct rc_range range = {rc_pin_address(pin, at.data), ibv_inc_rkey(window->rkey),
-                                 (uint32_t)rc_pin_reach(pin, at.data, at.size)};
+        struct rc_range range = {rc_mr_address(mr, at.data), ibv_inc_rkey(window->rkey),
+                                 (uint32_t)rc_mr_covered(mr, at.data, at.size)};
         binds[grant->count] = (struct ibv_send_wr){
             .opcode = IBV_WR_BIND_MW,
             .bind_mw = {
-                window, range.key, {pin->mr, range.address, range.size, IBV_ACCESS_REMOTE_READ}}};
+                window, range.key, {mr->verbs, range.address, range.size, IBV_ACCESS_REMOTE_READ}}};
         ranges[grant->count] = range;
-        grant->pins[grant->count] = pin;
+        grant->mrs[grant->count] = mr;
         grant->windows[grant->count++] = window;
         advance(&at, range.size);
     }
     if (grant->count == 0)
         return 0;
-    grant->path = path;
-    if (rc_path_run(path, binds, grant->count) != SHUNT_OK) {
-        give_up_binding(path);
+    grant->qp = qp;
+    if (rc_bulk_qp_run(qp, binds, grant->count) != SHUNT_OK) {
+        give_up_binding(qp);
         release_pins(grant);
         return 0;
     }
-    path->bulk->failed_binds = 0;
+    qp->bulk->failed_binds = 0;
     for (size_t i = 0; i < grant->count; i++)
         grant->windows[i]->rkey = ranges[i].key; /* for type 2 that is left to the caller */
     return at.covered;
@@ -159,21 +158,21 @@ static size_t open_windows(struct rc_grant *grant, struct rc_path *path, const s
 static void close_windows(struct rc_grant *grant)
 {
     struct ibv_send_wr invalidations[RC_RANGES_MAX];
-    struct rc_path *path = grant->path;
+    struct rc_bulk_qp *qp = grant->qp;
 
-    if (!can_run(path) || path->spare_count + grant->count > RC_SPARE_WINDOWS) {
+    if (!can_run(qp) || qp->spare_count + grant->count > RC_SPARE_WINDOWS) {
         free_windows(grant);
         return;
     }
     for (size_t i = 0; i < grant->count; i++)
         invalidations[i] = (struct ibv_send_wr){.opcode = IBV_WR_LOCAL_INV,
                                                 .invalidate_rkey = grant->windows[i]->rkey};
-    if (rc_path_run(path, invalidations, grant->count) != SHUNT_OK) {
-        rc_path_end(path, PATH_SPENT, path->bulk->host->last_error());
+    if (rc_bulk_qp_run(qp, invalidations, grant->count) != SHUNT_OK) {
+        rc_bulk_qp_end(qp, BULK_QP_RETIRED, qp->bulk->host->last_error());
         return;
     }
     for (size_t i = 0; i < grant->count; i++)
-        path->spare_windows[path->spare_count++] = grant->windows[i];
+        qp->spare_windows[qp->spare_count++] = grant->windows[i];
 }
 
 /* ---- Registrations ---- */
@@ -184,19 +183,19 @@ static size_t register_ranges(struct rc_grant *grant, struct rc_device *device, 
 {
     size_t allowance = is_on_gpu(&from->allocation) ? SIZE_MAX : memlock_share(memlock);
     struct cursor at = cursor_at_start(from);
-    uint64_t turn = rc_pins_begin_turn(&device->pins);
+    uint64_t turn = rc_mr_cache_begin_turn(&device->mr_cache);
 
     while (at.size > 0 && allowance > 0 && grant->count < RC_RANGES_MAX &&
-           !rc_pins_is_turn_over(&device->pins, turn)) {
+           !rc_mr_cache_is_turn_over(&device->mr_cache, turn)) {
         size_t size = min_size(at.size, allowance);
-        struct rc_pin *pin =
-            rc_pin_new(device, &from->allocation, at.data, size, IBV_ACCESS_REMOTE_READ);
+        struct rc_mr *mr =
+            rc_mr_new(device, &from->allocation, at.data, size, IBV_ACCESS_REMOTE_READ);
 
-        if (!pin)
+        if (!mr)
             break;
-        ranges[grant->count] = (struct rc_range){pin->iova, pin->mr->rkey, (uint32_t)size};
-        grant->pins[grant->count++] = pin;
-        allowance -= min_size(allowance, pin->charged);
+        ranges[grant->count] = (struct rc_range){mr->iova, mr->verbs->rkey, (uint32_t)size};
+        grant->mrs[grant->count++] = mr;
+        allowance -= min_size(allowance, mr->charged);
         advance(&at, size);
     }
     return at.covered;
@@ -206,7 +205,7 @@ static size_t register_ranges(struct rc_grant *grant, struct rc_device *device, 
 
 static void end_grant(struct rc_grant *grant)
 {
-    if (grant->path)
+    if (grant->qp)
         close_windows(grant);
     release_pins(grant);
     LIST_REMOVE(grant, link);
@@ -224,7 +223,7 @@ shunt_status rc_grant(void *lane, shunt_grant *outer, const uint8_t *wish, size_
         return bulk->host->error(SHUNT_UNIMPLEMENTED, "rdma cannot map a peer's memory");
 
     shunt_status status =
-        rc_pair_choose(bulk, &outer->from.allocation, wish, wish_size, &ticket.pair, &device);
+        rc_rail_choose(bulk, &outer->from.allocation, wish, wish_size, &ticket.rail, &device);
     if (status != SHUNT_OK)
         return status;
 
@@ -233,13 +232,13 @@ shunt_status rc_grant(void *lane, shunt_grant *outer, const uint8_t *wish, size_
         return out_of_memory(bulk->host);
     LIST_INSERT_HEAD(&bulk->grants, grant, link);
 
-    struct rc_path *path = rc_path_find(bulk, &ticket.pair);
-    if (path)
-        path->used_at = monotonic_time();
-    outer->size = path && can_run(path) &&
-                          rc_pins_take_windows(path->device, &outer->from.allocation) &&
+    struct rc_bulk_qp *qp = rc_bulk_qp_find(bulk, &ticket.rail);
+    if (qp)
+        qp->used_at = monotonic_time();
+    outer->size = qp && can_run(qp) &&
+                          rc_mr_cache_takes_windows(qp->device, &outer->from.allocation) &&
                           bulk->failed_binds < FAILED_BINDS_MAX
-                      ? open_windows(grant, path, &outer->from, ticket.ranges)
+                      ? open_windows(grant, qp, &outer->from, ticket.ranges)
                       : 0;
     if (outer->size == 0)
         outer->size = register_ranges(grant, device, bulk->memlock, &outer->from, ticket.ranges);
@@ -247,7 +246,7 @@ shunt_status rc_grant(void *lane, shunt_grant *outer, const uint8_t *wish, size_
         end_grant(grant);
         return SHUNT_UNAVAILABLE;
     }
-    ticket.serial = grant->path ? grant->path->serial : 0;
+    ticket.serial = grant->qp ? grant->qp->serial : 0;
     ticket.count = (uint32_t)grant->count;
     *size = offsetof(struct rc_ticket, ranges) + grant->count * sizeof *ticket.ranges;
     memcpy(bytes, &ticket, *size);

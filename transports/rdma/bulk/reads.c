@@ -4,20 +4,20 @@
  */
 #include <sched.h>
 
-#include "rdma/bulk/path.h"
+#include "rdma/bulk/bulk_qp.h"
 #include "rdma/system/memlock.h"
 
 enum {
-    MOST_BYTES_POSTED = 4 << 20 /* on a path: enough to fill a link, and soon over for a cancel */
+    MOST_BYTES_POSTED = 4 << 20 /* on a QP: enough to fill a link, and soon over for a cancel */
 };
 
-#define CANCEL_PATIENCE (5 * SHUNT_MS)
+#define CANCEL_TIMEOUT (5 * SHUNT_MS)
 
 struct rc_fetch {
     TAILQ_ENTRY(rc_fetch) link;
     shunt_fetch *outer;
-    struct rc_path *path; /* NULL once it has ended */
-    shunt_status status;  /* after a failure nothing more is posted */
+    struct rc_bulk_qp *qp; /* NULL once it has ended */
+    shunt_status status;   /* after a failure nothing more is posted */
     char why[WHY_MAX];
     unsigned reads; /* posted and not completed */
 
@@ -44,61 +44,61 @@ static void fail(struct rc_fetch *fetch, shunt_status status, const char *why)
 
 static void add_to_ended(struct rc_bulk *bulk, struct rc_fetch *fetch)
 {
-    fetch->path = NULL;
+    fetch->qp = NULL;
     TAILQ_INSERT_TAIL(&bulk->ended, fetch, link);
     bulk->host->activate(bulk->host, &bulk->poller);
 }
 
-static void end_if_over(struct rc_path *path, struct rc_fetch *fetch)
+static void end_if_over(struct rc_bulk_qp *qp, struct rc_fetch *fetch)
 {
     if (fetch->unposted > 0 || fetch->reads > 0)
         return;
-    TAILQ_REMOVE(&path->fetches, fetch, link);
-    add_to_ended(path->bulk, fetch);
+    TAILQ_REMOVE(&qp->fetches, fetch, link);
+    add_to_ended(qp->bulk, fetch);
 }
 
 static void release_sinks(struct rc_read *read)
 {
-    while (read->pin_count > 0)
-        rc_pin_release(read->pins[--read->pin_count]);
+    while (read->mr_count > 0)
+        rc_mr_release(read->mrs[--read->mr_count]);
 }
 
 /* ---- Posting ---- */
 
 /* iWARP shows the peer the sink's key and lets it write there, so that is never a kept one. */
-static struct rc_pin *pin_sink(struct rc_path *path, const shunt_allocation *allocation,
-                               const uint8_t *data, size_t size)
+static struct rc_mr *register_sink(struct rc_bulk_qp *qp, const shunt_allocation *allocation,
+                                   const uint8_t *data, size_t size)
 {
-    bool is_iwarp = rc_device_is_iwarp(path->device);
-    struct rc_pin *pin =
-        is_iwarp ? NULL : rc_pin_kept(path->device, allocation, data, path->bulk->memlock);
+    bool is_iwarp = rc_device_is_iwarp(qp->device);
+    struct rc_mr *mr =
+        is_iwarp ? NULL : rc_mr_kept(qp->device, allocation, data, qp->bulk->memlock);
 
-    if (pin)
-        return pin;
+    if (mr)
+        return mr;
     if (!is_on_gpu(allocation))
-        size = min_size(size, memlock_share(path->bulk->memlock));
-    return rc_pin_new(path->device, allocation, data, size,
-                      IBV_ACCESS_LOCAL_WRITE | (is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0));
+        size = min_size(size, memlock_share(qp->bulk->memlock));
+    return rc_mr_new(qp->device, allocation, data, size,
+                     IBV_ACCESS_LOCAL_WRITE | (is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0));
 }
 
 /* Pins as much as one READ can fill. If that is nothing, the last error says why. */
-static void gather_sinks(struct rc_path *path, struct rc_read *read, struct ibv_sge *sinks)
+static void gather_sinks(struct rc_bulk_qp *qp, struct rc_read *read, struct ibv_sge *sinks)
 {
     const struct rc_fetch *fetch = read->fetch;
     const shunt_segment *segment = fetch->segment;
-    size_t offset = fetch->segment_offset, most = min_size(fetch->range->size, path->max_read);
+    size_t offset = fetch->segment_offset, most = min_size(fetch->range->size, qp->max_read);
 
-    while (read->size < most && read->pin_count < path->max_sinks) {
+    while (read->size < most && read->mr_count < qp->max_sinks) {
         const uint8_t *data = (const uint8_t *)segment->data + offset;
         size_t size = min_size(segment->size - offset, most - read->size);
-        struct rc_pin *pin = pin_sink(path, &fetch->outer->into.allocation, data, size);
+        struct rc_mr *mr = register_sink(qp, &fetch->outer->into.allocation, data, size);
 
-        if (!pin)
+        if (!mr)
             return;
-        size = rc_pin_reach(pin, data, size);
-        sinks[read->pin_count] =
-            (struct ibv_sge){rc_pin_address(pin, data), (uint32_t)size, pin->mr->lkey};
-        read->pins[read->pin_count++] = pin;
+        size = rc_mr_covered(mr, data, size);
+        sinks[read->mr_count] =
+            (struct ibv_sge){rc_mr_address(mr, data), (uint32_t)size, mr->verbs->lkey};
+        read->mrs[read->mr_count++] = mr;
         read->size += (uint32_t)size;
         offset += size;
         if (offset == segment->size) {
@@ -121,127 +121,127 @@ static void advance(struct rc_fetch *fetch, uint32_t size)
 }
 
 /* False, with the last error, if nothing was posted. */
-static bool post_read(struct rc_path *path, struct rc_fetch *fetch)
+static bool post_read(struct rc_bulk_qp *qp, struct rc_fetch *fetch)
 {
-    struct rc_read *read = &path->reads[path->posted % RC_READ_SLOTS];
+    struct rc_read *read = &qp->reads[qp->posted % RC_READ_SLOTS];
     struct ibv_sge sinks[RC_SINKS_MAX] = {0};
 
     *read = (struct rc_read){.fetch = fetch};
-    gather_sinks(path, read, sinks);
+    gather_sinks(qp, read, sinks);
     if (read->size == 0)
         return false;
 
     struct ibv_send_wr *refused, request = {.sg_list = sinks,
-                                            .num_sge = (int)read->pin_count,
+                                            .num_sge = (int)read->mr_count,
                                             .opcode = IBV_WR_RDMA_READ,
                                             .send_flags = IBV_SEND_SIGNALED,
                                             .wr.rdma = {fetch->range->address, fetch->range->key}};
-    int error = ibv_post_send(path->qp, &request, &refused);
+    int error = ibv_post_send(qp->verbs, &request, &refused);
     if (error) {
         release_sinks(read);
-        path->bulk->host->system_error(error, "%s refused a READ", rc_device_name(path->device));
+        qp->bulk->host->system_error(error, "%s refused a READ", rc_device_name(qp->device));
         return false;
     }
-    path->posted++;
-    path->bytes_posted += read->size;
+    qp->posted++;
+    qp->bytes_posted += read->size;
     fetch->reads++;
     advance(fetch, read->size);
     return true;
 }
 
-static bool has_room(const struct rc_path *path)
+static bool has_room(const struct rc_bulk_qp *qp)
 {
-    return path->state == PATH_OPEN && path->posted - path->completed < RC_READ_SLOTS &&
-           path->bytes_posted < min_size(MOST_BYTES_POSTED, path->bulk->memlock / 8 + 1);
+    return qp->state == BULK_QP_OPEN && qp->posted - qp->completed < RC_READ_SLOTS &&
+           qp->bytes_posted < min_size(MOST_BYTES_POSTED, qp->bulk->memlock / 8 + 1);
 }
 
 /* Memory that cannot be pinned now may be once the READs before it have let go of theirs. */
-static void post_reads(struct rc_path *path)
+static void post_reads(struct rc_bulk_qp *qp)
 {
-    uint64_t turn = rc_pins_begin_turn(&path->device->pins);
+    uint64_t turn = rc_mr_cache_begin_turn(&qp->device->mr_cache);
 
-    for (struct rc_fetch *fetch = TAILQ_FIRST(&path->fetches), *next; fetch; fetch = next) {
+    for (struct rc_fetch *fetch = TAILQ_FIRST(&qp->fetches), *next; fetch; fetch = next) {
         next = TAILQ_NEXT(fetch, link);
         while (fetch->unposted > 0) {
-            if (!has_room(path) ||
-                (rc_path_is_reading(path) && rc_pins_is_turn_over(&path->device->pins, turn)))
+            if (!has_room(qp) || (rc_bulk_qp_is_reading(qp) &&
+                                  rc_mr_cache_is_turn_over(&qp->device->mr_cache, turn)))
                 return;
-            if (post_read(path, fetch))
+            if (post_read(qp, fetch))
                 continue;
-            if (rc_path_is_reading(path))
+            if (rc_bulk_qp_is_reading(qp))
                 return;
-            fail(fetch, SHUNT_UNAVAILABLE, path->bulk->host->last_error());
+            fail(fetch, SHUNT_UNAVAILABLE, qp->bulk->host->last_error());
         }
-        end_if_over(path, fetch);
+        end_if_over(qp, fetch);
     }
 }
 
 /* ---- Completing ---- */
 
-static void retire_oldest_read(struct rc_path *path)
+static void retire_oldest_read(struct rc_bulk_qp *qp)
 {
-    struct rc_read *read = &path->reads[path->completed++ % RC_READ_SLOTS];
+    struct rc_read *read = &qp->reads[qp->completed++ % RC_READ_SLOTS];
 
     release_sinks(read);
-    path->bytes_posted -= read->size;
+    qp->bytes_posted -= read->size;
     read->fetch->reads--;
 }
 
-void rc_reads_abandon(struct rc_path *path, shunt_status status, const char *why)
+void rc_reads_abandon(struct rc_bulk_qp *qp, shunt_status status, const char *why)
 {
     struct rc_fetch *fetch;
 
-    TAILQ_FOREACH(fetch, &path->fetches, link)
+    TAILQ_FOREACH(fetch, &qp->fetches, link)
     fail(fetch, status, why);
-    while (rc_path_is_reading(path))
-        retire_oldest_read(path);
-    while ((fetch = TAILQ_FIRST(&path->fetches)))
-        end_if_over(path, fetch);
+    while (rc_bulk_qp_is_reading(qp))
+        retire_oldest_read(qp);
+    while ((fetch = TAILQ_FIRST(&qp->fetches)))
+        end_if_over(qp, fetch);
 }
 
 /* Devices differ in how they report a void key, and a QP that the peer's READ killed just flushes.
  */
-static void end_by_completion(struct rc_path *path, enum ibv_wc_status status)
+static void end_by_completion(struct rc_bulk_qp *qp, enum ibv_wc_status status)
 {
     bool may_be_revoked = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
                           status == IBV_WC_REM_OP_ERR || status == IBV_WC_WR_FLUSH_ERR;
     char why[WHY_MAX];
 
-    snprintf(why, sizeof why, "a READ on %s failed: %s", rc_device_name(path->device),
+    snprintf(why, sizeof why, "a READ on %s failed: %s", rc_device_name(qp->device),
              ibv_wc_status_str(status));
-    rc_path_end(path, may_be_revoked ? PATH_SPENT : PATH_BROKEN, why);
+    rc_bulk_qp_end(qp, may_be_revoked ? BULK_QP_RETIRED : BULK_QP_BROKEN, why);
 }
 
-/* Takes the completions that are there, and says how many; or -1 if that was the path's end. */
-static int reap(struct rc_path *path)
+/* Takes the completions that are there, and says how many; or -1 if that was the bulk QP's end. */
+static int reap(struct rc_bulk_qp *qp)
 {
     struct ibv_wc completions[RC_READ_SLOTS];
-    int count = ibv_poll_cq(path->cq, RC_READ_SLOTS, completions);
+    int count = ibv_poll_cq(qp->cq, RC_READ_SLOTS, completions);
 
     if (count < 0) {
-        end_by_completion(path, IBV_WC_FATAL_ERR);
+        end_by_completion(qp, IBV_WC_FATAL_ERR);
         return -1;
     }
     for (int i = 0; i < count; i++) {
-        struct rc_fetch *fetch = path->reads[path->completed % RC_READ_SLOTS].fetch;
+        struct rc_fetch *fetch = qp->reads[qp->completed % RC_READ_SLOTS].fetch;
 
         if (completions[i].status != IBV_WC_SUCCESS) {
-            end_by_completion(path, completions[i].status);
+            end_by_completion(qp, completions[i].status);
             return -1;
         }
-        retire_oldest_read(path);
-        end_if_over(path, fetch);
+        retire_oldest_read(qp);
+        end_if_over(qp, fetch);
     }
     return count;
 }
 
-static unsigned progress(struct rc_path *path)
+static unsigned progress(struct rc_bulk_qp *qp)
 {
-    bool was_reading = rc_path_is_reading(path);
-    int count = was_reading ? reap(path) : 0;
+    bool was_reading = rc_bulk_qp_is_reading(qp);
+    int count = was_reading ? reap(qp) : 0;
 
     if (count > 0 || !was_reading)
-        post_reads(path);
+        post_reads(qp);
     return count < 0 ? 1 : (unsigned)count;
 }
 
@@ -262,9 +262,9 @@ static void report(struct rc_bulk *bulk, struct rc_fetch *fetch)
 
 static bool has_work(const struct rc_bulk *bulk)
 {
-    for (size_t i = 0; i < RC_PATHS_MAX; i++)
-        if (bulk->paths[i] && bulk->paths[i]->state == PATH_OPEN &&
-            !TAILQ_EMPTY(&bulk->paths[i]->fetches))
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
+        if (bulk->qps[i] && bulk->qps[i]->state == BULK_QP_OPEN &&
+            !TAILQ_EMPTY(&bulk->qps[i]->fetches))
             return true;
     return !TAILQ_EMPTY(&bulk->ended);
 }
@@ -274,9 +274,9 @@ unsigned rc_bulk_poll(shunt_poller *poller)
     struct rc_bulk *bulk = container_of(poller, struct rc_bulk, poller);
     unsigned work = 0;
 
-    for (size_t i = 0; i < RC_PATHS_MAX; i++)
-        if (bulk->paths[i])
-            work += progress(bulk->paths[i]);
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
+        if (bulk->qps[i])
+            work += progress(bulk->qps[i]);
     for (size_t i = 0; i < SHUNT_PIECES_MAX && !TAILQ_EMPTY(&bulk->ended); i++, work++) {
         struct rc_fetch *fetch = TAILQ_FIRST(&bulk->ended);
 
@@ -293,12 +293,12 @@ bool rc_bulk_arm(shunt_poller *poller)
 {
     struct rc_bulk *bulk = container_of(poller, struct rc_bulk, poller);
 
-    for (size_t i = 0; i < RC_PATHS_MAX; i++) {
-        struct rc_path *path = bulk->paths[i];
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++) {
+        struct rc_bulk_qp *qp = bulk->qps[i];
 
-        if (!path || path->state != PATH_OPEN || TAILQ_EMPTY(&path->fetches))
+        if (!qp || qp->state != BULK_QP_OPEN || TAILQ_EMPTY(&qp->fetches))
             continue;
-        if (ibv_req_notify_cq(path->cq, 0) != 0 || progress(path) > 0)
+        if (ibv_req_notify_cq(qp->cq, 0) != 0 || progress(qp) > 0)
             return false;
     }
     return TAILQ_EMPTY(&bulk->ended);
@@ -324,15 +324,15 @@ static bool read_ticket(const uint8_t *bytes, size_t size, uint64_t total, struc
     return sum == total;
 }
 
-static shunt_status path_for(struct rc_bulk *bulk, const struct rc_ticket *ticket,
-                             struct rc_path **path)
+static shunt_status bulk_qp_for(struct rc_bulk *bulk, const struct rc_ticket *ticket,
+                                struct rc_bulk_qp **qp)
 {
-    struct rc_pair pair = rc_pair_mirrored(ticket->pair);
+    struct rc_rail rail = rc_rail_mirrored(ticket->rail);
 
-    *path = rc_path_find(bulk, &pair);
-    if (ticket->serial && (!*path || (*path)->serial != ticket->serial))
+    *qp = rc_bulk_qp_find(bulk, &rail);
+    if (ticket->serial && (!*qp || (*qp)->serial != ticket->serial))
         return bulk->host->error(SHUNT_ABORTED, "the QP that its keys were for has closed");
-    return *path ? SHUNT_OK : rc_path_start(bulk, &pair, path);
+    return *qp ? SHUNT_OK : rc_bulk_qp_start(bulk, &rail, qp);
 }
 
 shunt_status rc_fetch(void *lane, shunt_fetch *outer, const uint8_t *bytes, size_t size)
@@ -355,15 +355,15 @@ shunt_status rc_fetch(void *lane, shunt_fetch *outer, const uint8_t *bytes, size
     outer->way = "rdma_read";
     outer->needs_confirming = ticket.serial != 0; /* a window's key comes round after 256 binds */
 
-    shunt_status status = path_for(bulk, &ticket, &fetch->path);
+    shunt_status status = bulk_qp_for(bulk, &ticket, &fetch->qp);
     if (status != SHUNT_OK) {
         fail(fetch, status, bulk->host->last_error());
         add_to_ended(bulk, fetch);
         return SHUNT_OK;
     }
-    fetch->path->used_at = monotonic_time();
-    TAILQ_INSERT_TAIL(&fetch->path->fetches, fetch, link);
-    rc_path_wake(fetch->path);
+    fetch->qp->used_at = monotonic_time();
+    TAILQ_INSERT_TAIL(&fetch->qp->fetches, fetch, link);
+    rc_bulk_qp_wake(fetch->qp);
     return SHUNT_OK;
 }
 
@@ -372,15 +372,15 @@ void rc_cancel(void *lane, shunt_fetch *outer)
 {
     struct rc_fetch *fetch = (struct rc_fetch *)(uintptr_t)outer->transport_state[0];
     struct rc_bulk *bulk = lane;
-    shunt_time deadline = monotonic_time() + CANCEL_PATIENCE;
+    shunt_time deadline = monotonic_time() + CANCEL_TIMEOUT;
 
     fail(fetch, SHUNT_CANCELLED, "it was cancelled");
-    if (fetch->path)
-        end_if_over(fetch->path, fetch);
-    while (fetch->path) {
+    if (fetch->qp)
+        end_if_over(fetch->qp, fetch);
+    while (fetch->qp) {
         if (monotonic_time() > deadline)
-            rc_path_end(fetch->path, PATH_SPENT, "another transfer on its QP was cancelled");
-        else if (reap(fetch->path) == 0)
+            rc_bulk_qp_end(fetch->qp, BULK_QP_RETIRED, "another transfer on its QP was cancelled");
+        else if (reap(fetch->qp) == 0)
             sched_yield();
     }
     TAILQ_REMOVE(&bulk->ended, fetch, link);

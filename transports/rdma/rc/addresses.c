@@ -120,7 +120,7 @@ shunt_status find_local_addresses(struct rc_context *context, struct local_addre
         context->chosen_devices[0] ? " in SHUNT_DEVICES" : "", names[0] ? names : "none");
 }
 
-/* ---- Paths ---- */
+/* ---- Choosing a source ---- */
 
 static bool shares_subnet(const struct local_address *local,
                           const struct sockaddr_storage *destination)
@@ -134,7 +134,7 @@ static bool shares_subnet(const struct local_address *local,
 }
 
 /* InfiniBand does not forward by the routing tables, so there they rule nothing out. */
-enum fitness judge_route(struct rc_context *context, const struct local_address *local,
+enum fitness check_route(struct rc_context *context, const struct local_address *local,
                          const struct destination *destination, char why[WHY_MAX])
 {
     const struct sockaddr *to = (const struct sockaddr *)&destination->address;
@@ -163,26 +163,26 @@ enum fitness judge_route(struct rc_context *context, const struct local_address 
                : PASSES;
 }
 
-struct path {
+struct candidate {
     const struct local_address *local;
     enum fitness fitness;
 };
 
-/* SHUNT_DEVICES decides among the paths that pass; then the route; then the port's speed. */
-static bool is_better(struct path path, struct path other)
+/* SHUNT_DEVICES decides among the candidates that pass; then the route; then the port's speed. */
+static bool is_better(struct candidate candidate, struct candidate other)
 {
-    if (path.fitness == UNFIT || !other.local)
-        return path.fitness != UNFIT;
-    if (path.local->rank != other.local->rank)
-        return path.local->rank < other.local->rank;
-    return path.fitness != other.fitness ? path.fitness > other.fitness
-                                         : path.local->speed > other.local->speed;
+    if (candidate.fitness == UNFIT || !other.local)
+        return candidate.fitness != UNFIT;
+    if (candidate.local->rank != other.local->rank)
+        return candidate.local->rank < other.local->rank;
+    return candidate.fitness != other.fitness ? candidate.fitness > other.fitness
+                                              : candidate.local->speed > other.local->speed;
 }
 
-shunt_status choose_path(struct rc_context *context, const struct destination *destinations,
-                         size_t count, struct sockaddr_storage *source, size_t *chosen)
+shunt_status choose_source(struct rc_context *context, const struct destination *destinations,
+                           size_t count, struct sockaddr_storage *source, size_t *chosen)
 {
-    struct path best = {NULL, UNFIT};
+    struct candidate best = {NULL, UNFIT};
     struct local_addresses locals;
     char why[WHY_MAX] = "";
     shunt_status status = find_local_addresses(context, &locals);
@@ -192,12 +192,13 @@ shunt_status choose_path(struct rc_context *context, const struct destination *d
     for (size_t to = 0; to < count; to++) {
         for (const struct local_address *local = locals.of; local < locals.of + locals.count;
              local++) {
-            if (!is_better((struct path){local, ON_LINK}, best))
+            if (!is_better((struct candidate){local, ON_LINK}, best))
                 continue; /* judging reads the routing tables */
 
-            struct path path = {local, judge_route(context, local, &destinations[to], why)};
-            if (is_better(path, best)) {
-                best = path;
+            struct candidate candidate = {local,
+                                          check_route(context, local, &destinations[to], why)};
+            if (is_better(candidate, best)) {
+                best = candidate;
                 *chosen = to;
             }
         }

@@ -44,12 +44,12 @@ enum fitness {
 };
 
 /* How well `local` reaches the destination, by the roce rule. An empty `why` may get the reason. */
-enum fitness judge_route(struct rc_context *context, const struct local_address *local,
+enum fitness check_route(struct rc_context *context, const struct local_address *local,
                          const struct destination *destination, char why[WHY_MAX]);
 
 /* Picks a local address and one of `destinations` that it has a route to. */
-shunt_status choose_path(struct rc_context *context, const struct destination *destinations,
-                         size_t count, struct sockaddr_storage *source, size_t *chosen);
+shunt_status choose_source(struct rc_context *context, const struct destination *destinations,
+                           size_t count, struct sockaddr_storage *source, size_t *chosen);
 
 bool is_loopback(const struct sockaddr *address);
 

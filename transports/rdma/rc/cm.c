@@ -30,10 +30,10 @@ bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event)
     return true;
 }
 
-static bool is_greeting(const struct rc_event *event)
+static bool is_from_shunt(const struct rc_event *event)
 {
-    return memcmp(event->data.greeting.magic, RC_MAGIC, sizeof event->data.greeting.magic) == 0 &&
-           event->data.greeting.buffer_size >= 2 * SHUNT_LANE_MIN_FRAME;
+    return memcmp(event->data.shunt.magic, RC_MAGIC, sizeof event->data.shunt.magic) == 0 &&
+           event->data.shunt.buffer_size >= 2 * SHUNT_LANE_MIN_FRAME;
 }
 
 static uint8_t clamp_reads(size_t wanted, int limit)
@@ -43,15 +43,15 @@ static uint8_t clamp_reads(size_t wanted, int limit)
 
 /* Credits make waiting for a receiver needless; retries ride out another peer's abuse. */
 struct rdma_conn_param rc_conn_param(const struct rc_device *device, const struct ibv_qp *qp,
-                                     const uint8_t *token, struct rc_greeting *greeting,
+                                     const uint8_t *token, struct rc_private_data *data,
                                      size_t responder_resources, size_t initiator_depth)
 {
-    *greeting = (struct rc_greeting){.buffer_size = RC_BUFFER_SIZE};
-    memcpy(greeting->magic, RC_MAGIC, sizeof greeting->magic);
-    memcpy(greeting->token, token, RC_TOKEN_SIZE);
+    *data = (struct rc_private_data){.buffer_size = RC_BUFFER_SIZE};
+    memcpy(data->magic, RC_MAGIC, sizeof data->magic);
+    memcpy(data->token, token, RC_TOKEN_SIZE);
     return (struct rdma_conn_param){
-        .private_data = greeting,
-        .private_data_len = sizeof *greeting,
+        .private_data = data,
+        .private_data_len = sizeof *data,
         .responder_resources = clamp_reads(responder_resources, device->limits.max_qp_rd_atom),
         .initiator_depth = clamp_reads(initiator_depth, device->limits.max_qp_init_rd_atom),
         .retry_count = RC_RETRIES,
@@ -82,7 +82,7 @@ bool rc_screen(struct rc_context *context, const struct rc_event *request)
     const char *device = ibv_get_device_name(request->id->verbs->device);
     char why[WHY_MAX];
 
-    if (!is_greeting(request))
+    if (!is_from_shunt(request))
         snprintf(why, sizeof why, "the request is not Shunt's, or is of another version");
     else if (rc_rank(context, device, request->id->port_num) < 0)
         snprintf(why, sizeof why, "SHUNT_DEVICES leaves out %s port %u", device,
@@ -90,14 +90,14 @@ bool rc_screen(struct rc_context *context, const struct rc_event *request)
     else
         return true;
     context->host->log(SHUNT_LOG_INFO, "rdma: turned a client down: %s", why);
-    rc_turn_down(request->id, is_greeting(request) ? RC_SEE_LOG : why);
+    rc_turn_down(request->id, is_from_shunt(request) ? RC_SEE_LOG : why);
     return false;
 }
 
 shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request)
 {
     shunt_host *host = lane->context->host;
-    struct rc_greeting greeting;
+    struct rc_private_data data;
 
     lane->id = request->id;
     lane->id->context = &lane->id_owner;
@@ -106,14 +106,13 @@ shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request)
 
     shunt_status status = rc_lane_make_qp(lane);
     if (status == SHUNT_OK)
-        status = rc_lane_activate_qp(lane, request->data.greeting.buffer_size);
+        status = rc_lane_activate_qp(lane, request->data.shunt.buffer_size);
     if (status != SHUNT_OK) {
         send_rejection(lane->id, RC_SEE_LOG);
         return status;
     }
 
-    struct rdma_conn_param param =
-        rc_conn_param(lane->device, lane->qp, lane->token, &greeting, 0, 0);
+    struct rdma_conn_param param = rc_conn_param(lane->device, lane->qp, lane->token, &data, 0, 0);
     return rdma_accept(lane->id, &param) == 0 ? SHUNT_OK
                                               : host->system_error(errno, "rdma_accept failed");
 }
@@ -129,22 +128,22 @@ static void give_up_connecting(shunt_alarm *alarm)
              "rdma_cm had no answer from %s within %lld ms (see SHUNT_RDMA_TIMEOUT); the fabric "
              "may drop its packets (for RoCE, UDP port 4791), or the server may not be progressing "
              "its worker",
-             address_text(&lane->lane.peer_address).text, (long long)(lane->patience / SHUNT_MS));
+             address_text(&lane->lane.peer_address).text, (long long)(lane->timeout / SHUNT_MS));
     rc_lane_fail(lane, why, true);
 }
 
-static int patience_ms(const struct rc_lane *lane)
+static int timeout_ms(const struct rc_lane *lane)
 {
-    return (int)min_size((size_t)(lane->patience / SHUNT_MS), INT32_MAX);
+    return (int)min_size((size_t)(lane->timeout / SHUNT_MS), INT32_MAX);
 }
 
 shunt_status rc_dial(struct rc_context *context, const struct destination *destinations,
-                     size_t count, const uint8_t *token, bool is_patient, shunt_lane **made)
+                     size_t count, const uint8_t *token, bool is_last_choice, shunt_lane **made)
 {
     shunt_host *host = context->host;
     struct sockaddr_storage source;
     size_t chosen;
-    shunt_status status = choose_path(context, destinations, count, &source, &chosen);
+    shunt_status status = choose_source(context, destinations, count, &source, &chosen);
 
     if (status != SHUNT_OK)
         return status;
@@ -155,11 +154,11 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
     if (token)
         memcpy(lane->token, token, RC_TOKEN_SIZE);
     lane->lane.peer_address = destinations[chosen].address;
-    lane->patience =
-        host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_patient ? RC_PATIENCE_FACTOR : 1);
+    lane->timeout =
+        host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_last_choice ? RC_TIMEOUT_FACTOR : 1);
     if (rc_create_id(context->channel, &lane->id, &lane->id_owner) != 0 ||
         rdma_resolve_addr(lane->id, (struct sockaddr *)&source,
-                          (struct sockaddr *)&lane->lane.peer_address, patience_ms(lane)) != 0) {
+                          (struct sockaddr *)&lane->lane.peer_address, timeout_ms(lane)) != 0) {
         status = host->system_error(errno, "rdma_cm cannot reach %s",
                                     address_text(&lane->lane.peer_address).text);
         lane->lane.ops->close(&lane->lane);
@@ -167,7 +166,7 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
     }
     lane->dialled_at = monotonic_time();
     lane->alarm.ring = give_up_connecting; /* rdma_cm itself would try for over a minute */
-    host->alarm_start(host, &lane->alarm, lane->patience);
+    host->alarm_start(host, &lane->alarm, lane->timeout);
     *made = &lane->lane;
     return SHUNT_OK;
 }
@@ -185,16 +184,15 @@ shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t
 static shunt_status send_request(struct rc_lane *lane)
 {
     shunt_host *host = lane->context->host;
-    shunt_time patience_left = lane->patience - (monotonic_time() - lane->dialled_at);
-    struct rc_greeting greeting;
+    shunt_time timeout_left = lane->timeout - (monotonic_time() - lane->dialled_at);
+    struct rc_private_data data;
     shunt_status status = rc_lane_make_qp(lane);
 
     if (status != SHUNT_OK)
         return status;
 
-    struct rdma_conn_param param =
-        rc_conn_param(lane->device, lane->qp, lane->token, &greeting, 0, 0);
-    host->alarm_start(host, &lane->alarm, patience_left);
+    struct rdma_conn_param param = rc_conn_param(lane->device, lane->qp, lane->token, &data, 0, 0);
+    host->alarm_start(host, &lane->alarm, timeout_left);
     return rdma_connect(lane->id, &param) == 0 ? SHUNT_OK
                                                : host->system_error(errno, "rdma_connect failed");
 }
@@ -204,11 +202,11 @@ static shunt_status take_response(struct rc_lane *lane, const struct rc_event *e
 {
     shunt_host *host = lane->context->host;
 
-    if (!is_greeting(event))
+    if (!is_from_shunt(event))
         return host->error(SHUNT_UNAVAILABLE,
                            "it is not Shunt: rdma_cm's answer is another program's");
 
-    shunt_status status = rc_lane_activate_qp(lane, event->data.greeting.buffer_size);
+    shunt_status status = rc_lane_activate_qp(lane, event->data.shunt.buffer_size);
     if (status == SHUNT_OK && event->type == RDMA_CM_EVENT_CONNECT_RESPONSE &&
         rdma_establish(lane->id) != 0)
         status = host->system_error(errno, "rdma_establish failed");
@@ -222,7 +220,7 @@ static shunt_status take_response(struct rc_lane *lane, const struct rc_event *e
 static shunt_status explain_rejection(const struct rc_lane *lane, struct rc_event event)
 {
     shunt_host *host = lane->context->host;
-    size_t magic_size = sizeof event.data.greeting.magic;
+    size_t magic_size = sizeof event.data.shunt.magic;
 
     if (event.status == REJECT_NO_LISTENER ||
         (event.status == -ECONNREFUSED && !event.data.bytes[0]))
@@ -244,7 +242,7 @@ static shunt_status advance(struct rc_lane *lane, const struct rc_event *event)
 
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        if (rdma_resolve_route(lane->id, patience_ms(lane)) != 0)
+        if (rdma_resolve_route(lane->id, timeout_ms(lane)) != 0)
             return host->system_error(errno, "rdma_resolve_route failed");
         return SHUNT_OK;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:

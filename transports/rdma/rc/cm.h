@@ -11,11 +11,11 @@
 
 enum {
     RC_READS_AT_ONCE = 16,
-    RC_PATIENCE_FACTOR = 6, /* for a connect that is not holding a fallback up */
+    RC_TIMEOUT_FACTOR = 6, /* for a connect that is not holding a fallback up */
 };
 
 /* The private data of a connect and of an accept. What arrives may be padded with zeros. */
-struct rc_greeting {
+struct rc_private_data {
     char magic[8];
     uint32_t buffer_size;
     uint8_t token[RC_TOKEN_SIZE];
@@ -28,7 +28,7 @@ struct rc_event {
     int status;
     uint8_t responder_resources, initiator_depth;
     union {
-        struct rc_greeting greeting;
+        struct rc_private_data shunt;
         char bytes[UINT8_MAX + 1]; /* ends with a NUL */
     } data;
 };
@@ -38,9 +38,9 @@ bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event);
 
 void rc_on_cm_events(shunt_watch *watch, uint32_t events);
 
-/* For a connect or an accept. It points to `greeting`, which this fills in. */
+/* For a connect or an accept. It points to `data`, which this fills in. */
 struct rdma_conn_param rc_conn_param(const struct rc_device *device, const struct ibv_qp *qp,
-                                     const uint8_t *token, struct rc_greeting *greeting,
+                                     const uint8_t *token, struct rc_private_data *data,
                                      size_t responder_resources, size_t initiator_depth);
 
 /* Turns a CONNECT_REQUEST down and destroys its id. Anyone may read `why`. */
@@ -54,7 +54,7 @@ shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request);
 
 /* Begins to connect, by a local address that can reach one of `destinations`. */
 shunt_status rc_dial(struct rc_context *context, const struct destination *destinations,
-                     size_t count, const uint8_t *token, bool is_patient, shunt_lane **lane);
+                     size_t count, const uint8_t *token, bool is_last_choice, shunt_lane **lane);
 
 /* Binds a new id and listens. An IPv6 wildcard covers IPv4. */
 shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *channel,

@@ -1,5 +1,5 @@
 /* A device's completion queue: polling it, and sleeping on it. */
-#include "rdma/bulk/path.h"
+#include "rdma/bulk/bulk_qp.h"
 
 void rc_device_post_receives(struct rc_device *device)
 {
@@ -147,5 +147,5 @@ void rc_device_on_completion_event(shunt_watch *watch, uint32_t events)
     if (owner == device)
         rc_device_start_polling(device);
     else
-        rc_path_wake(owner);
+        rc_bulk_qp_wake(owner);
 }

@@ -34,7 +34,7 @@ struct rc_context {
     struct routes *routes;             /* once a route has been checked */
     char chosen_devices[256];          /* SHUNT_DEVICES */
     char sysfs[256];                   /* SHUNT_SYSFS */
-    LIST_HEAD(, rc_path) paths;        /* of all its bulk lanes, the newest first */
+    LIST_HEAD(, rc_bulk_qp) qps;       /* of all its bulk lanes, the newest first */
     size_t bulk_lane_count;
 };
 

@@ -1,5 +1,5 @@
 #include "descriptors.h"
-#include "rdma/bulk/path.h"
+#include "rdma/bulk/bulk_qp.h"
 #include "rdma/system/locking.h"
 
 enum {
@@ -26,20 +26,20 @@ void rc_device_lost(struct rc_device *device)
     for (size_t i = 0; i < RC_BUCKETS; i++)
         LIST_FOREACH(lane, &device->lanes[i], bucket_link)
     rc_lane_fail(lane, why, true);
-    rc_paths_lose_device(device, why);
+    rc_bulk_qps_lose_device(device, why);
     if (device->holders == 0)
-        host->alarm_start(host, &device->burial, 0);
+        host->alarm_start(host, &device->close_alarm, 0);
 }
 
 void rc_device_release(struct rc_device *device)
 {
     if (--device->holders == 0 && device->is_dead)
-        device->context->host->alarm_start(device->context->host, &device->burial, 0);
+        device->context->host->alarm_start(device->context->host, &device->close_alarm, 0);
 }
 
-static void bury(shunt_alarm *alarm)
+static void close_dead_device(shunt_alarm *alarm)
 {
-    rc_device_close(container_of(alarm, struct rc_device, burial));
+    rc_device_close(container_of(alarm, struct rc_device, close_alarm));
 }
 
 static void on_lane_event(struct rc_lane *lane, enum ibv_event_type type)
@@ -58,7 +58,7 @@ static void on_lane_event(struct rc_lane *lane, enum ibv_event_type type)
 }
 
 /*
- * Each event is acknowledged first, because destroying what it names waits for that. A path's QP
+ * Each event is acknowledged first, because destroying what it names waits for that. A bulk QP
  * has no context, since whichever end was reading learns of its trouble from a completion.
  */
 static void on_device_events(shunt_watch *watch, uint32_t events)
@@ -94,9 +94,9 @@ void rc_device_close(struct rc_device *device)
     for (size_t i = 0; i < RC_BUCKETS; i++)
         while (!LIST_EMPTY(&device->lanes[i]))
             rc_lane_free(LIST_FIRST(&device->lanes[i]));
-    rc_pins_drop_all(device);
+    rc_mr_cache_drop_all(device);
     LIST_REMOVE(device, link);
-    host->alarm_stop(host, &device->burial);
+    host->alarm_stop(host, &device->close_alarm);
     host->deactivate(host, &device->poller);
     host->unwatch(host, &device->completion_watch);
     host->unwatch(host, &device->event_watch);
@@ -185,8 +185,8 @@ shunt_status rc_device_for(struct rc_context *context, struct ibv_device *which,
     device->poller.arm = rc_device_arm;
     device->completion_watch.ready = rc_device_on_completion_event;
     device->event_watch.ready = on_device_events;
-    device->burial.ring = bury;
-    TAILQ_INIT(&device->pins.by_age);
+    device->close_alarm.ring = close_dead_device;
+    TAILQ_INIT(&device->mr_cache.by_age);
     LIST_INSERT_HEAD(&context->devices, device, link);
 
     shunt_status status = open_device(device, which);

@@ -9,7 +9,7 @@
 #ifndef TRANSPORTS_RDMA_DEVICE_H
 #define TRANSPORTS_RDMA_DEVICE_H
 
-#include "rdma/rc/pins.h"
+#include "rdma/rc/mr_cache.h"
 #include "rdma/rc/pool.h"
 
 enum {
@@ -29,7 +29,7 @@ struct rc_device {
     size_t promised; /* receive buffers that peers have, or are owed, credits for */
     size_t max_receives, send_slots;
     LIST_HEAD(, rc_lane) starved;           /* lanes that wait for a send buffer */
-    size_t holders;                         /* lanes, paths and pins in use */
+    size_t holders;                         /* lanes, bulk QPs and MRs in use */
     LIST_HEAD(, rc_lane) lanes[RC_BUCKETS]; /* by QP number */
 
     struct rc_context *context;
@@ -39,8 +39,8 @@ struct rc_device {
     struct ibv_pd *pd;
     struct ibv_comp_channel *completions;
     shunt_watch completion_watch, event_watch;
-    shunt_alarm burial; /* of a dead device, once its last holder has gone */
-    struct rc_pin_cache pins;
+    shunt_alarm close_alarm; /* of a dead device, once its last holder has gone */
+    struct rc_mr_cache mr_cache;
 };
 
 /* Both open the device, unless the worker has it open. */
@@ -59,7 +59,7 @@ void rc_device_release(struct rc_device *device);
 /* Frees it, and the closed lanes that it still has. */
 void rc_device_close(struct rc_device *device);
 
-/* Fails all its lanes and paths. It goes when its holders have. */
+/* Fails all its lanes and bulk QPs. It goes when its holders have. */
 void rc_device_lost(struct rc_device *device);
 
 static inline const char *rc_device_name(const struct rc_device *device)

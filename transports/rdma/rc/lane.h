@@ -73,7 +73,7 @@ struct rc_lane {
     struct rdma_cm_id *id;
     struct rc_id_owner id_owner;
     shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */
-    shunt_time patience, dialled_at;
+    shunt_time timeout, dialled_at;
     uint8_t token[RC_TOKEN_SIZE]; /* of an offer; zero otherwise */
     LIST_ENTRY(rc_lane) bucket_link, starved_link, offered_link;
 };

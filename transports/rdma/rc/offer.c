@@ -4,7 +4,7 @@
  * lane, that port (big-endian), and the server's RDMA addresses: each 16 bytes, IPv4 ones mapped,
  * and a byte for its link layer.
  */
-#include "rdma/bulk/path.h"
+#include "rdma/bulk/bulk_qp.h"
 #include "secrets.h"
 
 enum {
@@ -69,7 +69,7 @@ void rc_on_offer_taken(struct rc_context *context, const struct rc_event *reques
     struct rc_lane *lane;
     char why[WHY_MAX];
 
-    if (!rc_screen(context, request) || rc_path_claim(context, request))
+    if (!rc_screen(context, request) || rc_bulk_qp_claim(context, request))
         return;
     LIST_FOREACH(lane, &context->offered, offered_link)
     if (rc_secret_matches(request, lane->token))

@@ -2,22 +2,22 @@
  * Registrations of bulk memory, the host's or a GPU's. Those of regions are kept between transfers,
  * a chunk at a time, so that none takes long to make. A kept one allows no remote access.
  */
-#ifndef TRANSPORTS_RDMA_PINS_H
-#define TRANSPORTS_RDMA_PINS_H
+#ifndef TRANSPORTS_RDMA_MR_CACHE_H
+#define TRANSPORTS_RDMA_MR_CACHE_H
 
 #include "rdma/rc/context.h"
 
 enum {
     RC_CHUNK = 2 << 20,
-    RC_PIN_BUCKETS = 512,
+    RC_MR_BUCKETS = 512,
     RC_GPUS_MAX = 64,
     RC_REFUSED_MAX = 16,
-    RC_GPU_PINS_PER_TURN = 8
+    RC_GPU_MRS_PER_TURN = 8
 };
 
-struct rc_pin {
+struct rc_mr {
     struct rc_device *device;
-    struct ibv_mr *mr;
+    struct ibv_mr *verbs;
     shunt_device memory;
     const uint8_t *start;
     size_t size;
@@ -33,11 +33,11 @@ struct rc_pin {
 
     uint64_t region, chunk; /* `region` is 0 unless it was made to be kept */
     bool is_kept;
-    LIST_ENTRY(rc_pin) bucket_link;
-    TAILQ_ENTRY(rc_pin) age_link;
+    LIST_ENTRY(rc_mr) bucket_link;
+    TAILQ_ENTRY(rc_mr) age_link;
 };
 
-struct rc_gpu_pins {
+struct rc_gpu_mrs {
     size_t kept_bytes;
     bool is_by_peermem; /* as its latest registration was */
 };
@@ -49,27 +49,27 @@ struct rc_refused {
     shunt_time until;
 };
 
-struct rc_pin_cache {
-    LIST_HEAD(, rc_pin) buckets[RC_PIN_BUCKETS];
-    TAILQ_HEAD(, rc_pin) by_age; /* the least recently used first */
+struct rc_mr_cache {
+    LIST_HEAD(, rc_mr) buckets[RC_MR_BUCKETS];
+    TAILQ_HEAD(, rc_mr) by_age; /* the least recently used first */
     size_t count;
 
     bool has_probed_dmabuf, takes_dmabuf;
     uint64_t gpu_attempts; /* at registering, ever */
-    struct rc_gpu_pins gpus[RC_GPUS_MAX];
+    struct rc_gpu_mrs gpus[RC_GPUS_MAX];
     struct rc_refused refused[RC_REFUSED_MAX];
     size_t refused_count; /* ever */
 };
 
 /* Registering GPU memory is slow, so a grant or a poll stops after a few and lets calls through. */
-static inline uint64_t rc_pins_begin_turn(const struct rc_pin_cache *cache)
+static inline uint64_t rc_mr_cache_begin_turn(const struct rc_mr_cache *cache)
 {
     return cache->gpu_attempts;
 }
 
-static inline bool rc_pins_is_turn_over(const struct rc_pin_cache *cache, uint64_t turn)
+static inline bool rc_mr_cache_is_turn_over(const struct rc_mr_cache *cache, uint64_t turn)
 {
-    return cache->gpu_attempts - turn >= RC_GPU_PINS_PER_TURN;
+    return cache->gpu_attempts - turn >= RC_GPU_MRS_PER_TURN;
 }
 
 static inline bool is_on_gpu(const shunt_allocation *allocation)
@@ -77,33 +77,33 @@ static inline bool is_on_gpu(const shunt_allocation *allocation)
     return SHUNT_DEVICE_KIND(allocation->device) != SHUNT_MEMORY_HOST;
 }
 
-static inline uint64_t rc_pin_address(const struct rc_pin *pin, const uint8_t *data)
+static inline uint64_t rc_mr_address(const struct rc_mr *mr, const uint8_t *data)
 {
-    return pin->iova + (uint64_t)(data - pin->start);
+    return mr->iova + (uint64_t)(data - mr->start);
 }
 
 /* How many of `size` bytes at `data` it covers. */
-static inline size_t rc_pin_reach(const struct rc_pin *pin, const uint8_t *data, size_t size)
+static inline size_t rc_mr_covered(const struct rc_mr *mr, const uint8_t *data, size_t size)
 {
-    return min_size(size, (size_t)(pin->start + pin->size - data));
+    return min_size(size, (size_t)(mr->start + mr->size - data));
 }
 
 /* Registers exactly these bytes, for one use. NULL, with the last error, on failure. */
-struct rc_pin *rc_pin_new(struct rc_device *device, const shunt_allocation *allocation,
-                          const uint8_t *data, size_t size, unsigned access);
+struct rc_mr *rc_mr_new(struct rc_device *device, const shunt_allocation *allocation,
+                        const uint8_t *data, size_t size, unsigned access);
 
 /* The kept, locally writable chunk that holds `data`, or NULL if such memory cannot be kept now. */
-struct rc_pin *rc_pin_kept(struct rc_device *device, const shunt_allocation *allocation,
-                           const uint8_t *data, size_t memlock);
+struct rc_mr *rc_mr_kept(struct rc_device *device, const shunt_allocation *allocation,
+                         const uint8_t *data, size_t memlock);
 
 /* Whether a window could be bound to a kept chunk of such memory, as far as is known. */
-bool rc_pins_take_windows(struct rc_device *device, const shunt_allocation *allocation);
+bool rc_mr_cache_takes_windows(struct rc_device *device, const shunt_allocation *allocation);
 
 /* Undoes either. The keys of one that is not kept are void when this returns. */
-void rc_pin_release(struct rc_pin *pin);
+void rc_mr_release(struct rc_mr *mr);
 
 /* Those in use go when they are released. */
-void rc_pins_forget(struct rc_device *device, const shunt_allocation *allocation);
-void rc_pins_drop_all(struct rc_device *device);
+void rc_mr_cache_forget(struct rc_device *device, const shunt_allocation *allocation);
+void rc_mr_cache_drop_all(struct rc_device *device);
 
 #endif

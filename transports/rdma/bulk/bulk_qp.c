@@ -1,0 +1,325 @@
+/* A bulk QP's life, and the notes that the two ends exchange about it. */
+#include "rdma/bulk/bulk_qp.h"
+
+#include "descriptors.h"
+#include "secrets.h"
+
+static void send_note(struct rc_bulk *bulk, struct rc_note note)
+{
+    bulk->link->send_note(bulk->link, &note, sizeof note, -1);
+}
+
+static struct address_text text_of(const struct in6_addr *address)
+{
+    struct sockaddr_storage storage = from_ipv6(address, 0);
+
+    return address_text(&storage);
+}
+
+/* ---- Its end ---- */
+
+static void exclude(struct rc_bulk *bulk, const struct rc_rail *rail, const char *cause)
+{
+    char why[WHY_MAX];
+
+    snprintf(why, sizeof why, "no bulk QP from %s to %s: %.250s", text_of(&rail->own).text,
+             text_of(&rail->peer).text, cause);
+    bulk->link->tell(bulk->link, SHUNT_LOG_WARN, "rdma: %s", why);
+    rc_rail_exclude(bulk, rail, why);
+}
+
+static void send_closed(struct rc_bulk *bulk, const struct rc_rail *rail, uint32_t serial,
+                        enum rc_bulk_qp_end end, const char *why)
+{
+    struct rc_note note = {NOTE_CLOSED, (uint8_t)end, 0, serial, *rail, .why = ""};
+
+    snprintf(note.why, sizeof note.why, "%.199s", why);
+    send_note(bulk, note);
+}
+
+void rc_bulk_qp_free(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *cause)
+{
+    struct rc_bulk *bulk = qp->bulk;
+    char why[WHY_MAX];
+
+    snprintf(why, sizeof why, "%s", cause); /* it may be the last error */
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
+        if (bulk->qps[i] == qp)
+            bulk->qps[i] = NULL;
+    LIST_REMOVE(qp, context_link);
+    bulk->host->alarm_stop(bulk->host, &qp->deadline);
+    rc_windows_drop(qp);
+    rc_bulk_qp_destroy_verbs(qp);
+    rc_reads_abandon(qp, end == BULK_QP_BROKEN ? SHUNT_UNAVAILABLE : SHUNT_ABORTED, why);
+    if (end != BULK_QP_RETIRED)
+        exclude(bulk, &qp->rail, why);
+    rc_device_release(qp->device);
+    free(qp);
+}
+
+void rc_bulk_qp_end(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *cause)
+{
+    char why[WHY_MAX];
+
+    snprintf(why, sizeof why, "%s", cause);
+    send_closed(qp->bulk, &qp->rail, qp->serial, end, why);
+    rc_bulk_qp_free(qp, end, why);
+}
+
+static void break_off(struct rc_bulk_qp *qp)
+{
+    rc_bulk_qp_end(qp, BULK_QP_BROKEN, qp->bulk->host->last_error());
+}
+
+void rc_bulk_qps_lose_device(struct rc_device *device, const char *why)
+{
+    for (struct rc_bulk_qp *qp = LIST_FIRST(&device->context->qps), *next; qp; qp = next) {
+        next = LIST_NEXT(qp, context_link);
+        if (qp->device == device)
+            rc_bulk_qp_end(qp, BULK_QP_UNROUTED, why);
+    }
+}
+
+static void give_up(shunt_alarm *alarm)
+{
+    struct rc_bulk_qp *qp = container_of(alarm, struct rc_bulk_qp, deadline);
+
+    qp->bulk->host->error(SHUNT_UNAVAILABLE,
+                          "it did not connect within %lld ms (see SHUNT_RDMA_TIMEOUT); the "
+                          "fabric may drop its packets, or an end may not be progressing",
+                          (long long)(rc_bulk_qp_timeout(qp) / SHUNT_MS));
+    break_off(qp);
+}
+
+/* ---- Its start ---- */
+
+static void start_deadline(struct rc_bulk_qp *qp)
+{
+    qp->bulk->host->alarm_start(qp->bulk->host, &qp->deadline, rc_bulk_qp_timeout(qp));
+}
+
+static void on_open(struct rc_bulk_qp *qp)
+{
+    struct rc_bulk *bulk = qp->bulk;
+
+    qp->state = BULK_QP_OPEN;
+    bulk->host->alarm_stop(bulk->host, &qp->deadline);
+    bulk->link->tell(bulk->link, SHUNT_LOG_INFO, "rdma: a bulk QP joins %s (%s) to %s",
+                     rc_device_name(qp->device), text_of(&qp->rail.own).text,
+                     text_of(&qp->rail.peer).text);
+    rc_bulk_qp_wake(qp);
+}
+
+/*
+ * A rejection is the peer's closing the bulk QP, and its note says why. If it is a stranger's, or
+ * the note does not come, the deadline ends the bulk QP.
+ */
+static void on_cm_event(struct rc_id_owner *owner, const struct rc_event *event)
+{
+    struct rc_bulk_qp *qp = container_of(owner, struct rc_bulk_qp, id_owner);
+    bool is_dialling = qp->bulk->link->is_client && qp->state == BULK_QP_CONNECTING;
+
+    if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        rc_device_lost(qp->device);
+    } else if (event->type == RDMA_CM_EVENT_DISCONNECTED ||
+               event->type == RDMA_CM_EVENT_ADDR_CHANGE) {
+        rc_bulk_qp_end(qp, BULK_QP_RETIRED, "its QP was disconnected");
+    } else if (!is_dialling || event->type == RDMA_CM_EVENT_REJECTED) {
+        return;
+    } else if (rc_bulk_qp_advance(qp, event) != SHUNT_OK) {
+        break_off(qp);
+    } else if (qp->state == BULK_QP_OPEN) {
+        send_note(qp->bulk, (struct rc_note){NOTE_READY, .serial = qp->serial, qp->rail});
+        on_open(qp);
+    }
+}
+
+struct rc_bulk_qp *rc_bulk_qp_find(struct rc_bulk *bulk, const struct rc_rail *rail)
+{
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
+        if (bulk->qps[i] && rc_rail_equals(&bulk->qps[i]->rail, rail))
+            return bulk->qps[i];
+    return NULL;
+}
+
+/* A peer can name any number of rails, so beyond a few the least recently used makes way. */
+static struct rc_bulk_qp **free_place(struct rc_bulk *bulk)
+{
+    struct rc_bulk_qp **oldest = bulk->qps;
+
+    for (struct rc_bulk_qp **place = bulk->qps; place < bulk->qps + RC_BULK_QPS_MAX; place++) {
+        if (!*place)
+            return place;
+        if ((*place)->used_at < (*oldest)->used_at)
+            oldest = place;
+    }
+    rc_bulk_qp_end(*oldest, BULK_QP_RETIRED, "the connection has too many bulk QPs");
+    return oldest;
+}
+
+/* Turns a rail down, for the reason in the last error, which stays. */
+static void refuse(struct rc_bulk *bulk, const struct rc_rail *rail, uint32_t serial)
+{
+    char why[WHY_MAX];
+
+    snprintf(why, sizeof why, "%s", bulk->host->last_error());
+    send_closed(bulk, rail, serial, BULK_QP_UNROUTED, why);
+    exclude(bulk, rail, why);
+    bulk->host->error(SHUNT_ABORTED, "%s", why);
+}
+
+/* On failure the peer has been told, of the bulk QP with this `serial`. */
+static struct rc_bulk_qp *bulk_qp_new(struct rc_bulk *bulk, const struct rc_rail *rail,
+                                      uint32_t serial)
+{
+    struct local_address local;
+    struct rc_device *device;
+    struct rc_bulk_qp *qp = NULL;
+
+    if (rc_rail_check(bulk, rail, &local) == SHUNT_OK &&
+        rc_device_named(bulk->context, local.device, &device) == SHUNT_OK) {
+        qp = malloc(sizeof *qp);
+        if (!qp)
+            out_of_memory(bulk->host);
+    }
+    if (!qp) {
+        refuse(bulk, rail, serial);
+        return NULL;
+    }
+    *qp = (struct rc_bulk_qp){.bulk = bulk,
+                              .rail = *rail,
+                              .deadline.ring = give_up,
+                              .used_at = monotonic_time(),
+                              .device = device,
+                              .id_owner.on_event = on_cm_event,
+                              .max_read = (uint32_t)min_size(local.max_message, RC_CHUNK)};
+    TAILQ_INIT(&qp->fetches);
+    rc_device_hold(device);
+    *free_place(bulk) = qp;
+    LIST_INSERT_HEAD(&bulk->context->qps, qp, context_link);
+    start_deadline(qp);
+    return qp;
+}
+
+static shunt_status offer(struct rc_bulk_qp *qp)
+{
+    struct rc_bulk *bulk = qp->bulk;
+    struct rc_note note = {NOTE_OFFER, .rail = qp->rail, .why = ""};
+    shunt_status status = rc_listen_for_offers(bulk->context);
+
+    if (status != SHUNT_OK)
+        return status;
+    if (!fill_randomly(&note.secrets, sizeof note.secrets))
+        return bulk->host->system_error(errno, "there are no random numbers");
+    memcpy(qp->client_secret, note.secrets.client, RC_TOKEN_SIZE);
+    memcpy(qp->server_secret, note.secrets.server, RC_TOKEN_SIZE);
+    note.port = rdma_get_src_port(bulk->context->offer_listener);
+    note.serial = qp->serial = ++bulk->serial;
+    qp->state = BULK_QP_OFFERED;
+    send_note(bulk, note);
+    return SHUNT_OK;
+}
+
+shunt_status rc_bulk_qp_start(struct rc_bulk *bulk, const struct rc_rail *rail,
+                              struct rc_bulk_qp **made)
+{
+    struct rc_bulk_qp *qp = bulk_qp_new(bulk, rail, 0);
+
+    if (!qp)
+        return SHUNT_ABORTED;
+    if (bulk->link->is_client) {
+        send_note(bulk, (struct rc_note){NOTE_ASK, .serial = bulk->serial, *rail});
+    } else if (offer(qp) != SHUNT_OK) {
+        break_off(qp);
+        return bulk->host->error(SHUNT_UNAVAILABLE, "%s", bulk->why_excluded);
+    }
+    *made = qp;
+    return SHUNT_OK;
+}
+
+bool rc_bulk_qp_claim(struct rc_context *context, const struct rc_event *request)
+{
+    struct rc_bulk_qp *qp;
+
+    LIST_FOREACH(qp, &context->qps, context_link)
+    if (qp->state == BULK_QP_OFFERED && rc_secret_matches(request, qp->client_secret))
+        break;
+    if (!qp)
+        return false;
+    if (rc_bulk_qp_accept(qp, request) != SHUNT_OK)
+        break_off(qp);
+    return true;
+}
+
+/* ---- Notes ---- */
+
+/* A request that crossed an offer is answered by that. */
+static void on_ask(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct rc_note *note)
+{
+    if (qp && qp->serial > note->serial)
+        return;
+    if (qp)
+        rc_bulk_qp_free(qp, BULK_QP_RETIRED, "the client asked for a new QP");
+    rc_bulk_qp_start(bulk, &note->rail, &qp);
+}
+
+static void on_offer(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct rc_note *note)
+{
+    bulk->serial = note->serial;
+    if (qp && qp->state != BULK_QP_ASKED) {
+        rc_bulk_qp_free(qp, BULK_QP_RETIRED, "the server offered a new QP");
+        qp = NULL;
+    }
+    if (!qp)
+        qp = bulk_qp_new(bulk, &note->rail, note->serial);
+    if (!qp)
+        return;
+    qp->serial = note->serial;
+    memcpy(qp->client_secret, note->secrets.client, RC_TOKEN_SIZE);
+    memcpy(qp->server_secret, note->secrets.server, RC_TOKEN_SIZE);
+    start_deadline(qp);
+    if (rc_bulk_qp_dial(qp, note->port) != SHUNT_OK)
+        break_off(qp);
+}
+
+static void on_closed(struct rc_bulk *bulk, struct rc_bulk_qp *qp, struct rc_note *note)
+{
+    enum rc_bulk_qp_end end = note->end < BULK_QP_BROKEN ? note->end : BULK_QP_BROKEN;
+    char why[WHY_MAX];
+
+    note->why[sizeof note->why - 1] = '\0';
+    for (char *at = note->why; *at; at++)
+        if (*at < ' ' || *at > '~')
+            *at = '?';
+    snprintf(why, sizeof why, "at the other end, %s", note->why);
+    if (qp && qp->serial == note->serial)
+        rc_bulk_qp_free(qp, end, why);
+    else if (end != BULK_QP_RETIRED)
+        exclude(bulk, &note->rail, why);
+}
+
+/* A note that makes no sense is ignored: at worst a bulk QP misses its deadline. */
+void rc_bulk_qp_on_note(void *lane, const uint8_t *data, size_t size, int fd)
+{
+    struct rc_bulk *bulk = lane;
+    bool is_client = bulk->link->is_client;
+    struct rc_note note;
+
+    if (fd >= 0)
+        close_passed(fd);
+    if (size < sizeof note)
+        return;
+    memcpy(&note, data, sizeof note);
+    note.rail = rc_rail_mirrored(note.rail);
+
+    struct rc_bulk_qp *qp = rc_bulk_qp_find(bulk, &note.rail);
+    if (note.kind == NOTE_ASK && !is_client)
+        on_ask(bulk, qp, &note);
+    else if (note.kind == NOTE_OFFER && is_client)
+        on_offer(bulk, qp, &note);
+    else if (note.kind == NOTE_CLOSED)
+        on_closed(bulk, qp, &note);
+    else if (note.kind == NOTE_READY && !is_client && qp && qp->serial == note.serial &&
+             qp->state == BULK_QP_CONNECTING)
+        on_open(qp);
+}
