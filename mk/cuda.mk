@@ -40,7 +40,7 @@ DEPOT_OBJECT := $(call objects,$(DEPOT_HEADER:.h=.c))
 GPU_TEST_FLAGS := $(CUDA_FLAGS) -I$(GEN)/tests/gpu
 GPU_TEST_OBJECTS := $(call objects,$(wildcard tests/gpu/*.c))
 GPU_TESTS := $(call programs_in,tests/gpu)
-GPU_TESTS_WITHOUT_HEADER := $(BUILD)/tests/gpu/reach_test $(BUILD)/tests/gpu/loading_test
+GPU_TESTS_WITHOUT_HEADER := $(BUILD)/tests/gpu/ipc_access_test $(BUILD)/tests/gpu/loading_test
 GPU_BENCH := $(BUILD)/tests/gpu/gpu-bench
 # The programs take the stand-in if it lies beside them, and else the machine's driver. Unlike a
 # RUNPATH, an RPATH also serves the plugin's dlopen().
@@ -58,7 +58,7 @@ $(GPU_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED
 
 $(filter-out $(GPU_TESTS_WITHOUT_HEADER),$(GPU_TESTS)): $(DEPOT_OBJECT) $(CUDA_STANDIN) \
 	$(call objects,tests/gpu/area.c tests/gpu/depot.c)
-$(BUILD)/tests/gpu/reach_test: $(call objects,transports/cuda/reach.c)
+$(BUILD)/tests/gpu/ipc_access_test: $(call objects,transports/cuda/ipc_access.c)
 $(BUILD)/tests/gpu/plugin_test: $(call objects,$(wildcard transports/cuda/*.c))
 
 $(GPU_BENCH): $(call objects,tests/gpu/bench.c) $(DEPOT_OBJECT) $(SHARED_LIBRARY) $(CUDA_STANDIN)

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cuda/reach.h"
+#include "cuda/ipc_access.h"
 #include "cuda/wire.h"
 #include "gpu/depot.h"
 #include "gpu/standin/standin.h"
@@ -20,7 +20,7 @@ static struct area *from, *into;
 
 /* ---- A worker and a connection, reduced to what the plugin uses ---- */
 
-static shunt_watch *bell;
+static shunt_watch *wakeup;
 static shunt_poller *active;
 static shunt_alarm *started;
 static struct outcome outcome;
@@ -31,14 +31,14 @@ static int last_descriptor = -1;
 static shunt_status watch(shunt_host *host, shunt_watch *given, uint32_t events)
 {
     (void)host, (void)events;
-    bell = given;
+    wakeup = given;
     return SHUNT_OK;
 }
 
 static void unwatch(shunt_host *host, shunt_watch *given)
 {
     (void)host, (void)given;
-    bell = NULL;
+    wakeup = NULL;
 }
 
 static void activate(shunt_host *host, shunt_poller *poller)
@@ -117,7 +117,7 @@ static void close_plugin(void)
     bulk->close(sender);
     bulk->close(receiver);
     shunt_plugin.close(engine);
-    CHECK(!bell && !active && !started);
+    CHECK(!wakeup && !active && !started);
     CHECK_EQUAL(count_imports(), 0);
     close(last_descriptor);
     area_free(from);
@@ -384,8 +384,8 @@ static void touching_segments_are_one_copy_and_its_end_wakes_the_worker(void)
         CHECK_EQUAL(count_calls("cuMemcpyAsync"), 1);
     CHECK(active->arm(active));
     active = NULL;
-    CHECK_EQUAL(poll(&(struct pollfd){.fd = bell->fd, .events = POLLIN}, 1, 60000), 1);
-    bell->ready(bell, POLLIN);
+    CHECK_EQUAL(poll(&(struct pollfd){.fd = wakeup->fd, .events = POLLIN}, 1, 60000), 1);
+    wakeup->ready(wakeup, POLLIN);
     CHECK_EQUAL(active->poll(active), 1);
     CHECK_OK(outcome.status);
     CHECK(area_holds(landing, 1));

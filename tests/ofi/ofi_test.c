@@ -160,7 +160,7 @@ static void begin_in_own_network(void)
     client_check_echo(&client, 10);
 }
 
-/* Drops all but the tether's packets. */
+/* Drops all but the oob socket's packets. */
 static void cut_fabric(void)
 {
     const char *port = strrchr(server.address, ':') + 1;

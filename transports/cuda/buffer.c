@@ -5,17 +5,17 @@
 /* The pointer's attributes give a VMM reservation, which may have holes and many handles. */
 static void narrow_to_mapping(struct buffer *buffer, CUdeviceptr address)
 {
-    struct visit visit;
+    struct gpu_scope scope;
     CUdeviceptr base;
     size_t size;
 
-    if (gpu_enter(buffer->gpu, &visit) != SHUNT_OK)
+    if (gpu_enter(buffer->gpu, &scope) != SHUNT_OK)
         return;
     if (driver.cuMemGetAddressRange(&base, &size, address) == CUDA_SUCCESS) {
         buffer->base = base;
         buffer->size = size;
     }
-    gpu_leave(&visit);
+    gpu_leave(&scope);
 }
 
 bool buffer_find(const void *data, struct buffer *buffer)
@@ -143,14 +143,14 @@ static shunt_status create(const struct gpu *gpu, size_t size, CUdeviceptr *base
 
 shunt_status buffer_allocate(uint32_t ordinal, size_t size, void **data)
 {
-    struct visit visit;
+    struct gpu_scope scope;
     struct gpu *gpu;
     CUdeviceptr base = 0;
     shunt_status status = gpu_get(ordinal, &gpu);
 
     if (status != SHUNT_OK)
         return status;
-    status = gpu_enter(gpu, &visit);
+    status = gpu_enter(gpu, &scope);
     if (status != SHUNT_OK)
         return status;
     if (gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
@@ -158,7 +158,7 @@ shunt_status buffer_allocate(uint32_t ordinal, size_t size, void **data)
     else
         status = process_host->error(
             SHUNT_UNAVAILABLE, "GPU %u has no virtual memory management; use cuMemAlloc", ordinal);
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     *data = (void *)base;
     return status;
 }
@@ -167,14 +167,14 @@ void buffer_free(void *data)
 {
     CUmemGenericAllocationHandle handle;
     struct buffer buffer;
-    struct visit visit;
+    struct gpu_scope scope;
 
-    if (!buffer_find(data, &buffer) || gpu_enter(buffer.gpu, &visit) != SHUNT_OK)
+    if (!buffer_find(data, &buffer) || gpu_enter(buffer.gpu, &scope) != SHUNT_OK)
         return;
     if (driver.cuMemRetainAllocationHandle(&handle, data) == CUDA_SUCCESS) {
         vmm_unmap(buffer.base, buffer.size);
         driver.cuMemRelease(handle); /* this reference */
         driver.cuMemRelease(handle); /* and cuMemCreate()'s */
     }
-    gpu_leave(&visit);
+    gpu_leave(&scope);
 }

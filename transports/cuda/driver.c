@@ -276,28 +276,28 @@ static shunt_status retain_context(struct gpu *gpu)
 }
 
 /* In any other mode, a query or a wait would spoil a graph that some thread is capturing. */
-static void relax_capture(struct visit *visit)
+static void relax_capture(struct gpu_scope *scope)
 {
-    visit->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    scope->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
 }
 
-shunt_status gpu_enter(struct gpu *gpu, struct visit *visit)
+shunt_status gpu_enter(struct gpu *gpu, struct gpu_scope *scope)
 {
     shunt_status status = gpu->context ? SHUNT_OK : retain_context(gpu);
 
     if (status == SHUNT_OK)
         status = driver_check(driver.cuCtxPushCurrent(gpu->context), "cuCtxPushCurrent");
     if (status == SHUNT_OK)
-        relax_capture(visit);
+        relax_capture(scope);
     return status;
 }
 
-void gpu_leave(struct visit *visit)
+void gpu_leave(struct gpu_scope *scope)
 {
     CUcontext popped;
 
-    driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
     driver.cuCtxPopCurrent(&popped);
 }
 
@@ -329,16 +329,16 @@ static struct gpu *gpu_in_use(void)
 CUresult event_check(CUevent event, bool wait)
 {
     CUresult (*check)(CUevent) = wait ? driver.cuEventSynchronize : driver.cuEventQuery;
-    struct visit visit;
+    struct gpu_scope scope;
 
-    relax_capture(&visit);
+    relax_capture(&scope);
 
     CUresult result = check(event);
-    driver.cuThreadExchangeStreamCaptureMode(&visit.capture_mode);
+    driver.cuThreadExchangeStreamCaptureMode(&scope.capture_mode);
     if (result == CUDA_ERROR_INVALID_CONTEXT && start() == SHUNT_OK &&
-        gpu_enter(gpu_in_use(), &visit) == SHUNT_OK) {
+        gpu_enter(gpu_in_use(), &scope) == SHUNT_OK) {
         result = check(event);
-        gpu_leave(&visit);
+        gpu_leave(&scope);
     }
     return result;
 }

@@ -70,13 +70,13 @@ bool imex_channel_opens(void);
 const char *uuid_text(const CUuuid *uuid, char text[UUID_TEXT_SIZE]);
 
 /* What gpu_leave() restores. */
-struct visit {
+struct gpu_scope {
     CUstreamCaptureMode capture_mode;
 };
 
 /* Makes the GPU's primary context current, on top of the thread's own. */
-shunt_status gpu_enter(struct gpu *gpu, struct visit *visit);
-void gpu_leave(struct visit *visit);
+shunt_status gpu_enter(struct gpu *gpu, struct gpu_scope *scope);
+void gpu_leave(struct gpu_scope *scope);
 
 /*
  * In the context of `gpu`. `source` is the GPU of this process's own memory at `from`, or NULL

@@ -16,10 +16,10 @@ enum {
 #define SHORTEST_PAUSE (20 * SHUNT_US)
 #define LONGEST_PAUSE SHUNT_MS
 /* And at copies this often, since no host function runs after a fault or behind a blocked one. */
-#define BACKSTOP (10 * SHUNT_MS)
+#define FALLBACK_POLL_DELAY (10 * SHUNT_MS)
 
 /* Wakes the worker from the driver's thread, where a host function can outlive the engine. */
-struct bell {
+struct wakeup {
     atomic_uint references;
     int fd;
 };
@@ -33,7 +33,7 @@ struct queue {
     struct gpu *gpu;
     enum direction direction;
     CUstream stream;
-    CUstream bell_stream; /* a host function on `stream` would hold up the copies behind it */
+    CUstream wakeup_stream; /* a host function on `stream` would hold up the copies behind it */
     struct jobs jobs;
     CUevent spares[SPARE_EVENTS];
     size_t spare_count;
@@ -44,7 +44,7 @@ struct engine {
     shunt_poller poller;
     shunt_watch watch;
     shunt_alarm alarm;
-    struct bell *bell;
+    struct wakeup *wakeup;
     struct queue *queues;
     struct jobs waits;
     size_t job_count;
@@ -71,13 +71,13 @@ static void add_job(struct engine *engine, struct job *job, struct queue *queue,
 
 static void keep_event(struct queue *queue, CUevent event)
 {
-    struct visit visit;
+    struct gpu_scope scope;
 
     if (queue->spare_count < SPARE_EVENTS) {
         queue->spares[queue->spare_count++] = event;
-    } else if (gpu_enter(queue->gpu, &visit) == SHUNT_OK) {
+    } else if (gpu_enter(queue->gpu, &scope) == SHUNT_OK) {
         driver.cuEventDestroy(event);
-        gpu_leave(&visit);
+        gpu_leave(&scope);
     }
 }
 
@@ -134,47 +134,48 @@ static unsigned poll_jobs(shunt_poller *poller)
 
 /* ---- Sleeping ---- */
 
-static void release_bell(struct bell *bell)
+static void release_wakeup(struct wakeup *wakeup)
 {
-    if (--bell->references)
+    if (--wakeup->references)
         return;
-    close(bell->fd);
-    free(bell);
+    close(wakeup->fd);
+    free(wakeup);
 }
 
-static void ring_bell(void *bell)
+static void signal_wakeup(void *wakeup)
 {
-    eventfd_write(((struct bell *)bell)->fd, 1);
-    release_bell(bell);
+    eventfd_write(((struct wakeup *)wakeup)->fd, 1);
+    release_wakeup(wakeup);
 }
 
-static bool hang_bell(struct bell *bell, struct queue *queue, CUevent event)
+static bool queue_wakeup(struct wakeup *wakeup, struct queue *queue, CUevent event)
 {
-    struct visit visit;
+    struct gpu_scope scope;
 
-    if (gpu_enter(queue->gpu, &visit) != SHUNT_OK)
+    if (gpu_enter(queue->gpu, &scope) != SHUNT_OK)
         return false;
-    bell->references++;
+    wakeup->references++;
 
-    bool is_hung = driver.cuStreamWaitEvent(queue->bell_stream, event, 0) == CUDA_SUCCESS &&
-                   driver.cuLaunchHostFunc(queue->bell_stream, ring_bell, bell) == CUDA_SUCCESS;
-    if (!is_hung)
-        bell->references--;
-    gpu_leave(&visit);
-    return is_hung;
+    bool is_queued =
+        driver.cuStreamWaitEvent(queue->wakeup_stream, event, 0) == CUDA_SUCCESS &&
+        driver.cuLaunchHostFunc(queue->wakeup_stream, signal_wakeup, wakeup) == CUDA_SUCCESS;
+    if (!is_queued)
+        wakeup->references--;
+    gpu_leave(&scope);
+    return is_queued;
 }
 
 static bool arm_jobs(shunt_poller *poller)
 {
     struct engine *engine = container_of(poller, struct engine, poller);
-    shunt_time delay = BACKSTOP;
+    shunt_time delay = FALLBACK_POLL_DELAY;
 
     for (struct queue *queue = engine->queues; queue; queue = queue->next) {
         struct job *job = queue->jobs.first;
 
-        if (job && !job->has_bell)
-            job->has_bell = hang_bell(engine->bell, queue, job->event);
-        if (job && !job->has_bell)
+        if (job && !job->has_wakeup)
+            job->has_wakeup = queue_wakeup(engine->wakeup, queue, job->event);
+        if (job && !job->has_wakeup)
             delay = LONGEST_PAUSE;
     }
     if (engine->waits.first) {
@@ -186,13 +187,13 @@ static bool arm_jobs(shunt_poller *poller)
     return true;
 }
 
-static void on_bell(shunt_watch *watch, uint32_t events)
+static void on_wakeup(shunt_watch *watch, uint32_t events)
 {
     struct engine *engine = container_of(watch, struct engine, watch);
-    eventfd_t rings;
+    eventfd_t count;
 
     (void)events;
-    eventfd_read(watch->fd, &rings);
+    eventfd_read(watch->fd, &count);
     engine->host->activate(engine->host, &engine->poller);
 }
 
@@ -212,8 +213,8 @@ static void destroy_queue(struct queue *queue)
         driver.cuEventDestroy(queue->spares[--queue->spare_count]);
     if (queue->stream)
         driver.cuStreamDestroy(queue->stream);
-    if (queue->bell_stream)
-        driver.cuStreamDestroy(queue->bell_stream);
+    if (queue->wakeup_stream)
+        driver.cuStreamDestroy(queue->wakeup_stream);
 }
 
 static shunt_status find_queue(struct engine *engine, struct gpu *gpu, enum direction direction,
@@ -230,7 +231,7 @@ static shunt_status find_queue(struct engine *engine, struct gpu *gpu, enum dire
 
     CUresult result = driver.cuStreamCreate(&queue->stream, CU_STREAM_NON_BLOCKING);
     if (result == CUDA_SUCCESS)
-        result = driver.cuStreamCreate(&queue->bell_stream, CU_STREAM_NON_BLOCKING);
+        result = driver.cuStreamCreate(&queue->wakeup_stream, CU_STREAM_NON_BLOCKING);
 
     shunt_status status = driver_check(result, "cuStreamCreate");
     if (status != SHUNT_OK) {
@@ -285,9 +286,9 @@ shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu
                          struct segments from)
 {
     struct queue *queue = NULL;
-    struct visit visit;
+    struct gpu_scope scope;
     CUevent event = NULL;
-    shunt_status status = gpu_enter(gpu, &visit);
+    shunt_status status = gpu_enter(gpu, &scope);
 
     if (status != SHUNT_OK)
         return status;
@@ -300,19 +301,19 @@ shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu
         add_job(engine, job, queue, event);
     else if (queue)
         driver.cuStreamSynchronize(queue->stream); /* the first few copies may be under way */
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }
 
 shunt_status engine_mark(const struct job *job, CUevent *event)
 {
-    struct visit visit;
-    shunt_status status = gpu_enter(job->queue->gpu, &visit);
+    struct gpu_scope scope;
+    shunt_status status = gpu_enter(job->queue->gpu, &scope);
 
     if (status != SHUNT_OK)
         return status;
     status = record(job->queue, event);
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }
 
@@ -332,22 +333,22 @@ void engine_cancel(struct engine *engine, struct job *job)
 shunt_status engine_open(shunt_host *host, void **context)
 {
     struct engine *engine = malloc(sizeof *engine);
-    struct bell *bell = malloc(sizeof *bell);
-    int fd = engine && bell ? eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC) : -1;
+    struct wakeup *wakeup = malloc(sizeof *wakeup);
+    int fd = engine && wakeup ? eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC) : -1;
 
     if (fd < 0) {
         shunt_status status = host->system_error(errno, "cannot make an eventfd for GPU copies");
 
         free(engine);
-        free(bell);
+        free(wakeup);
         return status;
     }
-    *bell = (struct bell){.references = 1, .fd = fd};
+    *wakeup = (struct wakeup){.references = 1, .fd = fd};
     *engine = (struct engine){.host = host,
                               .poller = {.poll = poll_jobs, .arm = arm_jobs},
-                              .watch = {.fd = fd, .ready = on_bell},
+                              .watch = {.fd = fd, .ready = on_wakeup},
                               .alarm = {.ring = on_alarm},
-                              .bell = bell};
+                              .wakeup = wakeup};
 
     shunt_status status = host->watch(host, &engine->watch, EPOLLIN);
     if (status == SHUNT_OK)
@@ -360,7 +361,7 @@ shunt_status engine_open(shunt_host *host, void **context)
 void engine_close(void *context)
 {
     struct engine *engine = context;
-    struct visit visit;
+    struct gpu_scope scope;
 
     engine->host->deactivate(engine->host, &engine->poller);
     engine->host->alarm_stop(engine->host, &engine->alarm);
@@ -369,12 +370,12 @@ void engine_close(void *context)
         struct queue *queue = engine->queues;
 
         engine->queues = queue->next;
-        if (gpu_enter(queue->gpu, &visit) == SHUNT_OK) {
+        if (gpu_enter(queue->gpu, &scope) == SHUNT_OK) {
             destroy_queue(queue);
-            gpu_leave(&visit);
+            gpu_leave(&scope);
         }
         free(queue);
     }
-    release_bell(engine->bell);
+    release_wakeup(engine->wakeup);
     free(engine);
 }

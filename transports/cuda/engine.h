@@ -19,7 +19,7 @@ struct job {
     struct job *next;
     struct queue *queue; /* NULL for a wait */
     CUevent event;
-    bool has_bell;
+    bool has_wakeup;
 };
 
 /* Segments that lie in one allocation, so that those which touch can be copied as one. */

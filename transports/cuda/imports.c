@@ -35,15 +35,15 @@ __attribute__((constructor)) static void install_fork_handler(void)
 
 static void close_mapping(const struct import *import)
 {
-    struct visit visit;
+    struct gpu_scope scope;
 
-    if (!import->base || gpu_enter(import->gpu, &visit) != SHUNT_OK)
+    if (!import->base || gpu_enter(import->gpu, &scope) != SHUNT_OK)
         return;
     if (import->origin.way == WAY_LEGACY)
         driver.cuIpcCloseMemHandle(import->base);
     else
         vmm_unmap(import->base, import->size);
-    gpu_leave(&visit);
+    gpu_leave(&scope);
 }
 
 /* Takes one off `count`, which is its holds or its uses. */
@@ -201,8 +201,8 @@ static shunt_status open_vmm(struct import *import, size_t size)
 
 static shunt_status give_access(struct import *import, size_t size, struct gpu *user)
 {
-    struct visit visit;
-    shunt_status status = gpu_enter(user, &visit);
+    struct gpu_scope scope;
+    shunt_status status = gpu_enter(user, &scope);
 
     if (status != SHUNT_OK)
         return status;
@@ -216,7 +216,7 @@ static shunt_status give_access(struct import *import, size_t size, struct gpu *
     }
     if (status == SHUNT_OK)
         import->users |= (uint64_t)1 << user->ordinal;
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }
 
@@ -328,19 +328,19 @@ static shunt_status map_again(const struct buffer *buffer, struct import **made)
 shunt_status import_use_own(const void *data, struct import **import, const void **view)
 {
     struct buffer buffer;
-    struct visit visit;
+    struct gpu_scope scope;
 
     *import = NULL;
     *view = data;
     if (!buffer_find(data, &buffer) || buffer.context)
         return SHUNT_OK;
 
-    shunt_status status = gpu_enter(buffer.gpu, &visit);
+    shunt_status status = gpu_enter(buffer.gpu, &scope);
     if (status != SHUNT_OK)
         return status;
     status = map_again(&buffer, import);
     if (*import)
         *view = (const void *)((*import)->base + ((CUdeviceptr)data - buffer.base));
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }

@@ -9,7 +9,7 @@
 #define CUDA_IMPORTS_H
 
 #include "cuda/driver.h"
-#include "cuda/reach.h"
+#include "cuda/ipc_access.h"
 #include "cuda/wire.h"
 
 /* An allocation of the sender's, as a ticket describes it. */

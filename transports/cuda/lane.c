@@ -1,6 +1,6 @@
 #include "cuda/lane.h"
 
-#include "cuda/loans.h"
+#include "cuda/local_grants.h"
 #include "cuda/tables.h"
 
 struct end_facts lane_own_end(struct lane *lane, const struct gpu *gpu)
@@ -19,12 +19,12 @@ struct end_facts lane_own_end(struct lane *lane, const struct gpu *gpu)
                               .has_imex_channel = lane->has_imex_channel};
 }
 
-struct reach_facts lane_facts(const struct lane *lane, const struct process_id *peer)
+struct ipc_facts lane_facts(const struct lane *lane, const struct process_id *peer)
 {
-    return (struct reach_facts){.is_same_process = memcmp(peer, own_process(), sizeof *peer) == 0,
-                                .host = lane->link->peer->host,
-                                .pid_namespace = lane->link->peer->pid_namespace,
-                                .passes_descriptors = lane->link->passes_descriptors};
+    return (struct ipc_facts){.is_same_process = memcmp(peer, own_process(), sizeof *peer) == 0,
+                              .host = lane->link->peer->host,
+                              .pid_namespace = lane->link->peer->pid_namespace,
+                              .passes_descriptors = lane->link->passes_descriptors};
 }
 
 static shunt_status open_lane(void *engine, shunt_bulk_link *link, void **made)

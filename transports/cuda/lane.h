@@ -3,7 +3,7 @@
 #define CUDA_LANE_H
 
 #include "cuda/engine.h"
-#include "cuda/reach.h"
+#include "cuda/ipc_access.h"
 #include "cuda/wire.h"
 
 struct failure {
@@ -39,7 +39,7 @@ struct lane {
 /* This end's part of the facts, when it uses `gpu`. */
 struct end_facts lane_own_end(struct lane *lane, const struct gpu *gpu);
 /* The connection's part, given the name that the peer goes by. */
-struct reach_facts lane_facts(const struct lane *lane, const struct process_id *peer);
+struct ipc_facts lane_facts(const struct lane *lane, const struct process_id *peer);
 
 static inline shunt_status lane_malformed(const char *what)
 {

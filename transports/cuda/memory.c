@@ -27,12 +27,12 @@ static bool classify(const void *data, shunt_allocation *allocation)
     return true;
 }
 
-static shunt_status enter_ordinal(uint32_t ordinal, struct visit *visit)
+static shunt_status enter_ordinal(uint32_t ordinal, struct gpu_scope *scope)
 {
     struct gpu *gpu;
     shunt_status status = gpu_get(ordinal, &gpu);
 
-    return status == SHUNT_OK ? gpu_enter(gpu, visit) : status;
+    return status == SHUNT_OK ? gpu_enter(gpu, scope) : status;
 }
 
 /* ---- Waiting in the caller's thread ---- */
@@ -53,12 +53,12 @@ static shunt_status copy_now(void *to, const void *from, size_t size)
     struct buffer buffer;
     struct gpu *source = buffer_find(from, &buffer) ? buffer.gpu : NULL;
     struct gpu *gpu = buffer_find(to, &buffer) ? buffer.gpu : source;
-    struct visit visit;
+    struct gpu_scope scope;
 
     if (!gpu)
         return process_host->error(SHUNT_INVALID_ARGUMENT, "neither range is a GPU's memory");
 
-    shunt_status status = gpu_enter(gpu, &visit);
+    shunt_status status = gpu_enter(gpu, &scope);
     if (status != SHUNT_OK)
         return status;
     if (!gpu->stream)
@@ -67,7 +67,7 @@ static shunt_status copy_now(void *to, const void *from, size_t size)
         status = gpu_copy(gpu, to, source, from, size, gpu->stream);
     if (status == SHUNT_OK)
         status = driver_check(driver.cuStreamSynchronize(gpu->stream), "a GPU copy");
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }
 
@@ -90,25 +90,25 @@ static shunt_status await_now(void *event)
 
 static shunt_status pin(uint32_t ordinal, void *host, size_t size)
 {
-    struct visit visit;
-    shunt_status status = enter_ordinal(ordinal, &visit);
+    struct gpu_scope scope;
+    shunt_status status = enter_ordinal(ordinal, &scope);
 
     if (status != SHUNT_OK)
         return status;
     status = driver_check(driver.cuMemHostRegister(host, size, CU_MEMHOSTREGISTER_PORTABLE),
                           "cuMemHostRegister");
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }
 
 static void unpin(uint32_t ordinal, void *host)
 {
-    struct visit visit;
+    struct gpu_scope scope;
 
-    if (enter_ordinal(ordinal, &visit) != SHUNT_OK)
+    if (enter_ordinal(ordinal, &scope) != SHUNT_OK)
         return;
     driver.cuMemHostUnregister(host);
-    gpu_leave(&visit);
+    gpu_leave(&scope);
 }
 
 static void finish_copy(struct job *job, shunt_status status)
@@ -165,7 +165,7 @@ static shunt_status export_dmabuf(const void *data, size_t size, int *fd)
 {
     size_t page = (size_t)getpagesize(), lead = (uintptr_t)data % page;
     struct buffer buffer;
-    struct visit visit;
+    struct gpu_scope scope;
 
     if (!buffer_find(data, &buffer) || buffer.is_managed)
         return process_host->error(SHUNT_INVALID_ARGUMENT, "only device memory has a dma-buf");
@@ -174,7 +174,7 @@ static shunt_status export_dmabuf(const void *data, size_t size, int *fd)
                                    "GPU %d offers no dma-buf, which takes the open kernel modules",
                                    buffer.gpu->ordinal);
 
-    shunt_status status = gpu_enter(buffer.gpu, &visit);
+    shunt_status status = gpu_enter(buffer.gpu, &scope);
     if (status != SHUNT_OK)
         return status;
     keep_off_standard_streams(process_host);
@@ -182,13 +182,13 @@ static shunt_status export_dmabuf(const void *data, size_t size, int *fd)
                               fd, (CUdeviceptr)data - lead, (lead + size + page - 1) / page * page,
                               CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
                           "cuMemGetHandleForAddressRange");
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }
 
 static shunt_status flush(uint32_t ordinal)
 {
-    struct visit visit;
+    struct gpu_scope scope;
     struct gpu *gpu;
     shunt_status status = gpu_get(ordinal, &gpu);
 
@@ -200,14 +200,14 @@ static shunt_status flush(uint32_t ordinal)
           CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST))
         return process_host->error(
             SHUNT_UNAVAILABLE, "GPU %u neither orders a NIC's writes nor can flush them", ordinal);
-    status = gpu_enter(gpu, &visit);
+    status = gpu_enter(gpu, &scope);
     if (status != SHUNT_OK)
         return status;
     status = driver_check(
         driver.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
                                           CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
         "cuFlushGPUDirectRDMAWrites");
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }
 

@@ -3,7 +3,7 @@
 
 #include "cuda/imports.h"
 #include "cuda/lane.h"
-#include "cuda/loans.h"
+#include "cuda/local_grants.h"
 #include "descriptors.h"
 
 #define WAY_NAME "cuda_ipc"
@@ -285,7 +285,7 @@ static shunt_status read_ticket(const uint8_t *bytes, size_t size, uint64_t tota
 /* The sender chose the way, but this end opens nothing that its own facts would rule out. */
 static shunt_status check_way(struct lane *lane, const struct origin *origin, struct gpu *user)
 {
-    struct reach_facts facts = lane_facts(lane, &origin->process);
+    struct ipc_facts facts = lane_facts(lane, &origin->process);
     const char *why = "the peer sent a handle, but claims to be this process";
 
     facts.sender = (struct end_facts){true, true, true};
@@ -296,7 +296,7 @@ static shunt_status check_way(struct lane *lane, const struct origin *origin, st
 
         facts.failed = hold && import_is_open(hold->import, user) ? 0 : facts.handles;
     }
-    if (reach(&facts, &why) != origin->way)
+    if (ipc_access_way(&facts, &why) != origin->way)
         return process_host->error(SHUNT_FAILED_PRECONDITION, "%s", why);
     return SHUNT_OK;
 }
@@ -375,10 +375,11 @@ shunt_status receiver_fetch(void *context, shunt_fetch *fetch, const uint8_t *ti
         return status;
     *transfer = (struct transfer){.job.finish = finish_fetch};
     fetch->way = WAY_NAME;
-    fetch->needs_confirming = claim.origin.way != WAY_POINTER; /* a loan outlasts its copy */
-    status = claim.origin.way == WAY_POINTER
-                 ? loan_copy(claim.origin.handle, lane->engine, &transfer->job, gpu, &fetch->into)
-                 : copy_claim(lane, &claim, gpu, transfer, &fetch->into);
+    fetch->needs_confirming = claim.origin.way != WAY_POINTER; /* a local grant outlasts its copy */
+    status =
+        claim.origin.way == WAY_POINTER
+            ? local_grant_copy(claim.origin.handle, lane->engine, &transfer->job, gpu, &fetch->into)
+            : copy_claim(lane, &claim, gpu, transfer, &fetch->into);
     if (status == SHUNT_OK)
         tell_way(lane, claim.origin.way);
     return status;
@@ -432,7 +433,7 @@ shunt_status receiver_map(void *lane, const uint8_t *ticket, size_t ticket_size,
 
     if (status == SHUNT_OK)
         status = claim.origin.way == WAY_POINTER
-                     ? loan_view(claim.origin.handle, size, view_own, &view)
+                     ? local_grant_view(claim.origin.handle, size, view_own, &view)
                      : view_claim(lane, &claim, &view);
     if (status != SHUNT_OK)
         return status;

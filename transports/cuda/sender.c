@@ -3,7 +3,7 @@
 
 #include "cuda/buffer.h"
 #include "cuda/lane.h"
-#include "cuda/loans.h"
+#include "cuda/local_grants.h"
 #include "descriptors.h"
 
 struct exported {
@@ -113,8 +113,8 @@ static shunt_status make_handle(struct lane *lane, struct exported *entry,
                                 const struct buffer *buffer)
 {
     CUipcMemHandle legacy = {0};
-    struct visit visit;
-    shunt_status status = gpu_enter(buffer->gpu, &visit);
+    struct gpu_scope scope;
+    shunt_status status = gpu_enter(buffer->gpu, &scope);
 
     if (status != SHUNT_OK)
         return status;
@@ -126,7 +126,7 @@ static shunt_status make_handle(struct lane *lane, struct exported *entry,
         status = driver_check(driver.cuIpcGetMemHandle(&legacy, buffer->base), "cuIpcGetMemHandle");
         memcpy(entry->handle, &legacy, sizeof legacy);
     }
-    gpu_leave(&visit);
+    gpu_leave(&scope);
     return status;
 }
 
@@ -188,7 +188,7 @@ static shunt_status choose_way(struct lane *lane, const struct buffer *buffer, c
         return lane_malformed("wish");
     memcpy(&wish, bytes, size);
 
-    struct reach_facts facts = lane_facts(lane, &wish.process);
+    struct ipc_facts facts = lane_facts(lane, &wish.process);
     facts.handles = handles_of(buffer);
     facts.sender = lane_own_end(lane, buffer->gpu);
     facts.receiver =
@@ -204,7 +204,7 @@ static shunt_status choose_way(struct lane *lane, const struct buffer *buffer, c
     const struct exported *entry = facts.failed ? *find_export(lane, buffer) : NULL;
     if (entry)
         facts.failed &= ~WAY_BIT(entry->way);
-    *way = reach(&facts, &why);
+    *way = ipc_access_way(&facts, &why);
     if (!facts.sender.shares && lane->link->size > offsetof(shunt_bulk_link, why_not_shared))
         why = lane->link->why_not_shared;
     return *way == WAY_NONE ? process_host->error(SHUNT_FAILED_PRECONDITION, "%s", why) : SHUNT_OK;
@@ -234,7 +234,7 @@ shunt_status sender_grant(void *context, shunt_grant *grant, const uint8_t *wish
                           uint8_t bytes[SHUNT_TICKET_MAX], size_t *ticket_size)
 {
     struct lane *lane = context;
-    struct loan *loan = NULL;
+    struct local_grant *local = NULL;
     struct buffer buffer;
     enum way way = WAY_NONE;
 
@@ -247,7 +247,7 @@ shunt_status sender_grant(void *context, shunt_grant *grant, const uint8_t *wish
 
     struct ticket ticket = {
         .version = WIRE_VERSION, .way = (uint8_t)way, .process = *own_process()};
-    status = way == WAY_POINTER ? loan_begin(&grant->from, ticket.handle, &loan)
+    status = way == WAY_POINTER ? local_grant_begin(&grant->from, ticket.handle, &local)
                                 : bring_forward(lane, &buffer, way);
     if (status != SHUNT_OK)
         return status;
@@ -258,7 +258,7 @@ shunt_status sender_grant(void *context, shunt_grant *grant, const uint8_t *wish
         memcpy(ticket.handle, lane->exports->handle, HANDLE_SIZE);
         *ticket_size += describe(&ticket, &buffer, grant) * sizeof(struct range);
     }
-    grant->transport_state[0] = (uintptr_t)loan;
+    grant->transport_state[0] = (uintptr_t)local;
     memcpy(bytes, &ticket, *ticket_size);
     return SHUNT_OK;
 }
@@ -268,7 +268,7 @@ void sender_revoke(void *lane, shunt_grant *grant)
 {
     (void)lane;
     if (grant->transport_state[0])
-        loan_end((struct loan *)(uintptr_t)grant->transport_state[0]);
+        local_grant_end((struct local_grant *)(uintptr_t)grant->transport_state[0]);
 }
 
 void sender_forget(void *lane, const shunt_allocation *allocation)

@@ -44,7 +44,7 @@ struct range {
     uint64_t offset, size;
 };
 
-/* It ends after its last range. WAY_POINTER has none, and only a loan's key in `handle`. */
+/* It ends after its last range. WAY_POINTER has none, and only a local grant's key in `handle`. */
 struct ticket {
     uint8_t version;
     uint8_t way;

@@ -2,7 +2,7 @@
  * Bulk by fi_read, from a buffer of the sender's port to one of the receiver's. The program's own
  * memory is never registered: libfabric has no way to stop a read, a software provider goes on
  * sending from a region that has been closed, and a void key breaks the path under all the lanes
- * between two ports. So a loan outlives its grant, until the receiver has released it.
+ * between two ports. So a piece's buffer outlives its grant, until the receiver has released it.
  */
 #include "descriptors.h"
 #include "ofi/lane.h"
@@ -76,18 +76,18 @@ static shunt_status grant_piece(void *opaque, shunt_grant *grant, const uint8_t 
     if (status != SHUNT_OK)
         return status;
 
-    struct ofi_buffer *loan = new_piece(lane, lane->loan_count, size, FI_REMOTE_READ);
-    if (!loan)
+    struct ofi_buffer *piece = new_piece(lane, lane->granted_count, size, FI_REMOTE_READ);
+    if (!piece)
         return SHUNT_UNAVAILABLE;
-    gather(loan, grant->from.segments);
-    loan->serial = grant->transport_state[0] = ++lane->last_serial;
-    LIST_INSERT_HEAD(&lane->loans, loan, of_lane);
-    lane->loan_count++;
+    gather(piece, grant->from.segments);
+    piece->serial = grant->transport_state[0] = ++lane->last_serial;
+    LIST_INSERT_HEAD(&lane->granted, piece, of_lane);
+    lane->granted_count++;
 
     struct ticket ticket = {
-        .serial = loan->serial,
-        .address = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)loan->data : 0,
-        .key = fi_mr_key(loan->mr),
+        .serial = piece->serial,
+        .address = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)piece->data : 0,
+        .key = fi_mr_key(piece->mr),
     };
     memcpy(out, &ticket, sizeof ticket);
     *out_size = sizeof ticket;
@@ -109,13 +109,13 @@ static struct ofi_buffer *find_piece(struct ofi_buffer *piece, uint64_t serial)
 
 static void on_released(struct ofi_lane *lane, uint64_t serial)
 {
-    struct ofi_buffer *loan = find_piece(LIST_FIRST(&lane->loans), serial);
+    struct ofi_buffer *piece = find_piece(LIST_FIRST(&lane->granted), serial);
 
-    if (!loan)
+    if (!piece)
         return;
-    LIST_REMOVE(loan, of_lane);
-    lane->loan_count--;
-    ofi_buffer_put(loan);
+    LIST_REMOVE(piece, of_lane);
+    lane->granted_count--;
+    ofi_buffer_put(piece);
 }
 
 /* ---- The receiver ---- */

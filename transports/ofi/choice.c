@@ -27,24 +27,24 @@ static int find_in(const char *list, const char *name, size_t size)
 }
 
 /* "verbs" names "verbs;ofi_rxm" too. */
-static int provider_rank(const struct ofi_menu *menu, const struct fi_info *entry)
+static int provider_rank(const struct ofi_infos *infos, const struct fi_info *entry)
 {
     const char *name = entry->fabric_attr->prov_name;
     size_t core = strcspn(name, ";");
 
-    if (!*menu->providers)
+    if (!*infos->providers)
         return find_in(NO_FABRICS, name, core) == UNLISTED && !strstr(name, "ofi_mrail") ? 0
                                                                                          : UNLISTED;
 
-    int rank = find_in(menu->providers, name, strlen(name));
-    return rank != UNLISTED ? rank : find_in(menu->providers, name, core);
+    int rank = find_in(infos->providers, name, strlen(name));
+    return rank != UNLISTED ? rank : find_in(infos->providers, name, core);
 }
 
-static int domain_rank(const struct ofi_menu *menu, const struct fi_info *entry)
+static int domain_rank(const struct ofi_infos *infos, const struct fi_info *entry)
 {
     const char *name = entry->domain_attr->name;
 
-    return *menu->domains ? find_in(menu->domains, name, strlen(name)) : 0;
+    return *infos->domains ? find_in(infos->domains, name, strlen(name)) : 0;
 }
 
 /* IPv4 is mapped. All zero if it is no IP address. */
@@ -78,10 +78,10 @@ static int distance(const struct fi_info *entry, const struct sockaddr_storage *
 }
 
 /* Lower is better. */
-static int rank_of(const struct ofi_menu *menu, const struct fi_info *entry,
+static int rank_of(const struct ofi_infos *infos, const struct fi_info *entry,
                    const struct sockaddr_storage *local, const struct ofi_choice *servers)
 {
-    int provider = provider_rank(menu, entry), domain = domain_rank(menu, entry);
+    int provider = provider_rank(infos, entry), domain = domain_rank(infos, entry);
 
     if (provider == UNLISTED || domain == UNLISTED)
         return UNLISTED;
@@ -93,10 +93,10 @@ static int rank_of(const struct ofi_menu *menu, const struct fi_info *entry,
     return ((provider * 2 + is_elsewhere) * 4 + distance(entry, local)) * RANKS + domain;
 }
 
-static void list_entries(const struct ofi_menu *menu, char *text, size_t capacity)
+static void list_entries(const struct ofi_infos *infos, char *text, size_t capacity)
 {
     *text = '\0';
-    for (const struct fi_info *entry = menu->entries; entry; entry = entry->next) {
+    for (const struct fi_info *entry = infos->entries; entry; entry = entry->next) {
         size_t size = strlen(text);
         char item[2 * OFI_TEXT_MAX];
 
@@ -107,34 +107,35 @@ static void list_entries(const struct ofi_menu *menu, char *text, size_t capacit
     }
 }
 
-static void explain(const struct ofi_menu *menu, shunt_host *host, const struct ofi_choice *servers)
+static void explain(const struct ofi_infos *infos, shunt_host *host,
+                    const struct ofi_choice *servers)
 {
     char there[240], lack[2 * OFI_TEXT_MAX] = "no provider and domain fit";
 
-    list_entries(menu, there, sizeof there);
+    list_entries(infos, there, sizeof there);
     if (servers)
         snprintf(lack, sizeof lack, "the server's provider, %s, does not fit", servers->provider);
     host->error(SHUNT_UNAVAILABLE,
                 "%s SHUNT_OFI_PROVIDER=\"%s\" and SHUNT_OFI_DOMAIN=\"%s\"%s; libfabric has %s",
-                lack, menu->providers, menu->domains,
-                *menu->providers ? "" : " (a socket provider is used only if it is named)",
+                lack, infos->providers, infos->domains,
+                *infos->providers ? "" : " (a socket provider is used only if it is named)",
                 *there ? there + 2 : "none");
 }
 
 /* librdmacm keeps the parent's devices open, and the kernel refuses a child's commands on those. */
-static bool is_spoilt_by_fork(const struct fi_info *entry)
+static bool is_broken_by_fork(const struct fi_info *entry)
 {
     return libfabric.loader != getpid() && strstr(entry->fabric_attr->prov_name, "verbs");
 }
 
-struct fi_info *ofi_choose(const struct ofi_menu *menu, shunt_host *host,
+struct fi_info *ofi_choose(const struct ofi_infos *infos, shunt_host *host,
                            const struct sockaddr_storage *local, const struct ofi_choice *servers)
 {
     struct fi_info *best = NULL;
     int best_rank = 0;
 
-    for (struct fi_info *entry = menu->entries; entry; entry = entry->next) {
-        int rank = rank_of(menu, entry, local, servers);
+    for (struct fi_info *entry = infos->entries; entry; entry = entry->next) {
+        int rank = rank_of(infos, entry, local, servers);
 
         if (rank != UNLISTED && (!best || rank < best_rank)) {
             best = entry;
@@ -142,8 +143,8 @@ struct fi_info *ofi_choose(const struct ofi_menu *menu, shunt_host *host,
         }
     }
     if (!best)
-        explain(menu, host, servers);
-    else if (is_spoilt_by_fork(best))
+        explain(infos, host, servers);
+    else if (is_broken_by_fork(best))
         host->error(SHUNT_UNAVAILABLE,
                     "libfabric's verbs provider cannot be used in a child that was "
                     "forked after it had loaded; fork earlier, or exec");
@@ -152,7 +153,7 @@ struct fi_info *ofi_choose(const struct ofi_menu *menu, shunt_host *host,
     return NULL;
 }
 
-shunt_status ofi_menu_open(struct ofi_menu *menu, shunt_host *host)
+shunt_status ofi_infos_open(struct ofi_infos *infos, shunt_host *host)
 {
     struct fi_info hints = {
         .caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_READ | FI_REMOTE_READ,
@@ -171,17 +172,17 @@ shunt_status ofi_menu_open(struct ofi_menu *menu, shunt_host *host)
     };
     struct ofi_signals signals;
 
-    snprintf(menu->providers, sizeof menu->providers, "%s", host->setting("SHUNT_OFI_PROVIDER"));
-    snprintf(menu->domains, sizeof menu->domains, "%s", host->setting("SHUNT_OFI_DOMAIN"));
+    snprintf(infos->providers, sizeof infos->providers, "%s", host->setting("SHUNT_OFI_PROVIDER"));
+    snprintf(infos->domains, sizeof infos->domains, "%s", host->setting("SHUNT_OFI_DOMAIN"));
     block_forks(host);
     ofi_signals_save(&signals);
-    int result = libfabric.getinfo(FI_VERSION(1, 9), NULL, NULL, 0, &hints, &menu->entries);
+    int result = libfabric.getinfo(FI_VERSION(1, 9), NULL, NULL, 0, &hints, &infos->entries);
     ofi_signals_restore(&signals);
     unblock_forks(host);
     return result == 0 ? SHUNT_OK : ofi_error(host, "find a provider (see fi_info)", result);
 }
 
-void ofi_menu_close(struct ofi_menu *menu)
+void ofi_infos_close(struct ofi_infos *infos)
 {
-    libfabric.freeinfo(menu->entries);
+    libfabric.freeinfo(infos->entries);
 }

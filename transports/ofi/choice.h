@@ -9,7 +9,7 @@ enum {
 };
 
 /* The settings as they were when the worker first needed the plugin, and what libfabric has. */
-struct ofi_menu {
+struct ofi_infos {
     char providers[256], domains[256];
     struct fi_info *entries;
 };
@@ -20,14 +20,14 @@ struct ofi_choice {
     uint32_t address_format;
 };
 
-shunt_status ofi_menu_open(struct ofi_menu *menu, shunt_host *host);
-void ofi_menu_close(struct ofi_menu *menu);
+shunt_status ofi_infos_open(struct ofi_infos *infos, shunt_host *host);
+void ofi_infos_close(struct ofi_infos *infos);
 
 /*
  * The best entry for a connection whose first lane has the address `local`, or NULL with the last
  * error. `servers` is NULL at the server.
  */
-struct fi_info *ofi_choose(const struct ofi_menu *menu, shunt_host *host,
+struct fi_info *ofi_choose(const struct ofi_infos *infos, shunt_host *host,
                            const struct sockaddr_storage *local, const struct ofi_choice *servers);
 
 #endif

@@ -12,26 +12,26 @@ void ofi_lane_fail(struct ofi_lane *lane, const char *why, bool fault)
 }
 
 /* Whether its end is settled, so that its alarm must be left as it is. */
-static bool is_doomed(const struct ofi_lane *lane)
+static bool is_failing(const struct ofi_lane *lane)
 {
-    return lane->is_broken || lane->tether.is_awaiting || lane->state >= OFI_FAILED;
+    return lane->is_broken || lane->oob.is_awaiting || lane->state >= OFI_FAILED;
 }
 
 void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *why)
 {
-    if (is_doomed(lane))
+    if (is_failing(lane))
         return;
-    snprintf(lane->trouble, sizeof lane->trouble, "%s", why);
+    snprintf(lane->failure, sizeof lane->failure, "%s", why);
     lane->port->host->alarm_start(lane->port->host, &lane->alarm, delay);
 }
 
-void ofi_lane_reprieve(struct ofi_lane *lane)
+void ofi_lane_cancel_failure(struct ofi_lane *lane)
 {
-    if (!is_doomed(lane))
+    if (!is_failing(lane))
         lane->port->host->alarm_stop(lane->port->host, &lane->alarm);
 }
 
-/* If the peer has just left, the tether will say so in a moment, and that is no fault. */
+/* If the peer has just left, the oob socket will say so in a moment, and that is no fault. */
 void ofi_lane_break(struct ofi_lane *lane)
 {
     ofi_lane_fail_after(lane, 20 * SHUNT_MS, lane->port->host->last_error());
@@ -67,7 +67,7 @@ void ofi_lane_start(struct ofi_lane *lane, struct ofi_buffer *buffer)
 
     buffer->lane = lane;
     lane->operations++;
-    ofi_tether_expect_progress(lane);
+    ofi_oob_expect_progress(lane);
     port->host->activate(port->host, &port->poller);
     if (TAILQ_EMPTY(&lane->unposted)) {
         if (post(lane, buffer))
@@ -113,12 +113,12 @@ static void drop_unposted(struct ofi_lane *lane)
 
 static void let_go_of_peer(struct ofi_lane *lane)
 {
-    struct ofi_buffer *loan;
+    struct ofi_buffer *piece;
 
     drop_unposted(lane);
-    while ((loan = LIST_FIRST(&lane->loans))) {
-        LIST_REMOVE(loan, of_lane);
-        ofi_buffer_put(loan);
+    while ((piece = LIST_FIRST(&lane->granted))) {
+        LIST_REMOVE(piece, of_lane);
+        ofi_buffer_put(piece);
     }
 }
 
@@ -127,7 +127,7 @@ void ofi_lane_free(struct ofi_lane *lane)
     struct ofi_port *port = lane->port;
 
     let_go_of_peer(lane);
-    ofi_tether_close(lane);
+    ofi_oob_close(lane);
     port->host->alarm_stop(port->host, &lane->alarm);
     if (lane->filling)
         ofi_buffer_put(lane->filling);
@@ -136,24 +136,25 @@ void ofi_lane_free(struct ofi_lane *lane)
     ofi_peer_put(port, lane->peer);
     port->lanes[lane->slot] = NULL;
     port->lane_count--;
-    port->meeting_count -= !lane->has_heard;
+    port->connecting_count -= !lane->has_heard;
     free(lane);
 }
 
 /*
- * The tether's end tells the peer that all our messages have left and our reads are over. Loans
- * wait for the peer to say the same, since a read with a void key would break what other lanes use.
+ * The end of the oob socket tells the peer that all our messages have left and our reads are over.
+ * Granted pieces wait for the peer to say the same, since a read with a void key would break what
+ * other lanes use.
  */
 void ofi_lane_wind_down(struct ofi_lane *lane)
 {
-    if (lane->has_peer_left || lane->tether.watch.fd < 0)
+    if (lane->has_peer_left || lane->oob.watch.fd < 0)
         let_go_of_peer(lane);
     if (lane->operations > 0)
         return;
-    if (LIST_EMPTY(&lane->loans))
+    if (LIST_EMPTY(&lane->granted))
         ofi_lane_free(lane);
     else
-        shutdown(lane->tether.watch.fd, SHUT_WR);
+        shutdown(lane->oob.watch.fd, SHUT_WR);
 }
 
 void ofi_lane_finish(struct ofi_buffer *buffer)
@@ -171,10 +172,10 @@ static void close_lane(shunt_lane *base)
     struct ofi_lane *lane = ofi_lane_of(base);
     shunt_host *host = lane->port->host;
 
-    ofi_tether_say_goodbye(lane);
+    ofi_oob_send_fin(lane);
     lane->state = OFI_CLOSED;
     if (lane->is_broken || !lane->has_heard)
-        ofi_tether_close(lane);
+        ofi_oob_close(lane);
     host->alarm_start(host, &lane->alarm, host->setting_number(host, "SHUNT_KEEPALIVE"));
     ofi_lane_wind_down(lane);
 }
@@ -184,12 +185,12 @@ static void on_alarm(shunt_alarm *alarm)
     struct ofi_lane *lane = container_of(alarm, struct ofi_lane, alarm);
 
     if (lane->state == OFI_CLOSED) {
-        ofi_tether_close(lane);
+        ofi_oob_close(lane);
         ofi_lane_wind_down(lane);
-    } else if (lane->tether.is_awaiting) {
+    } else if (lane->oob.is_awaiting) {
         ofi_lane_fail(lane, PEER_LEFT ", and its last messages did not come", false);
     } else {
-        ofi_lane_fail(lane, lane->trouble, true);
+        ofi_lane_fail(lane, lane->failure, true);
     }
 }
 
@@ -222,7 +223,7 @@ static bool find_slot(struct ofi_port *port, uint32_t *slot)
     return true;
 }
 
-struct ofi_lane *ofi_lane_new(struct ofi_port *port, int tether)
+struct ofi_lane *ofi_lane_new(struct ofi_port *port, int oob)
 {
     static const shunt_lane_ops ops = {
         .size = sizeof ops,
@@ -232,13 +233,13 @@ struct ofi_lane *ofi_lane_new(struct ofi_port *port, int tether)
         .drained = is_drained,
         .holds_frames = holds_frames,
         .close = close_lane,
-        .chosen = ofi_tether_take_over,
+        .chosen = ofi_oob_take_over,
     };
     uint32_t slot;
     struct ofi_lane *lane = find_slot(port, &slot) ? malloc(sizeof *lane) : NULL;
 
     if (!lane) {
-        close(tether);
+        close(oob);
         out_of_memory(port->host);
         return NULL;
     }
@@ -254,9 +255,9 @@ struct ofi_lane *ofi_lane_new(struct ofi_port *port, int tether)
              port->info->fabric_attr->prov_name, port->info->domain_attr->name);
     port->lanes[slot] = lane;
     port->lane_count++;
-    port->meeting_count++;
+    port->connecting_count++;
     port->host->activate(port->host, &port->poller);
-    if (ofi_tether_open(lane, tether) == SHUNT_OK)
+    if (ofi_oob_open(lane, oob) == SHUNT_OK)
         return lane;
     ofi_lane_free(lane);
     return NULL;

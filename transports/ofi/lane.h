@@ -1,6 +1,7 @@
 /*
  * A lane is a numbered, windowed flow of messages between two ports. Datagram endpoints do not say
- * when a peer has gone, so a lane keeps the first lane's socket, the tether, to see it end.
+ * when a peer has gone, so a lane keeps the first lane's socket as an out-of-band (oob) channel, to
+ * see it end.
  */
 #ifndef OFI_LANE_H
 #define OFI_LANE_H
@@ -31,26 +32,26 @@ struct ofi_early {
     size_t size;
 };
 
-/* What the tether carries. */
+/* What the oob socket carries. */
 struct ofi_note {
     uint64_t token;
     uint16_t kind, reads, sent, taken;
 };
 
-struct ofi_tether {
+struct ofi_oob {
     shunt_watch watch;
     bool is_ours;   /* our first lane reads it no more */
     bool may_write; /* nor does the peer's */
     uint8_t partial[sizeof(struct ofi_note)];
     size_t partial_size;
 
-    shunt_alarm checkup;
+    shunt_alarm keepalive;
     bool is_checking, is_asking;
     uint16_t sent_when_asked;
     uint16_t taken_before, reads_before; /* as the last answer had them */
-    unsigned strikes;
+    unsigned stuck_answers;
 
-    bool has_goodbye, is_awaiting; /* the second: it has ended, ahead of the last messages */
+    bool has_fin, is_awaiting; /* the second: it has ended, ahead of the last messages */
     uint16_t last_number;
 };
 
@@ -62,9 +63,9 @@ struct ofi_lane {
     bool is_server, has_heard, has_peer_left;
     uint64_t token;
     uint32_t slot, peer_slot;
-    struct ofi_tether tether;
+    struct ofi_oob oob;
     shunt_alarm alarm;
-    char trouble[200]; /* what the lane fails with when the alarm rings */
+    char failure[200]; /* what the lane fails with when the alarm rings */
     bool is_broken;    /* it will, whatever comes meanwhile */
 
     struct ofi_buffer *filling;
@@ -79,8 +80,8 @@ struct ofi_lane {
     unsigned early_count;
 
     shunt_bulk_link *link;
-    LIST_HEAD(, ofi_buffer) loans, reads;
-    unsigned loan_count, read_count;
+    LIST_HEAD(, ofi_buffer) granted, reads;
+    unsigned granted_count, read_count;
     uint64_t last_serial;
 };
 
@@ -91,15 +92,15 @@ static inline struct ofi_lane *ofi_lane_of(shunt_lane *base)
 
 /* ---- lane.c ---- */
 
-/* It owns `tether`, even if it fails: NULL with the last error. */
-struct ofi_lane *ofi_lane_new(struct ofi_port *port, int tether);
+/* It owns `oob`, even if it fails: NULL with the last error. */
+struct ofi_lane *ofi_lane_new(struct ofi_port *port, int oob);
 void ofi_lane_free(struct ofi_lane *lane);
 
 /* Only from a watch, alarm or poller. */
 void ofi_lane_fail(struct ofi_lane *lane, const char *why, bool fault);
-/* Fails it after `delay`, unless ofi_lane_reprieve() comes first. */
+/* Fails it after `delay`, unless ofi_lane_cancel_failure() comes first. */
 void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *why);
-void ofi_lane_reprieve(struct ofi_lane *lane);
+void ofi_lane_cancel_failure(struct ofi_lane *lane);
 /* Fails it soon, with the last error. */
 void ofi_lane_break(struct ofi_lane *lane);
 
@@ -111,19 +112,19 @@ void ofi_lane_retry(struct ofi_lane *lane);
 /* Lets a closed lane go as far as its operations and its peer allow. It may free the lane. */
 void ofi_lane_wind_down(struct ofi_lane *lane);
 
-/* ---- tether.c ---- */
+/* ---- oob.c ---- */
 
-shunt_status ofi_tether_open(struct ofi_lane *lane, int socket);
-void ofi_tether_take_over(shunt_lane *base);
-void ofi_tether_close(struct ofi_lane *lane);
+shunt_status ofi_oob_open(struct ofi_lane *lane, int socket);
+void ofi_oob_take_over(shunt_lane *base);
+void ofi_oob_close(struct ofi_lane *lane);
 
 /* An operation has started: the lane fails if the fabric then carries nothing. */
-void ofi_tether_expect_progress(struct ofi_lane *lane);
+void ofi_oob_expect_progress(struct ofi_lane *lane);
 
 /* Tells the peer how many messages it has to wait for. */
-void ofi_tether_say_goodbye(struct ofi_lane *lane);
+void ofi_oob_send_fin(struct ofi_lane *lane);
 /* Fails the lane of a peer that has left, once the last of those has come. */
-void ofi_tether_check_stragglers(struct ofi_lane *lane);
+void ofi_oob_check_last_messages(struct ofi_lane *lane);
 
 /* ---- messages.c ---- */
 

@@ -146,8 +146,8 @@ shunt_status ofi_introduce(struct ofi_lane *lane)
 
 static void fail_with_last_error(struct ofi_lane *lane)
 {
-    snprintf(lane->trouble, sizeof lane->trouble, "%s", lane->port->host->last_error());
-    ofi_lane_fail(lane, lane->trouble, true);
+    snprintf(lane->failure, sizeof lane->failure, "%s", lane->port->host->last_error());
+    ofi_lane_fail(lane, lane->failure, true);
 }
 
 static void take_introduction(struct ofi_lane *lane, const uint8_t *body, size_t size)
@@ -204,7 +204,7 @@ static void take_in_turn(struct ofi_lane *lane, const uint8_t *body, size_t size
         lane->early_count--;
     }
     if (lane->early_count == 0)
-        ofi_lane_reprieve(lane);
+        ofi_lane_cancel_failure(lane);
 }
 
 static void keep_for_later(struct ofi_lane *lane, uint16_t number, const uint8_t *body, size_t size)
@@ -249,14 +249,14 @@ void ofi_on_message(struct ofi_port *port, const uint8_t *data, size_t size)
     struct ofi_lane *lane = header.slot < port->slot_count ? port->lanes[header.slot] : NULL;
     if (!lane || lane->token != header.token || lane->state >= OFI_FAILED)
         return;
-    port->meeting_count -= !lane->has_heard;
+    port->connecting_count -= !lane->has_heard;
     lane->has_heard = true;
     note_taken(lane, header.taken);
     if (size > HEADER_SIZE && header.number == lane->taken)
         take_in_turn(lane, data + HEADER_SIZE, size - HEADER_SIZE);
     else if (size > HEADER_SIZE)
         keep_for_later(lane, header.number, data + HEADER_SIZE, size - HEADER_SIZE);
-    ofi_tether_check_stragglers(lane);
+    ofi_oob_check_last_messages(lane);
     offer_room(lane);
     report_if_due(lane);
 }

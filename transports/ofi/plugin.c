@@ -14,7 +14,7 @@ enum {
 
 struct context {
     shunt_host *host;
-    struct ofi_menu menu;
+    struct ofi_infos infos;
     SLIST_HEAD(, ofi_port) ports;
 };
 
@@ -51,17 +51,17 @@ static struct ofi_lane *make_lane(struct context *context, const shunt_peer *pee
                                   const struct ofi_choice *servers)
 {
     struct sockaddr_storage local = {0};
-    int tether = share_socket(context->host, peer->first_lane);
+    int oob = share_socket(context->host, peer->first_lane);
 
-    if (tether < 0)
+    if (oob < 0)
         return NULL;
-    getsockname(tether, (struct sockaddr *)&local, &(socklen_t){sizeof local});
+    getsockname(oob, (struct sockaddr *)&local, &(socklen_t){sizeof local});
 
-    struct fi_info *info = ofi_choose(&context->menu, context->host, &local, servers);
+    struct fi_info *info = ofi_choose(&context->infos, context->host, &local, servers);
     struct ofi_port *port = info ? port_for(context, info) : NULL;
     if (port)
-        return ofi_lane_new(port, tether);
-    close(tether);
+        return ofi_lane_new(port, oob);
+    close(oob);
     return NULL;
 }
 
@@ -141,7 +141,7 @@ static shunt_status open_context(shunt_host *host, void **opaque)
     if (!context)
         return out_of_memory(host);
     context->host = host;
-    status = ofi_menu_open(&context->menu, host);
+    status = ofi_infos_open(&context->infos, host);
     if (status == SHUNT_OK)
         *opaque = context;
     else
@@ -158,7 +158,7 @@ static void close_context(void *opaque)
         SLIST_REMOVE_HEAD(&context->ports, link);
         ofi_port_close(port);
     }
-    ofi_menu_close(&context->menu);
+    ofi_infos_close(&context->infos);
     free(context);
 }
 
@@ -169,7 +169,7 @@ static shunt_status describe(shunt_host *host, void *opaque, shunt_report *repor
 {
     const struct context *context = opaque;
     const struct fi_info *best =
-        context ? ofi_choose(&context->menu, host, &(struct sockaddr_storage){0}, NULL) : NULL;
+        context ? ofi_choose(&context->infos, host, &(struct sockaddr_storage){0}, NULL) : NULL;
 
     if (!best)
         return SHUNT_UNAVAILABLE;

@@ -81,7 +81,8 @@ static unsigned poll_port(shunt_poller *poller)
 /* A provider's descriptor may not tell that it will take what it put off, or that a peer dials. */
 static bool needs_polling(const struct ofi_port *port)
 {
-    return port->meeting_count > 0 || !LIST_EMPTY(&port->waiting) || !TAILQ_EMPTY(&port->unposted);
+    return port->connecting_count > 0 || !LIST_EMPTY(&port->waiting) ||
+           !TAILQ_EMPTY(&port->unposted);
 }
 
 static bool arm_port(shunt_poller *poller)

@@ -44,7 +44,7 @@ struct ofi_buffer {
     TAILQ_ENTRY(ofi_buffer) link; /* among the spare, the unposted or a lane's unposted */
 
     struct ofi_lane *lane;
-    LIST_ENTRY(ofi_buffer) of_lane; /* a piece: among its lane's loans or reads */
+    LIST_ENTRY(ofi_buffer) of_lane; /* a piece: in its lane's `granted` or `reads` */
     uint64_t serial, address, key;
     shunt_fetch *fetch; /* a read: NULL once cancelled */
     bool is_revoked;
@@ -84,7 +84,7 @@ struct ofi_port {
     LIST_HEAD(, ofi_lane) waiting; /* lanes with operations that the provider has put off */
     struct ofi_lane **lanes;       /* by slot */
     uint32_t slot_count, lane_count;
-    uint32_t meeting_count; /* lanes that have yet to hear from their peer */
+    uint32_t connecting_count; /* lanes that have yet to hear from their peer */
 };
 
 /* NULL with the last error. `info` must outlive it. */

@@ -51,7 +51,7 @@ __attribute__((noinline)) static void *reserve_slowly(struct shm_lane *lane, siz
     if (!lane->is_open)
         return NULL;
     if (ring_make_room(&lane->out, size)) {
-        lane->has_news = true; /* there may be padding to read */
+        lane->has_unflushed = true; /* there may be padding to read */
         return grant(lane, room);
     }
     lane->wanted_room = size;
@@ -75,7 +75,7 @@ static void shm_commit(shunt_lane *base, size_t size)
 
     ring_commit(&lane->out, size);
     __builtin_prefetch(lane->out.at + LINES_AHEAD * (size_t)RING_LINE, 1);
-    lane->has_news = true;
+    lane->has_unflushed = true;
 }
 
 /* Whoever sends is likely to get an answer, so it polls. */
@@ -83,9 +83,9 @@ static void shm_flush(shunt_lane *base)
 {
     struct shm_lane *lane = lane_of(base);
 
-    if (unlikely(!lane->has_news || !lane->is_open))
+    if (unlikely(!lane->has_unflushed || !lane->is_open))
         return;
-    lane->has_news = false;
+    lane->has_unflushed = false;
     if (unlikely(!lane->is_polled))
         start_polling(lane);
     wake_peer(lane, WAKE_FOR_FRAMES);
@@ -349,7 +349,7 @@ struct shm_lane *shm_lane_new(shunt_host *host)
     return lane;
 }
 
-static void ignore_strangers(shunt_watch *watch, uint32_t events)
+static void ignore_connections(shunt_watch *watch, uint32_t events)
 {
     (void)watch, (void)events;
 }
@@ -357,7 +357,7 @@ static void ignore_strangers(shunt_watch *watch, uint32_t events)
 shunt_status shm_lane_keep_name(struct shm_lane *lane)
 {
     lane->host->unwatch(lane->host, &lane->socket);
-    lane->name = (shunt_watch){.fd = lane->socket.fd, .ready = ignore_strangers};
+    lane->name = (shunt_watch){.fd = lane->socket.fd, .ready = ignore_connections};
     lane->socket.fd = -1;
     lane->poller.poll = shm_poll_for_proof;
     return lane->host->watch(lane->host, &lane->name, 0);

@@ -17,7 +17,7 @@ struct shm_lane {
     bool is_open;
     bool is_polled;
     bool has_heard;
-    bool has_news;      /* frames have been committed since the last flush */
+    bool has_unflushed; /* frames have been committed since the last flush */
     bool expects_line;  /* the last frame that came was of one line */
     size_t wanted_room; /* the reservation that failed, or 0 */
     uint64_t announced; /* how far `in` had been read when the peer was last checked for room */

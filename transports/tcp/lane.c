@@ -28,8 +28,8 @@ static void shut(struct tcp_lane *lane)
     struct tcp_context *context = lane->context;
 
     lane->state = TCP_LANE_FAILED;
-    if (context->favourite == lane) {
-        context->favourite = NULL;
+    if (context->last_active == lane) {
+        context->last_active = NULL;
         context->host->deactivate(context->host, &context->poller);
     }
     tcp_drop_unsent(lane);
@@ -75,10 +75,10 @@ static void finish_connecting(struct tcp_lane *lane)
 }
 
 /* Being watched costs every packet a call of epoll, which is 4% of a round trip. */
-unsigned tcp_poll_favourite(shunt_poller *poller)
+unsigned tcp_poll_last_active(shunt_poller *poller)
 {
     struct tcp_context *context = container_of(poller, struct tcp_context, poller);
-    struct tcp_lane *lane = context->favourite;
+    struct tcp_lane *lane = context->last_active;
 
     if (unlikely(context->was_just_read)) {
         context->was_just_read = false;
@@ -94,9 +94,9 @@ unsigned tcp_poll_favourite(shunt_poller *poller)
     return 1;
 }
 
-static bool watch_favourite(struct tcp_context *context)
+static bool watch_last_active(struct tcp_context *context)
 {
-    struct tcp_lane *lane = context->favourite;
+    struct tcp_lane *lane = context->last_active;
 
     context->streak = 0;
     if (!lane || !lane->is_only_polled)
@@ -106,9 +106,9 @@ static bool watch_favourite(struct tcp_context *context)
 }
 
 /* The watch is level-triggered, so it tells of what has come already. */
-bool tcp_arm_favourite(shunt_poller *poller)
+bool tcp_arm_last_active(shunt_poller *poller)
 {
-    return watch_favourite(container_of(poller, struct tcp_context, poller));
+    return watch_last_active(container_of(poller, struct tcp_context, poller));
 }
 
 /* While several sockets are active, the worker must look at all of them in every round. */
@@ -116,12 +116,12 @@ static void favour(struct tcp_lane *lane, bool has_ended)
 {
     struct tcp_context *context = lane->context;
 
-    if (context->favourite != lane) {
+    if (context->last_active != lane) {
         context->host->watch_closely(context->host);
-        if (!watch_favourite(context))
-            tcp_lane_fail(context->favourite, "this end is out of memory", true);
+        if (!watch_last_active(context))
+            tcp_lane_fail(context->last_active, "this end is out of memory", true);
     }
-    context->favourite = lane;
+    context->last_active = lane;
     context->was_just_read = !has_ended; /* an end behind the data must be found in this look */
     context->host->activate(context->host, &context->poller);
 }

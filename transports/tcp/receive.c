@@ -13,7 +13,7 @@ enum {
     PAYLOAD_PER_ROUND = 1024 * 1024,
 };
 
-static void fail_as_stranger(struct tcp_lane *lane, const uint8_t *bytes, size_t size)
+static void fail_as_foreign_protocol(struct tcp_lane *lane, const uint8_t *bytes, size_t size)
 {
     static const struct {
         const char *start, *protocol;
@@ -216,7 +216,7 @@ static inline size_t read_frames(struct tcp_lane *lane, size_t capacity)
         size_t count = min_size(size, TCP_PREAMBLE_SIZE - lane->preamble_seen);
 
         if (memcmp(fresh, &TCP_PREAMBLE[lane->preamble_seen], count) != 0) {
-            fail_as_stranger(lane, fresh, size);
+            fail_as_foreign_protocol(lane, fresh, size);
             return total;
         }
         lane->preamble_seen += count;

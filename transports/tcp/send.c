@@ -105,18 +105,18 @@ static shunt_time silence_of(const struct tcp_lane *lane)
     return (shunt_time)min_size(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * SHUNT_MS;
 }
 
-static void mind_silence(struct tcp_lane *lane);
+static void start_silence_check(struct tcp_lane *lane);
 
 static void check_silence(shunt_alarm *alarm)
 {
     struct tcp_lane *lane = container_of(alarm, struct tcp_lane, silence_check);
     shunt_time limit = tcp_keepalive(lane->context->host) / SILENCE_CHECKS * (SILENCE_CHECKS - 2);
 
-    lane->is_minding_silence = false;
+    lane->is_checking_silence = false;
     if (lane->send_error || is_acknowledged(lane))
         return;
     if (silence_of(lane) < limit) {
-        mind_silence(lane);
+        start_silence_check(lane);
         return;
     }
     /* The close then discards what is queued, so calls that have failed do not arrive later. */
@@ -129,12 +129,12 @@ static void check_silence(shunt_alarm *alarm)
  * A send stops the kernel's probes and starts its count afresh, however long the peer has been
  * silent already. Left to the kernel, a vanished peer could last twice the keepalive time.
  */
-__attribute__((noinline)) static void mind_silence(struct tcp_lane *lane)
+__attribute__((noinline)) static void start_silence_check(struct tcp_lane *lane)
 {
     shunt_host *host = lane->context->host;
     shunt_time period = tcp_keepalive(host) / SILENCE_CHECKS;
 
-    lane->is_minding_silence = true;
+    lane->is_checking_silence = true;
     lane->silence_check.ring = check_silence;
     /* On a common beat, or a trickle of alarms would keep an idle worker spinning. */
     host->alarm_start(host, &lane->silence_check, period - monotonic_time() % (period / 4));
@@ -145,8 +145,8 @@ static size_t count_sent(struct tcp_lane *lane, ssize_t result)
 {
     if (unlikely(result < 0) && errno != EAGAIN && errno != EINTR)
         stop_sending(lane, errno);
-    else if (unlikely(!lane->is_minding_silence && !lane->is_unix))
-        mind_silence(lane);
+    else if (unlikely(!lane->is_checking_silence && !lane->is_unix))
+        start_silence_check(lane);
     return result > 0 ? (size_t)result : 0;
 }
 

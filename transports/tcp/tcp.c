@@ -29,13 +29,13 @@ static void tune(struct tcp_context *context, int fd)
     shunt_host *host = context->host;
     int seconds = (int)(tcp_keepalive(host) / SHUNT_SECOND);
     int interval = at_least(seconds / 2 / KEEPALIVE_PROBES, 1);
-    int patience = at_least(seconds - interval, 2);
+    int timeout = at_least(seconds - interval, 2);
 
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, at_least(patience - KEEPALIVE_PROBES * interval, 1));
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, at_least(timeout - KEEPALIVE_PROBES * interval, 1));
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
-    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, patience * 1000);
+    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, timeout * 1000);
     set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, TCP_UNSENT_LIMIT);
 }
 
@@ -126,8 +126,8 @@ static shunt_status tcp_open(shunt_host *host, void **opaque)
         return out_of_memory(host);
     memset(context, 0, offsetof(struct tcp_context, received));
     context->host = host;
-    context->poller.poll = tcp_poll_favourite;
-    context->poller.arm = tcp_arm_favourite;
+    context->poller.poll = tcp_poll_last_active;
+    context->poller.arm = tcp_arm_last_active;
     *opaque = context;
     return SHUNT_OK;
 }

@@ -30,7 +30,7 @@ struct tcp_context {
     shunt_host *host;
     /* Reading the last active socket directly spares the epoll_wait() before each recv(). */
     shunt_poller poller;
-    struct tcp_lane *favourite;
+    struct tcp_lane *last_active;
     bool was_just_read; /* for an event, so another read would only hold up the answer */
     unsigned streak;    /* of the poller's reads from it that found something */
     uint8_t *spares[TCP_SPARE_BUFFERS];
@@ -51,7 +51,7 @@ struct tcp_lane {
     enum tcp_state state;
     bool is_unix;
     bool is_shared;      /* its socket is to outlive it */
-    bool is_only_polled; /* it is the favourite, and busy */
+    bool is_only_polled; /* it is the last active lane, and busy */
 
     uint8_t *out; /* only while there is something to send */
     size_t out_size, out_sent;
@@ -61,7 +61,7 @@ struct tcp_lane {
     bool is_socket_full, wants_room;
     int send_error; /* reported by the reading side, after what has come in */
     struct fd_queue fds_to_pass, passed_fds;
-    bool is_minding_silence; /* from a send until all is acknowledged */
+    bool is_checking_silence; /* from a send until all is acknowledged */
     shunt_alarm silence_check;
 
     size_t preamble_seen;
@@ -94,8 +94,8 @@ shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sock
 shunt_status tcp_explain_connect(shunt_host *host, int number);
 
 /* The context's poller. */
-unsigned tcp_poll_favourite(shunt_poller *poller);
-bool tcp_arm_favourite(shunt_poller *poller);
+unsigned tcp_poll_last_active(shunt_poller *poller);
+bool tcp_arm_last_active(shunt_poller *poller);
 
 void tcp_lane_fail(struct tcp_lane *lane, const char *why, bool fault);
 

@@ -175,7 +175,7 @@ static shunt_status status_of(const struct tls_session *session)
                                                                       : tls_explain(session);
 }
 
-static shunt_status shake_hands(void *opaque, shunt_tls_outcome *outcome)
+static shunt_status do_handshake(void *opaque, shunt_tls_outcome *outcome)
 {
     struct tls_session *session = opaque;
 
@@ -243,7 +243,7 @@ static const shunt_tls_ops tls_ops = {
     .unload = tls_unload,
     .open = open_session,
     .close = close_session,
-    .handshake = shake_hands,
+    .handshake = do_handshake,
     .write = write_record,
     .read = read_record,
 };

@@ -1,6 +1,6 @@
 /* Whether one process can read another's GPU memory, and how. It asks the driver nothing. */
-#ifndef CUDA_REACH_H
-#define CUDA_REACH_H
+#ifndef CUDA_IPC_ACCESS_H
+#define CUDA_IPC_ACCESS_H
 
 #include <shunt/transport.h>
 
@@ -21,7 +21,7 @@ struct end_facts {
     bool has_imex_channel;
 };
 
-struct reach_facts {
+struct ipc_facts {
     bool is_same_process;
     shunt_match host, pid_namespace;
     bool passes_descriptors;
@@ -31,7 +31,7 @@ struct reach_facts {
 };
 
 /* With WAY_NONE, `*why` is a static reason. */
-enum way reach(const struct reach_facts *facts, const char **why);
+enum way ipc_access_way(const struct ipc_facts *facts, const char **why);
 
 /* Such as "a legacy handle". */
 const char *way_name(enum way way);

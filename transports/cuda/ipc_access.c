@@ -1,8 +1,8 @@
-#include "cuda/reach.h"
+#include "cuda/ipc_access.h"
 
 /* Each gives what stands in the way, or NULL. */
 
-static const char *against_legacy(const struct reach_facts *facts)
+static const char *against_legacy(const struct ipc_facts *facts)
 {
     if (facts->host == SHUNT_MATCH_DIFFERENT)
         return "the two ends are on different hosts";
@@ -16,14 +16,14 @@ static const char *against_legacy(const struct reach_facts *facts)
     return NULL;
 }
 
-static const char *against_descriptor(const struct reach_facts *facts)
+static const char *against_descriptor(const struct ipc_facts *facts)
 {
     return facts->passes_descriptors ? NULL
                                      : "this memory is shared by descriptor, and no unix socket "
                                        "joins the two ends";
 }
 
-static const char *against_fabric(const struct reach_facts *facts)
+static const char *against_fabric(const struct ipc_facts *facts)
 {
     if (!facts->sender.has_fabric_attribute || !facts->receiver.has_fabric_attribute)
         return "one end's GPU has no fabric handles";
@@ -32,7 +32,7 @@ static const char *against_fabric(const struct reach_facts *facts)
     return NULL;
 }
 
-static const char *why_not_shared(const struct reach_facts *facts)
+static const char *why_not_shared(const struct ipc_facts *facts)
 {
     if (facts->host == SHUNT_MATCH_DIFFERENT)
         return "between hosts, CUDA handles need SHUNT_SHARE_MEMORY=anyone at both ends, and with "
@@ -43,7 +43,7 @@ static const char *why_not_shared(const struct reach_facts *facts)
     return "SHUNT_SHARE_MEMORY at one end allows no CUDA handles with the other";
 }
 
-enum way reach(const struct reach_facts *facts, const char **why)
+enum way ipc_access_way(const struct ipc_facts *facts, const char **why)
 {
     const char *obstacles[] = {[WAY_LEGACY] = against_legacy(facts),
                                [WAY_DESCRIPTOR] = against_descriptor(facts),

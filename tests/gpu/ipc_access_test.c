@@ -1,5 +1,5 @@
 /* The table of who can read whose GPU memory, and how. */
-#include "cuda/reach.h"
+#include "cuda/ipc_access.h"
 #include "support/harness.h"
 
 #define SAME SHUNT_MATCH_SAME
@@ -20,7 +20,7 @@ enum {
 #define IMEX {true, true, true}
 
 static const struct {
-    struct reach_facts facts;
+    struct ipc_facts facts;
     enum way way;
     const char *why;
 } table[] = {
@@ -64,7 +64,7 @@ static void each_row_gives_its_way_or_its_reason(void)
 {
     for (size_t i = 0; i < sizeof table / sizeof *table; i++) {
         const char *why = NULL;
-        enum way way = reach(&table[i].facts, &why);
+        enum way way = ipc_access_way(&table[i].facts, &why);
 
         if (way != table[i].way)
             test_fail(__FILE__, __LINE__, "row %zu gave %s", i, way_name(way));
