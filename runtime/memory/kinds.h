@@ -19,7 +19,10 @@ bool memory_classify(const void *data, shunt_allocation *allocation);
 /* Whether the CPU can read all of a value right now. */
 bool memory_is_at_hand(const shunt_bulk *bulk);
 
-/* Gives a transport's table, initialised. The layer that has the host's table defines this. */
+/* The services that need no worker. */
+extern shunt_host host_for_any_thread;
+
+/* Gives a transport's table, initialised. */
 shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops);
 
 #endif

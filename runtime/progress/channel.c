@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "progress/round.h"
+#include "rpc/request.h"
 #include "wireup/connector.h"
 
 struct shunt_channel {
@@ -407,4 +408,10 @@ shunt_status shunt_channel_intercept(shunt_channel *channel, shunt_call_before_f
 shunt_call *shunt_call_new(shunt_channel *channel)
 {
     return call_new(&channel->router);
+}
+
+void shunt_call_set_parent(shunt_call *call, shunt_request *rq)
+{
+    request_note_extras(rq);
+    call_set_parent(call, &rq->parent, rq->deadline);
 }

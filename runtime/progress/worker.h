@@ -6,6 +6,7 @@
 #include <shunt/worker.h>
 
 #include "base/settings.h"
+#include "memory/kinds.h"
 #include "rpc/depot.h"
 #include "wireup/site.h"
 
@@ -78,9 +79,6 @@ void worker_release(shunt_worker *worker);
 
 /* Closes a worker that has no user left. */
 void worker_tear_down(shunt_worker *worker);
-
-/* The services that need no worker. */
-extern shunt_host host_for_any_thread;
 
 void host_init(shunt_host *host);
 

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "rpc/read.h"
+#include "base/quantity.h"
 
 static void watch_for_stall(struct connection *connection)
 {
@@ -71,26 +71,19 @@ static void run_starve(struct task *task)
                     "this end ran out of memory amid a transfer", true);
 }
 
-void connection_init(struct connection *connection, struct depot *depot, shunt_lane *lane,
-                     const struct terms *terms, uint64_t max_bulk,
-                     const struct connection_side *side, const shunt_lane_events *events)
+void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
+                     const struct terms *terms, const struct connection_side *side,
+                     const shunt_lane_events *events)
 {
-    size_t lowest_limit = min_size(terms->max_message, max_bulk);
-
     *connection = (struct connection){
         .side = side,
-        .small_body = min_size(SMALL_BODY, lowest_limit),
-        .max_bulk = max_bulk,
         .terms = *terms,
         .budget.limit = SIZE_MAX / 2,
         .stall_timeout = SHUNT_FOREVER,
         .stall_timer.fire = check_for_stall,
-        .depot = depot,
         .starve.run = run_starve,
     };
-    outbox_init(&connection->outbox, lane, depot->scheduler);
-    connection->outbox.detacher = envelope_detacher(
-        lowest_limit < INLINE_MESSAGE_MAX ? INLINE_ALWAYS : ferry_inline_max(depot, lane));
+    outbox_init(&connection->outbox, lane, scheduler);
     connection->outbox.max_message = terms->max_message;
     connection->outbox.budget = &connection->budget;
     connection->outbox.blocked = on_blocked;
@@ -122,7 +115,7 @@ void connection_close(struct connection *connection, const char *why)
     if (!connection_is_open(connection))
         return;
     if (connection->ferry)
-        ferry_close(connection->ferry, why);
+        connection->bulk_ops->close(connection->ferry, why);
     lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
     outbox_close(&connection->outbox);
     timer_stop(&connection->stall_timer);
@@ -164,7 +157,7 @@ void *connection_place(shunt_lane *lane, uint32_t tag, size_t *size)
 {
     struct connection *connection = lane->owner;
 
-    return connection->ferry ? pulls_place(connection->ferry, tag, size) : NULL;
+    return connection->ferry ? connection->bulk_ops->place(connection->ferry, tag, size) : NULL;
 }
 
 void connection_placed(shunt_lane *lane, uint32_t tag, size_t size)
@@ -172,7 +165,7 @@ void connection_placed(shunt_lane *lane, uint32_t tag, size_t size)
     struct connection *connection = lane->owner;
 
     if (connection->ferry)
-        pulls_placed(connection->ferry, tag, size);
+        connection->bulk_ops->placed(connection->ferry, tag, size);
 }
 
 struct packet *inbound_take(struct inbound *inbound)
@@ -282,7 +275,7 @@ static bool take_probe(struct connection *connection, const struct inbound *fram
 static void receive_bulk_frame(struct connection *connection, const struct inbound *frame)
 {
     if (!take_probe(connection, frame))
-        ferry_receive(connection, frame);
+        connection->bulk_ops->receive(connection, frame);
 }
 
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size)

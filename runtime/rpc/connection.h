@@ -33,6 +33,15 @@ struct inbound {
 
 struct connection;
 struct depot;
+struct ferry;
+
+/* What a connection hands to the bulk layer. */
+struct connection_bulk_ops {
+    void (*receive)(struct connection *connection, const struct inbound *frame); /* PULL to NOTE */
+    void *(*place)(struct ferry *ferry, uint32_t tag, size_t *size); /* as a lane's events */
+    void (*placed)(struct ferry *ferry, uint32_t tag, size_t size);
+    void (*close)(struct ferry *ferry, const char *why); /* stops every transfer at once */
+};
 
 struct connection_side {
     /* May free the connection. */
@@ -72,6 +81,7 @@ struct connection {
     struct timer stall_timer;
     uint64_t written_before, received_before; /* when that timer started */
 
+    const struct connection_bulk_ops *bulk_ops;
     struct depot *depot;
     struct ferry *ferry; /* NULL until there is bulk */
     struct task starve;
@@ -82,11 +92,12 @@ struct connection {
 
 /*
  * Takes over the lane. `events` is a CONNECTION_EVENTS() of the side's own `frame`, which tries its
- * most frequent frame first and gives the rest to connection_on_frame().
+ * most frequent frame first and gives the rest to connection_on_frame(). The side then calls
+ * connection_enable_bulk().
  */
-void connection_init(struct connection *connection, struct depot *depot, shunt_lane *lane,
-                     const struct terms *terms, uint64_t max_bulk,
-                     const struct connection_side *side, const shunt_lane_events *events);
+void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
+                     const struct terms *terms, const struct connection_side *side,
+                     const shunt_lane_events *events);
 
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size);
 void connection_on_writable(shunt_lane *lane);

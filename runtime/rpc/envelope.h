@@ -116,28 +116,8 @@ static ALWAYS_INLINE size_t envelope_write(const struct envelope *envelope, uint
     return overhead + size;
 }
 
-/*
- * Bulk must never take a message past a limit by riding in it. So it rides only in messages of up
- * to INLINE_MESSAGE_MAX, and not at all where a limit is lower or unknown. The exception is a value
- * of up to INLINE_ALWAYS bytes, which is no larger than the entry that would describe it.
- */
-enum {
-    INLINE_MESSAGE_MAX = 256 * 1024,
-    INLINE_ALWAYS = 12,
-};
-
-/* Bulk up to `inline_max` stays in its message. */
-struct shunt_detacher envelope_detacher(size_t inline_max);
-
 /* The size of the frame with all its bulk inside. 0 if its message is invalid. */
 size_t envelope_size(const struct envelope *envelope);
-
-/*
- * Writes the frame to a new packet, whose `message_at` it sets. The caller takes over the packet's
- * `loan`, if it has one. INVALID_ARGUMENT, or RESOURCE_EXHAUSTED for a message past the limit.
- */
-shunt_status envelope_pack(const struct envelope *envelope, size_t max_message, size_t inline_max,
-                           struct packet **packet);
 
 /* What decoding a message may allocate. Sparse structs can take far more than their encoding. */
 static inline size_t envelope_decode_budget(size_t size, size_t max_message)

@@ -85,7 +85,7 @@ static void receive_data(struct ferry *ferry, const struct inbound *frame)
     }
 }
 
-void ferry_receive(struct connection *connection, const struct inbound *frame)
+static void receive(struct connection *connection, const struct inbound *frame)
 {
     struct ferry *ferry = ferry_of(connection);
     uint8_t body[FERRY_BODY_MAX];
@@ -168,7 +168,7 @@ struct ferry *ferry_of(struct connection *connection)
     return connection->ferry = ferry;
 }
 
-void ferry_close(struct ferry *ferry, const char *why)
+static void close_all(struct ferry *ferry, const char *why)
 {
     struct connection *connection = ferry->connection;
 
@@ -183,4 +183,18 @@ void ferry_close(struct ferry *ferry, const char *why)
     timer_stop(&ferry->stall_timer);
     list_remove(&ferry->link);
     scheduler_defer(ferry->depot->scheduler, &ferry->free);
+}
+
+void connection_enable_bulk(struct connection *connection, struct depot *depot, uint64_t max_bulk)
+{
+    static const struct connection_bulk_ops ops = {receive, pulls_place, pulls_placed, close_all};
+    size_t lowest_limit = min_size(connection->terms.max_message, max_bulk);
+
+    connection->bulk_ops = &ops;
+    connection->depot = depot;
+    connection->max_bulk = max_bulk;
+    connection->small_body = min_size(SMALL_BODY, lowest_limit);
+    connection->outbox.detacher = envelope_detacher(
+        lowest_limit < INLINE_MESSAGE_MAX ? INLINE_ALWAYS
+                                          : ferry_inline_max(depot, connection->outbox.lane));
 }

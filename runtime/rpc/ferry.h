@@ -90,14 +90,11 @@ struct ferry {
     struct share *share; /* of a server's quota, once it has landed anything */
 };
 
+/* `max_bulk` limits the bulk of one message. */
+void connection_enable_bulk(struct connection *connection, struct depot *depot, uint64_t max_bulk);
+
 /* The connection's, which it makes if need be. NULL when out of memory. */
 struct ferry *ferry_of(struct connection *connection);
-
-/* From connection_close(). Stops every transfer at once. */
-void ferry_close(struct ferry *ferry, const char *why);
-
-/* Takes one of the frames from PULL to NOTE. */
-void ferry_receive(struct connection *connection, const struct inbound *frame);
 
 /* Sends a frame of at most FERRY_BODY_MAX bytes, in order. A failure ends the connection, later. */
 void ferry_send(struct ferry *ferry, struct frame_header header, const void *body, size_t size);

@@ -9,7 +9,7 @@
 #include "codec/detached.h"
 #include "memory/layout.h"
 #include "rpc/atomic_budget.h"
-#include "rpc/packet.h"
+#include "rpc/envelope.h"
 
 struct connection;
 struct scheduler;
@@ -68,6 +68,28 @@ void loan_withdraw(struct loan *loan);
 
 /* Withdraws it first. NULL is ignored. */
 void loan_free(struct loan *loan);
+
+/* ---- pack.c ---- */
+
+/*
+ * Bulk must never take a message past a limit by riding in it. So it rides only in messages of up
+ * to INLINE_MESSAGE_MAX, and not at all where a limit is lower or unknown. The exception is a value
+ * of up to INLINE_ALWAYS bytes, which is no larger than the entry that would describe it.
+ */
+enum {
+    INLINE_MESSAGE_MAX = 256 * 1024,
+    INLINE_ALWAYS = 12,
+};
+
+/* Bulk up to `inline_max` stays in its message. */
+struct shunt_detacher envelope_detacher(size_t inline_max);
+
+/*
+ * Writes the frame to a new packet, whose `message_at` it sets. The caller takes over the packet's
+ * `loan`, if it has one. INVALID_ARGUMENT, or RESOURCE_EXHAUSTED for a message past the limit.
+ */
+shunt_status envelope_pack(const struct envelope *envelope, size_t max_message, size_t inline_max,
+                           struct packet **packet);
 
 /* ---- loan_copy.c ---- */
 

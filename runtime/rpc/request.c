@@ -43,12 +43,6 @@ bool request_intercept(shunt_request *rq)
     return true;
 }
 
-void shunt_call_set_parent(shunt_call *call, shunt_request *rq)
-{
-    request_note_extras(rq);
-    call_set_parent(call, &rq->parent, rq->deadline);
-}
-
 const char *shunt_request_method(const shunt_request *rq)
 {
     return rq->route->method->name;

@@ -4,8 +4,9 @@
 
 #include <shunt/request.h>
 
-#include "rpc/call.h"
 #include "rpc/dispatcher.h"
+#include "rpc/family.h"
+#include "rpc/stream.h"
 
 enum request_phase {
     REQUEST_OPEN,     /* the handler has it */

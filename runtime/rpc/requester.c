@@ -411,8 +411,8 @@ struct requester *requester_open(struct router *router, shunt_lane *lane, const 
     }
     requester->router = router;
     requester->close_if_idle.run = close_if_idle;
-    connection_init(&requester->connection, router->depot, lane, terms, router->max_bulk, &side,
-                    &events);
+    connection_init(&requester->connection, router->scheduler, lane, terms, &side, &events);
+    connection_enable_bulk(&requester->connection, router->depot, router->max_bulk);
     router->inline_max = requester->connection.outbox.detacher.inline_max;
     list_append(&router->ready, &requester->link);
     if (router->probes)

@@ -195,8 +195,8 @@ bool responder_open(struct dispatcher *dispatcher, shunt_lane *lane, const struc
     if (!terms->same_clock)
         responder->clock =
             (struct peer_clock){terms->peer_clock_offset, dispatcher->scheduler->now};
-    connection_init(&responder->connection, dispatcher->depot, lane, terms, dispatcher->max_bulk,
-                    &side, &events);
+    connection_init(&responder->connection, dispatcher->scheduler, lane, terms, &side, &events);
+    connection_enable_bulk(&responder->connection, dispatcher->depot, dispatcher->max_bulk);
     responder->connection.stats = &dispatcher->stats;
     responder->connection.quota = dispatcher->quota;
     responder->connection.stall_timeout = dispatcher->stall_timeout;

@@ -8,8 +8,12 @@
 #ifndef RPC_STREAM_H
 #define RPC_STREAM_H
 
+#include <shunt/stub.h>
+
 #include "rpc/connection.h"
 #include "rpc/loan.h"
+
+#define SHUNT_METHOD_STREAMS (SHUNT_METHOD_CLIENT_STREAMS | SHUNT_METHOD_SERVER_STREAMS)
 
 struct stream;
 

@@ -25,15 +25,6 @@ enum scheme {
 static const char *const scheme_prefixes[] = {
     [SCHEME_DNS] = "dns:", [SCHEME_IPV4] = "ipv4:", [SCHEME_IPV6] = "ipv6:"};
 
-bool transport_name_is_plain(const char *name, size_t size)
-{
-    for (size_t i = 0; i < size; i++)
-        if (!(name[i] >= 'a' && name[i] <= 'z') && !(name[i] >= '0' && name[i] <= '9') &&
-            name[i] != '_' && name[i] != '-')
-            return false;
-    return size > 0 && size < TRANSPORT_NAME_MAX;
-}
-
 static shunt_str trimmed(shunt_str text)
 {
     while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1]))

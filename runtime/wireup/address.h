@@ -7,11 +7,11 @@
 #include <shunt/status.h>
 
 #include "rpc/connection.h"
+#include "wireup/registry.h"
 
 enum {
-    TRANSPORT_NAME_MAX = 32,
     ADDRESSES_MAX = 1024
-}; /* the name's with its NUL */
+};
 
 struct address {
     bool is_unix;
@@ -27,9 +27,6 @@ struct address_list {
 
 /* Free the list with free(). INVALID_ARGUMENT says what is wrong with the text. */
 shunt_status address_list_parse(const char *text, struct address_list **list);
-
-/* Lower-case letters, digits, "_" and "-": never a path. */
-bool transport_name_is_plain(const char *name, size_t size);
 
 struct address_text {
     char text[272];

@@ -191,7 +191,7 @@ static shunt_status narrow(struct plan *plan, const char *name, bool is_server)
     plan->wireup = plan->lanes;
     plan->wireup_was_chosen = true;
     if (transport->upgrade && !is_server)
-        names_add(&plan->wireup, tcp_transport.name);
+        names_add(&plan->wireup, "tcp");
     return SHUNT_OK;
 }
 
@@ -216,7 +216,6 @@ struct names plan_wireup_for(const struct plan *plan, const struct endpoint *end
             names_add(&names, name);
     }
     if (names.count == 0)
-        names_add(&names,
-                  endpoint->address.ss_family == AF_UNIX ? tcp_transport.name : plan->wireup.of[0]);
+        names_add(&names, endpoint->address.ss_family == AF_UNIX ? "tcp" : plan->wireup.of[0]);
     return names;
 }

@@ -3,18 +3,20 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/compiler.h"
 #include "base/error.h"
 #include "base/exit.h"
 #include "base/fork.h"
 #include "base/settings.h"
 #include "base/standard_streams.h"
 #include "base/text.h"
-#include "wireup/address.h"
 
 struct plugin {
     struct plugin *next;

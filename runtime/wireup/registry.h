@@ -5,7 +5,9 @@
 
 #include <shunt/transport.h>
 
-#include "wireup/address.h"
+enum {
+    TRANSPORT_NAME_MAX = 32 /* with its NUL */
+};
 
 extern const shunt_transport tcp_transport, shm_transport;
 
@@ -17,6 +19,16 @@ extern const shunt_transport tcp_transport, shm_transport;
 shunt_status transport_find(const char *name, const shunt_transport **transport);
 
 bool transport_is_built_in(const char *name);
+
+/* Lower-case letters, digits, "_" and "-": never a path. */
+static inline bool transport_name_is_plain(const char *name, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if (!(name[i] >= 'a' && name[i] <= 'z') && !(name[i] >= '0' && name[i] <= '9') &&
+            name[i] != '_' && name[i] != '-')
+            return false;
+    return size > 0 && size < TRANSPORT_NAME_MAX;
+}
 
 struct transport_names {
     size_t count;
