@@ -21,7 +21,8 @@ $(call fuzz_programs,idl): $(filter-out %/main.o %/allocate.o,$(COMPILER_OBJECTS
 $(call fuzz_programs,message): $(CORPUS_OBJECTS) \
 	$(call objects,$(filter-out %/versions.shunt.c,$(CODEC_TEST_SCHEMAS:=.shunt.c)))
 $(call fuzz_programs,address): \
-	$(call objects,$(wildcard runtime/base/*.c) runtime/wireup/address.c runtime/wireup/lookup.c)
+	$(call objects,$(wildcard runtime/base/*.c runtime/process/*.c runtime/sched/*.c)) \
+	$(call objects,runtime/wireup/address.c runtime/wireup/lookup.c)
 $(call fuzz_programs,hello frames shm): $(LIBRARY_OBJECTS)
 $(call fuzz_programs,message hello frames shm): $(FUZZ_WHARF)
 $(call fuzz_programs,hello frames shm): \
@@ -39,7 +40,8 @@ $(FUZZ_REPLAYS): $(BUILD)/tests/fuzz/fuzz_%_test: $(BUILD)/obj/tests/fuzz/%_fuzz
 	$(Q)$(LINK) $^ $(PART_LIBS) $(LIBRARY_LIBS) -lcunit -lm -o $@
 
 # The code that may see a ring reports each load, so that ring.c can rewrite it between two.
-$(call objects,$(wildcard runtime/rpc/*.c transports/shm/*.c) runtime/wireup/fields.c): \
+RING_READERS := $(addprefix runtime/,wire conn bulk rpc client server) transports/shm
+$(call objects,$(wildcard $(RING_READERS:=/*.c))): \
 	private PART_FLAGS += $(if $(findstring fuzzer,$(CFLAGS)),-fsanitize-coverage=trace-loads)
 
 .PHONY: fuzz fuzzers

@@ -6,7 +6,7 @@ OBJCOPY ?= objcopy
 SONAME := libshunt.so.0
 
 ADMIN_HEADER := $(GEN)/idl/shunt/admin.shunt.h
-RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c) $(ADMIN_HEADER:.h=.c))
+RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c runtime/*/*/*.c) $(ADMIN_HEADER:.h=.c))
 BUILT_IN_OBJECTS := $(call objects,$(wildcard transports/tcp/*.c transports/shm/*.c))
 LIBRARY_OBJECTS := $(RUNTIME_OBJECTS) $(BUILT_IN_OBJECTS)
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
@@ -19,7 +19,7 @@ LIBRARY_LIBS := -ldl
 # A transport sees the public headers and nothing of runtime/.
 $(RUNTIME_OBJECTS): private PART_FLAGS := -Iruntime -I$(dir $(ADMIN_HEADER)) $(LIBRARY_FLAGS) \
 	-DSHUNT_PLUGIN_FOLDER='"$(LIBDIR)/shunt"'
-$(call objects,$(wildcard runtime/progress/*.c)): | $(ADMIN_HEADER)
+$(call objects,$(wildcard runtime/api/*.c runtime/api/services/*.c)): | $(ADMIN_HEADER)
 GENERATED_HEADERS += $(ADMIN_HEADER)
 $(BUILD)/obj/transports/%.o: private PART_FLAGS += -Itransports $(LIBRARY_FLAGS)
 TIDY_FLAGS += -Iruntime -Itransports -DSHUNT_PLUGIN_FOLDER='""'
@@ -31,7 +31,7 @@ ifneq ($(LIBDIR),$(strip $(file <$(LIBDIR_STAMP))))
 endif
 $(LIBDIR_STAMP):
 	$(shell mkdir -p $(@D))$(file >$@,$(LIBDIR))
-$(call objects,runtime/wireup/registry.c): $(LIBDIR_STAMP)
+$(call objects,runtime/plugin/registry.c): $(LIBDIR_STAMP)
 
 STATIC_LIBRARY := $(BUILD)/lib/libshunt.a
 SHARED_LIBRARY := $(BUILD)/lib/libshunt.so

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "bench.shunt.h"
-#include "progress/worker.h"
+#include "worker/worker.h"
 
 enum {
     PATIENCE_SECONDS = 60,

@@ -2,12 +2,12 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/fork.h"
-#include "base/settings.h"
-#include "base/standard_streams.h"
-#include "base/warnings.h"
 #include "memory/kinds.h"
-#include "wireup/registry.h"
+#include "plugin/registry.h"
+#include "process/fork.h"
+#include "process/settings.h"
+#include "process/standard_streams.h"
+#include "sched/warnings.h"
 
 static const char *get_setting(const char *name)
 {

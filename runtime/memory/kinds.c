@@ -6,8 +6,8 @@
 #include "base/compiler.h"
 #include "base/cpu.h"
 #include "base/error.h"
-#include "base/fork.h"
-#include "base/log.h"
+#include "process/fork.h"
+#include "process/log.h"
 
 /* Far less than it takes to load a driver, start it and allocate. */
 enum {

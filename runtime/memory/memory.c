@@ -7,12 +7,12 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/fork.h"
-#include "base/log.h"
-#include "base/standard_streams.h"
-#include "base/warnings.h"
 #include "memory/kinds.h"
 #include "memory/regions.h"
+#include "process/fork.h"
+#include "process/log.h"
+#include "process/standard_streams.h"
+#include "sched/warnings.h"
 
 /* The last leaves this process's mapping the only one that can ever write. */
 enum {

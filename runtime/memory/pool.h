@@ -7,7 +7,7 @@
 
 #include <shunt/transport.h>
 
-#include "base/scheduler.h"
+#include "sched/scheduler.h"
 
 enum {
     STAGING_SIZE = 1 << 20

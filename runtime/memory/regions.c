@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/fork.h"
 #include "memory/kinds.h"
+#include "process/fork.h"
 
 struct region {
     shunt_allocation allocation;

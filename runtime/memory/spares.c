@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/compiler.h"
-#include "base/fork.h"
 #include "memory/size_class.h"
+#include "process/fork.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>

@@ -1,6 +1,6 @@
 #include "rpc/family.h"
 
-#include "base/fork.h"
+#include "process/fork.h"
 
 enum {
     LOCK_COUNT = 16

@@ -10,8 +10,8 @@
 
 #include <shunt/stub.h>
 
-#include "rpc/connection.h"
-#include "rpc/loan.h"
+#include "bulk/loan.h"
+#include "conn/connection.h"
 
 #define SHUNT_METHOD_STREAMS (SHUNT_METHOD_CLIENT_STREAMS | SHUNT_METHOD_SERVER_STREAMS)
 

@@ -2,8 +2,8 @@
 #ifndef RPC_STREAM_PARTS_H
 #define RPC_STREAM_PARTS_H
 
-#include "rpc/loan.h"
-#include "rpc/receipt.h"
+#include "bulk/loan.h"
+#include "bulk/receipt.h"
 #include "rpc/stream.h"
 
 static inline void stream_lock(struct stream *stream)

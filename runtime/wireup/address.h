@@ -6,8 +6,8 @@
 
 #include <shunt/status.h>
 
-#include "rpc/connection.h"
-#include "wireup/registry.h"
+#include "conn/connection.h"
+#include "plugin/registry.h"
 
 enum {
     ADDRESSES_MAX = 1024

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <sys/random.h>
 
-#include "base/log.h"
 #include "base/text.h"
-#include "rpc/requester.h"
+#include "client/requester.h"
+#include "process/log.h"
 #include "wireup/targets.h"
 
 /* For which a blocking call progresses a handshake that had timed out between calls. */

@@ -8,7 +8,7 @@
 
 #include <shunt/channel.h>
 
-#include "rpc/router.h"
+#include "client/router.h"
 #include "wireup/dial.h"
 #include "wireup/lookup.h"
 

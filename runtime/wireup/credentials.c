@@ -6,12 +6,12 @@
 #include <sys/auxv.h>
 
 #include "base/compiler.h"
-#include "base/fork.h"
-#include "base/log.h"
-#include "base/settings.h"
 #include "base/text.h"
-#include "base/warnings.h"
-#include "wireup/registry.h"
+#include "plugin/registry.h"
+#include "process/fork.h"
+#include "process/log.h"
+#include "process/settings.h"
+#include "sched/warnings.h"
 
 struct paths {
     char psk[PATH_MAX], cert[PATH_MAX], key[PATH_MAX], ca[PATH_MAX], name[PATH_MAX];

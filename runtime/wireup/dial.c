@@ -1,8 +1,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/log.h"
 #include "base/text.h"
+#include "process/log.h"
 #include "wireup/dial_state.h"
 #include "wireup/pid_namespace.h"
 #include "wireup/secure_lane.h"

@@ -5,8 +5,8 @@
 #ifndef WIREUP_DIAL_H
 #define WIREUP_DIAL_H
 
+#include "plugin/site.h"
 #include "wireup/plan.h"
-#include "wireup/site.h"
 
 struct dial;
 

@@ -5,10 +5,10 @@
 #include <sys/random.h>
 
 #include "base/error.h"
-#include "base/log.h"
+#include "plugin/registry.h"
+#include "process/log.h"
 #include "wireup/hello.h"
 #include "wireup/pid_namespace.h"
-#include "wireup/registry.h"
 #include "wireup/secure_lane.h"
 
 #define TICK (125 * SHUNT_MS)

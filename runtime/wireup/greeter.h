@@ -2,9 +2,9 @@
 #ifndef WIREUP_GREETER_H
 #define WIREUP_GREETER_H
 
-#include "rpc/stats.h"
+#include "conn/stats.h"
+#include "plugin/site.h"
 #include "wireup/plan.h"
-#include "wireup/site.h"
 
 struct greeter {
     struct site *site;

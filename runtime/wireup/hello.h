@@ -2,7 +2,7 @@
 #ifndef WIREUP_HELLO_H
 #define WIREUP_HELLO_H
 
-#include "wireup/fields.h"
+#include "wire/fields.h"
 #include "wireup/plan.h"
 
 enum {

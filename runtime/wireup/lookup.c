@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "base/thread.h"
+#include "process/thread.h"
 
 static void note_problem(struct resolution *resolution, const struct address *address,
                          const char *why)

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "rpc/lane.h"
-#include "wireup/registry.h"
+#include "plugin/registry.h"
+#include "wire/lane.h"
 #include "wireup/secure_lane.h"
 
 static const char separators[] = ", \t\r\n";

@@ -2,7 +2,7 @@
 #ifndef WIREUP_PLAN_H
 #define WIREUP_PLAN_H
 
-#include "base/settings.h"
+#include "process/settings.h"
 #include "wireup/address.h"
 #include "wireup/credentials.h"
 

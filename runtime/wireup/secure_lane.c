@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "base/fork.h"
-#include "wireup/fields.h"
+#include "process/fork.h"
+#include "wire/fields.h"
 
 enum {
     PREFIX = sizeof(uint16_t)

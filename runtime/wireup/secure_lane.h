@@ -6,7 +6,7 @@
 #ifndef WIREUP_SECURE_LANE_H
 #define WIREUP_SECURE_LANE_H
 
-#include "rpc/connection.h"
+#include "conn/connection.h"
 #include "wireup/credentials.h"
 
 /* Replaces `*lane`, or closes it later and fails. `server_name` is NULL on a server. */

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/log.h"
+#include "process/log.h"
 
 struct target *targets_find(const struct connector *connector, const char *peer)
 {

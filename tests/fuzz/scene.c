@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 
-#include "progress/worker.h"
+#include "worker/worker.h"
 
 #define ADDRESS "unix:@fuzz" /* wire.c opens no socket for it */
 

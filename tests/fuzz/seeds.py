@@ -87,7 +87,7 @@ def conversations() -> Iterator[bytes]:
 
 
 def script_words() -> List[bytes]:
-    types = [int(text) for text in find(rb"\n    FRAME_\w+ = (\d+),", "runtime/rpc/frame.h")]
+    types = [int(text) for text in find(rb"\n    FRAME_\w+ = (\d+),", "runtime/wire/frame.h")]
     frames = [bytes([kind]) + bytes(11 + body) for kind in types for body in (0, 16)]
     return [word for way in (0, 1) for word in
             [step("INSERT", way, len(frame), *frame) + step("PASS", way) for frame in frames]

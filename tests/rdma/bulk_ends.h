@@ -7,7 +7,7 @@
 
 /* The runtime and the transports each have their own. */
 #define min_size runtime_min_size
-#include "progress/worker.h"
+#include "worker/worker.h"
 #undef min_size
 
 #include "rdma/bulk/bulk_qp.h"

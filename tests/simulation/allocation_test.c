@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "plugin/registry.h"
 #include "sim.shunt.h"
 #include "simulation/heap.h"
 #include "simulation/watcher.h"
 #include "support/certificates.h"
 #include "support/peers.h"
-#include "wireup/registry.h"
 
 enum {
     LARGE = 70000,  /* more than a frame or a stream's first window */

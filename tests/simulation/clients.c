@@ -1,5 +1,5 @@
 /* Clients: they start calls, feed and pause streams, read replies, cancel, reuse and free. */
-#include "rpc/router.h"
+#include "client/router.h"
 #include "simulation/heap.h"
 #include "simulation/network.h"
 #include "simulation/programs.h"

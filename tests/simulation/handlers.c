@@ -1,5 +1,5 @@
 /* Handlers: they answer at once or late, from the worker or from outside it, echo and forward. */
-#include "rpc/call.h"
+#include "client/call.h"
 #include "simulation/heap.h"
 #include "simulation/programs.h"
 

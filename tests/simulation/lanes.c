@@ -1,8 +1,8 @@
 /* Message lanes over byte pipes that stall, fill up, and break at any byte. */
 #include "simulation/lanes.h"
 
-#include "rpc/frame.h"
 #include "simulation/buffers.h"
+#include "wire/frame.h"
 
 struct record {
     uint32_t size, tag;

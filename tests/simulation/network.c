@@ -2,14 +2,14 @@
 
 #include <stdio.h>
 
-#include "rpc/ferry.h"
-#include "rpc/lane.h"
-#include "rpc/requester.h"
-#include "rpc/responder.h"
+#include "bulk/ferry.h"
+#include "client/requester.h"
+#include "server/responder.h"
 #include "simulation/buffers.h"
 #include "simulation/heap.h"
 #include "simulation/lanes.h"
 #include "simulation/programs.h"
+#include "wire/lane.h"
 
 enum {
     SERVER_COUNT = FRONT_NODE + 1,

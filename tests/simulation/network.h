@@ -1,4 +1,4 @@
-/* Real routers and dispatchers, with what runtime/progress and runtime/wireup would do to them. */
+/* Real routers and dispatchers, with what runtime/api and runtime/wireup would do to them. */
 #ifndef TESTS_SIMULATION_NETWORK_H
 #define TESTS_SIMULATION_NETWORK_H
 

@@ -2,7 +2,7 @@
 #ifndef TESTS_SIMULATION_PROGRAMS_H
 #define TESTS_SIMULATION_PROGRAMS_H
 
-#include "rpc/catalog.h"
+#include "server/catalog.h"
 #include "sim.shunt.h"
 #include "simulation/buffers.h"
 #include "simulation/world.h"

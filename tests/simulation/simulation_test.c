@@ -1,6 +1,6 @@
 /*
- * Seeded schedules of runtime/rpc on fake lanes. SIMULATION_SEEDS=FIRST+COUNT runs others than the
- * usual ones, and SIMULATION_SEED=N runs one with a trace.
+ * Seeded schedules of the RPC layers on fake lanes. SIMULATION_SEEDS=FIRST+COUNT runs others than
+ * the usual ones, and SIMULATION_SEED=N runs one with a trace.
  */
 #include <errno.h>
 #include <inttypes.h>

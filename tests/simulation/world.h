@@ -6,7 +6,7 @@
 #ifndef TESTS_SIMULATION_WORLD_H
 #define TESTS_SIMULATION_WORLD_H
 
-#include "rpc/depot.h"
+#include "bulk/depot.h"
 #include "support/harness.h"
 
 enum {

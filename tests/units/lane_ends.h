@@ -4,7 +4,7 @@
 
 /* The runtime and the transports each have their own. */
 #define min_size runtime_min_size
-#include "progress/worker.h"
+#include "worker/worker.h"
 #undef min_size
 
 #include "shm/bulk.h"

@@ -1,8 +1,8 @@
 /* When a worker next looks at its descriptors. Each round here is made to look, and to cool. */
 #include <sys/eventfd.h>
 
-#include "progress/worker.h"
 #include "support/harness.h"
+#include "worker/worker.h"
 
 static shunt_worker *worker;
 static unsigned frames;

@@ -1,11 +1,11 @@
 /* The small parts of the runtime, most of them against a model, with fixed seeds. */
 #include "base/text.h"
-#include "base/timer.h"
-#include "rpc/metadata.h"
-#include "rpc/peer_clock.h"
+#include "sched/timer.h"
+#include "server/peer_clock.h"
 #include "shm/ring.h"
 #include "support/harness.h"
 #include "support/pattern.h"
+#include "wire/metadata.h"
 
 static void timers_come_out_in_order_whatever_is_stopped(void)
 {

@@ -1,7 +1,7 @@
 /* A receiver's choice between frames and the bulk lane, on a made-up clock. */
 #include <shunt/transport.h>
 
-#include "rpc/race.h"
+#include "bulk/race.h"
 #include "support/harness.h"
 
 enum {

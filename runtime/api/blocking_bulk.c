@@ -1,0 +1,95 @@
+/* The reads of bulk that wait: by progressing the value's worker if that is this thread's, else
+ * asleep. */
+#include <stdio.h>
+
+#include "base/error.h"
+#include "bulk/read.h"
+#include "process/thread.h"
+#include "worker/round.h"
+
+struct waiter {
+    _Atomic uint32_t is_over; /* publishes the rest */
+    bool sleeps;
+    shunt_status status;
+    const void *view;
+    char error[ERROR_TEXT_MAX];
+};
+
+static void on_mapped(shunt_status status, const void *view, void *arg)
+{
+    struct waiter *waiter = arg;
+    bool sleeps = waiter->sleeps;
+
+    waiter->status = status;
+    waiter->view = view;
+    if (status != SHUNT_OK)
+        snprintf(waiter->error, sizeof waiter->error, "%s", shunt_last_error());
+    waiter->is_over = true;
+    if (sleeps)
+        futex_wake_all(&waiter->is_over);
+}
+
+static void on_read(shunt_status status, void *arg)
+{
+    on_mapped(status, NULL, arg);
+}
+
+static bool is_over(void *arg)
+{
+    return ((struct waiter *)arg)->is_over;
+}
+
+/* `into` is NULL for a mapping. */
+static shunt_status pull_and_wait(const shunt_bulk *value, uint64_t offset, const shunt_bulk *into,
+                                  const void **view)
+{
+    const struct receipt *receipt = receipt_of(value);
+    shunt_worker *worker = worker_of(receipt->depot->scheduler);
+    shunt_status status = worker_check_blocking(worker);
+    struct waiter waiter;
+
+    if (status != SHUNT_OK)
+        return status;
+    if (receipt->is_thread_bound && receipt->thread != cpu_thread())
+        return shunt_error(
+            SHUNT_FAILED_PRECONDITION,
+            "only the thread that received this reply can wait for its bulk; use the "
+            "form with a callback, or a channel with the background option");
+    atomic_init(&waiter.is_over, false);
+    waiter.sleeps = !receipt->is_thread_bound || worker->users == 0;
+    status = into ? shunt_bulk_read_start(value, offset, *into, on_read, &waiter)
+                  : shunt_bulk_map_start(value, on_mapped, &waiter);
+    if (status != SHUNT_OK)
+        return status;
+    if (!waiter.sleeps)
+        worker_run_until(worker, is_over, &waiter, SHUNT_FOREVER);
+    while (!waiter.is_over)
+        futex_wait(&waiter.is_over, false);
+    if (view)
+        *view = waiter.view;
+    return waiter.status == SHUNT_OK ? SHUNT_OK : shunt_error(waiter.status, "%s", waiter.error);
+}
+
+shunt_status shunt_bulk_read(const shunt_bulk *from, uint64_t offset, shunt_bulk into)
+{
+    shunt_status status = read_check(from, offset, &into);
+
+    if (status != SHUNT_OK || into.size == 0)
+        return status;
+    if (receipt_of(from) && bulk_is_remote(from))
+        return pull_and_wait(from, offset, &into, NULL);
+    if (!from->data && !from->segment_count)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "bulk that is not empty has a NULL address");
+    return read_at_once(from, offset, &into);
+}
+
+shunt_status shunt_bulk_map(const shunt_bulk *bulk, const void **data)
+{
+    *data = NULL;
+    if (receipt_of(bulk) && bulk_is_remote(bulk))
+        return pull_and_wait(bulk, 0, NULL, data);
+    if (bulk->segment_count)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "cannot map the bulk: it is not one range");
+    *data = bulk->data ? bulk->data : "";
+    return SHUNT_OK;
+}

@@ -1,0 +1,417 @@
+/* A channel joins a router, a connector and a worker. */
+#include <stdio.h>
+
+#include "base/text.h"
+#include "process/log.h"
+#include "process/thread.h"
+#include "server/request.h"
+#include "wireup/connector.h"
+#include "worker/round.h"
+
+struct shunt_channel {
+    struct router router; /* its last reference frees the channel */
+    shunt_worker *worker;
+    shunt_state_fn on_state;
+    void *on_state_arg;
+    pthread_t thread;
+    _Atomic shunt_channel_state state;
+    const char *_Atomic lane;
+    pthread_mutex_t lock; /* guards the next */
+    char *explanation;
+    char *bulk_news; /* its last lines, which stay until the next change of state */
+    struct connector connector;
+};
+
+static const char *state_name(shunt_channel_state state)
+{
+    return state == SHUNT_CHANNEL_READY    ? "ready"
+           : state == SHUNT_CHANNEL_FAILED ? "failed"
+                                           : "connecting";
+}
+
+static void set_explanation(shunt_channel *channel, const char *text)
+{
+    char *copy = strdup(text);
+
+    pthread_mutex_lock(&channel->lock);
+    free(channel->explanation);
+    channel->explanation = copy;
+    pthread_mutex_unlock(&channel->lock);
+}
+
+static void publish_explanation(shunt_channel *channel, shunt_channel_state state, const char *why)
+{
+    char text[SHUNT_EXPLAIN_MAX];
+
+    snprintf(text, sizeof text, "state: %s%s%s\n", state_name(state), *why ? ": " : "", why);
+    connector_explain(&channel->connector, text, sizeof text);
+    if (channel->bulk_news)
+        text_append(text, sizeof text, "%s", channel->bulk_news);
+    set_explanation(channel, text);
+}
+
+static void on_report(struct connector *connector, shunt_channel_state state)
+{
+    shunt_channel *channel = container_of(connector, shunt_channel, connector);
+    const char *why = state == SHUNT_CHANNEL_READY ? "" : connector->failure_text;
+
+    if (channel->state != state) {
+        free(channel->bulk_news);
+        channel->bulk_news = NULL;
+    }
+    publish_explanation(channel, state, why);
+    channel->lane = connector->lane_name;
+    if (atomic_exchange(&channel->state, state) == state || !channel->on_state)
+        return;
+    router_hold(&channel->router); /* for the sake of `why` */
+    channel->on_state(channel, state, why, channel->on_state_arg);
+    router_release(&channel->router);
+}
+
+static void on_connection_lost(struct router *router, const char *peer, const char *why)
+{
+    connector_lost_connection(&container_of(router, shunt_channel, router)->connector, peer, why);
+}
+
+static void on_reviewed(struct router *router)
+{
+    connector_review(&container_of(router, shunt_channel, router)->connector);
+}
+
+static void on_bulk_news(struct router *router, const char *peer, const char *news)
+{
+    shunt_channel *channel = container_of(router, shunt_channel, router);
+    shunt_channel_state state = channel->state;
+    char text[SHUNT_EXPLAIN_MAX];
+
+    snprintf(text, sizeof text, "%s", channel->bulk_news ? channel->bulk_news : "");
+    text_append(text, sizeof text, "bulk with %s: %s\n", peer, news);
+    free(channel->bulk_news);
+    channel->bulk_news = strdup(text);
+    publish_explanation(channel, state,
+                        state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text);
+}
+
+static void destroy(struct router *router)
+{
+    shunt_channel *channel = container_of(router, shunt_channel, router);
+
+    pthread_mutex_destroy(&channel->lock);
+    credentials_release(&channel->connector.plan.credentials);
+    free(channel->explanation);
+    free(channel->bulk_news);
+    free(channel);
+}
+
+/* ---- Making one ---- */
+
+static shunt_status load_options(const shunt_channel_options *given, shunt_channel_options *options,
+                                 struct settings *settings)
+{
+    shunt_status status = options_copy(options, sizeof *options, given, "shunt_channel_options");
+    const struct setting_override overrides[] = {
+        {SETTING_WAIT, options->wait},
+        {SETTING_CONNECT_TIMEOUT, (uint64_t)options->connect_timeout},
+        {SETTING_MIN_BACKOFF, (uint64_t)options->min_backoff},
+        {SETTING_MAX_BACKOFF, (uint64_t)options->max_backoff},
+        {SETTING_MAX_MESSAGE, options->max_message},
+        {SETTING_STREAM_WINDOW, options->stream_window},
+        {SETTING_MAX_BULK, options->max_bulk},
+        {SETTING_REQUIRE_ENCRYPTION, options->require_encryption},
+    };
+
+    if (status != SHUNT_OK)
+        return status;
+    if (options->worker && (options->background || options->wait))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "the background and wait options are for a channel's own worker, "
+                           "and cannot go with the worker option");
+    return settings_load_with(settings, overrides, COUNT_OF(overrides));
+}
+
+static shunt_status check_ports(const struct address_list *addresses)
+{
+    for (size_t i = 0; i < addresses->count; i++)
+        if (!addresses->items[i].is_unix && addresses->items[i].port == 0)
+            return shunt_error(SHUNT_INVALID_ARGUMENT,
+                               "cannot connect to %s: port 0 is only for listening; "
+                               "shunt_server_address() gives the port that it picked",
+                               address_text(&addresses->items[i]).text);
+    return SHUNT_OK;
+}
+
+static shunt_status plan_connector(struct connector *connector,
+                                   const struct address_list *addresses,
+                                   const shunt_channel_options *options,
+                                   const struct settings *settings)
+{
+    shunt_status status = check_ports(addresses);
+
+    if (status == SHUNT_OK)
+        status = plan_init(&connector->plan, settings, options->lanes);
+    if (status == SHUNT_OK)
+        status = plan_secure(&connector->plan, options->credentials, false, &host_for_any_thread);
+    if (status == SHUNT_OK)
+        status = plan_demand(&connector->plan, addresses->demand, false);
+    if (status == SHUNT_OK)
+        status = connector_init(connector, addresses);
+    connector->plan.handshake_timeout = settings->of[SETTING_CONNECT_TIMEOUT];
+    connector->round_robin = options->round_robin;
+    connector->min_backoff = settings->of[SETTING_MIN_BACKOFF];
+    connector->max_backoff = settings->of[SETTING_MAX_BACKOFF];
+    connector->report = on_report;
+    return status;
+}
+
+static shunt_status parse_and_plan(struct connector *connector, const char *address,
+                                   const shunt_channel_options *options,
+                                   const struct settings *settings)
+{
+    struct address_list *addresses;
+    shunt_status status = address_list_parse(address, &addresses);
+
+    if (status != SHUNT_OK)
+        return status;
+    status = plan_connector(connector, addresses, options, settings);
+    free(addresses);
+    return status;
+}
+
+static void assemble(shunt_channel *channel, const char *address,
+                     const shunt_channel_options *options, const struct settings *settings)
+{
+    struct router *router = &channel->router;
+
+    router_init(router, &channel->worker->scheduler);
+    router->max_message = channel->connector.plan.max_message;
+    router->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
+    router->depot = &channel->worker->depot;
+    router->tell = on_bulk_news;
+    router->background = options->background;
+    router->wait_for_ready = options->wait_for_ready;
+    router->connection_lost = on_connection_lost;
+    router->reviewed = on_reviewed;
+    router->destroy = destroy;
+    text_escape(router->address, sizeof router->address, address, strlen(address));
+    channel->on_state = options->on_state;
+    channel->on_state_arg = options->on_state_arg;
+    channel->state = SHUNT_CHANNEL_CONNECTING;
+    channel->lane = "";
+    pthread_mutex_init(&channel->lock, NULL);
+    channel->connector.router = router;
+    channel->connector.site = &channel->worker->site;
+    connector_start(&channel->connector);
+}
+
+/* All but the background thread. NULL on failure, with `*status`. */
+static shunt_channel *make(const char *address, const shunt_channel_options *given,
+                           shunt_status *status)
+{
+    shunt_channel_options options;
+    struct settings settings = {0};
+
+    *status = load_options(given, &options, &settings);
+    if (*status != SHUNT_OK)
+        return NULL;
+
+    shunt_channel *channel = calloc(1, sizeof *channel);
+    if (!channel) {
+        *status = error_no_memory();
+        return NULL;
+    }
+    channel->worker = options.worker;
+    *status = parse_and_plan(&channel->connector, address, &options, &settings);
+    if (*status == SHUNT_OK)
+        *status =
+            options.worker ? worker_share(options.worker) : worker_new(&settings, &channel->worker);
+    if (*status != SHUNT_OK) {
+        credentials_release(&channel->connector.plan.credentials);
+        free(channel->connector.sources);
+        free(channel);
+        return NULL;
+    }
+    assemble(channel, address, &options, &settings);
+    return channel;
+}
+
+static bool is_never(void *arg)
+{
+    (void)arg;
+    return false;
+}
+
+/* Ends when the channel, the worker's only user, is closed. */
+static void *run_background(void *worker)
+{
+    worker_run_until(worker, is_never, NULL, SHUNT_FOREVER);
+    return NULL;
+}
+
+/* Hands the channel over to the program, or closes it and keeps the error. */
+static shunt_status deliver(shunt_channel *made, shunt_status status, shunt_channel **channel)
+{
+    char error[ERROR_TEXT_MAX];
+
+    *channel = made;
+    if (status == SHUNT_OK && made->router.background) {
+        made->worker->is_background = true;
+        pthread_mutex_lock(&made->lock); /* holds back the first callback, which may close it */
+        status = thread_start(&made->thread, "shunt-channel", run_background, made->worker);
+        if (status != SHUNT_OK)
+            made->worker->is_background = false;
+        pthread_mutex_unlock(&made->lock);
+    }
+    if (status == SHUNT_OK)
+        return SHUNT_OK;
+    *channel = NULL;
+    snprintf(error, sizeof error, "%s", shunt_last_error());
+    shunt_channel_close(made);
+    return shunt_error(status, "%s", error);
+}
+
+shunt_status shunt_channel_new(const char *address, const shunt_channel_options *options,
+                               shunt_channel **channel)
+{
+    shunt_status status;
+    shunt_channel *made = make(address, options, &status);
+
+    *channel = NULL;
+    return made ? deliver(made, status, channel) : status;
+}
+
+static bool has_settled(void *arg)
+{
+    const shunt_channel *channel = arg;
+
+    return channel->router.closed || channel->state == SHUNT_CHANNEL_READY ||
+           (channel->state == SHUNT_CHANNEL_FAILED && !channel->router.wait_for_ready);
+}
+
+static shunt_status await_connection(shunt_channel *channel)
+{
+    const struct connector *connector = &channel->connector;
+    shunt_time timeout =
+        channel->router.wait_for_ready ? connector->plan.handshake_timeout : SHUNT_FOREVER;
+    shunt_status status = worker_check_blocking(channel->worker);
+
+    if (status != SHUNT_OK)
+        return shunt_error(status,
+                           "shunt_connect() would block the worker whose callback it is in; "
+                           "use shunt_channel_new()");
+    if (!worker_run_until(channel->worker, has_settled, channel, time_add(shunt_now(), timeout)))
+        return shunt_error(SHUNT_UNAVAILABLE, "not connected after %s to %s%s%s",
+                           duration_text(timeout).text, channel->router.address,
+                           connector->failure_text[0] ? ": " : "", connector->failure_text);
+    if (channel->state == SHUNT_CHANNEL_FAILED)
+        return shunt_error(connector->failure, "%s", connector->failure_text);
+    return SHUNT_OK;
+}
+
+shunt_status shunt_connect(const char *address, const shunt_channel_options *options,
+                           shunt_channel **channel)
+{
+    shunt_status status;
+    shunt_channel *made = make(address, options, &status);
+
+    *channel = NULL;
+    if (!made)
+        return status;
+    router_hold(&made->router);
+    status = await_connection(made);
+
+    bool is_closed = made->router.closed;
+    router_release(&made->router);
+    if (is_closed)
+        return shunt_error(SHUNT_CANCELLED, "the channel was closed by its state callback");
+    return deliver(made, status, channel);
+}
+
+/* ---- Closing ---- */
+
+static void close_on_worker(void *arg)
+{
+    shunt_channel *channel = arg;
+    shunt_worker *worker = channel->worker;
+    struct scheduler *scheduler = &worker->scheduler;
+    uintptr_t outer = scheduler_enter(scheduler);
+
+    connector_stop(&channel->connector);
+    router_close(&channel->router);
+    if (channel->router.never_progressed)
+        log_line(warning_level(scheduler),
+                 "a channel was closed whose worker was never progressed after %u of its calls "
+                 "had started; call shunt_worker_progress() or shunt_call_wait(), "
+                 "or use the background option",
+                 channel->router.never_progressed);
+    if (!outer)
+        scheduler_run_tasks(scheduler); /* a shared worker may not be progressed again for long */
+    scheduler_leave(scheduler, outer);
+    worker_release(worker);
+}
+
+void shunt_channel_close(shunt_channel *channel)
+{
+    if (!channel || scheduler_inherited(channel->router.scheduler) || channel->router.closed)
+        return;
+    if (!channel->worker->is_background) {
+        close_on_worker(channel);
+    } else if (scheduler_runs_here(channel->router.scheduler)) {
+        close_on_worker(channel);
+        pthread_detach(pthread_self());
+    } else {
+        scheduler_call(channel->router.scheduler, close_on_worker, channel);
+        pthread_join(channel->thread, NULL);
+    }
+    router_release(&channel->router);
+}
+
+/* ---- Asking ---- */
+
+shunt_channel_state shunt_channel_get_state(const shunt_channel *channel)
+{
+    return channel->state;
+}
+
+const char *shunt_channel_lane(const shunt_channel *channel)
+{
+    return channel->lane;
+}
+
+size_t shunt_channel_explain(shunt_channel *channel, char *text, size_t size)
+{
+    if (scheduler_inherited(channel->router.scheduler))
+        return (size_t)snprintf(text, size, "state: inherited across fork()\n");
+    pthread_mutex_lock(&channel->lock);
+    int length =
+        snprintf(text, size, "%s",
+                 channel->explanation ? channel->explanation
+                                      : "state: connecting: its worker has not been progressed\n");
+    pthread_mutex_unlock(&channel->lock);
+    return (size_t)length;
+}
+
+shunt_worker *shunt_channel_worker(const shunt_channel *channel)
+{
+    return channel->worker;
+}
+
+shunt_status shunt_channel_intercept(shunt_channel *channel, shunt_call_before_fn before,
+                                     shunt_call_after_fn after, void *arg)
+{
+    if (channel->router.call_count > 0)
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "add a channel's interceptors before making its first shunt_call");
+    return interceptors_add(&channel->router.interceptors,
+                            (struct interceptor){(shunt_fn)before, (shunt_fn)after, arg});
+}
+
+shunt_call *shunt_call_new(shunt_channel *channel)
+{
+    return call_new(&channel->router);
+}
+
+void shunt_call_set_parent(shunt_call *call, shunt_request *rq)
+{
+    request_note_extras(rq);
+    call_set_parent(call, &rq->parent, rq->deadline);
+}

@@ -1,0 +1,119 @@
+/* shunt_inspect() */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "api/services/admin.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "plugin/registry.h"
+#include "process/unwind.h"
+#include "wireup/plan.h"
+#include "worker/worker.h"
+
+struct inspection {
+    shunt_report report;
+    const char *transport;
+    void (*fn)(const shunt_fact *fact, void *arg);
+    void *arg;
+};
+
+static void tell(const struct inspection *inspection, const char *topic, const char *subject,
+                 const char *text)
+{
+    char safe_subject[256], safe_text[ERROR_TEXT_MAX];
+
+    text_escape(safe_subject, sizeof safe_subject, subject, strlen(subject));
+    text_escape(safe_text, sizeof safe_text, text, strlen(text));
+    inspection->fn(&(shunt_fact){inspection->transport, topic, safe_subject, safe_text},
+                   inspection->arg);
+    exception_barrier();
+}
+
+SHUNT_PRINTF(4, 5)
+static void add(shunt_report *report, const char *topic, const char *subject, const char *format,
+                ...)
+{
+    char text[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    tell(container_of(report, struct inspection, report), topic, subject, text);
+}
+
+static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
+{
+    const shunt_transport *transport;
+    const struct driver *driver = NULL;
+    shunt_status status = transport_find(inspection->transport, &transport);
+    char why[ERROR_TEXT_MAX];
+
+    if (status != SHUNT_OK)
+        return status;
+    status = site_driver(&worker->site, inspection->transport, &driver);
+    if (!transport->describe)
+        return status;
+    if (status == SHUNT_OK)
+        return transport->describe(&worker->host, driver->context, &inspection->report);
+    snprintf(why, sizeof why, "%s", shunt_last_error());
+    transport->describe(&worker->host, NULL, &inspection->report);
+    return shunt_error(status, "%s", why);
+}
+
+/* Credentials with a certificate are checked as a server's, and others as a client's. The caller
+ * releases them. */
+static shunt_status load_plan(struct plan *plan, shunt_worker *worker)
+{
+    struct settings settings;
+    shunt_status status = settings_load(&settings);
+
+    if (status == SHUNT_OK)
+        status = plan_init(plan, &settings, NULL);
+    if (status != SHUNT_OK)
+        return status;
+    status = plan_secure(plan, NULL, *setting_text(SETTING_CERT_FILE) != '\0', &worker->host);
+    if (status == SHUNT_OK)
+        status = plan_demand(plan, "", false);
+    return status == SHUNT_OK ? admin_check_setting() : status;
+}
+
+/* Any other plugin is asked for by NAME://, and is in no list by default. */
+static shunt_status check_allowed(const struct plan *plan, const char *name)
+{
+    if (!plan || !lane_is_default(name))
+        return SHUNT_OK;
+    if (!names_have(&plan->lanes, name))
+        return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", plan->lanes_origin);
+
+    const char *why = plan_rules_out(plan, name);
+    return why ? shunt_error(SHUNT_UNAVAILABLE, "%s", why) : SHUNT_OK;
+}
+
+shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *arg)
+{
+    struct inspection inspection = {{sizeof(shunt_report), add}, NULL, fn, arg};
+    struct transport_names names;
+    shunt_worker *worker;
+    shunt_status status = shunt_worker_new(NULL, &worker);
+
+    if (status != SHUNT_OK)
+        return status;
+
+    struct plan plan = {0};
+    char fault[ERROR_TEXT_MAX];
+    status = load_plan(&plan, worker);
+    snprintf(fault, sizeof fault, "%s", shunt_last_error());
+    transport_list(&names);
+    for (size_t i = 0; i < names.count; i++) {
+        inspection.transport = names.of[i];
+        if (examine(&inspection, worker) == SHUNT_OK &&
+            check_allowed(status == SHUNT_OK ? &plan : NULL, names.of[i]) == SHUNT_OK)
+            tell(&inspection, "usable", "", "");
+        else
+            tell(&inspection, "unusable", "", shunt_last_error());
+    }
+    credentials_release(&plan.credentials);
+    shunt_worker_free(worker);
+    return status == SHUNT_OK ? SHUNT_OK : shunt_error(status, "%s", fault);
+}

@@ -1,0 +1,287 @@
+/* The making, stopping and freeing of a server. */
+#include "api/server.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "api/services/admin.h"
+#include "base/error.h"
+#include "process/exit.h"
+#include "process/log.h"
+#include "process/standard_streams.h"
+
+enum {
+    WORKERS_MAX = 1024
+};
+
+static shunt_status check_options(const shunt_server_options *options)
+{
+    if (options->workers > WORKERS_MAX)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "a server can have at most %d workers",
+                           WORKERS_MAX);
+    if (!options->cpus != !options->cpu_count)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "the cpus and cpu_count options go together");
+    if (options->worker && (options->workers > 1 || options->cpus || options->wait ||
+                            options->worker_init || options->worker_fini))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "the workers, cpus, wait and hook options are for a server's own "
+                           "workers, and cannot go with the worker option");
+    return SHUNT_OK;
+}
+
+static shunt_status load_options(const shunt_server_options *given, shunt_server_options *options,
+                                 struct settings *settings)
+{
+    shunt_status status = options_copy(options, sizeof *options, given, "shunt_server_options");
+    const struct setting_override overrides[] = {
+        {SETTING_WAIT, options->wait},
+        {SETTING_HANDSHAKE_TIMEOUT, (uint64_t)options->handshake_timeout},
+        {SETTING_STALL_TIMEOUT, (uint64_t)options->stall_timeout},
+        {SETTING_MAX_MESSAGE, options->max_message},
+        {SETTING_STREAM_WINDOW, options->stream_window},
+        {SETTING_MAX_CONNECTIONS, options->max_connections},
+        {SETTING_MAX_HANDSHAKES, options->max_handshakes},
+        {SETTING_MAX_CALLS, options->max_calls},
+        {SETTING_MAX_CALLS_PER_CONNECTION, options->max_calls_per_connection},
+        {SETTING_MAX_BUFFERED, options->max_buffered},
+        {SETTING_MAX_BULK, options->max_bulk},
+        {SETTING_BULK_BUDGET, options->bulk_budget},
+        {SETTING_REQUIRE_ENCRYPTION, options->require_encryption},
+    };
+
+    if (status == SHUNT_OK)
+        status = check_options(options);
+    return status != SHUNT_OK ? status
+                              : settings_load_with(settings, overrides, COUNT_OF(overrides));
+}
+
+void server_begin_stopping(shunt_server *server)
+{
+    acceptor_close(&server->acceptor);
+    for (size_t i = 0; i < server->shard_count; i++)
+        shard_stop(&server->shards[i], server->stop_by);
+}
+
+static void on_stop_signal(shunt_watch *watch, uint32_t events)
+{
+    eventfd_t count;
+
+    (void)events;
+    if (eventfd_read(watch->fd, &count) == 0)
+        server_begin_stopping(container_of(watch, shunt_server, stop_signal));
+}
+
+static void on_census_changed(struct task *task)
+{
+    shunt_server *server = container_of(task, shunt_server, census.changed);
+
+    acceptor_review(&server->acceptor);
+    if (server->census.shards_serving == 0)
+        server->has_stopped = true;
+}
+
+static shunt_status make_accepting_worker(shunt_server *server, struct settings settings)
+{
+    shunt_worker *given = server->options.worker;
+    shunt_status status;
+
+    if (server->options.workers > 1)
+        settings.of[SETTING_WAIT] = SHUNT_WAIT_SLEEP;
+    status = given ? worker_share(given) : worker_new(&settings, &server->worker);
+    if (status != SHUNT_OK)
+        return status;
+    if (given)
+        server->worker = given;
+    server->census.scheduler = &server->worker->scheduler;
+    reserve_standard_streams();
+    server->stop_signal.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (server->stop_signal.fd < 0)
+        return error_system(errno, "cannot make a server");
+    return server->worker->host.watch(&server->worker->host, &server->stop_signal, EPOLLIN);
+}
+
+static shunt_status make_shards(shunt_server *server, const struct settings *settings)
+{
+    size_t count = server->options.workers > 1 ? server->options.workers : 1;
+
+    server->shards = calloc(count, sizeof *server->shards);
+    if (!server->shards)
+        return error_no_memory();
+    for (; server->shard_count < count; server->shard_count++) {
+        shunt_worker *worker = server->worker;
+        shunt_status status = count == 1 ? worker_share(worker) : worker_new(settings, &worker);
+
+        if (status == SHUNT_OK)
+            status = shard_init(&server->shards[server->shard_count], worker, &server->census,
+                                server->catalog, settings, count);
+        if (status != SHUNT_OK)
+            return status;
+    }
+    return SHUNT_OK;
+}
+
+static shunt_status assemble(shunt_server *server, const int *cpus, const struct settings *settings)
+{
+    size_t cpus_size = server->options.cpu_count * sizeof *cpus;
+    struct acceptor *acceptor = &server->acceptor;
+    shunt_status status = plan_init(&acceptor->plan, settings, server->options.lanes);
+    int *own_cpus = cpus && cpus_size > 0 ? malloc(cpus_size) : NULL;
+
+    server->options.cpus = own_cpus ? memcpy(own_cpus, cpus, cpus_size) : NULL;
+    server->catalog = catalog_new();
+    if (status == SHUNT_OK && (!server->catalog || (cpus && !own_cpus)))
+        status = error_no_memory();
+    if (status == SHUNT_OK)
+        status =
+            plan_secure(&acceptor->plan, server->options.credentials, true, &host_for_any_thread);
+    if (status == SHUNT_OK)
+        status = admin_register(server, server->options.services);
+    if (status == SHUNT_OK)
+        status = make_accepting_worker(server, *settings);
+    if (status == SHUNT_OK)
+        status = make_shards(server, settings);
+    if (status != SHUNT_OK)
+        return status;
+    acceptor->plan.handshake_timeout = settings->of[SETTING_HANDSHAKE_TIMEOUT];
+    acceptor->site = &server->worker->site;
+    acceptor->census = &server->census;
+    acceptor->catalog = server->catalog;
+    acceptor->shards = server->shards;
+    acceptor->shard_count = server->shard_count;
+    return SHUNT_OK;
+}
+
+shunt_status shunt_server_new(const shunt_server_options *given, shunt_server **server)
+{
+    shunt_server_options options;
+    struct settings settings = {0};
+    shunt_status status = load_options(given, &options, &settings);
+
+    *server = NULL;
+    if (status != SHUNT_OK)
+        return status;
+
+    shunt_server *made = malloc(sizeof *made);
+    if (!made)
+        return error_no_memory();
+    *made = (shunt_server){
+        .options = options,
+        .census = {.max_connections = (size_t)settings.of[SETTING_MAX_CONNECTIONS],
+                   .max_handshakes = (size_t)settings.of[SETTING_MAX_HANDSHAKES],
+                   .changed.run = on_census_changed},
+        .stop_signal = {.fd = -1, .ready = on_stop_signal},
+        .stop_by = SHUNT_FOREVER,
+        .health.lock = PTHREAD_MUTEX_INITIALIZER,
+        .made_at = shunt_now(),
+    };
+    status = assemble(made, options.cpus, &settings);
+    if (status == SHUNT_OK)
+        *server = made;
+    else
+        shunt_server_free(made);
+    return status;
+}
+
+static bool is_inherited(const shunt_server *server)
+{
+    return server->worker && scheduler_inherited(&server->worker->scheduler);
+}
+
+void shunt_server_free(shunt_server *server)
+{
+    if (!server || is_inherited(server))
+        return;
+    if (server->is_running) {
+        log_line(SHUNT_LOG_ERROR,
+                 "shunt_server_free() is ignored during shunt_server_run(); "
+                 "call shunt_server_stop(), and free it once the run has returned");
+        return;
+    }
+    acceptor_close(&server->acceptor);
+    for (size_t i = 0; i < server->shard_count; i++)
+        shard_destroy(&server->shards[i]);
+    acceptor_destroy(&server->acceptor);
+    if (server->worker) {
+        scheduler_unpost(&server->worker->scheduler, &server->census.changed);
+        server->worker->host.unwatch(&server->worker->host, &server->stop_signal);
+        worker_release(server->worker);
+    }
+    if (server->stop_signal.fd >= 0)
+        close(server->stop_signal.fd);
+    credentials_release(&server->acceptor.plan.credentials);
+    health_release(&server->health);
+    catalog_release(server->catalog);
+    free((void *)server->options.cpus);
+    free(server->shards);
+    free(server);
+}
+
+shunt_status shunt_server_listen(shunt_server *server, const char *address)
+{
+    if (is_inherited(server))
+        return error_inherited();
+    if (server->has_run || server->stop_by != SHUNT_FOREVER)
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "listen before shunt_server_run(), and before a stop");
+    return acceptor_listen(&server->acceptor, address);
+}
+
+const char *shunt_server_address(const shunt_server *server, size_t index)
+{
+    return acceptor_address(&server->acceptor, index);
+}
+
+shunt_status shunt_stub_register(shunt_server *server, const shunt_method *const *methods,
+                                 const shunt_fn *handlers, size_t count, void *state)
+{
+    return catalog_add(server->catalog, methods, handlers, count, state);
+}
+
+shunt_status shunt_server_set_delivery(shunt_server *server, const char *method,
+                                       shunt_delivery delivery)
+{
+    return catalog_set_delivery(server->catalog, method, delivery);
+}
+
+shunt_status shunt_server_intercept(shunt_server *server, shunt_request_before_fn before,
+                                    shunt_request_after_fn after, void *arg)
+{
+    shunt_status status = catalog_check_open(server->catalog);
+
+    if (status != SHUNT_OK)
+        return status;
+    return interceptors_add(&server->catalog->interceptors,
+                            (struct interceptor){(shunt_fn)before, (shunt_fn)after, arg});
+}
+
+/* Only what a signal handler may do. */
+static void ask_to_stop(shunt_server *server, shunt_time stop_by)
+{
+    shunt_time asked = server->stop_by;
+    int saved_errno = errno;
+
+    if (is_inherited(server))
+        return;
+    while (stop_by < asked && !atomic_compare_exchange_weak(&server->stop_by, &asked, stop_by))
+        continue;
+    eventfd_write(server->stop_signal.fd, 1);
+    exit_resume(0);
+    errno = saved_errno;
+}
+
+void shunt_server_stop(shunt_server *server)
+{
+    ask_to_stop(server, 0);
+}
+
+void shunt_server_drain(shunt_server *server, shunt_time timeout)
+{
+    ask_to_stop(server,
+                time_min(time_add(shunt_now(), timeout > 0 ? timeout : 0), SHUNT_FOREVER - 1));
+}
+
+bool shunt_server_stopped(const shunt_server *server)
+{
+    return server->has_stopped;
+}

@@ -1,0 +1,36 @@
+/* With one shard, its worker also accepts. With several, each has a thread, and one more accepts.
+ */
+#ifndef API_SERVER_H
+#define API_SERVER_H
+
+#include <shunt/server.h>
+
+#include "api/acceptor.h"
+
+struct health {
+    pthread_mutex_t lock;
+    struct verdict *verdicts;
+};
+
+struct shunt_server {
+    shunt_server_options options; /* with its own copy of `cpus` */
+    shunt_worker *worker;         /* the one that accepts */
+    struct catalog *catalog;
+    struct census census;
+    struct acceptor acceptor;
+    struct shard *shards;
+    size_t shard_count;
+    struct health health;
+    shunt_time made_at;
+
+    shunt_watch stop_signal;    /* an eventfd, since a signal handler can do little else */
+    _Atomic shunt_time stop_by; /* SHUNT_FOREVER until a stop or a drain is asked for */
+    atomic_bool has_stopped;
+    bool has_run;
+    atomic_bool is_running;
+};
+
+/* Closes the listeners and tells the shards. On the accepting worker's thread. */
+void server_begin_stopping(shunt_server *server);
+
+#endif

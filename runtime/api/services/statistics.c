@@ -1,0 +1,137 @@
+/* Adds up what a server's workers have counted, while they go on counting. */
+#include "api/services/admin.h"
+#include "base/arena.h"
+
+enum {
+    STATUS_COUNT = SHUNT_UNAUTHENTICATED + 1
+};
+
+struct totals {
+    shunt_admin_LaneStats lanes[TALLIES_MAX];
+    shunt_admin_Fallback fallbacks[TALLIES_MAX];
+    uint64_t bounds[LATENCY_BUCKETS - 1];
+};
+
+/* What a MethodStats points to. */
+struct method_totals {
+    shunt_admin_MethodStats_ErrorsEntry errors[STATUS_COUNT];
+    uint64_t latencies[LATENCY_BUCKETS];
+};
+
+static const struct stats *stats_of(const shunt_server *server, size_t shard)
+{
+    return &server->shards[shard].dispatcher->stats;
+}
+
+static void add_connections(shunt_admin_StatsReply *reply, struct totals *totals,
+                            const struct tally *tally)
+{
+    shunt_admin_LaneStats *lane = totals->lanes, *end = lane + reply->lanes.count;
+    uint64_t ended = tally->ended,
+             total = tally->total; /* in this order, so that none ends early */
+
+    while (lane < end && strcmp(lane->lane.data, tally->lane) != 0)
+        lane++;
+    if (lane == totals->lanes + TALLIES_MAX)
+        return;
+    reply->lanes.count += lane == end;
+    lane->lane = shunt_str_of(tally->lane);
+    lane->open += total - min_size(ended, total);
+    lane->total += total;
+}
+
+static void add_fallbacks(shunt_admin_StatsReply *reply, struct totals *totals,
+                          const struct tally *tally)
+{
+    shunt_admin_Fallback *fallback = totals->fallbacks, *end = fallback + reply->fallbacks.count;
+    shunt_admin_Fallback_Kind kind = tally->kind == TALLY_BULK_FALLBACKS
+                                         ? shunt_admin_Fallback_Kind_BULK
+                                         : shunt_admin_Fallback_Kind_MESSAGES;
+
+    while (fallback < end &&
+           (fallback->kind != kind || strcmp(fallback->lane.data, tally->lane) != 0))
+        fallback++;
+    if (fallback == totals->fallbacks + TALLIES_MAX)
+        return;
+    reply->fallbacks.count += fallback == end;
+    fallback->kind = kind;
+    fallback->lane = shunt_str_of(tally->lane);
+    fallback->count += tally->total;
+}
+
+static void add_worker(shunt_admin_StatsReply *reply, struct totals *totals,
+                       const struct stats *stats)
+{
+    reply->failed_handshakes += stats->failed_handshakes;
+    reply->unknown_calls += stats->unknown_calls;
+    for (size_t i = 0, count = stats->tally_count; i < count; i++) {
+        if (stats->tallies[i].kind == TALLY_CONNECTIONS)
+            add_connections(reply, totals, &stats->tallies[i]);
+        else
+            add_fallbacks(reply, totals, &stats->tallies[i]);
+    }
+}
+
+static shunt_admin_MethodStats sum_up_method(const shunt_server *server, size_t route,
+                                             struct method_totals *totals)
+{
+    shunt_admin_MethodStats sum = {
+        .name = shunt_str_of(server->catalog->routes[route].method->name),
+        .errors.items = totals->errors,
+        .latency_counts = {totals->latencies, LATENCY_BUCKETS},
+    };
+    uint64_t errors[STATUS_COUNT] = {0};
+
+    *totals = (struct method_totals){0};
+    for (size_t shard = 0; shard < server->shard_count; shard++) {
+        const struct method_stats *methods = stats_of(server, shard)->methods;
+
+        if (!methods)
+            continue;
+        for (size_t i = 0; i < STATUS_COUNT; i++)
+            errors[i] += methods[route].errors[i];
+        for (size_t i = 0; i < LATENCY_BUCKETS; i++)
+            totals->latencies[i] += methods[route].latencies[i];
+        sum.latency_sum_ns += methods[route].latency_sum;
+        sum.calls += methods[route].calls;
+    }
+    for (uint32_t status = 1; status < STATUS_COUNT; status++)
+        if (errors[status] > 0)
+            totals->errors[sum.errors.count++] =
+                (shunt_admin_MethodStats_ErrorsEntry){status, errors[status]};
+    return sum;
+}
+
+static void get(shunt_request *rq, const shunt_admin_StatsRequest *request, void *state)
+{
+    const shunt_server *server = state;
+    size_t count = server->catalog->route_count;
+    shunt_arena *arena = shunt_arena_new();
+    shunt_admin_MethodStats *methods = arena ? arena_alloc(arena, count * sizeof *methods) : NULL;
+    struct method_totals *of_methods =
+        methods ? arena_alloc(arena, count * sizeof *of_methods) : NULL;
+    struct totals totals = {0};
+    shunt_admin_StatsReply reply = {
+        .version = shunt_str_of(shunt_version()),
+        .uptime_ns = (uint64_t)(shunt_now() - server->made_at),
+        .workers = (uint32_t)server->shard_count,
+        .lanes.items = totals.lanes,
+        .fallbacks.items = totals.fallbacks,
+        .methods = {methods, count},
+        .latency_bounds_ns = {totals.bounds, COUNT_OF(totals.bounds)},
+    };
+
+    (void)request;
+    for (size_t i = 0; i < COUNT_OF(totals.bounds); i++)
+        totals.bounds[i] = (uint64_t)LATENCY_FIRST_BOUND << i;
+    for (size_t shard = 0; shard < server->shard_count; shard++)
+        add_worker(&reply, &totals, stats_of(server, shard));
+    for (size_t route = 0; of_methods && route < count; route++)
+        methods[route] = sum_up_method(server, route, &of_methods[route]);
+    admin_reply(rq, &shunt_admin_Stats_Get_method, &reply, arena, of_methods != NULL);
+}
+
+shunt_status statistics_register(shunt_server *server)
+{
+    return shunt_admin_Stats_register(server, &(shunt_admin_Stats_handlers){.Get = get}, server);
+}

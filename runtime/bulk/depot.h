@@ -1,0 +1,58 @@
+/* What a worker has for the bulk of all its connections. It lasts as long as the scheduler. */
+#ifndef BULK_DEPOT_H
+#define BULK_DEPOT_H
+
+#include "conn/atomic_budget.h"
+#include "memory/pool.h"
+#include "memory/regions.h"
+#include "process/settings.h"
+
+enum {
+    DEPOT_SHOWN_WORDS = 64
+};
+
+struct depot {
+    struct scheduler *scheduler;
+    const struct settings *settings;
+    struct pool pool;
+    struct list ferries;
+    struct atomic_budget client_copies;        /* of the bulk that its channels send */
+    struct memory_cache cache;                 /* stands for the caches of their bulk lanes */
+    _Atomic uint64_t shown[DEPOT_SHOWN_WORDS]; /* a bit for each region that they may have seen */
+    atomic_uint forgettings;                   /* that are posted */
+
+    /* The worker's context of a transport, opened at first need. */
+    shunt_status (*find_transport)(struct depot *depot, const char *name,
+                                   const shunt_transport **transport, void **context);
+};
+
+/* The caller sets `find_transport`. */
+void depot_init(struct depot *depot, struct scheduler *scheduler, const struct settings *settings);
+
+/* After the last connection has closed. */
+void depot_close(struct depot *depot);
+
+static inline bool depot_is_closed(const struct depot *depot)
+{
+    return depot->pool.is_closed;
+}
+
+/* Comes before a bulk lane is given memory of that allocation. */
+void depot_show(struct depot *depot, const shunt_allocation *allocation);
+
+/* A copy between a device and a staging buffer, or a wait for an event. Zeroed is idle. */
+struct device_job {
+    shunt_copy copy;
+    const shunt_memory_ops *ops; /* while it runs */
+    void *context;
+    void (*done)(struct device_job *job, shunt_status status);
+};
+
+shunt_status device_job_copy(struct depot *depot, struct device_job *job, const shunt_span *span,
+                             void *host, bool to_device);
+shunt_status device_job_await(struct depot *depot, struct device_job *job, void *event);
+
+/* Afterwards it touches no memory, and `done` does not run. Does nothing to an idle one. */
+void device_job_cancel(struct device_job *job);
+
+#endif

@@ -1,0 +1,182 @@
+#include "bulk/quota.h"
+
+#include <stdlib.h>
+
+/* Room that shares wait for. */
+struct account {
+    uint64_t used, limit;
+    struct list turns; /* shares whose first claim waits for nothing else */
+};
+
+struct quota {
+    struct scheduler *scheduler;
+    struct account bytes, giants;
+    uint64_t early; /* of `bytes`; at most half, so that any claim fits beside it */
+    struct task admit;
+    size_t references;
+};
+
+struct share {
+    struct quota *quota;
+    uint64_t used, early; /* of `bytes` */
+    struct list turn, waiting;
+    size_t references;
+};
+
+static bool is_giant(const struct claim *claim)
+{
+    return claim->size > claim->share->quota->bytes.limit / 2;
+}
+
+static struct account *account_of(const struct claim *claim)
+{
+    return is_giant(claim) ? &claim->share->quota->giants : &claim->share->quota->bytes;
+}
+
+static uint64_t price_of(const struct claim *claim)
+{
+    return is_giant(claim) ? 1 : claim->size;
+}
+
+static uint64_t price_to_share(const struct claim *claim)
+{
+    return is_giant(claim) ? 0 : claim->size;
+}
+
+static struct claim *first_claim(const struct share *share)
+{
+    return container_of(share->waiting.next, struct claim, link);
+}
+
+static void take_turn(struct share *share)
+{
+    if (!list_linked(&share->turn) && !list_empty(&share->waiting) &&
+        (share->used == share->early ||
+         share->used + price_to_share(first_claim(share)) <= share->quota->bytes.limit / 2))
+        list_append(&account_of(first_claim(share))->turns, &share->turn);
+}
+
+static bool admit_next(struct account *account)
+{
+    if (list_empty(&account->turns))
+        return false;
+
+    struct share *share = container_of(account->turns.next, struct share, turn);
+    struct claim *claim = first_claim(share);
+    if (account->used + price_of(claim) > account->limit)
+        return false;
+    account->used += price_of(claim);
+    share->used += price_to_share(claim);
+    list_remove(&claim->link);
+    list_remove(&share->turn);
+    take_turn(share);
+    claim->admitted(claim);
+    return true;
+}
+
+static void admit(struct task *task)
+{
+    struct quota *quota = container_of(task, struct quota, admit);
+
+    while (admit_next(&quota->bytes) || admit_next(&quota->giants))
+        continue;
+}
+
+struct quota *quota_new(struct scheduler *scheduler, uint64_t limit)
+{
+    struct quota *quota = malloc(sizeof *quota);
+
+    if (!quota)
+        return NULL;
+    *quota = (struct quota){scheduler, .bytes.limit = limit, .giants.limit = 1, .admit.run = admit,
+                            .references = 1};
+    list_init(&quota->bytes.turns);
+    list_init(&quota->giants.turns);
+    return quota;
+}
+
+void quota_release(struct quota *quota)
+{
+    if (!quota || --quota->references > 0)
+        return;
+    task_cancel(&quota->admit);
+    free(quota);
+}
+
+struct share *share_new(struct quota *quota)
+{
+    struct share *share = malloc(sizeof *share);
+
+    if (!share)
+        return NULL;
+    *share = (struct share){quota, .references = 1};
+    list_init(&share->waiting);
+    quota->references++;
+    return share;
+}
+
+void share_release(struct share *share)
+{
+    if (!share || --share->references > 0)
+        return;
+    quota_release(share->quota);
+    free(share);
+}
+
+void claim_start(struct claim *claim, struct share *share, uint64_t size)
+{
+    claim->share = share;
+    claim->size = size;
+    share->references++;
+    list_append(&share->waiting, &claim->link);
+    take_turn(share);
+    admit(&share->quota->admit);
+}
+
+bool claim_early(struct claim *claim, struct share *share, uint64_t size)
+{
+    struct quota *quota = share->quota;
+
+    if (!list_empty(&share->waiting) || !list_empty(&quota->bytes.turns) ||
+        share->early + size > quota->bytes.limit / 8 ||
+        share->used + size > quota->bytes.limit / 2 ||
+        quota->early + size > quota->bytes.limit / 2 ||
+        quota->bytes.used + size > quota->bytes.limit)
+        return false;
+    claim->share = share;
+    claim->size = size;
+    claim->is_early = true;
+    share->references++;
+    quota->bytes.used += size;
+    quota->early += size;
+    share->used += size;
+    share->early += size;
+    claim->admitted(claim);
+    return true;
+}
+
+void claim_end(struct claim *claim)
+{
+    struct share *share = claim->share;
+
+    if (!share)
+        return;
+
+    struct quota *quota = share->quota;
+    if (!list_linked(&claim->link)) {
+        account_of(claim)->used -= price_of(claim);
+        share->used -= price_to_share(claim);
+    } else if (claim == first_claim(share)) {
+        list_remove(&share->turn);
+    }
+    if (claim->is_early) {
+        quota->early -= claim->size;
+        share->early -= claim->size;
+    }
+    list_remove(&claim->link);
+    claim->share = NULL;
+    take_turn(share);
+    if (!list_empty(&quota->bytes.turns) || !list_empty(&quota->giants.turns))
+        scheduler_defer(quota->scheduler, &quota->admit);
+    share_release(share);
+}

@@ -1,0 +1,45 @@
+/*
+ * Bounds the landed bulk that one worker of a server holds, by making further bulk wait. Each
+ * connection has a share, of at most half. One claim that is larger than that may be held besides,
+ * so that it neither waits for all others to end nor shuts them out. Shares take turns, and within
+ * one, claims keep their order.
+ *
+ * An early claim is for bulk that nobody waits for yet. It may be held for ever, so it takes only
+ * spare room, and beside it another claim still counts as coming alone.
+ */
+#ifndef BULK_QUOTA_H
+#define BULK_QUOTA_H
+
+#include "sched/scheduler.h"
+
+struct quota;
+struct share;
+
+/* Zeroed is none. */
+struct claim {
+    struct list link; /* linked while it waits */
+    struct share *share;
+    uint64_t size;
+    bool is_early;
+    void (*admitted)(struct claim *claim); /* it must start no claim */
+};
+
+/* These are NULL when out of memory. A quota lasts until its shares have gone, and they their
+ * claims. */
+struct quota *quota_new(struct scheduler *scheduler, uint64_t limit);
+struct share *share_new(struct quota *quota);
+
+/* NULL is ignored. */
+void quota_release(struct quota *quota);
+void share_release(struct share *share);
+
+/* `admitted` runs once there is room, perhaps before this returns. */
+void claim_start(struct claim *claim, struct share *share, uint64_t size);
+
+/* Runs `admitted` at once, or else does nothing and returns false. */
+bool claim_early(struct claim *claim, struct share *share, uint64_t size);
+
+/* Gives back what it holds, or stops waiting. */
+void claim_end(struct claim *claim);
+
+#endif

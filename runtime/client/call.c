@@ -1,0 +1,190 @@
+/* The shunt_call object: its settings, its deadline and its cancellation. */
+#include "bulk/receipt.h"
+#include "client/requester.h"
+
+static void on_deadline(struct timer *timer)
+{
+    shunt_call *call = container_of(timer, shunt_call, timer);
+    const struct router *router = call->router;
+
+    if (call->slot && call->slot->requester->liveness.state == LIVENESS_SILENT)
+        call_set_error(call, "%s did not end by its deadline: the server has stopped answering",
+                       call->method->name);
+    else if (!call->request || call->slot || call->receipt || !list_empty(&router->ready))
+        call_set_error(call, "%s did not end by its deadline", call->method->name);
+    else if (!list_empty(&router->passed_over))
+        call_set_error(call, "%s was still waiting for a server that answers at its deadline",
+                       call->method->name);
+    else
+        call_set_error(call, "%s was still waiting for a connection at its deadline%s%s",
+                       call->method->name, router->failure_text ? ": " : "",
+                       router->failure_text ? router->failure_text : "");
+    call_abort(call, SHUNT_DEADLINE_EXCEEDED);
+}
+
+static void run_cancel(struct task *task)
+{
+    shunt_call *call = container_of(task, shunt_call, cancel);
+
+    if (call->launched_in_round && call->cancelled_ticket == shunt_call_ticket(call)) {
+        call_set_error(call, "%s was cancelled", call->method->name);
+        call_abort(call, SHUNT_CANCELLED);
+    }
+}
+
+static void cancel_with_parent(struct child *child)
+{
+    shunt_call *call = container_of(child, shunt_call, child);
+
+    shunt_call_cancel_ticket(call, call->child_ticket);
+}
+
+shunt_call *call_new(struct router *router)
+{
+    shunt_call *call = malloc(sizeof *call);
+
+    if (!call)
+        return NULL;
+    *call = (shunt_call){
+        .router = router,
+        .scheduler = router->scheduler,
+        .ticket = 2,
+        .timeout = SHUNT_FOREVER,
+        .fixed_deadline = SHUNT_FOREVER,
+        .parent_deadline = SHUNT_FOREVER,
+        .latest = SHUNT_FOREVER,
+        .background = router->background,
+        .needs_care = true,
+        .wait_for_ready = router->wait_for_ready,
+        .timer.fire = on_deadline,
+        .cancel.run = run_cancel,
+        .child.cancel = cancel_with_parent,
+    };
+    arena_init(&call->arena, call->first_block, sizeof call->first_block);
+    router_hold(router);
+    router->call_count++;
+    return call;
+}
+
+static void do_nothing(void *arg)
+{
+    (void)arg;
+}
+
+void call_await_callback(shunt_call *call)
+{
+    if (call->has_had_callback && !call_on_worker(call))
+        scheduler_call(call->scheduler, do_nothing, NULL);
+}
+
+/* The callback that this may run can free the call too, or try to start it again. */
+static void let_go(void *arg)
+{
+    shunt_call *call = arg;
+
+    call->is_being_freed = true;
+    call_abort_and_wait(call, SHUNT_CANCELLED, "the call was freed while it was running");
+    family_leave(&call->child);
+    if (call->cancelled_ticket)
+        scheduler_unpost(call->scheduler, &call->cancel);
+}
+
+void shunt_call_free(shunt_call *call)
+{
+    if (!call || scheduler_inherited(call->scheduler) || call->is_being_freed)
+        return;
+    if (call_on_worker(call))
+        let_go(call);
+    else if (call_is_running(call) || call->has_had_callback || call->cancelled_ticket ||
+             call->child.lock)
+        scheduler_call(call->scheduler, let_go, call); /* the worker may be using it right now */
+    stream_free(call->stream);
+    receipt_close(call->receipt);
+    packet_free(call->large_reply);
+    free(call->error);
+    metadata_release(&call->metadata);
+    metadata_release(&call->headers);
+    metadata_release(&call->trailers);
+    arena_release(&call->arena);
+    call->router->call_count--;
+    router_release(call->router);
+    free(call);
+}
+
+void shunt_call_set_timeout(shunt_call *call, shunt_time timeout)
+{
+    call->timeout = timeout < 0 ? 0 : timeout;
+}
+
+void shunt_call_set_deadline(shunt_call *call, shunt_time deadline)
+{
+    call_set_deadlines(call, deadline, call->parent_deadline);
+}
+
+void shunt_call_set_wait_for_ready(shunt_call *call, bool wait)
+{
+    call->wait_for_ready = wait;
+}
+
+void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery)
+{
+    call->delivery = delivery;
+    if (!call->needs_care) /* on a background channel it is set, and the worker may be reading it */
+        call->needs_care = true;
+}
+
+void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadline)
+{
+    if (call_is_running(call))
+        return;
+    family_leave(&call->child);
+    call->has_extras = true;
+    call_set_deadlines(call, call->fixed_deadline, deadline);
+    call->child_ticket = shunt_call_ticket(call);
+    family_adopt(parent, &call->child);
+}
+
+shunt_metadata *shunt_call_metadata(shunt_call *call)
+{
+    return &call->metadata;
+}
+
+const shunt_metadata *shunt_call_headers(const shunt_call *call)
+{
+    return &call->headers;
+}
+
+const shunt_metadata *shunt_call_trailers(const shunt_call *call)
+{
+    return &call->trailers;
+}
+
+const char *shunt_call_method(const shunt_call *call)
+{
+    return call->method ? call->method->name : "";
+}
+
+uint64_t shunt_call_ticket(const shunt_call *call)
+{
+    return call->ticket | 1;
+}
+
+void shunt_call_cancel_ticket(shunt_call *call, uint64_t ticket)
+{
+    uint64_t latest = call->cancelled_ticket;
+
+    if (ticket != shunt_call_ticket(call))
+        return;
+    while (latest < ticket &&
+           !atomic_compare_exchange_weak(&call->cancelled_ticket, &latest, ticket))
+        continue;
+    scheduler_post(call->scheduler, &call->cancel);
+}
+
+void shunt_call_cancel(shunt_call *call)
+{
+    uint64_t ticket = call->ticket;
+
+    if (ticket & 1)
+        shunt_call_cancel_ticket(call, ticket);
+}

@@ -1,0 +1,173 @@
+/* A client's call, from its start to its one end. */
+#ifndef CLIENT_CALL_H
+#define CLIENT_CALL_H
+
+#include <shunt/bulk.h>
+#include <shunt/call.h>
+
+#include "rpc/family.h"
+#include "rpc/interceptors.h"
+#include "rpc/stream.h"
+
+enum call_phase {
+    CALL_IDLE,
+    CALL_RUNNING,
+    CALL_AWAITED /* running, and a thread sleeps on it */
+};
+
+enum {
+    CALL_ATTEMPTS_MAX = 3
+};
+
+/*
+ * While it runs, a call is in one place: a slot of a connection, one of its router's lists, or, on
+ * a background channel, the post that takes it to the worker.
+ */
+struct shunt_call {
+    struct router *router;
+    struct scheduler *scheduler;
+    struct slot *slot;
+    const shunt_method *method;
+    shunt_fn on_done;
+    void *arg;
+    const void *reply;
+    _Atomic uint32_t phase; /* its return to idle publishes the result */
+    shunt_status status;
+    _Atomic uint64_t ticket; /* odd while it runs, so one read tells a cancel which call, if any */
+    _Atomic uint64_t cancelled_ticket;
+    uint64_t launched_in_round; /* 0 unless the worker has it; only the worker writes this */
+    shunt_time timeout, fixed_deadline, parent_deadline; /* as set */
+    shunt_time latest;                                   /* the earlier of those two deadlines */
+    shunt_time deadline;                                 /* of the running call */
+    bool background, wait_for_ready;
+    bool needs_care; /* its next start cannot take the plain path */
+    bool is_choosy;  /* nor can its reply */
+    bool is_being_freed;
+    bool has_had_callback; /* kept only on a background channel */
+    bool has_extras;       /* this call used something that the plain path need not tidy up */
+    struct shunt_metadata metadata;
+    struct timer timer;
+    struct shunt_arena arena;
+    _Alignas(16) uint8_t first_block[128];
+    uint8_t small_reply[SMALL_BODY + SHUNT_DECODE_SLACK];
+
+    struct list link;
+    struct packet *request; /* while it waits for a slot, or may be sent again */
+    struct packet *large_reply;
+    struct loan *loan;       /* of the request's bulk, until the end */
+    struct receipt *receipt; /* of the reply's */
+    shunt_delivery delivery; /* as set */
+    bool wants_sizes;        /* of the running call */
+    unsigned attempts;
+    struct task launch, cancel;
+    char *error;            /* ERROR_TEXT_MAX bytes, once there has been one */
+    bool is_programs_error; /* the text is a handler's or an interceptor's, and stays as it is */
+    uint64_t peer_ticket;   /* of the call that `peer` was noted for */
+    char peer[PEER_TEXT_MAX];
+    struct shunt_metadata headers, trailers;
+    struct child child;
+    uint64_t child_ticket;
+    void (*watcher)(shunt_call *call, void *arg); /* told of the end, ahead of the callback */
+    void *watcher_arg;
+    unsigned intercepted; /* `before`s that returned OK */
+    void *contexts[INTERCEPTORS_MAX];
+
+    struct stream *stream;
+    bool has_message; /* one has come, so the headers are final */
+    shunt_fn on_message;
+    void (*on_writable)(shunt_call *call, void *arg);
+    void *on_writable_arg;
+    void (*on_released)(shunt_call *call, uint64_t count, void *arg);
+    void *on_released_arg;
+};
+
+/* NULL when out of memory. Holds the router. */
+shunt_call *call_new(struct router *router);
+
+/* Starts a unary call with no callback by the short path. False if that is not open to it. */
+bool call_start_plain(shunt_call *call, const shunt_method *method, const void *request);
+
+/* Starts any call. A failure's text is both the call's and the thread's. */
+shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
+                        shunt_fn on_message, shunt_fn on_done, void *arg);
+
+static inline bool call_is_running(const shunt_call *call)
+{
+    return atomic_load_explicit(&call->phase, memory_order_acquire) != CALL_IDLE;
+}
+
+/* Whether it still has its request, because that never left or is idempotent. */
+static inline bool call_may_go_again(const shunt_call *call)
+{
+    return call->request && call->attempts < CALL_ATTEMPTS_MAX;
+}
+
+static inline void call_set_deadlines(shunt_call *call, shunt_time fixed, shunt_time of_parent)
+{
+    call->fixed_deadline = fixed < 0 ? 0 : fixed;
+    call->parent_deadline = of_parent < 0 ? 0 : of_parent;
+    call->latest = time_min(call->fixed_deadline, call->parent_deadline);
+}
+
+/* Whether the calling thread may touch the worker's side of the call. */
+static inline bool call_on_worker(const shunt_call *call)
+{
+    return likely(!call->background) || scheduler_runs_here(call->scheduler);
+}
+
+/* shunt_call_set_parent() */
+void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadline);
+
+/* Copies the call's error to the thread's, and returns `status`. */
+shunt_status call_report(const shunt_call *call, shunt_status status);
+
+/* Adds the call's server, or else its channel's address, to the thread's error. Any thread. */
+shunt_status call_name_peer(const shunt_call *call, shunt_status status);
+
+/* Ends the call, if it is running, before returning. From the thread that owns the call. */
+void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why);
+
+/* Waits until a background worker has left the callback of a call that has ended. */
+void call_await_callback(shunt_call *call);
+
+/* ---- The worker ---- */
+
+/* Remembers the server for the sake of an error that may come once the call has left its slot. */
+void call_note_peer(shunt_call *call, const struct connection *connection);
+
+/* The text gains the call's server, or else its channel's address, unless it names that. */
+void call_set_error(shunt_call *call, const char *format, ...) SHUNT_PRINTF(2, 3);
+
+/* Sets the text that a handler gave, escaped and with nothing added. */
+void call_set_handlers_error(shunt_call *call, const void *text, size_t size);
+
+/* Ends a call that is in no slot or list. Its callback may free or restart it. */
+void call_end(shunt_call *call, shunt_status status);
+
+/* The same, but a stream's callback first gets the messages that have come. */
+void call_conclude(shunt_call *call, shunt_status status);
+
+/* Ends a launched call wherever it is, and tells the server. Its error text is set. */
+void call_abort(shunt_call *call, shunt_status status);
+
+/* Ends a call that has left its slot with what its REPLY says, once the bulk of that is here. */
+void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection);
+
+/*
+ * The same for a unary call's OK with nothing but a message, of at most SMALL_BODY bytes. The call
+ * still points to its slot, so that an error can name the server.
+ */
+void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size);
+
+/* Makes the stream of a call that is starting. False when out of memory. */
+bool call_make_stream(shunt_call *call, shunt_fn on_message);
+
+/* Sends and takes without waiting, as shunt_stub_send() and shunt_stub_recv() otherwise do. */
+shunt_status call_send(shunt_call *call, const shunt_method *method, const void *request,
+                       bool will_wait);
+shunt_status call_take(shunt_call *call, const void **reply);
+
+/* FAILED_PRECONDITION unless the call is a stream of `method`. */
+shunt_status call_check_stream(const shunt_call *call, const shunt_method *method);
+
+#endif

@@ -1,0 +1,329 @@
+/* The ways in which a call ends. */
+#include <shunt/channel.h>
+
+#include "base/error.h"
+#include "bulk/loan.h"
+#include "bulk/receipt.h"
+#include "client/requester.h"
+#include "process/thread.h"
+
+static void run_after(shunt_call *call)
+{
+    while (call->intercepted > 0) {
+        const struct interceptor *last = &call->router->interceptors.of[--call->intercepted];
+
+        if (last->after)
+            ((shunt_call_after_fn)last->after)(call, call->status,
+                                               call->contexts[call->intercepted], last->arg);
+        exception_barrier();
+    }
+}
+
+/* After this a background call belongs to its own thread again, which may free it. */
+static inline void publish(void *owner)
+{
+    shunt_call *call = owner;
+    uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
+
+    atomic_store_explicit(&call->ticket, (ticket | 1) + 1, memory_order_relaxed);
+    if (likely(!call->background))
+        atomic_store_explicit(&call->phase, CALL_IDLE, memory_order_release);
+    else if (atomic_exchange(&call->phase, CALL_IDLE) == CALL_AWAITED)
+        futex_wake_all(&call->phase);
+}
+
+static void drop_receipt(shunt_call *call)
+{
+    receipt_close(call->receipt);
+    call->receipt = NULL;
+}
+
+NOINLINE static void end_with_extras(shunt_call *call, bool discard)
+{
+    call->has_extras = false;
+    packet_free(call->request);
+    call->request = NULL;
+    loan_free(call->loan);
+    call->loan = NULL;
+    if (call->status != SHUNT_OK)
+        drop_receipt(call);
+    family_leave(&call->child);
+    if (call->parent_deadline != SHUNT_FOREVER)
+        call_set_deadlines(call, call->fixed_deadline, SHUNT_FOREVER);
+    run_after(call);
+    if (call->watcher)
+        call->watcher(call, call->watcher_arg);
+    call->watcher = NULL;
+    if (call->stream)
+        stream_finish(call->stream, call->status, discard, publish);
+    else
+        publish(call);
+}
+
+static ALWAYS_INLINE void end(shunt_call *call, shunt_status status, bool discard)
+{
+    const shunt_method *method = call->method;
+    const void *reply = call->reply = status == SHUNT_OK ? call->reply : NULL;
+    shunt_fn on_done = call->on_done;
+    void *arg = call->arg;
+
+    if (likely(call->launched_in_round))
+        call->launched_in_round = 0;
+    timer_stop(&call->timer);
+    call->status = status;
+    if (unlikely(call->has_extras))
+        end_with_extras(call, discard);
+    else
+        publish(call);
+    if (on_done)
+        method->run_done(on_done, call, status, reply, arg);
+}
+
+void call_end(shunt_call *call, shunt_status status)
+{
+    end(call, status, false);
+}
+
+void call_conclude(shunt_call *call, shunt_status status)
+{
+    if (!call->stream || !call->stream->pushes) {
+        call_end(call, status);
+        return;
+    }
+    call->status = status;
+    list_append(&call->router->lingering, &call->link);
+    stream_detach(call->stream);
+    stream_end_output(call->stream, status);
+    stream_end_input(call->stream, SHUNT_END_OF_STREAM);
+}
+
+void call_abort(shunt_call *call, shunt_status status)
+{
+    if (call->launched_in_round == call->scheduler->rounds && !call->scheduler->in_round)
+        call->router->never_progressed++;
+    if (call->slot)
+        requester_cancel(call, status);
+    list_remove(&call->link);
+    end(call, status, true);
+}
+
+struct abortion {
+    shunt_call *call;
+    shunt_status status;
+    const char *why;
+};
+
+static void abort_if_running(void *arg)
+{
+    const struct abortion *abortion = arg;
+    shunt_call *call = abortion->call;
+
+    if (!call_is_running(call))
+        return;
+
+    struct scheduler *scheduler = call->scheduler;
+    scheduler_unpost(scheduler, &call->launch);
+    call_set_error(call, "%s", abortion->why);
+
+    uintptr_t outer = scheduler_enter(scheduler);
+    scheduler_hold(scheduler);
+    call_abort(call, abortion->status);
+    scheduler_leave(scheduler, outer);
+    scheduler_release(scheduler);
+}
+
+void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why)
+{
+    struct abortion abortion = {call, status, why};
+
+    if (call_on_worker(call))
+        abort_if_running(&abortion);
+    else
+        scheduler_call(call->scheduler, abort_if_running, &abortion);
+}
+
+/* ---- Replies ---- */
+
+static const char *refusal_text(uint32_t refusal)
+{
+    static const char *const texts[] = {
+        [REFUSAL_NO_METHOD] = "it has no handler for this method",
+        [REFUSAL_WRONG_SHAPE] = "its method of this name streams differently",
+        [REFUSAL_DRAINING] = "it is shutting down; send the call elsewhere",
+        [REFUSAL_EXPIRED] = "the deadline passed before a handler was free",
+        [REFUSAL_TOO_MANY_CALLS] = "it has as many calls in flight as SHUNT_MAX_CALLS allows",
+        [REFUSAL_TOO_MANY_BYTES] = "it holds all the bytes that SHUNT_MAX_BUFFERED allows",
+        [REFUSAL_TOO_LARGE] = "the request is larger than SHUNT_MAX_MESSAGE allows",
+        [REFUSAL_NO_MEMORY] = "it is out of memory",
+    };
+    return refusal < COUNT_OF(texts) ? texts[refusal] : "it gave a reason from a newer version";
+}
+
+COLD static shunt_status take_failure(shunt_call *call, const struct connection *connection,
+                                      struct frame_header header,
+                                      const struct opened_envelope *opened)
+{
+    shunt_status status = header.code <= SHUNT_UNAUTHENTICATED ? header.code : SHUNT_UNKNOWN;
+
+    call_note_peer(call, connection);
+    if (header.arg != REFUSAL_NONE)
+        call_set_error(call, "the server refused %s: %s", call->method->name,
+                       refusal_text(header.arg));
+    else if (opened->message_size == 0)
+        call_set_error(call, "the server ended %s with %s", call->method->name,
+                       shunt_status_name(status));
+    else
+        call_set_handlers_error(call, opened->message, opened->message_size);
+    return status;
+}
+
+COLD static shunt_status reject_reply(shunt_call *call, shunt_status status, const char *why)
+{
+    call_set_error(call, "the reply to %s cannot be used: %s", call->method->name, why);
+    return status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : status;
+}
+
+COLD static shunt_status reject_from(const struct connection *connection, shunt_call *call,
+                                     shunt_status status, const char *why)
+{
+    call_note_peer(call, connection);
+    return reject_reply(call, status, why);
+}
+
+static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_envelope *opened)
+{
+    bool has_headers = (flags & FRAME_HAS_HEADERS) && !(call->stream && call->has_message);
+
+    return (!has_headers || metadata_assign(&call->headers, &opened->headers)) &&
+           (!(flags & FRAME_HAS_TRAILERS) || metadata_assign(&call->trailers, &opened->trailers));
+}
+
+static void conclude_with_reply(shunt_call *call, shunt_status status)
+{
+    if (unlikely(call->stream))
+        call_conclude(call, status);
+    else
+        end(call, status, false);
+}
+
+static shunt_status decode_with_bulk(shunt_call *call)
+{
+    struct receipt *receipt = call->receipt;
+    shunt_status status = receipt_decode(
+        receipt, call->method->reply,
+        envelope_decode_budget(receipt->state.message_size, call->router->max_message),
+        &call->arena, &call->reply);
+
+    receipt->read_timeout = call->timeout;
+    receipt->read_deadline = call->latest;
+    return status == SHUNT_OK ? SHUNT_OK : reject_reply(call, status, shunt_last_error());
+}
+
+static void on_landed(struct receipt *receipt)
+{
+    shunt_call *call = receipt->owner;
+
+    list_remove(&call->link);
+    if (receipt->status != SHUNT_OK && receipt->is_cut_off && call_may_go_again(call)) {
+        drop_receipt(call);
+        packet_free(call->large_reply);
+        call->large_reply = NULL;
+        call->headers.size = call->trailers.size = 0;
+        router_park(call->router, call);
+        return;
+    }
+    conclude_with_reply(call, decode_with_bulk(call));
+}
+
+/* WOULD_BLOCK while the bulk lands. */
+static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
+                              const struct opened_envelope *opened, struct connection *connection)
+{
+    shunt_status status = receipt_open(connection, reply->header, opened, call->method->reply,
+                                       call->wants_sizes, &call->receipt);
+
+    call_note_peer(call, connection);
+    reply->header.flags &= (uint8_t)~FRAME_HAS_BULK;
+    if (status != SHUNT_OK)
+        return reject_reply(call, status, shunt_last_error());
+    call->has_extras = call->needs_care = true;
+    call->receipt->is_thread_bound = !call->background;
+    if (receipt_is_settled(call->receipt))
+        return decode_with_bulk(call);
+    if (call->stream) {
+        stream_detach(call->stream);
+        stream_end_output(call->stream, SHUNT_OK);
+    }
+    call->receipt->settled = on_landed;
+    call->receipt->owner = call;
+    list_append(&call->router->lingering, &call->link);
+    receipt_land(call->receipt);
+    return SHUNT_WOULD_BLOCK;
+}
+
+static shunt_status read_reply(shunt_call *call, struct inbound *reply,
+                               struct connection *connection)
+{
+    size_t max_message = connection->terms.max_message;
+    static const char too_large[] = "it is larger than SHUNT_MAX_MESSAGE allows";
+    unsigned flags = reply->header.flags;
+    struct opened_envelope opened;
+
+    if (unlikely(reply->refusal == REFUSAL_TOO_LARGE))
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+
+    call->needs_care |= flags || reply->packet;
+    call->reply = NULL;
+    arena_reset(&call->arena);
+
+    uint8_t *body = reply->refusal ? NULL : inbound_keep(reply, &call->arena, &call->large_reply);
+    if (unlikely(!body))
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+    if (unlikely(!envelope_open(flags, body, reply->size, &opened)))
+        return reject_from(connection, call, SHUNT_INTERNAL, "its metadata is malformed");
+    if (unlikely(flags) && !take_metadata(call, flags, &opened))
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+    if (unlikely(reply->header.code != SHUNT_OK))
+        return take_failure(call, connection, reply->header, &opened);
+    if (unlikely(call->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
+        call_note_peer(call, connection); /* its messages are yet to be decoded */
+        return SHUNT_OK;
+    }
+    if (unlikely(opened.message_size > max_message))
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+    if (receipt_is_needed(connection, flags, &opened, call->method->reply, call->wants_sizes))
+        return take_bulk(call, reply, &opened, connection);
+
+    shunt_status status = codec_decode_within(
+        call->method->reply, opened.message, opened.message_size,
+        envelope_decode_budget(opened.message_size, max_message), NULL, &call->arena, &call->reply);
+    return likely(status == SHUNT_OK) ? SHUNT_OK
+                                      : reject_from(connection, call, status, shunt_last_error());
+}
+
+void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection)
+{
+    shunt_status status = read_reply(call, reply, connection);
+
+    if (status == SHUNT_WOULD_BLOCK)
+        return;
+    receipt_decline(connection, reply->header);
+    conclude_with_reply(call, status);
+}
+
+void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size)
+{
+    copy_small(call->small_reply, message, size);
+    arena_reset(&call->arena);
+
+    shunt_status status =
+        codec_decode(call->method->reply, call->small_reply, size, &call->arena, &call->reply);
+    if (unlikely(status != SHUNT_OK)) {
+        status = reject_reply(call, status, shunt_last_error());
+        call->slot = NULL;
+        call_end(call, status);
+        return;
+    }
+    call->slot = NULL;
+    end(call, SHUNT_OK, false);
+}

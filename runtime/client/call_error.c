@@ -1,0 +1,122 @@
+/* The text of a call's error, and the server that it names. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "client/requester.h"
+
+void call_note_peer(shunt_call *call, const struct connection *connection)
+{
+    memcpy(call->peer, connection->terms.peer, sizeof call->peer);
+    call->peer_ticket = shunt_call_ticket(call);
+}
+
+/* The server of the call that `ticket` names; NULL if it reached none, or only the worker knows. */
+static const char *peer_of(const shunt_call *call, uint64_t ticket)
+{
+    if (call_is_running(call) && !call_on_worker(call))
+        return NULL;
+    if (call->slot)
+        return call->slot->requester->connection.terms.peer;
+    return call->peer_ticket == ticket ? call->peer : NULL;
+}
+
+/* Of the call that is running, or else of the last. */
+static uint64_t latest_ticket(const shunt_call *call)
+{
+    return (call->ticket - 1) | 1;
+}
+
+/* A long text gives way, between two characters. */
+static void add_peer(char text[static ERROR_TEXT_MAX], const shunt_call *call, const char *peer)
+{
+    const char *name = peer ? peer : call->router->address;
+    char suffix[PEER_TEXT_MAX + 16];
+    size_t size = strlen(text);
+
+    if (strstr(text, name))
+        return;
+    snprintf(suffix, sizeof suffix, " (%s %s)", peer ? "server" : "channel to", name);
+    size = min_size(size, ERROR_TEXT_MAX - 1 - strlen(suffix));
+    while (size > 0 && (text[size] & 0xc0) == 0x80)
+        size--;
+    memcpy(text + size, suffix, strlen(suffix) + 1);
+}
+
+static char *error_buffer(shunt_call *call)
+{
+    if (!call->error)
+        call->error = malloc(ERROR_TEXT_MAX);
+    return call->error;
+}
+
+/* A start that fails before all its `before`s have returned OK. */
+static bool is_refused_by_interceptor(const shunt_call *call)
+{
+    return !call_is_running(call) && call->intercepted < call->router->interceptors.count &&
+           !call->router->closed;
+}
+
+void call_set_error(shunt_call *call, const char *format, ...)
+{
+    va_list args;
+
+    if (call->slot)
+        call_note_peer(call, &call->slot->requester->connection);
+    if (!error_buffer(call))
+        return;
+    va_start(args, format);
+    vsnprintf(call->error, ERROR_TEXT_MAX, format, args);
+    va_end(args);
+    call->is_programs_error = is_refused_by_interceptor(call);
+    if (!call->is_programs_error)
+        add_peer(call->error, call, peer_of(call, shunt_call_ticket(call)));
+}
+
+void call_set_handlers_error(shunt_call *call, const void *text, size_t size)
+{
+    if (error_buffer(call))
+        text_escape(call->error, ERROR_TEXT_MAX, text, size);
+    call->is_programs_error = true;
+}
+
+shunt_status call_name_peer(const shunt_call *call, shunt_status status)
+{
+    char text[ERROR_TEXT_MAX];
+
+    snprintf(text, sizeof text, "%s", shunt_last_error());
+    if (!strstr(text, " (server ")) /* the worker may have named it, just before the call's end */
+        add_peer(text, call, peer_of(call, latest_ticket(call)));
+    return shunt_error(status, "%s", text);
+}
+
+shunt_status call_report(const shunt_call *call, shunt_status status)
+{
+    char text[ERROR_TEXT_MAX];
+
+    snprintf(text, sizeof text, "%s", call->error ? call->error : "out of memory");
+    if (call->is_programs_error)
+        add_peer(text, call, peer_of(call, latest_ticket(call)));
+    return shunt_error(status, "%s", text);
+}
+
+/* As it is in an interceptor's `after`, too. */
+static bool has_result(const shunt_call *call)
+{
+    return !call_is_running(call) || (call_on_worker(call) && !call->launched_in_round);
+}
+
+const char *shunt_call_error(const shunt_call *call)
+{
+    if (!has_result(call))
+        return shunt_last_error();
+    return call->status == SHUNT_OK ? "" : call->error ? call->error : "out of memory";
+}
+
+const char *shunt_call_error_peer(const shunt_call *call)
+{
+    bool has_failed = has_result(call) && call->status != SHUNT_OK;
+
+    return has_failed && call->peer_ticket == latest_ticket(call) ? call->peer : "";
+}

@@ -1,0 +1,176 @@
+/* A client's side of a stream. */
+#include "base/error.h"
+#include "client/router.h"
+
+static void on_message(struct stream *stream, const void *message)
+{
+    shunt_call *call = stream->owner;
+
+    call->method->run_reply_message(call->on_message, call, message, call->arg);
+}
+
+static void on_input_ended(struct stream *stream)
+{
+    shunt_call *call = stream->owner;
+
+    list_remove(&call->link);
+    call_end(call, call->status);
+}
+
+/* A server takes its bulk back at the deadline, and the client may hear of that before its timer.
+ */
+static shunt_status describe_undecodable(const shunt_call *call, shunt_status status)
+{
+    if (status == SHUNT_ABORTED && call->deadline <= shunt_now() + SCHEDULER_LAG)
+        return shunt_error(SHUNT_DEADLINE_EXCEEDED, "%s did not end by its deadline",
+                           call->method->name);
+    return shunt_error(status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : status,
+                       "a reply of %s cannot be used: %s", call->method->name, shunt_last_error());
+}
+
+static void on_undecodable(struct stream *stream, shunt_status status)
+{
+    shunt_call *call = stream->owner;
+
+    status = describe_undecodable(call, status);
+    call_set_error(call, "%s", shunt_last_error());
+    call_abort(call, status);
+}
+
+static void on_send_failed(struct stream *stream, shunt_status status)
+{
+    shunt_call *call = stream->owner;
+
+    call_set_error(call, "%s", shunt_last_error());
+    call_abort(call, status);
+}
+
+static void on_writable(struct stream *stream)
+{
+    shunt_call *call = stream->owner;
+
+    if (call->on_writable)
+        call->on_writable(call, call->on_writable_arg);
+}
+
+static void on_released(struct stream *stream, uint64_t count)
+{
+    shunt_call *call = stream->owner;
+
+    if (call->on_released)
+        call->on_released(call, count, call->on_released_arg);
+}
+
+bool call_make_stream(shunt_call *call, shunt_fn message_fn)
+{
+    static const struct stream_events events = {
+        on_message, on_input_ended, on_undecodable, on_send_failed, on_writable, on_released, NULL};
+
+    call->stream =
+        stream_new(call->scheduler, &events, call, call->method->reply, call->router->max_message);
+    if (!call->stream)
+        return false;
+    call->stream->pushes = message_fn != NULL;
+    call->stream->inline_max = call->router->inline_max;
+    call->stream->copy_limits = router_copy_limits(call->router);
+    call->stream->wants_sizes = call->wants_sizes;
+    call->stream->is_thread_bound = !call->background;
+    call->stream->tells_released = call->on_released != NULL;
+    call->on_message = message_fn;
+    call->has_message = false;
+    return true;
+}
+
+shunt_status call_check_stream(const shunt_call *call, const shunt_method *method)
+{
+    if (scheduler_inherited(call->scheduler))
+        return error_inherited();
+    if (!call->stream || call->method != method)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "this shunt_call has not started %s",
+                           method->name);
+    return SHUNT_OK;
+}
+
+/* Gives a status of the stream its text. */
+static shunt_status report(const shunt_call *call, shunt_status status)
+{
+    if (status == SHUNT_OK)
+        return SHUNT_OK;
+    if (status == SHUNT_WOULD_BLOCK)
+        return shunt_error(status, "the server has not read the stream's earlier messages yet");
+    if (status == SHUNT_END_OF_STREAM)
+        return shunt_error(status, "the server has ended the stream");
+    return call_report(call, status);
+}
+
+shunt_status call_send(shunt_call *call, const shunt_method *method, const void *request,
+                       bool will_wait)
+{
+    struct envelope envelope = {.header.type = FRAME_MESSAGE,
+                                .type = method->request,
+                                .message = request,
+                                .awaited = will_wait ? call->scheduler : NULL};
+    shunt_status status = call_check_stream(call, method), refusal = SHUNT_OK;
+
+    if (status != SHUNT_OK)
+        return status;
+    if (!request)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
+
+    unsigned flags = (call_on_worker(call) ? SEND_ON_WORKER : 0) |
+                     (will_wait || call->stream->tells_released ? SEND_BORROWS : 0);
+    status = stream_send(call->stream, &envelope, flags, &refusal);
+    return status != SHUNT_OK ? status : report(call, refusal);
+}
+
+shunt_status call_take(shunt_call *call, const void **reply)
+{
+    bool undecodable;
+    shunt_status status = stream_take(call->stream, reply, &undecodable);
+    char why[ERROR_TEXT_MAX];
+
+    if (status == SHUNT_WOULD_BLOCK)
+        return status;
+    if (!undecodable)
+        return report(call, status);
+    status = describe_undecodable(call, status);
+    memcpy(why, shunt_last_error(), strlen(shunt_last_error()) + 1);
+    call_abort_and_wait(call, status, why);
+    if (call->status == SHUNT_OK) { /* the server had ended it well, but a message is missing */
+        call->status = call_name_peer(call, shunt_error(status, "%s", why));
+        call_set_error(call, "%s", shunt_last_error());
+        stream_discard_input(call->stream, status);
+    }
+    return shunt_error(status, "%s", why);
+}
+
+void shunt_call_close_send(shunt_call *call)
+{
+    if (call->stream && (call->method->flags & SHUNT_METHOD_CLIENT_STREAMS))
+        stream_close_output(call->stream);
+}
+
+void shunt_call_on_writable(shunt_call *call, void (*fn)(shunt_call *call, void *arg), void *arg)
+{
+    call->on_writable = fn;
+    call->on_writable_arg = arg;
+}
+
+void shunt_call_on_released(shunt_call *call,
+                            void (*fn)(shunt_call *call, uint64_t count, void *arg), void *arg)
+{
+    call->on_released = fn;
+    call->on_released_arg = arg;
+}
+
+void shunt_call_pause(shunt_call *call)
+{
+    if (call->stream)
+        stream_set_paused(call->stream, true);
+}
+
+void shunt_call_resume(shunt_call *call)
+{
+    if (call->stream)
+        stream_set_paused(call->stream, false);
+}

@@ -1,0 +1,308 @@
+#include "conn/connection.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/quantity.h"
+
+static void watch_for_stall(struct connection *connection)
+{
+    if (timer_running(&connection->stall_timer) || connection->stall_timeout == SHUNT_FOREVER)
+        return;
+    connection->written_before = connection->outbox.written;
+    connection->outbox.has_caught_up = false;
+    connection->received_before = connection->parts_received;
+    for (size_t track = 0; track < FRAME_TRACKS; track++)
+        connection->partials[track].is_watched = true;
+    timer_start(connection->outbox.scheduler, &connection->stall_timer, connection->stall_timeout);
+}
+
+static void on_blocked(struct outbox *outbox)
+{
+    watch_for_stall(container_of(outbox, struct connection, outbox));
+}
+
+/* A frame that began meanwhile has not had a whole timeout yet. */
+static bool has_stopped_sending(const struct connection *connection)
+{
+    for (size_t track = 0; track < FRAME_TRACKS; track++)
+        if (connection->partials[track].packet && connection->partials[track].is_watched)
+            return connection_is_trickle(connection,
+                                         connection->parts_received - connection->received_before);
+    return false;
+}
+
+static bool has_stopped_reading(const struct connection *connection)
+{
+    const struct outbox *outbox = &connection->outbox;
+
+    return !outbox_holds_only_streams(outbox) && !outbox->has_caught_up &&
+           connection_is_trickle(connection, outbox->written - connection->written_before);
+}
+
+static void check_for_stall(struct timer *timer)
+{
+    struct connection *connection = container_of(timer, struct connection, stall_timer);
+
+    /* It may be this worker that was held up. A running timer keeps the flush from starting anew.
+     */
+    timer_start(connection->outbox.scheduler, timer, connection->stall_timeout);
+    outbox_flush(&connection->outbox);
+    timer_stop(timer);
+
+    bool stopped_reading = has_stopped_reading(connection);
+    if (stopped_reading || has_stopped_sending(connection)) {
+        char why[200];
+
+        snprintf(why, sizeof why,
+                 "it stalled: it has %s under 16 KiB a second, for %s (SHUNT_STALL_TIMEOUT); "
+                 "it may not be progressing its worker",
+                 stopped_reading ? "read nothing, or" : "left a message unfinished, at",
+                 duration_text(connection->stall_timeout).text);
+        connection_drop(connection, why, true);
+    } else if (outbox_congested(&connection->outbox) || connection->partial_count > 0) {
+        watch_for_stall(connection);
+    }
+}
+
+static void run_starve(struct task *task)
+{
+    connection_drop(container_of(task, struct connection, starve),
+                    "this end ran out of memory amid a transfer", true);
+}
+
+void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
+                     const struct terms *terms, const struct connection_side *side,
+                     const shunt_lane_events *events)
+{
+    *connection = (struct connection){
+        .side = side,
+        .terms = *terms,
+        .budget.limit = SIZE_MAX / 2,
+        .stall_timeout = SHUNT_FOREVER,
+        .stall_timer.fire = check_for_stall,
+        .starve.run = run_starve,
+    };
+    outbox_init(&connection->outbox, lane, scheduler);
+    connection->outbox.max_message = terms->max_message;
+    connection->outbox.budget = &connection->budget;
+    connection->outbox.blocked = on_blocked;
+    lane_own(lane, events, connection);
+}
+
+static struct packet *take_partial(struct connection *connection, struct partial *partial)
+{
+    struct packet *packet = partial->packet;
+
+    if (packet)
+        budget_refund(&connection->budget, packet->size);
+    if (partial->size > 0)
+        connection->partial_count--;
+    partial->packet = NULL;
+    partial->size = 0;
+    return packet;
+}
+
+void connection_forget_partials(struct connection *connection, uint32_t slot)
+{
+    for (size_t track = 0; track < FRAME_TRACKS; track++)
+        if (connection->partials[track].slot == slot)
+            packet_free(take_partial(connection, &connection->partials[track]));
+}
+
+void connection_close(struct connection *connection, const char *why)
+{
+    if (!connection_is_open(connection))
+        return;
+    if (connection->ferry)
+        connection->bulk_ops->close(connection->ferry, why);
+    lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
+    outbox_close(&connection->outbox);
+    timer_stop(&connection->stall_timer);
+    task_cancel(&connection->starve);
+    for (size_t track = 0; track < FRAME_TRACKS; track++)
+        packet_free(take_partial(connection, &connection->partials[track]));
+}
+
+void connection_drop(struct connection *connection, const char *why, bool fault)
+{
+    connection_close(connection, why);
+    connection->side->lost(connection, why, fault);
+}
+
+void connection_violated(struct connection *connection, const char *format, ...)
+{
+    char why[200] = "it broke the protocol: ";
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(why + strlen(why), sizeof why - strlen(why), format, args);
+    va_end(args);
+    connection_drop(connection, why, true);
+}
+
+void connection_on_failed(shunt_lane *lane, const char *why, bool fault)
+{
+    connection_drop(lane->owner, why, fault);
+}
+
+void connection_on_writable(shunt_lane *lane)
+{
+    struct connection *connection = lane->owner;
+
+    scheduler_defer(connection->outbox.scheduler, &connection->outbox.flush);
+}
+
+void *connection_place(shunt_lane *lane, uint32_t tag, size_t *size)
+{
+    struct connection *connection = lane->owner;
+
+    return connection->ferry ? connection->bulk_ops->place(connection->ferry, tag, size) : NULL;
+}
+
+void connection_placed(shunt_lane *lane, uint32_t tag, size_t size)
+{
+    struct connection *connection = lane->owner;
+
+    if (connection->ferry)
+        connection->bulk_ops->placed(connection->ferry, tag, size);
+}
+
+struct packet *inbound_take(struct inbound *inbound)
+{
+    struct packet *packet = inbound->packet;
+
+    inbound->packet = NULL;
+    return packet ? packet : packet_of(inbound->header, inbound->body, inbound->size);
+}
+
+static void refuse(struct connection *connection, struct frame_header header, enum refusal refusal)
+{
+    struct inbound refused = {header, refusal, .body = (const uint8_t *)""};
+
+    connection->side->receive(connection, &refused);
+}
+
+static void add_part(struct connection *connection, struct partial *partial,
+                     const struct inbound *part)
+{
+    if (partial->size == 0)
+        return; /* its frame was refused, or its call is over */
+    if (part->size > partial->size - partial->filled) {
+        connection_violated(connection, "a large frame is longer than it was announced");
+        return;
+    }
+    if (partial->packet)
+        memcpy(partial->packet->bytes + partial->filled, part->body, part->size);
+    partial->filled += part->size;
+    connection->parts_received += part->size;
+    if (partial->filled < partial->size)
+        return;
+
+    struct packet *packet = take_partial(connection, partial);
+    if (!packet) {
+        refuse(connection, partial->header, partial->refusal);
+        return;
+    }
+
+    struct inbound whole = {
+        .header = packet_header(packet),
+        .body = packet->bytes + FRAME_HEADER_SIZE,
+        .size = packet->size - FRAME_HEADER_SIZE,
+        .packet = packet,
+    };
+    connection->side->receive(connection, &whole);
+    packet_free(whole.packet);
+}
+
+static enum refusal make_room(struct connection *connection, size_t size, struct packet **packet)
+{
+    if (size > connection->terms.max_message + ENVELOPE_MAX)
+        return REFUSAL_TOO_LARGE;
+    if (!budget_admits(&connection->budget, size))
+        return REFUSAL_TOO_MANY_BYTES;
+    *packet = packet_new(size);
+    if (!*packet)
+        return REFUSAL_NO_MEMORY;
+    budget_charge(&connection->budget, size);
+    return REFUSAL_NONE;
+}
+
+/* A frame that is still on the track was given up by its sender. */
+static void begin_large(struct connection *connection, struct partial *partial,
+                        const struct inbound *part)
+{
+    packet_free(take_partial(connection, partial));
+    if (part->size < FRAME_HEADER_SIZE || part->header.arg < part->size) {
+        connection_violated(connection, "a large frame has an impossible size");
+        return;
+    }
+
+    struct frame_header header = frame_read_header(part->body);
+    if (connection->side->ignores && connection->side->ignores(connection, header))
+        return;
+
+    /* A REPLY frees its slot, which the server holds until it has sent the last byte. */
+    struct packet *packet = NULL;
+    enum refusal refusal = make_room(connection, part->header.arg, &packet);
+    if (refusal != REFUSAL_NONE && !(connection->side->is_client && header.type == FRAME_REPLY)) {
+        refuse(connection, header, refusal);
+        return;
+    }
+    *partial = (struct partial){packet, part->header.slot, .size = part->header.arg,
+                                .header = header, .refusal = refusal};
+    connection->partial_count++;
+    watch_for_stall(connection);
+    add_part(connection, partial, part);
+}
+
+/* A probe and its answer need no ferry, so a connection that has no bulk gets none for them. */
+static bool take_probe(struct connection *connection, const struct inbound *frame)
+{
+    struct frame_header answer = {FRAME_VERDICT, .code = SHUNT_ABORTED, .slot = frame->header.slot};
+
+    if (connection->ferry)
+        return false;
+    if (connection->side->is_client)
+        return frame->header.type == FRAME_VERDICT && frame->header.slot == 0;
+    if (frame->header.type != FRAME_PULL || frame->header.arg != 0 || frame->size != PROBE_SIZE ||
+        !lane_write(connection->outbox.lane, answer, NULL, 0))
+        return false;
+    scheduler_defer(connection->outbox.scheduler, &connection->outbox.flush);
+    return true;
+}
+
+static void receive_bulk_frame(struct connection *connection, const struct inbound *frame)
+{
+    if (!take_probe(connection, frame))
+        connection->bulk_ops->receive(connection, frame);
+}
+
+void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
+{
+    struct connection *connection = lane->owner;
+
+    if (size < FRAME_HEADER_SIZE) {
+        connection_violated(connection, "a frame of %zu bytes is too short", size);
+        return;
+    }
+
+    struct inbound inbound = {
+        .header = frame_read_header(data),
+        .body = (const uint8_t *)data + FRAME_HEADER_SIZE,
+        .size = size - FRAME_HEADER_SIZE,
+    };
+    bool begins = inbound.header.type == FRAME_BEGIN;
+    if (inbound.header.type >= FRAME_FIRST_IGNORABLE)
+        return;
+    if (inbound.header.type >= FRAME_PULL && inbound.header.type <= FRAME_NOTE)
+        receive_bulk_frame(connection, &inbound);
+    else if (!begins && inbound.header.type != FRAME_MORE)
+        connection->side->receive(connection, &inbound);
+    else if (inbound.header.code >= FRAME_TRACKS)
+        connection_violated(connection, "there is no track %u", inbound.header.code);
+    else if (begins)
+        begin_large(connection, &connection->partials[inbound.header.code], &inbound);
+    else
+        add_part(connection, &connection->partials[inbound.header.code], &inbound);
+}

@@ -1,0 +1,172 @@
+/* What a client's and a server's end of a connection have in common: a lane, and whole frames. */
+#ifndef CONN_CONNECTION_H
+#define CONN_CONNECTION_H
+
+#include "conn/outbox.h"
+
+enum {
+    PEER_TEXT_MAX = 120,
+    TRICKLE_RATE = 16 * 1024, /* bytes a second; what comes more slowly has stalled */
+    SMALL_BODY = 240,         /* calls and requests have room for this much in themselves */
+};
+
+/* What the handshake settled. Limits are the lower of the two ends'. */
+struct terms {
+    size_t max_message;
+    uint32_t stream_window;
+    uint32_t max_calls;
+    bool same_clock;
+    shunt_time peer_clock_offset; /* server, unless `same_clock`: the first estimate */
+    shunt_peer whereabouts;
+    shunt_tls_outcome tls;    /* zeroed without TLS */
+    char peer[PEER_TEXT_MAX]; /* its address */
+};
+
+/* A received frame. */
+struct inbound {
+    struct frame_header header;
+    enum refusal refusal; /* why a large frame's body was not kept */
+    const uint8_t *body;  /* peer-writable, unless there is a packet */
+    size_t size;
+    struct packet *packet; /* of a large frame; freed afterwards unless it is taken */
+};
+
+struct connection;
+struct depot;
+struct ferry;
+
+/* What a connection hands to the bulk layer. */
+struct connection_bulk_ops {
+    void (*receive)(struct connection *connection, const struct inbound *frame); /* PULL to NOTE */
+    void *(*place)(struct ferry *ferry, uint32_t tag, size_t *size); /* as a lane's events */
+    void (*placed)(struct ferry *ferry, uint32_t tag, size_t size);
+    void (*close)(struct ferry *ferry, const char *why); /* stops every transfer at once */
+};
+
+struct connection_side {
+    /* May free the connection. */
+    void (*receive)(struct connection *connection, struct inbound *inbound);
+    /* The lane is gone, and the connection is for the side to free. `fault`: the peer misbehaved.
+     */
+    void (*lost)(struct connection *connection, const char *why, bool fault);
+    /* Optional: whether a large frame is of no use. Its sender may well never finish it. */
+    bool (*ignores)(struct connection *connection, struct frame_header header);
+    /* Optional: the peer has all its loans back. It must not close the connection. */
+    void (*bulk_received)(struct connection *connection);
+    /* Optional: news of how bulk travels, for people. */
+    void (*tell)(struct connection *connection, const char *text);
+    bool is_client;
+};
+
+/* A large frame that is coming in. */
+struct partial {
+    struct packet *packet; /* NULL for a refused reply, which is only counted out */
+    uint32_t slot;
+    size_t filled, size; /* the size is 0 while the track is free */
+    bool is_watched;     /* it was there when the stall timer started */
+    struct frame_header header;
+    enum refusal refusal;
+};
+
+struct connection {
+    struct outbox outbox;
+    const struct connection_side *side;
+    size_t small_body; /* SMALL_BODY, unless a limit on messages or bulk is lower */
+    struct terms terms;
+    struct budget budget;
+    unsigned partial_count;
+    struct partial partials[FRAME_TRACKS];
+    uint64_t parts_received;
+    shunt_time stall_timeout; /* SHUNT_FOREVER unless the side sets it */
+    struct timer stall_timer;
+    uint64_t written_before, received_before; /* when that timer started */
+
+    const struct connection_bulk_ops *bulk_ops;
+    struct depot *depot;
+    struct ferry *ferry; /* NULL until there is bulk */
+    struct task starve;
+    struct stats *stats; /* a server's */
+    struct quota *quota; /* a server's */
+    uint64_t max_bulk;
+};
+
+/*
+ * Takes over the lane. `events` is a CONNECTION_EVENTS() of the side's own `frame`, which tries its
+ * most frequent frame first and gives the rest to connection_on_frame(). The side then calls
+ * connection_enable_bulk().
+ */
+void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
+                     const struct terms *terms, const struct connection_side *side,
+                     const shunt_lane_events *events);
+
+void connection_on_frame(shunt_lane *lane, const void *data, size_t size);
+void connection_on_writable(shunt_lane *lane);
+void connection_on_failed(shunt_lane *lane, const char *why, bool fault);
+void *connection_place(shunt_lane *lane, uint32_t tag, size_t *size);
+void connection_placed(shunt_lane *lane, uint32_t tag, size_t size);
+
+#define CONNECTION_EVENTS(on_frame) \
+    { \
+        sizeof(shunt_lane_events), (on_frame), connection_on_writable, connection_on_failed, \
+            connection_place, connection_placed \
+    }
+
+static inline bool connection_is_open(const struct connection *connection)
+{
+    return connection->outbox.lane != NULL;
+}
+
+/* Whether so many bytes are too few for a whole stall timeout. */
+static inline bool connection_is_trickle(const struct connection *connection, uint64_t size)
+{
+    return size <= (uint64_t)(connection->stall_timeout / (SHUNT_SECOND / TRICKLE_RATE));
+}
+
+/* Lets go of the lane, after a last try at sending. Does not call `lost`. */
+void connection_close(struct connection *connection, const char *why);
+
+/* Closes and calls `lost`, because of a frame that the protocol does not allow. */
+void connection_violated(struct connection *connection, const char *format, ...) SHUNT_PRINTF(2, 3);
+
+/* Closes and calls `lost`. */
+void connection_drop(struct connection *connection, const char *why, bool fault);
+
+/* Has it dropped from a task, because the peer waits for a frame that there is no memory for. */
+static inline void connection_starve(struct connection *connection)
+{
+    scheduler_defer(connection->outbox.scheduler, &connection->starve);
+}
+
+void connection_forget_partials(struct connection *connection, uint32_t slot);
+
+/* Discards what is under way in both directions for a call that is over. */
+static inline void connection_end_slot(struct connection *connection, struct sender *sender)
+{
+    outbox_drop(&connection->outbox, sender);
+    if (unlikely(connection->partial_count))
+        connection_forget_partials(connection, sender->slot);
+}
+
+/*
+ * A private copy of the body that the codec may decode in place: in the arena, or in the frame's
+ * packet, which then moves to `*packet`. NULL when out of memory.
+ */
+static inline uint8_t *inbound_keep(struct inbound *inbound, struct shunt_arena *arena,
+                                    struct packet **packet)
+{
+    if (unlikely(inbound->packet)) {
+        *packet = inbound->packet;
+        inbound->packet = NULL;
+        return (*packet)->bytes + FRAME_HEADER_SIZE;
+    }
+
+    uint8_t *body = arena_alloc(arena, inbound->size + SHUNT_DECODE_SLACK);
+    if (likely(body))
+        copy_small(body, inbound->body, inbound->size);
+    return body;
+}
+
+/* The frame as a packet of the caller's own. NULL when out of memory. */
+struct packet *inbound_take(struct inbound *inbound);
+
+#endif

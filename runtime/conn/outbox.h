@@ -1,0 +1,124 @@
+/*
+ * The sending half of a connection. Frames are encoded straight into the lane while it has room.
+ * The rest wait with their call's sender, and senders take turns a frame each, so that a large
+ * message, which goes in parts, delays nobody for long.
+ */
+#ifndef CONN_OUTBOX_H
+#define CONN_OUTBOX_H
+
+#include "conn/budget.h"
+#include "wire/envelope.h"
+#include "wire/lane.h"
+
+/* What one call has yet to send, in this order. Only packets allocate. Zeroed is idle. */
+struct sender {
+    struct list link; /* linked while there is anything */
+    uint32_t slot;
+    uint32_t credit;
+    struct packet_queue packets;
+    struct frame_header last; /* a frame with no body; FRAME_NONE if there is none */
+    unsigned track;           /* 1 + the track of the first packet, while it goes in parts */
+    size_t offset;            /* how much of that has gone */
+    size_t queued;            /* the packets' bytes */
+    bool is_stream;           /* its window bounds what waits here, so a slow reader is no stall */
+    /* Optional: told when all has been written. It must not call back into the program. */
+    void (*drained)(struct sender *sender);
+    /* After the packets, while `can_produce`: writes one frame and returns its size, or 0. */
+    size_t (*produce)(struct sender *sender, shunt_lane *lane);
+    bool can_produce;
+};
+
+struct outbox {
+    shunt_lane *lane;
+    struct list ready; /* senders, in turn */
+    struct scheduler *scheduler;
+    struct task flush;
+    bool has_sent_message; /* one with no loan, since a ferry last cleared this */
+    size_t max_message;
+    struct shunt_detacher detacher; /* with no room, so that such bulk sends a frame to be packed */
+    struct sender control;          /* goes ahead of the others */
+    struct list need_a_track;       /* senders of large packets, while all tracks are taken */
+    unsigned taken_tracks;          /* a bit each */
+    uint64_t written;   /* the bytes of frames that had to wait, to tell progress from a stall */
+    bool has_caught_up; /* nothing was left waiting, at some time since this was cleared */
+    struct budget *budget;
+    void (*blocked)(struct outbox *outbox); /* the lane has filled up */
+};
+
+/* Asking a lane for little keeps it from wrapping early. */
+enum {
+    OUTBOX_FIRST_TRY = 60
+};
+
+void outbox_init(struct outbox *outbox, shunt_lane *lane, struct scheduler *scheduler);
+
+/* Forgets the lane. Every sender but the outbox's own must still be dropped by its owner. */
+void outbox_close(struct outbox *outbox);
+
+/* Writes what waits, as far as the lane and one round's allowance go, and flushes. */
+void outbox_flush(struct outbox *outbox);
+
+static inline bool outbox_congested(const struct outbox *outbox)
+{
+    return !list_empty(&outbox->ready);
+}
+
+/* Encodes a frame into the room that the lane has for `size`. Returns its size, or 0. */
+static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
+                                              const struct envelope *envelope, size_t size)
+{
+    shunt_lane *lane = outbox->lane;
+    size_t room;
+
+    if (unlikely(outbox_congested(outbox)))
+        return 0;
+
+    uint8_t *out = lane->ops->reserve(lane, size, &room);
+    if (unlikely(!out))
+        return 0;
+    size = envelope_write(envelope, out, room, outbox->max_message, &outbox->detacher);
+    if (unlikely(size == 0))
+        return 0;
+    lane->ops->commit(lane, size);
+    outbox->has_sent_message = true;
+    scheduler_defer(outbox->scheduler, &outbox->flush);
+    return size;
+}
+
+/*
+ * Encodes a frame in place and returns its size. 0 if it must go by outbox_push() instead, or
+ * cannot go at all, which envelope_pack() then reports.
+ */
+size_t outbox_try(struct outbox *outbox, const struct envelope *envelope);
+
+/* Takes the packet, and stamps it with the sender's slot. */
+void outbox_push(struct outbox *outbox, struct sender *sender, struct packet *packet);
+
+/* Has a frame with no body follow the sender's packets, in place of an earlier such frame. */
+void outbox_push_last(struct outbox *outbox, struct sender *sender, struct frame_header header);
+
+/*
+ * Sends such a frame in place of all else. It goes first, so that the peer has it before another
+ * large frame takes over the sender's track.
+ */
+void outbox_give_up(struct outbox *outbox, struct sender *sender, struct frame_header header);
+
+void outbox_push_producer(struct outbox *outbox, struct sender *sender);
+
+bool outbox_holds_only_streams(const struct outbox *outbox);
+
+void outbox_push_credit(struct outbox *outbox, struct sender *sender, uint32_t credit);
+
+/* Takes back the first packet, which the peer cannot have acted on. NULL if there is none. */
+struct packet *outbox_recall(struct outbox *outbox, struct sender *sender);
+
+void outbox_drop_slowly(struct outbox *outbox, struct sender *sender);
+
+/* Discards all that the sender has not written yet. */
+static inline void outbox_drop(struct outbox *outbox, struct sender *sender)
+{
+    if (unlikely(list_linked(&sender->link)))
+        outbox_drop_slowly(outbox, sender);
+}
+
+#endif

@@ -1,0 +1,42 @@
+/* The process's transports, by name: the built-in ones, and plugins, which load when first named.
+ */
+#ifndef PLUGIN_REGISTRY_H
+#define PLUGIN_REGISTRY_H
+
+#include <shunt/transport.h>
+
+enum {
+    TRANSPORT_NAME_MAX = 32 /* with its NUL */
+};
+
+extern const shunt_transport tcp_transport, shm_transport;
+
+/*
+ * The tables live for ever, and have this library's layout: what a plugin's lack is NULL. Fails
+ * with INVALID_ARGUMENT if there is no such transport, and UNAVAILABLE if there is one that was not
+ * built or does not load. Any thread.
+ */
+shunt_status transport_find(const char *name, const shunt_transport **transport);
+
+bool transport_is_built_in(const char *name);
+
+/* Lower-case letters, digits, "_" and "-": never a path. */
+static inline bool transport_name_is_plain(const char *name, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if (!(name[i] >= 'a' && name[i] <= 'z') && !(name[i] >= '0' && name[i] <= '9') &&
+            name[i] != '_' && name[i] != '-')
+            return false;
+    return size > 0 && size < TRANSPORT_NAME_MAX;
+}
+
+struct transport_names {
+    size_t count;
+    char of[64][TRANSPORT_NAME_MAX];
+};
+
+/* Those that are built in or lie in a plugin folder, and Shunt's own plugins even if they do not.
+ */
+void transport_list(struct transport_names *names);
+
+#endif

@@ -1,0 +1,189 @@
+/*
+ * The part of a worker that has no I/O: the time, timers, tasks, and posts from other threads.
+ *
+ * It is counted, and outlives its worker for the sake of requests that are answered late. Once it
+ * is retired, whichever thread posts to it runs the post.
+ */
+#ifndef SCHED_SCHEDULER_H
+#define SCHED_SCHEDULER_H
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/cpu.h"
+#include "base/list.h"
+#include "process/fork.h"
+#include "process/unwind.h"
+#include "sched/timer.h"
+#include "sched/warnings.h"
+
+/* Zero it and set `run`. Use any one task either for deferring or for posting, never both. */
+struct task {
+    struct list link;
+    void (*run)(struct task *task);
+};
+
+/* How far scheduler_now() can lag. */
+#define SCHEDULER_LAG (16 * SHUNT_US * CPU_TICK_ERROR)
+
+struct scheduler {
+    struct list tasks;
+    _Atomic uintptr_t running_thread; /* the thread that is running callbacks, or 0 */
+    atomic_bool has_posts;
+    bool armed; /* the owner may be about to sleep, so new work must write `wake_fd` */
+    unsigned generation;
+    bool in_round;
+    uint8_t overdue_checks;
+    uint64_t rounds;
+    uint64_t stale_at;         /* the tick from which the last look at descriptors is too old */
+    shunt_time stalled_at;     /* when the worker last came back from being left alone for long */
+    shunt_time spinning_since; /* the last look that followed a sleep or a hold-up */
+    unsigned poller_count;     /* that are active, as of a millisecond ago */
+    shunt_time now;
+    uint64_t now_read_at; /* in ticks */
+    uint64_t now_lasts;   /* in ticks; a simulation makes it endless, and sets `now` */
+    struct timer_heap timers;
+    struct warnings warnings;
+
+    _Alignas(64) pthread_mutex_t lock; /* guards the next four */
+    struct list posts;
+    bool sleeping, retired, running_retired;
+    int wake_fd;
+    atomic_uint references;
+    void (*destroy)(struct scheduler *scheduler);
+};
+
+/* Starts with one reference. `wake_fd` is an eventfd that the caller closes after retiring. */
+void scheduler_init(struct scheduler *scheduler, int wake_fd,
+                    void (*destroy)(struct scheduler *scheduler));
+
+/* Runs what is left and drops the owner's reference. No timer fires any more. */
+void scheduler_retire(struct scheduler *scheduler);
+
+/* ---- Any thread ---- */
+
+void scheduler_hold(struct scheduler *scheduler);
+void scheduler_release(struct scheduler *scheduler);
+
+/* Does nothing to a task that is posted already. */
+void scheduler_post(struct scheduler *scheduler, struct task *task);
+void scheduler_unpost(struct scheduler *scheduler, struct task *task);
+
+/* Posts `fn(arg)` and waits until it has run. Not on the scheduler's own thread. */
+void scheduler_call(struct scheduler *scheduler, void (*fn)(void *arg), void *arg);
+
+/* Whether the calling thread is inside one of this scheduler's callbacks. */
+static inline bool scheduler_runs_here(struct scheduler *scheduler)
+{
+    return atomic_load_explicit(&scheduler->running_thread, memory_order_relaxed) == cpu_thread();
+}
+
+static inline bool scheduler_inherited(const struct scheduler *scheduler)
+{
+    return scheduler->generation != fork_generation;
+}
+
+/* ---- The owning thread ---- */
+
+/*
+ * These two bracket the running of callbacks, whose exceptions stop at the function that leaves.
+ * They nest: hand `leave` what `enter` returned.
+ */
+static inline uintptr_t scheduler_enter(struct scheduler *scheduler)
+{
+    uintptr_t outer = atomic_load_explicit(&scheduler->running_thread, memory_order_relaxed);
+
+    atomic_store_explicit(&scheduler->running_thread, cpu_thread(), memory_order_relaxed);
+    return outer;
+}
+
+static ALWAYS_INLINE void scheduler_leave(struct scheduler *scheduler, uintptr_t outer)
+{
+    exception_barrier();
+    atomic_store_explicit(&scheduler->running_thread, outer, memory_order_relaxed);
+}
+
+/* Makes `wake_fd` readable and disarms. */
+void scheduler_wake(struct scheduler *scheduler);
+
+/* Runs `task` later in this round or in the next. Does nothing if it is waiting already. */
+static inline void scheduler_defer(struct scheduler *scheduler, struct task *task)
+{
+    if (list_linked(&task->link))
+        return;
+    list_append(&scheduler->tasks, &task->link);
+    if (unlikely(scheduler->armed))
+        scheduler_wake(scheduler);
+}
+
+static inline void task_cancel(struct task *task)
+{
+    list_remove(&task->link);
+}
+
+/* Reads the clock. */
+shunt_time scheduler_refresh(struct scheduler *scheduler);
+
+/* The time at a reading of cpu_ticks(), at most SCHEDULER_LAG behind. */
+static inline shunt_time scheduler_time_at(struct scheduler *scheduler, uint64_t ticks)
+{
+    if (unlikely(ticks - scheduler->now_read_at > scheduler->now_lasts))
+        return scheduler_refresh(scheduler);
+    return scheduler->now;
+}
+
+static inline shunt_time scheduler_now(struct scheduler *scheduler)
+{
+    return scheduler_time_at(scheduler, cpu_ticks());
+}
+
+/* Whether peers may have closed or said goodbye unnoticed, because nobody has looked lately. */
+static inline bool scheduler_stale_at(struct scheduler *scheduler, uint64_t ticks)
+{
+    return !scheduler_runs_here(scheduler) && ticks >= scheduler->stale_at;
+}
+
+static inline bool scheduler_stale(struct scheduler *scheduler)
+{
+    return !scheduler_runs_here(scheduler) && scheduler_stale_at(scheduler, cpu_ticks());
+}
+
+/*
+ * Whether a run of callbacks should break off, because a post such as a cancel is waiting, or
+ * timers and other peers are. Only every eighth check reads the ticks.
+ */
+static inline bool scheduler_is_overdue(struct scheduler *scheduler)
+{
+    if (unlikely(++scheduler->overdue_checks % 8 == 0))
+        scheduler_now(scheduler);
+    return scheduler->now_read_at >= scheduler->stale_at ||
+           atomic_load_explicit(&scheduler->has_posts, memory_order_relaxed);
+}
+
+/* Whether the worker has been answering at once for a while, and so probably will go on to. */
+static inline bool scheduler_is_spinning(const struct scheduler *scheduler)
+{
+    return scheduler->spinning_since && scheduler->now - scheduler->spinning_since > 2 * SHUNT_MS;
+}
+
+/* Starts or restarts a timer. */
+static inline void timer_start_at(struct scheduler *scheduler, struct timer *timer, shunt_time when)
+{
+    timer_stop(timer);
+    timer_heap_add(&scheduler->timers, timer, when);
+    if (unlikely(scheduler->armed))
+        scheduler_wake(scheduler);
+}
+
+void timer_start(struct scheduler *scheduler, struct timer *timer, shunt_time delay);
+
+/* Each of these does a bounded amount of work, and returns how many callbacks it ran. */
+unsigned scheduler_run_tasks(struct scheduler *scheduler);
+unsigned scheduler_run_posts(struct scheduler *scheduler);
+unsigned scheduler_run_timers(struct scheduler *scheduler);
+
+/* False if a task or a post is waiting. After true, new work writes `wake_fd`. */
+bool scheduler_arm(struct scheduler *scheduler);
+void scheduler_disarm(struct scheduler *scheduler);
+
+#endif

@@ -1,0 +1,143 @@
+/* The shunt_request object, and what a handler can ask of it. */
+#include <shunt/server.h>
+
+#include "server/responder.h"
+
+shunt_request *request_new(struct scheduler *scheduler)
+{
+    shunt_request *rq = calloc(1, sizeof *rq);
+
+    if (!rq)
+        return NULL;
+    rq->scheduler = scheduler;
+    arena_init(&rq->arena, rq->first_block, sizeof rq->first_block);
+    request_set_hooks(rq);
+    return rq;
+}
+
+void request_free(shunt_request *rq)
+{
+    arena_release(&rq->arena);
+    free(rq);
+}
+
+bool request_intercept(shunt_request *rq)
+{
+    const struct interceptors *interceptors = &rq->responder->dispatcher->catalog->interceptors;
+
+    request_note_extras(rq);
+    for (; rq->intercepted < interceptors->count; rq->intercepted++) {
+        const struct interceptor *next = &interceptors->of[rq->intercepted];
+        void **context = &rq->contexts[rq->intercepted];
+        shunt_status status = SHUNT_OK;
+
+        *context = NULL;
+        if (next->before)
+            status = ((shunt_request_before_fn)next->before)(rq, context, next->arg);
+        if (status != SHUNT_OK) {
+            shunt_request_fail(rq, status, "%s", shunt_last_error());
+            return false;
+        }
+    }
+    rq->handler_set_on_done = false;
+    return true;
+}
+
+const char *shunt_request_method(const shunt_request *rq)
+{
+    return rq->route->method->name;
+}
+
+shunt_time shunt_request_deadline(const shunt_request *rq)
+{
+    return rq->deadline;
+}
+
+const char *shunt_request_peer(const shunt_request *rq)
+{
+    return rq->responder->connection.terms.peer;
+}
+
+bool shunt_request_peer_uid(const shunt_request *rq, uid_t *uid)
+{
+    if (rq->responder->has_peer_uid)
+        *uid = rq->responder->peer_uid;
+    return rq->responder->has_peer_uid;
+}
+
+shunt_proof shunt_request_peer_proof(const shunt_request *rq)
+{
+    return rq->responder->connection.terms.tls.proof;
+}
+
+const char *shunt_request_peer_name(const shunt_request *rq)
+{
+    const shunt_tls_outcome *tls = &rq->responder->connection.terms.tls;
+
+    return tls->proof == SHUNT_PROOF_CERTIFICATE ? tls->peer_name : NULL;
+}
+
+const char *shunt_request_lane(const shunt_request *rq)
+{
+    return rq->responder->lane_name;
+}
+
+void shunt_request_set_data(shunt_request *rq, void *data)
+{
+    request_note_extras(rq);
+    rq->data = data;
+}
+
+void *shunt_request_data(const shunt_request *rq)
+{
+    return rq->data;
+}
+
+const shunt_metadata *shunt_request_metadata(const shunt_request *rq)
+{
+    return &rq->metadata;
+}
+
+shunt_metadata *shunt_request_headers(shunt_request *rq)
+{
+    request_note_extras(rq);
+    return &rq->headers;
+}
+
+shunt_metadata *shunt_request_trailers(shunt_request *rq)
+{
+    request_note_extras(rq);
+    return &rq->trailers;
+}
+
+shunt_status shunt_request_cancelled(const shunt_request *rq)
+{
+    shunt_status status = rq->parent.cancelled;
+
+    /* A handler that polls this on the worker keeps the deadline's timer from firing. */
+    if (status == SHUNT_OK && rq->deadline != SHUNT_FOREVER && shunt_now() >= rq->deadline)
+        return SHUNT_DEADLINE_EXCEEDED;
+    return status;
+}
+
+void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg)
+{
+    request_note_extras(rq);
+    rq->on_cancel.fn = fn;
+    rq->on_cancel.arg = arg;
+}
+
+void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, void *arg)
+{
+    request_note_extras(rq);
+    rq->on_done.fn = fn;
+    rq->on_done.arg = arg;
+    rq->handler_set_on_done = fn != NULL;
+}
+
+void shunt_request_on_writable(shunt_request *rq, shunt_request_fn fn, void *arg)
+{
+    request_note_extras(rq);
+    rq->on_writable.fn = fn;
+    rq->on_writable.arg = arg;
+}

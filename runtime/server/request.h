@@ -1,0 +1,124 @@
+/* A server's request, from its CALL to the release of its memory. */
+#ifndef SERVER_REQUEST_H
+#define SERVER_REQUEST_H
+
+#include <shunt/request.h>
+
+#include "rpc/family.h"
+#include "rpc/stream.h"
+#include "server/dispatcher.h"
+
+enum request_phase {
+    REQUEST_OPEN,     /* the handler has it */
+    REQUEST_LENDING,  /* its REPLY waits until the client is done with its stream's bulk */
+    REQUEST_ANSWERED, /* its REPLY waits for the lane */
+    REQUEST_OVER,     /* it has left its slot */
+};
+
+/* A spare one is all zero or empty from `has_extras` on. */
+struct shunt_request {
+    struct responder *responder;
+    struct scheduler *scheduler;
+    const struct route *route;
+    shunt_request *next_spare;
+    shunt_time deadline;
+    enum request_phase phase;
+    unsigned holds;      /* running callbacks of the program, and its reply's loan: it must stay */
+    size_t charged;      /* to the connection's budget */
+    uint64_t stands_for; /* so many calls, if it is being timed */
+    shunt_time arrived_at;
+    struct sender sender;
+    struct shunt_arena arena;
+    _Alignas(16) uint8_t first_block[128];
+    uint8_t small_body[SMALL_BODY + SHUNT_DECODE_SLACK];
+
+    atomic_bool has_extras; /* any of the following but the timer may be in use */
+    unsigned intercepted;   /* `before`s that returned OK */
+    struct shunt_metadata metadata, headers, trailers;
+    struct stream *stream;
+    struct parent parent; /* also says whether it was cancelled */
+    struct timer timer;
+    struct packet *large_request;
+    struct receipt *receipt; /* of the request's bulk */
+    struct loan *loan;       /* of the reply's, once that is the worker's */
+    struct packet *answer;   /* on its way to the worker; NULL stands for out of memory */
+    char *fault;             /* what was wrong with a stream's message, for the client */
+    struct task conclude, release;
+    atomic_bool is_answered; /* by another thread, and the worker may not know yet */
+    bool headers_sent;
+    bool handler_set_on_done; /* an interceptor's tells the handler nothing about its memory */
+    struct {
+        shunt_request_fn fn;
+        void *arg;
+    } on_cancel, on_done, on_writable;
+    void (*on_released)(shunt_request *rq, uint64_t count, void *arg);
+    void *on_released_arg;
+    shunt_fn on_message;
+    void *on_message_arg;
+    void *data;
+    void *contexts[INTERCEPTORS_MAX];
+};
+
+/* NULL when out of memory. */
+shunt_request *request_new(struct scheduler *scheduler);
+void request_free(shunt_request *rq);
+
+/* Points its timer and tasks at their functions. */
+void request_set_hooks(shunt_request *rq);
+
+/* Takes it off the plain path. Any thread. */
+static inline void request_note_extras(shunt_request *rq)
+{
+    atomic_store_explicit(&rq->has_extras, true, memory_order_relaxed);
+}
+
+static inline bool request_has_extras(const shunt_request *rq)
+{
+    return atomic_load_explicit(&rq->has_extras, memory_order_relaxed);
+}
+
+/* ---- The worker ---- */
+
+/* Recycles a request that is over and is not held. */
+void request_settle(shunt_request *rq);
+
+static inline void request_hold(shunt_request *rq)
+{
+    rq->holds++;
+}
+
+static inline void request_unhold(shunt_request *rq)
+{
+    if (--rq->holds == 0 && rq->phase == REQUEST_OVER)
+        request_settle(rq);
+}
+
+/* Answers a request that no handler has seen. */
+void request_refuse(shunt_request *rq, enum refusal refusal);
+
+/* Tells the handler to stop. `fault`, if any, is what the client is told in place of the answer. */
+void request_cancel(shunt_request *rq, shunt_status why, const char *fault);
+
+/* Sends the answer that was held back for its stream's bulk. */
+void request_send_answer(shunt_request *rq);
+
+/* Its connection has closed. */
+void request_orphan(shunt_request *rq);
+
+/* Runs the interceptors. False if one refused the request, which has then been answered. */
+bool request_intercept(shunt_request *rq);
+
+/* False when out of memory. */
+bool request_make_stream(shunt_request *rq);
+
+/* Runs the stream callbacks that a cancelled request still owes. It must be held. */
+void request_tell_stream_callbacks(shunt_request *rq);
+
+/* Whether the program may still be called back about it. */
+static inline bool request_is_open(const shunt_request *rq)
+{
+    return rq->phase == REQUEST_OPEN &&
+           !atomic_load_explicit(&rq->is_answered, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,494 @@
+/* The ways in which a request ends, and its recycling. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include <shunt/server.h>
+
+#include "base/error.h"
+#include "bulk/loan.h"
+#include "bulk/receipt.h"
+#include "process/log.h"
+#include "server/responder.h"
+
+enum {
+    SPARES_MAX = 256
+};
+
+/* ---- Recycling ---- */
+
+static void clear_extras(shunt_request *rq)
+{
+    rq->sender.is_stream = false;
+    family_dissolve(&rq->parent);
+    stream_free(rq->stream);
+    receipt_close(rq->receipt);
+    packet_free(rq->large_request);
+    free(rq->fault);
+    metadata_release(&rq->headers);
+    metadata_release(&rq->trailers);
+    memset(&rq->has_extras, 0, sizeof *rq - offsetof(shunt_request, has_extras));
+    request_set_hooks(rq);
+}
+
+static inline void recycle(shunt_request *rq)
+{
+    struct responder *responder = rq->responder;
+    struct dispatcher *dispatcher = responder->dispatcher;
+
+    if (unlikely(rq->charged)) {
+        budget_refund(&responder->connection.budget, rq->charged);
+        rq->charged = 0;
+    }
+    dispatcher->call_count--;
+    if (likely(dispatcher->spare_count < SPARES_MAX)) {
+        arena_reset(&rq->arena);
+        rq->next_spare = dispatcher->spares;
+        dispatcher->spares = rq;
+        dispatcher->spare_count++;
+    } else {
+        request_free(rq);
+    }
+    if (--responder->request_count == 0 && unlikely(!connection_is_open(&responder->connection)))
+        responder_settle(responder);
+}
+
+static void run_release(struct task *task)
+{
+    shunt_request *rq = container_of(task, shunt_request, release);
+
+    rq->on_done.fn(rq, rq->on_done.arg);
+    clear_extras(rq);
+    recycle(rq);
+}
+
+/* on_done waits for a task, so that it never runs inside the answer. */
+NOINLINE static void settle_with_extras(shunt_request *rq)
+{
+    if (rq->on_done.fn) {
+        scheduler_defer(rq->scheduler, &rq->release);
+        return;
+    }
+    clear_extras(rq);
+    recycle(rq);
+}
+
+void request_settle(shunt_request *rq)
+{
+    if (unlikely(request_has_extras(rq)))
+        settle_with_extras(rq);
+    else
+        recycle(rq);
+}
+
+NOINLINE static void stop_timing(shunt_request *rq)
+{
+    stats_add_latency(dispatcher_stats_of(rq->responder->dispatcher, rq->route),
+                      shunt_now() - rq->arrived_at, rq->stands_for);
+    rq->stands_for = 0;
+}
+
+static void count_outcome(const shunt_request *rq, unsigned status)
+{
+    if (status != SHUNT_OK && rq->route)
+        counter_add(&dispatcher_stats_of(rq->responder->dispatcher, rq->route)
+                         ->errors[status <= SHUNT_UNAUTHENTICATED ? status : SHUNT_UNKNOWN],
+                    1);
+}
+
+/* For one that has nothing under way in either direction. */
+static inline void vacate_slot(shunt_request *rq)
+{
+    timer_stop(&rq->timer);
+    if (unlikely(rq->stands_for))
+        stop_timing(rq);
+    rq->responder->slots[rq->sender.slot] = NULL;
+    rq->phase = REQUEST_OVER;
+    if (unlikely(rq->holds == 0))
+        request_settle(rq);
+}
+
+static void leave_slot(shunt_request *rq)
+{
+    connection_end_slot(&rq->responder->connection, &rq->sender);
+    vacate_slot(rq);
+}
+
+static void on_drained(struct sender *sender)
+{
+    shunt_request *rq = container_of(sender, shunt_request, sender);
+
+    if (rq->phase == REQUEST_ANSWERED)
+        leave_slot(rq);
+}
+
+/* ---- Answering ---- */
+
+static void push_bare_reply(shunt_request *rq, shunt_status status, enum refusal refusal)
+{
+    outbox_push_last(&rq->responder->connection.outbox, &rq->sender,
+                     (struct frame_header){FRAME_REPLY, .code = (uint16_t)status, .arg = refusal});
+}
+
+void request_refuse(shunt_request *rq, enum refusal refusal)
+{
+    static const shunt_status statuses[] = {
+        [REFUSAL_NO_METHOD] = SHUNT_UNIMPLEMENTED,
+        [REFUSAL_WRONG_SHAPE] = SHUNT_UNIMPLEMENTED,
+        [REFUSAL_DRAINING] = SHUNT_UNAVAILABLE,
+        [REFUSAL_EXPIRED] = SHUNT_DEADLINE_EXCEEDED,
+        [REFUSAL_TOO_MANY_CALLS] = SHUNT_RESOURCE_EXHAUSTED,
+        [REFUSAL_TOO_MANY_BYTES] = SHUNT_RESOURCE_EXHAUSTED,
+        [REFUSAL_TOO_LARGE] = SHUNT_RESOURCE_EXHAUSTED,
+        [REFUSAL_NO_MEMORY] = SHUNT_RESOURCE_EXHAUSTED,
+    };
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, 0, (uint16_t)statuses[refusal], rq->sender.slot, refusal}};
+
+    rq->phase = REQUEST_ANSWERED;
+    count_outcome(rq, statuses[refusal]);
+    if (outbox_try(&rq->responder->connection.outbox, &envelope))
+        leave_slot(rq);
+    else
+        push_bare_reply(rq, statuses[refusal], refusal);
+}
+
+/* What the handler says after a cancel is of no use to the client, or hides the real cause. */
+static void push_cancelled_reply(shunt_request *rq, shunt_status why)
+{
+    struct outbox *outbox = &rq->responder->connection.outbox;
+    struct frame_header header = {FRAME_REPLY, .code = (uint16_t)why};
+    struct packet *packet = rq->fault ? packet_of(header, rq->fault, strlen(rq->fault)) : NULL;
+
+    outbox_drop(outbox, &rq->sender);
+    if (packet)
+        outbox_push(outbox, &rq->sender, packet);
+    else
+        push_bare_reply(rq, why, REFUSAL_NONE);
+}
+
+static void on_reply_returned(struct loan *loan)
+{
+    shunt_request *rq = loan->owner;
+
+    loan_free(loan);
+    rq->loan = NULL;
+    request_unhold(rq);
+}
+
+static void push_answer(shunt_request *rq, struct packet *answer)
+{
+    struct connection *connection = &rq->responder->connection;
+    struct loan *loan = answer->loan;
+
+    if (loan) {
+        rq->loan = loan;
+        loan->expires = true;
+        loan->returned = on_reply_returned;
+        loan->owner = rq;
+        request_hold(rq);
+        if (!loan_post(loan, connection, answer))
+            on_reply_returned(loan);
+    }
+    outbox_push(&connection->outbox, &rq->sender, answer);
+}
+
+static void discard_answer(shunt_request *rq)
+{
+    if (rq->answer)
+        loan_free(rq->answer->loan);
+    packet_free(rq->answer);
+    rq->answer = NULL;
+}
+
+void request_send_answer(shunt_request *rq)
+{
+    struct packet *answer = rq->answer;
+
+    rq->phase = REQUEST_ANSWERED;
+    rq->sender.last.type = FRAME_NONE;
+    if (!connection_is_open(&rq->responder->connection)) {
+        discard_answer(rq);
+        leave_slot(rq);
+    } else if (rq->parent.cancelled != SHUNT_OK) {
+        discard_answer(rq);
+        push_cancelled_reply(rq, rq->parent.cancelled);
+    } else if (answer) {
+        rq->answer = NULL;
+        push_answer(rq, answer);
+    } else {
+        push_bare_reply(rq, SHUNT_RESOURCE_EXHAUSTED, REFUSAL_NONE);
+    }
+}
+
+static unsigned outcome_of(const shunt_request *rq)
+{
+    if (rq->parent.cancelled != SHUNT_OK)
+        return rq->parent.cancelled;
+    return rq->answer ? packet_header(rq->answer).code : SHUNT_RESOURCE_EXHAUSTED;
+}
+
+static void end_reads(shunt_request *rq, shunt_status status)
+{
+    if (rq->receipt)
+        receipt_end_reads(rq->receipt, status);
+    if (rq->stream)
+        stream_end_reads(rq->stream, status);
+}
+
+/* On the worker, with the answer packed. A client's call ends with the REPLY, so that comes last.
+ */
+static void conclude(shunt_request *rq)
+{
+    request_note_extras(rq);
+    count_outcome(rq, outcome_of(rq));
+    rq->phase = REQUEST_LENDING;
+    timer_stop(&rq->timer);
+    if (rq->stream)
+        stream_release_receipts(rq->stream);
+    end_reads(rq, SHUNT_CANCELLED);
+    if (!rq->stream || !stream_finish_lending(rq->stream))
+        request_send_answer(rq);
+    else /* a client that waits to send would never read what holds the REPLY back */
+        outbox_push_last(&rq->responder->connection.outbox, &rq->sender,
+                         (struct frame_header){.type = FRAME_CLOSE_SEND});
+}
+
+static void run_conclude(struct task *task)
+{
+    conclude(container_of(task, shunt_request, conclude));
+}
+
+static void run_after(shunt_request *rq, shunt_status status)
+{
+    const struct interceptors *interceptors = &rq->responder->dispatcher->catalog->interceptors;
+
+    while (rq->intercepted > 0) {
+        const struct interceptor *last = &interceptors->of[--rq->intercepted];
+
+        if (last->after)
+            ((shunt_request_after_fn)last->after)(rq, status, rq->contexts[rq->intercepted],
+                                                  last->arg);
+        exception_barrier();
+    }
+}
+
+static void add_metadata(shunt_request *rq, struct envelope *envelope)
+{
+    if (!rq->headers_sent)
+        envelope_add_headers(envelope, &rq->headers);
+    envelope_add_trailers(envelope, &rq->trailers);
+}
+
+static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
+{
+    struct connection *connection = &rq->responder->connection;
+
+    if (unlikely(!scheduler_runs_here(rq->scheduler) || rq->stream ||
+                 atomic_load_explicit(&rq->parent.cancelled, memory_order_relaxed) ||
+                 !connection_is_open(connection) || !outbox_try(&connection->outbox, envelope)))
+        return false;
+    count_outcome(rq, envelope->header.code);
+    end_reads(rq, SHUNT_CANCELLED);
+    leave_slot(rq);
+    return true;
+}
+
+/* A reply that cannot be sent becomes an error for the client, and one for the handler. */
+static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope, bool borrows)
+{
+    size_t max_message = rq->responder->connection.terms.max_message;
+    size_t inline_max = rq->responder->connection.outbox.detacher.inline_max;
+    shunt_status status = envelope_pack(envelope, max_message, inline_max, &rq->answer);
+    char text[ERROR_TEXT_MAX];
+
+    if (status == SHUNT_OK && !borrows && rq->parent.cancelled == SHUNT_OK)
+        status = loan_copy_plain(rq->answer->loan, responder_copy_limits(rq->responder));
+    if (status == SHUNT_OK || !envelope->type)
+        return status;
+    discard_answer(rq);
+    snprintf(text, sizeof text, "the server could not send its reply: %.900s", shunt_last_error());
+    log_line(warning_level(rq->scheduler), "%s: %s", rq->route->method->name, text);
+    envelope->header.code = status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : (uint16_t)status;
+    envelope->type = NULL;
+    envelope->text = shunt_str_of(text);
+    envelope_pack(envelope, max_message, inline_max, &rq->answer);
+    envelope->text = shunt_str_of(NULL);
+    return status;
+}
+
+/* A second REPLY would end whichever call has taken the slot since. */
+COLD static shunt_status refuse_second_answer(const shunt_request *rq)
+{
+    shunt_error(SHUNT_FAILED_PRECONDITION,
+                "the handler of %s answered twice; only its first answer was sent",
+                rq->route->method->name);
+    log_line(warning_level(rq->scheduler), "%s", shunt_last_error());
+    return SHUNT_FAILED_PRECONDITION;
+}
+
+NOINLINE static shunt_status answer(shunt_request *rq, struct envelope *envelope)
+{
+    if (scheduler_inherited(rq->scheduler))
+        return error_inherited();
+    if (unlikely(scheduler_runs_here(rq->scheduler) && rq->phase != REQUEST_OPEN))
+        return refuse_second_answer(rq);
+
+    bool borrows = rq->handler_set_on_done; /* before an interceptor can set one */
+    run_after(rq, envelope->header.code);
+    add_metadata(rq, envelope);
+    if (send_in_place(rq, envelope))
+        return SHUNT_OK;
+
+    shunt_status status = pack_answer(rq, envelope, borrows);
+    if (scheduler_runs_here(rq->scheduler)) {
+        conclude(rq);
+        return status;
+    }
+
+    struct scheduler *scheduler = rq->scheduler; /* the request may go while the post returns */
+    atomic_store_explicit(&rq->is_answered, true, memory_order_relaxed);
+    scheduler_hold(scheduler);
+    scheduler_post(scheduler, &rq->conclude);
+    scheduler_release(scheduler);
+    return status;
+}
+
+static void answer_with_status(shunt_request *rq, shunt_status status, const char *text)
+{
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, .code = (uint16_t)status, .slot = rq->sender.slot},
+        .text = shunt_str_of(text),
+    };
+    answer(rq, &envelope);
+}
+
+void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
+{
+    bool is_error = status > SHUNT_OK && status <= SHUNT_UNAUTHENTICATED;
+    char text[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    answer_with_status(rq, is_error ? status : SHUNT_UNKNOWN, text);
+}
+
+COLD static shunt_status fail_misuse(shunt_request *rq, const char *what)
+{
+    const char *name = rq->route->method->name;
+
+    log_line(SHUNT_LOG_ERROR, "the handler of %s %s", name, what);
+    shunt_request_fail(rq, SHUNT_INTERNAL, "the handler of %s %s", name, what);
+    return shunt_error(SHUNT_INVALID_ARGUMENT, "the handler of %s %s", name, what);
+}
+
+void shunt_request_finish(shunt_request *rq)
+{
+    if (!(rq->route->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
+        fail_misuse(rq, "finished without the reply that the method needs");
+        return;
+    }
+
+    shunt_status status = rq->stream ? stream_check_sends(rq->stream) : SHUNT_OK;
+    if (status == SHUNT_OK)
+        answer_with_status(rq, SHUNT_OK, NULL);
+    else
+        shunt_request_fail(rq, status, "%s", shunt_last_error());
+}
+
+NOINLINE static shunt_status reply_with_extras(shunt_request *rq, const shunt_method *method,
+                                               const void *reply)
+{
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
+
+    if (!reply || method->reply != rq->route->method->reply)
+        return fail_misuse(rq, "replied with NULL, or through another method's function");
+    return answer(rq, &envelope);
+}
+
+/* A request whose connection is being closed may not have been cancelled yet. */
+shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, const void *reply)
+{
+    struct connection *connection = &rq->responder->connection;
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
+
+    if (unlikely(!scheduler_runs_here(rq->scheduler) || request_has_extras(rq) || !reply ||
+                 rq->phase != REQUEST_OPEN || method != rq->route->method ||
+                 scheduler_inherited(rq->scheduler) || !envelope.type ||
+                 !connection_is_open(connection) ||
+                 !outbox_try_within(&connection->outbox, &envelope, OUTBOX_FIRST_TRY)))
+        return reply_with_extras(rq, method, reply);
+    vacate_slot(rq);
+    return SHUNT_OK;
+}
+
+/* ---- Cancelling ---- */
+
+/* Takes back an answer that has not left yet, and its bulk. */
+static void recall_answer(shunt_request *rq, shunt_status why)
+{
+    if (rq->phase == REQUEST_LENDING) {
+        stream_recall_loans(rq->stream);
+        discard_answer(rq);
+        rq->phase = REQUEST_ANSWERED;
+    } else if (rq->phase != REQUEST_ANSWERED || !rq->sender.packets.first) {
+        return;
+    }
+    if (rq->loan)
+        on_reply_returned(rq->loan);
+    push_cancelled_reply(rq, why);
+}
+
+void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
+{
+    recall_answer(rq, why);
+    if (rq->phase != REQUEST_OPEN || rq->parent.cancelled != SHUNT_OK)
+        return;
+    request_note_extras(rq);
+    rq->fault = fault ? strdup(fault) : NULL;
+    timer_stop(&rq->timer);
+    outbox_drop(&rq->responder->connection.outbox, &rq->sender);
+    request_hold(rq);
+
+    bool was_open = request_is_open(rq); /* a thread that hears of the cancel may answer at once */
+    family_cancel(&rq->parent, why);
+    end_reads(rq, SHUNT_ABORTED);
+    if (rq->stream)
+        stream_finish(rq->stream, why, true, NULL);
+    if (rq->on_cancel.fn && was_open)
+        rq->on_cancel.fn(rq, rq->on_cancel.arg);
+    if (rq->stream)
+        request_tell_stream_callbacks(rq);
+    request_unhold(rq);
+}
+
+void request_orphan(shunt_request *rq)
+{
+    if (rq->phase == REQUEST_LENDING) {
+        stream_recall_loans(rq->stream);
+        request_send_answer(rq);
+        return;
+    }
+    if (rq->phase == REQUEST_ANSWERED) {
+        leave_slot(rq);
+        return;
+    }
+    outbox_drop(&rq->responder->connection.outbox, &rq->sender);
+    request_cancel(rq, SHUNT_UNAVAILABLE, NULL);
+}
+
+static void on_deadline(struct timer *timer)
+{
+    request_cancel(container_of(timer, shunt_request, timer), SHUNT_DEADLINE_EXCEEDED, NULL);
+}
+
+void request_set_hooks(shunt_request *rq)
+{
+    rq->sender.drained = on_drained;
+    rq->timer.fire = on_deadline;
+    rq->conclude.run = run_conclude;
+    rq->release.run = run_release;
+}

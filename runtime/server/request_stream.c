@@ -1,0 +1,189 @@
+/* A server's side of a stream. */
+#include "server/responder.h"
+
+static void tell_message(shunt_request *rq, const void *message)
+{
+    if (!request_is_open(rq))
+        return;
+    request_hold(rq);
+    rq->route->method->run_request_message(rq->on_message, rq, message, rq->on_message_arg);
+    stream_after_message(rq->stream);
+    request_unhold(rq);
+}
+
+static void on_message(struct stream *stream, const void *message)
+{
+    tell_message(stream->owner, message);
+}
+
+static void on_input_ended(struct stream *stream)
+{
+    tell_message(stream->owner, NULL);
+}
+
+static void on_failed(struct stream *stream, shunt_status status)
+{
+    request_cancel(stream->owner, status, shunt_last_error());
+}
+
+static void on_writable(struct stream *stream)
+{
+    shunt_request *rq = stream->owner;
+
+    if (!rq->on_writable.fn || !request_is_open(rq))
+        return;
+    request_hold(rq);
+    rq->on_writable.fn(rq, rq->on_writable.arg);
+    request_unhold(rq);
+}
+
+static void on_released(struct stream *stream, uint64_t count)
+{
+    shunt_request *rq = stream->owner;
+
+    if (!rq->on_released || !request_is_open(rq))
+        return;
+    request_hold(rq);
+    rq->on_released(rq, count, rq->on_released_arg);
+    request_unhold(rq);
+}
+
+static void on_all_returned(struct stream *stream)
+{
+    request_send_answer(stream->owner);
+}
+
+bool request_make_stream(shunt_request *rq)
+{
+    static const struct stream_events events = {on_message,     on_input_ended, on_failed,
+                                                on_failed,      on_writable,    on_released,
+                                                on_all_returned};
+    struct connection *connection = &rq->responder->connection;
+
+    request_note_extras(rq);
+    rq->sender.is_stream = true;
+    rq->stream = stream_new(rq->scheduler, &events, rq, rq->route->method->request,
+                            connection->terms.max_message);
+    if (!rq->stream)
+        return false;
+    rq->stream->copy_limits = responder_copy_limits(rq->responder);
+    rq->stream->in_hand_budget = &rq->responder->in_hand;
+    rq->stream->wants_sizes = rq->route->wants_sizes;
+    stream_attach(rq->stream, connection, &rq->sender);
+    return true;
+}
+
+void request_tell_stream_callbacks(shunt_request *rq)
+{
+    struct stream *stream = rq->stream;
+
+    if (stream_was_wanting_room(stream))
+        on_writable(stream);
+    if (stream->pushes && !stream->told_of_end) {
+        stream->told_of_end = true;
+        tell_message(rq, NULL);
+    }
+}
+
+static shunt_status check_stream(const shunt_request *rq, const shunt_method *method, bool waits)
+{
+    if (scheduler_inherited(rq->scheduler))
+        return error_inherited();
+    if (rq->route->method != method)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "the request is one of %s, not of %s",
+                           rq->route->method->name, method->name);
+    if (waits && scheduler_runs_here(rq->scheduler))
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "waiting on a stream would block its own worker; "
+                           "use the callback form, or hand the request to another thread");
+    return SHUNT_OK;
+}
+
+static shunt_status report(shunt_status status)
+{
+    if (status == SHUNT_OK)
+        return SHUNT_OK;
+    if (status == SHUNT_WOULD_BLOCK)
+        return shunt_error(status, "the client has not read the stream's earlier messages yet");
+    if (status == SHUNT_END_OF_STREAM)
+        return shunt_error(status, "the client has ended its stream");
+    return shunt_error(status, "the request was cancelled (%s)", shunt_status_name(status));
+}
+
+shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, const void *reply,
+                              bool wait)
+{
+    struct envelope envelope = {.header.type = FRAME_MESSAGE,
+                                .type = method->reply,
+                                .message = reply,
+                                .awaited = wait ? rq->scheduler : NULL};
+    shunt_status status = check_stream(rq, method, wait), refusal = SHUNT_OK;
+
+    if (status != SHUNT_OK)
+        return status;
+    if (!reply)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
+    if (!rq->headers_sent)
+        envelope_add_headers(&envelope, &rq->headers);
+    if (wait)
+        stream_await_send(rq->stream);
+
+    unsigned flags = (scheduler_runs_here(rq->scheduler) ? SEND_ON_WORKER : 0) |
+                     (wait || rq->on_released || rq->handler_set_on_done ? SEND_BORROWS : 0);
+    status = stream_send(rq->stream, &envelope, flags, &refusal);
+    if (status != SHUNT_OK)
+        return status;
+    if (refusal == SHUNT_OK)
+        rq->headers_sent = true;
+    if (wait)
+        stream_await_returns(rq->stream);
+    return report(refusal);
+}
+
+shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *method, const void **request)
+{
+    shunt_status status = check_stream(rq, method, true);
+    bool undecodable;
+
+    *request = NULL;
+    if (status != SHUNT_OK)
+        return status;
+    if (rq->on_message)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream's messages go to its callback");
+    stream_let_go(rq->stream);
+    stream_await_take(rq->stream);
+    status = stream_take(rq->stream, request, &undecodable);
+    return undecodable ? status : report(status);
+}
+
+void shunt_stub_on_message(shunt_request *rq, shunt_fn fn, void *arg)
+{
+    if (!rq->stream || !rq->route->method->run_request_message)
+        return;
+    rq->on_message = fn;
+    rq->on_message_arg = arg;
+    rq->stream->pushes = fn != NULL;
+    stream_poke(rq->stream);
+}
+
+void shunt_request_on_released(shunt_request *rq,
+                               void (*fn)(shunt_request *rq, uint64_t count, void *arg), void *arg)
+{
+    if (!rq->stream)
+        return;
+    rq->on_released = fn;
+    rq->on_released_arg = arg;
+    rq->stream->tells_released = fn != NULL;
+}
+
+void shunt_request_pause(shunt_request *rq)
+{
+    if (rq->stream)
+        stream_set_paused(rq->stream, true);
+}
+
+void shunt_request_resume(shunt_request *rq)
+{
+    if (rq->stream)
+        stream_set_paused(rq->stream, false);
+}

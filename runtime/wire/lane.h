@@ -1,0 +1,40 @@
+/* The owner's side of a lane. */
+#ifndef WIRE_LANE_H
+#define WIRE_LANE_H
+
+#include <shunt/transport.h>
+
+#include "sched/scheduler.h"
+#include "wire/frame.h"
+
+static inline void lane_own(shunt_lane *lane, const shunt_lane_events *events, void *owner)
+{
+    lane->events = events;
+    lane->owner = owner;
+}
+
+static inline void lane_tell_chosen(shunt_lane *lane)
+{
+    if (lane->ops->size > offsetof(shunt_lane_ops, chosen) && lane->ops->chosen)
+        lane->ops->chosen(lane);
+}
+
+/*
+ * Flushes the lane and lets go of it. A task closes it, since this may run inside one of its
+ * events. NULL is ignored.
+ */
+void lane_abandon(struct scheduler *scheduler, shunt_lane *lane);
+
+/* The `writable` of an owner that never waits for room. */
+void lane_ignore_writable(shunt_lane *lane);
+
+/*
+ * Warns, once for each lane in a process, that it bypasses the TLS of an end with credentials.
+ * `name` is static, and `origin` is what allowed it. Any thread.
+ */
+void lane_warn_of_plaintext(const char *name, const char *peer, const char *origin);
+
+/* Commits one small frame, for the caller to flush. False if the lane has no room. */
+bool lane_write(shunt_lane *lane, struct frame_header header, const void *body, size_t size);
+
+#endif

@@ -1,0 +1,24 @@
+#ifndef WIRE_METADATA_H
+#define WIRE_METADATA_H
+
+#include <shunt/metadata.h>
+
+/*
+ * Kept as it travels: for each pair a uint8 key size, a uint16 value size, the key, a NUL, the
+ * value and a NUL. Zeroed is empty. With no capacity it only views someone else's bytes.
+ */
+struct shunt_metadata {
+    uint8_t *bytes;
+    uint32_t size, capacity;
+};
+
+/* Whether a peer's bytes keep every rule. */
+bool metadata_is_valid(const struct shunt_metadata *metadata);
+
+/* False when out of memory. */
+bool metadata_assign(struct shunt_metadata *to, const struct shunt_metadata *from);
+
+/* Leaves it empty. */
+void metadata_release(struct shunt_metadata *metadata);
+
+#endif

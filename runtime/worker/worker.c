@@ -1,0 +1,249 @@
+/* The making and the end of a worker, and what a program can put on one. */
+#include "worker/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "memory/spares.h"
+#include "process/standard_streams.h"
+#include "server/request.h"
+
+static void close_descriptor(int fd)
+{
+    if (fd < 0)
+        return;
+    fork_forgets(fd);
+    close(fd);
+}
+
+static void close_descriptors(shunt_worker *worker)
+{
+    close_descriptor(worker->epoll_fd);
+    close_descriptor(worker->timer_fd);
+    close_descriptor(worker->wake_fd);
+}
+
+/* Edge-triggered, so neither ever has to be read. */
+static bool watch_for_edges(shunt_worker *worker, int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+
+    return fd >= 0 && fork_closes(fd) &&
+           epoll_ctl(worker->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+static bool open_descriptors(shunt_worker *worker)
+{
+    reserve_standard_streams();
+    worker->timer_fd = worker->wake_fd = -1;
+    worker->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (worker->epoll_fd < 0 || !fork_closes(worker->epoll_fd))
+        return false;
+    worker->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (!watch_for_edges(worker, worker->timer_fd))
+        return false;
+    worker->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return watch_for_edges(worker, worker->wake_fd);
+}
+
+static void destroy(struct scheduler *scheduler)
+{
+    free(worker_of(scheduler));
+}
+
+static shunt_status find_transport(struct depot *depot, const char *name,
+                                   const shunt_transport **transport, void **context)
+{
+    const struct driver *driver;
+    shunt_status status =
+        site_driver(&container_of(depot, shunt_worker, depot)->site, name, &driver);
+
+    if (status == SHUNT_OK) {
+        *transport = driver->transport;
+        *context = driver->context;
+    }
+    return status;
+}
+
+shunt_status worker_new(const struct settings *settings, shunt_worker **worker)
+{
+    shunt_worker *made = aligned_alloc(_Alignof(shunt_worker), sizeof *made);
+
+    if (!made)
+        return error_no_memory();
+    *made = (shunt_worker){
+        .users = 1,
+        .wait = (shunt_wait_mode)settings->of[SETTING_WAIT],
+        .spin_time = settings->of[SETTING_SPIN_TIME],
+        .site = {.scheduler = &made->scheduler, .host = &made->host},
+        .settings = *settings,
+    };
+    if (!open_descriptors(made)) {
+        shunt_status status = error_system(errno, "cannot make a worker");
+
+        close_descriptors(made);
+        free(made);
+        return status;
+    }
+    scheduler_init(&made->scheduler, made->wake_fd, destroy);
+    list_init(&made->pollers);
+    host_init(&made->host);
+    depot_init(&made->depot, &made->scheduler, &made->settings);
+    made->depot.find_transport = find_transport;
+    spares_add_keeper();
+    *worker = made;
+    return SHUNT_OK;
+}
+
+shunt_status shunt_worker_new(const shunt_worker_options *given, shunt_worker **worker)
+{
+    shunt_worker_options options;
+    struct settings settings;
+    shunt_status status = options_copy(&options, sizeof options, given, "shunt_worker_options");
+    const struct setting_override overrides[] = {
+        {SETTING_WAIT, options.wait},
+        {SETTING_SPIN_TIME, (uint64_t)options.spin_time},
+    };
+
+    *worker = NULL;
+    if (status == SHUNT_OK)
+        status = settings_load_with(&settings, overrides, COUNT_OF(overrides));
+    return status != SHUNT_OK ? status : worker_new(&settings, worker);
+}
+
+shunt_status worker_share(shunt_worker *worker)
+{
+    if (scheduler_inherited(&worker->scheduler))
+        return error_inherited();
+    if (worker->is_background)
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "a background channel's worker cannot be shared");
+    if (worker->users == 0)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the worker has been freed");
+    worker->users++;
+    return SHUNT_OK;
+}
+
+void worker_tear_down(shunt_worker *worker)
+{
+    struct scheduler *scheduler = &worker->scheduler;
+    uintptr_t outer = scheduler_enter(scheduler);
+
+    depot_close(&worker->depot);
+    while (scheduler_run_posts(scheduler) + scheduler_run_tasks(scheduler))
+        continue; /* lanes close in tasks, and their contexts must outlast them */
+    scheduler_leave(scheduler, outer);
+    site_close(&worker->site);
+    scheduler_disarm(scheduler);
+    close_descriptors(worker);
+    scheduler_retire(scheduler);
+    spares_remove_keeper();
+}
+
+void worker_release(shunt_worker *worker)
+{
+    if (--worker->users == 0 && !worker->scheduler.in_round)
+        worker_tear_down(worker);
+}
+
+void shunt_worker_free(shunt_worker *worker)
+{
+    if (worker && !scheduler_inherited(&worker->scheduler))
+        worker_release(worker);
+}
+
+int shunt_worker_fd(const shunt_worker *worker)
+{
+    return scheduler_inherited(&worker->scheduler) ? -1 : worker->epoll_fd;
+}
+
+void shunt_worker_set_data(shunt_worker *worker, void *data)
+{
+    worker->data = data;
+}
+
+void *shunt_worker_data(const shunt_worker *worker)
+{
+    return worker->data;
+}
+
+shunt_worker *shunt_request_worker(const shunt_request *rq)
+{
+    return worker_of(rq->scheduler);
+}
+
+struct user_post {
+    struct task task;
+    void (*fn)(void *arg);
+    void *arg;
+};
+
+static void run_user_post(struct task *task)
+{
+    struct user_post post = *container_of(task, struct user_post, task);
+
+    free(task);
+    post.fn(post.arg);
+}
+
+shunt_status shunt_worker_post(shunt_worker *worker, void (*fn)(void *arg), void *arg)
+{
+    if (scheduler_inherited(&worker->scheduler))
+        return error_inherited();
+
+    struct user_post *post = malloc(sizeof *post);
+    if (!post)
+        return error_no_memory();
+    *post = (struct user_post){{.run = run_user_post}, fn, arg};
+    scheduler_post(&worker->scheduler, &post->task);
+    return SHUNT_OK;
+}
+
+struct shunt_timer {
+    struct timer timer;
+    struct scheduler *scheduler;
+    void (*fn)(void *arg);
+    void *arg;
+};
+
+static void fire_user_timer(struct timer *timer)
+{
+    const shunt_timer *user_timer = container_of(timer, shunt_timer, timer);
+
+    user_timer->fn(user_timer->arg);
+}
+
+shunt_timer *shunt_timer_new(shunt_worker *worker, void (*fn)(void *arg), void *arg)
+{
+    shunt_timer *timer = malloc(sizeof *timer);
+
+    if (!timer)
+        return NULL;
+    *timer = (shunt_timer){{.fire = fire_user_timer}, &worker->scheduler, fn, arg};
+    scheduler_hold(timer->scheduler);
+    return timer;
+}
+
+void shunt_timer_start(shunt_timer *timer, shunt_time delay)
+{
+    if (!scheduler_inherited(timer->scheduler))
+        timer_start(timer->scheduler, &timer->timer, delay);
+}
+
+void shunt_timer_stop(shunt_timer *timer)
+{
+    timer_stop(&timer->timer);
+}
+
+void shunt_timer_free(shunt_timer *timer)
+{
+    if (!timer || scheduler_inherited(timer->scheduler))
+        return;
+    timer_stop(&timer->timer);
+    scheduler_release(timer->scheduler);
+    free(timer);
+}

@@ -1,0 +1,85 @@
+#ifndef WORKER_WORKER_H
+#define WORKER_WORKER_H
+
+#include <sys/epoll.h>
+
+#include <shunt/worker.h>
+
+#include "bulk/depot.h"
+#include "memory/kinds.h"
+#include "plugin/site.h"
+#include "process/settings.h"
+
+enum {
+    EVENTS_PER_LOOK = 64
+};
+
+/* What the worker keeps in a shunt_poller's `host_state`. */
+struct poller_state {
+    struct list link; /* linked while active */
+    uint64_t work;    /* what it has done since pollers were last cooled */
+};
+
+static inline struct poller_state *poller_state(shunt_poller *poller)
+{
+    return (struct poller_state *)poller->host_state;
+}
+
+static inline shunt_poller *poller_at(struct list *link)
+{
+    return container_of(link, shunt_poller, host_state);
+}
+
+/* Whether spinning has paid lately; see round.c. */
+struct spin_record {
+    unsigned skips_left, skips_after_miss;
+    bool missed_for_idleness;
+};
+
+struct shunt_worker {
+    struct scheduler scheduler;
+    struct list pollers;
+    uint64_t look_at;       /* the tick at which descriptors and timers are next due a look */
+    uint64_t closely_until; /* up to this tick every round looks */
+    bool was_armed;
+    bool has_dense_traffic; /* as of a millisecond ago */
+    unsigned users;         /* the program's handle, and each channel and server */
+    shunt_wait_mode wait;
+    shunt_time spin_time;
+    struct spin_record spins;
+
+    shunt_time looked_at, cool_at;
+    struct timer trim;   /* of the process's spare blocks */
+    shunt_time alarm_at; /* what `timer_fd` is set for */
+    int epoll_fd, timer_fd, wake_fd;
+    int event_count; /* of the look in progress; an unwatch clears its entries */
+    struct epoll_event events[EVENTS_PER_LOOK];
+
+    shunt_host host;
+    struct site site;
+    struct depot depot;
+    struct settings settings;
+    bool is_background;
+    void *data;
+};
+
+static inline shunt_worker *worker_of(struct scheduler *scheduler)
+{
+    return container_of(scheduler, shunt_worker, scheduler);
+}
+
+/* With one user. */
+shunt_status worker_new(const struct settings *settings, shunt_worker **worker);
+
+/* Makes the caller one more user of a worker that the program supplied. */
+shunt_status worker_share(shunt_worker *worker);
+
+/* Inside a round, the worker goes only when that ends. */
+void worker_release(shunt_worker *worker);
+
+/* Closes a worker that has no user left. */
+void worker_tear_down(shunt_worker *worker);
+
+void host_init(shunt_host *host);
+
+#endif
