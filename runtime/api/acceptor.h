@@ -1,17 +1,18 @@
-/* A server's listeners. They live on one worker, and pass each client to the least busy shard. */
+/* A server's listeners. They live on one worker, and pass each client to the least busy
+ * server_worker. */
 #ifndef API_ACCEPTOR_H
 #define API_ACCEPTOR_H
 
-#include "api/shard.h"
+#include "api/server_worker.h"
 
 struct acceptor {
-    struct site *site;
-    struct census *census;
-    struct catalog *catalog;
-    struct shard *shards;
-    size_t shard_count, next_shard;
-    struct plan plan;         /* before an address's demand */
-    struct station *stations; /* one for each listen, oldest first */
+    struct transport_set *transports;
+    struct server_counts *counts;
+    struct method_table *method_table;
+    struct server_worker *workers;
+    size_t worker_count, next_worker;
+    struct wireup_config config;      /* before an address's demand */
+    struct listen_address *addresses; /* one for each listen, oldest first */
     bool is_paused;
     bool is_held; /* paused whatever the handshakes, from the next acceptor_review() on */
 };
@@ -25,7 +26,7 @@ const char *acceptor_address(const struct acceptor *acceptor, size_t index);
 /* Takes clients in again if handshakes have dropped below their limit. */
 void acceptor_review(struct acceptor *acceptor);
 
-/* Closes the listeners. The addresses, and the plans that handshakes use, stay. */
+/* Closes the listeners. The addresses, and the configs that handshakes use, stay. */
 void acceptor_close(struct acceptor *acceptor);
 
 void acceptor_destroy(struct acceptor *acceptor);

@@ -1,6 +1,6 @@
 /* The client's stubs that wait: by progressing the worker, or, on a background one, by sleeping. */
 #include "base/error.h"
-#include "client/requester.h"
+#include "client/client_conn.h"
 #include "process/thread.h"
 #include "worker/round.h"
 
@@ -49,27 +49,27 @@ COLD static shunt_status refuse_to_block(shunt_call *call, shunt_status status)
     return status;
 }
 
-static bool needs_no_progress(void *router)
+static bool needs_no_progress(void *queue)
 {
-    return ((const struct router *)router)->progress_until == 0;
+    return ((const struct call_queue *)queue)->progress_until == 0;
 }
 
 /*
- * Looks for news of the servers, which spares the call a packet. A handshake takes several round
+ * Looks for news of the servers, which spares the call a frame_buf. A handshake takes several round
  * trips, and would never end in time on the progress of calls that are seconds apart.
  */
-static void catch_up(shunt_worker *worker, struct router *router)
+static void catch_up(shunt_worker *worker, struct call_queue *queue)
 {
     worker_progress(worker);
-    if (worker->users > 0 && router->progress_until > shunt_now())
-        worker_run_until(worker, needs_no_progress, router, router->progress_until);
+    if (worker->users > 0 && queue->progress_until > shunt_now())
+        worker_run_until(worker, needs_no_progress, queue, queue->progress_until);
 }
 
 NOINLINE static shunt_status start_blocking(shunt_call *call, const shunt_method *method,
                                             const void *request, shunt_worker *worker)
 {
     if (!call->background && worker->users > 0 && scheduler_stale(&worker->scheduler))
-        catch_up(worker, call->router);
+        catch_up(worker, call->queue);
     if (call->background || worker->users == 0)
         return call_start(call, method, request, NULL, NULL, NULL);
     worker_enter(worker);
@@ -169,11 +169,11 @@ static bool can_take(void *stream)
 static bool has_left(void *arg)
 {
     const shunt_call *call = arg;
-    shunt_lane *lane = call->slot ? call->slot->requester->connection.outbox.lane : NULL;
+    shunt_lane *lane = call->slot ? call->slot->conn->base.outbox.lane : NULL;
 
     if (!lane)
         return !call_is_running(call);
-    return stream_lends_nothing(call->stream) && !list_linked(&call->slot->sender.link) &&
+    return stream_bulk_is_released(call->stream) && !list_linked(&call->slot->sendq.link) &&
            !(lane->ops->holds_frames && lane->ops->holds_frames(lane));
 }
 

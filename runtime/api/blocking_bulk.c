@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "bulk/read.h"
+#include "bulk/bulk_read.h"
 #include "process/thread.h"
 #include "worker/round.h"
 
@@ -43,20 +43,20 @@ static bool is_over(void *arg)
 static shunt_status pull_and_wait(const shunt_bulk *value, uint64_t offset, const shunt_bulk *into,
                                   const void **view)
 {
-    const struct receipt *receipt = receipt_of(value);
-    shunt_worker *worker = worker_of(receipt->depot->scheduler);
+    const struct bulk_rx *rx = bulk_rx_of(value);
+    shunt_worker *worker = worker_of(rx->bulk_worker->scheduler);
     shunt_status status = worker_check_blocking(worker);
     struct waiter waiter;
 
     if (status != SHUNT_OK)
         return status;
-    if (receipt->is_thread_bound && receipt->thread != cpu_thread())
+    if (rx->is_thread_bound && rx->thread != cpu_thread())
         return shunt_error(
             SHUNT_FAILED_PRECONDITION,
             "only the thread that received this reply can wait for its bulk; use the "
             "form with a callback, or a channel with the background option");
     atomic_init(&waiter.is_over, false);
-    waiter.sleeps = !receipt->is_thread_bound || worker->users == 0;
+    waiter.sleeps = !rx->is_thread_bound || worker->users == 0;
     status = into ? shunt_bulk_read_start(value, offset, *into, on_read, &waiter)
                   : shunt_bulk_map_start(value, on_mapped, &waiter);
     if (status != SHUNT_OK)
@@ -72,21 +72,21 @@ static shunt_status pull_and_wait(const shunt_bulk *value, uint64_t offset, cons
 
 shunt_status shunt_bulk_read(const shunt_bulk *from, uint64_t offset, shunt_bulk into)
 {
-    shunt_status status = read_check(from, offset, &into);
+    shunt_status status = bulk_read_check(from, offset, &into);
 
     if (status != SHUNT_OK || into.size == 0)
         return status;
-    if (receipt_of(from) && bulk_is_remote(from))
+    if (bulk_rx_of(from) && bulk_is_remote(from))
         return pull_and_wait(from, offset, &into, NULL);
     if (!from->data && !from->segment_count)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "bulk that is not empty has a NULL address");
-    return read_at_once(from, offset, &into);
+    return bulk_read_at_once(from, offset, &into);
 }
 
 shunt_status shunt_bulk_map(const shunt_bulk *bulk, const void **data)
 {
     *data = NULL;
-    if (receipt_of(bulk) && bulk_is_remote(bulk))
+    if (bulk_rx_of(bulk) && bulk_is_remote(bulk))
         return pull_and_wait(bulk, 0, NULL, data);
     if (bulk->segment_count)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "cannot map the bulk: it is not one range");

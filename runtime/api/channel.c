@@ -1,4 +1,4 @@
-/* A channel joins a router, a connector and a worker. */
+/* A channel joins a call_queue, a connector and a worker. */
 #include <stdio.h>
 
 #include "base/text.h"
@@ -9,7 +9,7 @@
 #include "worker/round.h"
 
 struct shunt_channel {
-    struct router router; /* its last reference frees the channel */
+    struct call_queue queue; /* its last reference frees the channel */
     shunt_worker *worker;
     shunt_state_fn on_state;
     void *on_state_arg;
@@ -63,24 +63,24 @@ static void on_report(struct connector *connector, shunt_channel_state state)
     channel->lane = connector->lane_name;
     if (atomic_exchange(&channel->state, state) == state || !channel->on_state)
         return;
-    router_hold(&channel->router); /* for the sake of `why` */
+    call_queue_hold(&channel->queue); /* for the sake of `why` */
     channel->on_state(channel, state, why, channel->on_state_arg);
-    router_release(&channel->router);
+    call_queue_release(&channel->queue);
 }
 
-static void on_connection_lost(struct router *router, const char *peer, const char *why)
+static void on_connection_lost(struct call_queue *queue, const char *peer, const char *why)
 {
-    connector_lost_connection(&container_of(router, shunt_channel, router)->connector, peer, why);
+    connector_lost_connection(&container_of(queue, shunt_channel, queue)->connector, peer, why);
 }
 
-static void on_reviewed(struct router *router)
+static void on_reviewed(struct call_queue *queue)
 {
-    connector_review(&container_of(router, shunt_channel, router)->connector);
+    connector_review(&container_of(queue, shunt_channel, queue)->connector);
 }
 
-static void on_bulk_news(struct router *router, const char *peer, const char *news)
+static void on_bulk_news(struct call_queue *queue, const char *peer, const char *news)
 {
-    shunt_channel *channel = container_of(router, shunt_channel, router);
+    shunt_channel *channel = container_of(queue, shunt_channel, queue);
     shunt_channel_state state = channel->state;
     char text[SHUNT_EXPLAIN_MAX];
 
@@ -92,12 +92,12 @@ static void on_bulk_news(struct router *router, const char *peer, const char *ne
                         state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text);
 }
 
-static void destroy(struct router *router)
+static void destroy(struct call_queue *queue)
 {
-    shunt_channel *channel = container_of(router, shunt_channel, router);
+    shunt_channel *channel = container_of(queue, shunt_channel, queue);
 
     pthread_mutex_destroy(&channel->lock);
-    credentials_release(&channel->connector.plan.credentials);
+    credentials_release(&channel->connector.config.credentials);
     free(channel->explanation);
     free(channel->bulk_news);
     free(channel);
@@ -140,22 +140,23 @@ static shunt_status check_ports(const struct address_list *addresses)
     return SHUNT_OK;
 }
 
-static shunt_status plan_connector(struct connector *connector,
-                                   const struct address_list *addresses,
-                                   const shunt_channel_options *options,
-                                   const struct settings *settings)
+static shunt_status configure_connector(struct connector *connector,
+                                        const struct address_list *addresses,
+                                        const shunt_channel_options *options,
+                                        const struct settings *settings)
 {
     shunt_status status = check_ports(addresses);
 
     if (status == SHUNT_OK)
-        status = plan_init(&connector->plan, settings, options->lanes);
+        status = wireup_config_init(&connector->config, settings, options->lanes);
     if (status == SHUNT_OK)
-        status = plan_secure(&connector->plan, options->credentials, false, &host_for_any_thread);
+        status = wireup_config_secure(&connector->config, options->credentials, false,
+                                      &host_for_any_thread);
     if (status == SHUNT_OK)
-        status = plan_demand(&connector->plan, addresses->demand, false);
+        status = wireup_config_demand(&connector->config, addresses->demand, false);
     if (status == SHUNT_OK)
         status = connector_init(connector, addresses);
-    connector->plan.handshake_timeout = settings->of[SETTING_CONNECT_TIMEOUT];
+    connector->config.handshake_timeout = settings->of[SETTING_CONNECT_TIMEOUT];
     connector->round_robin = options->round_robin;
     connector->min_backoff = settings->of[SETTING_MIN_BACKOFF];
     connector->max_backoff = settings->of[SETTING_MAX_BACKOFF];
@@ -163,16 +164,16 @@ static shunt_status plan_connector(struct connector *connector,
     return status;
 }
 
-static shunt_status parse_and_plan(struct connector *connector, const char *address,
-                                   const shunt_channel_options *options,
-                                   const struct settings *settings)
+static shunt_status parse_and_configure(struct connector *connector, const char *address,
+                                        const shunt_channel_options *options,
+                                        const struct settings *settings)
 {
     struct address_list *addresses;
     shunt_status status = address_list_parse(address, &addresses);
 
     if (status != SHUNT_OK)
         return status;
-    status = plan_connector(connector, addresses, options, settings);
+    status = configure_connector(connector, addresses, options, settings);
     free(addresses);
     return status;
 }
@@ -180,26 +181,26 @@ static shunt_status parse_and_plan(struct connector *connector, const char *addr
 static void assemble(shunt_channel *channel, const char *address,
                      const shunt_channel_options *options, const struct settings *settings)
 {
-    struct router *router = &channel->router;
+    struct call_queue *queue = &channel->queue;
 
-    router_init(router, &channel->worker->scheduler);
-    router->max_message = channel->connector.plan.max_message;
-    router->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
-    router->depot = &channel->worker->depot;
-    router->tell = on_bulk_news;
-    router->background = options->background;
-    router->wait_for_ready = options->wait_for_ready;
-    router->connection_lost = on_connection_lost;
-    router->reviewed = on_reviewed;
-    router->destroy = destroy;
-    text_escape(router->address, sizeof router->address, address, strlen(address));
+    call_queue_init(queue, &channel->worker->scheduler);
+    queue->max_message = channel->connector.config.max_message;
+    queue->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
+    queue->bulk_worker = &channel->worker->bulk_worker;
+    queue->tell = on_bulk_news;
+    queue->background = options->background;
+    queue->wait_for_ready = options->wait_for_ready;
+    queue->connection_lost = on_connection_lost;
+    queue->reviewed = on_reviewed;
+    queue->destroy = destroy;
+    text_escape(queue->address, sizeof queue->address, address, strlen(address));
     channel->on_state = options->on_state;
     channel->on_state_arg = options->on_state_arg;
     channel->state = SHUNT_CHANNEL_CONNECTING;
     channel->lane = "";
     pthread_mutex_init(&channel->lock, NULL);
-    channel->connector.router = router;
-    channel->connector.site = &channel->worker->site;
+    channel->connector.queue = queue;
+    channel->connector.transports = &channel->worker->transports;
     connector_start(&channel->connector);
 }
 
@@ -220,12 +221,12 @@ static shunt_channel *make(const char *address, const shunt_channel_options *giv
         return NULL;
     }
     channel->worker = options.worker;
-    *status = parse_and_plan(&channel->connector, address, &options, &settings);
+    *status = parse_and_configure(&channel->connector, address, &options, &settings);
     if (*status == SHUNT_OK)
         *status =
             options.worker ? worker_share(options.worker) : worker_new(&settings, &channel->worker);
     if (*status != SHUNT_OK) {
-        credentials_release(&channel->connector.plan.credentials);
+        credentials_release(&channel->connector.config.credentials);
         free(channel->connector.sources);
         free(channel);
         return NULL;
@@ -253,7 +254,7 @@ static shunt_status deliver(shunt_channel *made, shunt_status status, shunt_chan
     char error[ERROR_TEXT_MAX];
 
     *channel = made;
-    if (status == SHUNT_OK && made->router.background) {
+    if (status == SHUNT_OK && made->queue.background) {
         made->worker->is_background = true;
         pthread_mutex_lock(&made->lock); /* holds back the first callback, which may close it */
         status = thread_start(&made->thread, "shunt-channel", run_background, made->worker);
@@ -283,15 +284,15 @@ static bool has_settled(void *arg)
 {
     const shunt_channel *channel = arg;
 
-    return channel->router.closed || channel->state == SHUNT_CHANNEL_READY ||
-           (channel->state == SHUNT_CHANNEL_FAILED && !channel->router.wait_for_ready);
+    return channel->queue.closed || channel->state == SHUNT_CHANNEL_READY ||
+           (channel->state == SHUNT_CHANNEL_FAILED && !channel->queue.wait_for_ready);
 }
 
 static shunt_status await_connection(shunt_channel *channel)
 {
     const struct connector *connector = &channel->connector;
     shunt_time timeout =
-        channel->router.wait_for_ready ? connector->plan.handshake_timeout : SHUNT_FOREVER;
+        channel->queue.wait_for_ready ? connector->config.handshake_timeout : SHUNT_FOREVER;
     shunt_status status = worker_check_blocking(channel->worker);
 
     if (status != SHUNT_OK)
@@ -300,7 +301,7 @@ static shunt_status await_connection(shunt_channel *channel)
                            "use shunt_channel_new()");
     if (!worker_run_until(channel->worker, has_settled, channel, time_add(shunt_now(), timeout)))
         return shunt_error(SHUNT_UNAVAILABLE, "not connected after %s to %s%s%s",
-                           duration_text(timeout).text, channel->router.address,
+                           duration_text(timeout).text, channel->queue.address,
                            connector->failure_text[0] ? ": " : "", connector->failure_text);
     if (channel->state == SHUNT_CHANNEL_FAILED)
         return shunt_error(connector->failure, "%s", connector->failure_text);
@@ -316,11 +317,11 @@ shunt_status shunt_connect(const char *address, const shunt_channel_options *opt
     *channel = NULL;
     if (!made)
         return status;
-    router_hold(&made->router);
+    call_queue_hold(&made->queue);
     status = await_connection(made);
 
-    bool is_closed = made->router.closed;
-    router_release(&made->router);
+    bool is_closed = made->queue.closed;
+    call_queue_release(&made->queue);
     if (is_closed)
         return shunt_error(SHUNT_CANCELLED, "the channel was closed by its state callback");
     return deliver(made, status, channel);
@@ -336,13 +337,13 @@ static void close_on_worker(void *arg)
     uintptr_t outer = scheduler_enter(scheduler);
 
     connector_stop(&channel->connector);
-    router_close(&channel->router);
-    if (channel->router.never_progressed)
+    call_queue_close(&channel->queue);
+    if (channel->queue.never_progressed)
         log_line(warning_level(scheduler),
                  "a channel was closed whose worker was never progressed after %u of its calls "
                  "had started; call shunt_worker_progress() or shunt_call_wait(), "
                  "or use the background option",
-                 channel->router.never_progressed);
+                 channel->queue.never_progressed);
     if (!outer)
         scheduler_run_tasks(scheduler); /* a shared worker may not be progressed again for long */
     scheduler_leave(scheduler, outer);
@@ -351,18 +352,18 @@ static void close_on_worker(void *arg)
 
 void shunt_channel_close(shunt_channel *channel)
 {
-    if (!channel || scheduler_inherited(channel->router.scheduler) || channel->router.closed)
+    if (!channel || scheduler_inherited(channel->queue.scheduler) || channel->queue.closed)
         return;
     if (!channel->worker->is_background) {
         close_on_worker(channel);
-    } else if (scheduler_runs_here(channel->router.scheduler)) {
+    } else if (scheduler_runs_here(channel->queue.scheduler)) {
         close_on_worker(channel);
         pthread_detach(pthread_self());
     } else {
-        scheduler_call(channel->router.scheduler, close_on_worker, channel);
+        scheduler_call(channel->queue.scheduler, close_on_worker, channel);
         pthread_join(channel->thread, NULL);
     }
-    router_release(&channel->router);
+    call_queue_release(&channel->queue);
 }
 
 /* ---- Asking ---- */
@@ -379,7 +380,7 @@ const char *shunt_channel_lane(const shunt_channel *channel)
 
 size_t shunt_channel_explain(shunt_channel *channel, char *text, size_t size)
 {
-    if (scheduler_inherited(channel->router.scheduler))
+    if (scheduler_inherited(channel->queue.scheduler))
         return (size_t)snprintf(text, size, "state: inherited across fork()\n");
     pthread_mutex_lock(&channel->lock);
     int length =
@@ -398,20 +399,20 @@ shunt_worker *shunt_channel_worker(const shunt_channel *channel)
 shunt_status shunt_channel_intercept(shunt_channel *channel, shunt_call_before_fn before,
                                      shunt_call_after_fn after, void *arg)
 {
-    if (channel->router.call_count > 0)
+    if (channel->queue.call_count > 0)
         return shunt_error(SHUNT_FAILED_PRECONDITION,
                            "add a channel's interceptors before making its first shunt_call");
-    return interceptors_add(&channel->router.interceptors,
+    return interceptors_add(&channel->queue.interceptors,
                             (struct interceptor){(shunt_fn)before, (shunt_fn)after, arg});
 }
 
 shunt_call *shunt_call_new(shunt_channel *channel)
 {
-    return call_new(&channel->router);
+    return call_new(&channel->queue);
 }
 
 void shunt_call_set_parent(shunt_call *call, shunt_request *rq)
 {
     request_note_extras(rq);
-    call_set_parent(call, &rq->parent, rq->deadline);
+    call_set_parent(call, &rq->scope, rq->deadline);
 }

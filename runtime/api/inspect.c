@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "plugin/registry.h"
 #include "process/unwind.h"
-#include "wireup/plan.h"
+#include "wireup/config.h"
 #include "worker/worker.h"
 
 struct inspection {
@@ -45,17 +45,17 @@ static void add(shunt_report *report, const char *topic, const char *subject, co
 static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
 {
     const shunt_transport *transport;
-    const struct driver *driver = NULL;
+    const struct transport_context *opened = NULL;
     shunt_status status = transport_find(inspection->transport, &transport);
     char why[ERROR_TEXT_MAX];
 
     if (status != SHUNT_OK)
         return status;
-    status = site_driver(&worker->site, inspection->transport, &driver);
+    status = transport_set_get(&worker->transports, inspection->transport, &opened);
     if (!transport->describe)
         return status;
     if (status == SHUNT_OK)
-        return transport->describe(&worker->host, driver->context, &inspection->report);
+        return transport->describe(&worker->host, opened->context, &inspection->report);
     snprintf(why, sizeof why, "%s", shunt_last_error());
     transport->describe(&worker->host, NULL, &inspection->report);
     return shunt_error(status, "%s", why);
@@ -63,30 +63,31 @@ static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
 
 /* Credentials with a certificate are checked as a server's, and others as a client's. The caller
  * releases them. */
-static shunt_status load_plan(struct plan *plan, shunt_worker *worker)
+static shunt_status load_config(struct wireup_config *config, shunt_worker *worker)
 {
     struct settings settings;
     shunt_status status = settings_load(&settings);
 
     if (status == SHUNT_OK)
-        status = plan_init(plan, &settings, NULL);
+        status = wireup_config_init(config, &settings, NULL);
     if (status != SHUNT_OK)
         return status;
-    status = plan_secure(plan, NULL, *setting_text(SETTING_CERT_FILE) != '\0', &worker->host);
+    status =
+        wireup_config_secure(config, NULL, *setting_text(SETTING_CERT_FILE) != '\0', &worker->host);
     if (status == SHUNT_OK)
-        status = plan_demand(plan, "", false);
+        status = wireup_config_demand(config, "", false);
     return status == SHUNT_OK ? admin_check_setting() : status;
 }
 
 /* Any other plugin is asked for by NAME://, and is in no list by default. */
-static shunt_status check_allowed(const struct plan *plan, const char *name)
+static shunt_status check_allowed(const struct wireup_config *config, const char *name)
 {
-    if (!plan || !lane_is_default(name))
+    if (!config || !lane_is_default(name))
         return SHUNT_OK;
-    if (!names_have(&plan->lanes, name))
-        return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", plan->lanes_origin);
+    if (!names_have(&config->lanes, name))
+        return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", config->lanes_origin);
 
-    const char *why = plan_rules_out(plan, name);
+    const char *why = wireup_config_rules_out(config, name);
     return why ? shunt_error(SHUNT_UNAVAILABLE, "%s", why) : SHUNT_OK;
 }
 
@@ -100,20 +101,20 @@ shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *
     if (status != SHUNT_OK)
         return status;
 
-    struct plan plan = {0};
+    struct wireup_config config = {0};
     char fault[ERROR_TEXT_MAX];
-    status = load_plan(&plan, worker);
+    status = load_config(&config, worker);
     snprintf(fault, sizeof fault, "%s", shunt_last_error());
     transport_list(&names);
     for (size_t i = 0; i < names.count; i++) {
         inspection.transport = names.of[i];
         if (examine(&inspection, worker) == SHUNT_OK &&
-            check_allowed(status == SHUNT_OK ? &plan : NULL, names.of[i]) == SHUNT_OK)
+            check_allowed(status == SHUNT_OK ? &config : NULL, names.of[i]) == SHUNT_OK)
             tell(&inspection, "usable", "", "");
         else
             tell(&inspection, "unusable", "", shunt_last_error());
     }
-    credentials_release(&plan.credentials);
+    credentials_release(&config.credentials);
     shunt_worker_free(worker);
     return status == SHUNT_OK ? SHUNT_OK : shunt_error(status, "%s", fault);
 }

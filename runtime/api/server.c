@@ -59,8 +59,8 @@ static shunt_status load_options(const shunt_server_options *given, shunt_server
 void server_begin_stopping(shunt_server *server)
 {
     acceptor_close(&server->acceptor);
-    for (size_t i = 0; i < server->shard_count; i++)
-        shard_stop(&server->shards[i], server->stop_by);
+    for (size_t i = 0; i < server->worker_count; i++)
+        server_worker_stop(&server->workers[i], server->stop_by);
 }
 
 static void on_stop_signal(shunt_watch *watch, uint32_t events)
@@ -72,12 +72,12 @@ static void on_stop_signal(shunt_watch *watch, uint32_t events)
         server_begin_stopping(container_of(watch, shunt_server, stop_signal));
 }
 
-static void on_census_changed(struct task *task)
+static void on_counts_changed(struct task *task)
 {
-    shunt_server *server = container_of(task, shunt_server, census.changed);
+    shunt_server *server = container_of(task, shunt_server, counts.changed);
 
     acceptor_review(&server->acceptor);
-    if (server->census.shards_serving == 0)
+    if (server->counts.workers_serving == 0)
         server->has_stopped = true;
 }
 
@@ -93,7 +93,7 @@ static shunt_status make_accepting_worker(shunt_server *server, struct settings 
         return status;
     if (given)
         server->worker = given;
-    server->census.scheduler = &server->worker->scheduler;
+    server->counts.scheduler = &server->worker->scheduler;
     reserve_standard_streams();
     server->stop_signal.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (server->stop_signal.fd < 0)
@@ -101,20 +101,20 @@ static shunt_status make_accepting_worker(shunt_server *server, struct settings 
     return server->worker->host.watch(&server->worker->host, &server->stop_signal, EPOLLIN);
 }
 
-static shunt_status make_shards(shunt_server *server, const struct settings *settings)
+static shunt_status make_workers(shunt_server *server, const struct settings *settings)
 {
     size_t count = server->options.workers > 1 ? server->options.workers : 1;
 
-    server->shards = calloc(count, sizeof *server->shards);
-    if (!server->shards)
+    server->workers = calloc(count, sizeof *server->workers);
+    if (!server->workers)
         return error_no_memory();
-    for (; server->shard_count < count; server->shard_count++) {
+    for (; server->worker_count < count; server->worker_count++) {
         shunt_worker *worker = server->worker;
         shunt_status status = count == 1 ? worker_share(worker) : worker_new(settings, &worker);
 
         if (status == SHUNT_OK)
-            status = shard_init(&server->shards[server->shard_count], worker, &server->census,
-                                server->catalog, settings, count);
+            status = server_worker_init(&server->workers[server->worker_count], worker,
+                                        &server->counts, server->method_table, settings, count);
         if (status != SHUNT_OK)
             return status;
     }
@@ -125,30 +125,30 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
 {
     size_t cpus_size = server->options.cpu_count * sizeof *cpus;
     struct acceptor *acceptor = &server->acceptor;
-    shunt_status status = plan_init(&acceptor->plan, settings, server->options.lanes);
+    shunt_status status = wireup_config_init(&acceptor->config, settings, server->options.lanes);
     int *own_cpus = cpus && cpus_size > 0 ? malloc(cpus_size) : NULL;
 
     server->options.cpus = own_cpus ? memcpy(own_cpus, cpus, cpus_size) : NULL;
-    server->catalog = catalog_new();
-    if (status == SHUNT_OK && (!server->catalog || (cpus && !own_cpus)))
+    server->method_table = method_table_new();
+    if (status == SHUNT_OK && (!server->method_table || (cpus && !own_cpus)))
         status = error_no_memory();
     if (status == SHUNT_OK)
-        status =
-            plan_secure(&acceptor->plan, server->options.credentials, true, &host_for_any_thread);
+        status = wireup_config_secure(&acceptor->config, server->options.credentials, true,
+                                      &host_for_any_thread);
     if (status == SHUNT_OK)
         status = admin_register(server, server->options.services);
     if (status == SHUNT_OK)
         status = make_accepting_worker(server, *settings);
     if (status == SHUNT_OK)
-        status = make_shards(server, settings);
+        status = make_workers(server, settings);
     if (status != SHUNT_OK)
         return status;
-    acceptor->plan.handshake_timeout = settings->of[SETTING_HANDSHAKE_TIMEOUT];
-    acceptor->site = &server->worker->site;
-    acceptor->census = &server->census;
-    acceptor->catalog = server->catalog;
-    acceptor->shards = server->shards;
-    acceptor->shard_count = server->shard_count;
+    acceptor->config.handshake_timeout = settings->of[SETTING_HANDSHAKE_TIMEOUT];
+    acceptor->transports = &server->worker->transports;
+    acceptor->counts = &server->counts;
+    acceptor->method_table = server->method_table;
+    acceptor->workers = server->workers;
+    acceptor->worker_count = server->worker_count;
     return SHUNT_OK;
 }
 
@@ -167,9 +167,9 @@ shunt_status shunt_server_new(const shunt_server_options *given, shunt_server **
         return error_no_memory();
     *made = (shunt_server){
         .options = options,
-        .census = {.max_connections = (size_t)settings.of[SETTING_MAX_CONNECTIONS],
+        .counts = {.max_connections = (size_t)settings.of[SETTING_MAX_CONNECTIONS],
                    .max_handshakes = (size_t)settings.of[SETTING_MAX_HANDSHAKES],
-                   .changed.run = on_census_changed},
+                   .changed.run = on_counts_changed},
         .stop_signal = {.fd = -1, .ready = on_stop_signal},
         .stop_by = SHUNT_FOREVER,
         .health.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -199,21 +199,21 @@ void shunt_server_free(shunt_server *server)
         return;
     }
     acceptor_close(&server->acceptor);
-    for (size_t i = 0; i < server->shard_count; i++)
-        shard_destroy(&server->shards[i]);
+    for (size_t i = 0; i < server->worker_count; i++)
+        server_worker_destroy(&server->workers[i]);
     acceptor_destroy(&server->acceptor);
     if (server->worker) {
-        scheduler_unpost(&server->worker->scheduler, &server->census.changed);
+        scheduler_unpost(&server->worker->scheduler, &server->counts.changed);
         server->worker->host.unwatch(&server->worker->host, &server->stop_signal);
         worker_release(server->worker);
     }
     if (server->stop_signal.fd >= 0)
         close(server->stop_signal.fd);
-    credentials_release(&server->acceptor.plan.credentials);
+    credentials_release(&server->acceptor.config.credentials);
     health_release(&server->health);
-    catalog_release(server->catalog);
+    method_table_release(server->method_table);
     free((void *)server->options.cpus);
-    free(server->shards);
+    free(server->workers);
     free(server);
 }
 
@@ -235,23 +235,23 @@ const char *shunt_server_address(const shunt_server *server, size_t index)
 shunt_status shunt_stub_register(shunt_server *server, const shunt_method *const *methods,
                                  const shunt_fn *handlers, size_t count, void *state)
 {
-    return catalog_add(server->catalog, methods, handlers, count, state);
+    return method_table_add(server->method_table, methods, handlers, count, state);
 }
 
 shunt_status shunt_server_set_delivery(shunt_server *server, const char *method,
                                        shunt_delivery delivery)
 {
-    return catalog_set_delivery(server->catalog, method, delivery);
+    return method_table_set_delivery(server->method_table, method, delivery);
 }
 
 shunt_status shunt_server_intercept(shunt_server *server, shunt_request_before_fn before,
                                     shunt_request_after_fn after, void *arg)
 {
-    shunt_status status = catalog_check_open(server->catalog);
+    shunt_status status = method_table_check_open(server->method_table);
 
     if (status != SHUNT_OK)
         return status;
-    return interceptors_add(&server->catalog->interceptors,
+    return interceptors_add(&server->method_table->interceptors,
                             (struct interceptor){(shunt_fn)before, (shunt_fn)after, arg});
 }
 

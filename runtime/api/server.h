@@ -1,4 +1,5 @@
-/* With one shard, its worker also accepts. With several, each has a thread, and one more accepts.
+/* With one server_worker, its worker also accepts. With several, each has a thread, and one more
+ * accepts.
  */
 #ifndef API_SERVER_H
 #define API_SERVER_H
@@ -9,17 +10,17 @@
 
 struct health {
     pthread_mutex_t lock;
-    struct verdict *verdicts;
+    struct health_entry *entries;
 };
 
 struct shunt_server {
     shunt_server_options options; /* with its own copy of `cpus` */
     shunt_worker *worker;         /* the one that accepts */
-    struct catalog *catalog;
-    struct census census;
+    struct method_table *method_table;
+    struct server_counts counts;
     struct acceptor acceptor;
-    struct shard *shards;
-    size_t shard_count;
+    struct server_worker *workers;
+    size_t worker_count;
     struct health health;
     shunt_time made_at;
 
@@ -30,7 +31,7 @@ struct shunt_server {
     atomic_bool is_running;
 };
 
-/* Closes the listeners and tells the shards. On the accepting worker's thread. */
+/* Closes the listeners and tells the server_workers. On the accepting worker's thread. */
 void server_begin_stopping(shunt_server *server);
 
 #endif

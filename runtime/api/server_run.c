@@ -8,7 +8,7 @@
 #include "process/thread.h"
 #include "worker/round.h"
 
-/* The thread of one shard. */
+/* The thread of one server_worker. */
 struct runner {
     shunt_server *server;
     unsigned index;
@@ -26,14 +26,14 @@ static shunt_status prepare(shunt_server *server, unsigned index)
     if (options->cpus)
         status = thread_pin(options->cpus[index % options->cpu_count]);
     if (status == SHUNT_OK && options->worker_init)
-        status = options->worker_init(server->shards[index].worker, index, options->hook_arg);
+        status = options->worker_init(server->workers[index].worker, index, options->hook_arg);
     exception_barrier();
     return status;
 }
 
-static bool shard_has_stopped(void *shard)
+static bool worker_has_stopped(void *server_worker)
 {
-    return ((const struct shard *)shard)->has_stopped;
+    return ((const struct server_worker *)server_worker)->has_stopped;
 }
 
 static bool server_has_stopped(void *server)
@@ -44,7 +44,7 @@ static bool server_has_stopped(void *server)
 /* The rounds around the hook run what the stop and the hook have left for the worker to do. */
 static void wind_up(shunt_server *server, unsigned index)
 {
-    shunt_worker *worker = server->shards[index].worker;
+    shunt_worker *worker = server->workers[index].worker;
 
     worker_progress(worker);
     if (server->options.worker_fini)
@@ -53,16 +53,16 @@ static void wind_up(shunt_server *server, unsigned index)
     worker_progress(worker);
 }
 
-static void *run_shard(void *arg)
+static void *run_worker(void *arg)
 {
     struct runner *runner = arg;
-    struct shard *shard = &runner->server->shards[runner->index];
+    struct server_worker *server_worker = &runner->server->workers[runner->index];
 
     runner->status = prepare(runner->server, runner->index);
     snprintf(runner->error, sizeof runner->error, "%s", shunt_last_error());
     sem_post(&runner->is_prepared);
     if (runner->status == SHUNT_OK) {
-        worker_run_until(shard->worker, shard_has_stopped, shard, SHUNT_FOREVER);
+        worker_run_until(server_worker->worker, worker_has_stopped, server_worker, SHUNT_FOREVER);
         wind_up(runner->server, runner->index);
     }
     return NULL;
@@ -76,7 +76,7 @@ static shunt_status start_runner(struct runner *runner)
     snprintf(name, sizeof name, "shunt-%u", runner->index);
     sem_init(&runner->is_prepared, 0, 0);
 
-    shunt_status status = thread_start(&runner->thread, name, run_shard, runner);
+    shunt_status status = thread_start(&runner->thread, name, run_worker, runner);
     while (status == SHUNT_OK && sem_wait(&runner->is_prepared) != 0)
         continue;
     if (status == SHUNT_OK && runner->status != SHUNT_OK) {
@@ -89,13 +89,13 @@ static shunt_status start_runner(struct runner *runner)
 
 static shunt_status run_on_threads(shunt_server *server)
 {
-    struct runner *runners = calloc(server->shard_count, sizeof *runners);
+    struct runner *runners = calloc(server->worker_count, sizeof *runners);
     shunt_status status = SHUNT_OK;
     unsigned started = 0;
 
     if (!runners)
         return error_no_memory();
-    while (started < server->shard_count && status == SHUNT_OK) {
+    while (started < server->worker_count && status == SHUNT_OK) {
         runners[started] = (struct runner){.server = server, .index = started};
         status = start_runner(&runners[started]);
         started += status == SHUNT_OK;
@@ -145,7 +145,7 @@ static void *run_server(void *arg)
     struct run *run = arg;
 
     run->status =
-        run->server->shard_count > 1 ? run_on_threads(run->server) : run_here(run->server);
+        run->server->worker_count > 1 ? run_on_threads(run->server) : run_here(run->server);
     return NULL;
 }
 
@@ -164,7 +164,7 @@ shunt_status shunt_server_run(shunt_server *server)
                            "and check its result");
     server->has_run = true;
     server->is_running = true;
-    server->catalog->frozen = true;
+    server->method_table->frozen = true;
     exit_prepare();
     exit_run_pausable(run_server, &run);
     server->is_running = false;

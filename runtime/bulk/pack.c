@@ -1,6 +1,6 @@
 /* Encodes a frame on the heap, and detaches its bulk. */
 #include "base/error.h"
-#include "bulk/loan.h"
+#include "bulk/bulk_tx.h"
 #include "memory/kinds.h"
 
 struct shunt_detacher envelope_detacher(size_t inline_max)
@@ -28,7 +28,7 @@ static shunt_status measure(const struct envelope *envelope, size_t max_message,
 
 /* `detacher` has counted the values that it will now collect. */
 static shunt_status write_message(const struct envelope *envelope, struct shunt_detacher *detacher,
-                                  uint8_t *out, size_t size, struct loan **loan)
+                                  uint8_t *out, size_t size, struct bulk_tx **tx)
 {
     struct detached few[4];
     shunt_status status = SHUNT_OK;
@@ -44,7 +44,7 @@ static shunt_status write_message(const struct envelope *envelope, struct shunt_
         status =
             shunt_error(SHUNT_INVALID_ARGUMENT, "the message changed while it was being encoded");
     else if (detacher->count > 0)
-        status = loan_new(detacher, envelope->awaited, out, loan);
+        status = bulk_tx_new(detacher, envelope->awaited, out, tx);
     if (detacher->values != few)
         free(detacher->values);
     detacher->values = NULL;
@@ -52,7 +52,7 @@ static shunt_status write_message(const struct envelope *envelope, struct shunt_
 }
 
 shunt_status envelope_pack(const struct envelope *envelope, size_t max_message, size_t inline_max,
-                           struct packet **packet)
+                           struct frame_buf **buf)
 {
     struct shunt_detacher detacher = envelope_detacher(inline_max);
     struct frame_header header = envelope->header;
@@ -66,7 +66,7 @@ shunt_status envelope_pack(const struct envelope *envelope, size_t max_message, 
     if (envelope->type && table + size > max_message)
         return error_too_large(envelope->type, table + size, max_message);
 
-    struct packet *made = packet_new(overhead + table + size);
+    struct frame_buf *made = frame_buf_new(overhead + table + size);
     if (!made)
         return error_no_memory();
     made->message_at = overhead;
@@ -75,12 +75,12 @@ shunt_status envelope_pack(const struct envelope *envelope, size_t max_message, 
     envelope_write_extras(envelope, made->bytes + FRAME_HEADER_SIZE);
     if (envelope->type)
         status =
-            write_message(envelope, &detacher, made->bytes + overhead + table, size, &made->loan);
+            write_message(envelope, &detacher, made->bytes + overhead + table, size, &made->tx);
     else if (size > 0)
         memcpy(made->bytes + overhead, envelope->text.data, size);
     if (status == SHUNT_OK)
-        *packet = made;
+        *buf = made;
     else
-        packet_free(made);
+        frame_buf_free(made);
     return status;
 }

@@ -10,49 +10,49 @@ struct account {
 
 struct quota {
     struct scheduler *scheduler;
-    struct account bytes, giants;
+    struct account bytes, oversized;
     uint64_t early; /* of `bytes`; at most half, so that any claim fits beside it */
     struct task admit;
     size_t references;
 };
 
-struct share {
+struct quota_share {
     struct quota *quota;
     uint64_t used, early; /* of `bytes` */
     struct list turn, waiting;
     size_t references;
 };
 
-static bool is_giant(const struct claim *claim)
+static bool is_oversized(const struct quota_claim *claim)
 {
     return claim->size > claim->share->quota->bytes.limit / 2;
 }
 
-static struct account *account_of(const struct claim *claim)
+static struct account *account_of(const struct quota_claim *claim)
 {
-    return is_giant(claim) ? &claim->share->quota->giants : &claim->share->quota->bytes;
+    return is_oversized(claim) ? &claim->share->quota->oversized : &claim->share->quota->bytes;
 }
 
-static uint64_t price_of(const struct claim *claim)
+static uint64_t charge_of(const struct quota_claim *claim)
 {
-    return is_giant(claim) ? 1 : claim->size;
+    return is_oversized(claim) ? 1 : claim->size;
 }
 
-static uint64_t price_to_share(const struct claim *claim)
+static uint64_t charge_to_share(const struct quota_claim *claim)
 {
-    return is_giant(claim) ? 0 : claim->size;
+    return is_oversized(claim) ? 0 : claim->size;
 }
 
-static struct claim *first_claim(const struct share *share)
+static struct quota_claim *first_claim(const struct quota_share *share)
 {
-    return container_of(share->waiting.next, struct claim, link);
+    return container_of(share->waiting.next, struct quota_claim, link);
 }
 
-static void take_turn(struct share *share)
+static void take_turn(struct quota_share *share)
 {
     if (!list_linked(&share->turn) && !list_empty(&share->waiting) &&
         (share->used == share->early ||
-         share->used + price_to_share(first_claim(share)) <= share->quota->bytes.limit / 2))
+         share->used + charge_to_share(first_claim(share)) <= share->quota->bytes.limit / 2))
         list_append(&account_of(first_claim(share))->turns, &share->turn);
 }
 
@@ -61,12 +61,12 @@ static bool admit_next(struct account *account)
     if (list_empty(&account->turns))
         return false;
 
-    struct share *share = container_of(account->turns.next, struct share, turn);
-    struct claim *claim = first_claim(share);
-    if (account->used + price_of(claim) > account->limit)
+    struct quota_share *share = container_of(account->turns.next, struct quota_share, turn);
+    struct quota_claim *claim = first_claim(share);
+    if (account->used + charge_of(claim) > account->limit)
         return false;
-    account->used += price_of(claim);
-    share->used += price_to_share(claim);
+    account->used += charge_of(claim);
+    share->used += charge_to_share(claim);
     list_remove(&claim->link);
     list_remove(&share->turn);
     take_turn(share);
@@ -78,7 +78,7 @@ static void admit(struct task *task)
 {
     struct quota *quota = container_of(task, struct quota, admit);
 
-    while (admit_next(&quota->bytes) || admit_next(&quota->giants))
+    while (admit_next(&quota->bytes) || admit_next(&quota->oversized))
         continue;
 }
 
@@ -88,10 +88,10 @@ struct quota *quota_new(struct scheduler *scheduler, uint64_t limit)
 
     if (!quota)
         return NULL;
-    *quota = (struct quota){scheduler, .bytes.limit = limit, .giants.limit = 1, .admit.run = admit,
-                            .references = 1};
+    *quota = (struct quota){scheduler, .bytes.limit = limit, .oversized.limit = 1,
+                            .admit.run = admit, .references = 1};
     list_init(&quota->bytes.turns);
-    list_init(&quota->giants.turns);
+    list_init(&quota->oversized.turns);
     return quota;
 }
 
@@ -103,19 +103,19 @@ void quota_release(struct quota *quota)
     free(quota);
 }
 
-struct share *share_new(struct quota *quota)
+struct quota_share *quota_share_new(struct quota *quota)
 {
-    struct share *share = malloc(sizeof *share);
+    struct quota_share *share = malloc(sizeof *share);
 
     if (!share)
         return NULL;
-    *share = (struct share){quota, .references = 1};
+    *share = (struct quota_share){quota, .references = 1};
     list_init(&share->waiting);
     quota->references++;
     return share;
 }
 
-void share_release(struct share *share)
+void quota_share_release(struct quota_share *share)
 {
     if (!share || --share->references > 0)
         return;
@@ -123,7 +123,7 @@ void share_release(struct share *share)
     free(share);
 }
 
-void claim_start(struct claim *claim, struct share *share, uint64_t size)
+void quota_claim_start(struct quota_claim *claim, struct quota_share *share, uint64_t size)
 {
     claim->share = share;
     claim->size = size;
@@ -133,7 +133,7 @@ void claim_start(struct claim *claim, struct share *share, uint64_t size)
     admit(&share->quota->admit);
 }
 
-bool claim_early(struct claim *claim, struct share *share, uint64_t size)
+bool quota_claim_early(struct quota_claim *claim, struct quota_share *share, uint64_t size)
 {
     struct quota *quota = share->quota;
 
@@ -155,17 +155,17 @@ bool claim_early(struct claim *claim, struct share *share, uint64_t size)
     return true;
 }
 
-void claim_end(struct claim *claim)
+void quota_claim_end(struct quota_claim *claim)
 {
-    struct share *share = claim->share;
+    struct quota_share *share = claim->share;
 
     if (!share)
         return;
 
     struct quota *quota = share->quota;
     if (!list_linked(&claim->link)) {
-        account_of(claim)->used -= price_of(claim);
-        share->used -= price_to_share(claim);
+        account_of(claim)->used -= charge_of(claim);
+        share->used -= charge_to_share(claim);
     } else if (claim == first_claim(share)) {
         list_remove(&share->turn);
     }
@@ -176,7 +176,7 @@ void claim_end(struct claim *claim)
     list_remove(&claim->link);
     claim->share = NULL;
     take_turn(share);
-    if (!list_empty(&quota->bytes.turns) || !list_empty(&quota->giants.turns))
+    if (!list_empty(&quota->bytes.turns) || !list_empty(&quota->oversized.turns))
         scheduler_defer(quota->scheduler, &quota->admit);
-    share_release(share);
+    quota_share_release(share);
 }

@@ -1,5 +1,5 @@
 /*
- * Bounds the landed bulk that one worker of a server holds, by making further bulk wait. Each
+ * Bounds the prefetched bulk that one worker of a server holds, by making further bulk wait. Each
  * connection has a share, of at most half. One claim that is larger than that may be held besides,
  * so that it neither waits for all others to end nor shuts them out. Shares take turns, and within
  * one, claims keep their order.
@@ -13,33 +13,33 @@
 #include "sched/scheduler.h"
 
 struct quota;
-struct share;
+struct quota_share;
 
 /* Zeroed is none. */
-struct claim {
+struct quota_claim {
     struct list link; /* linked while it waits */
-    struct share *share;
+    struct quota_share *share;
     uint64_t size;
     bool is_early;
-    void (*admitted)(struct claim *claim); /* it must start no claim */
+    void (*admitted)(struct quota_claim *claim); /* it must start no claim */
 };
 
 /* These are NULL when out of memory. A quota lasts until its shares have gone, and they their
  * claims. */
 struct quota *quota_new(struct scheduler *scheduler, uint64_t limit);
-struct share *share_new(struct quota *quota);
+struct quota_share *quota_share_new(struct quota *quota);
 
 /* NULL is ignored. */
 void quota_release(struct quota *quota);
-void share_release(struct share *share);
+void quota_share_release(struct quota_share *share);
 
 /* `admitted` runs once there is room, perhaps before this returns. */
-void claim_start(struct claim *claim, struct share *share, uint64_t size);
+void quota_claim_start(struct quota_claim *claim, struct quota_share *share, uint64_t size);
 
 /* Runs `admitted` at once, or else does nothing and returns false. */
-bool claim_early(struct claim *claim, struct share *share, uint64_t size);
+bool quota_claim_early(struct quota_claim *claim, struct quota_share *share, uint64_t size);
 
 /* Gives back what it holds, or stops waiting. */
-void claim_end(struct claim *claim);
+void quota_claim_end(struct quota_claim *claim);
 
 #endif

@@ -1,24 +1,24 @@
 /* The shunt_call object: its settings, its deadline and its cancellation. */
-#include "bulk/receipt.h"
-#include "client/requester.h"
+#include "bulk/bulk_rx.h"
+#include "client/client_conn.h"
 
 static void on_deadline(struct timer *timer)
 {
     shunt_call *call = container_of(timer, shunt_call, timer);
-    const struct router *router = call->router;
+    const struct call_queue *queue = call->queue;
 
-    if (call->slot && call->slot->requester->liveness.state == LIVENESS_SILENT)
+    if (call->slot && call->slot->conn->liveness.state == LIVENESS_SILENT)
         call_set_error(call, "%s did not end by its deadline: the server has stopped answering",
                        call->method->name);
-    else if (!call->request || call->slot || call->receipt || !list_empty(&router->ready))
+    else if (!call->request || call->slot || call->rx || !list_empty(&queue->ready))
         call_set_error(call, "%s did not end by its deadline", call->method->name);
-    else if (!list_empty(&router->passed_over))
+    else if (!list_empty(&queue->passed_over))
         call_set_error(call, "%s was still waiting for a server that answers at its deadline",
                        call->method->name);
     else
         call_set_error(call, "%s was still waiting for a connection at its deadline%s%s",
-                       call->method->name, router->failure_text ? ": " : "",
-                       router->failure_text ? router->failure_text : "");
+                       call->method->name, queue->failure_text ? ": " : "",
+                       queue->failure_text ? queue->failure_text : "");
     call_abort(call, SHUNT_DEADLINE_EXCEEDED);
 }
 
@@ -32,37 +32,37 @@ static void run_cancel(struct task *task)
     }
 }
 
-static void cancel_with_parent(struct child *child)
+static void cancel_with_parent(struct cancel_member *member)
 {
-    shunt_call *call = container_of(child, shunt_call, child);
+    shunt_call *call = container_of(member, shunt_call, member);
 
-    shunt_call_cancel_ticket(call, call->child_ticket);
+    shunt_call_cancel_ticket(call, call->scoped_ticket);
 }
 
-shunt_call *call_new(struct router *router)
+shunt_call *call_new(struct call_queue *queue)
 {
     shunt_call *call = malloc(sizeof *call);
 
     if (!call)
         return NULL;
     *call = (shunt_call){
-        .router = router,
-        .scheduler = router->scheduler,
+        .queue = queue,
+        .scheduler = queue->scheduler,
         .ticket = 2,
         .timeout = SHUNT_FOREVER,
         .fixed_deadline = SHUNT_FOREVER,
         .parent_deadline = SHUNT_FOREVER,
         .latest = SHUNT_FOREVER,
-        .background = router->background,
+        .background = queue->background,
         .needs_care = true,
-        .wait_for_ready = router->wait_for_ready,
+        .wait_for_ready = queue->wait_for_ready,
         .timer.fire = on_deadline,
         .cancel.run = run_cancel,
-        .child.cancel = cancel_with_parent,
+        .member.cancel = cancel_with_parent,
     };
     arena_init(&call->arena, call->first_block, sizeof call->first_block);
-    router_hold(router);
-    router->call_count++;
+    call_queue_hold(queue);
+    queue->call_count++;
     return call;
 }
 
@@ -84,7 +84,7 @@ static void let_go(void *arg)
 
     call->is_being_freed = true;
     call_abort_and_wait(call, SHUNT_CANCELLED, "the call was freed while it was running");
-    family_leave(&call->child);
+    cancel_scope_leave(&call->member);
     if (call->cancelled_ticket)
         scheduler_unpost(call->scheduler, &call->cancel);
 }
@@ -96,18 +96,18 @@ void shunt_call_free(shunt_call *call)
     if (call_on_worker(call))
         let_go(call);
     else if (call_is_running(call) || call->has_had_callback || call->cancelled_ticket ||
-             call->child.lock)
+             call->member.lock)
         scheduler_call(call->scheduler, let_go, call); /* the worker may be using it right now */
     stream_free(call->stream);
-    receipt_close(call->receipt);
-    packet_free(call->large_reply);
+    bulk_rx_close(call->rx);
+    frame_buf_free(call->large_reply);
     free(call->error);
     metadata_release(&call->metadata);
     metadata_release(&call->headers);
     metadata_release(&call->trailers);
     arena_release(&call->arena);
-    call->router->call_count--;
-    router_release(call->router);
+    call->queue->call_count--;
+    call_queue_release(call->queue);
     free(call);
 }
 
@@ -133,15 +133,15 @@ void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery)
         call->needs_care = true;
 }
 
-void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadline)
+void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time deadline)
 {
     if (call_is_running(call))
         return;
-    family_leave(&call->child);
+    cancel_scope_leave(&call->member);
     call->has_extras = true;
     call_set_deadlines(call, call->fixed_deadline, deadline);
-    call->child_ticket = shunt_call_ticket(call);
-    family_adopt(parent, &call->child);
+    call->scoped_ticket = shunt_call_ticket(call);
+    cancel_scope_join(parent, &call->member);
 }
 
 shunt_metadata *shunt_call_metadata(shunt_call *call)

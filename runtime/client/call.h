@@ -5,7 +5,7 @@
 #include <shunt/bulk.h>
 #include <shunt/call.h>
 
-#include "rpc/family.h"
+#include "rpc/cancel_scope.h"
 #include "rpc/interceptors.h"
 #include "rpc/stream.h"
 
@@ -20,11 +20,11 @@ enum {
 };
 
 /*
- * While it runs, a call is in one place: a slot of a connection, one of its router's lists, or, on
- * a background channel, the post that takes it to the worker.
+ * While it runs, a call is in one place: a slot of a connection, one of its call_queue's lists, or,
+ * on a background channel, the post that takes it to the worker.
  */
 struct shunt_call {
-    struct router *router;
+    struct call_queue *queue;
     struct scheduler *scheduler;
     struct slot *slot;
     const shunt_method *method;
@@ -52,10 +52,10 @@ struct shunt_call {
     uint8_t small_reply[SMALL_BODY + SHUNT_DECODE_SLACK];
 
     struct list link;
-    struct packet *request; /* while it waits for a slot, or may be sent again */
-    struct packet *large_reply;
-    struct loan *loan;       /* of the request's bulk, until the end */
-    struct receipt *receipt; /* of the reply's */
+    struct frame_buf *request; /* while it waits for a slot, or may be sent again */
+    struct frame_buf *large_reply;
+    struct bulk_tx *tx;      /* of the request's bulk, until the end */
+    struct bulk_rx *rx;      /* of the reply's */
     shunt_delivery delivery; /* as set */
     bool wants_sizes;        /* of the running call */
     unsigned attempts;
@@ -65,8 +65,8 @@ struct shunt_call {
     uint64_t peer_ticket;   /* of the call that `peer` was noted for */
     char peer[PEER_TEXT_MAX];
     struct shunt_metadata headers, trailers;
-    struct child child;
-    uint64_t child_ticket;
+    struct cancel_member member; /* of its parent request's scope */
+    uint64_t scoped_ticket;
     void (*watcher)(shunt_call *call, void *arg); /* told of the end, ahead of the callback */
     void *watcher_arg;
     unsigned intercepted; /* `before`s that returned OK */
@@ -81,8 +81,8 @@ struct shunt_call {
     void *on_released_arg;
 };
 
-/* NULL when out of memory. Holds the router. */
-shunt_call *call_new(struct router *router);
+/* NULL when out of memory. Holds the call_queue. */
+shunt_call *call_new(struct call_queue *queue);
 
 /* Starts a unary call with no callback by the short path. False if that is not open to it. */
 bool call_start_plain(shunt_call *call, const shunt_method *method, const void *request);
@@ -116,7 +116,7 @@ static inline bool call_on_worker(const shunt_call *call)
 }
 
 /* shunt_call_set_parent() */
-void call_set_parent(shunt_call *call, struct parent *parent, shunt_time deadline);
+void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time deadline);
 
 /* Copies the call's error to the thread's, and returns `status`. */
 shunt_status call_report(const shunt_call *call, shunt_status status);

@@ -2,15 +2,15 @@
 #include <shunt/channel.h>
 
 #include "base/error.h"
-#include "bulk/loan.h"
-#include "bulk/receipt.h"
-#include "client/requester.h"
+#include "bulk/bulk_rx.h"
+#include "bulk/bulk_tx.h"
+#include "client/client_conn.h"
 #include "process/thread.h"
 
 static void run_after(shunt_call *call)
 {
     while (call->intercepted > 0) {
-        const struct interceptor *last = &call->router->interceptors.of[--call->intercepted];
+        const struct interceptor *last = &call->queue->interceptors.of[--call->intercepted];
 
         if (last->after)
             ((shunt_call_after_fn)last->after)(call, call->status,
@@ -32,22 +32,22 @@ static inline void publish(void *owner)
         futex_wake_all(&call->phase);
 }
 
-static void drop_receipt(shunt_call *call)
+static void drop_rx(shunt_call *call)
 {
-    receipt_close(call->receipt);
-    call->receipt = NULL;
+    bulk_rx_close(call->rx);
+    call->rx = NULL;
 }
 
 NOINLINE static void end_with_extras(shunt_call *call, bool discard)
 {
     call->has_extras = false;
-    packet_free(call->request);
+    frame_buf_free(call->request);
     call->request = NULL;
-    loan_free(call->loan);
-    call->loan = NULL;
+    bulk_tx_free(call->tx);
+    call->tx = NULL;
     if (call->status != SHUNT_OK)
-        drop_receipt(call);
-    family_leave(&call->child);
+        drop_rx(call);
+    cancel_scope_leave(&call->member);
     if (call->parent_deadline != SHUNT_FOREVER)
         call_set_deadlines(call, call->fixed_deadline, SHUNT_FOREVER);
     run_after(call);
@@ -91,7 +91,7 @@ void call_conclude(shunt_call *call, shunt_status status)
         return;
     }
     call->status = status;
-    list_append(&call->router->lingering, &call->link);
+    list_append(&call->queue->lingering, &call->link);
     stream_detach(call->stream);
     stream_end_output(call->stream, status);
     stream_end_input(call->stream, SHUNT_END_OF_STREAM);
@@ -100,14 +100,14 @@ void call_conclude(shunt_call *call, shunt_status status)
 void call_abort(shunt_call *call, shunt_status status)
 {
     if (call->launched_in_round == call->scheduler->rounds && !call->scheduler->in_round)
-        call->router->never_progressed++;
+        call->queue->never_progressed++;
     if (call->slot)
-        requester_cancel(call, status);
+        client_conn_cancel(call, status);
     list_remove(&call->link);
     end(call, status, true);
 }
 
-struct abortion {
+struct abort_args {
     shunt_call *call;
     shunt_status status;
     const char *why;
@@ -115,31 +115,31 @@ struct abortion {
 
 static void abort_if_running(void *arg)
 {
-    const struct abortion *abortion = arg;
-    shunt_call *call = abortion->call;
+    const struct abort_args *args = arg;
+    shunt_call *call = args->call;
 
     if (!call_is_running(call))
         return;
 
     struct scheduler *scheduler = call->scheduler;
     scheduler_unpost(scheduler, &call->launch);
-    call_set_error(call, "%s", abortion->why);
+    call_set_error(call, "%s", args->why);
 
     uintptr_t outer = scheduler_enter(scheduler);
     scheduler_hold(scheduler);
-    call_abort(call, abortion->status);
+    call_abort(call, args->status);
     scheduler_leave(scheduler, outer);
     scheduler_release(scheduler);
 }
 
 void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why)
 {
-    struct abortion abortion = {call, status, why};
+    struct abort_args args = {call, status, why};
 
     if (call_on_worker(call))
-        abort_if_running(&abortion);
+        abort_if_running(&args);
     else
-        scheduler_call(call->scheduler, abort_if_running, &abortion);
+        scheduler_call(call->scheduler, abort_if_running, &args);
 }
 
 /* ---- Replies ---- */
@@ -208,63 +208,63 @@ static void conclude_with_reply(shunt_call *call, shunt_status status)
 
 static shunt_status decode_with_bulk(shunt_call *call)
 {
-    struct receipt *receipt = call->receipt;
-    shunt_status status = receipt_decode(
-        receipt, call->method->reply,
-        envelope_decode_budget(receipt->state.message_size, call->router->max_message),
-        &call->arena, &call->reply);
+    struct bulk_rx *rx = call->rx;
+    shunt_status status =
+        bulk_rx_decode(rx, call->method->reply,
+                       envelope_decode_budget(rx->state.message_size, call->queue->max_message),
+                       &call->arena, &call->reply);
 
-    receipt->read_timeout = call->timeout;
-    receipt->read_deadline = call->latest;
+    rx->read_timeout = call->timeout;
+    rx->read_deadline = call->latest;
     return status == SHUNT_OK ? SHUNT_OK : reject_reply(call, status, shunt_last_error());
 }
 
-static void on_landed(struct receipt *receipt)
+static void on_prefetched(struct bulk_rx *rx)
 {
-    shunt_call *call = receipt->owner;
+    shunt_call *call = rx->owner;
 
     list_remove(&call->link);
-    if (receipt->status != SHUNT_OK && receipt->is_cut_off && call_may_go_again(call)) {
-        drop_receipt(call);
-        packet_free(call->large_reply);
+    if (rx->status != SHUNT_OK && rx->is_cut_off && call_may_go_again(call)) {
+        drop_rx(call);
+        frame_buf_free(call->large_reply);
         call->large_reply = NULL;
         call->headers.size = call->trailers.size = 0;
-        router_park(call->router, call);
+        call_queue_add(call->queue, call);
         return;
     }
     conclude_with_reply(call, decode_with_bulk(call));
 }
 
-/* WOULD_BLOCK while the bulk lands. */
+/* WOULD_BLOCK while the bulk is being prefetched. */
 static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
                               const struct opened_envelope *opened, struct connection *connection)
 {
-    shunt_status status = receipt_open(connection, reply->header, opened, call->method->reply,
-                                       call->wants_sizes, &call->receipt);
+    shunt_status status = bulk_rx_open(connection, reply->header, opened, call->method->reply,
+                                       call->wants_sizes, &call->rx);
 
     call_note_peer(call, connection);
     reply->header.flags &= (uint8_t)~FRAME_HAS_BULK;
     if (status != SHUNT_OK)
         return reject_reply(call, status, shunt_last_error());
     call->has_extras = call->needs_care = true;
-    call->receipt->is_thread_bound = !call->background;
-    if (receipt_is_settled(call->receipt))
+    call->rx->is_thread_bound = !call->background;
+    if (bulk_rx_is_settled(call->rx))
         return decode_with_bulk(call);
     if (call->stream) {
         stream_detach(call->stream);
         stream_end_output(call->stream, SHUNT_OK);
     }
-    call->receipt->settled = on_landed;
-    call->receipt->owner = call;
-    list_append(&call->router->lingering, &call->link);
-    receipt_land(call->receipt);
+    call->rx->settled = on_prefetched;
+    call->rx->owner = call;
+    list_append(&call->queue->lingering, &call->link);
+    bulk_rx_prefetch(call->rx);
     return SHUNT_WOULD_BLOCK;
 }
 
 static shunt_status read_reply(shunt_call *call, struct inbound *reply,
                                struct connection *connection)
 {
-    size_t max_message = connection->terms.max_message;
+    size_t max_message = connection->params.max_message;
     static const char too_large[] = "it is larger than SHUNT_MAX_MESSAGE allows";
     unsigned flags = reply->header.flags;
     struct opened_envelope opened;
@@ -272,7 +272,7 @@ static shunt_status read_reply(shunt_call *call, struct inbound *reply,
     if (unlikely(reply->refusal == REFUSAL_TOO_LARGE))
         return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
 
-    call->needs_care |= flags || reply->packet;
+    call->needs_care |= flags || reply->buf;
     call->reply = NULL;
     arena_reset(&call->arena);
 
@@ -291,7 +291,7 @@ static shunt_status read_reply(shunt_call *call, struct inbound *reply,
     }
     if (unlikely(opened.message_size > max_message))
         return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
-    if (receipt_is_needed(connection, flags, &opened, call->method->reply, call->wants_sizes))
+    if (bulk_rx_is_needed(connection, flags, &opened, call->method->reply, call->wants_sizes))
         return take_bulk(call, reply, &opened, connection);
 
     shunt_status status = codec_decode_within(
@@ -307,7 +307,7 @@ void call_take_reply(shunt_call *call, struct inbound *reply, struct connection 
 
     if (status == SHUNT_WOULD_BLOCK)
         return;
-    receipt_decline(connection, reply->header);
+    bulk_rx_decline(connection, reply->header);
     conclude_with_reply(call, status);
 }
 

@@ -4,11 +4,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "client/requester.h"
+#include "client/client_conn.h"
 
 void call_note_peer(shunt_call *call, const struct connection *connection)
 {
-    memcpy(call->peer, connection->terms.peer, sizeof call->peer);
+    memcpy(call->peer, connection->params.peer, sizeof call->peer);
     call->peer_ticket = shunt_call_ticket(call);
 }
 
@@ -18,7 +18,7 @@ static const char *peer_of(const shunt_call *call, uint64_t ticket)
     if (call_is_running(call) && !call_on_worker(call))
         return NULL;
     if (call->slot)
-        return call->slot->requester->connection.terms.peer;
+        return call->slot->conn->base.params.peer;
     return call->peer_ticket == ticket ? call->peer : NULL;
 }
 
@@ -31,7 +31,7 @@ static uint64_t latest_ticket(const shunt_call *call)
 /* A long text gives way, between two characters. */
 static void add_peer(char text[static ERROR_TEXT_MAX], const shunt_call *call, const char *peer)
 {
-    const char *name = peer ? peer : call->router->address;
+    const char *name = peer ? peer : call->queue->address;
     char suffix[PEER_TEXT_MAX + 16];
     size_t size = strlen(text);
 
@@ -54,8 +54,8 @@ static char *error_buffer(shunt_call *call)
 /* A start that fails before all its `before`s have returned OK. */
 static bool is_refused_by_interceptor(const shunt_call *call)
 {
-    return !call_is_running(call) && call->intercepted < call->router->interceptors.count &&
-           !call->router->closed;
+    return !call_is_running(call) && call->intercepted < call->queue->interceptors.count &&
+           !call->queue->closed;
 }
 
 void call_set_error(shunt_call *call, const char *format, ...)
@@ -63,7 +63,7 @@ void call_set_error(shunt_call *call, const char *format, ...)
     va_list args;
 
     if (call->slot)
-        call_note_peer(call, &call->slot->requester->connection);
+        call_note_peer(call, &call->slot->conn->base);
     if (!error_buffer(call))
         return;
     va_start(args, format);

@@ -2,12 +2,12 @@
 #include <shunt/channel.h>
 
 #include "base/error.h"
-#include "bulk/receipt.h"
-#include "client/requester.h"
+#include "bulk/bulk_rx.h"
+#include "client/client_conn.h"
 
 static shunt_status run_before(shunt_call *call)
 {
-    const struct interceptors *interceptors = &call->router->interceptors;
+    const struct interceptors *interceptors = &call->queue->interceptors;
 
     for (; call->intercepted < interceptors->count; call->intercepted++) {
         const struct interceptor *next = &interceptors->of[call->intercepted];
@@ -74,12 +74,12 @@ static inline void mark_running(shunt_call *call)
 /* Once the request is encoded, for it may have pointed into these. */
 static void drop_leftovers(shunt_call *call)
 {
-    receipt_close(call->receipt);
-    call->receipt = NULL;
-    packet_free(call->large_reply);
+    bulk_rx_close(call->rx);
+    call->rx = NULL;
+    frame_buf_free(call->large_reply);
     call->large_reply = NULL;
     call->headers.size = call->trailers.size = 0;
-    call->needs_care = call->background || call->is_choosy || call->router->interceptors.count;
+    call->needs_care = call->background || call->is_choosy || call->queue->interceptors.count;
 }
 
 /* On the worker, for a call whose request is packed. */
@@ -87,11 +87,11 @@ static void launch(shunt_call *call)
 {
     mark_launched(call, call->deadline != SHUNT_FOREVER);
     if (is_cancelled(call) || call->deadline <= scheduler_now(call->scheduler)) {
-        list_append(&call->router->lingering, &call->link);
+        list_append(&call->queue->lingering, &call->link);
         if (is_cancelled(call))
             scheduler_post(call->scheduler, &call->cancel);
     } else {
-        router_park(call->router, call);
+        call_queue_add(call->queue, call);
     }
 }
 
@@ -99,7 +99,7 @@ static void run_launch(struct task *task)
 {
     shunt_call *call = container_of(task, shunt_call, launch);
 
-    if (call->router->closed) {
+    if (call->queue->closed) {
         call_set_error(call, "the channel was closed");
         call_end(call, SHUNT_CANCELLED);
     } else {
@@ -107,15 +107,15 @@ static void run_launch(struct task *task)
     }
 }
 
-/* The requester that a call may be written to at once, or NULL. */
-static ALWAYS_INLINE struct requester *direct_requester(shunt_call *call)
+/* The client_conn that a call may be written to at once, or NULL. */
+static ALWAYS_INLINE struct client_conn *direct_conn(shunt_call *call)
 {
-    struct router *router = call->router;
+    struct call_queue *queue = call->queue;
 
-    if (unlikely(list_empty(&router->ready) || !list_empty(&router->waiting) ||
-                 is_cancelled(call) || scheduler_inherited(call->scheduler)))
+    if (unlikely(list_empty(&queue->ready) || !list_empty(&queue->waiting) || is_cancelled(call) ||
+                 scheduler_inherited(call->scheduler)))
         return NULL;
-    return container_of(router->ready.next, struct requester, link);
+    return container_of(queue->ready.next, struct client_conn, link);
 }
 
 /*
@@ -125,7 +125,7 @@ static ALWAYS_INLINE struct requester *direct_requester(shunt_call *call)
 static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, bool is_plain,
                                          bool is_timed)
 {
-    struct requester *requester = direct_requester(call);
+    struct client_conn *conn = direct_conn(call);
     uint64_t ticks = is_timed ? cpu_ticks() : 0;
     shunt_time now = is_timed ? scheduler_time_at(call->scheduler, ticks) : 0;
 
@@ -134,21 +134,21 @@ static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, 
         return false;
     if (is_timed)
         set_deadline(call, now + SCHEDULER_LAG);
-    if (unlikely(!requester || (is_timed && call->deadline <= now + SCHEDULER_LAG)))
+    if (unlikely(!conn || (is_timed && call->deadline <= now + SCHEDULER_LAG)))
         return false;
 
-    struct outbox *outbox = &requester->connection.outbox;
+    struct outbox *outbox = &conn->base.outbox;
     struct envelope envelope = envelope_for(call, request, now, is_timed);
     if (!is_plain)
         envelope_add_headers(&envelope, &call->metadata);
-    if (unlikely(!requester_address(requester, call->method, &envelope.header) ||
+    if (unlikely(!client_conn_address(conn, call->method, &envelope.header) ||
                  !(is_plain ? outbox_try_within(outbox, &envelope, OUTBOX_FIRST_TRY)
                             : outbox_try(outbox, &envelope))))
         return false;
-    requester_seat(requester, call);
-    if (unlikely(requester->link.next != &call->router->ready)) {
-        list_remove(&requester->link);
-        list_append(&call->router->ready, &requester->link);
+    client_conn_take_slot(conn, call);
+    if (unlikely(conn->link.next != &call->queue->ready)) {
+        list_remove(&conn->link);
+        list_append(&call->queue->ready, &conn->link);
     }
     mark_running(call);
     mark_launched(call, is_timed);
@@ -169,13 +169,13 @@ static shunt_status start_packed(shunt_call *call, const void *request)
     envelope_add_headers(&envelope, &call->metadata);
     envelope.awaited = call->on_done ? NULL : call->scheduler;
 
-    shunt_status status = envelope_pack(&envelope, call->router->max_message,
-                                        call->router->inline_max, &call->request);
+    shunt_status status =
+        envelope_pack(&envelope, call->queue->max_message, call->queue->inline_max, &call->request);
     if (status != SHUNT_OK)
         return status;
-    call->loan = call->request->loan;
+    call->tx = call->request->tx;
     if (!borrows_request(call) &&
-        (status = loan_copy_plain(call->loan, router_copy_limits(call->router))) != SHUNT_OK)
+        (status = bulk_tx_copy_plain(call->tx, call_queue_copy_limits(call->queue))) != SHUNT_OK)
         return status;
     call->attempts = 0;
     drop_leftovers(call);
@@ -193,7 +193,7 @@ static shunt_status check_start(const shunt_call *call, const void *request)
 {
     if (scheduler_inherited(call->scheduler))
         return error_inherited();
-    if (call->router->closed)
+    if (call->queue->closed)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the call's channel has been closed");
     if (!request && !(call->method->flags & SHUNT_METHOD_CLIENT_STREAMS))
         return shunt_error(SHUNT_INVALID_ARGUMENT, "the request of %s is NULL", call->method->name);
@@ -216,7 +216,7 @@ static shunt_status prepare_and_send(shunt_call *call, const void *request, shun
         return start_packed(call, request);
     drop_leftovers(call);
     if (call->stream)
-        stream_attach(call->stream, &call->slot->requester->connection, &call->slot->sender);
+        stream_attach(call->stream, &call->slot->conn->base, &call->slot->sendq);
     return SHUNT_OK;
 }
 

@@ -1,6 +1,6 @@
 /* A client's side of a stream. */
 #include "base/error.h"
-#include "client/router.h"
+#include "client/call_queue.h"
 
 static void on_message(struct stream *stream, const void *message)
 {
@@ -67,12 +67,12 @@ bool call_make_stream(shunt_call *call, shunt_fn message_fn)
         on_message, on_input_ended, on_undecodable, on_send_failed, on_writable, on_released, NULL};
 
     call->stream =
-        stream_new(call->scheduler, &events, call, call->method->reply, call->router->max_message);
+        stream_new(call->scheduler, &events, call, call->method->reply, call->queue->max_message);
     if (!call->stream)
         return false;
     call->stream->pushes = message_fn != NULL;
-    call->stream->inline_max = call->router->inline_max;
-    call->stream->copy_limits = router_copy_limits(call->router);
+    call->stream->inline_max = call->queue->inline_max;
+    call->stream->copy_limits = call_queue_copy_limits(call->queue);
     call->stream->wants_sizes = call->wants_sizes;
     call->stream->is_thread_bound = !call->background;
     call->stream->tells_released = call->on_released != NULL;

@@ -11,7 +11,7 @@
 #define PROBE_INTERVAL (1500 * SHUNT_MS)
 #define PROBE_TIMEOUT (2 * SHUNT_SECOND)
 
-struct requester;
+struct client_conn;
 struct shunt_lane_events;
 
 enum liveness_state {
@@ -27,15 +27,15 @@ struct liveness {
     bool is_probe_unsent; /* the lane had no room */
     shunt_time probed_at;
     uint64_t written;                       /* the outbox's count at that time */
-    const struct shunt_lane_events *events; /* the requester's own, which a probe replaces */
+    const struct shunt_lane_events *events; /* the client_conn's own, which a probe replaces */
     struct timer timer;
 };
 
-/* A change to or from OVERDUE and SILENT has the router review its connections. */
-void liveness_start(struct requester *requester);
+/* A change to or from OVERDUE and SILENT has the call_queue review its connections. */
+void liveness_start(struct client_conn *conn);
 
 /* It counts as answering from now on. */
-void liveness_stop(struct requester *requester);
+void liveness_stop(struct client_conn *conn);
 
 static inline bool liveness_is_doubtful(const struct liveness *liveness)
 {

@@ -1,18 +1,18 @@
 #include "client/recall.h"
 
-#include "client/requester.h"
+#include "client/client_conn.h"
 #include "rpc/stream_parts.h"
 
-/* A queued message still points to a loan that the server has returned unseen. */
-static bool has_all_its_loans(const struct stream *stream, const struct packet *call_frame)
+/* A queued message still points to a bulk_tx that the server has returned unseen. */
+static bool has_all_its_txs(const struct stream *stream, const struct frame_buf *call_frame)
 {
     size_t posted = 0, kept = 0;
 
-    for (const struct packet *packet = call_frame->next; packet; packet = packet->next)
-        posted += packet->loan != NULL;
-    for (const struct packet *packet = stream->outgoing.first; packet; packet = packet->next)
-        posted += packet->loan != NULL;
-    list_for_each (link, &stream->loans)
+    for (const struct frame_buf *buf = call_frame->next; buf; buf = buf->next)
+        posted += buf->tx != NULL;
+    for (const struct frame_buf *buf = stream->outgoing.first; buf; buf = buf->next)
+        posted += buf->tx != NULL;
+    list_for_each (link, &stream->txs)
         kept++;
     return kept == posted;
 }
@@ -21,33 +21,33 @@ static bool has_all_its_loans(const struct stream *stream, const struct packet *
 static void unattach_locked(struct stream *stream)
 {
     struct connection *connection = stream->connection;
-    struct packet_queue messages = {0};
-    struct packet *packet;
+    struct frame_queue messages = {0};
+    struct frame_buf *buf;
 
-    while ((packet = outbox_recall(&connection->outbox, stream->sender)))
-        packet_push(&messages, packet);
-    while ((packet = packet_pop(&stream->outgoing)))
-        packet_push(&messages, packet);
+    while ((buf = outbox_recall(&connection->outbox, stream->sendq)))
+        frame_queue_push(&messages, buf);
+    while ((buf = frame_queue_pop(&stream->outgoing)))
+        frame_queue_push(&messages, buf);
     stream->outgoing = messages;
-    list_for_each (link, &stream->loans)
-        loan_withdraw(container_of(link, struct loan, link));
-    stream->closing |= stream->sender->last.type == FRAME_CLOSE_SEND;
-    stream->window -= connection->terms.stream_window - STREAM_MIN_WINDOW;
+    list_for_each (link, &stream->txs)
+        bulk_tx_withdraw(container_of(link, struct bulk_tx, link));
+    stream->closing |= stream->sendq->last.type == FRAME_CLOSE_SEND;
+    stream->window -= connection->params.stream_window - STREAM_MIN_WINDOW;
     stream->uncredited = 0;
     stream->connection = NULL;
-    stream->sender = NULL;
+    stream->sendq = NULL;
 }
 
 /* The CALL frame, or NULL if the stream must stay, as it does if the server has spoken of it. */
-static struct packet *recall_stream(shunt_call *call, struct outbox *outbox)
+static struct frame_buf *recall_stream(shunt_call *call, struct outbox *outbox)
 {
     struct stream *stream = call->stream;
-    struct packet *request = NULL;
+    struct frame_buf *request = NULL;
 
     stream_lock(stream);
     if (stream->connection && !call->has_message &&
-        has_all_its_loans(stream, stream->sender->packets.first)) {
-        request = outbox_recall(outbox, stream->sender);
+        has_all_its_txs(stream, stream->sendq->bufs.first)) {
+        request = outbox_recall(outbox, stream->sendq);
         unattach_locked(stream);
     }
     stream_unlock(stream);
@@ -56,27 +56,27 @@ static struct packet *recall_stream(shunt_call *call, struct outbox *outbox)
 
 static void recall(struct slot *slot)
 {
-    struct requester *requester = slot->requester;
-    struct outbox *outbox = &requester->connection.outbox;
+    struct client_conn *conn = slot->conn;
+    struct outbox *outbox = &conn->base.outbox;
     shunt_call *call = slot->call;
-    bool has_begun = slot->sender.offset > 0;
+    bool has_begun = slot->sendq.offset > 0;
 
     if (call->stream)
         call->request = recall_stream(call, outbox);
     else if (!call->request)
-        call->request = outbox_recall(outbox, &slot->sender);
+        call->request = outbox_recall(outbox, &slot->sendq);
     if (!call->request)
         return;
-    if (call->loan)
-        loan_withdraw(call->loan);
-    requester_vacate(slot, has_begun, SHUNT_CANCELLED);
-    router_park(requester->router, call);
+    if (call->tx)
+        bulk_tx_withdraw(call->tx);
+    client_conn_vacate(slot, has_begun, SHUNT_CANCELLED);
+    call_queue_add(conn->queue, call);
 }
 
-void recall_unsent(struct requester *requester)
+void recall_unsent(struct client_conn *conn)
 {
-    for (uint32_t index = 0; index < requester->slot_count; index++) {
-        struct slot *slot = requester->slots[index];
+    for (uint32_t index = 0; index < conn->slot_count; index++) {
+        struct slot *slot = conn->slots[index];
 
         if (slot->call && slot_holds_call_frame(slot) && slot->call->attempts < CALL_ATTEMPTS_MAX)
             recall(slot);

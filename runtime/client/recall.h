@@ -2,9 +2,10 @@
 #ifndef CLIENT_RECALL_H
 #define CLIENT_RECALL_H
 
-struct requester;
+struct client_conn;
 
-/* Has the router queue each call whose CALL frame has not wholly left. No callback runs inside. */
-void recall_unsent(struct requester *requester);
+/* Has the call_queue queue each call whose CALL frame has not wholly left. No callback runs inside.
+ */
+void recall_unsent(struct client_conn *conn);
 
 #endif

@@ -26,7 +26,7 @@ static void on_blocked(struct outbox *outbox)
 static bool has_stopped_sending(const struct connection *connection)
 {
     for (size_t track = 0; track < FRAME_TRACKS; track++)
-        if (connection->partials[track].packet && connection->partials[track].is_watched)
+        if (connection->partials[track].buf && connection->partials[track].is_watched)
             return connection_is_trickle(connection,
                                          connection->parts_received - connection->received_before);
     return false;
@@ -65,63 +65,63 @@ static void check_for_stall(struct timer *timer)
     }
 }
 
-static void run_starve(struct task *task)
+static void run_no_memory(struct task *task)
 {
-    connection_drop(container_of(task, struct connection, starve),
+    connection_drop(container_of(task, struct connection, no_memory),
                     "this end ran out of memory amid a transfer", true);
 }
 
 void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
-                     const struct terms *terms, const struct connection_side *side,
+                     const struct conn_params *params, const struct connection_side *side,
                      const shunt_lane_events *events)
 {
     *connection = (struct connection){
         .side = side,
-        .terms = *terms,
+        .params = *params,
         .budget.limit = SIZE_MAX / 2,
         .stall_timeout = SHUNT_FOREVER,
         .stall_timer.fire = check_for_stall,
-        .starve.run = run_starve,
+        .no_memory.run = run_no_memory,
     };
     outbox_init(&connection->outbox, lane, scheduler);
-    connection->outbox.max_message = terms->max_message;
+    connection->outbox.max_message = params->max_message;
     connection->outbox.budget = &connection->budget;
     connection->outbox.blocked = on_blocked;
     lane_own(lane, events, connection);
 }
 
-static struct packet *take_partial(struct connection *connection, struct partial *partial)
+static struct frame_buf *take_partial(struct connection *connection, struct partial *partial)
 {
-    struct packet *packet = partial->packet;
+    struct frame_buf *buf = partial->buf;
 
-    if (packet)
-        budget_refund(&connection->budget, packet->size);
+    if (buf)
+        budget_refund(&connection->budget, buf->size);
     if (partial->size > 0)
         connection->partial_count--;
-    partial->packet = NULL;
+    partial->buf = NULL;
     partial->size = 0;
-    return packet;
+    return buf;
 }
 
 void connection_forget_partials(struct connection *connection, uint32_t slot)
 {
     for (size_t track = 0; track < FRAME_TRACKS; track++)
         if (connection->partials[track].slot == slot)
-            packet_free(take_partial(connection, &connection->partials[track]));
+            frame_buf_free(take_partial(connection, &connection->partials[track]));
 }
 
 void connection_close(struct connection *connection, const char *why)
 {
     if (!connection_is_open(connection))
         return;
-    if (connection->ferry)
-        connection->bulk_ops->close(connection->ferry, why);
+    if (connection->bulk_conn)
+        connection->bulk_ops->close(connection->bulk_conn, why);
     lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
     outbox_close(&connection->outbox);
     timer_stop(&connection->stall_timer);
-    task_cancel(&connection->starve);
+    task_cancel(&connection->no_memory);
     for (size_t track = 0; track < FRAME_TRACKS; track++)
-        packet_free(take_partial(connection, &connection->partials[track]));
+        frame_buf_free(take_partial(connection, &connection->partials[track]));
 }
 
 void connection_drop(struct connection *connection, const char *why, bool fault)
@@ -157,23 +157,24 @@ void *connection_place(shunt_lane *lane, uint32_t tag, size_t *size)
 {
     struct connection *connection = lane->owner;
 
-    return connection->ferry ? connection->bulk_ops->place(connection->ferry, tag, size) : NULL;
+    return connection->bulk_conn ? connection->bulk_ops->place(connection->bulk_conn, tag, size)
+                                 : NULL;
 }
 
 void connection_placed(shunt_lane *lane, uint32_t tag, size_t size)
 {
     struct connection *connection = lane->owner;
 
-    if (connection->ferry)
-        connection->bulk_ops->placed(connection->ferry, tag, size);
+    if (connection->bulk_conn)
+        connection->bulk_ops->placed(connection->bulk_conn, tag, size);
 }
 
-struct packet *inbound_take(struct inbound *inbound)
+struct frame_buf *inbound_take(struct inbound *inbound)
 {
-    struct packet *packet = inbound->packet;
+    struct frame_buf *buf = inbound->buf;
 
-    inbound->packet = NULL;
-    return packet ? packet : packet_of(inbound->header, inbound->body, inbound->size);
+    inbound->buf = NULL;
+    return buf ? buf : frame_buf_of(inbound->header, inbound->body, inbound->size);
 }
 
 static void refuse(struct connection *connection, struct frame_header header, enum refusal refusal)
@@ -192,37 +193,37 @@ static void add_part(struct connection *connection, struct partial *partial,
         connection_violated(connection, "a large frame is longer than it was announced");
         return;
     }
-    if (partial->packet)
-        memcpy(partial->packet->bytes + partial->filled, part->body, part->size);
+    if (partial->buf)
+        memcpy(partial->buf->bytes + partial->filled, part->body, part->size);
     partial->filled += part->size;
     connection->parts_received += part->size;
     if (partial->filled < partial->size)
         return;
 
-    struct packet *packet = take_partial(connection, partial);
-    if (!packet) {
+    struct frame_buf *buf = take_partial(connection, partial);
+    if (!buf) {
         refuse(connection, partial->header, partial->refusal);
         return;
     }
 
     struct inbound whole = {
-        .header = packet_header(packet),
-        .body = packet->bytes + FRAME_HEADER_SIZE,
-        .size = packet->size - FRAME_HEADER_SIZE,
-        .packet = packet,
+        .header = frame_buf_header(buf),
+        .body = buf->bytes + FRAME_HEADER_SIZE,
+        .size = buf->size - FRAME_HEADER_SIZE,
+        .buf = buf,
     };
     connection->side->receive(connection, &whole);
-    packet_free(whole.packet);
+    frame_buf_free(whole.buf);
 }
 
-static enum refusal make_room(struct connection *connection, size_t size, struct packet **packet)
+static enum refusal make_room(struct connection *connection, size_t size, struct frame_buf **buf)
 {
-    if (size > connection->terms.max_message + ENVELOPE_MAX)
+    if (size > connection->params.max_message + ENVELOPE_MAX)
         return REFUSAL_TOO_LARGE;
     if (!budget_admits(&connection->budget, size))
         return REFUSAL_TOO_MANY_BYTES;
-    *packet = packet_new(size);
-    if (!*packet)
+    *buf = frame_buf_new(size);
+    if (!*buf)
         return REFUSAL_NO_MEMORY;
     budget_charge(&connection->budget, size);
     return REFUSAL_NONE;
@@ -232,7 +233,7 @@ static enum refusal make_room(struct connection *connection, size_t size, struct
 static void begin_large(struct connection *connection, struct partial *partial,
                         const struct inbound *part)
 {
-    packet_free(take_partial(connection, partial));
+    frame_buf_free(take_partial(connection, partial));
     if (part->size < FRAME_HEADER_SIZE || part->header.arg < part->size) {
         connection_violated(connection, "a large frame has an impossible size");
         return;
@@ -243,25 +244,25 @@ static void begin_large(struct connection *connection, struct partial *partial,
         return;
 
     /* A REPLY frees its slot, which the server holds until it has sent the last byte. */
-    struct packet *packet = NULL;
-    enum refusal refusal = make_room(connection, part->header.arg, &packet);
+    struct frame_buf *buf = NULL;
+    enum refusal refusal = make_room(connection, part->header.arg, &buf);
     if (refusal != REFUSAL_NONE && !(connection->side->is_client && header.type == FRAME_REPLY)) {
         refuse(connection, header, refusal);
         return;
     }
-    *partial = (struct partial){packet, part->header.slot, .size = part->header.arg,
-                                .header = header, .refusal = refusal};
+    *partial = (struct partial){buf, part->header.slot, .size = part->header.arg, .header = header,
+                                .refusal = refusal};
     connection->partial_count++;
     watch_for_stall(connection);
     add_part(connection, partial, part);
 }
 
-/* A probe and its answer need no ferry, so a connection that has no bulk gets none for them. */
+/* A probe and its answer need no bulk_conn, so a connection that has no bulk gets none for them. */
 static bool take_probe(struct connection *connection, const struct inbound *frame)
 {
     struct frame_header answer = {FRAME_VERDICT, .code = SHUNT_ABORTED, .slot = frame->header.slot};
 
-    if (connection->ferry)
+    if (connection->bulk_conn)
         return false;
     if (connection->side->is_client)
         return frame->header.type == FRAME_VERDICT && frame->header.slot == 0;

@@ -11,13 +11,13 @@ enum {
 };
 
 /* What the handshake settled. Limits are the lower of the two ends'. */
-struct terms {
+struct conn_params {
     size_t max_message;
     uint32_t stream_window;
     uint32_t max_calls;
     bool same_clock;
     shunt_time peer_clock_offset; /* server, unless `same_clock`: the first estimate */
-    shunt_peer whereabouts;
+    shunt_peer host_identity;
     shunt_tls_outcome tls;    /* zeroed without TLS */
     char peer[PEER_TEXT_MAX]; /* its address */
 };
@@ -26,21 +26,22 @@ struct terms {
 struct inbound {
     struct frame_header header;
     enum refusal refusal; /* why a large frame's body was not kept */
-    const uint8_t *body;  /* peer-writable, unless there is a packet */
+    const uint8_t *body;  /* peer-writable, unless there is a frame_buf */
     size_t size;
-    struct packet *packet; /* of a large frame; freed afterwards unless it is taken */
+    struct frame_buf *buf; /* of a large frame; freed afterwards unless it is taken */
 };
 
 struct connection;
-struct depot;
-struct ferry;
+struct bulk_worker;
+struct bulk_conn;
 
 /* What a connection hands to the bulk layer. */
 struct connection_bulk_ops {
     void (*receive)(struct connection *connection, const struct inbound *frame); /* PULL to NOTE */
-    void *(*place)(struct ferry *ferry, uint32_t tag, size_t *size); /* as a lane's events */
-    void (*placed)(struct ferry *ferry, uint32_t tag, size_t size);
-    void (*close)(struct ferry *ferry, const char *why); /* stops every transfer at once */
+    void *(*place)(struct bulk_conn *bulk_conn, uint32_t tag,
+                   size_t *size); /* as a lane's events */
+    void (*placed)(struct bulk_conn *bulk_conn, uint32_t tag, size_t size);
+    void (*close)(struct bulk_conn *bulk_conn, const char *why); /* stops every transfer at once */
 };
 
 struct connection_side {
@@ -51,7 +52,7 @@ struct connection_side {
     void (*lost)(struct connection *connection, const char *why, bool fault);
     /* Optional: whether a large frame is of no use. Its sender may well never finish it. */
     bool (*ignores)(struct connection *connection, struct frame_header header);
-    /* Optional: the peer has all its loans back. It must not close the connection. */
+    /* Optional: the peer has all its bulk_txs back. It must not close the connection. */
     void (*bulk_received)(struct connection *connection);
     /* Optional: news of how bulk travels, for people. */
     void (*tell)(struct connection *connection, const char *text);
@@ -60,7 +61,7 @@ struct connection_side {
 
 /* A large frame that is coming in. */
 struct partial {
-    struct packet *packet; /* NULL for a refused reply, which is only counted out */
+    struct frame_buf *buf; /* NULL for a refused reply, which is only counted out */
     uint32_t slot;
     size_t filled, size; /* the size is 0 while the track is free */
     bool is_watched;     /* it was there when the stall timer started */
@@ -72,7 +73,7 @@ struct connection {
     struct outbox outbox;
     const struct connection_side *side;
     size_t small_body; /* SMALL_BODY, unless a limit on messages or bulk is lower */
-    struct terms terms;
+    struct conn_params params;
     struct budget budget;
     unsigned partial_count;
     struct partial partials[FRAME_TRACKS];
@@ -82,9 +83,9 @@ struct connection {
     uint64_t written_before, received_before; /* when that timer started */
 
     const struct connection_bulk_ops *bulk_ops;
-    struct depot *depot;
-    struct ferry *ferry; /* NULL until there is bulk */
-    struct task starve;
+    struct bulk_worker *bulk_worker;
+    struct bulk_conn *bulk_conn; /* NULL until there is bulk */
+    struct task no_memory;
     struct stats *stats; /* a server's */
     struct quota *quota; /* a server's */
     uint64_t max_bulk;
@@ -96,7 +97,7 @@ struct connection {
  * connection_enable_bulk().
  */
 void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
-                     const struct terms *terms, const struct connection_side *side,
+                     const struct conn_params *params, const struct connection_side *side,
                      const shunt_lane_events *events);
 
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size);
@@ -132,32 +133,32 @@ void connection_violated(struct connection *connection, const char *format, ...)
 void connection_drop(struct connection *connection, const char *why, bool fault);
 
 /* Has it dropped from a task, because the peer waits for a frame that there is no memory for. */
-static inline void connection_starve(struct connection *connection)
+static inline void connection_fail_no_memory(struct connection *connection)
 {
-    scheduler_defer(connection->outbox.scheduler, &connection->starve);
+    scheduler_defer(connection->outbox.scheduler, &connection->no_memory);
 }
 
 void connection_forget_partials(struct connection *connection, uint32_t slot);
 
 /* Discards what is under way in both directions for a call that is over. */
-static inline void connection_end_slot(struct connection *connection, struct sender *sender)
+static inline void connection_end_slot(struct connection *connection, struct send_queue *sendq)
 {
-    outbox_drop(&connection->outbox, sender);
+    outbox_drop(&connection->outbox, sendq);
     if (unlikely(connection->partial_count))
-        connection_forget_partials(connection, sender->slot);
+        connection_forget_partials(connection, sendq->slot);
 }
 
 /*
  * A private copy of the body that the codec may decode in place: in the arena, or in the frame's
- * packet, which then moves to `*packet`. NULL when out of memory.
+ * frame_buf, which then moves to `*frame_buf`. NULL when out of memory.
  */
 static inline uint8_t *inbound_keep(struct inbound *inbound, struct shunt_arena *arena,
-                                    struct packet **packet)
+                                    struct frame_buf **buf)
 {
-    if (unlikely(inbound->packet)) {
-        *packet = inbound->packet;
-        inbound->packet = NULL;
-        return (*packet)->bytes + FRAME_HEADER_SIZE;
+    if (unlikely(inbound->buf)) {
+        *buf = inbound->buf;
+        inbound->buf = NULL;
+        return (*buf)->bytes + FRAME_HEADER_SIZE;
     }
 
     uint8_t *body = arena_alloc(arena, inbound->size + SHUNT_DECODE_SLACK);
@@ -166,7 +167,7 @@ static inline uint8_t *inbound_keep(struct inbound *inbound, struct shunt_arena 
     return body;
 }
 
-/* The frame as a packet of the caller's own. NULL when out of memory. */
-struct packet *inbound_take(struct inbound *inbound);
+/* The frame as a frame_buf of the caller's own. NULL when out of memory. */
+struct frame_buf *inbound_take(struct inbound *inbound);
 
 #endif

@@ -33,91 +33,91 @@ size_t outbox_try(struct outbox *outbox, const struct envelope *envelope)
     return outbox_try_within(outbox, envelope, size);
 }
 
-static void give_turn(struct outbox *outbox, struct sender *sender)
+static void give_turn(struct outbox *outbox, struct send_queue *sendq)
 {
-    if (list_linked(&sender->link))
+    if (list_linked(&sendq->link))
         return;
-    if (sender == &outbox->control)
-        list_prepend(&outbox->ready, &sender->link);
+    if (sendq == &outbox->control)
+        list_prepend(&outbox->ready, &sendq->link);
     else
-        list_append(&outbox->ready, &sender->link);
+        list_append(&outbox->ready, &sendq->link);
 }
 
-static void schedule(struct outbox *outbox, struct sender *sender)
+static void schedule(struct outbox *outbox, struct send_queue *sendq)
 {
-    give_turn(outbox, sender);
+    give_turn(outbox, sendq);
     scheduler_defer(outbox->scheduler, &outbox->flush);
 }
 
-void outbox_push(struct outbox *outbox, struct sender *sender, struct packet *packet)
+void outbox_push(struct outbox *outbox, struct send_queue *sendq, struct frame_buf *buf)
 {
-    memcpy(packet->bytes + offsetof(struct frame_header, slot), &sender->slot, sizeof sender->slot);
-    outbox->has_sent_message |= !sender->produce && !(packet_header(packet).flags & FRAME_HAS_BULK);
-    packet_push(&sender->packets, packet);
-    sender->queued += packet->size;
-    budget_charge(outbox->budget, packet->size);
-    schedule(outbox, sender);
+    memcpy(buf->bytes + offsetof(struct frame_header, slot), &sendq->slot, sizeof sendq->slot);
+    outbox->has_sent_message |= !sendq->produce && !(frame_buf_header(buf).flags & FRAME_HAS_BULK);
+    frame_queue_push(&sendq->bufs, buf);
+    sendq->queued += buf->size;
+    budget_charge(outbox->budget, buf->size);
+    schedule(outbox, sendq);
 }
 
-void outbox_push_last(struct outbox *outbox, struct sender *sender, struct frame_header header)
+void outbox_push_last(struct outbox *outbox, struct send_queue *sendq, struct frame_header header)
 {
-    sender->last = header;
-    sender->last.slot = sender->slot;
-    schedule(outbox, sender);
+    sendq->last = header;
+    sendq->last.slot = sendq->slot;
+    schedule(outbox, sendq);
 }
 
-void outbox_give_up(struct outbox *outbox, struct sender *sender, struct frame_header header)
+void outbox_give_up(struct outbox *outbox, struct send_queue *sendq, struct frame_header header)
 {
-    outbox_drop(outbox, sender);
-    list_prepend(&outbox->ready, &sender->link);
-    outbox_push_last(outbox, sender, header);
+    outbox_drop(outbox, sendq);
+    list_prepend(&outbox->ready, &sendq->link);
+    outbox_push_last(outbox, sendq, header);
 }
 
-void outbox_push_producer(struct outbox *outbox, struct sender *sender)
+void outbox_push_producer(struct outbox *outbox, struct send_queue *sendq)
 {
-    sender->can_produce = true;
-    schedule(outbox, sender);
+    sendq->can_produce = true;
+    schedule(outbox, sendq);
 }
 
 bool outbox_holds_only_streams(const struct outbox *outbox)
 {
     list_for_each (link, &outbox->ready)
-        if (!container_of(link, struct sender, link)->is_stream)
+        if (!container_of(link, struct send_queue, link)->is_stream)
             return false;
     return true;
 }
 
-void outbox_push_credit(struct outbox *outbox, struct sender *sender, uint32_t credit)
+void outbox_push_credit(struct outbox *outbox, struct send_queue *sendq, uint32_t credit)
 {
-    sender->credit += credit;
-    schedule(outbox, sender);
+    sendq->credit += credit;
+    schedule(outbox, sendq);
 }
 
-struct packet *outbox_recall(struct outbox *outbox, struct sender *sender)
+struct frame_buf *outbox_recall(struct outbox *outbox, struct send_queue *sendq)
 {
-    struct packet *packet = packet_pop(&sender->packets);
+    struct frame_buf *buf = frame_queue_pop(&sendq->bufs);
 
-    if (!packet)
+    if (!buf)
         return NULL;
-    sender->queued -= packet->size;
-    budget_refund(outbox->budget, packet->size);
-    if (sender->track) {
-        outbox->taken_tracks &= ~(1U << (sender->track - 1));
+    sendq->queued -= buf->size;
+    budget_refund(outbox->budget, buf->size);
+    if (sendq->track) {
+        outbox->taken_tracks &= ~(1U << (sendq->track - 1));
         list_move_all(&outbox->ready, &outbox->need_a_track);
     }
-    sender->track = 0;
-    sender->offset = 0;
-    return packet;
+    sendq->track = 0;
+    sendq->offset = 0;
+    return buf;
 }
 
-void outbox_drop_slowly(struct outbox *outbox, struct sender *sender)
+void outbox_drop_slowly(struct outbox *outbox, struct send_queue *sendq)
 {
-    while (sender->packets.first)
-        packet_free(outbox_recall(outbox, sender));
-    sender->credit = 0;
-    sender->can_produce = false;
-    sender->last.type = FRAME_NONE;
-    list_remove(&sender->link);
+    while (sendq->bufs.first)
+        frame_buf_free(outbox_recall(outbox, sendq));
+    sendq->credit = 0;
+    sendq->can_produce = false;
+    sendq->last.type = FRAME_NONE;
+    list_remove(&sendq->link);
 }
 
 /* Each write_*() writes one frame and returns its size, or LANE_FULL. */
@@ -133,10 +133,10 @@ static size_t write_bytes(shunt_lane *lane, const void *frame, size_t size)
     return size;
 }
 
-static size_t write_part(shunt_lane *lane, struct sender *sender)
+static size_t write_part(shunt_lane *lane, struct send_queue *sendq)
 {
-    const struct packet *packet = sender->packets.first;
-    size_t left = packet->size - sender->offset, room;
+    const struct frame_buf *buf = sendq->bufs.first;
+    size_t left = buf->size - sendq->offset, room;
     size_t least = min_size(FRAME_HEADER_SIZE + left, lane->max_frame / 2);
     uint8_t *out = lane->ops->reserve(lane, least, &room);
 
@@ -145,96 +145,96 @@ static size_t write_part(shunt_lane *lane, struct sender *sender)
 
     size_t size = min_size(left, room - FRAME_HEADER_SIZE);
     struct frame_header header = {
-        .type = sender->offset == 0 ? FRAME_BEGIN : FRAME_MORE,
-        .code = (uint16_t)(sender->track - 1),
-        .slot = sender->slot,
-        .arg = (uint32_t)packet->size,
+        .type = sendq->offset == 0 ? FRAME_BEGIN : FRAME_MORE,
+        .code = (uint16_t)(sendq->track - 1),
+        .slot = sendq->slot,
+        .arg = (uint32_t)buf->size,
     };
     memcpy(out, &header, FRAME_HEADER_SIZE);
-    memcpy(out + FRAME_HEADER_SIZE, packet->bytes + sender->offset, size);
+    memcpy(out + FRAME_HEADER_SIZE, buf->bytes + sendq->offset, size);
     lane->ops->commit(lane, FRAME_HEADER_SIZE + size);
-    sender->offset += size;
+    sendq->offset += size;
     return FRAME_HEADER_SIZE + size;
 }
 
-static size_t write_next(struct outbox *outbox, struct sender *sender)
+static size_t write_next(struct outbox *outbox, struct send_queue *sendq)
 {
-    const struct packet *packet = sender->packets.first;
+    const struct frame_buf *buf = sendq->bufs.first;
     size_t size;
 
-    if (sender->credit) {
-        struct frame_header header = {FRAME_CREDIT, .slot = sender->slot, .arg = sender->credit};
+    if (sendq->credit) {
+        struct frame_header header = {FRAME_CREDIT, .slot = sendq->slot, .arg = sendq->credit};
 
         size = write_bytes(outbox->lane, &header, FRAME_HEADER_SIZE);
-        sender->credit = size ? 0 : sender->credit;
-    } else if (!packet && sender->can_produce) {
-        size = sender->produce(sender, outbox->lane);
-    } else if (!packet) {
-        size = write_bytes(outbox->lane, &sender->last, FRAME_HEADER_SIZE);
-        sender->last.type = size ? FRAME_NONE : sender->last.type;
+        sendq->credit = size ? 0 : sendq->credit;
+    } else if (!buf && sendq->can_produce) {
+        size = sendq->produce(sendq, outbox->lane);
+    } else if (!buf) {
+        size = write_bytes(outbox->lane, &sendq->last, FRAME_HEADER_SIZE);
+        sendq->last.type = size ? FRAME_NONE : sendq->last.type;
     } else {
-        size = sender->track ? write_part(outbox->lane, sender)
-                             : write_bytes(outbox->lane, packet->bytes, packet->size);
-        if (size && (!sender->track || sender->offset == packet->size))
-            packet_free(outbox_recall(outbox, sender));
+        size = sendq->track ? write_part(outbox->lane, sendq)
+                            : write_bytes(outbox->lane, buf->bytes, buf->size);
+        if (size && (!sendq->track || sendq->offset == buf->size))
+            frame_buf_free(outbox_recall(outbox, sendq));
     }
     return size;
 }
 
 /* False if the sender's next frame needs a track and none is free. */
-static bool claim_track(struct outbox *outbox, struct sender *sender)
+static bool claim_track(struct outbox *outbox, struct send_queue *sendq)
 {
-    const struct packet *packet = sender->packets.first;
+    const struct frame_buf *buf = sendq->bufs.first;
 
-    if (sender->credit || sender->track || !packet || packet->size <= outbox->lane->max_frame)
+    if (sendq->credit || sendq->track || !buf || buf->size <= outbox->lane->max_frame)
         return true;
 
     unsigned track = (unsigned)__builtin_ctz(~outbox->taken_tracks);
     if (track >= FRAME_TRACKS)
         return false;
     outbox->taken_tracks |= 1U << track;
-    sender->track = track + 1;
+    sendq->track = track + 1;
     return true;
 }
 
-static bool has_more(const struct sender *sender)
+static bool has_more(const struct send_queue *sendq)
 {
-    return sender->credit || sender->packets.first || sender->can_produce ||
-           sender->last.type != FRAME_NONE;
+    return sendq->credit || sendq->bufs.first || sendq->can_produce ||
+           sendq->last.type != FRAME_NONE;
 }
 
-static void end_turn(struct outbox *outbox, struct sender *sender)
+static void end_turn(struct outbox *outbox, struct send_queue *sendq)
 {
-    list_remove(&sender->link);
-    if (has_more(sender))
-        give_turn(outbox, sender);
-    else if (sender->drained)
-        sender->drained(sender);
+    list_remove(&sendq->link);
+    if (has_more(sendq))
+        give_turn(outbox, sendq);
+    else if (sendq->drained)
+        sendq->drained(sendq);
 }
 
 NOINLINE static void write_waiting(struct outbox *outbox)
 {
     for (size_t total = 0; outbox_congested(outbox);) {
-        struct sender *sender = container_of(outbox->ready.next, struct sender, link);
+        struct send_queue *sendq = container_of(outbox->ready.next, struct send_queue, link);
 
         if (total >= BYTES_PER_FLUSH) {
             scheduler_defer(outbox->scheduler, &outbox->flush);
             return;
         }
-        if (!claim_track(outbox, sender)) {
-            list_remove(&sender->link);
-            list_append(&outbox->need_a_track, &sender->link);
+        if (!claim_track(outbox, sendq)) {
+            list_remove(&sendq->link);
+            list_append(&outbox->need_a_track, &sendq->link);
             continue;
         }
 
-        size_t size = write_next(outbox, sender);
+        size_t size = write_next(outbox, sendq);
         if (size == LANE_FULL) {
             outbox->blocked(outbox);
             return;
         }
         total += size;
         outbox->written += size;
-        end_turn(outbox, sender);
+        end_turn(outbox, sendq);
     }
     outbox->has_caught_up = true;
 }

@@ -10,21 +10,21 @@
 #include "wire/envelope.h"
 #include "wire/lane.h"
 
-/* What one call has yet to send, in this order. Only packets allocate. Zeroed is idle. */
-struct sender {
+/* What one call has yet to send, in this order. Only frame_bufs allocate. Zeroed is idle. */
+struct send_queue {
     struct list link; /* linked while there is anything */
     uint32_t slot;
     uint32_t credit;
-    struct packet_queue packets;
+    struct frame_queue bufs;
     struct frame_header last; /* a frame with no body; FRAME_NONE if there is none */
-    unsigned track;           /* 1 + the track of the first packet, while it goes in parts */
+    unsigned track;           /* 1 + the track of the first frame_buf, while it goes in parts */
     size_t offset;            /* how much of that has gone */
-    size_t queued;            /* the packets' bytes */
+    size_t queued;            /* the frame_bufs' bytes */
     bool is_stream;           /* its window bounds what waits here, so a slow reader is no stall */
     /* Optional: told when all has been written. It must not call back into the program. */
-    void (*drained)(struct sender *sender);
-    /* After the packets, while `can_produce`: writes one frame and returns its size, or 0. */
-    size_t (*produce)(struct sender *sender, shunt_lane *lane);
+    void (*drained)(struct send_queue *sendq);
+    /* After the frame_bufs, while `can_produce`: writes one frame and returns its size, or 0. */
+    size_t (*produce)(struct send_queue *sendq, shunt_lane *lane);
     bool can_produce;
 };
 
@@ -33,11 +33,11 @@ struct outbox {
     struct list ready; /* senders, in turn */
     struct scheduler *scheduler;
     struct task flush;
-    bool has_sent_message; /* one with no loan, since a ferry last cleared this */
+    bool has_sent_message; /* one with no bulk_tx, since a bulk_conn last cleared this */
     size_t max_message;
     struct shunt_detacher detacher; /* with no room, so that such bulk sends a frame to be packed */
-    struct sender control;          /* goes ahead of the others */
-    struct list need_a_track;       /* senders of large packets, while all tracks are taken */
+    struct send_queue control;      /* goes ahead of the others */
+    struct list need_a_track;       /* senders of large frame_bufs, while all tracks are taken */
     unsigned taken_tracks;          /* a bit each */
     uint64_t written;   /* the bytes of frames that had to wait, to tell progress from a stall */
     bool has_caught_up; /* nothing was left waiting, at some time since this was cleared */
@@ -91,34 +91,34 @@ static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
  */
 size_t outbox_try(struct outbox *outbox, const struct envelope *envelope);
 
-/* Takes the packet, and stamps it with the sender's slot. */
-void outbox_push(struct outbox *outbox, struct sender *sender, struct packet *packet);
+/* Takes the frame_buf, and stamps it with the sender's slot. */
+void outbox_push(struct outbox *outbox, struct send_queue *sendq, struct frame_buf *buf);
 
-/* Has a frame with no body follow the sender's packets, in place of an earlier such frame. */
-void outbox_push_last(struct outbox *outbox, struct sender *sender, struct frame_header header);
+/* Has a frame with no body follow the sender's frame_bufs, in place of an earlier such frame. */
+void outbox_push_last(struct outbox *outbox, struct send_queue *sendq, struct frame_header header);
 
 /*
  * Sends such a frame in place of all else. It goes first, so that the peer has it before another
  * large frame takes over the sender's track.
  */
-void outbox_give_up(struct outbox *outbox, struct sender *sender, struct frame_header header);
+void outbox_give_up(struct outbox *outbox, struct send_queue *sendq, struct frame_header header);
 
-void outbox_push_producer(struct outbox *outbox, struct sender *sender);
+void outbox_push_producer(struct outbox *outbox, struct send_queue *sendq);
 
 bool outbox_holds_only_streams(const struct outbox *outbox);
 
-void outbox_push_credit(struct outbox *outbox, struct sender *sender, uint32_t credit);
+void outbox_push_credit(struct outbox *outbox, struct send_queue *sendq, uint32_t credit);
 
-/* Takes back the first packet, which the peer cannot have acted on. NULL if there is none. */
-struct packet *outbox_recall(struct outbox *outbox, struct sender *sender);
+/* Takes back the first frame_buf, which the peer cannot have acted on. NULL if there is none. */
+struct frame_buf *outbox_recall(struct outbox *outbox, struct send_queue *sendq);
 
-void outbox_drop_slowly(struct outbox *outbox, struct sender *sender);
+void outbox_drop_slowly(struct outbox *outbox, struct send_queue *sendq);
 
 /* Discards all that the sender has not written yet. */
-static inline void outbox_drop(struct outbox *outbox, struct sender *sender)
+static inline void outbox_drop(struct outbox *outbox, struct send_queue *sendq)
 {
-    if (unlikely(list_linked(&sender->link)))
-        outbox_drop_slowly(outbox, sender);
+    if (unlikely(list_linked(&sendq->link)))
+        outbox_drop_slowly(outbox, sendq);
 }
 
 #endif

@@ -4,18 +4,21 @@
 
 #include "base/compiler.h"
 
-struct tally *stats_tally(struct stats *stats, enum tally_kind kind, const char *lane)
+struct lane_counter *stats_lane_counter(struct stats *stats, enum lane_counter_kind kind,
+                                        const char *lane)
 {
-    struct tally *tally = stats->tallies, *end = tally + stats->tally_count;
+    struct lane_counter *lane_counter = stats->lane_counters,
+                        *end = lane_counter + stats->lane_counter_count;
 
-    while (tally < end && (tally->kind != kind || strcmp(tally->lane, lane) != 0))
-        tally++;
-    if (tally == end && stats->tally_count < TALLIES_MAX) {
-        tally->kind = kind;
-        snprintf(tally->lane, sizeof tally->lane, "%s", lane);
-        stats->tally_count++;
+    while (lane_counter < end &&
+           (lane_counter->kind != kind || strcmp(lane_counter->lane, lane) != 0))
+        lane_counter++;
+    if (lane_counter == end && stats->lane_counter_count < LANE_COUNTERS_MAX) {
+        lane_counter->kind = kind;
+        snprintf(lane_counter->lane, sizeof lane_counter->lane, "%s", lane);
+        stats->lane_counter_count++;
     }
-    return tally;
+    return lane_counter;
 }
 
 void stats_add_latency(struct method_stats *stats, shunt_time latency, uint64_t calls)

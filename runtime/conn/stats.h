@@ -18,8 +18,8 @@ static inline void counter_add(counter *count, uint64_t more)
 enum {
     LATENCY_BUCKETS = 29, /* they double, and the last has no end */
     LATENCY_FIRST_BOUND = 256,
-    TALLIES_MAX = 24,
-    TALLY_NAME_MAX = 32,
+    LANE_COUNTERS_MAX = 24,
+    LANE_COUNTER_NAME_MAX = 32,
 };
 
 struct method_stats {
@@ -30,28 +30,29 @@ struct method_stats {
     counter latencies[LATENCY_BUCKETS], latency_sum;
 };
 
-enum tally_kind {
-    TALLY_CONNECTIONS,
-    TALLY_LANE_FALLBACKS,
-    TALLY_BULK_FALLBACKS
+enum lane_counter_kind {
+    LANE_COUNTER_CONNECTIONS,
+    LANE_COUNTER_LANE_FALLBACKS,
+    LANE_COUNTER_BULK_FALLBACKS
 };
 
-struct tally {
-    enum tally_kind kind;
-    char lane[TALLY_NAME_MAX];
+struct lane_counter {
+    enum lane_counter_kind kind;
+    char lane[LANE_COUNTER_NAME_MAX];
     counter total, ended;
 };
 
 /* Zeroed is empty. */
 struct stats {
-    struct method_stats *_Atomic methods; /* one for each route, from the first connection on */
+    struct method_stats *_Atomic methods; /* one for each method, from the first connection on */
     counter failed_handshakes, unknown_calls;
-    atomic_size_t tally_count; /* publishes their names */
-    struct tally tallies[TALLIES_MAX + 1];
+    atomic_size_t lane_counter_count; /* publishes their names */
+    struct lane_counter lane_counters[LANE_COUNTERS_MAX + 1];
 };
 
-/* Past TALLIES_MAX it gives one that nobody reads. `lane` must not be a peer's text. */
-struct tally *stats_tally(struct stats *stats, enum tally_kind kind, const char *lane);
+/* Past LANE_COUNTERS_MAX it gives one that nobody reads. `lane` must not be a peer's text. */
+struct lane_counter *stats_lane_counter(struct stats *stats, enum lane_counter_kind kind,
+                                        const char *lane);
 
 void stats_add_latency(struct method_stats *stats, shunt_time latency, uint64_t calls);
 

@@ -37,7 +37,7 @@ const shunt_memory_ops *memory_kind(uint32_t kind)
 }
 
 /* What this thread last saw of the loader's list. */
-struct sighting {
+struct loader_cache {
     uint64_t at;
     unsigned long long loads;
     bool is_searching, has_found;
@@ -45,36 +45,36 @@ struct sighting {
 
 static int look_at_object(struct dl_phdr_info *object, size_t size, void *arg)
 {
-    struct sighting *sighting = arg;
+    struct loader_cache *cache = arg;
     const char *slash = strrchr(object->dlpi_name, '/');
 
     (void)size;
-    if (!sighting->is_searching && object->dlpi_adds == sighting->loads)
+    if (!cache->is_searching && object->dlpi_adds == cache->loads)
         return 1;
-    sighting->is_searching = true;
-    sighting->loads = object->dlpi_adds;
-    sighting->has_found =
+    cache->is_searching = true;
+    cache->loads = object->dlpi_adds;
+    cache->has_found =
         strncmp(slash ? slash + 1 : object->dlpi_name, cuda_driver, strlen(cuda_driver)) == 0;
-    return sighting->has_found;
+    return cache->has_found;
 }
 
 /* The loader's list takes a lock, so a thread that has just looked does not look again. */
 static bool driver_has_appeared(void)
 {
-    static _Thread_local struct sighting sighting;
+    static _Thread_local struct loader_cache cache;
     uint64_t now = cpu_ticks();
 
-    if (likely(now - sighting.at < ABSENCE_LASTS_US * cpu_ticks_per_us()))
-        return sighting.has_found;
-    sighting.at = now;
-    sighting.is_searching = false;
+    if (likely(now - cache.at < ABSENCE_LASTS_US * cpu_ticks_per_us()))
+        return cache.has_found;
+    cache.at = now;
+    cache.is_searching = false;
     fork_block();
-    dl_iterate_phdr(look_at_object, &sighting);
+    dl_iterate_phdr(look_at_object, &cache);
     fork_unblock();
-    return sighting.has_found;
+    return cache.has_found;
 }
 
-COLD static void greet_driver(uint32_t kind)
+COLD static void load_for_driver(uint32_t kind)
 {
     if (!memory_kind(kind) && !atomic_exchange(&cuda_lacks_plugin, true))
         log_line(SHUNT_LOG_WARN, "this process uses CUDA, but bulk must be host memory: %s",
@@ -87,7 +87,7 @@ const shunt_memory_ops *memory_kind_in_use(uint32_t kind)
 
     if (ops || cuda_lacks_plugin || likely(!driver_has_appeared()))
         return ops;
-    greet_driver(kind);
+    load_for_driver(kind);
     return cuda;
 }
 

@@ -1,5 +1,5 @@
 /*
- * A worker's host buffers, for landing and staging bulk. They are kept for a while, since fresh
+ * A worker's host buffers, for prefetch and staging bulk. They are kept for a while, since fresh
  * pages cost more than the copy into them, and pinning costs more still.
  */
 #ifndef MEMORY_POOL_H

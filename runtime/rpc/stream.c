@@ -16,7 +16,7 @@ void stream_notify_locked(struct stream *stream)
         scheduler_post(stream->scheduler, &stream->post);
 }
 
-void stream_poke(struct stream *stream)
+void stream_wake(struct stream *stream)
 {
     if (!stream->finished)
         scheduler_defer(stream->scheduler, &stream->service);
@@ -29,9 +29,9 @@ static bool can_send_locked(const struct stream *stream)
     return stream->window > 0 || stream->closed || stream->output_status != SHUNT_OK;
 }
 
-static bool lends_nothing_locked(const struct stream *stream)
+static bool bulk_is_released_locked(const struct stream *stream)
 {
-    return list_empty(&stream->loans);
+    return list_empty(&stream->txs);
 }
 
 static bool holds(struct stream *stream, bool (*condition)(const struct stream *), bool wait)
@@ -54,14 +54,14 @@ bool stream_can_take(struct stream *stream)
     return holds(stream, stream_can_take_locked, false);
 }
 
-bool stream_lends_nothing(struct stream *stream)
+bool stream_bulk_is_released(struct stream *stream)
 {
-    return holds(stream, lends_nothing_locked, false);
+    return holds(stream, bulk_is_released_locked, false);
 }
 
 void stream_await_returns(struct stream *stream)
 {
-    holds(stream, lends_nothing_locked, true);
+    holds(stream, bulk_is_released_locked, true);
 }
 
 void stream_await_send(struct stream *stream)
@@ -106,9 +106,9 @@ static void serve(struct stream *stream)
     bool has_released = released > stream->released;
     bool has_room = !has_released && stream->wants_room && stream->window > 0;
     bool delivers = !has_released && !has_room && stream->pushes && !stream->paused;
-    struct packet *packet = delivers ? stream_pop_locked(stream) : NULL;
-    bool has_ended = delivers && !packet && stream_end_of_input_locked(stream) != SHUNT_OK &&
-                     !stream->told_of_end;
+    struct frame_buf *buf = delivers ? stream_pop_locked(stream) : NULL;
+    bool has_ended =
+        delivers && !buf && stream_end_of_input_locked(stream) != SHUNT_OK && !stream->told_of_end;
 
     stream->released = released;
     if (has_room)
@@ -116,19 +116,19 @@ static void serve(struct stream *stream)
     if (delivers)
         stream_let_go_locked(stream);
     stream_flush_locked(stream);
-    stream_land_ahead_locked(stream, packet != NULL); /* its callback may pause */
+    stream_prefetch_locked(stream, buf != NULL); /* its callback may pause */
     stream_settle_locked(stream);
     if (has_released || has_room ||
-        (packet && (stream->inbox.first || stream_can_take_locked(stream))))
-        stream_poke(stream);
+        (buf && (stream->inbox.first || stream_can_take_locked(stream))))
+        stream_wake(stream);
     stream_unlock(stream);
 
     if (has_released) {
         stream->events->released(stream, released);
     } else if (has_room) {
         stream->events->writable(stream);
-    } else if (packet) {
-        stream_deliver(stream, packet);
+    } else if (buf) {
+        stream_deliver(stream, buf);
     } else if (has_ended) {
         stream->told_of_end = true;
         stream->events->input_ended(stream);
@@ -178,9 +178,9 @@ struct stream *stream_new(struct scheduler *scheduler, const struct stream_event
         .max_message = max_message,
         .half_window = STREAM_MIN_WINDOW / 2,
     };
-    list_init(&stream->receipts);
-    list_init(&stream->unlanded);
-    list_init(&stream->loans);
+    list_init(&stream->rxs);
+    list_init(&stream->unfetched);
+    list_init(&stream->txs);
     arena_init(&stream->arena, NULL, 0);
     return stream;
 }
@@ -188,7 +188,7 @@ struct stream *stream_new(struct scheduler *scheduler, const struct stream_event
 static void clear_inbox(struct stream *stream)
 {
     while (stream->inbox.first)
-        stream_drop_packet(packet_pop(&stream->inbox));
+        stream_drop_buf(frame_queue_pop(&stream->inbox));
 }
 
 void stream_discard_input(struct stream *stream, shunt_status status)
@@ -206,7 +206,7 @@ void stream_free(struct stream *stream)
     stream_lock(stream); /* the worker may not have left stream_finish() yet */
     stream_unlock(stream);
     clear_inbox(stream);
-    packet_queue_clear(&stream->outgoing);
+    frame_queue_clear(&stream->outgoing);
     stream_let_go(stream);
     arena_release(&stream->arena);
     free(stream->send_failure_text);
@@ -215,19 +215,19 @@ void stream_free(struct stream *stream)
     free(stream);
 }
 
-void stream_attach(struct stream *stream, struct connection *connection, struct sender *sender)
+void stream_attach(struct stream *stream, struct connection *connection, struct send_queue *sendq)
 {
     stream_lock(stream);
     stream->connection = connection;
-    stream->sender = sender;
-    stream->window += connection->terms.stream_window - STREAM_MIN_WINDOW;
-    stream->half_window = connection->terms.stream_window / 2;
-    stream->max_message = connection->terms.max_message;
+    stream->sendq = sendq;
+    stream->window += connection->params.stream_window - STREAM_MIN_WINDOW;
+    stream->half_window = connection->params.stream_window / 2;
+    stream->max_message = connection->params.max_message;
     stream->max_decoded = codec_budget(0) + connection->budget.limit;
     stream->inline_max = connection->outbox.detacher.inline_max;
     stream_flush_locked(stream);
     if (stream->wants_room)
-        stream_poke(stream);
+        stream_wake(stream);
     pthread_cond_broadcast(&stream->changed);
     stream_unlock(stream);
 }
@@ -236,11 +236,11 @@ static void leave_connection_locked(struct stream *stream)
 {
     if (stream->connection)
         budget_refund(&stream->connection->budget, stream->charged);
-    stream_put_down_locked(stream);
+    stream_uncount_locked(stream);
     stream->charged = 0;
     stream->connection = NULL;
-    stream->sender = NULL;
-    packet_queue_clear(&stream->outgoing);
+    stream->sendq = NULL;
+    frame_queue_clear(&stream->outgoing);
 }
 
 static shunt_status as_stream_status(shunt_status status)
@@ -285,20 +285,20 @@ void stream_finish(struct stream *stream, shunt_status status, bool discard,
 {
     stream_lock(stream);
     finish_locked(stream, status, discard);
-    stream_recall_loans_locked(stream);
+    stream_recall_txs_locked(stream);
     if (publish)
         publish(stream->owner);
     stream_unlock(stream);
 }
 
-bool stream_finish_lending(struct stream *stream)
+bool stream_finish_sending(struct stream *stream)
 {
     stream_lock(stream);
     stream_flush_locked(stream);
     if (!stream->connection)
-        stream_recall_loans_locked(stream);
+        stream_recall_txs_locked(stream);
     finish_locked(stream, SHUNT_OK, true);
-    bool is_lending = !lends_nothing_locked(stream);
+    bool has_bulk_out = !bulk_is_released_locked(stream);
     stream_unlock(stream);
-    return is_lending;
+    return has_bulk_out;
 }

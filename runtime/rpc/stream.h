@@ -10,7 +10,7 @@
 
 #include <shunt/stub.h>
 
-#include "bulk/loan.h"
+#include "bulk/bulk_tx.h"
 #include "conn/connection.h"
 
 #define SHUNT_METHOD_STREAMS (SHUNT_METHOD_CLIENT_STREAMS | SHUNT_METHOD_SERVER_STREAMS)
@@ -25,7 +25,7 @@ struct stream_events {
     void (*send_failed)(struct stream *stream, shunt_status status); /* the call must end */
     void (*writable)(struct stream *stream);
     void (*released)(struct stream *stream, uint64_t count);
-    void (*all_returned)(struct stream *stream); /* see stream_finish_lending() */
+    void (*all_returned)(struct stream *stream); /* see stream_finish_sending() */
 };
 
 struct stream {
@@ -35,11 +35,11 @@ struct stream {
     const shunt_message_type *incoming;
     bool wants_sizes, is_thread_bound, tells_released; /* the owner sets these, and the next two */
     struct copy_limits copy_limits;
-    struct atomic_budget *in_hand_budget; /* a server's */
+    struct atomic_budget *decoded_budget; /* a server's */
 
     /* The worker's. */
     struct connection *connection; /* NULL unless attached */
-    struct sender *sender;
+    struct send_queue *sendq;
     struct task service;
     bool pushes;      /* messages go to `events->message` rather than to stream_take() */
     bool *is_served;  /* during a turn of service; finishing sets it false, to end the turn */
@@ -47,25 +47,26 @@ struct stream {
     bool told_of_send_failure;
     size_t uncredited; /* the cost of what was sent, less the credit that came back */
     size_t owed;       /* the cost of what was received, less the credit that was given */
-    struct list receipts, unlanded; /* of all messages that are still in use; those yet to land */
+    struct list rxs,
+        unfetched; /* of all messages that are still in use; those not prefetched yet */
 
     /* The reader's. */
-    struct packet *current;
+    struct frame_buf *current;
     struct shunt_arena arena;
     bool is_heavy; /* the two are worth counting */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     struct task post;
-    struct packet_queue inbox, outgoing;
+    struct frame_queue inbox, outgoing;
     int64_t window; /* for sending */
     size_t max_message, inline_max, half_window, max_decoded;
-    struct list loans;          /* of sent messages, in their order */
+    struct list txs;            /* of sent messages, in their order */
     uint64_t sent, released;    /* messages; the second as the owner was last told */
-    uint64_t landed_ahead;      /* bulk of the inbox that has landed or is landing */
+    uint64_t prefetched_ahead;  /* bulk of the inbox that has prefetched or is prefetch */
     size_t consumed;            /* cost that is due to go back as credit */
     size_t queued, charged;     /* the inbox's bytes, and what the budget was charged for them */
-    size_t in_hand;             /* what the budget counts for the reader's message */
+    size_t decoded;             /* what the budget counts for the reader's message */
     shunt_status input_status;  /* OK until no more will come; then what the reader is told */
     shunt_status output_status; /* OK until no more may go; then what the sender is told */
     shunt_status send_failure;  /* OK, or why a message could not be copied */
@@ -122,7 +123,7 @@ bool stream_can_send(struct stream *stream);
 bool stream_can_take(struct stream *stream);
 
 /* Whether no message that was sent borrows memory any more. */
-bool stream_lends_nothing(struct stream *stream);
+bool stream_bulk_is_released(struct stream *stream);
 
 /* Sleeps until that is so. Not on the worker's thread. */
 void stream_await_send(struct stream *stream);
@@ -134,10 +135,10 @@ void stream_await_returns(struct stream *stream);
 /* After a `message` that did not free the stream: a heavy one goes now, unless it paused. */
 void stream_after_message(struct stream *stream);
 
-void stream_attach(struct stream *stream, struct connection *connection, struct sender *sender);
+void stream_attach(struct stream *stream, struct connection *connection, struct send_queue *sendq);
 
 /* Has the worker look at the stream soon. */
-void stream_poke(struct stream *stream);
+void stream_wake(struct stream *stream);
 
 /*
  * Takes a MESSAGE, and copies its headers, if any, to `headers` unless that is NULL. DATA_LOSS
@@ -171,16 +172,16 @@ void stream_finish(struct stream *stream, shunt_status status, bool discard,
 
 /*
  * Finishes it well, but hands what has been sent to the outbox and lets the peer go on pulling its
- * bulk. True if there is any: `all_returned` then follows, unless the loans are recalled.
+ * bulk. True if there is any: `all_returned` then follows, unless the bulk_txs are recalled.
  */
-bool stream_finish_lending(struct stream *stream);
+bool stream_finish_sending(struct stream *stream);
 
-void stream_recall_loans(struct stream *stream);
+void stream_recall_txs(struct stream *stream);
 
-/* receipt_release() for all its messages. */
-void stream_release_receipts(struct stream *stream);
+/* bulk_rx_release() for all its messages. */
+void stream_release_rxs(struct stream *stream);
 
-/* receipt_end_reads() for all its messages. */
+/* bulk_rx_end_reads() for all its messages. */
 void stream_end_reads(struct stream *stream, shunt_status status);
 
 #endif

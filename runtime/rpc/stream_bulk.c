@@ -1,156 +1,157 @@
-/* The bulk of a stream's messages: the loans of those sent, and the receipts of those received. */
+/* The bulk of a stream's messages: the bulk_txs of those sent, and the bulk_rxs of those received.
+ */
 #include "rpc/stream_parts.h"
 
 /* Beyond the next message. It bounds what a stream that nobody reads takes from the others. */
 enum {
-    LANDED_AHEAD_MAX = 8 << 20
+    PREFETCH_AHEAD_MAX = 8 << 20
 };
 
-static struct loan *loan_at(struct list *link)
+static struct bulk_tx *bulk_tx_at(struct list *link)
 {
-    return container_of(link, struct loan, link);
+    return container_of(link, struct bulk_tx, link);
 }
 
 /* ---- Sending ---- */
 
-static void free_loan_locked(struct stream *stream, struct loan *loan)
+static void free_tx_locked(struct stream *stream, struct bulk_tx *tx)
 {
-    list_remove(&loan->link);
-    loan_free(loan);
+    list_remove(&tx->link);
+    bulk_tx_free(tx);
     pthread_cond_broadcast(&stream->changed);
-    stream_poke(stream);
+    stream_wake(stream);
 }
 
-static void on_returned(struct loan *loan)
+static void on_returned(struct bulk_tx *tx)
 {
-    struct stream *stream = loan->owner;
+    struct stream *stream = tx->owner;
 
     stream_lock(stream);
-    free_loan_locked(stream, loan);
-    bool was_last = stream->finished && list_empty(&stream->loans);
+    free_tx_locked(stream, tx);
+    bool was_last = stream->finished && list_empty(&stream->txs);
     stream_unlock(stream);
     if (was_last)
         stream->events->all_returned(stream);
 }
 
-void stream_keep_loan_locked(struct stream *stream, struct loan *loan)
+void stream_keep_tx_locked(struct stream *stream, struct bulk_tx *tx)
 {
-    loan->returned = on_returned;
-    loan->owner = stream;
-    loan->number = stream->sent;
-    list_append(&stream->loans, &loan->link);
+    tx->returned = on_returned;
+    tx->owner = stream;
+    tx->number = stream->sent;
+    list_append(&stream->txs, &tx->link);
 }
 
-void stream_post_loan_locked(struct stream *stream, struct packet *packet)
+void stream_post_tx_locked(struct stream *stream, struct frame_buf *buf)
 {
-    if (!loan_post(packet->loan, stream->connection, packet))
-        free_loan_locked(stream, packet->loan);
+    if (!bulk_tx_post(buf->tx, stream->connection, buf))
+        free_tx_locked(stream, buf->tx);
 }
 
-void stream_recall_loans_locked(struct stream *stream)
+void stream_recall_txs_locked(struct stream *stream)
 {
-    for (struct list *link; (link = list_pop(&stream->loans));)
-        loan_free(loan_at(link));
+    for (struct list *link; (link = list_pop(&stream->txs));)
+        bulk_tx_free(bulk_tx_at(link));
     pthread_cond_broadcast(&stream->changed);
 }
 
-void stream_recall_loans(struct stream *stream)
+void stream_recall_txs(struct stream *stream)
 {
     stream_lock(stream);
-    stream_recall_loans_locked(stream);
+    stream_recall_txs_locked(stream);
     stream_unlock(stream);
 }
 
 uint64_t stream_released_locked(const struct stream *stream)
 {
-    return list_empty(&stream->loans) ? stream->sent : loan_at(stream->loans.next)->number;
+    return list_empty(&stream->txs) ? stream->sent : bulk_tx_at(stream->txs.next)->number;
 }
 
 /* ---- Receiving ---- */
 
-static void on_landed(struct receipt *receipt)
+static void on_prefetched(struct bulk_rx *rx)
 {
-    struct stream *stream = receipt->owner;
+    struct stream *stream = rx->owner;
 
     stream_lock(stream);
     pthread_cond_broadcast(&stream->changed);
     stream_unlock(stream);
-    stream_poke(stream);
+    stream_wake(stream);
 }
 
-shunt_status stream_open_receipt(struct stream *stream, struct packet *packet,
-                                 const struct opened_envelope *opened)
+shunt_status stream_open_rx(struct stream *stream, struct frame_buf *buf,
+                            const struct opened_envelope *opened)
 {
-    struct frame_header header = packet_header(packet);
+    struct frame_header header = frame_buf_header(buf);
 
-    if (!receipt_is_needed(stream->connection, header.flags, opened, stream->incoming,
+    if (!bulk_rx_is_needed(stream->connection, header.flags, opened, stream->incoming,
                            stream->wants_sizes))
         return SHUNT_OK;
 
-    shunt_status status = receipt_open(stream->connection, header, opened, stream->incoming,
-                                       stream->wants_sizes, &packet->receipt);
+    shunt_status status = bulk_rx_open(stream->connection, header, opened, stream->incoming,
+                                       stream->wants_sizes, &buf->rx);
     if (status != SHUNT_OK)
         return status;
 
-    struct receipt *receipt = packet->receipt;
-    receipt->is_of_stream = true;
-    receipt->is_thread_bound = stream->is_thread_bound;
-    receipt->settled = on_landed;
-    receipt->owner = stream;
-    list_append(&stream->receipts, &receipt->sibling);
-    if (!receipt_is_settled(receipt))
-        list_append(&stream->unlanded, &receipt->queue);
+    struct bulk_rx *rx = buf->rx;
+    rx->is_of_stream = true;
+    rx->is_thread_bound = stream->is_thread_bound;
+    rx->settled = on_prefetched;
+    rx->owner = stream;
+    list_append(&stream->rxs, &rx->sibling);
+    if (!bulk_rx_is_settled(rx))
+        list_append(&stream->unfetched, &rx->queue);
     return SHUNT_OK;
 }
 
 /* Only such a message may wait for the quota: any other could keep it from the other calls. */
-static bool is_awaited_locked(const struct stream *stream, const struct receipt *receipt)
+static bool is_awaited_locked(const struct stream *stream, const struct bulk_rx *rx)
 {
-    return stream->inbox.first && stream->inbox.first->receipt == receipt &&
+    return stream->inbox.first && stream->inbox.first->rx == rx &&
            (stream->pushes ? !stream->paused : stream->has_waiter);
 }
 
-void stream_land_ahead_locked(struct stream *stream, bool is_reader_busy)
+void stream_prefetch_locked(struct stream *stream, bool is_reader_busy)
 {
-    while (!list_empty(&stream->unlanded)) {
-        struct receipt *receipt = container_of(stream->unlanded.next, struct receipt, queue);
+    while (!list_empty(&stream->unfetched)) {
+        struct bulk_rx *rx = container_of(stream->unfetched.next, struct bulk_rx, queue);
 
-        if (stream->landed_ahead > 0 &&
-            stream->landed_ahead + receipt->landing_size > LANDED_AHEAD_MAX)
+        if (stream->prefetched_ahead > 0 &&
+            stream->prefetched_ahead + rx->prefetch_size > PREFETCH_AHEAD_MAX)
             return;
-        if (!is_reader_busy && is_awaited_locked(stream, receipt))
-            receipt_land(receipt);
-        else if (!receipt_land_early(receipt))
+        if (!is_reader_busy && is_awaited_locked(stream, rx))
+            bulk_rx_prefetch(rx);
+        else if (!bulk_rx_prefetch_early(rx))
             return;
-        list_remove(&receipt->queue);
-        stream->landed_ahead += receipt->landing_size;
+        list_remove(&rx->queue);
+        stream->prefetched_ahead += rx->prefetch_size;
     }
 }
 
-void stream_release_receipts(struct stream *stream)
+void stream_release_rxs(struct stream *stream)
 {
-    list_for_each (link, &stream->receipts) {
-        struct receipt *receipt = container_of(link, struct receipt, sibling);
+    list_for_each (link, &stream->rxs) {
+        struct bulk_rx *rx = container_of(link, struct bulk_rx, sibling);
 
-        if (receipt_is_settled(receipt))
-            receipt_release(receipt);
+        if (bulk_rx_is_settled(rx))
+            bulk_rx_release(rx);
     }
 }
 
 void stream_end_reads(struct stream *stream, shunt_status status)
 {
-    for (struct list *link; (link = list_pop(&stream->receipts));) {
-        struct receipt *receipt = container_of(link, struct receipt, sibling);
+    for (struct list *link; (link = list_pop(&stream->rxs));) {
+        struct bulk_rx *rx = container_of(link, struct bulk_rx, sibling);
 
-        list_remove(&receipt->queue);
-        receipt->settled = NULL;
-        receipt_end_reads(receipt, status);
+        list_remove(&rx->queue);
+        rx->settled = NULL;
+        bulk_rx_end_reads(rx, status);
     }
 }
 
-void stream_drop_packet(struct packet *packet)
+void stream_drop_buf(struct frame_buf *buf)
 {
-    if (packet)
-        receipt_close(packet->receipt);
-    packet_free(packet);
+    if (buf)
+        bulk_rx_close(buf->rx);
+    frame_buf_free(buf);
 }

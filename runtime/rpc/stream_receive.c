@@ -4,23 +4,23 @@
 
 enum {
     IDLE_CHARGE = 4096,        /* what an empty inbox may stay charged for, to spare a post */
-    LIGHT_IN_HAND = 64 * 1024, /* what a reader may hold uncounted; its arena keeps as much */
+    UNCOUNTED_MAX = 64 * 1024, /* what a reader may hold uncounted; its arena keeps as much */
     PASSING_MAX = 4096,        /* of a message that may go past the inbox */
 };
 
-/* ---- The message in hand ---- */
+/* ---- The reader's current message ---- */
 
-void stream_put_down_locked(struct stream *stream)
+void stream_uncount_locked(struct stream *stream)
 {
-    if (stream->in_hand > 0)
-        atomic_budget_give(stream->in_hand_budget, stream->in_hand);
-    stream->in_hand = 0;
+    if (stream->decoded > 0)
+        atomic_budget_give(stream->decoded_budget, stream->decoded);
+    stream->decoded = 0;
 }
 
 static void free_current(struct stream *stream)
 {
     if (stream->current)
-        stream_drop_packet(stream->current);
+        stream_drop_buf(stream->current);
     stream->current = NULL;
     if (stream->is_heavy)
         arena_reset(&stream->arena);
@@ -29,7 +29,7 @@ static void free_current(struct stream *stream)
 
 void stream_let_go_locked(struct stream *stream)
 {
-    stream_put_down_locked(stream);
+    stream_uncount_locked(stream);
     free_current(stream);
 }
 
@@ -37,7 +37,7 @@ void stream_let_go(struct stream *stream)
 {
     if (stream->is_heavy) {
         stream_lock(stream);
-        stream_put_down_locked(stream);
+        stream_uncount_locked(stream);
         stream_unlock(stream);
     }
     free_current(stream);
@@ -54,18 +54,18 @@ void stream_after_message(struct stream *stream)
 }
 
 /* Structs can be far larger than their encoding, and a server's client can open many streams. */
-static shunt_status weigh_current(struct stream *stream)
+static shunt_status count_current(struct stream *stream)
 {
     size_t size = (stream->current ? stream->current->size : 0) + stream->arena.extra_size;
     bool fits = true;
 
-    if (size <= LIGHT_IN_HAND)
+    if (size <= UNCOUNTED_MAX)
         return SHUNT_OK;
     stream->is_heavy = true;
     stream_lock(stream);
-    if (stream->connection && stream->in_hand_budget) {
-        fits = atomic_budget_take(stream->in_hand_budget, size);
-        stream->in_hand = fits ? size : 0;
+    if (stream->connection && stream->decoded_budget) {
+        fits = atomic_budget_take(stream->decoded_budget, size);
+        stream->decoded = fits ? size : 0;
     }
     stream_unlock(stream);
     if (fits)
@@ -90,7 +90,7 @@ static shunt_status decode_bytes(struct stream *stream, uint8_t *bytes, size_t s
 static shunt_status keep_decoded(struct stream *stream, shunt_status status, const void **message)
 {
     if (status == SHUNT_OK)
-        status = weigh_current(stream);
+        status = count_current(stream);
     if (status != SHUNT_OK) {
         *message = NULL;
         stream->is_heavy = true; /* a failed decode may have filled the arena too */
@@ -99,21 +99,19 @@ static shunt_status keep_decoded(struct stream *stream, shunt_status status, con
     return status;
 }
 
-static shunt_status decode_packet(struct stream *stream, struct packet *packet,
-                                  const void **message)
+static shunt_status decode_buf(struct stream *stream, struct frame_buf *buf, const void **message)
 {
-    struct receipt *receipt = packet->receipt;
+    struct bulk_rx *rx = buf->rx;
 
     stream_let_go(stream);
-    stream->current = packet;
+    stream->current = buf;
     arena_reset(&stream->arena);
 
-    shunt_status status = receipt
-                              ? receipt_decode(receipt, stream->incoming,
-                                               decode_budget(stream, receipt->state.message_size),
-                                               &stream->arena, message)
-                              : decode_bytes(stream, packet->bytes + packet->message_at,
-                                             packet->size - packet->message_at, message);
+    shunt_status status =
+        rx ? bulk_rx_decode(rx, stream->incoming, decode_budget(stream, rx->state.message_size),
+                            &stream->arena, message)
+           : decode_bytes(stream, buf->bytes + buf->message_at, buf->size - buf->message_at,
+                          message);
     return keep_decoded(stream, status, message);
 }
 
@@ -125,10 +123,10 @@ static void raise_event(struct stream *stream, shunt_status status, const void *
         stream->events->undecodable(stream, status);
 }
 
-void stream_deliver(struct stream *stream, struct packet *packet)
+void stream_deliver(struct stream *stream, struct frame_buf *buf)
 {
     const void *message = NULL;
-    shunt_status status = decode_packet(stream, packet, &message);
+    shunt_status status = decode_buf(stream, buf, &message);
 
     raise_event(stream, status, message);
 }
@@ -159,7 +157,7 @@ void stream_settle_locked(struct stream *stream)
     stream->charged = stream->queued;
     budget_charge(&stream->connection->budget, stream->charged);
     if (stream->consumed >= stream->half_window && stream->input_status == SHUNT_OK) {
-        outbox_push_credit(&stream->connection->outbox, stream->sender, (uint32_t)stream->consumed);
+        outbox_push_credit(&stream->connection->outbox, stream->sendq, (uint32_t)stream->consumed);
         stream->owed -= stream->consumed;
         stream->consumed = 0;
     }
@@ -175,13 +173,13 @@ static shunt_status check_arrival(struct stream *stream, const struct inbound *i
 {
     const struct connection *connection = stream->connection;
 
-    if (stream->owed >= connection->terms.stream_window || stream->input_status != SHUNT_OK)
+    if (stream->owed >= connection->params.stream_window || stream->input_status != SHUNT_OK)
         return shunt_error(SHUNT_DATA_LOSS, "a stream ran past its window or its end");
     if (inbound->refusal == REFUSAL_TOO_LARGE)
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
                            "a %s in the stream is past the limit of %zu bytes; "
                            "raise SHUNT_MAX_MESSAGE or max_message at both ends",
-                           stream->incoming->name, connection->terms.max_message);
+                           stream->incoming->name, connection->params.max_message);
     if (inbound->refusal == REFUSAL_NO_MEMORY)
         return error_no_memory();
     if (inbound->refusal ||
@@ -191,22 +189,22 @@ static shunt_status check_arrival(struct stream *stream, const struct inbound *i
     return SHUNT_OK;
 }
 
-static shunt_status open_message(struct stream *stream, struct packet *packet,
+static shunt_status open_message(struct stream *stream, struct frame_buf *buf,
                                  struct shunt_metadata *headers)
 {
-    unsigned flags = packet_header(packet).flags;
-    size_t max_message = stream->connection->terms.max_message;
+    unsigned flags = frame_buf_header(buf).flags;
+    size_t max_message = stream->connection->params.max_message;
     struct opened_envelope opened;
 
-    if (!envelope_open(flags, packet->bytes + FRAME_HEADER_SIZE, packet->size - FRAME_HEADER_SIZE,
+    if (!envelope_open(flags, buf->bytes + FRAME_HEADER_SIZE, buf->size - FRAME_HEADER_SIZE,
                        &opened))
         return shunt_error(SHUNT_DATA_LOSS, "a stream's message is malformed");
     if (opened.message_size > max_message)
         return error_too_large(stream->incoming, opened.message_size, max_message);
     if (headers && (flags & FRAME_HAS_HEADERS) && !metadata_assign(headers, &opened.headers))
         return error_no_memory();
-    packet->message_at = (size_t)(opened.message - packet->bytes);
-    return stream_open_receipt(stream, packet, &opened);
+    buf->message_at = (size_t)(opened.message - buf->bytes);
+    return stream_open_rx(stream, buf, &opened);
 }
 
 /* Whether serve() would raise this message's event next. If so, it has been counted as taken. */
@@ -243,22 +241,22 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
         return SHUNT_OK;
     }
 
-    struct packet *packet = inbound_take(inbound);
-    status = packet ? open_message(stream, packet, headers) : error_no_memory();
-    if (status != SHUNT_OK || !packet) {
-        packet_free(packet);
+    struct frame_buf *buf = inbound_take(inbound);
+    status = buf ? open_message(stream, buf, headers) : error_no_memory();
+    if (status != SHUNT_OK || !buf) {
+        frame_buf_free(buf);
         return status;
     }
-    stream->owed += stream_packet_cost(packet);
+    stream->owed += stream_buf_cost(buf);
     stream_lock(stream);
-    stream->queued += packet->size;
-    packet_push(&stream->inbox, packet);
-    stream_land_ahead_locked(stream, false);
+    stream->queued += buf->size;
+    frame_queue_push(&stream->inbox, buf);
+    stream_prefetch_locked(stream, false);
     stream_settle_locked(stream);
     pthread_cond_broadcast(&stream->changed);
     stream_unlock(stream);
     if (stream->pushes)
-        stream_poke(stream);
+        stream_wake(stream);
     return SHUNT_OK;
 }
 
@@ -269,15 +267,15 @@ void stream_end_input(struct stream *stream, shunt_status status)
         stream->input_status = status;
     pthread_cond_broadcast(&stream->changed);
     stream_unlock(stream);
-    stream_poke(stream);
+    stream_wake(stream);
 }
 
 /* A message that waits for its bulk holds up those behind it. */
 static bool is_next_here_locked(const struct stream *stream)
 {
-    const struct packet *next = stream->inbox.first;
+    const struct frame_buf *next = stream->inbox.first;
 
-    return next && (!next->receipt || receipt_is_settled(next->receipt));
+    return next && (!next->rx || bulk_rx_is_settled(next->rx));
 }
 
 shunt_status stream_end_of_input_locked(const struct stream *stream)
@@ -285,35 +283,35 @@ shunt_status stream_end_of_input_locked(const struct stream *stream)
     return stream->inbox.first ? SHUNT_OK : stream->input_status;
 }
 
-struct packet *stream_pop_locked(struct stream *stream)
+struct frame_buf *stream_pop_locked(struct stream *stream)
 {
-    struct packet *packet = is_next_here_locked(stream) ? packet_pop(&stream->inbox) : NULL;
+    struct frame_buf *buf = is_next_here_locked(stream) ? frame_queue_pop(&stream->inbox) : NULL;
 
-    if (!packet)
+    if (!buf)
         return NULL;
-    stream->queued -= packet->size;
-    stream->consumed += stream_packet_cost(packet);
-    if (packet->receipt) {
-        stream->landed_ahead -= min_size(stream->landed_ahead, packet->receipt->landing_size);
+    stream->queued -= buf->size;
+    stream->consumed += stream_buf_cost(buf);
+    if (buf->rx) {
+        stream->prefetched_ahead -= min_size(stream->prefetched_ahead, buf->rx->prefetch_size);
         stream_notify_locked(stream);
     }
-    return packet;
+    return buf;
 }
 
 shunt_status stream_take(struct stream *stream, const void **message, bool *undecodable)
 {
     stream_lock(stream);
-    struct packet *packet = stream_pop_locked(stream);
+    struct frame_buf *buf = stream_pop_locked(stream);
     shunt_status status = stream_end_of_input_locked(stream);
-    if (packet && (stream->consumed >= stream->half_window ||
-                   (stream->queued == 0 && stream->charged > IDLE_CHARGE)))
+    if (buf && (stream->consumed >= stream->half_window ||
+                (stream->queued == 0 && stream->charged > IDLE_CHARGE)))
         stream_notify_locked(stream);
     stream_unlock(stream);
 
     *undecodable = false;
-    if (!packet)
+    if (!buf)
         return status == SHUNT_OK ? SHUNT_WOULD_BLOCK : status;
-    status = decode_packet(stream, packet, message);
+    status = decode_buf(stream, buf, message);
     *undecodable = status != SHUNT_OK;
     return status;
 }

@@ -8,14 +8,14 @@ void stream_flush_locked(struct stream *stream)
 {
     if (!stream->connection)
         return;
-    for (struct packet *packet; (packet = packet_pop(&stream->outgoing));) {
-        stream->uncredited += stream_packet_cost(packet);
-        if (packet->loan)
-            stream_post_loan_locked(stream, packet);
-        outbox_push(&stream->connection->outbox, stream->sender, packet);
+    for (struct frame_buf *buf; (buf = frame_queue_pop(&stream->outgoing));) {
+        stream->uncredited += stream_buf_cost(buf);
+        if (buf->tx)
+            stream_post_tx_locked(stream, buf);
+        outbox_push(&stream->connection->outbox, stream->sendq, buf);
     }
     if (stream->closing)
-        outbox_push_last(&stream->connection->outbox, stream->sender,
+        outbox_push_last(&stream->connection->outbox, stream->sendq,
                          (struct frame_header){.type = FRAME_CLOSE_SEND});
     stream->closing = false;
 }
@@ -33,7 +33,7 @@ static bool send_in_place(struct stream *stream, const struct envelope *envelope
         return false;
 
     struct envelope addressed = *envelope;
-    addressed.header.slot = stream->sender->slot;
+    addressed.header.slot = stream->sendq->slot;
 
     struct outbox *outbox = &stream->connection->outbox;
     size_t size = outbox_try_within(outbox, &addressed, OUTBOX_FIRST_TRY);
@@ -45,30 +45,30 @@ static bool send_in_place(struct stream *stream, const struct envelope *envelope
     return true;
 }
 
-static void discard_packet(struct packet *packet)
+static void discard_buf(struct frame_buf *buf)
 {
-    loan_free(packet->loan);
-    packet_free(packet);
+    bulk_tx_free(buf->tx);
+    frame_buf_free(buf);
 }
 
-static shunt_status send_packet(struct stream *stream, struct packet *packet, bool on_worker)
+static shunt_status send_buf(struct stream *stream, struct frame_buf *buf, bool on_worker)
 {
     stream_lock(stream);
     shunt_status status = stream->output_status;
     if (status == SHUNT_OK) {
-        stream->window -= (int64_t)stream_packet_cost(packet);
-        packet_push(&stream->outgoing, packet);
-        if (packet->loan)
-            stream_keep_loan_locked(stream, packet->loan);
+        stream->window -= (int64_t)stream_buf_cost(buf);
+        frame_queue_push(&stream->outgoing, buf);
+        if (buf->tx)
+            stream_keep_tx_locked(stream, buf->tx);
         count_sent_locked(stream);
         if (on_worker)
             stream_flush_locked(stream);
-        else if (stream->outgoing.first == packet)
+        else if (stream->outgoing.first == buf)
             stream_notify_locked(stream);
     }
     stream_unlock(stream);
     if (status != SHUNT_OK)
-        discard_packet(packet);
+        discard_buf(buf);
     return status;
 }
 
@@ -109,7 +109,7 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
                          shunt_status *refusal)
 {
     bool on_worker = flags & SEND_ON_WORKER;
-    struct packet *packet;
+    struct frame_buf *buf;
 
     if (unlikely(stream->send_failure)) /* only the sender writes it */
         return stream_check_sends(stream);
@@ -130,15 +130,15 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
     if (is_closed)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream has been closed for sending");
 
-    shunt_status status = envelope_pack(envelope, max_message, inline_max, &packet);
+    shunt_status status = envelope_pack(envelope, max_message, inline_max, &buf);
     if (status != SHUNT_OK)
         return status;
     if (!(flags & SEND_BORROWS) &&
-        (status = loan_copy_plain(packet->loan, stream->copy_limits)) != SHUNT_OK) {
-        discard_packet(packet);
+        (status = bulk_tx_copy_plain(buf->tx, stream->copy_limits)) != SHUNT_OK) {
+        discard_buf(buf);
         return fail_sends(stream, envelope->type, status);
     }
-    *refusal = send_packet(stream, packet, on_worker);
+    *refusal = send_buf(stream, buf, on_worker);
     return SHUNT_OK;
 }
 
@@ -155,14 +155,14 @@ void stream_close_output(struct stream *stream)
 
 bool stream_receive_credit(struct stream *stream, uint32_t credit)
 {
-    if (credit + stream->sender->queued > stream->uncredited)
+    if (credit + stream->sendq->queued > stream->uncredited)
         return false;
     stream->uncredited -= credit;
     stream_lock(stream);
     stream->window += credit;
     pthread_cond_broadcast(&stream->changed);
     stream_unlock(stream);
-    stream_poke(stream);
+    stream_wake(stream);
     return true;
 }
 

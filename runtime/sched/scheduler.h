@@ -35,9 +35,9 @@ struct scheduler {
     bool in_round;
     uint8_t overdue_checks;
     uint64_t rounds;
-    uint64_t stale_at;         /* the tick from which the last look at descriptors is too old */
+    uint64_t stale_at;         /* the tick from which the last poll of descriptors is too old */
     shunt_time stalled_at;     /* when the worker last came back from being left alone for long */
-    shunt_time spinning_since; /* the last look that followed a sleep or a hold-up */
+    shunt_time spinning_since; /* the last such poll after a sleep or a hold-up */
     unsigned poller_count;     /* that are active, as of a millisecond ago */
     shunt_time now;
     uint64_t now_read_at; /* in ticks */
@@ -137,7 +137,7 @@ static inline shunt_time scheduler_now(struct scheduler *scheduler)
     return scheduler_time_at(scheduler, cpu_ticks());
 }
 
-/* Whether peers may have closed or said goodbye unnoticed, because nobody has looked lately. */
+/* Whether peers may have closed or sent a GOAWAY unnoticed, since nobody has polled lately. */
 static inline bool scheduler_stale_at(struct scheduler *scheduler, uint64_t ticks)
 {
     return !scheduler_runs_here(scheduler) && ticks >= scheduler->stale_at;

@@ -1,7 +1,7 @@
 /* The shunt_request object, and what a handler can ask of it. */
 #include <shunt/server.h>
 
-#include "server/responder.h"
+#include "server/server_conn.h"
 
 shunt_request *request_new(struct scheduler *scheduler)
 {
@@ -23,7 +23,7 @@ void request_free(shunt_request *rq)
 
 bool request_intercept(shunt_request *rq)
 {
-    const struct interceptors *interceptors = &rq->responder->dispatcher->catalog->interceptors;
+    const struct interceptors *interceptors = &rq->conn->conns->method_table->interceptors;
 
     request_note_extras(rq);
     for (; rq->intercepted < interceptors->count; rq->intercepted++) {
@@ -45,7 +45,7 @@ bool request_intercept(shunt_request *rq)
 
 const char *shunt_request_method(const shunt_request *rq)
 {
-    return rq->route->method->name;
+    return rq->entry->method->name;
 }
 
 shunt_time shunt_request_deadline(const shunt_request *rq)
@@ -55,31 +55,31 @@ shunt_time shunt_request_deadline(const shunt_request *rq)
 
 const char *shunt_request_peer(const shunt_request *rq)
 {
-    return rq->responder->connection.terms.peer;
+    return rq->conn->base.params.peer;
 }
 
 bool shunt_request_peer_uid(const shunt_request *rq, uid_t *uid)
 {
-    if (rq->responder->has_peer_uid)
-        *uid = rq->responder->peer_uid;
-    return rq->responder->has_peer_uid;
+    if (rq->conn->has_peer_uid)
+        *uid = rq->conn->peer_uid;
+    return rq->conn->has_peer_uid;
 }
 
 shunt_proof shunt_request_peer_proof(const shunt_request *rq)
 {
-    return rq->responder->connection.terms.tls.proof;
+    return rq->conn->base.params.tls.proof;
 }
 
 const char *shunt_request_peer_name(const shunt_request *rq)
 {
-    const shunt_tls_outcome *tls = &rq->responder->connection.terms.tls;
+    const shunt_tls_outcome *tls = &rq->conn->base.params.tls;
 
     return tls->proof == SHUNT_PROOF_CERTIFICATE ? tls->peer_name : NULL;
 }
 
 const char *shunt_request_lane(const shunt_request *rq)
 {
-    return rq->responder->lane_name;
+    return rq->conn->lane_name;
 }
 
 void shunt_request_set_data(shunt_request *rq, void *data)
@@ -112,7 +112,7 @@ shunt_metadata *shunt_request_trailers(shunt_request *rq)
 
 shunt_status shunt_request_cancelled(const shunt_request *rq)
 {
-    shunt_status status = rq->parent.cancelled;
+    shunt_status status = rq->scope.cancelled;
 
     /* A handler that polls this on the worker keeps the deadline's timer from firing. */
     if (status == SHUNT_OK && rq->deadline != SHUNT_FOREVER && shunt_now() >= rq->deadline)

@@ -4,30 +4,30 @@
 
 #include <shunt/request.h>
 
-#include "rpc/family.h"
+#include "rpc/cancel_scope.h"
 #include "rpc/stream.h"
-#include "server/dispatcher.h"
+#include "server/server_conn_set.h"
 
 enum request_phase {
-    REQUEST_OPEN,     /* the handler has it */
-    REQUEST_LENDING,  /* its REPLY waits until the client is done with its stream's bulk */
-    REQUEST_ANSWERED, /* its REPLY waits for the lane */
-    REQUEST_OVER,     /* it has left its slot */
+    REQUEST_OPEN,         /* the handler has it */
+    REQUEST_SENDING_BULK, /* its REPLY waits until the client is done with its stream's bulk */
+    REQUEST_ANSWERED,     /* its REPLY waits for the lane */
+    REQUEST_OVER,         /* it has left its slot */
 };
 
 /* A spare one is all zero or empty from `has_extras` on. */
 struct shunt_request {
-    struct responder *responder;
+    struct server_conn *conn;
     struct scheduler *scheduler;
-    const struct route *route;
+    const struct method_entry *entry;
     shunt_request *next_spare;
     shunt_time deadline;
     enum request_phase phase;
-    unsigned holds;      /* running callbacks of the program, and its reply's loan: it must stay */
-    size_t charged;      /* to the connection's budget */
+    unsigned holds; /* running callbacks of the program, and its reply's bulk_tx: it must stay */
+    size_t charged; /* to the connection's budget */
     uint64_t stands_for; /* so many calls, if it is being timed */
     shunt_time arrived_at;
-    struct sender sender;
+    struct send_queue sendq;
     struct shunt_arena arena;
     _Alignas(16) uint8_t first_block[128];
     uint8_t small_body[SMALL_BODY + SHUNT_DECODE_SLACK];
@@ -36,13 +36,13 @@ struct shunt_request {
     unsigned intercepted;   /* `before`s that returned OK */
     struct shunt_metadata metadata, headers, trailers;
     struct stream *stream;
-    struct parent parent; /* also says whether it was cancelled */
+    struct cancel_scope scope; /* also says whether it was cancelled */
     struct timer timer;
-    struct packet *large_request;
-    struct receipt *receipt; /* of the request's bulk */
-    struct loan *loan;       /* of the reply's, once that is the worker's */
-    struct packet *answer;   /* on its way to the worker; NULL stands for out of memory */
-    char *fault;             /* what was wrong with a stream's message, for the client */
+    struct frame_buf *large_request;
+    struct bulk_rx *rx;       /* of the request's bulk */
+    struct bulk_tx *tx;       /* of the reply's, once that is the worker's */
+    struct frame_buf *answer; /* on its way to the worker; NULL stands for out of memory */
+    char *fault;              /* what was wrong with a stream's message, for the client */
     struct task conclude, release;
     atomic_bool is_answered; /* by another thread, and the worker may not know yet */
     bool headers_sent;
@@ -103,7 +103,7 @@ void request_cancel(shunt_request *rq, shunt_status why, const char *fault);
 void request_send_answer(shunt_request *rq);
 
 /* Its connection has closed. */
-void request_orphan(shunt_request *rq);
+void request_disconnect(shunt_request *rq);
 
 /* Runs the interceptors. False if one refused the request, which has then been answered. */
 bool request_intercept(shunt_request *rq);

@@ -5,10 +5,10 @@
 #include <shunt/server.h>
 
 #include "base/error.h"
-#include "bulk/loan.h"
-#include "bulk/receipt.h"
+#include "bulk/bulk_rx.h"
+#include "bulk/bulk_tx.h"
 #include "process/log.h"
-#include "server/responder.h"
+#include "server/server_conn.h"
 
 enum {
     SPARES_MAX = 256
@@ -18,11 +18,11 @@ enum {
 
 static void clear_extras(shunt_request *rq)
 {
-    rq->sender.is_stream = false;
-    family_dissolve(&rq->parent);
+    rq->sendq.is_stream = false;
+    cancel_scope_reset(&rq->scope);
     stream_free(rq->stream);
-    receipt_close(rq->receipt);
-    packet_free(rq->large_request);
+    bulk_rx_close(rq->rx);
+    frame_buf_free(rq->large_request);
     free(rq->fault);
     metadata_release(&rq->headers);
     metadata_release(&rq->trailers);
@@ -32,24 +32,24 @@ static void clear_extras(shunt_request *rq)
 
 static inline void recycle(shunt_request *rq)
 {
-    struct responder *responder = rq->responder;
-    struct dispatcher *dispatcher = responder->dispatcher;
+    struct server_conn *conn = rq->conn;
+    struct server_conn_set *conns = conn->conns;
 
     if (unlikely(rq->charged)) {
-        budget_refund(&responder->connection.budget, rq->charged);
+        budget_refund(&conn->base.budget, rq->charged);
         rq->charged = 0;
     }
-    dispatcher->call_count--;
-    if (likely(dispatcher->spare_count < SPARES_MAX)) {
+    conns->call_count--;
+    if (likely(conns->spare_count < SPARES_MAX)) {
         arena_reset(&rq->arena);
-        rq->next_spare = dispatcher->spares;
-        dispatcher->spares = rq;
-        dispatcher->spare_count++;
+        rq->next_spare = conns->spares;
+        conns->spares = rq;
+        conns->spare_count++;
     } else {
         request_free(rq);
     }
-    if (--responder->request_count == 0 && unlikely(!connection_is_open(&responder->connection)))
-        responder_settle(responder);
+    if (--conn->request_count == 0 && unlikely(!connection_is_open(&conn->base)))
+        server_conn_settle(conn);
 }
 
 static void run_release(struct task *task)
@@ -82,15 +82,15 @@ void request_settle(shunt_request *rq)
 
 NOINLINE static void stop_timing(shunt_request *rq)
 {
-    stats_add_latency(dispatcher_stats_of(rq->responder->dispatcher, rq->route),
+    stats_add_latency(server_conn_set_stats_of(rq->conn->conns, rq->entry),
                       shunt_now() - rq->arrived_at, rq->stands_for);
     rq->stands_for = 0;
 }
 
 static void count_outcome(const shunt_request *rq, unsigned status)
 {
-    if (status != SHUNT_OK && rq->route)
-        counter_add(&dispatcher_stats_of(rq->responder->dispatcher, rq->route)
+    if (status != SHUNT_OK && rq->entry)
+        counter_add(&server_conn_set_stats_of(rq->conn->conns, rq->entry)
                          ->errors[status <= SHUNT_UNAUTHENTICATED ? status : SHUNT_UNKNOWN],
                     1);
 }
@@ -101,7 +101,7 @@ static inline void vacate_slot(shunt_request *rq)
     timer_stop(&rq->timer);
     if (unlikely(rq->stands_for))
         stop_timing(rq);
-    rq->responder->slots[rq->sender.slot] = NULL;
+    rq->conn->slots[rq->sendq.slot] = NULL;
     rq->phase = REQUEST_OVER;
     if (unlikely(rq->holds == 0))
         request_settle(rq);
@@ -109,13 +109,13 @@ static inline void vacate_slot(shunt_request *rq)
 
 static void leave_slot(shunt_request *rq)
 {
-    connection_end_slot(&rq->responder->connection, &rq->sender);
+    connection_end_slot(&rq->conn->base, &rq->sendq);
     vacate_slot(rq);
 }
 
-static void on_drained(struct sender *sender)
+static void on_drained(struct send_queue *sendq)
 {
-    shunt_request *rq = container_of(sender, shunt_request, sender);
+    shunt_request *rq = container_of(sendq, shunt_request, sendq);
 
     if (rq->phase == REQUEST_ANSWERED)
         leave_slot(rq);
@@ -125,7 +125,7 @@ static void on_drained(struct sender *sender)
 
 static void push_bare_reply(shunt_request *rq, shunt_status status, enum refusal refusal)
 {
-    outbox_push_last(&rq->responder->connection.outbox, &rq->sender,
+    outbox_push_last(&rq->conn->base.outbox, &rq->sendq,
                      (struct frame_header){FRAME_REPLY, .code = (uint16_t)status, .arg = refusal});
 }
 
@@ -142,11 +142,11 @@ void request_refuse(shunt_request *rq, enum refusal refusal)
         [REFUSAL_NO_MEMORY] = SHUNT_RESOURCE_EXHAUSTED,
     };
     struct envelope envelope = {
-        .header = {FRAME_REPLY, 0, (uint16_t)statuses[refusal], rq->sender.slot, refusal}};
+        .header = {FRAME_REPLY, 0, (uint16_t)statuses[refusal], rq->sendq.slot, refusal}};
 
     rq->phase = REQUEST_ANSWERED;
     count_outcome(rq, statuses[refusal]);
-    if (outbox_try(&rq->responder->connection.outbox, &envelope))
+    if (outbox_try(&rq->conn->base.outbox, &envelope))
         leave_slot(rq);
     else
         push_bare_reply(rq, statuses[refusal], refusal);
@@ -155,63 +155,63 @@ void request_refuse(shunt_request *rq, enum refusal refusal)
 /* What the handler says after a cancel is of no use to the client, or hides the real cause. */
 static void push_cancelled_reply(shunt_request *rq, shunt_status why)
 {
-    struct outbox *outbox = &rq->responder->connection.outbox;
+    struct outbox *outbox = &rq->conn->base.outbox;
     struct frame_header header = {FRAME_REPLY, .code = (uint16_t)why};
-    struct packet *packet = rq->fault ? packet_of(header, rq->fault, strlen(rq->fault)) : NULL;
+    struct frame_buf *buf = rq->fault ? frame_buf_of(header, rq->fault, strlen(rq->fault)) : NULL;
 
-    outbox_drop(outbox, &rq->sender);
-    if (packet)
-        outbox_push(outbox, &rq->sender, packet);
+    outbox_drop(outbox, &rq->sendq);
+    if (buf)
+        outbox_push(outbox, &rq->sendq, buf);
     else
         push_bare_reply(rq, why, REFUSAL_NONE);
 }
 
-static void on_reply_returned(struct loan *loan)
+static void on_reply_returned(struct bulk_tx *tx)
 {
-    shunt_request *rq = loan->owner;
+    shunt_request *rq = tx->owner;
 
-    loan_free(loan);
-    rq->loan = NULL;
+    bulk_tx_free(tx);
+    rq->tx = NULL;
     request_unhold(rq);
 }
 
-static void push_answer(shunt_request *rq, struct packet *answer)
+static void push_answer(shunt_request *rq, struct frame_buf *answer)
 {
-    struct connection *connection = &rq->responder->connection;
-    struct loan *loan = answer->loan;
+    struct connection *connection = &rq->conn->base;
+    struct bulk_tx *tx = answer->tx;
 
-    if (loan) {
-        rq->loan = loan;
-        loan->expires = true;
-        loan->returned = on_reply_returned;
-        loan->owner = rq;
+    if (tx) {
+        rq->tx = tx;
+        tx->expires = true;
+        tx->returned = on_reply_returned;
+        tx->owner = rq;
         request_hold(rq);
-        if (!loan_post(loan, connection, answer))
-            on_reply_returned(loan);
+        if (!bulk_tx_post(tx, connection, answer))
+            on_reply_returned(tx);
     }
-    outbox_push(&connection->outbox, &rq->sender, answer);
+    outbox_push(&connection->outbox, &rq->sendq, answer);
 }
 
 static void discard_answer(shunt_request *rq)
 {
     if (rq->answer)
-        loan_free(rq->answer->loan);
-    packet_free(rq->answer);
+        bulk_tx_free(rq->answer->tx);
+    frame_buf_free(rq->answer);
     rq->answer = NULL;
 }
 
 void request_send_answer(shunt_request *rq)
 {
-    struct packet *answer = rq->answer;
+    struct frame_buf *answer = rq->answer;
 
     rq->phase = REQUEST_ANSWERED;
-    rq->sender.last.type = FRAME_NONE;
-    if (!connection_is_open(&rq->responder->connection)) {
+    rq->sendq.last.type = FRAME_NONE;
+    if (!connection_is_open(&rq->conn->base)) {
         discard_answer(rq);
         leave_slot(rq);
-    } else if (rq->parent.cancelled != SHUNT_OK) {
+    } else if (rq->scope.cancelled != SHUNT_OK) {
         discard_answer(rq);
-        push_cancelled_reply(rq, rq->parent.cancelled);
+        push_cancelled_reply(rq, rq->scope.cancelled);
     } else if (answer) {
         rq->answer = NULL;
         push_answer(rq, answer);
@@ -222,15 +222,15 @@ void request_send_answer(shunt_request *rq)
 
 static unsigned outcome_of(const shunt_request *rq)
 {
-    if (rq->parent.cancelled != SHUNT_OK)
-        return rq->parent.cancelled;
-    return rq->answer ? packet_header(rq->answer).code : SHUNT_RESOURCE_EXHAUSTED;
+    if (rq->scope.cancelled != SHUNT_OK)
+        return rq->scope.cancelled;
+    return rq->answer ? frame_buf_header(rq->answer).code : SHUNT_RESOURCE_EXHAUSTED;
 }
 
 static void end_reads(shunt_request *rq, shunt_status status)
 {
-    if (rq->receipt)
-        receipt_end_reads(rq->receipt, status);
+    if (rq->rx)
+        bulk_rx_end_reads(rq->rx, status);
     if (rq->stream)
         stream_end_reads(rq->stream, status);
 }
@@ -241,15 +241,15 @@ static void conclude(shunt_request *rq)
 {
     request_note_extras(rq);
     count_outcome(rq, outcome_of(rq));
-    rq->phase = REQUEST_LENDING;
+    rq->phase = REQUEST_SENDING_BULK;
     timer_stop(&rq->timer);
     if (rq->stream)
-        stream_release_receipts(rq->stream);
+        stream_release_rxs(rq->stream);
     end_reads(rq, SHUNT_CANCELLED);
-    if (!rq->stream || !stream_finish_lending(rq->stream))
+    if (!rq->stream || !stream_finish_sending(rq->stream))
         request_send_answer(rq);
     else /* a client that waits to send would never read what holds the REPLY back */
-        outbox_push_last(&rq->responder->connection.outbox, &rq->sender,
+        outbox_push_last(&rq->conn->base.outbox, &rq->sendq,
                          (struct frame_header){.type = FRAME_CLOSE_SEND});
 }
 
@@ -260,7 +260,7 @@ static void run_conclude(struct task *task)
 
 static void run_after(shunt_request *rq, shunt_status status)
 {
-    const struct interceptors *interceptors = &rq->responder->dispatcher->catalog->interceptors;
+    const struct interceptors *interceptors = &rq->conn->conns->method_table->interceptors;
 
     while (rq->intercepted > 0) {
         const struct interceptor *last = &interceptors->of[--rq->intercepted];
@@ -281,10 +281,10 @@ static void add_metadata(shunt_request *rq, struct envelope *envelope)
 
 static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
 {
-    struct connection *connection = &rq->responder->connection;
+    struct connection *connection = &rq->conn->base;
 
     if (unlikely(!scheduler_runs_here(rq->scheduler) || rq->stream ||
-                 atomic_load_explicit(&rq->parent.cancelled, memory_order_relaxed) ||
+                 atomic_load_explicit(&rq->scope.cancelled, memory_order_relaxed) ||
                  !connection_is_open(connection) || !outbox_try(&connection->outbox, envelope)))
         return false;
     count_outcome(rq, envelope->header.code);
@@ -296,18 +296,18 @@ static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
 /* A reply that cannot be sent becomes an error for the client, and one for the handler. */
 static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope, bool borrows)
 {
-    size_t max_message = rq->responder->connection.terms.max_message;
-    size_t inline_max = rq->responder->connection.outbox.detacher.inline_max;
+    size_t max_message = rq->conn->base.params.max_message;
+    size_t inline_max = rq->conn->base.outbox.detacher.inline_max;
     shunt_status status = envelope_pack(envelope, max_message, inline_max, &rq->answer);
     char text[ERROR_TEXT_MAX];
 
-    if (status == SHUNT_OK && !borrows && rq->parent.cancelled == SHUNT_OK)
-        status = loan_copy_plain(rq->answer->loan, responder_copy_limits(rq->responder));
+    if (status == SHUNT_OK && !borrows && rq->scope.cancelled == SHUNT_OK)
+        status = bulk_tx_copy_plain(rq->answer->tx, server_conn_copy_limits(rq->conn));
     if (status == SHUNT_OK || !envelope->type)
         return status;
     discard_answer(rq);
     snprintf(text, sizeof text, "the server could not send its reply: %.900s", shunt_last_error());
-    log_line(warning_level(rq->scheduler), "%s: %s", rq->route->method->name, text);
+    log_line(warning_level(rq->scheduler), "%s: %s", rq->entry->method->name, text);
     envelope->header.code = status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : (uint16_t)status;
     envelope->type = NULL;
     envelope->text = shunt_str_of(text);
@@ -321,7 +321,7 @@ COLD static shunt_status refuse_second_answer(const shunt_request *rq)
 {
     shunt_error(SHUNT_FAILED_PRECONDITION,
                 "the handler of %s answered twice; only its first answer was sent",
-                rq->route->method->name);
+                rq->entry->method->name);
     log_line(warning_level(rq->scheduler), "%s", shunt_last_error());
     return SHUNT_FAILED_PRECONDITION;
 }
@@ -356,7 +356,7 @@ NOINLINE static shunt_status answer(shunt_request *rq, struct envelope *envelope
 static void answer_with_status(shunt_request *rq, shunt_status status, const char *text)
 {
     struct envelope envelope = {
-        .header = {FRAME_REPLY, .code = (uint16_t)status, .slot = rq->sender.slot},
+        .header = {FRAME_REPLY, .code = (uint16_t)status, .slot = rq->sendq.slot},
         .text = shunt_str_of(text),
     };
     answer(rq, &envelope);
@@ -376,7 +376,7 @@ void shunt_request_fail(shunt_request *rq, shunt_status status, const char *form
 
 COLD static shunt_status fail_misuse(shunt_request *rq, const char *what)
 {
-    const char *name = rq->route->method->name;
+    const char *name = rq->entry->method->name;
 
     log_line(SHUNT_LOG_ERROR, "the handler of %s %s", name, what);
     shunt_request_fail(rq, SHUNT_INTERNAL, "the handler of %s %s", name, what);
@@ -385,7 +385,7 @@ COLD static shunt_status fail_misuse(shunt_request *rq, const char *what)
 
 void shunt_request_finish(shunt_request *rq)
 {
-    if (!(rq->route->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
+    if (!(rq->entry->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
         fail_misuse(rq, "finished without the reply that the method needs");
         return;
     }
@@ -401,9 +401,9 @@ NOINLINE static shunt_status reply_with_extras(shunt_request *rq, const shunt_me
                                                const void *reply)
 {
     struct envelope envelope = {
-        .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
+        .header = {FRAME_REPLY, .slot = rq->sendq.slot}, .type = method->reply, .message = reply};
 
-    if (!reply || method->reply != rq->route->method->reply)
+    if (!reply || method->reply != rq->entry->method->reply)
         return fail_misuse(rq, "replied with NULL, or through another method's function");
     return answer(rq, &envelope);
 }
@@ -411,12 +411,12 @@ NOINLINE static shunt_status reply_with_extras(shunt_request *rq, const shunt_me
 /* A request whose connection is being closed may not have been cancelled yet. */
 shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, const void *reply)
 {
-    struct connection *connection = &rq->responder->connection;
+    struct connection *connection = &rq->conn->base;
     struct envelope envelope = {
-        .header = {FRAME_REPLY, .slot = rq->sender.slot}, .type = method->reply, .message = reply};
+        .header = {FRAME_REPLY, .slot = rq->sendq.slot}, .type = method->reply, .message = reply};
 
     if (unlikely(!scheduler_runs_here(rq->scheduler) || request_has_extras(rq) || !reply ||
-                 rq->phase != REQUEST_OPEN || method != rq->route->method ||
+                 rq->phase != REQUEST_OPEN || method != rq->entry->method ||
                  scheduler_inherited(rq->scheduler) || !envelope.type ||
                  !connection_is_open(connection) ||
                  !outbox_try_within(&connection->outbox, &envelope, OUTBOX_FIRST_TRY)))
@@ -430,31 +430,31 @@ shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, con
 /* Takes back an answer that has not left yet, and its bulk. */
 static void recall_answer(shunt_request *rq, shunt_status why)
 {
-    if (rq->phase == REQUEST_LENDING) {
-        stream_recall_loans(rq->stream);
+    if (rq->phase == REQUEST_SENDING_BULK) {
+        stream_recall_txs(rq->stream);
         discard_answer(rq);
         rq->phase = REQUEST_ANSWERED;
-    } else if (rq->phase != REQUEST_ANSWERED || !rq->sender.packets.first) {
+    } else if (rq->phase != REQUEST_ANSWERED || !rq->sendq.bufs.first) {
         return;
     }
-    if (rq->loan)
-        on_reply_returned(rq->loan);
+    if (rq->tx)
+        on_reply_returned(rq->tx);
     push_cancelled_reply(rq, why);
 }
 
 void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
 {
     recall_answer(rq, why);
-    if (rq->phase != REQUEST_OPEN || rq->parent.cancelled != SHUNT_OK)
+    if (rq->phase != REQUEST_OPEN || rq->scope.cancelled != SHUNT_OK)
         return;
     request_note_extras(rq);
     rq->fault = fault ? strdup(fault) : NULL;
     timer_stop(&rq->timer);
-    outbox_drop(&rq->responder->connection.outbox, &rq->sender);
+    outbox_drop(&rq->conn->base.outbox, &rq->sendq);
     request_hold(rq);
 
     bool was_open = request_is_open(rq); /* a thread that hears of the cancel may answer at once */
-    family_cancel(&rq->parent, why);
+    cancel_scope_cancel(&rq->scope, why);
     end_reads(rq, SHUNT_ABORTED);
     if (rq->stream)
         stream_finish(rq->stream, why, true, NULL);
@@ -465,10 +465,10 @@ void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
     request_unhold(rq);
 }
 
-void request_orphan(shunt_request *rq)
+void request_disconnect(shunt_request *rq)
 {
-    if (rq->phase == REQUEST_LENDING) {
-        stream_recall_loans(rq->stream);
+    if (rq->phase == REQUEST_SENDING_BULK) {
+        stream_recall_txs(rq->stream);
         request_send_answer(rq);
         return;
     }
@@ -476,7 +476,7 @@ void request_orphan(shunt_request *rq)
         leave_slot(rq);
         return;
     }
-    outbox_drop(&rq->responder->connection.outbox, &rq->sender);
+    outbox_drop(&rq->conn->base.outbox, &rq->sendq);
     request_cancel(rq, SHUNT_UNAVAILABLE, NULL);
 }
 
@@ -487,7 +487,7 @@ static void on_deadline(struct timer *timer)
 
 void request_set_hooks(shunt_request *rq)
 {
-    rq->sender.drained = on_drained;
+    rq->sendq.drained = on_drained;
     rq->timer.fire = on_deadline;
     rq->conclude.run = run_conclude;
     rq->release.run = run_release;

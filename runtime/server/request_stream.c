@@ -1,12 +1,12 @@
 /* A server's side of a stream. */
-#include "server/responder.h"
+#include "server/server_conn.h"
 
 static void tell_message(shunt_request *rq, const void *message)
 {
     if (!request_is_open(rq))
         return;
     request_hold(rq);
-    rq->route->method->run_request_message(rq->on_message, rq, message, rq->on_message_arg);
+    rq->entry->method->run_request_message(rq->on_message, rq, message, rq->on_message_arg);
     stream_after_message(rq->stream);
     request_unhold(rq);
 }
@@ -58,18 +58,18 @@ bool request_make_stream(shunt_request *rq)
     static const struct stream_events events = {on_message,     on_input_ended, on_failed,
                                                 on_failed,      on_writable,    on_released,
                                                 on_all_returned};
-    struct connection *connection = &rq->responder->connection;
+    struct connection *connection = &rq->conn->base;
 
     request_note_extras(rq);
-    rq->sender.is_stream = true;
-    rq->stream = stream_new(rq->scheduler, &events, rq, rq->route->method->request,
-                            connection->terms.max_message);
+    rq->sendq.is_stream = true;
+    rq->stream = stream_new(rq->scheduler, &events, rq, rq->entry->method->request,
+                            connection->params.max_message);
     if (!rq->stream)
         return false;
-    rq->stream->copy_limits = responder_copy_limits(rq->responder);
-    rq->stream->in_hand_budget = &rq->responder->in_hand;
-    rq->stream->wants_sizes = rq->route->wants_sizes;
-    stream_attach(rq->stream, connection, &rq->sender);
+    rq->stream->copy_limits = server_conn_copy_limits(rq->conn);
+    rq->stream->decoded_budget = &rq->conn->decoded;
+    rq->stream->wants_sizes = rq->entry->wants_sizes;
+    stream_attach(rq->stream, connection, &rq->sendq);
     return true;
 }
 
@@ -89,9 +89,9 @@ static shunt_status check_stream(const shunt_request *rq, const shunt_method *me
 {
     if (scheduler_inherited(rq->scheduler))
         return error_inherited();
-    if (rq->route->method != method)
+    if (rq->entry->method != method)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "the request is one of %s, not of %s",
-                           rq->route->method->name, method->name);
+                           rq->entry->method->name, method->name);
     if (waits && scheduler_runs_here(rq->scheduler))
         return shunt_error(SHUNT_FAILED_PRECONDITION,
                            "waiting on a stream would block its own worker; "
@@ -158,12 +158,12 @@ shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *method, cons
 
 void shunt_stub_on_message(shunt_request *rq, shunt_fn fn, void *arg)
 {
-    if (!rq->stream || !rq->route->method->run_request_message)
+    if (!rq->stream || !rq->entry->method->run_request_message)
         return;
     rq->on_message = fn;
     rq->on_message_arg = arg;
     rq->stream->pushes = fn != NULL;
-    stream_poke(rq->stream);
+    stream_wake(rq->stream);
 }
 
 void shunt_request_on_released(shunt_request *rq,

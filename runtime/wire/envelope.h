@@ -3,8 +3,8 @@
 #define WIRE_ENVELOPE_H
 
 #include "codec/codec.h"
+#include "wire/frame_buf.h"
 #include "wire/metadata.h"
-#include "wire/packet.h"
 
 /* A frame to write. `header.flags` says which of the times and the metadata count. */
 struct envelope {

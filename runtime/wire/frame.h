@@ -26,13 +26,13 @@ enum frame_type {
     FRAME_BEGIN = 9,      /* code: track; arg: size of a large frame; body: its first part */
     FRAME_MORE = 10,      /* code: track; body: the next part */
 
-    /* Bulk. `slot` names a pull, but a loan in a RETURN. */
-    FRAME_PULL = 11,    /* code: PULL_*; arg: the loan; body: offset, size and wishes */
+    /* Bulk. `slot` names a pull, but is a loan id in a RETURN. */
+    FRAME_PULL = 11,    /* code: PULL_*; arg: the loan id; body: offset, size and wishes */
     FRAME_GRANT = 12,   /* code: enum way; arg: GRANT_*; body: size and ticket */
     FRAME_DATA = 13,    /* body: the next bytes of a piece that was granted as frames */
     FRAME_DONE = 14,    /* code: whether a VERDICT is wanted */
     FRAME_VERDICT = 15, /* code: status; body: why the piece is no good */
-    FRAME_RETURN = 16,  /* the receiver needs the loan no more */
+    FRAME_RETURN = 16,  /* the receiver needs that bulk no more */
     FRAME_NOTE = 17,    /* code: enum way; arg: NOTE_*; body: from one bulk lane to the other */
 
     FRAME_HELLO = 32, /* the handshake: bodies are tagged fields */
@@ -56,7 +56,7 @@ enum {
     FRAME_HAS_HEADERS = 1 << 2,  /* a uint32 size and metadata */
     FRAME_HAS_TRAILERS = 1 << 3, /* likewise */
     FRAME_CLOCK_RESET = 1 << 4,  /* no bytes: the server has misjudged the client's clock */
-    FRAME_HAS_BULK = 1 << 5,     /* a table of detached values; `arg` names their loan */
+    FRAME_HAS_BULK = 1 << 5,     /* a table of detached values; `arg` is their loan id */
     FRAME_KNOWN_FLAGS = (1 << 6) - 1,
 };
 
@@ -81,7 +81,7 @@ enum {
     METADATA_MAX = 16384,         /* bytes in one set */
     DEFAULT_INLINE_MAX = 131072,  /* bulk that rides in its message, on a lane with no bulk table */
     STREAM_BULK_COST_MAX = 32768, /* of a window, for all the detached bulk of a message */
-    PROBE_SIZE = 16,              /* the body of a PULL of loan 0 */
+    PROBE_SIZE = 16,              /* the body of a PULL of bulk_tx 0 */
     STREAM_MIN_WINDOW = 65536,
     STREAM_FRAME_COST = 64, /* added to a frame's size, so that empty messages use a window up */
     ENVELOPE_MAX = FRAME_HEADER_SIZE + 2 * 8 + 2 * (4 + METADATA_MAX) + 1024, /* with error text */

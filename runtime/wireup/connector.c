@@ -4,7 +4,7 @@
 #include <sys/random.h>
 
 #include "base/text.h"
-#include "client/requester.h"
+#include "client/client_conn.h"
 #include "process/log.h"
 #include "wireup/targets.h"
 
@@ -15,7 +15,7 @@ static void advance(struct connector *connector);
 
 static struct scheduler *scheduler_of(const struct connector *connector)
 {
-    return connector->site->scheduler;
+    return connector->transports->scheduler;
 }
 
 static shunt_time now_of(const struct connector *connector)
@@ -33,12 +33,12 @@ static bool any_target(const struct connector *connector, bool (*is_so)(const st
 
 static bool is_connected(const struct target *target)
 {
-    return target->requester != NULL;
+    return target->conn != NULL;
 }
 
 static bool is_silent(const struct target *target)
 {
-    return target->requester && target->requester->liveness.state == LIVENESS_SILENT;
+    return target->conn && target->conn->liveness.state == LIVENESS_SILENT;
 }
 
 static bool is_not_silent(const struct target *target)
@@ -48,7 +48,7 @@ static bool is_not_silent(const struct target *target)
 
 static bool is_answering(const struct target *target)
 {
-    return target->requester && !liveness_is_doubtful(&target->requester->liveness);
+    return target->conn && !liveness_is_doubtful(&target->conn->liveness);
 }
 
 static bool is_listed_and_answering(const struct target *target)
@@ -58,7 +58,7 @@ static bool is_listed_and_answering(const struct target *target)
 
 static bool is_idle(const struct target *target)
 {
-    return !target->requester && !target->dial;
+    return !target->conn && !target->handshake;
 }
 
 static bool is_due(const struct target *target)
@@ -78,7 +78,7 @@ static bool has_not_failed(const struct target *target)
 
 static bool is_dialled_after_stall(const struct target *target)
 {
-    return target->dial && target->was_excused;
+    return target->handshake && target->was_excused;
 }
 
 static bool wants_connections(const struct connector *connector)
@@ -152,7 +152,7 @@ static void look_up(struct source *source, bool is_awaited)
     } else if (lookup_start(scheduler, &source->address, on_resolved, source, &source->lookup) ==
                SHUNT_OK) {
         source->is_awaited = is_awaited;
-        timer_start(scheduler, &source->timeout, source->connector->plan.handshake_timeout);
+        timer_start(scheduler, &source->timeout, source->connector->config.handshake_timeout);
     } else {
         note_lookup_problem(source, shunt_last_error());
     }
@@ -176,29 +176,29 @@ static void keep_text(char **kept, const char *text)
 }
 
 /* A handshake that timed out because nobody progressed this worker says nothing of the server. */
-static void note_failed_dial(struct connector *connector, struct target *target)
+static void note_failed_handshake(struct connector *connector, struct target *target)
 {
     target->was_excused =
         !target->was_excused && scheduler_of(connector)->stalled_at > target->dialled_at;
     target->is_due = target->was_excused;
     target->has_failed |= !target->was_excused;
     if (target->was_excused)
-        connector->router->progress_until = now_of(connector) + HANDSHAKE_HELP;
+        connector->queue->progress_until = now_of(connector) + HANDSHAKE_HELP;
     connector->next_dial_at = 0;
 }
 
-static void on_dialled(void *owner, const struct dial_result *result)
+static void on_handshake_done(void *owner, const struct handshake_result *result)
 {
     struct target *target = owner;
     struct connector *connector = target->source->connector;
 
-    target->dial = NULL;
+    target->handshake = NULL;
     target->status = result->status;
     keep_text(&target->trail, result->trail);
     keep_text(&target->why, result->why);
-    target->requester =
-        result->lane ? requester_open(connector->router, result->lane, result->terms) : NULL;
-    if (target->requester) {
+    target->conn =
+        result->lane ? client_conn_open(connector->queue, result->lane, result->params) : NULL;
+    if (target->conn) {
         target->number = ++connector->connection_count;
         target->has_failed = target->was_excused = false;
         connector->lane_name = result->lane->name;
@@ -207,19 +207,19 @@ static void on_dialled(void *owner, const struct dial_result *result)
         connector->failure_text[0] = '\0';
     } else {
         lane_abandon(scheduler_of(connector), result->lane);
-        note_failed_dial(connector, target);
+        note_failed_handshake(connector, target);
     }
     advance(connector);
 }
 
-static void dial(struct connector *connector, struct target *target)
+static void handshake(struct connector *connector, struct target *target)
 {
     target->is_due = false;
     target->dialled_at = now_of(connector);
-    target->dial =
-        dial_start(connector->site, &connector->plan, &target->endpoint, on_dialled, target);
-    if (target->dial)
-        connector->next_dial_at = target->dialled_at + connector->plan.wireup_delay;
+    target->handshake = client_handshake_start(connector->transports, &connector->config,
+                                               &target->endpoint, on_handshake_done, target);
+    if (target->handshake)
+        connector->next_dial_at = target->dialled_at + connector->config.wireup_delay;
     else
         target->has_failed = true;
 }
@@ -227,7 +227,7 @@ static void dial(struct connector *connector, struct target *target)
 /* Without round robin a dial has a head start on the next, and so has a sweep's earlier lookup. */
 static shunt_time turn_of(const struct connector *connector, const struct target *target)
 {
-    shunt_time after_lookups = connector->swept_at + connector->plan.wireup_delay;
+    shunt_time after_lookups = connector->swept_at + connector->config.wireup_delay;
 
     for (const struct source *source = connector->sources; source <= target->source; source++)
         if (source->lookup && source->is_awaited && after_lookups > connector->next_dial_at)
@@ -235,7 +235,7 @@ static shunt_time turn_of(const struct connector *connector, const struct target
     return connector->next_dial_at;
 }
 
-static void dial_due_targets(struct connector *connector)
+static void client_handshake_due_targets(struct connector *connector)
 {
     list_for_each (link, &connector->targets) {
         struct target *target = target_at(link);
@@ -248,7 +248,7 @@ static void dial_due_targets(struct connector *connector)
             timer_start_at(scheduler_of(connector), &connector->head_start, turn);
             return;
         }
-        dial(connector, target);
+        handshake(connector, target);
     }
 }
 
@@ -262,9 +262,9 @@ static void stop_dialling(struct connector *connector)
     list_for_each (link, &connector->targets) {
         struct target *target = target_at(link);
 
-        if (target->dial)
-            dial_cancel(target->dial);
-        target->dial = NULL;
+        if (target->handshake)
+            client_handshake_cancel(target->handshake);
+        target->handshake = NULL;
         target->is_due = false;
     }
     connector->next_dial_at = 0;
@@ -372,7 +372,7 @@ static void sum_up_failure(struct connector *connector)
 
 static void seek_connections(struct connector *connector)
 {
-    dial_due_targets(connector);
+    client_handshake_due_targets(connector);
     if (connector->failure == SHUNT_OK && has_tried_everything(connector)) {
         sum_up_failure(connector);
         pause_before_sweep(connector);
@@ -387,8 +387,8 @@ static void seek_connections(struct connector *connector)
 
 static void retire(struct target *target)
 {
-    requester_retire(target->requester);
-    target->requester = NULL;
+    client_conn_retire(target->conn);
+    target->conn = NULL;
     target->was_passed_over = false;
 }
 
@@ -453,9 +453,9 @@ static void report(struct connector *connector)
                                 : connector->failure == SHUNT_OK    ? SHUNT_CHANNEL_CONNECTING
                                                                     : SHUNT_CHANNEL_FAILED;
 
-    router_set_failure(connector->router,
-                       state == SHUNT_CHANNEL_FAILED ? SHUNT_UNAVAILABLE : SHUNT_OK,
-                       connector->failure_text[0] ? connector->failure_text : NULL);
+    call_queue_set_failure(connector->queue,
+                           state == SHUNT_CHANNEL_FAILED ? SHUNT_UNAVAILABLE : SHUNT_OK,
+                           connector->failure_text[0] ? connector->failure_text : NULL);
     connector->report(connector, state);
 }
 
@@ -466,7 +466,7 @@ static const char *state_text(const struct target *target, bool has_answering_se
                                     : "connected, but silent: it gets calls while no other answers";
     if (is_connected(target))
         return target->is_listed ? "connected" : "connected, though its name has dropped it";
-    return target->dial ? "connecting" : target->trail ? "not connected" : "not needed";
+    return target->handshake ? "connecting" : target->trail ? "not connected" : "not needed";
 }
 
 void connector_explain(const struct connector *connector, char *text, size_t capacity)
@@ -503,7 +503,7 @@ static void advance(struct connector *connector)
     else
         stop_dialling(connector);
     if (!any_target(connector, is_dialled_after_stall) && !any_target(connector, is_due))
-        connector->router->progress_until = 0;
+        connector->queue->progress_until = 0;
     connector->had_answering_server = any_target(connector, is_not_silent);
     report(connector);
 }
@@ -526,7 +526,7 @@ void connector_lost_connection(struct connector *connector, const char *peer, co
     snprintf(connector->failure_text, sizeof connector->failure_text,
              "the connection to %s was lost: %s", peer, why);
     log_line(SHUNT_LOG_INFO, "%s", connector->failure_text);
-    target->requester = NULL;
+    target->conn = NULL;
     target->was_passed_over = false;
     keep_text(&target->why, why);
     if (!any_target(connector, is_connected))
@@ -560,7 +560,7 @@ shunt_status connector_init(struct connector *connector, const struct address_li
 
 void connector_start(struct connector *connector)
 {
-    connector->router->probes = connector->has_names || connector->source_count > 1;
+    connector->queue->probes = connector->has_names || connector->source_count > 1;
     sweep_at_once(connector);
 }
 

@@ -1,6 +1,6 @@
 /*
- * Keeps a router supplied with connections. Each name is looked up, and each endpoint dialled, on
- * its own, so that none waits for another. While a connection is wanting it sweeps after each
+ * Keeps a call_queue supplied with connections. Each name is looked up, and each endpoint dialled,
+ * on its own, so that none waits for another. While a connection is wanting it sweeps after each
  * pause: it starts again every lookup and dial that is not still under way.
  */
 #ifndef WIREUP_CONNECTOR_H
@@ -8,8 +8,8 @@
 
 #include <shunt/channel.h>
 
-#include "client/router.h"
-#include "wireup/dial.h"
+#include "client/call_queue.h"
+#include "wireup/client_handshake.h"
 #include "wireup/lookup.h"
 
 /* Between lookups of a name, with round robin or while no server answers. */
@@ -17,9 +17,9 @@
 
 struct connector {
     /* Set these before connector_start(). */
-    struct router *router;
-    struct site *site;
-    struct plan plan;
+    struct call_queue *queue;
+    struct transport_set *transports;
+    struct wireup_config config;
     bool round_robin;
     shunt_time min_backoff, max_backoff;
     /* The last thing that the connector does, so it may stop it. Also called for no change. */
@@ -47,7 +47,7 @@ shunt_status connector_init(struct connector *connector, const struct address_li
 /* The first sweep begins at the worker's next progress. */
 void connector_start(struct connector *connector);
 
-/* Frees what it has. The router's connections stay. */
+/* Frees what it has. The call_queue's connections stay. */
 void connector_stop(struct connector *connector);
 
 void connector_lost_connection(struct connector *connector, const char *peer, const char *why);

@@ -12,7 +12,7 @@ static uint64_t namespace_id(const char *path)
     return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
-void whereabouts_find(struct whereabouts *here)
+void host_identity_find(struct host_identity *here)
 {
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
 
@@ -31,16 +31,16 @@ static void add_if_known(struct fields *fields, enum field_tag tag, uint64_t val
         fields_add_number(fields, tag, value);
 }
 
-void hello_compose(struct fields *fields, enum frame_type type, const struct plan *plan,
-                   const struct whereabouts *here)
+void hello_compose(struct fields *fields, enum frame_type type, const struct wireup_config *config,
+                   const struct host_identity *here)
 {
     fields_start(fields, type);
     fields_add_number(fields, FIELD_OLDEST_VERSION, PROTOCOL_OLDEST);
     fields_add_number(fields, FIELD_NEWEST_VERSION, PROTOCOL_NEWEST);
-    fields_add_number(fields, FIELD_MAX_MESSAGE, plan->max_message);
-    fields_add_number(fields, FIELD_STREAM_WINDOW, plan->stream_window);
+    fields_add_number(fields, FIELD_MAX_MESSAGE, config->max_message);
+    fields_add_number(fields, FIELD_STREAM_WINDOW, config->stream_window);
     if (type == FRAME_WELCOME)
-        fields_add_number(fields, FIELD_MAX_CALLS, plan->max_calls);
+        fields_add_number(fields, FIELD_MAX_CALLS, config->max_calls);
     else
         fields_add_number(fields, FIELD_CLOCK, (uint64_t)shunt_now());
     if (here->boot_id[0])
@@ -51,7 +51,7 @@ void hello_compose(struct fields *fields, enum frame_type type, const struct pla
     add_if_known(fields, FIELD_TIME_NAMESPACE, here->time_namespace);
 }
 
-static shunt_match match_host(const struct fields *fields, const struct whereabouts *here)
+static shunt_match match_host(const struct fields *fields, const struct host_identity *here)
 {
     shunt_bytes theirs = fields_get(fields, FIELD_BOOT_ID);
 
@@ -96,11 +96,11 @@ static uint64_t lower(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-static shunt_status settle_limits(const struct fields *fields, const struct plan *plan,
-                                  struct terms *terms)
+static shunt_status settle_limits(const struct fields *fields, const struct wireup_config *config,
+                                  struct conn_params *params)
 {
     bool is_client = fields->type == FRAME_WELCOME;
-    uint64_t max_message, window, max_calls = plan->max_calls, clock = 0;
+    uint64_t max_message, window, max_calls = config->max_calls, clock = 0;
 
     if (!fields_get_number(fields, FIELD_MAX_MESSAGE, &max_message) ||
         !fields_get_number(fields, FIELD_STREAM_WINDOW, &window) ||
@@ -109,22 +109,23 @@ static shunt_status settle_limits(const struct fields *fields, const struct plan
         window < STREAM_MIN_WINDOW || max_calls == 0)
         return shunt_error(SHUNT_FAILED_PRECONDITION,
                            "the hello lacks a limit, or has one too low");
-    terms->max_message = (size_t)lower(max_message, plan->max_message);
-    terms->stream_window = (uint32_t)lower(window, plan->stream_window);
-    terms->max_calls = (uint32_t)lower(max_calls, UINT32_MAX / 4);
-    terms->peer_clock_offset = time_subtract(shunt_now(), (shunt_time)clock);
+    params->max_message = (size_t)lower(max_message, config->max_message);
+    params->stream_window = (uint32_t)lower(window, config->stream_window);
+    params->max_calls = (uint32_t)lower(max_calls, UINT32_MAX / 4);
+    params->peer_clock_offset = time_subtract(shunt_now(), (shunt_time)clock);
     return SHUNT_OK;
 }
 
-shunt_status hello_settle(const struct fields *fields, const struct plan *plan,
-                          const struct whereabouts *here, struct terms *terms, shunt_peer *peer)
+shunt_status hello_settle(const struct fields *fields, const struct wireup_config *config,
+                          const struct host_identity *here, struct conn_params *params,
+                          shunt_peer *peer)
 {
     shunt_status status = check_versions(fields);
     shunt_match host = match_host(fields, here);
     uint64_t pid = 0;
 
     if (status == SHUNT_OK)
-        status = settle_limits(fields, plan, terms);
+        status = settle_limits(fields, config, params);
     fields_get_number(fields, FIELD_PID, &pid);
     *peer = (shunt_peer){
         .size = sizeof *peer,
@@ -132,10 +133,10 @@ shunt_status hello_settle(const struct fields *fields, const struct plan *plan,
         .net_namespace = match_namespace(fields, FIELD_NET_NAMESPACE, here->net_namespace, host),
         .pid_namespace = match_namespace(fields, FIELD_PID_NAMESPACE, here->pid_namespace, host),
         .pid = pid <= INT32_MAX ? (uint32_t)pid : 0,
-        .has_tls = plan_requires_encryption(plan),
+        .has_tls = wireup_config_requires_encryption(config),
     };
-    terms->whereabouts = *peer;
-    terms->same_clock = match_namespace(fields, FIELD_TIME_NAMESPACE, here->time_namespace, host) ==
-                        SHUNT_MATCH_SAME;
+    params->host_identity = *peer;
+    params->same_clock = match_namespace(fields, FIELD_TIME_NAMESPACE, here->time_namespace,
+                                         host) == SHUNT_MATCH_SAME;
     return status;
 }

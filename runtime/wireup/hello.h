@@ -1,9 +1,9 @@
-/* The HELLO and the WELCOME: each end's versions, limits and whereabouts. */
+/* The HELLO and the WELCOME: each end's versions, limits and host identity. */
 #ifndef WIREUP_HELLO_H
 #define WIREUP_HELLO_H
 
 #include "wire/fields.h"
-#include "wireup/plan.h"
+#include "wireup/config.h"
 
 enum {
     PROTOCOL_OLDEST = 1,
@@ -11,21 +11,22 @@ enum {
 };
 
 /* Where this thread runs. Zero is what could not be found out, and is not sent. */
-struct whereabouts {
+struct host_identity {
     char boot_id[36];
     uint64_t pid_namespace, net_namespace, time_namespace;
 };
 
-void whereabouts_find(struct whereabouts *here);
+void host_identity_find(struct host_identity *here);
 
-void hello_compose(struct fields *fields, enum frame_type type, const struct plan *plan,
-                   const struct whereabouts *here);
+void hello_compose(struct fields *fields, enum frame_type type, const struct wireup_config *config,
+                   const struct host_identity *here);
 
 /*
- * Sets all of `terms` but its `peer`, and all of `peer` but the lane. FAILED_PRECONDITION, in words
- * that suit either end, if the two share no version or a field that must be there is not.
+ * Sets all of `params` but its `peer`, and all of `peer` but the lane. FAILED_PRECONDITION, in
+ * words that suit either end, if the two share no version or a field that must be there is not.
  */
-shunt_status hello_settle(const struct fields *fields, const struct plan *plan,
-                          const struct whereabouts *here, struct terms *terms, shunt_peer *peer);
+shunt_status hello_settle(const struct fields *fields, const struct wireup_config *config,
+                          const struct host_identity *here, struct conn_params *params,
+                          shunt_peer *peer);
 
 #endif

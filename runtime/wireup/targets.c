@@ -28,8 +28,8 @@ static struct target *target_new(struct source *source, const struct endpoint *e
 
 void target_free(struct target *target)
 {
-    if (target->dial)
-        dial_cancel(target->dial);
+    if (target->handshake)
+        client_handshake_cancel(target->handshake);
     list_remove(&target->link);
     target->source->connector->target_count--;
     free(target->trail);

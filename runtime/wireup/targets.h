@@ -25,12 +25,12 @@ struct target {
     bool has_failed;  /* since the channel last began to connect */
     bool was_excused; /* its last dial failed while the worker was left alone */
     bool was_passed_over;
-    struct dial *dial;
+    struct client_handshake *handshake;
     shunt_time dialled_at;
-    struct requester *requester; /* NULL unless it is connected */
-    uint64_t number;             /* of that connection, among the connector's */
-    char *trail;                 /* of its last dial */
-    char *why;                   /* that failed, if it did */
+    struct client_conn *conn; /* NULL unless it is connected */
+    uint64_t number;          /* of that connection, among the connector's */
+    char *trail;              /* of its last dial */
+    char *why;                /* that failed, if it did */
     shunt_status status;
 };
 

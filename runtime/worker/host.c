@@ -77,7 +77,7 @@ static void watch_closely(shunt_host *host)
     shunt_worker *worker = worker_with(host);
 
     worker->closely_until = cpu_ticks() + CLOSE_WATCH_US * cpu_ticks_per_us();
-    worker->look_at = 0;
+    worker->poll_fds_at = 0;
 }
 
 static void ring_alarm(struct timer *timer)

@@ -2,19 +2,19 @@
 
 #include <sys/timerfd.h>
 
-#include "memory/spares.h"
+#include "memory/block_cache.h"
 #include "process/exit.h"
 
 enum {
-    LOOK_EVERY_US = 64,
-    DENSE_WORK = 1000, /* between two coolings: a frame a microsecond */
+    POLL_FDS_EVERY_US = 64,
+    DENSE_WORK = 1000, /* between two checks for idle pollers: a frame a microsecond */
     STALE_AFTER_US = 1000,
     EAGER_POLLS = 128,    /* at the start of a spin: about one round trip over shm */
     POLLS_PER_ROUND = 16, /* after those */
     SKIPS_MAX = 1023,
 };
 
-#define COOL_EVERY SHUNT_MS
+#define IDLE_CHECK_EVERY SHUNT_MS
 #define STALL (50 * SHUNT_MS)
 #define HOLD_UP (500 * SHUNT_US)
 
@@ -46,26 +46,26 @@ static inline unsigned poll_active(shunt_worker *worker)
     return total;
 }
 
-static void trim_spares(struct timer *timer)
+static void trim_cache(struct timer *timer)
 {
     (void)timer;
-    spares_trim();
+    block_cache_trim();
 }
 
-static void mind_spares(shunt_worker *worker)
+static void schedule_cache_trim(shunt_worker *worker)
 {
-    if (spares_exist() && !timer_running(&worker->trim)) {
-        worker->trim.fire = trim_spares;
-        timer_start(&worker->scheduler, &worker->trim, SPARES_LAST);
+    if (block_cache_has_blocks() && !timer_running(&worker->trim)) {
+        worker->trim.fire = trim_cache;
+        timer_start(&worker->scheduler, &worker->trim, CACHED_BLOCKS_LAST);
     }
 }
 
 /* Arms the pollers that have been idle. A lone one costs nothing to keep. */
-static void cool_pollers(shunt_worker *worker)
+static void arm_idle_pollers(shunt_worker *worker)
 {
     uint64_t work = 0;
 
-    worker->cool_at = worker->scheduler.now + COOL_EVERY;
+    worker->idle_check_at = worker->scheduler.now + IDLE_CHECK_EVERY;
     worker->scheduler.poller_count = 0;
     list_for_each (link, &worker->pollers) {
         shunt_poller *poller = poller_at(link);
@@ -81,36 +81,38 @@ static void cool_pollers(shunt_worker *worker)
     worker->has_dense_traffic = work >= DENSE_WORK;
 }
 
-static void note_look(shunt_worker *worker)
+static void note_fd_poll(shunt_worker *worker)
 {
     struct scheduler *scheduler = &worker->scheduler;
     shunt_time now = scheduler_refresh(scheduler);
 
-    if (worker->was_armed || worker->wait == SHUNT_WAIT_SLEEP || now - worker->looked_at > HOLD_UP)
+    if (worker->was_armed || worker->wait == SHUNT_WAIT_SLEEP ||
+        now - worker->polled_fds_at > HOLD_UP)
         scheduler->spinning_since = now;
     if (worker->was_armed)
         scheduler_disarm(scheduler);
-    else if (worker->looked_at && now - worker->looked_at > STALL)
+    else if (worker->polled_fds_at && now - worker->polled_fds_at > STALL)
         scheduler->stalled_at = now;
     worker->was_armed = false;
-    worker->looked_at = now;
+    worker->polled_fds_at = now;
     scheduler->stale_at = scheduler->now_read_at + STALE_AFTER_US * cpu_ticks_per_us();
 }
 
 /*
- * In dense traffic a look doubles the time of the call that it holds up, and the two ends' looks
- * would meet one call in a hundred. So they are half as frequent while they have nothing to do.
+ * In dense traffic poll_fds() doubles the time of the call that it holds up, and the two ends'
+ * polls would meet one call in a hundred. So they are half as frequent while they have nothing to
+ * do.
  */
-static uint64_t next_look(const shunt_worker *worker, int event_count)
+static uint64_t next_fd_poll(const shunt_worker *worker, int event_count)
 {
     const struct scheduler *scheduler = &worker->scheduler;
     shunt_time until_timer = timer_heap_next(&scheduler->timers) - scheduler->now;
-    uint64_t ticks = scheduler->now_read_at, interval = LOOK_EVERY_US * cpu_ticks_per_us();
+    uint64_t ticks = scheduler->now_read_at, interval = POLL_FDS_EVERY_US * cpu_ticks_per_us();
 
-    if (event_count == EVENTS_PER_LOOK || list_empty(&worker->pollers) ||
+    if (event_count == EVENTS_PER_POLL || list_empty(&worker->pollers) ||
         ticks < worker->closely_until || until_timer <= SCHEDULER_LAG)
         return 0;
-    if (worker->has_dense_traffic && event_count == 0 && until_timer > COOL_EVERY)
+    if (worker->has_dense_traffic && event_count == 0 && until_timer > IDLE_CHECK_EVERY)
         return ticks + 2 * interval;
     return ticks + interval;
 }
@@ -123,15 +125,15 @@ static unsigned pause_for_exit(shunt_worker *worker)
 }
 
 /* Timers come last, so that what has arrived in time is not taken for late. */
-NOINLINE static unsigned look(shunt_worker *worker, int timeout_ms)
+NOINLINE static unsigned poll_fds(shunt_worker *worker, int timeout_ms)
 {
     struct scheduler *scheduler = &worker->scheduler;
 
     exit_note_idle();
-    worker->event_count = epoll_wait(worker->epoll_fd, worker->events, EVENTS_PER_LOOK, timeout_ms);
+    worker->event_count = epoll_wait(worker->epoll_fd, worker->events, EVENTS_PER_POLL, timeout_ms);
 
     unsigned work = pause_for_exit(worker);
-    note_look(worker);
+    note_fd_poll(worker);
     for (int i = 0; i < worker->event_count; i++) {
         shunt_watch *watch = worker->events[i].data.ptr;
 
@@ -145,11 +147,11 @@ NOINLINE static unsigned look(shunt_worker *worker, int timeout_ms)
     worker->event_count = 0;
     work += poll_active(worker);
     work += scheduler_run_timers(scheduler);
-    if (scheduler->now >= worker->cool_at) {
-        cool_pollers(worker);
-        mind_spares(worker);
+    if (scheduler->now >= worker->idle_check_at) {
+        arm_idle_pollers(worker);
+        schedule_cache_trim(worker);
     }
-    worker->look_at = next_look(worker, event_count);
+    worker->poll_fds_at = next_fd_poll(worker, event_count);
     return work;
 }
 
@@ -159,8 +161,8 @@ static ALWAYS_INLINE unsigned round_with(shunt_worker *worker, int timeout_ms)
     unsigned work = 0;
 
     scheduler->rounds++;
-    if (timeout_ms != 0 || cpu_ticks() >= worker->look_at)
-        work += look(worker, timeout_ms);
+    if (timeout_ms != 0 || cpu_ticks() >= worker->poll_fds_at)
+        work += poll_fds(worker, timeout_ms);
     else
         work += poll_active(worker);
     if (unlikely(has_posts(scheduler)))
@@ -182,7 +184,8 @@ static void set_alarm(shunt_worker *worker, shunt_time when)
 {
     struct itimerspec alarm = {.it_value = {when / SHUNT_SECOND, when % SHUNT_SECOND}};
 
-    if (when == SHUNT_FOREVER || (worker->alarm_at > worker->looked_at && worker->alarm_at <= when))
+    if (when == SHUNT_FOREVER ||
+        (worker->alarm_at > worker->polled_fds_at && worker->alarm_at <= when))
         return;
     worker->alarm_at = when;
     timerfd_settime(worker->timer_fd, TFD_TIMER_ABSTIME, &alarm, NULL);
@@ -195,8 +198,8 @@ static bool arm(shunt_worker *worker)
 
     if (scheduler->armed)
         scheduler_disarm(scheduler);
-    worker->look_at = 0;
-    mind_spares(worker);
+    worker->poll_fds_at = 0;
+    schedule_cache_trim(worker);
     list_for_each (link, &worker->pollers) {
         if (!poller_at(link)->arm(poller_at(link)))
             return false;
@@ -219,7 +222,7 @@ static ALWAYS_INLINE bool poll_repeatedly(shunt_worker *worker, unsigned count, 
 {
     struct scheduler *scheduler = &worker->scheduler;
 
-    for (; count > 0 && worker->look_at && !has_posts(scheduler); count--) {
+    for (; count > 0 && worker->poll_fds_at && !has_posts(scheduler); count--) {
         if (poll_active(worker)) {
             run_tasks(scheduler);
             return true;
@@ -260,7 +263,7 @@ NOINLINE static bool sleep_and_learn(shunt_worker *worker, bool has_missed)
     struct spin_record *spins = &worker->spins;
     shunt_time start = scheduler_now(&worker->scheduler);
     bool has_worked = sleep_once(worker);
-    bool was_long = worker->looked_at - start > worker->spin_time;
+    bool was_long = worker->polled_fds_at - start > worker->spin_time;
 
     if (has_missed) {
         spins->skips_left = spins->skips_after_miss;

@@ -1,6 +1,6 @@
 /*
  * A worker's rounds, and its waiting. A round flushes, polls the active pollers, and flushes again.
- * Every 50 to 100 microseconds it also takes a look: at descriptors, which is a system call, and at
+ * Every 50 to 100 microseconds it also polls its descriptors, which is a system call, and runs its
  * timers.
  */
 #ifndef WORKER_ROUND_H

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "memory/spares.h"
+#include "memory/block_cache.h"
 #include "process/standard_streams.h"
 #include "server/request.h"
 
@@ -55,16 +55,16 @@ static void destroy(struct scheduler *scheduler)
     free(worker_of(scheduler));
 }
 
-static shunt_status find_transport(struct depot *depot, const char *name,
+static shunt_status find_transport(struct bulk_worker *bulk_worker, const char *name,
                                    const shunt_transport **transport, void **context)
 {
-    const struct driver *driver;
-    shunt_status status =
-        site_driver(&container_of(depot, shunt_worker, depot)->site, name, &driver);
+    const struct transport_context *opened;
+    shunt_status status = transport_set_get(
+        &container_of(bulk_worker, shunt_worker, bulk_worker)->transports, name, &opened);
 
     if (status == SHUNT_OK) {
-        *transport = driver->transport;
-        *context = driver->context;
+        *transport = opened->transport;
+        *context = opened->context;
     }
     return status;
 }
@@ -79,7 +79,7 @@ shunt_status worker_new(const struct settings *settings, shunt_worker **worker)
         .users = 1,
         .wait = (shunt_wait_mode)settings->of[SETTING_WAIT],
         .spin_time = settings->of[SETTING_SPIN_TIME],
-        .site = {.scheduler = &made->scheduler, .host = &made->host},
+        .transports = {.scheduler = &made->scheduler, .host = &made->host},
         .settings = *settings,
     };
     if (!open_descriptors(made)) {
@@ -92,9 +92,9 @@ shunt_status worker_new(const struct settings *settings, shunt_worker **worker)
     scheduler_init(&made->scheduler, made->wake_fd, destroy);
     list_init(&made->pollers);
     host_init(&made->host);
-    depot_init(&made->depot, &made->scheduler, &made->settings);
-    made->depot.find_transport = find_transport;
-    spares_add_keeper();
+    bulk_worker_init(&made->bulk_worker, &made->scheduler, &made->settings);
+    made->bulk_worker.find_transport = find_transport;
+    block_cache_add_user();
     *worker = made;
     return SHUNT_OK;
 }
@@ -133,15 +133,15 @@ void worker_tear_down(shunt_worker *worker)
     struct scheduler *scheduler = &worker->scheduler;
     uintptr_t outer = scheduler_enter(scheduler);
 
-    depot_close(&worker->depot);
+    bulk_worker_close(&worker->bulk_worker);
     while (scheduler_run_posts(scheduler) + scheduler_run_tasks(scheduler))
         continue; /* lanes close in tasks, and their contexts must outlast them */
     scheduler_leave(scheduler, outer);
-    site_close(&worker->site);
+    transport_set_close(&worker->transports);
     scheduler_disarm(scheduler);
     close_descriptors(worker);
     scheduler_retire(scheduler);
-    spares_remove_keeper();
+    block_cache_remove_user();
 }
 
 void worker_release(shunt_worker *worker)

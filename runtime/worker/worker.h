@@ -5,19 +5,19 @@
 
 #include <shunt/worker.h>
 
-#include "bulk/depot.h"
+#include "bulk/bulk_worker.h"
 #include "memory/kinds.h"
-#include "plugin/site.h"
+#include "plugin/transport_set.h"
 #include "process/settings.h"
 
 enum {
-    EVENTS_PER_LOOK = 64
+    EVENTS_PER_POLL = 64
 };
 
 /* What the worker keeps in a shunt_poller's `host_state`. */
 struct poller_state {
     struct list link; /* linked while active */
-    uint64_t work;    /* what it has done since pollers were last cooled */
+    uint64_t work;    /* what it has done since the last check for idle pollers */
 };
 
 static inline struct poller_state *poller_state(shunt_poller *poller)
@@ -39,8 +39,8 @@ struct spin_record {
 struct shunt_worker {
     struct scheduler scheduler;
     struct list pollers;
-    uint64_t look_at;       /* the tick at which descriptors and timers are next due a look */
-    uint64_t closely_until; /* up to this tick every round looks */
+    uint64_t poll_fds_at;   /* the tick at which descriptors and timers are next due */
+    uint64_t closely_until; /* up to this tick every round polls them */
     bool was_armed;
     bool has_dense_traffic; /* as of a millisecond ago */
     unsigned users;         /* the program's handle, and each channel and server */
@@ -48,16 +48,16 @@ struct shunt_worker {
     shunt_time spin_time;
     struct spin_record spins;
 
-    shunt_time looked_at, cool_at;
-    struct timer trim;   /* of the process's spare blocks */
+    shunt_time polled_fds_at, idle_check_at;
+    struct timer trim;   /* of the block cache */
     shunt_time alarm_at; /* what `timer_fd` is set for */
     int epoll_fd, timer_fd, wake_fd;
-    int event_count; /* of the look in progress; an unwatch clears its entries */
-    struct epoll_event events[EVENTS_PER_LOOK];
+    int event_count; /* of the poll in progress; an unwatch clears its entries */
+    struct epoll_event events[EVENTS_PER_POLL];
 
     shunt_host host;
-    struct site site;
-    struct depot depot;
+    struct transport_set transports;
+    struct bulk_worker bulk_worker;
     struct settings settings;
     bool is_background;
     void *data;

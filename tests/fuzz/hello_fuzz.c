@@ -1,4 +1,4 @@
-/* The handshake at both ends, from its first byte, and calls on the terms that it left. */
+/* The handshake at both ends, from its first byte, and calls on the parameters that it left. */
 #include "fuzz/scene.h"
 
 const char fuzzer_name[] = "hello";

@@ -139,7 +139,7 @@ static void check_any_table(const shunt_message_type *type, shunt_bytes input)
         uint64_t size = take_number(&input, sizeof size);
 
         if (size == 0 || size > INT64_MAX - total)
-            return; /* receipt.c refuses these, as frames_fuzz.c finds */
+            return; /* bulk_rx.c refuses these, as frames_fuzz.c finds */
         attachments[state.count] = (struct attachment){place, .position = total, .size = size};
         sources[state.count] = zeros;
         total += size;

@@ -71,7 +71,7 @@ static bool run_round(bool passes_all)
 {
     bool has_moved = wire_pump(passes_all);
 
-    worker->look_at = 0;
+    worker->poll_fds_at = 0;
     return shunt_worker_progress(worker) > 0 || has_moved;
 }
 
@@ -157,7 +157,7 @@ static void check_next_client(void)
     client_close();
 }
 
-void scene_play(enum medium medium, bool is_greeted, shunt_bytes script)
+void scene_play(enum medium medium, bool has_hello, shunt_bytes script)
 {
     const char *lanes = medium >= MEDIUM_UPGRADE ? "shm,tcp" : "tcp";
 
@@ -172,9 +172,9 @@ void scene_play(enum medium medium, bool is_greeted, shunt_bytes script)
     open_server(lanes);
 
     shunt_channel *channel = open_channel(lanes);
-    settle(is_greeted);
-    REQUIRE(!is_greeted || shunt_channel_get_state(channel) == SHUNT_CHANNEL_READY);
-    REQUIRE(!is_greeted || medium != MEDIUM_SHM || strcmp(shunt_channel_lane(channel), "shm") == 0);
+    settle(has_hello);
+    REQUIRE(!has_hello || shunt_channel_get_state(channel) == SHUNT_CHANNEL_READY);
+    REQUIRE(!has_hello || medium != MEDIUM_SHM || strcmp(shunt_channel_lane(channel), "shm") == 0);
     for (unsigned steps = 0; script.size > 0 && steps < STEPS_MAX; steps++)
         take_step(&script);
     settle(true);

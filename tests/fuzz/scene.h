@@ -62,8 +62,8 @@ enum {
     SCENE_CALLS = 4,
 };
 
-/* With `is_greeted`, the script starts after the handshake. */
-void scene_play(enum medium medium, bool is_greeted, shunt_bytes script);
+/* With `has_hello`, the script starts after the handshake. */
+void scene_play(enum medium medium, bool has_hello, shunt_bytes script);
 
 /* Whether all that the ends have heard so far is what the other said. */
 extern bool scene_is_honest;

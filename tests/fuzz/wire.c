@@ -272,8 +272,8 @@ static void reject(void *incoming)
     ((struct end *)incoming)->is_closed = true;
 }
 
-static shunt_status dial(void *context, const struct sockaddr *address, socklen_t length,
-                         shunt_lane **lane)
+static shunt_status handshake(void *context, const struct sockaddr *address, socklen_t length,
+                              shunt_lane **lane)
 {
     (void)context, (void)address, (void)length;
     if (!listener)
@@ -311,18 +311,19 @@ static void close_context(void *context)
 }
 
 /* The worker takes a driver that it has for the transport of that name. */
-static void add_driver(shunt_worker *worker, const shunt_transport *transport, void *context)
+static void add_transport(shunt_worker *worker, const shunt_transport *transport, void *context)
 {
-    struct driver *driver = malloc(sizeof *driver);
+    struct transport_context *opened = malloc(sizeof *opened);
 
-    REQUIRE(driver);
-    *driver = (struct driver){worker->site.drivers, transport, context};
-    worker->site.drivers = driver;
+    REQUIRE(opened);
+    *opened = (struct transport_context){worker->transports.opened, transport, context};
+    worker->transports.opened = opened;
 }
 
 void wire_install(shunt_worker *worker, enum medium medium)
 {
-    static const shunt_cm_ops cm = {sizeof cm, listen_nowhere, NULL, unlisten, adopt, reject, dial};
+    static const shunt_cm_ops cm = {sizeof cm, listen_nowhere, NULL,     unlisten,
+                                    adopt,     reject,         handshake};
     static const shunt_upgrade_ops upgrade = {sizeof upgrade, offer, join};
     static const shunt_transport first = {.name = "tcp", .close = close_context, .cm = &cm};
     static const shunt_transport second = {
@@ -331,9 +332,9 @@ void wire_install(shunt_worker *worker, enum medium medium)
     host = &worker->host;
     tcp_context = NULL;
     REQUIRE(medium != MEDIUM_TCP || tcp_transport.open(host, &tcp_context) == SHUNT_OK);
-    add_driver(worker, &first, tcp_context);
+    add_transport(worker, &first, tcp_context);
     if (medium == MEDIUM_UPGRADE)
-        add_driver(worker, &second, NULL);
+        add_transport(worker, &second, NULL);
 }
 
 /* ---- The script's side ---- */

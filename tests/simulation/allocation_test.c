@@ -14,7 +14,7 @@
 
 enum {
     LARGE = 70000,  /* more than a frame or a stream's first window */
-    CARGO = 300000, /* detached on every lane, and landed in a mapping of its own */
+    CARGO = 300000, /* detached on every lane, and prefetched in a mapping of its own */
     MESSAGES = 3,
 };
 
@@ -34,7 +34,7 @@ static bool stays_empty;
 static const shunt_credentials *credentials;
 static shunt_worker *workers[2];
 static unsigned open_requests, errors;
-static uint8_t pattern[CARGO], landing[CARGO];
+static uint8_t pattern[CARGO], prefetched[CARGO];
 
 /* The tls plugin is linked in, where there is one, so that its allocations are wrapped too. */
 #pragma weak shunt_plugin
@@ -171,7 +171,7 @@ static void on_end(shunt_call *call, shunt_status status, void *arg)
 static void on_read(shunt_status status, void *arg)
 {
     ((struct ending *)arg)->is_reading = false;
-    CHECK(!succeeds(status) || memcmp(landing, pattern, CARGO) == 0);
+    CHECK(!succeeds(status) || memcmp(prefetched, pattern, CARGO) == 0);
 }
 
 static void on_reply(shunt_call *call, shunt_status status, const sim_Parcel *reply, void *arg)
@@ -184,7 +184,7 @@ static void on_reply(shunt_call *call, shunt_status status, const sim_Parcel *re
     check_parcel(reply);
     if (reply->cargo.count > 0 && !reply->cargo.items[0].data)
         ending->is_reading = succeeds(shunt_bulk_read_start(
-            &reply->cargo.items[0], 0, shunt_bulk_of(landing, CARGO), on_read, ending));
+            &reply->cargo.items[0], 0, shunt_bulk_of(prefetched, CARGO), on_read, ending));
 }
 
 static void on_message(shunt_call *call, const sim_Parcel *message, void *arg)

@@ -204,7 +204,7 @@ unsigned fetches_poll(struct node *node)
     return work;
 }
 
-shunt_status find_fake_transport(struct depot *depot, const char *name,
+shunt_status find_fake_transport(struct bulk_worker *bulk_worker, const char *name,
                                  const shunt_transport **transport, void **context)
 {
     static const shunt_bulk_ops ops = {
@@ -224,6 +224,6 @@ shunt_status find_fake_transport(struct depot *depot, const char *name,
 
     (void)name;
     *transport = world.climate.bulk_lane == BULK_LANE_NONE ? &without : &with;
-    *context = container_of(depot, struct node, depot);
+    *context = container_of(bulk_worker, struct node, bulk_worker);
     return SHUNT_OK;
 }

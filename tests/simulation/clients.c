@@ -1,5 +1,5 @@
 /* Clients: they start calls, feed and pause streams, read replies, cancel, reuse and free. */
-#include "client/router.h"
+#include "client/call_queue.h"
 #include "simulation/heap.h"
 #include "simulation/network.h"
 #include "simulation/programs.h"
@@ -12,7 +12,7 @@ enum {
 /* A shunt_call, which is used for one story after another. */
 struct caller {
     shunt_call *call;
-    struct router *router;
+    struct call_queue *queue;
     bool wants_sizes;
     struct party *party; /* the latest */
 };
@@ -188,15 +188,15 @@ static struct story *story_new(const shunt_method *method)
 /* False if there can be no call. Freeing an idle one runs no callback. */
 static bool equip(struct caller *caller, unsigned channel)
 {
-    struct router *router = network_router(channel);
+    struct call_queue *queue = network_call_queue(channel);
 
-    if (story_count == STORIES_MAX || !router)
+    if (story_count == STORIES_MAX || !queue)
         return false;
-    if (caller->router != router)
+    if (caller->queue != queue)
         free_call(caller);
     if (!caller->call)
-        caller->call = call_new(router);
-    caller->router = caller->call ? router : NULL;
+        caller->call = call_new(queue);
+    caller->queue = caller->call ? queue : NULL;
     if (caller->call && one_in(3)) {
         caller->wants_sizes = !caller->wants_sizes;
         shunt_call_set_delivery(caller->call,
@@ -211,7 +211,7 @@ static bool launch(struct caller *caller, struct story *story, const sim_Parcel 
     bool gets_stream = server_streams(story);
 
     let_go(caller);
-    party->node = container_of(caller->router->scheduler, struct node, scheduler);
+    party->node = container_of(caller->queue->scheduler, struct node, scheduler);
     party->wants_sizes = caller->wants_sizes;
     shunt_call_on_writable(caller->call, on_writable, party);
     shunt_call_on_released(caller->call, client_streams(story) ? on_released : NULL, party);

@@ -318,7 +318,7 @@ static void handle_stream(shunt_request *rq, void *state)
     handle(rq, NULL, state);
 }
 
-void handlers_register(struct catalog *catalog, struct node *node)
+void handlers_register(struct method_table *table, struct node *node)
 {
     for (size_t i = 0; i < METHOD_COUNT; i++) {
         struct registration *where = scratch_take(sizeof *where);
@@ -326,10 +326,10 @@ void handlers_register(struct catalog *catalog, struct node *node)
                                                                            : (shunt_fn)handle;
 
         *where = (struct registration){node, one_in(2)};
-        REQUIRE(catalog_add(catalog, &methods[i], &handler, 1, where) == SHUNT_OK &&
-                    catalog_set_delivery(catalog, methods[i]->name,
-                                         where->wants_sizes ? SHUNT_DELIVER_SIZES
-                                                            : SHUNT_DELIVER_BYTES) == SHUNT_OK,
+        REQUIRE(method_table_add(table, &methods[i], &handler, 1, where) == SHUNT_OK &&
+                    method_table_set_delivery(table, methods[i]->name,
+                                              where->wants_sizes ? SHUNT_DELIVER_SIZES
+                                                                 : SHUNT_DELIVER_BYTES) == SHUNT_OK,
                 "%s", shunt_last_error());
     }
 }

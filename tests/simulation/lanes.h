@@ -14,8 +14,8 @@ void lanes_connect(struct node *client, struct node *server, shunt_lane **client
 unsigned lanes_poll(struct node *node);
 unsigned fetches_poll(struct node *node);
 
-/* A depot's `find_transport`. */
-shunt_status find_fake_transport(struct depot *depot, const char *name,
+/* A bulk_worker's `find_transport`. */
+shunt_status find_fake_transport(struct bulk_worker *bulk_worker, const char *name,
                                  const shunt_transport **transport, void **context);
 
 #endif

@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "bulk/ferry.h"
-#include "client/requester.h"
-#include "server/responder.h"
+#include "bulk/bulk_conn.h"
+#include "client/client_conn.h"
+#include "server/server_conn.h"
 #include "simulation/buffers.h"
 #include "simulation/heap.h"
 #include "simulation/lanes.h"
@@ -17,14 +17,14 @@ enum {
 };
 
 struct channel {
-    struct router *router;
+    struct call_queue *queue;
     struct node *node;
     unsigned server;
     unsigned connections; /* that it wants */
 };
 
 struct server {
-    struct dispatcher *serving, *draining;
+    struct server_conn_set *serving, *draining;
 };
 
 static struct channel channels[CHANNEL_COUNT];
@@ -39,38 +39,38 @@ static size_t limit_near(size_t typical)
 
 /* ---- Servers ---- */
 
-static struct dispatcher *open_server(unsigned index)
+static struct server_conn_set *open_server(unsigned index)
 {
     size_t scale = world.climate.scale, max_buffered = limit_near(4 * scale);
 
     the_heap.is_exempt = true;
 
-    struct catalog *catalog = catalog_new();
-    struct dispatcher *dispatcher = dispatcher_new(&world.nodes[index].depot, catalog, max_buffered,
-                                                   one_in(2) ? ROOMY : 2 * scale);
-    REQUIRE(catalog && dispatcher, "out of memory");
-    handlers_register(catalog, &world.nodes[index]);
-    catalog_release(catalog);
+    struct method_table *method_table = method_table_new();
+    struct server_conn_set *conns = server_conn_set_new(
+        &world.nodes[index].bulk_worker, method_table, max_buffered, one_in(2) ? ROOMY : 2 * scale);
+    REQUIRE(method_table && conns, "out of memory");
+    handlers_register(method_table, &world.nodes[index]);
+    method_table_release(method_table);
     the_heap.is_exempt = false;
-    dispatcher->max_calls = limit_near(2);
-    dispatcher->max_bulk = limit_near(scale);
-    dispatcher->copies.limit = limit_near(2 * scale);
-    dispatcher->stall_timeout = one_in(4) ? 20 * SHUNT_MS : 60 * SHUNT_SECOND;
-    return dispatcher;
+    conns->max_calls = limit_near(2);
+    conns->max_bulk = limit_near(scale);
+    conns->copies.limit = limit_near(2 * scale);
+    conns->stall_timeout = one_in(4) ? 20 * SHUNT_MS : 60 * SHUNT_SECOND;
+    return conns;
 }
 
-static void stop_server(struct dispatcher **place, struct dispatcher *successor)
+static void stop_server(struct server_conn_set **place, struct server_conn_set *successor)
 {
-    struct dispatcher *dispatcher = *place;
+    struct server_conn_set *conns = *place;
 
     *place = successor;
-    if (!dispatcher)
+    if (!conns)
         return;
 
-    struct scheduler *scheduler = dispatcher->scheduler;
+    struct scheduler *scheduler = conns->scheduler;
     uintptr_t outer = scheduler_enter(scheduler);
-    dispatcher_close_all(dispatcher);
-    dispatcher_release(dispatcher);
+    server_conn_set_close_all(conns);
+    server_conn_set_release(conns);
     scheduler_leave(scheduler, outer);
 }
 
@@ -88,22 +88,22 @@ static void restart_server(unsigned index)
         TRACE("server %u drains", index);
         server->draining = server->serving;
         server->serving = open_server(index);
-        dispatcher_say_goodbye(server->draining);
+        server_conn_set_send_goaway(server->draining);
     }
 }
 
 static bool go_on_draining(struct server *server)
 {
-    struct dispatcher *dispatcher = server->draining;
+    struct server_conn_set *conns = server->draining;
 
-    if (!dispatcher || (!world.is_calm && !one_in(4)))
+    if (!conns || (!world.is_calm && !one_in(4)))
         return false;
 
-    uintptr_t outer = scheduler_enter(dispatcher->scheduler);
-    dispatcher->is_refusing = true;
-    dispatcher_close_idle(dispatcher);
-    scheduler_leave(dispatcher->scheduler, outer);
-    if (!server->draining || !list_empty(&server->draining->responders))
+    uintptr_t outer = scheduler_enter(conns->scheduler);
+    conns->is_refusing = true;
+    server_conn_set_close_idle(conns);
+    scheduler_leave(conns->scheduler, outer);
+    if (!server->draining || !list_empty(&server->draining->open))
         return false;
     stop_server(&server->draining, NULL);
     return true;
@@ -111,64 +111,64 @@ static bool go_on_draining(struct server *server)
 
 /* ---- Channels ---- */
 
-static void on_connection_lost(struct router *router, const char *peer, const char *why)
+static void on_connection_lost(struct call_queue *queue, const char *peer, const char *why)
 {
     TRACE("the connection to %s is lost: %s", peer, why);
     REQUIRE(!strstr(why, "broke the protocol"), "%s", why);
     REQUIRE(world.is_disrupted || the_heap.failures, "a connection was lost for no reason: %s",
             why);
     if (!world.is_calm && one_in(3))
-        router_set_failure(router, SHUNT_UNAVAILABLE, "no server answers");
+        call_queue_set_failure(queue, SHUNT_UNAVAILABLE, "no server answers");
     meddle();
 }
 
-static void on_news(struct router *router, const char *peer, const char *text)
+static void on_news(struct call_queue *queue, const char *peer, const char *text)
 {
-    (void)router, (void)peer, (void)text;
+    (void)queue, (void)peer, (void)text;
 }
 
-static void destroy_router(struct router *router)
+static void destroy_call_queue(struct call_queue *queue)
 {
-    scratch_forbid(router, sizeof *router);
+    scratch_forbid(queue, sizeof *queue);
 }
 
-static struct router *open_router(struct node *node)
+static struct call_queue *open_call_queue(struct node *node)
 {
-    struct router *router = scratch_take(sizeof *router);
+    struct call_queue *queue = scratch_take(sizeof *queue);
 
-    router_init(router, &node->scheduler);
-    router->max_message = max_message;
-    router->max_bulk = limit_near(world.climate.scale);
-    router->depot = &node->depot;
-    router->wait_for_ready = one_in(2);
-    router->connection_lost = on_connection_lost;
-    router->tell = on_news;
-    router->destroy = destroy_router;
-    return router;
+    call_queue_init(queue, &node->scheduler);
+    queue->max_message = max_message;
+    queue->max_bulk = limit_near(world.climate.scale);
+    queue->bulk_worker = &node->bulk_worker;
+    queue->wait_for_ready = one_in(2);
+    queue->connection_lost = on_connection_lost;
+    queue->tell = on_news;
+    queue->destroy = destroy_call_queue;
+    return queue;
 }
 
-static void close_channel(struct channel *channel, struct router *successor)
+static void close_channel(struct channel *channel, struct call_queue *successor)
 {
-    struct router *router = channel->router;
+    struct call_queue *queue = channel->queue;
     uintptr_t outer = scheduler_enter(&channel->node->scheduler);
 
     TRACE("channel %td is closed", channel - channels);
-    channel->router = successor;
-    router_close(router);
+    channel->queue = successor;
+    call_queue_close(queue);
     scheduler_leave(&channel->node->scheduler, outer);
-    router_release(router);
+    call_queue_release(queue);
 }
 
-static struct terms choose_terms(const struct channel *channel)
+static struct conn_params choose_params(const struct channel *channel)
 {
-    struct terms terms = {.max_message = max_message};
+    struct conn_params params = {.max_message = max_message};
 
-    terms.stream_window = STREAM_MIN_WINDOW + (one_in(4) ? (uint32_t)roll(100000) : 0);
-    terms.max_calls = one_in(3) ? 1 + (uint32_t)roll(3) : 64;
-    terms.same_clock = one_in(2);
-    terms.peer_clock_offset = terms.same_clock ? 0 : (shunt_time)roll(SHUNT_MS);
-    snprintf(terms.peer, sizeof terms.peer, "channel-%td", channel - channels);
-    return terms;
+    params.stream_window = STREAM_MIN_WINDOW + (one_in(4) ? (uint32_t)roll(100000) : 0);
+    params.max_calls = one_in(3) ? 1 + (uint32_t)roll(3) : 64;
+    params.same_clock = one_in(2);
+    params.peer_clock_offset = params.same_clock ? 0 : (shunt_time)roll(SHUNT_MS);
+    snprintf(params.peer, sizeof params.peer, "channel-%td", channel - channels);
+    return params;
 }
 
 static bool connect_channel(struct channel *channel)
@@ -177,17 +177,17 @@ static bool connect_channel(struct channel *channel)
     shunt_lane *client_lane, *server_lane;
     unsigned count = 0;
 
-    list_for_each (link, &channel->router->ready)
+    list_for_each (link, &channel->queue->ready)
         count++;
     if (count >= channel->connections)
         return false;
 
-    struct terms terms = choose_terms(channel);
+    struct conn_params params = choose_params(channel);
     lanes_connect(channel->node, far, &client_lane, &server_lane);
-    if (!responder_open(servers[channel->server].serving, server_lane, &terms))
+    if (!server_conn_open(servers[channel->server].serving, server_lane, &params))
         lane_abandon(&far->scheduler, server_lane);
-    if (requester_open(channel->router, client_lane, &terms))
-        router_set_failure(channel->router, SHUNT_OK, NULL);
+    if (client_conn_open(channel->queue, client_lane, &params))
+        call_queue_set_failure(channel->queue, SHUNT_OK, NULL);
     else
         lane_abandon(&channel->node->scheduler, client_lane);
     return true;
@@ -210,13 +210,13 @@ void network_begin(void)
         channel->server =
             is_of_front || (i == CHANNEL_TO_EITHER && one_in(2)) ? BACK_NODE : FRONT_NODE;
         channel->connections = one_in(6) ? 2 : 1;
-        channel->router = open_router(channel->node);
+        channel->queue = open_call_queue(channel->node);
     }
 }
 
-struct router *network_router(unsigned channel)
+struct call_queue *network_call_queue(unsigned channel)
 {
-    return channels[channel].router;
+    return channels[channel].queue;
 }
 
 bool network_step(void)
@@ -236,50 +236,50 @@ void network_restart_something(void)
 
     world.is_disrupted = true;
     if (one_in(4))
-        close_channel(channel, open_router(channel->node));
+        close_channel(channel, open_call_queue(channel->node));
     else
         restart_server(channel->server);
 }
 
 static void check_idle(const struct connection *connection)
 {
-    const struct ferry *ferry = connection->ferry;
+    const struct bulk_conn *bulk_conn = connection->bulk_conn;
 
     REQUIRE(connection->budget.used == 0, "%zu bytes are still charged", connection->budget.used);
     REQUIRE(connection->partial_count == 0, "a large frame is left unfinished");
     REQUIRE(!outbox_congested(&connection->outbox) && connection->outbox.taken_tracks == 0,
             "an outbox is not empty");
-    REQUIRE(!ferry || (ferry->piece_count == 0 && ferry->pull_count == 0 &&
-                       ferry->unacknowledged == 0 && list_empty(&ferry->receipts)),
+    REQUIRE(!bulk_conn || (bulk_conn->piece_count == 0 && bulk_conn->pull_count == 0 &&
+                           bulk_conn->unacknowledged == 0 && list_empty(&bulk_conn->rxs)),
             "a ferry is not empty");
 }
 
-static void check_requester(const struct requester *requester)
+static void check_conn(const struct client_conn *conn)
 {
-    for (uint32_t slot = 0; slot < requester->slot_count; slot++)
-        REQUIRE(!requester->slots[slot]->busy, "slot %u of %s is still busy", slot,
-                requester->connection.terms.peer);
-    check_idle(&requester->connection);
+    for (uint32_t slot = 0; slot < conn->slot_count; slot++)
+        REQUIRE(!conn->slots[slot]->busy, "slot %u of %s is still busy", slot,
+                conn->base.params.peer);
+    check_idle(&conn->base);
 }
 
 void network_check_idle(void)
 {
     for (size_t i = 0; i < CHANNEL_COUNT; i++) {
-        REQUIRE(list_empty(&channels[i].router->leaving), "a client stays with a draining server");
-        list_for_each (link, &channels[i].router->ready)
-            check_requester(container_of(link, struct requester, link));
+        REQUIRE(list_empty(&channels[i].queue->leaving), "a client stays with a draining server");
+        list_for_each (link, &channels[i].queue->ready)
+            check_conn(container_of(link, struct client_conn, link));
     }
     for (size_t i = 0; i < SERVER_COUNT; i++) {
-        const struct dispatcher *dispatcher = servers[i].serving;
+        const struct server_conn_set *conns = servers[i].serving;
 
         REQUIRE(!servers[i].draining, "a drain does not end");
-        REQUIRE(dispatcher->call_count == 0 && dispatcher->budget.used == 0,
-                "server %zu still counts %zu calls and %zu bytes", i, dispatcher->call_count,
-                dispatcher->budget.used);
-        REQUIRE(dispatcher->in_hand.used == 0 && dispatcher->copies.used == 0,
+        REQUIRE(conns->call_count == 0 && conns->budget.used == 0,
+                "server %zu still counts %zu calls and %zu bytes", i, conns->call_count,
+                conns->budget.used);
+        REQUIRE(conns->decoded.used == 0 && conns->copies.used == 0,
                 "server %zu still counts a stream's message or a copy of bulk", i);
-        list_for_each (link, &dispatcher->responders)
-            check_idle(&container_of(link, struct responder, link)->connection);
+        list_for_each (link, &conns->open)
+            check_idle(&container_of(link, struct server_conn, link)->base);
     }
 }
 

@@ -1,4 +1,5 @@
-/* Real routers and dispatchers, with what runtime/api and runtime/wireup would do to them. */
+/* Real call_queues and server_conn_sets, with what runtime/api and runtime/wireup would do to them.
+ */
 #ifndef TESTS_SIMULATION_NETWORK_H
 #define TESTS_SIMULATION_NETWORK_H
 
@@ -14,7 +15,7 @@ enum {
 void network_begin(void);
 
 /* NULL once the network has ended. */
-struct router *network_router(unsigned channel);
+struct call_queue *network_call_queue(unsigned channel);
 
 /* Connects a channel that lacks a connection, and goes on with drains. False if there was none. */
 bool network_step(void);

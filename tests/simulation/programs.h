@@ -2,7 +2,7 @@
 #ifndef TESTS_SIMULATION_PROGRAMS_H
 #define TESTS_SIMULATION_PROGRAMS_H
 
-#include "server/catalog.h"
+#include "server/method_table.h"
 #include "sim.shunt.h"
 #include "simulation/buffers.h"
 #include "simulation/world.h"
@@ -109,7 +109,7 @@ void clients_free_calls(void);
 /* ---- handlers.c ---- */
 
 void handlers_begin(void);
-void handlers_register(struct catalog *catalog, struct node *node);
+void handlers_register(struct method_table *table, struct node *node);
 bool handlers_step(bool all);
 
 /* The end of a forwarded call. `reply` is NULL on failure. */

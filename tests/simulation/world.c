@@ -78,11 +78,11 @@ static void node_init(struct node *node)
 {
     scheduler_init(&node->scheduler, -1, on_destroyed);
     node->scheduler.now_lasts = UINT64_MAX;
-    depot_init(&node->depot, &node->scheduler, &world.settings);
-    node->depot.find_transport = find_fake_transport;
+    bulk_worker_init(&node->bulk_worker, &node->scheduler, &world.settings);
+    node->bulk_worker.find_transport = find_fake_transport;
     /* Regions are numbered across schedules, so nothing may depend on which have been shown. */
-    for (size_t i = 0; i < DEPOT_SHOWN_WORDS; i++)
-        node->depot.shown[i] = UINT64_MAX;
+    for (size_t i = 0; i < SHOWN_REGION_WORDS; i++)
+        node->bulk_worker.shown[i] = UINT64_MAX;
     list_init(&node->lanes);
     list_init(&node->fetches);
 }
@@ -127,7 +127,7 @@ void node_retire(struct node *node)
     struct scheduler *scheduler = &node->scheduler;
     uintptr_t outer = scheduler_enter(scheduler);
 
-    depot_close(&node->depot);
+    bulk_worker_close(&node->bulk_worker);
     while (scheduler_run_posts(scheduler) + scheduler_run_tasks(scheduler))
         continue;
     scheduler_leave(scheduler, outer);

@@ -6,7 +6,7 @@
 #ifndef TESTS_SIMULATION_WORLD_H
 #define TESTS_SIMULATION_WORLD_H
 
-#include "bulk/depot.h"
+#include "bulk/bulk_worker.h"
 #include "support/harness.h"
 
 enum {
@@ -20,7 +20,7 @@ enum {
 /* Stands for a worker. */
 struct node {
     struct scheduler scheduler;
-    struct depot depot;
+    struct bulk_worker bulk_worker;
     struct list lanes, fetches;
     shunt_time timers_ran_at;
     bool is_destroyed;

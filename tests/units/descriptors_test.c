@@ -9,7 +9,7 @@
 #include "descriptors.h"
 #include "units/lane_ends.h"
 
-static struct end sender, receiver;
+static struct end sendq, receiver;
 static size_t descriptors_at_start;
 static unsigned lost;
 
@@ -40,11 +40,11 @@ static bool pass_descriptor(uint8_t number)
     int fd = memfd_create("test", 0);
 
     CHECK_EQUAL(ftruncate(fd, number), 0);
-    if (!sender.lane->ops->send_fd(sender.lane, fd)) {
+    if (!sendq.lane->ops->send_fd(sendq.lane, fd)) {
         CHECK_EQUAL(close(fd), 0);
         return false;
     }
-    CHECK(put_frame(&sender, &number, 1));
+    CHECK(put_frame(&sendq, &number, 1));
     return true;
 }
 
@@ -52,14 +52,14 @@ static void begin(void)
 {
     open_contexts();
     descriptors_at_start = process_descriptors(getpid());
-    (is_shm() ? open_shm_pair : open_unix_pair)(&sender, &receiver);
-    CHECK(sender.lane->passes_descriptors && receiver.lane->passes_descriptors);
+    (is_shm() ? open_shm_pair : open_unix_pair)(&sendq, &receiver);
+    CHECK(sendq.lane->passes_descriptors && receiver.lane->passes_descriptors);
     receiver.on_frame = take_descriptor;
 }
 
 static void finish(void)
 {
-    close_end(&sender);
+    close_end(&sendq);
     close_end(&receiver);
     CHECK_EQUAL(process_descriptors(getpid()), descriptors_at_start);
     close_contexts();
@@ -77,7 +77,7 @@ static void descriptors_meet_their_frames(void)
             sent++;
         if (next_random(&seed) % 2)
             shunt_worker_arm(worker);
-        flush_end(&sender);
+        flush_end(&sendq);
         for (uint64_t n = next_random(&seed) % 8; n > 0; n--)
             shunt_worker_progress(worker);
     }
@@ -95,7 +95,7 @@ static void a_sender_is_refused_until_its_peer_catches_up(void)
     while (pass_descriptor((uint8_t)sent))
         sent++;
     CHECK_EQUAL(sent, FDS_AHEAD_MAX);
-    flush_end(&sender);
+    flush_end(&sendq);
     AWAIT(worker, receiver.frames == sent);
     CHECK_EQUAL(lost, 0);
     CHECK(pass_descriptor((uint8_t)sent));
@@ -109,14 +109,14 @@ static void a_lost_descriptor_does_not_shift_the_others(void)
     begin();
     receiver.on_frame = NULL;
     CHECK(pass_descriptor(7));
-    flush_end(&sender);
+    flush_end(&sendq);
     CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &limit), 0);
     CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max}), 0);
     AWAIT(worker, receiver.frames == 1);
     linger(worker, 5 * SHUNT_MS);
     CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
     CHECK(pass_descriptor(1));
-    flush_end(&sender);
+    flush_end(&sendq);
     CHECK_EQUAL(receiver.lane->ops->take_fd(receiver.lane), -1);
     receiver.on_frame = take_descriptor;
     AWAIT(worker, receiver.frames == 2);
@@ -127,12 +127,12 @@ static void a_lost_descriptor_does_not_shift_the_others(void)
 static void a_flood_of_descriptors_fails_the_lane(void)
 {
     begin();
-    CHECK(put_frame(&sender, "", 1));
-    flush_end(&sender);
+    CHECK(put_frame(&sendq, "", 1));
+    flush_end(&sendq);
     receiver.on_frame = NULL;
 
     int socket =
-        is_shm() ? shm_lane_from(sender.lane)->socket.fd : tcp_lane_of(sender.lane)->watch.fd;
+        is_shm() ? shm_lane_from(sendq.lane)->socket.fd : tcp_lane_of(sendq.lane)->watch.fd;
     for (int i = 0; i <= FD_QUEUE_MAX; i++)
         CHECK_EQUAL(send_with_fd(socket, "", 1, STDERR_FILENO), 1);
     AWAIT(worker, receiver.failure[0]);

@@ -9,7 +9,7 @@ enum {
     UNTOUCHED = 0xee
 };
 
-static struct end sender, receiver;
+static struct end sendq, receiver;
 static int sending_socket, receiving_socket;
 
 /* What the receiving owner does with a payload. */
@@ -72,7 +72,7 @@ static void begin(void)
         close(listener);
     }
     open_contexts();
-    adopt_socket(&sender, sending_socket = pair[0]);
+    adopt_socket(&sendq, sending_socket = pair[0]);
     adopt_socket(&receiver, receiving_socket = pair[1]);
     events = plain_events;
     events.place = give_place;
@@ -83,7 +83,7 @@ static void begin(void)
 
 static void finish(void)
 {
-    close_end(&sender);
+    close_end(&sendq);
     close_end(&receiver);
     close_contexts();
     free(sink.bytes);
@@ -151,7 +151,7 @@ static size_t send_some(shunt_bytes whole, size_t at, uint64_t *seed)
             (shunt_segment){copy + size, min_size(1 + next_random(seed) % scale, limit - size)};
     memcpy(copy, whole.data + at, size);
 
-    size_t taken = sender.lane->ops->send_payload(sender.lane, TAG, segments, count);
+    size_t taken = sendq.lane->ops->send_payload(sendq.lane, TAG, segments, count);
     CHECK(taken <= size);
     memset(copy, 0, size);
     return taken;
@@ -159,10 +159,10 @@ static size_t send_some(shunt_bytes whole, size_t at, uint64_t *seed)
 
 static void await_writable(void)
 {
-    unsigned before = sender.writables;
+    unsigned before = sendq.writables;
 
-    CHECK(!sender.lane->ops->drained(sender.lane) || unread_bytes() > 0);
-    AWAIT(worker, sender.writables > before);
+    CHECK(!sendq.lane->ops->drained(sendq.lane) || unread_bytes() > 0);
+    AWAIT(worker, sendq.writables > before);
 }
 
 /* The receiver runs only when the sender is stuck, so records keep meeting a full socket. */
@@ -175,12 +175,12 @@ static void transfer(shunt_bytes whole, size_t step, uint64_t seed, unsigned *re
     for (size_t at = 0; at < whole.size;) {
         frame[0] = (uint32_t)at;
         if (next_random(&seed) % 2)
-            frames += put_frame(&sender, frame, next_random(&seed) % 4 ? 4 : sizeof frame);
+            frames += put_frame(&sendq, frame, next_random(&seed) % 4 ? 4 : sizeof frame);
 
         size_t taken = send_some(whole, at, &seed);
-        if (taken > 0 && tcp_lane_of(sender.lane)->rest) {
-            CHECK(sender.lane->ops->holds_frames(sender.lane));
-            CHECK(!sender.lane->ops->drained(sender.lane));
+        if (taken > 0 && tcp_lane_of(sendq.lane)->rest) {
+            CHECK(sendq.lane->ops->holds_frames(sendq.lane));
+            CHECK(!sendq.lane->ops->drained(sendq.lane));
             ++*rests;
         }
         if (taken == 0)
@@ -189,7 +189,7 @@ static void transfer(shunt_bytes whole, size_t step, uint64_t seed, unsigned *re
     }
     AWAIT(worker, sink.filled == whole.size && receiver.frames == frames);
     CHECK_EQUAL(memcmp(sink.bytes, whole.data, whole.size), 0);
-    CHECK(!sender.lane->ops->holds_frames(sender.lane));
+    CHECK(!sendq.lane->ops->holds_frames(sendq.lane));
 }
 
 static void payloads_and_frames_keep_their_order_through_a_full_socket(void)
@@ -248,11 +248,11 @@ static void an_owner_without_places_takes_no_record(void)
 {
     begin();
     receiver.lane->events = &plain_events;
-    CHECK_EQUAL(sender.lane->ops->send_payload(sender.lane, TAG, &(shunt_segment){"abc", 3}, 1), 3);
+    CHECK_EQUAL(sendq.lane->ops->send_payload(sendq.lane, TAG, &(shunt_segment){"abc", 3}, 1), 3);
     AWAIT(worker, receiver.failure[0]);
     CHECK_CONTAINS(receiver.failure, "a payload is out of place");
-    AWAIT(worker, sender.failure[0]);
-    CHECK_EQUAL(sender.lane->ops->send_payload(sender.lane, TAG, &(shunt_segment){"abc", 3}, 1), 0);
+    AWAIT(worker, sendq.failure[0]);
+    CHECK_EQUAL(sendq.lane->ops->send_payload(sendq.lane, TAG, &(shunt_segment){"abc", 3}, 1), 0);
     finish();
 }
 

@@ -53,12 +53,12 @@ static void the_two_ends_segment_in_their_own_ways(void)
         piece.fetch.into = (shunt_span){into, count, size, {0}};
         CHECK_OK(fetch(&piece));
         CHECK_TEXT(piece.fetch.way, i % 2 ? "shm_region" : "shm_copy");
-        ops->revoke(sender.bulk, &piece.grant);
+        ops->revoke(sendq.bulk, &piece.grant);
         gather(from, size, sent);
         gather(into, size, came);
         CHECK_EQUAL(memcmp(sent, came, size), 0);
     }
-    CHECK_EQUAL(sender.notes, 1);
+    CHECK_EQUAL(sendq.notes, 1);
     release(&allocation);
     finish();
 }
@@ -78,14 +78,14 @@ static void a_fetch_that_overlaps_its_revocation_fails(void)
         CHECK_OK(start(&piece));
         shunt_worker_progress(worker);
         CHECK(piece.ends == 0 && pattern_matches(shunt_bytes_of(target, 4096), allocation.region));
-        ops->revoke(sender.bulk, &piece.grant);
+        ops->revoke(sendq.bulk, &piece.grant);
         CHECK_OK(grant(&next));
         if (way == 2)
             CHECK_EQUAL(mprotect(allocation.base, allocation.size, PROT_NONE), 0);
         AWAIT(worker, piece.ends == 1);
         CHECK_STATUS(piece.status, SHUNT_ABORTED);
         CHECK_STATUS(start(&piece), SHUNT_ABORTED);
-        ops->revoke(sender.bulk, &next.grant);
+        ops->revoke(sendq.bulk, &next.grant);
         release(&allocation);
     }
     finish();
@@ -108,8 +108,8 @@ static void fetches_take_turns_and_a_cancelled_one_stops(void)
     memset(target, 0, sizeof target);
     linger(worker, 5 * SHUNT_MS);
     CHECK(large.ends == 0 && memcmp(target, target + 1, sizeof target - 1) == 0);
-    ops->revoke(sender.bulk, &large.grant);
-    ops->revoke(sender.bulk, &small.grant);
+    ops->revoke(sendq.bulk, &large.grant);
+    ops->revoke(sendq.bulk, &small.grant);
     release(&a);
     release(&b);
     CHECK_EQUAL(mapped_regions(), 0);
@@ -131,11 +131,11 @@ static void the_cache_is_bounded_and_both_ends_agree_on_it(void)
     for (size_t i = 1; i < 600; i++)
         CHECK_TEXT(move(&allocations[i < count ? i : 1 + next_random(&seed) % (count - 1)], true),
                    "shm_region");
-    CHECK(sender.notes > count && sender.notes < 300);
+    CHECK(sendq.notes > count && sendq.notes < 300);
     CHECK_EQUAL(mapped_regions(), SHM_SLOTS);
     CHECK_OK(fetch(&waiting));
     CHECK_TEXT(waiting.fetch.way, "shm_region");
-    ops->revoke(sender.bulk, &waiting.grant);
+    ops->revoke(sendq.bulk, &waiting.grant);
     for (size_t i = 0; i < count; i++)
         release(&allocations[i]);
     CHECK_EQUAL(mapped_regions(), 0);
@@ -155,7 +155,7 @@ static void a_huge_span_is_granted_in_parts_unless_it_is_to_be_mapped(void)
         piece.grant.to_map = to_map;
         CHECK_OK(grant(&piece));
         CHECK_EQUAL(piece.grant.size, to_map ? 1 << 30 : 16 * MIB);
-        ops->revoke(sender.bulk, &piece.grant);
+        ops->revoke(sendq.bulk, &piece.grant);
     }
     release(&allocation);
     finish();
@@ -182,7 +182,7 @@ static void a_view_outlives_its_region_and_its_lane(void)
         SHUNT_INVALID_ARGUMENT);
     CHECK_OK(
         ops->map(receiver.bulk, piece.ticket, piece.ticket_size, 10000, &data, &way, &mapping));
-    ops->revoke(sender.bulk, &piece.grant);
+    ops->revoke(sendq.bulk, &piece.grant);
     release(&allocation);
     finish();
     if (fork() == 0) {
@@ -203,10 +203,10 @@ static void a_region_that_cannot_be_mapped_is_copied(void)
     shunt_allocation unsealed = allocate(8192, F_SEAL_GROW), good = allocate(8192, ALL_SEALS);
     CHECK_TEXT(move(&unsealed, true), "shm_copy");
     CHECK_CONTAINS(receiver.told, "not a sealed memfd");
-    sender.refuses_descriptors = true;
+    sendq.refuses_descriptors = true;
     CHECK_TEXT(move(&good, true), "shm_copy");
-    CHECK_CONTAINS(sender.told, "descriptor could not be passed");
-    sender.refuses_descriptors = false;
+    CHECK_CONTAINS(sendq.told, "descriptor could not be passed");
+    sendq.refuses_descriptors = false;
     CHECK_TEXT(move(&good, true), "shm_region");
 
     ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8193, 1}, 24, dup(good.fd));
@@ -262,7 +262,7 @@ static void bad_tickets_are_refused(void)
     for (size_t i = 0; i < sizeof changes / sizeof changes[0]; i++)
         CHECK_STATUS(fetch_with_change(&piece, changes[i].at, changes[i].value, changes[i].size),
                      SHUNT_INVALID_ARGUMENT);
-    ops->revoke(sender.bulk, &piece.grant);
+    ops->revoke(sendq.bulk, &piece.grant);
 
     /* Another process with the sender's pid has something else at the word's address, or nothing.
      */
@@ -273,7 +273,7 @@ static void bad_tickets_are_refused(void)
     CHECK_EQUAL(mprotect((uint8_t *)allocation.base + 4096, 4096, PROT_NONE), 0);
     CHECK(fetch(&piece) != SHUNT_OK);
     CHECK_CONTAINS(piece.error, "cannot read the sender's memory");
-    ops->revoke(sender.bulk, &piece.grant);
+    ops->revoke(sendq.bulk, &piece.grant);
     release(&allocation);
     finish();
 }
@@ -324,10 +324,10 @@ static void a_denied_copy_says_why_and_is_not_tried_again(void)
         CHECK_CONTAINS(early.error, "shunt_mem_alloc()");
         expect_no_grant(&piece, i ? "does not offer process_vm_readv" : "ptrace_scope");
     }
-    ops->revoke(sender.bulk, &early.grant);
+    ops->revoke(sendq.bulk, &early.grant);
     CHECK_TEXT(move(&allocation, true), "shm_region");
 
-    sender.link.may_share = false;
+    sendq.link.may_share = false;
     prepare(&piece, &allocation, true);
     expect_no_grant(&piece, "SHUNT_SHARE_MEMORY");
     piece.grant.from.allocation.device = SHUNT_CUDA(0);

@@ -20,7 +20,7 @@ static struct side {
     unsigned notes;
     bool refuses_descriptors;
     char told[300];
-} sender, receiver;
+} sendq, receiver;
 
 struct piece {
     shunt_segment from, into;
@@ -39,10 +39,10 @@ static size_t descriptors_at_start;
 
 static inline bool send_note(shunt_bulk_link *link, const void *data, size_t size, int fd)
 {
-    CHECK(link == &sender.link);
-    if (fd >= 0 && sender.refuses_descriptors)
+    CHECK(link == &sendq.link);
+    if (fd >= 0 && sendq.refuses_descriptors)
         return false;
-    sender.notes++;
+    sendq.notes++;
     ops->note(receiver.bulk, data, size, fd < 0 ? -1 : dup(fd));
     return true;
 }
@@ -54,7 +54,7 @@ static inline void tell(shunt_bulk_link *link, shunt_log_level level, const char
 
     (void)level;
     va_start(arguments, format);
-    vsnprintf(container_of(link, struct side, link)->told, sizeof sender.told, format, arguments);
+    vsnprintf(container_of(link, struct side, link)->told, sizeof sendq.told, format, arguments);
     va_end(arguments);
 }
 
@@ -76,8 +76,8 @@ static inline void begin(void)
 {
     open_contexts();
     descriptors_at_start = process_descriptors(getpid());
-    open_shm_pair(&sender.end, &receiver.end);
-    open_side(&sender);
+    open_shm_pair(&sendq.end, &receiver.end);
+    open_side(&sendq);
     open_side(&receiver);
 }
 
@@ -97,9 +97,9 @@ static inline unsigned mapped_regions(void)
 
 static inline void finish(void)
 {
-    ops->close(sender.bulk);
+    ops->close(sendq.bulk);
     ops->close(receiver.bulk);
-    close_end(&sender.end);
+    close_end(&sendq.end);
     close_end(&receiver.end);
     CHECK_EQUAL(process_descriptors(getpid()), descriptors_at_start);
     close_contexts();
@@ -125,7 +125,7 @@ static inline void release(const shunt_allocation *allocation)
 {
     munmap(allocation->base, allocation->size);
     close(allocation->fd);
-    ops->forget(sender.bulk, allocation);
+    ops->forget(sendq.bulk, allocation);
 }
 
 static inline void note_done(shunt_fetch *fetch, shunt_status status)
@@ -157,7 +157,7 @@ static inline shunt_status grant(struct piece *piece)
 
     CHECK_OK(
         ops->wish(receiver.bulk, piece->grant.to_map ? NULL : &piece->fetch.into, wish, &size));
-    return ops->grant(sender.bulk, &piece->grant, wish, size, piece->ticket, &piece->ticket_size);
+    return ops->grant(sendq.bulk, &piece->grant, wish, size, piece->ticket, &piece->ticket_size);
 }
 
 static inline shunt_status start(struct piece *piece)
@@ -185,7 +185,7 @@ static inline const char *move(const shunt_allocation *allocation, bool as_regio
     prepare(&piece, allocation, as_region);
     CHECK_OK(grant(&piece));
     CHECK_OK(fetch(&piece));
-    ops->revoke(sender.bulk, &piece.grant);
+    ops->revoke(sendq.bulk, &piece.grant);
     CHECK(pattern_matches(shunt_bytes_of(target, allocation->size), allocation->region));
     return piece.fetch.way;
 }

@@ -1,31 +1,31 @@
 #include "api/services/admin.h"
 #include "base/error.h"
 
-struct verdict {
-    struct verdict *next;
+struct health_entry {
+    struct health_entry *next;
     bool is_serving;
     char service[];
 };
 
-static struct verdict *find_locked(const struct health *health, const char *service)
+static struct health_entry *find_locked(const struct health *health, const char *service)
 {
-    struct verdict *verdict = health->verdicts;
+    struct health_entry *entry = health->entries;
 
-    while (verdict && strcmp(verdict->service, service) != 0)
-        verdict = verdict->next;
-    return verdict;
+    while (entry && strcmp(entry->service, service) != 0)
+        entry = entry->next;
+    return entry;
 }
 
-static struct verdict *add_locked(struct health *health, const char *service)
+static struct health_entry *add_locked(struct health *health, const char *service)
 {
-    struct verdict *verdict = malloc(sizeof *verdict + strlen(service) + 1);
+    struct health_entry *entry = malloc(sizeof *entry + strlen(service) + 1);
 
-    if (verdict) {
-        memcpy(verdict->service, service, strlen(service) + 1);
-        verdict->next = health->verdicts;
-        health->verdicts = verdict;
+    if (entry) {
+        memcpy(entry->service, service, strlen(service) + 1);
+        entry->next = health->entries;
+        health->entries = entry;
     }
-    return verdict;
+    return entry;
 }
 
 shunt_status shunt_server_set_health(shunt_server *server, const char *service, bool is_serving)
@@ -34,17 +34,17 @@ shunt_status shunt_server_set_health(shunt_server *server, const char *service, 
 
     service = service ? service : "";
     pthread_mutex_lock(&health->lock);
-    struct verdict *verdict = find_locked(health, service);
-    if (verdict || (verdict = add_locked(health, service)))
-        verdict->is_serving = is_serving;
+    struct health_entry *entry = find_locked(health, service);
+    if (entry || (entry = add_locked(health, service)))
+        entry->is_serving = is_serving;
     pthread_mutex_unlock(&health->lock);
-    return verdict ? SHUNT_OK : error_no_memory();
+    return entry ? SHUNT_OK : error_no_memory();
 }
 
-static bool has_handlers(const struct catalog *catalog, shunt_str service)
+static bool has_handlers(const struct method_table *method_table, shunt_str service)
 {
-    for (size_t i = 0; i < catalog->route_count; i++) {
-        const char *name = catalog->routes[i].method->name;
+    for (size_t i = 0; i < method_table->entry_count; i++) {
+        const char *name = method_table->entries[i].method->name;
 
         if (strncmp(name, service.data, service.size) == 0 && name[service.size] == '/')
             return true;
@@ -58,14 +58,14 @@ static void check(shunt_request *rq, const shunt_admin_HealthRequest *request, v
     shunt_str service = request->service;
 
     pthread_mutex_lock(&server->health.lock);
-    const struct verdict *own = find_locked(&server->health, service.data);
-    const struct verdict *whole = find_locked(&server->health, "");
+    const struct health_entry *own = find_locked(&server->health, service.data);
+    const struct health_entry *whole = find_locked(&server->health, "");
     bool is_serving = (!own || own->is_serving) && (!whole || whole->is_serving) &&
                       server->stop_by == SHUNT_FOREVER;
     pthread_mutex_unlock(&server->health.lock);
 
     if (strlen(service.data) != service.size ||
-        (service.size > 0 && !own && !has_handlers(server->catalog, service)))
+        (service.size > 0 && !own && !has_handlers(server->method_table, service)))
         shunt_request_fail(rq, SHUNT_NOT_FOUND, "the server has no service called %.200s",
                            service.data);
     else
@@ -83,9 +83,9 @@ shunt_status health_register(shunt_server *server)
 
 void health_release(struct health *health)
 {
-    for (struct verdict *verdict = health->verdicts, *next; verdict; verdict = next) {
-        next = verdict->next;
-        free(verdict);
+    for (struct health_entry *entry = health->entries, *next; entry; entry = next) {
+        next = entry->next;
+        free(entry);
     }
     pthread_mutex_destroy(&health->lock);
 }

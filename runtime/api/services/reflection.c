@@ -119,35 +119,36 @@ static shunt_admin_Method summary_of(const shunt_method *method)
     };
 }
 
-static void describe(shunt_request *rq, const shunt_admin_DescribeRequest *request, void *catalog)
+static void describe(shunt_request *rq, const shunt_admin_DescribeRequest *request,
+                     void *method_table)
 {
-    const struct route *route = catalog_find(catalog, request->method.data);
+    const struct method_entry *entry = method_table_find(method_table, request->method.data);
 
-    if (!route || strlen(request->method.data) != request->method.size) {
+    if (!entry || strlen(request->method.data) != request->method.size) {
         shunt_request_fail(rq, SHUNT_NOT_FOUND, "the server has no method called %.200s",
                            request->method.data);
         return;
     }
 
     struct survey survey = {.arena = shunt_arena_new()};
-    shunt_admin_Method summary = summary_of(route->method);
+    shunt_admin_Method summary = summary_of(entry->method);
     shunt_admin_DescribeReply reply = {.method = &summary};
-    bool is_whole = survey.arena && fill_description(&survey, route->method, &reply);
+    bool is_whole = survey.arena && fill_description(&survey, entry->method, &reply);
     admin_reply(rq, &shunt_admin_Reflection_Describe_method, &reply, survey.arena, is_whole);
 }
 
 static void list(shunt_request *rq, const shunt_admin_ListRequest *request, void *state)
 {
-    const struct catalog *catalog = state;
+    const struct method_table *method_table = state;
     shunt_arena *arena = shunt_arena_new();
     shunt_admin_Method *methods =
-        arena ? arena_alloc(arena, catalog->route_count * sizeof *methods) : NULL;
+        arena ? arena_alloc(arena, method_table->entry_count * sizeof *methods) : NULL;
 
     (void)request;
-    for (size_t i = 0; methods && i < catalog->route_count; i++)
-        methods[i] = summary_of(catalog->routes[i].method);
+    for (size_t i = 0; methods && i < method_table->entry_count; i++)
+        methods[i] = summary_of(method_table->entries[i].method);
     admin_reply(rq, &shunt_admin_Reflection_List_method,
-                &(shunt_admin_ListReply){.methods = {methods, catalog->route_count}}, arena,
+                &(shunt_admin_ListReply){.methods = {methods, method_table->entry_count}}, arena,
                 methods != NULL);
 }
 
@@ -155,5 +156,5 @@ shunt_status reflection_register(shunt_server *server)
 {
     return shunt_admin_Reflection_register(
         server, &(shunt_admin_Reflection_handlers){.List = list, .Describe = describe},
-        server->catalog);
+        server->method_table);
 }

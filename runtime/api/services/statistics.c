@@ -7,8 +7,8 @@ enum {
 };
 
 struct totals {
-    shunt_admin_LaneStats lanes[TALLIES_MAX];
-    shunt_admin_Fallback fallbacks[TALLIES_MAX];
+    shunt_admin_LaneStats lanes[LANE_COUNTERS_MAX];
+    shunt_admin_Fallback fallbacks[LANE_COUNTERS_MAX];
     uint64_t bounds[LATENCY_BUCKETS - 1];
 };
 
@@ -18,45 +18,45 @@ struct method_totals {
     uint64_t latencies[LATENCY_BUCKETS];
 };
 
-static const struct stats *stats_of(const shunt_server *server, size_t shard)
+static const struct stats *stats_of(const shunt_server *server, size_t server_worker)
 {
-    return &server->shards[shard].dispatcher->stats;
+    return &server->workers[server_worker].conns->stats;
 }
 
 static void add_connections(shunt_admin_StatsReply *reply, struct totals *totals,
-                            const struct tally *tally)
+                            const struct lane_counter *lane_counter)
 {
     shunt_admin_LaneStats *lane = totals->lanes, *end = lane + reply->lanes.count;
-    uint64_t ended = tally->ended,
-             total = tally->total; /* in this order, so that none ends early */
+    uint64_t ended = lane_counter->ended,
+             total = lane_counter->total; /* in this order, so that none ends early */
 
-    while (lane < end && strcmp(lane->lane.data, tally->lane) != 0)
+    while (lane < end && strcmp(lane->lane.data, lane_counter->lane) != 0)
         lane++;
-    if (lane == totals->lanes + TALLIES_MAX)
+    if (lane == totals->lanes + LANE_COUNTERS_MAX)
         return;
     reply->lanes.count += lane == end;
-    lane->lane = shunt_str_of(tally->lane);
+    lane->lane = shunt_str_of(lane_counter->lane);
     lane->open += total - min_size(ended, total);
     lane->total += total;
 }
 
 static void add_fallbacks(shunt_admin_StatsReply *reply, struct totals *totals,
-                          const struct tally *tally)
+                          const struct lane_counter *lane_counter)
 {
     shunt_admin_Fallback *fallback = totals->fallbacks, *end = fallback + reply->fallbacks.count;
-    shunt_admin_Fallback_Kind kind = tally->kind == TALLY_BULK_FALLBACKS
+    shunt_admin_Fallback_Kind kind = lane_counter->kind == LANE_COUNTER_BULK_FALLBACKS
                                          ? shunt_admin_Fallback_Kind_BULK
                                          : shunt_admin_Fallback_Kind_MESSAGES;
 
     while (fallback < end &&
-           (fallback->kind != kind || strcmp(fallback->lane.data, tally->lane) != 0))
+           (fallback->kind != kind || strcmp(fallback->lane.data, lane_counter->lane) != 0))
         fallback++;
-    if (fallback == totals->fallbacks + TALLIES_MAX)
+    if (fallback == totals->fallbacks + LANE_COUNTERS_MAX)
         return;
     reply->fallbacks.count += fallback == end;
     fallback->kind = kind;
-    fallback->lane = shunt_str_of(tally->lane);
-    fallback->count += tally->total;
+    fallback->lane = shunt_str_of(lane_counter->lane);
+    fallback->count += lane_counter->total;
 }
 
 static void add_worker(shunt_admin_StatsReply *reply, struct totals *totals,
@@ -64,36 +64,36 @@ static void add_worker(shunt_admin_StatsReply *reply, struct totals *totals,
 {
     reply->failed_handshakes += stats->failed_handshakes;
     reply->unknown_calls += stats->unknown_calls;
-    for (size_t i = 0, count = stats->tally_count; i < count; i++) {
-        if (stats->tallies[i].kind == TALLY_CONNECTIONS)
-            add_connections(reply, totals, &stats->tallies[i]);
+    for (size_t i = 0, count = stats->lane_counter_count; i < count; i++) {
+        if (stats->lane_counters[i].kind == LANE_COUNTER_CONNECTIONS)
+            add_connections(reply, totals, &stats->lane_counters[i]);
         else
-            add_fallbacks(reply, totals, &stats->tallies[i]);
+            add_fallbacks(reply, totals, &stats->lane_counters[i]);
     }
 }
 
-static shunt_admin_MethodStats sum_up_method(const shunt_server *server, size_t route,
+static shunt_admin_MethodStats sum_up_method(const shunt_server *server, size_t entry,
                                              struct method_totals *totals)
 {
     shunt_admin_MethodStats sum = {
-        .name = shunt_str_of(server->catalog->routes[route].method->name),
+        .name = shunt_str_of(server->method_table->entries[entry].method->name),
         .errors.items = totals->errors,
         .latency_counts = {totals->latencies, LATENCY_BUCKETS},
     };
     uint64_t errors[STATUS_COUNT] = {0};
 
     *totals = (struct method_totals){0};
-    for (size_t shard = 0; shard < server->shard_count; shard++) {
-        const struct method_stats *methods = stats_of(server, shard)->methods;
+    for (size_t server_worker = 0; server_worker < server->worker_count; server_worker++) {
+        const struct method_stats *methods = stats_of(server, server_worker)->methods;
 
         if (!methods)
             continue;
         for (size_t i = 0; i < STATUS_COUNT; i++)
-            errors[i] += methods[route].errors[i];
+            errors[i] += methods[entry].errors[i];
         for (size_t i = 0; i < LATENCY_BUCKETS; i++)
-            totals->latencies[i] += methods[route].latencies[i];
-        sum.latency_sum_ns += methods[route].latency_sum;
-        sum.calls += methods[route].calls;
+            totals->latencies[i] += methods[entry].latencies[i];
+        sum.latency_sum_ns += methods[entry].latency_sum;
+        sum.calls += methods[entry].calls;
     }
     for (uint32_t status = 1; status < STATUS_COUNT; status++)
         if (errors[status] > 0)
@@ -105,7 +105,7 @@ static shunt_admin_MethodStats sum_up_method(const shunt_server *server, size_t 
 static void get(shunt_request *rq, const shunt_admin_StatsRequest *request, void *state)
 {
     const shunt_server *server = state;
-    size_t count = server->catalog->route_count;
+    size_t count = server->method_table->entry_count;
     shunt_arena *arena = shunt_arena_new();
     shunt_admin_MethodStats *methods = arena ? arena_alloc(arena, count * sizeof *methods) : NULL;
     struct method_totals *of_methods =
@@ -114,7 +114,7 @@ static void get(shunt_request *rq, const shunt_admin_StatsRequest *request, void
     shunt_admin_StatsReply reply = {
         .version = shunt_str_of(shunt_version()),
         .uptime_ns = (uint64_t)(shunt_now() - server->made_at),
-        .workers = (uint32_t)server->shard_count,
+        .workers = (uint32_t)server->worker_count,
         .lanes.items = totals.lanes,
         .fallbacks.items = totals.fallbacks,
         .methods = {methods, count},
@@ -124,10 +124,10 @@ static void get(shunt_request *rq, const shunt_admin_StatsRequest *request, void
     (void)request;
     for (size_t i = 0; i < COUNT_OF(totals.bounds); i++)
         totals.bounds[i] = (uint64_t)LATENCY_FIRST_BOUND << i;
-    for (size_t shard = 0; shard < server->shard_count; shard++)
-        add_worker(&reply, &totals, stats_of(server, shard));
-    for (size_t route = 0; of_methods && route < count; route++)
-        methods[route] = sum_up_method(server, route, &of_methods[route]);
+    for (size_t server_worker = 0; server_worker < server->worker_count; server_worker++)
+        add_worker(&reply, &totals, stats_of(server, server_worker));
+    for (size_t entry = 0; of_methods && entry < count; entry++)
+        methods[entry] = sum_up_method(server, entry, &of_methods[entry]);
     admin_reply(rq, &shunt_admin_Stats_Get_method, &reply, arena, of_methods != NULL);
 }
 

@@ -1,0 +1,209 @@
+#include "api/server_worker.h"
+
+#include "base/error.h"
+#include "process/log.h"
+#include "server/server_conn.h"
+
+/* Calls that cross the GOAWAY are still served for this long, so that a restart fails none. */
+#define GRACE (250 * SHUNT_MS)
+#define DRAIN_TICK (5 * SHUNT_MS)
+
+static void count_departure(void *owner)
+{
+    struct server_worker *server_worker = owner;
+
+    server_worker->load--;
+    server_worker->counts->connections--;
+}
+
+static void on_handshake_done(struct handshake_set *handshakes, shunt_lane *lane,
+                              const struct conn_params *params)
+{
+    struct server_worker *server_worker =
+        container_of(handshakes, struct server_worker, handshakes);
+    struct server_counts *counts = server_worker->counts;
+
+    if (lane && !server_conn_open(server_worker->conns, lane, params)) {
+        log_line(warning_level(&server_worker->worker->scheduler),
+                 "dropped the client at %s: out of memory", params->peer);
+        lane_abandon(&server_worker->worker->scheduler, lane);
+        lane = NULL;
+    }
+    if (!lane) {
+        counter_add(&server_worker->conns->stats.failed_handshakes, 1);
+        count_departure(server_worker);
+    }
+    if (counts->handshakes-- >= counts->max_handshakes)
+        scheduler_post(counts->scheduler, &counts->changed);
+}
+
+static bool is_crowded(struct handshake_set *handshakes)
+{
+    const struct server_counts *counts =
+        container_of(handshakes, struct server_worker, handshakes)->counts;
+
+    return counts->handshakes >= counts->max_handshakes;
+}
+
+static shunt_status adopt(struct server_worker *server_worker, const struct arrival *arrival,
+                          shunt_lane **lane)
+{
+    const struct transport_context *opened;
+    shunt_status status =
+        transport_set_get(&server_worker->worker->transports, arrival->transport->name, &opened);
+
+    if (status == SHUNT_OK)
+        return arrival->transport->cm->adopt(opened->context, arrival->incoming, lane);
+    arrival->transport->cm->reject(arrival->incoming);
+    return status;
+}
+
+static void start_handshake(struct arrival *arrival)
+{
+    struct server_worker *server_worker = arrival->server_worker;
+    shunt_lane *lane = NULL;
+
+    if (server_worker->is_told_to_stop) {
+        arrival->transport->cm->reject(arrival->incoming);
+        on_handshake_done(&server_worker->handshakes, NULL, NULL);
+    } else if (adopt(server_worker, arrival, &lane) != SHUNT_OK) {
+        log_line(warning_level(&server_worker->worker->scheduler),
+                 "dropped a new %s connection: %s", arrival->transport->name, shunt_last_error());
+        on_handshake_done(&server_worker->handshakes, NULL, NULL);
+    } else {
+        server_handshake_start(&server_worker->handshakes, lane, arrival->transport->name,
+                               arrival->config, arrival->refusal);
+    }
+    free(arrival);
+}
+
+static void run_start_handshake(struct task *task)
+{
+    start_handshake(container_of(task, struct arrival, task));
+}
+
+void server_worker_receive(struct server_worker *server_worker, struct arrival *arrival)
+{
+    server_worker->load++;
+    server_worker->counts->connections++;
+    server_worker->counts->handshakes++;
+    arrival->server_worker = server_worker;
+    arrival->task = (struct task){.run = run_start_handshake};
+    if (server_worker->counts->scheduler == &server_worker->worker->scheduler)
+        start_handshake(arrival);
+    else
+        scheduler_post(&server_worker->worker->scheduler, &arrival->task);
+}
+
+/* Cancelling requests comes last, because their callbacks may free the server. */
+static void stop_now(struct server_worker *server_worker)
+{
+    struct server_conn_set *conns = server_worker->conns;
+
+    server_worker->has_stopped = true;
+    server_worker->is_told_to_stop = true;
+    timer_stop(&server_worker->drain_tick);
+    handshake_set_stop(&server_worker->handshakes);
+    conns->connection_closed = NULL;
+    server_worker->counts->workers_serving--;
+    scheduler_post(server_worker->counts->scheduler, &server_worker->counts->changed);
+    server_conn_set_close_all(conns);
+}
+
+static void check_drain(struct timer *timer)
+{
+    struct server_worker *server_worker = container_of(timer, struct server_worker, drain_tick);
+    struct server_conn_set *conns = server_worker->conns;
+    struct scheduler *scheduler = &server_worker->worker->scheduler;
+    shunt_time now = scheduler_now(scheduler);
+
+    conns->is_refusing = now - server_worker->draining_since >= GRACE;
+    if (conns->is_refusing)
+        server_conn_set_close_idle(conns);
+    if (!list_empty(&conns->open) && now < server_worker->stop_by) {
+        timer_start_at(scheduler, timer, time_min(now + DRAIN_TICK, server_worker->stop_by));
+        return;
+    }
+    if (server_worker->stop_by > 0 && conns->call_count > 0 && !list_empty(&conns->open))
+        log_line(SHUNT_LOG_WARN,
+                 "the drain's time is up with %zu calls in flight; they are cancelled",
+                 conns->call_count);
+    stop_now(server_worker);
+}
+
+static void begin_stopping(struct task *task)
+{
+    struct server_worker *server_worker = container_of(task, struct server_worker, stop);
+
+    if (server_worker->has_stopped)
+        return;
+    if (!server_worker->draining_since) {
+        server_worker->draining_since = scheduler_now(&server_worker->worker->scheduler);
+        handshake_set_stop(&server_worker->handshakes);
+        if (server_worker->stop_by > 0)
+            server_conn_set_send_goaway(server_worker->conns);
+    }
+    check_drain(&server_worker->drain_tick);
+}
+
+void server_worker_stop(struct server_worker *server_worker, shunt_time stop_by)
+{
+    server_worker->stop_by = time_min(server_worker->stop_by, stop_by);
+    server_worker->is_told_to_stop = true;
+    scheduler_post(&server_worker->worker->scheduler, &server_worker->stop);
+}
+
+static size_t share_of(int64_t total, size_t worker_count)
+{
+    return ((size_t)total + worker_count - 1) / worker_count;
+}
+
+shunt_status server_worker_init(struct server_worker *server_worker, shunt_worker *worker,
+                                struct server_counts *counts, struct method_table *method_table,
+                                const struct settings *settings, size_t worker_count)
+{
+    struct server_conn_set *conns =
+        server_conn_set_new(&worker->bulk_worker, method_table,
+                            share_of(settings->of[SETTING_MAX_BUFFERED], worker_count),
+                            share_of(settings->of[SETTING_BULK_BUDGET], worker_count));
+
+    if (!conns) {
+        worker_release(worker);
+        return error_no_memory();
+    }
+    conns->max_calls = share_of(settings->of[SETTING_MAX_CALLS], worker_count);
+    conns->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
+    conns->stall_timeout = settings->of[SETTING_STALL_TIMEOUT];
+    conns->connection_closed = count_departure;
+    conns->owner = server_worker;
+    *server_worker = (struct server_worker){
+        .worker = worker,
+        .counts = counts,
+        .conns = conns,
+        .handshakes = {.transports = &worker->transports,
+                       .stats = &conns->stats,
+                       .done = on_handshake_done,
+                       .is_crowded = is_crowded},
+        .stop_by = SHUNT_FOREVER,
+        .stop.run = begin_stopping,
+        .drain_tick.fire = check_drain,
+    };
+    list_init(&server_worker->handshakes.pending);
+    counts->workers_serving++;
+    return SHUNT_OK;
+}
+
+void server_worker_destroy(struct server_worker *server_worker)
+{
+    struct scheduler *scheduler = &server_worker->worker->scheduler;
+    uintptr_t outer = scheduler_enter(scheduler);
+
+    scheduler_unpost(scheduler, &server_worker->stop);
+    if (!server_worker->has_stopped)
+        stop_now(server_worker);
+    server_conn_set_release(server_worker->conns);
+    if (!outer)
+        scheduler_run_tasks(scheduler); /* a shared worker may not be progressed again for long */
+    scheduler_leave(scheduler, outer);
+    worker_release(server_worker->worker);
+}

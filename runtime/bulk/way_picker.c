@@ -1,0 +1,58 @@
+#include "bulk/way_picker.h"
+
+#include <float.h>
+#include <shunt/transport.h>
+
+enum {
+    PIECES_PER_LAP = 8,
+    LAPS_PER_TRY = 128,
+    MIXED_MAX = 2 * SHUNT_PIECES_MAX, /* more in a row than a change of lead explains */
+};
+
+static void begin_lap(struct way_picker *picker)
+{
+    picker->prefers_lane = picker->lane.pace < picker->frames.pace;
+    picker->pieces = 0;
+    picker->bytes = 0;
+    picker->time = 0;
+}
+
+/* The better of two trials counts, so each way gets two, and no cold start or hold-up decides. */
+static void end_lap(struct way_picker *picker)
+{
+    struct way_speed *leader = picker->prefers_lane ? &picker->lane : &picker->frames;
+    struct way_speed *other = picker->prefers_lane ? &picker->frames : &picker->lane;
+    double trial = (double)(picker->time + 1) / (double)picker->bytes;
+
+    leader->pace = leader->last_trial < trial ? leader->last_trial : trial;
+    leader->last_trial = trial;
+    if (++picker->trials % LAPS_PER_TRY == 0)
+        *other = (struct way_speed){0};
+    begin_lap(picker);
+}
+
+/* Beside transfers that always take the lane, frames would finish no trial, and so stay chosen. */
+static void retire_frames(struct way_picker *picker)
+{
+    picker->frames = (struct way_speed){.last_trial = DBL_MAX, .pace = DBL_MAX};
+    begin_lap(picker);
+}
+
+/* Pieces overlap, so each is charged the time since the one before, less any with none asked for.
+ */
+void way_picker_note_piece(struct way_picker *picker, enum way_sample entry, uint64_t size,
+                           shunt_time asked_at, shunt_time now)
+{
+    shunt_time since = asked_at > picker->last_arrival ? asked_at : picker->last_arrival;
+
+    picker->last_arrival = now;
+    if (entry == SAMPLE_MIXED && ++picker->mixed == MIXED_MAX)
+        retire_frames(picker);
+    if (entry != (picker->prefers_lane ? SAMPLE_LANE : SAMPLE_FRAMES))
+        return; /* it was asked for before the lead changed, or the sender chose otherwise */
+    picker->mixed = 0;
+    picker->time += now - since;
+    picker->bytes += size;
+    if (++picker->pieces == PIECES_PER_LAP)
+        end_lap(picker);
+}

@@ -1,0 +1,211 @@
+#include "client/call_queue.h"
+
+#include "client/client_conn.h"
+#include "client/recall.h"
+
+#define REPLACEMENT_WAIT SHUNT_SECOND
+
+static shunt_call *call_at(struct list *link)
+{
+    return container_of(link, shunt_call, link);
+}
+
+static struct client_conn *client_conn_at(const struct list *link)
+{
+    return container_of(link, struct client_conn, link);
+}
+
+void call_queue_set_aside(struct call_queue *queue, shunt_call *call, shunt_status status)
+{
+    list_remove(&call->link);
+    call->status = status;
+    list_append(&queue->ending, &call->link);
+}
+
+void call_queue_end_set_aside(struct call_queue *queue)
+{
+    call_queue_hold(queue);
+    for (struct list *link; (link = list_pop(&queue->ending));)
+        call_conclude(call_at(link), call_at(link)->status);
+    call_queue_release(queue);
+}
+
+static struct client_conn *next_with_room(struct call_queue *queue)
+{
+    list_for_each (link, &queue->ready) {
+        if (client_conn_has_room(client_conn_at(link))) {
+            list_remove(link);
+            list_append(&queue->ready, link);
+            return client_conn_at(link);
+        }
+    }
+    return NULL;
+}
+
+static void send_waiting(struct call_queue *queue)
+{
+    for (struct client_conn *to; !list_empty(&queue->waiting) && (to = next_with_room(queue));) {
+        shunt_call *call = call_at(list_pop(&queue->waiting));
+        shunt_status status = client_conn_send_packed(to, call);
+
+        if (status != SHUNT_OK) {
+            call_note_peer(call, &to->base);
+            call_set_error(call, "%s", shunt_last_error());
+            call_queue_set_aside(queue, call, status);
+        }
+    }
+}
+
+static void fail_waiting(struct call_queue *queue)
+{
+    list_for_each (link, &queue->waiting) {
+        if (!call_at(link)->wait_for_ready) {
+            call_set_error(call_at(link), "%s", queue->failure_text);
+            call_queue_set_aside(queue, call_at(link), queue->failure);
+        }
+    }
+}
+
+static void dispatch(struct task *task)
+{
+    struct call_queue *queue = container_of(task, struct call_queue, dispatch);
+
+    if (timer_running(&queue->after_poll))
+        return;
+    send_waiting(queue);
+    if (queue->failure != SHUNT_OK && list_empty(&queue->ready))
+        fail_waiting(queue);
+    call_queue_end_set_aside(queue);
+}
+
+static void wake_after_poll(struct timer *timer)
+{
+    call_queue_wake(container_of(timer, struct call_queue, after_poll));
+}
+
+/*
+ * After a pause the server may be gone or draining. A call written to it could not be sent again,
+ * so it waits for a timer, which fires only once the worker has polled its descriptors.
+ */
+void call_queue_add(struct call_queue *queue, shunt_call *call)
+{
+    call->peer_ticket = 0;
+    list_append(&queue->waiting, &call->link);
+    if (!scheduler_stale(queue->scheduler))
+        call_queue_wake(queue);
+    else if (!timer_running(&queue->after_poll))
+        timer_start(queue->scheduler, &queue->after_poll, 0);
+}
+
+void call_queue_set_failure(struct call_queue *queue, shunt_status status, const char *text)
+{
+    queue->failure = status;
+    queue->failure_text = text;
+    call_queue_wake(queue);
+}
+
+static bool is_doubtful(const struct list *link)
+{
+    return liveness_is_doubtful(&client_conn_at(link)->liveness);
+}
+
+static void pass_over_doubtful(struct call_queue *queue, bool has_answering_server)
+{
+    list_for_each (link, &queue->ready) {
+        if (!is_doubtful(link))
+            continue;
+        list_remove(link);
+        list_append(&queue->passed_over, link);
+        if (has_answering_server && client_conn_at(link)->liveness.state == LIVENESS_SILENT)
+            recall_unsent(client_conn_at(link));
+    }
+}
+
+void call_queue_choose_connections(struct call_queue *queue)
+{
+    bool has_answering_server = false;
+
+    if (!queue->probes)
+        return;
+    list_move_all(&queue->ready, &queue->passed_over);
+    list_for_each (link, &queue->ready)
+        has_answering_server |= !is_doubtful(link);
+    if (has_answering_server || list_empty(&queue->ready))
+        timer_stop(&queue->replacement_wait);
+    else if (queue->had_answering_server)
+        timer_start(queue->scheduler, &queue->replacement_wait, REPLACEMENT_WAIT);
+    queue->had_answering_server = has_answering_server;
+    if (has_answering_server || timer_running(&queue->replacement_wait))
+        pass_over_doubtful(queue, has_answering_server);
+    call_queue_wake(queue);
+}
+
+static void end_replacement_wait(struct timer *timer)
+{
+    call_queue_choose_connections(container_of(timer, struct call_queue, replacement_wait));
+}
+
+static void review(struct task *task)
+{
+    struct call_queue *queue = container_of(task, struct call_queue, review);
+
+    call_queue_choose_connections(queue);
+    queue->reviewed(queue);
+}
+
+void call_queue_init(struct call_queue *queue, struct scheduler *scheduler)
+{
+    *queue = (struct call_queue){
+        .scheduler = scheduler,
+        .inline_max = INLINE_ALWAYS,
+        .references = 1,
+        .dispatch.run = dispatch,
+        .after_poll.fire = wake_after_poll,
+        .review.run = review,
+        .replacement_wait.fire = end_replacement_wait,
+    };
+    list_init(&queue->passed_over);
+    list_init(&queue->ready);
+    list_init(&queue->waiting);
+    list_init(&queue->leaving);
+    list_init(&queue->lingering);
+    list_init(&queue->ending);
+    scheduler_hold(scheduler);
+}
+
+void call_queue_hold(struct call_queue *queue)
+{
+    atomic_fetch_add_explicit(&queue->references, 1, memory_order_relaxed);
+}
+
+void call_queue_release(struct call_queue *queue)
+{
+    if (atomic_fetch_sub_explicit(&queue->references, 1, memory_order_acq_rel) == 1) {
+        struct scheduler *scheduler = queue->scheduler;
+
+        queue->destroy(queue);
+        scheduler_release(scheduler);
+    }
+}
+
+void call_queue_close(struct call_queue *queue)
+{
+    queue->closed = true;
+    list_move_all(&queue->leaving, &queue->ready);
+    list_move_all(&queue->leaving, &queue->passed_over);
+    for (struct list *link; (link = list_pop(&queue->leaving));)
+        client_conn_close(client_conn_at(link));
+    task_cancel(&queue->dispatch);
+    task_cancel(&queue->review);
+    timer_stop(&queue->after_poll);
+    timer_stop(&queue->replacement_wait);
+
+    list_move_all(&queue->ending, &queue->lingering);
+    list_move_all(&queue->ending, &queue->waiting);
+    call_queue_hold(queue);
+    for (struct list *link; (link = list_pop(&queue->ending));) {
+        call_set_error(call_at(link), "the channel was closed");
+        call_abort(call_at(link), SHUNT_CANCELLED);
+    }
+    call_queue_release(queue);
+}

@@ -1,0 +1,28 @@
+/* A worker as wireup sees it: a scheduler, and the contexts that it has opened of transports. */
+#ifndef PLUGIN_TRANSPORT_SET_H
+#define PLUGIN_TRANSPORT_SET_H
+
+#include <shunt/transport.h>
+
+#include "sched/scheduler.h"
+
+struct transport_context {
+    struct transport_context *next;
+    const shunt_transport *transport;
+    void *context;
+};
+
+struct transport_set {
+    struct scheduler *scheduler;
+    shunt_host *host;
+    struct transport_context *opened;
+};
+
+/* Opens the transport at first need. A failure is not remembered: a device may yet appear. */
+shunt_status transport_set_get(struct transport_set *transports, const char *name,
+                               const struct transport_context **opened);
+
+/* After the last lane and listener have been closed. */
+void transport_set_close(struct transport_set *transports);
+
+#endif

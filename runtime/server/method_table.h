@@ -1,0 +1,47 @@
+/*
+ * What a server serves: its methods and interceptors. It is frozen before the first request, and
+ * from then on its workers share it without a lock. Requests hold it through their server_conn_set.
+ */
+#ifndef SERVER_METHOD_TABLE_H
+#define SERVER_METHOD_TABLE_H
+
+#include <stdatomic.h>
+
+#include <shunt/bulk.h>
+
+#include "rpc/interceptors.h"
+
+struct method_entry {
+    const shunt_method *method;
+    shunt_fn handler;
+    void *state;
+    bool wants_sizes;
+};
+
+struct method_table {
+    struct interceptors interceptors;
+    struct method_entry *entries; /* sorted by name */
+    size_t entry_count;
+    atomic_bool frozen;
+    atomic_uint references;
+};
+
+/* With one reference; NULL when out of memory. */
+struct method_table *method_table_new(void);
+void method_table_hold(struct method_table *table);
+void method_table_release(struct method_table *table);
+
+/* FAILED_PRECONDITION once it is frozen. */
+shunt_status method_table_check_open(const struct method_table *table);
+
+/* shunt_stub_register(): adds all of them or none. */
+shunt_status method_table_add(struct method_table *table, const shunt_method *const *methods,
+                              const shunt_fn *handlers, size_t count, void *state);
+
+/* shunt_server_set_delivery() */
+shunt_status method_table_set_delivery(struct method_table *table, const char *name,
+                                       shunt_delivery delivery);
+
+const struct method_entry *method_table_find(const struct method_table *table, const char *name);
+
+#endif

@@ -1,0 +1,205 @@
+#include "server/server_conn.h"
+
+#include "bulk/bulk_rx.h"
+#include "process/log.h"
+
+static void on_bind(struct server_conn *conn, const struct inbound *bind)
+{
+    uint32_t count = conn->binding_count;
+    char name[METHOD_NAME_MAX + 1];
+
+    if (bind->header.code != count || count == METHODS_MAX || bind->size > METHOD_NAME_MAX) {
+        connection_violated(&conn->base, "a method is bound out of turn or past a limit");
+        return;
+    }
+    memcpy(name, bind->body, bind->size);
+    name[bind->size] = '\0';
+
+    struct binding *bindings = realloc(conn->bindings, (count + 1) * sizeof *bindings);
+    if (!bindings) {
+        connection_drop(&conn->base, "the server is out of memory", true);
+        return;
+    }
+
+    const struct method_entry *entry = method_table_find(conn->conns->method_table, name);
+    if (!entry || strlen(name) != bind->size)
+        bindings[count] = (struct binding){.refusal = REFUSAL_NO_METHOD};
+    else if ((entry->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
+        bindings[count] = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
+    else
+        bindings[count] = (struct binding){
+            .entry = entry,
+            .stats = server_conn_set_stats_of(conn->conns, entry),
+            .is_plain = !(entry->method->flags & SHUNT_METHOD_STREAMS) && !entry->wants_sizes &&
+                        !conn->conns->method_table->interceptors.count};
+    conn->bindings = bindings;
+    conn->binding_count++;
+}
+
+static bool is_arriving(const struct connection *connection, uint32_t slot)
+{
+    for (size_t track = 0; track < FRAME_TRACKS; track++) {
+        const struct partial *partial = &connection->partials[track];
+
+        if (partial->buf && partial->slot == slot &&
+            frame_buf_header(partial->buf).type == FRAME_CALL)
+            return true;
+    }
+    return false;
+}
+
+/* A CALL that is given up half way still needs the REPLY that frees its slot. */
+static void on_cancel(struct server_conn *conn, shunt_request *rq, struct frame_header cancel)
+{
+    bool is_late = cancel.code == SHUNT_DEADLINE_EXCEEDED;
+
+    if (!rq && is_arriving(&conn->base, cancel.slot)) {
+        rq = server_conn_new_request(conn, cancel.slot);
+        if (rq) {
+            rq->entry = NULL;
+            request_refuse(rq, REFUSAL_EXPIRED);
+        }
+        return;
+    }
+    connection_forget_partials(&conn->base, cancel.slot);
+    if (rq)
+        request_cancel(rq, is_late ? SHUNT_DEADLINE_EXCEEDED : SHUNT_CANCELLED, NULL);
+}
+
+static void on_stream_frame(struct server_conn *conn, shunt_request *rq, struct inbound *frame)
+{
+    struct connection *connection = &conn->base;
+    unsigned type = frame->header.type;
+    unsigned needs =
+        type == FRAME_CREDIT ? SHUNT_METHOD_SERVER_STREAMS : SHUNT_METHOD_CLIENT_STREAMS;
+    shunt_status status = SHUNT_OK;
+
+    if (!(rq->entry->method->flags & needs) || !rq->stream)
+        status = shunt_error(SHUNT_DATA_LOSS, "%s has no such stream", rq->entry->method->name);
+    else if (type == FRAME_MESSAGE)
+        status = stream_receive(rq->stream, frame, NULL);
+    else if (type == FRAME_CLOSE_SEND)
+        stream_end_input(rq->stream, SHUNT_END_OF_STREAM);
+    else if (!stream_receive_credit(rq->stream, frame->header.arg))
+        status = shunt_error(SHUNT_DATA_LOSS, "it gave credit for bytes that were not sent");
+
+    if (status == SHUNT_DATA_LOSS)
+        connection_violated(connection, "%s", shunt_last_error());
+    else if (status != SHUNT_OK)
+        request_cancel(rq, status, shunt_last_error());
+}
+
+static shunt_request *request_in(const struct server_conn *conn, uint32_t slot)
+{
+    return slot < conn->slot_capacity ? conn->slots[slot] : NULL;
+}
+
+static bool is_listening(const shunt_request *rq)
+{
+    return rq && rq->phase == REQUEST_OPEN && rq->scope.cancelled == SHUNT_OK;
+}
+
+static bool ignores(struct connection *connection, struct frame_header header)
+{
+    if (header.type != FRAME_MESSAGE ||
+        is_listening(request_in(container_of(connection, struct server_conn, base), header.slot)))
+        return false;
+    bulk_rx_decline(connection, header);
+    return true;
+}
+
+/* Frames for a call that has been answered or cancelled have crossed that, and are dropped. */
+static void receive(struct connection *connection, struct inbound *inbound)
+{
+    struct server_conn *conn = container_of(connection, struct server_conn, base);
+    shunt_request *rq = request_in(conn, inbound->header.slot);
+    unsigned type = inbound->header.type;
+
+    if (type == FRAME_CALL)
+        server_conn_on_call(conn, inbound);
+    else if (type == FRAME_BIND)
+        on_bind(conn, inbound);
+    else if (type == FRAME_CANCEL)
+        on_cancel(conn, rq, inbound->header);
+    else if (type != FRAME_MESSAGE && type != FRAME_CLOSE_SEND && type != FRAME_CREDIT)
+        connection_violated(connection, "a frame of type %u is out of place", type);
+    else if (is_listening(rq))
+        on_stream_frame(conn, rq, inbound);
+    else if (type == FRAME_MESSAGE)
+        bulk_rx_decline(connection, inbound->header);
+}
+
+void server_conn_settle(struct server_conn *conn)
+{
+    if (conn->request_count > 0 || conn->is_held || connection_is_open(&conn->base))
+        return;
+    server_conn_set_release(conn->conns);
+    free(conn->slots);
+    free(conn->bindings);
+    free(conn);
+}
+
+static void on_lost(struct connection *connection, const char *why, bool fault)
+{
+    struct server_conn *conn = container_of(connection, struct server_conn, base);
+    struct server_conn_set *conns = conn->conns;
+
+    if (fault)
+        log_line(warning_level(conns->scheduler), "dropped the client at %s: %s",
+                 connection->params.peer, why);
+    else
+        log_line(SHUNT_LOG_DEBUG, "the client at %s is gone: %s", connection->params.peer, why);
+    list_remove(&conn->link);
+    counter_add(
+        &stats_lane_counter(&conns->stats, LANE_COUNTER_CONNECTIONS, conn->lane_name)->ended, 1);
+    if (conns->connection_closed)
+        conns->connection_closed(conns->owner);
+
+    /* First what calls nobody back, so that no callback meets a stream with a closed lane. */
+    conn->is_held = true;
+    for (uint32_t slot = 0; slot < conn->slot_capacity; slot++)
+        if (conn->slots[slot] && conn->slots[slot]->stream)
+            stream_detach(conn->slots[slot]->stream);
+    for (uint32_t slot = 0; slot < conn->slot_capacity; slot++)
+        if (conn->slots[slot])
+            request_disconnect(conn->slots[slot]);
+    conn->is_held = false;
+    server_conn_settle(conn);
+}
+
+/* So that one client cannot starve the rest. */
+static void take_half_of_budgets(struct server_conn *conn, struct server_conn_set *from)
+{
+    conn->base.budget = (struct budget){0, from->budget.limit / 2, &from->budget};
+    conn->decoded = (struct atomic_budget){0, from->decoded.limit / 2, &from->decoded};
+    conn->copies = (struct atomic_budget){0, from->copies.limit / 2, &from->copies};
+}
+
+bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
+                      const struct conn_params *params)
+{
+    static const struct connection_side side = {
+        .receive = receive, .lost = on_lost, .ignores = ignores};
+    static const shunt_lane_events events = CONNECTION_EVENTS(server_conn_on_frame);
+    struct server_conn *conn =
+        server_conn_set_prepare_stats(conns) ? calloc(1, sizeof *conn) : NULL;
+
+    if (!conn)
+        return false;
+    conn->conns = conns;
+    conn->lane_name = lane->name;
+    conn->has_peer_uid = lane->has_peer_uid;
+    conn->peer_uid = lane->peer_uid;
+    if (!params->same_clock)
+        conn->clock = (struct peer_clock){params->peer_clock_offset, conns->scheduler->now};
+    connection_init(&conn->base, conns->scheduler, lane, params, &side, &events);
+    connection_enable_bulk(&conn->base, conns->bulk_worker, conns->max_bulk);
+    conn->base.stats = &conns->stats;
+    conn->base.quota = conns->quota;
+    conn->base.stall_timeout = conns->stall_timeout;
+    take_half_of_budgets(conn, conns);
+    list_append(&conns->open, &conn->link);
+    conns->references++;
+    counter_add(&stats_lane_counter(&conns->stats, LANE_COUNTER_CONNECTIONS, lane->name)->total, 1);
+    return true;
+}

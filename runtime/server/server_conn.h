@@ -1,0 +1,61 @@
+/* A server's end of a connection. It stays, closed, until its last request has been answered. */
+#ifndef SERVER_SERVER_CONN_H
+#define SERVER_SERVER_CONN_H
+
+#include "server/peer_clock.h"
+#include "server/request.h"
+
+/* What a method number stands for. */
+struct binding {
+    const struct method_entry *entry;
+    struct method_stats *stats;
+    enum refusal refusal; /* if there is no entry */
+    bool is_plain;        /* unary, and with no interceptor to pass */
+};
+
+struct server_conn {
+    struct server_conn_set *conns;
+    shunt_request **slots; /* a request is here until its REPLY is in the lane */
+    uint32_t slot_capacity;
+    uint32_t binding_count;
+    struct binding *bindings;
+    size_t request_count;
+    bool is_held; /* it is being closed */
+    struct peer_clock clock;
+    const char *lane_name;
+    bool has_peer_uid;
+    uint32_t peer_uid;
+    /*
+     * The messages that readers of streams have decoded, with their structs. They are counted apart
+     * from the connection's budget, so that the next message can arrive meanwhile.
+     */
+    struct atomic_budget decoded;
+    struct atomic_budget copies; /* of the bulk of replies */
+    struct list link;
+    struct connection base;
+};
+
+/* Adds a connection to the server_conn_set. False when out of memory, and the caller keeps the
+ * lane. */
+bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
+                      const struct conn_params *params);
+
+static inline struct copy_limits server_conn_copy_limits(struct server_conn *conn)
+{
+    return (struct copy_limits){conn->base.max_bulk, &conn->copies};
+}
+
+/* Frees it if it is closed and has no request left. */
+void server_conn_settle(struct server_conn *conn);
+
+/* ---- request_start.c ---- */
+
+/* The lane's `frame`. It takes a short cut for a small, plain call. */
+void server_conn_on_frame(shunt_lane *lane, const void *data, size_t size);
+
+void server_conn_on_call(struct server_conn *conn, struct inbound *call);
+
+/* Puts a new request into a slot. NULL if the connection had to go. */
+shunt_request *server_conn_new_request(struct server_conn *conn, uint32_t slot);
+
+#endif

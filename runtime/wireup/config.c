@@ -1,0 +1,226 @@
+#include "wireup/config.h"
+
+#include <stdio.h>
+
+#include "base/text.h"
+#include "plugin/registry.h"
+#include "wire/lane.h"
+#include "wireup/secure_lane.h"
+
+static const char separators[] = ", \t\r\n";
+
+bool names_have(const struct names *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->of[i], name) == 0)
+            return true;
+    return false;
+}
+
+static void names_add(struct names *names, const char *name)
+{
+    if (!names_have(names, name) && names->count < NAMES_MAX)
+        snprintf(names->of[names->count++], TRANSPORT_NAME_MAX, "%s", name);
+}
+
+static bool parse_names(const char *text, struct names *names)
+{
+    *names = (struct names){0};
+    for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
+        size_t size = strcspn(text, separators);
+        char name[TRANSPORT_NAME_MAX] = "";
+
+        if (!transport_name_is_plain(text, size) || names->count == NAMES_MAX)
+            return false;
+        memcpy(name, text, size);
+        names_add(names, name);
+        text += size;
+    }
+    return names->count > 0;
+}
+
+bool lane_is_default(const char *name)
+{
+    struct names defaults;
+
+    parse_names(shunt_setting_at(SETTING_LANES)->default_value, &defaults);
+    return names_have(&defaults, name);
+}
+
+/* Shunt's own transports may be missing here and are then passed over. Any other must exist. */
+static shunt_status load_names(const char *text, const char *origin, struct names *names)
+{
+    const shunt_transport *transport;
+    char shown[100];
+
+    text_escape(shown, sizeof shown, text, strlen(text));
+    if (!parse_names(text, names))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "%s is \"%s\", but must be 1 to %d transport names, such as shm,tcp",
+                           origin, shown, NAMES_MAX);
+    for (size_t i = 0; i < names->count; i++)
+        if (!lane_is_default(names->of[i]) &&
+            transport_find(names->of[i], &transport) == SHUNT_INVALID_ARGUMENT)
+            return shunt_error(SHUNT_INVALID_ARGUMENT, "%s is \"%s\", but %s", origin, shown,
+                               shunt_last_error());
+    return SHUNT_OK;
+}
+
+shunt_status wireup_config_init(struct wireup_config *config, const struct settings *settings,
+                                const char *lanes)
+{
+    const char *wireup = setting_text(SETTING_WIREUP);
+
+    *config = (struct wireup_config){
+        .wireup_was_chosen = wireup != shunt_setting_at(SETTING_WIREUP)->default_value,
+        .max_message = (size_t)settings->of[SETTING_MAX_MESSAGE],
+        .stream_window = (uint32_t)settings->of[SETTING_STREAM_WINDOW],
+        .max_calls = (uint32_t)settings->of[SETTING_MAX_CALLS_PER_CONNECTION],
+        .encryption = (enum encryption)settings->of[SETTING_REQUIRE_ENCRYPTION],
+        .wireup_delay = settings->of[SETTING_WIREUP_DELAY],
+    };
+    snprintf(config->lanes_origin, sizeof config->lanes_origin, "%s",
+             lanes ? "the lanes option" : "SHUNT_LANES");
+
+    shunt_status status = load_names(lanes ? lanes : setting_text(SETTING_LANES),
+                                     config->lanes_origin, &config->lanes);
+    return status != SHUNT_OK ? status : load_names(wireup, "SHUNT_WIREUP", &config->wireup);
+}
+
+bool wireup_config_requires_encryption(const struct wireup_config *config)
+{
+    return config->credentials.tls && !config->plaintext_origin[0];
+}
+
+/*
+ * Of the built-in lanes one keeps its TLS, and the other never leaves the host. TLS covers a
+ * plugin's lane only as a first lane with no bulk beside it. rdma need not be loaded to know that.
+ */
+static bool is_confidential(const char *name)
+{
+    const shunt_transport *transport;
+
+    return transport_is_built_in(name) ||
+           (!lane_is_default(name) && transport_find(name, &transport) == SHUNT_OK &&
+            !transport->upgrade && !transport->bulk);
+}
+
+const char *wireup_config_rules_out(const struct wireup_config *config, const char *name)
+{
+    if (!wireup_config_requires_encryption(config) || is_confidential(name))
+        return NULL;
+    if (config->encryption == ENCRYPTION_REQUIRED)
+        return "it is not encrypted, so SHUNT_REQUIRE_ENCRYPTION rules it out";
+    return "it is not encrypted, so the credentials rule it out; "
+           "if the fabric is trusted, set SHUNT_REQUIRE_ENCRYPTION=no at both ends";
+}
+
+static shunt_status check_any_is_left(const struct wireup_config *config, const struct names *names,
+                                      const char *origin)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (!wireup_config_rules_out(config, names->of[i]))
+            return SHUNT_OK;
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "encryption rules out all that %s allows; add tcp, or if the fabric is "
+                       "trusted set SHUNT_REQUIRE_ENCRYPTION=no",
+                       origin);
+}
+
+static shunt_status check_usable(const struct wireup_config *config)
+{
+    shunt_status status = check_any_is_left(config, &config->lanes, config->lanes_origin);
+
+    return status != SHUNT_OK ? status : check_any_is_left(config, &config->wireup, "SHUNT_WIREUP");
+}
+
+shunt_status wireup_config_secure(struct wireup_config *config, const shunt_credentials *given,
+                                  bool is_server, shunt_host *host)
+{
+    shunt_status status = credentials_load(&config->credentials, given, is_server, host);
+
+    if (status != SHUNT_OK)
+        return status;
+    if (config->encryption == ENCRYPTION_NOT_REQUIRED)
+        strcpy(config->plaintext_origin, "SHUNT_REQUIRE_ENCRYPTION=no");
+    else if (config->encryption == ENCRYPTION_AUTO && config->credentials.trust_fabric)
+        strcpy(config->plaintext_origin, "the trust_fabric option");
+    if (config->encryption != ENCRYPTION_REQUIRED) /* an address may yet demand a lane */
+        return SHUNT_OK;
+    if (!config->credentials.tls)
+        return shunt_error(
+            SHUNT_INVALID_ARGUMENT,
+            "SHUNT_REQUIRE_ENCRYPTION needs credentials; set SHUNT_PSK_FILE, or certificates");
+    return check_usable(config);
+}
+
+void wireup_config_warn_of_plaintext(const struct wireup_config *config, const shunt_lane *lane,
+                                     const char *peer)
+{
+    if (config->credentials.tls && !secure_lane_encrypts(lane) &&
+        !transport_is_built_in(lane->name))
+        lane_warn_of_plaintext(lane->name, peer, config->plaintext_origin);
+}
+
+/* Its bulk would bypass TLS anyway. */
+bool wireup_config_sheds_tls(const struct wireup_config *config, const char *manager)
+{
+    const shunt_transport *transport;
+
+    return config->credentials.tls && !wireup_config_requires_encryption(config) &&
+           transport_find(manager, &transport) == SHUNT_OK && transport->bulk;
+}
+
+static shunt_status narrow(struct wireup_config *config, const char *name, bool is_server)
+{
+    const shunt_transport *transport;
+    shunt_status status = transport_find(name, &transport);
+
+    if (status != SHUNT_OK)
+        return shunt_error(status, "%s:// cannot be had: %s", name, shunt_last_error());
+    if (!transport->cm && !transport->upgrade)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "the %s transport carries no messages", name);
+    if (wireup_config_rules_out(config, name) && config->encryption == ENCRYPTION_REQUIRED)
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "%s:// is not encrypted, so SHUNT_REQUIRE_ENCRYPTION rules it out",
+                           name);
+    if (wireup_config_rules_out(config, name))
+        snprintf(config->plaintext_origin, sizeof config->plaintext_origin, "the %s:// address",
+                 name);
+    snprintf(config->lanes_origin, sizeof config->lanes_origin, "%s://", name);
+    config->lanes = (struct names){0};
+    names_add(&config->lanes, name);
+    if (!transport->cm)
+        return SHUNT_OK;
+    config->wireup = config->lanes;
+    config->wireup_was_chosen = true;
+    if (transport->upgrade && !is_server)
+        names_add(&config->wireup, "tcp");
+    return SHUNT_OK;
+}
+
+shunt_status wireup_config_demand(struct wireup_config *config, const char *name, bool is_server)
+{
+    shunt_status status = *name ? narrow(config, name, is_server) : SHUNT_OK;
+
+    return status != SHUNT_OK ? status : check_usable(config);
+}
+
+/* A plugin is worth loading only for a lane that may be used, and by default not for loopback. */
+struct names wireup_config_managers(const struct wireup_config *config,
+                                    const struct endpoint *endpoint)
+{
+    bool wants_plugins = config->wireup_was_chosen || !endpoint_is_local(endpoint);
+    struct names names = {0};
+
+    for (size_t i = 0; i < config->wireup.count && endpoint->address.ss_family != AF_UNIX; i++) {
+        const char *name = config->wireup.of[i];
+
+        if (transport_is_built_in(name) || (wants_plugins && names_have(&config->lanes, name) &&
+                                            !wireup_config_rules_out(config, name)))
+            names_add(&names, name);
+    }
+    if (names.count == 0)
+        names_add(&names, endpoint->address.ss_family == AF_UNIX ? "tcp" : config->wireup.of[0]);
+    return names;
+}

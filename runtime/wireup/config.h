@@ -1,0 +1,67 @@
+/* Which transports one end will use, and on what limits: its address, options and settings. */
+#ifndef WIREUP_CONFIG_H
+#define WIREUP_CONFIG_H
+
+#include "process/settings.h"
+#include "wireup/address.h"
+#include "wireup/credentials.h"
+
+enum {
+    NAMES_MAX = 8
+};
+
+struct names {
+    size_t count;
+    char of[NAMES_MAX][TRANSPORT_NAME_MAX];
+};
+
+struct wireup_config {
+    struct names lanes, wireup; /* best first */
+    bool wireup_was_chosen;     /* by the user, rather than left to Shunt */
+    char lanes_origin[64];      /* such as "SHUNT_LANES" or "shm://" */
+    size_t max_message;
+    uint32_t stream_window;
+    uint32_t max_calls;
+    shunt_time handshake_timeout;
+    shunt_time wireup_delay;
+    struct credentials credentials;
+    enum encryption encryption;
+    /* What lets calls leave the host in the clear despite credentials, for the log; else empty. */
+    char plaintext_origin[64];
+};
+
+/* `lanes` is the option, or NULL. The caller sets `handshake_timeout`. */
+shunt_status wireup_config_init(struct wireup_config *config, const struct settings *settings,
+                                const char *lanes);
+
+/* Loads the credentials, which the caller releases. */
+shunt_status wireup_config_secure(struct wireup_config *config, const shunt_credentials *given,
+                                  bool is_server, shunt_host *host);
+
+/* Whether the credentials forbid anything to leave the host in the clear. */
+bool wireup_config_requires_encryption(const struct wireup_config *config);
+
+/* NULL, or why that rules out this transport, as a lane and as a connection manager. Static. */
+const char *wireup_config_rules_out(const struct wireup_config *config, const char *name);
+
+/* Warns if the lane that a connection has settled on carries plaintext despite the credentials. */
+void wireup_config_warn_of_plaintext(const struct wireup_config *config, const shunt_lane *lane,
+                                     const char *peer);
+
+/* Whether TLS only opens a first lane of this transport, and calls then go in the clear. */
+bool wireup_config_sheds_tls(const struct wireup_config *config, const char *manager);
+
+/* Narrows it to the transport of a NAME:// address, if `name` is not empty. Fails if none is left.
+ */
+shunt_status wireup_config_demand(struct wireup_config *config, const char *name, bool is_server);
+
+/* The connection managers for an endpoint. */
+struct names wireup_config_managers(const struct wireup_config *config,
+                                    const struct endpoint *endpoint);
+
+bool names_have(const struct names *names, const char *name);
+
+/* Whether SHUNT_LANES has it when nobody sets that. */
+bool lane_is_default(const char *name);
+
+#endif

@@ -1,0 +1,38 @@
+/* One worker's handshakes with clients that have arrived. */
+#ifndef WIREUP_SERVER_HANDSHAKE_H
+#define WIREUP_SERVER_HANDSHAKE_H
+
+#include "conn/stats.h"
+#include "plugin/transport_set.h"
+#include "wireup/config.h"
+
+struct handshake_set {
+    struct transport_set *transports;
+    struct stats *stats; /* optional */
+    struct list pending;
+    /*
+     * Called once for each server_handshake_start(), possibly inside it. The callee owns `lane`,
+     * which is NULL if the handshake failed.
+     */
+    void (*done)(struct handshake_set *handshakes, shunt_lane *lane,
+                 const struct conn_params *params);
+    /* Whether new clients have to wait for a handshake to end. */
+    bool (*is_crowded)(struct handshake_set *handshakes);
+
+    /* Ages are in ticks, which stand still while the worker is held up: that is no client's fault.
+     */
+    struct timer tick; /* runs while there are handshakes */
+    uint64_t ticks, succeeded_at;
+};
+
+/*
+ * Takes over a lane from the connection manager called `manager`. With a `refusal` the client is
+ * only told that. The config and the strings outlive the handshake.
+ */
+void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, const char *manager,
+                            const struct wireup_config *config, const char *refusal);
+
+/* Fails every unfinished handshake. */
+void handshake_set_stop(struct handshake_set *handshakes);
+
+#endif
