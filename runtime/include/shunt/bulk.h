@@ -1,22 +1,25 @@
 /*
  * Bulk fields.
  *
- * Shunt borrows memory, which must not change meanwhile, from a sender that learns when it is free:
- * a request's until its call ends, a reply's until the handler's on_done runs, and that of a
- * stream's message until on_released counts it, on_done runs or a send that waits returns. From any
- * other sender, and from _open, it copies plain memory before the function returns. Memory from
- * shunt_mem_alloc() or shunt_mem_register(), GPU memory, a value with a `ready` event and a
- * received value are always borrowed. A copy past the sender's SHUNT_MAX_BULK or SHUNT_BULK_BUDGET
- * fails its call with RESOURCE_EXHAUSTED.
+ * Shunt borrows a sender's memory if the sender can learn when Shunt has finished with it. Until
+ * then the memory must not change. Shunt borrows:
+ * - a request's memory until its call ends;
+ * - a reply's until the on_done callback that the handler has set runs;
+ * - a stream message's until on_released counts the message, on_done runs, or a send that waits
+ *   returns.
+ * If the sender has no such callback, and in _open, Shunt copies plain host memory before the
+ * function returns. It always borrows memory from shunt_mem_alloc() or shunt_mem_register(), GPU
+ * memory, a value with a `ready` event and a received value. A copy that exceeds the sender's
+ * SHUNT_MAX_BULK or SHUNT_BULK_BUDGET fails its call with RESOURCE_EXHAUSTED.
  *
  * By default a received value is in host memory before the handler or callback runs. It is aligned
  * to 64, or if it is smaller, to the largest power of two that fits in it. With SHUNT_DELIVER_SIZES
- * the bytes stay with the sender until they are read or mapped here.
+ * the bytes stay with the sender until the receiver reads or maps them.
  *
- * A received value lives as long as its message: a request's until it is answered, a reply's until
- * the call is reused or freed, and a stream's until the next is asked for or, after a callback,
- * until the stream is not paused. It may be put into a further message, read or not; Shunt then
- * keeps it for as long as that message borrows it.
+ * A received value lives as long as its message. A request lives until it is answered, and a reply
+ * until its call is reused or freed. A stream's message lives until the next one is asked for, or
+ * until its callback has returned and the stream is not paused. You may put a received value into
+ * another message, read or not; Shunt then keeps the value for as long as that message borrows it.
  */
 #ifndef SHUNT_BULK_H
 #define SHUNT_BULK_H
@@ -47,9 +50,11 @@ SHUNT_API void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery
  * `into` names, and waits. Kernels launched afterwards see them. OUT_OF_RANGE past the value's end;
  * ABORTED if the sender's call ended first; UNAVAILABLE if the connection was lost or the sender
  * stalls; DEADLINE_EXCEEDED, for a reply, past its call's timeout. After a failure the contents of
- * `into` are undefined. A value whose bytes are in this process can be read anywhere; for any
- * other, FAILED_PRECONDITION inside a callback of its own worker, and on another thread than
- * received it unless it is a request's or a background channel's.
+ * `into` are undefined.
+ *
+ * Any thread may read a value whose bytes are already in this process. Reading any other value
+ * gives FAILED_PRECONDITION inside a callback of the value's worker. So does reading a reply on
+ * another thread than the one that received it, unless the channel has the `background` option.
  */
 SHUNT_API shunt_status shunt_bulk_read(const shunt_bulk *from, uint64_t offset, shunt_bulk into);
 
@@ -57,20 +62,21 @@ SHUNT_API shunt_status shunt_bulk_read(const shunt_bulk *from, uint64_t offset, 
 typedef void (*shunt_bulk_read_fn)(shunt_status status, void *arg);
 
 /**
- * The same without waiting, for a value delivered as SHUNT_DELIVER_SIZES. Any thread that may use
- * the message. The list of segments is copied. After SHUNT_OK the value's worker runs `fn` exactly
- * once, never inside this unless that worker has gone, and nothing writes to `into` afterwards. A
- * read that is under way when its call or request ends is CANCELLED, and writes no more. One that
- * outlasts a stream's message goes on.
+ * Like shunt_bulk_read(), but does not wait. It is for a value delivered as SHUNT_DELIVER_SIZES, on
+ * any thread that may use the message. Shunt copies the list of segments. After SHUNT_OK the
+ * value's worker runs `fn` exactly once, and nothing writes to `into` afterwards. `fn` runs inside
+ * this function only if that worker has gone. If the call or request ends during the read, the read
+ * stops with CANCELLED. A read continues past the life of a stream's message.
  */
 SHUNT_API shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t offset,
                                              shunt_bulk into, shunt_bulk_read_fn fn, void *arg);
 
 /**
  * Gives a read-only view of the whole value with no copy, which lives as long as the message. The
- * sender can still write to it, and may do so once its call has ended. It is GPU memory if the
- * sender's is: see shunt_mem_device(). FAILED_PRECONDITION, with the reason, where the lane cannot
- * map it; then read it. Waits and fails otherwise as shunt_bulk_read().
+ * sender can still write to the memory, and may do so once its call has ended. The view is GPU
+ * memory if the sender's is: see shunt_mem_device(). If the lane cannot map the value, this gives
+ * FAILED_PRECONDITION with the reason; read the value instead. Otherwise it waits and fails as
+ * shunt_bulk_read() does.
  */
 SHUNT_API shunt_status shunt_bulk_map(const shunt_bulk *bulk, const void **data);
 
@@ -78,24 +84,24 @@ SHUNT_API shunt_status shunt_bulk_map(const shunt_bulk *bulk, const void **data)
 typedef void (*shunt_bulk_map_fn)(shunt_status status, const void *data, void *arg);
 
 /**
- * The same without waiting, by the rules of shunt_bulk_read_start(). If the message has gone by the
- * time that `fn` runs, the view lasts until `fn` returns.
+ * Like shunt_bulk_map(), but does not wait, and follows the rules of shunt_bulk_read_start(). If
+ * the message has gone by the time that `fn` runs, the view lasts until `fn` returns.
  */
 SHUNT_API shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_map_fn fn,
                                             void *arg);
 
 /**
- * Tells the sender that no bulk of this value's message will be read or mapped any more, so that it
- * need not wait for the message's end to have its memory back. Reads under way finish first.
+ * Tells the sender that you will read or map no more bulk of this value's message. The sender then
+ * has its memory back before the message's life ends. Reads that are under way finish first.
  */
 SHUNT_API void shunt_bulk_release(const shunt_bulk *bulk);
 
 /** How a received value's bytes came. Shunt may add members. */
 typedef struct shunt_bulk_path {
     /**
-     * Static. "message" if it rode in the message, "" if nothing has been read yet, and else the
-     * way of the latest piece: "frames" through the message lane, or a bulk lane's own, such as
-     * "shm_region", "shm_copy", "rdma_read" or "cuda_ipc".
+     * A static string: "message" if the value came inside its message, and "" if nothing has been
+     * read yet. Otherwise it names how the latest piece came: "frames" through the message lane, or
+     * a bulk lane's own way, such as "shm_region", "shm_copy", "rdma_read" or "cuda_ipc".
      */
     const char *way;
     bool staged_by_sender; /**< it passed through a host buffer there */
@@ -107,9 +113,10 @@ typedef struct shunt_bulk_path {
 SHUNT_API shunt_bulk_path shunt_bulk_get_path(const shunt_bulk *bulk);
 
 /*
- * These have a stream borrow the memory of its messages rather than copy it. The worker runs `fn`
- * with the number of messages, from the stream's first on, whose memory is free again. The call's
- * end, or the request's on_done, frees the rest. Set it before the start, or in the handler.
+ * With one of these callbacks set, a stream borrows the memory of its messages instead of copying
+ * it. The worker runs `fn` with the number of messages, counted from the stream's first, whose
+ * memory is free again. The rest is free when the call ends, or when the request's on_done runs.
+ * Set the callback before starting the call, or in the handler.
  */
 SHUNT_API void shunt_call_on_released(shunt_call *call,
                                       void (*fn)(shunt_call *call, uint64_t count, void *arg),

@@ -1,9 +1,9 @@
 /*
  * A shunt_call makes one call at a time, any number of times, through the generated functions. It
- * holds the settings for them, and the last reply and error.
+ * holds the settings for those calls, and the last reply and error.
  *
- * It belongs to the thread that owns its channel's worker. On a background channel it belongs to
- * one thread at a time, except that one thread may send on a stream while another receives.
+ * A shunt_call belongs to the thread that owns its channel's worker. On a background channel any
+ * one thread at a time may use it, and one thread may send on a stream while another receives.
  */
 #ifndef SHUNT_CALL_H
 #define SHUNT_CALL_H
@@ -18,8 +18,8 @@ extern "C" {
 SHUNT_API shunt_call *shunt_call_new(shunt_channel *channel);
 
 /**
- * Frees it, in its own callback too. A running call first ends with CANCELLED, and its callback
- * runs, before this returns. NULL is ignored.
+ * Frees the call, even from its own callback. A running call ends with CANCELLED, and its callback
+ * runs before this returns. NULL is ignored.
  */
 SHUNT_API void shunt_call_free(shunt_call *call);
 
@@ -34,17 +34,17 @@ SHUNT_API void shunt_call_set_wait_for_ready(shunt_call *call, bool wait);
 
 /**
  * Makes the next call, and only that, work on behalf of `rq`: it ends by the request's deadline,
- * and is cancelled when the request is. `rq` must not have been answered yet; it may be later.
+ * and is cancelled when the request is. `rq` must be unanswered now, but may be answered later.
  */
 SHUNT_API void shunt_call_set_parent(shunt_call *call, shunt_request *rq);
 
-/** What later calls send. It stays until changed. */
+/** The metadata that later calls send. It stays until you change it. */
 SHUNT_API shunt_metadata *shunt_call_metadata(shunt_call *call);
 
-/** What the server sent with its first message. Read it after that, or after the end. */
+/** The metadata of the server's first message. Read it after that message or the call's end. */
 SHUNT_API const shunt_metadata *shunt_call_headers(const shunt_call *call);
 
-/** What the server sent with its status. Read it after the end. */
+/** The metadata that came with the server's status. Read it after the call has ended. */
 SHUNT_API const shunt_metadata *shunt_call_trailers(const shunt_call *call);
 
 /** The running or last call's method, such as "kv.Store/Put"; "" before the first. */
@@ -71,8 +71,8 @@ SHUNT_API const char *shunt_call_error_peer(const shunt_call *call);
 SHUNT_API shunt_status shunt_call_wait(shunt_call *call);
 
 /**
- * Asks that the call which is running now, if any, end with CANCELLED, and tells its handler. That
- * happens at the worker's next progress, unless the reply wins. Any thread.
+ * Cancels the call that is running now, if any, and tells its handler. The call ends with CANCELLED
+ * when the worker is next progressed, unless its reply arrives first. Any thread.
  */
 SHUNT_API void shunt_call_cancel(shunt_call *call);
 
@@ -95,7 +95,7 @@ SHUNT_API void shunt_call_close_send(shunt_call *call);
 SHUNT_API void shunt_call_on_writable(shunt_call *call, void (*fn)(shunt_call *call, void *arg),
                                       void *arg);
 
-/** Streams: stops and resumes the per-message callback. A pause soon holds the sender back. */
+/** Streams: stops and resumes the per-message callback. A pause soon stalls the sender. */
 SHUNT_API void shunt_call_pause(shunt_call *call);
 SHUNT_API void shunt_call_resume(shunt_call *call);
 

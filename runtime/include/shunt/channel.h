@@ -1,14 +1,14 @@
 /*
- * A channel is a client's way to a service: it resolves, connects, chooses lanes and reconnects.
+ * A channel connects a client to a server: it resolves names, chooses lanes and reconnects.
  *
  * An address is `host:port`, `[v6]:port`, `unix:/path` or `unix:@name`, or a comma-separated list
  * of those. `NAME://` in front demands the lane called NAME. gRPC's forms are taken too:
  * `dns:///host:port`, `ipv4:` and `ipv6:` lists, where a missing port is 443, `unix:///path` and
  * `unix-abstract:name`.
  *
- * A channel to a name or a list probes its servers every 1.5 s, as its worker is progressed. One
- * that leaves a probe unanswered for 2 s gets no new calls while another answers, and gets them
- * again once it does. The calls that it has been sent go on.
+ * A channel to a name or a list probes its servers every 1.5 s, while its worker is progressed. If
+ * a server leaves a probe unanswered for 2 s, the channel sends new calls to another server until
+ * the silent one answers again. Calls that were already sent to the silent server go on.
  */
 #ifndef SHUNT_CHANNEL_H
 #define SHUNT_CHANNEL_H
@@ -34,16 +34,16 @@ typedef struct shunt_channel_options {
     uint32_t size;
     shunt_wait_mode wait; /**< of the channel's own worker */
     shunt_worker *worker; /**< to share one; NULL gives the channel its own */
-    /** A thread of the channel's own progresses it and runs its callbacks; any thread may call. */
+    /** Starts a thread that progresses the channel and runs its callbacks. Any thread may call. */
     bool background;
-    /** New calls wait through failed attempts, and shunt_connect() through `connect_timeout`. */
+    /** Calls wait while connecting fails, and shunt_connect() retries for `connect_timeout`. */
     bool wait_for_ready;
     /**
      * Connects to every address and takes turns, instead of using the first that answers. Names are
      * looked up again about every 5 s, to follow the servers that join and leave them.
      */
     bool round_robin;
-    shunt_state_fn on_state; /**< told of each change */
+    shunt_state_fn on_state; /**< runs at each change of state */
     void *on_state_arg;
     const char *lanes;                    /**< SHUNT_LANES */
     shunt_time connect_timeout;           /**< SHUNT_CONNECT_TIMEOUT */
@@ -75,8 +75,8 @@ SHUNT_API shunt_status shunt_channel_new(const char *address, const shunt_channe
                                          shunt_channel **channel);
 
 /**
- * Closes and frees the channel, in a callback too. Running calls end with CANCELLED, and their
- * callbacks run, before it returns. Calls may be freed afterwards. NULL is ignored.
+ * Closes and frees the channel, even from a callback. Running calls end with CANCELLED, and their
+ * callbacks run before this returns. You may free the shunt_calls afterwards. NULL is ignored.
  */
 SHUNT_API void shunt_channel_close(shunt_channel *channel);
 
@@ -93,7 +93,7 @@ SHUNT_API const char *shunt_channel_lane(const shunt_channel *channel);
 SHUNT_API size_t shunt_channel_explain(shunt_channel *channel, char *text, size_t size);
 #define SHUNT_EXPLAIN_MAX 8192
 
-/** The worker to progress for callbacks. A background one only takes posts. */
+/** The worker to progress for callbacks. On a background channel, only post to this worker. */
 SHUNT_API shunt_worker *shunt_channel_worker(const shunt_channel *channel);
 
 /**

@@ -1,7 +1,7 @@
 /*
- * Memory for bulk fields. Any pointer will do, host or GPU; these make transfers faster. Any
- * thread. GPUs need the cuda plugin, which is loaded once the process has libcuda.so.1 or asks for
- * GPU memory here.
+ * Memory for bulk fields. A bulk field takes any host or GPU pointer, but these functions make
+ * transfers faster. Any thread may call them. GPUs need the cuda plugin, which Shunt loads once the
+ * process has loaded libcuda.so.1 or asks for GPU memory here.
  */
 #ifndef SHUNT_MEMORY_H
 #define SHUNT_MEMORY_H
@@ -27,11 +27,11 @@ enum {
 #define SHUNT_DEVICE_INDEX(device) ((uint32_t)(device)&0xffffU)
 
 /**
- * Allocates page-aligned memory that a peer on this host can map, read-only on the host. Such a
- * peer sees the whole allocation, so SHUNT_SHARE_MEMORY says who may: by default, the same user in
- * the same PID namespace. Host memory is zeroed, takes one descriptor, and is not inherited by a
- * forked child. Past the file size limit (ulimit -f) it is private, so peers get copies, and the
- * log says so. UNAVAILABLE, with the reason, if there is no such device.
+ * Allocates page-aligned memory that a peer on this host can map; host memory is mapped read-only.
+ * Such a peer sees the whole allocation, so SHUNT_SHARE_MEMORY says who may: by default, the same
+ * user in the same PID namespace. Host memory is zeroed, takes one descriptor, and is not inherited
+ * by a forked child. An allocation past the file size limit (ulimit -f) cannot be shared, so peers
+ * get copies, and the log says so. UNAVAILABLE, with the reason, if there is no such device.
  */
 SHUNT_API shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **data);
 
@@ -49,8 +49,8 @@ SHUNT_API shunt_status shunt_mem_unregister(void *data);
 
 /**
  * Asks peers to drop their mappings of the allocation that holds `data`. Call it before freeing GPU
- * memory that you have sent; shunt_mem_free() and shunt_mem_unregister() do so themselves. The
- * request leaves as each worker is next progressed.
+ * memory that you have sent; shunt_mem_free() and shunt_mem_unregister() do so themselves. Each
+ * worker sends the request to its peers when it is next progressed.
  */
 SHUNT_API void shunt_mem_release(const void *data);
 

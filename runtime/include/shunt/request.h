@@ -1,8 +1,8 @@
 /*
- * A shunt_request is one call as its handler sees it. It and its message live until it is answered,
- * exactly once: by the generated _reply(), shunt_request_finish() or shunt_request_fail(). That
- * holds after a cancel, a disconnect and the end of the server too. Until then it may be handed to
- * any thread; one thread may write to a stream while another reads.
+ * A shunt_request is one call as its handler sees it. Answer it exactly once, with the generated
+ * _reply(), shunt_request_finish() or shunt_request_fail(). The request and its message live until
+ * then, even after a cancel, a disconnect or the end of the server. Meanwhile you may hand the
+ * request to any thread; one thread may write to its stream while another reads.
  */
 #ifndef SHUNT_REQUEST_H
 #define SHUNT_REQUEST_H
@@ -21,7 +21,7 @@ typedef void (*shunt_request_fn)(shunt_request *rq, void *arg);
 SHUNT_API void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
     SHUNT_PRINTF(3, 4);
 
-/** Ends a stream of replies well, after the messages written so far. */
+/** Ends a stream of replies with OK, after the messages written so far. */
 SHUNT_API void shunt_request_finish(shunt_request *rq);
 
 /** Such as "kv.Store/Put". */
@@ -49,25 +49,25 @@ SHUNT_API const char *shunt_request_lane(const shunt_request *rq);
 SHUNT_API void shunt_request_set_data(shunt_request *rq, void *data);
 SHUNT_API void *shunt_request_data(const shunt_request *rq);
 
-/** What the client sent. */
+/** The metadata that the client sent. */
 SHUNT_API const shunt_metadata *shunt_request_metadata(const shunt_request *rq);
 
-/** What goes back with the first message, or with the status if there is none. */
+/** The metadata that goes back with the first message, or with the status if there is none. */
 SHUNT_API shunt_metadata *shunt_request_headers(shunt_request *rq);
 
-/** What goes back with the status. */
+/** The metadata that goes back with the status. */
 SHUNT_API shunt_metadata *shunt_request_trailers(shunt_request *rq);
 
 /**
- * SHUNT_OK while the answer is wanted, else why it is not: CANCELLED, DEADLINE_EXCEEDED,
- * UNAVAILABLE for a lost connection, or what was wrong with a stream's message. A handler that
- * keeps its worker busy learns of the deadline alone, since the worker reads the rest.
+ * SHUNT_OK while the client still wants the answer. Otherwise the reason: CANCELLED,
+ * DEADLINE_EXCEEDED, UNAVAILABLE for a lost connection, or the error in a stream's message. While a
+ * handler keeps its worker busy, the worker reads no frames, so only a passed deadline shows here.
  */
 SHUNT_API shunt_status shunt_request_cancelled(const shunt_request *rq);
 
 /**
  * The worker runs `fn` once if the request is cancelled before it is answered. Set it in the
- * handler. It can overlap an answer from another thread, so free `arg` in the on_done callback.
+ * handler. `fn` can run while another thread answers, so free `arg` in the on_done callback.
  */
 SHUNT_API void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg);
 
@@ -85,7 +85,7 @@ SHUNT_API void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, voi
  */
 SHUNT_API void shunt_request_on_writable(shunt_request *rq, shunt_request_fn fn, void *arg);
 
-/** Streams: stops and resumes the per-message callback. A pause soon holds the sender back. */
+/** Streams: stops and resumes the per-message callback. A pause soon stalls the sender. */
 SHUNT_API void shunt_request_pause(shunt_request *rq);
 SHUNT_API void shunt_request_resume(shunt_request *rq);
 

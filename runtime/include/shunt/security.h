@@ -11,25 +11,25 @@ extern "C" {
 
 /**
  * A pre-shared key, or certificates, but not both. NULL members are unset, and an empty or
- * blank one is an error. Given as an option, it takes the place of all five settings. The files are
- * read when the channel or server is made, and it then never talks to a peer without TLS.
+ * blank one is an error. As an option, this struct replaces all five settings. Shunt reads the
+ * files when it makes the channel or server, which then never talks to a peer without TLS.
  */
 typedef struct shunt_credentials {
     uint32_t size;
     const char *psk_file;  /**< SHUNT_PSK_FILE: 32 to 128 hex digits, the same at both ends */
     const char *cert_file; /**< SHUNT_CERT_FILE: this end's chain, in PEM. A server needs one. */
     const char *key_file;  /**< SHUNT_KEY_FILE: its private key, unless `cert_file` has that */
-    /** SHUNT_CA_FILE: whom to trust. A client needs it. With it, a server admits only their own. */
+    /** SHUNT_CA_FILE: the authorities to trust. A client needs it. A server that has it admits only
+     * clients whom they have certified. */
     const char *ca_file;
     /** SHUNT_SERVER_NAME: what a server's certificate must name, in place of the address's host. */
     const char *server_name;
-    /** Goes without TLS, whatever the environment says. Without this, naming no file is an error.
-     */
+    /** Turns TLS off, whatever the environment says. Otherwise naming no file is an error. */
     bool without_tls;
     uint8_t reserved[7]; /**< ignored */
     /**
      * Allows lanes that TLS does not cover, such as rdma, as SHUNT_REQUIRE_ENCRYPTION=no does.
-     * Where that setting or its option says yes, they stay ruled out.
+     * SHUNT_REQUIRE_ENCRYPTION=yes and the `require_encryption` option overrule this.
      */
     bool trust_fabric;
 } shunt_credentials;
@@ -44,7 +44,7 @@ typedef enum shunt_proof {
     SHUNT_PROOF_CERTIFICATE = 2,
 } shunt_proof;
 
-/** What the client has proved to have. */
+/** Which credential the client has proved that it has. */
 SHUNT_API shunt_proof shunt_request_peer_proof(const shunt_request *rq);
 
 /**

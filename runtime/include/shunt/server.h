@@ -1,6 +1,7 @@
 /*
- * A server is some services, some addresses, and workers with the connections spread over them.
- * Handlers run to completion on a worker; a slow one keeps its request and answers later.
+ * A server offers services on some addresses, and spreads its connections over its workers. A
+ * handler occupies its worker until it returns, so a slow one should keep its request and answer
+ * later.
  */
 #ifndef SHUNT_SERVER_H
 #define SHUNT_SERVER_H
@@ -24,9 +25,9 @@ typedef struct shunt_server_options {
     uint32_t workers;
     uint32_t cpu_count;
     const int *cpus; /**< pins worker i to cpus[i % cpu_count]; copied */
-    /** Runs on each worker's thread before any serves. shunt_error() fails shunt_server_run(). */
+    /** Runs on each worker's thread before any worker serves. An error fails shunt_server_run(). */
     shunt_status (*worker_init)(shunt_worker *worker, unsigned index, void *arg);
-    /** Runs there after the worker's last connection has closed, unless its init failed. */
+    /** Runs on that thread after the worker's last connection closes, unless its init failed. */
     void (*worker_fini)(shunt_worker *worker, unsigned index, void *arg);
     void *hook_arg;
     const char *lanes;                    /**< SHUNT_LANES */
@@ -86,8 +87,8 @@ SHUNT_API void shunt_server_drain(shunt_server *server, shunt_time timeout);
 
 /**
  * Sets what the built-in health service says of a service, such as "kv.Store", or with NULL or ""
- * of the whole server. Until then both are serving. None is while the whole is not, or is draining.
- * Calls are not affected. Any thread.
+ * of the whole server. By default both are serving. No service counts as serving while the whole
+ * server is not serving or is draining. Calls are not affected. Any thread.
  */
 SHUNT_API shunt_status shunt_server_set_health(shunt_server *server, const char *service,
                                                bool is_serving);

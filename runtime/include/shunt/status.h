@@ -38,14 +38,14 @@ typedef enum shunt_status {
 SHUNT_API const char *shunt_status_name(shunt_status status);
 
 /**
- * Why the last Shunt function that failed on this thread did. Never NULL. The text stays until the
- * thread next calls into Shunt.
+ * The reason for the last failure of a Shunt function on this thread. Never NULL. The text stays
+ * until the thread next calls into Shunt.
  */
 SHUNT_API const char *shunt_last_error(void);
 
 /**
- * Sets this thread's last error and returns `status`. Interceptors and hooks refuse with it. The
- * arguments may include shunt_last_error() itself. Text past 1023 bytes is cut.
+ * Sets this thread's last error and returns `status`. An interceptor or a hook returns this to
+ * refuse. The arguments may include shunt_last_error() itself. Text past 1023 bytes is cut.
  */
 SHUNT_API shunt_status shunt_error(shunt_status status, const char *format, ...) SHUNT_PRINTF(2, 3);
 

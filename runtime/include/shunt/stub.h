@@ -62,7 +62,7 @@ SHUNT_API shunt_status shunt_stub_start(shunt_call *call, const shunt_method *me
 /**
  * Sends the next message of a client's stream. While the reader is behind it gives WOULD_BLOCK or,
  * with `wait`, blocks. Once the call has ended it gives the call's error, or END_OF_STREAM if the
- * server ended it well.
+ * server ended it with OK.
  */
 SHUNT_API shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method,
                                        const void *request, bool wait);
@@ -109,10 +109,10 @@ SHUNT_API shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *me
                                        const void **request);
 
 /**
- * Has the worker pass each message of a client's stream to `fn`, valid until `fn` returns. Last
- * comes one NULL message, unless the request has been answered by then: after the client's
- * half-close, or at once, paused or not, on a cancel. shunt_request_cancelled() tells which. Call
- * it from the handler.
+ * Has the worker pass each message of a client's stream to `fn`, valid until `fn` returns. Unless
+ * the request has been answered, the worker finally passes NULL: after the client's half-close, or
+ * at once on a cancel, even if the stream is paused. shunt_request_cancelled() tells the two apart.
+ * Call this from the handler.
  */
 SHUNT_API void shunt_stub_on_message(shunt_request *rq, shunt_fn fn, void *arg);
 

@@ -46,14 +46,14 @@ typedef struct shunt_alarm {
 } shunt_alarm;
 
 /**
- * Something to poll without a wake-up, such as a ring or a completion queue. An active poller is
- * polled in every round. When it has long been idle, or the worker wants to sleep, it is armed and
- * is inactive until the transport activates it again.
+ * A source of work that the worker polls, such as a ring or a completion queue. The worker polls
+ * an active poller in every round. When the poller has long been idle, or the worker wants to
+ * sleep, the worker arms it and stops polling it until the transport activates it again.
  */
 typedef struct shunt_poller {
     /** Does a bounded amount of work, and says how much. It may deactivate only itself. */
     unsigned (*poll)(struct shunt_poller *poller);
-    /** Sees to it that new work makes a watch ready. False if there is work already. */
+    /** Arranges for new work to make a watch ready. False if there is work already. */
     bool (*arm)(struct shunt_poller *poller);
     uint64_t host_state[4];
 } shunt_poller;
@@ -76,17 +76,17 @@ struct shunt_host {
     /** The checked value of one of Shunt's own settings: a count, bytes or nanoseconds. */
     int64_t (*setting_number)(shunt_host *host, const char *name);
 
-    /** Starts a level-triggered watch or changes its events. With none, errors go untold too. */
+    /** Starts a level-triggered watch or changes its events. With 0, it reports no errors. */
     shunt_status (*watch)(shunt_host *host, shunt_watch *watch, uint32_t epoll_events);
     /** Ends a watch, if it was started. Call it before closing the descriptor. */
     void (*unwatch)(shunt_host *host, shunt_watch *watch);
     /**
-     * A busy worker looks at its descriptors only every 50 to 100 microseconds. This asks for a
-     * look in every round for the next millisecond, because watches are carrying messages.
+     * A busy worker checks its descriptors only every 50 to 100 microseconds. Call this when
+     * watches are carrying messages, to have it check in every round for the next millisecond.
      */
     void (*watch_closely)(shunt_host *host);
 
-    /** Rings once after `delay`. Replaces an earlier start. */
+    /** Calls the alarm's `ring` once, after `delay`. Replaces an earlier start. */
     void (*alarm_start)(shunt_host *host, shunt_alarm *alarm, shunt_time delay);
     void (*alarm_stop)(shunt_host *host, shunt_alarm *alarm);
 
@@ -118,9 +118,9 @@ struct shunt_host {
 typedef struct shunt_lane shunt_lane;
 
 /**
- * How a lane reports to its owner. Only watches, alarms and pollers may raise events, never one of
- * the lane's own functions. An event may call any of those but `close`, and may replace
- * `lane->events`, so read that anew each time.
+ * How a lane reports to its owner. Raise events only from a watch, an alarm or a poller, never
+ * from one of the lane's own functions. An event's handler may call any of the lane's functions but
+ * `close`. It may also replace `lane->events`, so read that member afresh each time.
  */
 typedef struct shunt_lane_events {
     uint32_t size;
@@ -130,18 +130,19 @@ typedef struct shunt_lane_events {
     /** A `reserve` that failed may now succeed. A lane that has just connected raises it too. */
     void (*writable)(shunt_lane *lane);
     /**
-     * The last event, after the frames that did arrive. `why` calls the peer "it". `fault` tells a
-     * misbehaving peer or a broken path, which is worth a warning, from a peer that has just left.
+     * The last event, after the frames that did arrive. The text `why` calls the peer "it". `fault`
+     * is true for a misbehaving peer or a broken path, which deserves a warning, and false for a
+     * peer that has simply left.
      */
     void (*failed)(shunt_lane *lane, const char *why, bool fault);
 
     /**
-     * Where the next bytes of a payload go: room for `*size` of them, which it may lower but not to
-     * 0; or NULL to discard them. Good only until the next event. An owner that takes no payloads
-     * leaves both NULL, and a payload then fails the lane.
+     * Returns memory for the next `*size` bytes of a payload, or NULL to discard them. It may lower
+     * `*size`, but not to 0. The memory is valid only until the next event. An owner that takes no
+     * payloads leaves `place` and `placed` NULL, and a payload then fails the lane.
      */
     void *(*place)(shunt_lane *lane, uint32_t tag, size_t *size);
-    /** So many bytes have been written where `place` said, or discarded if it said so. */
+    /** The lane has written `size` bytes where `place` said, or has discarded them. */
     void (*placed)(shunt_lane *lane, uint32_t tag, size_t size);
 } shunt_lane_events;
 
@@ -176,8 +177,8 @@ typedef struct shunt_lane_ops {
 
     /**
      * Optional: sends the start of up to SHUNT_SPAN_MAX host segments, in order with the frames and
-     * without copying them where it can, to the peer's `place`. Returns how many bytes it took; it
-     * needs them no more. 0 while it is full, and `writable` follows.
+     * without copying them where it can, to the peer's `place`. Returns how many bytes it took,
+     * which the caller may then reuse. Returns 0 while the lane is full, and `writable` follows.
      */
     size_t (*send_payload)(shunt_lane *lane, uint32_t tag, const shunt_segment *segments,
                            size_t count);
@@ -210,7 +211,7 @@ struct shunt_lane {
     uint32_t peer_uid;
     uint32_t peer_pid;        /**< likewise, and as this process sees it; else 0 */
     bool passes_descriptors;  /**< `send_fd` can work on this lane */
-    bool refuses_descriptors; /**< the owner sets it: one that arrives meanwhile fails the lane */
+    bool refuses_descriptors; /**< while the owner sets it, an arriving descriptor fails the lane */
     uint64_t reserved[8];     /**< zero; for later members */
     uint64_t host_state[8];
 };
@@ -270,8 +271,9 @@ typedef struct shunt_peer {
 } shunt_peer;
 
 /**
- * Only the client dials. Before it uses the new lane, Shunt has each end prove over it a secret
- * that it exchanged on the first one. A failure's text is the reason given for the next choice.
+ * Only the client dials. Before Shunt uses the new lane, each end must send on it a secret that
+ * was exchanged on the first lane. If a function here fails, Shunt tries the next lane, and reports
+ * the error's text as the reason.
  */
 typedef struct shunt_upgrade_ops {
     uint32_t size;

@@ -2,11 +2,13 @@
  * The bulk lane table of <shunt/transport.h>, which includes this.
  *
  * A bulk lane moves a piece of a value from the sender's memory to the receiver's, beside the
- * message lane. For each piece the receiver makes a wish, the sender answers with a ticket, the
- * receiver fetches, and the sender revokes. Shunt carries the wishes and tickets, which are opaque
- * to it and untrusted. It tries the transport of the memory's kind first, and then the message
- * lane's. Where those fail it stages device memory in host buffers and tries again, and last it
- * sends the bytes as frames. So any function may fail: its text is given as the reason.
+ * message lane. For each piece the receiver says what it can use (a wish), and the sender says how
+ * to read the piece (a ticket). The receiver then fetches the piece, and the sender revokes its
+ * grant. Shunt carries wishes and tickets without reading them, so the lane must check them.
+ *
+ * Shunt first tries the transport of the memory's kind, and then the message lane's transport. If
+ * those fail, it copies device memory to host buffers and tries again. Last, it sends the bytes as
+ * frames. Any function may therefore fail, and Shunt reports the error's text as the reason.
  */
 #ifndef SHUNT_TRANSPORT_BULK_H
 #define SHUNT_TRANSPORT_BULK_H
@@ -65,22 +67,23 @@ typedef struct shunt_fetch {
     const char *way; /**< the lane sets it: static, such as "rdma_read" */
     /**
      * The lane sets it if it cannot itself tell that the grant held until the last byte was read.
-     * Shunt then asks the sender before it takes the bytes for good.
+     * Shunt then asks the sender before it accepts the bytes.
      */
     bool needs_confirming;
     /**
-     * Once, from a watch, alarm or poller, when nothing writes to `into` any more. A failure has
-     * the last error set. ABORTED means that the grant may have been revoked, or that the piece was
-     * caught up in another's trouble: Shunt asks again a few times, and reports no fallback.
+     * The lane calls this once, from a watch, alarm or poller, when nothing writes to `into` any
+     * more. For a failure it first sets the last error. ABORTED means that the grant may have been
+     * revoked, or that another piece's failure broke this one. Shunt then asks again a few times,
+     * and reports no fallback.
      */
     void (*done)(struct shunt_fetch *fetch, shunt_status status);
     uint64_t transport_state[8];
 } shunt_fetch;
 
 /**
- * All run on the connection's worker; none may block for long or call a `done`. A `done` may call
- * any of them but `close`. UNIMPLEMENTED from `wish` or `grant` says that such memory is not this
- * lane's business, and is not reported as a fallback.
+ * These all run on the connection's worker. None may block for long or call a fetch's `done`. A
+ * `done` may call any of them but `close`. `wish` and `grant` return UNIMPLEMENTED for a kind of
+ * memory that this lane does not handle, and Shunt does not report that as a fallback.
  */
 typedef struct shunt_bulk_ops {
     uint32_t size;
@@ -125,9 +128,9 @@ typedef struct shunt_bulk_ops {
     void (*forget)(void *lane, const shunt_allocation *allocation);
 
     /**
-     * Optional: whether this host memory could arrive sooner through the message lane. It is asked
+     * Optional: whether this host memory could arrive sooner through the message lane. Shunt asks
      * only while both ends spin, the sender has no other peer to serve and has lately sent only
-     * bulk, and the receiver has not found that way slower.
+     * bulk, and the receiver has not found frames slower.
      */
     bool (*prefers_frames)(void *lane, const shunt_span *from);
 } shunt_bulk_ops;

@@ -14,8 +14,8 @@ struct shunt_host;
 #define SHUNT_SPAN_MAX 128
 
 /**
- * The allocation that holds an address or, if that is registered, the registered part of it. Of
- * plain host memory nothing is known: all is zero.
+ * The allocation that holds an address. If the address is registered, this is only the registered
+ * part. For plain host memory, every member is zero.
  */
 typedef struct shunt_allocation {
     void *base;
@@ -52,8 +52,8 @@ typedef struct shunt_copy {
 } shunt_copy;
 
 /**
- * A kind of memory that the CPU cannot touch. The functions that take no context are for any
- * thread, whatever is current there, and leave that as they found it.
+ * A kind of memory that the CPU cannot touch. Any thread may call the functions that take no
+ * `context`, whichever device context is current on it, and they must leave that one current.
  */
 typedef struct shunt_memory_ops {
     uint32_t size;

@@ -97,7 +97,7 @@ static inline shunt_bulk shunt_bulk_of_segments(const shunt_segment *segments, s
     return bulk;
 }
 
-/** A part of a single range, such as a received value, read or not. It is cut off at the end. */
+/** A part of a single range, such as a received value, read or not. It stops at the range's end. */
 static inline shunt_bulk shunt_bulk_slice(shunt_bulk bulk, uint64_t offset, uint64_t size)
 {
     offset = offset < bulk.size ? offset : bulk.size;

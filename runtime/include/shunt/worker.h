@@ -1,5 +1,5 @@
 /*
- * A worker is a progress engine: it moves the bytes of its channels and servers, and runs their
+ * A worker is an event loop: it moves the bytes of its channels and servers, and runs their
  * timers and callbacks. One thread at a time owns a worker and everything on it; functions marked
  * "any thread" are the exceptions. Blocking stubs and shunt_server_run() progress their worker
  * themselves, so only a program with its own loop needs this header.
@@ -42,8 +42,8 @@ typedef struct shunt_worker_options {
 SHUNT_API shunt_status shunt_worker_new(const shunt_worker_options *options, shunt_worker **worker);
 
 /**
- * Gives the worker up. It goes once its last channel and server have gone too, after running what
- * was posted to it. NULL is ignored.
+ * Releases the worker. Shunt frees it once its last channel and server have gone too, after running
+ * the functions that were posted to it. NULL is ignored.
  */
 SHUNT_API void shunt_worker_free(shunt_worker *worker);
 
@@ -66,9 +66,9 @@ SHUNT_API shunt_status shunt_worker_wait(shunt_worker *worker, shunt_time timeou
 SHUNT_API int shunt_worker_fd(const shunt_worker *worker);
 
 /**
- * Prepares for a sleep on shunt_worker_fd(). After true, whatever next needs the worker makes the
- * descriptor readable, a call that this thread starts included. False says that there is work now:
- * progress, and arm again. Every round of progress disarms.
+ * Prepares to sleep on shunt_worker_fd(). If this returns true, any new work makes the descriptor
+ * readable, including a call that this thread starts. If it returns false, there is work now:
+ * progress the worker, and arm it again. Every round of progress disarms the worker.
  */
 SHUNT_API bool shunt_worker_arm(shunt_worker *worker);
 
@@ -91,7 +91,7 @@ SHUNT_API void shunt_timer_start(shunt_timer *timer, shunt_time delay);
 /** Does nothing to a timer that is not running. */
 SHUNT_API void shunt_timer_stop(shunt_timer *timer);
 
-/** Stops and frees it, in its own callback too. NULL is ignored. */
+/** Stops and frees the timer, even from its own callback. NULL is ignored. */
 SHUNT_API void shunt_timer_free(shunt_timer *timer);
 
 #ifdef __cplusplus
