@@ -90,7 +90,8 @@ every_link_leads_somewhere() {
 
 # shellcheck disable=SC2016 # the backquotes are Markdown's
 every_quoted_message_is_in_the_source() {
-    cat runtime/*/*.c transports/*/*.c compiler/*.c | tr -d '\n' | sed 's/" *"//g' >"$work/source"
+    find runtime transports compiler -name '*.c' -exec cat {} + | tr -d '\n' |
+        sed 's/" *"//g' >"$work/source"
     sed -n '/^## /,$s/^| `\([^`]*\)` |.*/\1/p' docs/troubleshooting.md | sort -u >"$work/quoted"
     grep -oFf "$work/quoted" "$work/source" | sort -u | diff "$work/quoted" -
 }
