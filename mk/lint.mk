@@ -1,4 +1,4 @@
-# make lint: the formatter, the linters, and the direction of includes.
+# make lint: the formatter, the linters, and the order of the layers.
 
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
@@ -9,14 +9,14 @@ C_SOURCES := $(call find_sources,*.c)
 CXX_SOURCES := $(call find_sources,*.cc)
 FORMATTED := $(C_SOURCES) $(CXX_SOURCES) $(call find_sources,*.h)
 SHELL_SCRIPTS := $(call find_sources,*.sh,scripts packaging) .ci/run
-PYTHON_SCRIPTS := $(call find_sources,*.py)
+PYTHON_SCRIPTS := $(call find_sources,*.py,scripts)
 TIDY_GOALS := $(addprefix tidy/,$(filter-out $(UNTIDIED),$(C_SOURCES) $(CXX_SOURCES)))
 
-.PHONY: lint run-lint format check-format check-scripts check-includes $(TIDY_GOALS)
+.PHONY: lint run-lint format check-format check-scripts check-layers $(TIDY_GOALS)
 lint: packages-lint
 	$(Q)$(MAKE) $(PARALLEL) run-lint
 
-run-lint: check-format check-scripts check-includes $(TIDY_GOALS)
+run-lint: check-format check-scripts check-layers $(TIDY_GOALS)
 
 format:
 	$(Q)$(CLANG_FORMAT) -i $(FORMATTED)
@@ -29,8 +29,9 @@ check-scripts:
 	$(Q)flake8 --max-line-length 100 $(PYTHON_SCRIPTS)
 	$(Q)mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy $(PYTHON_SCRIPTS)
 
-check-includes:
-	$(Q)scripts/check-includes.sh
+check-layers: installable
+	$(Q)tests/layers/run.sh $(CC)
+	$(Q)scripts/check_layers.py . $(BUILD)/obj
 
 language_flags = $(if $(filter %.cc,$<),$(filter-out -std=%,$(BASE_FLAGS)) $(PEERS_FLAGS),$(BASE_FLAGS))
 
