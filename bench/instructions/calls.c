@@ -120,13 +120,12 @@ __attribute__((noinline)) void counted_calls(struct work *work)
     printf("%d\n", CALLS);
 }
 
-/* Looks at descriptors come by the clock. So there are none on shm, and on tcp every round has one.
- */
-static void ignore_time(shunt_worker *worker, bool needs_looks)
+/* Descriptors are polled by the clock. Here that is never on shm, and in every round on tcp. */
+static void ignore_time(shunt_worker *worker, bool polls_fds)
 {
     worker->scheduler.stale_at = worker->scheduler.now_lasts = UINT64_MAX;
     worker->closely_until = UINT64_MAX;
-    worker->look_at = needs_looks ? 0 : UINT64_MAX;
+    worker->poll_fds_at = polls_fds ? 0 : UINT64_MAX;
 }
 
 static shunt_channel *connect_to_self(shunt_worker *worker, const char *lane)
@@ -163,7 +162,7 @@ int main(int argc, char **argv)
             errx(EXIT_FAILURE, "out of memory");
     if (strcmp(argv[2], "timed") == 0)
         shunt_call_set_timeout(work.calls[0], 3600 * SHUNT_SECOND);
-    work.worker->cool_at = SHUNT_FOREVER; /* a lane that was left out would need a look */
+    work.worker->idle_check_at = SHUNT_FOREVER; /* a lane that was left out would need poll_fds() */
     alarm(PATIENCE_SECONDS);
     work.make_calls(&work);
     ignore_time(work.worker, strcmp(argv[1], "shm") != 0);

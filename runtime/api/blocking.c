@@ -11,13 +11,13 @@ enum {
 static void sleep_until_ended(shunt_call *call, const shunt_worker *worker)
 {
     uint64_t spin_until = cpu_ticks() + BACKGROUND_SPIN_US * cpu_ticks_per_us();
-    uint32_t running = CALL_RUNNING;
+    uint32_t running = PHASE_RUNNING;
 
     while (worker->wait != SHUNT_WAIT_SLEEP && call_is_running(call) && cpu_ticks() < spin_until)
         cpu_relax();
-    atomic_compare_exchange_strong(&call->phase, &running, CALL_AWAITED);
-    while (call->phase == CALL_AWAITED)
-        futex_wait(&call->phase, CALL_AWAITED);
+    atomic_compare_exchange_strong(&call->phase, &running, PHASE_AWAITED);
+    while (call->phase == PHASE_AWAITED)
+        futex_wait(&call->phase, PHASE_AWAITED);
 }
 
 static inline shunt_status result_of(const shunt_call *call)

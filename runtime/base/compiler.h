@@ -12,6 +12,11 @@
 #define NOINLINE __attribute__((noinline))
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
+/* Builds with a sanitizer also assert the transitions of state machines on the fast path. */
+#ifndef CHECKS_STATES
+#define CHECKS_STATES 0
+#endif
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

@@ -109,25 +109,10 @@ static void receive(struct connection *connection, const struct inbound *frame)
 
 /* ---- Its life ---- */
 
-static void check_for_stall(struct timer *timer)
+static bool check_for_stall(struct bulk_conn *bulk_conn)
 {
-    struct bulk_conn *bulk_conn = container_of(timer, struct bulk_conn, stall_timer);
-
-    if (rx_proto_has_stalled(bulk_conn))
-        rx_proto_fail_as_stalled(bulk_conn);
-    if (tx_proto_expire(bulk_conn) || bulk_conn->pull_count > 0)
-        bulk_conn_watch_for_stall(bulk_conn);
-}
-
-void bulk_conn_watch_for_stall(struct bulk_conn *bulk_conn)
-{
-    if (!bulk_conn->connection || bulk_conn->connection->stall_timeout == SHUNT_FOREVER ||
-        timer_running(&bulk_conn->stall_timer))
-        return;
-    bulk_conn->watches++;
-    bulk_conn->received = 0;
-    timer_start(bulk_conn->bulk_worker->scheduler, &bulk_conn->stall_timer,
-                bulk_conn->connection->stall_timeout);
+    rx_proto_fail_if_stalled(bulk_conn);
+    return tx_proto_expire(bulk_conn) || bulk_conn->pull_count > 0;
 }
 
 /* A task, since closing may happen inside a lane's event. It runs ahead of the lane's own close. */
@@ -153,7 +138,6 @@ struct bulk_conn *bulk_conn_of(struct connection *connection)
         .peer = connection->params.host_identity,
         .give_up.run = give_up,
         .free.run = run_free,
-        .stall_timer.fire = check_for_stall,
         .advance.run = rx_proto_run_advance,
     };
     for (size_t i = 0; i < BULK_TX_BUCKETS; i++)
@@ -182,7 +166,6 @@ static void close_all(struct bulk_conn *bulk_conn, const char *why)
     quota_share_release(bulk_conn->share);
     task_cancel(&bulk_conn->give_up);
     task_cancel(&bulk_conn->advance);
-    timer_stop(&bulk_conn->stall_timer);
     list_remove(&bulk_conn->link);
     scheduler_defer(bulk_conn->bulk_worker->scheduler, &bulk_conn->free);
 }
@@ -191,7 +174,7 @@ void connection_enable_bulk(struct connection *connection, struct bulk_worker *b
                             uint64_t max_bulk)
 {
     static const struct connection_bulk_ops ops = {receive, rx_proto_place, rx_proto_placed,
-                                                   close_all};
+                                                   check_for_stall, close_all};
     size_t lowest_limit = min_size(connection->params.max_message, max_bulk);
 
     connection->bulk_ops = &ops;

@@ -66,9 +66,6 @@ struct bulk_conn {
     bool was_staged;
     const char *breakage; /* why the connection must go, as soon as it safely can */
     struct task give_up, free;
-    struct timer stall_timer;
-    uint64_t watches;  /* how often that timer has started */
-    uint64_t received; /* bytes, since it last did */
 
     /* Sending. */
     struct list txs[BULK_TX_BUCKETS];
@@ -100,9 +97,6 @@ struct bulk_conn *bulk_conn_of(struct connection *connection);
 /* Sends a frame of at most BULK_BODY_MAX bytes, in order. A failure ends the connection, later. */
 void bulk_conn_send(struct bulk_conn *bulk_conn, struct frame_header header, const void *body,
                     size_t size);
-
-/* Starts a server's watch over a peer that has been asked for something. */
-void bulk_conn_watch_for_stall(struct bulk_conn *bulk_conn);
 
 /* ---- bulk_lanes.c ---- */
 

@@ -136,7 +136,7 @@ static void proceed(struct bulk_read *read)
         bulk_read_end(read, read->on_mapped ? keep_view(read) : copy_local(read));
     else if (bulk_read_size(read) == 0)
         bulk_read_end(read, SHUNT_OK);
-    else if (!read->rx->bulk_conn)
+    else if (read->rx->memory != MEMORY_HELD)
         bulk_read_end(read, bulk_rx_explain_loss(read->rx));
     else
         rx_proto_begin(read);
@@ -160,8 +160,8 @@ static void begin(struct task *task)
     void *event = read->into.run_count ? read->into.runs[0].ready : NULL;
 
     if (rx->ending != SHUNT_OK && !read->is_forwarded && !read->local && bulk_read_size(read) > 0) {
-        bulk_read_end(read,
-                      rx->is_cut_off ? bulk_rx_explain_loss(rx) : bulk_read_explain_ending(rx));
+        bulk_read_end(read, rx->memory == MEMORY_LOST ? bulk_rx_explain_loss(rx)
+                                                      : bulk_read_explain_ending(rx));
         return;
     }
     list_append(&rx->reads, &read->sibling);

@@ -31,7 +31,7 @@ struct bulk_read {
     struct list turn; /* in the bulk_conn's `wanting` */
     uint64_t next;    /* the first byte that no pull has */
     uint64_t staged_until;
-    uint64_t began_in; /* the bulk_conn's `watches` when it began */
+    uint64_t began_in; /* the stall watch's period */
     unsigned pull_count, retries;
     unsigned failed_ways; /* a bit each */
     bool is_staging;
@@ -72,12 +72,11 @@ void rx_proto_begin(struct bulk_read *read);
 /* Ends its pulls. Returns the first byte that may not have arrived. */
 uint64_t rx_proto_abandon(struct bulk_read *read);
 
-/* Whether a read has lasted the whole stall timeout, in which all of them got only a trickle. */
-bool rx_proto_has_stalled(const struct bulk_conn *bulk_conn);
-
-/* Ends the reads that have pulls. The connection stays, as it may be a proxy's whose client stalls.
+/*
+ * Ends the reads that have pulls, if one has lasted a whole period in which all got only a trickle.
+ * The connection stays, as it may be a proxy's whose client stalls.
  */
-void rx_proto_fail_as_stalled(struct bulk_conn *bulk_conn);
+void rx_proto_fail_if_stalled(struct bulk_conn *bulk_conn);
 
 void rx_proto_run_advance(struct task *task);
 

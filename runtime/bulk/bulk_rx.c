@@ -31,9 +31,9 @@ void bulk_rx_return(struct bulk_rx *rx)
 {
     struct bulk_conn *bulk_conn = rx->bulk_conn;
 
-    if (!bulk_conn)
+    if (rx->memory != MEMORY_HELD)
         return;
-    rx->bulk_conn = NULL;
+    rx->memory = MEMORY_RETURNED;
     list_remove(&rx->link);
     send_return(bulk_conn, rx->loan_id);
 
@@ -163,15 +163,15 @@ void bulk_rx_end_reads(struct bulk_rx *rx, shunt_status status)
 shunt_status bulk_rx_explain_loss(const struct bulk_rx *rx)
 {
     if (!rx->loss)
-        return shunt_error(rx->is_cut_off ? SHUNT_UNAVAILABLE : SHUNT_FAILED_PRECONDITION,
+        return shunt_error(rx->memory == MEMORY_LOST ? SHUNT_UNAVAILABLE
+                                                     : SHUNT_FAILED_PRECONDITION,
                            "the bulk's sender no longer lends it");
     return shunt_error(SHUNT_UNAVAILABLE, "%s", rx->loss);
 }
 
 static void cut_off(struct bulk_rx *rx, const char *peer, const char *why)
 {
-    rx->bulk_conn = NULL;
-    rx->is_cut_off = true;
+    rx->memory = MEMORY_LOST;
     if (asprintf(&rx->loss, "the connection to %s was lost before its bulk had been read: %s", peer,
                  why) < 0)
         rx->loss = NULL;
@@ -272,6 +272,7 @@ static shunt_status take_table(struct bulk_rx *rx, struct connection *connection
         connection_fail_no_memory(connection);
         return error_no_memory();
     }
+    rx->memory = MEMORY_HELD;
     rx->loan_id = loan_id;
     rx->has_devices = shunt_load32(table + sizeof(uint32_t)) & BULK_HAS_DEVICES;
     list_append(&rx->bulk_conn->rxs, &rx->link);
@@ -303,7 +304,7 @@ shunt_status bulk_rx_open(struct connection *connection, struct frame_header hea
         destroy(&rx->destroy);
         return status;
     }
-    rx->is_settled = rx->prefetch_size == 0;
+    rx->prefetch = rx->prefetch_size > 0 ? PREFETCH_PENDING : PREFETCH_DONE;
     *made = rx;
     return SHUNT_OK;
 }
@@ -313,7 +314,7 @@ shunt_status bulk_rx_decode(struct bulk_rx *rx, const shunt_message_type *type, 
 {
     struct shunt_bulk_state *state = &rx->state;
 
-    if (rx->status != SHUNT_OK)
+    if (rx->prefetch == PREFETCH_FAILED)
         return shunt_error(rx->status, "%s", rx->error ? rx->error : "out of memory");
 
     shunt_status status = codec_decode_within(type, state->message, state->message_size, budget,

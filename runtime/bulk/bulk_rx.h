@@ -11,6 +11,18 @@
 #include "bulk/bulk_conn.h"
 #include "bulk/quota.h"
 
+enum prefetch_state {
+    PREFETCH_PENDING,
+    PREFETCH_DONE,
+    PREFETCH_FAILED,
+};
+
+enum senders_memory {
+    MEMORY_RETURNED, /* or the message had no detached bulk */
+    MEMORY_HELD,     /* its bytes can be pulled through `bulk_conn` */
+    MEMORY_LOST,     /* with the connection */
+};
+
 struct bulk_rx {
     struct shunt_bulk_state state;
     struct bulk_worker *bulk_worker;
@@ -23,18 +35,17 @@ struct bulk_rx {
     uintptr_t thread;     /* that received it */
     shunt_time read_timeout, read_deadline;
     atomic_size_t references;
-    atomic_size_t users;     /* reads and bulk_txs */
-    atomic_bool is_released; /* by the program: no new user may come */
-    atomic_bool is_settled;  /* publishes `status` and the prefetched bytes */
-    shunt_status status;     /* of the prefetch */
+    atomic_size_t users;                  /* reads and bulk_txs */
+    atomic_bool is_released;              /* by the program: no new user may come */
+    _Atomic enum prefetch_state prefetch; /* publishes the bytes, or the next two */
+    shunt_status status;
     char *error;
 
     /* The worker's. */
-    struct bulk_conn
-        *bulk_conn; /* NULL once the bulk_tx has been returned, or the connection is gone */
+    enum senders_memory memory;
+    struct bulk_conn *bulk_conn;
     uint32_t loan_id;
-    bool is_cut_off;
-    char *loss;          /* how */
+    char *loss;          /* how the connection was lost */
     shunt_status ending; /* OK, or what the program's reads get now that the call is over */
     struct list link, queue, sibling; /* the bulk_conn's, and two of the owner's */
     struct list reads;
@@ -87,7 +98,7 @@ bool bulk_rx_prefetch_early(struct bulk_rx *rx);
 
 static inline bool bulk_rx_is_settled(const struct bulk_rx *rx)
 {
-    return atomic_load_explicit(&rx->is_settled, memory_order_acquire);
+    return atomic_load_explicit(&rx->prefetch, memory_order_acquire) != PREFETCH_PENDING;
 }
 
 /* Decodes a settled bulk_rx's message, or fails as its prefetch did. Any thread. */
@@ -128,7 +139,7 @@ void bulk_rx_unuse(struct bulk_rx *rx);
 
 void bulk_rx_cut_off(struct bulk_conn *bulk_conn, const char *peer, const char *why);
 
-/* Sets the last error for a pull from a bulk_rx that has no bulk_conn. */
+/* Sets the last error for a pull from a bulk_rx whose memory is not held. */
 shunt_status bulk_rx_explain_loss(const struct bulk_rx *rx);
 
 /* Tells the sender, unless that has been done, that it can have its memory back. */

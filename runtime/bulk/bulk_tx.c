@@ -133,7 +133,7 @@ bool bulk_tx_post(struct bulk_tx *tx, struct connection *connection, struct fram
     list_append(&bulk_conn->txs[tx->id % BULK_TX_BUCKETS], &tx->bucket);
     shunt_store32(buf->bytes + offsetof(struct frame_header, arg), tx->id);
     if (tx->expires)
-        bulk_conn_watch_for_stall(bulk_conn);
+        connection_watch_for_stall(connection);
     return true;
 }
 

@@ -20,7 +20,8 @@ void bulk_rx_settle(struct bulk_rx *rx, shunt_status status)
         quota_claim_end(&rx->claim);
     if (status != SHUNT_OK || !rx->is_sizes_only)
         bulk_rx_return(rx);
-    atomic_store_explicit(&rx->is_settled, true, memory_order_release);
+    atomic_store_explicit(&rx->prefetch, status == SHUNT_OK ? PREFETCH_DONE : PREFETCH_FAILED,
+                          memory_order_release);
     rx->settle.run = tell_owner;
     scheduler_defer(rx->bulk_worker->scheduler, &rx->settle);
 }

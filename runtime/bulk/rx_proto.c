@@ -104,20 +104,24 @@ uint64_t rx_proto_abandon(struct bulk_read *read)
     return first;
 }
 
-bool rx_proto_has_stalled(const struct bulk_conn *bulk_conn)
+static bool has_stalled(const struct bulk_conn *bulk_conn)
 {
+    const struct stall_watch *stall = &bulk_conn->connection->stall;
+
     list_for_each (link, &bulk_conn->pulls)
-        if (pull_at(link)->read->began_in != bulk_conn->watches)
-            return connection_is_trickle(bulk_conn->connection, bulk_conn->received);
+        if (pull_at(link)->read->began_in != stall->period)
+            return stall_is_trickle(stall, stall->bulk_bytes);
     return false;
 }
 
-void rx_proto_fail_as_stalled(struct bulk_conn *bulk_conn)
+void rx_proto_fail_if_stalled(struct bulk_conn *bulk_conn)
 {
     static const char why[] =
         "it stalled: it has sent its bulk at under 16 KiB a second for as long as "
         "SHUNT_STALL_TIMEOUT allows; it may not be progressing its worker";
 
+    if (!has_stalled(bulk_conn))
+        return;
     log_line(warning_level(bulk_conn->bulk_worker->scheduler), "gave up on bulk from %s: %s",
              bulk_conn->connection->params.peer, why);
     while (!list_empty(&bulk_conn->pulls))
@@ -222,7 +226,7 @@ static void send_pull(const struct pull *pull, uint8_t *body, size_t size)
     shunt_store64(body, read->position + pull->offset);
     shunt_store64(body + sizeof(uint64_t), pull->size);
     bulk_conn_send(pull->bulk_conn, header, body, size);
-    bulk_conn_watch_for_stall(pull->bulk_conn);
+    connection_watch_for_stall(pull->bulk_conn->connection);
 }
 
 static void ask(struct bulk_conn *bulk_conn, struct bulk_read *read)
@@ -284,7 +288,7 @@ void rx_proto_run_advance(struct task *task)
 void rx_proto_begin(struct bulk_read *read)
 {
     read->bulk_conn = read->rx->bulk_conn;
-    read->began_in = read->bulk_conn->watches;
+    read->began_in = read->bulk_conn->connection->stall.period;
     carry_on(read);
 }
 
@@ -306,7 +310,7 @@ static void complete(struct pull *pull)
     read->rx->path = pull->path;
     read->retries = 0;
     if (pull->way != WAY_FRAMES) /* those were counted as they came */
-        pull->bulk_conn->received += pull->size;
+        pull->bulk_conn->connection->stall.bulk_bytes += pull->size;
     if (pull->asked_at)
         way_picker_note_piece(&pull->bulk_conn->picker, sample_of(pull), pull->size, pull->asked_at,
                               shunt_now());
@@ -501,7 +505,7 @@ void rx_proto_placed(struct bulk_conn *bulk_conn, uint32_t id, size_t size)
 
     if (!pull || pull->phase != PULL_FRAMED)
         return;
-    bulk_conn->received += size;
+    bulk_conn->connection->stall.bulk_bytes += size;
     window_advance(&pull->window, size);
     if (pull->window.span.size > 0)
         return;

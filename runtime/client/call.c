@@ -7,10 +7,10 @@ static void on_deadline(struct timer *timer)
     shunt_call *call = container_of(timer, shunt_call, timer);
     const struct call_queue *queue = call->queue;
 
-    if (call->slot && call->slot->conn->liveness.state == LIVENESS_SILENT)
+    if (call_state(call) == CALL_SENT && call->slot->conn->liveness.state == LIVENESS_SILENT)
         call_set_error(call, "%s did not end by its deadline: the server has stopped answering",
                        call->method->name);
-    else if (!call->request || call->slot || call->rx || !list_empty(&queue->ready))
+    else if (call_state(call) != CALL_QUEUED || !list_empty(&queue->ready))
         call_set_error(call, "%s did not end by its deadline", call->method->name);
     else if (!list_empty(&queue->passed_over))
         call_set_error(call, "%s was still waiting for a server that answers at its deadline",
@@ -26,7 +26,7 @@ static void run_cancel(struct task *task)
 {
     shunt_call *call = container_of(task, shunt_call, cancel);
 
-    if (call->launched_in_round && call->cancelled_ticket == shunt_call_ticket(call)) {
+    if (call_state(call) > CALL_POSTED && call->cancelled_ticket == shunt_call_ticket(call)) {
         call_set_error(call, "%s was cancelled", call->method->name);
         call_abort(call, SHUNT_CANCELLED);
     }

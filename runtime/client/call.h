@@ -2,6 +2,8 @@
 #ifndef CLIENT_CALL_H
 #define CLIENT_CALL_H
 
+#include <assert.h>
+
 #include <shunt/bulk.h>
 #include <shunt/call.h>
 
@@ -10,19 +12,26 @@
 #include "rpc/stream.h"
 
 enum call_phase {
-    CALL_IDLE,
-    CALL_RUNNING,
-    CALL_AWAITED /* running, and a thread sleeps on it */
+    PHASE_IDLE,
+    PHASE_RUNNING,
+    PHASE_AWAITED /* running, and a thread sleeps on it */
 };
 
 enum {
     CALL_ATTEMPTS_MAX = 3
 };
 
-/*
- * While it runs, a call is in one place: a slot of a connection, one of its call_queue's lists, or,
- * on a background channel, the post that takes it to the worker.
- */
+/* Where a call is. */
+enum call_state {
+    CALL_IDLE,
+    CALL_POSTED,        /* by another thread, and the worker has not seen it yet */
+    CALL_QUEUED,        /* its request waits for a connection or a slot */
+    CALL_SENT,          /* in a slot */
+    CALL_FETCHING_BULK, /* of its reply */
+    CALL_DELIVERING,    /* its stream's last messages, to their callback */
+    CALL_ENDING,        /* its status is set, and its interceptors and callback are due */
+};
+
 struct shunt_call {
     struct call_queue *queue;
     struct scheduler *scheduler;
@@ -32,10 +41,11 @@ struct shunt_call {
     void *arg;
     const void *reply;
     _Atomic uint32_t phase; /* its return to idle publishes the result */
+    _Atomic enum call_state state;
     shunt_status status;
     _Atomic uint64_t ticket; /* odd while it runs, so one read tells a cancel which call, if any */
     _Atomic uint64_t cancelled_ticket;
-    uint64_t launched_in_round; /* 0 unless the worker has it; only the worker writes this */
+    uint64_t launched_in_round;
     shunt_time timeout, fixed_deadline, parent_deadline; /* as set */
     shunt_time latest;                                   /* the earlier of those two deadlines */
     shunt_time deadline;                                 /* of the running call */
@@ -91,9 +101,31 @@ bool call_start_plain(shunt_call *call, const shunt_method *method, const void *
 shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
                         shunt_fn on_message, shunt_fn on_done, void *arg);
 
+static inline enum call_state call_state(const shunt_call *call)
+{
+    return atomic_load_explicit(&call->state, memory_order_relaxed);
+}
+
+static ALWAYS_INLINE void call_set_state(shunt_call *call, enum call_state next)
+{
+    static const unsigned comes_from[] = {
+        [CALL_IDLE] = 1 << CALL_ENDING,
+        [CALL_POSTED] = 1 << CALL_IDLE,
+        [CALL_QUEUED] =
+            1 << CALL_IDLE | 1 << CALL_POSTED | 1 << CALL_SENT | 1 << CALL_FETCHING_BULK,
+        [CALL_SENT] = 1 << CALL_IDLE | 1 << CALL_QUEUED,
+        [CALL_FETCHING_BULK] = 1 << CALL_SENT,
+        [CALL_DELIVERING] = 1 << CALL_SENT | 1 << CALL_FETCHING_BULK | 1 << CALL_ENDING,
+        [CALL_ENDING] = ~0U,
+    };
+
+    assert(!CHECKS_STATES || (comes_from[next] & 1U << call_state(call)));
+    atomic_store_explicit(&call->state, next, memory_order_relaxed);
+}
+
 static inline bool call_is_running(const shunt_call *call)
 {
-    return atomic_load_explicit(&call->phase, memory_order_acquire) != CALL_IDLE;
+    return atomic_load_explicit(&call->phase, memory_order_acquire) != PHASE_IDLE;
 }
 
 /* Whether it still has its request, because that never left or is idempotent. */

@@ -25,10 +25,11 @@ static inline void publish(void *owner)
     shunt_call *call = owner;
     uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
 
+    call_set_state(call, CALL_IDLE);
     atomic_store_explicit(&call->ticket, (ticket | 1) + 1, memory_order_relaxed);
     if (likely(!call->background))
-        atomic_store_explicit(&call->phase, CALL_IDLE, memory_order_release);
-    else if (atomic_exchange(&call->phase, CALL_IDLE) == CALL_AWAITED)
+        atomic_store_explicit(&call->phase, PHASE_IDLE, memory_order_release);
+    else if (atomic_exchange(&call->phase, PHASE_IDLE) == PHASE_AWAITED)
         futex_wake_all(&call->phase);
 }
 
@@ -67,8 +68,7 @@ static ALWAYS_INLINE void end(shunt_call *call, shunt_status status, bool discar
     shunt_fn on_done = call->on_done;
     void *arg = call->arg;
 
-    if (likely(call->launched_in_round))
-        call->launched_in_round = 0;
+    call_set_state(call, CALL_ENDING);
     timer_stop(&call->timer);
     call->status = status;
     if (unlikely(call->has_extras))
@@ -91,6 +91,7 @@ void call_conclude(shunt_call *call, shunt_status status)
         return;
     }
     call->status = status;
+    call_set_state(call, CALL_DELIVERING);
     list_append(&call->queue->lingering, &call->link);
     stream_detach(call->stream);
     stream_end_output(call->stream, status);
@@ -99,7 +100,8 @@ void call_conclude(shunt_call *call, shunt_status status)
 
 void call_abort(shunt_call *call, shunt_status status)
 {
-    if (call->launched_in_round == call->scheduler->rounds && !call->scheduler->in_round)
+    if (call_state(call) != CALL_POSTED && call->launched_in_round == call->scheduler->rounds &&
+        !call->scheduler->in_round)
         call->queue->never_progressed++;
     if (call->slot)
         client_conn_cancel(call, status);
@@ -224,7 +226,7 @@ static void on_prefetched(struct bulk_rx *rx)
     shunt_call *call = rx->owner;
 
     list_remove(&call->link);
-    if (rx->status != SHUNT_OK && rx->is_cut_off && call_may_go_again(call)) {
+    if (rx->prefetch == PREFETCH_FAILED && rx->memory == MEMORY_LOST && call_may_go_again(call)) {
         drop_rx(call);
         frame_buf_free(call->large_reply);
         call->large_reply = NULL;
@@ -256,6 +258,7 @@ static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
     }
     call->rx->settled = on_prefetched;
     call->rx->owner = call;
+    call_set_state(call, CALL_FETCHING_BULK);
     list_append(&call->queue->lingering, &call->link);
     bulk_rx_prefetch(call->rx);
     return SHUNT_WOULD_BLOCK;

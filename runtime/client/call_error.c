@@ -104,7 +104,7 @@ shunt_status call_report(const shunt_call *call, shunt_status status)
 /* As it is in an interceptor's `after`, too. */
 static bool has_result(const shunt_call *call)
 {
-    return !call_is_running(call) || (call_on_worker(call) && !call->launched_in_round);
+    return !call_is_running(call) || (call_on_worker(call) && call_state(call) == CALL_ENDING);
 }
 
 const char *shunt_call_error(const shunt_call *call)

@@ -19,6 +19,7 @@ void call_queue_set_aside(struct call_queue *queue, shunt_call *call, shunt_stat
 {
     list_remove(&call->link);
     call->status = status;
+    call_set_state(call, CALL_ENDING);
     list_append(&queue->ending, &call->link);
 }
 
@@ -90,6 +91,7 @@ static void wake_after_poll(struct timer *timer)
 void call_queue_add(struct call_queue *queue, shunt_call *call)
 {
     call->peer_ticket = 0;
+    call_set_state(call, CALL_QUEUED);
     list_append(&queue->waiting, &call->link);
     if (!scheduler_stale(queue->scheduler))
         call_queue_wake(queue);

@@ -68,7 +68,7 @@ static inline void mark_running(shunt_call *call)
     uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
 
     atomic_store_explicit(&call->ticket, ticket | 1, memory_order_relaxed);
-    atomic_store_explicit(&call->phase, CALL_RUNNING, memory_order_relaxed);
+    atomic_store_explicit(&call->phase, PHASE_RUNNING, memory_order_relaxed);
 }
 
 /* Once the request is encoded, for it may have pointed into these. */
@@ -87,6 +87,7 @@ static void launch(shunt_call *call)
 {
     mark_launched(call, call->deadline != SHUNT_FOREVER);
     if (is_cancelled(call) || call->deadline <= scheduler_now(call->scheduler)) {
+        call_set_state(call, CALL_QUEUED);
         list_append(&call->queue->lingering, &call->link);
         if (is_cancelled(call))
             scheduler_post(call->scheduler, &call->cancel);
@@ -183,6 +184,7 @@ static shunt_status start_packed(shunt_call *call, const void *request)
     if (call_on_worker(call)) {
         launch(call);
     } else {
+        call_set_state(call, CALL_POSTED);
         call->launch.run = run_launch;
         scheduler_post(call->scheduler, &call->launch);
     }

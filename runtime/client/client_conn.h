@@ -76,6 +76,7 @@ static inline void client_conn_take_slot(struct client_conn *conn, shunt_call *c
     slot->busy = true;
     slot->call = call;
     call->slot = slot;
+    call_set_state(call, CALL_SENT);
 }
 
 /* Completes the header of a CALL. False if it needs a new slot or method number first. */

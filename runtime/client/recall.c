@@ -31,7 +31,8 @@ static void unattach_locked(struct stream *stream)
     stream->outgoing = messages;
     list_for_each (link, &stream->txs)
         bulk_tx_withdraw(container_of(link, struct bulk_tx, link));
-    stream->closing |= stream->sendq->last.type == FRAME_CLOSE_SEND;
+    if (stream->sendq->last.type == FRAME_CLOSE_SEND)
+        stream->output = OUTPUT_CLOSE_QUEUED;
     stream->window -= connection->params.stream_window - STREAM_MIN_WINDOW;
     stream->uncredited = 0;
     stream->connection = NULL;

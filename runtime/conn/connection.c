@@ -3,66 +3,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/quantity.h"
-
-static void watch_for_stall(struct connection *connection)
-{
-    if (timer_running(&connection->stall_timer) || connection->stall_timeout == SHUNT_FOREVER)
-        return;
-    connection->written_before = connection->outbox.written;
-    connection->outbox.has_caught_up = false;
-    connection->received_before = connection->parts_received;
-    for (size_t track = 0; track < FRAME_TRACKS; track++)
-        connection->partials[track].is_watched = true;
-    timer_start(connection->outbox.scheduler, &connection->stall_timer, connection->stall_timeout);
-}
-
 static void on_blocked(struct outbox *outbox)
 {
-    watch_for_stall(container_of(outbox, struct connection, outbox));
-}
-
-/* A frame that began meanwhile has not had a whole timeout yet. */
-static bool has_stopped_sending(const struct connection *connection)
-{
-    for (size_t track = 0; track < FRAME_TRACKS; track++)
-        if (connection->partials[track].buf && connection->partials[track].is_watched)
-            return connection_is_trickle(connection,
-                                         connection->parts_received - connection->received_before);
-    return false;
-}
-
-static bool has_stopped_reading(const struct connection *connection)
-{
-    const struct outbox *outbox = &connection->outbox;
-
-    return !outbox_holds_only_streams(outbox) && !outbox->has_caught_up &&
-           connection_is_trickle(connection, outbox->written - connection->written_before);
-}
-
-static void check_for_stall(struct timer *timer)
-{
-    struct connection *connection = container_of(timer, struct connection, stall_timer);
-
-    /* It may be this worker that was held up. A running timer keeps the flush from starting anew.
-     */
-    timer_start(connection->outbox.scheduler, timer, connection->stall_timeout);
-    outbox_flush(&connection->outbox);
-    timer_stop(timer);
-
-    bool stopped_reading = has_stopped_reading(connection);
-    if (stopped_reading || has_stopped_sending(connection)) {
-        char why[200];
-
-        snprintf(why, sizeof why,
-                 "it stalled: it has %s under 16 KiB a second, for %s (SHUNT_STALL_TIMEOUT); "
-                 "it may not be progressing its worker",
-                 stopped_reading ? "read nothing, or" : "left a message unfinished, at",
-                 duration_text(connection->stall_timeout).text);
-        connection_drop(connection, why, true);
-    } else if (outbox_congested(&connection->outbox) || connection->partial_count > 0) {
-        watch_for_stall(connection);
-    }
+    connection_watch_for_stall(container_of(outbox, struct connection, outbox));
 }
 
 static void run_no_memory(struct task *task)
@@ -79,8 +22,7 @@ void connection_init(struct connection *connection, struct scheduler *scheduler,
         .side = side,
         .params = *params,
         .budget.limit = SIZE_MAX / 2,
-        .stall_timeout = SHUNT_FOREVER,
-        .stall_timer.fire = check_for_stall,
+        .stall.timeout = SHUNT_FOREVER,
         .no_memory.run = run_no_memory,
     };
     outbox_init(&connection->outbox, lane, scheduler);
@@ -118,7 +60,7 @@ void connection_close(struct connection *connection, const char *why)
         connection->bulk_ops->close(connection->bulk_conn, why);
     lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
     outbox_close(&connection->outbox);
-    timer_stop(&connection->stall_timer);
+    timer_stop(&connection->stall.timer);
     task_cancel(&connection->no_memory);
     for (size_t track = 0; track < FRAME_TRACKS; track++)
         frame_buf_free(take_partial(connection, &connection->partials[track]));
@@ -196,7 +138,7 @@ static void add_part(struct connection *connection, struct partial *partial,
     if (partial->buf)
         memcpy(partial->buf->bytes + partial->filled, part->body, part->size);
     partial->filled += part->size;
-    connection->parts_received += part->size;
+    connection->stall.part_bytes += part->size;
     if (partial->filled < partial->size)
         return;
 
@@ -250,10 +192,14 @@ static void begin_large(struct connection *connection, struct partial *partial,
         refuse(connection, header, refusal);
         return;
     }
-    *partial = (struct partial){buf, part->header.slot, .size = part->header.arg, .header = header,
-                                .refusal = refusal};
+    *partial = (struct partial){buf,
+                                part->header.slot,
+                                .size = part->header.arg,
+                                .header = header,
+                                .refusal = refusal,
+                                .began_in = connection->stall.period};
     connection->partial_count++;
-    watch_for_stall(connection);
+    connection_watch_for_stall(connection);
     add_part(connection, partial, part);
 }
 

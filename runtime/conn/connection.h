@@ -41,6 +41,7 @@ struct connection_bulk_ops {
     void *(*place)(struct bulk_conn *bulk_conn, uint32_t tag,
                    size_t *size); /* as a lane's events */
     void (*placed)(struct bulk_conn *bulk_conn, uint32_t tag, size_t size);
+    bool (*check_for_stall)(struct bulk_conn *bulk_conn);        /* whether to go on watching */
     void (*close)(struct bulk_conn *bulk_conn, const char *why); /* stops every transfer at once */
 };
 
@@ -64,9 +65,18 @@ struct partial {
     struct frame_buf *buf; /* NULL for a refused reply, which is only counted out */
     uint32_t slot;
     size_t filled, size; /* the size is 0 while the track is free */
-    bool is_watched;     /* it was there when the stall timer started */
+    uint64_t began_in;   /* the stall watch's period */
     struct frame_header header;
     enum refusal refusal;
+};
+
+/* Progress within one period of the timeout. What began amid a period is judged in the next. */
+struct stall_watch {
+    shunt_time timeout; /* SHUNT_FOREVER unless the side sets it */
+    struct timer timer;
+    uint64_t period;
+    uint64_t written_before;         /* the outbox's count at its start */
+    uint64_t part_bytes, bulk_bytes; /* received */
 };
 
 struct connection {
@@ -77,10 +87,7 @@ struct connection {
     struct budget budget;
     unsigned partial_count;
     struct partial partials[FRAME_TRACKS];
-    uint64_t parts_received;
-    shunt_time stall_timeout; /* SHUNT_FOREVER unless the side sets it */
-    struct timer stall_timer;
-    uint64_t written_before, received_before; /* when that timer started */
+    struct stall_watch stall;
 
     const struct connection_bulk_ops *bulk_ops;
     struct bulk_worker *bulk_worker;
@@ -118,10 +125,13 @@ static inline bool connection_is_open(const struct connection *connection)
 }
 
 /* Whether so many bytes are too few for a whole stall timeout. */
-static inline bool connection_is_trickle(const struct connection *connection, uint64_t size)
+static inline bool stall_is_trickle(const struct stall_watch *stall, uint64_t size)
 {
-    return size <= (uint64_t)(connection->stall_timeout / (SHUNT_SECOND / TRICKLE_RATE));
+    return size <= (uint64_t)(stall->timeout / (SHUNT_SECOND / TRICKLE_RATE));
 }
+
+/* Starts a period, unless one is running. The peer has been asked for something. */
+void connection_watch_for_stall(struct connection *connection);
 
 /* Lets go of the lane, after a last try at sending. Does not call `lost`. */
 void connection_close(struct connection *connection, const char *why);

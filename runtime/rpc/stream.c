@@ -26,7 +26,7 @@ void stream_wake(struct stream *stream)
 
 static bool can_send_locked(const struct stream *stream)
 {
-    return stream->window > 0 || stream->closed || stream->output_status != SHUNT_OK;
+    return stream->window > 0 || stream->output != OUTPUT_OPEN || stream->output_status != SHUNT_OK;
 }
 
 static bool bulk_is_released_locked(const struct stream *stream)

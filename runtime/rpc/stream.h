@@ -28,6 +28,12 @@ struct stream_events {
     void (*all_returned)(struct stream *stream); /* see stream_finish_sending() */
 };
 
+enum output_state {
+    OUTPUT_OPEN,
+    OUTPUT_CLOSE_QUEUED, /* the sender has closed it, and the peer is yet to be told */
+    OUTPUT_CLOSED,
+};
+
 struct stream {
     const struct stream_events *events;
     void *owner;
@@ -71,8 +77,8 @@ struct stream {
     shunt_status output_status; /* OK until no more may go; then what the sender is told */
     shunt_status send_failure;  /* OK, or why a message could not be copied */
     char *send_failure_text;
-    bool closed, closing; /* by the sender; the peer is yet to be told */
-    bool has_waiter;      /* in stream_await_take() */
+    enum output_state output;
+    bool has_waiter; /* in stream_await_take() */
     bool paused, wants_room, finished;
 };
 

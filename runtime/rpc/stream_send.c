@@ -14,10 +14,11 @@ void stream_flush_locked(struct stream *stream)
             stream_post_tx_locked(stream, buf);
         outbox_push(&stream->connection->outbox, stream->sendq, buf);
     }
-    if (stream->closing)
-        outbox_push_last(&stream->connection->outbox, stream->sendq,
-                         (struct frame_header){.type = FRAME_CLOSE_SEND});
-    stream->closing = false;
+    if (stream->output != OUTPUT_CLOSE_QUEUED)
+        return;
+    outbox_push_last(&stream->connection->outbox, stream->sendq,
+                     (struct frame_header){.type = FRAME_CLOSE_SEND});
+    stream->output = OUTPUT_CLOSED;
 }
 
 static void count_sent_locked(struct stream *stream)
@@ -114,7 +115,7 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
     if (unlikely(stream->send_failure)) /* only the sender writes it */
         return stream_check_sends(stream);
     stream_lock(stream);
-    bool is_closed = stream->closed;
+    bool is_closed = stream->output != OUTPUT_OPEN;
     *refusal = stream->output_status;
     if (*refusal == SHUNT_OK && !is_closed && stream->window <= 0) {
         stream->wants_room = true;
@@ -145,8 +146,8 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
 void stream_close_output(struct stream *stream)
 {
     stream_lock(stream);
-    if (!stream->closed && stream->send_failure == SHUNT_OK) {
-        stream->closed = stream->closing = true;
+    if (stream->output == OUTPUT_OPEN && stream->send_failure == SHUNT_OK) {
+        stream->output = OUTPUT_CLOSE_QUEUED;
         stream->wants_room = false;
         stream_notify_locked(stream);
     }

@@ -196,7 +196,7 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     connection_enable_bulk(&conn->base, conns->bulk_worker, conns->max_bulk);
     conn->base.stats = &conns->stats;
     conn->base.quota = conns->quota;
-    conn->base.stall_timeout = conns->stall_timeout;
+    conn->base.stall.timeout = conns->stall_timeout;
     take_half_of_budgets(conn, conns);
     list_append(&conns->open, &conn->link);
     conns->references++;
