@@ -39,6 +39,15 @@ static inline shunt_status out_of_memory(shunt_host *host)
     return SHUNT_RESOURCE_EXHAUSTED;
 }
 
+/* Puts '?' for each byte of a peer's text that is not printable ASCII. */
+static inline char *make_printable(char *text)
+{
+    for (char *at = text; *at; at++)
+        if (*at < ' ' || *at > '~')
+            *at = '?';
+    return text;
+}
+
 /* Unwatches and closes. Does nothing to a watch whose descriptor is -1. */
 static inline void watch_close(shunt_host *host, shunt_watch *watch)
 {

@@ -14,7 +14,7 @@ static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **lane)
     if (strcmp(link->lane->name, shunt_plugin.name) != 0)
         return context->host->error(SHUNT_UNIMPLEMENTED, "the message lane is not rdma");
 
-    const struct rdma_addr *addresses = &lane_of(link->lane)->id->route.addr;
+    const struct rdma_addr *addresses = &lane_of(link->lane)->endpoint.id->route.addr;
     struct rc_bulk *bulk = malloc(sizeof *bulk);
     if (!bulk)
         return out_of_memory(context->host);

@@ -7,7 +7,7 @@
 #ifndef TRANSPORTS_RDMA_BULK_H
 #define TRANSPORTS_RDMA_BULK_H
 
-#include "rdma/rc/cm.h"
+#include "rdma/rc/setup.h"
 
 enum {
     RC_RANGES_MAX = 120,

@@ -66,9 +66,9 @@ void rc_bulk_qp_end(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *
     rc_bulk_qp_free(qp, end, why);
 }
 
-static void break_off(struct rc_bulk_qp *qp)
+static void break_off(struct rc_endpoint *endpoint)
 {
-    rc_bulk_qp_end(qp, BULK_QP_BROKEN, qp->bulk->host->last_error());
+    rc_bulk_qp_end(rc_bulk_qp_at(endpoint), BULK_QP_BROKEN, endpoint->context->host->last_error());
 }
 
 void rc_bulk_qps_lose_device(struct rc_device *device, const char *why)
@@ -87,22 +87,22 @@ static void give_up(shunt_alarm *alarm)
     qp->bulk->host->error(SHUNT_UNAVAILABLE,
                           "it did not connect within %lld ms (see SHUNT_RDMA_TIMEOUT); the "
                           "fabric may drop its packets, or an end may not be progressing",
-                          (long long)(rc_bulk_qp_timeout(qp) / SHUNT_MS));
-    break_off(qp);
+                          (long long)(qp->endpoint.timeout / SHUNT_MS));
+    break_off(&qp->endpoint);
 }
 
 /* ---- Its start ---- */
 
 static void start_deadline(struct rc_bulk_qp *qp)
 {
-    qp->bulk->host->alarm_start(qp->bulk->host, &qp->deadline, rc_bulk_qp_timeout(qp));
+    qp->bulk->host->alarm_start(qp->bulk->host, &qp->deadline, qp->endpoint.timeout);
 }
 
 static void on_open(struct rc_bulk_qp *qp)
 {
     struct rc_bulk *bulk = qp->bulk;
 
-    qp->state = BULK_QP_OPEN;
+    qp->is_open = true;
     bulk->host->alarm_stop(bulk->host, &qp->deadline);
     bulk->link->tell(bulk->link, SHUNT_LOG_INFO, "rdma: a bulk QP joins %s (%s) to %s",
                      rc_device_name(qp->device), text_of(&qp->rail.own).text,
@@ -110,29 +110,45 @@ static void on_open(struct rc_bulk_qp *qp)
     rc_bulk_qp_wake(qp);
 }
 
-/*
- * A rejection is the peer's closing the bulk QP, and its note says why. If it is a stranger's, or
- * the note does not come, the deadline ends the bulk QP.
- */
-static void on_cm_event(struct rc_id_owner *owner, const struct rc_event *event)
+static void on_established(struct rc_endpoint *endpoint)
 {
-    struct rc_bulk_qp *qp = container_of(owner, struct rc_bulk_qp, id_owner);
-    bool is_dialling = qp->bulk->link->is_client && qp->state == BULK_QP_CONNECTING;
+    struct rc_bulk_qp *qp = rc_bulk_qp_at(endpoint);
+
+    if (!qp->bulk->link->is_client)
+        return;
+    send_note(qp->bulk, (struct rc_note){NOTE_READY, .serial = qp->serial, qp->rail});
+    on_open(qp);
+}
+
+/*
+ * A rejection is the peer's closing the bulk QP, and its note says why. If it is another program's,
+ * or the note does not come, the deadline ends the bulk QP.
+ */
+static void on_interrupted(struct rc_endpoint *endpoint, const struct rc_event *event)
+{
+    struct rc_bulk_qp *qp = rc_bulk_qp_at(endpoint);
+    bool is_dialling = qp->bulk->link->is_client && !qp->is_open;
 
     if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         rc_device_lost(qp->device);
     } else if (event->type == RDMA_CM_EVENT_DISCONNECTED ||
                event->type == RDMA_CM_EVENT_ADDR_CHANGE) {
         rc_bulk_qp_end(qp, BULK_QP_RETIRED, "its QP was disconnected");
-    } else if (!is_dialling || event->type == RDMA_CM_EVENT_REJECTED) {
-        return;
-    } else if (rc_bulk_qp_advance(qp, event) != SHUNT_OK) {
-        break_off(qp);
-    } else if (qp->state == BULK_QP_OPEN) {
-        send_note(qp->bulk, (struct rc_note){NOTE_READY, .serial = qp->serial, qp->rail});
-        on_open(qp);
+    } else if (is_dialling && event->type != RDMA_CM_EVENT_REJECTED) {
+        qp->bulk->host->system_error(event->status < 0 ? -event->status : EPROTO, "rdma_cm said %s",
+                                     rdma_event_str(event->type));
+        break_off(endpoint);
     }
 }
+
+static const struct rc_endpoint_ops endpoint_ops = {
+    .serves_reads = true,
+    .make_qp = rc_bulk_qp_make_verbs,
+    .check_peer = rc_bulk_qp_check_peer,
+    .established = on_established,
+    .failed = break_off,
+    .interrupted = on_interrupted,
+};
 
 struct rc_bulk_qp *rc_bulk_qp_find(struct rc_bulk *bulk, const struct rc_rail *rail)
 {
@@ -191,8 +207,10 @@ static struct rc_bulk_qp *bulk_qp_new(struct rc_bulk *bulk, const struct rc_rail
                               .deadline.ring = give_up,
                               .used_at = monotonic_time(),
                               .device = device,
-                              .id_owner.on_event = on_cm_event,
+                              .endpoint = {&endpoint_ops, bulk->context, .device = device},
                               .max_read = (uint32_t)min_size(local.max_message, RC_CHUNK)};
+    qp->endpoint.timeout =
+        bulk->host->setting_number(bulk->host, "SHUNT_RDMA_TIMEOUT") * RC_TIMEOUT_FACTOR;
     TAILQ_INIT(&qp->fetches);
     rc_device_hold(device);
     *free_place(bulk) = qp;
@@ -211,11 +229,11 @@ static shunt_status offer(struct rc_bulk_qp *qp)
         return status;
     if (!fill_randomly(&note.secrets, sizeof note.secrets))
         return bulk->host->system_error(errno, "there are no random numbers");
-    memcpy(qp->client_secret, note.secrets.client, RC_TOKEN_SIZE);
-    memcpy(qp->server_secret, note.secrets.server, RC_TOKEN_SIZE);
+    memcpy(qp->endpoint.peer_token, note.secrets.client, RC_TOKEN_SIZE);
+    memcpy(qp->endpoint.token, note.secrets.server, RC_TOKEN_SIZE);
     note.port = rdma_get_src_port(bulk->context->offer_listener);
     note.serial = qp->serial = ++bulk->serial;
-    qp->state = BULK_QP_OFFERED;
+    rc_endpoint_offer(&qp->endpoint);
     send_note(bulk, note);
     return SHUNT_OK;
 }
@@ -230,25 +248,11 @@ shunt_status rc_bulk_qp_start(struct rc_bulk *bulk, const struct rc_rail *rail,
     if (bulk->link->is_client) {
         send_note(bulk, (struct rc_note){NOTE_ASK, .serial = bulk->serial, *rail});
     } else if (offer(qp) != SHUNT_OK) {
-        break_off(qp);
+        break_off(&qp->endpoint);
         return bulk->host->error(SHUNT_UNAVAILABLE, "%s", bulk->why_excluded);
     }
     *made = qp;
     return SHUNT_OK;
-}
-
-bool rc_bulk_qp_claim(struct rc_context *context, const struct rc_event *request)
-{
-    struct rc_bulk_qp *qp;
-
-    LIST_FOREACH(qp, &context->qps, context_link)
-    if (qp->state == BULK_QP_OFFERED && rc_secret_matches(request, qp->client_secret))
-        break;
-    if (!qp)
-        return false;
-    if (rc_bulk_qp_accept(qp, request) != SHUNT_OK)
-        break_off(qp);
-    return true;
 }
 
 /* ---- Notes ---- */
@@ -266,7 +270,7 @@ static void on_ask(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct rc_
 static void on_offer(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct rc_note *note)
 {
     bulk->serial = note->serial;
-    if (qp && qp->state != BULK_QP_ASKED) {
+    if (qp && qp->endpoint.state != ENDPOINT_IDLE) {
         rc_bulk_qp_free(qp, BULK_QP_RETIRED, "the server offered a new QP");
         qp = NULL;
     }
@@ -275,11 +279,14 @@ static void on_offer(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct r
     if (!qp)
         return;
     qp->serial = note->serial;
-    memcpy(qp->client_secret, note->secrets.client, RC_TOKEN_SIZE);
-    memcpy(qp->server_secret, note->secrets.server, RC_TOKEN_SIZE);
+    memcpy(qp->endpoint.token, note->secrets.client, RC_TOKEN_SIZE);
+    memcpy(qp->endpoint.peer_token, note->secrets.server, RC_TOKEN_SIZE);
     start_deadline(qp);
-    if (rc_bulk_qp_dial(qp, note->port) != SHUNT_OK)
-        break_off(qp);
+    if (!rc_endpoint_connect(&qp->endpoint, from_ipv6(&qp->rail.own, 0),
+                             from_ipv6(&qp->rail.peer, note->port))) {
+        bulk->host->system_error(errno, "rdma_resolve_addr failed");
+        break_off(&qp->endpoint);
+    }
 }
 
 static void on_closed(struct rc_bulk *bulk, struct rc_bulk_qp *qp, struct rc_note *note)
@@ -288,10 +295,7 @@ static void on_closed(struct rc_bulk *bulk, struct rc_bulk_qp *qp, struct rc_not
     char why[WHY_MAX];
 
     note->why[sizeof note->why - 1] = '\0';
-    for (char *at = note->why; *at; at++)
-        if (*at < ' ' || *at > '~')
-            *at = '?';
-    snprintf(why, sizeof why, "at the other end, %s", note->why);
+    snprintf(why, sizeof why, "at the other end, %s", make_printable(note->why));
     if (qp && qp->serial == note->serial)
         rc_bulk_qp_free(qp, end, why);
     else if (end != BULK_QP_RETIRED)
@@ -320,6 +324,6 @@ void rc_bulk_qp_on_note(void *lane, const uint8_t *data, size_t size, int fd)
     else if (note.kind == NOTE_CLOSED)
         on_closed(bulk, qp, &note);
     else if (note.kind == NOTE_READY && !is_client && qp && qp->serial == note.serial &&
-             qp->state == BULK_QP_CONNECTING)
+             qp->endpoint.state != ENDPOINT_OFFERED && !qp->is_open)
         on_open(qp);
 }

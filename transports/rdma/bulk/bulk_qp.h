@@ -20,13 +20,6 @@ enum {
 
 _Static_assert((int)RC_RANGES_MAX <= (int)RC_BULK_QP_SLOTS, "they fit");
 
-enum rc_bulk_qp_state {
-    BULK_QP_ASKED,   /* client: no offer has come yet */
-    BULK_QP_OFFERED, /* server: no client has come yet */
-    BULK_QP_CONNECTING,
-    BULK_QP_OPEN,
-};
-
 /* Why a bulk QP ends. Unless it is BROKEN, its fetches fail with ABORTED and are tried again. */
 enum rc_bulk_qp_end {
     BULK_QP_RETIRED,  /* as by a revoked key; the rail is as good as ever */
@@ -67,15 +60,13 @@ struct rc_bulk_qp {
     struct rc_bulk *bulk;
     LIST_ENTRY(rc_bulk_qp) context_link;
     struct rc_rail rail;
-    enum rc_bulk_qp_state state;
-    uint32_t serial; /* of its offer; 0 before that */
-    uint8_t client_secret[RC_TOKEN_SIZE], server_secret[RC_TOKEN_SIZE];
-    shunt_alarm deadline; /* for opening */
+    struct rc_endpoint endpoint; /* IDLE while a client waits for the offer */
+    bool is_open;                /* at the server, only once the client has said that it is ready */
+    uint32_t serial;             /* of its offer; 0 before that */
+    shunt_alarm deadline;        /* for opening */
     shunt_time used_at;
 
     struct rc_device *device;
-    struct rdma_cm_id *id;
-    struct rc_id_owner id_owner;
     struct ibv_cq *cq;
     struct ibv_qp *verbs;
     uint32_t max_read, max_sinks;
@@ -88,6 +79,11 @@ struct rc_bulk_qp {
     size_t spare_count;
     struct ibv_mw *spare_windows[RC_SPARE_WINDOWS];
 };
+
+static inline struct rc_bulk_qp *rc_bulk_qp_at(struct rc_endpoint *endpoint)
+{
+    return container_of(endpoint, struct rc_bulk_qp, endpoint);
+}
 
 static inline bool rc_bulk_qp_is_reading(const struct rc_bulk_qp *qp)
 {
@@ -114,31 +110,17 @@ void rc_bulk_qp_free(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char 
 
 void rc_bulk_qp_on_note(void *lane, const uint8_t *data, size_t size, int fd);
 
-/* Takes a CONNECT_REQUEST that has a bulk QP's secret. False if it has not. */
-bool rc_bulk_qp_claim(struct rc_context *context, const struct rc_event *request);
-
 void rc_bulk_qps_lose_device(struct rc_device *device, const char *why);
 
 /* ---- bulk_qp_verbs.c ---- */
 
-/* Whether a connect or an accept has this secret. It takes as long for one guess as for another. */
-bool rc_secret_matches(const struct rc_event *event, const uint8_t secret[RC_TOKEN_SIZE]);
-
-/* Client: begins to connect. `port` is big-endian. */
-shunt_status rc_bulk_qp_dial(struct rc_bulk_qp *qp, uint16_t port);
-
-/* Client: takes the next step. Sets the state to BULK_QP_OPEN after the last. */
-shunt_status rc_bulk_qp_advance(struct rc_bulk_qp *qp, const struct rc_event *event);
-
-/* Server: gives the bulk QP the request's id, on failure too. */
-shunt_status rc_bulk_qp_accept(struct rc_bulk_qp *qp, const struct rc_event *request);
+/* Two of its endpoint's hooks. */
+shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint);
+shunt_status rc_bulk_qp_check_peer(struct rc_endpoint *endpoint, const struct rc_event *event);
 
 /* On a bulk QP that is not reading: posts an array of requests and waits, for a bounded time. */
 shunt_status rc_bulk_qp_run(struct rc_bulk_qp *qp, struct ibv_send_wr *requests, size_t count);
 
 void rc_bulk_qp_destroy_verbs(struct rc_bulk_qp *qp);
-
-/* How long a bulk QP may take to open. */
-shunt_time rc_bulk_qp_timeout(const struct rc_bulk_qp *qp);
 
 #endif

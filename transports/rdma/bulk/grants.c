@@ -94,7 +94,7 @@ static bool is_window_exact(const struct rc_mr *mr, const struct cursor *at)
 /* Binds and invalidations are waited for, and would have to wait behind this end's own READs. */
 static bool can_run(const struct rc_bulk_qp *qp)
 {
-    return qp && qp->state == BULK_QP_OPEN && !rc_bulk_qp_is_reading(qp);
+    return qp && qp->is_open && !rc_bulk_qp_is_reading(qp);
 }
 
 /* One failure is a QP that had just died. A device that keeps failing must not kill each new one.

@@ -151,7 +151,7 @@ static bool post_read(struct rc_bulk_qp *qp, struct rc_fetch *fetch)
 
 static bool has_room(const struct rc_bulk_qp *qp)
 {
-    return qp->state == BULK_QP_OPEN && qp->posted - qp->completed < RC_READ_SLOTS &&
+    return qp->is_open && qp->posted - qp->completed < RC_READ_SLOTS &&
            qp->bytes_posted < min_size(MOST_BYTES_POSTED, qp->bulk->memlock / 8 + 1);
 }
 
@@ -263,8 +263,7 @@ static void report(struct rc_bulk *bulk, struct rc_fetch *fetch)
 static bool has_work(const struct rc_bulk *bulk)
 {
     for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
-        if (bulk->qps[i] && bulk->qps[i]->state == BULK_QP_OPEN &&
-            !TAILQ_EMPTY(&bulk->qps[i]->fetches))
+        if (bulk->qps[i] && bulk->qps[i]->is_open && !TAILQ_EMPTY(&bulk->qps[i]->fetches))
             return true;
     return !TAILQ_EMPTY(&bulk->ended);
 }
@@ -296,7 +295,7 @@ bool rc_bulk_arm(shunt_poller *poller)
     for (size_t i = 0; i < RC_BULK_QPS_MAX; i++) {
         struct rc_bulk_qp *qp = bulk->qps[i];
 
-        if (!qp || qp->state != BULK_QP_OPEN || TAILQ_EMPTY(&qp->fetches))
+        if (!qp || !qp->is_open || TAILQ_EMPTY(&qp->fetches))
             continue;
         if (ibv_req_notify_cq(qp->cq, 0) != 0 || progress(qp) > 0)
             return false;

@@ -1,13 +1,15 @@
 #include "rdma/rc/cm.h"
 
 #include "rdma/system/locking.h"
+#include "secrets.h"
 
 enum {
     EVENTS_PER_ROUND = 32,
     REJECT_DATA_MAX = 148,
-    REJECT_NO_LISTENER = 8, /* InfiniBand's reasons */
-    REJECT_BY_PEER = 28,
+    RETRIES = 6, /* Soft-RoCE takes 7 for endless */
     ENDLESS_RETRIES = 7,
+    RNR_TIMER_1_MS = 13,   /* rdma_cm's own choice is 655 ms */
+    MOST_ACK_TIMEOUT = 17, /* 4.096 us << this: half a second */
 };
 
 bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event)
@@ -30,35 +32,128 @@ bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event)
     return true;
 }
 
-static bool is_from_shunt(const struct rc_event *event)
+bool rc_is_from_shunt(const struct rc_event *event)
 {
     return memcmp(event->data.shunt.magic, RC_MAGIC, sizeof event->data.shunt.magic) == 0 &&
            event->data.shunt.buffer_size >= 2 * SHUNT_LANE_MIN_FRAME;
 }
+
+bool rc_has_peer_token(const struct rc_endpoint *endpoint, const struct rc_event *event)
+{
+    return secrets_match(event->data.shunt.token, endpoint->peer_token, RC_TOKEN_SIZE);
+}
+
+/* ---- The QP ---- */
+
+/* A silent peer is probed within half the keepalive time, and given up within the other half. */
+static uint8_t ack_timeout(shunt_host *host)
+{
+    shunt_time limit = host->setting_number(host, "SHUNT_KEEPALIVE") / 2;
+    uint8_t exponent = MOST_ACK_TIMEOUT;
+
+    while ((RETRIES + 1) * ((shunt_time)4096 << exponent) > limit)
+        exponent--;
+    return exponent;
+}
+
+static shunt_status move_qp(struct rc_endpoint *endpoint, enum ibv_qp_state state)
+{
+    struct rc_device *device = endpoint->device;
+    shunt_host *host = device->context->host;
+    struct ibv_qp_attr attributes = {.qp_state = state};
+    int mask;
+
+    if (rdma_init_qp_attr(endpoint->id, &attributes, &mask) == 0) {
+        attributes.min_rnr_timer = RNR_TIMER_1_MS;
+        attributes.timeout = ack_timeout(host);
+        attributes.retry_cnt = RETRIES; /* whatever the peer asked for */
+        attributes.max_rd_atomic =
+            (uint8_t)min_size(attributes.max_rd_atomic, (size_t)device->limits.max_qp_init_rd_atom);
+        attributes.max_dest_rd_atomic =
+            (uint8_t)min_size(attributes.max_dest_rd_atomic, (size_t)device->limits.max_qp_rd_atom);
+        /* Whatever the peer asked for. A probe is an empty WRITE; no key allows any other. */
+        if (!endpoint->ops->serves_reads && !rc_device_is_iwarp(device))
+            attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+        errno = ibv_modify_qp(endpoint->qp, &attributes, mask);
+    }
+    return errno ? host->system_error(errno, "cannot set up a QP on %s", rc_device_name(device))
+                 : SHUNT_OK;
+}
+
+static shunt_status make_qp(struct rc_endpoint *endpoint)
+{
+    shunt_status status = endpoint->ops->make_qp(endpoint);
+
+    return status != SHUNT_OK ? status : move_qp(endpoint, IBV_QPS_INIT);
+}
+
+/* The move to INIT is repeated, with the rights that were agreed. */
+static shunt_status activate_qp(struct rc_endpoint *endpoint, const struct rc_event *event)
+{
+    static const enum ibv_qp_state states[] = {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
+    shunt_status status = endpoint->ops->check_peer(endpoint, event);
+
+    if (endpoint->state == ENDPOINT_REQUESTED && rc_device_is_iwarp(endpoint->device))
+        return status; /* there the kernel moves a client's QP */
+    for (size_t i = 0; i < sizeof states / sizeof *states && status == SHUNT_OK; i++)
+        status = move_qp(endpoint, states[i]);
+    return status;
+}
+
+/* Both ends disconnect, and neither that nor the peer's doing so stops the QP by itself. */
+void rc_endpoint_stop(struct rc_endpoint *endpoint)
+{
+    if (endpoint->state == ENDPOINT_OFFERED)
+        LIST_REMOVE(endpoint, offered_link);
+    if (endpoint->qp && endpoint->state != ENDPOINT_STOPPED) {
+        rdma_disconnect(endpoint->id);
+        ibv_modify_qp(endpoint->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    }
+    endpoint->state = ENDPOINT_STOPPED;
+}
+
+/* ---- Both ends ---- */
 
 static uint8_t clamp_reads(size_t wanted, int limit)
 {
     return (uint8_t)min_size(min_size(wanted, RC_READS_AT_ONCE), (size_t)limit);
 }
 
-/* Credits make waiting for a receiver needless; retries ride out another peer's abuse. */
-struct rdma_conn_param rc_conn_param(const struct rc_device *device, const struct ibv_qp *qp,
-                                     const uint8_t *token, struct rc_private_data *data,
-                                     size_t responder_resources, size_t initiator_depth)
+/*
+ * Accepts `request`, or with NULL sends one. Credits make waiting for a receiver needless; retries
+ * ride out another peer's abuse.
+ */
+static shunt_status send_parameters(struct rc_endpoint *endpoint, const struct rc_event *request)
 {
-    *data = (struct rc_private_data){.buffer_size = RC_BUFFER_SIZE};
-    memcpy(data->magic, RC_MAGIC, sizeof data->magic);
-    memcpy(data->token, token, RC_TOKEN_SIZE);
-    return (struct rdma_conn_param){
-        .private_data = data,
-        .private_data_len = sizeof *data,
-        .responder_resources = clamp_reads(responder_resources, device->limits.max_qp_rd_atom),
-        .initiator_depth = clamp_reads(initiator_depth, device->limits.max_qp_init_rd_atom),
-        .retry_count = RC_RETRIES,
+    shunt_host *host = endpoint->context->host;
+    const struct ibv_device_attr *limits = &endpoint->device->limits;
+    struct rc_private_data data = {.buffer_size = RC_BUFFER_SIZE};
+    struct rdma_conn_param param = {
+        .private_data = &data,
+        .private_data_len = sizeof data,
+        .retry_count = RETRIES,
         .rnr_retry_count = ENDLESS_RETRIES,
-        .srq = qp->srq != NULL,
-        .qp_num = qp->qp_num,
+        .srq = endpoint->qp->srq != NULL,
+        .qp_num = endpoint->qp->qp_num,
     };
+
+    memcpy(data.magic, RC_MAGIC, sizeof data.magic);
+    memcpy(data.token, endpoint->token, RC_TOKEN_SIZE);
+    if (endpoint->ops->serves_reads) {
+        param.responder_resources =
+            clamp_reads(request ? request->responder_resources : SIZE_MAX, limits->max_qp_rd_atom);
+        param.initiator_depth =
+            clamp_reads(request ? request->initiator_depth : SIZE_MAX, limits->max_qp_init_rd_atom);
+    }
+    if ((request ? rdma_accept : rdma_connect)(endpoint->id, &param) != 0)
+        return host->system_error(errno, "rdma_%s failed", request ? "accept" : "connect");
+    return SHUNT_OK;
+}
+
+static void establish(struct rc_endpoint *endpoint)
+{
+    endpoint->state = ENDPOINT_ESTABLISHED;
+    endpoint->ops->established(endpoint);
 }
 
 /* ---- The server ---- */
@@ -82,7 +177,7 @@ bool rc_screen(struct rc_context *context, const struct rc_event *request)
     const char *device = ibv_get_device_name(request->id->verbs->device);
     char why[WHY_MAX];
 
-    if (!is_from_shunt(request))
+    if (!rc_is_from_shunt(request))
         snprintf(why, sizeof why, "the request is not Shunt's, or is of another version");
     else if (rc_rank(context, device, request->id->port_num) < 0)
         snprintf(why, sizeof why, "SHUNT_DEVICES leaves out %s port %u", device,
@@ -90,203 +185,120 @@ bool rc_screen(struct rc_context *context, const struct rc_event *request)
     else
         return true;
     context->host->log(SHUNT_LOG_INFO, "rdma: turned a client down: %s", why);
-    rc_turn_down(request->id, is_from_shunt(request) ? RC_SEE_LOG : why);
+    rc_turn_down(request->id, rc_is_from_shunt(request) ? RC_SEE_LOG : why);
     return false;
 }
 
-shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request)
+shunt_status rc_endpoint_accept(struct rc_endpoint *endpoint, const struct rc_event *request)
 {
-    shunt_host *host = lane->context->host;
-    struct rc_private_data data;
+    endpoint->id = request->id;
+    endpoint->id->context = endpoint;
+    endpoint->state = ENDPOINT_ACCEPTING;
 
-    lane->id = request->id;
-    lane->id->context = &lane->id_owner;
-    lane->state = RC_ACCEPTING;
-    lane->lane.peer_address = lane->id->route.addr.dst_storage;
-
-    shunt_status status = rc_lane_make_qp(lane);
+    shunt_status status = make_qp(endpoint);
     if (status == SHUNT_OK)
-        status = rc_lane_activate_qp(lane, request->data.shunt.buffer_size);
-    if (status != SHUNT_OK) {
-        send_rejection(lane->id, RC_SEE_LOG);
-        return status;
-    }
+        status = activate_qp(endpoint, request);
+    if (status == SHUNT_OK)
+        return send_parameters(endpoint, request);
+    send_rejection(endpoint->id, RC_SEE_LOG);
+    return status;
+}
 
-    struct rdma_conn_param param = rc_conn_param(lane->device, lane->qp, lane->token, &data, 0, 0);
-    return rdma_accept(lane->id, &param) == 0 ? SHUNT_OK
-                                              : host->system_error(errno, "rdma_accept failed");
+void rc_endpoint_notify(struct rc_endpoint *endpoint)
+{
+    rdma_notify(endpoint->id, IBV_EVENT_COMM_EST);
+    establish(endpoint);
+}
+
+void rc_endpoint_offer(struct rc_endpoint *endpoint)
+{
+    endpoint->state = ENDPOINT_OFFERED;
+    LIST_INSERT_HEAD(&endpoint->context->offered, endpoint, offered_link);
+}
+
+static void on_offer_taken(struct rc_context *context, const struct rc_event *request)
+{
+    struct rc_endpoint *endpoint;
+
+    if (!rc_screen(context, request))
+        return;
+    LIST_FOREACH(endpoint, &context->offered, offered_link)
+    if (rc_has_peer_token(endpoint, request))
+        break;
+    if (!endpoint) {
+        rc_turn_down(request->id,
+                     "it made no such offer, so it may be another server at that address");
+        return;
+    }
+    LIST_REMOVE(endpoint, offered_link);
+    if (rc_endpoint_accept(endpoint, request) != SHUNT_OK)
+        endpoint->ops->failed(endpoint);
 }
 
 /* ---- The client ---- */
 
-static void give_up_connecting(shunt_alarm *alarm)
+static int timeout_ms(const struct rc_endpoint *endpoint)
 {
-    struct rc_lane *lane = container_of(alarm, struct rc_lane, alarm);
-    char why[WHY_MAX];
-
-    snprintf(why, sizeof why,
-             "rdma_cm had no answer from %s within %lld ms (see SHUNT_RDMA_TIMEOUT); the fabric "
-             "may drop its packets (for RoCE, UDP port 4791), or the server may not be progressing "
-             "its worker",
-             address_text(&lane->lane.peer_address).text, (long long)(lane->timeout / SHUNT_MS));
-    rc_lane_fail(lane, why, true);
+    return (int)min_size((size_t)(endpoint->timeout / SHUNT_MS), INT32_MAX);
 }
 
-static int timeout_ms(const struct rc_lane *lane)
+/* With no source address the routing table would choose the NIC. */
+bool rc_endpoint_connect(struct rc_endpoint *endpoint, struct sockaddr_storage source,
+                         struct sockaddr_storage destination)
 {
-    return (int)min_size((size_t)(lane->timeout / SHUNT_MS), INT32_MAX);
+    endpoint->state = ENDPOINT_RESOLVING_ADDRESS;
+    return rc_create_id(endpoint->context->channel, &endpoint->id, endpoint) == 0 &&
+           rdma_resolve_addr(endpoint->id, (struct sockaddr *)&source,
+                             (struct sockaddr *)&destination, timeout_ms(endpoint)) == 0;
 }
 
-shunt_status rc_dial(struct rc_context *context, const struct destination *destinations,
-                     size_t count, const uint8_t *token, bool is_last_choice, shunt_lane **made)
+static shunt_status resolve_route(struct rc_endpoint *endpoint)
 {
-    shunt_host *host = context->host;
-    struct sockaddr_storage source;
-    size_t chosen;
-    shunt_status status = choose_source(context, destinations, count, &source, &chosen);
-
-    if (status != SHUNT_OK)
-        return status;
-
-    struct rc_lane *lane = rc_lane_new(context, RC_CONNECTING);
-    if (!lane)
-        return out_of_memory(host);
-    if (token)
-        memcpy(lane->token, token, RC_TOKEN_SIZE);
-    lane->lane.peer_address = destinations[chosen].address;
-    lane->timeout =
-        host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_last_choice ? RC_TIMEOUT_FACTOR : 1);
-    if (rc_create_id(context->channel, &lane->id, &lane->id_owner) != 0 ||
-        rdma_resolve_addr(lane->id, (struct sockaddr *)&source,
-                          (struct sockaddr *)&lane->lane.peer_address, timeout_ms(lane)) != 0) {
-        status = host->system_error(errno, "rdma_cm cannot reach %s",
-                                    address_text(&lane->lane.peer_address).text);
-        lane->lane.ops->close(&lane->lane);
-        return status;
-    }
-    lane->dialled_at = monotonic_time();
-    lane->alarm.ring = give_up_connecting; /* rdma_cm itself would try for over a minute */
-    host->alarm_start(host, &lane->alarm, lane->timeout);
-    *made = &lane->lane;
+    endpoint->state = ENDPOINT_RESOLVING_ROUTE;
+    if (rdma_resolve_route(endpoint->id, timeout_ms(endpoint)) != 0)
+        return endpoint->context->host->system_error(errno, "rdma_resolve_route failed");
     return SHUNT_OK;
 }
 
-shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t length,
-                        shunt_lane **lane)
+static shunt_status send_request(struct rc_endpoint *endpoint)
 {
-    struct destination destination = {.link_layer = IBV_LINK_LAYER_UNSPECIFIED};
+    endpoint->state = ENDPOINT_REQUESTED;
 
-    memcpy(&destination.address, address, min_size(length, sizeof destination.address));
-    return rc_dial(context, &destination, 1, NULL, true, lane);
+    shunt_status status = make_qp(endpoint);
+    return status != SHUNT_OK ? status : send_parameters(endpoint, NULL);
 }
 
-/* Opening the device can be slow, and should not count against the server. */
-static shunt_status send_request(struct rc_lane *lane)
+static shunt_status take_response(struct rc_endpoint *endpoint, const struct rc_event *event)
 {
-    shunt_host *host = lane->context->host;
-    shunt_time timeout_left = lane->timeout - (monotonic_time() - lane->dialled_at);
-    struct rc_private_data data;
-    shunt_status status = rc_lane_make_qp(lane);
+    shunt_status status = activate_qp(endpoint, event);
 
     if (status != SHUNT_OK)
         return status;
-
-    struct rdma_conn_param param = rc_conn_param(lane->device, lane->qp, lane->token, &data, 0, 0);
-    host->alarm_start(host, &lane->alarm, timeout_left);
-    return rdma_connect(lane->id, &param) == 0 ? SHUNT_OK
-                                               : host->system_error(errno, "rdma_connect failed");
-}
-
-/* InfiniBand and RoCE give CONNECT_RESPONSE, and iWARP gives ESTABLISHED. */
-static shunt_status take_response(struct rc_lane *lane, const struct rc_event *event)
-{
-    shunt_host *host = lane->context->host;
-
-    if (!is_from_shunt(event))
-        return host->error(SHUNT_UNAVAILABLE,
-                           "it is not Shunt: rdma_cm's answer is another program's");
-
-    shunt_status status = rc_lane_activate_qp(lane, event->data.shunt.buffer_size);
-    if (status == SHUNT_OK && event->type == RDMA_CM_EVENT_CONNECT_RESPONSE &&
-        rdma_establish(lane->id) != 0)
-        status = host->system_error(errno, "rdma_establish failed");
-    if (status == SHUNT_OK)
-        rc_lane_open(lane);
-    return status;
+    if (event->type == RDMA_CM_EVENT_CONNECT_RESPONSE && rdma_establish(endpoint->id) != 0)
+        return endpoint->context->host->system_error(errno, "rdma_establish failed");
+    establish(endpoint);
+    return SHUNT_OK;
 }
 
 /* ---- Events ---- */
 
-static shunt_status explain_rejection(const struct rc_lane *lane, struct rc_event event)
+static shunt_status advance(struct rc_endpoint *endpoint, const struct rc_event *event)
 {
-    shunt_host *host = lane->context->host;
-    size_t magic_size = sizeof event.data.shunt.magic;
-
-    if (event.status == REJECT_NO_LISTENER ||
-        (event.status == -ECONNREFUSED && !event.data.bytes[0]))
-        return host->error(SHUNT_UNAVAILABLE, "it has no RDMA listener on that port");
-    if (memcmp(event.data.bytes, RC_MAGIC, magic_size) != 0)
-        return host->error(SHUNT_UNAVAILABLE, "rdma_cm's request was rejected%s (reason %d)",
-                           event.status == REJECT_BY_PEER ? " by a program that is not Shunt" : "",
-                           event.status);
-    for (char *at = event.data.bytes + magic_size; *at; at++)
-        if (*at < ' ' || *at > '~')
-            *at = '?';
-    return host->error(SHUNT_UNAVAILABLE, "the server rejected it: %s",
-                       event.data.bytes + magic_size);
-}
-
-static shunt_status advance(struct rc_lane *lane, const struct rc_event *event)
-{
-    shunt_host *host = lane->context->host;
-
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        if (rdma_resolve_route(lane->id, timeout_ms(lane)) != 0)
-            return host->system_error(errno, "rdma_resolve_route failed");
-        return SHUNT_OK;
+        return resolve_route(endpoint);
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return send_request(lane);
-    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+        return send_request(endpoint);
+    case RDMA_CM_EVENT_CONNECT_RESPONSE: /* a client's on InfiniBand and RoCE, but not on iWARP */
     case RDMA_CM_EVENT_ESTABLISHED:
-        if (lane->state == RC_ACCEPTING)
-            rc_lane_open(lane);
-        return lane->state == RC_CONNECTING ? take_response(lane, event) : SHUNT_OK;
-    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+        if (endpoint->state == ENDPOINT_REQUESTED)
+            return take_response(endpoint, event);
+        if (endpoint->state == ENDPOINT_ACCEPTING)
+            establish(endpoint);
         return SHUNT_OK;
-    case RDMA_CM_EVENT_REJECTED:
-        return explain_rejection(lane, *event);
-    case RDMA_CM_EVENT_DEVICE_REMOVAL:
-        return host->error(SHUNT_UNAVAILABLE, "its RDMA device was removed");
-    case RDMA_CM_EVENT_ADDR_CHANGE:
-        return host->error(SHUNT_UNAVAILABLE,
-                           "the hardware address of the interface under %s changed, "
-                           "as it does when a bond fails over",
-                           lane->lane.detail);
     default:
-        return host->system_error(
-            event->status < 0 ? -event->status : EPROTO, "rdma_cm cannot reach %s (%s)",
-            address_text(&lane->lane.peer_address).text, rdma_event_str(event->type));
-    }
-}
-
-void rc_lane_on_cm_event(struct rc_id_owner *owner, const struct rc_event *event)
-{
-    struct rc_lane *lane = container_of(owner, struct rc_lane, id_owner);
-    char why[WHY_MAX];
-
-    if (lane->state == RC_FAILED)
-        return;
-    if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && lane->device) {
-        rc_device_lost(lane->device);
-    } else if (event->type == RDMA_CM_EVENT_DISCONNECTED) {
-        rc_device_catch_up(lane->device); /* its last frames may not have been polled yet */
-        rc_lane_fail(lane, PEER_LEFT, false);
-    } else if (advance(lane, event) != SHUNT_OK) {
-        snprintf(why, sizeof why, "%s", lane->context->host->last_error());
-        if (lane->state == RC_OPEN)
-            rc_device_catch_up(lane->device);
-        rc_lane_fail(lane, why, lane->state != RC_ACCEPTING);
+        endpoint->ops->interrupted(endpoint, event);
+        return SHUNT_OK;
     }
 }
 
@@ -297,11 +309,12 @@ void rc_on_cm_events(shunt_watch *watch, uint32_t events)
 
     (void)events;
     for (int i = 0; i < EVENTS_PER_ROUND && rc_next_event(context->channel, &event); i++) {
-        struct rc_id_owner *owner = event.id->context;
+        struct rc_endpoint *endpoint = event.id->context;
 
         if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
-            rc_on_offer_taken(context, &event);
-        else if (event.id != context->offer_listener)
-            owner->on_event(owner, &event);
+            on_offer_taken(context, &event);
+        else if (event.id != context->offer_listener && endpoint->state != ENDPOINT_STOPPED &&
+                 advance(endpoint, &event) != SHUNT_OK)
+            endpoint->ops->failed(endpoint);
     }
 }

@@ -1,15 +1,19 @@
-/* Setting lanes up with rdma_cm: as a first lane, or offered to a client that came another way. */
+/*
+ * The one state machine that connects an RC QP by rdma_cm. A message lane and a bulk QP each have
+ * an endpoint, and supply its hooks. The owner keeps the deadline, since rdma_cm's is over a
+ * minute.
+ */
 #ifndef TRANSPORTS_RDMA_CM_H
 #define TRANSPORTS_RDMA_CM_H
 
-#include "rdma/rc/addresses.h"
-#include "rdma/rc/lane.h"
+#include "rdma/rc/device.h"
 
 #define RC_MAGIC "Shunt\x01\r\n"
 /* Anyone can draw a rejection, so it tells nothing about this host. */
 #define RC_SEE_LOG "it cannot take this connection by RDMA; its log says why at SHUNT_LOG=info"
 
 enum {
+    RC_TOKEN_SIZE = 16,
     RC_READS_AT_ONCE = 16,
     RC_TIMEOUT_FACTOR = 6, /* for a connect that is not holding a fallback up */
 };
@@ -33,51 +37,72 @@ struct rc_event {
     } data;
 };
 
+enum rc_endpoint_state {
+    ENDPOINT_IDLE,
+    ENDPOINT_RESOLVING_ADDRESS, /* a client goes through these three */
+    ENDPOINT_RESOLVING_ROUTE,
+    ENDPOINT_REQUESTED,
+    ENDPOINT_OFFERED, /* a server waits here for the client that has its `peer_token` */
+    ENDPOINT_ACCEPTING,
+    ENDPOINT_ESTABLISHED,
+    ENDPOINT_STOPPED,
+};
+
+struct rc_endpoint {
+    const struct rc_endpoint_ops *ops;
+    struct rc_context *context;
+    enum rc_endpoint_state state;
+    struct rdma_cm_id *id; /* the owner destroys it */
+    struct rc_device *device;
+    struct ibv_qp *qp;
+    shunt_time timeout;
+    uint8_t token[RC_TOKEN_SIZE], peer_token[RC_TOKEN_SIZE]; /* what it sends, and expects */
+    LIST_ENTRY(rc_endpoint) offered_link;
+};
+
+/* The last three may free the endpoint. */
+struct rc_endpoint_ops {
+    bool serves_reads;
+    /* Sets `device` and `qp`, on the device that `id` is bound to. */
+    shunt_status (*make_qp)(struct rc_endpoint *endpoint);
+    /* Checks the peer's request or response, once the QP has been made. */
+    shunt_status (*check_peer)(struct rc_endpoint *endpoint, const struct rc_event *event);
+    void (*established)(struct rc_endpoint *endpoint);
+    /* A step has failed, with the last error. */
+    void (*failed)(struct rc_endpoint *endpoint);
+    /* An event that is not a step of connecting, such as a rejection or a disconnection. */
+    void (*interrupted)(struct rc_endpoint *endpoint, const struct rc_event *event);
+};
+
+/* Client: begins to connect. False with errno. */
+bool rc_endpoint_connect(struct rc_endpoint *endpoint, struct sockaddr_storage source,
+                         struct sockaddr_storage destination);
+
+/* Server: accepts the request to the context's `offer_listener` that has `peer_token`. */
+void rc_endpoint_offer(struct rc_endpoint *endpoint);
+
+/* Server: gives the endpoint the request's id, on failure too. The caller must log a failure. */
+shunt_status rc_endpoint_accept(struct rc_endpoint *endpoint, const struct rc_event *request);
+
+/* Server: data has overtaken the client's last word to rdma_cm, so the connection is made. */
+void rc_endpoint_notify(struct rc_endpoint *endpoint);
+
+/* Withdraws its offer, disconnects, and fails its QP. No hook runs after this. */
+void rc_endpoint_stop(struct rc_endpoint *endpoint);
+
+/* It takes as long for one guess as for another. */
+bool rc_has_peer_token(const struct rc_endpoint *endpoint, const struct rc_event *event);
+bool rc_is_from_shunt(const struct rc_event *event);
+
 /* False if there is none. */
 bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event);
 
 void rc_on_cm_events(shunt_watch *watch, uint32_t events);
-
-/* For a connect or an accept. It points to `data`, which this fills in. */
-struct rdma_conn_param rc_conn_param(const struct rc_device *device, const struct ibv_qp *qp,
-                                     const uint8_t *token, struct rc_private_data *data,
-                                     size_t responder_resources, size_t initiator_depth);
 
 /* Turns a CONNECT_REQUEST down and destroys its id. Anyone may read `why`. */
 void rc_turn_down(struct rdma_cm_id *id, const char *why);
 
 /* Turns the request down, and returns false, unless it is Shunt's and its device is allowed. */
 bool rc_screen(struct rc_context *context, const struct rc_event *request);
-
-/* Gives the lane the request's id, on failure too. The caller must log a failure. */
-shunt_status rc_accept(struct rc_lane *lane, const struct rc_event *request);
-
-/* Begins to connect, by a local address that can reach one of `destinations`. */
-shunt_status rc_dial(struct rc_context *context, const struct destination *destinations,
-                     size_t count, const uint8_t *token, bool is_last_choice, shunt_lane **lane);
-
-/* Binds a new id and listens. An IPv6 wildcard covers IPv4. */
-shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *channel,
-                                const struct sockaddr *address, struct rdma_cm_id **id);
-
-/* Starts the context's `offer_listener`, unless it has one. */
-shunt_status rc_listen_for_offers(struct rc_context *context);
-
-/* A CONNECT_REQUEST on the context's `offer_listener`. */
-void rc_on_offer_taken(struct rc_context *context, const struct rc_event *request);
-
-/* The tables' functions. */
-shunt_status rc_listen(void *context, const struct sockaddr *address, socklen_t length,
-                       shunt_listener **listener);
-void rc_pause(shunt_listener *listener, bool paused);
-void rc_unlisten(shunt_listener *listener);
-shunt_status rc_adopt(void *context, void *incoming, shunt_lane **lane);
-void rc_reject(void *incoming);
-shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t length,
-                        shunt_lane **lane);
-shunt_status rc_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],
-                      size_t *size, shunt_lane **lane);
-shunt_status rc_join(void *context, const shunt_peer *peer, const uint8_t *offer, size_t size,
-                     shunt_lane **lane);
 
 #endif

@@ -1,5 +1,5 @@
 /* A device's completion queue: polling it, and sleeping on it. */
-#include "rdma/bulk/bulk_qp.h"
+#include "rdma/rc/lane.h"
 
 void rc_device_post_receives(struct rc_device *device)
 {
@@ -146,6 +146,6 @@ void rc_device_on_completion_event(shunt_watch *watch, uint32_t events)
         rc_device_lost(device);
     if (owner == device)
         rc_device_start_polling(device);
-    else
-        rc_bulk_qp_wake(owner);
+    else /* a bulk QP's queue, whose context is its poller */
+        device->context->host->activate(device->context->host, owner);
 }

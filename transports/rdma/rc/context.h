@@ -17,25 +17,21 @@ enum {
     WHY_MAX = 400
 };
 
-struct rc_event;
-
-/* What the `context` of a connection's rdma_cm id points to. */
-struct rc_id_owner {
-    void (*on_event)(struct rc_id_owner *owner, const struct rc_event *event);
-};
+struct rc_device;
 
 struct rc_context {
     shunt_host *host;
-    struct rdma_event_channel *channel; /* of its lanes, and of `offer_listener` */
+    struct rdma_event_channel *channel; /* of its endpoints, and of `offer_listener` */
     shunt_watch cm_watch;
     LIST_HEAD(, rc_device) devices;
-    LIST_HEAD(, rc_lane) offered;      /* lanes that wait for their client */
+    LIST_HEAD(, rc_endpoint) offered;  /* those that wait for their client */
     struct rdma_cm_id *offer_listener; /* where those clients come */
     struct routes *routes;             /* once a route has been checked */
     char chosen_devices[256];          /* SHUNT_DEVICES */
     char sysfs[256];                   /* SHUNT_SYSFS */
     LIST_HEAD(, rc_bulk_qp) qps;       /* of all its bulk lanes, the newest first */
     size_t bulk_lane_count;
+    void (*on_device_lost)(struct rc_device *device, const char *why); /* ends its bulk QPs */
 };
 
 /* A non-blocking event channel that `watch` is started on. NULL, with the last error, on failure.

@@ -1,5 +1,5 @@
 #include "descriptors.h"
-#include "rdma/bulk/bulk_qp.h"
+#include "rdma/rc/lane.h"
 #include "rdma/system/locking.h"
 
 enum {
@@ -26,7 +26,7 @@ void rc_device_lost(struct rc_device *device)
     for (size_t i = 0; i < RC_BUCKETS; i++)
         LIST_FOREACH(lane, &device->lanes[i], bucket_link)
     rc_lane_fail(lane, why, true);
-    rc_bulk_qps_lose_device(device, why);
+    device->context->on_device_lost(device, why);
     if (device->holders == 0)
         host->alarm_start(host, &device->close_alarm, 0);
 }

@@ -5,17 +5,15 @@
 #include <inttypes.h>
 
 enum {
-    STUCK_TICKS = 3,
-    RNR_TIMER_1_MS = 13,   /* rdma_cm's own choice is 655 ms */
-    MOST_ACK_TIMEOUT = 17, /* 4.096 us << this: half a second */
+    STUCK_TICKS = 3
 };
 
 /* How long a closed QP is given to report its last receive, which Soft-RoCE never does. */
 #define LAST_RECEIVE_WAIT (50 * SHUNT_MS)
 
-static shunt_time half_keepalive(shunt_host *host)
+static shunt_time tick_period(shunt_host *host)
 {
-    return host->setting_number(host, "SHUNT_KEEPALIVE") / 2;
+    return host->setting_number(host, "SHUNT_KEEPALIVE") / 4;
 }
 
 static void set_alarm(struct rc_lane *lane, void (*ring)(shunt_alarm *alarm), shunt_time delay)
@@ -25,45 +23,6 @@ static void set_alarm(struct rc_lane *lane, void (*ring)(shunt_alarm *alarm), sh
 }
 
 /* ---- The QP ---- */
-
-/* A silent peer is probed within half the keepalive time, and given up within the other half. */
-static uint8_t ack_timeout(shunt_host *host)
-{
-    uint8_t exponent = MOST_ACK_TIMEOUT;
-
-    while ((RC_RETRIES + 1) * ((shunt_time)4096 << exponent) > half_keepalive(host))
-        exponent--;
-    return exponent;
-}
-
-shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
-                        enum ibv_qp_state state, bool serves_reads)
-{
-    shunt_host *host = device->context->host;
-    struct ibv_qp_attr attributes = {.qp_state = state};
-    int mask;
-
-    if (rdma_init_qp_attr(id, &attributes, &mask) == 0) {
-        attributes.min_rnr_timer = RNR_TIMER_1_MS;
-        attributes.timeout = ack_timeout(host);
-        attributes.retry_cnt = RC_RETRIES; /* whatever the peer asked for */
-        attributes.max_rd_atomic =
-            (uint8_t)min_size(attributes.max_rd_atomic, (size_t)device->limits.max_qp_init_rd_atom);
-        attributes.max_dest_rd_atomic =
-            (uint8_t)min_size(attributes.max_dest_rd_atomic, (size_t)device->limits.max_qp_rd_atom);
-        /* Whatever the peer asked for. A probe is an empty WRITE; no key allows any other. */
-        if (!serves_reads && !rc_device_is_iwarp(device))
-            attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-        errno = ibv_modify_qp(qp, &attributes, mask);
-    }
-    return errno ? host->system_error(errno, "cannot set up a QP on %s", rc_device_name(device))
-                 : SHUNT_OK;
-}
-
-static shunt_status move_qp(struct rc_lane *lane, enum ibv_qp_state state)
-{
-    return rc_move_qp(lane->device, lane->id, lane->qp, state, false);
-}
 
 /* No query gives the inline limit, and asking for too much fails. */
 static struct ibv_qp *create_qp(struct rc_lane *lane, struct rc_device *device)
@@ -92,7 +51,7 @@ static struct ibv_qp *create_qp(struct rc_lane *lane, struct rc_device *device)
 shunt_status rc_lane_make_qp(struct rc_lane *lane)
 {
     struct rc_device *device;
-    shunt_status status = rc_device_for(lane->context, lane->id->verbs->device, &device);
+    shunt_status status = rc_device_for(lane->context, lane->endpoint.id->verbs->device, &device);
 
     if (status == SHUNT_OK)
         status = rc_device_promise(device, RC_LEAST_WINDOW, RC_SEND_SLOTS);
@@ -104,27 +63,14 @@ shunt_status rc_lane_make_qp(struct rc_lane *lane)
         device->send_slots -= RC_SEND_SLOTS;
         return rc_error_making(lane->context->host, errno, "a QP");
     }
-    lane->device = device;
+    lane->device = lane->endpoint.device = device;
+    lane->endpoint.qp = lane->qp;
     lane->window = lane->peer_credits = RC_LEAST_WINDOW;
     rc_device_hold(device);
     LIST_INSERT_HEAD(&device->lanes[lane->qp->qp_num % RC_BUCKETS], lane, bucket_link);
     snprintf(lane->lane.detail, sizeof lane->lane.detail, "%.40s port %u", rc_device_name(device),
-             lane->id->port_num);
-    return move_qp(lane, IBV_QPS_INIT);
-}
-
-shunt_status rc_lane_activate_qp(struct rc_lane *lane, uint32_t peer_buffer_size)
-{
-    lane->send_size = (uint32_t)min_size(peer_buffer_size, RC_BUFFER_SIZE);
-    lane->lane.max_frame = lane->send_size - sizeof(struct rc_header) - sizeof(uint16_t);
-    lane->credits = RC_LEAST_WINDOW;
-    if (lane->state == RC_CONNECTING && rc_device_is_iwarp(lane->device))
-        return SHUNT_OK; /* there the kernel has done it */
-
-    shunt_status status = move_qp(lane, IBV_QPS_INIT); /* now with the rights that were agreed */
-    if (status == SHUNT_OK)
-        status = move_qp(lane, IBV_QPS_RTR);
-    return status != SHUNT_OK ? status : move_qp(lane, IBV_QPS_RTS);
+             lane->endpoint.id->port_num);
+    return SHUNT_OK;
 }
 
 /* ---- While it is open ---- */
@@ -157,7 +103,7 @@ static void tick(shunt_alarm *alarm)
         rc_lane_fail(lane, "it has taken nothing for as long as SHUNT_KEEPALIVE allows", true);
         return;
     }
-    set_alarm(lane, tick, half_keepalive(lane->context->host) / 2);
+    set_alarm(lane, tick, tick_period(lane->context->host));
     if (!lane->has_spoken)
         rc_lane_give_up_credits(lane);
     if (!lane->has_heard)
@@ -171,7 +117,7 @@ void rc_lane_open(struct rc_lane *lane)
 {
     lane->state = RC_OPEN;
     lane->wants_room = false;
-    set_alarm(lane, tick, half_keepalive(lane->context->host) / 2);
+    set_alarm(lane, tick, tick_period(lane->context->host));
     lane->lane.events->writable(&lane->lane);
 }
 
@@ -185,14 +131,11 @@ static bool rc_drained(shunt_lane *base)
 
 /* ---- Its end ---- */
 
-/* Both ends disconnect, and neither that nor the peer's doing so stops the QP by itself. */
 static void shut(struct rc_lane *lane, enum rc_state state)
 {
-    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
     bool was_shut = lane->state == RC_FAILED;
 
-    if (lane->state == RC_OFFERED)
-        LIST_REMOVE(lane, offered_link);
+    rc_endpoint_stop(&lane->endpoint);
     lane->state = state;
     lane->context->host->alarm_stop(lane->context->host, &lane->alarm);
     if (was_shut || !lane->qp)
@@ -202,8 +145,6 @@ static void shut(struct rc_lane *lane, enum rc_state state)
     lane->is_starved = false;
     while (lane->chain_length > 0)
         rc_lane_release_buffer(lane, lane->chain[--lane->chain_length]);
-    rdma_disconnect(lane->id);
-    ibv_modify_qp(lane->qp, &attributes, IBV_QP_STATE);
     rc_device_start_polling(lane->device);
 }
 
@@ -267,9 +208,9 @@ static void rc_lane_close(shunt_lane *base)
                                  counts->frames, counts->sends, counts->inlined, counts->doorbells,
                                  counts->signalled, counts->most_slots, RC_SEND_SLOTS);
     shut(lane, RC_CLOSED);
-    if (lane->id)
-        rc_destroy_id(lane->id);
-    lane->id = NULL;
+    if (lane->endpoint.id)
+        rc_destroy_id(lane->endpoint.id);
+    lane->endpoint.id = NULL;
     if (!lane->device) {
         rc_lane_free(lane);
         return;
@@ -278,7 +219,7 @@ static void rc_lane_close(shunt_lane *base)
     rc_lane_settle(lane);
 }
 
-struct rc_lane *rc_lane_new(struct rc_context *context, enum rc_state state)
+struct rc_lane *rc_lane_new(struct rc_context *context)
 {
     static const shunt_lane_ops ops = {
         .size = sizeof ops,
@@ -292,8 +233,8 @@ struct rc_lane *rc_lane_new(struct rc_context *context, enum rc_state state)
 
     if (lane)
         *lane = (struct rc_lane){.lane = {&ops, .name = "rdma"},
-                                 .state = state,
+                                 .state = RC_CONNECTING,
                                  .context = context,
-                                 .id_owner.on_event = rc_lane_on_cm_event};
+                                 .endpoint = {&rc_lane_endpoint_ops, context}};
     return lane;
 }

@@ -5,7 +5,7 @@
 #ifndef TRANSPORTS_RDMA_LANE_H
 #define TRANSPORTS_RDMA_LANE_H
 
-#include "rdma/rc/device.h"
+#include "rdma/rc/cm.h"
 
 enum {
     RC_SEND_SLOTS = 64,
@@ -13,8 +13,6 @@ enum {
     RC_MOST_WINDOW = 64,
     RC_CHAIN_MAX = 16,
     RC_MOST_INLINE = 256,
-    RC_TOKEN_SIZE = 16,
-    RC_RETRIES = 6,    /* Soft-RoCE takes 7 for endless */
     RC_ID_IS_SEND = 1, /* with the send's number above it. A receive's id is its buffer. */
 };
 
@@ -27,9 +25,7 @@ struct rc_header {
 };
 
 enum rc_state {
-    RC_OFFERED, /* server: no client has come yet */
-    RC_CONNECTING,
-    RC_ACCEPTING,
+    RC_CONNECTING, /* its endpoint says how far that has come */
     RC_OPEN,
     RC_FAILED,
     RC_CLOSED, /* its owner has let go, but the device has not */
@@ -70,12 +66,10 @@ struct rc_lane {
     struct rc_counts counts;
 
     struct rc_context *context;
-    struct rdma_cm_id *id;
-    struct rc_id_owner id_owner;
+    struct rc_endpoint endpoint;
     shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */
-    shunt_time timeout, dialled_at;
-    uint8_t token[RC_TOKEN_SIZE]; /* of an offer; zero otherwise */
-    LIST_ENTRY(rc_lane) bucket_link, starved_link, offered_link;
+    shunt_time dialled_at;
+    LIST_ENTRY(rc_lane) bucket_link, starved_link;
 };
 
 static inline struct rc_lane *lane_of(shunt_lane *base)
@@ -95,19 +89,12 @@ static inline void rc_lane_release_buffer(struct rc_lane *lane, struct rc_buffer
 }
 
 /* With no id and no QP yet. NULL when out of memory. */
-struct rc_lane *rc_lane_new(struct rc_context *context, enum rc_state state);
+struct rc_lane *rc_lane_new(struct rc_context *context);
 
-void rc_lane_on_cm_event(struct rc_id_owner *owner, const struct rc_event *event);
+extern const struct rc_endpoint_ops rc_lane_endpoint_ops;
 
-/* Moves any RC QP of the device on, as rdma_cm has agreed for `id`. */
-shunt_status rc_move_qp(struct rc_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
-                        enum ibv_qp_state state, bool serves_reads);
-
-/* Makes the QP, in state INIT, on the device that the lane's id is bound to. */
+/* Makes the QP on the device that the lane's id is bound to. */
 shunt_status rc_lane_make_qp(struct rc_lane *lane);
-
-/* Brings the QP to RTS. Each end gives the other RC_LEAST_WINDOW credits to begin with. */
-shunt_status rc_lane_activate_qp(struct rc_lane *lane, uint32_t peer_buffer_size);
 
 void rc_lane_open(struct rc_lane *lane);
 

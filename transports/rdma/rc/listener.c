@@ -1,7 +1,6 @@
 /* An rdma_cm listener. It has its own event channel, so that it can be paused. */
 #include "descriptors.h"
-#include "rdma/rc/addresses.h"
-#include "rdma/rc/cm.h"
+#include "rdma/rc/setup.h"
 #include "rdma/system/locking.h"
 
 enum {
@@ -156,7 +155,7 @@ shunt_status rc_adopt(void *opaque, void *incoming, shunt_lane **made)
 {
     struct rc_context *context = opaque;
     struct rc_event *request = incoming;
-    struct rc_lane *lane = rc_lane_new(context, RC_ACCEPTING);
+    struct rc_lane *lane = rc_lane_new(context);
 
     if (!lane || rdma_migrate_id(request->id, context->channel) != 0) {
         shunt_status status = context->host->system_error(errno, "cannot move it to its worker");
@@ -166,7 +165,7 @@ shunt_status rc_adopt(void *opaque, void *incoming, shunt_lane **made)
         return status;
     }
 
-    shunt_status status = rc_accept(lane, request);
+    shunt_status status = rc_endpoint_accept(&lane->endpoint, request);
     free(request);
     if (status == SHUNT_OK)
         *made = &lane->lane;

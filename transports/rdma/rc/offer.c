@@ -4,7 +4,7 @@
  * lane, that port (big-endian), and the server's RDMA addresses: each 16 bytes, IPv4 ones mapped,
  * and a byte for its link layer.
  */
-#include "rdma/bulk/bulk_qp.h"
+#include "rdma/rc/setup.h"
 #include "secrets.h"
 
 enum {
@@ -45,11 +45,12 @@ shunt_status rc_offer(void *opaque, const shunt_peer *peer, uint8_t offer[SHUNT_
     if (status != SHUNT_OK)
         return host->error(status, "on the server, %s", host->last_error());
 
-    struct rc_lane *lane = rc_lane_new(context, RC_OFFERED);
+    struct rc_lane *lane = rc_lane_new(context);
     if (!lane)
         return out_of_memory(host);
-    memcpy(lane->token, offer, RC_TOKEN_SIZE);
-    LIST_INSERT_HEAD(&context->offered, lane, offered_link);
+    memcpy(lane->endpoint.token, offer, RC_TOKEN_SIZE);
+    memcpy(lane->endpoint.peer_token, offer, RC_TOKEN_SIZE);
+    rc_endpoint_offer(&lane->endpoint);
 
     uint16_t port = rdma_get_src_port(context->offer_listener);
     memcpy(offer + PORT_AT, &port, sizeof port);
@@ -62,29 +63,6 @@ shunt_status rc_offer(void *opaque, const shunt_peer *peer, uint8_t offer[SHUNT_
     *size = ADDRESSES_AT + locals.count * ADDRESS_SIZE;
     *made = &lane->lane;
     return SHUNT_OK;
-}
-
-void rc_on_offer_taken(struct rc_context *context, const struct rc_event *request)
-{
-    struct rc_lane *lane;
-    char why[WHY_MAX];
-
-    if (!rc_screen(context, request) || rc_bulk_qp_claim(context, request))
-        return;
-    LIST_FOREACH(lane, &context->offered, offered_link)
-    if (rc_secret_matches(request, lane->token))
-        break;
-    if (!lane) {
-        rc_turn_down(request->id,
-                     "it made no such offer, so it may be another server at that address");
-        return;
-    }
-    LIST_REMOVE(lane, offered_link);
-    if (rc_accept(lane, request) != SHUNT_OK) {
-        snprintf(why, sizeof why, "%s", context->host->last_error());
-        context->host->log(SHUNT_LOG_WARN, "rdma: turned a client down: %s", why);
-        rc_lane_fail(lane, why, true);
-    }
 }
 
 shunt_status rc_join(void *opaque, const shunt_peer *peer, const uint8_t *offer, size_t size,

@@ -292,11 +292,8 @@ void rc_lane_on_received(struct rc_lane *lane, const uint8_t *bytes, size_t size
 {
     struct rc_header header;
 
-    if (unlikely(lane->state ==
-                 RC_ACCEPTING)) { /* data can overtake the client's last word to rdma_cm */
-        rdma_notify(lane->id, IBV_EVENT_COMM_EST);
-        rc_lane_open(lane);
-    }
+    if (unlikely(lane->state != RC_OPEN) && lane->endpoint.state == ENDPOINT_ACCEPTING)
+        rc_endpoint_notify(&lane->endpoint);
     if (unlikely(lane->state != RC_OPEN))
         return;
     lane->has_heard = true;
