@@ -58,6 +58,16 @@ static inline void watch_close(shunt_host *host, shunt_watch *watch)
     watch->fd = -1;
 }
 
+/* Ends a function that makes a lane: its caller gets the lane only on success. */
+static inline shunt_status return_or_close(shunt_lane *lane, shunt_status status, shunt_lane **made)
+{
+    if (status == SHUNT_OK)
+        *made = lane;
+    else
+        lane->ops->close(lane);
+    return status;
+}
+
 /* Takes a socket's pending errno, or 0. */
 static inline int socket_error(int fd)
 {

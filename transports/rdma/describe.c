@@ -108,7 +108,7 @@ shunt_status rc_describe(shunt_host *host, void *context, shunt_report *report)
         return status;
     for (size_t i = 0; i < locals.count; i++)
         report->add(report, "address", locals.of[i].device, "%s",
-                    address_text(&locals.of[i].address).text);
+                    address_text(as_ipv6(&locals.of[i].address)).text);
     describe_nearest(context, &locals, report);
     return SHUNT_OK;
 }

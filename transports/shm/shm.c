@@ -164,15 +164,6 @@ static shunt_status offer_name(struct shm_lane *lane, const shunt_peer *peer, ui
     return SHUNT_OK;
 }
 
-static shunt_status hand_over(struct shm_lane *lane, shunt_status status, shunt_lane **made)
-{
-    if (status == SHUNT_OK)
-        *made = &lane->lane;
-    else
-        lane->lane.ops->close(&lane->lane);
-    return status;
-}
-
 static shunt_status shm_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],
                               size_t *size, shunt_lane **made)
 {
@@ -189,7 +180,7 @@ static shunt_status shm_offer(void *context, const shunt_peer *peer, uint8_t off
                                    : offer_name(lane, peer, offer, size);
     if (status == SHUNT_OK)
         status = host->watch(host, &lane->socket, EPOLLIN);
-    return hand_over(lane, status, made);
+    return return_or_close(&lane->lane, status, made);
 }
 
 /* ---- The client ---- */
@@ -251,7 +242,7 @@ static shunt_status shm_join(void *context, const shunt_peer *peer, const uint8_
         status = send_region(lane);
     if (status == SHUNT_OK)
         status = shm_lane_open(lane, REGION_CLIENT);
-    return hand_over(lane, status, made);
+    return return_or_close(&lane->lane, status, made);
 }
 
 static shunt_status shm_open_context(shunt_host *host, void **opaque)

@@ -178,9 +178,5 @@ shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sock
 
     shunt_status status = context->host->watch(
         context->host, &lane->watch, state == TCP_LANE_OPEN ? TCP_INPUT_EVENTS : EPOLLOUT);
-    if (status == SHUNT_OK)
-        *made = &lane->lane;
-    else
-        tcp_lane_close(&lane->lane);
-    return status;
+    return return_or_close(&lane->lane, status, made);
 }

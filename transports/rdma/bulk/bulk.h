@@ -7,7 +7,7 @@
 #ifndef TRANSPORTS_RDMA_BULK_H
 #define TRANSPORTS_RDMA_BULK_H
 
-#include "rdma/rc/setup.h"
+#include "rdma/rc/lane.h"
 
 enum {
     RC_RANGES_MAX = 120,
@@ -92,8 +92,7 @@ shunt_status rc_wish(void *lane, const shunt_span *into, uint8_t wish[SHUNT_WISH
 shunt_status rc_rail_choose(struct rc_bulk *bulk, const shunt_allocation *from, const uint8_t *wish,
                             size_t wish_size, struct rc_rail *rail, struct rc_device **device);
 
-/* Checks a rail that the peer named: this end's address must be usable, with a route to the other.
- */
+/* Checks a rail that the peer named: this end must be usable, and have a route to the other. */
 shunt_status rc_rail_check(struct rc_bulk *bulk, const struct rc_rail *rail,
                            struct local_address *local);
 

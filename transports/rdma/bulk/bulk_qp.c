@@ -9,21 +9,14 @@ static void send_note(struct rc_bulk *bulk, struct rc_note note)
     bulk->link->send_note(bulk->link, &note, sizeof note, -1);
 }
 
-static struct address_text text_of(const struct in6_addr *address)
-{
-    struct sockaddr_storage storage = from_ipv6(address, 0);
-
-    return address_text(&storage);
-}
-
 /* ---- Its end ---- */
 
 static void exclude(struct rc_bulk *bulk, const struct rc_rail *rail, const char *cause)
 {
     char why[WHY_MAX];
 
-    snprintf(why, sizeof why, "no bulk QP from %s to %s: %.250s", text_of(&rail->own).text,
-             text_of(&rail->peer).text, cause);
+    snprintf(why, sizeof why, "no bulk QP from %s to %s: %.250s", address_text(rail->own).text,
+             address_text(rail->peer).text, cause);
     bulk->link->tell(bulk->link, SHUNT_LOG_WARN, "rdma: %s", why);
     rc_rail_exclude(bulk, rail, why);
 }
@@ -37,12 +30,10 @@ static void send_closed(struct rc_bulk *bulk, const struct rc_rail *rail, uint32
     send_note(bulk, note);
 }
 
-void rc_bulk_qp_free(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *cause)
+void rc_bulk_qp_free(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *why)
 {
     struct rc_bulk *bulk = qp->bulk;
-    char why[WHY_MAX];
 
-    snprintf(why, sizeof why, "%s", cause); /* it may be the last error */
     for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
         if (bulk->qps[i] == qp)
             bulk->qps[i] = NULL;
@@ -61,7 +52,7 @@ void rc_bulk_qp_end(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *
 {
     char why[WHY_MAX];
 
-    snprintf(why, sizeof why, "%s", cause);
+    snprintf(why, sizeof why, "%s", cause); /* it may be the last error */
     send_closed(qp->bulk, &qp->rail, qp->serial, end, why);
     rc_bulk_qp_free(qp, end, why);
 }
@@ -105,8 +96,8 @@ static void on_open(struct rc_bulk_qp *qp)
     qp->is_open = true;
     bulk->host->alarm_stop(bulk->host, &qp->deadline);
     bulk->link->tell(bulk->link, SHUNT_LOG_INFO, "rdma: a bulk QP joins %s (%s) to %s",
-                     rc_device_name(qp->device), text_of(&qp->rail.own).text,
-                     text_of(&qp->rail.peer).text);
+                     rc_device_name(qp->device), address_text(qp->rail.own).text,
+                     address_text(qp->rail.peer).text);
     rc_bulk_qp_wake(qp);
 }
 

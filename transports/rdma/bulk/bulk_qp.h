@@ -105,7 +105,7 @@ shunt_status rc_bulk_qp_start(struct rc_bulk *bulk, const struct rc_rail *rail,
 /* Tells the peer, and frees it. When this returns, the device touches none of its memory. */
 void rc_bulk_qp_end(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *why);
 
-/* The same with no word to the peer. */
+/* The same with no word to the peer. `why` may not point into the last error. */
 void rc_bulk_qp_free(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *why);
 
 void rc_bulk_qp_on_note(void *lane, const uint8_t *data, size_t size, int fd);

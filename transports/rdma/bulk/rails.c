@@ -68,8 +68,9 @@ static struct rc_rail_choice *find_choice(struct rc_bulk *bulk, shunt_device dev
         (!wish || (choice->count == count &&
                    memcmp(choice->wished, wish, count * sizeof *choice->wished) == 0)))
         break;
-    return choice && (choice->until == SHUNT_FOREVER || monotonic_time() < choice->until) ? choice
-                                                                                          : NULL;
+    if (choice && choice->until != SHUNT_FOREVER && monotonic_time() >= choice->until)
+        return NULL;
+    return choice;
 }
 
 /* A choice made while a rail is excluded, or with the ration spent, lasts only as long as that. */
@@ -116,12 +117,8 @@ static bool is_excluded(const struct rc_bulk *bulk, const struct rc_rail *rail)
 
 void rc_nic_rankings_drop(struct rc_bulk *bulk)
 {
-    for (struct nic_ranking *ranking = SLIST_FIRST(&bulk->rankings), *next; ranking;
-         ranking = next) {
-        next = SLIST_NEXT(ranking, link);
-        free(ranking);
-    }
-    SLIST_INIT(&bulk->rankings);
+    for (struct nic_ranking *first; (first = SLIST_FIRST(&bulk->rankings)); free(first))
+        SLIST_REMOVE_HEAD(&bulk->rankings, link);
 }
 
 /* Among equals the message lane's address comes first, so that a wish that is cut short has it. */

@@ -20,9 +20,8 @@ struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port)
     return result;
 }
 
-struct address_text address_text(const struct sockaddr_storage *address)
+struct address_text address_text(struct in6_addr six)
 {
-    struct in6_addr six = as_ipv6(address);
     struct address_text result;
 
     if (IN6_IS_ADDR_V4MAPPED(&six))
@@ -30,13 +29,6 @@ struct address_text address_text(const struct sockaddr_storage *address)
     else
         inet_ntop(AF_INET6, &six, result.text, sizeof result.text);
     return result;
-}
-
-bool is_loopback(const struct sockaddr *address)
-{
-    struct in6_addr six = as_ipv6(address);
-
-    return ip_is_loopback(&six);
 }
 
 /* ---- This host's ---- */
@@ -83,14 +75,14 @@ static void consider(struct rc_context *context, const struct ifaddrs *entry,
     const struct sockaddr *address = entry->ifa_addr;
 
     if (!address || !entry->ifa_netmask ||
-        (address->sa_family != AF_INET && address->sa_family != AF_INET6) || is_loopback(address) ||
+        (address->sa_family != AF_INET && address->sa_family != AF_INET6) ||
         locals->count == LOCAL_ADDRESSES_MAX)
         return;
 
     struct in6_addr six = as_ipv6(address);
     struct local_address local = {.address = from_ipv6(&six, 0),
                                   .netmask = as_ipv6(entry->ifa_netmask)};
-    if (IN6_IS_ADDR_LINKLOCAL(&six) || !identify(context, &local))
+    if (ip_is_loopback(&six) || IN6_IS_ADDR_LINKLOCAL(&six) || !identify(context, &local))
         return;
     local.ifindex = (int)if_nametoindex(entry->ifa_name);
 
@@ -122,13 +114,12 @@ shunt_status find_local_addresses(struct rc_context *context, struct local_addre
 
 /* ---- Choosing a source ---- */
 
-static bool shares_subnet(const struct local_address *local,
-                          const struct sockaddr_storage *destination)
+static bool shares_subnet(const struct local_address *local, const struct in6_addr *theirs)
 {
-    struct in6_addr ours = as_ipv6(&local->address), theirs = as_ipv6(destination);
+    struct in6_addr ours = as_ipv6(&local->address);
 
     for (size_t i = 0; i < sizeof ours; i++)
-        if ((ours.s6_addr[i] ^ theirs.s6_addr[i]) & local->netmask.s6_addr[i])
+        if ((ours.s6_addr[i] ^ theirs->s6_addr[i]) & local->netmask.s6_addr[i])
             return false;
     return true;
 }
@@ -138,10 +129,11 @@ enum fitness check_route(struct rc_context *context, const struct local_address 
                          const struct destination *destination, char why[WHY_MAX])
 {
     const struct sockaddr *to = (const struct sockaddr *)&destination->address;
-    bool is_on_link = shares_subnet(local, &destination->address);
+    struct in6_addr theirs = as_ipv6(to);
+    bool is_on_link = shares_subnet(local, &theirs);
     char verdict[WHY_MAX / 2];
 
-    if (local->address.ss_family != to->sa_family || is_loopback(to) ||
+    if (local->address.ss_family != to->sa_family || ip_is_loopback(&theirs) ||
         (destination->link_layer != IBV_LINK_LAYER_UNSPECIFIED &&
          destination->link_layer != local->link_layer))
         return UNFIT;
@@ -193,7 +185,7 @@ shunt_status choose_source(struct rc_context *context, const struct destination 
         for (const struct local_address *local = locals.of; local < locals.of + locals.count;
              local++) {
             if (!is_better((struct candidate){local, ON_LINK}, best))
-                continue; /* judging reads the routing tables */
+                continue; /* checking reads the routing tables */
 
             struct candidate candidate = {local,
                                           check_route(context, local, &destinations[to], why)};
@@ -205,7 +197,7 @@ shunt_status choose_source(struct rc_context *context, const struct destination 
     }
     if (!best.local)
         return context->host->error(SHUNT_UNAVAILABLE, "no RDMA port has a route to %s%s%s%s",
-                                    address_text(&destinations[0].address).text,
+                                    address_text(as_ipv6(&destinations[0].address)).text,
                                     count > 1 ? " or the server's other addresses" : "",
                                     why[0] ? ": " : "", why);
     *source = best.local->address;

@@ -51,8 +51,6 @@ enum fitness check_route(struct rc_context *context, const struct local_address 
 shunt_status choose_source(struct rc_context *context, const struct destination *destinations,
                            size_t count, struct sockaddr_storage *source, size_t *chosen);
 
-bool is_loopback(const struct sockaddr *address);
-
 /* IPv4 addresses are mapped. `port` is big-endian. */
 struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port);
 
@@ -60,6 +58,6 @@ struct address_text {
     char text[INET6_ADDRSTRLEN];
 };
 
-struct address_text address_text(const struct sockaddr_storage *address);
+struct address_text address_text(struct in6_addr six);
 
 #endif

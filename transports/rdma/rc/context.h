@@ -17,8 +17,6 @@ enum {
     WHY_MAX = 400
 };
 
-struct rc_device;
-
 struct rc_context {
     shunt_host *host;
     struct rdma_event_channel *channel; /* of its endpoints, and of `offer_listener` */
@@ -34,8 +32,7 @@ struct rc_context {
     void (*on_device_lost)(struct rc_device *device, const char *why); /* ends its bulk QPs */
 };
 
-/* A non-blocking event channel that `watch` is started on. NULL, with the last error, on failure.
- */
+/* A non-blocking event channel that `watch` is started on, or NULL with the last error. */
 struct rdma_event_channel *rc_channel_open(shunt_host *host, shunt_watch *watch);
 void rc_channel_close(shunt_host *host, struct rdma_event_channel *channel, shunt_watch *watch);
 

@@ -57,14 +57,13 @@ shunt_status rc_lane_make_qp(struct rc_lane *lane)
         status = rc_device_promise(device, RC_LEAST_WINDOW, RC_SEND_SLOTS);
     if (status != SHUNT_OK)
         return status;
-    lane->qp = create_qp(lane, device);
+    lane->qp = lane->endpoint.qp = create_qp(lane, device);
     if (!lane->qp) {
         device->promised -= RC_LEAST_WINDOW;
         device->send_slots -= RC_SEND_SLOTS;
         return rc_error_making(lane->context->host, errno, "a QP");
     }
     lane->device = lane->endpoint.device = device;
-    lane->endpoint.qp = lane->qp;
     lane->window = lane->peer_credits = RC_LEAST_WINDOW;
     rc_device_hold(device);
     LIST_INSERT_HEAD(&device->lanes[lane->qp->qp_num % RC_BUCKETS], lane, bucket_link);
@@ -113,8 +112,10 @@ static void tick(shunt_alarm *alarm)
     lane->has_heard = lane->has_spoken = false;
 }
 
-void rc_lane_open(struct rc_lane *lane)
+void rc_lane_open(struct rc_endpoint *endpoint)
 {
+    struct rc_lane *lane = container_of(endpoint, struct rc_lane, endpoint);
+
     lane->state = RC_OPEN;
     lane->wants_room = false;
     set_alarm(lane, tick, tick_period(lane->context->host));

@@ -5,6 +5,7 @@
 #ifndef TRANSPORTS_RDMA_LANE_H
 #define TRANSPORTS_RDMA_LANE_H
 
+#include "rdma/rc/addresses.h"
 #include "rdma/rc/cm.h"
 
 enum {
@@ -91,12 +92,10 @@ static inline void rc_lane_release_buffer(struct rc_lane *lane, struct rc_buffer
 /* With no id and no QP yet. NULL when out of memory. */
 struct rc_lane *rc_lane_new(struct rc_context *context);
 
-extern const struct rc_endpoint_ops rc_lane_endpoint_ops;
-
 /* Makes the QP on the device that the lane's id is bound to. */
 shunt_status rc_lane_make_qp(struct rc_lane *lane);
 
-void rc_lane_open(struct rc_lane *lane);
+void rc_lane_open(struct rc_endpoint *endpoint);
 
 /* Does nothing to a lane that has failed or closed. */
 void rc_lane_fail(struct rc_lane *lane, const char *why, bool fault);
@@ -105,6 +104,35 @@ void rc_lane_fail(struct rc_lane *lane, const char *why, bool fault);
 void rc_lane_settle(struct rc_lane *lane);
 
 void rc_lane_free(struct rc_lane *lane);
+
+/* ---- setup.c, listener.c and offer.c: a first lane, or one offered over another ---- */
+
+extern const struct rc_endpoint_ops rc_lane_endpoint_ops;
+
+/* Begins to connect, by a local address that can reach one of `destinations`. */
+shunt_status rc_dial(struct rc_context *context, const struct destination *destinations,
+                     size_t count, const uint8_t *token, bool is_last_choice, shunt_lane **lane);
+
+/* Binds a new id and listens. An IPv6 wildcard covers IPv4. */
+shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *channel,
+                                const struct sockaddr *address, struct rdma_cm_id **id);
+
+/* Starts the context's `offer_listener`, unless it has one. */
+shunt_status rc_listen_for_offers(struct rc_context *context);
+
+/* The tables' functions. */
+shunt_status rc_listen(void *context, const struct sockaddr *address, socklen_t length,
+                       shunt_listener **listener);
+void rc_pause(shunt_listener *listener, bool paused);
+void rc_unlisten(shunt_listener *listener);
+shunt_status rc_adopt(void *context, void *incoming, shunt_lane **lane);
+void rc_reject(void *incoming);
+shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t length,
+                        shunt_lane **lane);
+shunt_status rc_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],
+                      size_t *size, shunt_lane **lane);
+shunt_status rc_join(void *context, const shunt_peer *peer, const uint8_t *offer, size_t size,
+                     shunt_lane **lane);
 
 /* ---- transfer.c ---- */
 

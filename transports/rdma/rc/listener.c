@@ -1,6 +1,6 @@
 /* An rdma_cm listener. It has its own event channel, so that it can be paused. */
 #include "descriptors.h"
-#include "rdma/rc/setup.h"
+#include "rdma/rc/lane.h"
 #include "rdma/system/locking.h"
 
 enum {
@@ -72,7 +72,7 @@ static void on_events(shunt_watch *watch, uint32_t events)
         } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
             listener->context->host->log(
                 SHUNT_LOG_WARN, "rdma: no longer listening on %s: its device, %s, was removed",
-                address_text(&listener->listener.address).text, listener->listener.detail);
+                address_text(as_ipv6(&listener->listener.address)).text, listener->listener.detail);
             rc_destroy_id(listener->id);
             listener->id = NULL;
         }
@@ -102,10 +102,11 @@ shunt_status rc_listen(void *opaque, const struct sockaddr *address, socklen_t l
                        shunt_listener **made)
 {
     struct rc_context *context = opaque;
+    struct in6_addr ip = as_ipv6(address);
     struct rc_listener *listener;
 
     (void)length;
-    if (is_loopback(address))
+    if (ip_is_loopback(&ip))
         return context->host->error(SHUNT_UNAVAILABLE, "no RDMA device has a loopback address");
     listener = calloc(1, sizeof *listener);
     if (!listener)
@@ -167,9 +168,5 @@ shunt_status rc_adopt(void *opaque, void *incoming, shunt_lane **made)
 
     shunt_status status = rc_endpoint_accept(&lane->endpoint, request);
     free(request);
-    if (status == SHUNT_OK)
-        *made = &lane->lane;
-    else
-        lane->lane.ops->close(&lane->lane);
-    return status;
+    return return_or_close(&lane->lane, status, made);
 }

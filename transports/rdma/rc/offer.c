@@ -4,7 +4,7 @@
  * lane, that port (big-endian), and the server's RDMA addresses: each 16 bytes, IPv4 ones mapped,
  * and a byte for its link layer.
  */
-#include "rdma/rc/setup.h"
+#include "rdma/rc/lane.h"
 #include "secrets.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* A lane's part in connecting: its deadline, and the hooks of its endpoint. */
-#include "rdma/rc/setup.h"
+#include "rdma/rc/lane.h"
 
 enum {
     REJECT_NO_LISTENER = 8, /* InfiniBand's reasons */
@@ -15,7 +15,7 @@ static void give_up_connecting(shunt_alarm *alarm)
              "rdma_cm had no answer from %s within %lld ms (see SHUNT_RDMA_TIMEOUT); the fabric "
              "may drop its packets (for RoCE, UDP port 4791), or the server may not be progressing "
              "its worker",
-             address_text(&lane->lane.peer_address).text,
+             address_text(as_ipv6(&lane->lane.peer_address)).text,
              (long long)(lane->endpoint.timeout / SHUNT_MS));
     rc_lane_fail(lane, why, true);
 }
@@ -39,17 +39,15 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
     lane->lane.peer_address = destinations[chosen].address;
     lane->endpoint.timeout =
         host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_last_choice ? RC_TIMEOUT_FACTOR : 1);
-    if (!rc_endpoint_connect(&lane->endpoint, source, lane->lane.peer_address)) {
+    if (rc_endpoint_connect(&lane->endpoint, source, lane->lane.peer_address)) {
+        lane->dialled_at = monotonic_time();
+        lane->alarm.ring = give_up_connecting;
+        host->alarm_start(host, &lane->alarm, lane->endpoint.timeout);
+    } else {
         status = host->system_error(errno, "rdma_cm cannot reach %s",
-                                    address_text(&lane->lane.peer_address).text);
-        lane->lane.ops->close(&lane->lane);
-        return status;
+                                    address_text(as_ipv6(&lane->lane.peer_address)).text);
     }
-    lane->dialled_at = monotonic_time();
-    lane->alarm.ring = give_up_connecting;
-    host->alarm_start(host, &lane->alarm, lane->endpoint.timeout);
-    *made = &lane->lane;
-    return SHUNT_OK;
+    return return_or_close(&lane->lane, status, made);
 }
 
 shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t length,
@@ -63,15 +61,10 @@ shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t
 
 /* ---- The endpoint's hooks ---- */
 
-static struct rc_lane *lane_at(struct rc_endpoint *endpoint)
-{
-    return container_of(endpoint, struct rc_lane, endpoint);
-}
-
 /* Opening the device can be slow, and should not count against the server. */
 static shunt_status make_qp(struct rc_endpoint *endpoint)
 {
-    struct rc_lane *lane = lane_at(endpoint);
+    struct rc_lane *lane = container_of(endpoint, struct rc_lane, endpoint);
     shunt_time time_left = endpoint->timeout - (monotonic_time() - lane->dialled_at);
     shunt_status status = rc_lane_make_qp(lane);
 
@@ -85,7 +78,7 @@ static shunt_status make_qp(struct rc_endpoint *endpoint)
 /* Each end gives the other RC_LEAST_WINDOW credits to begin with. */
 static shunt_status check_peer(struct rc_endpoint *endpoint, const struct rc_event *event)
 {
-    struct rc_lane *lane = lane_at(endpoint);
+    struct rc_lane *lane = container_of(endpoint, struct rc_lane, endpoint);
 
     if (!rc_is_from_shunt(event))
         return lane->context->host->error(SHUNT_UNAVAILABLE,
@@ -96,11 +89,6 @@ static shunt_status check_peer(struct rc_endpoint *endpoint, const struct rc_eve
     return SHUNT_OK;
 }
 
-static void on_established(struct rc_endpoint *endpoint)
-{
-    rc_lane_open(lane_at(endpoint));
-}
-
 static void on_failed(struct rc_endpoint *endpoint)
 {
     shunt_host *host = endpoint->context->host;
@@ -109,7 +97,7 @@ static void on_failed(struct rc_endpoint *endpoint)
     snprintf(why, sizeof why, "%s", host->last_error());
     if (endpoint->state == ENDPOINT_ACCEPTING)
         host->log(SHUNT_LOG_WARN, "rdma: turned a client down: %s", why);
-    rc_lane_fail(lane_at(endpoint), why, true);
+    rc_lane_fail(container_of(endpoint, struct rc_lane, endpoint), why, true);
 }
 
 static shunt_status explain_rejection(const struct rc_lane *lane, struct rc_event event)
@@ -145,13 +133,13 @@ static shunt_status explain(const struct rc_lane *lane, const struct rc_event *e
     default:
         return host->system_error(
             event->status < 0 ? -event->status : EPROTO, "rdma_cm cannot reach %s (%s)",
-            address_text(&lane->lane.peer_address).text, rdma_event_str(event->type));
+            address_text(as_ipv6(&lane->lane.peer_address)).text, rdma_event_str(event->type));
     }
 }
 
 static void on_interrupted(struct rc_endpoint *endpoint, const struct rc_event *event)
 {
-    struct rc_lane *lane = lane_at(endpoint);
+    struct rc_lane *lane = container_of(endpoint, struct rc_lane, endpoint);
     char why[WHY_MAX];
 
     if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && lane->device) {
@@ -171,7 +159,7 @@ static void on_interrupted(struct rc_endpoint *endpoint, const struct rc_event *
 const struct rc_endpoint_ops rc_lane_endpoint_ops = {
     .make_qp = make_qp,
     .check_peer = check_peer,
-    .established = on_established,
+    .established = rc_lane_open,
     .failed = on_failed,
     .interrupted = on_interrupted,
 };

@@ -2,10 +2,9 @@
 
 #include <dirent.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "support.h"
 
 enum {
     SWITCH_DEPTH = 2 /* below a switch's upstream port: a downstream port, and the device */
@@ -47,17 +46,10 @@ static void locate_nic(struct place *place, const char *sysfs, const char *name)
 /* -1 if it is not there, which is also how the kernel says that it knows no NUMA node. */
 static long attribute(const struct place *place, const char *name)
 {
-    char path[PATH_MAX + 32], text[32] = "";
+    char path[PATH_MAX + 32], text[32];
 
     snprintf(path, sizeof path, "%s/%s", place->path, name);
-
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return -1;
-
-    bool has_text = fgets(text, sizeof text, file) != NULL;
-    fclose(file);
-    return has_text ? strtol(text, NULL, 0) : -1;
+    return read_text(path, text, sizeof text) ? strtol(text, NULL, 0) : -1;
 }
 
 static size_t depth(const char *path)
