@@ -14,7 +14,7 @@ void ofi_lane_fail(struct ofi_lane *lane, const char *why, bool fault)
 /* Whether its end is settled, so that its alarm must be left as it is. */
 static bool is_failing(const struct ofi_lane *lane)
 {
-    return lane->is_broken || lane->oob.is_awaiting || lane->state >= OFI_FAILED;
+    return lane->is_broken || lane->oob.ending == OOB_DRAINING || lane->state >= OFI_FAILED;
 }
 
 void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *why)
@@ -187,7 +187,7 @@ static void on_alarm(shunt_alarm *alarm)
     if (lane->state == OFI_CLOSED) {
         ofi_oob_close(lane);
         ofi_lane_wind_down(lane);
-    } else if (lane->oob.is_awaiting) {
+    } else if (lane->oob.ending == OOB_DRAINING) {
         ofi_lane_fail(lane, PEER_LEFT ", and its last messages did not come", false);
     } else {
         ofi_lane_fail(lane, lane->failure, true);

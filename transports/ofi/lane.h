@@ -40,8 +40,11 @@ struct ofi_note {
 
 struct ofi_oob {
     shunt_watch watch;
-    bool is_ours;   /* our first lane reads it no more */
-    bool may_write; /* nor does the peer's */
+    enum {
+        OOB_BORROWED,  /* our first lane still reads it */
+        OOB_READ_ONLY, /* the peer's first lane may still read it */
+        OOB_READ_WRITE,
+    } access;
     uint8_t partial[sizeof(struct ofi_note)];
     size_t partial_size;
 
@@ -51,7 +54,11 @@ struct ofi_oob {
     uint16_t taken_before, reads_before; /* as the last answer had them */
     unsigned stuck_answers;
 
-    bool has_fin, is_awaiting; /* the second: it has ended, ahead of the last messages */
+    enum {
+        OOB_NO_FIN,
+        OOB_FIN_RECEIVED,
+        OOB_DRAINING, /* the socket has ended, ahead of the peer's last messages */
+    } ending;
     uint16_t last_number;
 };
 

@@ -24,7 +24,7 @@ static void send_note(struct ofi_lane *lane, uint16_t kind)
     struct ofi_note note = {lane->token, kind, lane->peer ? lane->peer->reads : 0, lane->sent,
                             lane->taken};
 
-    if (lane->oob.may_write && !lane->has_peer_left && lane->oob.watch.fd >= 0)
+    if (lane->oob.access == OOB_READ_WRITE && !lane->has_peer_left && lane->oob.watch.fd >= 0)
         send(lane->oob.watch.fd, &note, sizeof note, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
@@ -34,7 +34,7 @@ void ofi_oob_expect_progress(struct ofi_lane *lane)
 {
     shunt_host *host = lane->port->host;
 
-    if (lane->oob.is_checking || !lane->oob.is_ours)
+    if (lane->oob.is_checking || lane->oob.access == OOB_BORROWED)
         return;
     lane->oob.is_checking = true;
     host->alarm_start(host, &lane->oob.keepalive,
@@ -52,7 +52,7 @@ static void check_progress(shunt_alarm *alarm)
     if (lane->state != OFI_OPEN || (lane->sent == lane->peer_taken && lane->read_count == 0))
         return;
     ofi_oob_expect_progress(lane);
-    if (oob->is_asking || !oob->may_write)
+    if (oob->is_asking || oob->access != OOB_READ_WRITE)
         return;
     oob->is_asking = true;
     oob->sent_when_asked = lane->sent;
@@ -81,14 +81,14 @@ static void on_answer(struct ofi_lane *lane, const struct ofi_note *answer)
 
 static void on_note(struct ofi_lane *lane, const struct ofi_note *note)
 {
-    lane->oob.may_write = true;
+    lane->oob.access = OOB_READ_WRITE;
     if (note->kind == NOTE_ASK) {
         ofi_port_catch_up(lane->port);
         send_note(lane, NOTE_ANSWER);
     } else if (note->kind == NOTE_ANSWER) {
         on_answer(lane, note);
     } else if (note->kind == NOTE_FIN) {
-        lane->oob.has_fin = true;
+        lane->oob.ending = OOB_FIN_RECEIVED;
         lane->oob.last_number = note->sent;
     }
 }
@@ -132,7 +132,7 @@ static int read_notes(struct ofi_lane *lane)
 
 void ofi_oob_check_last_messages(struct ofi_lane *lane)
 {
-    if (lane->oob.is_awaiting && lane->taken == lane->oob.last_number)
+    if (lane->oob.ending == OOB_DRAINING && lane->taken == lane->oob.last_number)
         ofi_lane_fail(lane, PEER_LEFT, false);
 }
 
@@ -151,8 +151,9 @@ static void on_end(struct ofi_lane *lane, int error)
     ofi_port_catch_up(lane->port);
     if (error && error != ECONNRESET && error != EPIPE) {
         ofi_lane_fail(lane, "it stopped answering (SHUNT_KEEPALIVE)", true);
-    } else if (lane->state == OFI_OPEN && oob->has_fin && lane->taken != oob->last_number) {
-        oob->is_awaiting = true;
+    } else if (lane->state == OFI_OPEN && oob->ending != OOB_NO_FIN &&
+               lane->taken != oob->last_number) {
+        oob->ending = OOB_DRAINING;
         host->alarm_start(host, &lane->alarm, LAST_MESSAGES_TIMEOUT);
     } else {
         ofi_lane_fail(lane, PEER_LEFT, false);
@@ -162,9 +163,9 @@ static void on_end(struct ofi_lane *lane, int error)
 static void on_ready(shunt_watch *watch, uint32_t events)
 {
     struct ofi_lane *lane = container_of(watch, struct ofi_lane, oob.watch);
-    int error = lane->oob.is_ours   ? read_notes(lane)
-                : events & EPOLLERR ? socket_error(watch->fd)
-                                    : 0;
+    int error = lane->oob.access != OOB_BORROWED ? read_notes(lane)
+                : events & EPOLLERR              ? socket_error(watch->fd)
+                                                 : 0;
 
     if (error != EAGAIN)
         on_end(lane, error);
@@ -191,8 +192,7 @@ void ofi_oob_take_over(shunt_lane *base)
         ofi_lane_break(lane);
         return;
     }
-    lane->oob.is_ours = true;
-    lane->oob.may_write = lane->is_server;
+    lane->oob.access = lane->is_server ? OOB_READ_WRITE : OOB_READ_ONLY;
     send_note(lane, NOTE_ANSWER);
 }
 
