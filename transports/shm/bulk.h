@@ -78,7 +78,7 @@ struct shm_sender {
     _Atomic uint64_t *words;
     uint32_t words_in_use; /* a bit each */
     uint64_t serial;       /* the last one */
-    bool has_lent_address, has_told_of_frames;
+    bool has_sent_address, has_told_of_frames;
     uint64_t clock; /* counts uses of slots */
     struct shm_announced {
         uint64_t region, used_at;

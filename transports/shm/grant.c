@@ -157,7 +157,7 @@ shunt_status shm_grant(void *lane, shunt_grant *grant, const uint8_t *wish, size
     memcpy(ticket, &head, sizeof head);
     *ticket_size = sizeof head + write_ranges(grant, base, ticket + sizeof head);
     *(struct grant_state *)grant->transport_state = (struct grant_state){head.word, slot};
-    sender->has_lent_address |= !slot;
+    sender->has_sent_address |= !slot;
     sender->words_in_use |= 1U << head.word;
     atomic_store_explicit(&sender->words[head.word], head.serial, memory_order_release);
     return SHUNT_OK;
@@ -171,7 +171,7 @@ bool shm_prefers_frames(void *lane, const shunt_span *from)
 {
     struct shm_bulk *bulk = lane;
 
-    if (!bulk->sender.has_lent_address || from->allocation.has_fd)
+    if (!bulk->sender.has_sent_address || from->allocation.has_fd)
         return false;
     if (!bulk->sender.has_told_of_frames)
         bulk->link->tell(bulk->link, SHUNT_LOG_DEBUG, "%s",

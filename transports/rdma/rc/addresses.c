@@ -33,8 +33,7 @@ struct address_text address_text(struct in6_addr six)
 
 /* ---- This host's ---- */
 
-/* The speed's code roughly doubles with the rate. Widths 1, 2, 4 and 16 mean 1, 4, 8 and 2 lanes.
- */
+/* The speed code roughly doubles with the rate. Widths 1, 2, 4 and 16 mean 1, 4, 8 and 2 lanes. */
 static unsigned port_speed(const struct ibv_port_attr *port)
 {
     unsigned lanes = port->active_width == 1    ? 1
