@@ -11,7 +11,7 @@ FUZZ_OBJECTS := $(call objects,$(wildcard tests/fuzz/*.c))
 FUZZ_REPLAYS := $(FUZZ_NAMES:%=$(BUILD)/tests/fuzz/fuzz_%_test)
 # $(call fuzz_programs,NAMES) are both programs of each.
 fuzz_programs = $(1:%=$(BUILD)/tests/fuzz/%_fuzz) $(1:%=$(BUILD)/tests/fuzz/fuzz_%_test)
-FUZZ_WHARF := $(call objects,$(GEN)/tests/support/wharf.shunt.c)
+FUZZ_WHARF := $(call objects,$(SUPPORT_GEN)/wharf.shunt.c)
 
 $(FUZZ_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(CODEC_TEST_GEN)
 $(FUZZ_OBJECTS): | $(SUPPORT_HEADER) $(CODEC_TEST_HEADERS)

@@ -6,7 +6,8 @@ TLS_FLAGS = $(shell $(PKG_CONFIG) --cflags openssl)
 TLS_LIBS = $(shell $(PKG_CONFIG) --libs openssl)
 $(eval $(call plugin,tls,TLS))
 
-$(BUILD)/tests/conformance/tls_test $(BUILD)/tests/runtime/secrecy_test: private PART_LIBS += -lcrypto
+$(BUILD)/tests/conformance/tls_test $(BUILD)/tests/transports/tls/secrecy_test: \
+	private PART_LIBS += -lcrypto
 
 # make test-tls runs the conformance suite over TLS on tcp, which the environment alone turns on.
 .PHONY: test-tls run-test-tls

@@ -1,7 +1,7 @@
 /*
  * Transfers that are cut short, in every way and at every stage. The senders and receivers of
- * support/handling.h do most of the checking: no wrong byte passes as good, and nothing writes
- * after a read has ended. BULK_ROUNDS=N repeats each test N times, at other instants.
+ * support/services/handling.h do most of the checking: no wrong byte passes as good, and nothing
+ * writes after a read has ended. BULK_ROUNDS=N repeats each test N times, at other instants.
  */
 #include <signal.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "support/nursery.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 enum route {
     REQUEST,

@@ -1,7 +1,7 @@
 /* Bulk while connections come and go: parked and resent calls, drains, and peers that stall. */
 #include <stdio.h>
 
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 static wharf_Order order_of(uint32_t number)
 {

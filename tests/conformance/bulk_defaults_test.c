@@ -2,7 +2,7 @@
  * Bulk as programs use it that have not read the manual: its alignment, lifetime and limits are the
  * same whether a value rides in its message or not.
  */
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 #define SCRATCH_SIZE (3 * MIB)
 

@@ -1,7 +1,7 @@
 /* Values that are delivered as sizes: reading, mapping and forwarding them, and their lifetime. */
 #include <pthread.h>
 
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 enum {
     SEED = 99,

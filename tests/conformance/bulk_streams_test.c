@@ -1,7 +1,7 @@
 /* Bulk in the messages of streams: who may reuse which memory when, and who waits for whom. */
 #include <pthread.h>
 
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 static const char *const modes[] = {"callback", "thread"};
 

@@ -1,5 +1,5 @@
 /* Bulk in unary calls: its sizes, shapes and paths, how it meets plain bytes, and its limits. */
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 enum {
     VALUES = 12

@@ -2,7 +2,7 @@
 #include <malloc.h>
 #include <pthread.h>
 
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 static uint8_t zeros[9 * MIB];
 

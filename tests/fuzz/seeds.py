@@ -39,7 +39,8 @@ def idl() -> Made:
 
 
 def address() -> Made:
-    texts = [text for text in literals("tests/runtime/*.c") if b":" in text and len(text) < 80]
+    texts = [text for text in literals("tests/runtime/*/*.c")
+             if b":" in text and len(text) < 80]
     return (texts + find(rb"`([^` ]*:[^` ]*)`", "docs/*.md"),
             [text for text in literals("runtime/wireup/address.c") if len(text) < 12])
 

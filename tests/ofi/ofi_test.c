@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "support/namespaces.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 static const char *provider(void)
 {

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "rdma/sysfs_tree.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 #define STANDIN BUILD_FOLDER "/tests/gpu/standin/libcuda.so.1"
 

@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-#include "support/cargo.h"
+#include "support/services/cargo.h"
 
 /* What a test and all the processes that it forks have seen. It needs no connection to read. */
 struct ledger {

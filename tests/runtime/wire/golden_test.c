@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "support/raw.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 #define VERSIONS "0100 0800 0100000000000000  0200 0800 ???????????????? "
 #define LIMITS "0300 0800 9600000000000000  0400 0800 0000040000000000 "

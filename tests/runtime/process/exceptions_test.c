@@ -9,9 +9,10 @@ static char output[8192];
 
 static int run(const char *place, const char *threads)
 {
-    return shell_output(output, sizeof output,
-                        "ulimit -c 0; SHUNT_WAIT=sleep %s/tests/runtime/throwing-%s %s %s; exit $?",
-                        BUILD_FOLDER, test_variant(), place, threads);
+    return shell_output(
+        output, sizeof output,
+        "ulimit -c 0; SHUNT_WAIT=sleep %s/tests/runtime/process/throwing-%s %s %s; exit $?",
+        BUILD_FOLDER, test_variant(), place, threads);
 }
 
 static void check_ends_with_message(const char *place, const char *threads)

@@ -1,4 +1,4 @@
-#include "support/probe.h"
+#include "support/services/probe.h"
 
 #include <malloc.h>
 #include <pthread.h>

@@ -1,12 +1,12 @@
 /* Both ends of an shm bulk lane, with the test in the place of the runtime. */
-#ifndef TESTS_UNITS_SHM_PIECES_H
-#define TESTS_UNITS_SHM_PIECES_H
+#ifndef TESTS_SHM_PIECES_H
+#define TESTS_SHM_PIECES_H
 
 #include <fcntl.h>
 #include <stdarg.h>
 #include <sys/mman.h>
 
-#include "units/lane_ends.h"
+#include "transports/lane_ends.h"
 
 enum {
     MIB = 1 << 20,

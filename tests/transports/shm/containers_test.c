@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "support/namespaces.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 static const wharf_Order plain = {.size = 300 * KIB, .seed = 1, .segments = 5};
 static const wharf_Order shared = {.size = 300 * KIB, .seed = 2, .memory = wharf_Memory_SHARED};

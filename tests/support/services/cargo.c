@@ -1,4 +1,4 @@
-#include "support/cargo.h"
+#include "support/services/cargo.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

@@ -1,5 +1,5 @@
 /* The unary handlers of wharf.proto. */
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 #include <stdio.h>
 

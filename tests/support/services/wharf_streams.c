@@ -1,5 +1,5 @@
 /* The streaming handlers of wharf.proto, each in a callback form and a blocking form. */
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 static bool has_mode(const shunt_request *rq, const char *mode)
 {

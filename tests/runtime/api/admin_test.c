@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "admin.shunt.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 static shunt_status ask_health(const char *service, bool *is_serving)
 {

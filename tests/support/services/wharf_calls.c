@@ -1,5 +1,5 @@
 /* The client's side of the wharf. */
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 #include <sys/uio.h>
 #include <sys/wait.h>

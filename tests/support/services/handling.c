@@ -1,4 +1,4 @@
-#include "support/handling.h"
+#include "support/services/handling.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "units/shm_pieces.h"
+#include "transports/shm/shm_pieces.h"
 
 /* Cuts `size` bytes, taken in reverse order of place, into up to `count` segments. */
 static size_t scatter(uint8_t *memory, size_t size, size_t count, uint64_t *seed,

@@ -6,7 +6,7 @@
 #include "descriptors.h"
 #include "support/hostile.h"
 #include "support/raw.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 static struct raw_frame frame;
 

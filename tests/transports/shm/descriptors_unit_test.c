@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 
 #include "descriptors.h"
-#include "units/lane_ends.h"
+#include "transports/lane_ends.h"
 
 static struct end sendq, receiver;
 static size_t descriptors_at_start;

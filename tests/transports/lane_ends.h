@@ -1,6 +1,6 @@
 /* Both ends of a built-in lane on one worker, with the test as their owner. */
-#ifndef TESTS_UNITS_LANE_ENDS_H
-#define TESTS_UNITS_LANE_ENDS_H
+#ifndef TESTS_LANE_ENDS_H
+#define TESTS_LANE_ENDS_H
 
 /* The runtime and the transports each have their own. */
 #define min_size runtime_min_size

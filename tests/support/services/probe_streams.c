@@ -1,7 +1,7 @@
 /* The streaming handlers of probe.proto, each in a callback form and a blocking form. */
 #include "support/harness.h"
 #include "support/pattern.h"
-#include "support/probe.h"
+#include "support/services/probe.h"
 
 struct job {
     shunt_request *rq;

@@ -2,7 +2,7 @@
 #include <sys/ioctl.h>
 
 #include "support/raw.h"
-#include "units/lane_ends.h"
+#include "transports/lane_ends.h"
 
 enum {
     TAG = 0x01020304,

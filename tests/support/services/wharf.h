@@ -3,7 +3,7 @@
 #define TESTS_WHARF_H
 
 #include "support/fixture.h"
-#include "support/handling.h"
+#include "support/services/handling.h"
 
 /* Runs the statement that follows for each kind. */
 #define FOR_EACH_DELIVERY(name) \

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 enum {
     NOBODY = 65534

@@ -7,7 +7,7 @@
 #include "descriptors.h"
 #include "support/hostile.h"
 #include "support/raw.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 #define CLIENT_SECRET "Qz7#kW2@pL9$vB4!"
 #define SERVER_SECRET "Jx5%nR8^tG3&hD6*"

@@ -7,7 +7,7 @@
 
 #include "support/hostile.h"
 #include "support/raw.h"
-#include "support/wharf.h"
+#include "support/services/wharf.h"
 
 #define HOUR (3600 * SHUNT_SECOND)
 
