@@ -35,8 +35,8 @@ test-programs: cuda-standin
 
 # ---- Tests ----
 
-DEPOT_HEADER := $(GEN)/tests/gpu/depot.shunt.h
-DEPOT_OBJECT := $(call objects,$(DEPOT_HEADER:.h=.c))
+GPU_SERVICE_HEADER := $(GEN)/tests/gpu/gpu_service.shunt.h
+GPU_SERVICE_OBJECT := $(call objects,$(GPU_SERVICE_HEADER:.h=.c))
 GPU_TEST_FLAGS := $(CUDA_FLAGS) -I$(GEN)/tests/gpu
 GPU_TEST_OBJECTS := $(call objects,$(wildcard tests/gpu/*.c))
 GPU_TESTS := $(call programs_in,tests/gpu)
@@ -47,8 +47,8 @@ GPU_BENCH := $(BUILD)/tests/gpu/gpu-bench
 GPU_RPATH := -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../../lib:$$ORIGIN/standin'
 
 $(GPU_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) $(GPU_TEST_FLAGS)
-$(GPU_TEST_OBJECTS): | $(SUPPORT_HEADER) $(DEPOT_HEADER)
-GENERATED_HEADERS += $(DEPOT_HEADER)
+$(GPU_TEST_OBJECTS): | $(SUPPORT_HEADER) $(GPU_SERVICE_HEADER)
+GENERATED_HEADERS += $(GPU_SERVICE_HEADER)
 TIDY_FLAGS += $(GPU_TEST_FLAGS)
 
 $(GPU_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) \
@@ -56,12 +56,12 @@ $(GPU_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED
 	$(call step,LINK)
 	$(Q)$(LINK) $(filter %.o,$^) $(filter-out %.o,$^) $(GPU_RPATH) -lcunit -ldl -o $@
 
-$(filter-out $(GPU_TESTS_WITHOUT_HEADER),$(GPU_TESTS)): $(DEPOT_OBJECT) $(CUDA_STANDIN) \
-	$(call objects,tests/gpu/area.c tests/gpu/depot.c)
+$(filter-out $(GPU_TESTS_WITHOUT_HEADER),$(GPU_TESTS)): $(GPU_SERVICE_OBJECT) $(CUDA_STANDIN) \
+	$(call objects,tests/gpu/test_memory.c tests/gpu/gpu_service.c)
 $(BUILD)/tests/gpu/ipc_access_test: $(call objects,transports/cuda/ipc_access.c)
 $(BUILD)/tests/gpu/plugin_test: $(call objects,$(wildcard transports/cuda/*.c))
 
-$(GPU_BENCH): $(call objects,tests/gpu/bench.c) $(DEPOT_OBJECT) $(SHARED_LIBRARY) $(CUDA_STANDIN)
+$(GPU_BENCH): $(call objects,tests/gpu/bench.c) $(GPU_SERVICE_OBJECT) $(SHARED_LIBRARY) $(CUDA_STANDIN)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ $(GPU_RPATH) -ldl -o $@
 

@@ -33,7 +33,8 @@ $(foreach name,$(EXAMPLE_NAMES),$(eval $(filter $(BUILD)/examples/$(name)/%,$(EX
 	$(call objects,$(GEN)/examples/$(name)/$(name).shunt.c)))
 $(filter-out $(BUILD)/examples/hello/%,$(EXAMPLES)): $(call objects,examples/common/common.c)
 $(BUILD)/examples/kv/server: $(call objects,examples/kv/store.c)
-$(BUILD)/examples/objstore/server: $(call objects,examples/objstore/crew.c examples/objstore/folder.c)
+$(BUILD)/examples/objstore/server: \
+	$(call objects,examples/objstore/thread_pool.c examples/objstore/folder.c)
 $(filter $(BUILD)/examples/kvcache/%,$(EXAMPLES)): $(call objects,examples/kvcache/pool.c)
 
 $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/%.o $(SHARED_LIBRARY)

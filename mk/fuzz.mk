@@ -11,7 +11,7 @@ FUZZ_OBJECTS := $(call objects,$(wildcard tests/fuzz/*.c))
 FUZZ_REPLAYS := $(FUZZ_NAMES:%=$(BUILD)/tests/fuzz/fuzz_%_test)
 # $(call fuzz_programs,NAMES) are both programs of each.
 fuzz_programs = $(1:%=$(BUILD)/tests/fuzz/%_fuzz) $(1:%=$(BUILD)/tests/fuzz/fuzz_%_test)
-FUZZ_WHARF := $(call objects,$(SUPPORT_GEN)/wharf.shunt.c)
+FUZZ_BULK_SERVICE := $(call objects,$(SUPPORT_GEN)/bulk_service.shunt.c)
 
 $(FUZZ_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(CODEC_TEST_GEN)
 $(FUZZ_OBJECTS): | $(SUPPORT_HEADER) $(CODEC_TEST_HEADERS)
@@ -24,9 +24,9 @@ $(call fuzz_programs,address): \
 	$(call objects,$(wildcard runtime/base/*.c runtime/process/*.c runtime/sched/*.c)) \
 	$(call objects,runtime/wireup/address.c runtime/wireup/lookup.c)
 $(call fuzz_programs,hello frames shm): $(LIBRARY_OBJECTS)
-$(call fuzz_programs,message hello frames shm): $(FUZZ_WHARF)
+$(call fuzz_programs,message hello frames shm): $(FUZZ_BULK_SERVICE)
 $(call fuzz_programs,hello frames shm): \
-	$(call objects,$(addprefix tests/fuzz/,scene.c wire.c ring.c client.c server.c loads.c))
+	$(call objects,$(addprefix tests/fuzz/,fuzz_rig.c wire.c ring.c client.c server.c loads.c))
 $(call fuzz_programs,hello frames shm): private PART_LIBS += \
 	$(foreach name,shunt_now connect region_create region_accept,-Wl,--wrap=$(name))
 

@@ -5,7 +5,7 @@
 # shared library, and sees only what a program would.
 
 SUPPORT_GEN := $(GEN)/tests/support/services
-SUPPORT_HEADER := $(SUPPORT_GEN)/probe.shunt.h $(SUPPORT_GEN)/wharf.shunt.h
+SUPPORT_HEADER := $(SUPPORT_GEN)/test_service.shunt.h $(SUPPORT_GEN)/bulk_service.shunt.h
 SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c tests/support/services/*.c) \
 	$(SUPPORT_HEADER:.h=.c))
 programs_in = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1:=/*_test.c)))
@@ -56,7 +56,7 @@ $(BUILD)/tests/runtime/api/admin_test: $(call objects,$(ADMIN_HEADER:.h=.c))
 
 # A C++ program whose callbacks throw, with each form of the library.
 THROWING_OBJECTS := $(BUILD)/obj/tests/runtime/process/throwing.o \
-	$(call objects,$(SUPPORT_GEN)/probe.shunt.c)
+	$(call objects,$(SUPPORT_GEN)/test_service.shunt.c)
 THROWING := $(addprefix $(BUILD)/tests/runtime/process/throwing-,shared static)
 
 $(BUILD)/obj/tests/runtime/process/throwing.o: private PART_FLAGS += $(TEST_FLAGS) $(SANITIZERS) -O2 -g

@@ -1,7 +1,7 @@
 /* Values that are delivered as sizes: reading, mapping and forwarding them, and their lifetime. */
 #include <pthread.h>
 
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 enum {
     SEED = 99,
@@ -23,25 +23,24 @@ static void count_read(shunt_status status, void *arg)
 }
 
 /* A large value that is still with the server. */
-static shunt_bulk order_unread(shunt_call *call, wharf_Memory memory, uint32_t segments)
+static shunt_bulk order_unread(shunt_call *call, bulk_Memory memory, uint32_t segments)
 {
-    wharf_Order order = {
-        .size = large_size(), .seed = SEED, .memory = memory, .segments = segments};
-    const wharf_Load *made;
+    bulk_Order order = {.size = large_size(), .seed = SEED, .memory = memory, .segments = segments};
+    const bulk_Load *made;
 
     shunt_call_set_delivery(call, SHUNT_DELIVER_SIZES);
-    CHECK_OK(wharf_Wharf_Make(call, &order, &made));
+    CHECK_OK(bulk_Service_Make(call, &order, &made));
     CHECK(!made->data.data && made->data.size == order.size);
     return made->data;
 }
 
 static void check_part(const shunt_bulk *value, uint64_t seed, uint64_t offset, size_t size)
 {
-    struct cargo into = cargo_blank(wharf_Memory_PLAIN, size, offset % 2 * 4, offset);
+    struct test_buffer into = test_buffer_blank(bulk_Memory_PLAIN, size, offset % 2 * 4, offset);
 
     CHECK_OK(shunt_bulk_read(value, offset, into.bulk));
-    CHECK(cargo_holds(&into, seed + offset));
-    cargo_free(&into);
+    CHECK(test_buffer_holds(&into, seed + offset));
+    test_buffer_free(&into);
 }
 
 static void check_random_parts(const shunt_bulk *value, uint64_t seed, uint64_t random)
@@ -55,7 +54,7 @@ static void check_random_parts(const shunt_bulk *value, uint64_t seed, uint64_t 
 
 static void any_part_may_be_read_in_any_order(void)
 {
-    wharf_begin(SHUNT_DELIVER_SIZES);
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
     FOR_EACH_MEMORY (memory) {
         shunt_bulk value = order_unread(client.call, memory, memory == 1 ? 0 : 200);
 
@@ -78,11 +77,11 @@ static void check_range_is_kept(const shunt_bulk *value)
     const uint64_t offsets[] = {value->size - 9, value->size, value->size + 1, UINT64_MAX - 4};
     uint8_t into[10];
 
-    spoil(into, sizeof into);
+    poison(into, sizeof into);
     for (size_t i = 0; i < sizeof offsets / sizeof offsets[0]; i++)
         CHECK_STATUS(shunt_bulk_read(value, offsets[i], shunt_bulk_of(into, sizeof into)),
                      SHUNT_OUT_OF_RANGE);
-    CHECK(is_spoilt(into, sizeof into));
+    CHECK(is_poisoned(into, sizeof into));
     CHECK_OK(shunt_bulk_read(value, value->size - 10, shunt_bulk_of(into, sizeof into)));
 }
 
@@ -91,18 +90,18 @@ static void a_read_past_the_end_is_refused(void)
     struct reads reads = {0};
     uint8_t into[10];
 
-    wharf_begin(SHUNT_DELIVER_SIZES);
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
 
-    shunt_bulk value = order_unread(client.call, wharf_Memory_PLAIN, 0);
+    shunt_bulk value = order_unread(client.call, bulk_Memory_PLAIN, 0);
     shunt_bulk slice = shunt_bulk_slice(value, 100, 100);
     check_range_is_kept(&value);
     check_range_is_kept(&slice);
     CHECK_STATUS(
         shunt_bulk_read_start(&slice, 91, shunt_bulk_of(into, sizeof into), count_read, &reads),
         SHUNT_OUT_OF_RANGE);
-    check_range_is_kept(&check_make(client.call, &(wharf_Order){.size = 20})->data);
+    check_range_is_kept(&check_make(client.call, &(bulk_Order){.size = 20})->data);
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_BYTES);
-    check_range_is_kept(&check_make(client.call, &(wharf_Order){.size = 140 * KIB})->data);
+    check_range_is_kept(&check_make(client.call, &(bulk_Order){.size = 140 * KIB})->data);
     finish();
     CHECK_EQUAL(reads.ends, 0);
 }
@@ -113,25 +112,25 @@ static void many_reads_may_be_under_way(void)
     struct reads reads = {0};
     uint64_t random = 3;
 
-    wharf_begin(SHUNT_DELIVER_SIZES);
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
 
     shunt_call *second = shunt_call_new(client.channel);
-    shunt_bulk values[] = {order_unread(client.call, wharf_Memory_PLAIN, 0),
-                           order_unread(second, wharf_Memory_SHARED, 50)};
+    shunt_bulk values[] = {order_unread(client.call, bulk_Memory_PLAIN, 0),
+                           order_unread(second, bulk_Memory_SHARED, 50)};
     for (unsigned i = 0; i < count; i++) {
         uint64_t offset = next_random(&random) % large_size();
 
-        landing_start(&values[i % 2], offset, (large_size() - offset) >> (i % 25), SEED, count_read,
-                      &reads);
+        checked_read_start(&values[i % 2], offset, (large_size() - offset) >> (i % 25), SEED,
+                           count_read, &reads);
     }
     CHECK_EQUAL(reads.ends, 0);
     AWAIT(client.worker, reads.ends == count);
     CHECK_EQUAL(reads.good, count);
 
-    shunt_bulk small = check_make(second, &(wharf_Order){.size = 30, .seed = SEED})->data;
-    landing_start(&small, 3, 20, SEED, count_read, &reads);
+    shunt_bulk small = check_make(second, &(bulk_Order){.size = 30, .seed = SEED})->data;
+    checked_read_start(&small, 3, 20, SEED, count_read, &reads);
     AWAIT(client.worker, reads.good == count + 1);
-    landings_check();
+    checked_reads_verify();
     shunt_call_free(second);
     finish();
 }
@@ -140,13 +139,13 @@ static void *read_on_thread(void *value)
 {
     static _Atomic uint64_t threads;
     struct reads reads = {0};
-    struct cargo into = cargo_blank(wharf_Memory_PLAIN, 100 * KIB, 5, 1);
+    struct test_buffer into = test_buffer_blank(bulk_Memory_PLAIN, 100 * KIB, 5, 1);
 
     CHECK_OK(shunt_bulk_read_start(value, 5, into.bulk, count_read, &reads));
     check_random_parts(value, SEED, ++threads);
     AWAIT(NULL, reads.ends == 1);
-    CHECK(reads.good == 1 && cargo_holds(&into, SEED + 5));
-    cargo_free(&into);
+    CHECK(reads.good == 1 && test_buffer_holds(&into, SEED + 5));
+    test_buffer_free(&into);
     return NULL;
 }
 
@@ -162,9 +161,9 @@ static void run_threads(void *(*work)(void *arg), void *arg)
 
 static void several_threads_may_read_one_value(void)
 {
-    wharf_begin_with(SHUNT_DELIVER_SIZES, NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
+    bulk_service_begin_with(SHUNT_DELIVER_SIZES, NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
 
-    shunt_bulk value = order_unread(client.call, wharf_Memory_SHARED, 9);
+    shunt_bulk value = order_unread(client.call, bulk_Memory_SHARED, 9);
     run_threads(read_on_thread, &value);
     finish();
 }
@@ -175,17 +174,18 @@ static void *call_on_thread(void *delivery)
 
     prepare_for_echoes(call, *(shunt_delivery *)delivery);
     for (uint32_t i = 0; i < 6; i++) {
-        wharf_Order order = {.size = large_size() >> (i + 2),
-                             .seed = i,
-                             .memory = (wharf_Memory)(i % 3),
-                             .segments = i,
-                             .on_thread = i % 2};
-        struct cargo cargo = cargo_new(order.memory, order.size, order.segments, order.seed);
+        bulk_Order order = {.size = large_size() >> (i + 2),
+                            .seed = i,
+                            .memory = (bulk_Memory)(i % 3),
+                            .segments = i,
+                            .on_thread = i % 2};
+        struct test_buffer buffer =
+            test_buffer_new(order.memory, order.size, order.segments, order.seed);
 
-        check_inspect(call, &(wharf_Load){.data = cargo.bulk, .order = &order});
-        check_echo(call, &(wharf_Load){.data = cargo.bulk, .order = &order});
+        check_inspect(call, &(bulk_Load){.data = buffer.bulk, .order = &order});
+        check_echo(call, &(bulk_Load){.data = buffer.bulk, .order = &order});
         check_make(call, &order);
-        cargo_free(&cargo);
+        test_buffer_free(&buffer);
     }
     shunt_call_free(call);
     return NULL;
@@ -194,16 +194,16 @@ static void *call_on_thread(void *delivery)
 static void threads_share_a_background_channel_and_threads_reply(void)
 {
     FOR_EACH_DELIVERY (delivery) {
-        wharf_begin_with(delivery,
-                         &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.workers = 2)},
-                         SHUNT_CHANNEL_OPTIONS(.background = true));
+        bulk_service_begin_with(
+            delivery, &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.workers = 2)},
+            SHUNT_CHANNEL_OPTIONS(.background = true));
         run_threads(call_on_thread, &delivery);
-        AWAIT(NULL, ledger->live == 0);
+        AWAIT(NULL, shared_counts->live == 0);
         finish();
     }
 }
 
-static void read_inside_callback(shunt_call *call, shunt_status status, const wharf_Load *made,
+static void read_inside_callback(shunt_call *call, shunt_status status, const bulk_Load *made,
                                  void *expected)
 {
     uint8_t into[16];
@@ -212,37 +212,37 @@ static void read_inside_callback(shunt_call *call, shunt_status status, const wh
     CHECK_OK(status);
     status = shunt_bulk_read(&made->data, 0, shunt_bulk_of(into, sizeof into));
     CHECK_STATUS(status, *(shunt_status *)expected);
-    CHECK(status != SHUNT_OK || is_woven(into, sizeof into, 0));
+    CHECK(status != SHUNT_OK || has_pattern(into, sizeof into, 0));
 }
 
 static void a_callback_may_wait_only_for_bytes_that_are_here(void)
 {
     FOR_EACH_DELIVERY (delivery) {
-        wharf_begin(delivery);
+        bulk_service_begin(delivery);
         for (size_t size = 16; size <= 256 * KIB; size *= 16 * KIB) {
             bool is_here = size == 16 || delivery == SHUNT_DELIVER_BYTES;
             shunt_status expected = is_here ? SHUNT_OK : SHUNT_FAILED_PRECONDITION;
 
-            CHECK_OK(wharf_Wharf_Make_start(client.call, &(wharf_Order){.size = size},
-                                            read_inside_callback, &expected));
+            CHECK_OK(bulk_Service_Make_start(client.call, &(bulk_Order){.size = size},
+                                             read_inside_callback, &expected));
             CHECK_OK(shunt_call_wait(client.call));
         }
         finish();
     }
 }
 
-static void check_mapping(wharf_Memory memory, uint32_t segments)
+static void check_mapping(bulk_Memory memory, uint32_t segments)
 {
-    bool can_map = strcmp(test_variant(), "shm") == 0 && memory == wharf_Memory_SHARED && !segments;
+    bool can_map = strcmp(test_variant(), "shm") == 0 && memory == bulk_Memory_SHARED && !segments;
     shunt_bulk value = order_unread(client.call, memory, segments);
     shunt_bulk slice = shunt_bulk_slice(value, 4099, 100000);
     const void *whole = NULL, *part = NULL;
-    const wharf_Receipt *receipt;
+    const bulk_Summary *summary;
 
     CHECK_STATUS(shunt_bulk_map(&value, &whole), can_map ? SHUNT_OK : SHUNT_FAILED_PRECONDITION);
     if (can_map) {
         CHECK_OK(shunt_bulk_map(&slice, &part));
-        CHECK(is_woven(whole, value.size, SEED) && is_woven(part, slice.size, SEED + 4099));
+        CHECK(has_pattern(whole, value.size, SEED) && has_pattern(part, slice.size, SEED + 4099));
         CHECK_TEXT(shunt_bulk_get_path(&value).way, "shm_region");
         CHECK_EQUAL(shunt_mem_device(whole), SHUNT_HOST);
     } else {
@@ -250,23 +250,24 @@ static void check_mapping(wharf_Memory memory, uint32_t segments)
     }
     CHECK(value_holds(&value, SEED));
 
-    struct cargo cargo = cargo_new(memory, large_size(), segments, 4);
-    CHECK_OK(wharf_Wharf_View(client.call, &(wharf_Load){.data = cargo.bulk, .seed = 4}, &receipt));
-    CHECK_TEXT(receipt->way.data, can_map ? "shm_region" : "");
-    CHECK_EQUAL(receipt->refusal.size == 0, can_map);
-    cargo_free(&cargo);
+    struct test_buffer buffer = test_buffer_new(memory, large_size(), segments, 4);
+    CHECK_OK(
+        bulk_Service_View(client.call, &(bulk_Load){.data = buffer.bulk, .seed = 4}, &summary));
+    CHECK_TEXT(summary->way.data, can_map ? "shm_region" : "");
+    CHECK_EQUAL(summary->refusal.size == 0, can_map);
+    test_buffer_free(&buffer);
 }
 
 static void a_value_is_mapped_or_the_refusal_says_why(void)
 {
     const void *view;
 
-    wharf_begin(SHUNT_DELIVER_SIZES);
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
     FOR_EACH_MEMORY (memory)
         check_mapping(memory, 0);
-    check_mapping(wharf_Memory_SHARED, 3);
-    CHECK_OK(shunt_bulk_map(&check_make(client.call, &(wharf_Order){.size = 9})->data, &view));
-    CHECK(is_woven(view, 9, 0));
+    check_mapping(bulk_Memory_SHARED, 3);
+    CHECK_OK(shunt_bulk_map(&check_make(client.call, &(bulk_Order){.size = 9})->data, &view));
+    CHECK(has_pattern(view, 9, 0));
     finish();
 }
 
@@ -275,18 +276,18 @@ static void a_reply_is_borrowed_until_its_reader_lets_go(void)
     struct reads reads = {0};
     uint8_t byte;
 
-    wharf_begin(SHUNT_DELIVER_SIZES);
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
     for (int way = 0; way < 3; way++) {
         shunt_call *call = shunt_call_new(client.channel);
-        shunt_bulk value = order_unread(call, (wharf_Memory)way, 0);
+        shunt_bulk value = order_unread(call, (bulk_Memory)way, 0);
 
         CHECK(value_holds(&value, SEED));
         client_check_echo(&client, 1);
-        CHECK_EQUAL(ledger->live, 1);
+        CHECK_EQUAL(shared_counts->live, 1);
         if (way == 0) {
             client_check_echo(&(struct client){.call = call}, 1);
         } else if (way == 1) {
-            landing_start(&value, 0, value.size, SEED, count_read, &reads);
+            checked_read_start(&value, 0, value.size, SEED, count_read, &reads);
             shunt_bulk_release(&value);
             AWAIT(client.worker, reads.ends == 1);
             CHECK_OK(reads.last);
@@ -295,42 +296,43 @@ static void a_reply_is_borrowed_until_its_reader_lets_go(void)
             shunt_call_free(call);
             call = NULL;
         }
-        AWAIT(client.worker, ledger->live == 0);
+        AWAIT(client.worker, shared_counts->live == 0);
         shunt_call_free(call);
     }
 
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_BYTES);
-    const wharf_Load *made = check_make(client.call, &(wharf_Order){.size = large_size()});
-    AWAIT(client.worker, ledger->live == 0);
+    const bulk_Load *made = check_make(client.call, &(bulk_Order){.size = large_size()});
+    AWAIT(client.worker, shared_counts->live == 0);
     CHECK(value_holds(&made->data, 0));
-    landings_check();
+    checked_reads_verify();
     finish();
 }
 
 static void a_read_is_cancelled_by_the_end_of_its_call_or_request(void)
 {
     struct reads reads = {0};
-    struct shipment shipment;
+    struct async_call async_call;
 
-    wharf_begin(SHUNT_DELIVER_SIZES);
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
     for (unsigned i = 0; i < 6; i++) {
         shunt_call *call = shunt_call_new(client.channel);
-        shunt_bulk value = order_unread(call, (wharf_Memory)(i % 3), 0);
+        shunt_bulk value = order_unread(call, (bulk_Memory)(i % 3), 0);
 
-        landing_start(&value, 0, value.size, SEED, count_read, &reads);
+        checked_read_start(&value, 0, value.size, SEED, count_read, &reads);
         if (i % 2)
             client_check_echo(&(struct client){.call = call}, 1);
         shunt_call_free(call);
         AWAIT(client.worker, reads.ends == i + 1);
         CHECK_STATUS(reads.last, SHUNT_CANCELLED);
 
-        ledger->last_read = SHUNT_OK;
-        shipment_start(&shipment, client.channel, &wharf_Wharf_Abandon_method,
-                       &(wharf_Order){.size = large_size(), .memory = (wharf_Memory)(i % 3)});
-        shipment_finish(&shipment, SHUNT_NOT_FOUND);
-        AWAIT(client.worker, ledger->last_read == SHUNT_CANCELLED && ledger->live == 0);
+        shared_counts->last_read = SHUNT_OK;
+        async_call_start(&async_call, client.channel, &bulk_Service_Abandon_method,
+                         &(bulk_Order){.size = large_size(), .memory = (bulk_Memory)(i % 3)});
+        async_call_finish(&async_call, SHUNT_NOT_FOUND);
+        AWAIT(client.worker,
+              shared_counts->last_read == SHUNT_CANCELLED && shared_counts->live == 0);
     }
-    landings_check();
+    checked_reads_verify();
     finish();
 }
 
@@ -338,25 +340,25 @@ static void a_read_is_cancelled_by_the_end_of_its_call_or_request(void)
 
 static void a_reply_may_be_the_next_request_of_its_own_call(void)
 {
-    const wharf_Receipt *receipt;
-    const wharf_Load *load;
+    const bulk_Summary *summary;
+    const bulk_Load *load;
 
     for (unsigned both = 0; both < 3; both++) {
-        wharf_begin((shunt_delivery)(both % 2));
+        bulk_service_begin((shunt_delivery)(both % 2));
         shunt_call_set_delivery(client.call, (shunt_delivery)(both / 2));
-        CHECK_OK(wharf_Wharf_Make(client.call, &(wharf_Order){.size = large_size() / 2}, &load));
+        CHECK_OK(bulk_Service_Make(client.call, &(bulk_Order){.size = large_size() / 2}, &load));
         for (uint64_t i = 1; i <= 3; i++) {
-            wharf_Load next = {.data = shunt_bulk_slice(load->data, 10, UINT64_MAX)};
+            bulk_Load next = {.data = shunt_bulk_slice(load->data, 10, UINT64_MAX)};
 
-            CHECK_OK(wharf_Wharf_Echo(client.call, i == 2 ? load : &next, &load));
+            CHECK_OK(bulk_Service_Echo(client.call, i == 2 ? load : &next, &load));
         }
         uint64_t skipped = large_size() / 2 - load->data.size;
         CHECK(skipped > 0 && value_holds(&load->data, skipped));
 
         uint64_t digest = load_digest(load);
-        CHECK_OK(wharf_Wharf_Inspect(client.call, load, &receipt));
-        CHECK_EQUAL(receipt->digest, digest);
-        AWAIT(client.worker, ledger->live == 0);
+        CHECK_OK(bulk_Service_Inspect(client.call, load, &summary));
+        CHECK_EQUAL(summary->digest, digest);
+        AWAIT(client.worker, shared_counts->live == 0);
         finish();
     }
 }
@@ -364,52 +366,52 @@ static void a_reply_may_be_the_next_request_of_its_own_call(void)
 static void an_echo_that_nobody_has_read_goes_with_its_call(void)
 {
     struct reads reads = {0};
-    const wharf_Load *echo;
+    const bulk_Load *echo;
 
-    wharf_begin(SHUNT_DELIVER_SIZES);
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
 
-    struct cargo cargo = cargo_new(wharf_Memory_SHARED, large_size(), 0, SEED);
-    CHECK_OK(wharf_Wharf_Echo(client.call, &(wharf_Load){.data = cargo.bulk}, &echo));
-    cargo_spoil(&cargo);
-    landing_start(&echo->data, 0, echo->data.size, SEED, count_read, &reads);
+    struct test_buffer buffer = test_buffer_new(bulk_Memory_SHARED, large_size(), 0, SEED);
+    CHECK_OK(bulk_Service_Echo(client.call, &(bulk_Load){.data = buffer.bulk}, &echo));
+    test_buffer_poison(&buffer);
+    checked_read_start(&echo->data, 0, echo->data.size, SEED, count_read, &reads);
     AWAIT(client.worker, reads.ends == 1);
     CHECK_STATUS(reads.last, SHUNT_ABORTED);
-    cargo_free(&cargo);
-    landings_check();
+    test_buffer_free(&buffer);
+    checked_reads_verify();
     finish();
 }
 
 static void a_forwarded_value_outlasts_the_call_that_received_it(void)
 {
-    const wharf_Receipt *receipt;
-    const wharf_Load *made;
+    const bulk_Summary *summary;
+    const bulk_Load *made;
 
     FOR_EACH_DELIVERY (delivery) {
-        struct server origin = wharf_start(delivery, NULL);
-        wharf_begin(delivery);
+        struct server origin = bulk_service_start(delivery, NULL);
+        bulk_service_begin(delivery);
 
         struct client source =
             client_open(origin.address, SHUNT_CHANNEL_OPTIONS(.worker = client.worker));
-        struct cargo same = cargo_new(wharf_Memory_PLAIN, large_size(), 0, 0);
+        struct test_buffer same = test_buffer_new(bulk_Memory_PLAIN, large_size(), 0, 0);
         shunt_call_set_delivery(source.call, delivery);
-        CHECK_OK(wharf_Wharf_Make(source.call, &(wharf_Order){.size = large_size()}, &made));
+        CHECK_OK(bulk_Service_Make(source.call, &(bulk_Order){.size = large_size()}, &made));
 
         shunt_bulk parts[] = {shunt_bulk_slice(made->data, 200000, UINT64_MAX),
                               shunt_bulk_slice(made->data, 7, 9), same.bulk};
         shunt_bulk copies[] = {shunt_bulk_slice(same.bulk, 200000, UINT64_MAX),
                                shunt_bulk_slice(same.bulk, 7, 9), same.bulk};
-        CHECK_OK(wharf_Wharf_Inspect(
-            client.call, &(wharf_Load){.data = made->data, .pieces = {parts, 3}}, &receipt));
-        CHECK_EQUAL(receipt->digest,
-                    load_digest(&(wharf_Load){.data = same.bulk, .pieces = {copies, 3}}));
+        CHECK_OK(bulk_Service_Inspect(
+            client.call, &(bulk_Load){.data = made->data, .pieces = {parts, 3}}, &summary));
+        CHECK_EQUAL(summary->digest,
+                    load_digest(&(bulk_Load){.data = same.bulk, .pieces = {copies, 3}}));
 
         shunt_call_set_delivery(client.call, SHUNT_DELIVER_BYTES);
-        CHECK_OK(wharf_Wharf_Take_start(client.call, made, NULL, NULL));
+        CHECK_OK(bulk_Service_Take_start(client.call, made, NULL, NULL));
         shunt_call_free(source.call);
         CHECK_OK(shunt_call_wait(client.call));
-        AWAIT(client.worker, ledger->live == 0);
+        AWAIT(client.worker, shared_counts->live == 0);
         shunt_channel_close(source.channel);
-        cargo_free(&same);
+        test_buffer_free(&same);
         finish();
         server_stop(&origin);
     }
@@ -417,26 +419,27 @@ static void a_forwarded_value_outlasts_the_call_that_received_it(void)
 
 static void a_server_relays_bulk_read_or_unread(void)
 {
-    const wharf_Load *echo;
+    const bulk_Load *echo;
 
     FOR_EACH_DELIVERY (delivery) {
-        struct server far = wharf_start(SHUNT_DELIVER_BYTES, NULL);
+        struct server far = bulk_service_start(SHUNT_DELIVER_BYTES, NULL);
 
-        wharf_begin(delivery);
+        bulk_service_begin(delivery);
         for (uint32_t i = 0; i < 4; i++) {
-            wharf_Order order = {.address = shunt_str_of(far.address), .sizes_only = i % 2};
-            struct cargo cargo = cargo_new((wharf_Memory)(i % 3), large_size() / 2, i * 20, i);
-            struct cargo small = cargo_new(wharf_Memory_PLAIN, 50, 0, i);
-            wharf_Load load = {.data = cargo.bulk, .pieces = {&small.bulk, 1}, .order = &order};
+            bulk_Order order = {.address = shunt_str_of(far.address), .sizes_only = i % 2};
+            struct test_buffer buffer =
+                test_buffer_new((bulk_Memory)(i % 3), large_size() / 2, i * 20, i);
+            struct test_buffer small = test_buffer_new(bulk_Memory_PLAIN, 50, 0, i);
+            bulk_Load load = {.data = buffer.bulk, .pieces = {&small.bulk, 1}, .order = &order};
 
             shunt_call_set_delivery(client.call, (shunt_delivery)(i / 2));
-            CHECK_OK(wharf_Wharf_Relay(client.call, &load, &echo));
+            CHECK_OK(bulk_Service_Relay(client.call, &load, &echo));
             CHECK_EQUAL(load_digest(echo), load_digest(&load));
-            cargo_free(&cargo);
-            cargo_free(&small);
+            test_buffer_free(&buffer);
+            test_buffer_free(&small);
         }
         client_check_echo(&client, 1);
-        AWAIT(client.worker, ledger->live == 0);
+        AWAIT(client.worker, shared_counts->live == 0);
         finish();
         server_stop(&far);
     }
@@ -444,15 +447,15 @@ static void a_server_relays_bulk_read_or_unread(void)
 
 static void one_read_may_pass_four_gibibytes(void)
 {
-    const wharf_Load *made;
+    const bulk_Load *made;
     uint8_t mark[64];
 
     if (strcmp(test_variant(), "shm") != 0 && strcmp(test_variant(), "tcp") != 0)
         test_skip("shm and tcp stand for the rest, which would take too long");
     if (IS_SANITIZED)
         test_skip("it takes too long under a sanitizer");
-    wharf_begin(SHUNT_DELIVER_SIZES);
-    CHECK_OK(wharf_Wharf_Make(client.call, &(wharf_Order){.memory = wharf_Memory_VAST}, &made));
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
+    CHECK_OK(bulk_Service_Make(client.call, &(bulk_Order){.memory = bulk_Memory_VAST}, &made));
     CHECK_EQUAL(made->data.size, VAST_SIZE);
 
     uint8_t *vast = vast_new(true);
@@ -460,7 +463,7 @@ static void one_read_may_pass_four_gibibytes(void)
     CHECK(vast_holds(vast));
     vast_free(vast);
     CHECK_OK(shunt_bulk_read(&made->data, VAST_SIZE - VAST_TILE, shunt_bulk_of(mark, sizeof mark)));
-    CHECK(is_woven(mark, sizeof mark, VAST_SIZE / VAST_TILE - 1));
+    CHECK(has_pattern(mark, sizeof mark, VAST_SIZE / VAST_TILE - 1));
     finish();
 }
 

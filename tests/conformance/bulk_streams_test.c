@@ -1,64 +1,64 @@
 /* Bulk in the messages of streams: who may reuse which memory when, and who waits for whom. */
 #include <pthread.h>
 
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 static const char *const modes[] = {"callback", "thread"};
 
-static wharf_Order order_of(wharf_Memory memory)
+static bulk_Order order_of(bulk_Memory memory)
 {
-    return (wharf_Order){.size = large_size() / 4, .count = 12, .memory = memory};
+    return (bulk_Order){.size = large_size() / 4, .count = 12, .memory = memory};
 }
 
 /* Runs `check` with each delivery and each form of the server's handlers. */
-static void in_every_setting(void (*check)(const wharf_Order *order),
+static void in_every_setting(void (*check)(const bulk_Order *order),
                              const shunt_channel_options *options)
 {
     FOR_EACH_DELIVERY (delivery) {
-        wharf_begin_with(delivery, NULL, options);
+        bulk_service_begin_with(delivery, NULL, options);
         for (unsigned i = 0; i < 2; i++) {
-            wharf_Order order = order_of((wharf_Memory)((i + 2 * delivery) % 3));
+            bulk_Order order = order_of((bulk_Memory)((i + 2 * delivery) % 3));
 
             set_stream_mode(client.call, modes[i]);
             check(&order);
         }
         client_check_echo(&client, 1);
-        AWAIT(client.worker, ledger->live == 0);
-        landings_check();
+        AWAIT(client.worker, shared_counts->live == 0);
+        checked_reads_verify();
         finish();
     }
 }
 
 /* ---- Blocking clients ---- */
 
-static void download_waiting(const wharf_Order *order)
+static void download_waiting(const bulk_Order *order)
 {
     struct sink sink = {0};
-    const wharf_Load *message;
+    const bulk_Load *message;
 
-    CHECK_OK(wharf_Wharf_Pour_open(client.call, order));
+    CHECK_OK(bulk_Service_Pour_open(client.call, order));
     while (sink.count < order->count) {
-        CHECK_OK(wharf_Wharf_Pour_recv(client.call, &message));
+        CHECK_OK(bulk_Service_Pour_recv(client.call, &message));
         sink_take_waiting(&sink, message);
     }
-    CHECK_STATUS(wharf_Wharf_Pour_recv(client.call, &message), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(bulk_Service_Pour_recv(client.call, &message), SHUNT_END_OF_STREAM);
 }
 
-static shunt_status gather_waiting(void *call, const wharf_Load *message)
+static shunt_status gather_waiting(void *call, const bulk_Load *message)
 {
-    return wharf_Wharf_Gather_send_wait(call, message);
+    return bulk_Service_Gather_send_wait(call, message);
 }
 
-static void upload_waiting(const wharf_Order *order)
+static void upload_waiting(const bulk_Order *order)
 {
-    struct conveyor conveyor = conveyor_new(order);
-    const wharf_Receipt *receipt;
+    struct stream_sender sender = stream_sender_new(order);
+    const bulk_Summary *summary;
 
-    CHECK_OK(wharf_Wharf_Gather_open(client.call));
-    CHECK_OK(conveyor_push_waiting(&conveyor, gather_waiting, client.call));
-    conveyor_free(&conveyor);
-    CHECK_OK(wharf_Wharf_Gather_finish(client.call, &receipt));
-    CHECK_EQUAL(receipt->count, order->count);
+    CHECK_OK(bulk_Service_Gather_open(client.call));
+    CHECK_OK(stream_sender_push_waiting(&sender, gather_waiting, client.call));
+    stream_sender_free(&sender);
+    CHECK_OK(bulk_Service_Gather_finish(client.call, &summary));
+    CHECK_EQUAL(summary->count, order->count);
 }
 
 static void a_server_stream_is_read_by_blocking(void)
@@ -71,34 +71,34 @@ static void a_client_stream_is_sent_by_blocking(void)
     in_every_setting(upload_waiting, NULL);
 }
 
-static shunt_status bounce_waiting(void *call, const wharf_Load *message)
+static shunt_status bounce_waiting(void *call, const bulk_Load *message)
 {
-    return wharf_Wharf_Bounce_send_wait(call, message);
+    return bulk_Service_Bounce_send_wait(call, message);
 }
 
 static void *send_on_thread(void *order)
 {
-    struct conveyor conveyor = conveyor_new(order);
+    struct stream_sender sender = stream_sender_new(order);
 
-    CHECK_OK(conveyor_push_waiting(&conveyor, bounce_waiting, client.call));
-    conveyor_free(&conveyor);
+    CHECK_OK(stream_sender_push_waiting(&sender, bounce_waiting, client.call));
+    stream_sender_free(&sender);
     shunt_call_close_send(client.call);
     return NULL;
 }
 
-static void converse_on_two_threads(const wharf_Order *order)
+static void converse_on_two_threads(const bulk_Order *order)
 {
     struct sink sink = {0};
-    const wharf_Load *message;
+    const bulk_Load *message;
     pthread_t sender;
 
-    CHECK_OK(wharf_Wharf_Bounce_open(client.call));
+    CHECK_OK(bulk_Service_Bounce_open(client.call));
     CHECK_EQUAL(pthread_create(&sender, NULL, send_on_thread, (void *)order), 0);
     while (sink.count < order->count) {
-        CHECK_OK(wharf_Wharf_Bounce_recv(client.call, &message));
+        CHECK_OK(bulk_Service_Bounce_recv(client.call, &message));
         sink_take_waiting(&sink, message);
     }
-    CHECK_STATUS(wharf_Wharf_Bounce_recv(client.call, &message), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(bulk_Service_Bounce_recv(client.call, &message), SHUNT_END_OF_STREAM);
     pthread_join(sender, NULL);
     download_waiting(order);
     upload_waiting(order);
@@ -113,7 +113,7 @@ static void one_thread_sends_while_another_receives(void)
 
 struct flow {
     shunt_call *call;
-    struct conveyor conveyor;
+    struct stream_sender sender;
     struct sink sink;
     uint64_t pause_at, gathered;
     bool is_closed;
@@ -121,17 +121,17 @@ struct flow {
     shunt_status status;
 };
 
-static shunt_status send_now(void *call, const wharf_Load *message)
+static shunt_status send_now(void *call, const bulk_Load *message)
 {
     bool is_bounce = strstr(shunt_call_method(call), "Bounce");
 
-    return (is_bounce ? wharf_Wharf_Bounce_send : wharf_Wharf_Gather_send)(call, message);
+    return (is_bounce ? bulk_Service_Bounce_send : bulk_Service_Gather_send)(call, message);
 }
 
 static void send_more(shunt_call *call, void *arg)
 {
     struct flow *flow = arg;
-    shunt_status status = conveyor_push(&flow->conveyor, send_now, call);
+    shunt_status status = stream_sender_push(&flow->sender, send_now, call);
 
     if (status == SHUNT_WOULD_BLOCK || flow->is_closed)
         return;
@@ -145,11 +145,11 @@ static void on_released(shunt_call *call, uint64_t count, void *arg)
     struct flow *flow = arg;
 
     CHECK_EQUAL(flow->ends, 0);
-    conveyor_release(&flow->conveyor, count);
+    stream_sender_release(&flow->sender, count);
     send_more(call, flow);
 }
 
-static void on_message(shunt_call *call, const wharf_Load *message, void *arg)
+static void on_message(shunt_call *call, const bulk_Load *message, void *arg)
 {
     struct flow *flow = arg;
 
@@ -164,21 +164,21 @@ static void on_done(shunt_call *call, shunt_status status, void *arg)
     struct flow *flow = arg;
 
     (void)call;
-    conveyor_free(&flow->conveyor);
+    stream_sender_free(&flow->sender);
     flow->status = status;
     flow->ends++;
 }
 
-static void on_gathered(shunt_call *call, shunt_status status, const wharf_Receipt *receipt,
+static void on_gathered(shunt_call *call, shunt_status status, const bulk_Summary *summary,
                         void *arg)
 {
-    ((struct flow *)arg)->gathered = receipt ? receipt->count : 0;
+    ((struct flow *)arg)->gathered = summary ? summary->count : 0;
     on_done(call, status, arg);
 }
 
-static void flow_prepare(struct flow *flow, shunt_call *call, const wharf_Order *order)
+static void flow_prepare(struct flow *flow, shunt_call *call, const bulk_Order *order)
 {
-    *flow = (struct flow){.call = call, .conveyor = conveyor_new(order)};
+    *flow = (struct flow){.call = call, .sender = stream_sender_new(order)};
     shunt_call_on_writable(call, send_more, flow);
     shunt_call_on_released(call, on_released, flow);
 }
@@ -193,20 +193,20 @@ static void flow_finish(struct flow *flow, uint64_t count)
     shunt_call_on_released(flow->call, NULL, NULL);
 }
 
-static void run_each_shape_on_callbacks(const wharf_Order *order)
+static void run_each_shape_on_callbacks(const bulk_Order *order)
 {
     struct flow flow = {.call = client.call};
 
-    CHECK_OK(wharf_Wharf_Pour_start(client.call, order, on_message, on_done, &flow));
+    CHECK_OK(bulk_Service_Pour_start(client.call, order, on_message, on_done, &flow));
     flow_finish(&flow, order->count);
 
     flow_prepare(&flow, client.call, order);
-    CHECK_OK(wharf_Wharf_Gather_start(client.call, on_gathered, &flow));
+    CHECK_OK(bulk_Service_Gather_start(client.call, on_gathered, &flow));
     send_more(client.call, &flow);
     flow_finish(&flow, order->count);
 
     flow_prepare(&flow, client.call, order);
-    CHECK_OK(wharf_Wharf_Bounce_start(client.call, on_message, on_done, &flow));
+    CHECK_OK(bulk_Service_Bounce_start(client.call, on_message, on_done, &flow));
     send_more(client.call, &flow);
     flow_finish(&flow, order->count);
 }
@@ -218,16 +218,16 @@ static void streams_of_each_shape_run_on_callbacks(void)
 
 static void a_stream_may_send_before_the_connection_is_up(void)
 {
-    wharf_Order order = order_of(wharf_Memory_SHARED);
+    bulk_Order order = order_of(bulk_Memory_SHARED);
     struct flow flow;
 
     FOR_EACH_DELIVERY (delivery) {
-        server = wharf_start(delivery, NULL);
+        server = bulk_service_start(delivery, NULL);
         CHECK_OK(shunt_channel_new(server.address, NULL, &client.channel));
         client.call = shunt_call_new(client.channel);
         client.worker = shunt_channel_worker(client.channel);
         flow_prepare(&flow, client.call, &order);
-        CHECK_OK(wharf_Wharf_Bounce_start(client.call, on_message, on_done, &flow));
+        CHECK_OK(bulk_Service_Bounce_start(client.call, on_message, on_done, &flow));
         send_more(client.call, &flow);
         flow_finish(&flow, order.count);
         finish();
@@ -236,8 +236,8 @@ static void a_stream_may_send_before_the_connection_is_up(void)
 
 static void check_that_others_go_on(void)
 {
-    wharf_Order order = order_of(wharf_Memory_PLAIN);
-    struct shipment shipment;
+    bulk_Order order = order_of(bulk_Memory_PLAIN);
+    struct async_call async_call;
 
     download_waiting(&order);
     for (size_t i = 0; i < 2; i++) {
@@ -245,44 +245,44 @@ static void check_that_others_go_on(void)
         upload_waiting(&order);
     }
     order.size = large_size();
-    shipment_start(&shipment, client.channel, &wharf_Wharf_Inspect_method, &order);
-    shipment_finish(&shipment, SHUNT_OK);
+    async_call_start(&async_call, client.channel, &bulk_Service_Inspect_method, &order);
+    async_call_finish(&async_call, SHUNT_OK);
 }
 
 static void a_paused_stream_stalls_only_itself(void)
 {
     /* One message of the paused stream may land early. Its next ones would fill the budget. */
     const shunt_server_options *options = SHUNT_SERVER_OPTIONS(.bulk_budget = 2 * large_size());
-    wharf_Order order = order_of(wharf_Memory_PLAIN);
+    bulk_Order order = order_of(bulk_Memory_PLAIN);
     struct flow up, down;
 
     FOR_EACH_DELIVERY (delivery) {
-        wharf_begin_with(delivery, &(struct server_spec){.options = options}, NULL);
+        bulk_service_begin_with(delivery, &(struct server_spec){.options = options}, NULL);
         flow_prepare(&up, shunt_call_new(client.channel), &order);
         set_stream_mode(up.call, "paused");
-        CHECK_OK(wharf_Wharf_Gather_start(up.call, on_gathered, &up));
+        CHECK_OK(bulk_Service_Gather_start(up.call, on_gathered, &up));
         send_more(up.call, &up);
 
         down = (struct flow){.call = shunt_call_new(client.channel), .pause_at = 1};
         shunt_call_set_delivery(down.call, delivery);
-        CHECK_OK(wharf_Wharf_Pour_start(down.call, &order, on_message, on_done, &down));
-        AWAIT(client.worker, down.sink.count == 1 && ledger->live == 2);
+        CHECK_OK(bulk_Service_Pour_start(down.call, &order, on_message, on_done, &down));
+        AWAIT(client.worker, down.sink.count == 1 && shared_counts->live == 2);
 
         check_that_others_go_on();
-        CHECK(up.conveyor.sent < order.count && down.sink.count == 1);
-        CHECK(up.ends == 0 && down.ends == 0 && ledger->live >= 2);
+        CHECK(up.sender.sent < order.count && down.sink.count == 1);
+        CHECK(up.ends == 0 && down.ends == 0 && shared_counts->live >= 2);
         CHECK_EQUAL(client_release(&client), 1);
         shunt_call_resume(down.call);
         flow_finish(&up, order.count);
         flow_finish(&down, order.count);
         shunt_call_free(up.call);
         shunt_call_free(down.call);
-        landings_check();
+        checked_reads_verify();
         finish();
     }
 }
 
-static void keep_message(shunt_call *call, const wharf_Load *message, void *kept)
+static void keep_message(shunt_call *call, const bulk_Load *message, void *kept)
 {
     *(shunt_bulk *)kept = message->data;
     shunt_call_pause(call);
@@ -290,99 +290,100 @@ static void keep_message(shunt_call *call, const wharf_Load *message, void *kept
 
 static void a_pause_keeps_a_value_and_a_resume_frees_it(void)
 {
-    wharf_Order order = {.size = large_size(), .count = 2};
+    bulk_Order order = {.size = large_size(), .count = 2};
 
     FOR_EACH_DELIVERY (delivery) {
-        wharf_begin(delivery);
-        ledger->released = 0;
+        bulk_service_begin(delivery);
+        shared_counts->released = 0;
 
         shunt_bulk kept = {0};
         shunt_call *other = shunt_call_new(client.channel);
-        CHECK_OK(wharf_Wharf_Pour_start(client.call, &order, keep_message, NULL, &kept));
+        CHECK_OK(bulk_Service_Pour_start(client.call, &order, keep_message, NULL, &kept));
         for (uint64_t number = 0; number < order.count; number++) {
             AWAIT(client.worker, kept.size == order.size - number);
             check_make(other, &order);
             CHECK(value_holds(&kept, number));
-            CHECK(delivery == SHUNT_DELIVER_BYTES || ledger->released <= number);
+            CHECK(delivery == SHUNT_DELIVER_BYTES || shared_counts->released <= number);
             shunt_call_resume(client.call);
         }
         CHECK_OK(shunt_call_wait(client.call));
-        AWAIT(client.worker, ledger->live == 0);
+        AWAIT(client.worker, shared_counts->live == 0);
         shunt_call_free(other);
         finish();
     }
 }
 
-static void pass_on(shunt_call *call, const wharf_Load *message, void *onward)
+static void pass_on(shunt_call *call, const bulk_Load *message, void *onward)
 {
     (void)call;
-    CHECK_OK(wharf_Wharf_Gather_send(onward, message));
+    CHECK_OK(bulk_Service_Gather_send(onward, message));
 }
 
 static void a_callback_may_pass_its_message_to_another_stream(void)
 {
     /* Nothing here waits for room, so the window must have enough. */
     const uint64_t window = 64 * MIB;
-    wharf_Order order = order_of(wharf_Memory_SHARED);
-    const wharf_Receipt *receipt;
+    bulk_Order order = order_of(bulk_Memory_SHARED);
+    const bulk_Summary *summary;
 
     for (unsigned both = 0; both < 4; both++) {
-        wharf_begin_with(
+        bulk_service_begin_with(
             (shunt_delivery)(both % 2),
             &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.stream_window = window)},
             SHUNT_CHANNEL_OPTIONS(.stream_window = window));
 
         shunt_call *source = shunt_call_new(client.channel);
         shunt_call_set_delivery(source, (shunt_delivery)(both / 2));
-        CHECK_OK(wharf_Wharf_Gather_open(client.call));
-        CHECK_OK(wharf_Wharf_Pour_start(source, &order, pass_on, NULL, client.call));
+        CHECK_OK(bulk_Service_Gather_open(client.call));
+        CHECK_OK(bulk_Service_Pour_start(source, &order, pass_on, NULL, client.call));
         CHECK_OK(shunt_call_wait(source));
         shunt_call_free(source);
-        CHECK_OK(wharf_Wharf_Gather_finish(client.call, &receipt));
-        CHECK_EQUAL(receipt->count, order.count);
-        AWAIT(client.worker, ledger->live == 0);
+        CHECK_OK(bulk_Service_Gather_finish(client.call, &summary));
+        CHECK_EQUAL(summary->count, order.count);
+        AWAIT(client.worker, shared_counts->live == 0);
         finish();
     }
 }
 
 static void messages_that_nobody_reads_are_let_go(void)
 {
-    wharf_Order order = order_of(wharf_Memory_PLAIN);
-    const wharf_Load *message;
+    bulk_Order order = order_of(bulk_Memory_PLAIN);
+    const bulk_Load *message;
 
-    wharf_begin(SHUNT_DELIVER_SIZES);
-    CHECK_OK(wharf_Wharf_Pour_open(client.call, &order));
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
+    CHECK_OK(bulk_Service_Pour_open(client.call, &order));
     for (uint64_t number = 0; number < order.count; number++) {
-        CHECK_OK(wharf_Wharf_Pour_recv(client.call, &message));
+        CHECK_OK(bulk_Service_Pour_recv(client.call, &message));
         CHECK(message->seed == number && (number != 8 || value_holds(&message->data, number)));
     }
-    CHECK_STATUS(wharf_Wharf_Pour_recv(client.call, &message), SHUNT_END_OF_STREAM);
-    AWAIT(client.worker, ledger->live == 0);
+    CHECK_STATUS(bulk_Service_Pour_recv(client.call, &message), SHUNT_END_OF_STREAM);
+    AWAIT(client.worker, shared_counts->live == 0);
     finish();
 }
 
 static void too_much_bulk_in_a_message_ends_its_stream(void)
 {
-    wharf_Order order = {.size = 200 * KIB, .count = 3};
-    struct conveyor conveyor;
-    const wharf_Receipt *receipt;
-    const wharf_Load *message;
+    bulk_Order order = {.size = 200 * KIB, .count = 3};
+    struct stream_sender sender;
+    const bulk_Summary *summary;
+    const bulk_Load *message;
 
-    wharf_begin_with(SHUNT_DELIVER_BYTES,
-                     &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.max_bulk = 100 * KIB)},
-                     SHUNT_CHANNEL_OPTIONS(.max_bulk = 100 * KIB));
-    CHECK_OK(wharf_Wharf_Pour_open(client.call, &order));
-    CHECK_STATUS(wharf_Wharf_Pour_recv(client.call, &message), SHUNT_RESOURCE_EXHAUSTED);
+    bulk_service_begin_with(
+        SHUNT_DELIVER_BYTES,
+        &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.max_bulk = 100 * KIB)},
+        SHUNT_CHANNEL_OPTIONS(.max_bulk = 100 * KIB));
+    CHECK_OK(bulk_Service_Pour_open(client.call, &order));
+    CHECK_STATUS(bulk_Service_Pour_recv(client.call, &message), SHUNT_RESOURCE_EXHAUSTED);
     CHECK_CONTAINS(shunt_call_error(client.call), "SHUNT_MAX_BULK");
 
-    conveyor = conveyor_new(&order);
-    CHECK_OK(wharf_Wharf_Gather_open(client.call));
-    conveyor_push_waiting(&conveyor, gather_waiting, client.call);
-    CHECK_STATUS(wharf_Wharf_Gather_finish(client.call, &receipt), SHUNT_RESOURCE_EXHAUSTED);
+    sender = stream_sender_new(&order);
+    CHECK_OK(bulk_Service_Gather_open(client.call));
+    stream_sender_push_waiting(&sender, gather_waiting, client.call);
+    CHECK_STATUS(bulk_Service_Gather_finish(client.call, &summary), SHUNT_RESOURCE_EXHAUSTED);
     CHECK_CONTAINS(shunt_call_error(client.call), "SHUNT_MAX_BULK");
-    conveyor_free(&conveyor);
-    AWAIT(client.worker, ledger->live == 0);
-    CHECK_EQUAL(ledger->taken, 0);
+    stream_sender_free(&sender);
+    AWAIT(client.worker, shared_counts->live == 0);
+    CHECK_EQUAL(shared_counts->taken, 0);
     finish();
 }
 

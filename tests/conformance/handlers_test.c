@@ -1,19 +1,19 @@
 /* Handlers written out of habit, or with a common slip, harm no other call. */
 #include "support/fixture.h"
 
-#include "wharf.shunt.h"
+#include "bulk_service.shunt.h"
 
-static void fail_and_reply(shunt_request *rq, const wharf_Order *order, void *state)
+static void fail_and_reply(shunt_request *rq, const bulk_Order *order, void *state)
 {
     (void)state;
     if (order->count == 0)
         shunt_request_fail(rq, SHUNT_NOT_FOUND, "the return after this is missing");
-    CHECK_STATUS(wharf_Wharf_Make_reply(rq, &(wharf_Load){.seed = order->seed}),
+    CHECK_STATUS(bulk_Service_Make_reply(rq, &(bulk_Load){.seed = order->seed}),
                  order->count ? SHUNT_OK : SHUNT_FAILED_PRECONDITION);
-    CHECK_STATUS(wharf_Wharf_Make_reply(rq, &(wharf_Load){0}), SHUNT_FAILED_PRECONDITION);
+    CHECK_STATUS(bulk_Service_Make_reply(rq, &(bulk_Load){0}), SHUNT_FAILED_PRECONDITION);
 }
 
-static void work_until_cancelled(shunt_request *rq, const wharf_Load *load, void *state)
+static void work_until_cancelled(shunt_request *rq, const bulk_Load *load, void *state)
 {
     (void)load, (void)state;
     AWAIT(NULL, shunt_request_cancelled(rq) != SHUNT_OK);
@@ -22,8 +22,8 @@ static void work_until_cancelled(shunt_request *rq, const wharf_Load *load, void
 
 static void add_handlers(shunt_server *serving)
 {
-    CHECK_OK(wharf_Wharf_register(
-        serving, &(wharf_Wharf_handlers){.Make = fail_and_reply, .Hold = work_until_cancelled},
+    CHECK_OK(bulk_Service_register(
+        serving, &(bulk_Service_handlers){.Make = fail_and_reply, .Hold = work_until_cancelled},
         NULL));
 }
 
@@ -35,25 +35,25 @@ static void begin_with_handlers(void)
 
 static void only_the_first_answer_is_sent(void)
 {
-    const wharf_Load *load;
+    const bulk_Load *load;
 
     begin_with_handlers();
     for (uint64_t seed = 1; seed < 10; seed++) {
-        CHECK_STATUS(wharf_Wharf_Make(client.call, &(wharf_Order){0}, &load), SHUNT_NOT_FOUND);
-        CHECK_OK(wharf_Wharf_Make(client.call, &(wharf_Order){.count = 1, .seed = seed}, &load));
+        CHECK_STATUS(bulk_Service_Make(client.call, &(bulk_Order){0}, &load), SHUNT_NOT_FOUND);
+        CHECK_OK(bulk_Service_Make(client.call, &(bulk_Order){.count = 1, .seed = seed}, &load));
         CHECK_EQUAL(load->seed, seed);
     }
-    CHECK_CONTAINS(server_log(&server), "the handler of wharf.Wharf/Make answered twice");
+    CHECK_CONTAINS(server_log(&server), "the handler of bulk.Service/Make answered twice");
     finish();
 }
 
 static void a_busy_handler_learns_that_its_deadline_has_passed(void)
 {
-    const wharf_Receipt *receipt;
+    const bulk_Summary *summary;
 
     begin_with_handlers();
     shunt_call_set_timeout(client.call, 300 * SHUNT_MS);
-    CHECK_STATUS(wharf_Wharf_Hold(client.call, &(wharf_Load){0}, &receipt),
+    CHECK_STATUS(bulk_Service_Hold(client.call, &(bulk_Load){0}, &summary),
                  SHUNT_DEADLINE_EXCEEDED);
     shunt_call_set_timeout(client.call, SHUNT_FOREVER);
     finish();

@@ -256,7 +256,7 @@ static void an_own_loop_drives_a_client_and_a_server_on_one_worker(void)
 
     CHECK_OK(shunt_worker_new(NULL, &worker));
     CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker), &own_server));
-    probe_register(own_server);
+    test_service_register(own_server);
     CHECK_OK(shunt_server_listen(own_server, lane_address()));
     CHECK_OK(shunt_channel_new(shunt_server_address(own_server, 0),
                                SHUNT_CHANNEL_OPTIONS(.worker = worker), &client.channel));
@@ -290,7 +290,7 @@ static void an_own_loop_drives_a_client_and_a_server_on_one_worker(void)
     shunt_worker_free(worker); /* it stays for its channel and its server */
     client_close(&client);
     shunt_server_free(own_server);
-    probe_wind_up();
+    test_service_wind_up();
 }
 
 static void an_own_loop_hears_of_replies_deadlines_and_deaths(void)

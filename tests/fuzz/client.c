@@ -1,6 +1,6 @@
-/* The scene's client. Each call that starts must end exactly once. */
-#include "fuzz/scene.h"
-#include "wharf.shunt.h"
+/* The rig's client. Each call that starts must end exactly once. */
+#include "bulk_service.shunt.h"
+#include "fuzz/fuzz_rig.h"
 
 enum {
     WITH_TIMEOUT = 1,
@@ -17,7 +17,7 @@ static struct caller {
     const shunt_method *method; /* NULL unless it is running */
     unsigned options;
     bool must_succeed;
-} callers[SCENE_CALLS];
+} callers[FUZZ_RIG_CALLS];
 
 static shunt_channel *channel;
 
@@ -29,7 +29,7 @@ static void take_reply(shunt_fn fn, shunt_call *call, const void *reply, void *a
     REQUIRE(caller->method);
     metadata_inspect(shunt_call_headers(call));
     load_inspect(caller->method->reply, reply);
-    if (caller->method->reply == &wharf_Load_type &&
+    if (caller->method->reply == &bulk_Load_type &&
         caller->options & (READS_REPLIES | MAPS_REPLIES))
         load_fetch(reply, caller->options & MAPS_REPLIES, NULL, NULL);
 }
@@ -54,37 +54,37 @@ static void end_call(shunt_fn fn, shunt_call *call, shunt_status status, const v
 
 #define METHOD(name, flags, reply) \
     { \
-        sizeof(shunt_method), flags, "f.F/" name, &wharf_Load_type, &(reply), \
+        sizeof(shunt_method), flags, "f.F/" name, &bulk_Load_type, &(reply), \
             .run_done = end_call, .run_reply_message = (flags)&DOWN ? take_reply : NULL \
     }
 
 const shunt_method client_methods[METHOD_COUNT] = {
-    [METHOD_ECHO] = METHOD("Echo", SHUNT_METHOD_IDEMPOTENT, wharf_Load_type),
-    [METHOD_PLAIN] = METHOD("Plain", 0, wharf_Load_type),
-    [METHOD_PARTIAL] = METHOD("Partial", 0, wharf_Plain_type),
-    [METHOD_RELAY] = METHOD("Relay", 0, wharf_Load_type),
-    [METHOD_READ] = METHOD("Read", 0, wharf_Load_type),
-    [METHOD_MAP] = METHOD("Map", 0, wharf_Load_type),
-    [METHOD_HOLD] = METHOD("Hold", 0, wharf_Load_type),
-    [METHOD_POUR] = METHOD("Pour", DOWN, wharf_Load_type),
-    [METHOD_GATHER] = METHOD("Gather", UP, wharf_Load_type),
-    [METHOD_BOUNCE] = METHOD("Bounce", UP | DOWN, wharf_Load_type),
-    [METHOD_UNSERVED] = METHOD("Unserved", 0, wharf_Load_type),
+    [METHOD_ECHO] = METHOD("Echo", SHUNT_METHOD_IDEMPOTENT, bulk_Load_type),
+    [METHOD_PLAIN] = METHOD("Plain", 0, bulk_Load_type),
+    [METHOD_PARTIAL] = METHOD("Partial", 0, bulk_Plain_type),
+    [METHOD_RELAY] = METHOD("Relay", 0, bulk_Load_type),
+    [METHOD_READ] = METHOD("Read", 0, bulk_Load_type),
+    [METHOD_MAP] = METHOD("Map", 0, bulk_Load_type),
+    [METHOD_HOLD] = METHOD("Hold", 0, bulk_Load_type),
+    [METHOD_POUR] = METHOD("Pour", DOWN, bulk_Load_type),
+    [METHOD_GATHER] = METHOD("Gather", UP, bulk_Load_type),
+    [METHOD_BOUNCE] = METHOD("Bounce", UP | DOWN, bulk_Load_type),
+    [METHOD_UNSERVED] = METHOD("Unserved", 0, bulk_Load_type),
 };
 
 void client_open(shunt_channel *opened)
 {
     channel = opened;
-    for (size_t i = 0; i < SCENE_CALLS; i++) {
+    for (size_t i = 0; i < FUZZ_RIG_CALLS; i++) {
         callers[i] = (struct caller){.call = shunt_call_new(channel)};
         REQUIRE(callers[i].call);
     }
 }
 
 /* The methods' own functions do the work, so any pointer stands for a callback. */
-static void start(struct caller *caller, const shunt_method *method, unsigned cargo)
+static void start(struct caller *caller, const shunt_method *method, unsigned shape)
 {
-    const void *request = method->flags & UP ? NULL : load_make(cargo);
+    const void *request = method->flags & UP ? NULL : load_make(shape);
 
     if (shunt_stub_start(caller->call, method, request, method->flags & DOWN ? abort : NULL, abort,
                          caller) == SHUNT_OK)
@@ -93,9 +93,9 @@ static void start(struct caller *caller, const shunt_method *method, unsigned ca
 
 void client_start(shunt_bytes *script)
 {
-    struct caller *caller = &callers[take_byte(script) % SCENE_CALLS];
+    struct caller *caller = &callers[take_byte(script) % FUZZ_RIG_CALLS];
     const shunt_method *method = &client_methods[take_byte(script) % METHOD_COUNT];
-    unsigned options = take_byte(script), cargo = take_byte(script);
+    unsigned options = take_byte(script), shape = take_byte(script);
     shunt_call *call = caller->call;
 
     if (caller->method)
@@ -110,27 +110,27 @@ void client_start(shunt_bytes *script)
         shunt_metadata_add(shunt_call_metadata(call), "key", shunt_str_of("value"));
         shunt_metadata_add(shunt_call_metadata(call), "key-bin", shunt_str_of("\n"));
     }
-    start(caller, method, cargo);
+    start(caller, method, shape);
 }
 
-void client_act(shunt_bytes *script)
+void client_step(shunt_bytes *script)
 {
-    struct caller *caller = &callers[take_byte(script) % SCENE_CALLS];
-    enum act act = take_byte(script) % ACT_COUNT;
-    unsigned cargo = act == ACT_SEND ? take_byte(script) : 0;
+    struct caller *caller = &callers[take_byte(script) % FUZZ_RIG_CALLS];
+    enum call_action action = take_byte(script) % ACTION_COUNT;
+    unsigned shape = action == ACTION_SEND ? take_byte(script) : 0;
 
     if (!caller->method)
         return;
-    if (act == ACT_SEND && caller->method->flags & UP)
-        for (unsigned count = cargo & 128 ? 16 : 1; count > 0; count--)
-            shunt_stub_send(caller->call, caller->method, load_make(cargo), false);
-    else if (act == ACT_FINISH)
+    if (action == ACTION_SEND && caller->method->flags & UP)
+        for (unsigned count = shape & 128 ? 16 : 1; count > 0; count--)
+            shunt_stub_send(caller->call, caller->method, load_make(shape), false);
+    else if (action == ACTION_FINISH)
         shunt_call_close_send(caller->call);
-    else if (act == ACT_GIVE_UP)
+    else if (action == ACTION_GIVE_UP)
         shunt_call_cancel(caller->call);
-    else if (act == ACT_PAUSE)
+    else if (action == ACTION_PAUSE)
         shunt_call_pause(caller->call);
-    else if (act == ACT_RESUME)
+    else if (action == ACTION_RESUME)
         shunt_call_resume(caller->call);
 }
 
@@ -143,11 +143,11 @@ void client_start_proof(void)
 
 void client_close(void)
 {
-    char story[SHUNT_EXPLAIN_MAX];
+    char explanation[SHUNT_EXPLAIN_MAX];
 
-    REQUIRE(shunt_channel_explain(channel, story, sizeof story) < sizeof story);
+    REQUIRE(shunt_channel_explain(channel, explanation, sizeof explanation) < sizeof explanation);
     shunt_channel_close(channel);
-    for (size_t i = 0; i < SCENE_CALLS; i++) {
+    for (size_t i = 0; i < FUZZ_RIG_CALLS; i++) {
         REQUIRE(!callers[i].method);
         shunt_call_free(callers[i].call);
     }

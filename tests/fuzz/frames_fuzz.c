@@ -1,13 +1,13 @@
-/* Calls, streams and bulk at both ends, as frames or as tcp's bytes. See scene.h. */
-#include "fuzz/scene.h"
+/* Calls, streams and bulk at both ends, as frames or as tcp's bytes. See fuzz_rig.h. */
+#include "fuzz/fuzz_rig.h"
 
 const char fuzzer_name[] = "frames";
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     shunt_bytes script = {data, size};
-    enum medium medium = take_byte(&script) % 2 ? MEDIUM_TCP : MEDIUM_MEMORY;
+    enum lane_kind lane_kind = take_byte(&script) % 2 ? LANE_KIND_TCP : LANE_KIND_MEMORY;
 
-    scene_play(medium, true, script);
+    fuzz_rig_play(lane_kind, true, script);
     return 0;
 }

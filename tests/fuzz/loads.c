@@ -1,5 +1,5 @@
-#include "fuzz/scene.h"
-#include "wharf.shunt.h"
+#include "bulk_service.shunt.h"
+#include "fuzz/fuzz_rig.h"
 
 enum {
     STORE_SIZE = 300 * 1024,
@@ -25,28 +25,28 @@ void loads_prepare(void)
 }
 
 /* Three bits of size, and one each for shared memory, segments, more values and plain bytes. */
-const wharf_Load *load_make(unsigned cargo)
+const bulk_Load *load_make(unsigned shape)
 {
     static const size_t sizes[] = {0, 20, 300, 3000, 7000, 13000, 40000, STORE_SIZE - 1};
-    static wharf_Load load, inner;
+    static bulk_Load load, inner;
     static shunt_segment segments[2];
     static shunt_bulk pieces[2];
-    const uint8_t *store = cargo & 8 ? shared_store : plain_store;
-    size_t size = sizes[cargo % 8];
+    const uint8_t *store = shape & 8 ? shared_store : plain_store;
+    size_t size = sizes[shape % 8];
 
     segments[0] = (shunt_segment){store + size / 2 + 1, size - size / 2};
     segments[1] = (shunt_segment){store, size / 2};
-    load = (wharf_Load){.data = cargo & 16 ? shunt_bulk_of_segments(segments, 2)
-                                           : shunt_bulk_of(store, size)};
-    if (cargo & 32) {
+    load = (bulk_Load){.data = shape & 16 ? shunt_bulk_of_segments(segments, 2)
+                                          : shunt_bulk_of(store, size)};
+    if (shape & 32) {
         pieces[0] = shunt_bulk_of(plain_store, 100);
         pieces[1] = shunt_bulk_of(shared_store, 200);
-        inner = (wharf_Load){.data = pieces[0], .pieces = {pieces, 1}};
+        inner = (bulk_Load){.data = pieces[0], .pieces = {pieces, 1}};
         load.pieces.items = pieces;
         load.pieces.count = 2;
         load.inner = &inner;
     }
-    if (cargo & 64)
+    if (shape & 64)
         load.plain = shunt_bytes_of(plain_store, 5000);
     return &load;
 }
@@ -59,7 +59,7 @@ static void inspect_bytes(const uint8_t *bytes, size_t size)
     for (size_t step; size > 0; bytes += step, size -= step) {
         step = size < sizeof copy ? size : sizeof copy;
         memcpy(copy, bytes, step);
-        REQUIRE(memcmp(copy, plain_store, step) == 0 || !scene_is_honest);
+        REQUIRE(memcmp(copy, plain_store, step) == 0 || !fuzz_rig_is_honest);
     }
 }
 
@@ -71,10 +71,10 @@ static void inspect_bulk(const shunt_bulk *bulk)
 
 void load_inspect(const shunt_message_type *type, const void *message)
 {
-    const wharf_Load *load = message;
+    const bulk_Load *load = message;
 
     ring_tick();
-    if (type != &wharf_Load_type) {
+    if (type != &bulk_Load_type) {
         REQUIRE(shunt_message_equal(type, message, message));
         return;
     }
@@ -120,7 +120,7 @@ static void end_read(shunt_status status, void *arg)
     end_fetch(status, ((struct fetch *)arg)->bytes, arg);
 }
 
-void load_fetch(const wharf_Load *load, bool maps, void (*then)(void *arg), void *arg)
+void load_fetch(const bulk_Load *load, bool maps, void (*then)(void *arg), void *arg)
 {
     size_t size = load->data.size < READ_MAX ? load->data.size : READ_MAX;
     struct fetch *fetch = malloc(sizeof *fetch);

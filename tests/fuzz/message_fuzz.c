@@ -1,4 +1,5 @@
 /* The codec. The first byte picks a schema, or a test of detached bulk; the rest is an encoding. */
+#include "bulk_service.shunt.h"
 #include "classic.shunt.h"
 #include "codec/codec.h"
 #include "edition.shunt.h"
@@ -7,7 +8,6 @@
 #include "tables_classic.shunt.h"
 #include "tables_edition.shunt.h"
 #include "tables_modern.shunt.h"
-#include "wharf.shunt.h"
 
 const char fuzzer_name[] = "message";
 
@@ -24,8 +24,8 @@ static const shunt_message_type *const twins[][2] = {
 };
 
 /* A Load as its receivers may see it. */
-static const shunt_message_type *const views[] = {&wharf_Load_type, &wharf_Plain_type,
-                                                  &wharf_Partial_type, &wharf_Blind_type};
+static const shunt_message_type *const views[] = {&bulk_Load_type, &bulk_Plain_type,
+                                                  &bulk_Partial_type, &bulk_Blind_type};
 
 static shunt_arena *arena;
 
@@ -162,7 +162,7 @@ static bool is_at_hand(const shunt_bulk *value)
 }
 
 /* Detaching must change nothing for a receiver, whichever fields it takes as bulk. */
-static void check_detached(const shunt_message_type *type, const wharf_Load *load,
+static void check_detached(const shunt_message_type *type, const bulk_Load *load,
                            uint64_t inline_max)
 {
     struct detached values[VALUES_MAX];
@@ -171,14 +171,14 @@ static void check_detached(const shunt_message_type *type, const wharf_Load *loa
     struct shunt_detacher detacher = {inline_max, is_at_hand, .values = values};
     struct shunt_bulk_state state = {.attachments = attachments};
 
-    REQUIRE(codec_measure(&wharf_Load_type, load, &detacher, &state.message_size) == SHUNT_OK);
+    REQUIRE(codec_measure(&bulk_Load_type, load, &detacher, &state.message_size) == SHUNT_OK);
     if (detacher.count > VALUES_MAX)
         return;
 
     uint8_t *out = state.message = calloc(1, state.message_size + SHUNT_DECODE_SLACK), *spliced;
     state.count = detacher.capacity = detacher.count;
     detacher.count = 0;
-    REQUIRE(out && codec_encode_detached(&wharf_Load_type, load, &detacher, out,
+    REQUIRE(out && codec_encode_detached(&bulk_Load_type, load, &detacher, out,
                                          state.message_size) == state.message_size);
     REQUIRE(detacher.count == state.count);
     for (size_t i = 0, total = 0; i < state.count; total += attachments[i++].size) {
@@ -188,7 +188,7 @@ static void check_detached(const shunt_message_type *type, const wharf_Load *loa
     }
 
     void *memory;
-    shunt_bytes whole = encode(&wharf_Load_type, load);
+    shunt_bytes whole = encode(&bulk_Load_type, load);
     const void *want = decode(type, whole, &memory);
     const void *got = receive(type, &state, sources, &spliced);
 
@@ -202,7 +202,7 @@ static void check_detached(const shunt_message_type *type, const wharf_Load *loa
 static void check_bulk(const shunt_message_type *type, uint64_t inline_max, shunt_bytes input)
 {
     void *memory;
-    const wharf_Load *load = decode(&wharf_Load_type, input, &memory);
+    const bulk_Load *load = decode(&bulk_Load_type, input, &memory);
 
     if (load)
         check_detached(type, load, inline_max);

@@ -67,7 +67,7 @@ def message() -> Made:
 
 
 def step(name: str, direction: int = 0, *operands: int) -> bytes:
-    names = find(rb"\n    STEP_(\w+)", "tests/fuzz/scene.h")
+    names = find(rb"\n    STEP_(\w+)", "tests/fuzz/fuzz_rig.h")
     return bytes([2 * names.index(name.encode()) + direction, *operands])
 
 
@@ -76,13 +76,13 @@ def passes(count: int) -> bytes:
 
 
 def conversations() -> Iterator[bytes]:
-    """Each method with cargo of each kind: to the end, and stopped on the way."""
-    count = len(find(rb"\n    METHOD_(?!COUNT)", "tests/fuzz/scene.h"))
-    for method, (options, cargo) in itertools.product(
+    """Each method with messages of each shape: to the end, and stopped on the way."""
+    count = len(find(rb"\n    METHOD_(?!COUNT)", "tests/fuzz/fuzz_rig.h"))
+    for method, (options, shape) in itertools.product(
             range(count), [(3, 1), (0, 3), (0, 0x24), (4, 0x16), (8, 0x0e), (0, 0xc1), (0, 7)]):
-        start = step("START", 0, 0, method, options, cargo)
-        send = step("CLIENT", 0, 0, 0, cargo) + step("SERVER", 0, 0, 0, cargo)
-        end = step("CLIENT", 0, 0, 1) + step("SERVER", 0, 0, 1, cargo)
+        start = step("START", 0, 0, method, options, shape)
+        send = step("CLIENT", 0, 0, 0, shape) + step("SERVER", 0, 0, 0, shape)
+        end = step("CLIENT", 0, 0, 1) + step("SERVER", 0, 0, 1, shape)
         yield start + step("RUN") + send + step("RUN") + end
         yield start + passes(3) + send + passes(3) + end + passes(2)
 
@@ -99,14 +99,14 @@ def script_words() -> List[bytes]:
 
 
 def frames() -> Made:
-    return ([bytes([medium]) + talk for medium in (0, 1) for talk in conversations()],
+    return ([bytes([lane]) + talk for lane in (0, 1) for talk in conversations()],
             script_words())
 
 
 def hello() -> Made:
     call = step("START", 0, 0, 0, 1, 5)
-    return ([bytes([medium]) + passes(count) + step("PATCH", way, 16, 0, 1, 1) + call
-             for medium in range(4) for count in range(5) for way in (0, 1)], script_words())
+    return ([bytes([lane]) + passes(count) + step("PATCH", way, 16, 0, 1, 1) + call
+             for lane in range(4) for count in range(5) for way in (0, 1)], script_words())
 
 
 def shm() -> Made:

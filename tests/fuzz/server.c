@@ -1,6 +1,6 @@
-/* The scene's server. Each request that reaches a handler must be done exactly once. */
-#include "fuzz/scene.h"
-#include "wharf.shunt.h"
+/* The rig's server. Each request that reaches a handler must be done exactly once. */
+#include "bulk_service.shunt.h"
+#include "fuzz/fuzz_rig.h"
 
 enum {
     HELD_MAX = 8
@@ -16,12 +16,12 @@ static struct held {
 
 static unsigned undone_count;
 
-static void answer(shunt_request *rq, const shunt_method *method, unsigned cargo)
+static void answer(shunt_request *rq, const shunt_method *method, unsigned shape)
 {
     if (method->flags & SHUNT_METHOD_SERVER_STREAMS)
         shunt_request_finish(rq);
     else
-        shunt_stub_reply(rq, method, load_make(cargo));
+        shunt_stub_reply(rq, method, load_make(shape));
 }
 
 static shunt_request *let_go(struct held *place)
@@ -105,9 +105,9 @@ void server_register(shunt_server *server)
         const shunt_method *method = &methods[i];
 
         methods[i] = client_methods[i];
-        methods[i].request = methods[i].reply = i == METHOD_PLAIN     ? &wharf_Plain_type
-                                                : i == METHOD_PARTIAL ? &wharf_Partial_type
-                                                                      : &wharf_Load_type;
+        methods[i].request = methods[i].reply = i == METHOD_PLAIN     ? &bulk_Plain_type
+                                                : i == METHOD_PARTIAL ? &bulk_Partial_type
+                                                                      : &bulk_Load_type;
         methods[i].run_handler = handle;
         if (method->flags & SHUNT_METHOD_CLIENT_STREAMS)
             methods[i].run_request_message = take_message;
@@ -119,24 +119,24 @@ void server_register(shunt_server *server)
     }
 }
 
-void server_act(shunt_bytes *script)
+void server_step(shunt_bytes *script)
 {
     struct held *place = &held[take_byte(script) % HELD_MAX];
-    enum act act = take_byte(script) % ACT_COUNT;
-    unsigned cargo = act <= ACT_FINISH ? take_byte(script) : 0;
+    enum call_action action = take_byte(script) % ACTION_COUNT;
+    unsigned shape = action <= ACTION_FINISH ? take_byte(script) : 0;
 
     if (!place->rq)
         return;
-    if (act == ACT_SEND && place->method->flags & SHUNT_METHOD_SERVER_STREAMS)
-        for (unsigned count = cargo & 128 ? 16 : 1; count > 0; count--)
-            shunt_stub_write(place->rq, place->method, load_make(cargo), false);
-    else if (act == ACT_FINISH)
-        answer(let_go(place), place->method, cargo);
-    else if (act == ACT_GIVE_UP)
+    if (action == ACTION_SEND && place->method->flags & SHUNT_METHOD_SERVER_STREAMS)
+        for (unsigned count = shape & 128 ? 16 : 1; count > 0; count--)
+            shunt_stub_write(place->rq, place->method, load_make(shape), false);
+    else if (action == ACTION_FINISH)
+        answer(let_go(place), place->method, shape);
+    else if (action == ACTION_GIVE_UP)
         shunt_request_fail(let_go(place), SHUNT_ABORTED, "the script says so");
-    else if (act == ACT_PAUSE)
+    else if (action == ACTION_PAUSE)
         shunt_request_pause(place->rq);
-    else if (act == ACT_RESUME)
+    else if (action == ACTION_RESUME)
         shunt_request_resume(place->rq);
 }
 

@@ -7,7 +7,7 @@
 #include "worker/worker.h"
 #undef min_size
 
-#include "fuzz/scene.h"
+#include "fuzz/fuzz_rig.h"
 #include "tcp/tcp.h"
 
 enum {
@@ -40,7 +40,7 @@ static struct link {
 
 static shunt_host *host;
 static shunt_listener *listener;
-static void *tcp_context; /* NULL unless that is the medium */
+static void *tcp_context; /* NULL unless that is the kind of lane */
 
 /* ---- Queues ---- */
 
@@ -320,7 +320,7 @@ static void add_transport(shunt_worker *worker, const shunt_transport *transport
     worker->transports.opened = opened;
 }
 
-void wire_install(shunt_worker *worker, enum medium medium)
+void wire_install(shunt_worker *worker, enum lane_kind lane_kind)
 {
     static const shunt_cm_ops cm = {sizeof cm, listen_nowhere, NULL,     unlisten,
                                     adopt,     reject,         handshake};
@@ -331,9 +331,9 @@ void wire_install(shunt_worker *worker, enum medium medium)
 
     host = &worker->host;
     tcp_context = NULL;
-    REQUIRE(medium != MEDIUM_TCP || tcp_transport.open(host, &tcp_context) == SHUNT_OK);
+    REQUIRE(lane_kind != LANE_KIND_TCP || tcp_transport.open(host, &tcp_context) == SHUNT_OK);
     add_transport(worker, &first, tcp_context);
-    if (medium == MEDIUM_UPGRADE)
+    if (lane_kind == LANE_KIND_UPGRADE)
         add_transport(worker, &second, NULL);
 }
 
@@ -395,8 +395,8 @@ void wire_step(enum step step, enum direction direction, shunt_bytes *script)
         add_item(end, &item->link, (shunt_bytes){item->bytes, item->size}, 0);
     else if (item)
         resize(end, item, size, step == STEP_SPLIT);
-    scene_is_honest &= step == STEP_PASS || step == STEP_STALL || step == STEP_BREAK ||
-                       (step == STEP_SPLIT && tcp_context);
+    fuzz_rig_is_honest &= step == STEP_PASS || step == STEP_STALL || step == STEP_BREAK ||
+                          (step == STEP_SPLIT && tcp_context);
 }
 
 bool wire_pump(bool passes_all)

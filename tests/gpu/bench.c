@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "depot.shunt.h"
+#include "gpu_service.shunt.h"
 
 #define SIZE ((size_t)256 << 20)
 #define TARGET 0.9
@@ -67,20 +67,20 @@ static void check_bytes(uint8_t value)
 
 static void on_read(shunt_status status, void *rq)
 {
-    const gpu_Parcel *parcel = shunt_request_data(rq);
+    const gpu_Payload *payload = shunt_request_data(rq);
 
     must(status);
-    if (parcel->seed)
-        check_bytes((uint8_t)parcel->seed);
-    gpu_Depot_Put_reply(
-        rq, &(gpu_Receipt){.way = shunt_str_of(shunt_bulk_get_path(&parcel->data).way)});
+    if (payload->seed)
+        check_bytes((uint8_t)payload->seed);
+    gpu_Service_Put_reply(
+        rq, &(gpu_Summary){.way = shunt_str_of(shunt_bulk_get_path(&payload->data).way)});
 }
 
-static void serve_put(shunt_request *rq, const gpu_Parcel *parcel, void *state)
+static void serve_put(shunt_request *rq, const gpu_Payload *payload, void *state)
 {
     (void)state;
-    shunt_request_set_data(rq, (void *)parcel);
-    must(shunt_bulk_read_start(&parcel->data, 0, shunt_bulk_of((void *)own, SIZE), on_read, rq));
+    shunt_request_set_data(rq, (void *)payload);
+    must(shunt_bulk_read_start(&payload->data, 0, shunt_bulk_of((void *)own, SIZE), on_read, rq));
 }
 
 static _Noreturn void serve(const char *address, int ready)
@@ -90,8 +90,8 @@ static _Noreturn void serve(const char *address, int ready)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     start_cuda();
     must(shunt_server_new(SHUNT_SERVER_OPTIONS(.wait = SHUNT_WAIT_SPIN), &server));
-    must(gpu_Depot_register(server, &(gpu_Depot_handlers){.Put = serve_put}, NULL));
-    must(shunt_server_set_delivery(server, "gpu.Depot/Put", SHUNT_DELIVER_SIZES));
+    must(gpu_Service_register(server, &(gpu_Service_handlers){.Put = serve_put}, NULL));
+    must(shunt_server_set_delivery(server, "gpu.Service/Put", SHUNT_DELIVER_SIZES));
     must(shunt_server_listen(server, address));
     close(ready);
     must(shunt_server_run(server));
@@ -103,13 +103,13 @@ static _Noreturn void serve(const char *address, int ready)
 /* The server checks for bytes of `value`, unless that is 0. */
 static shunt_time time_call(shunt_call *call, CUdeviceptr from, uint8_t value)
 {
-    gpu_Parcel parcel = {.data = shunt_bulk_of((void *)from, SIZE), .seed = value};
-    const gpu_Receipt *receipt;
+    gpu_Payload payload = {.data = shunt_bulk_of((void *)from, SIZE), .seed = value};
+    const gpu_Summary *summary;
     shunt_time start = shunt_now();
 
-    must(gpu_Depot_Put(call, &parcel, &receipt));
-    if (strcmp(receipt->way.data, "cuda_ipc") != 0)
-        errx(1, "the bytes went by %s; SHUNT_LOG=info says why", receipt->way.data);
+    must(gpu_Service_Put(call, &payload, &summary));
+    if (strcmp(summary->way.data, "cuda_ipc") != 0)
+        errx(1, "the bytes went by %s; SHUNT_LOG=info says why", summary->way.data);
     return shunt_now() - start;
 }
 

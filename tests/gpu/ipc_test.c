@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "cuda/wire.h"
-#include "gpu/depot.h"
+#include "gpu/gpu_service.h"
 #include "support/hostile.h"
 #include "support/namespaces.h"
 
@@ -22,18 +22,18 @@ static const gpu_Shape vmm = {.memory = gpu_Memory_VMM, .size = SIZE};
     (CHECK_PATH(put_new(from, into), is_direct, (from).memory, (into).memory), \
      CHECK_PATH(get_new(from, into), is_direct, (from).memory, (into).memory))
 
-static shunt_status view(const struct area *area, uint64_t seed, const gpu_Receipt **receipt)
+static shunt_status view(const struct test_memory *mem, uint64_t seed, const gpu_Summary **summary)
 {
-    return gpu_Depot_View(client.call, &(gpu_Parcel){.data = area->bulk, .seed = seed}, receipt);
+    return gpu_Service_View(client.call, &(gpu_Payload){.data = mem->bulk, .seed = seed}, summary);
 }
 
-static void check_view(const struct area *area, uint64_t seed, shunt_device device)
+static void check_view(const struct test_memory *mem, uint64_t seed, shunt_device device)
 {
-    const gpu_Receipt *receipt;
+    const gpu_Summary *summary;
 
-    CHECK_OK(view(area, seed, &receipt));
-    CHECK_TEXT(receipt->way.data, "cuda_ipc");
-    CHECK_EQUAL(receipt->device, device);
+    CHECK_OK(view(mem, seed, &summary));
+    CHECK_TEXT(summary->way.data, "cuda_ipc");
+    CHECK_EQUAL(summary->device, device);
 }
 
 /* ---- The mapping cache ---- */
@@ -42,23 +42,23 @@ static void a_mapping_is_kept_until_it_is_released(void)
 {
     static const char *const opens[] = {"cuIpcOpenMemHandle", "cuMemImportFromShareableHandle"};
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     for (size_t i = 0; i < 2; i++) {
-        struct area *area = area_new(i ? vmm : legacy, 1);
+        struct test_memory *mem = test_memory_new(i ? vmm : legacy, 1);
 
-        check_view(area, 1, SHUNT_CUDA(0));
-        put(area, 1, legacy);
-        area_fill(area, 2);
-        put(area, 2, legacy);
+        check_view(mem, 1, SHUNT_CUDA(0));
+        put(mem, 1, legacy);
+        test_memory_fill(mem, 2);
+        put(mem, 2, legacy);
         CHECK(ask("")->has_view);
         if (is_standin())
             CHECK_EQUAL(ask(opens[i])->calls, 1);
-        shunt_mem_release(area->bulk.data);
+        shunt_mem_release(mem->bulk.data);
         AWAIT(client.worker, !ask("")->has_view);
-        CHECK_PATH(put(area, 2, legacy), true, area->shape.memory, gpu_Memory_LEGACY);
-        if (area->shape.memory == gpu_Memory_LEGACY)
-            shunt_mem_release(area->base);
-        area_free(area);
+        CHECK_PATH(put(mem, 2, legacy), true, mem->shape.memory, gpu_Memory_LEGACY);
+        if (mem->shape.memory == gpu_Memory_LEGACY)
+            shunt_mem_release(mem->base);
+        test_memory_free(mem);
         AWAIT(client.worker, ask("")->imports == 0);
     }
     finish();
@@ -66,15 +66,15 @@ static void a_mapping_is_kept_until_it_is_released(void)
 
 static void connections_share_a_mapping_until_the_last_closes(void)
 {
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
     struct client first = client, second = client_open(server.address, NULL);
     struct client third = client_open(server.address, NULL);
-    struct area *area = area_new(legacy, 1);
+    struct test_memory *mem = test_memory_new(legacy, 1);
 
-    check_view(area, 1, SHUNT_CUDA(0));
+    check_view(mem, 1, SHUNT_CUDA(0));
     client = second;
-    check_view(area, 1, SHUNT_CUDA(0));
+    check_view(mem, 1, SHUNT_CUDA(0));
     client_close(&first);
     linger(client.worker, 20 * SHUNT_MS);
     CHECK(ask("")->has_view);
@@ -83,7 +83,7 @@ static void connections_share_a_mapping_until_the_last_closes(void)
     client_close(&client);
     client = third;
     AWAIT(client.worker, !ask("")->has_view);
-    area_free(area);
+    test_memory_free(mem);
     finish();
 }
 
@@ -91,7 +91,7 @@ static void connections_share_a_mapping_until_the_last_closes(void)
  */
 static void a_reused_address_never_gives_the_old_bytes(void)
 {
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
     struct client clients[] = {client, client_open(server.address, NULL)};
     unsigned reuses = 0;
@@ -100,13 +100,13 @@ static void a_reused_address_never_gives_the_old_bytes(void)
     for (uint64_t seed = 0; seed < 12; seed++) {
         gpu_Shape shape = {.memory = seed < 6 ? gpu_Memory_LEGACY : gpu_Memory_CHUNKED,
                            .size = SIZE};
-        struct area *area = area_new(shape, seed);
+        struct test_memory *mem = test_memory_new(shape, seed);
 
         client = clients[seed / 2 % 2];
-        CHECK_PATH(put(area, seed, legacy), true, shape.memory, gpu_Memory_LEGACY);
-        reuses += (uintptr_t)area->base == previous;
-        previous = (uintptr_t)area->base;
-        area_free(area);
+        CHECK_PATH(put(mem, seed, legacy), true, shape.memory, gpu_Memory_LEGACY);
+        reuses += (uintptr_t)mem->base == previous;
+        previous = (uintptr_t)mem->base;
+        test_memory_free(mem);
     }
     CHECK(reuses > 0);
     CHECK(ask("")->imports <= 6);
@@ -116,7 +116,7 @@ static void a_reused_address_never_gives_the_old_bytes(void)
 
 static void the_mapping_that_was_used_longest_ago_makes_room(void)
 {
-    static struct area *areas[EXPORTS_MAX + 1];
+    static struct test_memory *mems[EXPORTS_MAX + 1];
     const gpu_Shape tiny = {.memory = gpu_Memory_LEGACY, .size = 8};
     struct rlimit limit;
 
@@ -125,47 +125,47 @@ static void the_mapping_that_was_used_longest_ago_makes_room(void)
         test_skip("the stand-in takes a descriptor for each allocation, and the limit is too low");
     limit.rlim_cur = 2 * EXPORTS_MAX;
     CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
-    depot_begin(NULL);
-    areas[0] = area_new(legacy, 0);
-    check_view(areas[0], 0, SHUNT_CUDA(0));
+    gpu_service_begin(NULL);
+    mems[0] = test_memory_new(legacy, 0);
+    check_view(mems[0], 0, SHUNT_CUDA(0));
     for (size_t i = 1; i <= EXPORTS_MAX; i++) {
         if (i == EXPORTS_MAX)
             CHECK(ask("")->has_view);
-        areas[i] = area_new(tiny, i);
-        CHECK_PATH(put(areas[i], i, tiny), true, tiny.memory, tiny.memory);
+        mems[i] = test_memory_new(tiny, i);
+        CHECK_PATH(put(mems[i], i, tiny), true, tiny.memory, tiny.memory);
     }
     if (is_standin())
         CHECK_EQUAL(ask("")->imports, EXPORTS_MAX);
     finish();
     for (size_t i = 0; i <= EXPORTS_MAX; i++)
-        area_free(areas[i]);
+        test_memory_free(mems[i]);
 }
 
 static void mappings_that_share_a_buffer_id_are_told_apart(void)
 {
     need_standin("choose its buffer ids");
     setenv("STANDIN_CUDA_ONE_ID", "1", 1);
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     CHECK_BOTH_WAYS(SHAPE(.memory = gpu_Memory_CHUNKED, .size = 5 * MIB), vmm, true);
     finish();
 }
 
 static void a_registered_part_of_an_allocation_is_sent_and_forgotten(void)
 {
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *area = area_new(legacy, 1);
-    uint8_t *part = (uint8_t *)area->bulk.data;
+    struct test_memory *mem = test_memory_new(legacy, 1);
+    uint8_t *part = (uint8_t *)mem->bulk.data;
 
     for (size_t size = SIZE / 2; size <= SIZE; size += SIZE - SIZE / 2) {
         CHECK_OK(shunt_mem_register(part, size));
-        CHECK_PATH(put(area, 1, vmm), true, gpu_Memory_LEGACY, gpu_Memory_VMM);
+        CHECK_PATH(put(mem, 1, vmm), true, gpu_Memory_LEGACY, gpu_Memory_VMM);
         if (size == SIZE)
-            check_view(area, 1, SHUNT_CUDA(0));
+            check_view(mem, 1, SHUNT_CUDA(0));
         CHECK_OK(shunt_mem_unregister(part));
         AWAIT(client.worker, ask("")->imports == 0);
     }
-    area_free(area);
+    test_memory_free(mem);
     finish();
 }
 
@@ -175,7 +175,7 @@ static void a_large_range_is_one_copy(void)
     gpu_Shape large = {.memory = gpu_Memory_VMM, .size = 20 * MIB};
 
     need_standin("count copies");
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     CHECK_PATH(put_new(large, large), true, large.memory, large.memory);
     CHECK_EQUAL(ask("cuMemcpyAsync")->calls, 1);
     finish();
@@ -184,12 +184,12 @@ static void a_large_range_is_one_copy(void)
 static void a_view_outlasts_its_senders_memory_and_connection(void)
 {
     shunt_bytes copy = pattern_new(0, SIZE);
-    const gpu_Parcel *reply;
+    const gpu_Payload *reply;
     const void *data;
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     need_gpus(1);
-    CHECK_OK(gpu_Depot_Get(client.call, &(gpu_Parcel){.seed = 4, .shape = &vmm}, &reply));
+    CHECK_OK(gpu_Service_Get(client.call, &(gpu_Payload){.seed = 4, .shape = &vmm}, &reply));
     CHECK_OK(shunt_bulk_map(&reply->data, &data));
     server_stop(&server);
     AWAIT(client.worker, shunt_channel_get_state(client.channel) != SHUNT_CHANNEL_READY);
@@ -215,7 +215,7 @@ static void one_process_copies_by_pointer_whatever_the_memory_and_lane(void)
     int gpus;
 
     CHECK_OK(shunt_server_new(NULL, &own));
-    depot_register(own);
+    gpu_service_register(own);
     CHECK_OK(shunt_server_listen(own, "tcp://127.0.0.1:0"));
     CHECK_EQUAL(pthread_create(&thread, NULL, run_server, own), 0);
     client = client_open(shunt_server_address(own, 0), NULL);
@@ -226,10 +226,10 @@ static void one_process_copies_by_pointer_whatever_the_memory_and_lane(void)
     CHECK_BOTH_WAYS(SHAPE(.memory = gpu_Memory_VMM, .gpu = (uint32_t)gpus - 1, .size = SIZE), vmm,
                     true);
     for (size_t i = 0; i < 2; i++) {
-        struct area *area = area_new(i ? vmm : legacy, 1);
+        struct test_memory *mem = test_memory_new(i ? vmm : legacy, 1);
 
-        check_view(area, 1, SHUNT_CUDA(0));
-        area_free(area);
+        check_view(mem, 1, SHUNT_CUDA(0));
+        test_memory_free(mem);
     }
     CHECK_CONTAINS(client_explain(&client), "by its pointer");
     client_close(&client);
@@ -245,23 +245,23 @@ static void share_with_nobody(void)
 
 static void one_end_that_does_not_share_means_staging(void)
 {
-    const gpu_Receipt *receipt;
+    const gpu_Summary *summary;
 
-    depot_begin(share_with_nobody);
+    gpu_service_begin(share_with_nobody);
     CHECK_BOTH_WAYS(legacy, vmm, false);
     CHECK_BOTH_WAYS(vmm, legacy, false);
     CHECK_CONTAINS(client_explain(&client), "SHUNT_SHARE_MEMORY");
 
-    struct area *area = area_new(vmm, 1);
-    CHECK_STATUS(view(area, 1, &receipt), SHUNT_FAILED_PRECONDITION);
-    area_free(area);
+    struct test_memory *mem = test_memory_new(vmm, 1);
+    CHECK_STATUS(view(mem, 1, &summary), SHUNT_FAILED_PRECONDITION);
+    test_memory_free(mem);
     finish();
 }
 
 static void tcp_on_one_host_carries_legacy_handles_if_allowed(void)
 {
     setenv("SHUNT_SHARE_MEMORY", "anyone", 1);
-    depot_begin_at("tcp://127.0.0.1:0", NULL);
+    gpu_service_begin_at("tcp://127.0.0.1:0", NULL);
     CHECK_BOTH_WAYS(legacy, vmm, true);
     CHECK_BOTH_WAYS(SHAPE(.memory = gpu_Memory_CHUNKED, .size = SIZE), vmm, false);
     CHECK_CONTAINS(client_explain(&client), "no unix socket");
@@ -284,7 +284,7 @@ static void check_containers(const char *lane)
     enter_own_namespaces();
     setenv("SHUNT_SHARE_MEMORY", "same-user-any-container", 1);
     snprintf(address, sizeof address, "%s://unix:%s/socket", lane, test_folder());
-    depot_begin_at(address, become_container);
+    gpu_service_begin_at(address, become_container);
     CHECK_BOTH_WAYS(vmm, legacy, true);
     CHECK_CONTAINS(client_explain(&client), "by a descriptor");
     CHECK_BOTH_WAYS(legacy, vmm, false);
@@ -305,7 +305,7 @@ static void pid_namespaces_get_no_handle_unless_both_allow_it(void)
 
     enter_own_namespaces();
     snprintf(address, sizeof address, "shm://unix:%s/socket", test_folder());
-    depot_begin_at(address, become_container_that_shares);
+    gpu_service_begin_at(address, become_container_that_shares);
     CHECK_BOTH_WAYS(vmm, legacy, false);
     CHECK_BOTH_WAYS(legacy, vmm, false);
     CHECK_CONTAINS(client_explain(&client), "SHUNT_SHARE_MEMORY=same-user-any-container");
@@ -356,7 +356,7 @@ static void pid_namespaces_with_no_unix_socket_share_by_fabric_handle(void)
     int has_fabric = 0;
 
     prepare_fabric();
-    depot_begin_at("tcp://127.0.0.1:0", become_container_on_this_network);
+    gpu_service_begin_at("tcp://127.0.0.1:0", become_container_on_this_network);
     need_gpus(1);
     cuDeviceGetAttribute(&has_fabric, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 0);
     if (!has_fabric || access("/dev/nvidia-caps-imex-channels/channel0", R_OK | W_OK) != 0)
@@ -380,7 +380,7 @@ static void check_hosts_with_a_key(bool is_direct)
     need_standin("work without /dev");
     prepare_fabric();
     use_tls();
-    depot_begin_at("tcp://127.0.0.1:0", move_to_another_host);
+    gpu_service_begin_at("tcp://127.0.0.1:0", move_to_another_host);
     CHECK_BOTH_WAYS(vmm, vmm, is_direct);
     CHECK_EQUAL(ask("cuMemImportFromShareableHandle")->calls > 0, is_direct);
     CHECK_CONTAINS(server_log(&server),
@@ -407,7 +407,7 @@ static void memory_is_made_without_a_fabric_handle_that_the_driver_refuses(void)
     prepare_fabric();
     snprintf(missing, sizeof missing, "%s/missing", test_folder());
     setenv("STANDIN_CUDA_FABRIC", missing, 1);
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     CHECK_BOTH_WAYS(vmm, vmm, true);
     CHECK_CONTAINS(server_log(&server), "gets no fabric handle");
     finish();
@@ -423,7 +423,7 @@ static void an_end_without_an_imex_channel_means_staging(void)
 {
     need_standin("work without /dev");
     prepare_fabric();
-    depot_begin_at("tcp://127.0.0.1:0", become_container_without_a_channel);
+    gpu_service_begin_at("tcp://127.0.0.1:0", become_container_without_a_channel);
     CHECK_BOTH_WAYS(vmm, legacy, false);
     CHECK_CONTAINS(server_log(&server), "IMEX channel");
     CHECK_EQUAL(ask("cuMemImportFromShareableHandle")->calls, 0);
@@ -442,29 +442,29 @@ static void gpus_are_known_by_uuid_and_not_by_ordinal(void)
     int are_peers;
 
     setenv("CUDA_VISIBLE_DEVICES", "0,1", 1);
-    depot_begin(reverse_the_gpus);
+    gpu_service_begin(reverse_the_gpus);
     need_gpus(2);
     CHECK_CUDA(cuDeviceCanAccessPeer(&are_peers, 1, 0));
     for (size_t i = 0; i < 2; i++) {
-        struct area *area = area_new(i ? vmm : legacy, 1);
+        struct test_memory *mem = test_memory_new(i ? vmm : legacy, 1);
 
-        check_view(area, 1, SHUNT_CUDA(1));
-        CHECK_PATH(put(area, 1, SHAPE(.memory = gpu_Memory_VMM, .gpu = 1, .size = SIZE)), true,
-                   area->shape.memory, gpu_Memory_VMM);
-        CHECK_PATH(put(area, 1, vmm), are_peers, area->shape.memory, gpu_Memory_VMM);
-        shunt_mem_release(area->base);
-        area_free(area);
+        check_view(mem, 1, SHUNT_CUDA(1));
+        CHECK_PATH(put(mem, 1, SHAPE(.memory = gpu_Memory_VMM, .gpu = 1, .size = SIZE)), true,
+                   mem->shape.memory, gpu_Memory_VMM);
+        CHECK_PATH(put(mem, 1, vmm), are_peers, mem->shape.memory, gpu_Memory_VMM);
+        shunt_mem_release(mem->base);
+        test_memory_free(mem);
     }
     finish();
 }
 
-static void a_failed_pair_of_gpus_does_not_spoil_another(void)
+static void a_failed_pair_of_gpus_does_not_poison_another(void)
 {
     gpu_Shape second = {.memory = gpu_Memory_LEGACY, .gpu = 1, .size = SIZE};
 
     need_standin("deny peer access");
     setenv("STANDIN_CUDA_NO_PEERS", "1", 1);
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     CHECK_BOTH_WAYS(legacy, second, false);
     CHECK_BOTH_WAYS(vmm, second, false);
     CHECK_BOTH_WAYS(legacy, legacy, true);
@@ -481,19 +481,19 @@ static void have_only_the_second_gpu(void)
 static void a_failed_open_falls_back_says_so_and_is_not_tried_again(void)
 {
     gpu_Shape scattered = {.memory = gpu_Memory_LEGACY, .size = 2 * MIB, .page = 1024};
-    const gpu_Receipt *receipt;
+    const gpu_Summary *summary;
 
     need_standin("leave a GPU out of a container");
-    depot_begin(have_only_the_second_gpu);
+    gpu_service_begin(have_only_the_second_gpu);
     for (int i = 0; i < 3; i++)
         CHECK_PATH(put_new(scattered, scattered), false, gpu_Memory_LEGACY, gpu_Memory_LEGACY);
     CHECK_EQUAL(ask("cuIpcOpenMemHandle")->calls, 1);
     CHECK_CONTAINS(server_log(&server), "cannot open memory of GPU-");
 
-    struct area *area = area_new(vmm, 1);
-    CHECK_STATUS(view(area, 1, &receipt), SHUNT_FAILED_PRECONDITION);
+    struct test_memory *mem = test_memory_new(vmm, 1);
+    CHECK_STATUS(view(mem, 1, &summary), SHUNT_FAILED_PRECONDITION);
     CHECK_CONTAINS(shunt_call_error(client.call), "does not see GPU-");
-    area_free(area);
+    test_memory_free(mem);
     finish();
 }
 
@@ -501,7 +501,7 @@ static void an_open_that_fails_for_no_known_cause_is_tried_twice(void)
 {
     need_standin("fail an open");
     setenv("STANDIN_CUDA_FAIL", "cuIpcOpenMemHandle", 1);
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     for (int i = 0; i < 3; i++)
         CHECK_PATH(put_new(legacy, vmm), false, gpu_Memory_LEGACY, gpu_Memory_VMM);
     CHECK_EQUAL(ask("cuIpcOpenMemHandle")->calls, 2);
@@ -513,7 +513,7 @@ static void a_failed_export_falls_back(void)
 {
     need_standin("fail an export");
     setenv("STANDIN_CUDA_FAIL", "cuIpcGetMemHandle,cuMemExportToShareableHandle", 1);
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     CHECK_BOTH_WAYS(legacy, vmm, false);
     CHECK_BOTH_WAYS(vmm, legacy, false);
     CHECK_CONTAINS(client_explain(&client), "cuIpcGetMemHandle failed");
@@ -543,7 +543,7 @@ int main(int argc, char **argv)
         TEST(memory_is_made_without_a_fabric_handle_that_the_driver_refuses),
         TEST(an_end_without_an_imex_channel_means_staging),
         TEST(gpus_are_known_by_uuid_and_not_by_ordinal),
-        TEST(a_failed_pair_of_gpus_does_not_spoil_another),
+        TEST(a_failed_pair_of_gpus_does_not_poison_another),
         TEST(a_failed_open_falls_back_says_so_and_is_not_tried_again),
         TEST(an_open_that_fails_for_no_known_cause_is_tried_twice),
         TEST(a_failed_export_falls_back),

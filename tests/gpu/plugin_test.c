@@ -8,7 +8,7 @@
 
 #include "cuda/ipc_access.h"
 #include "cuda/wire.h"
-#include "gpu/depot.h"
+#include "gpu/gpu_service.h"
 #include "gpu/standin/standin.h"
 
 #define SIZE (64 * KIB)
@@ -16,7 +16,7 @@
 static const shunt_memory_ops *memory;
 static const shunt_bulk_ops *bulk;
 static void *engine, *sender, *receiver;
-static struct area *from, *into;
+static struct test_memory *from, *into;
 
 /* ---- A worker and a connection, reduced to what the plugin uses ---- */
 
@@ -108,8 +108,8 @@ static void open_plugin(gpu_Memory source)
     CHECK_OK(shunt_plugin.open(&host, &engine));
     CHECK_OK(bulk->open(engine, &connection, &sender));
     CHECK_OK(bulk->open(engine, &connection, &receiver));
-    from = area_new(SHAPE(.memory = source, .size = SIZE), 1);
-    into = area_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = SIZE), 2);
+    from = test_memory_new(SHAPE(.memory = source, .size = SIZE), 1);
+    into = test_memory_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = SIZE), 2);
 }
 
 static void close_plugin(void)
@@ -120,15 +120,15 @@ static void close_plugin(void)
     CHECK(!wakeup && !active && !started);
     CHECK_EQUAL(count_imports(), 0);
     close(last_descriptor);
-    area_free(from);
-    area_free(into);
+    test_memory_free(from);
+    test_memory_free(into);
 }
 
-static shunt_span span_of(const struct area *area, shunt_segment *whole)
+static shunt_span span_of(const struct test_memory *mem, shunt_segment *whole)
 {
-    shunt_span span = {.segments = whole, .count = 1, .size = area->bulk.size};
+    shunt_span span = {.segments = whole, .count = 1, .size = mem->bulk.size};
 
-    *whole = (shunt_segment){area->bulk.data, area->bulk.size};
+    *whole = (shunt_segment){mem->bulk.data, mem->bulk.size};
     CHECK(memory->classify(whole->data, &span.allocation));
     return span;
 }
@@ -190,10 +190,10 @@ static void a_grant_in_this_process_takes_its_key_and_outlasts_its_copy(void)
 
     CHECK_OK(try_ticket(&ticket, ticket_size));
     bulk->revoke(sender, &grant);
-    area_fill(from, 3);
+    test_memory_fill(from, 3);
     await_done();
     CHECK_OK(outcome.status);
-    CHECK(area_holds(into, 1));
+    CHECK(test_memory_holds(into, 1));
     CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_ABORTED);
     close_plugin();
 }
@@ -216,7 +216,7 @@ static void a_ticket_cannot_reach_outside_its_allocation(void)
     wrong = ticket;
     wrong.way = WAY_FABRIC + 1;
     CHECK_STATUS(try_ticket(&wrong, ticket_size), SHUNT_DATA_LOSS);
-    CHECK(area_holds(into, 2));
+    CHECK(test_memory_holds(into, 2));
 
     CHECK_OK(try_ticket(&ticket, ticket_size));
     CHECK(fetch.needs_confirming);
@@ -325,11 +325,11 @@ static void tickets_for_memory_that_has_been_freed_refuse_nothing(void)
 {
     open_plugin(gpu_Memory_LEGACY);
     make_ticket(true);
-    area_free(from);
+    test_memory_free(from);
     for (int i = 0; i < 8; i++)
         CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_ABORTED);
     CHECK_EQUAL(count_refusals(), 0);
-    from = area_new(into->shape, 1);
+    from = test_memory_new(into->shape, 1);
     close_plugin();
 }
 
@@ -337,7 +337,7 @@ static void a_lost_descriptor_is_sent_again_and_a_refusal_spares_what_is_open(vo
 {
     open_plugin(gpu_Memory_VMM);
 
-    struct area *opened = from, *unlucky = area_new(from->shape, 3);
+    struct test_memory *opened = from, *unlucky = test_memory_new(from->shape, 3);
     loses_descriptors = true;
     CHECK_STATUS(fetch_anew(), SHUNT_ABORTED);
     loses_descriptors = false;
@@ -351,30 +351,30 @@ static void a_lost_descriptor_is_sent_again_and_a_refusal_spares_what_is_open(vo
     CHECK_EQUAL(count_refusals(), 1);
 
     from = opened;
-    area_fill(from, 4);
+    test_memory_fill(from, 4);
     CHECK_OK(fetch_anew());
-    CHECK(area_holds(into, 4));
-    area_free(unlucky);
+    CHECK(test_memory_holds(into, 4));
+    test_memory_free(unlucky);
     close_plugin();
 }
 
 /* ---- Copies ---- */
 
-static shunt_copy copy_to_host(struct area **host_area, shunt_segment *whole)
+static shunt_copy copy_to_host(struct test_memory **host_mem, shunt_segment *whole)
 {
-    *host_area = area_new(SHAPE(.memory = gpu_Memory_PINNED, .size = SIZE), 3);
+    *host_mem = test_memory_new(SHAPE(.memory = gpu_Memory_PINNED, .size = SIZE), 3);
     return (shunt_copy){
-        .span = span_of(from, whole), .host = (void *)(*host_area)->bulk.data, .done = on_copied};
+        .span = span_of(from, whole), .host = (void *)(*host_mem)->bulk.data, .done = on_copied};
 }
 
 static void touching_segments_are_one_copy_and_its_end_wakes_the_worker(void)
 {
     shunt_segment pages[16], whole;
-    struct area *landing;
+    struct test_memory *checked;
 
     open_plugin(gpu_Memory_LEGACY);
 
-    shunt_copy copy = copy_to_host(&landing, &whole);
+    shunt_copy copy = copy_to_host(&checked, &whole);
     for (size_t i = 0; i < 16; i++)
         pages[i] = (shunt_segment){(const char *)whole.data + i * SIZE / 16, SIZE / 16};
     copy.span.segments = pages;
@@ -388,21 +388,21 @@ static void touching_segments_are_one_copy_and_its_end_wakes_the_worker(void)
     wakeup->ready(wakeup, POLLIN);
     CHECK_EQUAL(active->poll(active), 1);
     CHECK_OK(outcome.status);
-    CHECK(area_holds(landing, 1));
-    area_free(landing);
+    CHECK(test_memory_holds(checked, 1));
+    test_memory_free(checked);
     close_plugin();
 }
 
 static void a_fault_ends_a_copy_though_no_host_function_runs(void)
 {
     shunt_segment whole;
-    static struct area *landing; /* it cannot be freed after the fault */
+    static struct test_memory *checked; /* it cannot be freed after the fault */
 
     need_standin("fault without a kernel");
     open_plugin(gpu_Memory_LEGACY);
 
     __typeof__(standin_break) *fault = dlsym(RTLD_DEFAULT, "standin_break");
-    shunt_copy copy = copy_to_host(&landing, &whole);
+    shunt_copy copy = copy_to_host(&checked, &whole);
     CHECK_OK(memory->start_copy(engine, &copy));
     fault();
     CHECK(active->arm(active));
@@ -427,9 +427,10 @@ static void a_nic_gets_an_address_a_dmabuf_and_a_flush(void)
     else if (access("/sys/bus/pci/devices", F_OK) == 0)
         CHECK_EQUAL(access(path, F_OK), 0);
 
-    struct area *area = area_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = 2 * MIB), 1);
+    struct test_memory *mem =
+        test_memory_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = 2 * MIB), 1);
     CHECK_CUDA(cuDeviceGetAttribute(&has_dmabuf, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 0));
-    CHECK_STATUS(memory->export_dmabuf(area->base + 513, MIB, &fd),
+    CHECK_STATUS(memory->export_dmabuf(mem->base + 513, MIB, &fd),
                  has_dmabuf ? SHUNT_OK : SHUNT_UNAVAILABLE);
     if (has_dmabuf)
         CHECK_EQUAL(close(fd), 0);
@@ -437,7 +438,7 @@ static void a_nic_gets_an_address_a_dmabuf_and_a_flush(void)
         CHECK_OK(memory->flush(0));
         CHECK_EQUAL(count_calls("cuFlushGPUDirectRDMAWrites"), 1);
     }
-    area_free(area);
+    test_memory_free(mem);
     close_plugin();
 }
 

@@ -2,17 +2,17 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "gpu/depot.h"
+#include "gpu/gpu_service.h"
 
 static void each_kind_is_told_apart(void)
 {
     for (gpu_Memory memory = gpu_Memory_HOST; memory <= gpu_Memory_PRIVATE; memory++) {
-        struct area *area = area_new(SHAPE(.memory = memory, .size = 3 * MIB), 1);
+        struct test_memory *mem = test_memory_new(SHAPE(.memory = memory, .size = 3 * MIB), 1);
         shunt_device device = is_on_gpu(memory) ? SHUNT_CUDA(0) : SHUNT_HOST;
 
-        CHECK_EQUAL(shunt_mem_device(area->base), device);
-        CHECK_EQUAL(shunt_mem_device(area->base + area->capacity - 1), device);
-        area_free(area);
+        CHECK_EQUAL(shunt_mem_device(mem->base), device);
+        CHECK_EQUAL(shunt_mem_device(mem->base + mem->capacity - 1), device);
+        test_memory_free(mem);
     }
 }
 
@@ -20,10 +20,11 @@ static void a_second_gpu_has_its_own_ordinal(void)
 {
     need_gpus(2);
     for (gpu_Memory memory = gpu_Memory_LEGACY; memory <= gpu_Memory_PRIVATE; memory++) {
-        struct area *area = area_new(SHAPE(.memory = memory, .gpu = 1, .size = 100), 1);
+        struct test_memory *mem =
+            test_memory_new(SHAPE(.memory = memory, .gpu = 1, .size = 100), 1);
 
-        CHECK_EQUAL(shunt_mem_device(area->bulk.data), SHUNT_CUDA(1));
-        area_free(area);
+        CHECK_EQUAL(shunt_mem_device(mem->bulk.data), SHUNT_CUDA(1));
+        test_memory_free(mem);
     }
 }
 
@@ -52,16 +53,16 @@ static void allocations_are_vmm_and_go_when_freed(void)
 
 static void check_copy(gpu_Memory from, gpu_Memory to)
 {
-    struct area *source = area_new(SHAPE(.memory = from, .size = 10000), 1);
-    struct area *target = area_new(SHAPE(.memory = to, .size = 10000), 2);
+    struct test_memory *source = test_memory_new(SHAPE(.memory = from, .size = 10000), 1);
+    struct test_memory *target = test_memory_new(SHAPE(.memory = to, .size = 10000), 2);
 
     CHECK_OK(shunt_mem_copy((void *)target->bulk.data, source->bulk.data, 10000));
-    area_free(source);
-    CHECK(area_holds(target, 1));
-    area_free(target);
+    test_memory_free(source);
+    CHECK(test_memory_holds(target, 1));
+    test_memory_free(target);
 }
 
-static void a_copy_between_any_two_kinds_has_landed_when_it_returns(void)
+static void a_copy_between_any_two_kinds_is_complete_when_it_returns(void)
 {
     for (gpu_Memory from = gpu_Memory_HOST; from <= gpu_Memory_CHUNKED; from++)
         for (gpu_Memory to = gpu_Memory_HOST; to <= gpu_Memory_CHUNKED; to++)
@@ -72,13 +73,14 @@ static void a_copy_may_go_from_one_gpu_to_another(void)
 {
     need_gpus(2);
     for (gpu_Memory memory = gpu_Memory_LEGACY; memory <= gpu_Memory_PRIVATE; memory++) {
-        struct area *source = area_new(SHAPE(.memory = memory, .size = 10000), 1);
-        struct area *target = area_new(SHAPE(.memory = memory, .gpu = 1, .size = 10000), 2);
+        struct test_memory *source = test_memory_new(SHAPE(.memory = memory, .size = 10000), 1);
+        struct test_memory *target =
+            test_memory_new(SHAPE(.memory = memory, .gpu = 1, .size = 10000), 2);
 
         CHECK_OK(shunt_mem_copy((void *)target->bulk.data, source->bulk.data, 10000));
-        CHECK(area_holds(target, 1));
-        area_free(source);
-        area_free(target);
+        CHECK(test_memory_holds(target, 1));
+        test_memory_free(source);
+        test_memory_free(target);
     }
 }
 
@@ -127,8 +129,8 @@ static void the_standin_is_strict(void)
 
     need_standin("do the worst that the driver's rules allow");
 
-    struct area *a = area_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = 100), 1);
-    struct area *b = area_new(a->shape, 2);
+    struct test_memory *a = test_memory_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = 100), 1);
+    struct test_memory *b = test_memory_new(a->shape, 2);
     CHECK_EQUAL(pipe(ends), 0);
     CHECK_EQUAL(write(ends[1], a->base, 1), -1); /* the CPU cannot read it */
     CHECK_EQUAL(cuMemAlloc(&address, 1), CUDA_ERROR_INVALID_CONTEXT);
@@ -136,15 +138,15 @@ static void the_standin_is_strict(void)
     context_push(0);
     CHECK_CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     CHECK_CUDA(cuMemcpyAsync((CUdeviceptr)b->base, (CUdeviceptr)a->base, a->capacity, stream));
-    CHECK(area_holds(b, 2));
+    CHECK(test_memory_holds(b, 2));
     CHECK_CUDA(cuStreamSynchronize(stream));
-    CHECK(area_holds(b, 1));
+    CHECK(test_memory_holds(b, 1));
     CHECK_CUDA(cuIpcGetMemHandle(&handle, (CUdeviceptr)a->base));
     CHECK_EQUAL(cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
                 CUDA_ERROR_INVALID_CONTEXT);
     context_pop();
-    area_free(a);
-    area_free(b);
+    test_memory_free(a);
+    test_memory_free(b);
 }
 
 int main(int argc, char **argv)
@@ -153,7 +155,7 @@ int main(int argc, char **argv)
         TEST(each_kind_is_told_apart),
         TEST(a_second_gpu_has_its_own_ordinal),
         TEST(allocations_are_vmm_and_go_when_freed),
-        TEST(a_copy_between_any_two_kinds_has_landed_when_it_returns),
+        TEST(a_copy_between_any_two_kinds_is_complete_when_it_returns),
         TEST(a_copy_may_go_from_one_gpu_to_another),
         TEST(any_thread_works_and_keeps_its_context),
         TEST(the_standin_is_strict),

@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "gpu/depot.h"
+#include "gpu/gpu_service.h"
 
 /* On TCP the kernel vouches for no peer, so by default it gets no handles. */
 static bool is_direct(gpu_Memory from, gpu_Memory into)
@@ -22,7 +22,7 @@ static void check_both_ways(gpu_Shape from, gpu_Shape into)
 
 static void every_kind_goes_to_every_kind(void)
 {
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     for (gpu_Memory from = gpu_Memory_HOST; from <= gpu_Memory_PRIVATE; from++)
         for (gpu_Memory into = gpu_Memory_HOST; into <= gpu_Memory_CHUNKED; into++)
             check_both_ways(SHAPE(.memory = from, .size = 150 * KIB + 1),
@@ -34,7 +34,7 @@ static void sizes_run_from_a_byte_to_many_staging_buffers(void)
 {
     static const size_t sizes[] = {1, 64, MIB, MIB + 1, 5 * MIB + 7};
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
         check_both_ways(SHAPE(.memory = gpu_Memory_LEGACY, .size = sizes[i]),
                         SHAPE(.memory = gpu_Memory_VMM, .size = sizes[i]));
@@ -45,7 +45,7 @@ static void each_end_scatters_its_pages_in_its_own_way(void)
 {
     const size_t size = 600 * (4 * KIB) + 5;
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     check_both_ways(SHAPE(.memory = gpu_Memory_LEGACY, .size = size, .page = 4096),
                     SHAPE(.memory = gpu_Memory_VMM, .size = size, .page = 7001));
     check_both_ways(SHAPE(.memory = gpu_Memory_CHUNKED, .size = size, .page = 3000),
@@ -58,50 +58,50 @@ static void each_end_scatters_its_pages_in_its_own_way(void)
 static void a_value_is_delivered_in_host_memory_by_default(void)
 {
     gpu_Shape shape = {.memory = gpu_Memory_LEGACY, .size = 2 * MIB + 3, .page = 65536};
-    const gpu_Receipt *receipt;
-    const gpu_Parcel *reply;
+    const gpu_Summary *summary;
+    const gpu_Payload *reply;
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *area = area_new(shape, 5);
-    CHECK_OK(gpu_Depot_Deliver(
-        client.call, &(gpu_Parcel){.data = area->bulk, .seed = 5, .shape = &shape}, &receipt));
-    CHECK(receipt->staged_by_sender && !receipt->staged_by_receiver);
+    struct test_memory *mem = test_memory_new(shape, 5);
+    CHECK_OK(gpu_Service_Deliver(
+        client.call, &(gpu_Payload){.data = mem->bulk, .seed = 5, .shape = &shape}, &summary));
+    CHECK(summary->staged_by_sender && !summary->staged_by_receiver);
 
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_BYTES);
-    CHECK_OK(gpu_Depot_Get(client.call, &(gpu_Parcel){.seed = 6, .shape = &shape}, &reply));
+    CHECK_OK(gpu_Service_Get(client.call, &(gpu_Payload){.seed = 6, .shape = &shape}, &reply));
     CHECK(pattern_matches(shunt_bytes_of(reply->data.data, shape.size), 6));
-    CHECK_OK(shunt_bulk_read(&reply->data, 0, area->bulk));
-    CHECK(area_holds(area, 6));
-    area_free(area);
+    CHECK_OK(shunt_bulk_read(&reply->data, 0, mem->bulk));
+    CHECK(test_memory_holds(mem, 6));
+    test_memory_free(mem);
     finish();
 }
 
 static void stream_messages_go_both_ways(void)
 {
     gpu_Shape own = {.memory = gpu_Memory_LEGACY, .size = MIB + 9}, far = own;
-    const gpu_Parcel *reply;
+    const gpu_Payload *reply;
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *from = area_new(own, 0), *into = area_new(own, 0);
-    CHECK_OK(gpu_Depot_Bounce_open(client.call));
+    struct test_memory *from = test_memory_new(own, 0), *into = test_memory_new(own, 0);
+    CHECK_OK(gpu_Service_Bounce_open(client.call));
     for (uint64_t seed = 1; seed <= 4; seed++) {
         far.memory = seed % 2 ? gpu_Memory_VMM : gpu_Memory_MANAGED;
-        area_fill(from, seed);
-        CHECK_OK(gpu_Depot_Bounce_send_wait(
-            client.call, &(gpu_Parcel){.data = from->bulk, .seed = seed, .shape = &far}));
-        area_fill(from, 0);
-        CHECK_OK(gpu_Depot_Bounce_recv(client.call, &reply));
+        test_memory_fill(from, seed);
+        CHECK_OK(gpu_Service_Bounce_send_wait(
+            client.call, &(gpu_Payload){.data = from->bulk, .seed = seed, .shape = &far}));
+        test_memory_fill(from, 0);
+        CHECK_OK(gpu_Service_Bounce_recv(client.call, &reply));
         CHECK_OK(shunt_bulk_read(&reply->data, 0, into->bulk));
-        CHECK(area_holds(into, seed));
+        CHECK(test_memory_holds(into, seed));
         CHECK_PATH(shunt_bulk_get_path(&reply->data), is_direct(far.memory, own.memory), far.memory,
                    own.memory);
     }
     shunt_call_close_send(client.call);
-    CHECK_STATUS(gpu_Depot_Bounce_recv(client.call, &reply), SHUNT_END_OF_STREAM);
-    area_free(from);
-    area_free(into);
+    CHECK_STATUS(gpu_Service_Bounce_recv(client.call, &reply), SHUNT_END_OF_STREAM);
+    test_memory_free(from);
+    test_memory_free(into);
     finish();
 }
 
@@ -111,8 +111,9 @@ static shunt_call *start_put(shunt_bulk data, uint64_t seed, struct outcome *out
 {
     shunt_call *call = shunt_call_new(client.channel);
 
-    CHECK_OK(gpu_Depot_Put_start(call, &(gpu_Parcel){.data = data, .seed = seed, .shape = &large},
-                                 record_receipt, outcome));
+    CHECK_OK(gpu_Service_Put_start(call,
+                                   &(gpu_Payload){.data = data, .seed = seed, .shape = &large},
+                                   record_summary, outcome));
     return call;
 }
 
@@ -122,66 +123,66 @@ static void a_source_waits_for_its_event_and_holds_up_no_other(void)
 {
     struct outcome outcome = {0};
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *area = area_new(large, 1), *other = area_new(large, 3);
+    struct test_memory *mem = test_memory_new(large, 1), *other = test_memory_new(large, 3);
     put(other, 3, large);
 
-    struct gate gate = gate_new(area, 2);
-    area->bulk.ready = gate.event;
+    struct gate gate = gate_new(mem, 2);
+    mem->bulk.ready = gate.event;
 
-    shunt_call *call = start_put(area->bulk, 2, &outcome);
+    shunt_call *call = start_put(mem->bulk, 2, &outcome);
     put(other, 3, large);
     CHECK_EQUAL(outcome.ends, 0);
     gate_open(&gate);
     CHECK_OK(shunt_call_wait(call));
     shunt_call_free(call);
     gate_free(&gate);
-    area_free(area);
-    area_free(other);
+    test_memory_free(mem);
+    test_memory_free(other);
     finish();
 }
 
 static void a_destination_waits_for_its_event(void)
 {
     struct outcome outcome = {0};
-    const gpu_Parcel *reply;
+    const gpu_Payload *reply;
 
-    depot_begin(NULL);
-    CHECK_OK(gpu_Depot_Get(client.call, &(gpu_Parcel){.seed = 3, .shape = &large}, &reply));
+    gpu_service_begin(NULL);
+    CHECK_OK(gpu_Service_Get(client.call, &(gpu_Payload){.seed = 3, .shape = &large}, &reply));
 
-    struct area *area = area_new(large, 1);
-    struct gate gate = gate_new(area, 2);
-    area->bulk.ready = gate.event;
-    CHECK_OK(shunt_bulk_read_start(&reply->data, 0, area->bulk, record_read, &outcome));
+    struct test_memory *mem = test_memory_new(large, 1);
+    struct gate gate = gate_new(mem, 2);
+    mem->bulk.ready = gate.event;
+    CHECK_OK(shunt_bulk_read_start(&reply->data, 0, mem->bulk, record_read, &outcome));
     linger(client.worker, 30 * SHUNT_MS);
     CHECK_EQUAL(outcome.ends, 0);
     gate_open(&gate);
     AWAIT(client.worker, outcome.ends);
     CHECK_OK(outcome.status);
     gate_free(&gate);
-    CHECK(area_holds(area, 3));
-    area_free(area);
+    CHECK(test_memory_holds(mem, 3));
+    test_memory_free(mem);
     finish();
 }
 
 static void a_deadline_does_not_wait_for_the_event(void)
 {
-    const gpu_Receipt *receipt;
+    const gpu_Summary *summary;
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *area = area_new(large, 1);
-    struct gate gate = gate_new(area, 2);
-    area->bulk.ready = gate.event;
+    struct test_memory *mem = test_memory_new(large, 1);
+    struct gate gate = gate_new(mem, 2);
+    mem->bulk.ready = gate.event;
     shunt_call_set_timeout(client.call, 50 * SHUNT_MS);
-    CHECK_STATUS(gpu_Depot_Put(client.call,
-                               &(gpu_Parcel){.data = area->bulk, .seed = 2, .shape = &large},
-                               &receipt),
+    CHECK_STATUS(gpu_Service_Put(client.call,
+                                 &(gpu_Payload){.data = mem->bulk, .seed = 2, .shape = &large},
+                                 &summary),
                  SHUNT_DEADLINE_EXCEEDED);
     shunt_call_set_timeout(client.call, SHUNT_FOREVER);
     gate_free(&gate);
-    area_free(area);
+    test_memory_free(mem);
     AWAIT(client.worker, ask("")->reading == 0);
     finish();
 }
@@ -197,12 +198,12 @@ static void take_steps(unsigned steps, const struct outcome *outcome)
 
 static void memory_that_is_reused_after_a_cancel_is_never_taken_for_good(void)
 {
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *area = area_new(large, 1);
+    struct test_memory *mem = test_memory_new(large, 1);
     for (unsigned steps = 0; steps < 12; steps += 1 + steps / 3) {
         struct outcome outcome = {0};
-        shunt_call *call = start_put(area->bulk, 1, &outcome);
+        shunt_call *call = start_put(mem->bulk, 1, &outcome);
 
         /* Frozen, it copies with its tickets only after the memory has been written again. */
         take_steps(steps, &outcome);
@@ -210,13 +211,13 @@ static void memory_that_is_reused_after_a_cancel_is_never_taken_for_good(void)
         server_freeze(&server);
         linger(client.worker, 3 * SHUNT_MS);
         shunt_call_free(call);
-        area_fill(area, 2);
+        test_memory_fill(mem, 2);
         server_thaw(&server);
         AWAIT(client.worker, ask("")->reading == 0);
-        area_fill(area, 1);
+        test_memory_fill(mem, 1);
     }
     CHECK(ask("")->failed_reads > 0);
-    area_free(area);
+    test_memory_free(mem);
     finish();
 }
 
@@ -224,48 +225,49 @@ static void nothing_writes_once_a_read_has_been_cancelled(void)
 {
     unsigned cancelled = 0;
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *area = area_new(large, 0);
+    struct test_memory *mem = test_memory_new(large, 0);
     for (unsigned steps = 0; steps < 12; steps += 1 + steps / 3) {
         shunt_call *call = shunt_call_new(client.channel);
         struct outcome outcome = {0};
-        const gpu_Parcel *reply;
+        const gpu_Payload *reply;
 
         shunt_call_set_delivery(call, SHUNT_DELIVER_SIZES);
-        CHECK_OK(gpu_Depot_Get(call, &(gpu_Parcel){.seed = 1, .shape = &large}, &reply));
-        CHECK_OK(shunt_bulk_read_start(&reply->data, 0, area->bulk, record_read, &outcome));
+        CHECK_OK(gpu_Service_Get(call, &(gpu_Payload){.seed = 1, .shape = &large}, &reply));
+        CHECK_OK(shunt_bulk_read_start(&reply->data, 0, mem->bulk, record_read, &outcome));
         take_steps(steps, &outcome);
         shunt_call_free(call);
         AWAIT(client.worker, outcome.ends);
-        CHECK(outcome.status == SHUNT_OK ? area_holds(area, 1) : outcome.status == SHUNT_CANCELLED);
+        CHECK(outcome.status == SHUNT_OK ? test_memory_holds(mem, 1)
+                                         : outcome.status == SHUNT_CANCELLED);
         cancelled += outcome.status == SHUNT_CANCELLED;
-        area_fill(area, 2);
+        test_memory_fill(mem, 2);
         context_push(0);
         CHECK_CUDA(cuCtxSynchronize());
         context_pop();
-        CHECK(area_holds(area, 2));
+        CHECK(test_memory_holds(mem, 2));
     }
     CHECK(cancelled > 1);
-    area_free(area);
+    test_memory_free(mem);
     finish();
 }
 
 static void a_sender_killed_amid_a_read_fails_it_and_leaves_no_mapping(void)
 {
     struct outcome outcome = {0};
-    const gpu_Parcel *reply;
+    const gpu_Payload *reply;
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *area = area_new(large, 0);
-    CHECK_OK(gpu_Depot_Get(client.call, &(gpu_Parcel){.seed = 1, .shape = &large}, &reply));
-    CHECK_OK(shunt_bulk_read_start(&reply->data, 0, area->bulk, record_read, &outcome));
+    struct test_memory *mem = test_memory_new(large, 0);
+    CHECK_OK(gpu_Service_Get(client.call, &(gpu_Payload){.seed = 1, .shape = &large}, &reply));
+    CHECK_OK(shunt_bulk_read_start(&reply->data, 0, mem->bulk, record_read, &outcome));
     take_steps(2, &outcome);
     server_kill(&server);
     AWAIT(client.worker, outcome.ends);
     CHECK_STATUS(outcome.status, SHUNT_UNAVAILABLE);
-    area_free(area);
+    test_memory_free(mem);
     AWAIT(client.worker, count_imports() == 0);
     client_close(&client);
 }
@@ -274,14 +276,14 @@ static void a_receiver_killed_amid_a_read_ends_the_call(void)
 {
     struct outcome outcome = {0};
 
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
 
-    struct area *area = area_new(large, 1);
-    shunt_call *call = start_put(area->bulk, 1, &outcome);
+    struct test_memory *mem = test_memory_new(large, 1);
+    shunt_call *call = start_put(mem->bulk, 1, &outcome);
     take_steps(2, &outcome);
     server_kill(&server);
     CHECK_STATUS(shunt_call_wait(call), SHUNT_UNAVAILABLE);
-    area_free(area);
+    test_memory_free(mem);
     context_push(0);
     CHECK_CUDA(cuCtxSynchronize()); /* no copy from the freed memory is left */
     context_pop();
@@ -294,7 +296,7 @@ static _Noreturn void send_and_die(unsigned steps)
     struct outcome outcome = {0};
 
     client = client_open(server.address, NULL);
-    start_put(area_new(large, 1)->bulk, 1, &outcome);
+    start_put(test_memory_new(large, 1)->bulk, 1, &outcome);
     take_steps(steps, &outcome);
     raise(SIGKILL);
     abort();
@@ -302,7 +304,7 @@ static _Noreturn void send_and_die(unsigned steps)
 
 static void a_server_outlives_clients_killed_at_each_stage(void)
 {
-    depot_begin(NULL);
+    gpu_service_begin(NULL);
     for (unsigned steps = 1; steps < 12; steps += 1 + steps / 2) {
         int status = 0;
         pid_t pid = fork();

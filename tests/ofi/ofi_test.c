@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "support/namespaces.h"
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 static const char *provider(void)
 {
@@ -32,7 +32,7 @@ static void check_refused(const char *reason)
 static void move_bulk(shunt_call *call)
 {
     static uint8_t bytes[100 * KIB];
-    wharf_Load load = {.data = shunt_bulk_of(bytes, sizeof bytes)};
+    bulk_Load load = {.data = shunt_bulk_of(bytes, sizeof bytes)};
 
     check_echo(call, &load);
 }
@@ -90,9 +90,9 @@ static void one_worker_uses_two_providers_at_once(void)
     shunt_channel_options options = {.size = sizeof options};
 
     need_tcp_provider();
-    server = wharf_start(SHUNT_DELIVER_BYTES, NULL);
+    server = bulk_service_start(SHUNT_DELIVER_BYTES, NULL);
     setenv("SHUNT_OFI_PROVIDER", "sockets", 1);
-    struct server other = wharf_start(SHUNT_DELIVER_BYTES, NULL);
+    struct server other = bulk_service_start(SHUNT_DELIVER_BYTES, NULL);
 
     setenv("SHUNT_OFI_PROVIDER", "tcp,sockets", 1);
     client = client_open(server.address, NULL);
@@ -135,7 +135,7 @@ static void a_forked_child_connects_and_leaves_its_parent_alone(void)
 {
     int status;
 
-    wharf_begin(SHUNT_DELIVER_BYTES);
+    bulk_service_begin(SHUNT_DELIVER_BYTES);
     move_bulk(client.call);
     pid_t child = fork();
     if (child == 0) {
@@ -225,7 +225,7 @@ static void begin_on_slow_network(void)
     need_tcp_provider();
     isolate();
     setenv("SHUNT_KEEPALIVE", "2s", 1);
-    wharf_begin(SHUNT_DELIVER_BYTES);
+    bulk_service_begin(SHUNT_DELIVER_BYTES);
     if (shell_output(output, sizeof output,
                      "ip link set lo mtu 9000 && "
                      "tc qdisc add dev lo root tbf rate 25mbit burst 20k latency 50ms") != 0)
@@ -234,29 +234,29 @@ static void begin_on_slow_network(void)
 
 static void messages_may_wait_behind_reads_for_longer_than_the_keepalive(void)
 {
-    struct shipment shipments[10];
+    struct async_call async_calls[10];
 
     begin_on_slow_network();
     for (size_t i = 0; i < 10; i++) {
-        shipment_start(&shipments[i], client.channel, &wharf_Wharf_Inspect_method,
-                       &(wharf_Order){.size = MIB});
+        async_call_start(&async_calls[i], client.channel, &bulk_Service_Inspect_method,
+                         &(bulk_Order){.size = MIB});
         linger(client.worker, i == 8 ? 100 * SHUNT_MS : 0);
     }
     for (size_t i = 0; i < 10; i++)
-        shipment_finish(&shipments[i], SHUNT_OK);
+        async_call_finish(&async_calls[i], SHUNT_OK);
     finish();
 }
 
 static void a_server_may_stop_amid_a_read(void)
 {
-    struct shipment shipment;
+    struct async_call async_call;
 
     begin_on_slow_network();
-    shipment_start(&shipment, client.channel, &wharf_Wharf_Inspect_method,
-                   &(wharf_Order){.size = 9 * MIB});
+    async_call_start(&async_call, client.channel, &bulk_Service_Inspect_method,
+                     &(bulk_Order){.size = 9 * MIB});
     linger(client.worker, 500 * SHUNT_MS);
     server_stop(&server);
-    shipment_finish(&shipment, SHUNT_UNAVAILABLE);
+    async_call_finish(&async_call, SHUNT_UNAVAILABLE);
     client_close(&client);
 }
 
@@ -284,7 +284,7 @@ static size_t heap_in_use(void)
 static void a_thousand_connections_leak_nothing(void)
 {
     need_tcp_provider();
-    wharf_begin(SHUNT_DELIVER_BYTES);
+    bulk_service_begin(SHUNT_DELIVER_BYTES);
     move_bulk(client.call);
 
     size_t own = process_descriptors(getpid()), servers = process_descriptors(server.pid);

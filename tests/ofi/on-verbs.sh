@@ -12,7 +12,7 @@ shift
 # libfabric would read all of this twice in each process, to look for dma-buf support.
 [ -z "${RDMA_RIG:-}" ] || mount --bind /dev/null /proc/kallsyms
 unset SHUNT_OFI_PROVIDER SHUNT_OFI_DOMAIN
-export CONFORMANCE_LANES=ofi CONFORMANCE_NURSERY=1 FI_UNIVERSE_SIZE=16
+export CONFORMANCE_LANES=ofi CONFORMANCE_FORK_SERVER=1 FI_UNIVERSE_SIZE=16
 export SHUNT_CONNECT_TIMEOUT=60s SHUNT_HANDSHAKE_TIMEOUT=60s
 
 folder=$(mktemp -d) || exit 1

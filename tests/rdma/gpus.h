@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "rdma/sysfs_tree.h"
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 #define STANDIN BUILD_FOLDER "/tests/gpu/standin/libcuda.so.1"
 
@@ -51,7 +51,7 @@ static inline uint8_t *woven_on(shunt_device device, size_t size, uint64_t seed)
     void *data;
 
     CHECK(host);
-    weave(host, size, seed);
+    fill_pattern(host, size, seed);
     CHECK_OK(shunt_mem_alloc(device, size, &data));
     CHECK_OK(shunt_mem_copy(data, host, size));
     free(host);
@@ -65,7 +65,7 @@ static inline bool is_woven_anywhere(const void *data, size_t size, uint64_t see
     CHECK(host);
     CHECK_OK(shunt_mem_copy(host, data, size));
 
-    bool holds = is_woven(host, size, seed);
+    bool holds = has_pattern(host, size, seed);
     free(host);
     return holds;
 }

@@ -202,12 +202,12 @@ static void malformed_tickets_are_refused(void)
     close_ends();
 }
 
-static void spoil_clients_secret(struct rc_note *note)
+static void poison_clients_secret(struct rc_note *note)
 {
     note->secrets.client[RC_TOKEN_SIZE - 1] ^= note->kind == NOTE_OFFER;
 }
 
-static void spoil_servers_secret(struct rc_note *note)
+static void poison_servers_secret(struct rc_note *note)
 {
     note->secrets.server[RC_TOKEN_SIZE - 1] ^= note->kind == NOTE_OFFER;
 }
@@ -235,12 +235,12 @@ static void check_secret(void (*alter)(struct rc_note *note), const char *reason
 static void a_client_without_its_secret_gets_no_qp_and_another_rail_is_tried(void)
 {
     setenv("SHUNT_RDMA_TIMEOUT", "500ms", 1);
-    check_secret(spoil_clients_secret, "it did not connect within 3000 ms");
+    check_secret(poison_clients_secret, "it did not connect within 3000 ms");
 }
 
 static void a_server_without_its_secret_is_not_read_from(void)
 {
-    check_secret(spoil_servers_secret, "whoever answered is not this connection's server");
+    check_secret(poison_servers_secret, "whoever answered is not this connection's server");
 }
 
 static void a_peer_that_names_many_pairs_gets_few_qps(void)

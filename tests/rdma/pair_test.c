@@ -119,7 +119,7 @@ static int serve(void)
     shunt_server *made;
 
     CHECK_OK(shunt_server_new(NULL, &made));
-    probe_register(made);
+    test_service_register(made);
     CHECK_OK(shunt_server_listen(made, ":7100"));
     return shunt_server_run(made) == SHUNT_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -29,7 +29,7 @@ static void add_second_rail(int peer)
 
 struct job {
     shunt_request *rq;
-    wharf_Load reply;
+    bulk_Load reply;
 };
 
 static void free_job(shunt_request *rq, void *arg)
@@ -46,11 +46,11 @@ static void on_read(shunt_status status, void *arg)
     struct job *job = arg;
 
     CHECK_OK(status);
-    wharf_Wharf_Echo_reply(job->rq, &job->reply);
+    bulk_Service_Echo_reply(job->rq, &job->reply);
 }
 
 /* Reads into the device that the seed names, and replies from there. */
-static void echo(shunt_request *rq, const wharf_Load *load, void *state)
+static void echo(shunt_request *rq, const bulk_Load *load, void *state)
 {
     struct job *job = malloc(sizeof *job);
 
@@ -71,8 +71,8 @@ static int serve(void)
     add_second_rail(2);
     CHECK(gpus_open("/tmp/sysfs", true));
     CHECK_OK(shunt_server_new(NULL, &made));
-    CHECK_OK(wharf_Wharf_register(made, &(wharf_Wharf_handlers){.Echo = echo}, NULL));
-    CHECK_OK(shunt_server_set_delivery(made, "wharf.Wharf/Echo", SHUNT_DELIVER_SIZES));
+    CHECK_OK(bulk_Service_register(made, &(bulk_Service_handlers){.Echo = echo}, NULL));
+    CHECK_OK(shunt_server_set_delivery(made, "bulk.Service/Echo", SHUNT_DELIVER_SIZES));
     CHECK_OK(shunt_server_listen(made, ADDRESS));
     return shunt_server_run(made) == SHUNT_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -97,10 +97,10 @@ static void connect_to_server(void)
 static void echo_between(shunt_device own, shunt_device servers)
 {
     uint8_t *from = woven_on(own, SIZE, SEED), *into = woven_on(own, SIZE, 0);
-    wharf_Load load = {.data = shunt_bulk_of(from, SIZE), .seed = servers};
-    const wharf_Load *reply;
+    bulk_Load load = {.data = shunt_bulk_of(from, SIZE), .seed = servers};
+    const bulk_Load *reply;
 
-    CHECK_OK(wharf_Wharf_Echo(client.call, &load, &reply));
+    CHECK_OK(bulk_Service_Echo(client.call, &load, &reply));
     CHECK_OK(shunt_bulk_read(&reply->data, 0, shunt_bulk_of(into, SIZE)));
     CHECK(is_woven_anywhere(into, SIZE, SEED));
 

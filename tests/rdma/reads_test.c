@@ -18,42 +18,42 @@ static void check_no_fallback(void)
         test_fail(__FILE__, __LINE__, "%s", client_explain(&client));
 }
 
-static const char *send_cargo(wharf_Memory memory, size_t size, size_t segments)
+static const char *send_buffer(bulk_Memory memory, size_t size, size_t segments)
 {
-    struct cargo cargo = cargo_new(memory, size, segments, 3);
-    const wharf_Receipt *receipt = check_inspect(client.call, &(wharf_Load){.data = cargo.bulk});
+    struct test_buffer buffer = test_buffer_new(memory, size, segments, 3);
+    const bulk_Summary *summary = check_inspect(client.call, &(bulk_Load){.data = buffer.bulk});
 
-    cargo_free(&cargo);
-    return receipt->way.data;
+    test_buffer_free(&buffer);
+    return summary->way.data;
 }
 
-static const wharf_Load *order(wharf_Memory memory, size_t size, uint32_t segments)
+static const bulk_Load *order(bulk_Memory memory, size_t size, uint32_t segments)
 {
-    const wharf_Load *made;
+    const bulk_Load *made;
 
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_SIZES);
-    CHECK_OK(wharf_Wharf_Make(
-        client.call,
-        &(wharf_Order){.size = size, .seed = 4, .memory = memory, .segments = segments}, &made));
+    CHECK_OK(bulk_Service_Make(
+        client.call, &(bulk_Order){.size = size, .seed = 4, .memory = memory, .segments = segments},
+        &made));
     return made;
 }
 
-static const char *fetch_cargo(wharf_Memory memory, size_t size, uint32_t segments)
+static const char *fetch_buffer(bulk_Memory memory, size_t size, uint32_t segments)
 {
-    const wharf_Load *made = order(memory, size, segments);
-    struct cargo cargo = cargo_blank(memory, size, segments, 9);
+    const bulk_Load *made = order(memory, size, segments);
+    struct test_buffer buffer = test_buffer_blank(memory, size, segments, 9);
 
-    CHECK_OK(shunt_bulk_read(&made->data, 0, cargo.bulk));
-    CHECK(cargo_holds(&cargo, 4));
-    cargo_free(&cargo);
+    CHECK_OK(shunt_bulk_read(&made->data, 0, buffer.bulk));
+    CHECK(test_buffer_holds(&buffer, 4));
+    test_buffer_free(&buffer);
     shunt_bulk_release(&made->data);
     return shunt_bulk_get_path(&made->data).way;
 }
 
-static void check_reads_both_ways(wharf_Memory memory, size_t size, uint32_t segments)
+static void check_reads_both_ways(bulk_Memory memory, size_t size, uint32_t segments)
 {
-    CHECK_TEXT(send_cargo(memory, size, segments), "rdma_read");
-    CHECK_TEXT(fetch_cargo(memory, size, segments), "rdma_read");
+    CHECK_TEXT(send_buffer(memory, size, segments), "rdma_read");
+    CHECK_TEXT(fetch_buffer(memory, size, segments), "rdma_read");
     check_no_fallback();
 }
 
@@ -61,10 +61,10 @@ static void check_reads_both_ways(wharf_Memory memory, size_t size, uint32_t seg
 
 static void one_qp_opens_when_first_needed_and_nothing_is_left_behind(void)
 {
-    wharf_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
+    bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
 
     long qps = resource_count("qp"), cqs = resource_count("cq");
-    CHECK_TEXT(send_cargo(wharf_Memory_PLAIN, 32 * KIB, 0), "message");
+    CHECK_TEXT(send_buffer(bulk_Memory_PLAIN, 32 * KIB, 0), "message");
     CHECK_EQUAL(resource_count("qp"), qps);
 
     struct client lasting = client;
@@ -101,8 +101,8 @@ static void a_value_may_exceed_the_devices_largest_message(void)
 
     if (size > 64 * MIB)
         test_skip("this kernel's Soft-RoCE has a max_msg_sz that takes too long to exceed");
-    wharf_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
-    CHECK_TEXT(send_cargo(wharf_Memory_PLAIN, size, 0), "rdma_read");
+    bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
+    CHECK_TEXT(send_buffer(bulk_Memory_PLAIN, size, 0), "rdma_read");
     check_no_fallback();
     finish();
 }
@@ -115,20 +115,20 @@ static bool is_server_reading(void)
 
 static void a_call_that_ends_amid_reads_spares_the_connection_and_its_other_calls(void)
 {
-    wharf_Order large = {.size = 8 * MIB, .seed = 1, .stage = wharf_Stage_AMID_READING};
-    wharf_Order small = {.size = 600 * KIB, .seed = 2};
-    struct shipment victim, bystander;
+    bulk_Order large = {.size = 8 * MIB, .seed = 1, .stage = bulk_Stage_AMID_READING};
+    bulk_Order small = {.size = 600 * KIB, .seed = 2};
+    struct async_call victim, bystander;
 
-    wharf_begin_with(SHUNT_DELIVER_SIZES, SERVER, NULL);
-    for (large.memory = 0; large.memory <= wharf_Memory_REGISTERED; large.memory++) {
-        shipment_start(&victim, client.channel, &wharf_Wharf_Take_method, &large);
+    bulk_service_begin_with(SHUNT_DELIVER_SIZES, SERVER, NULL);
+    for (large.memory = 0; large.memory <= bulk_Memory_REGISTERED; large.memory++) {
+        async_call_start(&victim, client.channel, &bulk_Service_Take_method, &large);
         AWAIT(client.worker, is_server_reading());
-        shipment_start(&bystander, client.channel, &wharf_Wharf_Inspect_method, &small);
+        async_call_start(&bystander, client.channel, &bulk_Service_Inspect_method, &small);
         shunt_call_cancel(victim.call);
-        shipment_finish(&victim, SHUNT_CANCELLED);
-        shipment_finish(&bystander, SHUNT_OK);
-        AWAIT(client.worker, ledger->live == 0);
-        CHECK_STATUS(ledger->last_read, SHUNT_ABORTED);
+        async_call_finish(&victim, SHUNT_CANCELLED);
+        async_call_finish(&bystander, SHUNT_OK);
+        AWAIT(client.worker, shared_counts->live == 0);
+        CHECK_STATUS(shared_counts->last_read, SHUNT_ABORTED);
         check_reads_both_ways(large.memory, 100 * KIB, 0);
     }
     CHECK(!strstr(server_log(&server), "dropped"));
@@ -137,26 +137,26 @@ static void a_call_that_ends_amid_reads_spares_the_connection_and_its_other_call
 
 static void a_client_killed_amid_reads_leaves_nothing_at_the_server(void)
 {
-    wharf_Order large = {.size = 8 * MIB, .seed = 1, .stage = wharf_Stage_AMID_READING};
-    struct shipment victim;
+    bulk_Order large = {.size = 8 * MIB, .seed = 1, .stage = bulk_Stage_AMID_READING};
+    struct async_call victim;
 
-    server = wharf_start(SHUNT_DELIVER_SIZES, SERVER);
+    server = bulk_service_start(SHUNT_DELIVER_SIZES, SERVER);
 
     long qps = resource_count("qp"), ids = resource_count("cm_id");
     pid_t pid = fork();
     if (pid == 0) {
         client = client_open(server.address, NULL);
-        shipment_start(&victim, client.channel, &wharf_Wharf_Take_method, &large);
+        async_call_start(&victim, client.channel, &bulk_Service_Take_method, &large);
         AWAIT(client.worker, is_server_reading());
         raise(SIGKILL);
     }
-    CHECK(waitpid(pid, NULL, 0) == pid && ledger->is_at_stage);
-    AWAIT(NULL, ledger->live == 0 && resource_count("qp") == qps);
-    CHECK(ledger->last_read != SHUNT_OK);
+    CHECK(waitpid(pid, NULL, 0) == pid && shared_counts->is_at_stage);
+    AWAIT(NULL, shared_counts->live == 0 && resource_count("qp") == qps);
+    CHECK(shared_counts->last_read != SHUNT_OK);
     CHECK_EQUAL(resource_count("cm_id"), ids + 1);     /* where bulk QPs are dialled */
     CHECK(process_status(server.pid, "VmPin") < 1024); /* KiB, of message buffers */
     client = client_open(server.address, NULL);
-    check_reads_both_ways(wharf_Memory_PLAIN, 100 * KIB, 0);
+    check_reads_both_ways(bulk_Memory_PLAIN, 100 * KIB, 0);
     finish();
 }
 
@@ -180,20 +180,20 @@ static void the_usual_memlock_limit_is_enough_for_any_size(void)
 {
     drop_capability();
     limit_memlock(8 * MIB);
-    wharf_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
-    CHECK_TEXT(send_cargo(wharf_Memory_REGISTERED, 9 * MIB, 0), "rdma_read");
-    check_reads_both_ways(wharf_Memory_PLAIN, 300 * KIB, 1500); /* a page or two for each */
+    bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
+    CHECK_TEXT(send_buffer(bulk_Memory_REGISTERED, 9 * MIB, 0), "rdma_read");
+    check_reads_both_ways(bulk_Memory_PLAIN, 300 * KIB, 1500); /* a page or two for each */
     finish();
 }
 
 static void memory_that_cannot_be_pinned_goes_as_frames_and_says_why(void)
 {
     drop_capability();
-    wharf_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
-    check_reads_both_ways(wharf_Memory_PLAIN, 100 * KIB, 0);
+    bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
+    check_reads_both_ways(bulk_Memory_PLAIN, 100 * KIB, 0);
     limit_memlock(64 * KIB);
-    CHECK_TEXT(send_cargo(wharf_Memory_PLAIN, 100 * KIB, 0), "frames");
-    CHECK_TEXT(fetch_cargo(wharf_Memory_PLAIN, 100 * KIB, 0), "frames");
+    CHECK_TEXT(send_buffer(bulk_Memory_PLAIN, 100 * KIB, 0), "frames");
+    CHECK_TEXT(fetch_buffer(bulk_Memory_PLAIN, 100 * KIB, 0), "frames");
     CHECK_CONTAINS(client_explain(&client),
                    "cannot make a registration of bulk memory: RLIMIT_MEMLOCK is only 64 KiB");
     finish();
@@ -208,24 +208,24 @@ enum {
 static void begin_with_gpus(void)
 {
     setenv("SHUNT_DEVICES", "rxe0", 1);
-    wharf_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
+    bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
 }
 
 static void check_sends_from_gpu(size_t size)
 {
     uint8_t *data = woven_on(SHUNT_CUDA(0), size, 6);
-    const wharf_Load *echo;
+    const bulk_Load *echo;
 
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_BYTES);
     CHECK_OK(
-        wharf_Wharf_Echo(client.call, &(wharf_Load){.data = shunt_bulk_of(data, size)}, &echo));
+        bulk_Service_Echo(client.call, &(bulk_Load){.data = shunt_bulk_of(data, size)}, &echo));
     CHECK(echo->data.size == size && value_holds(&echo->data, 6));
     shunt_mem_free(data);
 }
 
 static shunt_bulk_path read_into_gpu(size_t size)
 {
-    const wharf_Load *made = order(wharf_Memory_PLAIN, GPU_SIZE, 0);
+    const bulk_Load *made = order(bulk_Memory_PLAIN, GPU_SIZE, 0);
     uint8_t *data = woven_on(SHUNT_CUDA(0), size, 0);
 
     CHECK_OK(shunt_bulk_read(&made->data, 0, shunt_bulk_of(data, size)));

@@ -13,8 +13,8 @@
 #include "support/peers.h"
 
 enum {
-    LARGE = 70000,  /* more than a frame or a stream's first window */
-    CARGO = 300000, /* detached on every lane, and prefetched in a mapping of its own */
+    LARGE = 70000,      /* more than a frame or a stream's first window */
+    BULK_SIZE = 300000, /* detached on every lane, and prefetched in a mapping of its own */
     MESSAGES = 3,
 };
 
@@ -34,7 +34,7 @@ static bool stays_empty;
 static const shunt_credentials *credentials;
 static shunt_worker *workers[2];
 static unsigned open_requests, errors;
-static uint8_t pattern[CARGO], prefetched[CARGO];
+static uint8_t pattern[BULK_SIZE], prefetched[BULK_SIZE];
 
 /* The tls plugin is linked in, where there is one, so that its allocations are wrapped too. */
 #pragma weak shunt_plugin
@@ -79,14 +79,16 @@ static bool succeeds(shunt_status status)
     return went_well(status, shunt_last_error());
 }
 
-static void check_parcel(const sim_Parcel *parcel)
+static void check_payload(const sim_Payload *payload)
 {
-    CHECK(parcel->plain.size == parcel->story);
-    CHECK(parcel->plain.size == 0 || memcmp(parcel->plain.data, pattern, parcel->plain.size) == 0);
-    for (size_t i = 0; i < parcel->cargo.count; i++) {
-        const shunt_bulk *value = &parcel->cargo.items[i];
+    CHECK(payload->plain.size == payload->plan);
+    CHECK(payload->plain.size == 0 ||
+          memcmp(payload->plain.data, pattern, payload->plain.size) == 0);
+    for (size_t i = 0; i < payload->bulk.count; i++) {
+        const shunt_bulk *value = &payload->bulk.items[i];
 
-        CHECK(value->size == CARGO && (!value->data || memcmp(value->data, pattern, CARGO) == 0));
+        CHECK(value->size == BULK_SIZE &&
+              (!value->data || memcmp(value->data, pattern, BULK_SIZE) == 0));
     }
 }
 
@@ -104,33 +106,33 @@ static void count_request(shunt_request *rq)
     shunt_request_on_done(rq, on_request_done, NULL);
 }
 
-static void echo(shunt_request *rq, const sim_Parcel *request, void *state)
+static void echo(shunt_request *rq, const sim_Payload *request, void *state)
 {
     (void)state;
     count_request(rq);
-    check_parcel(request);
+    check_payload(request);
     succeeds(shunt_metadata_add(shunt_request_trailers(rq), "key", shunt_str_of("value")));
-    succeeds(sim_Post_Unary_reply(rq, request));
+    succeeds(sim_Test_Unary_reply(rq, request));
 }
 
-static void send_cargo(shunt_request *rq, const sim_Parcel *request, void *state)
+static void send_bulk(shunt_request *rq, const sim_Payload *request, void *state)
 {
-    shunt_bulk cargo = shunt_bulk_of(pattern, CARGO);
+    shunt_bulk bulk = shunt_bulk_of(pattern, BULK_SIZE);
 
     (void)request, (void)state;
     count_request(rq);
-    succeeds(sim_Post_Again_reply(rq, &(sim_Parcel){.cargo = {&cargo, 1}}));
+    succeeds(sim_Test_Again_reply(rq, &(sim_Payload){.bulk = {&bulk, 1}}));
 }
 
-static void echo_message(shunt_request *rq, const sim_Parcel *message, void *arg)
+static void echo_message(shunt_request *rq, const sim_Payload *message, void *arg)
 {
     (void)arg;
     if (!message) {
         shunt_request_finish(rq);
         return;
     }
-    check_parcel(message);
-    if (!succeeds(sim_Post_Both_write(rq, message)))
+    check_payload(message);
+    if (!succeeds(sim_Test_Both_write(rq, message)))
         shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "%s", shunt_last_error());
 }
 
@@ -138,13 +140,13 @@ static void echo_stream(shunt_request *rq, void *state)
 {
     (void)state;
     count_request(rq);
-    sim_Post_Both_on_message(rq, echo_message, NULL);
+    sim_Test_Both_on_message(rq, echo_message, NULL);
 }
 
 static bool open_server(shunt_server **server)
 {
-    static const sim_Post_handlers handlers = {
-        .Unary = echo, .Again = send_cargo, .Both = echo_stream};
+    static const sim_Test_handlers handlers = {
+        .Unary = echo, .Again = send_bulk, .Both = echo_stream};
     char address[32];
 
     snprintf(address, sizeof address, "%.3s://127.0.0.1:0", test_variant());
@@ -153,7 +155,7 @@ static bool open_server(shunt_server **server)
            succeeds(shunt_server_new(
                SHUNT_SERVER_OPTIONS(.worker = workers[SERVER], .credentials = credentials),
                server)) &&
-           succeeds(sim_Post_register(*server, &handlers, NULL)) &&
+           succeeds(sim_Test_register(*server, &handlers, NULL)) &&
            succeeds(shunt_server_listen(*server, address));
 }
 
@@ -171,26 +173,26 @@ static void on_end(shunt_call *call, shunt_status status, void *arg)
 static void on_read(shunt_status status, void *arg)
 {
     ((struct ending *)arg)->is_reading = false;
-    CHECK(!succeeds(status) || memcmp(prefetched, pattern, CARGO) == 0);
+    CHECK(!succeeds(status) || memcmp(prefetched, pattern, BULK_SIZE) == 0);
 }
 
-static void on_reply(shunt_call *call, shunt_status status, const sim_Parcel *reply, void *arg)
+static void on_reply(shunt_call *call, shunt_status status, const sim_Payload *reply, void *arg)
 {
     struct ending *ending = arg;
 
     on_end(call, status, arg);
     if (!reply)
         return;
-    check_parcel(reply);
-    if (reply->cargo.count > 0 && !reply->cargo.items[0].data)
+    check_payload(reply);
+    if (reply->bulk.count > 0 && !reply->bulk.items[0].data)
         ending->is_reading = succeeds(shunt_bulk_read_start(
-            &reply->cargo.items[0], 0, shunt_bulk_of(prefetched, CARGO), on_read, ending));
+            &reply->bulk.items[0], 0, shunt_bulk_of(prefetched, BULK_SIZE), on_read, ending));
 }
 
-static void on_message(shunt_call *call, const sim_Parcel *message, void *arg)
+static void on_message(shunt_call *call, const sim_Payload *message, void *arg)
 {
     (void)call;
-    check_parcel(message);
+    check_payload(message);
     CHECK_EQUAL(message->index, ((struct ending *)arg)->messages++);
 }
 
@@ -203,12 +205,12 @@ static void await_end(const struct ending *ending)
     CHECK_EQUAL(ending->count, 1);
 }
 
-static sim_Parcel parcel_of(size_t size, const shunt_bulk *cargo)
+static sim_Payload payload_of(size_t size, const shunt_bulk *bulk)
 {
-    return (sim_Parcel){size, .plain = shunt_bytes_of(pattern, size), .cargo = {cargo, !!cargo}};
+    return (sim_Payload){size, .plain = shunt_bytes_of(pattern, size), .bulk = {bulk, !!bulk}};
 }
 
-static void make_call(shunt_call *call, const shunt_method *method, sim_Parcel request)
+static void make_call(shunt_call *call, const shunt_method *method, sim_Payload request)
 {
     struct ending ending = {0};
 
@@ -216,18 +218,18 @@ static void make_call(shunt_call *call, const shunt_method *method, sim_Parcel r
         await_end(&ending);
 }
 
-static void make_stream(shunt_call *call, const shunt_bulk *cargo)
+static void make_stream(shunt_call *call, const shunt_bulk *bulk)
 {
-    sim_Parcel messages[MESSAGES] = {parcel_of(10, NULL), parcel_of(10, cargo),
-                                     parcel_of(LARGE, NULL)};
+    sim_Payload messages[MESSAGES] = {payload_of(10, NULL), payload_of(10, bulk),
+                                      payload_of(LARGE, NULL)};
     struct ending ending = {0};
     unsigned sent = 0;
 
-    if (!succeeds(sim_Post_Both_start(call, on_message, on_end, &ending)))
+    if (!succeeds(sim_Test_Both_start(call, on_message, on_end, &ending)))
         return;
     for (; sent < MESSAGES; sent++) {
         messages[sent].index = sent;
-        if (!succeeds(sim_Post_Both_send(call, &messages[sent])))
+        if (!succeeds(sim_Test_Both_send(call, &messages[sent])))
             break;
     }
     shunt_call_close_send(call);
@@ -237,23 +239,23 @@ static void make_stream(shunt_call *call, const shunt_bulk *cargo)
 
 static void make_calls(shunt_call *call)
 {
-    shunt_bulk cargo = shunt_bulk_of(pattern, CARGO);
+    shunt_bulk bulk = shunt_bulk_of(pattern, BULK_SIZE);
     void *shared = NULL;
 
-    make_call(call, &sim_Post_Unary_method, parcel_of(10, NULL));
+    make_call(call, &sim_Test_Unary_method, payload_of(10, NULL));
     succeeds(shunt_metadata_add(shunt_call_metadata(call), "key", shunt_str_of("value")));
-    make_call(call, &sim_Post_Unary_method, parcel_of(LARGE, NULL));
+    make_call(call, &sim_Test_Unary_method, payload_of(LARGE, NULL));
     if (credentials)
         return; /* TLS lies below all that the rest would add */
-    make_stream(call, &cargo);
-    make_call(call, &sim_Post_Unary_method, parcel_of(10, &cargo));
-    if (succeeds(shunt_mem_alloc(SHUNT_HOST, CARGO, &shared))) {
-        cargo.data = memcpy(shared, pattern, CARGO);
-        make_call(call, &sim_Post_Unary_method, parcel_of(10, &cargo));
+    make_stream(call, &bulk);
+    make_call(call, &sim_Test_Unary_method, payload_of(10, &bulk));
+    if (succeeds(shunt_mem_alloc(SHUNT_HOST, BULK_SIZE, &shared))) {
+        bulk.data = memcpy(shared, pattern, BULK_SIZE);
+        make_call(call, &sim_Test_Unary_method, payload_of(10, &bulk));
         shunt_mem_free(shared);
     }
     shunt_call_set_delivery(call, SHUNT_DELIVER_SIZES);
-    make_call(call, &sim_Post_Again_method, parcel_of(10, NULL));
+    make_call(call, &sim_Test_Again_method, payload_of(10, NULL));
 }
 
 static void run_client(const char *address)
@@ -292,7 +294,7 @@ static void live_once(void)
     CHECK_EQUAL(open_requests, 0);
 }
 
-/* Up to the life in which none fails. That one also shows that the others have spoilt nothing. */
+/* Up to the life in which none fails. That one also shows that the others have damaged nothing. */
 static void fail_each_in_turn(void)
 {
     size_t descriptors = process_descriptors(getpid());
@@ -338,7 +340,7 @@ static void sweep(enum end end, bool do_later_ones_fail)
     stays_empty = do_later_ones_fail;
     setenv("SHUNT_WIREUP", "tcp", 1);
     shunt_log_set_level(SHUNT_LOG_OFF);
-    for (size_t i = 0; i < CARGO; i++)
+    for (size_t i = 0; i < BULK_SIZE; i++)
         pattern[i] = pattern_at(1, i);
     if (strstr(test_variant(), "psk"))
         use_key();

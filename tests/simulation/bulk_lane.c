@@ -25,7 +25,7 @@ static uint64_t last_serial;
 
 static bool fails(void)
 {
-    return strikes(world.climate.bulk_lane_fails, 16);
+    return fault_fires(world.profile.bulk_lane_fails, 16);
 }
 
 static shunt_status make_up_failure(void)
@@ -65,7 +65,7 @@ static const shunt_grant *find_grant(uint64_t serial)
 static shunt_status open_end(void *context, shunt_bulk_link *link, void **lane)
 {
     (void)link;
-    if (world.climate.bulk_lane == BULK_LANE_UNUSABLE || fails())
+    if (world.profile.bulk_lane == BULK_LANE_UNUSABLE || fails())
         return make_up_failure();
 
     struct end *end = scratch_take(sizeof *end);
@@ -101,7 +101,7 @@ static shunt_status grant_piece(void *lane, shunt_grant *grant, const uint8_t *w
         return make_up_failure();
     grant->size = grant->from.size;
     if (!grant->to_map && !one_in(3))
-        grant->size = min_size(grant->size, 1 + roll(world.climate.scale / 2));
+        grant->size = min_size(grant->size, 1 + roll(world.profile.scale / 2));
     begin_piece(grant->transport_state, lane, ++last_serial, &grants);
     *size = one_in(8) ? SHUNT_TICKET_MAX : sizeof last_serial;
     memset(ticket, 0, *size);
@@ -122,7 +122,7 @@ static shunt_status fetch_piece(void *lane, shunt_fetch *fetch, const uint8_t *t
     (void)size;
     if (fails())
         return make_up_failure();
-    fetch->needs_confirming = world.climate.bulk_lane == BULK_LANE_CONFIRMING;
+    fetch->needs_confirming = world.profile.bulk_lane == BULK_LANE_CONFIRMING;
     begin_piece(fetch->transport_state, end, shunt_load64(ticket), &end->node->fetches);
     return SHUNT_OK;
 }
@@ -177,7 +177,7 @@ static void advance(shunt_fetch *fetch, struct piece *piece)
     shunt_status status = fails() ? make_up_failure() : SHUNT_OK;
 
     REQUIRE(!grant || grant->size == fetch->into.size, "a fetch is not as large as its grant");
-    sights[SAW_REVOKED_FETCH] += !grant;
+    coverage[SAW_REVOKED_FETCH] += !grant;
     if (!grant && !fetch->needs_confirming)
         status = shunt_error(SHUNT_ABORTED, "the grant was revoked");
     copy_some(fetch, piece, status == SHUNT_OK ? grant : NULL);
@@ -193,7 +193,7 @@ unsigned fetches_poll(struct node *node)
 {
     unsigned work = 0;
 
-    if (strikes(world.climate.stalls, 2))
+    if (fault_fires(world.profile.stalls, 2))
         return 0;
     for (; !list_empty(&node->fetches) && (work == 0 || !one_in(4)); work++) {
         struct list *link = one_in(2) ? node->fetches.next : node->fetches.prev;
@@ -223,7 +223,7 @@ shunt_status find_fake_transport(struct bulk_worker *bulk_worker, const char *na
     static const shunt_transport with = {.bulk = &ops}, without = {.bulk = NULL};
 
     (void)name;
-    *transport = world.climate.bulk_lane == BULK_LANE_NONE ? &without : &with;
+    *transport = world.profile.bulk_lane == BULK_LANE_NONE ? &without : &with;
     *context = container_of(bulk_worker, struct node, bulk_worker);
     return SHUNT_OK;
 }

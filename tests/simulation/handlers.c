@@ -4,11 +4,11 @@
 #include "simulation/programs.h"
 
 enum {
-    RUNS_MAX = CALL_ATTEMPTS_MAX * STORIES_MAX
+    RUNS_MAX = CALL_ATTEMPTS_MAX * PLANS_MAX
 };
 
 struct handler_run {
-    struct party party;
+    struct call_side side;
     shunt_request *rq;
     bool has_input_ended, has_forwarded, awaits_child;
     bool was_told_of_cancel, lends, awaits_done;
@@ -40,27 +40,27 @@ static void on_done(shunt_request *rq, void *arg)
     struct handler_run *run = arg;
 
     (void)rq;
-    TRACE("call %u: the server is done", run->party.story->number);
-    REQUIRE(run->awaits_done && run->party.is_over, "call %u: on_done runs twice or too early",
-            run->party.story->number);
+    TRACE("call %u: the server is done", run->side.plan->number);
+    REQUIRE(run->awaits_done && run->side.is_over, "call %u: on_done runs twice or too early",
+            run->side.plan->number);
     run->awaits_done = false;
-    party_take_back(&run->party, MESSAGES_MAX);
-    meddle();
+    call_side_take_back(&run->side, MESSAGES_MAX);
+    reenter();
 }
 
 /* Without on_done a reply's bulk is copied, but a stream's earlier messages would stay borrowed. */
 static void prepare_answer(struct handler_run *run, bool is_good)
 {
-    struct party *party = &run->party;
+    struct call_side *side = &run->side;
 
-    TRACE("call %u: the server answers %s", party->story->number, is_good ? "well" : "badly");
-    sights[SAW_LATE_ANSWER] += is_cancelled(run);
-    party->story->good_answers += is_good;
-    party->story->bad_answers += !is_good;
-    party->is_over = party->has_let_go = true;
-    party->held = NULL;
+    TRACE("call %u: the server answers %s", side->plan->number, is_good ? "well" : "badly");
+    coverage[SAW_LATE_ANSWER] += is_cancelled(run);
+    side->plan->good_answers += is_good;
+    side->plan->bad_answers += !is_good;
+    side->is_over = side->has_let_go = true;
+    side->held = NULL;
     run->awaits_done = run->lends =
-        (party->story->has_cargo && server_streams(party->story)) || one_in(2);
+        (side->plan->has_bulk && server_streams(side->plan)) || one_in(2);
     if (run->lends)
         shunt_request_on_done(run->rq, on_done, run);
 }
@@ -68,7 +68,7 @@ static void prepare_answer(struct handler_run *run, bool is_good)
 static void after_answer(struct handler_run *run)
 {
     if (!run->lends)
-        party_take_back(&run->party, MESSAGES_MAX);
+        call_side_take_back(&run->side, MESSAGES_MAX);
 }
 
 static void fail(struct handler_run *run)
@@ -78,38 +78,38 @@ static void fail(struct handler_run *run)
     after_answer(run);
 }
 
-static void reply_with(struct handler_run *run, sim_Parcel reply)
+static void reply_with(struct handler_run *run, sim_Payload reply)
 {
-    struct story *story = run->party.story;
+    struct call_plan *plan = run->side.plan;
 
-    reply.story = story->number;
+    reply.plan = plan->number;
     prepare_answer(run, true);
 
-    shunt_status status = shunt_stub_reply(run->rq, story->method, &reply);
-    REQUIRE(status == SHUNT_OK || story_is_troubled(story), "call %u cannot be answered: %s",
-            story->number, shunt_last_error());
+    shunt_status status = shunt_stub_reply(run->rq, plan->method, &reply);
+    REQUIRE(status == SHUNT_OK || call_plan_is_troubled(plan), "call %u cannot be answered: %s",
+            plan->number, shunt_last_error());
     after_answer(run);
 }
 
 static void answer(struct handler_run *run)
 {
-    struct party *party = &run->party;
+    struct call_side *side = &run->side;
 
     if (one_in(10)) {
         fail(run);
-    } else if (server_streams(party->story)) {
+    } else if (server_streams(side->plan)) {
         prepare_answer(run, true);
         shunt_request_finish(run->rq);
         after_answer(run);
     } else {
         reply_with(run,
-                   party->story->is_echoed && party->held ? *party->held : *party_compose(party));
+                   side->plan->is_echoed && side->held ? *side->held : *call_side_compose(side));
     }
 }
 
-void handlers_pass_back(struct party *parent, const sim_Parcel *reply)
+void handlers_pass_back(struct call_side *parent, const sim_Payload *reply)
 {
-    struct handler_run *run = container_of(parent, struct handler_run, party);
+    struct handler_run *run = container_of(parent, struct handler_run, side);
 
     run->awaits_child = false;
     if (!parent->is_over && reply)
@@ -122,39 +122,39 @@ void handlers_pass_back(struct party *parent, const sim_Parcel *reply)
 
 static bool is_ready_to_answer(const struct handler_run *run)
 {
-    const struct party *party = &run->party;
+    const struct call_side *side = &run->side;
 
     if (is_cancelled(run))
         return true;
-    if (party->story->is_ignored || run->awaits_child)
+    if (side->plan->is_ignored || run->awaits_child)
         return false;
-    return (party->sent == party->quota && party->reads == 0 && run->has_input_ended) ||
-           strikes(true, 30);
+    return (side->sent == side->quota && side->reads == 0 && run->has_input_ended) ||
+           fault_fires(true, 30);
 }
 
 static bool step(struct handler_run *run)
 {
-    struct party *party = &run->party;
-    struct story *story = party->story;
+    struct call_side *side = &run->side;
+    struct call_plan *plan = side->plan;
 
-    if (party->is_over)
+    if (side->is_over)
         return false;
-    if (story->is_forwarded && party->node == &world.nodes[FRONT_NODE] && !run->has_forwarded &&
-        !story->is_ignored) {
+    if (plan->is_forwarded && side->node == &world.nodes[FRONT_NODE] && !run->has_forwarded &&
+        !plan->is_ignored) {
         run->has_forwarded = true;
-        run->awaits_child = clients_forward(party, run->rq);
-    } else if (party->is_paused && one_in(2)) {
-        party_read(party);
-        party->held = NULL;
-        party->is_paused = false;
+        run->awaits_child = clients_forward(side, run->rq);
+    } else if (side->is_paused && one_in(2)) {
+        call_side_read(side);
+        side->held = NULL;
+        side->is_paused = false;
         shunt_request_resume(run->rq);
     } else if (is_ready_to_answer(run)) {
         answer(run);
-    } else if (party->sent < party->quota && !party->is_blocked) {
-        party_note_send(party,
-                        shunt_stub_write(run->rq, story->method, party_compose(party), false));
+    } else if (side->sent < side->quota && !side->is_blocked) {
+        call_side_note_send(
+            side, shunt_stub_write(run->rq, plan->method, call_side_compose(side), false));
     } else {
-        return party->is_paused;
+        return side->is_paused;
     }
     return true;
 }
@@ -162,9 +162,9 @@ static bool step(struct handler_run *run)
 /* Outside its worker's callbacks, a request is handled as on any other thread. */
 static bool step_anywhere(struct handler_run *run)
 {
-    struct scheduler *scheduler = &run->party.node->scheduler;
+    struct scheduler *scheduler = &run->side.node->scheduler;
 
-    if (run->party.is_over || scheduler->retired || one_in(2))
+    if (run->side.is_over || scheduler->retired || one_in(2))
         return step(run);
 
     uintptr_t outer = scheduler_enter(scheduler);
@@ -177,7 +177,7 @@ bool handlers_step(bool all)
 {
     bool has_worked = false;
 
-    while (first_open < run_count && runs[first_open]->party.is_over)
+    while (first_open < run_count && runs[first_open]->side.is_over)
         first_open++;
     if (!all && first_open < run_count)
         return step_anywhere(runs[first_open + roll(run_count - first_open)]);
@@ -191,7 +191,7 @@ static void carry_on(struct handler_run *run)
 {
     for (size_t count = roll(4); count > 0; count--)
         step(run);
-    meddle();
+    reenter();
 }
 
 /* ---- Callbacks ---- */
@@ -199,47 +199,46 @@ static void carry_on(struct handler_run *run)
 static void on_cancel(shunt_request *rq, void *arg)
 {
     struct handler_run *run = arg;
-    const struct story *story = run->party.story;
+    const struct call_plan *plan = run->side.plan;
 
-    TRACE("call %u: the server is told of %s", story->number,
+    TRACE("call %u: the server is told of %s", plan->number,
           shunt_status_name(shunt_request_cancelled(rq)));
-    REQUIRE(!run->was_told_of_cancel && !run->party.is_over && is_cancelled(run),
-            "call %u: on_cancel runs twice, after the answer or without a status", story->number);
-    REQUIRE(story_is_troubled(story), "call %u is cancelled for no reason", story->number);
+    REQUIRE(!run->was_told_of_cancel && !run->side.is_over && is_cancelled(run),
+            "call %u: on_cancel runs twice, after the answer or without a status", plan->number);
+    REQUIRE(call_plan_is_troubled(plan), "call %u is cancelled for no reason", plan->number);
     run->was_told_of_cancel = true;
     carry_on(run);
 }
 
 static void on_input_ended(struct handler_run *run)
 {
-    const struct story *story = run->party.story;
+    const struct call_plan *plan = run->side.plan;
 
-    REQUIRE(!run->party.is_over, "call %u: its stream ends after the answer", story->number);
+    REQUIRE(!run->side.is_over, "call %u: its stream ends after the answer", plan->number);
     REQUIRE(is_cancelled(run) ||
-                (story->client->has_closed && run->party.received == story->client->sent),
-            "call %u: its stream ends after %u of %u messages", story->number, run->party.received,
-            story->client->sent);
+                (plan->client->has_closed && run->side.received == plan->client->sent),
+            "call %u: its stream ends after %u of %u messages", plan->number, run->side.received,
+            plan->client->sent);
     run->has_input_ended = true;
 }
 
-static void on_message(shunt_request *rq, const sim_Parcel *parcel, void *arg)
+static void on_message(shunt_request *rq, const sim_Payload *payload, void *arg)
 {
     struct handler_run *run = arg;
-    struct party *party = &run->party;
+    struct call_side *side = &run->side;
 
-    REQUIRE(!run->has_input_ended, "call %u: its stream goes on after its end",
-            party->story->number);
-    if (parcel) {
-        party_receive(party, parcel);
-        party_read(party);
-        party->is_paused = one_in(4);
+    REQUIRE(!run->has_input_ended, "call %u: its stream goes on after its end", side->plan->number);
+    if (payload) {
+        call_side_receive(side, payload);
+        call_side_read(side);
+        side->is_paused = one_in(4);
     } else {
         on_input_ended(run);
     }
-    if (party->is_paused)
+    if (side->is_paused)
         shunt_request_pause(rq);
     else
-        party->held = NULL;
+        side->held = NULL;
     carry_on(run);
 }
 
@@ -248,7 +247,7 @@ static void on_writable(shunt_request *rq, void *arg)
     struct handler_run *run = arg;
 
     (void)rq;
-    party_note_room(&run->party);
+    call_side_note_room(&run->side);
     carry_on(run);
 }
 
@@ -257,56 +256,56 @@ static void on_released(shunt_request *rq, uint64_t count, void *arg)
     struct handler_run *run = arg;
 
     (void)rq;
-    party_note_released(&run->party, count);
+    call_side_note_released(&run->side, count);
     carry_on(run);
 }
 
-/* A client's stream has no first message to name its story, so metadata does. */
-static struct story *story_of(const shunt_request *rq, const sim_Parcel *request)
+/* A client's stream has no first message to name its call plan, so metadata does. */
+static struct call_plan *plan_of(const shunt_request *rq, const sim_Payload *request)
 {
     if (request)
-        return story_numbered(request->story);
+        return call_plan_numbered(request->plan);
 
-    shunt_str number = shunt_metadata_get(shunt_request_metadata(rq), STORY_KEY);
+    shunt_str number = shunt_metadata_get(shunt_request_metadata(rq), CALL_PLAN_KEY);
     REQUIRE(number.size == 1, "a call's metadata is damaged");
-    return story_numbered((uint8_t)number.data[0]);
+    return call_plan_numbered((uint8_t)number.data[0]);
 }
 
-static struct handler_run *run_new(shunt_request *rq, struct story *story,
+static struct handler_run *run_new(shunt_request *rq, struct call_plan *plan,
                                    const struct registration *where)
 {
-    unsigned most = story->method->flags & SHUNT_METHOD_IDEMPOTENT ? CALL_ATTEMPTS_MAX : 1;
+    unsigned most = plan->method->flags & SHUNT_METHOD_IDEMPOTENT ? CALL_ATTEMPTS_MAX : 1;
     struct handler_run *run = scratch_take(sizeof *run);
 
-    TRACE("call %u reaches its handler (sizes only %d)", story->number, where->wants_sizes);
-    REQUIRE(story->runs < most, "call %u reaches a handler once too often", story->number);
-    REQUIRE(story->client->has_begun && strcmp(shunt_request_method(rq), story->method->name) == 0,
-            "call %u was never started, or is of another method", story->number);
-    sights[SAW_SECOND_RUN] += story->runs++ > 0;
+    TRACE("call %u reaches its handler (sizes only %d)", plan->number, where->wants_sizes);
+    REQUIRE(plan->runs < most, "call %u reaches a handler once too often", plan->number);
+    REQUIRE(plan->client->has_begun && strcmp(shunt_request_method(rq), plan->method->name) == 0,
+            "call %u was never started, or is of another method", plan->number);
+    coverage[SAW_SECOND_RUN] += plan->runs++ > 0;
     *run = (struct handler_run){
-        .party = {story, where->node, .is_server = true, .wants_sizes = where->wants_sizes},
+        .side = {plan, where->node, .is_server = true, .wants_sizes = where->wants_sizes},
         .rq = rq,
-        .has_input_ended = !client_streams(story),
+        .has_input_ended = !client_streams(plan),
     };
-    story->server = &run->party;
+    plan->server = &run->side;
     return runs[run_count++] = run;
 }
 
-static void handle(shunt_request *rq, const sim_Parcel *request, void *state)
+static void handle(shunt_request *rq, const sim_Payload *request, void *state)
 {
-    struct story *story = story_of(rq, request);
-    struct handler_run *run = run_new(rq, story, state);
+    struct call_plan *plan = plan_of(rq, request);
+    struct handler_run *run = run_new(rq, plan, state);
 
     if (one_in(2))
         shunt_request_on_cancel(rq, on_cancel, run);
-    if (server_streams(story)) {
-        run->party.quota = (unsigned)roll(MESSAGES_MAX + 1);
+    if (server_streams(plan)) {
+        run->side.quota = (unsigned)roll(MESSAGES_MAX + 1);
         shunt_request_on_writable(rq, on_writable, run);
         shunt_request_on_released(rq, on_released, run);
     }
     if (request) {
-        party_receive(&run->party, request);
-        party_read(&run->party);
+        call_side_receive(&run->side, request);
+        call_side_read(&run->side);
     } else {
         shunt_stub_on_message(rq, (shunt_fn)on_message, run);
     }
@@ -337,9 +336,9 @@ void handlers_register(struct method_table *table, struct node *node)
 void handlers_check_ended(void)
 {
     for (unsigned i = 0; i < run_count; i++) {
-        unsigned number = runs[i]->party.story->number;
+        unsigned number = runs[i]->side.plan->number;
 
-        REQUIRE(runs[i]->party.is_over, "the handler of call %u hangs", number);
+        REQUIRE(runs[i]->side.is_over, "the handler of call %u hangs", number);
         REQUIRE(!runs[i]->awaits_done, "on_done of call %u does not run", number);
     }
 }

@@ -79,7 +79,7 @@ static bool has_room(struct fake_lane *fake, size_t size)
     if (!fake->has_failed && pipe_room(&fake->out) >= size)
         return true;
     fake->wanted = fake->wanted ? min_size(fake->wanted, size) : size;
-    sights[SAW_FULL_LANE]++;
+    coverage[SAW_FULL_LANE]++;
     return false;
 }
 
@@ -202,13 +202,13 @@ static void inflict_faults(struct fake_lane *fake)
 {
     bool is_busy = fake->in->arrived < fake->in->flushed;
 
-    if (strikes(world.climate.breaks, is_busy ? 30 : 300)) {
+    if (fault_fires(world.profile.breaks, is_busy ? 30 : 300)) {
         TRACE("lane %u breaks", fake->number);
         world.is_disrupted = true;
         pipe_cut(fake->in);
         pipe_cut(&fake->out);
     }
-    if (strikes(world.climate.stalls, 30))
+    if (fault_fires(world.profile.stalls, 30))
         fake->stalled_polls = (unsigned)roll(30);
 }
 
@@ -217,7 +217,7 @@ static unsigned poll_lane(struct fake_lane *fake)
     struct pipe *in = fake->in;
 
     inflict_faults(fake);
-    if (!world.is_calm && fake->stalled_polls > 0) {
+    if (!world.is_draining && fake->stalled_polls > 0) {
         fake->stalled_polls--;
         return 0;
     }
@@ -229,7 +229,7 @@ static unsigned poll_lane(struct fake_lane *fake)
         work++;
     if (in->is_cut && in->arrived == in->flushed) {
         TRACE("lane %u fails", fake->number);
-        sights[SAW_TORN_FRAME] += fake->current.size > 0;
+        coverage[SAW_TORN_FRAME] += fake->current.size > 0;
         fake->has_failed = true;
         fake->lane.events->failed(&fake->lane, "it has gone", false);
         return work + 1;
@@ -267,7 +267,7 @@ static struct fake_lane *make_end(struct node *node, const shunt_lane_ops *ops, 
     fake->reservation = scratch_take(max_frame);
     fake->frame = scratch_take(max_frame);
     fake->out.capacity = max_frame + sizeof(struct record);
-    fake->out.capacity += roll(one_in(2) ? 1000 : 4 * world.climate.scale);
+    fake->out.capacity += roll(one_in(2) ? 1000 : 4 * world.profile.scale);
     fake->out.ring = scratch_take(fake->out.capacity);
     fake->flushes_eagerly = one_in(3);
     list_append(&node->lanes, &fake->link);

@@ -33,7 +33,7 @@ static size_t max_message;
 
 static size_t limit_near(size_t typical)
 {
-    return world.climate.has_tight_limits && one_in(2) ? 1 + typical / 2 + roll(2 * typical)
+    return world.profile.has_tight_limits && one_in(2) ? 1 + typical / 2 + roll(2 * typical)
                                                        : ROOMY;
 }
 
@@ -41,7 +41,7 @@ static size_t limit_near(size_t typical)
 
 static struct server_conn_set *open_server(unsigned index)
 {
-    size_t scale = world.climate.scale, max_buffered = limit_near(4 * scale);
+    size_t scale = world.profile.scale, max_buffered = limit_near(4 * scale);
 
     the_heap.is_exempt = true;
 
@@ -96,7 +96,7 @@ static bool go_on_draining(struct server *server)
 {
     struct server_conn_set *conns = server->draining;
 
-    if (!conns || (!world.is_calm && !one_in(4)))
+    if (!conns || (!world.is_draining && !one_in(4)))
         return false;
 
     uintptr_t outer = scheduler_enter(conns->scheduler);
@@ -117,9 +117,9 @@ static void on_connection_lost(struct call_queue *queue, const char *peer, const
     REQUIRE(!strstr(why, "broke the protocol"), "%s", why);
     REQUIRE(world.is_disrupted || the_heap.failures, "a connection was lost for no reason: %s",
             why);
-    if (!world.is_calm && one_in(3))
+    if (!world.is_draining && one_in(3))
         call_queue_set_failure(queue, SHUNT_UNAVAILABLE, "no server answers");
-    meddle();
+    reenter();
 }
 
 static void on_news(struct call_queue *queue, const char *peer, const char *text)
@@ -138,7 +138,7 @@ static struct call_queue *open_call_queue(struct node *node)
 
     call_queue_init(queue, &node->scheduler);
     queue->max_message = max_message;
-    queue->max_bulk = limit_near(world.climate.scale);
+    queue->max_bulk = limit_near(world.profile.scale);
     queue->bulk_worker = &node->bulk_worker;
     queue->wait_for_ready = one_in(2);
     queue->connection_lost = on_connection_lost;
@@ -197,7 +197,7 @@ static bool connect_channel(struct channel *channel)
 
 void network_begin(void)
 {
-    max_message = 1000 + limit_near(world.climate.scale) / 2;
+    max_message = 1000 + limit_near(world.profile.scale) / 2;
     for (unsigned i = 0; i < SERVER_COUNT; i++)
         servers[i] = (struct server){.serving = open_server(i)};
     for (unsigned i = 0; i < CHANNEL_COUNT; i++) {
@@ -251,7 +251,7 @@ static void check_idle(const struct connection *connection)
             "an outbox is not empty");
     REQUIRE(!bulk_conn || (bulk_conn->piece_count == 0 && bulk_conn->pull_count == 0 &&
                            bulk_conn->unacknowledged == 0 && list_empty(&bulk_conn->rxs)),
-            "a ferry is not empty");
+            "a bulk_conn is not empty");
 }
 
 static void check_conn(const struct client_conn *conn)

@@ -1,17 +1,18 @@
-/* The course of a schedule: a storm of random steps, a calm in which all must end, and the end. */
+/* The course of a schedule: a fault phase of random steps, a drain phase in which every call must
+ * end, and the teardown. */
 #include "simulation/heap.h"
 #include "simulation/network.h"
 #include "simulation/programs.h"
 
 enum {
-    STORM_STEPS_MAX = 400,
-    CALM_PASSES_MAX = 100000,
+    FAULT_PHASE_STEPS_MAX = 400,
+    DRAIN_PHASE_PASSES_MAX = 100000,
     MEDDLING_DEPTH_MAX = 3,
 };
 
-static void act(void)
+static void random_action(void)
 {
-    if (strikes(world.climate.restarts, 40))
+    if (fault_fires(world.profile.restarts, 40))
         network_restart_something();
     else if (one_in(8))
         clients_start_call();
@@ -21,12 +22,12 @@ static void act(void)
         handlers_step(one_in(4));
 }
 
-void meddle(void)
+void reenter(void)
 {
-    if (world.depth == MEDDLING_DEPTH_MAX || !strikes(world.climate.meddles, 3))
+    if (world.depth == MEDDLING_DEPTH_MAX || !fault_fires(world.profile.reenters, 3))
         return;
     world.depth++;
-    act();
+    random_action();
     world.depth--;
 }
 
@@ -37,10 +38,10 @@ static void pass_time(void)
         scheduler_refresh(&world.nodes[i].scheduler);
 }
 
-static void storm(void)
+static void fault_phase(void)
 {
-    for (size_t steps = 1 + roll(STORM_STEPS_MAX); steps > 0; steps--) {
-        if (the_heap.countdown == 0 && strikes(world.climate.runs_out_of_memory, 10))
+    for (size_t steps = 1 + roll(FAULT_PHASE_STEPS_MAX); steps > 0; steps--) {
+        if (the_heap.countdown == 0 && fault_fires(world.profile.runs_out_of_memory, 10))
             the_heap.countdown = 1 + (unsigned)roll(10);
         if (one_in(2))
             node_round(&world.nodes[roll(NODE_COUNT)]);
@@ -49,13 +50,13 @@ static void storm(void)
         else if (one_in(8))
             network_step();
         else
-            act();
+            random_action();
     }
     the_heap.countdown = 0;
-    world.is_calm = true;
+    world.is_draining = true;
 }
 
-static bool calm_pass(void)
+static bool drain_pass(void)
 {
     bool has_worked = network_step();
 
@@ -76,10 +77,10 @@ static void check_ended(void)
 /* The clock stands still, so no deadline or stall timeout can hide a hang. */
 static void settle(void)
 {
-    TRACE("calm");
+    TRACE("drain phase");
     for (unsigned passes = 0, idle = 0; idle < 2; passes++) {
-        REQUIRE(passes < CALM_PASSES_MAX, "the workers never come to rest");
-        idle = calm_pass() ? 0 : idle + 1;
+        REQUIRE(passes < DRAIN_PHASE_PASSES_MAX, "the workers never come to rest");
+        idle = drain_pass() ? 0 : idle + 1;
     }
     check_ended();
     network_check_idle();
@@ -125,8 +126,8 @@ uint64_t schedule_run(uint64_t seed)
     clients_begin();
     handlers_begin();
     network_begin();
-    storm();
-    sights[SAW_FAILED_ALLOCATION] += the_heap.failures;
+    fault_phase();
+    coverage[SAW_FAILED_ALLOCATION] += the_heap.failures;
     if (!one_in(5)) {
         settle();
         recover();
@@ -134,5 +135,5 @@ uint64_t schedule_run(uint64_t seed)
     tear_down();
     REQUIRE(the_heap.blocks == 0 && the_heap.mappings == 0,
             "%ld blocks and %ld mappings have leaked", the_heap.blocks, the_heap.mappings);
-    return world.digest ^ world.dice;
+    return world.digest ^ world.rng;
 }

@@ -16,7 +16,7 @@ enum {
     REGIONS_MAX = 1000,
 };
 
-static const char *const sight_names[SIGHT_COUNT] = {
+static const char *const coverage_names[COVERAGE_EVENT_COUNT] = {
     [SAW_SUCCESS] = "good calls",
     [SAW_CANCEL] = "cancelled calls",
     [SAW_DEADLINE] = "missed deadlines",
@@ -78,10 +78,10 @@ static void run_many(void)
             "SIMULATION_SEEDS must be FIRST+COUNT");
     for (uint64_t i = 0; i < count; i++)
         run_seed(first + i);
-    for (size_t i = 0; i < SIGHT_COUNT; i++) {
+    for (size_t i = 0; i < COVERAGE_EVENT_COUNT; i++) {
         if (range)
-            printf("      %10" PRIu64 " %s\n", sights[i], sight_names[i]);
-        REQUIRE(sights[i] > 0 || count < USUAL_COUNT, "no schedule had %s", sight_names[i]);
+            printf("      %10" PRIu64 " %s\n", coverage[i], coverage_names[i]);
+        REQUIRE(coverage[i] > 0 || count < USUAL_COUNT, "no schedule had %s", coverage_names[i]);
     }
 }
 

@@ -9,7 +9,7 @@
 
 struct world world;
 bool is_tracing;
-uint64_t sights[SIGHT_COUNT];
+uint64_t coverage[COVERAGE_EVENT_COUNT];
 
 shunt_time __wrap_shunt_now(void);
 
@@ -45,28 +45,28 @@ static void on_log(shunt_log_level level, const char *text, void *arg)
     REQUIRE(!strstr(text, "broke the protocol"), "%s", text);
     if (strstr(text, "SHUNT_STALL_TIMEOUT")) {
         world.is_disrupted = true;
-        sights[SAW_STALL_TIMEOUT]++;
+        coverage[SAW_STALL_TIMEOUT]++;
     }
 }
 
-static void choose_climate(struct climate *climate)
+static void choose_profile(struct fault_profile *profile)
 {
-    climate->scale = one_in(40) ? 400000 : one_in(4) ? 60000 : one_in(8) ? 200 : 6000;
-    climate->breaks = one_in(3);
-    climate->stalls = one_in(2);
-    climate->restarts = one_in(4);
-    climate->cancels = one_in(2);
-    climate->has_deadlines = one_in(2);
-    climate->runs_out_of_memory = one_in(5);
-    climate->has_tight_limits = one_in(6);
-    climate->meddles = one_in(2);
-    climate->bulk_lane_fails = one_in(2);
-    climate->bulk_lane = (enum bulk_lane_kind)roll(BULK_LANE_KINDS);
+    profile->scale = one_in(40) ? 400000 : one_in(4) ? 60000 : one_in(8) ? 200 : 6000;
+    profile->breaks = one_in(3);
+    profile->stalls = one_in(2);
+    profile->restarts = one_in(4);
+    profile->cancels = one_in(2);
+    profile->has_deadlines = one_in(2);
+    profile->runs_out_of_memory = one_in(5);
+    profile->has_tight_limits = one_in(6);
+    profile->reenters = one_in(2);
+    profile->bulk_lane_fails = one_in(2);
+    profile->bulk_lane = (enum bulk_lane_kind)roll(BULK_LANE_KINDS);
     TRACE("scale %zu, breaks %d, stalls %d, restarts %d, cancels %d, deadlines %d, out of memory "
-          "%d, tight limits %d, meddles %d, bulk lane %d, which fails %d",
-          climate->scale, climate->breaks, climate->stalls, climate->restarts, climate->cancels,
-          climate->has_deadlines, climate->runs_out_of_memory, climate->has_tight_limits,
-          climate->meddles, climate->bulk_lane, climate->bulk_lane_fails);
+          "%d, tight limits %d, reenters %d, bulk lane %d, which fails %d",
+          profile->scale, profile->breaks, profile->stalls, profile->restarts, profile->cancels,
+          profile->has_deadlines, profile->runs_out_of_memory, profile->has_tight_limits,
+          profile->reenters, profile->bulk_lane, profile->bulk_lane_fails);
 }
 
 static void on_destroyed(struct scheduler *scheduler)
@@ -89,12 +89,12 @@ static void node_init(struct node *node)
 
 void world_begin(uint64_t seed)
 {
-    world = (struct world){.dice = seed * 0xd6e8feb86659fd93U, .now = START};
+    world = (struct world){.rng = seed * 0xd6e8feb86659fd93U, .now = START};
     shunt_log_set_handler(on_log, NULL);
     shunt_log_set_level(SHUNT_LOG_DEBUG); /* a warning may be rationed down to less */
-    choose_climate(&world.climate);
+    choose_profile(&world.profile);
     world.settings.of[SETTING_BULK_WINDOW] =
-        one_in(2) ? 2 << 20 : 1024 + (int64_t)world.climate.scale / 2;
+        one_in(2) ? 2 << 20 : 1024 + (int64_t)world.profile.scale / 2;
     for (size_t i = 0; i < NODE_COUNT; i++)
         node_init(&world.nodes[i]);
 }
@@ -110,7 +110,7 @@ bool node_round(struct node *node)
     unsigned work = scheduler_run_tasks(scheduler);
     work += lanes_poll(node);
     work += fetches_poll(node);
-    if (world.is_calm || !one_in(3)) {
+    if (world.is_draining || !one_in(3)) {
         work += scheduler_run_timers(scheduler);
         node->timers_ran_at = world.now;
     }

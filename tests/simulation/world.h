@@ -35,16 +35,16 @@ enum bulk_lane_kind {
 };
 
 /* What a seed decides at the outset. Each schedule has only some of the faults. */
-struct climate {
+struct fault_profile {
     size_t scale; /* of the largest values */
     bool breaks, stalls, restarts, cancels, has_deadlines, runs_out_of_memory, has_tight_limits;
-    bool meddles; /* callbacks act on other calls, channels and servers */
+    bool reenters; /* callbacks act on other calls, channels and servers */
     bool bulk_lane_fails;
     enum bulk_lane_kind bulk_lane;
 };
 
 /* What happened, so that the test can tell that the schedules reach what they are meant to. */
-enum sight {
+enum coverage_event {
     SAW_SUCCESS,
     SAW_CANCEL,
     SAW_DEADLINE,
@@ -62,25 +62,25 @@ enum sight {
     SAW_UNREAD_FORWARD,
     SAW_LATE_ANSWER,
     SAW_FAILED_ALLOCATION,
-    SIGHT_COUNT,
+    COVERAGE_EVENT_COUNT,
 };
 
 struct world {
-    uint64_t dice, digest;
+    uint64_t rng, digest;
     shunt_time now;
-    struct climate climate;
+    struct fault_profile profile;
     struct settings settings;
     struct node nodes[NODE_COUNT];
-    bool is_calm;      /* faults have stopped, and the programs only finish what they began */
+    bool is_draining;  /* faults have stopped, and the programs only finish what they began */
     bool is_disrupted; /* something has happened that may fail any call */
-    unsigned depth;    /* of meddling */
+    unsigned depth;    /* of nested calls of reenter() */
     unsigned lane_count;
     unsigned open_bulk_lanes, open_reads;
 };
 
 extern struct world world;
 extern bool is_tracing;
-extern uint64_t sights[SIGHT_COUNT];
+extern uint64_t coverage[COVERAGE_EVENT_COUNT];
 
 #define TRACE(...) (is_tracing ? trace(__VA_ARGS__) : (void)0)
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : test_fail(__FILE__, __LINE__, __VA_ARGS__))
@@ -92,7 +92,7 @@ size_t roll_with(uint64_t *state, size_t bound);
 
 static inline size_t roll(size_t bound)
 {
-    return roll_with(&world.dice, bound);
+    return roll_with(&world.rng, bound);
 }
 
 static inline bool one_in(size_t count)
@@ -100,10 +100,10 @@ static inline bool one_in(size_t count)
     return roll(count) == 0;
 }
 
-/* Whether a fault of a kind that the climate has happens now. */
-static inline bool strikes(bool is_in_climate, size_t rarity)
+/* Whether a fault of a kind that the profile enables happens now. */
+static inline bool fault_fires(bool is_in_profile, size_t rarity)
 {
-    return is_in_climate && !world.is_calm && one_in(rarity);
+    return is_in_profile && !world.is_draining && one_in(rarity);
 }
 
 void world_begin(uint64_t seed);
@@ -119,7 +119,7 @@ void node_retire(struct node *node);
 /* Returns a digest of all that happened. A broken promise fails the test. */
 uint64_t schedule_run(uint64_t seed);
 
-/* The last act of a callback: perhaps does anything else that a program may do there. */
-void meddle(void);
+/* The last step of a callback: perhaps does anything else that a program may do there. */
+void reenter(void);
 
 #endif

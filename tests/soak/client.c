@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "soak/census.h"
-#include "soak/parcel.h"
+#include "soak/payload.h"
+#include "soak/resource_usage.h"
 
 #define LONGEST_PAUSE (200 * SHUNT_MS)
 
@@ -28,15 +28,15 @@ struct job {
 };
 
 struct caller {
-    struct link_board *link;
+    struct link_state *link;
     shunt_channel *channel;
     shunt_call *watch_call;
     bool is_watching, is_used;
     struct job jobs[WORKS];
 };
 
-static struct board *board;
-static struct process_board *self;
+static struct shared_state *shared;
+static struct process_state *self;
 static uint64_t random_state;
 static volatile sig_atomic_t is_leaving;
 
@@ -48,26 +48,26 @@ static size_t size_of(const struct job *job, uint64_t seed)
     return (mixed >> 16) % (size_max[job->work] >> (mixed >> 62));
 }
 
-static soak_Parcel next_parcel(struct job *job)
+static soak_Payload next_payload(struct job *job)
 {
     uint64_t seed = job->seed + job->sent;
 
-    return parcel_fill(job->buffer, seed, size_of(job, seed), job->work >= HEAP_BULK);
+    return payload_fill(job->buffer, seed, size_of(job, seed), job->work >= HEAP_BULK);
 }
 
-static void receive(shunt_call *call, const soak_Parcel *parcel, void *arg)
+static void receive(shunt_call *call, const soak_Payload *payload, void *arg)
 {
     struct job *job = arg;
 
     (void)call;
-    CHECK_EQUAL(parcel->seed, job->seed + job->received);
-    CHECK_EQUAL(parcel->size, size_of(job, parcel->seed));
-    parcel_check(parcel);
+    CHECK_EQUAL(payload->seed, job->seed + job->received);
+    CHECK_EQUAL(payload->size, size_of(job, payload->seed));
+    payload_check(payload);
     job->received++;
-    board->links[job->link].bytes += parcel->size;
+    shared->links[job->link].bytes += payload->size;
 }
 
-static void note_failure(struct link_board *link, shunt_call *call, shunt_status status)
+static void note_failure(struct link_state *link, shunt_call *call, shunt_status status)
 {
     snprintf(link->failure, sizeof link->failure, "%s", shunt_call_error(call));
     link->failed_at = shunt_now();
@@ -81,7 +81,7 @@ static void start(struct job *job);
 static void end(shunt_call *call, shunt_status status, void *arg)
 {
     struct job *job = arg;
-    struct link_board *link = &board->links[job->link];
+    struct link_state *link = &shared->links[job->link];
 
     CHECK(job->is_running);
     job->is_running = false;
@@ -90,7 +90,7 @@ static void end(shunt_call *call, shunt_status status, void *arg)
         CHECK_EQUAL(job->received, job->length);
         link->served_since[job->work] = job->started_at;
         link->succeeded++;
-        if (board->pace == RUSHED && job->link != STEADY_LINK && !is_leaving)
+        if (shared->pace == RUSHED && job->link != STEADY_LINK && !is_leaving)
             start(job);
     } else {
         note_failure(link, call, status);
@@ -99,10 +99,10 @@ static void end(shunt_call *call, shunt_status status, void *arg)
     self->open_calls--;
 }
 
-static void end_echo(shunt_call *call, shunt_status status, const soak_Parcel *parcel, void *job)
+static void end_echo(shunt_call *call, shunt_status status, const soak_Payload *payload, void *job)
 {
     if (status == SHUNT_OK)
-        receive(call, parcel, job);
+        receive(call, payload, job);
     end(call, status, job);
 }
 
@@ -111,9 +111,9 @@ static void send_more(shunt_call *call, void *arg)
     struct job *job = arg;
 
     for (; job->sent < job->length; job->sent++) {
-        soak_Parcel parcel = next_parcel(job);
+        soak_Payload payload = next_payload(job);
 
-        if (soak_Soak_Bounce_send(call, &parcel) != SHUNT_OK)
+        if (soak_Soak_Bounce_send(call, &payload) != SHUNT_OK)
             return; /* there will be room, or the call's end will say why not */
     }
     shunt_call_close_send(call);
@@ -131,9 +131,9 @@ static void start(struct job *job)
         CHECK_OK(soak_Soak_Bounce_start(job->call, receive, end, job));
         send_more(job->call, job);
     } else {
-        soak_Parcel parcel = next_parcel(job);
+        soak_Payload payload = next_payload(job);
 
-        CHECK_OK(soak_Soak_Echo_start(job->call, &parcel, end_echo, job));
+        CHECK_OK(soak_Soak_Echo_start(job->call, &payload, end_echo, job));
     }
 }
 
@@ -149,7 +149,7 @@ static void end_watch(shunt_call *call, shunt_status status, const soak_Watcher 
 
 static void start_what_is_due(struct caller *caller, enum link link)
 {
-    enum pace pace = board->pace;
+    enum pace pace = shared->pace;
     bool is_rushed = pace == RUSHED && link != STEADY_LINK;
 
     /* Only on a ready channel, so that a watch ends once for each connection that is lost. */
@@ -175,7 +175,8 @@ static shunt_call *new_call(shunt_channel *channel)
     return call;
 }
 
-/* A shunt_call holds its last reply, whose size is a matter of chance, so a census has new ones. */
+/* A shunt_call holds its last reply, whose size is a matter of chance, so a sample of resource
+ * usage has new ones. */
 static void renew_calls(struct caller *caller)
 {
     caller->is_used = false;
@@ -190,8 +191,8 @@ static void renew_calls(struct caller *caller)
 
 static void open_caller(struct caller *caller, enum link link, shunt_worker *worker)
 {
-    caller->link = &board->links[link];
-    CHECK_OK(shunt_channel_new(board->links[link].address,
+    caller->link = &shared->links[link];
+    CHECK_OK(shunt_channel_new(shared->links[link].address,
                                SHUNT_CHANNEL_OPTIONS(.worker = worker, .wait_for_ready = true),
                                &caller->channel));
     caller->watch_call = new_call(caller->channel);
@@ -228,13 +229,13 @@ static void leave(int number)
     is_leaving = true;
 }
 
-void run_client(struct board *shared, enum role role, uint64_t seed)
+void run_client(struct shared_state *state, enum role role, uint64_t seed)
 {
     struct caller callers[LINKS] = {0};
     shunt_worker *worker;
 
-    board = shared;
-    self = &board->processes[role];
+    shared = state;
+    self = &shared->processes[role];
     random_state = seed;
     CHECK_OK(shunt_worker_new(NULL, &worker));
     for (enum link link = 0; link < LINKS; link++)
@@ -246,11 +247,11 @@ void run_client(struct board *shared, enum role role, uint64_t seed)
         for (enum link link = 0; link < LINKS; link++) {
             if (!callers[link].channel)
                 continue;
-            if (board->pace == RESTING && callers[link].is_used)
+            if (shared->pace == RESTING && callers[link].is_used)
                 renew_calls(&callers[link]);
             start_what_is_due(&callers[link], link);
         }
-        census_answer(self);
+        resource_usage_answer(self);
         shunt_worker_wait(worker, TICK);
     }
     for (enum link link = 0; link < LINKS; link++)

@@ -7,7 +7,7 @@
 #include "support/harness.h"
 #include "support/pattern.h"
 
-/* Idle for this long, a process has given back its spare bulk buffers and its rings' pages. */
+/* Idle for this long, a process has given back its cached bulk buffers and its rings' pages. */
 #define REST (2500 * SHUNT_MS)
 #define SLOW_RECOVERY (10 * SHUNT_SECOND)
 
@@ -51,14 +51,14 @@ static void await_notice(struct group *group, enum delay delay, const struct wat
 /* Brings the victims' links to full load, and returns the instant for the fault. */
 static shunt_time rush(struct group *group)
 {
-    group->board.pace = RUSHED;
+    group->shared.pace = RUSHED;
     usleep(TICK / SHUNT_US);
     sleep_up_to(group, 20 * SHUNT_MS);
-    group->board.pace = PACED;
+    group->shared.pace = PACED;
     return shunt_now();
 }
 
-static bool is_served_since(const struct link_board *link, shunt_time since)
+static bool is_served_since(const struct link_state *link, shunt_time since)
 {
     for (enum work work = 0; work < WORKS; work++)
         if (link->served_since[work] < since)
@@ -66,7 +66,7 @@ static bool is_served_since(const struct link_board *link, shunt_time since)
     return true;
 }
 
-static bool is_watched(const struct link_board *link)
+static bool is_watched(const struct link_state *link)
 {
     return link->at_client.began_at > link->at_client.ended_at &&
            link->at_server.began_at > link->at_client.began_at &&
@@ -76,10 +76,10 @@ static bool is_watched(const struct link_board *link)
 /* A job's calls follow one another, so a new one that succeeds shows that all before it ended. */
 static void await_service(struct group *group)
 {
-    const struct link_board *links = group->board.links;
+    const struct link_state *links = group->shared.links;
     shunt_time since = shunt_now();
 
-    group->board.pace = PACED;
+    group->shared.pace = PACED;
     AWAIT(group, is_served_since(&links[STEADY_LINK], since) && is_watched(&links[STEADY_LINK]));
     AWAIT(group, is_served_since(&links[TO_VICTIM], since) && is_watched(&links[TO_VICTIM]));
     AWAIT(group, is_served_since(&links[FROM_VICTIM], since) && is_watched(&links[FROM_VICTIM]));
@@ -88,16 +88,16 @@ static void await_service(struct group *group)
 /* No request may be left over at a server either. */
 static void await_quiet(struct group *group)
 {
-    const struct process_board *processes = group->board.processes;
+    const struct process_state *processes = group->shared.processes;
 
-    group->board.pace = QUIET;
+    group->shared.pace = QUIET;
     AWAIT(group, !processes[STEADY_CLIENT].open_calls && !processes[VICTIM_CLIENT].open_calls);
     AWAIT(group, !processes[STEADY_SERVER].open_calls && !processes[VICTIM_SERVER].open_calls);
 }
 
 static void kill_and_restart(struct group *group, enum role victim)
 {
-    struct link_board *link = &group->board.links[link_of(victim)];
+    struct link_state *link = &group->shared.links[link_of(victim)];
     shunt_time since = shunt_now();
 
     group_signal(group, victim, SIGKILL);
@@ -135,7 +135,7 @@ static void stop_and_kill(struct group *group, enum role victim)
     kill_and_restart(group, victim);
 }
 
-/* The second blow falls about when the new process is shaking hands. */
+/* The second fault falls about when the new process is shaking hands. */
 static void kill_twice(struct group *group, enum role victim)
 {
     kill_under_load(group, victim);
@@ -165,8 +165,8 @@ static void partition_briefly(struct group *group, enum role victim)
 static void heal_once_noticed(struct group *group, shunt_time since)
 {
     for (enum link link = TO_VICTIM; link < LINKS; link++) {
-        await_notice(group, CLIENT_SEES_PARTITION, &group->board.links[link].at_client, since);
-        await_notice(group, SERVER_SEES_PARTITION, &group->board.links[link].at_server, since);
+        await_notice(group, CLIENT_SEES_PARTITION, &group->shared.links[link].at_client, since);
+        await_notice(group, SERVER_SEES_PARTITION, &group->shared.links[link].at_server, since);
     }
     group_partition(group, false);
 }
@@ -189,7 +189,7 @@ static void partition_while_idle(struct group *group, enum role victim)
     shunt_time since = shunt_now();
     group_partition(group, true);
     sleep_up_to(group, group->keepalive);
-    group->board.pace = PACED;
+    group->shared.pace = PACED;
     heal_once_noticed(group, since);
 }
 
@@ -226,18 +226,18 @@ static bool may_break(const struct fault *fault, enum role victim, enum link lin
                : fault->harm == BREAKS_VICTIM && link == link_of(victim);
 }
 
-static void take_censuses(struct group *group, struct census *censuses)
+static void sample_usage(struct group *group, struct resource_usage *samples)
 {
-    struct process_board *processes = group->board.processes;
+    struct process_state *processes = group->shared.processes;
 
-    group->doing = "a census";
-    group->board.pace = RESTING;
+    group->doing = "a sample of resource usage";
+    group->shared.pace = RESTING;
     usleep(REST / SHUNT_US);
     for (enum role role = 0; role < STEADY_ROLES; role++)
-        processes[role].wants_census = true;
+        processes[role].wants_usage = true;
     for (enum role role = 0; role < STEADY_ROLES; role++) {
-        AWAIT(group, !processes[role].wants_census);
-        censuses[role] = census_take(group->pids[role], &processes[role]);
+        AWAIT(group, !processes[role].wants_usage);
+        samples[role] = resource_usage_read(group->pids[role], &processes[role]);
     }
 }
 
@@ -245,7 +245,7 @@ static void inflict_one(struct group *group)
 {
     const struct fault *fault = draw_fault(group);
     enum role victim = next_random(&group->random) & 256 ? VICTIM_SERVER : VICTIM_CLIENT;
-    const struct link_board *links = group->board.links;
+    const struct link_state *links = group->shared.links;
     shunt_time began_at = shunt_now();
 
     group->doing = fault->name;
@@ -269,11 +269,11 @@ static void inflict_one(struct group *group)
 
 void inflict_faults(struct group *group)
 {
-    for (unsigned round = 1; round <= CENSUSES; round++) {
+    for (unsigned round = 1; round <= USAGE_SAMPLES; round++) {
         await_service(group);
-        for (; group->faults_done < group->faults * round / CENSUSES; group->faults_done++)
+        for (; group->faults_done < group->faults * round / USAGE_SAMPLES; group->faults_done++)
             inflict_one(group);
-        take_censuses(group, group->censuses[round - 1]);
+        sample_usage(group, group->samples[round - 1]);
         printf("%s: %u of %u faults\n", group->lane->name, group->faults_done, group->faults);
     }
 }

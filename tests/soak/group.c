@@ -34,7 +34,7 @@ static void build_networks(struct group *group)
     shell("ip route add default via 10.1.0.1");
     network_enter(group->server_network);
     shell("ip route add default via 10.2.0.1");
-    network_enter(group->router_network); /* where the director stays */
+    network_enter(group->router_network); /* where the controller stays */
     shell("echo 1 >/proc/sys/net/ipv4/ip_forward && nft 'add table ip soak; "
           "add chain ip soak cut { type filter hook forward priority 0; }'");
 }
@@ -74,10 +74,10 @@ void group_open(struct group *group, const char *folder)
         make_key(folder);
     setenv("SHUNT_LANES", lane->setting, 1);
     setenv("SHUNT_WIREUP", lane->needs_rig ? "rdma" : "tcp", 1);
-    group->board.lane = lane->reported;
-    group->board.has_tls = lane->has_tls;
+    group->shared.lane = lane->reported;
+    group->shared.has_tls = lane->has_tls;
     for (int i = 0; i < LINKS; i++) {
-        struct link_board *link = &group->board.links[i];
+        struct link_state *link = &group->shared.links[i];
 
         if (lane->host)
             snprintf(link->address, sizeof link->address, "%s:%d", lane->host, FIRST_PORT + i);
@@ -100,7 +100,7 @@ void group_close(struct group *group)
 void group_start(struct group *group, enum role role)
 {
     bool is_server = role == STEADY_SERVER || role == VICTIM_SERVER;
-    struct process_board *process = &group->board.processes[role];
+    struct process_state *process = &group->shared.processes[role];
     uint64_t seed = next_random(&group->random);
 
     process->is_up = false;
@@ -113,9 +113,9 @@ void group_start(struct group *group, enum role role)
         if (group->lane->is_routed)
             network_enter(is_server ? group->server_network : group->client_network);
         if (is_server)
-            run_server(&group->board, role);
+            run_server(&group->shared, role);
         else
-            run_client(&group->board, role, seed);
+            run_client(&group->shared, role, seed);
         exit(EXIT_SUCCESS);
     }
     group->pids[role] = pid;

@@ -1,12 +1,12 @@
-/* One lane's four processes and their networks, as the director that starts them sees them. */
+/* One lane's four processes and their networks, as the controller that starts them sees them. */
 #ifndef SOAK_GROUP_H
 #define SOAK_GROUP_H
 
-#include "soak/census.h"
+#include "soak/resource_usage.h"
 
 enum {
     FAULTS_MAX = 20000, /* for one group */
-    CENSUSES = 5        /* each after an equal share of the faults */
+    USAGE_SAMPLES = 5   /* each after an equal share of the faults */
 };
 
 struct lane {
@@ -41,9 +41,9 @@ struct group {
     const char *doing; /* the fault under way */
     int client_network, router_network, server_network;
     pid_t pids[ROLES];
-    struct board board;
+    struct shared_state shared;
     struct series delays[DELAYS];
-    struct census censuses[CENSUSES][STEADY_ROLES];
+    struct resource_usage samples[USAGE_SAMPLES][STEADY_ROLES];
 };
 
 /* Makes the networks and starts all four. Keys and sockets go in `folder`. */

@@ -67,7 +67,7 @@ static void plan(struct group *group, const char *name, uint64_t seed, uint64_t 
     group->random = (seed * LANES + (uint64_t)(group->lane - lanes) + 1) * 0x9e3779b97f4a7c15U | 1;
 }
 
-static pid_t start_director(struct group *group, const char *folder)
+static pid_t start_controller(struct group *group, const char *folder)
 {
     char keepalive[32];
     pid_t pid = fork();
@@ -90,18 +90,18 @@ static pid_t start_director(struct group *group, const char *folder)
 static bool run(struct group *groups, size_t count)
 {
     char folders[LANES][32];
-    pid_t directors[LANES];
+    pid_t controllers[LANES];
     bool passed = true;
 
     for (size_t i = 0; i < count; i++) {
         snprintf(folders[i], sizeof folders[i], "/tmp/shunt-soak-XXXXXX");
         CHECK(mkdtemp(folders[i]));
-        directors[i] = start_director(&groups[i], folders[i]);
+        controllers[i] = start_controller(&groups[i], folders[i]);
     }
     for (size_t i = 0; i < count; i++) {
         int status = -1;
 
-        if (waitpid(directors[i], &status, 0) < 0 || status != 0) {
+        if (waitpid(controllers[i], &status, 0) < 0 || status != 0) {
             printf("FAIL  %s, after %u faults, in %s\n", groups[i].lane->name,
                    groups[i].faults_done, groups[i].doing);
             passed = false;

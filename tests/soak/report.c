@@ -43,9 +43,9 @@ static void report_load(const struct group *group)
     uint64_t succeeded = 0, failed = 0, bytes = 0;
 
     for (enum link link = 0; link < LINKS; link++) {
-        succeeded += group->board.links[link].succeeded;
-        failed += group->board.links[link].failed;
-        bytes += group->board.links[link].bytes;
+        succeeded += group->shared.links[link].succeeded;
+        failed += group->shared.links[link].failed;
+        bytes += group->shared.links[link].bytes;
     }
     printf("\n%s: %u faults cut %" PRIu64 " calls short; %" PRIu64 " calls echoed %" PRIu64
            " MiB\n",
@@ -73,11 +73,11 @@ static void report_delay(struct group *group, enum delay delay)
         printf("   target %.0f: met\n", in_ms(target));
 }
 
-/* The lesser of two censuses in a row. What comes and goes does not raise that, but a leak does. */
+/* The lesser of two samples in a row. What comes and goes does not raise that, but a leak does. */
 static long least_held(const struct group *group, enum role role, enum holding holding, int first)
 {
-    long one = group->censuses[first][role].of[holding];
-    long other = group->censuses[first + 1][role].of[holding];
+    long one = group->samples[first][role].of[holding];
+    long other = group->samples[first + 1][role].of[holding];
 
     return one < other ? one : other;
 }
@@ -89,7 +89,7 @@ static bool report_holding(const struct group *group, enum holding holding)
     printf("  %-22s", holdings[holding].name);
     for (enum role role = 0; role < STEADY_ROLES; role++) {
         long early = least_held(group, role, holding, 0);
-        long late = least_held(group, role, holding, CENSUSES - 2);
+        long late = least_held(group, role, holding, USAGE_SAMPLES - 2);
 
         printf("%8ld ->%7ld", early, late);
         is_flat &= late <= early + holdings[holding].slack;

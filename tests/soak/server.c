@@ -1,18 +1,18 @@
-/* A server of the soak: it checks and echoes parcels, and notes when it loses a client. */
+/* A server of the soak: it checks and echoes payloads, and notes when it loses a client. */
 #include <signal.h>
 
-#include "soak/census.h"
-#include "soak/parcel.h"
+#include "soak/payload.h"
+#include "soak/resource_usage.h"
 
 #define DRAIN_TIME (30 * SHUNT_MS)
 
 struct bounce {
-    soak_Parcel answer;
+    soak_Payload answer;
     uint8_t bytes[STREAM_MESSAGE_MAX];
 };
 
-static struct board *board;
-static struct process_board *self;
+static struct shared_state *shared;
+static struct process_state *self;
 static shunt_server *server;
 static shunt_timer *ticker;
 
@@ -25,18 +25,18 @@ static void close_call(shunt_request *rq, void *state)
 
 static void open_call(shunt_request *rq, void *state)
 {
-    CHECK_TEXT(shunt_request_lane(rq), board->lane);
-    CHECK_EQUAL(shunt_request_peer_proof(rq), board->has_tls ? SHUNT_PROOF_PSK : SHUNT_PROOF_NONE);
+    CHECK_TEXT(shunt_request_lane(rq), shared->lane);
+    CHECK_EQUAL(shunt_request_peer_proof(rq), shared->has_tls ? SHUNT_PROOF_PSK : SHUNT_PROOF_NONE);
     self->open_calls++;
     shunt_request_on_done(rq, close_call, state);
 }
 
-static void echo(shunt_request *rq, const soak_Parcel *parcel, void *state)
+static void echo(shunt_request *rq, const soak_Payload *payload, void *state)
 {
     (void)state;
     open_call(rq, NULL);
-    parcel_check(parcel);
-    soak_Soak_Echo_reply(rq, parcel);
+    payload_check(payload);
+    soak_Soak_Echo_reply(rq, payload);
 }
 
 static void end_stream(shunt_request *rq, shunt_status status)
@@ -60,17 +60,17 @@ static void write_answer(shunt_request *rq, void *arg)
         end_stream(rq, status);
 }
 
-static void bounce_one(shunt_request *rq, const soak_Parcel *parcel, void *arg)
+static void bounce_one(shunt_request *rq, const soak_Payload *payload, void *arg)
 {
     struct bounce *bounce = arg;
 
-    if (!parcel) {
+    if (!payload) {
         end_stream(rq, shunt_request_cancelled(rq));
         return;
     }
-    parcel_check(parcel);
-    CHECK(parcel->size <= sizeof bounce->bytes);
-    bounce->answer = parcel_fill(bounce->bytes, parcel->seed, parcel->size, false);
+    payload_check(payload);
+    CHECK(payload->size <= sizeof bounce->bytes);
+    bounce->answer = payload_fill(bounce->bytes, payload->seed, payload->size, false);
     write_answer(rq, bounce);
 }
 
@@ -98,7 +98,7 @@ static void begin_watch(shunt_request *rq, const soak_Watcher *watcher, void *st
     (void)state;
     CHECK(watcher->link < LINKS);
 
-    struct watch *watch = &board->links[watcher->link].at_server;
+    struct watch *watch = &shared->links[watcher->link].at_server;
     watch->began_at = shunt_now();
     shunt_request_on_cancel(rq, end_watch, watch);
 }
@@ -106,7 +106,7 @@ static void begin_watch(shunt_request *rq, const soak_Watcher *watcher, void *st
 static void tick(void *arg)
 {
     (void)arg;
-    census_answer(self);
+    resource_usage_answer(self);
     shunt_timer_start(ticker, 4 * TICK);
 }
 
@@ -116,19 +116,19 @@ static void drain(int number)
     shunt_server_drain(server, DRAIN_TIME); /* NOLINT(bugprone-signal-handler): it is safe */
 }
 
-void run_server(struct board *shared, enum role role)
+void run_server(struct shared_state *state, enum role role)
 {
     soak_Soak_handlers handlers = {.Echo = echo, .Bounce = bounce_all, .Watch = begin_watch};
     shunt_worker *worker;
 
-    board = shared;
-    self = &board->processes[role];
+    shared = state;
+    self = &shared->processes[role];
     CHECK_OK(shunt_worker_new(NULL, &worker));
     CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker), &server));
     CHECK_OK(soak_Soak_register(server, &handlers, NULL));
     for (enum link link = 0; link < LINKS; link++)
         if (server_of(link) == role)
-            CHECK_OK(shunt_server_listen(server, board->links[link].address));
+            CHECK_OK(shunt_server_listen(server, shared->links[link].address));
     ticker = shunt_timer_new(worker, tick, NULL);
     CHECK(ticker);
     tick(NULL);

@@ -15,7 +15,7 @@ enum {
     WATCHDOG_SECONDS = 120
 };
 
-struct tally {
+struct totals {
     unsigned passed, failed, skipped;
 };
 
@@ -134,7 +134,7 @@ static int run_in_process(const struct test *test)
     return status;
 }
 
-static void run_one(const struct test *test, const char *filter, struct tally *tally)
+static void run_one(const struct test *test, const char *filter, struct totals *totals)
 {
     char name[200];
 
@@ -147,13 +147,13 @@ static void run_one(const struct test *test, const char *filter, struct tally *t
 
     int status = run_in_process(test);
     if (status == 0) {
-        tally->passed++;
+        totals->passed++;
         printf("ok    %s\n", name);
     } else if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED) {
-        tally->skipped++;
+        totals->skipped++;
         printf("skip  %s\n", name);
     } else {
-        tally->failed++;
+        totals->failed++;
         if (WIFSIGNALED(status))
             printf("      %s\n",
                    WTERMSIG(status) == SIGALRM ? "hung" : strsignal(WTERMSIG(status)));
@@ -164,16 +164,16 @@ static void run_one(const struct test *test, const char *filter, struct tally *t
 int harness_run(int argc, char **argv, const struct test *tests, size_t count,
                 const char *const *variants)
 {
-    struct tally tally = {0};
+    struct totals totals = {0};
 
     setvbuf(stdout, NULL, _IOLBF, 0);
     do {
         variant = variants ? *variants++ : NULL;
         for (size_t i = 0; i < count; i++)
-            run_one(&tests[i], argc > 1 ? argv[1] : NULL, &tally);
+            run_one(&tests[i], argc > 1 ? argv[1] : NULL, &totals);
     } while (variants && *variants);
 
-    printf("%s: %u passed, %u failed, %u skipped\n", basename(argv[0]), tally.passed, tally.failed,
-           tally.skipped);
-    return tally.failed == 0 && tally.passed + tally.skipped > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    printf("%s: %u passed, %u failed, %u skipped\n", basename(argv[0]), totals.passed,
+           totals.failed, totals.skipped);
+    return totals.failed == 0 && totals.passed + totals.skipped > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

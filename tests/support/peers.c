@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/nursery.h"
+#include "support/fork_server.h"
 
 #define PATIENCE (60 * SHUNT_SECOND)
 
@@ -112,7 +112,7 @@ static _Noreturn void run_server(const struct server_spec *spec, struct server *
     if (spec->before_new)
         spec->before_new();
     CHECK_OK(shunt_server_new(spec->options, &running_server));
-    probe_register(running_server);
+    test_service_register(running_server);
     CHECK_OK(shunt_server_listen(running_server, server->address));
     if (spec->before_run)
         spec->before_run(running_server);
@@ -131,11 +131,12 @@ static _Noreturn void run_server(const struct server_spec *spec, struct server *
     signal(SIGUSR1, SIG_IGN);
     shunt_server_free(running_server);
     running_server = NULL;
-    probe_wind_up(); /* requests outlive their server */
+    test_service_wind_up(); /* requests outlive their server */
     exit(EXIT_SUCCESS);
 }
 
-/* All that a server from the nursery is told. What its options point to must be older than that. */
+/* All that a server from the fork server is told. What its options point to must be older than
+ * that. */
 struct server_order {
     struct server_spec spec;
     shunt_server_options options;
@@ -153,12 +154,12 @@ static void run_ordered_server(void *opaque, int report_fd)
 
 static pid_t spawn_server(const struct server_spec *spec, struct server *server, int report[2])
 {
-    if (nursery_is_wanted()) {
+    if (fork_server_is_wanted()) {
         struct server_order order = {.spec = *spec, .server = *server};
 
         if (spec->options)
             order.options = *spec->options;
-        return nursery_spawn(run_ordered_server, &order, sizeof order, report[1]);
+        return fork_server_spawn(run_ordered_server, &order, sizeof order, report[1]);
     }
 
     pid_t pid = fork();

@@ -6,7 +6,7 @@
 
 #include "support/harness.h"
 #include "support/pattern.h"
-#include "support/services/probe.h"
+#include "support/services/test_service.h"
 
 /*
  * The variants of a conformance test: shm, tcp and unix; or, to try another transport, those in

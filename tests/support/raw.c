@@ -144,7 +144,7 @@ const uint8_t *raw_field(const struct raw_frame *frame, uint16_t tag, size_t *si
     return NULL;
 }
 
-void raw_greet(int fd, uint8_t type, uint64_t version)
+void raw_send_handshake(int fd, uint8_t type, uint64_t version)
 {
     const uint64_t values[] = {version, version, 1 << 20, 65536, 100, 0}; /* of tags 1 to 6 */
     struct raw_frame hello = {.type = type};
@@ -160,7 +160,7 @@ void raw_ask_on(int fd, const char *lane, struct raw_frame *answer)
 {
     struct raw_frame ask = {.type = RAW_ASK};
 
-    raw_greet(fd, RAW_HELLO, 1);
+    raw_send_handshake(fd, RAW_HELLO, 1);
     raw_add_field(&ask, 12, lane, strlen(lane));
     raw_send(fd, &ask);
     raw_expect_preamble(fd);

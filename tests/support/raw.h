@@ -66,16 +66,16 @@ void raw_await_close(int fd);
 void raw_add(struct raw_frame *frame, const void *bytes, size_t size);
 void raw_add_field(struct raw_frame *frame, uint16_t tag, const void *value, size_t size);
 
-/* Makes the message one whose field 1 is `size` bytes of bulk, in loan 1. */
+/* Makes the message one whose field 1 is `size` bytes of bulk, with loan id 1. */
 void raw_add_bulk(struct raw_frame *frame, uint64_t size);
 
 /* NULL if it is absent. */
 const uint8_t *raw_field(const struct raw_frame *frame, uint16_t tag, size_t *size);
 
 /* Sends the preamble and a HELLO or a WELCOME that has only what it must. */
-void raw_greet(int fd, uint8_t type, uint64_t version);
+void raw_send_handshake(int fd, uint8_t type, uint64_t version);
 
-/* As a client: greets, asks for a lane, and leaves the server's answer to that in `answer`. */
+/* As a client: sends a hello, asks for a lane, and leaves the server's answer in `answer`. */
 int raw_ask(const char *address, const char *lane, struct raw_frame *answer);
 void raw_ask_on(int fd, const char *lane, struct raw_frame *answer);
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "admin.shunt.h"
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 static shunt_status ask_health(const char *service, bool *is_serving)
 {
@@ -66,7 +66,7 @@ static void reflection_gives_methods_schemas_and_bulk_fields(void)
     const shunt_admin_ListReply *list;
     size_t found = 0;
 
-    wharf_begin(SHUNT_DELIVER_BYTES);
+    bulk_service_begin(SHUNT_DELIVER_BYTES);
     CHECK_OK(shunt_admin_Reflection_List(client.call, &(shunt_admin_ListRequest){0}, &list));
     for (const shunt_admin_Method *method = list->methods.items;
          method < list->methods.items + list->methods.count; method++) {
@@ -76,13 +76,13 @@ static void reflection_gives_methods_schemas_and_bulk_fields(void)
     }
     CHECK_EQUAL(found, 1);
 
-    const shunt_admin_DescribeReply *reply = describe("wharf.Wharf/Echo", SHUNT_OK);
-    shunt_bytes own = wharf_Load_type.file->descriptor,
+    const shunt_admin_DescribeReply *reply = describe("bulk.Service/Echo", SHUNT_OK);
+    shunt_bytes own = bulk_Load_type.file->descriptor,
                 last = reply->files.items[reply->files.count - 1];
     CHECK(last.size == own.size && memcmp(last.data, own.data, own.size) == 0);
     CHECK_EQUAL(reply->bulk_fields.count, 3);
-    CHECK_TEXT(reply->bulk_fields.items[0].data, "wharf.Load.data");
-    describe("wharf.Wharf/Absent", SHUNT_NOT_FOUND);
+    CHECK_TEXT(reply->bulk_fields.items[0].data, "bulk.Load.data");
+    describe("bulk.Service/Absent", SHUNT_NOT_FOUND);
     finish();
 }
 
@@ -185,8 +185,8 @@ static void fallbacks_are_counted_by_lane(void)
     CHECK_EQUAL(get_stats()->fallbacks.items[0].kind, shunt_admin_Fallback_Kind_MESSAGES);
     finish();
     setenv("SHUNT_SHARE_MEMORY", "nobody", 1);
-    wharf_begin(SHUNT_DELIVER_BYTES);
-    check_make(client.call, &(wharf_Order){.size = MIB});
+    bulk_service_begin(SHUNT_DELIVER_BYTES);
+    check_make(client.call, &(bulk_Order){.size = MIB});
     CHECK_EQUAL(get_stats()->fallbacks.count, 1);
     CHECK_EQUAL(get_stats()->fallbacks.items[0].kind, shunt_admin_Fallback_Kind_BULK);
     finish();

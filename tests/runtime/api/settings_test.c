@@ -200,7 +200,7 @@ static void a_server_says_why_it_cannot_run(void)
     CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 3, .worker_init = fail_second_init,
                                                    .worker_fini = count_fini, .hook_arg = &finis),
                               &made));
-    probe_register(made);
+    test_service_register(made);
     CHECK_OK(shunt_server_listen(made, "127.0.0.1:0"));
     CHECK_STATUS(shunt_server_run(made), SHUNT_NOT_FOUND);
     CHECK_TEXT(shunt_last_error(), "no disk for worker 1");
@@ -227,7 +227,7 @@ static void a_stop_before_the_run_is_not_lost(void)
     shunt_server *made;
 
     CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 2), &made));
-    probe_register(made);
+    test_service_register(made);
     CHECK_STATUS(
         probe_Second_register(made, &(probe_Second_handlers){.Name = ignore_request}, NULL),
         SHUNT_ALREADY_EXISTS);

@@ -87,7 +87,7 @@ static void frames_that_cannot_be_timed_yield_until_their_next_try(void)
     CHECK(carry(near, 5000) <= 3);
 }
 
-static void a_cold_first_lap_does_not_decide(void)
+static void a_cold_first_trial_does_not_decide(void)
 {
     carry(far, 8);
     carry(near, 50);
@@ -98,7 +98,7 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(the_faster_way_carries_nearly_all_and_follows_a_move),
-        TEST(a_cold_first_lap_does_not_decide),
+        TEST(a_cold_first_trial_does_not_decide),
         TEST(one_hold_up_does_not_cost_the_lead),
         TEST(time_with_nothing_asked_for_does_not_count),
         TEST(pieces_that_shared_their_time_do_not_count),

@@ -7,7 +7,7 @@
 #include "descriptors.h"
 #include "support/hostile.h"
 #include "support/raw.h"
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 #define CLIENT_SECRET "Qz7#kW2@pL9$vB4!"
 #define SERVER_SECRET "Jx5%nR8^tG3&hD6*"
@@ -70,7 +70,7 @@ static void junk_fails_the_connect(void)
 
 static void welcome(int fd)
 {
-    raw_greet(fd, RAW_WELCOME, 1);
+    raw_send_handshake(fd, RAW_WELCOME, 1);
     raw_expect_preamble(fd);
     raw_receive_next(fd, RAW_ASK, &frame);
 }
@@ -166,13 +166,13 @@ static void answer_with_forgeries(int fd)
 
 static void errors_notes_and_verdicts_forge_nothing(void)
 {
-    const wharf_Load *load;
+    const bulk_Load *load;
 
     capture_own_log();
     log_everything();
     client = client_open(raw_serve(answer_with_forgeries), SHUNT_CHANNEL_OPTIONS(.lanes = "tcp"));
     for (int i = 0; i < 2; i++) {
-        CHECK_STATUS(wharf_Wharf_Make(client.call, &(wharf_Order){0}, &load), SHUNT_ABORTED);
+        CHECK_STATUS(bulk_Service_Make(client.call, &(bulk_Order){0}, &load), SHUNT_ABORTED);
         CHECK_CONTAINS(shunt_call_error(client.call), FORGERY_ESCAPED);
         check_harmless(shunt_last_error());
     }

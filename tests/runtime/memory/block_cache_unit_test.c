@@ -44,7 +44,7 @@ static void what_is_kept_is_bounded(void)
     CHECK_EQUAL(count_kept(11 * MIB), 0);
 }
 
-static void a_forked_child_has_no_keeper_but_its_own(void)
+static void a_forked_child_counts_only_its_own_workers_as_users(void)
 {
     shunt_worker *inherited, *own;
     int status;
@@ -80,7 +80,7 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(a_block_is_reused_for_a_like_size_only),
         TEST(what_is_kept_is_bounded),
-        TEST(a_forked_child_has_no_keeper_but_its_own),
+        TEST(a_forked_child_counts_only_its_own_workers_as_users),
         TEST(a_large_messages_memory_is_kept_and_then_given_up),
     };
     return RUN_TESTS(argc, argv, tests, NULL);

@@ -9,14 +9,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 enum {
     NOBODY = 65534
 };
 
-static const wharf_Order plain = {.size = 300 * KIB, .seed = 1, .segments = 5};
-static const wharf_Order shared = {.size = 300 * KIB, .seed = 2, .memory = wharf_Memory_SHARED};
+static const bulk_Order plain = {.size = 300 * KIB, .seed = 1, .segments = 5};
+static const bulk_Order shared = {.size = 300 * KIB, .seed = 2, .memory = bulk_Memory_SHARED};
 
 /* How /proc/PID/maps names the file that this process has mapped at `address`. */
 static const char *file_at(const void *address)
@@ -40,18 +40,19 @@ static const char *file_at(const void *address)
 }
 
 /* Checks the way of a request and of a reply, and whether the server has mapped the former. */
-static void check_ways(const wharf_Order *order, const char *there, const char *back)
+static void check_ways(const bulk_Order *order, const char *there, const char *back)
 {
-    struct cargo cargo = cargo_new(order->memory, order->size, order->segments, order->seed);
+    struct test_buffer buffer =
+        test_buffer_new(order->memory, order->size, order->segments, order->seed);
 
     for (int i = 0; i < 3; i++) {
-        CHECK_TEXT(check_inspect(client.call, &(wharf_Load){.data = cargo.bulk})->way.data, there);
+        CHECK_TEXT(check_inspect(client.call, &(bulk_Load){.data = buffer.bulk})->way.data, there);
         CHECK_TEXT(shunt_bulk_get_path(&check_make(client.call, order)->data).way, back);
     }
-    if (order->memory == wharf_Memory_SHARED)
-        CHECK_EQUAL(process_mappings(server.pid, file_at(cargo.room)) > 0,
+    if (order->memory == bulk_Memory_SHARED)
+        CHECK_EQUAL(process_mappings(server.pid, file_at(buffer.room)) > 0,
                     strcmp(there, "shm_region") == 0);
-    cargo_free(&cargo);
+    test_buffer_free(&buffer);
 }
 
 /* Once for each end at most, however many transfers there have been. */
@@ -90,7 +91,7 @@ static void a_server_that_may_not_copy_falls_back_and_says_so(void)
     need_copying();
     capture_own_log();
     FOR_EACH_DELIVERY (delivery) {
-        wharf_begin_with(delivery, &(struct server_spec){.before_new = deny_copying}, NULL);
+        bulk_service_begin_with(delivery, &(struct server_spec){.before_new = deny_copying}, NULL);
         check_ways(&plain, "frames", "shm_copy");
         check_ways(&shared, "shm_region", "shm_region");
         check_said(server_log(&server), "process_vm_readv");
@@ -103,7 +104,7 @@ static void a_client_that_may_not_copy_falls_back_and_says_so(void)
 {
     need_copying();
     capture_own_log();
-    wharf_begin(SHUNT_DELIVER_BYTES);
+    bulk_service_begin(SHUNT_DELIVER_BYTES);
     deny_copying();
     check_ways(&plain, "shm_copy", "frames");
     check_ways(&shared, "shm_region", "shm_region");
@@ -115,16 +116,17 @@ static void a_client_that_may_not_copy_falls_back_and_says_so(void)
 /* One thread plays both ends, so they spin together however busy the machine is. */
 static void ends_that_spin_turn_to_the_ring_after_the_first_transfer(void)
 {
-    struct cargo cargo = cargo_new(plain.memory, plain.size, plain.segments, plain.seed);
-    wharf_Load load = {.data = cargo.bulk};
+    struct test_buffer buffer =
+        test_buffer_new(plain.memory, plain.size, plain.segments, plain.seed);
+    bulk_Load load = {.data = buffer.bulk};
     shunt_worker *worker;
     shunt_server *own;
 
     need_copying();
-    ledger_open();
+    shared_counts_open();
     CHECK_OK(shunt_worker_new(SHUNT_WORKER_OPTIONS(.wait = SHUNT_WAIT_SPIN), &worker));
     CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker), &own));
-    wharf_register(own, SHUNT_DELIVER_BYTES);
+    bulk_service_register(own, SHUNT_DELIVER_BYTES);
     CHECK_OK(shunt_server_listen(own, "shm://127.0.0.1:0"));
     client = client_open(shunt_server_address(own, 0), SHUNT_CHANNEL_OPTIONS(.worker = worker));
     linger(worker, 20 * SHUNT_MS);
@@ -135,11 +137,11 @@ static void ends_that_spin_turn_to_the_ring_after_the_first_transfer(void)
     CHECK_TEXT(check_inspect(client.call, &load)->way.data, "shm_copy");
 
     AWAIT(worker, strcmp(check_inspect(client.call, &load)->way.data, "frames") == 0);
-    check_inspect(client.call, &(wharf_Load){0}); /* frames would hold up such a call */
+    check_inspect(client.call, &(bulk_Load){0}); /* frames would hold up such a call */
     for (int i = 0; i < 20; i++)
         CHECK_TEXT(check_inspect(client.call, &load)->way.data, "shm_copy");
     AWAIT(worker, strcmp(check_inspect(client.call, &load)->way.data, "frames") == 0);
-    cargo_free(&cargo);
+    test_buffer_free(&buffer);
     client_close(&client);
     shunt_server_free(own);
     shunt_worker_free(worker);
@@ -147,11 +149,11 @@ static void ends_that_spin_turn_to_the_ring_after_the_first_transfer(void)
 
 static void a_process_may_share_with_nobody(void)
 {
-    const wharf_Receipt *receipt;
+    const bulk_Summary *summary;
 
     need_copying();
     capture_own_log();
-    server = wharf_start(SHUNT_DELIVER_SIZES, NULL);
+    server = bulk_service_start(SHUNT_DELIVER_SIZES, NULL);
     setenv("SHUNT_SHARE_MEMORY", "nobody", 1);
     client = client_open(server.address, NULL);
     check_ways(&plain, "frames", "shm_copy");
@@ -159,10 +161,10 @@ static void a_process_may_share_with_nobody(void)
     check_said(own_log(), "SHUNT_SHARE_MEMORY");
     check_said(client_explain(&client), "SHUNT_SHARE_MEMORY");
 
-    struct cargo cargo = cargo_new(shared.memory, shared.size, 0, 0);
-    CHECK_OK(wharf_Wharf_View(client.call, &(wharf_Load){.data = cargo.bulk}, &receipt));
-    CHECK_CONTAINS(receipt->refusal.data, "SHUNT_SHARE_MEMORY");
-    cargo_free(&cargo);
+    struct test_buffer buffer = test_buffer_new(shared.memory, shared.size, 0, 0);
+    CHECK_OK(bulk_Service_View(client.call, &(bulk_Load){.data = buffer.bulk}, &summary));
+    CHECK_CONTAINS(summary->refusal.data, "SHUNT_SHARE_MEMORY");
+    test_buffer_free(&buffer);
     finish();
 }
 
@@ -178,7 +180,8 @@ static void begin_with_another_user(void)
         test_skip("only root can run a server as another user");
     need_copying();
     capture_own_log();
-    wharf_begin_with(SHUNT_DELIVER_SIZES, &(struct server_spec){.before_new = become_nobody}, NULL);
+    bulk_service_begin_with(SHUNT_DELIVER_SIZES, &(struct server_spec){.before_new = become_nobody},
+                            NULL);
 }
 
 static void another_user_gets_only_copies(void)
@@ -213,12 +216,12 @@ static void a_region_is_read_only_to_its_peer(void)
     size_t page = (size_t)getpagesize();
     const void *view;
 
-    wharf_begin(SHUNT_DELIVER_SIZES);
+    bulk_service_begin(SHUNT_DELIVER_SIZES);
     CHECK_OK(shunt_bulk_map(&check_make(client.call, &shared)->data, &view));
 
     void *start = (void *)((uintptr_t)view / page * page);
     CHECK(mprotect(start, page, PROT_READ | PROT_WRITE) != 0 && errno == EACCES);
-    CHECK(is_woven(view, shared.size, shared.seed));
+    CHECK(has_pattern(view, shared.size, shared.seed));
     finish();
 }
 
@@ -226,18 +229,18 @@ static void a_peer_drops_a_region_that_is_freed_or_released(void)
 {
     char file[64];
 
-    wharf_begin(SHUNT_DELIVER_BYTES);
+    bulk_service_begin(SHUNT_DELIVER_BYTES);
     for (uint64_t i = 0; i < 4; i++) { /* the addresses are likely to repeat */
-        struct cargo cargo = cargo_new(shared.memory, shared.size, 0, i);
+        struct test_buffer buffer = test_buffer_new(shared.memory, shared.size, 0, i);
 
-        snprintf(file, sizeof file, "%s", file_at(cargo.room));
+        snprintf(file, sizeof file, "%s", file_at(buffer.room));
         for (int turn = 0; turn < 2; turn++) {
-            check_inspect(client.call, &(wharf_Load){.data = cargo.bulk});
+            check_inspect(client.call, &(bulk_Load){.data = buffer.bulk});
             CHECK(process_mappings(server.pid, file) > 0);
             if (turn == 0)
-                shunt_mem_release(cargo.bulk.data);
+                shunt_mem_release(buffer.bulk.data);
             else
-                cargo_free(&cargo);
+                test_buffer_free(&buffer);
             AWAIT(client.worker, process_mappings(server.pid, file) == 0);
         }
     }
@@ -256,9 +259,9 @@ static void an_allocation_is_aligned_zeroed_and_not_inherited(void)
     CHECK(zeros && (uintptr_t)data % page == 0 && memcmp(data, zeros, size) == 0);
     CHECK_EQUAL(process_descriptors(getpid()), descriptors + 1);
     CHECK(shunt_mem_device(data) == SHUNT_HOST && shunt_mem_device(zeros) == SHUNT_HOST);
-    weave(zeros, size, 1);
+    fill_pattern(zeros, size, 1);
     CHECK_OK(shunt_mem_copy(data, zeros, size));
-    CHECK(is_woven(data, size, 1));
+    CHECK(has_pattern(data, size, 1));
 
     pid_t pid = fork();
     if (pid == 0)

@@ -1,4 +1,4 @@
-/* A process that exits while Shunt's threads run. Each scene is a child, which must exit with 0. */
+/* A process that exits while Shunt's threads run. Each case is a child that must exit with 0. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -13,7 +13,7 @@ static atomic_bool is_closing;
 static shunt_server *own_server;
 static pthread_t server_thread;
 
-static void check_exits_well(void (*scene)(void))
+static void check_exits_well(void (*scenario)(void))
 {
     int status = -1;
 
@@ -21,7 +21,7 @@ static void check_exits_well(void (*scene)(void))
     pid_t child = fork();
     if (child == 0) {
         alarm(60);
-        scene();
+        scenario();
         exit(EXIT_SUCCESS);
     }
     CHECK_EQUAL(waitpid(child, &status, 0), child);
@@ -74,15 +74,15 @@ static void *run_own_server(void *unused)
 static void serve_on_a_thread(const shunt_server_options *options)
 {
     CHECK_OK(shunt_server_new(options, &own_server));
-    probe_register(own_server);
+    test_service_register(own_server);
     CHECK_OK(shunt_server_listen(own_server, "127.0.0.1:0"));
     CHECK_EQUAL(pthread_create(&server_thread, NULL, run_own_server, NULL), 0);
 }
 
-static void with_server(void (*scene)(void))
+static void with_server(void (*scenario)(void))
 {
     server = server_start(NULL);
-    check_exits_well(scene);
+    check_exits_well(scenario);
     server_stop(&server);
 }
 

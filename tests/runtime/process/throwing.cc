@@ -11,7 +11,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "probe.shunt.h"
+#include "test_service.shunt.h"
 
 namespace
 {

@@ -1,6 +1,6 @@
 /*
- * A warm shm call allocates nothing, takes no lock, and makes no system call but the periodic look
- * at descriptors. The linker counts the first two; seccomp kills either end for any other call.
+ * A warm shm call allocates nothing, takes no lock, and makes no system call but the periodic poll
+ * of descriptors. The linker counts the first two; seccomp kills either end for any other call.
  */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -21,13 +21,13 @@ enum {
     SERVER = 1
 };
 
-struct tally {
+struct counts {
     _Atomic uint64_t allocations, locks, looks, calls;
     _Atomic shunt_time elapsed;
 };
 
-static struct tally *tallies; /* shared */
-static struct tally *own;     /* once counting has begun */
+static struct counts *all_counts; /* shared */
+static struct counts *own;        /* once counting has begun */
 
 void *__real_malloc(size_t size);
 void *__wrap_malloc(size_t size);
@@ -93,7 +93,7 @@ static void begin_counting(size_t end)
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
         test_fail(__FILE__, __LINE__, "seccomp is not available");
-    own = &tallies[end];
+    own = &all_counts[end];
 }
 
 static void echo(shunt_request *rq, const probe_Order *order, void *state)
@@ -164,9 +164,9 @@ static _Noreturn void run_client(size_t size)
     shunt_time start = shunt_now();
     make_calls(starter, CALLS);
     own->elapsed = shunt_now() - start;
-    tallies[SERVER + 1].looks = tallies[SERVER].looks;
-    tallies[SERVER + 1].allocations = tallies[SERVER].allocations;
-    tallies[SERVER + 1].locks = tallies[SERVER].locks;
+    all_counts[SERVER + 1].looks = all_counts[SERVER].looks;
+    all_counts[SERVER + 1].allocations = all_counts[SERVER].allocations;
+    all_counts[SERVER + 1].locks = all_counts[SERVER].locks;
     syscall(SYS_exit_group, EXIT_SUCCESS);
     abort();
 }
@@ -178,9 +178,9 @@ static void check_calls_of(size_t size)
 
     if (sched_getaffinity(0, sizeof cpus, &cpus) != 0 || CPU_COUNT(&cpus) < 2)
         test_skip("two spinning processes need two CPUs");
-    tallies =
-        mmap(NULL, 3 * sizeof *tallies, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    CHECK(tallies != MAP_FAILED);
+    all_counts = mmap(NULL, 3 * sizeof *all_counts, PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(all_counts != MAP_FAILED);
     server = server_start(&(struct server_spec){"shm://127.0.0.1:0",
                                                 SHUNT_SERVER_OPTIONS(.wait = SHUNT_WAIT_SPIN),
                                                 .before_run = add_echo});
@@ -190,11 +190,12 @@ static void check_calls_of(size_t size)
         run_client(size);
     CHECK(waitpid(pid, &status, 0) == pid && status == 0);
     server_kill(&server);
-    CHECK_EQUAL(tallies[SERVER].calls, CALLS);
+    CHECK_EQUAL(all_counts[SERVER].calls, CALLS);
     for (size_t end = CLIENT; end <= SERVER + 1; end += 2) { /* the server's, as the client left */
-        CHECK_EQUAL(tallies[end].allocations, 0);
-        CHECK_EQUAL(tallies[end].locks, 0);
-        CHECK(tallies[end].looks <= 100 + (uint64_t)(tallies[CLIENT].elapsed / (10 * SHUNT_US)));
+        CHECK_EQUAL(all_counts[end].allocations, 0);
+        CHECK_EQUAL(all_counts[end].locks, 0);
+        CHECK(all_counts[end].looks <=
+              100 + (uint64_t)(all_counts[CLIENT].elapsed / (10 * SHUNT_US)));
     }
 }
 

@@ -7,7 +7,7 @@
 
 #include "support/hostile.h"
 #include "support/raw.h"
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 #define HOUR (3600 * SHUNT_SECOND)
 
@@ -252,7 +252,7 @@ static int send_message_slowly(size_t step)
 /* Leaves the reply in `frame`. */
 static void send_bulk_slowly(size_t step)
 {
-    int fd = raw_open(server.address, "wharf.Wharf/Inspect", 0);
+    int fd = raw_open(server.address, "bulk.Service/Inspect", 0);
 
     frame = (struct raw_frame){.type = RAW_CALL};
     raw_add_bulk(&frame, LARGE);
@@ -270,7 +270,7 @@ static void send_bulk_slowly(size_t step)
 
 static void begin_impatient(shunt_time stall_timeout)
 {
-    wharf_begin_with(
+    bulk_service_begin_with(
         SHUNT_DELIVER_BYTES,
         &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.stall_timeout = stall_timeout)},
         NULL);
@@ -383,7 +383,7 @@ static void idle_streams_keep_no_decoded_message(void)
     finish_within(24 * MIB);
 }
 
-/* The first echo fills the window, so the handler pauses with the second message in hand. */
+/* The first echo fills the window, so the handler pauses with the second message decoded. */
 static shunt_call *open_paused_chat(const struct client *owner)
 {
     const probe_Order filler = {.data = pattern_new(0, 64 * KIB)}, order = swollen_order();

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "support/raw.h"
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
 #define VERSIONS "0100 0800 0100000000000000  0200 0800 ???????????????? "
 #define LIMITS "0300 0800 9600000000000000  0400 0800 0000040000000000 "
@@ -106,15 +106,36 @@ static const char *const bulk[] = {
     NULL,
 };
 
+/* The name that the recording holds. */
+#define RECORDED_BULK_METHOD "wharf.Wharf/EchoBlind"
+
+static shunt_method recorded_method;
+
+static void echo_blind(shunt_request *rq, const bulk_Blind *request, void *state)
+{
+    (void)state;
+    shunt_stub_reply(rq, &recorded_method, request);
+}
+
+static void serve_recorded_method(shunt_server *serving)
+{
+    static const shunt_method *const methods[] = {&recorded_method};
+    static const shunt_fn handlers[] = {(shunt_fn)echo_blind};
+
+    recorded_method = bulk_Service_EchoBlind_method;
+    recorded_method.name = RECORDED_BULK_METHOD;
+    CHECK_OK(shunt_stub_register(serving, methods, handlers, 1, NULL));
+}
+
 static void make_bulk_call(void)
 {
-    shunt_method method = wharf_Wharf_Echo_method;
+    shunt_method method = bulk_Service_Echo_method;
     const void *reply;
 
-    method.name = "wharf.Wharf/EchoBlind";
+    method.name = RECORDED_BULK_METHOD;
     CHECK_OK(shunt_stub_call(client.call, &method,
-                             &(wharf_Load){.data = shunt_bulk_of(&HUNDRED[1], 100)}, &reply));
-    CHECK(memcmp(((const wharf_Load *)reply)->data.data, &HUNDRED[1], 100) == 0);
+                             &(bulk_Load){.data = shunt_bulk_of(&HUNDRED[1], 100)}, &reply));
+    CHECK(memcmp(((const bulk_Load *)reply)->data.data, &HUNDRED[1], 100) == 0);
 }
 
 /* ---- Playing ---- */
@@ -206,7 +227,7 @@ static void play(int fd, char own_side, const char *const *conversation)
 
 static void play_client(const char *const *conversation)
 {
-    server = wharf_start(SHUNT_DELIVER_BYTES, NULL);
+    server = server_start(&(struct server_spec){.before_run = serve_recorded_method});
 
     int fd = raw_connect(server.address);
     play(fd, '>', conversation);

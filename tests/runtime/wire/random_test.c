@@ -93,7 +93,7 @@ static _Noreturn void serve_random_frames(int listener)
         seed_with(seed);
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         recv(fd, ignored, sizeof ignored, 0);
-        raw_greet(fd, RAW_WELCOME, 1);
+        raw_send_handshake(fd, RAW_WELCOME, 1);
         raw_send(fd, &(struct raw_frame){.type = RAW_ACCEPT});
         recv(fd, ignored, sizeof ignored, 0);
         for (int i = 0; i < 12; i++) {

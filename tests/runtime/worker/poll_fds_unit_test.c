@@ -1,4 +1,5 @@
-/* When a worker next looks at its descriptors. Each round here is made to look, and to cool. */
+/* When a worker next polls its descriptors. Each round here is made to poll them, and to check for
+ * idle pollers. */
 #include <sys/eventfd.h>
 
 #include "support/harness.h"
@@ -38,7 +39,7 @@ static uint64_t interval_after(unsigned frames_in_round)
     return (worker->poll_fds_at - worker->scheduler.now_read_at) / cpu_ticks_per_us();
 }
 
-static void only_dense_traffic_spaces_looks_out_and_only_while_they_find_nothing(void)
+static void only_dense_traffic_spaces_polls_out_and_only_while_they_find_nothing(void)
 {
     shunt_poller poller = {.poll = poll_frames, .arm = refuse_to_arm};
     shunt_watch watch = {.fd = eventfd(1, EFD_CLOEXEC), .ready = ignore_event};
@@ -64,7 +65,7 @@ static void only_dense_traffic_spaces_looks_out_and_only_while_they_find_nothing
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
-        TEST(only_dense_traffic_spaces_looks_out_and_only_while_they_find_nothing),
+        TEST(only_dense_traffic_spaces_polls_out_and_only_while_they_find_nothing),
     };
     return RUN_TESTS(argc, argv, tests, NULL);
 }

@@ -8,28 +8,29 @@
 #include <unistd.h>
 
 #include "support/namespaces.h"
-#include "support/services/wharf.h"
+#include "support/services/bulk_service.h"
 
-static const wharf_Order plain = {.size = 300 * KIB, .seed = 1, .segments = 5};
-static const wharf_Order shared = {.size = 300 * KIB, .seed = 2, .memory = wharf_Memory_SHARED};
+static const bulk_Order plain = {.size = 300 * KIB, .seed = 1, .segments = 5};
+static const bulk_Order shared = {.size = 300 * KIB, .seed = 2, .memory = bulk_Memory_SHARED};
 
 static void start(void (*before_new)(void))
 {
     static char address[200];
 
     snprintf(address, sizeof address, "shm://unix:%s/socket", test_folder());
-    server = wharf_start(SHUNT_DELIVER_SIZES,
-                         &(struct server_spec){.address = address, .before_new = before_new});
+    server = bulk_service_start(
+        SHUNT_DELIVER_SIZES, &(struct server_spec){.address = address, .before_new = before_new});
 }
 
 /* The bytes are checked too. */
-static void check_ways(const wharf_Order *order, const char *there, const char *back)
+static void check_ways(const bulk_Order *order, const char *there, const char *back)
 {
-    struct cargo cargo = cargo_new(order->memory, order->size, order->segments, order->seed);
+    struct test_buffer buffer =
+        test_buffer_new(order->memory, order->size, order->segments, order->seed);
 
-    CHECK_TEXT(check_inspect(client.call, &(wharf_Load){.data = cargo.bulk})->way.data, there);
+    CHECK_TEXT(check_inspect(client.call, &(bulk_Load){.data = buffer.bulk})->way.data, there);
     CHECK_TEXT(shunt_bulk_get_path(&check_make(client.call, order)->data).way, back);
-    cargo_free(&cargo);
+    test_buffer_free(&buffer);
 }
 
 static void check_only_copies(void)

@@ -138,7 +138,7 @@ static void records_may_be_cut_at_any_two_bytes(void)
     finish();
 }
 
-/* Offers the next bytes as segments of random sizes, from a copy that is spoilt at once. */
+/* Offers the next bytes as segments of random sizes, from a copy that is poisoned at once. */
 static size_t send_some(shunt_bytes whole, size_t at, uint64_t *seed)
 {
     static uint8_t copy[600000];

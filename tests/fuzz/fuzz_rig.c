@@ -1,0 +1,193 @@
+#include "fuzz/fuzz_rig.h"
+
+#include <errno.h>
+#include <poll.h>
+
+#include "worker/worker.h"
+
+#define ADDRESS "unix:@fuzz" /* wire.c opens no socket for it */
+
+enum {
+    STEPS_MAX = 200,
+    ROUNDS_MAX = 2000,
+    DESCRIPTORS_WATCHED = 64
+};
+
+bool fuzz_rig_is_honest;
+
+static shunt_time now;
+static shunt_worker *worker;
+static shunt_server *server;
+static bool is_draining;
+
+shunt_time __wrap_shunt_now(void);
+int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length);
+
+shunt_time __wrap_shunt_now(void)
+{
+    return now;
+}
+
+/* A forged offer can name a socket. None is ever reached. */
+int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length)
+{
+    (void)fd, (void)address, (void)length;
+    errno = ECONNREFUSED;
+    return -1;
+}
+
+static void check_log_line(shunt_log_level level, const char *text, void *arg)
+{
+    require_harmless(text);
+    if (arg)
+        fprintf(stderr, "log %d: %s\n", level, text);
+}
+
+static void set_up(void)
+{
+    setenv("SHUNT_SHM_RING", "16K", true);
+    setenv("SHUNT_BULK_WINDOW", "64K", true);
+    shunt_log_set_level(SHUNT_LOG_DEBUG);
+    shunt_log_set_handler(check_log_line, getenv("FUZZ_VERBOSE"));
+    loads_prepare();
+}
+
+static int count_descriptors(void)
+{
+    struct pollfd all[DESCRIPTORS_WATCHED];
+    int count = 0;
+
+    for (int fd = 0; fd < DESCRIPTORS_WATCHED; fd++)
+        all[fd] = (struct pollfd){.fd = fd};
+    while (poll(all, DESCRIPTORS_WATCHED, 0) < 0)
+        REQUIRE(errno == EINTR);
+    for (int fd = 0; fd < DESCRIPTORS_WATCHED; fd++)
+        count += !(all[fd].revents & POLLNVAL);
+    return count;
+}
+
+/* Every round polls descriptors and timers, so that the real time decides nothing. */
+static bool run_round(bool passes_all)
+{
+    bool has_moved = wire_pump(passes_all);
+
+    worker->poll_fds_at = 0;
+    return shunt_worker_progress(worker) > 0 || has_moved;
+}
+
+/* While the clock stands still, work must come to an end. */
+static void settle(bool passes_all)
+{
+    for (unsigned rounds = 0; run_round(passes_all); rounds++)
+        REQUIRE(rounds < ROUNDS_MAX);
+}
+
+static void wait_for(shunt_time duration)
+{
+    shunt_worker_arm(worker);
+    now += duration;
+    settle(false);
+}
+
+static void take_step(shunt_bytes *script)
+{
+    unsigned byte = take_byte(script);
+    enum step step = byte / 2 % STEP_COUNT;
+    enum direction direction = byte % 2;
+
+    if (step == STEP_RUN) {
+        settle(true);
+    } else if (step == STEP_WAIT) {
+        wait_for((shunt_time)1 << take_byte(script) % 38);
+    } else if (step == STEP_REWRITE) {
+        ring_rewrite(direction, script);
+    } else if (step == STEP_START) {
+        client_start(script);
+    } else if (step == STEP_CLIENT) {
+        client_step(script);
+    } else if (step == STEP_SERVER) {
+        server_step(script);
+    } else if (step == STEP_DRAIN) {
+        is_draining = true;
+        shunt_server_drain(server, SHUNT_SECOND);
+    } else {
+        wire_step(step, direction, script);
+    }
+    if (step == STEP_PASS)
+        run_round(false);
+}
+
+static shunt_channel *open_channel(const char *lanes)
+{
+    shunt_channel *channel;
+
+    REQUIRE(shunt_channel_new(ADDRESS,
+                              SHUNT_CHANNEL_OPTIONS(.worker = worker, .lanes = lanes,
+                                                    .max_message = FUZZ_RIG_MAX_MESSAGE,
+                                                    .stream_window = 1 << 16, .max_bulk = 1 << 20),
+                              &channel) == SHUNT_OK);
+    client_open(channel);
+    return channel;
+}
+
+static void open_server(const char *lanes)
+{
+    REQUIRE(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker, .lanes = lanes,
+                                                  .max_calls_per_connection = FUZZ_RIG_CALLS - 1,
+                                                  .max_buffered = 1 << 16, .max_bulk = 1 << 18,
+                                                  .bulk_budget = 1 << 18),
+                             &server) == SHUNT_OK);
+    server_register(server);
+    REQUIRE(shunt_server_listen(server, ADDRESS) == SHUNT_OK);
+    is_draining = false;
+}
+
+/* Whatever the last client did, the server must serve the next one. */
+static void check_next_client(void)
+{
+    ring_clear();
+    server_answer_all();
+    wire_resume();
+    settle(true);
+    server_answer_all();
+    open_channel("tcp");
+    fuzz_rig_is_honest = true;
+    client_start_proof();
+    settle(true);
+    client_close();
+}
+
+void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script)
+{
+    const char *lanes = lane_kind >= LANE_KIND_UPGRADE ? "shm,tcp" : "tcp";
+
+    if (!now)
+        set_up();
+    now = 1000 * SHUNT_SECOND;
+    fuzz_rig_is_honest = true;
+
+    int descriptors = count_descriptors();
+    REQUIRE(shunt_worker_new(NULL, &worker) == SHUNT_OK);
+    wire_install(worker, lane_kind);
+    open_server(lanes);
+
+    shunt_channel *channel = open_channel(lanes);
+    settle(has_hello);
+    REQUIRE(!has_hello || shunt_channel_get_state(channel) == SHUNT_CHANNEL_READY);
+    REQUIRE(!has_hello || lane_kind != LANE_KIND_SHM ||
+            strcmp(shunt_channel_lane(channel), "shm") == 0);
+    for (unsigned steps = 0; script.size > 0 && steps < STEPS_MAX; steps++)
+        take_step(&script);
+    settle(true);
+    client_close();
+    if (!is_draining)
+        check_next_client();
+    shunt_server_free(server);
+    server_answer_all();
+    shunt_worker_free(worker);
+    wire_clear();
+    ring_clear();
+    server_check_done();
+    loads_check_done();
+    REQUIRE(count_descriptors() == descriptors);
+}
