@@ -29,8 +29,8 @@ def literals(*files: str) -> List[bytes]:
 def idl() -> Made:
     cases = [text for text in literals("tests/compiler/*_test.c") if b";" in text]
     heads = [b"", b'syntax = "proto3";\n', b'edition = "2023";\n']
-    words = [word for text in literals("compiler/parser.y", "compiler/options.c",
-                                       "compiler/features.c", "compiler/tree.c")
+    words = [word for text in literals("compiler/parse/parser.y", "compiler/check/options.c",
+                                       "compiler/check/features.c", "compiler/parse/tree.c")
              for word in re.findall(rb"[\w.]{3,}", text)]
     return (read("[!b]*/**/*.proto") + [head + case for case in cases for head in heads]
             + [b'import public "other.proto"; message A { optional B b = 1; }\fmessage B {}'],
@@ -39,7 +39,7 @@ def idl() -> Made:
 
 
 def address() -> Made:
-    texts = [text for text in literals("tests/runtime/*/*.c")
+    texts = [text for text in literals("tests/runtime/*/*.c", "tests/transports/*/*.c")
              if b":" in text and len(text) < 80]
     return (texts + find(rb"`([^` ]*:[^` ]*)`", "docs/*.md"),
             [text for text in literals("runtime/wireup/address.c") if len(text) < 12])
