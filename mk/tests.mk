@@ -45,7 +45,12 @@ $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(LIBRA
 $(BUILD)/tests/runtime/rpc/fast_path_unit_test: private PART_LIBS += \
 	$(foreach name,malloc calloc realloc pthread_mutex_lock epoll_wait,-Wl,--wrap=$(name))
 
-TEST_PROGRAMS += $(UNIT_TESTS) $(RUNTIME_TESTS) $(CONFORMANCE_TESTS)
+# This one has nothing to check on the built-in lanes, so `make test` only builds it for those.
+PLAINTEXT_TEST := $(BUILD)/tests/conformance/plaintext_test
+test-programs: $(if $(TESTS),,$(PLAINTEXT_TEST))
+
+TEST_PROGRAMS += $(UNIT_TESTS) $(RUNTIME_TESTS) \
+	$(filter-out $(if $(CONFORMANCE_LANES),,$(PLAINTEXT_TEST)),$(CONFORMANCE_TESTS))
 GENERATED_HEADERS += $(SUPPORT_HEADER)
 TIDY_FLAGS += $(TEST_FLAGS)
 

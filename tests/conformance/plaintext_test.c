@@ -16,8 +16,6 @@ static void start(void (*before_new)(void))
 {
     char lanes[64];
 
-    if (strstr("shm tcp unix", test_variant()))
-        test_skip("this lane keeps its TLS, or stays on the host");
     snprintf(lanes, sizeof lanes, "%s,tcp", test_variant());
     setenv("SHUNT_LANES", lanes, 1);
     use_tls();
@@ -107,6 +105,12 @@ static void an_option_consents_unless_encryption_is_required(void)
     server_stop(&server);
 }
 
+static void skip_all(void)
+{
+    test_skip("the built-in lanes keep their TLS or stay on the host; name another in "
+              "CONFORMANCE_LANES");
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -116,6 +120,12 @@ int main(int argc, char **argv)
         TEST(both_ends_consent_and_each_warns_once),
         TEST(an_option_consents_unless_encryption_is_required),
     };
+    static const struct test none[] = {{"plaintext_lanes", skip_all}};
+    const char *lanes[CONFORMANCE_LANES_MAX + 1] = {0};
+    size_t count = 0;
 
-    return RUN_TESTS(argc, argv, tests, conformance_lanes());
+    for (const char *const *lane = conformance_lanes(); *lane; lane++)
+        if (!strstr("shm tcp unix", *lane))
+            lanes[count++] = *lane;
+    return count > 0 ? RUN_TESTS(argc, argv, tests, lanes) : RUN_TESTS(1, argv, none, NULL);
 }

@@ -17,7 +17,7 @@ static char own_log_path[100];
 
 const char *const *conformance_lanes(void)
 {
-    static const char *lanes[9] = {"shm", "tcp", "unix"};
+    static const char *lanes[CONFORMANCE_LANES_MAX + 1] = {"shm", "tcp", "unix"};
     static char names[200];
     const char *chosen = getenv("CONFORMANCE_LANES");
     size_t count = 0;
@@ -26,7 +26,7 @@ const char *const *conformance_lanes(void)
     if (!chosen)
         return lanes;
     snprintf(names, sizeof names, "%s", chosen);
-    for (char *name = strtok_r(names, ",", &rest); name && count < 8;
+    for (char *name = strtok_r(names, ",", &rest); name && count < CONFORMANCE_LANES_MAX;
          name = strtok_r(NULL, ",", &rest))
         lanes[count++] = name;
     lanes[count] = NULL;

@@ -14,6 +14,8 @@
  */
 const char *const *conformance_lanes(void);
 
+#define CONFORMANCE_LANES_MAX 8
+
 /* A new address to listen on that demands the variant's lane. Without a variant, any lane will do.
  */
 const char *lane_address(void);
