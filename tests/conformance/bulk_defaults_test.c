@@ -102,7 +102,7 @@ static void write_from_scratch(shunt_request *rq, void *arg)
 
     for (; order->count > 0; order->count--) {
         bulk_Load load = load_scratch(order->size, order->count, halves);
-        shunt_status status = bulk_Service_Pour_write(rq, &load);
+        shunt_status status = bulk_Service_Download_write(rq, &load);
 
         poison(scratch, order->size);
         if (status == SHUNT_WOULD_BLOCK)
@@ -112,7 +112,7 @@ static void write_from_scratch(shunt_request *rq, void *arg)
     shunt_request_finish(rq);
 }
 
-static void pour(shunt_request *rq, const bulk_Order *order, void *state)
+static void download(shunt_request *rq, const bulk_Order *order, void *state)
 {
     bulk_Order *rest = malloc(sizeof *rest);
 
@@ -131,15 +131,15 @@ static void echo_by_address(shunt_request *rq, const bulk_Load *load, void *arg)
         return;
     }
     CHECK(is_right(load, load->data.size));
-    bulk_Service_Bounce_write(
+    bulk_Service_EchoStream_write(
         rq,
         &(bulk_Load){.data = shunt_bulk_of(load->data.data, load->data.size), .seed = load->seed});
 }
 
-static void bounce(shunt_request *rq, void *state)
+static void echo_stream(shunt_request *rq, void *state)
 {
     (void)state;
-    bulk_Service_Bounce_on_message(rq, echo_by_address, NULL);
+    bulk_Service_EchoStream_on_message(rq, echo_by_address, NULL);
 }
 
 static void count_right(shunt_request *rq, const bulk_Load *load, void *count)
@@ -148,14 +148,14 @@ static void count_right(shunt_request *rq, const bulk_Load *load, void *count)
         *(uint64_t *)count += is_right(load, load->data.size);
         return;
     }
-    bulk_Service_Gather_reply(rq, &(bulk_Summary){.count = *(uint64_t *)count});
+    bulk_Service_Upload_reply(rq, &(bulk_Summary){.count = *(uint64_t *)count});
     free(count);
 }
 
-static void gather(shunt_request *rq, void *state)
+static void upload(shunt_request *rq, void *state)
 {
     (void)state;
-    bulk_Service_Gather_on_message(rq, count_right, calloc(1, sizeof(uint64_t)));
+    bulk_Service_Upload_on_message(rq, count_right, calloc(1, sizeof(uint64_t)));
 }
 
 static void echo(shunt_request *rq, const bulk_Load *load, void *state)
@@ -183,9 +183,9 @@ static void mirror(shunt_request *rq, const bulk_Load *load, void *state)
 static void add_handlers(shunt_server *serving)
 {
     bulk_Service_handlers handlers = {.Make = make,
-                                      .Pour = pour,
-                                      .Bounce = bounce,
-                                      .Gather = gather,
+                                      .Download = download,
+                                      .EchoStream = echo_stream,
+                                      .Upload = upload,
                                       .Echo = echo,
                                       .Inspect = inspect,
                                       .Mirror = mirror};
@@ -295,13 +295,13 @@ static void a_handler_may_reuse_the_memory_of_a_streams_message(void)
 
     begin_plainly(NULL, NULL);
     FOR_EACH_SIZE (size) {
-        CHECK_OK(bulk_Service_Pour_open(client.call,
-                                        &(bulk_Order){.size = size, .count = STREAM_LENGTH}));
+        CHECK_OK(bulk_Service_Download_open(client.call,
+                                            &(bulk_Order){.size = size, .count = STREAM_LENGTH}));
         for (uint64_t seed = STREAM_LENGTH; seed > 0; seed--) {
-            CHECK_OK(bulk_Service_Pour_recv(client.call, &load));
+            CHECK_OK(bulk_Service_Download_recv(client.call, &load));
             CHECK(load->seed == seed && is_right(load, size));
         }
-        CHECK_STATUS(bulk_Service_Pour_recv(client.call, &load), SHUNT_END_OF_STREAM);
+        CHECK_STATUS(bulk_Service_Download_recv(client.call, &load), SHUNT_END_OF_STREAM);
     }
     finish();
 }
@@ -324,10 +324,10 @@ static void a_client_may_reuse_the_memory_of_a_streams_message(void)
 
     begin_plainly(NULL, NULL);
     FOR_EACH_SIZE (size) {
-        CHECK_OK(bulk_Service_Gather_open(client.call));
+        CHECK_OK(bulk_Service_Upload_open(client.call));
         for (uint64_t seed = 0; seed < STREAM_LENGTH; seed++)
-            CHECK_OK(send_from_scratch(&bulk_Service_Gather_method, size, seed));
-        CHECK_OK(bulk_Service_Gather_finish(client.call, &summary));
+            CHECK_OK(send_from_scratch(&bulk_Service_Upload_method, size, seed));
+        CHECK_OK(bulk_Service_Upload_finish(client.call, &summary));
         CHECK_EQUAL(summary->count, STREAM_LENGTH);
     }
     finish();
@@ -356,18 +356,18 @@ static void received_bytes_may_be_sent_on_by_their_address(void)
     const bulk_Load *back;
 
     begin_plainly(NULL, NULL);
-    CHECK_OK(bulk_Service_Bounce_open(client.call));
+    CHECK_OK(bulk_Service_EchoStream_open(client.call));
     FOR_EACH_SIZE (size) {
         for (uint64_t seed = 0; seed < 2; seed++)
-            CHECK_OK(send_from_scratch(&bulk_Service_Bounce_method, size, seed));
+            CHECK_OK(send_from_scratch(&bulk_Service_EchoStream_method, size, seed));
         linger(client.worker, 5 * SHUNT_MS);
         for (uint64_t seed = 0; seed < 2; seed++) {
-            CHECK_OK(bulk_Service_Bounce_recv(client.call, &back));
+            CHECK_OK(bulk_Service_EchoStream_recv(client.call, &back));
             CHECK(back->seed == seed && is_right(back, size));
         }
     }
     shunt_call_close_send(client.call);
-    CHECK_STATUS(bulk_Service_Bounce_recv(client.call, &back), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(bulk_Service_EchoStream_recv(client.call, &back), SHUNT_END_OF_STREAM);
     finish();
 }
 
@@ -389,7 +389,7 @@ static void a_view_outlasts_the_message_that_its_value_rode_in(void)
 
     begin_plainly(NULL, NULL);
     shunt_call_set_delivery(client.call, SHUNT_DELIVER_SIZES);
-    CHECK_OK(bulk_Service_Pour_start(
+    CHECK_OK(bulk_Service_Download_start(
         client.call, &(bulk_Order){.size = 1000, .count = STREAM_LENGTH}, map_value, NULL, &seen));
     CHECK_OK(shunt_call_wait(client.call));
     AWAIT(client.worker, seen == STREAM_LENGTH);
@@ -418,8 +418,8 @@ static void a_copy_past_the_senders_limit_fails_its_call(void)
         if (size <= limit)
             continue;
         check_names_on_done(bulk_Service_Make(client.call, &order, &load), "SHUNT_MAX_BULK");
-        CHECK_OK(bulk_Service_Pour_open(client.call, &order));
-        check_names_on_done(bulk_Service_Pour_recv(client.call, &load), "SHUNT_MAX_BULK");
+        CHECK_OK(bulk_Service_Download_open(client.call, &order));
+        check_names_on_done(bulk_Service_Download_recv(client.call, &load), "SHUNT_MAX_BULK");
     }
     finish();
 }
@@ -429,13 +429,13 @@ static void a_clients_stream_does_not_end_well_without_a_message(void)
     const bulk_Summary *summary;
 
     begin_plainly(NULL, SHUNT_CHANNEL_OPTIONS(.max_bulk = 10000));
-    CHECK_OK(bulk_Service_Gather_open(client.call));
-    CHECK_OK(send_from_scratch(&bulk_Service_Gather_method, 10000, 0));
-    CHECK_STATUS(send_from_scratch(&bulk_Service_Gather_method, 10001, 0),
+    CHECK_OK(bulk_Service_Upload_open(client.call));
+    CHECK_OK(send_from_scratch(&bulk_Service_Upload_method, 10000, 0));
+    CHECK_STATUS(send_from_scratch(&bulk_Service_Upload_method, 10001, 0),
                  SHUNT_RESOURCE_EXHAUSTED);
     CHECK_CONTAINS(shunt_last_error(), "on_released");
-    CHECK_STATUS(send_from_scratch(&bulk_Service_Gather_method, 1, 0), SHUNT_RESOURCE_EXHAUSTED);
-    check_names_on_done(bulk_Service_Gather_finish(client.call, &summary), "SHUNT_MAX_BULK");
+    CHECK_STATUS(send_from_scratch(&bulk_Service_Upload_method, 1, 0), SHUNT_RESOURCE_EXHAUSTED);
+    check_names_on_done(bulk_Service_Upload_finish(client.call, &summary), "SHUNT_MAX_BULK");
     finish();
 }
 
@@ -513,9 +513,9 @@ static void all_bulk_counts_against_a_servers_bulk_limit(void)
         load.pieces.items = &piece;
         load.pieces.count = 1;
         check_past_bulk_limit(bulk_Service_Inspect(client.call, &load, &summary));
-        CHECK_OK(bulk_Service_Gather_open(client.call));
-        bulk_Service_Gather_send_wait(client.call, &load);
-        check_past_bulk_limit(bulk_Service_Gather_finish(client.call, &summary));
+        CHECK_OK(bulk_Service_Upload_open(client.call));
+        bulk_Service_Upload_send_wait(client.call, &load);
+        check_past_bulk_limit(bulk_Service_Upload_finish(client.call, &summary));
         finish();
     }
 }
@@ -531,8 +531,8 @@ static void all_bulk_counts_against_a_clients_bulk_limit(void)
         client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.max_bulk = limit));
         check_make(client.call, &(bulk_Order){.size = limit});
         check_past_bulk_limit(bulk_Service_Make(client.call, &order, &load));
-        CHECK_OK(bulk_Service_Pour_open(client.call, &order));
-        check_past_bulk_limit(bulk_Service_Pour_recv(client.call, &load));
+        CHECK_OK(bulk_Service_Download_open(client.call, &order));
+        check_past_bulk_limit(bulk_Service_Download_recv(client.call, &load));
         client_close(&client);
     }
     server_stop(&server);

@@ -91,7 +91,7 @@ static void on_message(shunt_call *call, const bulk_Load *message, void *round)
 
 static shunt_status send_now(void *call, const bulk_Load *message)
 {
-    return bulk_Service_Gather_send(call, message);
+    return bulk_Service_Upload_send(call, message);
 }
 
 static void send_more(shunt_call *call, void *arg)
@@ -124,10 +124,10 @@ static void start(struct round *round)
     } else if (round->route == UPLOAD) {
         shunt_call_on_writable(call, send_more, round);
         shunt_call_on_released(call, on_released, round);
-        CHECK_OK(bulk_Service_Gather_start(call, on_summary, round));
+        CHECK_OK(bulk_Service_Upload_start(call, on_summary, round));
         send_more(call, round);
     } else {
-        CHECK_OK(bulk_Service_Pour_start(call, order, on_message, on_done, round));
+        CHECK_OK(bulk_Service_Download_start(call, order, on_message, on_done, round));
     }
 }
 

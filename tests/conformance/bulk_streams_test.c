@@ -36,17 +36,17 @@ static void download_waiting(const bulk_Order *order)
     struct sink sink = {0};
     const bulk_Load *message;
 
-    CHECK_OK(bulk_Service_Pour_open(client.call, order));
+    CHECK_OK(bulk_Service_Download_open(client.call, order));
     while (sink.count < order->count) {
-        CHECK_OK(bulk_Service_Pour_recv(client.call, &message));
+        CHECK_OK(bulk_Service_Download_recv(client.call, &message));
         sink_take_waiting(&sink, message);
     }
-    CHECK_STATUS(bulk_Service_Pour_recv(client.call, &message), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(bulk_Service_Download_recv(client.call, &message), SHUNT_END_OF_STREAM);
 }
 
-static shunt_status gather_waiting(void *call, const bulk_Load *message)
+static shunt_status send_upload_waiting(void *call, const bulk_Load *message)
 {
-    return bulk_Service_Gather_send_wait(call, message);
+    return bulk_Service_Upload_send_wait(call, message);
 }
 
 static void upload_waiting(const bulk_Order *order)
@@ -54,10 +54,10 @@ static void upload_waiting(const bulk_Order *order)
     struct stream_sender sender = stream_sender_new(order);
     const bulk_Summary *summary;
 
-    CHECK_OK(bulk_Service_Gather_open(client.call));
-    CHECK_OK(stream_sender_push_waiting(&sender, gather_waiting, client.call));
+    CHECK_OK(bulk_Service_Upload_open(client.call));
+    CHECK_OK(stream_sender_push_waiting(&sender, send_upload_waiting, client.call));
     stream_sender_free(&sender);
-    CHECK_OK(bulk_Service_Gather_finish(client.call, &summary));
+    CHECK_OK(bulk_Service_Upload_finish(client.call, &summary));
     CHECK_EQUAL(summary->count, order->count);
 }
 
@@ -71,16 +71,16 @@ static void a_client_stream_is_sent_by_blocking(void)
     in_every_setting(upload_waiting, NULL);
 }
 
-static shunt_status bounce_waiting(void *call, const bulk_Load *message)
+static shunt_status echo_stream_waiting(void *call, const bulk_Load *message)
 {
-    return bulk_Service_Bounce_send_wait(call, message);
+    return bulk_Service_EchoStream_send_wait(call, message);
 }
 
 static void *send_on_thread(void *order)
 {
     struct stream_sender sender = stream_sender_new(order);
 
-    CHECK_OK(stream_sender_push_waiting(&sender, bounce_waiting, client.call));
+    CHECK_OK(stream_sender_push_waiting(&sender, echo_stream_waiting, client.call));
     stream_sender_free(&sender);
     shunt_call_close_send(client.call);
     return NULL;
@@ -92,13 +92,13 @@ static void converse_on_two_threads(const bulk_Order *order)
     const bulk_Load *message;
     pthread_t sender;
 
-    CHECK_OK(bulk_Service_Bounce_open(client.call));
+    CHECK_OK(bulk_Service_EchoStream_open(client.call));
     CHECK_EQUAL(pthread_create(&sender, NULL, send_on_thread, (void *)order), 0);
     while (sink.count < order->count) {
-        CHECK_OK(bulk_Service_Bounce_recv(client.call, &message));
+        CHECK_OK(bulk_Service_EchoStream_recv(client.call, &message));
         sink_take_waiting(&sink, message);
     }
-    CHECK_STATUS(bulk_Service_Bounce_recv(client.call, &message), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(bulk_Service_EchoStream_recv(client.call, &message), SHUNT_END_OF_STREAM);
     pthread_join(sender, NULL);
     download_waiting(order);
     upload_waiting(order);
@@ -115,7 +115,7 @@ struct flow {
     shunt_call *call;
     struct stream_sender sender;
     struct sink sink;
-    uint64_t pause_at, gathered;
+    uint64_t pause_at, uploaded;
     bool is_closed;
     unsigned ends;
     shunt_status status;
@@ -123,9 +123,10 @@ struct flow {
 
 static shunt_status send_now(void *call, const bulk_Load *message)
 {
-    bool is_bounce = strstr(shunt_call_method(call), "Bounce");
+    bool is_echo_stream = strstr(shunt_call_method(call), "EchoStream");
 
-    return (is_bounce ? bulk_Service_Bounce_send : bulk_Service_Gather_send)(call, message);
+    return (is_echo_stream ? bulk_Service_EchoStream_send : bulk_Service_Upload_send)(call,
+                                                                                      message);
 }
 
 static void send_more(shunt_call *call, void *arg)
@@ -169,10 +170,10 @@ static void on_done(shunt_call *call, shunt_status status, void *arg)
     flow->ends++;
 }
 
-static void on_gathered(shunt_call *call, shunt_status status, const bulk_Summary *summary,
+static void on_uploaded(shunt_call *call, shunt_status status, const bulk_Summary *summary,
                         void *arg)
 {
-    ((struct flow *)arg)->gathered = summary ? summary->count : 0;
+    ((struct flow *)arg)->uploaded = summary ? summary->count : 0;
     on_done(call, status, arg);
 }
 
@@ -188,7 +189,7 @@ static void flow_finish(struct flow *flow, uint64_t count)
     AWAIT(client.worker, flow->ends > 0 && flow->sink.reading == 0);
     CHECK_OK(flow->status);
     CHECK_OK(flow->sink.status);
-    CHECK(flow->ends == 1 && flow->sink.count + flow->gathered == count);
+    CHECK(flow->ends == 1 && flow->sink.count + flow->uploaded == count);
     shunt_call_on_writable(flow->call, NULL, NULL);
     shunt_call_on_released(flow->call, NULL, NULL);
 }
@@ -197,16 +198,16 @@ static void run_each_shape_on_callbacks(const bulk_Order *order)
 {
     struct flow flow = {.call = client.call};
 
-    CHECK_OK(bulk_Service_Pour_start(client.call, order, on_message, on_done, &flow));
+    CHECK_OK(bulk_Service_Download_start(client.call, order, on_message, on_done, &flow));
     flow_finish(&flow, order->count);
 
     flow_prepare(&flow, client.call, order);
-    CHECK_OK(bulk_Service_Gather_start(client.call, on_gathered, &flow));
+    CHECK_OK(bulk_Service_Upload_start(client.call, on_uploaded, &flow));
     send_more(client.call, &flow);
     flow_finish(&flow, order->count);
 
     flow_prepare(&flow, client.call, order);
-    CHECK_OK(bulk_Service_Bounce_start(client.call, on_message, on_done, &flow));
+    CHECK_OK(bulk_Service_EchoStream_start(client.call, on_message, on_done, &flow));
     send_more(client.call, &flow);
     flow_finish(&flow, order->count);
 }
@@ -227,7 +228,7 @@ static void a_stream_may_send_before_the_connection_is_up(void)
         client.call = shunt_call_new(client.channel);
         client.worker = shunt_channel_worker(client.channel);
         flow_prepare(&flow, client.call, &order);
-        CHECK_OK(bulk_Service_Bounce_start(client.call, on_message, on_done, &flow));
+        CHECK_OK(bulk_Service_EchoStream_start(client.call, on_message, on_done, &flow));
         send_more(client.call, &flow);
         flow_finish(&flow, order.count);
         finish();
@@ -260,12 +261,12 @@ static void a_paused_stream_stalls_only_itself(void)
         bulk_service_begin_with(delivery, &(struct server_spec){.options = options}, NULL);
         flow_prepare(&up, shunt_call_new(client.channel), &order);
         set_stream_mode(up.call, "paused");
-        CHECK_OK(bulk_Service_Gather_start(up.call, on_gathered, &up));
+        CHECK_OK(bulk_Service_Upload_start(up.call, on_uploaded, &up));
         send_more(up.call, &up);
 
         down = (struct flow){.call = shunt_call_new(client.channel), .pause_at = 1};
         shunt_call_set_delivery(down.call, delivery);
-        CHECK_OK(bulk_Service_Pour_start(down.call, &order, on_message, on_done, &down));
+        CHECK_OK(bulk_Service_Download_start(down.call, &order, on_message, on_done, &down));
         AWAIT(client.worker, down.sink.count == 1 && shared_counts->live == 2);
 
         check_that_others_go_on();
@@ -298,7 +299,7 @@ static void a_pause_keeps_a_value_and_a_resume_frees_it(void)
 
         shunt_bulk kept = {0};
         shunt_call *other = shunt_call_new(client.channel);
-        CHECK_OK(bulk_Service_Pour_start(client.call, &order, keep_message, NULL, &kept));
+        CHECK_OK(bulk_Service_Download_start(client.call, &order, keep_message, NULL, &kept));
         for (uint64_t number = 0; number < order.count; number++) {
             AWAIT(client.worker, kept.size == order.size - number);
             check_make(other, &order);
@@ -316,7 +317,7 @@ static void a_pause_keeps_a_value_and_a_resume_frees_it(void)
 static void pass_on(shunt_call *call, const bulk_Load *message, void *onward)
 {
     (void)call;
-    CHECK_OK(bulk_Service_Gather_send(onward, message));
+    CHECK_OK(bulk_Service_Upload_send(onward, message));
 }
 
 static void a_callback_may_pass_its_message_to_another_stream(void)
@@ -334,11 +335,11 @@ static void a_callback_may_pass_its_message_to_another_stream(void)
 
         shunt_call *source = shunt_call_new(client.channel);
         shunt_call_set_delivery(source, (shunt_delivery)(both / 2));
-        CHECK_OK(bulk_Service_Gather_open(client.call));
-        CHECK_OK(bulk_Service_Pour_start(source, &order, pass_on, NULL, client.call));
+        CHECK_OK(bulk_Service_Upload_open(client.call));
+        CHECK_OK(bulk_Service_Download_start(source, &order, pass_on, NULL, client.call));
         CHECK_OK(shunt_call_wait(source));
         shunt_call_free(source);
-        CHECK_OK(bulk_Service_Gather_finish(client.call, &summary));
+        CHECK_OK(bulk_Service_Upload_finish(client.call, &summary));
         CHECK_EQUAL(summary->count, order.count);
         AWAIT(client.worker, shared_counts->live == 0);
         finish();
@@ -351,12 +352,12 @@ static void messages_that_nobody_reads_are_let_go(void)
     const bulk_Load *message;
 
     bulk_service_begin(SHUNT_DELIVER_SIZES);
-    CHECK_OK(bulk_Service_Pour_open(client.call, &order));
+    CHECK_OK(bulk_Service_Download_open(client.call, &order));
     for (uint64_t number = 0; number < order.count; number++) {
-        CHECK_OK(bulk_Service_Pour_recv(client.call, &message));
+        CHECK_OK(bulk_Service_Download_recv(client.call, &message));
         CHECK(message->seed == number && (number != 8 || value_holds(&message->data, number)));
     }
-    CHECK_STATUS(bulk_Service_Pour_recv(client.call, &message), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(bulk_Service_Download_recv(client.call, &message), SHUNT_END_OF_STREAM);
     AWAIT(client.worker, shared_counts->live == 0);
     finish();
 }
@@ -372,14 +373,14 @@ static void too_much_bulk_in_a_message_ends_its_stream(void)
         SHUNT_DELIVER_BYTES,
         &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.max_bulk = 100 * KIB)},
         SHUNT_CHANNEL_OPTIONS(.max_bulk = 100 * KIB));
-    CHECK_OK(bulk_Service_Pour_open(client.call, &order));
-    CHECK_STATUS(bulk_Service_Pour_recv(client.call, &message), SHUNT_RESOURCE_EXHAUSTED);
+    CHECK_OK(bulk_Service_Download_open(client.call, &order));
+    CHECK_STATUS(bulk_Service_Download_recv(client.call, &message), SHUNT_RESOURCE_EXHAUSTED);
     CHECK_CONTAINS(shunt_call_error(client.call), "SHUNT_MAX_BULK");
 
     sender = stream_sender_new(&order);
-    CHECK_OK(bulk_Service_Gather_open(client.call));
-    stream_sender_push_waiting(&sender, gather_waiting, client.call);
-    CHECK_STATUS(bulk_Service_Gather_finish(client.call, &summary), SHUNT_RESOURCE_EXHAUSTED);
+    CHECK_OK(bulk_Service_Upload_open(client.call));
+    stream_sender_push_waiting(&sender, send_upload_waiting, client.call);
+    CHECK_STATUS(bulk_Service_Upload_finish(client.call, &summary), SHUNT_RESOURCE_EXHAUSTED);
     CHECK_CONTAINS(shunt_call_error(client.call), "SHUNT_MAX_BULK");
     stream_sender_free(&sender);
     AWAIT(client.worker, shared_counts->live == 0);

@@ -12,20 +12,20 @@ static bulk_Load load_of(size_t size)
 }
 
 /* Writes more than a client lands ahead, reads nothing, and ends. */
-static void bounce_curtly(shunt_request *rq, void *state)
+static void echo_stream_curtly(shunt_request *rq, void *state)
 {
     bulk_Load load = load_of(5 * MIB);
 
     (void)state;
-    CHECK_OK(bulk_Service_Bounce_write(rq, &load));
-    CHECK_OK(bulk_Service_Bounce_write(rq, &load));
+    CHECK_OK(bulk_Service_EchoStream_write(rq, &load));
+    CHECK_OK(bulk_Service_EchoStream_write(rq, &load));
     shunt_request_finish(rq);
 }
 
 static void register_curt(shunt_server *serving)
 {
-    CHECK_OK(
-        bulk_Service_register(serving, &(bulk_Service_handlers){.Bounce = bounce_curtly}, NULL));
+    CHECK_OK(bulk_Service_register(
+        serving, &(bulk_Service_handlers){.EchoStream = echo_stream_curtly}, NULL));
 }
 
 static void a_sender_hears_of_an_end_that_waits_for_bulk(void)
@@ -39,13 +39,13 @@ static void a_sender_hears_of_an_end_that_waits_for_bulk(void)
         bulk_Load load = load_of(sizes[i]);
         shunt_status status;
 
-        CHECK_OK(bulk_Service_Bounce_open(client.call));
-        while ((status = bulk_Service_Bounce_send_wait(client.call, &load)) == SHUNT_OK)
+        CHECK_OK(bulk_Service_EchoStream_open(client.call));
+        while ((status = bulk_Service_EchoStream_send_wait(client.call, &load)) == SHUNT_OK)
             continue;
         CHECK_STATUS(status, SHUNT_END_OF_STREAM);
-        CHECK_OK(bulk_Service_Bounce_recv(client.call, &message));
-        CHECK_OK(bulk_Service_Bounce_recv(client.call, &message));
-        CHECK_STATUS(bulk_Service_Bounce_recv(client.call, &message), SHUNT_END_OF_STREAM);
+        CHECK_OK(bulk_Service_EchoStream_recv(client.call, &message));
+        CHECK_OK(bulk_Service_EchoStream_recv(client.call, &message));
+        CHECK_STATUS(bulk_Service_EchoStream_recv(client.call, &message), SHUNT_END_OF_STREAM);
     }
     finish();
 }
@@ -92,12 +92,12 @@ static void a_slow_reader_of_frames_keeps_its_connection(void)
         SHUNT_DELIVER_BYTES,
         &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.stall_timeout = 50 * SHUNT_MS)},
         NULL);
-    CHECK_OK(bulk_Service_Pour_open(client.call, &order));
+    CHECK_OK(bulk_Service_Download_open(client.call, &order));
     for (uint64_t i = 0; i < order.count; i++) {
-        CHECK_OK(bulk_Service_Pour_recv(client.call, &message));
+        CHECK_OK(bulk_Service_Download_recv(client.call, &message));
         linger(NULL, i == 0 ? 200 * SHUNT_MS : 0);
     }
-    CHECK_STATUS(bulk_Service_Pour_recv(client.call, &message), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(bulk_Service_Download_recv(client.call, &message), SHUNT_END_OF_STREAM);
     finish();
 }
 

@@ -71,16 +71,16 @@ static void send_more(shunt_call *call, void *arg)
     shunt_call_close_send(call);
 }
 
-static void receive_spelling(uint64_t count, uint32_t size)
+static void receive_generated(uint64_t count, uint32_t size)
 {
-    CHECK_OK(probe_Probe_Spell_open(client.call, &(probe_Order){.number = count, .size = size}));
+    CHECK_OK(probe_Probe_Generate_open(client.call, &(probe_Order){.number = count, .size = size}));
     for (uint64_t i = 0; i < count; i++) {
-        CHECK_OK(probe_Probe_Spell_recv(client.call, &answer));
+        CHECK_OK(probe_Probe_Generate_recv(client.call, &answer));
         CHECK(answer->number == i && answer->data.size == size && pattern_matches(answer->data, i));
         CHECK_TEXT(shunt_metadata_get(shunt_call_headers(client.call), "opening").data, "hello");
     }
-    CHECK_STATUS(probe_Probe_Spell_recv(client.call, &answer), SHUNT_END_OF_STREAM);
-    CHECK_STATUS(probe_Probe_Spell_recv(client.call, &answer), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(probe_Probe_Generate_recv(client.call, &answer), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(probe_Probe_Generate_recv(client.call, &answer), SHUNT_END_OF_STREAM);
     CHECK(answer == NULL);
     CHECK_TEXT(shunt_metadata_get(shunt_call_headers(client.call), "opening").data, "hello");
     CHECK_TEXT(shunt_metadata_get(shunt_call_trailers(client.call), "closing").data, "bye");
@@ -91,10 +91,10 @@ static void a_server_stream_is_read_by_blocking(void)
     begin();
     for (size_t i = 0; i < 2; i++) {
         set_mode(client.call, modes[i]);
-        receive_spelling(0, 0);
-        receive_spelling(6000, 0);
-        receive_spelling(300, 3000);
-        receive_spelling(3, 700 * 1024);
+        receive_generated(0, 0);
+        receive_generated(6000, 0);
+        receive_generated(300, 3000);
+        receive_generated(3, 700 * 1024);
     }
     finish();
 }
@@ -105,15 +105,15 @@ static void messages_come_before_the_error_that_follows_them(void)
     struct flow flow = {.pause_at = 1};
 
     begin();
-    CHECK_OK(probe_Probe_Spell_open(client.call, &order));
+    CHECK_OK(probe_Probe_Generate_open(client.call, &order));
     CHECK_STATUS(shunt_call_wait(client.call), SHUNT_OUT_OF_RANGE);
     for (int i = 0; i < 3; i++)
-        CHECK_OK(probe_Probe_Spell_recv(client.call, &answer));
-    CHECK_STATUS(probe_Probe_Spell_recv(client.call, &answer), SHUNT_OUT_OF_RANGE);
+        CHECK_OK(probe_Probe_Generate_recv(client.call, &answer));
+    CHECK_STATUS(probe_Probe_Generate_recv(client.call, &answer), SHUNT_OUT_OF_RANGE);
     CHECK_TEXT(shunt_call_error(client.call), "no more");
 
     shunt_call *call = shunt_call_new(client.channel);
-    CHECK_OK(probe_Probe_Spell_start(call, &order, on_message, on_done, &flow));
+    CHECK_OK(probe_Probe_Generate_start(call, &order, on_message, on_done, &flow));
     AWAIT(NULL, client_count(&client)->done == 2);
     CHECK(flow.received == 1 && flow.ends == 0);
     shunt_call_resume(call);
@@ -200,12 +200,12 @@ static void a_client_that_stops_reading_stalls_only_its_stream(void)
     begin();
 
     shunt_call *call = shunt_call_new(client.channel);
-    CHECK_OK(probe_Probe_Spell_start(call, &(probe_Order){.number = 2000, .size = 1000}, on_message,
-                                     on_done, &flow));
+    CHECK_OK(probe_Probe_Generate_start(call, &(probe_Order){.number = 2000, .size = 1000},
+                                        on_message, on_done, &flow));
     AWAIT(client.worker, flow.received == 1);
     linger(client.worker, 50 * SHUNT_MS);
     CHECK(client_count(&client)->written <= WINDOW / 1000);
-    receive_spelling(1000, 1000);
+    receive_generated(1000, 1000);
     CHECK(client_count(&client)->written <= 1000 + WINDOW / 1000);
     CHECK_EQUAL(flow.received, 1);
     shunt_call_resume(call);
@@ -248,11 +248,11 @@ static void a_cancel_frees_a_writer_or_reader_that_waits(void)
         set_mode(reader, modes[i]);
         CHECK_OK(probe_Probe_Sum_open(reader));
         CHECK_OK(
-            probe_Probe_Spell_open(writer, &(probe_Order){.number = UINT32_MAX, .size = 1000}));
-        CHECK_OK(probe_Probe_Spell_recv(writer, &answer));
+            probe_Probe_Generate_open(writer, &(probe_Order){.number = UINT32_MAX, .size = 1000}));
+        CHECK_OK(probe_Probe_Generate_recv(writer, &answer));
         shunt_call_cancel(writer);
         CHECK_STATUS(shunt_call_wait(writer), SHUNT_CANCELLED);
-        CHECK_STATUS(probe_Probe_Spell_recv(writer, &answer), SHUNT_CANCELLED);
+        CHECK_STATUS(probe_Probe_Generate_recv(writer, &answer), SHUNT_CANCELLED);
         shunt_call_free(reader);
         shunt_call_free(writer);
         AWAIT(NULL, client_count(&client)->done == 2 * (i + 1));
@@ -317,9 +317,9 @@ static void a_message_callback_may_free_its_call(void)
     struct flow flow = {.free_at = 5};
 
     begin();
-    CHECK_OK(probe_Probe_Spell_start(shunt_call_new(client.channel),
-                                     &(probe_Order){.number = UINT32_MAX}, on_message, on_done,
-                                     &flow));
+    CHECK_OK(probe_Probe_Generate_start(shunt_call_new(client.channel),
+                                        &(probe_Order){.number = UINT32_MAX}, on_message, on_done,
+                                        &flow));
     AWAIT(NULL, client_count(&client)->done == 1);
     CHECK(flow.received == 5 && flow.ends == 1 && flow.status == SHUNT_CANCELLED);
     finish();
@@ -412,8 +412,8 @@ static void a_lost_server_ends_a_stream_after_what_arrived(void)
 
     begin();
     CHECK_OK(
-        probe_Probe_Spell_open(client.call, &(probe_Order){.number = UINT32_MAX, .size = 100}));
-    while ((status = probe_Probe_Spell_recv(client.call, &answer)) == SHUNT_OK) {
+        probe_Probe_Generate_open(client.call, &(probe_Order){.number = UINT32_MAX, .size = 100}));
+    while ((status = probe_Probe_Generate_recv(client.call, &answer)) == SHUNT_OK) {
         CHECK(answer->number == count && pattern_matches(answer->data, count));
         if (++count == 10)
             server_kill(&server);
@@ -452,13 +452,13 @@ static void a_slow_reader_and_an_upload_cut_short_are_no_stalls(void)
         probe_Probe_Chat_send_wait(client.call, &(probe_Order){.text = shunt_str_of("enough")}));
     probe_Probe_Chat_send(client.call, &large); /* it may have heard of the end already */
     CHECK_OK(shunt_call_wait(client.call));
-    CHECK_OK(probe_Probe_Spell_open(client.call, &(probe_Order){.number = 600, .size = 1000}));
+    CHECK_OK(probe_Probe_Generate_open(client.call, &(probe_Order){.number = 600, .size = 1000}));
     for (int i = 0; i < 600; i++) {
-        CHECK_OK(probe_Probe_Spell_recv(client.call, &answer));
+        CHECK_OK(probe_Probe_Generate_recv(client.call, &answer));
         if (i == 0)
             usleep(500000);
     }
-    CHECK_STATUS(probe_Probe_Spell_recv(client.call, &answer), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(probe_Probe_Generate_recv(client.call, &answer), SHUNT_END_OF_STREAM);
     pattern_free(large.data);
     finish();
 }

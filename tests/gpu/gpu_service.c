@@ -134,18 +134,18 @@ static void serve_get(shunt_request *rq, const gpu_Payload *payload, void *state
     gpu_Service_Get_reply(rq, &(gpu_Payload){.data = mem->bulk, .seed = payload->seed});
 }
 
-static void on_bounce_read(shunt_status status, void *arg)
+static void on_echo_stream_read(shunt_status status, void *arg)
 {
     struct job *job = arg;
 
     CHECK_OK(status);
     end_read(job, status);
-    CHECK_OK(gpu_Service_Bounce_write(
+    CHECK_OK(gpu_Service_EchoStream_write(
         job->rq, &(gpu_Payload){.data = job->mem->bulk, .seed = job->payload->seed}));
     shunt_request_resume(job->rq);
 }
 
-static void bounce_one(shunt_request *rq, const gpu_Payload *payload, void *unused)
+static void echo_stream_one(shunt_request *rq, const gpu_Payload *payload, void *unused)
 {
     (void)unused;
     if (!payload) {
@@ -157,7 +157,7 @@ static void bounce_one(shunt_request *rq, const gpu_Payload *payload, void *unus
     job->previous = shunt_request_data(rq);
     shunt_request_set_data(rq, job);
     shunt_request_pause(rq);
-    start_read(job, on_bounce_read);
+    start_read(job, on_echo_stream_read);
 }
 
 static void free_jobs(shunt_request *rq, void *unused)
@@ -169,11 +169,11 @@ static void free_jobs(shunt_request *rq, void *unused)
     }
 }
 
-static void serve_bounce(shunt_request *rq, void *state)
+static void serve_echo_stream(shunt_request *rq, void *state)
 {
     (void)state;
     shunt_request_on_done(rq, free_jobs, NULL);
-    gpu_Service_Bounce_on_message(rq, bounce_one, NULL);
+    gpu_Service_EchoStream_on_message(rq, echo_stream_one, NULL);
 }
 
 static void serve_ask(shunt_request *rq, const gpu_Question *question, void *state)
@@ -191,13 +191,13 @@ void gpu_service_register(shunt_server *own)
                                      .Deliver = serve_deliver,
                                      .View = serve_view,
                                      .Get = serve_get,
-                                     .Bounce = serve_bounce,
+                                     .EchoStream = serve_echo_stream,
                                      .Ask = serve_ask};
 
     CHECK_OK(gpu_Service_register(own, &handlers, NULL));
     CHECK_OK(shunt_server_set_delivery(own, "gpu.Service/Put", SHUNT_DELIVER_SIZES));
     CHECK_OK(shunt_server_set_delivery(own, "gpu.Service/View", SHUNT_DELIVER_SIZES));
-    CHECK_OK(shunt_server_set_delivery(own, "gpu.Service/Bounce", SHUNT_DELIVER_SIZES));
+    CHECK_OK(shunt_server_set_delivery(own, "gpu.Service/EchoStream", SHUNT_DELIVER_SIZES));
 }
 
 /* ---- The client's side ---- */

@@ -85,21 +85,21 @@ static void stream_messages_go_both_ways(void)
     gpu_service_begin(NULL);
 
     struct test_memory *from = test_memory_new(own, 0), *into = test_memory_new(own, 0);
-    CHECK_OK(gpu_Service_Bounce_open(client.call));
+    CHECK_OK(gpu_Service_EchoStream_open(client.call));
     for (uint64_t seed = 1; seed <= 4; seed++) {
         far.memory = seed % 2 ? gpu_Memory_VMM : gpu_Memory_MANAGED;
         test_memory_fill(from, seed);
-        CHECK_OK(gpu_Service_Bounce_send_wait(
+        CHECK_OK(gpu_Service_EchoStream_send_wait(
             client.call, &(gpu_Payload){.data = from->bulk, .seed = seed, .shape = &far}));
         test_memory_fill(from, 0);
-        CHECK_OK(gpu_Service_Bounce_recv(client.call, &reply));
+        CHECK_OK(gpu_Service_EchoStream_recv(client.call, &reply));
         CHECK_OK(shunt_bulk_read(&reply->data, 0, into->bulk));
         CHECK(test_memory_holds(into, seed));
         CHECK_PATH(shunt_bulk_get_path(&reply->data), is_direct(far.memory, own.memory), far.memory,
                    own.memory);
     }
     shunt_call_close_send(client.call);
-    CHECK_STATUS(gpu_Service_Bounce_recv(client.call, &reply), SHUNT_END_OF_STREAM);
+    CHECK_STATUS(gpu_Service_EchoStream_recv(client.call, &reply), SHUNT_END_OF_STREAM);
     test_memory_free(from);
     test_memory_free(into);
     finish();

@@ -20,9 +20,9 @@ struct reading {
     bool has_started, has_ended;
 };
 
-const shunt_method *const methods[METHOD_COUNT] = {&sim_Test_Unary_method, &sim_Test_Again_method,
-                                                   &sim_Test_Gather_method, &sim_Test_Pour_method,
-                                                   &sim_Test_Both_method};
+const shunt_method *const methods[METHOD_COUNT] = {
+    &sim_Test_Unary_method, &sim_Test_Again_method, &sim_Test_Upload_method,
+    &sim_Test_Download_method, &sim_Test_Both_method};
 
 static const char *role_of(const struct call_side *side)
 {

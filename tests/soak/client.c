@@ -113,7 +113,7 @@ static void send_more(shunt_call *call, void *arg)
     for (; job->sent < job->length; job->sent++) {
         soak_Payload payload = next_payload(job);
 
-        if (soak_Soak_Bounce_send(call, &payload) != SHUNT_OK)
+        if (soak_Soak_EchoStream_send(call, &payload) != SHUNT_OK)
             return; /* there will be room, or the call's end will say why not */
     }
     shunt_call_close_send(call);
@@ -128,7 +128,7 @@ static void start(struct job *job)
     job->length = job->work == STREAM ? 1 + job->seed % STREAM_LENGTH_MAX : 1;
     job->sent = job->received = 0;
     if (job->work == STREAM) {
-        CHECK_OK(soak_Soak_Bounce_start(job->call, receive, end, job));
+        CHECK_OK(soak_Soak_EchoStream_start(job->call, receive, end, job));
         send_more(job->call, job);
     } else {
         soak_Payload payload = next_payload(job);

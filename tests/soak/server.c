@@ -6,7 +6,7 @@
 
 #define DRAIN_TIME (30 * SHUNT_MS)
 
-struct bounce {
+struct echo_stream {
     soak_Payload answer;
     uint8_t bytes[STREAM_MESSAGE_MAX];
 };
@@ -49,8 +49,8 @@ static void end_stream(shunt_request *rq, shunt_status status)
 
 static void write_answer(shunt_request *rq, void *arg)
 {
-    struct bounce *bounce = arg;
-    shunt_status status = soak_Soak_Bounce_write(rq, &bounce->answer);
+    struct echo_stream *echo_stream = arg;
+    shunt_status status = soak_Soak_EchoStream_write(rq, &echo_stream->answer);
 
     if (status == SHUNT_OK)
         shunt_request_resume(rq);
@@ -60,29 +60,29 @@ static void write_answer(shunt_request *rq, void *arg)
         end_stream(rq, status);
 }
 
-static void bounce_one(shunt_request *rq, const soak_Payload *payload, void *arg)
+static void echo_stream_one(shunt_request *rq, const soak_Payload *payload, void *arg)
 {
-    struct bounce *bounce = arg;
+    struct echo_stream *echo_stream = arg;
 
     if (!payload) {
         end_stream(rq, shunt_request_cancelled(rq));
         return;
     }
     payload_check(payload);
-    CHECK(payload->size <= sizeof bounce->bytes);
-    bounce->answer = payload_fill(bounce->bytes, payload->seed, payload->size, false);
-    write_answer(rq, bounce);
+    CHECK(payload->size <= sizeof echo_stream->bytes);
+    echo_stream->answer = payload_fill(echo_stream->bytes, payload->seed, payload->size, false);
+    write_answer(rq, echo_stream);
 }
 
-static void bounce_all(shunt_request *rq, void *state)
+static void echo_stream_all(shunt_request *rq, void *state)
 {
-    struct bounce *bounce = malloc(sizeof *bounce);
+    struct echo_stream *echo_stream = malloc(sizeof *echo_stream);
 
     (void)state;
-    CHECK(bounce);
-    open_call(rq, bounce);
-    shunt_request_on_writable(rq, write_answer, bounce);
-    soak_Soak_Bounce_on_message(rq, bounce_one, bounce);
+    CHECK(echo_stream);
+    open_call(rq, echo_stream);
+    shunt_request_on_writable(rq, write_answer, echo_stream);
+    soak_Soak_EchoStream_on_message(rq, echo_stream_one, echo_stream);
 }
 
 static void end_watch(shunt_request *rq, void *arg)
@@ -118,7 +118,8 @@ static void drain(int number)
 
 void run_server(struct shared_state *state, enum role role)
 {
-    soak_Soak_handlers handlers = {.Echo = echo, .Bounce = bounce_all, .Watch = begin_watch};
+    soak_Soak_handlers handlers = {
+        .Echo = echo, .EchoStream = echo_stream_all, .Watch = begin_watch};
     shunt_worker *worker;
 
     shared = state;

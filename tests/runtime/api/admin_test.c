@@ -71,7 +71,7 @@ static void reflection_gives_methods_schemas_and_bulk_fields(void)
     for (const shunt_admin_Method *method = list->methods.items;
          method < list->methods.items + list->methods.count; method++) {
         CHECK(strcmp(method->name.data, "probe.Probe/Unserved") != 0);
-        found += strcmp(method->name.data, "probe.Probe/Spell") == 0 && method->server_streams &&
+        found += strcmp(method->name.data, "probe.Probe/Generate") == 0 && method->server_streams &&
                  !method->client_streams && strcmp(method->request_type.data, "probe.Order") == 0;
     }
     CHECK_EQUAL(found, 1);

@@ -61,7 +61,7 @@ static void random_frames_leave_a_server_sound(void)
 
     begin();
     for (uint64_t seed = 0; seed < seed_count(300); seed++) {
-        int fd = raw_open(server.address, "probe.Probe/Spell", 2);
+        int fd = raw_open(server.address, "probe.Probe/Generate", 2);
 
         seed_with(seed);
         for (uint16_t i = 0; i < 3; i++) {
@@ -171,7 +171,7 @@ static shunt_status start_kind(struct actor *actor, const probe_Order *order)
     case 1:
         return probe_Probe_Sum_start(actor->call, on_reply, actor);
     case 2:
-        return probe_Probe_Spell_start(actor->call, order, on_message, on_done, actor);
+        return probe_Probe_Generate_start(actor->call, order, on_message, on_done, actor);
     case 3:
         return probe_Probe_HoldIdempotent_start(actor->call, order, on_reply, actor);
     case 4:

@@ -52,10 +52,10 @@ static void make_every_kind_of_call(void)
 
     client_check_echo(&client, 10);
     client_check_echo(&client, 2 * MIB);
-    CHECK_OK(probe_Probe_Spell_open(client.call, &(probe_Order){.number = 600, .size = 1000}));
+    CHECK_OK(probe_Probe_Generate_open(client.call, &(probe_Order){.number = 600, .size = 1000}));
     for (int i = 0; i < 600; i++)
-        CHECK_OK(probe_Probe_Spell_recv(client.call, &answer));
-    CHECK_STATUS(probe_Probe_Spell_recv(client.call, &answer), SHUNT_END_OF_STREAM);
+        CHECK_OK(probe_Probe_Generate_recv(client.call, &answer));
+    CHECK_STATUS(probe_Probe_Generate_recv(client.call, &answer), SHUNT_END_OF_STREAM);
     CHECK_OK(probe_Probe_Sum_open(client.call));
     CHECK_OK(probe_Probe_Sum_send_wait(client.call, &message));
     CHECK_OK(probe_Probe_Sum_finish(client.call, &answer));

@@ -273,8 +273,8 @@ void bulk_service_check_at_exit(void)
 void bulk_service_register(shunt_server *serving, shunt_delivery delivery)
 {
     static const char *const methods[] = {
-        "Echo", "EchoPlain", "EchoPartial", "EchoBlind", "Inspect", "Hold",   "HoldIdempotent",
-        "View", "Take",      "Abandon",     "Relay",     "Gather",  "Bounce",
+        "Echo", "EchoPlain", "EchoPartial", "EchoBlind", "Inspect", "Hold",       "HoldIdempotent",
+        "View", "Take",      "Abandon",     "Relay",     "Upload",  "EchoStream",
     };
     static shunt_delivery state;
     bulk_Service_handlers handlers = {

@@ -17,19 +17,19 @@ static void end_stream(struct bulk_service_job *job, shunt_status status)
         shunt_request_fail(job->rq, status, "%s", shunt_last_error());
 }
 
-/* ---- Pour ---- */
+/* ---- Download ---- */
 
 static shunt_status write_now(void *rq, const bulk_Load *message)
 {
-    return bulk_Service_Pour_write(rq, message);
+    return bulk_Service_Download_write(rq, message);
 }
 
 static shunt_status write_waiting(void *rq, const bulk_Load *message)
 {
-    return bulk_Service_Pour_write_wait(rq, message);
+    return bulk_Service_Download_write_wait(rq, message);
 }
 
-static void pour_more(shunt_request *rq, void *arg)
+static void download_more(shunt_request *rq, void *arg)
 {
     struct bulk_service_job *job = arg;
 
@@ -43,15 +43,15 @@ static void pour_more(shunt_request *rq, void *arg)
         end_stream(job, status);
 }
 
-static void on_poured(shunt_request *rq, uint64_t count, void *arg)
+static void on_downloaded(shunt_request *rq, uint64_t count, void *arg)
 {
     struct bulk_service_job *job = arg;
 
     stream_sender_release(&job->sender, count);
-    pour_more(rq, job);
+    download_more(rq, job);
 }
 
-static void *pour_on_thread(void *arg)
+static void *download_on_thread(void *arg)
 {
     struct bulk_service_job *job = arg;
 
@@ -59,37 +59,37 @@ static void *pour_on_thread(void *arg)
     return NULL;
 }
 
-static void pour(shunt_request *rq, const bulk_Order *order, void *state)
+static void download(shunt_request *rq, const bulk_Order *order, void *state)
 {
     struct bulk_service_job *job = bulk_service_job_new(rq);
 
     (void)state;
     job->sender = stream_sender_new(order);
     if (has_mode(rq, "thread")) {
-        test_service_start_thread(pour_on_thread, job);
+        test_service_start_thread(download_on_thread, job);
         return;
     }
-    shunt_request_on_released(rq, on_poured, job);
-    shunt_request_on_writable(rq, pour_more, job);
-    shunt_request_on_cancel(rq, pour_more, job);
-    pour_more(rq, job);
+    shunt_request_on_released(rq, on_downloaded, job);
+    shunt_request_on_writable(rq, download_more, job);
+    shunt_request_on_cancel(rq, download_more, job);
+    download_more(rq, job);
 }
 
-/* ---- Gather ---- */
+/* ---- Upload ---- */
 
-static void answer_if_gathered(void *arg)
+static void answer_if_uploaded(void *arg)
 {
     struct bulk_service_job *job = arg;
 
     if (!job->has_no_more || job->sink.reading > 0)
         return;
     if (job->sink.status == SHUNT_OK)
-        bulk_Service_Gather_reply(job->rq, &(bulk_Summary){.count = job->sink.count});
+        bulk_Service_Upload_reply(job->rq, &(bulk_Summary){.count = job->sink.count});
     else
         shunt_request_fail(job->rq, job->sink.status, "a read failed");
 }
 
-static void gather_message(shunt_request *rq, const bulk_Load *message, void *arg)
+static void upload_message(shunt_request *rq, const bulk_Load *message, void *arg)
 {
     struct bulk_service_job *job = arg;
 
@@ -99,17 +99,17 @@ static void gather_message(shunt_request *rq, const bulk_Load *message, void *ar
     }
     test_service_unhold(rq);
     job->has_no_more = true;
-    answer_if_gathered(job);
+    answer_if_uploaded(job);
 }
 
-static void *gather_on_thread(void *arg)
+static void *upload_on_thread(void *arg)
 {
     struct bulk_service_job *job = arg;
     const bulk_Load *message;
 
-    while (bulk_Service_Gather_read(job->rq, &message) == SHUNT_OK)
+    while (bulk_Service_Upload_read(job->rq, &message) == SHUNT_OK)
         sink_take_waiting(&job->sink, message);
-    gather_message(job->rq, NULL, job);
+    upload_message(job->rq, NULL, job);
     return NULL;
 }
 
@@ -119,40 +119,40 @@ static void resume(shunt_request *rq, uint64_t number)
     shunt_request_resume(rq);
 }
 
-static void gather(shunt_request *rq, void *state)
+static void upload(shunt_request *rq, void *state)
 {
     struct bulk_service_job *job = bulk_service_job_new(rq);
 
     (void)state;
-    job->sink = (struct sink){.on_read = answer_if_gathered, .arg = job};
+    job->sink = (struct sink){.on_read = answer_if_uploaded, .arg = job};
     if (has_mode(rq, "thread")) {
-        test_service_start_thread(gather_on_thread, job);
+        test_service_start_thread(upload_on_thread, job);
         return;
     }
-    bulk_Service_Gather_on_message(rq, gather_message, job);
+    bulk_Service_Upload_on_message(rq, upload_message, job);
     if (has_mode(rq, "paused")) {
         shunt_request_pause(rq);
         test_service_hold(rq, resume, 0);
     }
 }
 
-/* ---- Bounce ---- */
+/* ---- EchoStream ---- */
 
 static void send_unsent(shunt_request *rq, void *arg)
 {
     struct bulk_service_job *job = arg;
 
-    CHECK(bulk_Service_Bounce_write(rq, &job->unsent) != SHUNT_WOULD_BLOCK);
+    CHECK(bulk_Service_EchoStream_write(rq, &job->unsent) != SHUNT_WOULD_BLOCK);
     shunt_request_resume(rq);
 }
 
-static void bounce_message(shunt_request *rq, const bulk_Load *message, void *arg)
+static void echo_stream_message(shunt_request *rq, const bulk_Load *message, void *arg)
 {
     struct bulk_service_job *job = arg;
 
     if (!message) {
         shunt_request_finish(rq);
-    } else if (bulk_Service_Bounce_write(rq, message) == SHUNT_WOULD_BLOCK) {
+    } else if (bulk_Service_EchoStream_write(rq, message) == SHUNT_WOULD_BLOCK) {
         /* The pause keeps the bulk, but not the rest of the message. */
         job->sender.order.size = message->order->size;
         job->unsent =
@@ -161,37 +161,37 @@ static void bounce_message(shunt_request *rq, const bulk_Load *message, void *ar
     }
 }
 
-static void *bounce_on_thread(void *arg)
+static void *echo_stream_on_thread(void *arg)
 {
     struct bulk_service_job *job = arg;
     const bulk_Load *message;
     shunt_status status;
 
     do {
-        status = bulk_Service_Bounce_read(job->rq, &message);
+        status = bulk_Service_EchoStream_read(job->rq, &message);
         if (status == SHUNT_OK)
-            status = bulk_Service_Bounce_write_wait(job->rq, message);
+            status = bulk_Service_EchoStream_write_wait(job->rq, message);
     } while (status == SHUNT_OK);
     end_stream(job, status);
     return NULL;
 }
 
-static void bounce(shunt_request *rq, void *state)
+static void echo_stream(shunt_request *rq, void *state)
 {
     struct bulk_service_job *job = bulk_service_job_new(rq);
 
     (void)state;
     if (has_mode(rq, "thread")) {
-        test_service_start_thread(bounce_on_thread, job);
+        test_service_start_thread(echo_stream_on_thread, job);
     } else {
         shunt_request_on_writable(rq, send_unsent, job);
-        bulk_Service_Bounce_on_message(rq, bounce_message, job);
+        bulk_Service_EchoStream_on_message(rq, echo_stream_message, job);
     }
 }
 
 void bulk_service_add_stream_handlers(bulk_Service_handlers *handlers)
 {
-    handlers->Pour = pour;
-    handlers->Gather = gather;
-    handlers->Bounce = bounce;
+    handlers->Download = download;
+    handlers->Upload = upload;
+    handlers->EchoStream = echo_stream;
 }

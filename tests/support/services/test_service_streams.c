@@ -58,9 +58,9 @@ static void end_stream(shunt_request *rq, shunt_status status)
         shunt_request_fail(rq, status, "%s", shunt_last_error());
 }
 
-/* ---- Spell ---- */
+/* ---- Generate ---- */
 
-static void spell_on(struct job *job, bool waits)
+static void generate_rest(struct job *job, bool waits)
 {
     const probe_Order *order = job->order;
     shunt_status status = SHUNT_OK;
@@ -68,8 +68,8 @@ static void spell_on(struct job *job, bool waits)
     while (job->count < order->number && status == SHUNT_OK) {
         probe_Answer message = {.number = job->count, .data = pattern_new(job->count, order->size)};
 
-        status =
-            (waits ? probe_Probe_Spell_write_wait : probe_Probe_Spell_write)(job->rq, &message);
+        status = (waits ? probe_Probe_Generate_write_wait : probe_Probe_Generate_write)(job->rq,
+                                                                                        &message);
         pattern_free(message.data);
         job->count += status == SHUNT_OK;
         test_service_counts.written += status == SHUNT_OK;
@@ -80,30 +80,30 @@ static void spell_on(struct job *job, bool waits)
         end_stream(job->rq, status);
 }
 
-static void spell_more(shunt_request *rq, void *job)
+static void generate_more(shunt_request *rq, void *job)
 {
     (void)rq;
-    spell_on(job, false);
+    generate_rest(job, false);
 }
 
-static void *spell_on_thread(void *job)
+static void *generate_on_thread(void *job)
 {
-    spell_on(job, true);
+    generate_rest(job, true);
     return NULL;
 }
 
-static void spell(shunt_request *rq, const probe_Order *order, void *state)
+static void generate(shunt_request *rq, const probe_Order *order, void *state)
 {
     struct job *job = new_job(rq, order);
 
     (void)state;
     if (has_mode(rq, "thread")) {
-        CHECK_STATUS(probe_Probe_Spell_write_wait(rq, &(probe_Answer){0}),
+        CHECK_STATUS(probe_Probe_Generate_write_wait(rq, &(probe_Answer){0}),
                      SHUNT_FAILED_PRECONDITION);
-        test_service_start_thread(spell_on_thread, job);
+        test_service_start_thread(generate_on_thread, job);
     } else {
-        shunt_request_on_writable(rq, spell_more, job);
-        spell_on(job, false);
+        shunt_request_on_writable(rq, generate_more, job);
+        generate_rest(job, false);
     }
 }
 
@@ -218,7 +218,7 @@ static void chat(shunt_request *rq, void *state)
 
 void test_service_add_stream_handlers(probe_Probe_handlers *handlers)
 {
-    handlers->Spell = spell;
+    handlers->Generate = generate;
     handlers->Sum = sum;
     handlers->Chat = chat;
 }
