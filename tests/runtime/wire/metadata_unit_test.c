@@ -9,7 +9,7 @@ static void metadata_keeps_its_rules(void)
     shunt_str big = {(const char *)large.data, large.size};
     struct shunt_metadata metadata = {0};
 
-    CHECK_STATUS(shunt_metadata_add(&metadata, "Token", shunt_str_of("")), SHUNT_INVALID_ARGUMENT);
+    CHECK_STATUS(shunt_metadata_add(&metadata, "a key", shunt_str_of("")), SHUNT_INVALID_ARGUMENT);
     CHECK_STATUS(shunt_metadata_add(&metadata, "", shunt_str_of("")), SHUNT_INVALID_ARGUMENT);
     CHECK_STATUS(shunt_metadata_add(&metadata, "a", shunt_str_of("x\n")), SHUNT_INVALID_ARGUMENT);
     CHECK_OK(shunt_metadata_add(&metadata, "a", shunt_str_of("1")));
