@@ -11,7 +11,7 @@ static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **lane)
 {
     struct rc_context *context = opaque;
 
-    if (strcmp(link->lane->name, shunt_plugin.name) != 0)
+    if (strcmp(link->lane->name, "rdma") != 0)
         return context->host->error(SHUNT_UNIMPLEMENTED, "the message lane is not rdma");
 
     const struct rdma_addr *addresses = &lane_of(link->lane)->endpoint.id->route.addr;
