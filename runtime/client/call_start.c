@@ -156,10 +156,20 @@ static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, 
     return true;
 }
 
-/* Nothing tells the caller of _open when the request of a stream of replies is free. */
-static bool borrows_request(const shunt_call *call)
+/*
+ * Nothing tells the caller of _open when the request of a stream of replies is free. And small bulk
+ * is copied that would have ridden in its message, had the channel known its server's limits.
+ */
+static shunt_status copy_unless_borrowed(const shunt_call *call)
 {
-    return !call->stream || call->on_done;
+    struct copy_limits limits = call_queue_copy_limits(call->queue);
+
+    if (!call->tx || (call->stream && !call->on_done))
+        return bulk_tx_copy_plain(call->tx, limits);
+    if (call->queue->inline_max > INLINE_ALWAYS || call->tx->layout.size > DEFAULT_INLINE_MAX)
+        return SHUNT_OK;
+    limits.max_bulk = DEFAULT_INLINE_MAX;
+    return bulk_tx_copy_plain(call->tx, limits);
 }
 
 static shunt_status start_packed(shunt_call *call, const void *request)
@@ -175,8 +185,8 @@ static shunt_status start_packed(shunt_call *call, const void *request)
     if (status != SHUNT_OK)
         return status;
     call->tx = call->request->tx;
-    if (!borrows_request(call) &&
-        (status = bulk_tx_copy_plain(call->tx, call_queue_copy_limits(call->queue))) != SHUNT_OK)
+    status = copy_unless_borrowed(call);
+    if (status != SHUNT_OK)
         return status;
     call->attempts = 0;
     drop_leftovers(call);

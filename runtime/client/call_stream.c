@@ -146,7 +146,8 @@ shunt_status call_take(shunt_call *call, const void **reply)
 
 void shunt_call_close_send(shunt_call *call)
 {
-    if (call->stream && (call->method->flags & SHUNT_METHOD_CLIENT_STREAMS))
+    if (call->stream && (call->method->flags & SHUNT_METHOD_CLIENT_STREAMS) &&
+        stream_check_end(call->stream, call->on_writable != NULL) == SHUNT_OK)
         stream_close_output(call->stream);
 }
 

@@ -26,7 +26,8 @@ void stream_wake(struct stream *stream)
 
 static bool can_send_locked(const struct stream *stream)
 {
-    return stream->window > 0 || stream->output != OUTPUT_OPEN || stream->output_status != SHUNT_OK;
+    return stream_has_room_locked(stream) || stream->output != OUTPUT_OPEN ||
+           stream->output_status != SHUNT_OK;
 }
 
 static bool bulk_is_released_locked(const struct stream *stream)
@@ -104,7 +105,7 @@ static void serve(struct stream *stream)
 
     uint64_t released = stream->tells_released ? stream_released_locked(stream) : stream->released;
     bool has_released = released > stream->released;
-    bool has_room = !has_released && stream->wants_room && stream->window > 0;
+    bool has_room = !has_released && stream->wants_room && stream_has_room_locked(stream);
     bool delivers = !has_released && !has_room && stream->pushes && !stream->paused;
     struct frame_buf *buf = delivers ? stream_pop_locked(stream) : NULL;
     bool has_ended =

@@ -56,6 +56,9 @@ struct stream {
     struct list rxs,
         unfetched; /* of all messages that are still in use; those not prefetched yet */
 
+    /* The sender's. */
+    bool was_last_refused;
+
     /* The reader's. */
     struct frame_buf *current;
     struct shunt_arena arena;
@@ -77,6 +80,7 @@ struct stream {
     shunt_status output_status; /* OK until no more may go; then what the sender is told */
     shunt_status send_failure;  /* OK, or why a message could not be copied */
     char *send_failure_text;
+    uint64_t copied; /* the bulk of `txs` that is a copy */
     enum output_state output;
     bool has_waiter; /* in stream_await_take() */
     bool paused, wants_room, finished;
@@ -104,8 +108,11 @@ enum {
 shunt_status stream_send(struct stream *stream, const struct envelope *envelope, unsigned flags,
                          shunt_status *refusal);
 
-/* OK, or the status and text that `send_failed` brings. */
-shunt_status stream_check_sends(struct stream *stream);
+/*
+ * Whether the sender may end its messages well. It may not after a send has failed for good, nor if
+ * its last gave WOULD_BLOCK and it has no callback for room. `send_failed` then follows.
+ */
+shunt_status stream_check_end(struct stream *stream, bool hears_of_room);
 
 /* Sends FRAME_CLOSE_SEND after the messages so far. Later ones get FAILED_PRECONDITION. */
 void stream_close_output(struct stream *stream);

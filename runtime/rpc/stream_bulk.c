@@ -17,6 +17,7 @@ static struct bulk_tx *bulk_tx_at(struct list *link)
 static void free_tx_locked(struct stream *stream, struct bulk_tx *tx)
 {
     list_remove(&tx->link);
+    stream->copied -= tx->copy.size;
     bulk_tx_free(tx);
     pthread_cond_broadcast(&stream->changed);
     stream_wake(stream);
@@ -39,6 +40,7 @@ void stream_keep_tx_locked(struct stream *stream, struct bulk_tx *tx)
     tx->returned = on_returned;
     tx->owner = stream;
     tx->number = stream->sent;
+    stream->copied += tx->copy.size;
     list_append(&stream->txs, &tx->link);
 }
 
@@ -52,6 +54,7 @@ void stream_recall_txs_locked(struct stream *stream)
 {
     for (struct list *link; (link = list_pop(&stream->txs));)
         bulk_tx_free(bulk_tx_at(link));
+    stream->copied = 0;
     pthread_cond_broadcast(&stream->changed);
 }
 

@@ -81,7 +81,7 @@ shunt_status stream_check_sends_locked(const struct stream *stream)
                        stream->send_failure_text ? stream->send_failure_text : "out of memory");
 }
 
-shunt_status stream_check_sends(struct stream *stream)
+static shunt_status stream_check_sends(struct stream *stream)
 {
     stream_lock(stream);
     shunt_status status = stream_check_sends_locked(stream);
@@ -90,20 +90,28 @@ shunt_status stream_check_sends(struct stream *stream)
 }
 
 /* A sender that ignores the result must not end its stream well with a message missing. */
-COLD static shunt_status fail_sends(struct stream *stream, const shunt_message_type *type,
-                                    shunt_status status)
+COLD static shunt_status fail_sends(struct stream *stream, shunt_status status)
 {
-    char *text;
+    char *text = strdup(shunt_last_error());
 
-    if (asprintf(&text, "a %s in the stream could not be sent: %s", type->name,
-                 shunt_last_error()) < 0)
-        text = NULL;
     stream_lock(stream);
     stream->send_failure = status;
     stream->send_failure_text = text;
     stream_notify_locked(stream);
     stream_unlock(stream);
-    return stream_check_sends(stream);
+    return status;
+}
+
+shunt_status stream_check_end(struct stream *stream, bool hears_of_room)
+{
+    if (!stream->was_last_refused || hears_of_room || stream->send_failure != SHUNT_OK)
+        return stream_check_sends(stream);
+    return fail_sends(
+        stream,
+        shunt_error(
+            SHUNT_INTERNAL,
+            "the sender ended its stream without its last message, which got SHUNT_WOULD_BLOCK; "
+            "set on_writable and send it again from there, or use the send that waits"));
 }
 
 shunt_status stream_send(struct stream *stream, const struct envelope *envelope, unsigned flags,
@@ -117,10 +125,12 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
     stream_lock(stream);
     bool is_closed = stream->output != OUTPUT_OPEN;
     *refusal = stream->output_status;
-    if (*refusal == SHUNT_OK && !is_closed && stream->window <= 0) {
+    if (*refusal == SHUNT_OK && !is_closed && !stream_has_room_locked(stream)) {
         stream->wants_room = true;
         *refusal = SHUNT_WOULD_BLOCK;
     }
+    stream->was_last_refused = *refusal == SHUNT_WOULD_BLOCK;
+
     bool is_done =
         *refusal != SHUNT_OK || (!is_closed && on_worker && send_in_place(stream, envelope));
     size_t max_message = stream->max_message, inline_max = stream->inline_max;
@@ -137,7 +147,8 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
     if (!(flags & SEND_BORROWS) &&
         (status = bulk_tx_copy_plain(buf->tx, stream->copy_limits)) != SHUNT_OK) {
         discard_buf(buf);
-        return fail_sends(stream, envelope->type, status);
+        return fail_sends(stream, shunt_error(status, "a %s in the stream could not be sent: %s",
+                                              envelope->type->name, shunt_last_error()));
     }
     *refusal = send_buf(stream, buf, on_worker);
     return SHUNT_OK;
@@ -146,7 +157,7 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
 void stream_close_output(struct stream *stream)
 {
     stream_lock(stream);
-    if (stream->output == OUTPUT_OPEN && stream->send_failure == SHUNT_OK) {
+    if (stream->output == OUTPUT_OPEN) {
         stream->output = OUTPUT_CLOSE_QUEUED;
         stream->wants_room = false;
         stream_notify_locked(stream);

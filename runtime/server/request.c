@@ -110,14 +110,18 @@ shunt_metadata *shunt_request_trailers(shunt_request *rq)
     return &rq->trailers;
 }
 
+/* A handler that polls this on the worker keeps the deadline's timer from firing. */
 shunt_status shunt_request_cancelled(const shunt_request *rq)
 {
     shunt_status status = rq->scope.cancelled;
 
-    /* A handler that polls this on the worker keeps the deadline's timer from firing. */
-    if (status == SHUNT_OK && rq->deadline != SHUNT_FOREVER && shunt_now() >= rq->deadline)
-        return SHUNT_DEADLINE_EXCEEDED;
-    return status;
+    if (status != SHUNT_OK || rq->deadline == SHUNT_FOREVER || shunt_now() < rq->deadline)
+        return status;
+
+    shunt_request *writable = (shunt_request *)rq;
+    request_note_extras(writable);
+    writable->has_seen_deadline = true;
+    return SHUNT_DEADLINE_EXCEEDED;
 }
 
 void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg)

@@ -44,7 +44,8 @@ struct shunt_request {
     struct frame_buf *answer; /* on its way to the worker; NULL stands for out of memory */
     char *fault;              /* what was wrong with a stream's message, for the client */
     struct task conclude, release;
-    atomic_bool is_answered; /* by another thread, and the worker may not know yet */
+    atomic_bool is_answered;       /* by another thread, and the worker may not know yet */
+    atomic_bool has_seen_deadline; /* the handler has, so its answer may be cut short */
     bool headers_sent;
     bool handler_set_on_done; /* an interceptor's tells the handler nothing about its memory */
     struct {

@@ -332,6 +332,9 @@ NOINLINE static shunt_status answer(shunt_request *rq, struct envelope *envelope
         return error_inherited();
     if (unlikely(scheduler_runs_here(rq->scheduler) && rq->phase != REQUEST_OPEN))
         return refuse_second_answer(rq);
+    if (unlikely(rq->has_seen_deadline) && envelope->header.code == SHUNT_OK)
+        *envelope =
+            (struct envelope){.header = {FRAME_REPLY, 0, SHUNT_DEADLINE_EXCEEDED, rq->sendq.slot}};
 
     bool borrows = rq->handler_set_on_done; /* before an interceptor can set one */
     run_after(rq, envelope->header.code);
@@ -390,7 +393,8 @@ void shunt_request_finish(shunt_request *rq)
         return;
     }
 
-    shunt_status status = rq->stream ? stream_check_sends(rq->stream) : SHUNT_OK;
+    shunt_status status =
+        rq->stream ? stream_check_end(rq->stream, rq->on_writable.fn != NULL) : SHUNT_OK;
     if (status == SHUNT_OK)
         answer_with_status(rq, SHUNT_OK, NULL);
     else
