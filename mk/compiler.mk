@@ -37,8 +37,4 @@ $(GEN)/compiler/util/embedded.c: compiler/util/embed.sh mk/compiler.mk $(COMPILE
 GENERATED_HEADERS += $(COMPILER_HEADERS)
 TIDY_FLAGS += -iquote compiler -iquote $(COMPILER_GEN)
 
-# The fuzzer names emit.h without its folder.
-$(call objects,tests/fuzz/idl_fuzz.c): private PART_FLAGS += -iquote compiler/emit
-TIDY_FLAGS += -iquote compiler/emit
-
 include mk/codec.mk

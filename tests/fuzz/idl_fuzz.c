@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "emit.h"
+#include "emit/emit.h"
 #include "fuzz/fuzz.h"
 
 const char fuzzer_name[] = "idl";

@@ -119,7 +119,7 @@ __attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
 {
     uintptr_t stop_at = (uintptr_t)lane->in.at + BYTES_PER_POLL;
     const uint8_t *frame;
-    enum ring_news news;
+    enum ring_result result;
     unsigned count = 0;
     size_t size;
 
@@ -128,7 +128,7 @@ __attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
     lane->expects_line = size <= RING_LINE - RING_PREFIX;
     if (!lane->expects_line)
         prefetch_for(lane, lane->in.at + RING_PREFIX, size);
-    while ((news = ring_read(&lane->in, &frame, &size)) == RING_FRAME) {
+    while ((result = ring_read(&lane->in, &frame, &size)) == RING_FRAME) {
         lane->lane.events->frame(&lane->lane, frame, size);
         count++;
         if (unlikely((uintptr_t)lane->in.at >= stop_at))
@@ -136,9 +136,9 @@ __attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
     }
     lane->has_heard |= count > 0;
     release_frames(lane);
-    if (unlikely(news == RING_CORRUPT))
+    if (unlikely(result == RING_CORRUPT))
         shm_lane_fail(lane, "it broke the protocol: a record overruns its ring", true);
-    return count + (news == RING_SKIPPED || news == RING_CORRUPT);
+    return count + (result == RING_SKIPPED || result == RING_CORRUPT);
 }
 
 static bool has_wanted_room(struct shm_lane *lane)

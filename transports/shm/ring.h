@@ -157,7 +157,7 @@ static inline bool ring_is_drained(const struct ring *ring)
 
 /* ---- The reader ---- */
 
-enum ring_news {
+enum ring_result {
     RING_EMPTY,
     RING_FRAME,
     RING_SKIPPED,
@@ -177,7 +177,7 @@ static inline bool ring_has_record(const struct ring *ring)
 
 /* Steps past the next record. A frame stays intact until ring_release(), if the writer is honest.
  */
-static inline enum ring_news ring_read(struct ring *ring, const uint8_t **frame, size_t *size)
+static inline enum ring_result ring_read(struct ring *ring, const uint8_t **frame, size_t *size)
 {
     *size = ring_peek(ring);
     if (likely(*size <= RING_MAX_RECORD && ring_record_size(*size) < ring_room(ring))) {

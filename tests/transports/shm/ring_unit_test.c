@@ -50,10 +50,10 @@ static void a_ring_delivers_each_frame_once_and_nothing_else(void)
         }
         for (uint64_t n = next_random(&seed) % 40; n > 0; n--) {
             shunt_bytes frame;
-            enum ring_news news = ring_read(&reader, &frame.data, &frame.size);
+            enum ring_result result = ring_read(&reader, &frame.data, &frame.size);
 
-            CHECK(news == RING_SKIPPED || news == (read < written ? RING_FRAME : RING_EMPTY));
-            if (news == RING_FRAME)
+            CHECK(result == RING_SKIPPED || result == (read < written ? RING_FRAME : RING_EMPTY));
+            if (result == RING_FRAME)
                 CHECK(frame.size == size_of_frame(read) && pattern_matches(frame, read++));
         }
         ring_release(&reader);
