@@ -13,17 +13,17 @@ profile=$(mktemp)
 trap 'rm -f "$profile"' EXIT
 
 status=0
-while read -r lane way size budget; do
+while read -r lane way features size budget; do
     case $lane in '#'* | '') continue ;; esac
     calls=$(valgrind --quiet --tool=callgrind --toggle-collect=counted_calls \
-        --callgrind-out-file="$profile" "$1" "$lane" "$way" "$size")
+        --callgrind-out-file="$profile" "$1" "$lane" "$way" "$features" "$size")
     count=$(($(sed -n 's/^totals: //p' "$profile") / calls))
     verdict=ok
     if [ $((count * 100)) -gt $((budget * 103)) ] || [ $((count * 100)) -lt $((budget * 97)) ]; then
         verdict="FAIL: mend it, or change $budgets"
         status=1
     fi
-    printf '%s %-10s %5d B: %5d instructions, budget %5d  %s\n' \
-        "$lane" "$way" "$size" "$count" "$budget" "$verdict"
+    printf '%s %-10s %-11s %5d B: %5d instructions, budget %5d  %s\n' \
+        "$lane" "$way" "$features" "$size" "$count" "$budget" "$verdict"
 done <"$budgets"
 exit $status

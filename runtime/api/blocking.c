@@ -1,43 +1,30 @@
-/* The client's stubs that wait: by progressing the worker, or, on a background one, by sleeping. */
+/* The client's stubs that wait. The thread that waits progresses the worker whenever it can. */
 #include "base/error.h"
-#include "client/client_conn.h"
-#include "process/thread.h"
-#include "worker/round.h"
-
-enum {
-    BACKGROUND_SPIN_US = 20
-};
-
-static void sleep_until_ended(shunt_call *call, const shunt_worker *worker)
-{
-    uint64_t spin_until = cpu_ticks() + BACKGROUND_SPIN_US * cpu_ticks_per_us();
-    uint32_t running = PHASE_RUNNING;
-
-    while (worker->wait != SHUNT_WAIT_SLEEP && call_is_running(call) && cpu_ticks() < spin_until)
-        cpu_relax();
-    atomic_compare_exchange_strong(&call->phase, &running, PHASE_AWAITED);
-    while (call->phase == PHASE_AWAITED)
-        futex_wait(&call->phase, PHASE_AWAITED);
-}
+#include "client/call_start.h"
+#include "worker/wait.h"
 
 static inline shunt_status result_of(const shunt_call *call)
 {
     return likely(call->status == SHUNT_OK) ? SHUNT_OK : call_report(call, call->status);
 }
 
-/* For a call with no callback, which could free it or start it again. */
-static inline shunt_status await_end(shunt_call *call, shunt_worker *worker)
+/* ---- Unary calls ---- */
+
+static bool is_idle(void *call)
 {
-    if (unlikely(call->background)) {
-        sleep_until_ended(call, worker);
-    } else if (likely(call_is_running(call))) {
-        worker_enter(worker);
-        do
-            worker_wait_for_work(worker);
-        while (call_is_running(call));
-        worker_leave(worker);
-    }
-    return result_of(call);
+    return !call_is_running(call);
+}
+
+/* For the owner, and a call with no callback, which could free it or start it again. */
+static ALWAYS_INLINE void await_end(shunt_call *call, shunt_worker *worker)
+{
+    struct waiter waiter = {.is_done = is_idle, .arg = call, .is_notified = true};
+
+    owner_begin_turn(&worker->scheduler);
+    for (call->waiter = &waiter; call_is_running(call);)
+        if (unlikely(!worker_step(worker, &waiter)))
+            return;
+    worker_leave(worker);
 }
 
 COLD static shunt_status refuse_to_block(shunt_call *call, shunt_status status)
@@ -55,47 +42,55 @@ static bool needs_no_progress(void *queue)
 }
 
 /*
- * Looks for news of the servers, which spares the call a frame_buf. A handshake takes several round
- * trips, and would never end in time on the progress of calls that are seconds apart.
+ * Looks for news of the servers, which spares the call a wait in the queue. A handshake takes
+ * several round trips, and would never end in time on the progress of calls that are seconds apart.
  */
-static void catch_up(shunt_worker *worker, struct call_queue *queue)
+NOINLINE static shunt_status catch_up(shunt_worker *worker, struct call_queue *queue)
 {
-    worker_progress(worker);
-    if (worker->users > 0 && queue->progress_until > shunt_now())
-        worker_run_until(worker, needs_no_progress, queue, queue->progress_until);
+    if (worker->scheduler.background)
+        return SHUNT_OK;
+    owner_begin_turn(&worker->scheduler);
+    worker_round(worker);
+    if (worker->users > 0 && queue->progress_until <= shunt_now())
+        return SHUNT_OK;
+    worker_await_until(worker, needs_no_progress, queue, queue->progress_until);
+    return owner_acquire_or_refuse(&worker->scheduler);
 }
 
-NOINLINE static shunt_status start_blocking(shunt_call *call, const shunt_method *method,
-                                            const void *request, shunt_worker *worker)
+COLD static shunt_status fail_to_acquire(shunt_call *call, shunt_status status)
 {
-    if (!call->background && worker->users > 0 && scheduler_stale(&worker->scheduler))
-        catch_up(worker, call->queue);
-    if (call->background || worker->users == 0)
-        return call_start(call, method, request, NULL, NULL, NULL);
-    worker_enter(worker);
-
-    shunt_status status = call_start(call, method, request, NULL, NULL, NULL);
-    worker_leave(worker);
-    return status;
+    if (call->queue->closed)
+        shunt_error(status, "the call's channel has been closed");
+    return call_fail_start(call, status, false);
 }
 
 shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const void *request,
                              const void **reply)
 {
-    shunt_worker *worker = worker_of(call->scheduler);
-    shunt_status status = worker_check_blocking(worker);
+    struct scheduler *scheduler = call->scheduler;
+    shunt_worker *worker = worker_of(scheduler);
 
     *reply = NULL;
+    if (unlikely(scheduler_runs_here(scheduler)))
+        return refuse_to_block(call, worker_explain_no_entry(worker));
+
+    shunt_status status = call_begin(call, method, request, NULL, NULL, NULL);
     if (unlikely(status != SHUNT_OK))
-        return refuse_to_block(call, status);
-    if (unlikely(!call_start_plain(call, method, request)))
-        status = start_blocking(call, method, request, worker);
-    if (likely(status == SHUNT_OK))
-        status = await_end(call, worker);
-    if (likely(status == SHUNT_OK))
-        *reply = call->reply;
-    return status;
+        return status;
+    if (unlikely(
+            (status = owner_acquire_or_refuse(scheduler)) != SHUNT_OK ||
+            (scheduler_stale(scheduler) && (status = catch_up(worker, call->queue)) != SHUNT_OK)))
+        return fail_to_acquire(call, status);
+    scheduler->in_round = true;
+    if (likely(call_submit(call, request) == SHUNT_OK))
+        await_end(call, worker);
+    else
+        worker_leave(worker);
+    *reply = call->reply;
+    return result_of(call);
 }
+
+/* ---- Calls that were started ---- */
 
 /* Learns of the end of a call whose callback may then free it or start it again. */
 struct end_watch {
@@ -121,33 +116,39 @@ static void note_end(shunt_call *call, void *arg)
 shunt_status shunt_call_wait(shunt_call *call)
 {
     shunt_worker *worker = worker_of(call->scheduler);
-    struct end_watch watch = {.has_ended = false};
+    struct end_watch watch;
+    struct waiter waiter = {.is_done = has_ended, .arg = &watch, .is_notified = true};
+    bool may_be_in_callback = call->has_had_callback && worker->scheduler.is_shared;
 
-    if (!call_is_running(call)) {
-        call_await_callback(call);
+    if (!call_is_running(call) && !may_be_in_callback)
         return result_of(call);
-    }
 
-    shunt_status status = worker_check_blocking(worker);
+    shunt_status status = worker_acquire(worker);
+    if (!call_is_running(call)) {
+        shunt_status result = result_of(call);
+
+        if (status == SHUNT_OK)
+            owner_release(&worker->scheduler);
+        return result;
+    }
     if (status != SHUNT_OK)
         return status;
-    if (call->background) {
-        sleep_until_ended(call, worker);
-        call_await_callback(call);
-        return result_of(call);
-    }
-    call->has_extras = true;
+    watch.has_ended = false;
+    call->cleanup |= CLEANUP_WATCHER;
     call->watcher = note_end;
     call->watcher_arg = &watch;
-    worker_run_until(worker, has_ended, &watch, SHUNT_FOREVER);
+    call->waiter = &waiter;
+    worker_await(worker, &waiter);
     return watch.status == SHUNT_OK ? SHUNT_OK : shunt_error(watch.status, "%s", watch.error);
 }
+
+/* ---- Streams ---- */
 
 static shunt_status check_waiting_on_stream(shunt_call *call, const shunt_method *method)
 {
     shunt_status status = call_check_stream(call, method);
 
-    if (status == SHUNT_OK && call->on_done && !call->background)
+    if (status == SHUNT_OK && call->on_done && !call->scheduler->background)
         return shunt_error(SHUNT_FAILED_PRECONDITION,
                            "%s was started with callbacks, so it cannot be waited on; "
                            "use _open for the blocking form",
@@ -155,14 +156,36 @@ static shunt_status check_waiting_on_stream(shunt_call *call, const shunt_method
     return status != SHUNT_OK ? status : worker_check_blocking(worker_of(call->scheduler));
 }
 
-static bool can_send(void *stream)
+struct stream_wait {
+    struct stream *stream;
+    bool (*holds)(struct stream *stream);
+    struct waiter **place; /* where the stream finds the waiter */
+};
+
+static bool is_stream_wait_over(void *arg)
 {
-    return stream_can_send(stream);
+    const struct stream_wait *wait = arg;
+    bool is_over = wait->holds(wait->stream);
+
+    if (is_over)
+        *wait->place = NULL;
+    return is_over;
 }
 
-static bool can_take(void *stream)
+/* A worker that has gone has finished its streams, so nothing is left to wait for. */
+static shunt_status await_stream(shunt_call *call, struct stream_wait wait)
 {
-    return stream_can_take(stream);
+    struct waiter waiter = {.is_done = is_stream_wait_over, .arg = &wait, .is_notified = true};
+
+    if (wait.holds(wait.stream))
+        return SHUNT_OK;
+
+    shunt_status status = owner_acquire_or_refuse(call->scheduler);
+    if (status != SHUNT_OK)
+        return wait.holds(wait.stream) ? SHUNT_OK : status;
+    *wait.place = &waiter;
+    worker_await(worker_of(call->scheduler), &waiter);
+    return SHUNT_OK;
 }
 
 /* Whether all that the call has sent is out of this worker's hands. */
@@ -173,7 +196,7 @@ static bool has_left(void *arg)
 
     if (!lane)
         return !call_is_running(call);
-    return stream_bulk_is_released(call->stream) && !list_linked(&call->slot->sendq.link) &&
+    return stream_is_flushed(call->stream) && !list_linked(&call->slot->sendq.link) &&
            !(lane->ops->holds_frames && lane->ops->holds_frames(lane));
 }
 
@@ -182,9 +205,13 @@ static void flush_worker(shunt_call *call)
 {
     struct scheduler *scheduler = call->scheduler;
 
-    if (!call->background && call_is_running(call) &&
-        (!list_empty(&scheduler->tasks) || scheduler->has_posts))
-        worker_progress(worker_of(scheduler));
+    if (scheduler->background || !call_is_running(call) || !owner_try_acquire(scheduler))
+        return;
+    if (!list_empty(&scheduler->tasks) || scheduler_has_posts(scheduler)) {
+        owner_begin_turn(scheduler);
+        worker_round(worker_of(scheduler));
+    }
+    worker_leave(worker_of(scheduler));
 }
 
 COLD static shunt_status name_peer_if_failed(const shunt_call *call, shunt_status status)
@@ -200,31 +227,38 @@ static inline shunt_status with_peer(const shunt_call *call, shunt_status status
     return likely(status == SHUNT_OK) ? SHUNT_OK : name_peer_if_failed(call, status);
 }
 
+/* A background thread sends the rest by itself, so only borrowed memory is waited for. */
+NOINLINE static shunt_status send_and_wait(shunt_call *call, const shunt_method *method,
+                                           const void *request)
+{
+    struct stream *stream = call->stream;
+    shunt_status status = check_waiting_on_stream(call, method);
+
+    if (status == SHUNT_OK)
+        status = await_stream(
+            call, (struct stream_wait){stream, stream_can_send, &stream->sender_waiter});
+    if (status == SHUNT_OK)
+        status = call_send(call, method, request, true);
+    if (status != SHUNT_OK)
+        return status;
+    if (call->scheduler->background)
+        return await_stream(
+            call, (struct stream_wait){stream, stream_bulk_is_released, &stream->sender_waiter});
+    flush_worker(call);
+    worker_run_until(worker_of(call->scheduler), has_left, call);
+    return SHUNT_OK;
+}
+
 shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method, const void *request,
                              bool wait)
 {
-    if (!wait)
-        return with_peer(call, call_send(call, method, request, false));
-
-    shunt_status status = check_waiting_on_stream(call, method);
-    if (status != SHUNT_OK)
-        return status;
-    if (call->background)
-        stream_await_send(call->stream);
-    else if (!stream_can_send(call->stream))
-        worker_run_until(worker_of(call->scheduler), can_send, call->stream, SHUNT_FOREVER);
-    status = call_send(call, method, request, true);
-    if (status == SHUNT_OK && !call->background) {
-        flush_worker(call);
-        worker_run_until(worker_of(call->scheduler), has_left, call, SHUNT_FOREVER);
-    } else if (status == SHUNT_OK) {
-        stream_await_returns(call->stream);
-    }
-    return with_peer(call, status);
+    return with_peer(call, wait ? send_and_wait(call, method, request)
+                                : call_send(call, method, request, false));
 }
 
 shunt_status shunt_stub_recv(shunt_call *call, const shunt_method *method, const void **reply)
 {
+    struct stream *stream = call->stream;
     shunt_status status = check_waiting_on_stream(call, method);
 
     *reply = NULL;
@@ -232,12 +266,11 @@ shunt_status shunt_stub_recv(shunt_call *call, const shunt_method *method, const
         return status;
     if (call->on_message)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream's messages go to its callback");
-    stream_let_go(call->stream);
-    if (call->background)
-        stream_await_take(call->stream);
-    else if (!stream_can_take(call->stream))
-        worker_run_until(worker_of(call->scheduler), can_take, call->stream, SHUNT_FOREVER);
-    status = call_take(call, reply);
+    stream_let_go(stream);
+    status =
+        await_stream(call, (struct stream_wait){stream, stream_can_take, &stream->reader_waiter});
+    if (status == SHUNT_OK)
+        status = call_take(call, reply);
     if (status == SHUNT_OK)
         flush_worker(call);
     return with_peer(call, status);
@@ -251,7 +284,7 @@ shunt_status shunt_stub_finish(shunt_call *call, const shunt_method *method, con
     if (status != SHUNT_OK)
         return status;
     shunt_call_close_send(call);
-    status = await_end(call, worker_of(call->scheduler));
+    status = shunt_call_wait(call);
     if (status == SHUNT_OK)
         *reply = call->reply;
     return status;

@@ -5,11 +5,10 @@
 #include "base/error.h"
 #include "bulk/bulk_read.h"
 #include "process/thread.h"
-#include "worker/round.h"
+#include "worker/wait.h"
 
-struct waiter {
+struct read_wait {
     _Atomic uint32_t is_over; /* publishes the rest */
-    bool sleeps;
     shunt_status status;
     const void *view;
     char error[ERROR_TEXT_MAX];
@@ -17,16 +16,14 @@ struct waiter {
 
 static void on_mapped(shunt_status status, const void *view, void *arg)
 {
-    struct waiter *waiter = arg;
-    bool sleeps = waiter->sleeps;
+    struct read_wait *wait = arg;
 
-    waiter->status = status;
-    waiter->view = view;
+    wait->status = status;
+    wait->view = view;
     if (status != SHUNT_OK)
-        snprintf(waiter->error, sizeof waiter->error, "%s", shunt_last_error());
-    waiter->is_over = true;
-    if (sleeps)
-        futex_wake_all(&waiter->is_over);
+        snprintf(wait->error, sizeof wait->error, "%s", shunt_last_error());
+    wait->is_over = true;
+    futex_wake(&wait->is_over, 1);
 }
 
 static void on_read(shunt_status status, void *arg)
@@ -36,7 +33,7 @@ static void on_read(shunt_status status, void *arg)
 
 static bool is_over(void *arg)
 {
-    return ((struct waiter *)arg)->is_over;
+    return ((struct read_wait *)arg)->is_over;
 }
 
 /* `into` is NULL for a mapping. */
@@ -46,28 +43,27 @@ static shunt_status pull_and_wait(const shunt_bulk *value, uint64_t offset, cons
     const struct bulk_rx *rx = bulk_rx_of(value);
     shunt_worker *worker = worker_of(rx->bulk_worker->scheduler);
     shunt_status status = worker_check_blocking(worker);
-    struct waiter waiter;
+    struct read_wait wait;
 
     if (status != SHUNT_OK)
         return status;
-    if (rx->is_thread_bound && rx->thread != cpu_thread())
+    if (rx->is_thread_bound && !worker->scheduler.is_shared && rx->thread != cpu_thread())
         return shunt_error(
             SHUNT_FAILED_PRECONDITION,
             "only the thread that received this reply can wait for its bulk; use the "
-            "form with a callback, or a channel with the background option");
-    atomic_init(&waiter.is_over, false);
-    waiter.sleeps = !rx->is_thread_bound || worker->users == 0;
-    status = into ? shunt_bulk_read_start(value, offset, *into, on_read, &waiter)
-                  : shunt_bulk_map_start(value, on_mapped, &waiter);
+            "form with a callback, or a channel with a worker of its own");
+    atomic_init(&wait.is_over, false);
+    status = into ? shunt_bulk_read_start(value, offset, *into, on_read, &wait)
+                  : shunt_bulk_map_start(value, on_mapped, &wait);
     if (status != SHUNT_OK)
         return status;
-    if (!waiter.sleeps)
-        worker_run_until(worker, is_over, &waiter, SHUNT_FOREVER);
-    while (!waiter.is_over)
-        futex_wait(&waiter.is_over, false);
+    if (rx->is_thread_bound)
+        worker_run_until(worker, is_over, &wait);
+    while (!wait.is_over)
+        futex_wait(&wait.is_over, false, SHUNT_FOREVER);
     if (view)
-        *view = waiter.view;
-    return waiter.status == SHUNT_OK ? SHUNT_OK : shunt_error(waiter.status, "%s", waiter.error);
+        *view = wait.view;
+    return wait.status == SHUNT_OK ? SHUNT_OK : shunt_error(wait.status, "%s", wait.error);
 }
 
 shunt_status shunt_bulk_read(const shunt_bulk *from, uint64_t offset, shunt_bulk into)

@@ -6,13 +6,16 @@
 #include "process/thread.h"
 #include "server/request.h"
 #include "wireup/connector.h"
-#include "worker/round.h"
+#include "worker/wait.h"
 
 struct shunt_channel {
     struct call_queue queue; /* its last reference frees the channel */
     shunt_worker *worker;
     shunt_state_fn on_state;
     void *on_state_arg;
+    shunt_channel_state told_state;
+    struct task tell_state;
+    bool wants_thread;
     pthread_t thread;
     _Atomic shunt_channel_state state;
     const char *_Atomic lane;
@@ -50,6 +53,21 @@ static void publish_explanation(shunt_channel *channel, shunt_channel_state stat
     set_explanation(channel, text);
 }
 
+static void tell_state(struct task *task)
+{
+    shunt_channel *channel = container_of(task, shunt_channel, tell_state);
+    shunt_channel_state state = channel->state;
+
+    if (state == channel->told_state || !channel->on_state)
+        return;
+    channel->told_state = state;
+    call_queue_hold(&channel->queue); /* for the sake of the text */
+    channel->on_state(channel, state,
+                      state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text,
+                      channel->on_state_arg);
+    call_queue_release(&channel->queue);
+}
+
 static void on_report(struct connector *connector, shunt_channel_state state)
 {
     shunt_channel *channel = container_of(connector, shunt_channel, connector);
@@ -61,11 +79,12 @@ static void on_report(struct connector *connector, shunt_channel_state state)
     }
     publish_explanation(channel, state, why);
     channel->lane = connector->lane_name;
-    if (atomic_exchange(&channel->state, state) == state || !channel->on_state)
-        return;
-    call_queue_hold(&channel->queue); /* for the sake of `why` */
-    channel->on_state(channel, state, why, channel->on_state_arg);
-    call_queue_release(&channel->queue);
+    channel->state = state;
+    if (owner_is_guest(channel->queue.scheduler) && channel->on_state &&
+        state != channel->told_state)
+        scheduler_post(channel->queue.scheduler, &channel->tell_state);
+    else
+        tell_state(&channel->tell_state);
 }
 
 static void on_connection_lost(struct call_queue *queue, const char *peer, const char *why)
@@ -188,7 +207,6 @@ static void assemble(shunt_channel *channel, const char *address,
     queue->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
     queue->bulk_worker = &channel->worker->bulk_worker;
     queue->tell = on_bulk_news;
-    queue->background = options->background;
     queue->wait_for_ready = options->wait_for_ready;
     queue->connection_lost = on_connection_lost;
     queue->reviewed = on_reviewed;
@@ -196,12 +214,34 @@ static void assemble(shunt_channel *channel, const char *address,
     text_escape(queue->address, sizeof queue->address, address, strlen(address));
     channel->on_state = options->on_state;
     channel->on_state_arg = options->on_state_arg;
-    channel->state = SHUNT_CHANNEL_CONNECTING;
+    channel->state = channel->told_state = SHUNT_CHANNEL_CONNECTING;
+    channel->tell_state.run = tell_state;
+    channel->wants_thread = options->background;
     channel->lane = "";
     pthread_mutex_init(&channel->lock, NULL);
     channel->connector.queue = queue;
     channel->connector.transports = &channel->worker->transports;
     connector_start(&channel->connector);
+}
+
+static shunt_status join_worker(shunt_channel *channel, const char *address,
+                                const shunt_channel_options *options,
+                                const struct settings *settings)
+{
+    shunt_worker *supplied = channel->worker = options->worker;
+    bool acquires = supplied && worker_check_blocking(supplied) == SHUNT_OK;
+    shunt_status status = acquires ? owner_acquire_or_refuse(&supplied->scheduler) : SHUNT_OK;
+
+    if (status != SHUNT_OK)
+        return status;
+    status = supplied ? worker_share(supplied) : worker_new(settings, &channel->worker);
+    if (status == SHUNT_OK && !supplied)
+        channel->worker->scheduler.is_shared = true;
+    if (status == SHUNT_OK)
+        assemble(channel, address, options, settings);
+    if (acquires)
+        owner_release(&supplied->scheduler);
+    return status;
 }
 
 /* All but the background thread. NULL on failure, with `*status`. */
@@ -220,18 +260,15 @@ static shunt_channel *make(const char *address, const shunt_channel_options *giv
         *status = error_no_memory();
         return NULL;
     }
-    channel->worker = options.worker;
     *status = parse_and_configure(&channel->connector, address, &options, &settings);
     if (*status == SHUNT_OK)
-        *status =
-            options.worker ? worker_share(options.worker) : worker_new(&settings, &channel->worker);
+        *status = join_worker(channel, address, &options, &settings);
     if (*status != SHUNT_OK) {
         credentials_release(&channel->connector.config.credentials);
         free(channel->connector.sources);
         free(channel);
         return NULL;
     }
-    assemble(channel, address, &options, &settings);
     return channel;
 }
 
@@ -242,9 +279,13 @@ static bool is_never(void *arg)
 }
 
 /* Ends when the channel, the worker's only user, is closed. */
-static void *run_background(void *worker)
+static void *run_background(void *arg)
 {
-    worker_run_until(worker, is_never, NULL, SHUNT_FOREVER);
+    shunt_worker *worker = arg;
+
+    worker->scheduler.background_thread = cpu_thread();
+    if (owner_acquire(&worker->scheduler))
+        worker_await(worker, &worker->background);
     return NULL;
 }
 
@@ -254,12 +295,14 @@ static shunt_status deliver(shunt_channel *made, shunt_status status, shunt_chan
     char error[ERROR_TEXT_MAX];
 
     *channel = made;
-    if (status == SHUNT_OK && made->queue.background) {
-        made->worker->is_background = true;
+    if (status == SHUNT_OK && made->wants_thread) {
+        made->worker->background =
+            (struct waiter){.is_done = is_never, .is_notified = true, .since = 1};
+        made->worker->scheduler.background = &made->worker->background;
         pthread_mutex_lock(&made->lock); /* holds back the first callback, which may close it */
         status = thread_start(&made->thread, "shunt-channel", run_background, made->worker);
         if (status != SHUNT_OK)
-            made->worker->is_background = false;
+            made->worker->scheduler.background = NULL;
         pthread_mutex_unlock(&made->lock);
     }
     if (status == SHUNT_OK)
@@ -293,13 +336,15 @@ static shunt_status await_connection(shunt_channel *channel)
     const struct connector *connector = &channel->connector;
     shunt_time timeout =
         channel->queue.wait_for_ready ? connector->config.handshake_timeout : SHUNT_FOREVER;
-    shunt_status status = worker_check_blocking(channel->worker);
+    shunt_status status = worker_acquire(channel->worker);
 
+    if (status != SHUNT_OK && !scheduler_runs_here(channel->queue.scheduler))
+        return status;
     if (status != SHUNT_OK)
         return shunt_error(status,
                            "shunt_connect() would block the worker whose callback it is in; "
                            "use shunt_channel_new()");
-    if (!worker_run_until(channel->worker, has_settled, channel, time_add(shunt_now(), timeout)))
+    if (!worker_await_until(channel->worker, has_settled, channel, time_add(shunt_now(), timeout)))
         return shunt_error(SHUNT_UNAVAILABLE, "not connected after %s to %s%s%s",
                            duration_text(timeout).text, channel->queue.address,
                            connector->failure_text[0] ? ": " : "", connector->failure_text);
@@ -329,13 +374,21 @@ shunt_status shunt_connect(const char *address, const shunt_channel_options *opt
 
 /* ---- Closing ---- */
 
+struct closing {
+    shunt_channel *channel;
+    bool is_in_callback, has_closed;
+};
+
 static void close_on_worker(void *arg)
 {
-    shunt_channel *channel = arg;
+    struct closing *closing = arg;
+    shunt_channel *channel = closing->channel;
     shunt_worker *worker = channel->worker;
     struct scheduler *scheduler = &worker->scheduler;
-    uintptr_t outer = scheduler_enter(scheduler);
 
+    if (channel->queue.closed)
+        return;
+    scheduler_unpost(scheduler, &channel->tell_state);
     connector_stop(&channel->connector);
     call_queue_close(&channel->queue);
     if (channel->queue.never_progressed)
@@ -344,9 +397,9 @@ static void close_on_worker(void *arg)
                  "had started; call shunt_worker_progress() or shunt_call_wait(), "
                  "or use the background option",
                  channel->queue.never_progressed);
-    if (!outer)
+    if (!closing->is_in_callback)
         scheduler_run_tasks(scheduler); /* a shared worker may not be progressed again for long */
-    scheduler_leave(scheduler, outer);
+    closing->has_closed = true;
     worker_release(worker);
 }
 
@@ -354,15 +407,17 @@ void shunt_channel_close(shunt_channel *channel)
 {
     if (!channel || scheduler_inherited(channel->queue.scheduler) || channel->queue.closed)
         return;
-    if (!channel->worker->is_background) {
-        close_on_worker(channel);
-    } else if (scheduler_runs_here(channel->queue.scheduler)) {
-        close_on_worker(channel);
-        pthread_detach(pthread_self());
-    } else {
-        scheduler_call(channel->queue.scheduler, close_on_worker, channel);
+
+    struct scheduler *scheduler = channel->queue.scheduler;
+    struct closing closing = {channel, .is_in_callback = scheduler_runs_here(scheduler)};
+    if (!owner_run(scheduler, close_on_worker, &closing))
+        log_line(SHUNT_LOG_ERROR, "shunt_channel_close() is ignored: %s", shunt_last_error());
+    if (!closing.has_closed)
+        return;
+    if (scheduler->background && closing.is_in_callback)
+        pthread_detach(channel->thread);
+    else if (scheduler->background)
         pthread_join(channel->thread, NULL);
-    }
     call_queue_release(&channel->queue);
 }
 
@@ -413,6 +468,6 @@ shunt_call *shunt_call_new(shunt_channel *channel)
 
 void shunt_call_set_parent(shunt_call *call, shunt_request *rq)
 {
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_CHILDREN);
     call_set_parent(call, &rq->scope, rq->deadline);
 }

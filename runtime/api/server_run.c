@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "process/exit.h"
 #include "process/thread.h"
-#include "worker/round.h"
+#include "worker/wait.h"
 
 /* The thread of one server_worker. */
 struct runner {
@@ -62,7 +62,7 @@ static void *run_worker(void *arg)
     snprintf(runner->error, sizeof runner->error, "%s", shunt_last_error());
     sem_post(&runner->is_prepared);
     if (runner->status == SHUNT_OK) {
-        worker_run_until(server_worker->worker, worker_has_stopped, server_worker, SHUNT_FOREVER);
+        worker_run_until(server_worker->worker, worker_has_stopped, server_worker);
         wind_up(runner->server, runner->index);
     }
     return NULL;
@@ -101,7 +101,7 @@ static shunt_status run_on_threads(shunt_server *server)
         started += status == SHUNT_OK;
     }
     if (status == SHUNT_OK) {
-        worker_run_until(server->worker, server_has_stopped, server, SHUNT_FOREVER);
+        worker_run_until(server->worker, server_has_stopped, server);
     } else {
         server->stop_by = 0;
         server_begin_stopping(server);
@@ -127,7 +127,7 @@ static shunt_status run_here(shunt_server *server)
     acceptor_review(&server->acceptor);
 
     if (status == SHUNT_OK) {
-        worker_run_until(server->worker, server_has_stopped, server, SHUNT_FOREVER);
+        worker_run_until(server->worker, server_has_stopped, server);
         wind_up(server, 0);
     }
     if (restores)

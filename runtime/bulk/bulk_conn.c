@@ -180,7 +180,7 @@ void connection_enable_bulk(struct connection *connection, struct bulk_worker *b
     connection->bulk_ops = &ops;
     connection->bulk_worker = bulk_worker;
     connection->max_bulk = max_bulk;
-    connection->small_body = min_size(SMALL_BODY, lowest_limit);
+    connection->lowest_limit = lowest_limit;
     connection->outbox.detacher =
         envelope_detacher(lowest_limit < INLINE_MESSAGE_MAX
                               ? INLINE_ALWAYS

@@ -45,6 +45,8 @@ static void call_back(struct task *task)
         read->on_mapped(read->status, read->status == SHUNT_OK ? read->view : NULL, read->arg);
     else
         read->on_read(read->status, read->arg);
+    if (read->is_programs)
+        scheduler_of(read)->callback_count--;
     bulk_read_free(read);
 }
 
@@ -211,6 +213,12 @@ shunt_status bulk_read_check(const shunt_bulk *from, uint64_t offset, const shun
     return SHUNT_OK;
 }
 
+static void count_callback(struct bulk_read *read)
+{
+    read->is_programs = true;
+    scheduler_of(read)->callback_count++;
+}
+
 static shunt_status make_for_program(const shunt_bulk *value, uint64_t offset,
                                      struct bulk_read **read)
 {
@@ -258,6 +266,7 @@ shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t offset, shun
         bulk_read_free(read);
         return status;
     }
+    count_callback(read);
     read->on_read = fn;
     read->arg = arg;
     bulk_read_start(read);
@@ -289,6 +298,7 @@ shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_map_fn fn, 
         bulk_read_free(read);
         return error_no_memory();
     }
+    count_callback(read);
     read->on_mapped = fn;
     read->arg = arg;
     bulk_read_start(read);

@@ -12,8 +12,9 @@ struct bulk_read {
     struct bulk_rx *rx;
     uint64_t position; /* in the bulk_tx */
     struct layout into;
-    uint64_t map_size;          /* not 0: it maps so much instead */
-    uint8_t *local;             /* a copy of bytes that need no pull: a view, or awaiting `into` */
+    uint64_t map_size; /* not 0: it maps so much instead */
+    uint8_t *local;    /* a copy of bytes that need no pull: a view, or awaiting `into` */
+    bool is_programs;
     bool is_forwarded;          /* for a further call, so the end of its own does not stop it */
     shunt_bulk_read_fn on_read; /* one of these two runs, from a task */
     shunt_bulk_map_fn on_mapped;

@@ -7,6 +7,7 @@
 #include "base/quantity.h"
 #include "bulk/bulk_read.h"
 #include "bulk/bulk_tx.h"
+#include "sched/owner.h"
 
 /* ---- Letting go ---- */
 
@@ -71,13 +72,17 @@ static void run_on_worker(struct bulk_rx *rx, struct task *task, bool is_owner)
 
     if (scheduler_inherited(scheduler))
         return;
-    if (scheduler_runs_here(scheduler) ||
-        (is_owner && rx->is_thread_bound && !bulk_worker_is_closed(rx->bulk_worker))) {
+    if (scheduler_runs_here(scheduler)) {
         task->run(task);
         return;
     }
-    scheduler_hold(scheduler); /* the bulk_rx may go while the post returns */
-    scheduler_post(scheduler, task);
+    scheduler_hold(scheduler); /* the bulk_rx may go meanwhile */
+    if (rx->is_thread_bound && (is_owner || scheduler->is_shared) && owner_try_acquire(scheduler)) {
+        task->run(task);
+        owner_release(scheduler);
+    } else {
+        scheduler_post(scheduler, task);
+    }
     scheduler_release(scheduler);
 }
 

@@ -31,7 +31,7 @@ struct bulk_rx {
     uint64_t max_bulk;
     bool is_sizes_only, has_devices;
     bool is_of_stream;    /* the program's reads outlast its message */
-    bool is_thread_bound; /* only the thread that owns its worker uses its message */
+    bool is_thread_bound; /* only the threads that use its message progress its worker */
     uintptr_t thread;     /* that received it */
     shunt_time read_timeout, read_deadline;
     atomic_size_t references;

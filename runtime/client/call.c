@@ -53,8 +53,7 @@ shunt_call *call_new(struct call_queue *queue)
         .fixed_deadline = SHUNT_FOREVER,
         .parent_deadline = SHUNT_FOREVER,
         .latest = SHUNT_FOREVER,
-        .background = queue->background,
-        .needs_care = true,
+
         .wait_for_ready = queue->wait_for_ready,
         .timer.fire = on_deadline,
         .cancel.run = run_cancel,
@@ -64,17 +63,6 @@ shunt_call *call_new(struct call_queue *queue)
     call_queue_hold(queue);
     queue->call_count++;
     return call;
-}
-
-static void do_nothing(void *arg)
-{
-    (void)arg;
-}
-
-void call_await_callback(shunt_call *call)
-{
-    if (call->has_had_callback && !call_on_worker(call))
-        scheduler_call(call->scheduler, do_nothing, NULL);
 }
 
 /* The callback that this may run can free the call too, or try to start it again. */
@@ -93,14 +81,21 @@ void shunt_call_free(shunt_call *call)
 {
     if (!call || scheduler_inherited(call->scheduler) || call->is_being_freed)
         return;
-    if (call_on_worker(call))
+
+    bool is_known_to_worker = call_is_running(call) || call->cancelled_ticket ||
+                              call->member.lock ||
+                              (call->has_had_callback && call->scheduler->is_shared);
+    if (is_known_to_worker && !owner_run(call->scheduler, let_go, call)) {
+        if (call_is_running(call)) {
+            log_line(SHUNT_LOG_ERROR, "shunt_call_free() is ignored: %s", shunt_last_error());
+            return;
+        }
         let_go(call);
-    else if (call_is_running(call) || call->has_had_callback || call->cancelled_ticket ||
-             call->member.lock)
-        scheduler_call(call->scheduler, let_go, call); /* the worker may be using it right now */
+    }
     stream_free(call->stream);
     bulk_rx_close(call->rx);
     frame_buf_free(call->large_reply);
+    free(call->copy.bytes);
     free(call->error);
     metadata_release(&call->metadata);
     metadata_release(&call->headers);
@@ -128,9 +123,7 @@ void shunt_call_set_wait_for_ready(shunt_call *call, bool wait)
 
 void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery)
 {
-    call->delivery = delivery;
-    if (!call->needs_care) /* on a background channel it is set, and the worker may be reading it */
-        call->needs_care = true;
+    call->will_want_sizes = delivery == SHUNT_DELIVER_SIZES;
 }
 
 void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time deadline)
@@ -138,7 +131,7 @@ void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time d
     if (call_is_running(call))
         return;
     cancel_scope_leave(&call->member);
-    call->has_extras = true;
+    call->cleanup |= CLEANUP_SCOPE;
     call_set_deadlines(call, call->fixed_deadline, deadline);
     call->scoped_ticket = shunt_call_ticket(call);
     cancel_scope_join(parent, &call->member);

@@ -10,12 +10,7 @@
 #include "rpc/cancel_scope.h"
 #include "rpc/interceptors.h"
 #include "rpc/stream.h"
-
-enum call_phase {
-    PHASE_IDLE,
-    PHASE_RUNNING,
-    PHASE_AWAITED /* running, and a thread sleeps on it */
-};
+#include "sched/owner.h"
 
 enum {
     CALL_ATTEMPTS_MAX = 3
@@ -32,6 +27,24 @@ enum call_state {
     CALL_ENDING,        /* its status is set, and its interceptors and callback are due */
 };
 
+/* What a call has to undo at its end. */
+enum {
+    CLEANUP_REQUEST = 1 << 0, /* its frame_buf and bulk_tx */
+    CLEANUP_FETCH = 1 << 1,   /* its reply's bulk, if it fails */
+    CLEANUP_SCOPE = 1 << 2,
+    CLEANUP_AFTER = 1 << 3,
+    CLEANUP_WATCHER = 1 << 4,
+    CLEANUP_STREAM = 1 << 5,
+    CLEANUP_CALLBACK_COUNT = 1 << 6,
+    CLEANUP_REPLY = 1 << 7, /* only at the next start: all of the reply that is not in the arena */
+};
+
+/* An idempotent call's CALL frame, which it keeps in order to send it again. */
+struct request_copy {
+    uint8_t *bytes;
+    size_t size, capacity;
+};
+
 struct shunt_call {
     struct call_queue *queue;
     struct scheduler *scheduler;
@@ -40,8 +53,9 @@ struct shunt_call {
     shunt_fn on_done;
     void *arg;
     const void *reply;
-    _Atomic uint32_t phase; /* its return to idle publishes the result */
-    _Atomic enum call_state state;
+    _Atomic enum call_state state; /* its return to idle publishes the result */
+    unsigned cleanup;
+    struct waiter *waiter; /* of the thread that waits for its end */
     shunt_status status;
     _Atomic uint64_t ticket; /* odd while it runs, so one read tells a cancel which call, if any */
     _Atomic uint64_t cancelled_ticket;
@@ -49,25 +63,21 @@ struct shunt_call {
     shunt_time timeout, fixed_deadline, parent_deadline; /* as set */
     shunt_time latest;                                   /* the earlier of those two deadlines */
     shunt_time deadline;                                 /* of the running call */
-    bool background, wait_for_ready;
-    bool needs_care; /* its next start cannot take the plain path */
-    bool is_choosy;  /* nor can its reply */
+    bool wait_for_ready;
+    bool will_want_sizes, wants_sizes; /* as set, and of the running call */
     bool is_being_freed;
-    bool has_had_callback; /* kept only on a background channel */
-    bool has_extras;       /* this call used something that the plain path need not tidy up */
+    bool has_had_callback; /* which another thread may still be running */
+    struct request_copy copy;
     struct shunt_metadata metadata;
     struct timer timer;
     struct shunt_arena arena;
-    _Alignas(16) uint8_t first_block[128];
-    uint8_t small_reply[SMALL_BODY + SHUNT_DECODE_SLACK];
+    _Alignas(16) uint8_t first_block[384];
 
     struct list link;
     struct frame_buf *request; /* while it waits for a slot, or may be sent again */
     struct frame_buf *large_reply;
-    struct bulk_tx *tx;      /* of the request's bulk, until the end */
-    struct bulk_rx *rx;      /* of the reply's */
-    shunt_delivery delivery; /* as set */
-    bool wants_sizes;        /* of the running call */
+    struct bulk_tx *tx; /* of the request's bulk, until the end */
+    struct bulk_rx *rx; /* of the reply's */
     unsigned attempts;
     struct task launch, cancel;
     char *error;            /* ERROR_TEXT_MAX bytes, once there has been one */
@@ -83,7 +93,8 @@ struct shunt_call {
     void *contexts[INTERCEPTORS_MAX];
 
     struct stream *stream;
-    bool has_message; /* one has come, so the headers are final */
+    struct stream *last_stream; /* during a start, whose request may point into it */
+    bool has_message;           /* one has come, so the headers are final */
     shunt_fn on_message;
     void (*on_writable)(shunt_call *call, void *arg);
     void *on_writable_arg;
@@ -93,13 +104,6 @@ struct shunt_call {
 
 /* NULL when out of memory. Holds the call_queue. */
 shunt_call *call_new(struct call_queue *queue);
-
-/* Starts a unary call with no callback by the short path. False if that is not open to it. */
-bool call_start_plain(shunt_call *call, const shunt_method *method, const void *request);
-
-/* Starts any call. A failure's text is both the call's and the thread's. */
-shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
-                        shunt_fn on_message, shunt_fn on_done, void *arg);
 
 static inline enum call_state call_state(const shunt_call *call)
 {
@@ -120,18 +124,18 @@ static ALWAYS_INLINE void call_set_state(shunt_call *call, enum call_state next)
     };
 
     assert(!CHECKS_STATES || (comes_from[next] & 1U << call_state(call)));
-    atomic_store_explicit(&call->state, next, memory_order_relaxed);
+    atomic_store_explicit(&call->state, next,
+                          next == CALL_IDLE ? memory_order_release : memory_order_relaxed);
 }
 
 static inline bool call_is_running(const shunt_call *call)
 {
-    return atomic_load_explicit(&call->phase, memory_order_acquire) != PHASE_IDLE;
+    return atomic_load_explicit(&call->state, memory_order_acquire) != CALL_IDLE;
 }
 
-/* Whether it still has its request, because that never left or is idempotent. */
-static inline bool call_may_go_again(const shunt_call *call)
+static inline bool call_is_idempotent(const shunt_call *call)
 {
-    return call->request && call->attempts < CALL_ATTEMPTS_MAX;
+    return call->method->flags == SHUNT_METHOD_IDEMPOTENT;
 }
 
 static inline void call_set_deadlines(shunt_call *call, shunt_time fixed, shunt_time of_parent)
@@ -139,12 +143,6 @@ static inline void call_set_deadlines(shunt_call *call, shunt_time fixed, shunt_
     call->fixed_deadline = fixed < 0 ? 0 : fixed;
     call->parent_deadline = of_parent < 0 ? 0 : of_parent;
     call->latest = time_min(call->fixed_deadline, call->parent_deadline);
-}
-
-/* Whether the calling thread may touch the worker's side of the call. */
-static inline bool call_on_worker(const shunt_call *call)
-{
-    return likely(!call->background) || scheduler_runs_here(call->scheduler);
 }
 
 /* shunt_call_set_parent() */
@@ -156,11 +154,8 @@ shunt_status call_report(const shunt_call *call, shunt_status status);
 /* Adds the call's server, or else its channel's address, to the thread's error. Any thread. */
 shunt_status call_name_peer(const shunt_call *call, shunt_status status);
 
-/* Ends the call, if it is running, before returning. From the thread that owns the call. */
-void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why);
-
-/* Waits until a background worker has left the callback of a call that has ended. */
-void call_await_callback(shunt_call *call);
+/* Ends the call, if it is running, before returning. False, with the last error, if it cannot. */
+bool call_abort_and_wait(shunt_call *call, shunt_status status, const char *why);
 
 /* ---- The worker ---- */
 
@@ -173,6 +168,15 @@ void call_set_error(shunt_call *call, const char *format, ...) SHUNT_PRINTF(2, 3
 /* Sets the text that a handler gave, escaped and with nothing added. */
 void call_set_handlers_error(shunt_call *call, const void *text, size_t size);
 
+/* The same for an interceptor's text. */
+void call_set_programs_error(shunt_call *call, const char *text);
+
+/* Readies a call to be queued again. False unless its request never left, or is idempotent. */
+bool call_prepare_retry(shunt_call *call);
+
+/* Lets go of the reply's bulk, large frame and metadata. */
+void call_drop_reply(shunt_call *call);
+
 /* Ends a call that is in no slot or list. Its callback may free or restart it. */
 void call_end(shunt_call *call, shunt_status status);
 
@@ -184,12 +188,6 @@ void call_abort(shunt_call *call, shunt_status status);
 
 /* Ends a call that has left its slot with what its REPLY says, once the bulk of that is here. */
 void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection);
-
-/*
- * The same for a unary call's OK with nothing but a message, of at most SMALL_BODY bytes. The call
- * still points to its slot, so that an error can name the server.
- */
-void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size);
 
 /* Makes the stream of a call that is starting. False when out of memory. */
 bool call_make_stream(shunt_call *call, shunt_fn on_message);

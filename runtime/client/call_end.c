@@ -5,7 +5,6 @@
 #include "bulk/bulk_rx.h"
 #include "bulk/bulk_tx.h"
 #include "client/client_conn.h"
-#include "process/thread.h"
 
 static void run_after(shunt_call *call)
 {
@@ -19,18 +18,18 @@ static void run_after(shunt_call *call)
     }
 }
 
-/* After this a background call belongs to its own thread again, which may free it. */
+/* After this the call belongs to the program again, and any thread may free it. */
 static inline void publish(void *owner)
 {
     shunt_call *call = owner;
     uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
 
-    call_set_state(call, CALL_IDLE);
+    if (call->waiter) {
+        waiter_notify(call->scheduler, call->waiter);
+        call->waiter = NULL;
+    }
     atomic_store_explicit(&call->ticket, (ticket | 1) + 1, memory_order_relaxed);
-    if (likely(!call->background))
-        atomic_store_explicit(&call->phase, PHASE_IDLE, memory_order_release);
-    else if (atomic_exchange(&call->phase, PHASE_IDLE) == PHASE_AWAITED)
-        futex_wake_all(&call->phase);
+    call_set_state(call, CALL_IDLE);
 }
 
 static void drop_rx(shunt_call *call)
@@ -39,22 +38,51 @@ static void drop_rx(shunt_call *call)
     call->rx = NULL;
 }
 
-NOINLINE static void end_with_extras(shunt_call *call, bool discard)
+void call_drop_reply(shunt_call *call)
 {
-    call->has_extras = false;
-    frame_buf_free(call->request);
-    call->request = NULL;
-    bulk_tx_free(call->tx);
-    call->tx = NULL;
-    if (call->status != SHUNT_OK)
+    drop_rx(call);
+    frame_buf_free(call->large_reply);
+    call->large_reply = NULL;
+    call->headers.size = call->trailers.size = 0;
+}
+
+bool call_prepare_retry(shunt_call *call)
+{
+    const struct request_copy *copy = &call->copy;
+
+    if (call->attempts >= CALL_ATTEMPTS_MAX)
+        return false;
+    if (!call->request && call_is_idempotent(call) && (call->request = frame_buf_new(copy->size))) {
+        memcpy(call->request->bytes, copy->bytes, copy->size);
+        call->request->message_at = envelope_message_offset(call->request);
+        call->cleanup |= CLEANUP_REQUEST;
+    }
+    return call->request != NULL;
+}
+
+NOINLINE static void clean_up_and_publish(shunt_call *call, bool discard)
+{
+    unsigned cleanup = call->cleanup;
+
+    call->cleanup = cleanup & (CLEANUP_REPLY | CLEANUP_STREAM) ? CLEANUP_REPLY : 0;
+    if (cleanup & CLEANUP_REQUEST) {
+        frame_buf_free(call->request);
+        call->request = NULL;
+        bulk_tx_free(call->tx);
+        call->tx = NULL;
+    }
+    if ((cleanup & CLEANUP_FETCH) && call->status != SHUNT_OK)
         drop_rx(call);
-    cancel_scope_leave(&call->member);
-    if (call->parent_deadline != SHUNT_FOREVER)
+    if (cleanup & CLEANUP_SCOPE) {
+        cancel_scope_leave(&call->member);
         call_set_deadlines(call, call->fixed_deadline, SHUNT_FOREVER);
-    run_after(call);
-    if (call->watcher)
+    }
+    if (cleanup & CLEANUP_CALLBACK_COUNT)
+        call->scheduler->callback_count--;
+    if (cleanup & CLEANUP_AFTER)
+        run_after(call);
+    if (cleanup & CLEANUP_WATCHER)
         call->watcher(call, call->watcher_arg);
-    call->watcher = NULL;
     if (call->stream)
         stream_finish(call->stream, call->status, discard, publish);
     else
@@ -71,8 +99,8 @@ static ALWAYS_INLINE void end(shunt_call *call, shunt_status status, bool discar
     call_set_state(call, CALL_ENDING);
     timer_stop(&call->timer);
     call->status = status;
-    if (unlikely(call->has_extras))
-        end_with_extras(call, discard);
+    if (unlikely(call->cleanup & ~(unsigned)CLEANUP_REPLY))
+        clean_up_and_publish(call, discard);
     else
         publish(call);
     if (on_done)
@@ -122,26 +150,15 @@ static void abort_if_running(void *arg)
 
     if (!call_is_running(call))
         return;
-
-    struct scheduler *scheduler = call->scheduler;
-    scheduler_unpost(scheduler, &call->launch);
+    scheduler_unpost(call->scheduler, &call->launch);
     call_set_error(call, "%s", args->why);
-
-    uintptr_t outer = scheduler_enter(scheduler);
-    scheduler_hold(scheduler);
     call_abort(call, args->status);
-    scheduler_leave(scheduler, outer);
-    scheduler_release(scheduler);
 }
 
-void call_abort_and_wait(shunt_call *call, shunt_status status, const char *why)
+bool call_abort_and_wait(shunt_call *call, shunt_status status, const char *why)
 {
-    struct abort_args args = {call, status, why};
-
-    if (call_on_worker(call))
-        abort_if_running(&args);
-    else
-        scheduler_call(call->scheduler, abort_if_running, &args);
+    return !call_is_running(call) ||
+           owner_run(call->scheduler, abort_if_running, &(struct abort_args){call, status, why});
 }
 
 /* ---- Replies ---- */
@@ -200,7 +217,7 @@ static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_
            (!(flags & FRAME_HAS_TRAILERS) || metadata_assign(&call->trailers, &opened->trailers));
 }
 
-static void conclude_with_reply(shunt_call *call, shunt_status status)
+static ALWAYS_INLINE void conclude_with_reply(shunt_call *call, shunt_status status)
 {
     if (unlikely(call->stream))
         call_conclude(call, status);
@@ -226,11 +243,8 @@ static void on_prefetched(struct bulk_rx *rx)
     shunt_call *call = rx->owner;
 
     list_remove(&call->link);
-    if (rx->prefetch == PREFETCH_FAILED && rx->memory == MEMORY_LOST && call_may_go_again(call)) {
-        drop_rx(call);
-        frame_buf_free(call->large_reply);
-        call->large_reply = NULL;
-        call->headers.size = call->trailers.size = 0;
+    if (rx->prefetch == PREFETCH_FAILED && rx->memory == MEMORY_LOST && call_prepare_retry(call)) {
+        call_drop_reply(call);
         call_queue_add(call->queue, call);
         return;
     }
@@ -248,8 +262,8 @@ static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
     reply->header.flags &= (uint8_t)~FRAME_HAS_BULK;
     if (status != SHUNT_OK)
         return reject_reply(call, status, shunt_last_error());
-    call->has_extras = call->needs_care = true;
-    call->rx->is_thread_bound = !call->background;
+    call->cleanup |= CLEANUP_FETCH | CLEANUP_REPLY;
+    call->rx->is_thread_bound = !call->scheduler->background;
     if (bulk_rx_is_settled(call->rx))
         return decode_with_bulk(call);
     if (call->stream) {
@@ -264,49 +278,53 @@ static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
     return SHUNT_WOULD_BLOCK;
 }
 
-static shunt_status read_reply(shunt_call *call, struct inbound *reply,
-                               struct connection *connection)
+static ALWAYS_INLINE shunt_status decode_reply(shunt_call *call,
+                                               const struct connection *connection,
+                                               uint8_t *message, size_t size)
 {
-    size_t max_message = connection->params.max_message;
-    static const char too_large[] = "it is larger than SHUNT_MAX_MESSAGE allows";
-    unsigned flags = reply->header.flags;
-    struct opened_envelope opened;
+    shunt_status status =
+        codec_decode_within(call->method->reply, message, size,
+                            envelope_decode_budget(size, connection->params.max_message), NULL,
+                            &call->arena, &call->reply);
 
-    if (unlikely(reply->refusal == REFUSAL_TOO_LARGE))
-        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
-
-    call->needs_care |= flags || reply->buf;
-    call->reply = NULL;
-    arena_reset(&call->arena);
-
-    uint8_t *body = reply->refusal ? NULL : inbound_keep(reply, &call->arena, &call->large_reply);
-    if (unlikely(!body))
-        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
-    if (unlikely(!envelope_open(flags, body, reply->size, &opened)))
-        return reject_from(connection, call, SHUNT_INTERNAL, "its metadata is malformed");
-    if (unlikely(flags) && !take_metadata(call, flags, &opened))
-        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
-    if (unlikely(reply->header.code != SHUNT_OK))
-        return take_failure(call, connection, reply->header, &opened);
-    if (unlikely(call->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
-        call_note_peer(call, connection); /* its messages are yet to be decoded */
-        return SHUNT_OK;
-    }
-    if (unlikely(opened.message_size > max_message))
-        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
-    if (bulk_rx_is_needed(connection, flags, &opened, call->method->reply, call->wants_sizes))
-        return take_bulk(call, reply, &opened, connection);
-
-    shunt_status status = codec_decode_within(
-        call->method->reply, opened.message, opened.message_size,
-        envelope_decode_budget(opened.message_size, max_message), NULL, &call->arena, &call->reply);
     return likely(status == SHUNT_OK) ? SHUNT_OK
                                       : reject_from(connection, call, status, shunt_last_error());
 }
 
-void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection)
+/* For a body that is more than a message within the limits. WOULD_BLOCK as from take_bulk(). */
+static shunt_status open_reply(shunt_call *call, struct inbound *reply, uint8_t *body,
+                               struct connection *connection)
 {
-    shunt_status status = read_reply(call, reply, connection);
+    static const char too_large[] = "it is larger than SHUNT_MAX_MESSAGE allows";
+    unsigned flags = reply->header.flags;
+    struct opened_envelope opened;
+
+    call->cleanup |= flags || call->large_reply ? CLEANUP_REPLY : 0;
+    call->reply = NULL;
+    if (reply->refusal || !body)
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED,
+                           reply->refusal == REFUSAL_TOO_LARGE ? too_large : "out of memory");
+    if (!envelope_open(flags, body, reply->size, &opened))
+        return reject_from(connection, call, SHUNT_INTERNAL, "its metadata is malformed");
+    if (flags && !take_metadata(call, flags, &opened))
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+    if (reply->header.code != SHUNT_OK)
+        return take_failure(call, connection, reply->header, &opened);
+    if (call->method->flags & SHUNT_METHOD_SERVER_STREAMS) {
+        call_note_peer(call, connection); /* its messages are yet to be decoded */
+        return SHUNT_OK;
+    }
+    if (opened.message_size > connection->params.max_message)
+        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+    if (bulk_rx_is_needed(connection, flags, &opened, call->method->reply, call->wants_sizes))
+        return take_bulk(call, reply, &opened, connection);
+    return decode_reply(call, connection, opened.message, opened.message_size);
+}
+
+NOINLINE static void open_reply_and_conclude(shunt_call *call, struct inbound *reply, uint8_t *body,
+                                             struct connection *connection)
+{
+    shunt_status status = open_reply(call, reply, body, connection);
 
     if (status == SHUNT_WOULD_BLOCK)
         return;
@@ -314,19 +332,17 @@ void call_take_reply(shunt_call *call, struct inbound *reply, struct connection 
     conclude_with_reply(call, status);
 }
 
-void call_take_small_reply(shunt_call *call, const uint8_t *message, size_t size)
+void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection)
 {
-    copy_small(call->small_reply, message, size);
+    size_t size = reply->size;
+
     arena_reset(&call->arena);
 
-    shunt_status status =
-        codec_decode(call->method->reply, call->small_reply, size, &call->arena, &call->reply);
-    if (unlikely(status != SHUNT_OK)) {
-        status = reject_reply(call, status, shunt_last_error());
-        call->slot = NULL;
-        call_end(call, status);
-        return;
-    }
-    call->slot = NULL;
-    end(call, SHUNT_OK, false);
+    uint8_t *body = inbound_keep(reply, &call->arena, &call->large_reply);
+    if (unlikely(reply->header.flags || reply->header.code || reply->refusal || !body ||
+                 size > connection->lowest_limit || call->large_reply || call->wants_sizes ||
+                 call->stream))
+        open_reply_and_conclude(call, reply, body, connection);
+    else
+        end(call, decode_reply(call, connection, body, size), false);
 }

@@ -15,7 +15,7 @@ void call_note_peer(shunt_call *call, const struct connection *connection)
 /* The server of the call that `ticket` names; NULL if it reached none, or only the worker knows. */
 static const char *peer_of(const shunt_call *call, uint64_t ticket)
 {
-    if (call_is_running(call) && !call_on_worker(call))
+    if (call_is_running(call) && !scheduler_runs_here(call->scheduler))
         return NULL;
     if (call->slot)
         return call->slot->conn->base.params.peer;
@@ -51,13 +51,6 @@ static char *error_buffer(shunt_call *call)
     return call->error;
 }
 
-/* A start that fails before all its `before`s have returned OK. */
-static bool is_refused_by_interceptor(const shunt_call *call)
-{
-    return !call_is_running(call) && call->intercepted < call->queue->interceptors.count &&
-           !call->queue->closed;
-}
-
 void call_set_error(shunt_call *call, const char *format, ...)
 {
     va_list args;
@@ -69,15 +62,21 @@ void call_set_error(shunt_call *call, const char *format, ...)
     va_start(args, format);
     vsnprintf(call->error, ERROR_TEXT_MAX, format, args);
     va_end(args);
-    call->is_programs_error = is_refused_by_interceptor(call);
-    if (!call->is_programs_error)
-        add_peer(call->error, call, peer_of(call, shunt_call_ticket(call)));
+    call->is_programs_error = false;
+    add_peer(call->error, call, peer_of(call, shunt_call_ticket(call)));
 }
 
 void call_set_handlers_error(shunt_call *call, const void *text, size_t size)
 {
     if (error_buffer(call))
         text_escape(call->error, ERROR_TEXT_MAX, text, size);
+    call->is_programs_error = true;
+}
+
+void call_set_programs_error(shunt_call *call, const char *text)
+{
+    if (error_buffer(call))
+        snprintf(call->error, ERROR_TEXT_MAX, "%s", text);
     call->is_programs_error = true;
 }
 
@@ -104,7 +103,9 @@ shunt_status call_report(const shunt_call *call, shunt_status status)
 /* As it is in an interceptor's `after`, too. */
 static bool has_result(const shunt_call *call)
 {
-    return !call_is_running(call) || (call_on_worker(call) && call_state(call) == CALL_ENDING);
+    return !call_is_running(call) ||
+           (call_state(call) == CALL_ENDING &&
+            (scheduler_runs_here(call->scheduler) || !(call->ticket & 1)));
 }
 
 const char *shunt_call_error(const shunt_call *call)

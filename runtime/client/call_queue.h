@@ -20,7 +20,7 @@ struct call_queue {
     uint64_t max_bulk;
     atomic_size_t inline_max; /* of the newest connection */
     struct bulk_worker *bulk_worker;
-    bool background, wait_for_ready;
+    bool wait_for_ready;
     atomic_bool closed;
     atomic_uint references;
     atomic_uint call_count; /* shunt_call objects, running or not */

@@ -1,35 +1,69 @@
-/* How a call gets from its start to a connection. */
-#include <shunt/channel.h>
+#include "client/call_start.h"
 
 #include "base/error.h"
 #include "bulk/bulk_rx.h"
-#include "client/client_conn.h"
 
-static shunt_status run_before(shunt_call *call)
+/* ---- Beginning ---- */
+
+/* Only once the request is encoded, for it may have pointed into these. */
+NOINLINE static void drop_last_reply(shunt_call *call)
 {
-    const struct interceptors *interceptors = &call->queue->interceptors;
-
-    for (; call->intercepted < interceptors->count; call->intercepted++) {
-        const struct interceptor *next = &interceptors->of[call->intercepted];
-        void **context = &call->contexts[call->intercepted];
-        shunt_status status = SHUNT_OK;
-
-        *context = NULL;
-        if (next->before)
-            status = ((shunt_call_before_fn)next->before)(call, context, next->arg);
-        exception_barrier();
-        if (status != SHUNT_OK)
-            return status;
-    }
-    return SHUNT_OK;
+    call->cleanup &= ~(unsigned)CLEANUP_REPLY;
+    stream_free(call->last_stream);
+    call->last_stream = NULL;
+    call_drop_reply(call);
 }
 
+COLD shunt_status call_fail_start(shunt_call *call, shunt_status status, bool is_programs)
+{
+    if (is_programs)
+        call_set_programs_error(call, shunt_last_error());
+    else
+        call_set_error(call, "%s", shunt_last_error());
+    stream_free(call->stream);
+    call->stream = NULL;
+    call->on_done = NULL;
+    drop_last_reply(call);
+    call_end(call, status);
+    return call_report(call, status);
+}
+
+COLD shunt_status call_refuse_start(shunt_call *call, const shunt_method *method)
+{
+    if (call->is_being_freed)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "this shunt_call is being freed");
+    if (call_is_running(call))
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "this shunt_call is still running %s; wait for it or use another",
+                           call->method->name);
+    call->method = method;
+    if (scheduler_inherited(call->scheduler))
+        return call_fail_start(call, error_inherited(), false);
+    return call_fail_start(
+        call, shunt_error(SHUNT_INVALID_ARGUMENT, "the request of %s is NULL", method->name),
+        false);
+}
+
+shunt_status call_begin_stream(shunt_call *call, shunt_fn on_message)
+{
+    call->last_stream = call->stream;
+    call->stream = NULL;
+    call->cleanup |= CLEANUP_REPLY;
+    if (!(call->method->flags & SHUNT_METHOD_STREAMS))
+        return SHUNT_OK;
+    call->cleanup |= CLEANUP_STREAM;
+    return call_make_stream(call, on_message) ? SHUNT_OK
+                                              : call_fail_start(call, error_no_memory(), false);
+}
+
+/* ---- What both ways of sending share ---- */
+
 /* Nothing here is negative, so the unsigned sum cannot wrap. */
-static inline void set_deadline(shunt_call *call, shunt_time now)
+static inline shunt_time deadline_from(const shunt_call *call, shunt_time now)
 {
     uint64_t by_timeout = (uint64_t)now + (uint64_t)call->timeout;
 
-    call->deadline = by_timeout < (uint64_t)call->latest ? (shunt_time)by_timeout : call->latest;
+    return by_timeout < (uint64_t)call->latest ? (shunt_time)by_timeout : call->latest;
 }
 
 static inline bool has_deadline(const shunt_call *call)
@@ -37,17 +71,22 @@ static inline bool has_deadline(const shunt_call *call)
     return (call->timeout & call->latest) != SHUNT_FOREVER;
 }
 
-static ALWAYS_INLINE struct envelope envelope_for(const shunt_call *call, const void *request,
-                                                  shunt_time now, bool is_timed)
+static ALWAYS_INLINE struct envelope envelope_for(const shunt_call *call, const void *request)
 {
-    return (struct envelope){
-        .header = {.type = FRAME_CALL,
-                   .flags = is_timed ? FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT : 0},
-        .deadline = call->deadline,
-        .sent_at = now,
-        .type = request ? call->method->request : NULL,
-        .message = request,
-    };
+    struct envelope envelope = {.header.type = FRAME_CALL,
+                                .type = request ? call->method->request : NULL,
+                                .message = request};
+
+    envelope_add_headers(&envelope, &call->metadata);
+    return envelope;
+}
+
+static ALWAYS_INLINE void add_deadline(shunt_call *call, struct envelope *envelope, shunt_time now,
+                                       shunt_time lag)
+{
+    envelope->header.flags |= FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT;
+    envelope->sent_at = now;
+    envelope->deadline = call->deadline = deadline_from(call, now + lag);
 }
 
 static inline bool is_cancelled(const shunt_call *call)
@@ -56,36 +95,38 @@ static inline bool is_cancelled(const shunt_call *call)
            (atomic_load_explicit(&call->ticket, memory_order_relaxed) | 1);
 }
 
-static inline void mark_launched(shunt_call *call, bool is_timed)
-{
-    call->launched_in_round = call->scheduler->rounds;
-    if (is_timed)
-        timer_start_at(call->scheduler, &call->timer, call->deadline);
-}
-
+/* The request has been encoded, and the call will end by way of the worker. */
 static inline void mark_running(shunt_call *call)
 {
     uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
 
+    if (unlikely(call->cleanup & CLEANUP_REPLY))
+        drop_last_reply(call);
     atomic_store_explicit(&call->ticket, ticket | 1, memory_order_relaxed);
-    atomic_store_explicit(&call->phase, PHASE_RUNNING, memory_order_relaxed);
 }
 
-/* Once the request is encoded, for it may have pointed into these. */
-static void drop_leftovers(shunt_call *call)
+static inline bool has_callbacks(const shunt_call *call)
 {
-    bulk_rx_close(call->rx);
-    call->rx = NULL;
-    frame_buf_free(call->large_reply);
-    call->large_reply = NULL;
-    call->headers.size = call->trailers.size = 0;
-    call->needs_care = call->background || call->is_choosy || call->queue->interceptors.count;
+    return call->on_done ||
+           (call->stream && (call->on_message || call->on_writable || call->on_released));
 }
 
-/* On the worker, for a call whose request is packed. */
+static inline void mark_launched(shunt_call *call)
+{
+    call->launched_in_round = call->scheduler->rounds;
+    if (call->deadline != SHUNT_FOREVER)
+        timer_start_at(call->scheduler, &call->timer, call->deadline);
+    if (unlikely(call->scheduler->background) && has_callbacks(call)) {
+        call->scheduler->callback_count++;
+        call->cleanup |= CLEANUP_CALLBACK_COUNT;
+    }
+}
+
+/* ---- A call that has to wait ---- */
+
 static void launch(shunt_call *call)
 {
-    mark_launched(call, call->deadline != SHUNT_FOREVER);
+    mark_launched(call);
     if (is_cancelled(call) || call->deadline <= scheduler_now(call->scheduler)) {
         call_set_state(call, CALL_QUEUED);
         list_append(&call->queue->lingering, &call->link);
@@ -108,54 +149,6 @@ static void run_launch(struct task *task)
     }
 }
 
-/* The client_conn that a call may be written to at once, or NULL. */
-static ALWAYS_INLINE struct client_conn *direct_conn(shunt_call *call)
-{
-    struct call_queue *queue = call->queue;
-
-    if (unlikely(list_empty(&queue->ready) || !list_empty(&queue->waiting) || is_cancelled(call) ||
-                 scheduler_inherited(call->scheduler)))
-        return NULL;
-    return container_of(queue->ready.next, struct client_conn, link);
-}
-
-/*
- * Encodes the call straight into a lane. False if it must be packed instead. The flags are
- * constants, and leave a plain call nothing to test.
- */
-static ALWAYS_INLINE bool start_in_place(shunt_call *call, const void *request, bool is_plain,
-                                         bool is_timed)
-{
-    struct client_conn *conn = direct_conn(call);
-    uint64_t ticks = is_timed ? cpu_ticks() : 0;
-    shunt_time now = is_timed ? scheduler_time_at(call->scheduler, ticks) : 0;
-
-    if (unlikely(is_timed ? scheduler_stale_at(call->scheduler, ticks)
-                          : scheduler_stale(call->scheduler)))
-        return false;
-    if (is_timed)
-        set_deadline(call, now + SCHEDULER_LAG);
-    if (unlikely(!conn || (is_timed && call->deadline <= now + SCHEDULER_LAG)))
-        return false;
-
-    struct outbox *outbox = &conn->base.outbox;
-    struct envelope envelope = envelope_for(call, request, now, is_timed);
-    if (!is_plain)
-        envelope_add_headers(&envelope, &call->metadata);
-    if (unlikely(!client_conn_address(conn, call->method, &envelope.header) ||
-                 !(is_plain ? outbox_try_within(outbox, &envelope, OUTBOX_FIRST_TRY)
-                            : outbox_try(outbox, &envelope))))
-        return false;
-    client_conn_take_slot(conn, call);
-    if (unlikely(conn->link.next != &call->queue->ready)) {
-        list_remove(&conn->link);
-        list_append(&call->queue->ready, &conn->link);
-    }
-    mark_running(call);
-    mark_launched(call, is_timed);
-    return true;
-}
-
 /*
  * Nothing tells the caller of _open when the request of a stream of replies is free. And small bulk
  * is copied that would have ridden in its message, had the channel known its server's limits.
@@ -172,12 +165,16 @@ static shunt_status copy_unless_borrowed(const shunt_call *call)
     return bulk_tx_copy_plain(call->tx, limits);
 }
 
-static shunt_status start_packed(shunt_call *call, const void *request)
+/* Any thread. */
+static shunt_status pack_request(shunt_call *call, const void *request)
 {
-    set_deadline(call, shunt_now());
+    struct envelope envelope = envelope_for(call, request);
 
-    struct envelope envelope = envelope_for(call, request, 0, call->deadline != SHUNT_FOREVER);
-    envelope_add_headers(&envelope, &call->metadata);
+    if (call->queue->closed)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the call's channel has been closed");
+    call->deadline = SHUNT_FOREVER;
+    if (has_deadline(call))
+        add_deadline(call, &envelope, shunt_now(), 0);
     envelope.awaited = call->on_done ? NULL : call->scheduler;
 
     shunt_status status =
@@ -185,129 +182,131 @@ static shunt_status start_packed(shunt_call *call, const void *request)
     if (status != SHUNT_OK)
         return status;
     call->tx = call->request->tx;
-    status = copy_unless_borrowed(call);
-    if (status != SHUNT_OK)
-        return status;
     call->attempts = 0;
-    drop_leftovers(call);
-    mark_running(call);
-    if (call_on_worker(call)) {
-        launch(call);
-    } else {
-        call_set_state(call, CALL_POSTED);
-        call->launch.run = run_launch;
-        scheduler_post(call->scheduler, &call->launch);
-    }
-    return SHUNT_OK;
+    call->cleanup |= CLEANUP_REQUEST;
+    return copy_unless_borrowed(call);
 }
 
-static shunt_status check_start(const shunt_call *call, const void *request)
+NOINLINE static shunt_status pack_and_queue(shunt_call *call, const void *request)
 {
-    if (scheduler_inherited(call->scheduler))
-        return error_inherited();
-    if (call->queue->closed)
-        return shunt_error(SHUNT_FAILED_PRECONDITION, "the call's channel has been closed");
-    if (!request && !(call->method->flags & SHUNT_METHOD_CLIENT_STREAMS))
-        return shunt_error(SHUNT_INVALID_ARGUMENT, "the request of %s is NULL", call->method->name);
-    return SHUNT_OK;
-}
+    shunt_status status = pack_request(call, request);
 
-static shunt_status prepare_and_send(shunt_call *call, const void *request, shunt_fn on_message)
-{
-    unsigned flags = call->method->flags;
-    shunt_status status = check_start(call, request);
-
-    if (status == SHUNT_OK)
-        status = run_before(call);
     if (status != SHUNT_OK)
-        return status;
-    if ((flags & SHUNT_METHOD_STREAMS) && !call_make_stream(call, on_message))
-        return error_no_memory();
-    if ((flags & SHUNT_METHOD_IDEMPOTENT) || !call_on_worker(call) ||
-        !start_in_place(call, request, false, has_deadline(call)))
-        return start_packed(call, request);
-    drop_leftovers(call);
-    if (call->stream)
-        stream_attach(call->stream, &call->slot->conn->base, &call->slot->sendq);
+        return call_fail_start(call, status, false);
+    mark_running(call);
+    if (scheduler_runs_here(call->scheduler)) {
+        launch(call);
+        return SHUNT_OK;
+    }
+
+    struct scheduler *scheduler = call->scheduler; /* the callback may free the call at once */
+    call_set_state(call, CALL_POSTED);
+    call->launch.run = run_launch;
+    scheduler_hold(scheduler);
+    scheduler_post(scheduler, &call->launch);
+    scheduler_release(scheduler);
     return SHUNT_OK;
 }
 
-NOINLINE static shunt_status start_with_extras(shunt_call *call, const void *request,
-                                               shunt_fn on_message)
+/* ---- A call that goes at once ---- */
+
+COLD static size_t keep_in_larger_copy(shunt_call *call, struct outbox *outbox,
+                                       struct envelope envelope)
 {
-    struct stream *previous = call->stream; /* the request may point into its last message */
+    size_t size = envelope_size(&envelope);
+    uint8_t *bytes =
+        size > call->copy.capacity && size <= outbox->lane->max_frame ? malloc(2 * size) : NULL;
 
-    call->stream = NULL;
-    call->has_extras = true;
-    call->deadline = SHUNT_FOREVER; /* a start in place sets it only if there is one */
-    call->wants_sizes = call->delivery == SHUNT_DELIVER_SIZES;
-    call->is_choosy = call->wants_sizes || (call->method->flags & SHUNT_METHOD_STREAMS);
-    if (call->on_done && !call->has_had_callback)
-        call->has_had_callback = true;
-
-    shunt_status status = prepare_and_send(call, request, on_message);
-    stream_free(previous);
-    if (status == SHUNT_OK)
-        return SHUNT_OK;
-
-    call_set_error(call, "%s", shunt_last_error());
-    stream_free(call->stream);
-    call->stream = NULL;
-    call->on_done = NULL;
-    drop_leftovers(call);
-    call_end(call, status);
-    return call_report(call, status);
+    if (!bytes)
+        return 0;
+    free(call->copy.bytes);
+    call->copy = (struct request_copy){bytes, .capacity = 2 * size};
+    return envelope_write(&envelope, bytes, size, outbox->max_message, &outbox->detacher);
 }
 
-COLD static shunt_status error_in_use(const shunt_call *call)
+/* A peer can rewrite the lane, so a request that may go again is encoded in the call first. */
+static ALWAYS_INLINE bool send_and_keep(shunt_call *call, struct outbox *outbox,
+                                        const struct envelope *envelope)
 {
-    if (call->is_being_freed)
-        return shunt_error(SHUNT_FAILED_PRECONDITION, "this shunt_call is being freed");
-    return shunt_error(SHUNT_FAILED_PRECONDITION,
-                       "this shunt_call is still running %s; wait for it or use another",
-                       call->method->name);
-}
+    size_t size = likely(call->copy.bytes)
+                      ? envelope_write(envelope, call->copy.bytes, call->copy.capacity,
+                                       outbox->max_message, &outbox->detacher)
+                      : 0;
 
-static inline bool prepare_plain(shunt_call *call, const shunt_method *method, const void *request,
-                                 shunt_fn on_done, void *arg)
-{
-    if (unlikely(call_is_running(call) || call->is_being_freed || call->needs_care ||
-                 (method->flags | call->metadata.size) || !request))
+    if (unlikely(size == 0) && (size = keep_in_larger_copy(call, outbox, *envelope)) == 0)
         return false;
-    call->method = method;
-    call->on_done = on_done;
-    call->arg = arg;
+    call->copy.size = size;
+    call->attempts = 1;
+    return outbox_try_bytes(outbox, call->copy.bytes, size);
+}
+
+static ALWAYS_INLINE bool send_in_place(shunt_call *call, const void *request)
+{
+    struct call_queue *queue = call->queue;
+
+    if (unlikely(list_empty(&queue->ready) || !list_empty(&queue->waiting) || is_cancelled(call) ||
+                 scheduler_stale(call->scheduler)))
+        return false;
+
+    struct client_conn *conn = container_of(queue->ready.next, struct client_conn, link);
+    struct envelope envelope = envelope_for(call, request);
+    bool may_go_again = call_is_idempotent(call);
+    if (unlikely(!client_conn_address(conn, call->method, &envelope.header)))
+        return false;
+    call->deadline = SHUNT_FOREVER;
+    if (has_deadline(call)) {
+        add_deadline(call, &envelope, scheduler_now(call->scheduler), SCHEDULER_LAG);
+        if (unlikely(conn->clock_misjudged || call->deadline <= envelope.sent_at + SCHEDULER_LAG))
+            return false;
+        if (conn->base.params.same_clock && !may_go_again)
+            envelope.header.flags &= (uint8_t)~FRAME_HAS_SENT_AT;
+    }
+    if (unlikely(!(may_go_again ? send_and_keep(call, &conn->base.outbox, &envelope)
+                                : outbox_try(&conn->base.outbox, &envelope))))
+        return false;
+    client_conn_take_slot(conn, call);
+    if (unlikely(conn->link.next != &queue->ready)) {
+        list_remove(&conn->link);
+        list_append(&queue->ready, &conn->link);
+    }
+    mark_running(call);
+    mark_launched(call);
+    if (unlikely(call->stream))
+        stream_attach(call->stream, &conn->base, &call->slot->sendq);
     return true;
 }
 
-static ALWAYS_INLINE bool start_plain_in_place(shunt_call *call, const void *request)
+shunt_status call_submit(shunt_call *call, const void *request)
 {
-    return has_deadline(call) ? start_in_place(call, request, true, true)
-                              : start_in_place(call, request, true, false);
+    return likely(send_in_place(call, request)) ? SHUNT_OK : pack_and_queue(call, request);
 }
 
-bool call_start_plain(shunt_call *call, const shunt_method *method, const void *request)
+/* A start never waits for another thread, whose callback may be waiting for this one. */
+NOINLINE static shunt_status submit_from_outside(shunt_call *call, const void *request)
 {
-    return prepare_plain(call, method, request, NULL, NULL) && start_plain_in_place(call, request);
-}
+    struct scheduler *scheduler = call->scheduler;
 
-NOINLINE shunt_status call_start(shunt_call *call, const shunt_method *method, const void *request,
-                                 shunt_fn on_message, shunt_fn on_done, void *arg)
-{
-    if (call_is_running(call) || call->is_being_freed)
-        return error_in_use(call);
-    call->method = method;
-    call->on_done = on_done;
-    call->arg = arg;
-    return start_with_extras(call, request, on_message);
+    if (owner_try_acquire(scheduler)) {
+        shunt_status status = call_submit(call, request);
+
+        owner_release(scheduler);
+        return status;
+    }
+    if (!scheduler->is_shared && !call->queue->closed)
+        return call_fail_start(call, owner_refuse(scheduler), false);
+    return pack_and_queue(call, request);
 }
 
 shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, const void *request,
                               shunt_fn on_message, shunt_fn on_done, void *arg)
 {
-    if (unlikely(!prepare_plain(call, method, request, on_done, arg)))
-        return call_start(call, method, request, on_message, on_done, arg);
-    if (likely(start_plain_in_place(call, request)))
-        return SHUNT_OK;
-    return start_with_extras(call, request, NULL);
+    shunt_status status = call_begin(call, method, request, on_message, on_done, arg);
+
+    if (unlikely(status != SHUNT_OK))
+        return status;
+    if (unlikely(!call->has_had_callback) && on_done)
+        call->has_had_callback = true;
+    if (scheduler_runs_here(call->scheduler))
+        return call_submit(call, request);
+    return submit_from_outside(call, request);
 }

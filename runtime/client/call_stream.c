@@ -74,7 +74,7 @@ bool call_make_stream(shunt_call *call, shunt_fn message_fn)
     call->stream->inline_max = call->queue->inline_max;
     call->stream->copy_limits = call_queue_copy_limits(call->queue);
     call->stream->wants_sizes = call->wants_sizes;
-    call->stream->is_thread_bound = !call->background;
+    call->stream->is_thread_bound = !call->scheduler->background;
     call->stream->tells_released = call->on_released != NULL;
     call->on_message = message_fn;
     call->has_message = false;
@@ -103,24 +103,56 @@ static shunt_status report(const shunt_call *call, shunt_status status)
     return call_report(call, status);
 }
 
+static ALWAYS_INLINE struct envelope envelope_for(const shunt_method *method, const void *request)
+{
+    return (struct envelope){
+        .header.type = FRAME_MESSAGE, .type = method->request, .message = request};
+}
+
+NOINLINE static shunt_status queue_message(shunt_call *call, const void *request, bool will_wait)
+{
+    struct envelope envelope = envelope_for(call->method, request);
+    unsigned flags = (scheduler_runs_here(call->scheduler) ? SEND_ON_WORKER : 0) |
+                     (will_wait || call->stream->tells_released ? SEND_BORROWS : 0);
+    shunt_status refusal = SHUNT_OK;
+
+    envelope.awaited = will_wait ? call->scheduler : NULL;
+
+    shunt_status status = stream_send(call->stream, &envelope, flags, &refusal);
+    return status != SHUNT_OK ? status : report(call, refusal);
+}
+
+/* Like a start, it never waits for another thread. */
+NOINLINE static shunt_status send_from_outside(shunt_call *call, const void *request,
+                                               bool will_wait)
+{
+    struct scheduler *scheduler = call->scheduler;
+
+    if (owner_try_acquire(scheduler)) {
+        shunt_status status = call_send(call, call->method, request, will_wait);
+
+        owner_release(scheduler);
+        return status;
+    }
+    if (!scheduler->is_shared && call_is_running(call))
+        return owner_refuse(scheduler);
+    return queue_message(call, request, will_wait);
+}
+
 shunt_status call_send(shunt_call *call, const shunt_method *method, const void *request,
                        bool will_wait)
 {
-    struct envelope envelope = {.header.type = FRAME_MESSAGE,
-                                .type = method->request,
-                                .message = request,
-                                .awaited = will_wait ? call->scheduler : NULL};
-    shunt_status status = call_check_stream(call, method), refusal = SHUNT_OK;
+    shunt_status status = call_check_stream(call, method);
 
-    if (status != SHUNT_OK)
+    if (unlikely(status != SHUNT_OK))
         return status;
-    if (!request)
+    if (unlikely(!request))
         return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
-
-    unsigned flags = (call_on_worker(call) ? SEND_ON_WORKER : 0) |
-                     (will_wait || call->stream->tells_released ? SEND_BORROWS : 0);
-    status = stream_send(call->stream, &envelope, flags, &refusal);
-    return status != SHUNT_OK ? status : report(call, refusal);
+    if (!scheduler_runs_here(call->scheduler))
+        return send_from_outside(call, request, will_wait);
+    if (likely(stream_send_in_place(call->stream, envelope_for(method, request))))
+        return SHUNT_OK;
+    return queue_message(call, request, will_wait);
 }
 
 shunt_status call_take(shunt_call *call, const void **reply)
@@ -136,7 +168,8 @@ shunt_status call_take(shunt_call *call, const void **reply)
     status = describe_undecodable(call, status);
     memcpy(why, shunt_last_error(), strlen(shunt_last_error()) + 1);
     call_abort_and_wait(call, status, why);
-    if (call->status == SHUNT_OK) { /* the server had ended it well, but a message is missing */
+    if (!call_is_running(call) &&
+        call->status == SHUNT_OK) { /* the server had ended it well, but a message is missing */
         call->status = call_name_peer(call, shunt_error(status, "%s", why));
         call_set_error(call, "%s", shunt_last_error());
         stream_discard_input(call->stream, status);

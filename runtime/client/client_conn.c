@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "bulk/bulk_rx.h"
 #include "bulk/bulk_tx.h"
+#include "client/recall.h"
 
 static struct outbox *outbox_of(struct client_conn *conn)
 {
@@ -44,21 +45,15 @@ static inline void free_slot(struct client_conn *conn, struct slot *slot)
     call_queue_wake(conn->queue);
 }
 
-/* The call still points to the slot. */
-static inline shunt_call *take_call(struct client_conn *conn, struct slot *slot)
+static inline shunt_call *leave_slot(struct client_conn *conn, struct slot *slot)
 {
     shunt_call *call = slot->call;
 
     slot->call = NULL;
+    call->slot = NULL;
     if (--conn->call_count == 0 && unlikely(conn->is_leaving))
         scheduler_defer(conn->queue->scheduler, &conn->close_if_idle);
     return call;
-}
-
-static inline shunt_call *leave_slot(struct client_conn *conn, struct slot *slot)
-{
-    slot->call->slot = NULL;
-    return take_call(conn, slot);
 }
 
 static inline struct slot *busy_slot(const struct client_conn *conn, uint32_t index)
@@ -98,7 +93,7 @@ static struct frame_buf *frame_buf_to_send(shunt_call *call)
 {
     struct frame_buf *buf = call->request;
 
-    if ((call->method->flags & SHUNT_METHOD_IDEMPOTENT) && !call->stream)
+    if (call_is_idempotent(call))
         return frame_buf_of(frame_buf_header(buf), buf->bytes + FRAME_HEADER_SIZE,
                             buf->size - FRAME_HEADER_SIZE);
     call->request = NULL;
@@ -167,7 +162,8 @@ void client_conn_cancel(shunt_call *call, shunt_status why)
     bool has_left = !slot_holds_call_frame(slot) || slot->sendq.offset > 0;
 
     client_conn_vacate(slot, has_left, why);
-    if (has_left && !call->background) /* its worker may not be progressed again for long */
+    if (has_left &&
+        !call->scheduler->in_round) /* its worker may not be progressed again for long */
         outbox_flush(outbox_of(slot->conn));
 }
 
@@ -265,7 +261,7 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     for (struct list *link; (link = list_pop(&calls));) {
         shunt_call *call = container_of(link, shunt_call, link);
 
-        if (call_may_go_again(call)) {
+        if (call_prepare_retry(call)) {
             call_queue_add(queue, call);
             continue;
         }
@@ -292,6 +288,7 @@ static void on_goaway(struct client_conn *conn)
     if (conn->is_leaving)
         return;
     begin_leaving(conn);
+    recall_unsent(conn);
     memcpy(peer, conn->base.params.peer, sizeof peer);
     queue->connection_lost(queue, peer, "the server is shutting down");
 }
@@ -302,13 +299,13 @@ COLD static bool note_refusal(struct client_conn *conn, shunt_call *call, enum r
     if (refusal == REFUSAL_EXPIRED && !conn->base.params.same_clock &&
         call->deadline > scheduler_refresh(call->scheduler) + SCHEDULER_LAG)
         conn->clock_misjudged = true;
-    if (refusal != REFUSAL_DRAINING || !call_may_go_again(call))
+    if (refusal != REFUSAL_DRAINING || !call_prepare_retry(call))
         return false;
     call_queue_add(conn->queue, call);
     return true;
 }
 
-static void on_reply(struct client_conn *conn, struct inbound *reply)
+static ALWAYS_INLINE void on_reply(struct client_conn *conn, struct inbound *reply)
 {
     struct slot *slot = busy_slot(conn, reply->header.slot);
 
@@ -323,12 +320,13 @@ static void on_reply(struct client_conn *conn, struct inbound *reply)
     }
 
     shunt_call *call = leave_slot(conn, slot);
-    if (reply->header.code != SHUNT_OK && note_refusal(conn, call, reply->header.arg))
+    if (unlikely(reply->header.code != SHUNT_OK) && note_refusal(conn, call, reply->header.arg))
         return;
     call_take_reply(call, reply, &conn->base);
 }
 
-static void on_message(struct client_conn *conn, shunt_call *call, struct inbound *message)
+static ALWAYS_INLINE void on_message(struct client_conn *conn, shunt_call *call,
+                                     struct inbound *message)
 {
     if (!(call->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
         connection_violated(&conn->base, "%s has no stream of replies", call->method->name);
@@ -369,26 +367,18 @@ static void receive(struct connection *connection, struct inbound *inbound)
         connection_violated(connection, "it gave credit for bytes that were not sent");
 }
 
-/* Takes a short cut for a small, plain and successful reply. */
 static void on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct client_conn *conn = container_of(lane->owner, struct client_conn, base);
-    size_t body_size = size - FRAME_HEADER_SIZE;
+    struct inbound inbound;
+    unsigned type = inbound_init(&inbound, data, size) ? inbound.header.type : FRAME_NONE;
 
-    if (likely(body_size <= conn->base.small_body)) {
-        struct frame_header header = frame_read_header(data);
-        struct slot *slot = header.slot < conn->slot_count ? conn->slots[header.slot] : NULL;
-
-        if (likely(header.type == FRAME_REPLY && !header.flags && !header.code && slot &&
-                   slot->call && !slot->call->is_choosy && !list_linked(&slot->sendq.link) &&
-                   !conn->base.partial_count)) {
-            free_slot(conn, slot);
-            call_take_small_reply(take_call(conn, slot), (const uint8_t *)data + FRAME_HEADER_SIZE,
-                                  body_size);
-            return;
-        }
-    }
-    connection_on_frame(lane, data, size);
+    if (likely(type == FRAME_REPLY))
+        on_reply(conn, &inbound);
+    else if (type == FRAME_MESSAGE)
+        receive(&conn->base, &inbound);
+    else
+        connection_on_frame(lane, data, size);
 }
 
 struct client_conn *client_conn_open(struct call_queue *queue, shunt_lane *lane,

@@ -87,12 +87,6 @@ static ALWAYS_INLINE bool client_conn_address(struct client_conn *conn, const sh
 
     if (unlikely(!conn->free_slots || entry->method != method))
         return false;
-    if (header->flags & FRAME_HAS_DEADLINE) {
-        if (unlikely(conn->clock_misjudged))
-            return false;
-        if (likely(conn->base.params.same_clock))
-            header->flags &= (uint8_t)~FRAME_HAS_SENT_AT;
-    }
     header->code = entry->number;
     header->slot = conn->free_slots->sendq.slot;
     return true;

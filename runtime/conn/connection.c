@@ -228,17 +228,13 @@ static void receive_bulk_frame(struct connection *connection, const struct inbou
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct connection *connection = lane->owner;
+    struct inbound inbound;
 
-    if (size < FRAME_HEADER_SIZE) {
+    if (!inbound_init(&inbound, data, size)) {
         connection_violated(connection, "a frame of %zu bytes is too short", size);
         return;
     }
 
-    struct inbound inbound = {
-        .header = frame_read_header(data),
-        .body = (const uint8_t *)data + FRAME_HEADER_SIZE,
-        .size = size - FRAME_HEADER_SIZE,
-    };
     bool begins = inbound.header.type == FRAME_BEGIN;
     if (inbound.header.type >= FRAME_FIRST_IGNORABLE)
         return;

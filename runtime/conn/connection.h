@@ -7,7 +7,6 @@
 enum {
     PEER_TEXT_MAX = 120,
     TRICKLE_RATE = 16 * 1024, /* bytes a second; what comes more slowly has stalled */
-    SMALL_BODY = 240,         /* calls and requests have room for this much in themselves */
 };
 
 /* What the handshake settled. Limits are the lower of the two ends'. */
@@ -82,7 +81,7 @@ struct stall_watch {
 struct connection {
     struct outbox outbox;
     const struct connection_side *side;
-    size_t small_body; /* SMALL_BODY, unless a limit on messages or bulk is lower */
+    size_t lowest_limit; /* of those on messages and on bulk; what is no larger passes both */
     struct conn_params params;
     struct budget budget;
     unsigned partial_count;
@@ -106,6 +105,17 @@ struct connection {
 void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,
                      const struct conn_params *params, const struct connection_side *side,
                      const shunt_lane_events *events);
+
+/* False if it is too short to be a frame. */
+static ALWAYS_INLINE bool inbound_init(struct inbound *inbound, const void *data, size_t size)
+{
+    if (unlikely(size < FRAME_HEADER_SIZE))
+        return false;
+    *inbound =
+        (struct inbound){frame_read_header(data), .body = (const uint8_t *)data + FRAME_HEADER_SIZE,
+                         .size = size - FRAME_HEADER_SIZE};
+    return true;
+}
 
 void connection_on_frame(shunt_lane *lane, const void *data, size_t size);
 void connection_on_writable(shunt_lane *lane);
@@ -162,8 +172,8 @@ static inline void connection_end_slot(struct connection *connection, struct sen
  * A private copy of the body that the codec may decode in place: in the arena, or in the frame's
  * frame_buf, which then moves to `*frame_buf`. NULL when out of memory.
  */
-static inline uint8_t *inbound_keep(struct inbound *inbound, struct shunt_arena *arena,
-                                    struct frame_buf **buf)
+static ALWAYS_INLINE uint8_t *inbound_keep(struct inbound *inbound, struct shunt_arena *arena,
+                                           struct frame_buf **buf)
 {
     if (unlikely(inbound->buf)) {
         *buf = inbound->buf;

@@ -63,6 +63,13 @@ static inline bool outbox_congested(const struct outbox *outbox)
     return !list_empty(&outbox->ready);
 }
 
+static ALWAYS_INLINE void outbox_commit(struct outbox *outbox, size_t size)
+{
+    outbox->lane->ops->commit(outbox->lane, size);
+    outbox->has_sent_message = true;
+    scheduler_defer(outbox->scheduler, &outbox->flush);
+}
+
 /* Encodes a frame into the room that the lane has for `size`. Returns its size, or 0. */
 static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
                                               const struct envelope *envelope, size_t size)
@@ -79,17 +86,39 @@ static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
     size = envelope_write(envelope, out, room, outbox->max_message, &outbox->detacher);
     if (unlikely(size == 0))
         return 0;
-    lane->ops->commit(lane, size);
-    outbox->has_sent_message = true;
-    scheduler_defer(outbox->scheduler, &outbox->flush);
+    outbox_commit(outbox, size);
     return size;
 }
 
+size_t outbox_try_measured(struct outbox *outbox, struct envelope envelope);
+
 /*
  * Encodes a frame in place and returns its size. 0 if it must go by outbox_push() instead, or
- * cannot go at all, which envelope_pack() then reports.
+ * cannot go at all, which envelope_pack() then reports. Measuring costs more than encoding, so the
+ * frame is measured only if it does not fit the room that the lane happens to have.
  */
-size_t outbox_try(struct outbox *outbox, const struct envelope *envelope);
+static ALWAYS_INLINE size_t outbox_try(struct outbox *outbox, const struct envelope *envelope)
+{
+    size_t size = outbox_try_within(outbox, envelope, OUTBOX_FIRST_TRY);
+
+    return likely(size) ? size : outbox_try_measured(outbox, *envelope);
+}
+
+/* The same for a frame that is encoded already. */
+static ALWAYS_INLINE bool outbox_try_bytes(struct outbox *outbox, const void *frame, size_t size)
+{
+    shunt_lane *lane = outbox->lane;
+    size_t room;
+    void *out = outbox_congested(outbox) || size > lane->max_frame
+                    ? NULL
+                    : lane->ops->reserve(lane, size, &room);
+
+    if (unlikely(!out))
+        return false;
+    copy_small(out, frame, size);
+    outbox_commit(outbox, size);
+    return true;
+}
 
 /* Takes the frame_buf, and stamps it with the sender's slot. */
 void outbox_push(struct outbox *outbox, struct send_queue *sendq, struct frame_buf *buf);

@@ -1,6 +1,5 @@
 #include "process/thread.h"
 
-#include <limits.h>
 #include <linux/futex.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -66,14 +65,15 @@ shunt_status thread_pin(int cpu)
     return SHUNT_OK;
 }
 
-void futex_wait(_Atomic uint32_t *word, uint32_t value)
+void futex_wait(_Atomic uint32_t *word, uint32_t value, shunt_time timeout)
 {
-    exit_note_idle();
-    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
-    exit_checkpoint();
+    struct timespec limit = {timeout / SHUNT_SECOND, timeout % SHUNT_SECOND};
+
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, timeout == SHUNT_FOREVER ? NULL : &limit,
+            NULL, 0);
 }
 
-void futex_wake_all(_Atomic uint32_t *word)
+void futex_wake(_Atomic uint32_t *word, int count)
 {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, count, NULL, NULL, 0);
 }

@@ -16,10 +16,10 @@ shunt_status thread_start(pthread_t *thread, const char *name, void *(*run)(void
 /* Pins the calling thread. */
 shunt_status thread_pin(int cpu);
 
-/* Sleeps while `*word` is `value`. May return early. */
-void futex_wait(_Atomic uint32_t *word, uint32_t value);
+/* Sleeps while `*word` is `value`, for at most `timeout`. May return early. */
+void futex_wait(_Atomic uint32_t *word, uint32_t value, shunt_time timeout);
 
-/* Does not touch the word, so its owner may have freed it by now. */
-void futex_wake_all(_Atomic uint32_t *word);
+/* Wakes up to `count` threads. It does not touch the word, which may have been freed by now. */
+void futex_wake(_Atomic uint32_t *word, int count);
 
 #endif

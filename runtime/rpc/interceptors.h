@@ -15,6 +15,7 @@ struct interceptor {
 
 struct interceptors {
     unsigned count;
+    bool has_after;
     struct interceptor of[INTERCEPTORS_MAX];
 };
 
@@ -25,6 +26,7 @@ static inline shunt_status interceptors_add(struct interceptors *interceptors,
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "there can be at most %d interceptors",
                            INTERCEPTORS_MAX);
     interceptors->of[interceptors->count++] = interceptor;
+    interceptors->has_after |= interceptor.after != NULL;
     return SHUNT_OK;
 }
 

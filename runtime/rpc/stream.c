@@ -60,6 +60,16 @@ bool stream_bulk_is_released(struct stream *stream)
     return holds(stream, bulk_is_released_locked, false);
 }
 
+static bool is_flushed_locked(const struct stream *stream)
+{
+    return !stream->outgoing.first && bulk_is_released_locked(stream);
+}
+
+bool stream_is_flushed(struct stream *stream)
+{
+    return holds(stream, is_flushed_locked, false);
+}
+
 void stream_await_returns(struct stream *stream)
 {
     holds(stream, bulk_is_released_locked, true);
@@ -116,6 +126,8 @@ static void serve(struct stream *stream)
         stream->wants_room = false;
     if (delivers)
         stream_let_go_locked(stream);
+    if (stream->output != OUTPUT_OPEN) /* another thread may have closed it */
+        waiter_notify(stream->scheduler, stream->sender_waiter);
     stream_flush_locked(stream);
     stream_prefetch_locked(stream, buf != NULL); /* its callback may pause */
     stream_settle_locked(stream);
@@ -148,6 +160,7 @@ static void run_service(struct task *task)
         serve(stream);
         if (!is_served)
             return;
+        stream_after_message(stream);
         if (!list_linked(&task->link) || scheduler_is_overdue(stream->scheduler))
             break;
     }
@@ -156,7 +169,7 @@ static void run_service(struct task *task)
 
 static void run_post(struct task *task)
 {
-    serve(container_of(task, struct stream, post));
+    run_service(&container_of(task, struct stream, post)->service);
 }
 
 struct stream *stream_new(struct scheduler *scheduler, const struct stream_events *events,
@@ -229,7 +242,7 @@ void stream_attach(struct stream *stream, struct connection *connection, struct 
     stream_flush_locked(stream);
     if (stream->wants_room)
         stream_wake(stream);
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
     stream_unlock(stream);
 }
 
@@ -261,7 +274,7 @@ void stream_end_output(struct stream *stream, shunt_status status)
     stream_lock(stream);
     stream->output_status = as_stream_status(status);
     stream->wants_room = false;
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
     stream_unlock(stream);
 }
 
@@ -278,7 +291,7 @@ static void finish_locked(struct stream *stream, shunt_status status, bool disca
     if (discard)
         clear_inbox(stream);
     stream->input_status = stream->output_status = as_stream_status(status);
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
 }
 
 void stream_finish(struct stream *stream, shunt_status status, bool discard,

@@ -12,6 +12,8 @@
 
 #include "bulk/bulk_tx.h"
 #include "conn/connection.h"
+#include "conn/stats.h"
+#include "sched/owner.h"
 
 #define SHUNT_METHOD_STREAMS (SHUNT_METHOD_CLIENT_STREAMS | SHUNT_METHOD_SERVER_STREAMS)
 
@@ -51,13 +53,16 @@ struct stream {
     bool *is_served;  /* during a turn of service; finishing sets it false, to end the turn */
     bool told_of_end; /* `events->input_ended` has run */
     bool told_of_send_failure;
-    size_t uncredited; /* the cost of what was sent, less the credit that came back */
-    size_t owed;       /* the cost of what was received, less the credit that was given */
-    struct list rxs,
-        unfetched; /* of all messages that are still in use; those not prefetched yet */
+    size_t uncredited;     /* the cost of what was sent, less the credit that came back */
+    size_t owed;           /* the cost of what was received, less the credit that was given */
+    struct list rxs;       /* of all messages that are still in use */
+    struct list unfetched; /* those whose prefetch has not begun */
+    struct waiter *sender_waiter, *reader_waiter; /* a client's threads that wait for it */
+    /* What it has sent without the lock. `window` and `sent` leave these out. */
+    _Atomic uint64_t cost_in_place, sent_in_place;
 
     /* The sender's. */
-    bool was_last_refused;
+    atomic_bool was_last_refused;
 
     /* The reader's. */
     struct frame_buf *current;
@@ -68,11 +73,12 @@ struct stream {
     pthread_cond_t changed;
     struct task post;
     struct frame_queue inbox, outgoing;
-    int64_t window; /* for sending */
+    _Atomic int64_t window;        /* for sending */
+    atomic_bool can_send_in_place; /* as of the last unlock, but for the window */
     size_t max_message, inline_max, half_window, max_decoded;
     struct list txs;            /* of sent messages, in their order */
     uint64_t sent, released;    /* messages; the second as the owner was last told */
-    uint64_t prefetched_ahead;  /* bulk of the inbox that has prefetched or is prefetch */
+    uint64_t prefetched_ahead;  /* the inbox's bulk whose prefetch has begun */
     size_t consumed;            /* cost that is due to go back as credit */
     size_t queued, charged;     /* the inbox's bytes, and what the budget was charged for them */
     size_t decoded;             /* what the budget counts for the reader's message */
@@ -83,7 +89,8 @@ struct stream {
     uint64_t copied; /* the bulk of `txs` that is a copy */
     enum output_state output;
     bool has_waiter; /* in stream_await_take() */
-    bool paused, wants_room, finished;
+    atomic_bool paused;
+    bool wants_room, finished;
 };
 
 /* NULL when out of memory. Any thread. */
@@ -96,9 +103,40 @@ void stream_free(struct stream *stream);
 /* ---- The sender and the reader: any thread ---- */
 
 enum {
-    SEND_ON_WORKER = 1 << 0, /* allows encoding in place */
-    SEND_BORROWS = 1 << 1, /* the sender learns when its plain bulk is free, so it is not copied */
+    SEND_ON_WORKER = 1 << 0, /* it goes to the outbox at once */
+    SEND_BORROWS = 1 << 1,   /* the sender learns when its plain bulk is free: it is not copied */
 };
+
+static inline int64_t stream_window(const struct stream *stream)
+{
+    return atomic_load_explicit(&stream->window, memory_order_relaxed) -
+           (int64_t)atomic_load_explicit(&stream->cost_in_place, memory_order_relaxed);
+}
+
+static inline size_t stream_frame_cost(size_t frame_size)
+{
+    return frame_size + STREAM_FRAME_COST;
+}
+
+/* On the worker, which needs no lock for it. False if the message must go by stream_send(). */
+static ALWAYS_INLINE bool stream_send_in_place(struct stream *stream, struct envelope envelope)
+{
+    if (unlikely(!atomic_load_explicit(&stream->can_send_in_place, memory_order_relaxed) ||
+                 stream_window(stream) <= 0))
+        return false;
+    envelope.header.slot = stream->sendq->slot;
+
+    size_t size = outbox_try(&stream->connection->outbox, &envelope);
+    if (unlikely(size == 0))
+        return false;
+    stream->uncredited += stream_frame_cost(size);
+    counter_add(&stream->cost_in_place, stream_frame_cost(size));
+    counter_add(&stream->sent_in_place, 1);
+    atomic_store_explicit(&stream->was_last_refused, false, memory_order_relaxed);
+    if (unlikely(stream->tells_released))
+        scheduler_defer(stream->scheduler, &stream->service);
+    return true;
+}
 
 /*
  * Fails if the message cannot be encoded or follows a half-close. Otherwise `*refusal` is OK,
@@ -138,14 +176,17 @@ bool stream_can_take(struct stream *stream);
 /* Whether no message that was sent borrows memory any more. */
 bool stream_bulk_is_released(struct stream *stream);
 
-/* Sleeps until that is so. Not on the worker's thread. */
+/* The same, and none waits to be handed to the outbox. */
+bool stream_is_flushed(struct stream *stream);
+
+/* For a server's other threads: sleeps until that is so. */
 void stream_await_send(struct stream *stream);
 void stream_await_take(struct stream *stream);
 void stream_await_returns(struct stream *stream);
 
 /* ---- The worker ---- */
 
-/* After a `message` that did not free the stream: a heavy one goes now, unless it paused. */
+/* After a `message` that did not free the stream: the message goes, unless it paused. */
 void stream_after_message(struct stream *stream);
 
 void stream_attach(struct stream *stream, struct connection *connection, struct send_queue *sendq);

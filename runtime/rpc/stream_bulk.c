@@ -19,7 +19,7 @@ static void free_tx_locked(struct stream *stream, struct bulk_tx *tx)
     list_remove(&tx->link);
     stream->copied -= tx->copy.size;
     bulk_tx_free(tx);
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
     stream_wake(stream);
 }
 
@@ -39,7 +39,7 @@ void stream_keep_tx_locked(struct stream *stream, struct bulk_tx *tx)
 {
     tx->returned = on_returned;
     tx->owner = stream;
-    tx->number = stream->sent;
+    tx->number = stream_sent_locked(stream);
     stream->copied += tx->copy.size;
     list_append(&stream->txs, &tx->link);
 }
@@ -55,7 +55,7 @@ void stream_recall_txs_locked(struct stream *stream)
     for (struct list *link; (link = list_pop(&stream->txs));)
         bulk_tx_free(bulk_tx_at(link));
     stream->copied = 0;
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
 }
 
 void stream_recall_txs(struct stream *stream)
@@ -67,7 +67,8 @@ void stream_recall_txs(struct stream *stream)
 
 uint64_t stream_released_locked(const struct stream *stream)
 {
-    return list_empty(&stream->txs) ? stream->sent : bulk_tx_at(stream->txs.next)->number;
+    return list_empty(&stream->txs) ? stream_sent_locked(stream)
+                                    : bulk_tx_at(stream->txs.next)->number;
 }
 
 /* ---- Receiving ---- */
@@ -77,7 +78,7 @@ static void on_prefetched(struct bulk_rx *rx)
     struct stream *stream = rx->owner;
 
     stream_lock(stream);
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
     stream_unlock(stream);
     stream_wake(stream);
 }

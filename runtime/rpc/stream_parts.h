@@ -13,12 +13,25 @@ static inline void stream_lock(struct stream *stream)
 
 static inline void stream_unlock(struct stream *stream)
 {
+    atomic_store_explicit(&stream->can_send_in_place,
+                          stream->connection && !stream->outgoing.first &&
+                              stream->output == OUTPUT_OPEN && stream->output_status == SHUNT_OK &&
+                              stream->send_failure == SHUNT_OK && stream->copied == 0,
+                          memory_order_relaxed);
     pthread_mutex_unlock(&stream->lock);
 }
 
-static inline size_t stream_frame_cost(size_t frame_size)
+/* On the worker: tells the threads that wait for the stream that it has changed. */
+static inline void stream_signal_locked(struct stream *stream)
 {
-    return frame_size + STREAM_FRAME_COST;
+    pthread_cond_broadcast(&stream->changed);
+    waiter_notify(stream->scheduler, stream->sender_waiter);
+    waiter_notify(stream->scheduler, stream->reader_waiter);
+}
+
+static inline uint64_t stream_sent_locked(const struct stream *stream)
+{
+    return stream->sent + stream->sent_in_place;
 }
 
 /* Of a sent frame_buf, only until its bulk_tx has been posted. */
@@ -32,7 +45,7 @@ static inline size_t stream_buf_cost(const struct frame_buf *buf)
 /* Copies cost the window little, so a stream waits once they take an eighth of their budget. */
 static inline bool stream_has_room_locked(const struct stream *stream)
 {
-    return stream->window > 0 &&
+    return stream_window(stream) > 0 &&
            (likely(stream->copied == 0) || stream->copied <= stream->copy_limits.budget->limit / 8);
 }
 

@@ -45,7 +45,7 @@ void stream_let_go(struct stream *stream)
 
 void stream_after_message(struct stream *stream)
 {
-    if (!stream->pushes || !stream->is_heavy)
+    if (!stream->pushes || (!stream->is_heavy && !stream->current))
         return;
     stream_lock(stream);
     if (!stream->paused && !stream->finished)
@@ -79,8 +79,8 @@ static size_t decode_budget(const struct stream *stream, size_t size)
     return min_size(envelope_decode_budget(size, stream->max_message), stream->max_decoded);
 }
 
-static shunt_status decode_bytes(struct stream *stream, uint8_t *bytes, size_t size,
-                                 const void **message)
+static ALWAYS_INLINE shunt_status decode_bytes(struct stream *stream, uint8_t *bytes, size_t size,
+                                               const void **message)
 {
     return codec_decode_within(stream->incoming, bytes, size, decode_budget(stream, size), NULL,
                                &stream->arena, message);
@@ -131,7 +131,7 @@ void stream_deliver(struct stream *stream, struct frame_buf *buf)
     raise_event(stream, status, message);
 }
 
-static void pass_to_reader(struct stream *stream, const uint8_t *body, size_t size)
+static ALWAYS_INLINE void pass_to_reader(struct stream *stream, const uint8_t *body, size_t size)
 {
     const void *message = NULL;
 
@@ -142,7 +142,8 @@ static void pass_to_reader(struct stream *stream, const uint8_t *body, size_t si
         copy_small(copy, body, size);
 
     shunt_status status = copy ? decode_bytes(stream, copy, size, &message) : error_no_memory();
-    status = keep_decoded(stream, status, &message);
+    if (unlikely(status != SHUNT_OK || stream->arena.extra_size))
+        status = keep_decoded(stream, status, &message);
     raise_event(stream, status, message);
 }
 
@@ -207,42 +208,34 @@ static shunt_status open_message(struct stream *stream, struct frame_buf *buf,
     return stream_open_rx(stream, buf, &opened);
 }
 
-/* Whether serve() would raise this message's event next. If so, it has been counted as taken. */
-static bool takes_at_once(struct stream *stream, const struct inbound *inbound)
+/*
+ * Whether serve() would raise this message's event next. If so, it has been counted as taken. The
+ * worker is the reader of such a stream, so no other thread touches its inbox, and no lock is
+ * needed.
+ */
+static ALWAYS_INLINE bool takes_at_once(struct stream *stream, const struct inbound *inbound)
 {
     size_t cost = stream_frame_cost(FRAME_HEADER_SIZE + inbound->size);
 
     if (!stream->pushes || inbound->header.flags || stream->wants_sizes ||
-        inbound->size > min_size(PASSING_MAX, stream->max_message) ||
-        inbound->size > stream->connection->max_bulk || list_linked(&stream->service.link) ||
-        scheduler_is_overdue(stream->scheduler))
+        inbound->size > PASSING_MAX || inbound->size > stream->connection->lowest_limit ||
+        stream->inbox.first || atomic_load_explicit(&stream->paused, memory_order_relaxed) ||
+        list_linked(&stream->service.link) || scheduler_is_overdue(stream->scheduler))
         return false;
-    stream_lock(stream);
-    bool is_next = !stream->paused && !stream->inbox.first;
-    if (is_next) {
-        stream->owed += cost;
-        stream->consumed += cost;
+    stream->owed += cost;
+    stream->consumed += cost;
+    if (unlikely(stream->current || stream->is_heavy))
         stream_let_go_locked(stream);
-        if (stream->consumed >= stream->half_window)
-            stream_settle_locked(stream);
-    }
-    stream_unlock(stream);
-    return is_next;
+    if (unlikely(stream->consumed >= stream->half_window))
+        stream_settle_locked(stream);
+    return true;
 }
 
-shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
-                            struct shunt_metadata *headers)
+NOINLINE static shunt_status add_to_inbox(struct stream *stream, struct inbound *inbound,
+                                          struct shunt_metadata *headers)
 {
-    shunt_status status = check_arrival(stream, inbound);
-    if (status != SHUNT_OK)
-        return status;
-    if (takes_at_once(stream, inbound)) {
-        pass_to_reader(stream, inbound->body, inbound->size);
-        return SHUNT_OK;
-    }
-
     struct frame_buf *buf = inbound_take(inbound);
-    status = buf ? open_message(stream, buf, headers) : error_no_memory();
+    shunt_status status = buf ? open_message(stream, buf, headers) : error_no_memory();
     if (status != SHUNT_OK || !buf) {
         frame_buf_free(buf);
         return status;
@@ -253,10 +246,23 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
     frame_queue_push(&stream->inbox, buf);
     stream_prefetch_locked(stream, false);
     stream_settle_locked(stream);
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
     stream_unlock(stream);
     if (stream->pushes)
         stream_wake(stream);
+    return SHUNT_OK;
+}
+
+shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
+                            struct shunt_metadata *headers)
+{
+    shunt_status status = check_arrival(stream, inbound);
+
+    if (unlikely(status != SHUNT_OK))
+        return status;
+    if (!takes_at_once(stream, inbound))
+        return add_to_inbox(stream, inbound, headers);
+    pass_to_reader(stream, inbound->body, inbound->size);
     return SHUNT_OK;
 }
 
@@ -265,7 +271,7 @@ void stream_end_input(struct stream *stream, shunt_status status)
     stream_lock(stream);
     if (stream->input_status == SHUNT_OK)
         stream->input_status = status;
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
     stream_unlock(stream);
     stream_wake(stream);
 }

@@ -21,31 +21,6 @@ void stream_flush_locked(struct stream *stream)
     stream->output = OUTPUT_CLOSED;
 }
 
-static void count_sent_locked(struct stream *stream)
-{
-    stream->sent++;
-    if (unlikely(stream->tells_released))
-        stream_notify_locked(stream);
-}
-
-static bool send_in_place(struct stream *stream, const struct envelope *envelope)
-{
-    if (!stream->connection || stream->outgoing.first)
-        return false;
-
-    struct envelope addressed = *envelope;
-    addressed.header.slot = stream->sendq->slot;
-
-    struct outbox *outbox = &stream->connection->outbox;
-    size_t size = outbox_try_within(outbox, &addressed, OUTBOX_FIRST_TRY);
-    if (size == 0 && (size = outbox_try(outbox, &addressed)) == 0)
-        return false;
-    stream->window -= (int64_t)stream_frame_cost(size);
-    stream->uncredited += stream_frame_cost(size);
-    count_sent_locked(stream);
-    return true;
-}
-
 static void discard_buf(struct frame_buf *buf)
 {
     bulk_tx_free(buf->tx);
@@ -61,7 +36,9 @@ static shunt_status send_buf(struct stream *stream, struct frame_buf *buf, bool 
         frame_queue_push(&stream->outgoing, buf);
         if (buf->tx)
             stream_keep_tx_locked(stream, buf->tx);
-        count_sent_locked(stream);
+        stream->sent++;
+        if (stream->tells_released)
+            stream_notify_locked(stream);
         if (on_worker)
             stream_flush_locked(stream);
         else if (stream->outgoing.first == buf)
@@ -117,7 +94,6 @@ shunt_status stream_check_end(struct stream *stream, bool hears_of_room)
 shunt_status stream_send(struct stream *stream, const struct envelope *envelope, unsigned flags,
                          shunt_status *refusal)
 {
-    bool on_worker = flags & SEND_ON_WORKER;
     struct frame_buf *buf;
 
     if (unlikely(stream->send_failure)) /* only the sender writes it */
@@ -131,12 +107,10 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
     }
     stream->was_last_refused = *refusal == SHUNT_WOULD_BLOCK;
 
-    bool is_done =
-        *refusal != SHUNT_OK || (!is_closed && on_worker && send_in_place(stream, envelope));
     size_t max_message = stream->max_message, inline_max = stream->inline_max;
     stream_unlock(stream);
 
-    if (is_done)
+    if (*refusal != SHUNT_OK)
         return SHUNT_OK;
     if (is_closed)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream has been closed for sending");
@@ -150,7 +124,7 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
         return fail_sends(stream, shunt_error(status, "a %s in the stream could not be sent: %s",
                                               envelope->type->name, shunt_last_error()));
     }
-    *refusal = send_buf(stream, buf, on_worker);
+    *refusal = send_buf(stream, buf, flags & SEND_ON_WORKER);
     return SHUNT_OK;
 }
 
@@ -172,7 +146,7 @@ bool stream_receive_credit(struct stream *stream, uint32_t credit)
     stream->uncredited -= credit;
     stream_lock(stream);
     stream->window += credit;
-    pthread_cond_broadcast(&stream->changed);
+    stream_signal_locked(stream);
     stream_unlock(stream);
     stream_wake(stream);
     return true;

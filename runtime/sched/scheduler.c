@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 
 #include "process/exit.h"
+#include "sched/owner.h"
 
 enum {
     TASK_PASSES = 3,
@@ -25,6 +26,8 @@ void scheduler_init(struct scheduler *scheduler, int wake_fd,
     };
     list_init(&scheduler->tasks);
     list_init(&scheduler->posts);
+    list_init(&scheduler->waiters);
+    list_init(&scheduler->to_check);
     scheduler_refresh(scheduler);
 }
 
@@ -79,7 +82,7 @@ static struct task *next_post(struct scheduler *scheduler)
     pthread_mutex_lock(&scheduler->lock);
     struct list *link = list_pop(&scheduler->posts);
     if (list_empty(&scheduler->posts))
-        atomic_store_explicit(&scheduler->has_posts, false, memory_order_relaxed);
+        scheduler->demands &= ~(uint32_t)DEMAND_POSTS;
     pthread_mutex_unlock(&scheduler->lock);
     return link ? container_of(link, struct task, link) : NULL;
 }
@@ -152,14 +155,16 @@ void scheduler_post(struct scheduler *scheduler, struct task *task)
     pthread_mutex_lock(&scheduler->lock);
     if (!list_linked(&task->link))
         list_append(&scheduler->posts, &task->link);
-    atomic_store_explicit(&scheduler->has_posts, true, memory_order_relaxed);
+    scheduler->demands |= DEMAND_POSTS;
     if (scheduler->retired && !scheduler->running_retired) {
         run_retired(scheduler);
         return;
     }
     wake_locked(scheduler);
 
-    uintptr_t thread = atomic_load_explicit(&scheduler->running_thread, memory_order_relaxed);
+    uintptr_t thread =
+        scheduler->background ? scheduler->background_thread : scheduler->running_thread;
+    owner_wake_background(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
     exit_resume(thread);
 }

@@ -26,10 +26,18 @@ struct task {
 /* How far scheduler_now() can lag. */
 #define SCHEDULER_LAG (16 * SHUNT_US * CPU_TICK_ERROR)
 
+/* What other threads want of the owner. */
+enum {
+    DEMAND_POSTS = 1,
+    DEMAND_LOCK = 2, /* once for each thread that waits for it */
+};
+
+struct waiter;
+
 struct scheduler {
     struct list tasks;
     _Atomic uintptr_t running_thread; /* the thread that is running callbacks, or 0 */
-    atomic_bool has_posts;
+    _Atomic uint32_t demands;
     bool armed; /* the owner may be about to sleep, so new work must write `wake_fd` */
     unsigned generation;
     bool in_round;
@@ -44,6 +52,21 @@ struct scheduler {
     uint64_t now_lasts;   /* in ticks; a simulation makes it endless, and sets `now` */
     struct timer_heap timers;
     struct warnings warnings;
+
+    /* See owner.h. */
+    _Atomic uint32_t owner_lock;
+    bool is_shared; /* threads take turns at it; else a second one is refused */
+    bool may_spin;
+    _Atomic int cpu, other_cpu;    /* the owner's, and that of the last other thread */
+    uintptr_t last_thread;         /* that progressed it */
+    _Atomic uint64_t turns;        /* how often a thread has begun to */
+    struct list waiters, to_check; /* all, and those whose wait may be over */
+    struct waiter *in_epoll;       /* the one that sleeps on the descriptors */
+    uintptr_t armed_by;            /* the thread of an event loop that may be asleep on them */
+    uint64_t slept_in_round;
+    struct waiter *background; /* that of the thread that runs the program's callbacks */
+    _Atomic uintptr_t background_thread;
+    atomic_uint callback_count; /* calls, reads and timers that need that thread */
 
     _Alignas(64) pthread_mutex_t lock; /* guards the next four */
     struct list posts;
@@ -72,10 +95,25 @@ void scheduler_unpost(struct scheduler *scheduler, struct task *task);
 /* Posts `fn(arg)` and waits until it has run. Not on the scheduler's own thread. */
 void scheduler_call(struct scheduler *scheduler, void (*fn)(void *arg), void *arg);
 
-/* Whether the calling thread is inside one of this scheduler's callbacks. */
+/* Whether the calling thread is the owner. Code of the program's is then inside a callback. */
 static inline bool scheduler_runs_here(struct scheduler *scheduler)
 {
     return atomic_load_explicit(&scheduler->running_thread, memory_order_relaxed) == cpu_thread();
+}
+
+static inline uint32_t scheduler_demands(const struct scheduler *scheduler)
+{
+    return atomic_load_explicit(&scheduler->demands, memory_order_relaxed);
+}
+
+static inline bool scheduler_has_posts(const struct scheduler *scheduler)
+{
+    return scheduler->demands & DEMAND_POSTS;
+}
+
+static inline bool scheduler_lock_is_wanted(const struct scheduler *scheduler)
+{
+    return scheduler->demands >= DEMAND_LOCK;
 }
 
 static inline bool scheduler_inherited(const struct scheduler *scheduler)
@@ -138,14 +176,9 @@ static inline shunt_time scheduler_now(struct scheduler *scheduler)
 }
 
 /* Whether peers may have closed or sent a GOAWAY unnoticed, since nobody has polled lately. */
-static inline bool scheduler_stale_at(struct scheduler *scheduler, uint64_t ticks)
+static inline bool scheduler_stale(const struct scheduler *scheduler)
 {
-    return !scheduler_runs_here(scheduler) && ticks >= scheduler->stale_at;
-}
-
-static inline bool scheduler_stale(struct scheduler *scheduler)
-{
-    return !scheduler_runs_here(scheduler) && scheduler_stale_at(scheduler, cpu_ticks());
+    return !scheduler->in_round && cpu_ticks() >= scheduler->stale_at && !scheduler->in_epoll;
 }
 
 /*
@@ -156,8 +189,7 @@ static inline bool scheduler_is_overdue(struct scheduler *scheduler)
 {
     if (unlikely(++scheduler->overdue_checks % 8 == 0))
         scheduler_now(scheduler);
-    return scheduler->now_read_at >= scheduler->stale_at ||
-           atomic_load_explicit(&scheduler->has_posts, memory_order_relaxed);
+    return scheduler->now_read_at >= scheduler->stale_at || scheduler_has_posts(scheduler);
 }
 
 /* Whether the worker has been answering at once for a while, and so probably will go on to. */

@@ -17,30 +17,10 @@ shunt_request *request_new(struct scheduler *scheduler)
 
 void request_free(shunt_request *rq)
 {
+    metadata_release(&rq->headers);
+    metadata_release(&rq->trailers);
     arena_release(&rq->arena);
     free(rq);
-}
-
-bool request_intercept(shunt_request *rq)
-{
-    const struct interceptors *interceptors = &rq->conn->conns->method_table->interceptors;
-
-    request_note_extras(rq);
-    for (; rq->intercepted < interceptors->count; rq->intercepted++) {
-        const struct interceptor *next = &interceptors->of[rq->intercepted];
-        void **context = &rq->contexts[rq->intercepted];
-        shunt_status status = SHUNT_OK;
-
-        *context = NULL;
-        if (next->before)
-            status = ((shunt_request_before_fn)next->before)(rq, context, next->arg);
-        if (status != SHUNT_OK) {
-            shunt_request_fail(rq, status, "%s", shunt_last_error());
-            return false;
-        }
-    }
-    rq->handler_set_on_done = false;
-    return true;
 }
 
 const char *shunt_request_method(const shunt_request *rq)
@@ -84,7 +64,6 @@ const char *shunt_request_lane(const shunt_request *rq)
 
 void shunt_request_set_data(shunt_request *rq, void *data)
 {
-    request_note_extras(rq);
     rq->data = data;
 }
 
@@ -100,13 +79,13 @@ const shunt_metadata *shunt_request_metadata(const shunt_request *rq)
 
 shunt_metadata *shunt_request_headers(shunt_request *rq)
 {
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_METADATA);
     return &rq->headers;
 }
 
 shunt_metadata *shunt_request_trailers(shunt_request *rq)
 {
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_METADATA);
     return &rq->trailers;
 }
 
@@ -119,21 +98,21 @@ shunt_status shunt_request_cancelled(const shunt_request *rq)
         return status;
 
     shunt_request *writable = (shunt_request *)rq;
-    request_note_extras(writable);
+    request_add_cleanup(writable, CLEANUP_QUEUED_ANSWER);
     writable->has_seen_deadline = true;
     return SHUNT_DEADLINE_EXCEEDED;
 }
 
 void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg)
 {
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_CALLBACKS);
     rq->on_cancel.fn = fn;
     rq->on_cancel.arg = arg;
 }
 
 void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, void *arg)
 {
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_CALLBACKS);
     rq->on_done.fn = fn;
     rq->on_done.arg = arg;
     rq->handler_set_on_done = fn != NULL;
@@ -141,7 +120,7 @@ void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, void *arg)
 
 void shunt_request_on_writable(shunt_request *rq, shunt_request_fn fn, void *arg)
 {
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_CALLBACKS);
     rq->on_writable.fn = fn;
     rq->on_writable.arg = arg;
 }

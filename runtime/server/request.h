@@ -15,7 +15,16 @@ enum request_phase {
     REQUEST_OVER,         /* it has left its slot */
 };
 
-/* A spare one is all zero or empty from `has_extras` on. */
+/* What a request has to do at its answer, or to undo before it is used again. */
+enum {
+    CLEANUP_AFTERS = 1 << 0,
+    CLEANUP_METADATA = 1 << 1,      /* headers or trailers */
+    CLEANUP_LARGE_REQUEST = 1 << 2, /* a frame_buf, or bulk */
+    CLEANUP_CALLBACKS = 1 << 3,
+    CLEANUP_CHILDREN = 1 << 4,      /* calls in its scope */
+    CLEANUP_QUEUED_ANSWER = 1 << 5, /* it streams, was cancelled, or was not answered in place */
+};
+
 struct shunt_request {
     struct server_conn *conn;
     struct scheduler *scheduler;
@@ -29,21 +38,23 @@ struct shunt_request {
     shunt_time arrived_at;
     struct send_queue sendq;
     struct shunt_arena arena;
-    _Alignas(16) uint8_t first_block[128];
-    uint8_t small_body[SMALL_BODY + SHUNT_DECODE_SLACK];
-
-    atomic_bool has_extras; /* any of the following but the timer may be in use */
-    unsigned intercepted;   /* `before`s that returned OK */
+    atomic_uint cleanup;
+    unsigned intercepted; /* `before`s that returned OK */
+    void *data;
     struct shunt_metadata metadata, headers, trailers;
+    struct timer timer;
+    struct task conclude, release;
+    void *contexts[INTERCEPTORS_MAX];
+    _Alignas(16) uint8_t first_block[384];
+
+    /* A spare one is zero from here on. */
     struct stream *stream;
     struct cancel_scope scope; /* also says whether it was cancelled */
-    struct timer timer;
     struct frame_buf *large_request;
-    struct bulk_rx *rx;       /* of the request's bulk */
-    struct bulk_tx *tx;       /* of the reply's, once that is the worker's */
-    struct frame_buf *answer; /* on its way to the worker; NULL stands for out of memory */
-    char *fault;              /* what was wrong with a stream's message, for the client */
-    struct task conclude, release;
+    struct bulk_rx *rx;            /* of the request's bulk */
+    struct bulk_tx *tx;            /* of the reply's, once that is the worker's */
+    struct frame_buf *answer;      /* on its way to the worker; NULL stands for out of memory */
+    char *fault;                   /* what was wrong with a stream's message, for the client */
     atomic_bool is_answered;       /* by another thread, and the worker may not know yet */
     atomic_bool has_seen_deadline; /* the handler has, so its answer may be cut short */
     bool headers_sent;
@@ -56,8 +67,6 @@ struct shunt_request {
     void *on_released_arg;
     shunt_fn on_message;
     void *on_message_arg;
-    void *data;
-    void *contexts[INTERCEPTORS_MAX];
 };
 
 /* NULL when out of memory. */
@@ -67,15 +76,16 @@ void request_free(shunt_request *rq);
 /* Points its timer and tasks at their functions. */
 void request_set_hooks(shunt_request *rq);
 
-/* Takes it off the plain path. Any thread. */
-static inline void request_note_extras(shunt_request *rq)
+static inline unsigned request_cleanup(const shunt_request *rq)
 {
-    atomic_store_explicit(&rq->has_extras, true, memory_order_relaxed);
+    return atomic_load_explicit(&rq->cleanup, memory_order_relaxed);
 }
 
-static inline bool request_has_extras(const shunt_request *rq)
+/* Any thread. */
+static inline void request_add_cleanup(shunt_request *rq, unsigned bit)
 {
-    return atomic_load_explicit(&rq->has_extras, memory_order_relaxed);
+    if (!(request_cleanup(rq) & bit))
+        atomic_fetch_or_explicit(&rq->cleanup, bit, memory_order_relaxed);
 }
 
 /* ---- The worker ---- */
@@ -105,9 +115,6 @@ void request_send_answer(shunt_request *rq);
 
 /* Its connection has closed. */
 void request_disconnect(shunt_request *rq);
-
-/* Runs the interceptors. False if one refused the request, which has then been answered. */
-bool request_intercept(shunt_request *rq);
 
 /* False when out of memory. */
 bool request_make_stream(shunt_request *rq);

@@ -11,23 +11,35 @@
 #include "server/server_conn.h"
 
 enum {
-    SPARES_MAX = 256
+    SPARES_MAX = 256,
+    KEPT_METADATA_MAX = 2048
 };
 
 /* ---- Recycling ---- */
 
-static void clear_extras(shunt_request *rq)
+static void empty_metadata(struct shunt_metadata *metadata)
 {
+    metadata->size = 0;
+    if (metadata->capacity > KEPT_METADATA_MAX)
+        metadata_release(metadata);
+}
+
+static void clean_up(shunt_request *rq)
+{
+    unsigned cleanup = request_cleanup(rq);
+
+    atomic_store_explicit(&rq->cleanup, 0, memory_order_relaxed);
+    empty_metadata(&rq->headers);
+    empty_metadata(&rq->trailers);
+    if (!(cleanup & ~(unsigned)(CLEANUP_AFTERS | CLEANUP_METADATA)))
+        return;
     rq->sendq.is_stream = false;
     cancel_scope_reset(&rq->scope);
     stream_free(rq->stream);
     bulk_rx_close(rq->rx);
     frame_buf_free(rq->large_request);
     free(rq->fault);
-    metadata_release(&rq->headers);
-    metadata_release(&rq->trailers);
-    memset(&rq->has_extras, 0, sizeof *rq - offsetof(shunt_request, has_extras));
-    request_set_hooks(rq);
+    memset(&rq->stream, 0, sizeof *rq - offsetof(shunt_request, stream));
 }
 
 static inline void recycle(shunt_request *rq)
@@ -57,25 +69,25 @@ static void run_release(struct task *task)
     shunt_request *rq = container_of(task, shunt_request, release);
 
     rq->on_done.fn(rq, rq->on_done.arg);
-    clear_extras(rq);
+    clean_up(rq);
     recycle(rq);
 }
 
 /* on_done waits for a task, so that it never runs inside the answer. */
-NOINLINE static void settle_with_extras(shunt_request *rq)
+NOINLINE static void clean_up_and_recycle(shunt_request *rq)
 {
     if (rq->on_done.fn) {
         scheduler_defer(rq->scheduler, &rq->release);
         return;
     }
-    clear_extras(rq);
+    clean_up(rq);
     recycle(rq);
 }
 
 void request_settle(shunt_request *rq)
 {
-    if (unlikely(request_has_extras(rq)))
-        settle_with_extras(rq);
+    if (unlikely(request_cleanup(rq)))
+        clean_up_and_recycle(rq);
     else
         recycle(rq);
 }
@@ -87,7 +99,7 @@ NOINLINE static void stop_timing(shunt_request *rq)
     rq->stands_for = 0;
 }
 
-static void count_outcome(const shunt_request *rq, unsigned status)
+static inline void count_outcome(const shunt_request *rq, unsigned status)
 {
     if (status != SHUNT_OK && rq->entry)
         counter_add(&server_conn_set_stats_of(rq->conn->conns, rq->entry)
@@ -96,7 +108,7 @@ static void count_outcome(const shunt_request *rq, unsigned status)
 }
 
 /* For one that has nothing under way in either direction. */
-static inline void vacate_slot(shunt_request *rq)
+static ALWAYS_INLINE void vacate_slot(shunt_request *rq)
 {
     timer_stop(&rq->timer);
     if (unlikely(rq->stands_for))
@@ -239,7 +251,7 @@ static void end_reads(shunt_request *rq, shunt_status status)
  */
 static void conclude(shunt_request *rq)
 {
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_QUEUED_ANSWER);
     count_outcome(rq, outcome_of(rq));
     rq->phase = REQUEST_SENDING_BULK;
     timer_stop(&rq->timer);
@@ -270,27 +282,6 @@ static void run_after(shunt_request *rq, shunt_status status)
                                                   last->arg);
         exception_barrier();
     }
-}
-
-static void add_metadata(shunt_request *rq, struct envelope *envelope)
-{
-    if (!rq->headers_sent)
-        envelope_add_headers(envelope, &rq->headers);
-    envelope_add_trailers(envelope, &rq->trailers);
-}
-
-static bool send_in_place(shunt_request *rq, const struct envelope *envelope)
-{
-    struct connection *connection = &rq->conn->base;
-
-    if (unlikely(!scheduler_runs_here(rq->scheduler) || rq->stream ||
-                 atomic_load_explicit(&rq->scope.cancelled, memory_order_relaxed) ||
-                 !connection_is_open(connection) || !outbox_try(&connection->outbox, envelope)))
-        return false;
-    count_outcome(rq, envelope->header.code);
-    end_reads(rq, SHUNT_CANCELLED);
-    leave_slot(rq);
-    return true;
 }
 
 /* A reply that cannot be sent becomes an error for the client, and one for the handler. */
@@ -326,34 +317,52 @@ COLD static shunt_status refuse_second_answer(const shunt_request *rq)
     return SHUNT_FAILED_PRECONDITION;
 }
 
-NOINLINE static shunt_status answer(shunt_request *rq, struct envelope *envelope)
+/* For an answer that has to wait: for room, for bulk, or for the worker's thread. */
+NOINLINE static shunt_status queue_answer(shunt_request *rq, struct envelope envelope, bool borrows)
 {
-    if (scheduler_inherited(rq->scheduler))
-        return error_inherited();
-    if (unlikely(scheduler_runs_here(rq->scheduler) && rq->phase != REQUEST_OPEN))
-        return refuse_second_answer(rq);
-    if (unlikely(rq->has_seen_deadline) && envelope->header.code == SHUNT_OK)
-        *envelope =
-            (struct envelope){.header = {FRAME_REPLY, 0, SHUNT_DEADLINE_EXCEEDED, rq->sendq.slot}};
+    struct scheduler *scheduler = rq->scheduler; /* the request may go while the post returns */
+    shunt_status status = pack_answer(rq, &envelope, borrows);
 
-    bool borrows = rq->handler_set_on_done; /* before an interceptor can set one */
-    run_after(rq, envelope->header.code);
-    add_metadata(rq, envelope);
-    if (send_in_place(rq, envelope))
-        return SHUNT_OK;
-
-    shunt_status status = pack_answer(rq, envelope, borrows);
-    if (scheduler_runs_here(rq->scheduler)) {
+    if (scheduler_runs_here(scheduler)) {
         conclude(rq);
         return status;
     }
-
-    struct scheduler *scheduler = rq->scheduler; /* the request may go while the post returns */
     atomic_store_explicit(&rq->is_answered, true, memory_order_relaxed);
     scheduler_hold(scheduler);
     scheduler_post(scheduler, &rq->conclude);
     scheduler_release(scheduler);
     return status;
+}
+
+/* A request whose connection is being closed may not have been cancelled yet. */
+static ALWAYS_INLINE shunt_status answer(shunt_request *rq, struct envelope envelope)
+{
+    struct connection *connection = &rq->conn->base;
+    bool is_on_worker = scheduler_runs_here(rq->scheduler), borrows = false;
+    unsigned cleanup = request_cleanup(rq);
+
+    if (unlikely(scheduler_inherited(rq->scheduler)))
+        return error_inherited();
+    if (unlikely(is_on_worker && rq->phase != REQUEST_OPEN))
+        return refuse_second_answer(rq);
+    if (unlikely(cleanup)) {
+        if (rq->has_seen_deadline && envelope.header.code == SHUNT_OK)
+            envelope = (struct envelope){
+                .header = {FRAME_REPLY, 0, SHUNT_DEADLINE_EXCEEDED, rq->sendq.slot}};
+        borrows = rq->handler_set_on_done; /* before an interceptor can set one */
+        run_after(rq, envelope.header.code);
+        if (!rq->headers_sent)
+            envelope_add_headers(&envelope, &rq->headers);
+        envelope_add_trailers(&envelope, &rq->trailers);
+    }
+    if (unlikely(!is_on_worker || (cleanup & CLEANUP_QUEUED_ANSWER) ||
+                 !connection_is_open(connection) || !outbox_try(&connection->outbox, &envelope)))
+        return queue_answer(rq, envelope, borrows);
+    count_outcome(rq, envelope.header.code);
+    if (unlikely(cleanup & CLEANUP_LARGE_REQUEST))
+        end_reads(rq, SHUNT_CANCELLED);
+    vacate_slot(rq);
+    return SHUNT_OK;
 }
 
 static void answer_with_status(shunt_request *rq, shunt_status status, const char *text)
@@ -362,7 +371,7 @@ static void answer_with_status(shunt_request *rq, shunt_status status, const cha
         .header = {FRAME_REPLY, .code = (uint16_t)status, .slot = rq->sendq.slot},
         .text = shunt_str_of(text),
     };
-    answer(rq, &envelope);
+    answer(rq, envelope);
 }
 
 void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
@@ -401,32 +410,13 @@ void shunt_request_finish(shunt_request *rq)
         shunt_request_fail(rq, status, "%s", shunt_last_error());
 }
 
-NOINLINE static shunt_status reply_with_extras(shunt_request *rq, const shunt_method *method,
-                                               const void *reply)
-{
-    struct envelope envelope = {
-        .header = {FRAME_REPLY, .slot = rq->sendq.slot}, .type = method->reply, .message = reply};
-
-    if (!reply || method->reply != rq->entry->method->reply)
-        return fail_misuse(rq, "replied with NULL, or through another method's function");
-    return answer(rq, &envelope);
-}
-
-/* A request whose connection is being closed may not have been cancelled yet. */
 shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, const void *reply)
 {
-    struct connection *connection = &rq->conn->base;
-    struct envelope envelope = {
-        .header = {FRAME_REPLY, .slot = rq->sendq.slot}, .type = method->reply, .message = reply};
-
-    if (unlikely(!scheduler_runs_here(rq->scheduler) || request_has_extras(rq) || !reply ||
-                 rq->phase != REQUEST_OPEN || method != rq->entry->method ||
-                 scheduler_inherited(rq->scheduler) || !envelope.type ||
-                 !connection_is_open(connection) ||
-                 !outbox_try_within(&connection->outbox, &envelope, OUTBOX_FIRST_TRY)))
-        return reply_with_extras(rq, method, reply);
-    vacate_slot(rq);
-    return SHUNT_OK;
+    if (unlikely(!reply || !method->reply || method->reply != rq->entry->method->reply))
+        return fail_misuse(rq, "replied with NULL, or through another method's function");
+    return answer(rq, (struct envelope){.header = {FRAME_REPLY, .slot = rq->sendq.slot},
+                                        .type = method->reply,
+                                        .message = reply});
 }
 
 /* ---- Cancelling ---- */
@@ -451,7 +441,7 @@ void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
     recall_answer(rq, why);
     if (rq->phase != REQUEST_OPEN || rq->scope.cancelled != SHUNT_OK)
         return;
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_QUEUED_ANSWER);
     rq->fault = fault ? strdup(fault) : NULL;
     timer_stop(&rq->timer);
     outbox_drop(&rq->conn->base.outbox, &rq->sendq);

@@ -1,11 +1,14 @@
 /* How a CALL gets from its frame to a handler. */
+#include <shunt/server.h>
+
 #include "bulk/bulk_rx.h"
 #include "server/server_conn.h"
 
 enum {
     UNSENT_REFUSALS_MAX = 1024,
     TIMING_GAP_MAX = 512,
-    PLAIN_FLAGS = FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT
+    UNCHARGED_MAX =
+        512 /* of a request that is not counted against the budget, unless replies wait */
 };
 
 static bool make_slot(struct server_conn *conn, uint32_t slot)
@@ -67,6 +70,8 @@ static inline shunt_request *take_slot(struct server_conn *conn, uint32_t slot)
     rq->sendq.slot = slot;
     rq->phase = REQUEST_OPEN;
     rq->deadline = SHUNT_FOREVER;
+    rq->data = NULL;
+    rq->metadata.size = 0;
     return rq;
 }
 
@@ -105,8 +110,8 @@ shunt_request *server_conn_new_request(struct server_conn *conn, uint32_t slot)
     return is_ready_for(conn, slot) || prepare_slot(conn, slot) ? take_slot(conn, slot) : NULL;
 }
 
-static inline enum refusal admit(struct server_conn *conn, shunt_request *rq,
-                                 const struct inbound *call)
+static ALWAYS_INLINE enum refusal admit(struct server_conn *conn, shunt_request *rq,
+                                        const struct inbound *call)
 {
     const struct server_conn_set *conns = conn->conns;
     struct connection *connection = &conn->base;
@@ -119,7 +124,7 @@ static inline enum refusal admit(struct server_conn *conn, shunt_request *rq,
         return REFUSAL_DRAINING;
     if (unlikely(conns->call_count > conns->max_calls))
         return REFUSAL_TOO_MANY_CALLS;
-    if (unlikely(call->size > SMALL_BODY || outbox_congested(&connection->outbox))) {
+    if (unlikely(call->size > UNCHARGED_MAX || outbox_congested(&connection->outbox))) {
         if (!budget_admits(&connection->budget, call->size))
             return REFUSAL_TOO_MANY_BYTES;
         budget_charge(&connection->budget, rq->charged = call->size);
@@ -145,58 +150,52 @@ static ALWAYS_INLINE bool take_deadline(struct server_conn *conn, shunt_request 
 }
 
 /*
- * `opened` is NULL where the request's bulk_rx has the message. `most` caps the memory of the
- * decoded structs, which can be far more than the encoding's.
+ * `message` is NULL where the request's bulk_rx has it. Decoded structs can take far more memory
+ * than their encoding, so they are capped, and counted if the encoding was.
  */
-static ALWAYS_INLINE bool decode_request(shunt_request *rq, const struct opened_envelope *opened,
-                                         size_t most, const void **request)
+static ALWAYS_INLINE bool decode_request(shunt_request *rq, uint8_t *message, size_t size,
+                                         const void **request)
 {
     const shunt_message_type *type = rq->entry->method->request;
-    shunt_status status = opened ? codec_decode_within(type, opened->message, opened->message_size,
-                                                       most, NULL, &rq->arena, request)
-                                 : bulk_rx_decode(rq->rx, type, most, &rq->arena, request);
-
-    if (unlikely(status != SHUNT_OK))
-        shunt_request_fail(rq, status, "%s", shunt_last_error());
-    return status == SHUNT_OK;
-}
-
-static bool decode_and_charge(shunt_request *rq, const struct opened_envelope *opened,
-                              const void **request)
-{
-    struct budget *budget = &rq->conn->base.budget;
-    size_t size = opened ? opened->message_size : rq->rx->state.message_size;
-    size_t most = min_size(envelope_decode_budget(size, rq->conn->base.params.max_message),
-                           codec_budget(0) + budget->limit);
+    struct connection *connection = &rq->conn->base;
+    size_t most = likely(rq->charged == 0)
+                      ? codec_budget(size)
+                      : min_size(envelope_decode_budget(size, connection->params.max_message),
+                                 codec_budget(0) + connection->budget.limit);
     size_t before = rq->arena.extra_size;
+    shunt_status status =
+        message ? codec_decode_within(type, message, size, most, NULL, &rq->arena, request)
+                : bulk_rx_decode(rq->rx, type, most, &rq->arena, request);
 
-    if (!decode_request(rq, opened, most, request))
+    if (unlikely(status != SHUNT_OK)) {
+        shunt_request_fail(rq, status, "%s", shunt_last_error());
         return false;
-    if (rq->charged > 0) {
+    }
+    if (unlikely(rq->charged > 0)) {
         rq->charged += rq->arena.extra_size - before;
-        budget_charge(budget, rq->arena.extra_size - before);
+        budget_charge(&connection->budget, rq->arena.extra_size - before);
     }
     return true;
 }
 
-static inline void call_handler(shunt_request *rq, const void *request)
+static ALWAYS_INLINE void run_handler(shunt_request *rq, uint8_t *message, size_t size)
 {
     const struct method_entry *entry = rq->entry;
-
-    entry->method->run_handler(entry->handler, rq, request, entry->state);
-}
-
-static void run_handler(shunt_request *rq, const struct opened_envelope *opened)
-{
-    unsigned flags = rq->entry->method->flags;
+    unsigned flags = entry->method->flags;
     const void *request = NULL;
 
-    if (!(flags & SHUNT_METHOD_CLIENT_STREAMS) && !decode_and_charge(rq, opened, &request))
+    if (likely(!(flags & SHUNT_METHOD_CLIENT_STREAMS)) &&
+        !decode_request(rq, message, size, &request))
         return;
-    if ((flags & SHUNT_METHOD_STREAMS) && !request_make_stream(rq))
+    if (unlikely(flags & SHUNT_METHOD_STREAMS) && !request_make_stream(rq))
         shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
     else
-        call_handler(rq, request);
+        entry->method->run_handler(entry->handler, rq, request, entry->state);
+}
+
+static void run_handler_with_bulk(shunt_request *rq)
+{
+    run_handler(rq, NULL, rq->rx->state.message_size);
 }
 
 static void on_prefetched(struct bulk_rx *rx)
@@ -207,21 +206,22 @@ static void on_prefetched(struct bulk_rx *rx)
     if (rq->scope.cancelled != SHUNT_OK)
         shunt_request_fail(rq, rq->scope.cancelled, "it was cancelled while its bulk arrived");
     else
-        run_handler(rq, NULL);
+        run_handler_with_bulk(rq);
     request_unhold(rq);
 }
 
-static void take_bulk(shunt_request *rq, struct frame_header header,
-                      const struct opened_envelope *opened)
+NOINLINE static void take_bulk(shunt_request *rq, struct frame_header header, uint8_t *message,
+                               size_t size)
 {
-    shunt_status status = bulk_rx_open(&rq->conn->base, header, opened, rq->entry->method->request,
+    struct opened_envelope opened = {.message = message, .message_size = size};
+    shunt_status status = bulk_rx_open(&rq->conn->base, header, &opened, rq->entry->method->request,
                                        rq->entry->wants_sizes, &rq->rx);
 
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
     if (status != SHUNT_OK) {
         shunt_request_fail(rq, status, "%s", shunt_last_error());
     } else if (bulk_rx_is_settled(rq->rx)) {
-        run_handler(rq, NULL);
+        run_handler_with_bulk(rq);
     } else {
         rq->rx->settled = on_prefetched;
         rq->rx->owner = rq;
@@ -229,51 +229,107 @@ static void take_bulk(shunt_request *rq, struct frame_header header,
     }
 }
 
-/* Interceptors come first, so that they can refuse a request before its bulk takes any room. */
-static void approach_handler(shunt_request *rq, struct frame_header header,
-                             const struct opened_envelope *opened)
+/* False if one refused the request, which has then been answered. */
+static ALWAYS_INLINE bool run_before(shunt_request *rq, const struct interceptors *interceptors)
 {
-    const struct method_entry *entry = rq->entry;
+    shunt_status status = SHUNT_OK;
+    unsigned passed = 0;
 
-    if (rq->conn->conns->method_table->interceptors.count && !request_intercept(rq))
-        return;
-    if (!(entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS) &&
-        bulk_rx_is_needed(&rq->conn->base, header.flags, opened, entry->method->request,
-                          entry->wants_sizes))
-        take_bulk(rq, header, opened);
-    else
-        run_handler(rq, opened);
+    for (; passed < interceptors->count; passed++) {
+        const struct interceptor *next = &interceptors->of[passed];
+
+        rq->contexts[passed] = NULL;
+        if (next->before && unlikely((status = ((shunt_request_before_fn)next->before)(
+                                          rq, &rq->contexts[passed], next->arg)) != SHUNT_OK))
+            break;
+    }
+    if (interceptors->has_after) { /* no other thread has the request yet */
+        rq->intercepted = passed;
+        atomic_store_explicit(&rq->cleanup, request_cleanup(rq) | CLEANUP_AFTERS,
+                              memory_order_relaxed);
+    }
+    rq->handler_set_on_done = false;
+    if (unlikely(status != SHUNT_OK))
+        shunt_request_fail(rq, status, "%s", shunt_last_error());
+    return status == SHUNT_OK;
 }
 
-/* Either answers the request, or leaves it with its handler or waiting for its bulk. */
-static void serve(struct server_conn *conn, shunt_request *rq, struct inbound *call)
+/* False if the request has been answered. */
+static ALWAYS_INLINE bool open_envelope(struct server_conn *conn, shunt_request *rq, unsigned flags,
+                                        struct opened_envelope *opened)
 {
+    if (unlikely(!envelope_open(flags, opened->message, opened->message_size, opened))) {
+        shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "the call's metadata is malformed");
+        return false;
+    }
+    if ((flags & FRAME_HAS_DEADLINE) && unlikely(!take_deadline(conn, rq, flags, opened))) {
+        request_refuse(rq, REFUSAL_EXPIRED);
+        return false;
+    }
+    if (flags & FRAME_HAS_HEADERS)
+        rq->metadata = opened->headers;
+    return true;
+}
+
+/*
+ * Either answers the request, or leaves it with its handler or waiting for its bulk. Interceptors
+ * come before the bulk, so that they can refuse a request before that takes any room.
+ */
+static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, struct inbound *call)
+{
+    const struct interceptors *interceptors = &conn->conns->method_table->interceptors;
     enum refusal refusal = admit(conn, rq, call);
     unsigned flags = call->header.flags;
-    struct opened_envelope opened;
-    uint8_t *body = refusal ? NULL : inbound_keep(call, &rq->arena, &rq->large_request);
+    struct opened_envelope opened = {.message_size = call->size};
 
-    if (rq->large_request)
-        request_note_extras(rq);
-    if (unlikely(!body)) {
+    if (unlikely(call->buf))
+        request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
+    opened.message = likely(!refusal) ? inbound_keep(call, &rq->arena, &rq->large_request) : NULL;
+    if (unlikely(!opened.message)) {
         request_refuse(rq, refusal ? refusal : REFUSAL_NO_MEMORY);
-    } else if (unlikely(!envelope_open(flags, body, call->size, &opened))) {
-        shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "the call's metadata is malformed");
-    } else if (unlikely(opened.message_size > conn->base.params.max_message)) {
-        request_refuse(rq, REFUSAL_TOO_LARGE);
-    } else if ((flags & FRAME_HAS_DEADLINE) && !take_deadline(conn, rq, flags, &opened)) {
-        request_refuse(rq, REFUSAL_EXPIRED);
-    } else {
-        if (unlikely(flags & FRAME_HAS_HEADERS)) {
-            rq->metadata = opened.headers;
-            request_note_extras(rq);
-        }
-        approach_handler(rq, call->header, &opened);
+        return;
     }
+    if (flags && !open_envelope(conn, rq, flags, &opened))
+        return;
+
+    bool is_large = opened.message_size > conn->base.lowest_limit;
+    if (unlikely(is_large) && opened.message_size > conn->base.params.max_message) {
+        request_refuse(rq, REFUSAL_TOO_LARGE);
+        return;
+    }
+    if (interceptors->count && !run_before(rq, interceptors))
+        return;
+
+    const struct method_entry *entry = rq->entry;
+    if (unlikely(is_large || (flags & FRAME_HAS_BULK) || entry->wants_sizes) &&
+        !(entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS) &&
+        bulk_rx_is_needed(&conn->base, flags, &opened, entry->method->request, entry->wants_sizes))
+        take_bulk(rq, call->header, opened.message, opened.message_size);
+    else
+        run_handler(rq, opened.message, opened.message_size);
 }
 
-static inline void after_handler(shunt_request *rq)
+static ALWAYS_INLINE void on_call(struct server_conn *conn, struct inbound *call)
 {
+    uint32_t slot = call->header.slot;
+
+    if (unlikely(call->header.code >= conn->binding_count)) {
+        connection_violated(&conn->base, "method %u is not bound", call->header.code);
+        return;
+    }
+    if (unlikely(!is_ready_for(conn, slot)) && !prepare_slot(conn, slot))
+        return;
+
+    const struct binding *binding = &conn->bindings[call->header.code];
+    shunt_request *rq = take_slot(conn, slot);
+    if (likely(binding->entry)) {
+        take_entry(rq, binding);
+    } else {
+        rq->entry = NULL;
+        counter_add(&conn->conns->stats.unknown_calls, 1);
+    }
+    request_hold(rq);
+    serve(conn, rq, call);
     if (unlikely(rq->phase == REQUEST_OPEN) && rq->deadline != SHUNT_FOREVER)
         timer_start_at(rq->scheduler, &rq->timer, rq->deadline);
     request_unhold(rq);
@@ -281,60 +337,20 @@ static inline void after_handler(shunt_request *rq)
 
 void server_conn_on_call(struct server_conn *conn, struct inbound *call)
 {
-    if (unlikely(call->header.code >= conn->binding_count)) {
-        connection_violated(&conn->base, "method %u is not bound", call->header.code);
-        return;
-    }
-
-    shunt_request *rq = server_conn_new_request(conn, call->header.slot);
-    if (unlikely(!rq))
-        return;
-    rq->entry = NULL;
-    if (conn->bindings[call->header.code].entry)
-        take_entry(rq, &conn->bindings[call->header.code]);
-    else
-        counter_add(&conn->conns->stats.unknown_calls, 1);
-    request_hold(rq);
-    serve(conn, rq, call);
-    after_handler(rq);
-}
-
-/* What serve() comes to for a small call with at most a deadline, on a server with room for it. */
-static ALWAYS_INLINE void serve_plain(struct server_conn *conn, struct frame_header header,
-                                      const uint8_t *body, size_t size)
-{
-    shunt_request *rq = take_slot(conn, header.slot);
-    unsigned flags = header.flags & PLAIN_FLAGS;
-    struct opened_envelope opened = {0};
-    const void *request = NULL;
-
-    take_entry(rq, &conn->bindings[header.code]);
-    request_hold(rq);
-    copy_small(rq->small_body, body, size);
-    if (unlikely(!envelope_open(flags, rq->small_body, size, &opened)))
-        shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "the call's deadline is malformed");
-    else if ((flags & FRAME_HAS_DEADLINE) && unlikely(!take_deadline(conn, rq, flags, &opened)))
-        request_refuse(rq, REFUSAL_EXPIRED);
-    else if (likely(decode_request(rq, &opened, codec_budget(SMALL_BODY), &request)))
-        call_handler(rq, request);
-    after_handler(rq);
+    on_call(conn, call);
 }
 
 void server_conn_on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct server_conn *conn = container_of(lane->owner, struct server_conn, base);
-    size_t body_size = size - FRAME_HEADER_SIZE;
+    struct inbound inbound;
+    unsigned type = inbound_init(&inbound, data, size) ? inbound.header.type : FRAME_NONE;
 
-    if (likely(body_size <= conn->base.small_body)) {
-        struct frame_header header = frame_read_header(data);
-
-        if (likely(header.type == FRAME_CALL && !(header.flags & ~PLAIN_FLAGS) &&
-                   header.code < conn->binding_count && conn->bindings[header.code].is_plain &&
-                   is_ready_for(conn, header.slot) && !conn->conns->is_refusing &&
-                   !outbox_congested(&conn->base.outbox))) {
-            serve_plain(conn, header, (const uint8_t *)data + FRAME_HEADER_SIZE, body_size);
-            return;
-        }
-    }
-    connection_on_frame(lane, data, size);
+    if (likely(type == FRAME_CALL))
+        on_call(conn, &inbound);
+    else if (type == FRAME_MESSAGE)
+        server_conn_on_stream_frame(
+            conn, &(struct inbound){inbound.header, .body = inbound.body, .size = inbound.size});
+    else
+        connection_on_frame(lane, data, size);
 }

@@ -1,13 +1,14 @@
 /* A server's side of a stream. */
 #include "server/server_conn.h"
 
-static void tell_message(shunt_request *rq, const void *message)
+static inline void tell_message(shunt_request *rq, const void *message)
 {
     if (!request_is_open(rq))
         return;
     request_hold(rq);
     rq->entry->method->run_request_message(rq->on_message, rq, message, rq->on_message_arg);
-    stream_after_message(rq->stream);
+    if (unlikely(rq->stream->is_heavy))
+        stream_after_message(rq->stream);
     request_unhold(rq);
 }
 
@@ -60,7 +61,7 @@ bool request_make_stream(shunt_request *rq)
                                                 on_all_returned};
     struct connection *connection = &rq->conn->base;
 
-    request_note_extras(rq);
+    request_add_cleanup(rq, CLEANUP_QUEUED_ANSWER);
     rq->sendq.is_stream = true;
     rq->stream = stream_new(rq->scheduler, &events, rq, rq->entry->method->request,
                             connection->params.max_message);
@@ -85,7 +86,8 @@ void request_tell_stream_callbacks(shunt_request *rq)
     }
 }
 
-static shunt_status check_stream(const shunt_request *rq, const shunt_method *method, bool waits)
+static inline shunt_status check_stream(const shunt_request *rq, const shunt_method *method,
+                                        bool waits)
 {
     if (scheduler_inherited(rq->scheduler))
         return error_inherited();
@@ -110,27 +112,18 @@ static shunt_status report(shunt_status status)
     return shunt_error(status, "the request was cancelled (%s)", shunt_status_name(status));
 }
 
-shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, const void *reply,
-                              bool wait)
+NOINLINE static shunt_status queue_message(shunt_request *rq, struct envelope envelope, bool wait)
 {
-    struct envelope envelope = {.header.type = FRAME_MESSAGE,
-                                .type = method->reply,
-                                .message = reply,
-                                .awaited = wait ? rq->scheduler : NULL};
-    shunt_status status = check_stream(rq, method, wait), refusal = SHUNT_OK;
-
-    if (status != SHUNT_OK)
-        return status;
-    if (!reply)
-        return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
-    if (!rq->headers_sent)
-        envelope_add_headers(&envelope, &rq->headers);
-    if (wait)
-        stream_await_send(rq->stream);
-
     unsigned flags = (scheduler_runs_here(rq->scheduler) ? SEND_ON_WORKER : 0) |
                      (wait || rq->on_released || rq->handler_set_on_done ? SEND_BORROWS : 0);
-    status = stream_send(rq->stream, &envelope, flags, &refusal);
+    shunt_status refusal = SHUNT_OK;
+
+    if (wait) {
+        envelope.awaited = rq->scheduler;
+        stream_await_send(rq->stream);
+    }
+
+    shunt_status status = stream_send(rq->stream, &envelope, flags, &refusal);
     if (status != SHUNT_OK)
         return status;
     if (refusal == SHUNT_OK)
@@ -138,6 +131,26 @@ shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, con
     if (wait)
         stream_await_returns(rq->stream);
     return report(refusal);
+}
+
+shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, const void *reply,
+                              bool wait)
+{
+    struct envelope envelope = {
+        .header.type = FRAME_MESSAGE, .type = method->reply, .message = reply};
+    shunt_status status = check_stream(rq, method, wait);
+
+    if (unlikely(status != SHUNT_OK))
+        return status;
+    if (unlikely(!reply))
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
+    if (unlikely(!rq->headers_sent))
+        envelope_add_headers(&envelope, &rq->headers);
+    if (unlikely(!scheduler_runs_here(rq->scheduler) ||
+                 !stream_send_in_place(rq->stream, envelope)))
+        return queue_message(rq, envelope, wait);
+    rq->headers_sent = true;
+    return SHUNT_OK;
 }
 
 shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *method, const void **request)

@@ -27,11 +27,8 @@ static void on_bind(struct server_conn *conn, const struct inbound *bind)
     else if ((entry->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
         bindings[count] = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
     else
-        bindings[count] = (struct binding){
-            .entry = entry,
-            .stats = server_conn_set_stats_of(conn->conns, entry),
-            .is_plain = !(entry->method->flags & SHUNT_METHOD_STREAMS) && !entry->wants_sizes &&
-                        !conn->conns->method_table->interceptors.count};
+        bindings[count] =
+            (struct binding){.entry = entry, .stats = server_conn_set_stats_of(conn->conns, entry)};
     conn->bindings = bindings;
     conn->binding_count++;
 }
@@ -109,6 +106,16 @@ static bool ignores(struct connection *connection, struct frame_header header)
 }
 
 /* Frames for a call that has been answered or cancelled have crossed that, and are dropped. */
+void server_conn_on_stream_frame(struct server_conn *conn, struct inbound *frame)
+{
+    shunt_request *rq = request_in(conn, frame->header.slot);
+
+    if (likely(is_listening(rq)))
+        on_stream_frame(conn, rq, frame);
+    else if (frame->header.type == FRAME_MESSAGE)
+        bulk_rx_decline(&conn->base, frame->header);
+}
+
 static void receive(struct connection *connection, struct inbound *inbound)
 {
     struct server_conn *conn = container_of(connection, struct server_conn, base);
@@ -123,10 +130,8 @@ static void receive(struct connection *connection, struct inbound *inbound)
         on_cancel(conn, rq, inbound->header);
     else if (type != FRAME_MESSAGE && type != FRAME_CLOSE_SEND && type != FRAME_CREDIT)
         connection_violated(connection, "a frame of type %u is out of place", type);
-    else if (is_listening(rq))
-        on_stream_frame(conn, rq, inbound);
-    else if (type == FRAME_MESSAGE)
-        bulk_rx_decline(connection, inbound->header);
+    else
+        server_conn_on_stream_frame(conn, inbound);
 }
 
 void server_conn_settle(struct server_conn *conn)

@@ -10,7 +10,6 @@ struct binding {
     const struct method_entry *entry;
     struct method_stats *stats;
     enum refusal refusal; /* if there is no entry */
-    bool is_plain;        /* unary, and with no interceptor to pass */
 };
 
 struct server_conn {
@@ -48,9 +47,12 @@ static inline struct copy_limits server_conn_copy_limits(struct server_conn *con
 /* Frees it if it is closed and has no request left. */
 void server_conn_settle(struct server_conn *conn);
 
+/* Takes a MESSAGE, CLOSE_SEND or CREDIT. */
+void server_conn_on_stream_frame(struct server_conn *conn, struct inbound *frame);
+
 /* ---- request_start.c ---- */
 
-/* The lane's `frame`. It takes a short cut for a small, plain call. */
+/* The lane's `frame`. */
 void server_conn_on_frame(shunt_lane *lane, const void *data, size_t size);
 
 void server_conn_on_call(struct server_conn *conn, struct inbound *call);

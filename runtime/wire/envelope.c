@@ -19,15 +19,11 @@ size_t envelope_size(const struct envelope *envelope)
     return envelope_overhead(envelope) + size;
 }
 
-bool envelope_take_metadata(struct opened_envelope *opened, struct shunt_metadata *metadata)
+size_t envelope_message_offset(struct frame_buf *frame)
 {
-    uint32_t size;
+    struct opened_envelope opened;
 
-    if (!envelope_take(opened, &size, sizeof size) || size > opened->message_size ||
-        size > METADATA_MAX)
-        return false;
-    *metadata = (struct shunt_metadata){.bytes = opened->message, .size = size};
-    opened->message += size;
-    opened->message_size -= size;
-    return metadata_is_valid(metadata);
+    envelope_open(frame_buf_header(frame).flags, frame->bytes + FRAME_HEADER_SIZE,
+                  frame->size - FRAME_HEADER_SIZE, &opened);
+    return (size_t)(opened.message - frame->bytes);
 }

@@ -28,7 +28,7 @@ struct opened_envelope {
 static inline void envelope_add_headers(struct envelope *envelope,
                                         const struct shunt_metadata *headers)
 {
-    if (unlikely(headers->size)) {
+    if (headers->size) {
         envelope->header.flags |= FRAME_HAS_HEADERS;
         envelope->headers = headers;
     }
@@ -54,18 +54,19 @@ static ALWAYS_INLINE size_t envelope_overhead(const struct envelope *envelope)
            (flags & FRAME_HAS_TRAILERS ? sizeof(uint32_t) + envelope->trailers->size : 0);
 }
 
-static inline uint8_t *envelope_put(uint8_t *out, const void *bytes, size_t size)
+static ALWAYS_INLINE uint8_t *envelope_put(uint8_t *out, const void *bytes, size_t size)
 {
-    memcpy(out, bytes, size);
+    copy_small(out, bytes, size);
     return out + size;
 }
 
-static inline uint8_t *envelope_put_time(uint8_t *out, shunt_time time)
+static ALWAYS_INLINE uint8_t *envelope_put_time(uint8_t *out, shunt_time time)
 {
     return envelope_put(out, &time, sizeof time);
 }
 
-static inline uint8_t *envelope_put_metadata(uint8_t *out, const struct shunt_metadata *metadata)
+static ALWAYS_INLINE uint8_t *envelope_put_metadata(uint8_t *out,
+                                                    const struct shunt_metadata *metadata)
 {
     out = envelope_put(out, &metadata->size, sizeof metadata->size);
     return envelope_put(out, metadata->bytes, metadata->size);
@@ -137,7 +138,19 @@ static inline bool envelope_take(struct opened_envelope *opened, void *out, size
     return true;
 }
 
-bool envelope_take_metadata(struct opened_envelope *opened, struct shunt_metadata *metadata);
+static ALWAYS_INLINE bool envelope_take_metadata(struct opened_envelope *opened,
+                                                 struct shunt_metadata *metadata)
+{
+    uint32_t size;
+
+    if (!envelope_take(opened, &size, sizeof size) || size > opened->message_size ||
+        size > METADATA_MAX)
+        return false;
+    *metadata = (struct shunt_metadata){.bytes = opened->message, .size = size};
+    opened->message += size;
+    opened->message_size -= size;
+    return metadata_is_valid(metadata->bytes, size);
+}
 
 /* False if the body is malformed. Only the message, and what `flags` announce, is set. */
 static ALWAYS_INLINE bool envelope_open(unsigned flags, uint8_t *body, size_t size,
@@ -153,5 +166,8 @@ static ALWAYS_INLINE bool envelope_open(unsigned flags, uint8_t *body, size_t si
            (!(flags & FRAME_HAS_HEADERS) || envelope_take_metadata(opened, &opened->headers)) &&
            (!(flags & FRAME_HAS_TRAILERS) || envelope_take_metadata(opened, &opened->trailers));
 }
+
+/* Where the message begins in a frame that this end has written. */
+size_t envelope_message_offset(struct frame_buf *frame);
 
 #endif

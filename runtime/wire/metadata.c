@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include <shunt/wire.h>
+
 #include "base/compiler.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -20,7 +22,7 @@ struct pair {
 };
 
 /* Reads the sizes only, so the caller can check them before it touches the rest. */
-static struct pair pair_at(const uint8_t *at)
+static inline struct pair pair_at(const uint8_t *at)
 {
     size_t key_size = at[0], value_size = at[1] | (size_t)at[2] << 8;
     const char *key = (const char *)at + SIZES;
@@ -34,39 +36,94 @@ static bool is_key_character(char c)
     return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '_' || c == '.';
 }
 
-static bool key_is_valid(shunt_str key)
+/* ---- Checking, 16 bytes at a time ---- */
+
+typedef int8_t chunk __attribute__((vector_size(16)));
+typedef uint64_t chunk_halves __attribute__((vector_size(16)));
+
+static ALWAYS_INLINE chunk chunk_at(const char *text)
 {
-    for (size_t i = 0; i < key.size; i++)
-        if (!is_key_character(key.data[i]))
-            return false;
-    return key.size > 0 && key.size <= KEY_MAX;
+    chunk bytes;
+
+    memcpy(&bytes, text, sizeof bytes);
+    return bytes;
 }
 
-static bool value_is_valid(shunt_str key, shunt_str value)
+/* All of a text of 1 to 15 bytes, some of them more than once. It reads nothing past the end. */
+static ALWAYS_INLINE chunk chunk_of_short(const char *text, size_t size)
 {
-    if (key.size >= 4 && memcmp(key.data + key.size - 4, "-bin", 4) == 0)
-        return true;
-    for (size_t i = 0; i < value.size; i++)
-        if (value.data[i] < ' ' || value.data[i] > '~')
-            return false;
-    return true;
+    uint64_t half;
+
+    if (size >= 8)
+        return (chunk)(chunk_halves){shunt_load64(text), shunt_load64(text + size - 8)};
+    if (size >= 4)
+        half = shunt_load32(text) | (uint64_t)shunt_load32(text + size - 4) << 32;
+    else
+        half = ((uint8_t)text[0] * 0x101U | (uint32_t)(uint8_t)text[size / 2] << 16 |
+                (uint32_t)(uint8_t)text[size - 1] << 24) *
+               0x100000001U;
+    return (chunk)(chunk_halves){half, half};
 }
 
-bool metadata_is_valid(const struct shunt_metadata *metadata)
+/* Adding moves the range to the lowest signed values, so that one comparison tests both its ends.
+ */
+static ALWAYS_INLINE chunk in_range(chunk bytes, int first, int last)
 {
-    for (size_t at = 0; at < metadata->size;) {
-        if (metadata->size - at < PAIR_OVERHEAD)
-            return false;
+    typedef uint8_t unsigned_chunk __attribute__((vector_size(16)));
 
-        struct pair pair = pair_at(metadata->bytes + at);
-        if (pair.size > metadata->size - at || !key_is_valid(pair.key) ||
-            !value_is_valid(pair.key, pair.value) || pair.key.data[pair.key.size] != '\0' ||
-            pair.value.data[pair.value.size] != '\0')
+    return (chunk)((unsigned_chunk)bytes + (uint8_t)(0x80 - first)) < (int8_t)(last - first - 127);
+}
+
+static ALWAYS_INLINE chunk are_key_characters(chunk bytes)
+{
+    return in_range(bytes, 'a', 'z') | in_range(bytes, '0', '9') | in_range(bytes, '-', '.') |
+           (bytes == '_');
+}
+
+static ALWAYS_INLINE chunk are_printable(chunk bytes)
+{
+    return in_range(bytes, ' ', '~');
+}
+
+/* `text` is not empty. */
+static ALWAYS_INLINE bool all_pass(shunt_str text, chunk (*test)(chunk bytes))
+{
+    chunk passed =
+        test(text.size < sizeof passed ? chunk_of_short(text.data, text.size)
+                                       : chunk_at(text.data + text.size - sizeof passed));
+
+    for (size_t at = 0; at + sizeof passed < text.size; at += sizeof passed)
+        passed &= test(chunk_at(text.data + at));
+    return (((chunk_halves)passed)[0] & ((chunk_halves)passed)[1]) == UINT64_MAX;
+}
+
+static ALWAYS_INLINE bool key_is_valid(shunt_str key)
+{
+    return key.size > 0 && key.size <= KEY_MAX && all_pass(key, are_key_characters);
+}
+
+static ALWAYS_INLINE bool value_is_valid(shunt_str key, shunt_str value)
+{
+    return value.size == 0 || likely(all_pass(value, are_printable)) ||
+           (key.size >= 4 && memcmp(key.data + key.size - 4, "-bin", 4) == 0);
+}
+
+bool metadata_is_valid(const uint8_t *bytes, size_t size)
+{
+    while (size >= PAIR_OVERHEAD) {
+        struct pair pair = pair_at(bytes);
+
+        if (unlikely(pair.size > size ||
+                     (pair.key.data[pair.key.size] | pair.value.data[pair.value.size]) ||
+                     !key_is_valid(pair.key) || !value_is_valid(pair.key, pair.value)))
             return false;
-        at += pair.size;
+        bytes += pair.size;
+        size -= pair.size;
     }
-    return metadata->size <= METADATA_MAX;
+    return size == 0;
 }
+
+/* ---- Changing and searching ---- */
 
 void metadata_release(struct shunt_metadata *metadata)
 {
@@ -210,7 +267,8 @@ static void keep_only_last(shunt_metadata *metadata, size_t last)
     metadata->size = (uint32_t)kept;
 }
 
-shunt_status shunt_metadata_set(shunt_metadata *metadata, const char *key, shunt_str value)
+NOINLINE static shunt_status replace_pairs(shunt_metadata *metadata, const char *key,
+                                           shunt_str value)
 {
     char folded[FOLDED_SIZE];
     shunt_str name = fold(key, folded);
@@ -222,6 +280,53 @@ shunt_status shunt_metadata_set(shunt_metadata *metadata, const char *key, shunt
     if (status == SHUNT_OK)
         keep_only_last(metadata, last);
     return status;
+}
+
+COLD static bool equals_when_folded(shunt_str stored, const char *key)
+{
+    char folded[FOLDED_SIZE];
+
+    return memcmp(stored.data, fold(key, folded).data, stored.size) == 0;
+}
+
+/* A key of the same size that differs in more than the bit of case cannot match. */
+static ALWAYS_INLINE bool has_key(struct pair pair, const char *key, size_t size)
+{
+    if (pair.key.size != size)
+        return false;
+    if (size - 8 > 8)
+        return memcmp(pair.key.data, key, size) == 0 || equals_when_folded(pair.key, key);
+
+    uint64_t difference = (shunt_load64(pair.key.data) ^ shunt_load64(key)) |
+                          (shunt_load64(pair.key.data + size - 8) ^ shunt_load64(key + size - 8));
+    return difference == 0 ||
+           (!(difference & ~0x2020202020202020U) && equals_when_folded(pair.key, key));
+}
+
+/* The first pair from `at` on that has the key, or `end`. */
+static ALWAYS_INLINE uint8_t *find(uint8_t *at, const uint8_t *end, const char *key, size_t size)
+{
+    while (at != end && !has_key(pair_at(at), key, size))
+        at += pair_at(at).size;
+    return at;
+}
+
+/* A value that changes with each call, such as a trace id, is overwritten where it lies. */
+shunt_status shunt_metadata_set(shunt_metadata *metadata, const char *key, shunt_str value)
+{
+    if (likely(key && metadata->size)) {
+        size_t size = strlen(key);
+        const uint8_t *end = metadata->bytes + metadata->size;
+        uint8_t *at = find(metadata->bytes, end, key, size);
+
+        if (at != end && pair_at(at).value.size == value.size && value.size > 0 &&
+            find(at + pair_at(at).size, end, key, size) == end &&
+            value_is_valid(pair_at(at).key, value)) {
+            memmove(at + SIZES + size + 1, value.data, value.size);
+            return SHUNT_OK;
+        }
+    }
+    return replace_pairs(metadata, key, value);
 }
 
 void shunt_metadata_clear(shunt_metadata *metadata)
@@ -244,13 +349,10 @@ bool shunt_metadata_next(const shunt_metadata *metadata, size_t *cursor, const c
 
 shunt_str shunt_metadata_get(const shunt_metadata *metadata, const char *key)
 {
-    char folded[FOLDED_SIZE];
-    const char *found;
-    shunt_str value;
+    if (!key || metadata->size == 0)
+        return (shunt_str){NULL, 0};
 
-    fold(key, folded);
-    for (size_t cursor = 0; shunt_metadata_next(metadata, &cursor, &found, &value);)
-        if (strcmp(found, folded) == 0)
-            return value;
-    return (shunt_str){NULL, 0};
+    const uint8_t *end = metadata->bytes + metadata->size;
+    const uint8_t *at = find(metadata->bytes, end, key, strlen(key));
+    return at == end ? (shunt_str){NULL, 0} : pair_at(at).value;
 }

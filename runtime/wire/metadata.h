@@ -13,7 +13,7 @@ struct shunt_metadata {
 };
 
 /* Whether a peer's bytes keep every rule. */
-bool metadata_is_valid(const struct shunt_metadata *metadata);
+bool metadata_is_valid(const uint8_t *bytes, size_t size);
 
 /* False when out of memory. */
 bool metadata_assign(struct shunt_metadata *to, const struct shunt_metadata *from);

@@ -39,6 +39,7 @@ static int set_events(shunt_host *host, shunt_watch *watch, uint32_t events)
     if (state->events != events &&
         epoll_ctl(worker_with(host)->epoll_fd, operation, watch->fd, &event) != 0 && events)
         return errno;
+    worker_with(host)->watch_changes += state->events != events;
     state->events = events;
     return 0;
 }

@@ -90,6 +90,7 @@ shunt_status worker_new(const struct settings *settings, shunt_worker **worker)
         return status;
     }
     scheduler_init(&made->scheduler, made->wake_fd, destroy);
+    made->scheduler.may_spin = made->wait != SHUNT_WAIT_SLEEP;
     list_init(&made->pollers);
     host_init(&made->host);
     bulk_worker_init(&made->bulk_worker, &made->scheduler, &made->settings);
@@ -119,7 +120,7 @@ shunt_status worker_share(shunt_worker *worker)
 {
     if (scheduler_inherited(&worker->scheduler))
         return error_inherited();
-    if (worker->is_background)
+    if (worker->scheduler.background)
         return shunt_error(SHUNT_INVALID_ARGUMENT,
                            "a background channel's worker cannot be shared");
     if (worker->users == 0)
@@ -128,7 +129,7 @@ shunt_status worker_share(shunt_worker *worker)
     return SHUNT_OK;
 }
 
-void worker_tear_down(shunt_worker *worker)
+static void tear_down(shunt_worker *worker)
 {
     struct scheduler *scheduler = &worker->scheduler;
     uintptr_t outer = scheduler_enter(scheduler);
@@ -137,6 +138,7 @@ void worker_tear_down(shunt_worker *worker)
     while (scheduler_run_posts(scheduler) + scheduler_run_tasks(scheduler))
         continue; /* lanes close in tasks, and their contexts must outlast them */
     scheduler_leave(scheduler, outer);
+    owner_retire(scheduler);
     transport_set_close(&worker->transports);
     scheduler_disarm(scheduler);
     close_descriptors(worker);
@@ -144,10 +146,16 @@ void worker_tear_down(shunt_worker *worker)
     block_cache_remove_user();
 }
 
+void worker_tear_down_and_release(shunt_worker *worker)
+{
+    scheduler_leave(&worker->scheduler, 0);
+    tear_down(worker);
+}
+
 void worker_release(shunt_worker *worker)
 {
     if (--worker->users == 0 && !worker->scheduler.in_round)
-        worker_tear_down(worker);
+        tear_down(worker);
 }
 
 void shunt_worker_free(shunt_worker *worker)
@@ -206,6 +214,7 @@ shunt_status shunt_worker_post(shunt_worker *worker, void (*fn)(void *arg), void
 struct shunt_timer {
     struct timer timer;
     struct scheduler *scheduler;
+    shunt_time delay;
     void (*fn)(void *arg);
     void *arg;
 };
@@ -223,27 +232,51 @@ shunt_timer *shunt_timer_new(shunt_worker *worker, void (*fn)(void *arg), void *
 
     if (!timer)
         return NULL;
-    *timer = (shunt_timer){{.fire = fire_user_timer}, &worker->scheduler, fn, arg};
+    *timer = (shunt_timer){{.fire = fire_user_timer}, &worker->scheduler, 0, fn, arg};
+    timer->scheduler->callback_count++;
     scheduler_hold(timer->scheduler);
     return timer;
 }
 
+static void start_user_timer(void *arg)
+{
+    shunt_timer *timer = arg;
+
+    timer_start(timer->scheduler, &timer->timer, timer->delay);
+}
+
+static void stop_user_timer(void *timer)
+{
+    timer_stop(&((shunt_timer *)timer)->timer);
+}
+
+static void change_timer(shunt_timer *timer, void (*change)(void *timer))
+{
+    if (scheduler_inherited(timer->scheduler))
+        return;
+    if (timer->scheduler->is_shared)
+        owner_run(timer->scheduler, change, timer);
+    else
+        change(timer);
+}
+
 void shunt_timer_start(shunt_timer *timer, shunt_time delay)
 {
-    if (!scheduler_inherited(timer->scheduler))
-        timer_start(timer->scheduler, &timer->timer, delay);
+    timer->delay = delay;
+    change_timer(timer, start_user_timer);
 }
 
 void shunt_timer_stop(shunt_timer *timer)
 {
-    timer_stop(&timer->timer);
+    change_timer(timer, stop_user_timer);
 }
 
 void shunt_timer_free(shunt_timer *timer)
 {
     if (!timer || scheduler_inherited(timer->scheduler))
         return;
-    timer_stop(&timer->timer);
+    change_timer(timer, stop_user_timer);
+    timer->scheduler->callback_count--;
     scheduler_release(timer->scheduler);
     free(timer);
 }

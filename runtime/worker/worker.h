@@ -9,6 +9,7 @@
 #include "memory/kinds.h"
 #include "plugin/transport_set.h"
 #include "process/settings.h"
+#include "sched/owner.h"
 
 enum {
     EVENTS_PER_POLL = 64
@@ -41,6 +42,7 @@ struct shunt_worker {
     struct list pollers;
     uint64_t poll_fds_at;   /* the tick at which descriptors and timers are next due */
     uint64_t closely_until; /* up to this tick every round polls them */
+    uint64_t work_count;    /* grows whenever any thread finds work */
     bool was_armed;
     bool has_dense_traffic; /* as of a millisecond ago */
     unsigned users;         /* the program's handle, and each channel and server */
@@ -52,6 +54,7 @@ struct shunt_worker {
     struct timer trim;   /* of the block cache */
     shunt_time alarm_at; /* what `timer_fd` is set for */
     int epoll_fd, timer_fd, wake_fd;
+    unsigned watch_changes;
     int event_count; /* of the poll in progress; an unwatch clears its entries */
     struct epoll_event events[EVENTS_PER_POLL];
 
@@ -59,7 +62,7 @@ struct shunt_worker {
     struct transport_set transports;
     struct bulk_worker bulk_worker;
     struct settings settings;
-    bool is_background;
+    struct waiter background;
     void *data;
 };
 
@@ -77,8 +80,8 @@ shunt_status worker_share(shunt_worker *worker);
 /* Inside a round, the worker goes only when that ends. */
 void worker_release(shunt_worker *worker);
 
-/* Closes a worker that has no user left. */
-void worker_tear_down(shunt_worker *worker);
+/* For the owner of a worker that has no user left. */
+void worker_tear_down_and_release(shunt_worker *worker);
 
 void host_init(shunt_host *host);
 

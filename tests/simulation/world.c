@@ -93,6 +93,7 @@ void world_begin(uint64_t seed)
     shunt_log_set_handler(on_log, NULL);
     shunt_log_set_level(SHUNT_LOG_DEBUG); /* a warning may be rationed down to less */
     choose_profile(&world.profile);
+    world.settings.of[SETTING_BULK_BUDGET] = 1 << 30;
     world.settings.of[SETTING_BULK_WINDOW] =
         one_in(2) ? 2 << 20 : 1024 + (int64_t)world.profile.scale / 2;
     for (size_t i = 0; i < NODE_COUNT; i++)

@@ -1,0 +1,149 @@
+/*
+ * Which thread may touch a worker, and how the other threads wait.
+ *
+ * The owner is the thread that holds the scheduler's lock. A thread that waits for something
+ * progresses the worker for as long as it is the owner. On a shared worker it gives the lock up to
+ * sleep, and whenever another thread asks for it. It is then a waiter: the next owner does its
+ * work, and tells it when its wait is over. An owner that leaves waiters behind sees to it that one
+ * of them goes on progressing the worker.
+ *
+ * Functions that promise not to block never wait for the lock, because a callback may be holding
+ * it. They post their work instead.
+ */
+#ifndef SCHED_OWNER_H
+#define SCHED_OWNER_H
+
+#include "sched/scheduler.h"
+
+enum lock_state {
+    LOCK_FREE,
+    LOCK_HELD,
+    LOCK_CONTENDED, /* and a thread may be asleep on it */
+    LOCK_RETIRED,
+};
+
+enum waiter_state {
+    WAITER_OWNING,
+    WAITER_SPINNING,
+    WAITER_SLEEPING,
+    /*
+     * It has waited long, and other threads come and go. It checks now and then whether they still
+     * do, so that they need not wake it each time they leave.
+     */
+    WAITER_STANDING_BY,
+    WAITER_IN_EPOLL,
+    WAITER_PROMOTED, /* it is to become the owner */
+    WAITER_DONE,
+};
+
+/* On the waiting thread's stack. Set the first three members, and zero the rest. */
+struct waiter {
+    bool (*is_done)(void *arg); /* whichever thread is the owner asks it */
+    void *arg;
+    bool is_notified; /* waiter_notify() says when to ask; else that is after all work */
+    bool should_stand_by;
+    _Atomic uint32_t state;
+    shunt_time since;
+    struct list link, check;
+};
+
+/* ---- The lock ---- */
+
+static ALWAYS_INLINE bool owner_try_acquire(struct scheduler *scheduler)
+{
+    uint32_t expected = LOCK_FREE;
+
+    if (unlikely(!atomic_compare_exchange_strong_explicit(&scheduler->owner_lock, &expected,
+                                                          LOCK_HELD, memory_order_acquire,
+                                                          memory_order_relaxed)))
+        return false;
+    scheduler_enter(scheduler);
+    return true;
+}
+
+/* Waits for the lock. False once the scheduler is retired. */
+bool owner_acquire(struct scheduler *scheduler);
+
+/* Sets the last error for a thread that cannot have the lock. */
+shunt_status owner_refuse(const struct scheduler *scheduler);
+
+/* For a function of the program's that may block. Only a shared worker is waited for. */
+static ALWAYS_INLINE shunt_status owner_acquire_or_refuse(struct scheduler *scheduler)
+{
+    if (likely(owner_try_acquire(scheduler)) || (scheduler->is_shared && owner_acquire(scheduler)))
+        return SHUNT_OK;
+    return owner_refuse(scheduler);
+}
+
+void owner_hand_over(struct scheduler *scheduler);
+
+static ALWAYS_INLINE void owner_release(struct scheduler *scheduler)
+{
+    uint32_t expected = LOCK_HELD;
+
+    scheduler_leave(scheduler, 0);
+    if (unlikely(!list_empty(&scheduler->waiters) || scheduler->armed_by ||
+                 !atomic_compare_exchange_strong_explicit(&scheduler->owner_lock, &expected,
+                                                          LOCK_FREE, memory_order_release,
+                                                          memory_order_relaxed)))
+        owner_hand_over(scheduler);
+}
+
+/*
+ * Runs `fn(arg)` as the owner, and on the background thread if there is one. False, with the last
+ * error, if another thread is inside a worker that is not shared.
+ */
+bool owner_run(struct scheduler *scheduler, void (*fn)(void *arg), void *arg);
+
+/* Ends every wait, and the lock. It comes before the worker's descriptors are closed. */
+void owner_retire(struct scheduler *scheduler);
+
+/* ---- Waiters. These are for the owner. ---- */
+
+/* Whether the owner stands in for the background thread, and so must not call the program back. */
+static inline bool owner_is_guest(const struct scheduler *scheduler)
+{
+    return scheduler->background && scheduler->background_thread != cpu_thread();
+}
+
+static inline bool owner_needs_background_thread(const struct scheduler *scheduler)
+{
+    return scheduler->background &&
+           (scheduler->callback_count > 0 || scheduler_has_posts(scheduler));
+}
+
+/* Notes that this thread is about to progress the worker. True if another was the last to. */
+bool owner_note_other_thread(struct scheduler *scheduler);
+
+static inline bool owner_begin_turn(struct scheduler *scheduler)
+{
+    atomic_store_explicit(&scheduler->turns,
+                          atomic_load_explicit(&scheduler->turns, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+    scheduler->in_round = true;
+    return unlikely(scheduler->last_thread != cpu_thread()) && owner_note_other_thread(scheduler);
+}
+
+/* Its condition may have changed. NULL is ignored. */
+static inline void waiter_notify(struct scheduler *scheduler, struct waiter *waiter)
+{
+    if (waiter && list_linked(&waiter->link) && !list_linked(&waiter->check))
+        list_append(&scheduler->to_check, &waiter->check);
+}
+
+/* Wakes the waiters whose wait is over. */
+void owner_check_waiters(struct scheduler *scheduler);
+
+/* Gives up the lock, and waits. True with the lock again; false, without, if the wait is over. */
+bool waiter_follow(struct scheduler *scheduler, struct waiter *waiter);
+
+/* These bracket a sleep on the worker's descriptors, without the lock. The result is as above. */
+void waiter_begin_epoll(struct scheduler *scheduler, struct waiter *waiter);
+bool waiter_end_epoll(struct scheduler *scheduler, struct waiter *waiter);
+
+/* ---- Any thread ---- */
+
+/* Has the background thread, if it is standing by, look at its posts. */
+void owner_wake_background(struct scheduler *scheduler);
+
+#endif
