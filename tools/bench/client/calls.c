@@ -4,7 +4,12 @@
 void calls_init(struct calls *calls, const struct trial *trial)
 {
     const struct workload *workload = trial->workload;
+    const struct arguments *arguments = trial->arguments;
 
+    calls->busy_ns = (uint64_t)arguments->handler_time;
+    calls->method = arguments->is_full ? METHOD_ECHO_FULL
+                    : calls->busy_ns   ? METHOD_WORK
+                                       : METHOD_ECHO;
     calls->flight_count = workload->clients * workload->depth;
     calls->flights = or_exit(calloc(calls->flight_count, sizeof *calls->flights));
     calls->payload = payload_new(workload->size);
@@ -30,6 +35,20 @@ void flight_fail(struct flight *flight, shunt_status status)
         tally_add_error(&flight->calls->tally, status, shunt_call_error(flight->call));
 }
 
+static inline shunt_status call_method(struct flight *flight, const shunt_bench_Payload *request,
+                                       const shunt_bench_Payload **reply)
+{
+    const struct calls *calls = flight->calls;
+
+    if (calls->method == METHOD_ECHO)
+        return shunt_bench_Bench_Echo(flight->call, request, reply);
+    if (calls->method == METHOD_ECHO_FULL)
+        return shunt_bench_Bench_EchoFull(flight->call, request, reply);
+
+    shunt_bench_Job job = {.data = request->data, .busy_ns = calls->busy_ns};
+    return shunt_bench_Bench_Work(flight->call, &job, reply);
+}
+
 inline void flight_call(struct flight *flight)
 {
     shunt_bench_Payload request = flight_take_off(flight);
@@ -37,7 +56,7 @@ inline void flight_call(struct flight *flight)
 
     flight->started_at = tally_take_off(&flight->calls->tally);
 
-    shunt_status status = shunt_bench_Bench_Echo(flight->call, &request, &reply);
+    shunt_status status = call_method(flight, &request, &reply);
     flight_land(flight, status, reply);
 }
 
@@ -50,7 +69,7 @@ static inline void start(struct flight *flight)
 
     flight->started_at = tally_take_off(&flight->calls->tally);
 
-    shunt_status status = shunt_bench_Bench_Echo_start(flight->call, &request, on_reply, flight);
+    shunt_status status = flight_start(flight, &request, on_reply);
     if (status != SHUNT_OK) {
         flight_land(flight, status, NULL);
         flight->calls->in_flight--;

@@ -12,7 +12,15 @@ struct flight {
     shunt_time started_at; /* 0 unless it is timed */
 };
 
+enum method {
+    METHOD_ECHO,
+    METHOD_ECHO_FULL,
+    METHOD_WORK,
+};
+
 struct calls {
+    enum method method;
+    uint64_t busy_ns;
     struct flight *flights; /* neighbours belong to different clients */
     size_t flight_count, in_flight;
     struct payload payload;
@@ -36,6 +44,22 @@ static inline shunt_bench_Payload flight_take_off(struct flight *flight)
 {
     flight->number = flight->calls->next_number++;
     return payload_stamp(&flight->calls->payload, flight->number);
+}
+
+static inline shunt_status flight_start(struct flight *flight, const shunt_bench_Payload *request,
+                                        void (*on_reply)(shunt_call *call, shunt_status status,
+                                                         const shunt_bench_Payload *reply,
+                                                         void *flight))
+{
+    const struct calls *calls = flight->calls;
+
+    if (calls->method == METHOD_ECHO)
+        return shunt_bench_Bench_Echo_start(flight->call, request, on_reply, flight);
+    if (calls->method == METHOD_ECHO_FULL)
+        return shunt_bench_Bench_EchoFull_start(flight->call, request, on_reply, flight);
+
+    shunt_bench_Job job = {.data = request->data, .busy_ns = calls->busy_ns};
+    return shunt_bench_Bench_Work_start(flight->call, &job, on_reply, flight);
 }
 
 __attribute__((cold)) void flight_fail(struct flight *flight, shunt_status status);

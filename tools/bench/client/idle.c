@@ -2,13 +2,17 @@
 
 #include <stdlib.h>
 
-static shunt_status call_once(shunt_channel *channel)
+#include "bench/common/full.h"
+
+static shunt_status call_once(shunt_channel *channel, bool needs_token)
 {
     shunt_call *call = shunt_call_new(channel);
     const shunt_bench_Payload *reply;
 
     if (!call)
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+    if (needs_token)
+        full_add_token(call);
 
     shunt_status status = shunt_bench_Bench_Echo(call, &(shunt_bench_Payload){0}, &reply);
     shunt_call_free(call);
@@ -42,7 +46,7 @@ shunt_status idlers_open(struct idlers *idlers, const struct arguments *argument
     for (; idlers->count < count && status == SHUNT_OK; idlers->count++) {
         status = shunt_connect(address, options, &idlers->channels[idlers->count]);
         if (status == SHUNT_OK)
-            status = call_once(idlers->channels[idlers->count]);
+            status = call_once(idlers->channels[idlers->count], arguments->is_full);
     }
     if (status != SHUNT_OK)
         return shunt_error(status, "idle connection %zu: %s", idlers->count, shunt_last_error());

@@ -19,6 +19,7 @@ struct paced {
     uint64_t taken, returned;
     double interval;
     uint64_t sent, scheduled;
+    bool is_overload;
 };
 
 static shunt_time time_of(const struct paced *paced, uint64_t number)
@@ -33,7 +34,13 @@ static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Pa
     struct paced *paced = (struct paced *)flight->calls;
 
     (void)call;
-    flight_land(flight, status, reply);
+    if (paced->is_overload &&
+        (status == SHUNT_DEADLINE_EXCEEDED || status == SHUNT_RESOURCE_EXHAUSTED)) {
+        tally_land(&paced->calls.tally, 0);
+        paced->calls.tally.shed++;
+    } else {
+        flight_land(flight, status, reply);
+    }
     paced->spare[paced->returned++ % paced->calls.flight_count] = flight;
 }
 
@@ -44,7 +51,7 @@ static void send_next(struct paced *paced)
 
     flight->started_at = time_of(paced, paced->sent++);
 
-    shunt_status status = shunt_bench_Bench_Echo_start(flight->call, &request, on_reply, flight);
+    shunt_status status = flight_start(flight, &request, on_reply);
     if (status != SHUNT_OK)
         on_reply(flight->call, status, NULL, flight);
 }
@@ -108,6 +115,7 @@ static shunt_status open_paced(struct trial *trial)
 
     prctl(PR_SET_TIMERSLACK, 1); /* a late start would count against the call */
     calls_init(&paced->calls, trial);
+    paced->is_overload = trial->arguments->is_overload;
     paced->interval = (double)SHUNT_SECOND / (double)trial->workload->rate;
     paced->spare = or_exit(calloc(paced->calls.flight_count, sizeof(struct flight *)));
     for (; paced->returned < paced->calls.flight_count; paced->returned++)

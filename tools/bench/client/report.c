@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 struct row {
+    const struct arguments *arguments;
     const struct workload *workload;
     const struct outcome *outcome;
     uint64_t parties;
@@ -96,6 +97,20 @@ static void put_bulk(struct record *record, const struct row *row)
     put(record, "staged_by_receiver", "%s", outcome->path.staged_by_receiver ? "true" : "false");
 }
 
+static void put_conditions(struct record *record, const struct row *row)
+{
+    const struct arguments *arguments = row->arguments;
+
+    record->applies = true;
+    put(record, "full", "%s", arguments->is_full ? "true" : "false");
+    put_word(record, "channel", channel_names[arguments->channel]);
+    put(record, "shared_channel", "%s", arguments->shares_channel ? "true" : "false");
+    record->applies = arguments->handler_time > 0;
+    put(record, "handler_ns", "%" PRId64, arguments->handler_time);
+    record->applies = arguments->is_overload;
+    put(record, "shed", "%" PRIu64, row->outcome->shed);
+}
+
 static void print_record(struct record record, const struct row *row)
 {
     const struct workload *workload = row->workload;
@@ -119,6 +134,10 @@ static void print_record(struct record record, const struct row *row)
     put(&record, "rate", "%" PRIu64, workload->rate * row->parties);
     put(&record, "unsent", "%" PRIu64, outcome->unsent);
     put_bulk(&record, row);
+    record.applies = outcome->calls > 0;
+    put(&record, "cpu_ns", "%.1f",
+        (double)outcome->cpu_ns / (double)(outcome->calls ? outcome->calls : 1));
+    put_conditions(&record, row);
     puts(record.form == AS_JSON ? "}" : "");
 }
 
@@ -184,6 +203,21 @@ static void print_bulk_remarks(const struct row *row)
            bulk->verify ? ", slowed by --verify" : "");
 }
 
+static void print_conditions(const struct row *row)
+{
+    const struct arguments *arguments = row->arguments;
+
+    if (arguments->is_overload)
+        printf(", %" PRIu64 " shed", row->outcome->shed);
+    if (arguments->is_full)
+        printf("  full calls");
+    if (arguments->handler_time > 0)
+        printf("  %s in the handler", time_text(arguments->handler_time).chars);
+    if (arguments->channel != CHANNEL_SUPPLIED)
+        printf("  %s channel%s", channel_names[arguments->channel],
+               arguments->shares_channel ? ", shared" : "");
+}
+
 static void print_table_row(const struct row *row)
 {
     const struct workload *workload = row->workload;
@@ -198,6 +232,7 @@ static void print_table_row(const struct row *row)
     if (workload->work == WORK_PACED)
         printf("  of %s asked for, %" PRIu64 " unsent",
                rate_text((double)(workload->rate * row->parties)).chars, outcome->unsent);
+    print_conditions(row);
     puts(outcome->errors ? "  FAILED" : "");
 }
 
@@ -228,7 +263,7 @@ static void print_row(enum format format, bool is_first, const struct row *row)
 void report(const struct arguments *arguments, size_t index, unsigned parties,
             const struct outcome *outcome)
 {
-    struct row row = {&arguments->workloads[index], outcome, parties,
+    struct row row = {arguments, &arguments->workloads[index], outcome, parties,
                       histogram_summarise(&outcome->times)};
 
     if (arguments->shows_progress)

@@ -11,9 +11,11 @@
 #include "bench/client/report.h"
 #include "bench/client/trial.h"
 #include "bench/common/cpus.h"
+#include "bench/common/full.h"
 
 struct party {
     const struct arguments *arguments;
+    struct thread_group *group;
     const char *team;
     unsigned thread_number, parties;
     bool reports, has_failed;
@@ -48,7 +50,10 @@ static void await_others(void *party)
 static void measure(struct party *party, size_t index)
 {
     const struct arguments *arguments = party->arguments;
-    struct trial trial = {.arguments = arguments, .workload = &arguments->workloads[index]};
+    struct trial trial = {.arguments = arguments,
+                          .workload = &arguments->workloads[index],
+                          .group = party->group,
+                          .is_first_thread = party->thread_number == 0};
 
     if (party->reports)
         report_progress(arguments, index);
@@ -68,6 +73,8 @@ static shunt_channel *join_team(struct party *party)
         errx(EXIT_FAILURE, "%s", shunt_last_error());
     party->gathering = or_exit(shunt_call_new(channel));
     shunt_call_set_timeout(party->gathering, team_patience(party->arguments));
+    if (party->arguments->is_full)
+        full_add_token(party->gathering);
     return channel;
 }
 
@@ -89,9 +96,12 @@ static void *take_part(void *arg)
 static bool run_threads(const struct arguments *arguments, struct team team)
 {
     struct party *parties = or_exit(calloc(arguments->threads, sizeof *parties));
+    struct thread_group group;
 
+    thread_group_init(&group, arguments->threads);
     for (unsigned i = arguments->threads; i-- > 0;) {
         parties[i] = (struct party){.arguments = arguments,
+                                    .group = &group,
                                     .team = team.name,
                                     .thread_number = i,
                                     .parties = team.processes * arguments->threads,
@@ -104,6 +114,7 @@ static bool run_threads(const struct arguments *arguments, struct team team)
         pthread_join(parties[i].thread, NULL);
 
     bool is_good = !parties[0].has_failed;
+    thread_group_release(&group);
     free(parties);
     return is_good;
 }

@@ -2,12 +2,15 @@
 #ifndef BENCH_TRIAL_H
 #define BENCH_TRIAL_H
 
+#include "bench/client/thread_group.h"
 #include "bench/common/outcome.h"
 
 struct trial {
     const struct arguments *arguments;
     const struct workload *workload;
-    shunt_worker *worker;
+    struct thread_group *group;
+    bool is_first_thread;
+    shunt_worker *worker;     /* NULL if only blocking calls may be made */
     shunt_channel **channels; /* one for each client */
     void *state;              /* the driver's */
     struct outcome outcome;
@@ -26,7 +29,7 @@ struct driver {
 extern const struct driver calls_driver, paced_driver, stream_driver, connect_driver, bulk_driver,
     beside_driver;
 
-/* A call with the timeout that was asked for. Exits if out of memory. */
+/* A call with the timeout and the token that were asked for. Exits if out of memory. */
 shunt_call *trial_call_new(const struct trial *trial, shunt_channel *channel);
 
 /* The options of every channel that is measured. They borrow from the trial. */

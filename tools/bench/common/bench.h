@@ -9,6 +9,8 @@ enum {
     NAME_SIZE = 32 /* of a lane or a way, with its NUL */
 };
 
+#define LONGEST_HANDLER_TIME SHUNT_SECOND
+
 enum work {
     WORK_CALLS,
     WORK_PACED, /* calls at a fixed rate, whatever becomes of the earlier ones */
@@ -53,6 +55,16 @@ enum role {
     ROLE_RUN,
 };
 
+/* Whose worker a measured channel runs on. */
+enum channel_kind {
+    CHANNEL_SUPPLIED, /* its thread's */
+    CHANNEL_OWN,
+    CHANNEL_BACKGROUND,
+};
+
+/* By channel_kind, as options and reports spell them. */
+extern const char *const channel_names[3];
+
 enum format {
     FORMAT_TABLE,
     FORMAT_JSON,
@@ -68,6 +80,11 @@ struct arguments {
     uint64_t max_memory;
     size_t idle_connections;
     shunt_time duration, timeout; /* the second is 0 for none */
+    shunt_time handler_time;      /* 0: the server only echoes */
+    bool is_full;
+    bool is_overload; /* a call that is late or refused is shed, and no failure */
+    enum channel_kind channel;
+    bool shares_channel;
     enum format format;
     bool shows_progress;
     struct workload *workloads;

@@ -36,6 +36,7 @@ void outcome_add_errors(struct outcome *outcome, uint64_t count, const char *fir
 void outcome_set_calls(struct outcome *outcome, const struct tally *tally)
 {
     outcome->calls = tally->calls;
+    outcome->shed = tally->shed;
     outcome->calls_per_s = tally_rate(tally);
     outcome->times = tally->times;
     outcome_add_errors(outcome, tally->errors, tally->first_error);
@@ -56,6 +57,8 @@ shunt_bench_Outcome outcome_message(const struct outcome *outcome, shunt_bench_R
         .errors = outcome->errors,
         .first_error = shunt_str_of(outcome->first_error),
         .unsent = outcome->unsent,
+        .shed = outcome->shed,
+        .cpu_ns = outcome->cpu_ns,
         .calls_per_s = outcome->calls_per_s,
         .total_ns = outcome->times.total,
         .histogram = {outcome->times.buckets, used},
@@ -84,6 +87,8 @@ void outcome_add(struct outcome *outcome, const shunt_bench_Outcome *more)
     outcome_add_errors(outcome, more->errors, more->first_error.data);
     outcome->calls += more->calls;
     outcome->unsent += more->unsent;
+    outcome->shed += more->shed;
+    outcome->cpu_ns += more->cpu_ns;
     outcome->calls_per_s += finite_or_zero(more->calls_per_s);
     outcome->times.total += finite_or_zero(more->total_ns);
     for (size_t i = 0; i < more->histogram.count && i < HISTOGRAM_BUCKETS; i++)

@@ -15,6 +15,7 @@ struct outcome {
     char lane[NAME_SIZE]; /* "mixed" if the parties' differ */
     uint64_t calls, errors;
     uint64_t unsent; /* calls whose time had come, at a fixed rate, when the run ended */
+    uint64_t shed, cpu_ns;
     char first_error[ERROR_SIZE];
     double calls_per_s;
     struct histogram times;

@@ -24,7 +24,7 @@ void tally_start(struct tally *tally, shunt_time duration)
 {
     shunt_time interval = tally->calls ? tally->elapsed / (shunt_time)tally->calls : SHUNT_SECOND;
 
-    tally->calls = 0;
+    tally->calls = tally->shed = 0;
     tally->countdown = 1;
     tally->step = 1 + (uint64_t)(SAMPLE_EVERY / (interval + 1));
     tally->random = 0x9e3779b97f4a7c15;
@@ -67,8 +67,8 @@ void tally_add_error(struct tally *tally, shunt_status status, const char *why)
 
 double tally_rate(const struct tally *tally)
 {
-    if (tally->calls <= tally->errors)
+    if (tally->calls <= tally->errors + tally->shed)
         return 0;
-    return (double)(tally->calls - tally->errors) * (double)SHUNT_SECOND /
+    return (double)(tally->calls - tally->errors - tally->shed) * (double)SHUNT_SECOND /
            (double)(tally->elapsed + 1);
 }

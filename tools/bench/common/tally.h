@@ -15,6 +15,7 @@ enum {
 
 struct tally {
     uint64_t calls, errors;
+    uint64_t shed;      /* calls that came to nothing under an overload that was intended */
     uint64_t countdown; /* to the next call that is timed */
     uint64_t step;      /* from one of those to the next, on average */
     uint64_t random;

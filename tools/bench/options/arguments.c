@@ -9,6 +9,7 @@
 #include "bench/options/plan.h"
 
 const char *const memory_names[3] = {"plain", "shared", "device"};
+const char *const channel_names[3] = {"supplied", "own", "background"};
 
 static const char usage[] =
     "Usage: shunt-bench [OPTION...]             start a server, and measure it\n"
@@ -36,6 +37,13 @@ static const char usage[] =
     "  --beside BYTES        time single calls at random moments, while transfers of this size\n"
     "                        follow each other on the same connection\n"
     "\n"
+    "With echo calls, in either loop:\n"
+    "  --full                give each a deadline, a token and a trace id from an interceptor, on\n"
+    "                        an idempotent method; `serve` needs it too, and checks the token\n"
+    "  --handler-time S      the handler keeps its worker busy for so long, up to 1 s (none)\n"
+    "  --overload            with --rate and --timeout: count late and refused calls as shed,\n"
+    "                        not as failures, and allow in flight what two timeouts start\n"
+    "\n"
     "With --bulk or --beside:\n"
     "  --memory KIND         at both ends: plain (the default); or shared or device, which come\n"
     "                        from shunt_mem_alloc()\n"
@@ -52,7 +60,13 @@ static const char more_usage[] =
     "The client:\n"
     "  --seconds S           for each measurement (2; 0.2 if there are several)\n"
     "  --threads N           each does the whole work, and their figures are added up (1)\n"
-    "  --timeout S           give each call a deadline; a stream is one call (none)\n"
+    "  --channel KIND        supplied with its thread's worker (the default); with its own "
+    "worker;\n"
+    "                        or background\n"
+    "  --share-channel       all threads make blocking calls on one channel, of kind own by "
+    "default\n"
+    "  --timeout S           give each call a deadline; a stream is one call (none; with --full "
+    "10)\n"
     "  --idle-connections N  hold this many more connections open meanwhile (0)\n"
     "  --json, --csv         print a JSON object or a CSV row for each measurement\n"
     "  --progress            show a progress line, although stderr is no terminal\n"
@@ -104,9 +118,15 @@ enum key {
     OPTION_CSV,
     OPTION_PROGRESS,
 
+    OPTION_HANDLER_TIME,
+    OPTION_OVERLOAD,
+    OPTION_CHANNEL,
+    OPTION_SHARE_CHANNEL,
+
     OPTION_WORKERS,
     OPTION_MAX_MEMORY,
 
+    OPTION_FULL,
     OPTION_AT,
     OPTION_CPU,
     OPTION_WAIT,
@@ -136,6 +156,11 @@ static const struct option options[] = {
     {"json", no_argument, NULL, OPTION_JSON},
     {"csv", no_argument, NULL, OPTION_CSV},
     {"progress", no_argument, NULL, OPTION_PROGRESS},
+    {"handler-time", required_argument, NULL, OPTION_HANDLER_TIME},
+    {"overload", no_argument, NULL, OPTION_OVERLOAD},
+    {"channel", required_argument, NULL, OPTION_CHANNEL},
+    {"share-channel", no_argument, NULL, OPTION_SHARE_CHANNEL},
+    {"full", no_argument, NULL, OPTION_FULL},
     {"workers", required_argument, NULL, OPTION_WORKERS},
     {"max-memory", required_argument, NULL, OPTION_MAX_MEMORY},
     {"at", required_argument, NULL, OPTION_AT},
@@ -149,7 +174,7 @@ static const struct option options[] = {
 
 /* The name of an option of each group that was given, or NULL. */
 struct given {
-    const char *work, *kind, *bulk, *client, *server, *memory;
+    const char *work, *kind, *bulk, *client, *server, *memory, *channel;
     struct wishes wishes;
 };
 
@@ -239,6 +264,21 @@ static void take_client_option(int key, const char *name, struct given *given,
         errx(EXIT_USAGE, "--json and --csv rule each other out");
 }
 
+static void take_call_option(int key, const char *name, struct given *given,
+                             struct arguments *arguments)
+{
+    given->work = given->client = name;
+    given->channel = key == OPTION_CHANNEL ? name : given->channel;
+    if (key == OPTION_HANDLER_TIME)
+        arguments->handler_time = parse_seconds(name, optarg);
+    else if (key == OPTION_OVERLOAD)
+        arguments->is_overload = true;
+    else if (key == OPTION_CHANNEL)
+        arguments->channel = (enum channel_kind)parse_word(name, optarg, channel_names);
+    else
+        arguments->shares_channel = true;
+}
+
 static void take_other_option(int key, const char *name, struct given *given,
                               struct arguments *arguments)
 {
@@ -250,6 +290,8 @@ static void take_other_option(int key, const char *name, struct given *given,
         arguments->workers = (uint32_t)parse_whole(name, optarg, between(1, 1024));
     else if (key == OPTION_MAX_MEMORY)
         arguments->max_memory = parse_whole(name, optarg, bytes_from(0));
+    else if (key == OPTION_FULL)
+        arguments->is_full = true;
     else if (key == OPTION_AT)
         arguments->address = optarg;
     else if (key == OPTION_CPU)
@@ -270,8 +312,10 @@ static void take_option(int key, const char *name, struct given *given, struct a
         take_work_option(key, name, given);
     else if (key < OPTION_LANES)
         take_bulk_option(key, name, given);
-    else if (key < OPTION_WORKERS)
+    else if (key < OPTION_HANDLER_TIME)
         take_client_option(key, name, given, arguments);
+    else if (key < OPTION_WORKERS)
+        take_call_option(key, name, given, arguments);
     else
         take_other_option(key, name, given, arguments);
 }
@@ -319,10 +363,14 @@ static void make_plan(struct arguments *arguments, struct given *given, bool is_
         errx(EXIT_USAGE, "--cpu would put a host's ranks on one CPU; let the launcher bind them");
     if (wishes->bulk.mode == BULK_MAP && !given->memory)
         wishes->bulk.memory = shunt_bench_Memory_SHARED;
+    if (arguments->shares_channel && !given->channel)
+        arguments->channel = CHANNEL_OWN;
+    if (arguments->is_full && arguments->timeout == 0)
+        arguments->timeout = 10 * SHUNT_SECOND;
     if (is_both && !is_launched && !wishes->lanes && !arguments->address && !getenv("SHUNT_LANES"))
         wishes->lanes =
             wishes->bulk.mode == BULK_MAP || arguments->idle_connections ? "shm" : "shm,tcp";
-    if (is_both && !given->work)
+    if (is_both && !given->work && !arguments->is_full)
         plan_tour(arguments, wishes->lanes);
     else
         plan_sweep(arguments, wishes);

@@ -6,6 +6,7 @@
 
 enum {
     WORKLOADS_MAX = 10000,
+    PACED_DEPTH = 256,
     FLIGHTS_MAX = 1 << 20
 };
 
@@ -18,11 +19,23 @@ static void append(struct arguments *arguments, const struct workload *workload)
     arguments->workloads[arguments->workload_count++] = *workload;
 }
 
+/* Enough that no call waits for a place, although each may hold one for its whole timeout. */
+static size_t overload_depth(const struct workload *workload, shunt_time timeout)
+{
+    double calls = 2 * (double)workload->rate * (double)timeout / (double)SHUNT_SECOND;
+    double depth = PACED_DEPTH + calls / (double)workload->clients;
+
+    if (depth > FLIGHTS_MAX)
+        errx(EXIT_USAGE, "--rate and --timeout would put more than %d calls in flight",
+             FLIGHTS_MAX);
+    return (size_t)depth;
+}
+
 /* For bulk, enough that the next transfer is there when one ends. An echo is for its round trip. */
 static size_t default_depth(const struct workload *workload)
 {
     if (workload->work == WORK_PACED)
-        return 256;
+        return PACED_DEPTH;
     if (workload->work != WORK_BULK || workload->bulk.mode == BULK_ECHO)
         return 1;
 
@@ -43,6 +56,32 @@ static void settle_bulk(struct workload *workload)
         errx(EXIT_USAGE, "--working-set must hold at least one payload");
 }
 
+static void check_calls(const struct arguments *arguments, enum work work)
+{
+    if ((arguments->is_full || arguments->handler_time) && work != WORK_CALLS && work != WORK_PACED)
+        errx(EXIT_USAGE, "--full and --handler-time are for echo calls, with or without --rate");
+    if (arguments->is_full && arguments->handler_time)
+        errx(EXIT_USAGE, "--full and --handler-time rule each other out");
+    if (arguments->handler_time > LONGEST_HANDLER_TIME)
+        errx(EXIT_USAGE, "--handler-time must be at most 1 second");
+    if (arguments->is_overload && (work != WORK_PACED || arguments->timeout == 0))
+        errx(EXIT_USAGE, "--overload needs --rate and --timeout");
+}
+
+/* The other kinds of work count in callbacks, which must run on the thread that measures. */
+static void check_channel(const struct arguments *arguments, const struct workload *workload)
+{
+    bool is_blocking = workload->work == WORK_CALLS && workload->depth == 1;
+
+    if (arguments->shares_channel && arguments->channel == CHANNEL_SUPPLIED)
+        errx(EXIT_USAGE, "--share-channel needs --channel own or background");
+    if (arguments->channel != CHANNEL_SUPPLIED &&
+        (workload->clients > 1 || workload->work == WORK_CONNECT))
+        errx(EXIT_USAGE, "--clients and --connect need --channel supplied, which is the default");
+    if ((arguments->shares_channel || arguments->channel == CHANNEL_BACKGROUND) && !is_blocking)
+        errx(EXIT_USAGE, "a shared or background channel is measured with echo calls at --depth 1");
+}
+
 /* A depth or a count of clients that is 0 gets its default. */
 static void add(struct arguments *arguments, struct workload workload)
 {
@@ -50,8 +89,12 @@ static void add(struct arguments *arguments, struct workload workload)
         errx(EXIT_USAGE, "--bulk needs a --size above 0");
     if (workload.work != WORK_BULK && workload.size > 1 << 30)
         errx(EXIT_USAGE, "a --size above 1G needs --bulk");
-    workload.depth = workload.depth ? workload.depth : default_depth(&workload);
+    check_calls(arguments, workload.work);
     workload.clients = workload.clients ? workload.clients : 1;
+    if (workload.depth == 0)
+        workload.depth = arguments->is_overload ? overload_depth(&workload, arguments->timeout)
+                                                : default_depth(&workload);
+    check_channel(arguments, &workload);
     if (workload.depth * workload.clients > FLIGHTS_MAX)
         errx(EXIT_USAGE, "--depth times --clients is more than %d", FLIGHTS_MAX);
     settle_bulk(&workload);

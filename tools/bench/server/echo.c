@@ -8,6 +8,26 @@ void echo_call(shunt_request *rq, const shunt_bench_Payload *request, void *stat
     shunt_bench_Bench_Echo_reply(rq, request);
 }
 
+void echo_full(shunt_request *rq, const shunt_bench_Payload *request, void *state)
+{
+    (void)state;
+    shunt_bench_Bench_EchoFull_reply(rq, request);
+}
+
+/* It spins, since a sleep would last longer than asked. Like most handlers, it ignores deadlines.
+ */
+void echo_after_work(shunt_request *rq, const shunt_bench_Job *job, void *state)
+{
+    (void)state;
+    if (job->busy_ns > LONGEST_HANDLER_TIME) {
+        shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "a job may take at most a second");
+        return;
+    }
+    for (shunt_time end = shunt_now() + (shunt_time)job->busy_ns; shunt_now() < end;)
+        continue;
+    shunt_bench_Bench_Work_reply(rq, &(shunt_bench_Payload){.data = job->data});
+}
+
 void echo_bulk(shunt_request *rq, const shunt_bench_Transfer *request, void *state)
 {
     (void)state;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "bench/common/cpus.h"
+#include "bench/common/full.h"
 #include "bench/server/echo.h"
 #include "bench/server/gather.h"
 #include "bench/server/sink.h"
@@ -12,21 +13,33 @@
 static shunt_server *server;
 static void (*announcer)(const char *address);
 
-static shunt_status register_handlers(struct sink *sink)
+/* Without the interceptor, the call would be measured as cheaper than it is. */
+static void refuse_full(shunt_request *rq, const shunt_bench_Payload *request, void *state)
 {
-    static const shunt_bench_Bench_handlers handlers = {.Echo = echo_call,
-                                                        .EchoStream = echo_stream,
-                                                        .EchoBulk = echo_bulk,
-                                                        .Reserve = sink_reserve,
-                                                        .Write = sink_write,
-                                                        .Map = sink_map,
-                                                        .Gather = gather};
+    (void)request, (void)state;
+    shunt_request_fail(rq, SHUNT_FAILED_PRECONDITION,
+                       "the server checks no token; give --full to both ends or to neither");
+}
+
+static shunt_status register_handlers(struct sink *sink, bool is_full)
+{
+    const shunt_bench_Bench_handlers handlers = {.Echo = echo_call,
+                                                 .EchoStream = echo_stream,
+                                                 .EchoBulk = echo_bulk,
+                                                 .Reserve = sink_reserve,
+                                                 .Write = sink_write,
+                                                 .Map = sink_map,
+                                                 .Gather = gather,
+                                                 .EchoFull = is_full ? echo_full : refuse_full,
+                                                 .Work = echo_after_work};
     shunt_status status = shunt_bench_Bench_register(server, &handlers, sink);
 
     if (status == SHUNT_OK)
         status = shunt_server_set_delivery(server, "shunt.bench.Bench/Write", SHUNT_DELIVER_SIZES);
     if (status == SHUNT_OK)
         status = shunt_server_set_delivery(server, "shunt.bench.Bench/Map", SHUNT_DELIVER_SIZES);
+    if (status == SHUNT_OK && is_full)
+        status = shunt_server_intercept(server, full_check_token, NULL, NULL);
     return status;
 }
 
@@ -64,7 +77,7 @@ int serve(const struct arguments *arguments, void (*announce)(const char *addres
 
     announcer = announce;
     if (status == SHUNT_OK)
-        status = register_handlers(&sink);
+        status = register_handlers(&sink, arguments->is_full);
     if (status == SHUNT_OK)
         status = shunt_server_listen(server, arguments->address);
     if (status == SHUNT_OK) {

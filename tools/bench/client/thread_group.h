@@ -1,0 +1,36 @@
+/* What the threads of one process share while they measure a workload. */
+#ifndef BENCH_THREAD_GROUP_H
+#define BENCH_THREAD_GROUP_H
+
+#include <pthread.h>
+
+#include "bench/common/bench.h"
+#include "bench/common/tally.h"
+
+struct thread_group {
+    pthread_barrier_t barrier;
+
+    /* With --share-channel. The first thread writes these before a barrier. */
+    shunt_channel *channel;
+    shunt_status status;
+    char error[ERROR_SIZE];
+
+    /* From the first thread's start to the last one's stop. */
+    pthread_mutex_t lock;
+    unsigned size, started;
+    shunt_time started_at, stopped_at;
+    shunt_time cpu_at_start, cpu_at_stop; /* of the whole process */
+};
+
+/* Exits on failure. */
+void thread_group_init(struct thread_group *group, unsigned size);
+void thread_group_release(struct thread_group *group);
+
+/* Returns once every thread has called it. */
+void thread_group_wait(struct thread_group *group);
+
+/* Each thread calls both for each workload. They return the time; the second waits for the rest. */
+shunt_time thread_group_start(struct thread_group *group);
+shunt_time thread_group_stop(struct thread_group *group);
+
+#endif
