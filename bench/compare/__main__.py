@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ucx
 from groups import GROUPS, RDMA
+from load import GOODPUT, report_crowd, report_fairness
 from rdma_counts import report_rdma_counts
 from rig import Rig, RoundError
 from scale import report_scale
@@ -23,6 +24,9 @@ def report_rdma(rig: Rig, rounds: int) -> None:
 def reports(plots: Path) -> dict[str, Callable[[Rig, int], None]]:
     return {
         **{name: group.report for name, group in GROUPS.items()},
+        "goodput": GOODPUT.report,
+        "fairness": report_fairness,
+        "crowd": report_crowd,
         "sizes": lambda rig, rounds: report_sizes(rig, rounds, plots),
         "depths": lambda rig, rounds: report_depths(rig, rounds, plots),
         "scale": report_scale,

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rig import Absent, Rig, RoundError
@@ -21,6 +22,9 @@ class Server:
     pid: int
     address: str
 
+    def cpu_seconds(self) -> float:
+        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9
+
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         os.kill(self.pid, signal.SIGSTOP)
@@ -31,10 +35,10 @@ class Server:
 
 
 @contextlib.contextmanager
-def shunt_server(rig: Rig, lane: str, wait: str) -> Iterator[Server]:
+def shunt_server(rig: Rig, lane: str, wait: str, *options: str) -> Iterator[Server]:
     host = rig.rdma_host if lane == "rdma" else "127.0.0.1"
     command = [rig.shunt_bench, "serve", f"{lane}://{host}:0"]
-    command += ["--cpu", str(rig.server_cpu), "--wait", wait]
+    command += ["--cpu", str(rig.server_cpu), "--wait", wait, *options]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=rig.environment)
     with process:
         try:
@@ -47,8 +51,8 @@ def shunt_server(rig: Rig, lane: str, wait: str) -> Iterator[Server]:
 
 
 def call(rig: Rig, server: Server, wait: str, *options: str) -> list[Report]:
-    common = ["--json", "--seconds", rig.seconds, "--cpu", rig.client_cpu, "--wait", wait]
-    lines = rig.output_of(rig.shunt_bench, "run", server.address, *common, *options).splitlines()
+    common = ["run", server.address, "--json", "--seconds", rig.seconds, "--wait", wait]
+    lines = rig.output_of(*rig.client_command, *common, *options).splitlines()
     return [json.loads(line) for line in lines]
 
 
@@ -64,6 +68,12 @@ def time_in(report: Report) -> float:
 
 def shunt(rig: Rig, lane: str, *options: str, wait: str = "spin") -> float:
     return time_in(shunt_reports(rig, lane, *options, wait=wait)[0])
+
+
+def shunt_full(rig: Rig, lane: str, *options: str, wait: str = "spin") -> float:
+    """Only this server has the interceptor, so no bare call pays for it."""
+    with shunt_server(rig, lane, wait, "--full") as server:
+        return time_in(call(rig, server, wait, "--full", *options)[0])
 
 
 def shunt_figure(rig: Rig, name: str, lane: str, *options: str, wait: str = "spin") -> float:

@@ -10,6 +10,7 @@ from contenders import (
     peer,
     shunt,
     shunt_figure,
+    shunt_full,
     shunt_tail,
     shunt_with_key,
 )
@@ -66,6 +67,20 @@ def connect_time(lane: str, rig: Rig) -> float:
     return shunt_figure(rig, "p50_ns", lane, "--connect", wait="adaptive") / 1e6
 
 
+def on_channel(kind: str, rig: Rig) -> float:
+    return shunt(rig, "shm", f"--channel={kind}", wait="adaptive")
+
+
+def on_threads(option: str, rig: Rig) -> float:
+    """A round lasts for many of the scheduler's turns."""
+    return shunt(rig.scaled(5), "shm", "--threads=16", option, wait="adaptive")
+
+
+def cost_of_a_kib(size: int, rig: Rig) -> float:
+    roomy = rig.with_settings(SHUNT_MAX_MESSAGE=str(size + MIB))
+    return shunt(roomy.scaled(5), "shm", f"--size={size}") / (size / 1024)
+
+
 GROUPS = {
     "shm": Group(
         "shm, round trip",
@@ -99,7 +114,45 @@ GROUPS = {
             RateRatio("rate", "calls", "UCX one way", 1.5),
             RateRatio("with a deadline", "deadline", "UCX one way"),
             RateRatio("echoes on a stream", "stream", "UCX one way"),
+            RateRatio("echoes on a stream", "stream", "calls", 0.9),
         ],
+    ),
+    "full": Group(
+        "shm, the full call beside the bare one",
+        {
+            "full": lambda rig: shunt_full(rig, "shm"),
+            "bare": lambda rig: shunt(rig, "shm"),
+            "full 64": lambda rig: shunt_full(rig, "shm", "--depth=64"),
+            "bare 64": lambda rig: shunt(rig, "shm", "--depth=64"),
+        },
+        [
+            RateRatio("64 in flight", "full 64", "bare 64", 0.65),
+            RateRatio("blocking", "full", "bare", 0.7),
+            TimeRatio("round trip", "full", "bare"),
+        ],
+    ),
+    "background": Group(
+        "shm, one caller and its channel on one CPU, in the default wait mode",
+        {kind: partial(on_channel, kind) for kind in ("background", "own", "supplied")},
+        [
+            RateRatio("a background channel", "background", "own", 0.85),
+            RateRatio("a default channel", "own", "supplied"),
+        ],
+    ),
+    "threads": Group(
+        "shm, 16 threads on one CPU, in the default wait mode",
+        {
+            "one channel": partial(on_threads, "--share-channel"),
+            "a channel each": partial(on_threads, "--channel=own"),
+        },
+        [RateRatio("on one channel", "one channel", "a channel each", 0.5)],
+        0.35,
+    ),
+    "bytes": Group(
+        "shm, the time for each KiB of an echo of plain bytes",
+        {f"{count} MiB": partial(cost_of_a_kib, count * MIB) for count in (64, 1)},
+        [TimeRatio("at 64 MiB", "64 MiB", "1 MiB", 2.5)],
+        0.25,
     ),
     "unix-peers": Group(
         "shm beside the peers on a unix socket, round trip",

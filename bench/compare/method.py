@@ -57,6 +57,13 @@ def time_text(ns: float) -> str:
     return f"{ns:.3g} ns"
 
 
+def rate_text(ns: float) -> str:
+    for unit, scale in ((" M", 1e6), (" k", 1e3)):
+        if 1e9 / ns >= 0.9995 * scale:
+            return f"{1e9 / ns / scale:.3g}{unit}/s"
+    return f"{1e9 / ns:.3g}/s"
+
+
 def line(what: str, sides: str, value: float, singles: list[float], judgement: str) -> str:
     """The spread is the middle half of what single rounds give."""
     low, _, high = quartiles(singles)
@@ -112,7 +119,7 @@ class RateRatio(Pair):
         return theirs / ours
 
     def show(self, ns: float) -> str:
-        return f"{self.size / ns:.3g} GB/s" if self.size else f"{1e3 / ns:.3g} M/s"
+        return f"{self.size / ns:.3g} GB/s" if self.size else rate_text(ns)
 
     def judge(self, value: float) -> str:
         return verdict(value, at_least=self.target)

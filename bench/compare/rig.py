@@ -29,6 +29,11 @@ class Rig:
         return str(self.build / "bin/shunt-bench")
 
     @property
+    def client_command(self) -> list[str]:
+        """Keeps all of a client's threads on its CPU, where --cpu would spread them."""
+        return ["taskset", "--cpu-list", str(self.client_cpu), self.shunt_bench]
+
+    @property
     def environment(self) -> dict[str, str]:
         return {**os.environ, **self.settings}
 

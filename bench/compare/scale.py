@@ -25,13 +25,10 @@ def descriptors(pid: int) -> int:
     return len(os.listdir(f"/proc/{pid}/fd"))
 
 
-def percent_of_a_core(pid: int, seconds: float) -> float:
-    def used_ns() -> int:
-        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
-
-    before = used_ns()
+def percent_of_a_core(server: Server, seconds: float) -> float:
+    before = server.cpu_seconds()
     time.sleep(seconds)
-    return (used_ns() - before) / seconds / 1e7
+    return 100 * (server.cpu_seconds() - before) / seconds
 
 
 @contextlib.contextmanager
@@ -61,7 +58,7 @@ def report_idle_cost(rig: Rig, lane: str) -> None:
         before = resident_kib(server.pid)
         with idle_connections(rig, server):
             each = (resident_kib(server.pid) - before) / CONNECTIONS
-            percent = percent_of_a_core(server.pid, 2)
+            percent = percent_of_a_core(server, 2)
     print(f"  {lane}: resident per connection   {each:6.1f} KiB  {verdict(each, MOST_KIB[lane])}")
     print(f"  {lane}: idle server's share of a core {percent:6.3f} %  {verdict(percent, 1)}")
 
