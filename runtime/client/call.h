@@ -79,6 +79,7 @@ struct shunt_call {
     struct bulk_tx *tx; /* of the request's bulk, until the end */
     struct bulk_rx *rx; /* of the reply's */
     unsigned attempts;
+    bool outlasts_failure; /* it waits for ready, and a failure of the channel has passed it by */
     struct task launch, cancel;
     char *error;            /* ERROR_TEXT_MAX bytes, once there has been one */
     bool is_programs_error; /* the text is a handler's or an interceptor's, and stays as it is */

@@ -129,7 +129,7 @@ void call_conclude(shunt_call *call, shunt_status status)
 void call_abort(shunt_call *call, shunt_status status)
 {
     if (call_state(call) != CALL_POSTED && call->launched_in_round == call->scheduler->rounds &&
-        !call->scheduler->in_round)
+        !call->scheduler->in_round && !call->scheduler->background)
         call->queue->never_progressed++;
     if (call->slot)
         client_conn_cancel(call, status);

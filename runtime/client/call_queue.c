@@ -57,12 +57,21 @@ static void send_waiting(struct call_queue *queue)
     }
 }
 
+/* Calls join at the end, so those that an earlier pass has spared all come before the others. */
 static void fail_waiting(struct call_queue *queue)
 {
-    list_for_each (link, &queue->waiting) {
-        if (!call_at(link)->wait_for_ready) {
-            call_set_error(call_at(link), "%s", queue->failure_text);
-            call_queue_set_aside(queue, call_at(link), queue->failure);
+    struct list *link = &queue->waiting;
+
+    while (link->prev != &queue->waiting && !call_at(link->prev)->outlasts_failure)
+        link = link->prev;
+    while (link != &queue->waiting) {
+        shunt_call *call = call_at(link);
+
+        link = link->next;
+        call->outlasts_failure = call->wait_for_ready;
+        if (!call->wait_for_ready) {
+            call_set_error(call, "%s", queue->failure_text);
+            call_queue_set_aside(queue, call, queue->failure);
         }
     }
 }
@@ -91,6 +100,7 @@ static void wake_after_poll(struct timer *timer)
 void call_queue_add(struct call_queue *queue, shunt_call *call)
 {
     call->peer_ticket = 0;
+    call->outlasts_failure = false;
     call_set_state(call, CALL_QUEUED);
     list_append(&queue->waiting, &call->link);
     if (!scheduler_stale(queue->scheduler))

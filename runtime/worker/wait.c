@@ -6,6 +6,7 @@ enum {
     EAGER_POLLS = 128,    /* at the start of a spin: about one round trip over shm */
     POLLS_PER_ROUND = 16, /* after those */
     SKIPS_MAX = 1023,
+    SHORT_SLEEPS_MAX = 255,
 };
 
 /* How one attempt at waiting ended. */
@@ -95,11 +96,36 @@ static enum outcome sleep_once(shunt_worker *worker, struct waiter *waiter)
     return waiter_follow(scheduler, waiter) ? INTERRUPTED : OVER;
 }
 
+static unsigned doubled_up_to(unsigned count, unsigned max)
+{
+    return count < max ? 2 * count + 1 : max;
+}
+
+static void note_miss(struct spin_record *spins)
+{
+    spins->skips_left = spins->skips_after_miss;
+    spins->skips_after_miss = doubled_up_to(spins->skips_after_miss, SKIPS_MAX);
+    if (spins->has_resumed_early)
+        spins->short_sleeps_to_resume =
+            doubled_up_to(spins->short_sleeps_to_resume, SHORT_SLEEPS_MAX);
+    spins->has_resumed_early = false;
+    spins->short_sleeps = 0;
+}
+
+static void note_short_sleep(struct spin_record *spins)
+{
+    if (spins->short_sleeps++ < spins->short_sleeps_to_resume)
+        return;
+    spins->skips_left = 0;
+    spins->has_resumed_early = true;
+}
+
 /*
  * A spin that finds nothing doubles the number of waits that go without one. It misses for one of
  * two reasons. If the peer wanted this very core, work comes as soon as the worker sleeps, and
  * spinning stays rare. If traffic was sparse, the sleep is long; a short one later shows that
- * traffic is dense again, and spinning resumes at once.
+ * traffic is dense again, and spinning resumes at once. A crowded core makes sleeps of both
+ * lengths, so each time that such a spin misses too, it takes twice as many short ones.
  */
 NOINLINE static enum outcome sleep_and_learn(shunt_worker *worker, struct waiter *waiter,
                                              bool has_missed)
@@ -107,12 +133,10 @@ NOINLINE static enum outcome sleep_and_learn(shunt_worker *worker, struct waiter
     struct spin_record *spins = &worker->spins;
     shunt_time start = scheduler_now(&worker->scheduler);
 
-    if (has_missed) {
-        spins->skips_left = spins->skips_after_miss;
-        spins->skips_after_miss = 2 * spins->skips_after_miss % (SKIPS_MAX + 1) + 1;
-    } else {
+    if (has_missed)
+        note_miss(spins);
+    else
         spins->skips_left--;
-    }
 
     enum outcome outcome = sleep_once(worker, waiter);
     if (outcome == OVER)
@@ -122,7 +146,7 @@ NOINLINE static enum outcome sleep_and_learn(shunt_worker *worker, struct waiter
     if (has_missed)
         spins->missed_for_idleness = was_long;
     else if (spins->missed_for_idleness && !was_long)
-        spins->skips_left = 0;
+        note_short_sleep(spins);
     return outcome;
 }
 
@@ -137,8 +161,8 @@ static ALWAYS_INLINE enum outcome wait_once(shunt_worker *worker, struct waiter 
         spin(worker, worker->wait == SHUNT_WAIT_SPIN ? SHUNT_FOREVER : worker->spin_time);
     if (outcome == FOUND_NOTHING)
         return sleep_and_learn(worker, waiter, true);
-    if (outcome == FOUND_WORK)
-        worker->spins.skips_after_miss = 0;
+    if (outcome == FOUND_WORK && unlikely(worker->spins.skips_after_miss))
+        worker->spins = (struct spin_record){0};
     return outcome;
 }
 

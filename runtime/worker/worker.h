@@ -31,10 +31,11 @@ static inline shunt_poller *poller_at(struct list *link)
     return container_of(link, shunt_poller, host_state);
 }
 
-/* Whether spinning has paid lately; see round.c. */
+/* Whether spinning has paid lately; see wait.c. */
 struct spin_record {
     unsigned skips_left, skips_after_miss;
-    bool missed_for_idleness;
+    unsigned short_sleeps, short_sleeps_to_resume;
+    bool missed_for_idleness, has_resumed_early;
 };
 
 struct shunt_worker {

@@ -351,6 +351,28 @@ static void a_client_may_reuse_the_memory_that_opened_a_stream(void)
     finish();
 }
 
+static void check_came_right(shunt_call *call, shunt_status status, const bulk_Load *back,
+                             void *size)
+{
+    (void)call;
+    CHECK_OK(status);
+    CHECK(is_right(back, (uintptr_t)size));
+}
+
+static void a_small_request_is_copied_while_its_channel_connects(void)
+{
+    const size_t size = 10001;
+    bulk_Load load = load_scratch(size, 0, (shunt_segment[2]){{0}});
+
+    server = server_start(&(struct server_spec){.before_run = add_handlers});
+    CHECK_OK(shunt_channel_new(server.address, NULL, &client.channel));
+    client.call = shunt_call_new(client.channel);
+    CHECK_OK(bulk_Service_Echo_start(client.call, &load, check_came_right, (void *)size));
+    poison(scratch, size);
+    CHECK_OK(shunt_call_wait(client.call));
+    finish();
+}
+
 static void received_bytes_may_be_sent_on_by_their_address(void)
 {
     const bulk_Load *back;
@@ -460,6 +482,21 @@ static void copies_that_nobody_reads_are_bounded_by_the_budget(void)
     finish();
 }
 
+static void a_stream_waits_for_its_own_copies(void)
+{
+    const bulk_Order order = {.size = 200 * KIB, .count = 30};
+    const bulk_Load *message;
+
+    begin_plainly(SHUNT_SERVER_OPTIONS(.bulk_budget = MIB), NULL);
+    CHECK_OK(bulk_Service_Download_open(client.call, &order));
+    for (uint64_t i = 0; i < order.count; i++) {
+        CHECK_OK(bulk_Service_Download_recv(client.call, &message));
+        CHECK(is_right(message, order.size));
+    }
+    CHECK_STATUS(bulk_Service_Download_recv(client.call, &message), SHUNT_END_OF_STREAM);
+    finish();
+}
+
 static void memory_that_is_borrowed_counts_against_no_limit_of_its_sender(void)
 {
     bulk_service_begin_with(
@@ -549,11 +586,13 @@ int main(int argc, char **argv)
         TEST(a_handler_may_reuse_the_memory_of_a_streams_message),
         TEST(a_client_may_reuse_the_memory_of_a_streams_message),
         TEST(a_client_may_reuse_the_memory_that_opened_a_stream),
+        TEST(a_small_request_is_copied_while_its_channel_connects),
         TEST(received_bytes_may_be_sent_on_by_their_address),
         TEST(a_view_outlasts_the_message_that_its_value_rode_in),
         TEST(a_copy_past_the_senders_limit_fails_its_call),
         TEST(a_clients_stream_does_not_end_well_without_a_message),
         TEST(copies_that_nobody_reads_are_bounded_by_the_budget),
+        TEST(a_stream_waits_for_its_own_copies),
         TEST(memory_that_is_borrowed_counts_against_no_limit_of_its_sender),
         TEST(no_bulk_counts_against_the_message_limit),
         TEST(all_bulk_counts_against_a_servers_bulk_limit),

@@ -62,8 +62,11 @@ static void a_wait_that_nobody_could_end_is_refused(void)
     const bulk_Load *made;
     const bulk_Summary *summary;
     pthread_t thread;
+    shunt_worker *worker;
 
-    bulk_service_begin(SHUNT_DELIVER_SIZES);
+    CHECK_OK(shunt_worker_new(NULL, &worker));
+    bulk_service_begin_with(SHUNT_DELIVER_SIZES, NULL, SHUNT_CHANNEL_OPTIONS(.worker = worker));
+    shunt_worker_free(worker);
     CHECK_OK(bulk_Service_Make(client.call, &(bulk_Order){.size = MIB, .seed = 3}, &made));
     CHECK_EQUAL(pthread_create(&thread, NULL, read_elsewhere, (void *)&made->data), 0);
     pthread_join(thread, NULL);

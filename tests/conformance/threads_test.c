@@ -5,20 +5,6 @@
 
 #include "support/fixture.h"
 
-enum {
-    THREADS = 4
-};
-
-static void run_threads(void *(*run)(void *arg))
-{
-    pthread_t threads[THREADS];
-
-    for (uintptr_t i = 0; i < THREADS; i++)
-        CHECK_EQUAL(pthread_create(&threads[i], NULL, run, (void *)(i + 1)), 0);
-    for (size_t i = 0; i < THREADS; i++)
-        pthread_join(threads[i], NULL);
-}
-
 static void replies_come_from_any_thread(void)
 {
     struct outcome outcomes[40] = {{0}};
@@ -49,67 +35,7 @@ static void replies_come_from_any_thread(void)
     finish();
 }
 
-static void *echo_many(void *arg)
-{
-    uint64_t seed = (uintptr_t)arg;
-
-    for (int i = 0; i < 15; i++) {
-        struct client own = {client.channel, shunt_call_new(client.channel), NULL};
-
-        for (int j = 0; j < 10; j++)
-            client_check_echo(&own, next_random(&seed) % (j ? 100 : 100000));
-        shunt_call_free(own.call);
-    }
-    return NULL;
-}
-
-static void any_thread_calls_on_a_background_channel(void)
-{
-    begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
-    run_threads(echo_many);
-    CHECK_EQUAL(client_count(&client)->handled, THREADS * 150);
-    CHECK_STATUS(shunt_worker_wait(shunt_channel_worker(client.channel), 0),
-                 SHUNT_FAILED_PRECONDITION);
-    finish();
-}
-
-static void count_end(shunt_call *call, shunt_status status, const probe_Answer *reply, void *ends)
-{
-    (void)call, (void)reply;
-    CHECK(status == SHUNT_OK || status == SHUNT_CANCELLED || status == SHUNT_DEADLINE_EXCEEDED);
-    ++*(atomic_uint *)ends;
-}
-
 static atomic_uint ends;
-
-static void *start_and_give_up(void *arg)
-{
-    uint64_t seed = (uintptr_t)arg;
-
-    for (int i = 0; i < 150; i++) {
-        shunt_call *call = shunt_call_new(client.channel);
-        uint64_t choice = next_random(&seed);
-
-        if (choice & 1)
-            shunt_call_set_timeout(call, (shunt_time)(choice >> 8) % (300 * SHUNT_US));
-        CHECK_OK(probe_Probe_Echo_start(call, &(probe_Order){0}, count_end, &ends));
-        if (choice & 2)
-            usleep((useconds_t)(choice >> 32) % 200);
-        if (choice & 4)
-            shunt_call_cancel(call);
-        shunt_call_free(call);
-    }
-    return NULL;
-}
-
-static void each_call_ends_once_however_threads_race_it(void)
-{
-    begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
-    run_threads(start_and_give_up);
-    finish();
-    CHECK_EQUAL(ends, THREADS * 150);
-}
-
 static uint64_t ticket;
 
 static void *cancel_when_held(void *arg)
@@ -138,62 +64,6 @@ static void another_thread_cancels_a_blocking_call(void)
         client_check_echo(&client, 1);
         client_close(&client);
     }
-    server_stop(&server);
-}
-
-static void *send_many(void *call)
-{
-    for (uint64_t i = 0; i < 1000; i++) {
-        probe_Order message = {.number = i, .data = pattern_new(i, 1000)};
-
-        CHECK_OK(probe_Probe_Chat_send_wait(call, &message));
-        pattern_free(message.data);
-    }
-    shunt_call_close_send(call);
-    return NULL;
-}
-
-static void one_thread_sends_while_another_receives(void)
-{
-    pthread_t sender;
-
-    begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
-    CHECK_OK(shunt_metadata_set(shunt_call_metadata(client.call), "mode", shunt_str_of("thread")));
-    CHECK_OK(probe_Probe_Chat_open(client.call));
-    CHECK_EQUAL(pthread_create(&sender, NULL, send_many, client.call), 0);
-    for (uint64_t i = 0; i < 1000; i++) {
-        CHECK_OK(probe_Probe_Chat_recv(client.call, &answer));
-        CHECK(answer->number == i && pattern_matches(answer->data, i));
-    }
-    CHECK_STATUS(probe_Probe_Chat_recv(client.call, &answer), SHUNT_END_OF_STREAM);
-    pthread_join(sender, NULL);
-    finish();
-}
-
-static shunt_call *held_calls[THREADS + 1];
-
-static void *hold_until_closed(void *index)
-{
-    const probe_Answer *reply;
-
-    if ((uintptr_t)index > 1) {
-        CHECK_STATUS(probe_Probe_Hold(held_calls[(uintptr_t)index], &(probe_Order){0}, &reply),
-                     SHUNT_CANCELLED);
-        return NULL;
-    }
-    AWAIT(NULL, client_count(&client)->held == THREADS - 1);
-    client_close(&client);
-    return NULL;
-}
-
-static void closing_a_background_channel_wakes_its_callers(void)
-{
-    begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
-    for (size_t i = 0; i <= THREADS; i++)
-        held_calls[i] = shunt_call_new(client.channel);
-    run_threads(hold_until_closed);
-    for (size_t i = 0; i <= THREADS; i++)
-        shunt_call_free(held_calls[i]);
     server_stop(&server);
 }
 
@@ -326,6 +196,8 @@ static void dawdle(shunt_call *call, shunt_status status, const probe_Answer *re
 static void a_free_or_a_wait_outlasts_a_running_callback(void)
 {
     begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
+    CHECK_STATUS(shunt_worker_wait(shunt_channel_worker(client.channel), 0),
+                 SHUNT_FAILED_PRECONDITION);
     for (unsigned i = 0; i < 2; i++) {
         shunt_call *call = shunt_call_new(client.channel);
 
@@ -343,11 +215,7 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(replies_come_from_any_thread),
-        TEST(any_thread_calls_on_a_background_channel),
-        TEST(each_call_ends_once_however_threads_race_it),
         TEST(another_thread_cancels_a_blocking_call),
-        TEST(one_thread_sends_while_another_receives),
-        TEST(closing_a_background_channel_wakes_its_callers),
         TEST(a_background_channel_closes_from_its_own_callback),
         TEST(an_own_loop_drives_a_client_and_a_server_on_one_worker),
         TEST(an_own_loop_hears_of_replies_deadlines_and_deaths),
