@@ -348,7 +348,7 @@ static ALWAYS_INLINE shunt_status answer(shunt_request *rq, struct envelope enve
     if (unlikely(cleanup)) {
         if (rq->has_seen_deadline && envelope.header.code == SHUNT_OK)
             envelope = (struct envelope){
-                .header = {FRAME_REPLY, 0, SHUNT_DEADLINE_EXCEEDED, rq->sendq.slot}};
+                .header = {FRAME_REPLY, .code = SHUNT_DEADLINE_EXCEEDED, .slot = rq->sendq.slot}};
         borrows = rq->handler_set_on_done; /* before an interceptor can set one */
         run_after(rq, envelope.header.code);
         if (!rq->headers_sent)
