@@ -1,5 +1,4 @@
-/* A server's listeners. They live on one worker, and pass each client to the least busy
- * server_worker. */
+/* A server's listeners. They live on one worker, and pass each client to the least busy worker. */
 #ifndef API_ACCEPTOR_H
 #define API_ACCEPTOR_H
 

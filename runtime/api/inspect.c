@@ -61,8 +61,7 @@ static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
     return shunt_error(status, "%s", why);
 }
 
-/* Credentials with a certificate are checked as a server's, and others as a client's. The caller
- * releases them. */
+/* Checks credentials with a certificate as a server's, others as a client's. Release them after. */
 static shunt_status load_config(struct wireup_config *config, shunt_worker *worker)
 {
     struct settings settings;

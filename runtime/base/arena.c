@@ -15,7 +15,7 @@ struct arena_block {
     _Alignas(16) uint8_t data[];
 };
 
-static void go_home(struct shunt_arena *arena)
+static void use_home_block(struct shunt_arena *arena)
 {
     arena->room = (shunt_room){arena->home, arena->home + arena->home_size};
 }
@@ -29,7 +29,7 @@ void arena_init(struct shunt_arena *arena, void *block, size_t size)
         .home_size = size & ~(size_t)15,
         .keep = KEEP_EMBEDDED,
     };
-    go_home(arena);
+    use_home_block(arena);
 }
 
 void *arena_grow(struct shunt_arena *arena, size_t size)
@@ -79,7 +79,7 @@ void arena_trim(struct shunt_arena *arena)
         arena->home_size = wanted;
         arena->owns_home = true;
     }
-    go_home(arena);
+    use_home_block(arena);
 }
 
 void arena_release(struct shunt_arena *arena)

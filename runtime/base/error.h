@@ -5,8 +5,8 @@
 #include <shunt/status.h>
 
 enum {
-    ERROR_TEXT_MAX = 1024
-}; /* with the NUL */
+    ERROR_TEXT_MAX = 1024 /* with the NUL */
+};
 
 shunt_status error_no_memory(void);
 

@@ -16,7 +16,7 @@ uint8_t *bulk_put(shunt_encoder *e, uint64_t tag, const shunt_bulk *bulk, uint8_
 /* The encoding from `from` on has been moved forwards. */
 void bulk_move_places(struct shunt_detacher *detacher, const uint8_t *from, size_t distance);
 
-/* Reads one value, from after its key. One that is not aligned is copied to where it is. */
+/* Reads one value, from after its key. One that is not aligned is copied to aligned memory. */
 uint8_t *bulk_get(shunt_decoder *d, shunt_bulk *bulk, uint8_t *p, const uint8_t *end);
 
 /* Walks the bytes of a string, a bytes value or a bulk, as one or more pieces. */

@@ -69,8 +69,8 @@ static bool set_entry_aside(shunt_decoder *d, const shunt_message_type *type,
 }
 
 /* Gives each new entry a value, and drops those that cannot stay. Returns false after a fault. */
-static bool vet_entries(shunt_decoder *d, const shunt_message_type *type, const shunt_field *field,
-                        void *message, uint8_t *entries, size_t *count)
+static bool check_entries(shunt_decoder *d, const shunt_message_type *type,
+                          const shunt_field *field, void *message, uint8_t *entries, size_t *count)
 {
     const shunt_field *value_field = &field->message->fields[1];
     const shunt_message_type *value_type = value_field->message;
@@ -122,7 +122,7 @@ uint8_t *shunt_get_run(shunt_decoder *d, const shunt_message_type *type, const s
         list->count += count;
         return p;
     }
-    return p && vet_entries(d, type, field, message, items, &count) &&
+    return p && check_entries(d, type, field, message, items, &count) &&
                    map_absorb(d, field, message, count)
                ? p
                : NULL;

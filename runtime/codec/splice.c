@@ -12,7 +12,7 @@ struct edit {
     uint64_t length;
 };
 
-struct survey {
+struct scan {
     struct shunt_bulk_state *state;
     size_t next; /* the first attachment that has not been found */
     struct edit *edits;
@@ -21,89 +21,87 @@ struct survey {
     bool is_out_of_memory;
 };
 
-static uint8_t *survey_fields(struct survey *survey, const shunt_message_type *type, uint8_t *p,
-                              uint8_t *end, unsigned depth);
+static uint8_t *scan_fields(struct scan *scan, const shunt_message_type *type, uint8_t *p,
+                            uint8_t *end, unsigned depth);
 
-static uint32_t offset_of(const struct survey *survey, const uint8_t *p)
+static uint32_t offset_of(const struct scan *scan, const uint8_t *p)
 {
-    return (uint32_t)(p - survey->state->message);
+    return (uint32_t)(p - scan->state->message);
 }
 
-static bool add_edit(struct survey *survey, const uint8_t *from, const uint8_t *to)
+static bool add_edit(struct scan *scan, const uint8_t *from, const uint8_t *to)
 {
-    if (survey->edit_count == survey->edit_capacity) {
-        size_t capacity = 2 * survey->edit_capacity + 8;
-        struct edit *edits = realloc(survey->edits, capacity * sizeof *edits);
+    if (scan->edit_count == scan->edit_capacity) {
+        size_t capacity = 2 * scan->edit_capacity + 8;
+        struct edit *edits = realloc(scan->edits, capacity * sizeof *edits);
 
-        survey->is_out_of_memory = !edits;
+        scan->is_out_of_memory = !edits;
         if (!edits)
             return false;
-        survey->edits = edits;
-        survey->edit_capacity = capacity;
+        scan->edits = edits;
+        scan->edit_capacity = capacity;
     }
-    survey->edits[survey->edit_count++] =
-        (struct edit){offset_of(survey, from), offset_of(survey, to), 0};
+    scan->edits[scan->edit_count++] = (struct edit){offset_of(scan, from), offset_of(scan, to), 0};
     return true;
 }
 
 /* Sizes add up to less than 2^63, so this cannot wrap for good. */
-static void settle_edit(struct survey *survey, struct edit *edit, uint64_t length)
+static void settle_edit(struct scan *scan, struct edit *edit, uint64_t length)
 {
     edit->length = length;
-    survey->growth += varint_size(length) - (edit->to - edit->from);
+    scan->growth += varint_size(length) - (edit->to - edit->from);
 }
 
-static bool survey_empty(struct survey *survey, const shunt_field *field, const uint8_t *length,
-                         const uint8_t *place)
+static bool scan_empty(struct scan *scan, const shunt_field *field, const uint8_t *length,
+                       const uint8_t *place)
 {
-    struct attachment *attachment = &survey->state->attachments[survey->next++];
+    struct attachment *attachment = &scan->state->attachments[scan->next++];
 
     attachment->is_bulk = field && field->kind == SHUNT_KIND_BULK;
     if (attachment->is_bulk)
         return true;
-    if (!add_edit(survey, length, place))
+    if (!add_edit(scan, length, place))
         return false;
-    survey->growth += attachment->size;
-    settle_edit(survey, &survey->edits[survey->edit_count - 1], attachment->size);
+    scan->growth += attachment->size;
+    settle_edit(scan, &scan->edits[scan->edit_count - 1], attachment->size);
     return true;
 }
 
-static uint8_t *survey_sized(struct survey *survey, const shunt_field *field, uint8_t *p,
-                             uint8_t *end, unsigned depth)
+static uint8_t *scan_sized(struct scan *scan, const shunt_field *field, uint8_t *p, uint8_t *end,
+                           unsigned depth)
 {
     shunt_varint size = shunt_get_size(p, end);
-    const struct shunt_bulk_state *state = survey->state;
+    const struct shunt_bulk_state *state = scan->state;
 
     if (!size.next)
         return NULL;
 
     uint8_t *next = size.next + size.value;
-    if (survey->next == state->count ||
-        state->attachments[survey->next].place > offset_of(survey, next))
+    if (scan->next == state->count || state->attachments[scan->next].place > offset_of(scan, next))
         return next;
     if (size.value == 0)
-        return state->attachments[survey->next].place == offset_of(survey, next) &&
-                       survey_empty(survey, field, p, next)
+        return state->attachments[scan->next].place == offset_of(scan, next) &&
+                       scan_empty(scan, field, p, next)
                    ? next
                    : NULL;
 
     const shunt_message_type *inner =
         field && field->kind == SHUNT_KIND_MESSAGE ? field->message : NULL;
-    size_t edit = survey->edit_count;
-    uint64_t before = survey->growth;
-    if (!add_edit(survey, p, size.next) ||
-        survey_fields(survey, inner, size.next, next, depth + 1) != next)
+    size_t edit = scan->edit_count;
+    uint64_t before = scan->growth;
+    if (!add_edit(scan, p, size.next) ||
+        scan_fields(scan, inner, size.next, next, depth + 1) != next)
         return NULL;
-    if (survey->edit_count == edit + 1)
-        survey->edit_count = edit;
+    if (scan->edit_count == edit + 1)
+        scan->edit_count = edit;
     else
-        settle_edit(survey, &survey->edits[edit], size.value + survey->growth - before);
+        settle_edit(scan, &scan->edits[edit], size.value + scan->growth - before);
     return next;
 }
 
 /* Reads up to `end`, or to just after the end of a group. NULL if the encoding is malformed. */
-static uint8_t *survey_fields(struct survey *survey, const shunt_message_type *type, uint8_t *p,
-                              uint8_t *end, unsigned depth)
+static uint8_t *scan_fields(struct scan *scan, const shunt_message_type *type, uint8_t *p,
+                            uint8_t *end, unsigned depth)
 {
     while (p && p < end && depth <= SHUNT_MAX_DEPTH) {
         shunt_varint key = shunt_get_varint(p);
@@ -115,11 +113,10 @@ static uint8_t *survey_fields(struct survey *survey, const shunt_message_type *t
         if (wire == WIRE_GROUP_END)
             return key.next;
         if (wire == WIRE_SIZED)
-            p = survey_sized(survey, field, key.next, end, depth);
+            p = scan_sized(scan, field, key.next, end, depth);
         else if (wire == WIRE_GROUP)
-            p = survey_fields(survey,
-                              field && field->kind == SHUNT_KIND_GROUP ? field->message : NULL,
-                              key.next, end, depth + 1);
+            p = scan_fields(scan, field && field->kind == SHUNT_KIND_GROUP ? field->message : NULL,
+                            key.next, end, depth + 1);
         else if (wire == WIRE_VARINT)
             p = shunt_get_varint(key.next).next;
         else
@@ -129,15 +126,15 @@ static uint8_t *survey_fields(struct survey *survey, const shunt_message_type *t
 }
 
 /* Writes the new encoding but for the attachments' bytes, and moves the places along. */
-static void apply_edits(const struct survey *survey, uint8_t *out)
+static void apply_edits(const struct scan *scan, uint8_t *out)
 {
-    struct shunt_bulk_state *state = survey->state;
+    struct shunt_bulk_state *state = scan->state;
     struct attachment *attachment = state->attachments, *last = attachment + state->count;
     uint8_t *p = out;
     size_t done = 0;
 
-    for (size_t i = 0; i <= survey->edit_count; i++) {
-        const struct edit *edit = i < survey->edit_count ? &survey->edits[i] : NULL;
+    for (size_t i = 0; i <= scan->edit_count; i++) {
+        const struct edit *edit = i < scan->edit_count ? &scan->edits[i] : NULL;
         size_t stop = edit ? edit->from : state->message_size;
 
         for (; attachment < last && attachment->place <= stop; attachment++)
@@ -158,10 +155,10 @@ static void apply_edits(const struct survey *survey, uint8_t *out)
     state->message_size = (size_t)(p - out);
 }
 
-static shunt_status make_room(const shunt_message_type *type, const struct survey *survey,
+static shunt_status make_room(const shunt_message_type *type, const struct scan *scan,
                               size_t max_size, uint8_t **spliced)
 {
-    uint64_t size = survey->state->message_size + survey->growth;
+    uint64_t size = scan->state->message_size + scan->growth;
 
     if (size > max_size)
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
@@ -172,27 +169,27 @@ static shunt_status make_room(const shunt_message_type *type, const struct surve
     *spliced = malloc(size + SHUNT_DECODE_SLACK);
     if (!*spliced)
         return error_no_memory();
-    apply_edits(survey, *spliced);
+    apply_edits(scan, *spliced);
     return SHUNT_OK;
 }
 
 shunt_status codec_splice(const shunt_message_type *type, struct shunt_bulk_state *state,
                           size_t max_size, uint8_t **spliced)
 {
-    struct survey survey = {.state = state};
+    struct scan scan = {.state = state};
     uint8_t *end = state->message + state->message_size;
     shunt_status status = SHUNT_OK;
 
     *spliced = NULL;
-    if (survey_fields(&survey, type, state->message, end, 0) != end || survey.next < state->count)
+    if (scan_fields(&scan, type, state->message, end, 0) != end || scan.next < state->count)
         status =
-            survey.is_out_of_memory
+            scan.is_out_of_memory
                 ? error_no_memory()
                 : shunt_error(SHUNT_INVALID_ARGUMENT,
                               "cannot decode %s: it is malformed, or has no place for its bulk",
                               type->name);
-    else if (survey.edit_count > 0)
-        status = make_room(type, &survey, max_size, spliced);
-    free(survey.edits);
+    else if (scan.edit_count > 0)
+        status = make_room(type, &scan, max_size, spliced);
+    free(scan.edits);
     return status;
 }

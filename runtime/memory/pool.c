@@ -11,8 +11,7 @@
 #include "memory/size_class.h"
 
 enum {
-    MAPPED_FROM =
-        256 << 10, /* smaller blocks come from the heap, to spare the kernel's map count */
+    MAPPED_FROM = 256 << 10, /* smaller blocks use the heap, to spare the kernel's map count */
     SPARES_MAX = 128,
     SPARE_BYTES_MAX = 256 << 20,
 };

@@ -1,5 +1,5 @@
 /*
- * A worker's host buffers, for prefetch and staging bulk. They are kept for a while, since fresh
+ * A worker's host buffers, for prefetching and staging bulk. They are kept for a while, since fresh
  * pages cost more than the copy into them, and pinning costs more still.
  */
 #ifndef MEMORY_POOL_H
@@ -33,8 +33,7 @@ void pool_init(struct pool *pool, struct scheduler *scheduler);
 /* Frees the spares. Blocks may still be given back, and are then freed. */
 void pool_close(struct pool *pool);
 
-/* At least `size` bytes, pinned for copies with `device` unless that is the host. NULL with the
- * last error. */
+/* At least `size` bytes, pinned for `device` unless that is the host. NULL with the last error. */
 struct block *pool_take(struct pool *pool, uint64_t size, shunt_device device);
 
 /* NULL is ignored. */

@@ -1,5 +1,4 @@
-/* The process's ranges that are sure to stay mapped, and who caches things about them. Any thread.
- */
+/* The process's ranges that are sure to stay mapped, and the caches that know them. Any thread. */
 #ifndef MEMORY_REGIONS_H
 #define MEMORY_REGIONS_H
 

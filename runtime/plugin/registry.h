@@ -1,5 +1,4 @@
-/* The process's transports, by name: the built-in ones, and plugins, which load when first named.
- */
+/* The process's transports by name: the built-in ones, and plugins, which load at first use. */
 #ifndef PLUGIN_REGISTRY_H
 #define PLUGIN_REGISTRY_H
 
@@ -12,7 +11,7 @@ enum {
 extern const shunt_transport tcp_transport, shm_transport;
 
 /*
- * The tables live for ever, and have this library's layout: what a plugin's lack is NULL. Fails
+ * The tables live for ever, and have this library's layout: what a plugin lacks is NULL. Fails
  * with INVALID_ARGUMENT if there is no such transport, and UNAVAILABLE if there is one that was not
  * built or does not load. Any thread.
  */
@@ -35,8 +34,7 @@ struct transport_names {
     char of[64][TRANSPORT_NAME_MAX];
 };
 
-/* Those that are built in or lie in a plugin folder, and Shunt's own plugins even if they do not.
- */
+/* The built-in ones, those in a plugin folder, and Shunt's own plugins even if they are absent. */
 void transport_list(struct transport_names *names);
 
 #endif

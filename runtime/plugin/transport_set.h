@@ -1,4 +1,4 @@
-/* A worker as wireup sees it: a scheduler, and the contexts that it has opened of transports. */
+/* The transports that one worker has opened, with its scheduler. */
 #ifndef PLUGIN_TRANSPORT_SET_H
 #define PLUGIN_TRANSPORT_SET_H
 

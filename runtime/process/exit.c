@@ -55,12 +55,12 @@ static bool have_all_paused(void)
 
 static void pause_threads(void)
 {
-    static shunt_time patience = BUSY_LIMIT; /* for all of its runs together */
+    static shunt_time time_left = BUSY_LIMIT; /* for all of its runs together */
 
     is_registered = false;
     exiting_thread = cpu_thread();
     pause_until = SHUNT_FOREVER;
-    for (; !have_all_paused() && patience > 0; patience -= POLL_INTERVAL)
+    for (; !have_all_paused() && time_left > 0; time_left -= POLL_INTERVAL)
         sleep_briefly();
     pause_until = shunt_now() + PAUSE_LIMIT;
 }
@@ -133,7 +133,7 @@ bool exit_checkpoint(void)
     return exiting_thread != 0;
 }
 
-static void withdraw(void *unused)
+static void unregister_thread(void *unused)
 {
     (void)unused;
     pthread_mutex_lock(&lock);
@@ -153,7 +153,7 @@ void *exit_run_pausable(void *(*run)(void *arg), void *arg)
     pthread_mutex_lock(&lock);
     list_append(&threads, &pausable.link);
     pthread_mutex_unlock(&lock);
-    pthread_cleanup_push(withdraw, NULL);
+    pthread_cleanup_push(unregister_thread, NULL);
     result = run(arg);
     pthread_cleanup_pop(true);
     return result;

@@ -8,8 +8,7 @@
 
 #include "base/compiler.h"
 
-/* Forks and blocking threads wait no longer for each other: either may hold a lock of the program.
- */
+/* How long forks and blocking threads wait for each other: either may hold the program's locks. */
 #define BLOCK_LIMIT (10 * SHUNT_SECOND)
 
 unsigned fork_generation;

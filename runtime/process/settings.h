@@ -68,8 +68,7 @@ struct settings {
 
 shunt_status settings_load(struct settings *settings);
 
-/* Refuses a blank or misspelt credential. Not part of loading, as an option may take their place.
- */
+/* Refuses a blank or misspelt credential. Loading does not, since an option may replace them. */
 shunt_status settings_check_credentials(void);
 
 /* One member of an options struct. Zero leaves the setting as it is. */

@@ -16,7 +16,7 @@ static void client_handshake_note(struct client_handshake *handshake, const char
     va_start(args, format);
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
-    text_append(handshake->trail, sizeof handshake->trail, "  %s\n", line);
+    text_append(handshake->trace, sizeof handshake->trace, "  %s\n", line);
 }
 
 void client_handshake_pass_over(struct client_handshake *handshake, const char *what,
@@ -50,9 +50,9 @@ void client_handshake_cancel(struct client_handshake *handshake)
 
 void client_handshake_succeed(struct client_handshake *handshake, shunt_lane *lane)
 {
-    const char *secrecy = !handshake->params.tls.cipher ? ""
-                          : secure_lane_encrypts(lane)  ? ", encrypted"
-                                                        : ", not encrypted";
+    const char *encryption = !handshake->params.tls.cipher ? ""
+                             : secure_lane_encrypts(lane)  ? ", encrypted"
+                                                           : ", not encrypted";
 
     *(lane == handshake->first ? &handshake->first : &handshake->candidate) = NULL;
     stop(handshake);
@@ -60,11 +60,11 @@ void client_handshake_succeed(struct client_handshake *handshake, shunt_lane *la
     pid_namespace_verify(&handshake->params.host_identity, lane);
     wireup_config_warn_of_plaintext(handshake->config, lane, handshake->endpoint.text);
     client_handshake_note(handshake, "lane %s: chosen%s%s%s", lane->name,
-                          lane->detail[0] ? ", " : "", lane->detail, secrecy);
+                          lane->detail[0] ? ", " : "", lane->detail, encryption);
     log_line(SHUNT_LOG_INFO, "connected to %s on lane %s%s%s%s", handshake->endpoint.text,
-             lane->name, lane->detail[0] ? ", " : "", lane->detail, secrecy);
+             lane->name, lane->detail[0] ? ", " : "", lane->detail, encryption);
     handshake->done(handshake->owner, &(struct handshake_result){lane, &handshake->params,
-                                                                 .trail = handshake->trail});
+                                                                 .trace = handshake->trace});
     free(handshake);
 }
 
@@ -80,7 +80,7 @@ void client_handshake_fail(struct client_handshake *handshake, shunt_status stat
     stop(handshake);
     client_handshake_note(handshake, "failed: %s", why);
     handshake->done(handshake->owner, &(struct handshake_result){
-                                          .status = status, .why = why, .trail = handshake->trail});
+                                          .status = status, .why = why, .trace = handshake->trace});
     free(handshake);
 }
 
@@ -101,25 +101,25 @@ static void on_attempt_failed(shunt_lane *lane, const char *why, bool fault)
 
     handshake->was_refused |= secure_lane_was_refused(lane);
     snprintf(text, sizeof text, "%s%s", why,
-             attempt->has_said_hello && !fault
+             attempt->has_sent_hello && !fault
                  ? " before it answered the hello; it may not be a Shunt server"
                  : "");
     drop_attempt(attempt, text);
     try_next(handshake);
 }
 
-static void say_hello(shunt_lane *lane)
+static void send_hello(shunt_lane *lane)
 {
     struct attempt *attempt = lane->owner;
     struct client_handshake *handshake = attempt->handshake;
     struct fields hello;
 
-    if (attempt->has_said_hello)
+    if (attempt->has_sent_hello)
         return;
     hello_compose(&hello, FRAME_HELLO, handshake->config, &handshake->here);
     if (!fields_write(&hello, lane))
         return;
-    attempt->has_said_hello = true;
+    attempt->has_sent_hello = true;
     if (client_handshake_write_first_ask(handshake, lane))
         lane->ops->flush(lane);
     else
@@ -133,7 +133,7 @@ static const char *server_name(const struct client_handshake *handshake)
     return *chosen ? chosen : *handshake->endpoint.host ? handshake->endpoint.host : "localhost";
 }
 
-static void crown(struct attempt *winner)
+static void keep_attempt(struct attempt *winner)
 {
     struct client_handshake *handshake = winner->handshake;
     char why[80];
@@ -192,7 +192,7 @@ static void on_answer(shunt_lane *lane, const void *data, size_t size)
         on_attempt_failed(lane, "it is not a Shunt server: its answer is no welcome", true);
         return;
     }
-    crown(attempt);
+    keep_attempt(attempt);
     if (answer.type == FRAME_REFUSE) {
         fail_as_refused(handshake, &answer);
         return;
@@ -216,7 +216,7 @@ static shunt_status connect_by(struct client_handshake *handshake, struct attemp
 {
     static const shunt_lane_events events = {.size = sizeof events,
                                              .frame = on_answer,
-                                             .writable = say_hello,
+                                             .writable = send_hello,
                                              .failed = on_attempt_failed};
     const struct transport_context *opened;
     shunt_lane *lane;
@@ -237,8 +237,7 @@ static shunt_status connect_by(struct client_handshake *handshake, struct attemp
     return status;
 }
 
-/* Starts the next connection manager that will start, or fails the handshake if none is left
- * running. */
+/* Starts the next connection manager that can start. The handshake fails once none is running. */
 static void try_next(struct client_handshake *handshake)
 {
     while (handshake->attempt_count < handshake->managers.count) {
@@ -275,8 +274,8 @@ static void time_out(struct timer *timer)
     const char *what = "nothing answered; the host may be down, or a firewall may drop its port";
 
     for (size_t i = 0; i < handshake->attempt_count; i++)
-        if (handshake->attempts[i].lane && (handshake->attempts[i].has_said_hello ||
-                                            secure_lane_has_spoken(handshake->attempts[i].lane)))
+        if (handshake->attempts[i].lane && (handshake->attempts[i].has_sent_hello ||
+                                            secure_lane_has_started(handshake->attempts[i].lane)))
             what = "it took the connection but did not answer the hello; "
                    "it is not a Shunt server, or is not progressing its worker";
     if (handshake->first)

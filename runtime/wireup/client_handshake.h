@@ -15,7 +15,7 @@ struct handshake_result {
     const struct conn_params *params;
     shunt_status status;
     const char *why;   /* on failure */
-    const char *trail; /* each step, a line each */
+    const char *trace; /* each step, a line each */
 };
 
 /*

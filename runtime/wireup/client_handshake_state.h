@@ -11,7 +11,7 @@ struct attempt {
     struct client_handshake *handshake;
     const char *name; /* of the connection manager */
     shunt_lane *lane;
-    bool has_said_hello;
+    bool has_sent_hello;
 };
 
 struct client_handshake {
@@ -39,7 +39,7 @@ struct client_handshake {
     uint8_t client_secret[SECRET_SIZE], server_secret[SECRET_SIZE];
 
     char problems[ERROR_TEXT_MAX / 2]; /* for the error, should nothing work */
-    char trail[3 * ERROR_TEXT_MAX];
+    char trace[3 * ERROR_TEXT_MAX];
 };
 
 /* Notes and logs that a connection manager or a lane is passed over. */

@@ -166,11 +166,11 @@ static void on_offer(struct client_handshake *handshake, const struct fields *of
 
 static void on_accepted(struct client_handshake *handshake, const struct fields *accept)
 {
-    bool sheds_tls = fields_get(accept, FIELD_IN_THE_CLEAR).data != NULL;
-    bool may_shed = wireup_config_sheds_tls(handshake->config, handshake->first_name);
-    shunt_lane *lane = !sheds_tls ? handshake->first
-                       : may_shed ? secure_lane_unwrap(handshake->first)
-                                  : NULL;
+    bool leaves_tls = fields_get(accept, FIELD_IN_THE_CLEAR).data != NULL;
+    bool may_leave = wireup_config_leaves_tls(handshake->config, handshake->first_name);
+    shunt_lane *lane = !leaves_tls ? handshake->first
+                       : may_leave ? secure_lane_unwrap(handshake->first)
+                                   : NULL;
 
     if (lane)
         client_handshake_succeed(handshake, handshake->first = lane);

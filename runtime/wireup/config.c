@@ -163,7 +163,7 @@ void wireup_config_warn_of_plaintext(const struct wireup_config *config, const s
 }
 
 /* Its bulk would bypass TLS anyway. */
-bool wireup_config_sheds_tls(const struct wireup_config *config, const char *manager)
+bool wireup_config_leaves_tls(const struct wireup_config *config, const char *manager)
 {
     const shunt_transport *transport;
 

@@ -41,7 +41,7 @@ shunt_status wireup_config_secure(struct wireup_config *config, const shunt_cred
 /* Whether the credentials forbid anything to leave the host in the clear. */
 bool wireup_config_requires_encryption(const struct wireup_config *config);
 
-/* NULL, or why that rules out this transport, as a lane and as a connection manager. Static. */
+/* Why encryption rules out this transport, as a lane and as a connection manager; else NULL. */
 const char *wireup_config_rules_out(const struct wireup_config *config, const char *name);
 
 /* Warns if the lane that a connection has settled on carries plaintext despite the credentials. */
@@ -49,10 +49,9 @@ void wireup_config_warn_of_plaintext(const struct wireup_config *config, const s
                                      const char *peer);
 
 /* Whether TLS only opens a first lane of this transport, and calls then go in the clear. */
-bool wireup_config_sheds_tls(const struct wireup_config *config, const char *manager);
+bool wireup_config_leaves_tls(const struct wireup_config *config, const char *manager);
 
-/* Narrows it to the transport of a NAME:// address, if `name` is not empty. Fails if none is left.
- */
+/* Keeps only the transport of a NAME:// address, unless `name` is empty. Fails if none is left. */
 shunt_status wireup_config_demand(struct wireup_config *config, const char *name, bool is_server);
 
 /* The connection managers for an endpoint. */

@@ -8,8 +8,8 @@
 #include "process/log.h"
 #include "wireup/targets.h"
 
-/* For which a blocking call progresses a handshake that had timed out between calls. */
-#define HANDSHAKE_HELP (20 * SHUNT_MS)
+/* How long a blocking call progresses the retry of a handshake that timed out between calls. */
+#define RETRY_PROGRESS (20 * SHUNT_MS)
 
 static void advance(struct connector *connector);
 
@@ -66,7 +66,7 @@ static bool is_due(const struct target *target)
     return target->is_due;
 }
 
-static bool awaits_sweep(const struct target *target)
+static bool awaits_pass(const struct target *target)
 {
     return is_idle(target) && !target->is_due;
 }
@@ -76,9 +76,9 @@ static bool has_not_failed(const struct target *target)
     return !target->has_failed;
 }
 
-static bool is_dialled_after_stall(const struct target *target)
+static bool is_retrying_after_stall(const struct target *target)
 {
-    return target->handshake && target->was_excused;
+    return target->handshake && target->failed_in_stall;
 }
 
 static bool wants_connections(const struct connector *connector)
@@ -98,7 +98,7 @@ static shunt_time jittered(shunt_time delay)
 
 /* ---- Looking up ---- */
 
-/* A channel that has a connection does not fail, so only the log can say that a name has. */
+/* A channel that has a connection does not fail, so only the log can report a failed lookup. */
 static void log_new_problem(const struct source *source, const char *problem)
 {
     if (problem[0] && !source->problem[0] && any_target(source->connector, is_connected))
@@ -167,7 +167,7 @@ static void refresh(struct timer *timer)
     advance(connector);
 }
 
-/* ---- Dialling ---- */
+/* ---- Handshakes ---- */
 
 static void keep_text(char **kept, const char *text)
 {
@@ -178,13 +178,13 @@ static void keep_text(char **kept, const char *text)
 /* A handshake that timed out because nobody progressed this worker says nothing of the server. */
 static void note_failed_handshake(struct connector *connector, struct target *target)
 {
-    target->was_excused =
-        !target->was_excused && scheduler_of(connector)->stalled_at > target->dialled_at;
-    target->is_due = target->was_excused;
-    target->has_failed |= !target->was_excused;
-    if (target->was_excused)
-        connector->queue->progress_until = now_of(connector) + HANDSHAKE_HELP;
-    connector->next_dial_at = 0;
+    target->failed_in_stall =
+        !target->failed_in_stall && scheduler_of(connector)->stalled_at > target->started_at;
+    target->is_due = target->failed_in_stall;
+    target->has_failed |= !target->failed_in_stall;
+    if (target->failed_in_stall)
+        connector->queue->progress_until = now_of(connector) + RETRY_PROGRESS;
+    connector->next_start_at = 0;
 }
 
 static void on_handshake_done(void *owner, const struct handshake_result *result)
@@ -194,13 +194,13 @@ static void on_handshake_done(void *owner, const struct handshake_result *result
 
     target->handshake = NULL;
     target->status = result->status;
-    keep_text(&target->trail, result->trail);
+    keep_text(&target->trace, result->trace);
     keep_text(&target->why, result->why);
     target->conn =
         result->lane ? client_conn_open(connector->queue, result->lane, result->params) : NULL;
     if (target->conn) {
         target->number = ++connector->connection_count;
-        target->has_failed = target->was_excused = false;
+        target->has_failed = target->failed_in_stall = false;
         connector->lane_name = result->lane->name;
         connector->connected_at = now_of(connector);
         connector->failure = SHUNT_OK;
@@ -212,30 +212,30 @@ static void on_handshake_done(void *owner, const struct handshake_result *result
     advance(connector);
 }
 
-static void handshake(struct connector *connector, struct target *target)
+static void start_handshake(struct connector *connector, struct target *target)
 {
     target->is_due = false;
-    target->dialled_at = now_of(connector);
+    target->started_at = now_of(connector);
     target->handshake = client_handshake_start(connector->transports, &connector->config,
                                                &target->endpoint, on_handshake_done, target);
     if (target->handshake)
-        connector->next_dial_at = target->dialled_at + connector->config.wireup_delay;
+        connector->next_start_at = target->started_at + connector->config.wireup_delay;
     else
         target->has_failed = true;
 }
 
-/* Without round robin a dial has a head start on the next, and so has a sweep's earlier lookup. */
+/* Without round robin, a target gives a head start to earlier handshakes and lookups. */
 static shunt_time turn_of(const struct connector *connector, const struct target *target)
 {
-    shunt_time after_lookups = connector->swept_at + connector->config.wireup_delay;
+    shunt_time after_lookups = connector->pass_began_at + connector->config.wireup_delay;
 
     for (const struct source *source = connector->sources; source <= target->source; source++)
-        if (source->lookup && source->is_awaited && after_lookups > connector->next_dial_at)
+        if (source->lookup && source->is_awaited && after_lookups > connector->next_start_at)
             return after_lookups;
-    return connector->next_dial_at;
+    return connector->next_start_at;
 }
 
-static void client_handshake_due_targets(struct connector *connector)
+static void connect_due_targets(struct connector *connector)
 {
     list_for_each (link, &connector->targets) {
         struct target *target = target_at(link);
@@ -248,7 +248,7 @@ static void client_handshake_due_targets(struct connector *connector)
             timer_start_at(scheduler_of(connector), &connector->head_start, turn);
             return;
         }
-        handshake(connector, target);
+        start_handshake(connector, target);
     }
 }
 
@@ -257,7 +257,7 @@ static void end_head_start(struct timer *timer)
     advance(container_of(timer, struct connector, head_start));
 }
 
-static void stop_dialling(struct connector *connector)
+static void stop_connecting(struct connector *connector)
 {
     list_for_each (link, &connector->targets) {
         struct target *target = target_at(link);
@@ -267,31 +267,31 @@ static void stop_dialling(struct connector *connector)
         target->handshake = NULL;
         target->is_due = false;
     }
-    connector->next_dial_at = 0;
+    connector->next_start_at = 0;
     timer_stop(&connector->head_start);
     timer_stop(&connector->pause);
     timer_stop(&connector->refresh);
 }
 
-/* ---- Sweeping ---- */
+/* ---- Passes and backoff ---- */
 
 /*
- * Only the first sweep after a failure forgets who has failed, or slow endpoints could take turns
+ * Only the first pass after a failure forgets who has failed, or slow endpoints could take turns
  * at keeping calls from failing. Later ones wait until every endpoint has had its turn.
  */
-static void sweep(struct connector *connector)
+static void start_pass(struct connector *connector)
 {
-    bool is_first = !connector->has_swept || connector->failure != SHUNT_OK;
-    bool redials = is_first || !any_target(connector, is_due);
+    bool is_first = !connector->has_made_pass || connector->failure != SHUNT_OK;
+    bool retries = is_first || !any_target(connector, is_due);
 
-    connector->has_swept = true;
+    connector->has_made_pass = true;
     connector->failure = SHUNT_OK;
     if (is_first)
-        connector->swept_at = now_of(connector);
+        connector->pass_began_at = now_of(connector);
     list_for_each (link, &connector->targets) {
         struct target *target = target_at(link);
 
-        target->is_due |= redials && is_idle(target);
+        target->is_due |= retries && is_idle(target);
         target->has_failed &= !(is_first && is_idle(target));
     }
     for (size_t i = 0; i < connector->source_count; i++)
@@ -299,15 +299,15 @@ static void sweep(struct connector *connector)
     advance(connector);
 }
 
-static void begin_sweep(struct timer *timer)
+static void start_first_pass(struct timer *timer)
 {
-    sweep(container_of(timer, struct connector, pause));
+    start_pass(container_of(timer, struct connector, pause));
 }
 
-static void sweep_at_once(struct connector *connector)
+static void reset_backoff(struct connector *connector)
 {
     connector->backoff = connector->min_backoff;
-    connector->pause.fire = begin_sweep;
+    connector->pause.fire = start_first_pass;
     timer_start(scheduler_of(connector), &connector->pause, 0);
 }
 
@@ -322,22 +322,22 @@ static void end_pause(struct timer *timer)
     struct connector *connector = container_of(timer, struct connector, pause);
 
     connector->backoff = next_pause(connector) / 5 * 8;
-    sweep(connector);
+    start_pass(connector);
 }
 
-static void pause_before_sweep(struct connector *connector)
+static void back_off(struct connector *connector)
 {
     connector->pause.fire = end_pause;
     timer_start(scheduler_of(connector), &connector->pause, jittered(next_pause(connector)));
 }
 
-static bool needs_sweep(const struct connector *connector)
+static bool needs_pass(const struct connector *connector)
 {
     for (size_t i = 0; i < connector->source_count; i++)
         if (connector->sources[i].problem[0] && !connector->sources[i].lookup)
             return true;
-    return !connector->has_swept || connector->failure != SHUNT_OK ||
-           any_target(connector, awaits_sweep);
+    return !connector->has_made_pass || connector->failure != SHUNT_OK ||
+           any_target(connector, awaits_pass);
 }
 
 static bool has_tried_everything(const struct connector *connector)
@@ -345,7 +345,7 @@ static bool has_tried_everything(const struct connector *connector)
     for (size_t i = 0; i < connector->source_count; i++)
         if (connector->sources[i].is_awaited)
             return false;
-    return connector->has_swept && !any_target(connector, is_connected) &&
+    return connector->has_made_pass && !any_target(connector, is_connected) &&
            !any_target(connector, has_not_failed);
 }
 
@@ -372,18 +372,18 @@ static void sum_up_failure(struct connector *connector)
 
 static void seek_connections(struct connector *connector)
 {
-    client_handshake_due_targets(connector);
+    connect_due_targets(connector);
     if (connector->failure == SHUNT_OK && has_tried_everything(connector)) {
         sum_up_failure(connector);
-        pause_before_sweep(connector);
-    } else if (!timer_running(&connector->pause) && needs_sweep(connector)) {
-        pause_before_sweep(connector);
+        back_off(connector);
+    } else if (!timer_running(&connector->pause) && needs_pass(connector)) {
+        back_off(connector);
     }
     if (connector->has_names && !timer_running(&connector->refresh))
         timer_start(scheduler_of(connector), &connector->refresh, jittered(LOOKUP_INTERVAL));
 }
 
-/* ---- Letting go ---- */
+/* ---- Retiring ---- */
 
 static void retire(struct target *target)
 {
@@ -425,7 +425,7 @@ static void drop_unlisted(struct connector *connector)
     }
 }
 
-/* ---- Telling ---- */
+/* ---- Reporting ---- */
 
 static void log_silences(struct connector *connector)
 {
@@ -466,7 +466,7 @@ static const char *state_text(const struct target *target, bool has_answering_se
                                     : "connected, but silent: it gets calls while no other answers";
     if (is_connected(target))
         return target->is_listed ? "connected" : "connected, though its name has dropped it";
-    return target->handshake ? "connecting" : target->trail ? "not connected" : "not needed";
+    return target->handshake ? "connecting" : target->trace ? "not connected" : "not needed";
 }
 
 void connector_explain(const struct connector *connector, char *text, size_t capacity)
@@ -485,7 +485,7 @@ void connector_explain(const struct connector *connector, char *text, size_t cap
         const struct target *target = target_at(link);
 
         text_append(text, capacity, "%s: %s\n%s", target->endpoint.text,
-                    state_text(target, has_answering_server), target->trail ? target->trail : "");
+                    state_text(target, has_answering_server), target->trace ? target->trace : "");
     }
 }
 
@@ -501,8 +501,8 @@ static void advance(struct connector *connector)
     if (wants_connections(connector))
         seek_connections(connector);
     else
-        stop_dialling(connector);
-    if (!any_target(connector, is_dialled_after_stall) && !any_target(connector, is_due))
+        stop_connecting(connector);
+    if (!any_target(connector, is_retrying_after_stall) && !any_target(connector, is_due))
         connector->queue->progress_until = 0;
     connector->had_answering_server = any_target(connector, is_not_silent);
     report(connector);
@@ -511,13 +511,13 @@ static void advance(struct connector *connector)
 void connector_review(struct connector *connector)
 {
     if (connector->had_answering_server && !any_target(connector, is_not_silent)) {
-        connector->has_swept = false;
-        sweep_at_once(connector);
+        connector->has_made_pass = false;
+        reset_backoff(connector);
     }
     advance(connector);
 }
 
-/* A connection that ends at once counts as a failure, or a crashing server would be hammered. */
+/* A connection that ends at once counts as a failure, or a crashing server would be flooded. */
 void connector_lost_connection(struct connector *connector, const char *peer, const char *why)
 {
     struct target *target = targets_find(connector, peer);
@@ -530,9 +530,9 @@ void connector_lost_connection(struct connector *connector, const char *peer, co
     target->was_passed_over = false;
     keep_text(&target->why, why);
     if (!any_target(connector, is_connected))
-        connector->has_swept = false;
+        connector->has_made_pass = false;
     if (age >= time_min(connector->backoff, SHUNT_SECOND))
-        sweep_at_once(connector);
+        reset_backoff(connector);
     advance(connector);
 }
 
@@ -561,12 +561,12 @@ shunt_status connector_init(struct connector *connector, const struct address_li
 void connector_start(struct connector *connector)
 {
     connector->queue->probes = connector->has_names || connector->source_count > 1;
-    sweep_at_once(connector);
+    reset_backoff(connector);
 }
 
 void connector_stop(struct connector *connector)
 {
-    stop_dialling(connector);
+    stop_connecting(connector);
     list_for_each (link, &connector->targets)
         target_free(target_at(link));
     for (size_t i = 0; i < connector->source_count; i++) {

@@ -1,7 +1,7 @@
 /*
- * Keeps a call_queue supplied with connections. Each name is looked up, and each endpoint dialled,
- * on its own, so that none waits for another. While a connection is wanting it sweeps after each
- * pause: it starts again every lookup and dial that is not still under way.
+ * Keeps a call queue supplied with connections. Lookups and handshakes run side by side, so that
+ * none waits for another. While it needs a connection, the connector makes a pass after each
+ * backoff: it restarts every lookup and handshake that is not still under way.
  */
 #ifndef WIREUP_CONNECTOR_H
 #define WIREUP_CONNECTOR_H
@@ -22,7 +22,7 @@ struct connector {
     struct wireup_config config;
     bool round_robin;
     shunt_time min_backoff, max_backoff;
-    /* The last thing that the connector does, so it may stop it. Also called for no change. */
+    /* Ends every event, even if the state is unchanged, so it may stop the connector. */
     void (*report)(struct connector *connector, shunt_channel_state state);
 
     struct source *sources; /* one for each address */
@@ -30,24 +30,24 @@ struct connector {
     struct list targets; /* one for each endpoint, in the order of the addresses */
     size_t target_count;
     bool has_names;
-    bool has_swept; /* since the start, or the loss of the last connection */
+    bool has_made_pass; /* since the start, or the loss of the last connection */
     bool had_answering_server;
     uint64_t connection_count; /* so far */
-    shunt_time swept_at, connected_at, backoff;
-    shunt_time next_dial_at; /* when the newest dial's head start is over */
+    shunt_time pass_began_at, connected_at, backoff;
+    shunt_time next_start_at; /* when the newest handshake's head start is over */
     struct timer pause, head_start, refresh;
     const char *lane_name;
     shunt_status failure;
     char failure_text[ERROR_TEXT_MAX]; /* also why the last connection was lost */
 };
 
-/* Copies the addresses. It comes first. Until the start, `sources` is all there is to free. */
+/* Call it first. It copies the addresses to `sources`, the only thing to free before the start. */
 shunt_status connector_init(struct connector *connector, const struct address_list *addresses);
 
-/* The first sweep begins at the worker's next progress. */
+/* The first pass begins at the worker's next progress. */
 void connector_start(struct connector *connector);
 
-/* Frees what it has. The call_queue's connections stay. */
+/* Frees what it has. The call queue's connections stay. */
 void connector_stop(struct connector *connector);
 
 void connector_lost_connection(struct connector *connector, const char *peer, const char *why);

@@ -104,8 +104,7 @@ static shunt_status load(struct credentials *credentials, const shunt_credential
     return SHUNT_OK;
 }
 
-/* A privileged program must not obey its environment, nor run unprotected when that asks for TLS.
- */
+/* A privileged program must not obey its environment, nor run unprotected if that asks for TLS. */
 static shunt_status refuse_ignored_settings(void)
 {
     static const char *const names[] = {"SHUNT_PSK_FILE", "SHUNT_CERT_FILE", "SHUNT_KEY_FILE",

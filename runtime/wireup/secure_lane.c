@@ -11,7 +11,7 @@ enum {
 };
 
 enum state {
-    SHAKING_HANDS,
+    HANDSHAKING,
     OPEN,
     BROKEN, /* by a write, from which no event may be raised */
     FAILED,
@@ -24,7 +24,7 @@ struct secure_lane {
     void *session;
     shunt_tls_wire wire;
     enum state state;
-    bool is_server, has_spoken, wants_room, was_refused;
+    bool is_server, has_started, wants_room, was_refused;
     size_t filled; /* of `out` */
     size_t sealed; /* the part of that which is a record already, and waits for room */
     struct scheduler *scheduler;
@@ -73,7 +73,7 @@ static size_t send_ciphertext(shunt_tls_wire *wire, const void *data, size_t siz
     return size;
 }
 
-static void report_breakage(struct task *task)
+static void report_write_failure(struct task *task)
 {
     fail(container_of(task, struct secure_lane, report), "TLS could not send a record", true);
 }
@@ -173,7 +173,7 @@ static int secure_take_fd(shunt_lane *base)
 /* ---- The handshake ---- */
 
 /* What the lane beneath knows of the peer is complete only once it has connected. */
-static void take_over_facts(struct secure_lane *lane)
+static void copy_lane_info(struct secure_lane *lane)
 {
     const shunt_lane *inner = lane->inner;
 
@@ -186,7 +186,7 @@ static void take_over_facts(struct secure_lane *lane)
     lane->lane.passes_descriptors = inner->passes_descriptors;
 }
 
-static void shake_hands(struct secure_lane *lane)
+static void advance_handshake(struct secure_lane *lane)
 {
     if (!lane->lane.owner) { /* abandoned, so the keys may have been unloaded */
         lane->state = FAILED;
@@ -197,7 +197,7 @@ static void shake_hands(struct secure_lane *lane)
     shunt_status status = lane->tls->handshake(lane->session, &lane->outcome);
     fork_unblock();
 
-    lane->has_spoken = true;
+    lane->has_started = true;
     if (status != SHUNT_OK && status != SHUNT_WOULD_BLOCK) {
         fail_with(lane, status);
         return;
@@ -205,14 +205,14 @@ static void shake_hands(struct secure_lane *lane)
     if (status == SHUNT_OK) {
         lane->state = OPEN;
         lane->wants_room = false;
-        take_over_facts(lane);
+        copy_lane_info(lane);
         lane->lane.events->writable(&lane->lane);
     }
     lane->inner->ops->flush(lane->inner);
 }
 
 /* A peer's reason would come without proof, so each end words its own. */
-static void turn_down_plain_text(struct secure_lane *lane, unsigned type)
+static void refuse_plaintext(struct secure_lane *lane, unsigned type)
 {
     struct fields refusal;
 
@@ -278,14 +278,14 @@ static void on_frame(shunt_lane *inner, const void *data, size_t size)
     if (unlikely(lane->state > OPEN))
         return;
     if (unlikely(type != FRAME_TLS)) {
-        turn_down_plain_text(lane, type);
+        refuse_plaintext(lane, type);
         return;
     }
     lane->wire.input =
         shunt_bytes_of((const uint8_t *)data + FRAME_HEADER_SIZE, size - FRAME_HEADER_SIZE);
-    if (unlikely(lane->state == SHAKING_HANDS))
-        shake_hands(lane);
-    if (unlikely(lane->state == SHAKING_HANDS && lane->wire.input.size > 0))
+    if (unlikely(lane->state == HANDSHAKING))
+        advance_handshake(lane);
+    if (unlikely(lane->state == HANDSHAKING && lane->wire.input.size > 0))
         fail(lane, "it broke the protocol: it spoke out of turn in the TLS handshake", true);
     receive_records(lane);
     lane->wire.input.size = 0;
@@ -295,8 +295,8 @@ static void on_writable(shunt_lane *inner)
 {
     struct secure_lane *lane = inner->owner;
 
-    if (lane->state == SHAKING_HANDS) {
-        shake_hands(lane);
+    if (lane->state == HANDSHAKING) {
+        advance_handshake(lane);
         return;
     }
     secure_flush(&lane->lane);
@@ -370,8 +370,8 @@ shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credenti
     lane->wire.send = send_ciphertext;
     lane->is_server = !server_name;
     lane->scheduler = scheduler;
-    lane->report.run = report_breakage;
-    take_over_facts(lane);
+    lane->report.run = report_write_failure;
+    copy_lane_info(lane);
     lane_own(lane->inner, &events, lane);
     *wrapped = &lane->lane;
     return SHUNT_OK;
@@ -382,9 +382,9 @@ bool secure_lane_encrypts(const shunt_lane *base)
     return base->ops == &secure_ops;
 }
 
-bool secure_lane_has_spoken(const shunt_lane *base)
+bool secure_lane_has_started(const shunt_lane *base)
 {
-    return secure_lane_encrypts(base) && lane_of((shunt_lane *)base)->has_spoken;
+    return secure_lane_encrypts(base) && lane_of((shunt_lane *)base)->has_started;
 }
 
 bool secure_lane_was_refused(const shunt_lane *base)

@@ -18,10 +18,9 @@ shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credenti
 bool secure_lane_encrypts(const shunt_lane *lane);
 
 /* Whether the lane beneath has connected, and has taken some of the handshake. */
-bool secure_lane_has_spoken(const shunt_lane *lane);
+bool secure_lane_has_started(const shunt_lane *lane);
 
-/* Whether its `failed` was an end turning the other down. The lane beneath may then raise another.
- */
+/* Whether it failed because one end refused the other. `failed` may then be raised again. */
 bool secure_lane_was_refused(const shunt_lane *lane);
 
 /* Zeroes it for a lane without TLS. */

@@ -14,7 +14,7 @@
 #define TICK (125 * SHUNT_MS)
 
 enum {
-    CROWDED_PATIENCE = 8 /* ticks */
+    STALL_TICKS = 8 /* ticks */
 };
 
 enum stage {
@@ -204,14 +204,14 @@ static shunt_status make_offer(struct server_handshake *handshake, const char *n
 
 static void accept_first(struct server_handshake *handshake)
 {
-    bool sheds_tls = wireup_config_sheds_tls(handshake->config, handshake->manager);
+    bool leaves_tls = wireup_config_leaves_tls(handshake->config, handshake->manager);
     shunt_lane *lane = handshake->first;
     struct fields accept;
 
     fields_start(&accept, FRAME_ACCEPT);
-    if (sheds_tls)
+    if (leaves_tls)
         fields_add_number(&accept, FIELD_IN_THE_CLEAR, 1);
-    if (!fields_send(&accept, lane) || (sheds_tls && !(lane = secure_lane_unwrap(lane)))) {
+    if (!fields_send(&accept, lane) || (leaves_tls && !(lane = secure_lane_unwrap(lane)))) {
         fail(handshake, "the connection broke", false);
         return;
     }
@@ -307,12 +307,12 @@ static void time_out(struct timer *timer)
     fail(handshake, why, true);
 }
 
-static void drop_laggards(struct handshake_set *handshakes)
+static void drop_stalled(struct handshake_set *handshakes)
 {
     list_for_each (link, &handshakes->pending) {
         struct server_handshake *handshake = container_of(link, struct server_handshake, link);
 
-        if (handshakes->ticks - handshake->advanced_at >= CROWDED_PATIENCE)
+        if (handshakes->ticks - handshake->advanced_at >= STALL_TICKS)
             fail(handshake,
                  "it stalled for about a second while all the places of SHUNT_MAX_HANDSHAKES "
                  "were taken",
@@ -320,15 +320,15 @@ static void drop_laggards(struct handshake_set *handshakes)
     }
 }
 
-/* In an honest stampede each handshake may be slow, but some keep succeeding. */
+/* In a burst of honest clients each handshake may be slow, but some keep succeeding. */
 static void on_tick(struct timer *timer)
 {
     struct handshake_set *handshakes = container_of(timer, struct handshake_set, tick);
 
     timer_start(handshakes->transports->scheduler, timer, TICK);
-    if (++handshakes->ticks - handshakes->succeeded_at >= CROWDED_PATIENCE &&
+    if (++handshakes->ticks - handshakes->succeeded_at >= STALL_TICKS &&
         handshakes->is_crowded(handshakes))
-        drop_laggards(handshakes);
+        drop_stalled(handshakes);
 }
 
 void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, const char *manager,
@@ -342,7 +342,7 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
     shunt_lane *wire = lane;
     struct endpoint peer;
 
-    wire->refuses_descriptors = true; /* or strangers could use up this process's */
+    wire->refuses_descriptors = true; /* or an unknown peer could exhaust our descriptors */
     endpoint_init(&peer, &lane->peer_address, sizeof lane->peer_address);
     if (!handshake || (config->credentials.tls &&
                        secure_lane_wrap(handshakes->transports->scheduler, &config->credentials,

@@ -19,8 +19,7 @@ struct handshake_set {
     /* Whether new clients have to wait for a handshake to end. */
     bool (*is_crowded)(struct handshake_set *handshakes);
 
-    /* Ages are in ticks, which stand still while the worker is held up: that is no client's fault.
-     */
+    /* Ages are in ticks, which stop while the worker is held up: that is no client's fault. */
     struct timer tick; /* runs while there are handshakes */
     uint64_t ticks, succeeded_at;
 };

@@ -32,7 +32,7 @@ void target_free(struct target *target)
         client_handshake_cancel(target->handshake);
     list_remove(&target->link);
     target->source->connector->target_count--;
-    free(target->trail);
+    free(target->trace);
     free(target->why);
     free(target);
 }

@@ -20,17 +20,17 @@ struct target {
     struct list link;
     struct source *source;
     struct endpoint endpoint;
-    bool is_listed;   /* by the last lookup of its source that found anything */
-    bool is_due;      /* for a dial */
-    bool has_failed;  /* since the channel last began to connect */
-    bool was_excused; /* its last dial failed while the worker was left alone */
+    bool is_listed;       /* by the last lookup of its source that found anything */
+    bool is_due;          /* for a handshake */
+    bool has_failed;      /* since the channel last began to connect */
+    bool failed_in_stall; /* its last handshake failed while nobody progressed the worker */
     bool was_passed_over;
     struct client_handshake *handshake;
-    shunt_time dialled_at;
+    shunt_time started_at;
     struct client_conn *conn; /* NULL unless it is connected */
     uint64_t number;          /* of that connection, among the connector's */
-    char *trail;              /* of its last dial */
-    char *why;                /* that failed, if it did */
+    char *trace;              /* of its last handshake */
+    char *why;                /* its last handshake failed, or its connection ended */
     shunt_status status;
 };
 
@@ -48,7 +48,7 @@ struct target *targets_find(const struct connector *connector, const char *peer)
  */
 void targets_update(struct source *source, struct resolution *resolution);
 
-/* Cancels its dial. Its connection stays. */
+/* Cancels its handshake. Its connection stays. */
 void target_free(struct target *target);
 
 #endif

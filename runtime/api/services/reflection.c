@@ -9,22 +9,22 @@ struct set {
     size_t count;
 };
 
-struct survey {
+struct schema {
     shunt_arena *arena;
     struct set visited, files, types;
     bool has_failed;
 };
 
 /* False if it was there, or memory ran out. Its room doubles at each power of two. */
-static bool add(struct survey *survey, struct set *set, const void *item)
+static bool add(struct schema *schema, struct set *set, const void *item)
 {
     for (size_t i = 0; i < set->count; i++)
         if (set->items[i] == item)
             return false;
     if ((set->count & (set->count - 1)) == 0) {
-        const void **items = arena_alloc(survey->arena, (2 * set->count + 1) * sizeof *items);
+        const void **items = arena_alloc(schema->arena, (2 * set->count + 1) * sizeof *items);
 
-        survey->has_failed |= !items;
+        schema->has_failed |= !items;
         if (!items)
             return false;
         if (set->count > 0)
@@ -35,29 +35,29 @@ static bool add(struct survey *survey, struct set *set, const void *item)
     return true;
 }
 
-static void add_file(struct survey *survey, const shunt_file *file)
+static void add_file(struct schema *schema, const shunt_file *file)
 {
-    if (!file || !add(survey, &survey->visited, file))
+    if (!file || !add(schema, &schema->visited, file))
         return;
     for (size_t i = 0; i < file->import_count; i++)
-        add_file(survey, file->imports[i]);
-    add(survey, &survey->files, file);
+        add_file(schema, file->imports[i]);
+    add(schema, &schema->files, file);
 }
 
-static void add_type(struct survey *survey, const shunt_message_type *type)
+static void add_type(struct schema *schema, const shunt_message_type *type)
 {
-    if (!type || !add(survey, &survey->types, type))
+    if (!type || !add(schema, &schema->types, type))
         return;
     for (size_t i = 0; i < type->field_count; i++)
-        add_type(survey, type->fields[i].message);
+        add_type(schema, type->fields[i].message);
 }
 
-static bool list_files(const struct survey *survey, shunt_admin_DescribeReply *reply)
+static bool list_files(const struct schema *schema, shunt_admin_DescribeReply *reply)
 {
-    shunt_bytes *files = arena_alloc(survey->arena, (survey->files.count + 1) * sizeof *files);
+    shunt_bytes *files = arena_alloc(schema->arena, (schema->files.count + 1) * sizeof *files);
 
-    for (size_t i = 0; files && i < survey->files.count; i++)
-        files[reply->files.count++] = ((const shunt_file *)survey->files.items[i])->descriptor;
+    for (size_t i = 0; files && i < schema->files.count; i++)
+        files[reply->files.count++] = ((const shunt_file *)schema->files.items[i])->descriptor;
     reply->files.items = files;
     return files != NULL;
 }
@@ -75,36 +75,36 @@ static bool name_field(shunt_arena *arena, const shunt_message_type *type, const
 }
 
 /* NULL when out of memory. */
-static const shunt_str *list_fields(const struct survey *survey, shunt_kind kind, size_t *count)
+static const shunt_str *list_fields(const struct schema *schema, shunt_kind kind, size_t *count)
 {
     size_t most = 1;
 
-    for (size_t i = 0; i < survey->types.count; i++)
-        most += ((const shunt_message_type *)survey->types.items[i])->field_count;
+    for (size_t i = 0; i < schema->types.count; i++)
+        most += ((const shunt_message_type *)schema->types.items[i])->field_count;
 
-    shunt_str *names = arena_alloc(survey->arena, most * sizeof *names);
-    for (size_t i = 0; names && i < survey->types.count; i++) {
-        const shunt_message_type *type = survey->types.items[i];
+    shunt_str *names = arena_alloc(schema->arena, most * sizeof *names);
+    for (size_t i = 0; names && i < schema->types.count; i++) {
+        const shunt_message_type *type = schema->types.items[i];
 
         for (size_t j = 0; j < type->field_count; j++)
             if (type->fields[j].kind == kind &&
-                !name_field(survey->arena, type, &type->fields[j], &names[(*count)++]))
+                !name_field(schema->arena, type, &type->fields[j], &names[(*count)++]))
                 return NULL;
     }
     return names;
 }
 
-static bool fill_description(struct survey *survey, const shunt_method *method,
+static bool fill_description(struct schema *schema, const shunt_method *method,
                              shunt_admin_DescribeReply *reply)
 {
-    add_file(survey, method->request->file);
-    add_file(survey, method->reply->file);
-    add_type(survey, method->request);
-    add_type(survey, method->reply);
-    reply->bulk_fields.items = list_fields(survey, SHUNT_KIND_BULK, &reply->bulk_fields.count);
-    reply->group_fields.items = list_fields(survey, SHUNT_KIND_GROUP, &reply->group_fields.count);
-    return !survey->has_failed && reply->bulk_fields.items && reply->group_fields.items &&
-           list_files(survey, reply);
+    add_file(schema, method->request->file);
+    add_file(schema, method->reply->file);
+    add_type(schema, method->request);
+    add_type(schema, method->reply);
+    reply->bulk_fields.items = list_fields(schema, SHUNT_KIND_BULK, &reply->bulk_fields.count);
+    reply->group_fields.items = list_fields(schema, SHUNT_KIND_GROUP, &reply->group_fields.count);
+    return !schema->has_failed && reply->bulk_fields.items && reply->group_fields.items &&
+           list_files(schema, reply);
 }
 
 static shunt_admin_Method summary_of(const shunt_method *method)
@@ -119,10 +119,9 @@ static shunt_admin_Method summary_of(const shunt_method *method)
     };
 }
 
-static void describe(shunt_request *rq, const shunt_admin_DescribeRequest *request,
-                     void *method_table)
+static void describe(shunt_request *rq, const shunt_admin_DescribeRequest *request, void *table)
 {
-    const struct method_entry *entry = method_table_find(method_table, request->method.data);
+    const struct method_entry *entry = method_table_find(table, request->method.data);
 
     if (!entry || strlen(request->method.data) != request->method.size) {
         shunt_request_fail(rq, SHUNT_NOT_FOUND, "the server has no method called %.200s",
@@ -130,25 +129,25 @@ static void describe(shunt_request *rq, const shunt_admin_DescribeRequest *reque
         return;
     }
 
-    struct survey survey = {.arena = shunt_arena_new()};
+    struct schema schema = {.arena = shunt_arena_new()};
     shunt_admin_Method summary = summary_of(entry->method);
     shunt_admin_DescribeReply reply = {.method = &summary};
-    bool is_whole = survey.arena && fill_description(&survey, entry->method, &reply);
-    admin_reply(rq, &shunt_admin_Reflection_Describe_method, &reply, survey.arena, is_whole);
+    bool is_whole = schema.arena && fill_description(&schema, entry->method, &reply);
+    admin_reply(rq, &shunt_admin_Reflection_Describe_method, &reply, schema.arena, is_whole);
 }
 
 static void list(shunt_request *rq, const shunt_admin_ListRequest *request, void *state)
 {
-    const struct method_table *method_table = state;
+    const struct method_table *table = state;
     shunt_arena *arena = shunt_arena_new();
     shunt_admin_Method *methods =
-        arena ? arena_alloc(arena, method_table->entry_count * sizeof *methods) : NULL;
+        arena ? arena_alloc(arena, table->entry_count * sizeof *methods) : NULL;
 
     (void)request;
-    for (size_t i = 0; methods && i < method_table->entry_count; i++)
-        methods[i] = summary_of(method_table->entries[i].method);
+    for (size_t i = 0; methods && i < table->entry_count; i++)
+        methods[i] = summary_of(table->entries[i].method);
     admin_reply(rq, &shunt_admin_Reflection_List_method,
-                &(shunt_admin_ListReply){.methods = {methods, method_table->entry_count}}, arena,
+                &(shunt_admin_ListReply){.methods = {methods, table->entry_count}}, arena,
                 methods != NULL);
 }
 

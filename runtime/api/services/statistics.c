@@ -18,45 +18,44 @@ struct method_totals {
     uint64_t latencies[LATENCY_BUCKETS];
 };
 
-static const struct stats *stats_of(const shunt_server *server, size_t server_worker)
+static const struct stats *stats_of(const shunt_server *server, size_t worker)
 {
-    return &server->workers[server_worker].conns->stats;
+    return &server->workers[worker].conns->stats;
 }
 
 static void add_connections(shunt_admin_StatsReply *reply, struct totals *totals,
-                            const struct lane_counter *lane_counter)
+                            const struct lane_counter *counted)
 {
     shunt_admin_LaneStats *lane = totals->lanes, *end = lane + reply->lanes.count;
-    uint64_t ended = lane_counter->ended,
-             total = lane_counter->total; /* in this order, so that none ends early */
+    uint64_t ended = counted->ended, total = counted->total; /* in this order, or one ends early */
 
-    while (lane < end && strcmp(lane->lane.data, lane_counter->lane) != 0)
+    while (lane < end && strcmp(lane->lane.data, counted->lane) != 0)
         lane++;
     if (lane == totals->lanes + LANE_COUNTERS_MAX)
         return;
     reply->lanes.count += lane == end;
-    lane->lane = shunt_str_of(lane_counter->lane);
+    lane->lane = shunt_str_of(counted->lane);
     lane->open += total - min_size(ended, total);
     lane->total += total;
 }
 
 static void add_fallbacks(shunt_admin_StatsReply *reply, struct totals *totals,
-                          const struct lane_counter *lane_counter)
+                          const struct lane_counter *counted)
 {
     shunt_admin_Fallback *fallback = totals->fallbacks, *end = fallback + reply->fallbacks.count;
-    shunt_admin_Fallback_Kind kind = lane_counter->kind == LANE_COUNTER_BULK_FALLBACKS
+    shunt_admin_Fallback_Kind kind = counted->kind == LANE_COUNTER_BULK_FALLBACKS
                                          ? shunt_admin_Fallback_Kind_BULK
                                          : shunt_admin_Fallback_Kind_MESSAGES;
 
     while (fallback < end &&
-           (fallback->kind != kind || strcmp(fallback->lane.data, lane_counter->lane) != 0))
+           (fallback->kind != kind || strcmp(fallback->lane.data, counted->lane) != 0))
         fallback++;
     if (fallback == totals->fallbacks + LANE_COUNTERS_MAX)
         return;
     reply->fallbacks.count += fallback == end;
     fallback->kind = kind;
-    fallback->lane = shunt_str_of(lane_counter->lane);
-    fallback->count += lane_counter->total;
+    fallback->lane = shunt_str_of(counted->lane);
+    fallback->count += counted->total;
 }
 
 static void add_worker(shunt_admin_StatsReply *reply, struct totals *totals,
@@ -83,8 +82,8 @@ static shunt_admin_MethodStats sum_up_method(const shunt_server *server, size_t 
     uint64_t errors[STATUS_COUNT] = {0};
 
     *totals = (struct method_totals){0};
-    for (size_t server_worker = 0; server_worker < server->worker_count; server_worker++) {
-        const struct method_stats *methods = stats_of(server, server_worker)->methods;
+    for (size_t worker = 0; worker < server->worker_count; worker++) {
+        const struct method_stats *methods = stats_of(server, worker)->methods;
 
         if (!methods)
             continue;
@@ -124,8 +123,8 @@ static void get(shunt_request *rq, const shunt_admin_StatsRequest *request, void
     (void)request;
     for (size_t i = 0; i < COUNT_OF(totals.bounds); i++)
         totals.bounds[i] = (uint64_t)LATENCY_FIRST_BOUND << i;
-    for (size_t server_worker = 0; server_worker < server->worker_count; server_worker++)
-        add_worker(&reply, &totals, stats_of(server, server_worker));
+    for (size_t worker = 0; worker < server->worker_count; worker++)
+        add_worker(&reply, &totals, stats_of(server, worker));
     for (size_t entry = 0; of_methods && entry < count; entry++)
         methods[entry] = sum_up_method(server, entry, &of_methods[entry]);
     admin_reply(rq, &shunt_admin_Stats_Get_method, &reply, arena, of_methods != NULL);
