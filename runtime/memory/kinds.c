@@ -2,12 +2,17 @@
 
 #include <link.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "base/compiler.h"
 #include "base/cpu.h"
 #include "base/error.h"
+#include "plugin/registry.h"
 #include "process/fork.h"
 #include "process/log.h"
+#include "process/settings.h"
+#include "process/standard_streams.h"
+#include "sched/warnings.h"
 
 /* Far less than it takes to load a driver, start it and allocate. */
 enum {
@@ -21,6 +26,48 @@ static atomic_bool cuda_lacks_plugin;
 const char *memory_kind_name(uint32_t kind)
 {
     return kind == SHUNT_MEMORY_CUDA ? "cuda" : NULL;
+}
+
+static const char *get_setting(const char *name)
+{
+    enum setting setting = setting_named(name);
+
+    return setting == SETTING_COUNT ? secure_getenv(name) : setting_text(setting);
+}
+
+shunt_host host_for_any_thread = {
+    .size = sizeof host_for_any_thread,
+    .error = shunt_error,
+    .last_error = shunt_last_error,
+    .system_error = error_system,
+    .log = log_rationed,
+    .setting = get_setting,
+    .memory_kind = memory_kind,
+    .reserve_standard_streams = reserve_standard_streams,
+    .block_forks = fork_block,
+    .unblock_forks = fork_unblock,
+};
+
+static shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static uint64_t started; /* a bit for each kind */
+    const shunt_transport *transport;
+    shunt_status status = transport_find(name, &transport);
+
+    if (status != SHUNT_OK)
+        return shunt_error(SHUNT_UNAVAILABLE, "%s", shunt_last_error());
+    if (!transport->memory || !memory_kind_name(transport->memory->kind))
+        return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin brings no kind of memory", name);
+    fork_block();
+    pthread_mutex_lock(&lock);
+    if (!(started & (uint64_t)1 << transport->memory->kind))
+        transport->memory->init(&host_for_any_thread);
+    started |= (uint64_t)1 << transport->memory->kind;
+    pthread_mutex_unlock(&lock);
+    fork_unblock();
+    *ops = transport->memory;
+    return SHUNT_OK;
 }
 
 const shunt_memory_ops *memory_kind(uint32_t kind)

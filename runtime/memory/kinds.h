@@ -22,7 +22,4 @@ bool memory_is_at_hand(const shunt_bulk *bulk);
 /* The services that need no worker. */
 extern shunt_host host_for_any_thread;
 
-/* Gives a transport's table, initialised. */
-shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops);
-
 #endif

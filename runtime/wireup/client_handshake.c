@@ -1,14 +1,51 @@
+#include "wireup/client_handshake.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "process/log.h"
-#include "wireup/client_handshake_state.h"
-#include "wireup/pid_namespace.h"
+#include "wireup/hello.h"
 #include "wireup/secure_lane.h"
 
+struct attempt {
+    struct client_handshake *handshake;
+    const char *name; /* of the connection manager */
+    shunt_lane *lane;
+    bool has_sent_hello;
+};
+
+struct client_handshake {
+    struct transport_set *transports;
+    const struct wireup_config *config;
+    struct endpoint endpoint;
+    void (*done)(void *owner, const struct handshake_result *result);
+    void *owner;
+    struct timer timeout;
+    struct host_identity here;
+
+    struct names managers;
+    struct attempt attempts[NAMES_MAX];
+    size_t attempt_count;
+    struct timer head_start;
+    bool was_refused; /* one of them failed for its credentials */
+
+    shunt_lane *first;
+    const char *first_name;
+    struct conn_params params;
+    shunt_peer peer;
+    size_t choice;         /* the lane in the config that is being asked for */
+    shunt_lane *candidate; /* that lane, once it has been joined */
+    bool has_proved;
+    uint8_t client_secret[SECRET_SIZE], server_secret[SECRET_SIZE];
+
+    char problems[ERROR_TEXT_MAX / 2]; /* for the error, should nothing work */
+    char trace[3 * ERROR_TEXT_MAX];
+};
+
 SHUNT_PRINTF(2, 3)
-static void client_handshake_note(struct client_handshake *handshake, const char *format, ...)
+static void note(struct client_handshake *handshake, const char *format, ...)
 {
     char line[ERROR_TEXT_MAX];
     va_list args;
@@ -19,10 +56,11 @@ static void client_handshake_note(struct client_handshake *handshake, const char
     text_append(handshake->trace, sizeof handshake->trace, "  %s\n", line);
 }
 
-void client_handshake_pass_over(struct client_handshake *handshake, const char *what,
-                                const char *name, const char *why, shunt_log_level level)
+/* Notes and logs that a connection manager or a lane is not used. */
+static void pass_over(struct client_handshake *handshake, const char *what, const char *name,
+                      const char *why, shunt_log_level level)
 {
-    client_handshake_note(handshake, "%s %s: not used: %s", what, name, why);
+    note(handshake, "%s %s: not used: %s", what, name, why);
     text_append(handshake->problems, sizeof handshake->problems, "%s%s: %s",
                 handshake->problems[0] ? "; " : "", name, why);
     if (level == SHUNT_LOG_WARN)
@@ -48,7 +86,8 @@ void client_handshake_cancel(struct client_handshake *handshake)
     free(handshake);
 }
 
-void client_handshake_succeed(struct client_handshake *handshake, shunt_lane *lane)
+/* `lane` is `first` or `candidate`. */
+static void succeed(struct client_handshake *handshake, shunt_lane *lane)
 {
     const char *encryption = !handshake->params.tls.cipher ? ""
                              : secure_lane_encrypts(lane)  ? ", encrypted"
@@ -59,8 +98,8 @@ void client_handshake_succeed(struct client_handshake *handshake, shunt_lane *la
     lane_tell_chosen(lane);
     pid_namespace_verify(&handshake->params.host_identity, lane);
     wireup_config_warn_of_plaintext(handshake->config, lane, handshake->endpoint.text);
-    client_handshake_note(handshake, "lane %s: chosen%s%s%s", lane->name,
-                          lane->detail[0] ? ", " : "", lane->detail, encryption);
+    note(handshake, "lane %s: chosen%s%s%s", lane->name, lane->detail[0] ? ", " : "", lane->detail,
+         encryption);
     log_line(SHUNT_LOG_INFO, "connected to %s on lane %s%s%s%s", handshake->endpoint.text,
              lane->name, lane->detail[0] ? ", " : "", lane->detail, encryption);
     handshake->done(handshake->owner, &(struct handshake_result){lane, &handshake->params,
@@ -68,8 +107,8 @@ void client_handshake_succeed(struct client_handshake *handshake, shunt_lane *la
     free(handshake);
 }
 
-void client_handshake_fail(struct client_handshake *handshake, shunt_status status,
-                           const char *format, ...)
+SHUNT_PRINTF(3, 4)
+static void fail(struct client_handshake *handshake, shunt_status status, const char *format, ...)
 {
     char why[ERROR_TEXT_MAX];
     va_list args;
@@ -78,17 +117,237 @@ void client_handshake_fail(struct client_handshake *handshake, shunt_status stat
     vsnprintf(why, sizeof why, format, args);
     va_end(args);
     stop(handshake);
-    client_handshake_note(handshake, "failed: %s", why);
+    note(handshake, "failed: %s", why);
     handshake->done(handshake->owner, &(struct handshake_result){
                                           .status = status, .why = why, .trace = handshake->trace});
     free(handshake);
 }
 
+/* ---- Asking for one lane after another, until one is accepted or proves itself ---- */
+
+static const char *choice_name(const struct client_handshake *handshake)
+{
+    return handshake->config->lanes.of[handshake->choice];
+}
+
+/* The first of the config's lanes, from `index` on, that encryption allows; else their count. */
+static size_t next_allowed(const struct wireup_config *config, size_t index)
+{
+    while (index < config->lanes.count && wireup_config_rules_out(config, config->lanes.of[index]))
+        index++;
+    return index;
+}
+
+/* True if encryption rules the lane out. */
+static bool pass_over_plaintext(struct client_handshake *handshake, const char *name)
+{
+    const char *why = wireup_config_rules_out(handshake->config, name);
+
+    if (why)
+        pass_over(handshake, "lane", name, why, SHUNT_LOG_INFO);
+    return why != NULL;
+}
+
+static void compose_ask(struct fields *ask, const char *name)
+{
+    fields_start(ask, FRAME_ASK);
+    fields_add_text(ask, FIELD_LANE, name);
+}
+
+/* The ASK for the first allowed lane travels with the HELLO. */
+static bool write_first_ask(const struct client_handshake *handshake, shunt_lane *lane)
+{
+    struct fields ask;
+
+    compose_ask(&ask, choice_name(handshake));
+    return fields_write(&ask, lane);
+}
+
+static shunt_status find_upgrade(struct client_handshake *handshake,
+                                 const struct transport_context **opened)
+{
+    shunt_status status = transport_set_get(handshake->transports, choice_name(handshake), opened);
+
+    if (status == SHUNT_OK && !(*opened)->transport->upgrade)
+        return shunt_error(SHUNT_UNAVAILABLE, "it cannot be added to a connection made by %s",
+                           handshake->first_name);
+    return status;
+}
+
+static void ask_for_next(struct client_handshake *handshake)
+{
+    const struct transport_context *opened;
+    struct fields ask;
+
+    while (++handshake->choice < handshake->config->lanes.count) {
+        if (pass_over_plaintext(handshake, choice_name(handshake)))
+            continue;
+        if (strcmp(choice_name(handshake), handshake->first_name) != 0 &&
+            find_upgrade(handshake, &opened) != SHUNT_OK) {
+            pass_over(handshake, "lane", choice_name(handshake), shunt_last_error(),
+                      SHUNT_LOG_INFO);
+            continue;
+        }
+        compose_ask(&ask, choice_name(handshake));
+        if (!fields_send(&ask, handshake->first))
+            fail(handshake, SHUNT_UNAVAILABLE,
+                 "the connection broke while a lane was being chosen");
+        return;
+    }
+    fail(handshake, SHUNT_UNAVAILABLE, "no lane that %s allows can be used: %s",
+         handshake->config->lanes_origin, handshake->problems);
+}
+
+static void give_up_choice(struct client_handshake *handshake, const char *why,
+                           shunt_log_level level)
+{
+    lane_abandon(handshake->transports->scheduler, handshake->candidate);
+    handshake->candidate = NULL;
+    pass_over(handshake, "lane", choice_name(handshake), why, level);
+    ask_for_next(handshake);
+}
+
+/* Both ends could have had this lane, so going without it deserves a warning. */
+static void on_candidate_failed(shunt_lane *lane, const char *why, bool fault)
+{
+    (void)fault;
+    give_up_choice(lane->owner, why, SHUNT_LOG_WARN);
+}
+
+static void send_proof(shunt_lane *lane)
+{
+    struct client_handshake *handshake = lane->owner;
+    struct fields proof;
+
+    if (handshake->has_proved)
+        return;
+    fields_start(&proof, FRAME_PROOF);
+    fields_add(&proof, FIELD_CLIENT_SECRET, handshake->client_secret, SECRET_SIZE);
+    handshake->has_proved = fields_send(&proof, lane);
+}
+
+static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
+{
+    struct client_handshake *handshake = lane->owner;
+    struct fields frame;
+
+    if (!fields_read(&frame, data, size) || frame.type != FRAME_PROOF ||
+        !fields_have_secret(&frame, FIELD_SERVER_SECRET, handshake->server_secret)) {
+        on_candidate_failed(lane, "it leads to someone other than the server", true);
+        return;
+    }
+    fields_start(&frame, FRAME_SELECT);
+    if (fields_send(&frame, lane))
+        succeed(handshake, lane);
+    else
+        on_candidate_failed(lane, "it has no room for the handshake", true);
+}
+
+static bool take_secret(const struct fields *offer, enum field_tag tag, uint8_t secret[SECRET_SIZE])
+{
+    shunt_bytes field = fields_get(offer, tag);
+
+    if (field.size == SECRET_SIZE)
+        memcpy(secret, field.data, SECRET_SIZE);
+    return field.size == SECRET_SIZE;
+}
+
+static void on_offer(struct client_handshake *handshake, const struct fields *offer)
+{
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_candidate_frame,
+                                             .writable = send_proof,
+                                             .failed = on_candidate_failed};
+    shunt_bytes details = fields_get(offer, FIELD_OFFER);
+    const struct transport_context *opened;
+    shunt_lane *lane;
+
+    if (!details.data || details.size > SHUNT_OFFER_MAX ||
+        !take_secret(offer, FIELD_CLIENT_SECRET, handshake->client_secret) ||
+        !take_secret(offer, FIELD_SERVER_SECRET, handshake->server_secret)) {
+        give_up_choice(handshake, "the server's offer is malformed", SHUNT_LOG_WARN);
+        return;
+    }
+    if (find_upgrade(handshake, &opened) != SHUNT_OK) {
+        give_up_choice(handshake, shunt_last_error(), SHUNT_LOG_INFO);
+        return;
+    }
+    handshake->peer.first_lane = handshake->first;
+    handshake->peer.has_tls = secure_lane_encrypts(handshake->first);
+    handshake->peer.last_choice =
+        next_allowed(handshake->config, handshake->choice + 1) == handshake->config->lanes.count;
+    if (opened->transport->upgrade->join(opened->context, &handshake->peer, details.data,
+                                         details.size, &lane) != SHUNT_OK) {
+        give_up_choice(handshake, shunt_last_error(), SHUNT_LOG_WARN);
+        return;
+    }
+    handshake->has_proved = false;
+    lane_own(handshake->candidate = lane, &events, handshake);
+    send_proof(lane);
+}
+
+static void on_accepted(struct client_handshake *handshake, const struct fields *accept)
+{
+    bool leaves_tls = fields_get(accept, FIELD_IN_THE_CLEAR).data != NULL;
+    bool may_leave = wireup_config_leaves_tls(handshake->config, handshake->first_name);
+    shunt_lane *lane = !leaves_tls ? handshake->first
+                       : may_leave ? secure_lane_unwrap(handshake->first)
+                                   : NULL;
+
+    if (lane)
+        succeed(handshake, handshake->first = lane);
+    else
+        fail(handshake, SHUNT_UNAVAILABLE, "the server would leave TLS, but lane %s cannot",
+             handshake->first_name);
+}
+
+static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
+{
+    struct client_handshake *handshake = lane->owner;
+    char reason[ERROR_TEXT_MAX / 2];
+    struct fields frame;
+    unsigned type =
+        fields_read(&frame, data, size) && !handshake->candidate ? frame.type : FRAME_NONE;
+
+    if (type == FRAME_OFFER) {
+        on_offer(handshake, &frame);
+    } else if (type == FRAME_DECLINE) {
+        fields_get_text(&frame, FIELD_REASON, reason, sizeof reason);
+        give_up_choice(handshake, reason, SHUNT_LOG_INFO);
+    } else if (type == FRAME_ACCEPT && strcmp(choice_name(handshake), handshake->first_name) == 0) {
+        on_accepted(handshake, &frame);
+    } else if (type < FRAME_FIRST_IGNORABLE) {
+        fail(handshake, SHUNT_UNAVAILABLE,
+             "the server broke the protocol while a lane was being chosen");
+    }
+}
+
+static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
+{
+    (void)fault;
+    fail(lane->owner, SHUNT_UNAVAILABLE, "%s while a lane was being chosen", why);
+}
+
+/* Takes over `first`, on which the WELCOME has come. */
+static void choose_lane(struct client_handshake *handshake)
+{
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_first_frame,
+                                             .writable = lane_ignore_writable,
+                                             .failed = on_first_failed};
+
+    for (size_t i = 0; i < handshake->choice; i++)
+        pass_over_plaintext(handshake, handshake->config->lanes.of[i]);
+    lane_own(handshake->first, &events, handshake);
+}
+
+/* ---- Racing the connection managers for a first lane ---- */
+
 static void drop_attempt(struct attempt *attempt, const char *why)
 {
     lane_abandon(attempt->handshake->transports->scheduler, attempt->lane);
     attempt->lane = NULL;
-    client_handshake_pass_over(attempt->handshake, "wireup", attempt->name, why, SHUNT_LOG_INFO);
+    pass_over(attempt->handshake, "wireup", attempt->name, why, SHUNT_LOG_INFO);
 }
 
 static void try_next(struct client_handshake *handshake);
@@ -120,7 +379,7 @@ static void send_hello(shunt_lane *lane)
     if (!fields_write(&hello, lane))
         return;
     attempt->has_sent_hello = true;
-    if (client_handshake_write_first_ask(handshake, lane))
+    if (write_first_ask(handshake, lane))
         lane->ops->flush(lane);
     else
         on_attempt_failed(lane, "the lane has no room for a hello", true);
@@ -149,15 +408,14 @@ static void keep_attempt(struct attempt *winner)
         if (other->lane)
             drop_attempt(other, why);
     }
-    client_handshake_note(handshake, "wireup %s: connected%s%s", winner->name,
-                          handshake->first->detail[0] ? ", " : "", handshake->first->detail);
+    note(handshake, "wireup %s: connected%s%s", winner->name,
+         handshake->first->detail[0] ? ", " : "", handshake->first->detail);
     secure_lane_get_outcome(handshake->first, &handshake->params.tls);
     if (handshake->params.tls.proof == SHUNT_PROOF_PSK)
-        client_handshake_note(handshake, "tls: the server has the pre-shared key; %s",
-                              handshake->params.tls.cipher);
+        note(handshake, "tls: the server has the pre-shared key; %s", handshake->params.tls.cipher);
     else if (handshake->params.tls.proof == SHUNT_PROOF_CERTIFICATE)
-        client_handshake_note(handshake, "tls: the server has a certificate for %s; %s",
-                              server_name(handshake), handshake->params.tls.cipher);
+        note(handshake, "tls: the server has a certificate for %s; %s", server_name(handshake),
+             handshake->params.tls.cipher);
 }
 
 static void fail_as_refused(struct client_handshake *handshake, const struct fields *refusal)
@@ -167,10 +425,9 @@ static void fail_as_refused(struct client_handshake *handshake, const struct fie
 
     fields_get_text(refusal, FIELD_REASON, reason, sizeof reason);
     fields_get_number(refusal, FIELD_STATUS, &status);
-    client_handshake_fail(handshake,
-                          status > 0 && status <= SHUNT_UNAUTHENTICATED ? (shunt_status)status
-                                                                        : SHUNT_UNAVAILABLE,
-                          "the server refused: %s", reason);
+    fail(handshake,
+         status > 0 && status <= SHUNT_UNAUTHENTICATED ? (shunt_status)status : SHUNT_UNAVAILABLE,
+         "the server refused: %s", reason);
 }
 
 static const char *host_identity_text(const shunt_peer *peer)
@@ -201,15 +458,14 @@ static void on_answer(shunt_lane *lane, const void *data, size_t size)
     shunt_status status = hello_settle(&answer, handshake->config, &handshake->here,
                                        &handshake->params, &handshake->peer);
     if (status != SHUNT_OK) {
-        client_handshake_fail(handshake, status, "%s", shunt_last_error());
+        fail(handshake, status, "%s", shunt_last_error());
         return;
     }
     memcpy(handshake->params.peer, handshake->endpoint.text, sizeof handshake->params.peer);
-    client_handshake_note(handshake,
-                          "hello: protocol %d; %s; messages up to %zu bytes; %u calls in flight",
-                          PROTOCOL_NEWEST, host_identity_text(&handshake->peer),
-                          handshake->params.max_message, handshake->params.max_calls);
-    client_handshake_choose_lane(handshake);
+    note(handshake, "hello: protocol %d; %s; messages up to %zu bytes; %u calls in flight",
+         PROTOCOL_NEWEST, host_identity_text(&handshake->peer), handshake->params.max_message,
+         handshake->params.max_calls);
+    choose_lane(handshake);
 }
 
 static shunt_status connect_by(struct client_handshake *handshake, struct attempt *attempt)
@@ -258,9 +514,8 @@ static void try_next(struct client_handshake *handshake)
 
     /* With one connection manager, its name says nothing. */
     size_t prefix = handshake->attempt_count == 1 ? strlen(handshake->managers.of[0]) + 2 : 0;
-    client_handshake_fail(handshake,
-                          handshake->was_refused ? SHUNT_UNAUTHENTICATED : SHUNT_UNAVAILABLE, "%s",
-                          handshake->problems + prefix);
+    fail(handshake, handshake->was_refused ? SHUNT_UNAUTHENTICATED : SHUNT_UNAVAILABLE, "%s",
+         handshake->problems + prefix);
 }
 
 static void end_head_start(struct timer *timer)
@@ -280,9 +535,9 @@ static void time_out(struct timer *timer)
                    "it is not a Shunt server, or is not progressing its worker";
     if (handshake->first)
         what = "it stopped answering while a lane was being chosen";
-    client_handshake_fail(handshake, SHUNT_UNAVAILABLE, "after %s (SHUNT_CONNECT_TIMEOUT) %s%s%s",
-                          duration_text(handshake->config->handshake_timeout).text, what,
-                          handshake->problems[0] ? "; " : "", handshake->problems);
+    fail(handshake, SHUNT_UNAVAILABLE, "after %s (SHUNT_CONNECT_TIMEOUT) %s%s%s",
+         duration_text(handshake->config->handshake_timeout).text, what,
+         handshake->problems[0] ? "; " : "", handshake->problems);
 }
 
 static const char *why_not_tried(const struct client_handshake *handshake, const char *manager)
@@ -313,13 +568,13 @@ client_handshake_start(struct transport_set *transports, const struct wireup_con
         .timeout.fire = time_out,
         .managers = wireup_config_managers(config, endpoint),
         .head_start.fire = end_head_start,
-        .choice = client_handshake_next_allowed(config, 0),
+        .choice = next_allowed(config, 0),
     };
     host_identity_find(&handshake->here);
     for (size_t i = 0; i < config->wireup.count; i++)
         if (!names_have(&handshake->managers, config->wireup.of[i]))
-            client_handshake_note(handshake, "wireup %s: not tried: %s", config->wireup.of[i],
-                                  why_not_tried(handshake, config->wireup.of[i]));
+            note(handshake, "wireup %s: not tried: %s", config->wireup.of[i],
+                 why_not_tried(handshake, config->wireup.of[i]));
     timer_start(transports->scheduler, &handshake->head_start, 0);
     timer_start(transports->scheduler, &handshake->timeout, config->handshake_timeout);
     return handshake;

@@ -29,4 +29,11 @@ shunt_status hello_settle(const struct fields *fields, const struct wireup_confi
                           const struct host_identity *here, struct conn_params *params,
                           shunt_peer *peer);
 
+/*
+ * On a lane whose peer the kernel vouches for, replaces what the hello said. A claim to be
+ * elsewhere stands, since the kernel would speak of a proxy. Call it before the peer's pid can be
+ * reused.
+ */
+void pid_namespace_verify(shunt_peer *peer, const shunt_lane *lane);
+
 #endif

@@ -8,7 +8,6 @@
 #include "plugin/registry.h"
 #include "process/log.h"
 #include "wireup/hello.h"
-#include "wireup/pid_namespace.h"
 #include "wireup/secure_lane.h"
 
 #define TICK (125 * SHUNT_MS)
