@@ -217,17 +217,15 @@ static shunt_status open_resolved(struct listen_address *addr, const struct reso
     return addr->listeners ? SHUNT_OK : status;
 }
 
-static shunt_status open_listen_address(struct listen_address *addr,
-                                        const struct address_list *addresses)
+static shunt_status open_listen_address(struct listen_address *addr, const struct address *address)
 {
-    const struct address *address = &addresses->items[0];
     struct resolution resolution;
     shunt_status status;
 
     addr->port = address->port;
     if (!address->host[0])
         return open_wildcard(addr);
-    resolve(addresses, NULL, &resolution);
+    resolve_address(address, &resolution);
     /* A port that was free on one endpoint may be taken on the next. */
     for (int tries = 1;; tries++) {
         status = open_resolved(addr, &resolution);
@@ -266,7 +264,7 @@ static shunt_status add_listen_address(struct acceptor *acceptor, struct address
 
     shunt_status status = wireup_config_demand(&addr->config, addresses->demand, true);
     if (status == SHUNT_OK)
-        status = open_listen_address(addr, addresses);
+        status = open_listen_address(addr, &addresses->items[0]);
     if (status != SHUNT_OK) {
         close_listeners(addr);
         free(addr);

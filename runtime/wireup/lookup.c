@@ -70,11 +70,8 @@ bool address_is_name(const struct address *address)
 
 static void add_inet(struct resolution *resolution, const struct address *address)
 {
-    struct addrinfo *found,
-        hints = {
-            .ai_socktype = SOCK_STREAM,
-            .ai_flags = AI_NUMERICSERV | (address_is_name(address) ? 0 : AI_NUMERICHOST),
-        };
+    int flags = AI_NUMERICSERV | (address_is_name(address) ? 0 : AI_NUMERICHOST);
+    struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = flags};
     char port[8];
 
     snprintf(port, sizeof port, "%u", address->port);
@@ -89,32 +86,13 @@ static void add_inet(struct resolution *resolution, const struct address *addres
     freeaddrinfo(found);
 }
 
-static void add_address(struct resolution *resolution, const struct address *address)
+void resolve_address(const struct address *address, struct resolution *resolution)
 {
+    *resolution = (struct resolution){0};
     if (address->is_unix)
         add_unix(resolution, address);
     else
         add_inet(resolution, address);
-}
-
-void resolve_address(const struct address *address, struct resolution *resolution)
-{
-    *resolution = (struct resolution){0};
-    add_address(resolution, address);
-}
-
-void resolve(const struct address_list *addresses, const char *names_skipped,
-             struct resolution *resolution)
-{
-    *resolution = (struct resolution){0};
-    for (size_t i = 0; i < addresses->count; i++) {
-        const struct address *address = &addresses->items[i];
-
-        if (names_skipped && address_is_name(address))
-            note_problem(resolution, address, names_skipped);
-        else
-            add_address(resolution, address);
-    }
 }
 
 /* ---- fork() and exit() ---- */

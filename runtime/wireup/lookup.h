@@ -15,10 +15,6 @@ struct resolution {
 /* Blocks for a name. An empty host is this host's IPv4 loopback. */
 void resolve_address(const struct address *address, struct resolution *resolution);
 
-/* The same for a list, unless `names_skipped` says why names are left out. */
-void resolve(const struct address_list *addresses, const char *names_skipped,
-             struct resolution *resolution);
-
 bool address_is_name(const struct address *address);
 
 struct lookup;

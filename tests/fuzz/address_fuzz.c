@@ -20,11 +20,11 @@ static void check_round_trip(const struct address *address)
     free(again);
 }
 
-static void check_endpoints(const struct address_list *list)
+static void check_endpoints(const struct address *address)
 {
     struct resolution resolution;
 
-    resolve(list, "names are not looked up", &resolution);
+    resolve_address(address, &resolution);
     REQUIRE(resolution.count > 0 || resolution.problems[0]);
     require_harmless(resolution.problems);
     for (size_t i = 0; i < resolution.count; i++) {
@@ -48,9 +48,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     REQUIRE(list->count > 0 && list->count <= ADDRESSES_MAX);
     REQUIRE(!list->demand[0] || transport_name_is_plain(list->demand, strlen(list->demand)));
-    for (size_t i = 0; i < list->count; i++)
+    for (size_t i = 0; i < list->count; i++) {
         check_round_trip(&list->items[i]);
-    check_endpoints(list);
+        if (!address_is_name(&list->items[i]))
+            check_endpoints(&list->items[i]);
+    }
     free(list);
     return 0;
 }
