@@ -3,8 +3,8 @@
 #define BASE_CPU_H
 
 #include <pthread.h>
-#include <stdint.h>
-#include <time.h>
+
+#include <shunt/types.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Shunt copies its little-endian frames straight from and to structs"
@@ -78,9 +78,7 @@ static inline void cpu_relax(void)
 
 static inline uint64_t cpu_ticks(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    return (uint64_t)shunt_now();
 }
 
 static inline uint64_t cpu_ticks_per_us(void)

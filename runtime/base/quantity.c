@@ -1,5 +1,6 @@
 #include "base/quantity.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
@@ -32,22 +33,17 @@ static const struct unit *units_of(enum quantity quantity)
     return quantity == BYTES ? bytes : quantity == DURATION ? durations : counts;
 }
 
-static bool is_digit(char character)
-{
-    return character >= '0' && character <= '9';
-}
-
 /* Not strtod(), whose decimal point follows the program's locale. */
 bool quantity_parse(enum quantity quantity, const char *text, int64_t *value)
 {
     double number = 0, divisor = 1;
 
-    if (!is_digit(*text))
+    if (!isdigit((unsigned char)*text))
         return false;
-    for (; is_digit(*text); text++)
+    for (; isdigit((unsigned char)*text); text++)
         number = number * 10 + (*text - '0');
     if (*text == '.' && quantity != COUNT) {
-        for (text++; is_digit(*text); text++) {
+        for (text++; isdigit((unsigned char)*text); text++) {
             number = number * 10 + (*text - '0');
             divisor *= 10;
         }

@@ -14,34 +14,19 @@ static bool is_harmless(uint32_t code)
 {
     bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
     bool layout = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
 
-    return !control && !layout && !surrogate && code <= 0x10ffff;
+    return !control && !layout;
 }
 
 /* The length of the well-formed, harmless character at `at`, or 0. */
 static size_t harmless_length(const uint8_t *at, size_t left)
 {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    size_t length = at[0] < 0x80 ? 1 : utf8_character_size(at, left);
+    uint32_t code = length == 1 ? at[0] : at[0] & (0x7fU >> length);
 
-    if (at[0] < 0x80)
-        return is_harmless(at[0]);
-
-    size_t length = at[0] >= 0xf8   ? 0
-                    : at[0] >= 0xf0 ? 4
-                    : at[0] >= 0xe0 ? 3
-                    : at[0] >= 0xc0 ? 2
-                                    : 0;
-    if (length == 0 || length > left)
-        return 0;
-
-    uint32_t code = at[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
+    for (size_t i = 1; i < length; i++)
         code = code << 6 | (at[i] & 0x3fU);
-    }
-    return code >= smallest[length] && is_harmless(code) ? length : 0;
+    return is_harmless(code) ? length : 0;
 }
 
 void text_escape(char *out, size_t capacity, const void *data, size_t size)

@@ -148,19 +148,11 @@ static bool pass_over_plaintext(struct client_handshake *handshake, const char *
     return why != NULL;
 }
 
-static void compose_ask(struct fields *ask, const char *name)
+static const struct fields *ask_for_choice(struct client_handshake *handshake, struct fields *ask)
 {
     fields_start(ask, FRAME_ASK);
-    fields_add_text(ask, FIELD_LANE, name);
-}
-
-/* The ASK for the first allowed lane travels with the HELLO. */
-static bool write_first_ask(const struct client_handshake *handshake, shunt_lane *lane)
-{
-    struct fields ask;
-
-    compose_ask(&ask, choice_name(handshake));
-    return fields_write(&ask, lane);
+    fields_add_text(ask, FIELD_LANE, choice_name(handshake));
+    return ask;
 }
 
 static shunt_status find_upgrade(struct client_handshake *handshake,
@@ -188,8 +180,7 @@ static void ask_for_next(struct client_handshake *handshake)
                       SHUNT_LOG_INFO);
             continue;
         }
-        compose_ask(&ask, choice_name(handshake));
-        if (!fields_send(&ask, handshake->first))
+        if (!fields_send(ask_for_choice(handshake, &ask), handshake->first))
             fail(handshake, SHUNT_UNAVAILABLE,
                  "the connection broke while a lane was being chosen");
         return;
@@ -371,7 +362,7 @@ static void send_hello(shunt_lane *lane)
 {
     struct attempt *attempt = lane->owner;
     struct client_handshake *handshake = attempt->handshake;
-    struct fields hello;
+    struct fields hello, ask;
 
     if (attempt->has_sent_hello)
         return;
@@ -379,7 +370,7 @@ static void send_hello(shunt_lane *lane)
     if (!fields_write(&hello, lane))
         return;
     attempt->has_sent_hello = true;
-    if (write_first_ask(handshake, lane))
+    if (fields_write(ask_for_choice(handshake, &ask), lane)) /* it travels with the HELLO */
         lane->ops->flush(lane);
     else
         on_attempt_failed(lane, "the lane has no room for a hello", true);

@@ -23,7 +23,7 @@ static void names_add(struct names *names, const char *name)
         snprintf(names->of[names->count++], TRANSPORT_NAME_MAX, "%s", name);
 }
 
-static bool parse_names(const char *text, struct names *names)
+bool names_parse(const char *text, struct names *names)
 {
     *names = (struct names){0};
     for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
@@ -36,14 +36,14 @@ static bool parse_names(const char *text, struct names *names)
         names_add(names, name);
         text += size;
     }
-    return names->count > 0;
+    return true;
 }
 
 bool lane_is_default(const char *name)
 {
     struct names defaults;
 
-    parse_names(shunt_setting_at(SETTING_LANES)->default_value, &defaults);
+    names_parse(shunt_setting_at(SETTING_LANES)->default_value, &defaults);
     return names_have(&defaults, name);
 }
 
@@ -54,7 +54,7 @@ static shunt_status load_names(const char *text, const char *origin, struct name
     char shown[100];
 
     text_escape(shown, sizeof shown, text, strlen(text));
-    if (!parse_names(text, names))
+    if (!names_parse(text, names) || names->count == 0)
         return shunt_error(SHUNT_INVALID_ARGUMENT,
                            "%s is \"%s\", but must be 1 to %d transport names, such as shm,tcp",
                            origin, shown, NAMES_MAX);

@@ -58,6 +58,8 @@ shunt_status wireup_config_demand(struct wireup_config *config, const char *name
 struct names wireup_config_managers(const struct wireup_config *config,
                                     const struct endpoint *endpoint);
 
+/* False unless it is at most NAMES_MAX plain names, between commas or blanks. */
+bool names_parse(const char *text, struct names *names);
 bool names_have(const struct names *names, const char *name);
 
 /* Whether SHUNT_LANES has it when nobody sets that. */

@@ -93,11 +93,6 @@ static shunt_status check_versions(const struct fields *fields)
                        is_client ? "client" : "server", PROTOCOL_OLDEST, PROTOCOL_NEWEST);
 }
 
-static uint64_t lower(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static shunt_status settle_limits(const struct fields *fields, const struct wireup_config *config,
                                   struct conn_params *params)
 {
@@ -111,9 +106,9 @@ static shunt_status settle_limits(const struct fields *fields, const struct wire
         window < STREAM_MIN_WINDOW || max_calls == 0)
         return shunt_error(SHUNT_FAILED_PRECONDITION,
                            "the hello lacks a limit, or has one too low");
-    params->max_message = (size_t)lower(max_message, config->max_message);
-    params->stream_window = (uint32_t)lower(window, config->stream_window);
-    params->max_calls = (uint32_t)lower(max_calls, UINT32_MAX / 4);
+    params->max_message = min_size(max_message, config->max_message);
+    params->stream_window = (uint32_t)min_size(window, config->stream_window);
+    params->max_calls = (uint32_t)min_size(max_calls, UINT32_MAX / 4);
     params->peer_clock_offset = time_subtract(shunt_now(), (shunt_time)clock);
     return SHUNT_OK;
 }

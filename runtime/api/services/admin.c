@@ -11,35 +11,16 @@ static const struct service {
     {"stats", statistics_register},
 };
 
-static bool is_word(const char *text, size_t size, const char *word)
-{
-    return size == strlen(word) && memcmp(text, word, size) == 0;
-}
-
-/* A bit for each service. False if a word is unknown. */
-static bool parse(const char *text, unsigned *chosen)
-{
-    static const char separators[] = ", \t\r\n";
-
-    for (size_t size; *(text += strspn(text, separators)); text += size) {
-        size_t i = 0;
-
-        size = strcspn(text, separators);
-        while (i < COUNT_OF(services) && !is_word(text, size, services[i].name))
-            i++;
-        if (i == COUNT_OF(services) && !is_word(text, size, "none"))
-            return false;
-        *chosen |= 1U << i;
-    }
-    return true;
-}
-
-static shunt_status choose(const char *names, unsigned *chosen)
+static shunt_status choose(const char *names, struct names *chosen)
 {
     const char *text = names ? names : setting_text(SETTING_SERVICES);
+    bool is_list = names_parse(text, chosen);
+    size_t known = names_have(chosen, "none");
     char shown[100];
 
-    if (parse(text, chosen))
+    for (size_t i = 0; i < COUNT_OF(services); i++)
+        known += names_have(chosen, services[i].name);
+    if (is_list && known == chosen->count)
         return SHUNT_OK;
     text_escape(shown, sizeof shown, text, strlen(text));
     return shunt_error(SHUNT_INVALID_ARGUMENT,
@@ -49,16 +30,16 @@ static shunt_status choose(const char *names, unsigned *chosen)
 
 shunt_status admin_check_setting(void)
 {
-    return choose(NULL, &(unsigned){0});
+    return choose(NULL, &(struct names){0});
 }
 
 shunt_status admin_register(shunt_server *server, const char *names)
 {
-    unsigned chosen = 0;
+    struct names chosen;
     shunt_status status = choose(names, &chosen);
 
     for (size_t i = 0; i < COUNT_OF(services) && status == SHUNT_OK; i++)
-        if (chosen & 1U << i)
+        if (names_have(&chosen, services[i].name))
             status = services[i].add(server);
     return status;
 }
