@@ -172,9 +172,7 @@ shunt_status shunt_mem_register(void *data, size_t size)
 
 shunt_status shunt_mem_unregister(void *data)
 {
-    shunt_allocation allocation;
-
-    if (!regions_remove(data, REGION_REGISTERED, &allocation))
+    if (!regions_remove(data, REGION_REGISTERED))
         return shunt_error(SHUNT_NOT_FOUND, "no registration starts at %p", data);
     return SHUNT_OK;
 }

@@ -51,7 +51,7 @@ static void free_block(struct block *block)
         memory_kind(SHUNT_DEVICE_KIND(block->pinned_for))
             ->unpin(SHUNT_DEVICE_INDEX(block->pinned_for), allocation.base);
     if (allocation.region)
-        regions_remove(allocation.base, REGION_POOLED, &block->allocation);
+        regions_remove(allocation.base, REGION_POOLED);
     if (allocation.size < MAPPED_FROM)
         free(allocation.base);
     else

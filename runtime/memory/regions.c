@@ -109,7 +109,7 @@ static struct region *region_at(const void *base, enum region_origin origin)
 }
 
 /* Unlocks. */
-static shunt_allocation remove_locked(struct region *region)
+static void remove_locked(struct region *region)
 {
     struct region gone = *region;
 
@@ -118,15 +118,14 @@ static shunt_allocation remove_locked(struct region *region)
     memory_caches_forget(&gone.allocation);
     if (gone.deallocate)
         gone.deallocate(&gone.allocation);
-    return gone.allocation;
 }
 
-bool regions_remove(const void *base, enum region_origin origin, shunt_allocation *allocation)
+bool regions_remove(const void *base, enum region_origin origin)
 {
     lock();
     struct region *region = region_at(base, origin);
     if (region)
-        *allocation = remove_locked(region);
+        remove_locked(region);
     else
         unlock();
     return region != NULL;

@@ -16,7 +16,7 @@ enum region_origin {
 shunt_status regions_add(shunt_allocation *allocation, enum region_origin origin);
 
 /* Takes out the one of that origin which starts at `base`, and has caches forget it. */
-bool regions_remove(const void *base, enum region_origin origin, shunt_allocation *allocation);
+bool regions_remove(const void *base, enum region_origin origin);
 
 /*
  * The same for memory that Shunt allocated, but once no transfer holds it. Then `deallocate` runs,

@@ -32,11 +32,10 @@ struct definition {
 };
 
 #define TEXT_SETTING .kind = TEXT
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define CHOICE_OF(first, ...) \
-    .kind = CHOICE, .least = (first), .choices = (const char *const[]) \
-    { \
-        __VA_ARGS__, NULL \
-    }
+    .kind = CHOICE, .choices = WORDS(__VA_ARGS__), .least = (first), \
+    .most = (first) + COUNT_OF(WORDS(__VA_ARGS__)) - 2
 #define BETWEEN(unit, low, high) .kind = NUMBER, .quantity = (unit), .least = (low), .most = (high)
 
 static const struct definition definitions[SETTING_COUNT] = {
@@ -179,18 +178,15 @@ const char *setting_text(enum setting setting)
 }
 
 /* Ignores the blanks and the carriage return that an environment file can leave around a value. */
-static void copy_trimmed(char *out, size_t capacity, const char *text)
+const char *setting_trimmed(enum setting setting, char *out, size_t capacity)
 {
+    const char *text = setting_text(setting);
+
     while (isspace((unsigned char)*text))
         text++;
     snprintf(out, capacity, "%s", text);
     for (size_t size = strlen(out); size > 0 && isspace((unsigned char)out[size - 1]); size--)
         out[size - 1] = '\0';
-}
-
-const char *setting_trimmed(enum setting setting, char *out, size_t capacity)
-{
-    copy_trimmed(out, capacity, setting_text(setting));
     return out;
 }
 
@@ -365,8 +361,7 @@ shunt_status settings_load(struct settings *settings)
 
         if (definition->kind == TEXT)
             continue;
-        copy_trimmed(text, sizeof text, setting_text(setting));
-        if (!parse(definition, text, &settings->of[setting]))
+        if (!parse(definition, setting_trimmed(setting, text, sizeof text), &settings->of[setting]))
             return refuse(definition, "", text);
     }
     log_set_default_level((shunt_log_level)settings->of[SETTING_LOG]);
@@ -382,17 +377,6 @@ shunt_status shunt_settings_check(void)
     return status != SHUNT_OK ? status : settings_check_credentials();
 }
 
-static int64_t largest(const struct definition *definition)
-{
-    int64_t count = 0;
-
-    if (definition->kind == NUMBER)
-        return definition->most;
-    while (definition->choices[count])
-        count++;
-    return definition->least + count - 1;
-}
-
 shunt_status settings_load_with(struct settings *settings, const struct setting_override *overrides,
                                 size_t count)
 {
@@ -405,7 +389,7 @@ shunt_status settings_load_with(struct settings *settings, const struct setting_
 
         if (value == 0)
             continue;
-        if (!is_endless && (value < definition->least || value > largest(definition)))
+        if (!is_endless && (value < definition->least || value > definition->most))
             return refuse(definition, "the option that overrides ",
                           quantity_text(definition->quantity, value).text);
         settings->of[overrides[i].setting] = value;

@@ -110,7 +110,7 @@ static shunt_status refuse_ignored_settings(void)
     static const char *const names[] = {"SHUNT_PSK_FILE", "SHUNT_CERT_FILE", "SHUNT_KEY_FILE",
                                         "SHUNT_CA_FILE", "SHUNT_REQUIRE_ENCRYPTION"};
 
-    for (size_t i = 0; getauxval(AT_SECURE) && i < sizeof names / sizeof *names; i++)
+    for (size_t i = 0; getauxval(AT_SECURE) && i < COUNT_OF(names); i++)
         if (getenv(names[i]))
             return shunt_error(SHUNT_FAILED_PRECONDITION,
                                "%s is set, but a program with setuid, setgid or file capabilities "
