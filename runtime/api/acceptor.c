@@ -28,8 +28,11 @@ struct listen_address {
     char address[TRANSPORT_NAME_MAX + 3 + sizeof(struct address_text)];
 };
 
-static void set_paused(struct acceptor *acceptor, bool paused)
+void acceptor_review(struct acceptor *acceptor)
 {
+    const struct server_counts *counts = acceptor->counts;
+    bool paused = acceptor->is_held || counts->handshakes >= counts->max_handshakes;
+
     if (acceptor->is_paused == paused)
         return;
     acceptor->is_paused = paused;
@@ -37,12 +40,6 @@ static void set_paused(struct acceptor *acceptor, bool paused)
         for (struct listener *listener = addr->listeners; listener; listener = listener->next)
             if (listener->transport->cm->pause)
                 listener->transport->cm->pause(listener->handle, paused);
-}
-
-void acceptor_review(struct acceptor *acceptor)
-{
-    set_paused(acceptor, acceptor->is_held ||
-                             acceptor->counts->handshakes >= acceptor->counts->max_handshakes);
 }
 
 /* Of equals, each in turn. */
@@ -108,16 +105,13 @@ static bool covers(const struct endpoint *wide, const struct endpoint *narrow)
 }
 
 /* If what uses the address is this very server, says so in the last error. */
-static void explain_overlap(const struct listen_address *addr, const void *address,
-                            socklen_t length)
+static void explain_overlap(const struct listen_address *addr, const struct endpoint *endpoint)
 {
     struct endpoint wanted;
 
-    endpoint_init(&wanted, address, length);
-    for (const struct listen_address *other = addr->acceptor->addresses; other;
-         other = other->next) {
-        for (const struct listener *listener = other->listeners; listener;
-             listener = listener->next) {
+    endpoint_init(&wanted, &endpoint->address, endpoint->length); /* its port has changed */
+    for (struct listen_address *other = addr->acceptor->addresses; other; other = other->next) {
+        for (struct listener *listener = other->listeners; listener; listener = listener->next) {
             struct endpoint own;
 
             endpoint_init(&own, &listener->handle->address, sizeof listener->handle->address);
@@ -153,7 +147,7 @@ static shunt_status open_listener(struct listen_address *addr, const char *manag
     status = opened->transport->cm->listen(opened->context, (struct sockaddr *)&endpoint.address,
                                            endpoint.length, &handle);
     if (status == SHUNT_ALREADY_EXISTS)
-        explain_overlap(addr, &endpoint.address, endpoint.length);
+        explain_overlap(addr, &endpoint);
     if (status != SHUNT_OK) {
         free(listener);
         return status;

@@ -17,29 +17,22 @@ struct inspection {
     void *arg;
 };
 
-static void tell(const struct inspection *inspection, const char *topic, const char *subject,
-                 const char *text)
-{
-    char safe_subject[256], safe_text[ERROR_TEXT_MAX];
-
-    text_escape(safe_subject, sizeof safe_subject, subject, strlen(subject));
-    text_escape(safe_text, sizeof safe_text, text, strlen(text));
-    inspection->fn(&(shunt_fact){inspection->transport, topic, safe_subject, safe_text},
-                   inspection->arg);
-    exception_barrier();
-}
-
 SHUNT_PRINTF(4, 5)
 static void add(shunt_report *report, const char *topic, const char *subject, const char *format,
                 ...)
 {
-    char text[ERROR_TEXT_MAX];
+    const struct inspection *inspection = container_of(report, struct inspection, report);
+    char text[ERROR_TEXT_MAX], safe_text[ERROR_TEXT_MAX], safe_subject[256];
     va_list args;
 
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    tell(container_of(report, struct inspection, report), topic, subject, text);
+    text_escape(safe_subject, sizeof safe_subject, subject, strlen(subject));
+    text_escape(safe_text, sizeof safe_text, text, strlen(text));
+    inspection->fn(&(shunt_fact){inspection->transport, topic, safe_subject, safe_text},
+                   inspection->arg);
+    exception_barrier();
 }
 
 static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
@@ -109,9 +102,9 @@ shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *
         inspection.transport = names.of[i];
         if (examine(&inspection, worker) == SHUNT_OK &&
             check_allowed(status == SHUNT_OK ? &config : NULL, names.of[i]) == SHUNT_OK)
-            tell(&inspection, "usable", "", "");
+            add(&inspection.report, "usable", "", "%s", "");
         else
-            tell(&inspection, "unusable", "", shunt_last_error());
+            add(&inspection.report, "unusable", "", "%s", shunt_last_error());
     }
     credentials_release(&config.credentials);
     shunt_worker_free(worker);

@@ -54,12 +54,6 @@ static uint8_t *put_detached(shunt_encoder *e, uint64_t tag, const shunt_bulk *b
     return p;
 }
 
-static void pieces_gather(struct pieces *pieces, uint8_t *to)
-{
-    for (shunt_segment piece; (piece = pieces_next(pieces, SIZE_MAX)).size; to += piece.size)
-        memcpy(to, piece.data, piece.size);
-}
-
 uint8_t *bulk_put(shunt_encoder *e, uint64_t tag, const shunt_bulk *bulk, uint8_t *p, uint8_t *end)
 {
     struct pieces pieces = pieces_of_bulk(bulk);
@@ -70,8 +64,9 @@ uint8_t *bulk_put(shunt_encoder *e, uint64_t tag, const shunt_bulk *bulk, uint8_
         return put_detached(e, tag, bulk, p, end);
     if (bulk_is_remote(bulk) || !(p = encode_head(e, tag, bulk->size, p, end)))
         return shunt_put_fail(e, end);
-    pieces_gather(&pieces, p);
-    return p + bulk->size;
+    for (shunt_segment piece; (piece = pieces_next(&pieces, SIZE_MAX)).size;)
+        p = mempcpy(p, piece.data, piece.size);
+    return p;
 }
 
 void bulk_move_places(struct shunt_detacher *detacher, const uint8_t *from, size_t distance)

@@ -160,14 +160,9 @@ void layout_mark_ready(struct layout *layout, const void *event)
             layout->runs[i].ready = NULL;
 }
 
-static shunt_segment *first_segment(struct window *window)
-{
-    return window->segments + (window->span.segments - window->segments);
-}
-
 void window_shorten(struct window *window, uint64_t size)
 {
-    shunt_segment *segment = first_segment(window);
+    shunt_segment *segment = (shunt_segment *)window->span.segments;
 
     window->span.size = size;
     for (window->span.count = 1; segment->size < size; window->span.count++)
@@ -177,7 +172,7 @@ void window_shorten(struct window *window, uint64_t size)
 
 void window_advance(struct window *window, uint64_t size)
 {
-    shunt_segment *segment = first_segment(window);
+    shunt_segment *segment = (shunt_segment *)window->span.segments;
 
     window->span.size -= size;
     for (; size > 0 && segment->size <= size; window->span.count--)

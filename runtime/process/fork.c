@@ -27,18 +27,13 @@ static void sleep_briefly(void)
     nanosleep(&(struct timespec){.tv_nsec = 50 * SHUNT_US}, NULL);
 }
 
-static void await_blocking_threads(void)
+static void before_fork(void)
 {
     shunt_time give_up_at = shunt_now() + BLOCK_LIMIT;
 
     pending_forks++;
     while (blocking_threads > (block_depth > 0) && shunt_now() < give_up_at)
         sleep_briefly();
-}
-
-static void before_fork(void)
-{
-    await_blocking_threads();
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < guarded_count; i++)
         pthread_mutex_lock(guarded[i]);

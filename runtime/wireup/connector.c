@@ -81,11 +81,6 @@ static bool is_retrying_after_stall(const struct target *target)
     return target->handshake && target->failed_in_stall;
 }
 
-static bool wants_connections(const struct connector *connector)
-{
-    return connector->round_robin || !any_target(connector, is_not_silent);
-}
-
 /* Give or take a fifth, so that clients do not act in step. */
 static shunt_time jittered(shunt_time delay)
 {
@@ -498,7 +493,7 @@ static void advance(struct connector *connector)
     if (!connector->round_robin)
         retire_replacements(connector);
     drop_unlisted(connector);
-    if (wants_connections(connector))
+    if (connector->round_robin || !any_target(connector, is_not_silent))
         seek_connections(connector);
     else
         stop_connecting(connector);

@@ -145,17 +145,15 @@ static bool is_runnable(pid_t thread)
     return strstr(stat, ") R ") || strstr(stat, ") D ");
 }
 
-static bool may_hold_lock(const struct lookup *lookup)
-{
-    return shunt_now() - lookup->began_at < SLOW_LOOKUP || !lookup->resolver ||
-           is_runnable(lookup->resolver);
-}
-
 static bool any_may_hold_lock(void)
 {
-    list_for_each (link, &resolvers.running)
-        if (may_hold_lock(container_of(link, struct lookup, link)))
+    list_for_each (link, &resolvers.running) {
+        const struct lookup *lookup = container_of(link, struct lookup, link);
+
+        if (shunt_now() - lookup->began_at < SLOW_LOOKUP || !lookup->resolver ||
+            is_runnable(lookup->resolver))
             return true;
+    }
     return false;
 }
 

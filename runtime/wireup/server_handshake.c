@@ -223,12 +223,11 @@ static void count_fallback(const struct server_handshake *handshake)
 {
     const char *lane = handshake->asked;
     bool is_known = names_have(&handshake->config->lanes, lane) || transport_is_built_in(lane);
+    const char *name = is_known ? lane : "other";
+    struct stats *stats = handshake->handshakes->stats;
 
-    if (*lane && handshake->handshakes->stats)
-        counter_add(&stats_lane_counter(handshake->handshakes->stats, LANE_COUNTER_LANE_FALLBACKS,
-                                        is_known ? lane : "other")
-                         ->total,
-                    1);
+    if (*lane && stats)
+        counter_add(&stats_lane_counter(stats, LANE_COUNTER_LANE_FALLBACKS, name)->total, 1);
 }
 
 static void on_ask(struct server_handshake *handshake, const struct fields *ask)
@@ -337,19 +336,18 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
                                              .frame = on_first_frame,
                                              .writable = lane_ignore_writable,
                                              .failed = on_first_failed};
+    struct scheduler *scheduler = handshakes->transports->scheduler;
     struct server_handshake *handshake = malloc(sizeof *handshake);
     shunt_lane *wire = lane;
     struct endpoint peer;
 
     wire->refuses_descriptors = true; /* or an unknown peer could exhaust our descriptors */
     endpoint_init(&peer, &lane->peer_address, sizeof lane->peer_address);
-    if (!handshake || (config->credentials.tls &&
-                       secure_lane_wrap(handshakes->transports->scheduler, &config->credentials,
-                                        NULL, &lane) != SHUNT_OK)) {
-        log_line(warning_level(handshakes->transports->scheduler),
-                 "dropped the client at %s: out of memory", peer.text);
+    if (!handshake || (config->credentials.tls && secure_lane_wrap(scheduler, &config->credentials,
+                                                                   NULL, &lane) != SHUNT_OK)) {
+        log_line(warning_level(scheduler), "dropped the client at %s: out of memory", peer.text);
         free(handshake);
-        lane_abandon(handshakes->transports->scheduler, lane);
+        lane_abandon(scheduler, lane);
         handshakes->done(handshakes, NULL, NULL);
         return;
     }
@@ -366,10 +364,10 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
     memcpy(handshake->params.peer, peer.text, sizeof peer.text);
     if (list_empty(&handshakes->pending)) {
         handshakes->tick.fire = on_tick;
-        timer_start(handshakes->transports->scheduler, &handshakes->tick, TICK);
+        timer_start(scheduler, &handshakes->tick, TICK);
     }
     list_append(&handshakes->pending, &handshake->link);
-    timer_start(handshakes->transports->scheduler, &handshake->timeout, config->handshake_timeout);
+    timer_start(scheduler, &handshake->timeout, config->handshake_timeout);
     lane_own(lane, &events, handshake);
 }
 

@@ -12,20 +12,6 @@ struct target *targets_find(const struct connector *connector, const char *peer)
     return NULL;
 }
 
-/* NULL when out of memory. */
-static struct target *target_new(struct source *source, const struct endpoint *endpoint)
-{
-    struct target *target = malloc(sizeof *target);
-
-    if (!target)
-        return NULL;
-    *target = (struct target){.is_due = true};
-    source->connector->target_count++;
-    if (source->has_answer)
-        log_line(SHUNT_LOG_INFO, "%s has a new address, %s", source->address.host, endpoint->text);
-    return target;
-}
-
 void target_free(struct target *target)
 {
     if (target->handshake)
@@ -57,9 +43,16 @@ static void list_endpoint(struct source *source, const struct endpoint *endpoint
 
     if (target ? target->is_listed : source->connector->target_count >= 2 * (size_t)ADDRESSES_MAX)
         return;
-    if (!target && !(target = target_new(source, endpoint))) {
-        snprintf(source->problem, sizeof source->problem, "out of memory");
-        return;
+    if (!target) {
+        if (!(target = calloc(1, sizeof *target))) {
+            snprintf(source->problem, sizeof source->problem, "out of memory");
+            return;
+        }
+        target->is_due = true;
+        source->connector->target_count++;
+        if (source->has_answer)
+            log_line(SHUNT_LOG_INFO, "%s has a new address, %s", source->address.host,
+                     endpoint->text);
     }
     target->source = source;
     target->endpoint = *endpoint;

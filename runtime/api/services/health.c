@@ -7,25 +7,14 @@ struct health_entry {
     char service[];
 };
 
-static struct health_entry *find_locked(const struct health *health, const char *service)
+/* The link to the service's entry, or the NULL at the end of the list. */
+static struct health_entry **find_locked(struct health *health, const char *service)
 {
-    struct health_entry *entry = health->entries;
+    struct health_entry **link = &health->entries;
 
-    while (entry && strcmp(entry->service, service) != 0)
-        entry = entry->next;
-    return entry;
-}
-
-static struct health_entry *add_locked(struct health *health, const char *service)
-{
-    struct health_entry *entry = malloc(sizeof *entry + strlen(service) + 1);
-
-    if (entry) {
-        memcpy(entry->service, service, strlen(service) + 1);
-        entry->next = health->entries;
-        health->entries = entry;
-    }
-    return entry;
+    while (*link && strcmp((*link)->service, service) != 0)
+        link = &(*link)->next;
+    return link;
 }
 
 shunt_status shunt_server_set_health(shunt_server *server, const char *service, bool is_serving)
@@ -34,8 +23,10 @@ shunt_status shunt_server_set_health(shunt_server *server, const char *service, 
 
     service = service ? service : "";
     pthread_mutex_lock(&health->lock);
-    struct health_entry *entry = find_locked(health, service);
-    if (entry || (entry = add_locked(health, service)))
+    struct health_entry **link = find_locked(health, service), *entry = *link;
+    if (!entry && (entry = *link = calloc(1, sizeof *entry + strlen(service) + 1)))
+        memcpy(entry->service, service, strlen(service) + 1);
+    if (entry)
         entry->is_serving = is_serving;
     pthread_mutex_unlock(&health->lock);
     return entry ? SHUNT_OK : error_no_memory();
@@ -58,8 +49,8 @@ static void check(shunt_request *rq, const shunt_admin_HealthRequest *request, v
     shunt_str service = request->service;
 
     pthread_mutex_lock(&server->health.lock);
-    const struct health_entry *own = find_locked(&server->health, service.data);
-    const struct health_entry *whole = find_locked(&server->health, "");
+    const struct health_entry *own = *find_locked(&server->health, service.data);
+    const struct health_entry *whole = *find_locked(&server->health, "");
     bool is_serving = (!own || own->is_serving) && (!whole || whole->is_serving) &&
                       server->stop_by == SHUNT_FOREVER;
     pthread_mutex_unlock(&server->health.lock);

@@ -18,11 +18,6 @@ struct method_totals {
     uint64_t latencies[LATENCY_BUCKETS];
 };
 
-static const struct stats *stats_of(const shunt_server *server, size_t worker)
-{
-    return &server->workers[worker].conns->stats;
-}
-
 static void add_connections(shunt_admin_StatsReply *reply, struct totals *totals,
                             const struct lane_counter *counted)
 {
@@ -83,7 +78,7 @@ static shunt_admin_MethodStats sum_up_method(const shunt_server *server, size_t 
 
     *totals = (struct method_totals){0};
     for (size_t worker = 0; worker < server->worker_count; worker++) {
-        const struct method_stats *methods = stats_of(server, worker)->methods;
+        const struct method_stats *methods = server->workers[worker].conns->stats.methods;
 
         if (!methods)
             continue;
@@ -124,7 +119,7 @@ static void get(shunt_request *rq, const shunt_admin_StatsRequest *request, void
     for (size_t i = 0; i < COUNT_OF(totals.bounds); i++)
         totals.bounds[i] = (uint64_t)LATENCY_FIRST_BOUND << i;
     for (size_t worker = 0; worker < server->worker_count; worker++)
-        add_worker(&reply, &totals, stats_of(server, worker));
+        add_worker(&reply, &totals, &server->workers[worker].conns->stats);
     for (size_t entry = 0; of_methods && entry < count; entry++)
         methods[entry] = sum_up_method(server, entry, &of_methods[entry]);
     admin_reply(rq, &shunt_admin_Stats_Get_method, &reply, arena, of_methods != NULL);
