@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "codec/decode.h"
-#include "codec/encode.h"
 
 struct shunt_bulk_state bulk_in_message;
 

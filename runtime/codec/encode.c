@@ -1,6 +1,4 @@
 /* The table-driven encoder, and the general forms of the inline steps. */
-#include "codec/encode.h"
-
 #include "codec/bulk.h"
 #include "codec/varints.h"
 

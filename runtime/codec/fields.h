@@ -1,4 +1,4 @@
-/* Reaching into a message through its tables. */
+/* What the parts of the codec share: reaching into a message by its tables, keys and scalars. */
 #ifndef CODEC_FIELDS_H
 #define CODEC_FIELDS_H
 
@@ -41,6 +41,12 @@ const shunt_field *type_find_field(const shunt_message_type *type, uint32_t numb
  * gives none.
  */
 struct list_field field_values(const shunt_field *field, const void *message);
+
+/* Writes a key and a length. Returns where the `size` bytes go, or NULL if they do not fit. */
+uint8_t *encode_head(shunt_encoder *e, uint64_t tag, uint64_t size, uint8_t *p, uint8_t *end);
+
+/* The bytes that a list of scalars takes, without keys. */
+size_t encode_scalars_size(shunt_kind kind, struct list_field list);
 
 static inline void *member_at(const void *message, size_t offset)
 {

@@ -1,6 +1,5 @@
 /* The size of an encoding. Only this says why a message has none. */
 #include "codec/bulk.h"
-#include "codec/encode.h"
 
 #define INVALID SIZE_MAX
 

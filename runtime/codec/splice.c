@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "codec/detached.h"
 #include "codec/fields.h"
 
 /* A length that grows: an attachment's, or that of a submessage around one. */

@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/error.h"
 #include "memory/kinds.h"
 #include "memory/regions.h"
 #include "memory/size_class.h"

@@ -1,6 +1,5 @@
 #include "memory/regions.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/error.h"

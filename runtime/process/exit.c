@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/cpu.h"
 #include "base/list.h"
 #include "process/fork.h"

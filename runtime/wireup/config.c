@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "plugin/registry.h"
 #include "wire/lane.h"
 #include "wireup/secure_lane.h"
 

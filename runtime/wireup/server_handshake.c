@@ -5,7 +5,6 @@
 #include <sys/random.h>
 
 #include "base/error.h"
-#include "plugin/registry.h"
 #include "process/log.h"
 #include "wireup/hello.h"
 #include "wireup/secure_lane.h"
