@@ -48,39 +48,36 @@ shunt_host host_for_any_thread = {
     .unblock_forks = fork_unblock,
 };
 
-static shunt_status memory_kind_load(const char *name, const shunt_memory_ops **ops)
+/* One thread initialises the plugin, and the others wait for that. */
+static const shunt_memory_ops *load_cuda(const char *name)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static uint64_t started; /* a bit for each kind */
     const shunt_transport *transport;
-    shunt_status status = transport_find(name, &transport);
 
-    if (status != SHUNT_OK)
-        return shunt_error(SHUNT_UNAVAILABLE, "%s", shunt_last_error());
-    if (!transport->memory || !memory_kind_name(transport->memory->kind))
-        return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin brings no kind of memory", name);
+    if (transport_find(name, &transport) != SHUNT_OK)
+        return NULL;
+    if (!transport->memory || !memory_kind_name(transport->memory->kind)) {
+        shunt_error(SHUNT_UNAVAILABLE, "the %s plugin brings no kind of memory", name);
+        return NULL;
+    }
     fork_block();
     pthread_mutex_lock(&lock);
-    if (!(started & (uint64_t)1 << transport->memory->kind))
+    if (!cuda) {
         transport->memory->init(&host_for_any_thread);
-    started |= (uint64_t)1 << transport->memory->kind;
+        cuda = transport->memory;
+    }
     pthread_mutex_unlock(&lock);
     fork_unblock();
-    *ops = transport->memory;
-    return SHUNT_OK;
+    return cuda;
 }
 
 const shunt_memory_ops *memory_kind(uint32_t kind)
 {
-    const shunt_memory_ops *ops = cuda;
-
     if (!memory_kind_name(kind)) {
         shunt_error(SHUNT_INVALID_ARGUMENT, "there is no memory kind %u", kind);
         return NULL;
     }
-    if (!ops && memory_kind_load(memory_kind_name(kind), &ops) == SHUNT_OK)
-        cuda = ops;
-    return ops;
+    return cuda ? cuda : load_cuda(memory_kind_name(kind));
 }
 
 /* What this thread last saw of the loader's list. */

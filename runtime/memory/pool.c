@@ -58,17 +58,6 @@ static void free_block(struct block *block)
     free(block);
 }
 
-static shunt_status pin(struct block *block, shunt_device device)
-{
-    shunt_status status =
-        memory_kind(SHUNT_DEVICE_KIND(device))
-            ->pin(SHUNT_DEVICE_INDEX(device), block->allocation.base, block->allocation.size);
-
-    if (status == SHUNT_OK)
-        block->pinned_for = device;
-    return status;
-}
-
 static struct block *make_block(uint64_t size, shunt_device device)
 {
     struct block *block = malloc(sizeof *block);
@@ -81,8 +70,12 @@ static struct block *make_block(uint64_t size, shunt_device device)
     }
     *block = (struct block){.allocation = {.base = pages, .size = size}};
     if (regions_add(&block->allocation, REGION_POOLED) == SHUNT_OK &&
-        (device == SHUNT_HOST || pin(block, device) == SHUNT_OK))
+        (device == SHUNT_HOST ||
+         memory_kind(SHUNT_DEVICE_KIND(device))->pin(SHUNT_DEVICE_INDEX(device), pages, size) ==
+             SHUNT_OK)) {
+        block->pinned_for = device;
         return block;
+    }
     free_block(block);
     return NULL;
 }

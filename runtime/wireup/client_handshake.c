@@ -20,7 +20,7 @@ struct client_handshake {
     struct transport_set *transports;
     const struct wireup_config *config;
     struct endpoint endpoint;
-    void (*done)(void *owner, const struct handshake_result *result);
+    handshake_done_fn *done;
     void *owner;
     struct timer timeout;
     struct host_identity here;
@@ -319,19 +319,6 @@ static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
     fail(lane->owner, SHUNT_UNAVAILABLE, "%s while a lane was being chosen", why);
 }
 
-/* Takes over `first`, on which the WELCOME has come. */
-static void choose_lane(struct client_handshake *handshake)
-{
-    static const shunt_lane_events events = {.size = sizeof events,
-                                             .frame = on_first_frame,
-                                             .writable = lane_ignore_writable,
-                                             .failed = on_first_failed};
-
-    for (size_t i = 0; i < handshake->choice; i++)
-        pass_over_plaintext(handshake, handshake->config->lanes.of[i]);
-    lane_own(handshake->first, &events, handshake);
-}
-
 /* ---- Racing the connection managers for a first lane ---- */
 
 static void drop_attempt(struct attempt *attempt, const char *why)
@@ -401,7 +388,7 @@ static void keep_attempt(struct attempt *winner)
     }
     note(handshake, "wireup %s: connected%s%s", winner->name,
          handshake->first->detail[0] ? ", " : "", handshake->first->detail);
-    secure_lane_get_outcome(handshake->first, &handshake->params.tls);
+    handshake->params.tls = secure_lane_outcome(handshake->first);
     if (handshake->params.tls.proof == SHUNT_PROOF_PSK)
         note(handshake, "tls: the server has the pre-shared key; %s", handshake->params.tls.cipher);
     else if (handshake->params.tls.proof == SHUNT_PROOF_CERTIFICATE)
@@ -431,6 +418,10 @@ static const char *host_identity_text(const shunt_peer *peer)
 
 static void on_answer(shunt_lane *lane, const void *data, size_t size)
 {
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_first_frame,
+                                             .writable = lane_ignore_writable,
+                                             .failed = on_first_failed};
     struct attempt *attempt = lane->owner;
     struct client_handshake *handshake = attempt->handshake;
     struct fields answer;
@@ -456,7 +447,9 @@ static void on_answer(shunt_lane *lane, const void *data, size_t size)
     note(handshake, "hello: protocol %d; %s; messages up to %zu bytes; %u calls in flight",
          PROTOCOL_NEWEST, host_identity_text(&handshake->peer), handshake->params.max_message,
          handshake->params.max_calls);
-    choose_lane(handshake);
+    for (size_t i = 0; i < handshake->choice; i++)
+        pass_over_plaintext(handshake, handshake->config->lanes.of[i]);
+    lane_own(lane, &events, handshake);
 }
 
 static shunt_status connect_by(struct client_handshake *handshake, struct attempt *attempt)
@@ -540,11 +533,10 @@ static const char *why_not_tried(const struct client_handshake *handshake, const
     return ruled_out ? ruled_out : "its lane is not wanted";
 }
 
-struct client_handshake *
-client_handshake_start(struct transport_set *transports, const struct wireup_config *config,
-                       const struct endpoint *endpoint,
-                       void (*done)(void *owner, const struct handshake_result *result),
-                       void *owner)
+struct client_handshake *client_handshake_start(struct transport_set *transports,
+                                                const struct wireup_config *config,
+                                                const struct endpoint *endpoint,
+                                                handshake_done_fn *done, void *owner)
 {
     struct client_handshake *handshake = malloc(sizeof *handshake);
 

@@ -18,15 +18,14 @@ struct handshake_result {
     const char *trace; /* each step, a line each */
 };
 
-/*
- * `done` is called once, never inside this, and then the handshake is gone. `config` outlives it.
- * NULL when out of memory.
- */
-struct client_handshake *
-client_handshake_start(struct transport_set *transports, const struct wireup_config *config,
-                       const struct endpoint *endpoint,
-                       void (*done)(void *owner, const struct handshake_result *result),
-                       void *owner);
+/* Called once, never inside client_handshake_start(), and then the handshake is gone. */
+typedef void handshake_done_fn(void *owner, const struct handshake_result *result);
+
+/* `config` outlives the handshake. NULL when out of memory. */
+struct client_handshake *client_handshake_start(struct transport_set *transports,
+                                                const struct wireup_config *config,
+                                                const struct endpoint *endpoint,
+                                                handshake_done_fn *done, void *owner);
 
 /* `done` is not called. */
 void client_handshake_cancel(struct client_handshake *handshake);

@@ -159,14 +159,6 @@ static unsigned read_depth(const char *path)
     return depth;
 }
 
-static unsigned depth_by_pid(pid_t pid)
-{
-    char path[48];
-
-    snprintf(path, sizeof path, "/proc/%d/status", (int)pid);
-    return read_depth(path);
-}
-
 /* For when /proc is an outer namespace's, where the same number is another process. */
 static unsigned depth_by_pidfd(pid_t pid)
 {
@@ -190,8 +182,11 @@ static shunt_match match_pid(pid_t pid)
     if (pid == getpid())
         return SHUNT_MATCH_SAME;
 
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/status", (int)pid);
+
     unsigned own = read_depth("/proc/thread-self/status");
-    unsigned theirs = own == 1 ? depth_by_pid(pid) : depth_by_pidfd(pid);
+    unsigned theirs = own == 1 ? read_depth(path) : depth_by_pidfd(pid);
     if (own == 0 || theirs == 0)
         return SHUNT_MATCH_UNKNOWN;
     return theirs == own ? SHUNT_MATCH_SAME : SHUNT_MATCH_DIFFERENT;

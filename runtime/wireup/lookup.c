@@ -124,10 +124,8 @@ static struct {
     pthread_cond_t changed;
     struct list running;
     unsigned holds; /* while there are any, no resolver thread starts */
-} resolvers = {PTHREAD_MUTEX_INITIALIZER,
-               PTHREAD_COND_INITIALIZER,
-               {&resolvers.running, &resolvers.running},
-               0};
+} resolvers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+               .running = {&resolvers.running, &resolvers.running}};
 
 static bool is_runnable(pid_t thread)
 {

@@ -33,7 +33,7 @@ struct secure_lane {
     uint8_t out[SHUNT_TLS_RECORD_MAX];
 };
 
-static struct secure_lane *lane_of(shunt_lane *base)
+static struct secure_lane *lane_of(const shunt_lane *base)
 {
     return container_of(base, struct secure_lane, lane);
 }
@@ -384,18 +384,17 @@ bool secure_lane_encrypts(const shunt_lane *base)
 
 bool secure_lane_has_started(const shunt_lane *base)
 {
-    return secure_lane_encrypts(base) && lane_of((shunt_lane *)base)->has_started;
+    return secure_lane_encrypts(base) && lane_of(base)->has_started;
 }
 
 bool secure_lane_was_refused(const shunt_lane *base)
 {
-    return secure_lane_encrypts(base) && lane_of((shunt_lane *)base)->was_refused;
+    return secure_lane_encrypts(base) && lane_of(base)->was_refused;
 }
 
-void secure_lane_get_outcome(const shunt_lane *base, shunt_tls_outcome *outcome)
+shunt_tls_outcome secure_lane_outcome(const shunt_lane *base)
 {
-    *outcome = secure_lane_encrypts(base) ? lane_of((shunt_lane *)base)->outcome
-                                          : (shunt_tls_outcome){.proof = SHUNT_PROOF_NONE};
+    return secure_lane_encrypts(base) ? lane_of(base)->outcome : (shunt_tls_outcome){0};
 }
 
 shunt_lane *secure_lane_unwrap(shunt_lane *base)

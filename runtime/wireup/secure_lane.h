@@ -23,8 +23,8 @@ bool secure_lane_has_started(const shunt_lane *lane);
 /* Whether it failed because one end refused the other. `failed` may then be raised again. */
 bool secure_lane_was_refused(const shunt_lane *lane);
 
-/* Zeroes it for a lane without TLS. */
-void secure_lane_get_outcome(const shunt_lane *lane, shunt_tls_outcome *outcome);
+/* Zeroed for a lane without TLS. */
+shunt_tls_outcome secure_lane_outcome(const shunt_lane *lane);
 
 /* Gives the lane beneath, and lets go of TLS. NULL if ciphertext is still waiting for room. */
 shunt_lane *secure_lane_unwrap(shunt_lane *lane);

@@ -127,7 +127,7 @@ static void on_hello(struct server_handshake *handshake, const struct fields *he
         refuse(handshake, status, shunt_last_error());
         return;
     }
-    secure_lane_get_outcome(handshake->first, &handshake->params.tls);
+    handshake->params.tls = secure_lane_outcome(handshake->first);
     handshake->stage = CHOOSING;
     handshake->advanced_at = handshake->handshakes->ticks;
     hello_compose(&welcome, FRAME_WELCOME, handshake->config, &here);
@@ -304,28 +304,23 @@ static void time_out(struct timer *timer)
     fail(handshake, why, true);
 }
 
-static void drop_stalled(struct handshake_set *handshakes)
+/* In a burst of honest clients each handshake may be slow, but some keep succeeding. */
+static void on_tick(struct timer *timer)
 {
-    list_for_each (link, &handshakes->pending) {
+    struct handshake_set *set = container_of(timer, struct handshake_set, tick);
+
+    timer_start(set->transports->scheduler, timer, TICK);
+    if (++set->ticks - set->succeeded_at < STALL_TICKS || !set->is_crowded(set))
+        return;
+    list_for_each (link, &set->pending) {
         struct server_handshake *handshake = container_of(link, struct server_handshake, link);
 
-        if (handshakes->ticks - handshake->advanced_at >= STALL_TICKS)
+        if (set->ticks - handshake->advanced_at >= STALL_TICKS)
             fail(handshake,
                  "it stalled for about a second while all the places of SHUNT_MAX_HANDSHAKES "
                  "were taken",
                  true);
     }
-}
-
-/* In a burst of honest clients each handshake may be slow, but some keep succeeding. */
-static void on_tick(struct timer *timer)
-{
-    struct handshake_set *handshakes = container_of(timer, struct handshake_set, tick);
-
-    timer_start(handshakes->transports->scheduler, timer, TICK);
-    if (++handshakes->ticks - handshakes->succeeded_at >= STALL_TICKS &&
-        handshakes->is_crowded(handshakes))
-        drop_stalled(handshakes);
 }
 
 void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, const char *manager,
