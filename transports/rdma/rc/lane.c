@@ -236,6 +236,6 @@ struct rc_lane *rc_lane_new(struct rc_context *context)
         *lane = (struct rc_lane){.lane = {&ops, .name = "rdma"},
                                  .state = RC_CONNECTING,
                                  .context = context,
-                                 .endpoint = {&rc_lane_endpoint_ops, context}};
+                                 .endpoint = {.ops = &rc_lane_endpoint_ops, .context = context}};
     return lane;
 }
