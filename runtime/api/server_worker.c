@@ -2,11 +2,7 @@
 
 #include "base/error.h"
 #include "process/log.h"
-#include "server/server_conn.h"
-
-/* Calls that cross the GOAWAY are still served for this long, so that a restart fails none. */
-#define GRACE (250 * SHUNT_MS)
-#define DRAIN_TICK (5 * SHUNT_MS)
+#include "server/drain.h"
 
 static void count_departure(void *owner)
 {
@@ -110,6 +106,23 @@ static void stop_now(struct server_worker *server_worker)
     server_conn_set_close_all(conns);
 }
 
+static void warn_of_cut_drain(const struct server_conn_set *conns)
+{
+    size_t pipelining = 0;
+
+    list_for_each (link, &conns->open)
+        pipelining += container_of(link, struct server_conn, link)->base.is_peer_pipelining;
+    if (conns->call_count > 0 && !list_empty(&conns->open))
+        log_line(SHUNT_LOG_WARN,
+                 "the drain's time is up with %zu calls in flight; they are cancelled",
+                 conns->call_count);
+    else if (pipelining > 0)
+        log_line(SHUNT_LOG_WARN,
+                 "the drain's time is up, and %zu clients still have calls in flight; "
+                 "they may not be progressing their workers",
+                 pipelining);
+}
+
 static void check_drain(struct timer *timer)
 {
     struct server_worker *server_worker = container_of(timer, struct server_worker, drain_tick);
@@ -117,17 +130,17 @@ static void check_drain(struct timer *timer)
     struct scheduler *scheduler = &server_worker->worker->scheduler;
     shunt_time now = scheduler_now(scheduler);
 
-    conns->is_refusing = now - server_worker->draining_since >= GRACE;
-    if (conns->is_refusing)
-        server_conn_set_close_idle(conns);
-    if (!list_empty(&conns->open) && now < server_worker->stop_by) {
-        timer_start_at(scheduler, timer, time_min(now + DRAIN_TICK, server_worker->stop_by));
+    drain_check(conns);
+    if (++server_worker->drain_checks == DRAIN_IDLE_CHECKS)
+        handshake_set_stop(&server_worker->handshakes);
+    if ((!list_empty(&conns->open) || !list_empty(&server_worker->handshakes.pending)) &&
+        now < server_worker->stop_by) {
+        timer_start_at(scheduler, timer,
+                       time_min(now + DRAIN_CHECK_INTERVAL, server_worker->stop_by));
         return;
     }
-    if (server_worker->stop_by > 0 && conns->call_count > 0 && !list_empty(&conns->open))
-        log_line(SHUNT_LOG_WARN,
-                 "the drain's time is up with %zu calls in flight; they are cancelled",
-                 conns->call_count);
+    if (server_worker->stop_by > 0)
+        warn_of_cut_drain(conns);
     stop_now(server_worker);
 }
 
@@ -137,11 +150,9 @@ static void begin_stopping(struct task *task)
 
     if (server_worker->has_stopped)
         return;
-    if (!server_worker->draining_since) {
-        server_worker->draining_since = scheduler_now(&server_worker->worker->scheduler);
-        handshake_set_stop(&server_worker->handshakes);
-        if (server_worker->stop_by > 0)
-            server_conn_set_send_goaway(server_worker->conns);
+    if (!server_worker->conns->is_draining && server_worker->stop_by > 0) {
+        handshake_set_stop_unproved(&server_worker->handshakes);
+        drain_begin(server_worker->conns);
     }
     check_drain(&server_worker->drain_tick);
 }

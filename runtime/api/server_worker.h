@@ -39,7 +39,7 @@ struct server_worker {
     atomic_bool is_told_to_stop;
     struct task stop;
     struct timer drain_tick;
-    shunt_time draining_since;
+    uint64_t drain_checks;
     bool has_stopped;
 };
 

@@ -76,21 +76,30 @@ static void fail_waiting(struct call_queue *queue)
     }
 }
 
-static void dispatch(struct task *task)
+static void send_or_fail_waiting(struct call_queue *queue)
 {
-    struct call_queue *queue = container_of(task, struct call_queue, dispatch);
-
-    if (timer_running(&queue->after_poll))
-        return;
     send_waiting(queue);
     if (queue->failure != SHUNT_OK && list_empty(&queue->ready))
         fail_waiting(queue);
     call_queue_end_set_aside(queue);
 }
 
-static void wake_after_poll(struct timer *timer)
+/* A round runs its tasks before it polls, and a pause may have come since this one was deferred. */
+static void dispatch(struct task *task)
 {
-    call_queue_wake(container_of(timer, struct call_queue, after_poll));
+    struct call_queue *queue = container_of(task, struct call_queue, dispatch);
+
+    if (timer_running(&queue->after_poll))
+        return;
+    if (cpu_ticks() >= queue->scheduler->stale_at)
+        timer_start(queue->scheduler, &queue->after_poll, 0);
+    else
+        send_or_fail_waiting(queue);
+}
+
+static void dispatch_after_poll(struct timer *timer)
+{
+    send_or_fail_waiting(container_of(timer, struct call_queue, after_poll));
 }
 
 /*
@@ -172,7 +181,7 @@ void call_queue_init(struct call_queue *queue, struct scheduler *scheduler)
         .inline_max = INLINE_ALWAYS,
         .references = 1,
         .dispatch.run = dispatch,
-        .after_poll.fire = wake_after_poll,
+        .after_poll.fire = dispatch_after_poll,
         .review.run = review,
         .replacement_wait.fire = end_replacement_wait,
     };

@@ -289,6 +289,8 @@ NOINLINE static shunt_status submit_from_outside(shunt_call *call, const void *r
     if (owner_try_acquire(scheduler)) {
         shunt_status status = call_submit(call, request);
 
+        if (status == SHUNT_OK && call->slot)
+            client_conn_show_calls(call->slot->conn);
         owner_release(scheduler);
         return status;
     }

@@ -51,8 +51,8 @@ static inline shunt_call *leave_slot(struct client_conn *conn, struct slot *slot
 
     slot->call = NULL;
     call->slot = NULL;
-    if (--conn->call_count == 0 && unlikely(conn->is_leaving))
-        scheduler_defer(conn->queue->scheduler, &conn->close_if_idle);
+    if (--conn->call_count == 0 && unlikely(conn->is_leaving || conn->is_pipelining))
+        scheduler_defer(conn->queue->scheduler, &conn->on_idle);
     return call;
 }
 
@@ -64,6 +64,33 @@ static inline struct slot *busy_slot(const struct client_conn *conn, uint32_t in
 }
 
 /* ---- Sending ---- */
+
+static void tell_pipelining(struct client_conn *conn, bool is_pipelining)
+{
+    struct frame_header header = {FRAME_PIPELINING, .code = is_pipelining};
+    struct outbox *outbox = outbox_of(conn);
+
+    conn->is_pipelining = is_pipelining;
+    conn->has_flushed_pipelining = false;
+    if (!outbox_congested(outbox) && lane_write(outbox->lane, header, NULL, 0))
+        scheduler_defer(outbox->scheduler, &outbox->flush);
+    else
+        outbox_push_last(outbox, &outbox->control, header);
+}
+
+void client_conn_begin_pipelining(struct client_conn *conn)
+{
+    tell_pipelining(conn, true);
+}
+
+/* True if the server is yet to hear of it. */
+static bool end_pipelining(struct client_conn *conn)
+{
+    if (conn->call_count > 0 || !conn->is_pipelining)
+        return false;
+    tell_pipelining(conn, false);
+    return true;
+}
 
 static shunt_status bind_method(struct client_conn *conn, const shunt_method *method)
 {
@@ -162,9 +189,8 @@ void client_conn_cancel(shunt_call *call, shunt_status why)
     bool has_left = !slot_holds_call_frame(slot) || slot->sendq.offset > 0;
 
     client_conn_vacate(slot, has_left, why);
-    if (has_left &&
-        !call->scheduler->in_round) /* its worker may not be progressed again for long */
-        outbox_flush(outbox_of(slot->conn));
+    if (!call->scheduler->in_round && (end_pipelining(slot->conn) || has_left))
+        outbox_flush(outbox_of(slot->conn)); /* its worker may not be progressed again for long */
 }
 
 /* ---- Ending ---- */
@@ -190,7 +216,7 @@ static void dismantle(struct client_conn *conn, struct list *calls)
         outbox_drop(outbox_of(conn), &slot->sendq);
         free(slot);
     }
-    task_cancel(&conn->close_if_idle);
+    task_cancel(&conn->on_idle);
     method_numbers_release(&conn->methods);
     free(conn->slots);
     free(conn);
@@ -202,13 +228,15 @@ void client_conn_close(struct client_conn *conn)
     dismantle(conn, &conn->queue->lingering);
 }
 
-static void close_if_idle(struct task *task)
+static void on_idle(struct task *task)
 {
-    struct client_conn *conn = container_of(task, struct client_conn, close_if_idle);
+    struct client_conn *conn = container_of(task, struct client_conn, on_idle);
     const struct bulk_conn *bulk_conn = conn->base.bulk_conn;
 
-    if (conn->call_count == 0 && (!bulk_conn || list_empty(&bulk_conn->rxs)))
+    if (conn->is_leaving && conn->call_count == 0 && (!bulk_conn || list_empty(&bulk_conn->rxs)))
         client_conn_close(conn);
+    else if (end_pipelining(conn))
+        outbox_flush(outbox_of(conn));
 }
 
 static void begin_leaving(struct client_conn *conn)
@@ -219,7 +247,7 @@ static void begin_leaving(struct client_conn *conn)
     liveness_stop(conn);
     list_remove(&conn->link);
     list_append(&queue->leaving, &conn->link);
-    scheduler_defer(queue->scheduler, &conn->close_if_idle);
+    scheduler_defer(queue->scheduler, &conn->on_idle);
     call_queue_choose_connections(queue);
 }
 
@@ -234,7 +262,7 @@ static void on_bulk_received(struct connection *connection)
     struct client_conn *conn = container_of(connection, struct client_conn, base);
 
     if (conn->is_leaving)
-        scheduler_defer(conn->queue->scheduler, &conn->close_if_idle);
+        scheduler_defer(conn->queue->scheduler, &conn->on_idle);
 }
 
 static void tell(struct connection *connection, const char *text)
@@ -248,7 +276,7 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
 {
     struct client_conn *conn = container_of(connection, struct client_conn, base);
     struct call_queue *queue = conn->queue;
-    bool was_ready = !conn->is_leaving;
+    bool was_ready = !conn->is_leaving, is_dismissed = conn->is_dismissed;
     char peer[PEER_TEXT_MAX];
     struct list calls;
 
@@ -265,9 +293,15 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
             call_queue_add(queue, call);
             continue;
         }
-        call_set_error(call,
-                       "the connection to %s was lost during the call, which may have run: %s",
-                       peer, why);
+        if (is_dismissed)
+            call_set_error(call,
+                           "the server at %s had drained before the call reached it, "
+                           "so the call did not run; make it again",
+                           peer);
+        else
+            call_set_error(call,
+                           "the connection to %s was lost during the call, which may have run: %s",
+                           peer, why);
         call_queue_set_aside(queue, call, SHUNT_UNAVAILABLE);
     }
     call_queue_hold(queue);
@@ -291,6 +325,12 @@ static void on_goaway(struct client_conn *conn)
     recall_unsent(conn);
     memcpy(peer, conn->base.params.peer, sizeof peer);
     queue->connection_lost(queue, peer, "the server is shutting down");
+}
+
+static void on_final_goaway(struct client_conn *conn)
+{
+    conn->is_dismissed = true;
+    connection_drop(&conn->base, "the server is shutting down", false);
 }
 
 /* True if the call was queued again. It never reached a handler. */
@@ -353,6 +393,8 @@ static void receive(struct connection *connection, struct inbound *inbound)
 
     if (type == FRAME_REPLY)
         on_reply(conn, inbound);
+    else if (type == FRAME_GOAWAY && inbound->header.code == GOAWAY_FINAL)
+        on_final_goaway(conn);
     else if (type == FRAME_GOAWAY)
         on_goaway(conn);
     else if (!slot || (type != FRAME_MESSAGE && type != FRAME_CREDIT && type != FRAME_CLOSE_SEND))
@@ -397,7 +439,7 @@ struct client_conn *client_conn_open(struct call_queue *queue, shunt_lane *lane,
         return NULL;
     }
     conn->queue = queue;
-    conn->close_if_idle.run = close_if_idle;
+    conn->on_idle.run = on_idle;
     connection_init(&conn->base, queue->scheduler, lane, params, &side, &events);
     connection_enable_bulk(&conn->base, queue->bulk_worker, queue->max_bulk);
     queue->inline_max = conn->base.outbox.detacher.inline_max;

@@ -25,11 +25,14 @@ struct client_conn {
     uint32_t slot_count, slot_capacity;
     uint32_t call_count;
     bool is_leaving;
+    bool is_pipelining; /* as the server has been told */
+    bool has_flushed_pipelining;
+    bool is_dismissed;    /* by a final GOAWAY */
     bool is_retired;      /* it leaves by the wish of this end */
     bool clock_misjudged; /* the server thought that a deadline had passed which had not */
     struct method_numbers methods;
     struct call_queue *queue;
-    struct task close_if_idle;
+    struct task on_idle;
     struct connection base;
     struct liveness liveness;
 };
@@ -58,6 +61,21 @@ void client_conn_cancel(shunt_call *call, shunt_status why);
 /* The same for a slot's call, of which the server is told only if it `has_left`, even in part. */
 void client_conn_vacate(struct slot *slot, bool has_left, shunt_status why);
 
+/*
+ * A draining server takes a connection for idle if it sees no call on it. But all calls after the
+ * first may lie where it cannot see them, so it is told while there are such.
+ */
+void client_conn_begin_pipelining(struct client_conn *conn);
+
+/* After a start outside a round, which no round may follow for long: lets the server know of it. */
+static inline void client_conn_show_calls(struct client_conn *conn)
+{
+    if (likely(conn->has_flushed_pipelining))
+        return;
+    conn->has_flushed_pipelining = conn->is_pipelining;
+    outbox_flush(&conn->base.outbox);
+}
+
 /* Whether some of the slot's CALL frame, or all, is still in the outbox. */
 static inline bool slot_holds_call_frame(const struct slot *slot)
 {
@@ -72,11 +90,13 @@ static inline void client_conn_take_slot(struct client_conn *conn, shunt_call *c
     struct slot *slot = conn->free_slots;
 
     conn->free_slots = slot->next_free;
-    conn->call_count++;
     slot->busy = true;
     slot->call = call;
     call->slot = slot;
     call_set_state(call, CALL_SENT);
+    conn->call_count++;
+    if (!conn->is_pipelining && unlikely(conn->call_count > 1))
+        client_conn_begin_pipelining(conn);
 }
 
 /* Completes the header of a CALL. False if it needs a new slot or method number first. */

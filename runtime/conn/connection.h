@@ -87,6 +87,7 @@ struct connection {
     unsigned partial_count;
     struct partial partials[FRAME_TRACKS];
     struct stall_watch stall;
+    bool is_peer_pipelining; /* it may have started calls that this end cannot see yet */
 
     const struct connection_bulk_ops *bulk_ops;
     struct bulk_worker *bulk_worker;

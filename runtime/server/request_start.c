@@ -120,8 +120,6 @@ static ALWAYS_INLINE enum refusal admit(struct server_conn *conn, shunt_request 
         return conn->bindings[call->header.code].refusal;
     if (unlikely(call->refusal))
         return call->refusal;
-    if (unlikely(conns->is_refusing))
-        return REFUSAL_DRAINING;
     if (unlikely(conns->call_count > conns->max_calls))
         return REFUSAL_TOO_MANY_CALLS;
     if (unlikely(call->size > UNCHARGED_MAX || outbox_congested(&connection->outbox))) {

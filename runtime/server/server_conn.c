@@ -2,6 +2,7 @@
 
 #include "bulk/bulk_rx.h"
 #include "process/log.h"
+#include "server/drain.h"
 
 static void on_bind(struct server_conn *conn, const struct inbound *bind)
 {
@@ -206,5 +207,7 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     list_append(&conns->open, &conn->link);
     conns->references++;
     counter_add(&stats_lane_counter(&conns->stats, LANE_COUNTER_CONNECTIONS, lane->name)->total, 1);
+    if (conns->is_draining)
+        drain_send_goaway(conn);
     return true;
 }

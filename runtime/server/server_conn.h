@@ -19,7 +19,8 @@ struct server_conn {
     uint32_t binding_count;
     struct binding *bindings;
     size_t request_count;
-    bool is_held; /* it is being closed */
+    bool is_held;         /* it is being closed */
+    unsigned idle_checks; /* in a row, during a drain */
     struct peer_clock clock;
     const char *lane_name;
     bool has_peer_uid;

@@ -56,32 +56,6 @@ bool server_conn_set_prepare_stats(struct server_conn_set *conns)
     return conns->stats.methods != NULL;
 }
 
-void server_conn_set_send_goaway(struct server_conn_set *conns)
-{
-    list_for_each (link, &conns->open) {
-        struct outbox *outbox = &server_conn_at(link)->base.outbox;
-
-        outbox_push_last(outbox, &outbox->control, (struct frame_header){.type = FRAME_GOAWAY});
-    }
-}
-
-static bool is_idle(const struct server_conn *conn)
-{
-    const struct connection *connection = &conn->base;
-    shunt_lane *lane = connection->outbox.lane;
-
-    return conn->request_count == 0 && connection->partial_count == 0 &&
-           !outbox_congested(&connection->outbox) &&
-           (!lane->ops->drained || lane->ops->drained(lane));
-}
-
-void server_conn_set_close_idle(struct server_conn_set *conns)
-{
-    list_for_each (link, &conns->open)
-        if (is_idle(server_conn_at(link)))
-            connection_drop(&server_conn_at(link)->base, "the server has drained", false);
-}
-
 void server_conn_set_close_all(struct server_conn_set *conns)
 {
     conns->references++; /* an on_cancel callback may free the server */

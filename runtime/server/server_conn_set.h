@@ -16,7 +16,6 @@ struct server_conn_set {
     shunt_request *spares;
     size_t spare_count;
     size_t call_count, max_calls;
-    bool is_refusing; /* it is draining, and its clients have had time to hear of that */
     struct method_table *method_table;
     struct scheduler *scheduler;
     struct budget budget;
@@ -26,6 +25,7 @@ struct server_conn_set {
     uint64_t max_bulk;
     shunt_time stall_timeout;
     struct list open; /* those that are open */
+    bool is_draining;
     unsigned references;
     struct stats stats;
 
@@ -49,12 +49,6 @@ static inline struct method_stats *server_conn_set_stats_of(const struct server_
 {
     return &conns->stats.methods[entry - conns->method_table->entries];
 }
-
-/* Tells every client to take new calls elsewhere. */
-void server_conn_set_send_goaway(struct server_conn_set *conns);
-
-/* Closes the connections that have no call in flight and nothing left to send. */
-void server_conn_set_close_idle(struct server_conn_set *conns);
 
 /* Closes every connection, and cancels its requests. */
 void server_conn_set_close_all(struct server_conn_set *conns);

@@ -22,7 +22,7 @@ enum frame_type {
     FRAME_CANCEL = 5,     /* code: status */
     FRAME_CREDIT = 6,     /* arg: bytes of a stream that were consumed */
     FRAME_BIND = 7,       /* code: method number; arg: its streaming flags; body: its name */
-    FRAME_GOAWAY = 8,     /* the server is draining */
+    FRAME_GOAWAY = 8,     /* the server is draining; code: GOAWAY_* */
     FRAME_BEGIN = 9,      /* code: track; arg: size of a large frame; body: its first part */
     FRAME_MORE = 10,      /* code: track; body: the next part */
 
@@ -47,6 +47,11 @@ enum frame_type {
     FRAME_TLS = 41, /* body: ciphertext */
 
     FRAME_FIRST_IGNORABLE = 128, /* a receiver skips types from here on that it does not know */
+    FRAME_PIPELINING = 160, /* code: 1 from a client's second call in flight, 0 after the last */
+};
+
+enum {
+    GOAWAY_FINAL = 1 /* the connection closes, and no call without a REPLY has run */
 };
 
 /* What precedes the message in a CALL, MESSAGE or REPLY, in this order. */

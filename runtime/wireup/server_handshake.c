@@ -370,3 +370,13 @@ void handshake_set_stop(struct handshake_set *handshakes)
     list_for_each (link, &handshakes->pending)
         fail(container_of(link, struct server_handshake, link), "the server is stopping", false);
 }
+
+void handshake_set_stop_unproved(struct handshake_set *handshakes)
+{
+    list_for_each (link, &handshakes->pending) {
+        struct server_handshake *handshake = container_of(link, struct server_handshake, link);
+
+        if (!handshake->has_proved)
+            fail(handshake, "the server is stopping", false);
+    }
+}

@@ -34,4 +34,7 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
 /* Fails every unfinished handshake. */
 void handshake_set_stop(struct handshake_set *handshakes);
 
+/* The same, but spares those whose client may have selected its lane and sent calls already. */
+void handshake_set_stop_unproved(struct handshake_set *handshakes);
+
 #endif

@@ -4,7 +4,7 @@
 
 #include "bulk/bulk_conn.h"
 #include "client/client_conn.h"
-#include "server/server_conn.h"
+#include "server/drain.h"
 #include "simulation/buffers.h"
 #include "simulation/heap.h"
 #include "simulation/lanes.h"
@@ -88,7 +88,7 @@ static void restart_server(unsigned index)
         TRACE("server %u drains", index);
         server->draining = server->serving;
         server->serving = open_server(index);
-        server_conn_set_send_goaway(server->draining);
+        drain_begin(server->draining);
     }
 }
 
@@ -100,8 +100,8 @@ static bool go_on_draining(struct server *server)
         return false;
 
     uintptr_t outer = scheduler_enter(conns->scheduler);
-    conns->is_refusing = true;
-    server_conn_set_close_idle(conns);
+    for (unsigned i = 0; i <= DRAIN_IDLE_CHECKS; i++)
+        drain_check(conns);
     scheduler_leave(conns->scheduler, outer);
     if (!server->draining || !list_empty(&server->draining->open))
         return false;
