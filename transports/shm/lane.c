@@ -4,6 +4,7 @@
 
 enum {
     BYTES_PER_POLL = 16 * 1024,
+    FRAMES_PER_BATCH = 8,
     LINES_AHEAD = 4,        /* claimed for writing, so that a burst does not wait for each line */
     FETCH_AHEAD_MAX = 2048, /* of a frame; past that the processor's own guesses do as well */
     CLAIM_AHEAD_MAX = 256,  /* for an answer; more would hold up the reading */
@@ -69,13 +70,36 @@ static void *shm_reserve(shunt_lane *base, size_t size, size_t *room)
     return grant(lane, room);
 }
 
+static inline void end_batch(struct shm_lane *lane)
+{
+    if (unlikely(lane->batch_room)) {
+        lane->batch_room = 0;
+        ring_publish(lane->batch_head);
+    }
+}
+
+/*
+ * A reader that keeps up polls each line while it is being written, which costs the writer a
+ * transfer between cores for every frame. So the answers to a burst are published in batches.
+ */
 static void shm_commit(shunt_lane *base, size_t size)
 {
     struct shm_lane *lane = lane_of(base);
+    struct ring_record record = ring_add(&lane->out, size);
 
-    ring_commit(&lane->out, size);
     __builtin_prefetch(lane->out.at + LINES_AHEAD * (size_t)RING_LINE, 1);
+    __builtin_prefetch(lane->out.at + (LINES_AHEAD + 1) * (size_t)RING_LINE, 1);
     lane->has_unflushed = true;
+    if (!lane->is_in_burst) {
+        ring_publish(record);
+    } else if (lane->batch_room == 0) {
+        lane->batch_head = record;
+        lane->batch_room = FRAMES_PER_BATCH - 1;
+    } else {
+        ring_publish(record);
+        if (--lane->batch_room == 0)
+            ring_publish(lane->batch_head);
+    }
 }
 
 /* Whoever sends is likely to get an answer, so it polls. */
@@ -86,6 +110,7 @@ static void shm_flush(shunt_lane *base)
     if (unlikely(!lane->has_unflushed || !lane->is_open))
         return;
     lane->has_unflushed = false;
+    end_batch(lane);
     if (unlikely(!lane->is_polled))
         start_polling(lane);
     wake_peer(lane, WAKE_FOR_FRAMES);
@@ -130,10 +155,13 @@ __attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
         prefetch_for(lane, lane->in.at + RING_PREFIX, size);
     while ((result = ring_read(&lane->in, &frame, &size)) == RING_FRAME) {
         lane->lane.events->frame(&lane->lane, frame, size);
+        lane->is_in_burst = true;
         count++;
         if (unlikely((uintptr_t)lane->in.at >= stop_at))
             break;
     }
+    lane->is_in_burst = false;
+    end_batch(lane);
     lane->has_heard |= count > 0;
     release_frames(lane);
     if (unlikely(result == RING_CORRUPT))

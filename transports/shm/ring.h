@@ -32,6 +32,11 @@ struct ring {
     _Atomic uint64_t *consumed; /* shared: the reader's position */
 };
 
+struct ring_record {
+    _Atomic uint32_t *word;
+    uint32_t value;
+};
+
 static inline void ring_init(struct ring *ring, uint8_t *start, size_t size,
                              _Atomic uint64_t *consumed, bool is_writer)
 {
@@ -96,7 +101,7 @@ static inline void full_fence(void)
  * Old bytes where the next record will go can look like one by chance. They are cleared before the
  * release lets the reader come that far. The first line always holds a true stamp, or none.
  */
-static inline void ring_commit(struct ring *ring, size_t size)
+static inline struct ring_record ring_add(struct ring *ring, size_t size)
 {
     uint8_t *record = ring->at, *next = record + ring_record_size(size);
     uint32_t stamp = ring->stamp;
@@ -104,8 +109,19 @@ static inline void ring_commit(struct ring *ring, size_t size)
     if (unlikely((atomic_load_explicit(ring_word(next), memory_order_relaxed) ^ stamp) <=
                  RING_PADDING))
         atomic_store_explicit(ring_word(next), 0, memory_order_relaxed);
-    atomic_store_explicit(ring_word(record), stamp | (uint32_t)size, memory_order_release);
     ring->at = next;
+    return (struct ring_record){ring_word(record), stamp | (uint32_t)size};
+}
+
+/* The reader gets no further than a record that has been added and not yet published. */
+static inline void ring_publish(struct ring_record record)
+{
+    atomic_store_explicit(record.word, record.value, memory_order_release);
+}
+
+static inline void ring_commit(struct ring *ring, size_t size)
+{
+    ring_publish(ring_add(ring, size));
 }
 
 static inline size_t ring_room(const struct ring *ring)
