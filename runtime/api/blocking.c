@@ -73,8 +73,10 @@ shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const
     *reply = NULL;
     if (unlikely(scheduler_runs_here(scheduler)))
         return refuse_to_block(call, worker_explain_no_entry(worker));
+    if (unlikely(!call_begin(call, method, request, NULL, NULL)))
+        return call_refuse_start(call, method);
 
-    shunt_status status = call_begin(call, method, request, NULL, NULL, NULL);
+    shunt_status status = call_prepare(call, NULL);
     if (unlikely(status != SHUNT_OK))
         return status;
     if (unlikely(

@@ -49,6 +49,7 @@ struct shunt_call {
     struct call_queue *queue;
     struct scheduler *scheduler;
     struct slot *slot;
+    struct stream *stream;
     const shunt_method *method;
     shunt_fn on_done;
     void *arg;
@@ -70,6 +71,8 @@ struct shunt_call {
     struct request_copy copy;
     struct shunt_metadata metadata;
     struct timer timer;
+    unsigned intercepted; /* `before`s that returned OK */
+    void *contexts[INTERCEPTORS_MAX];
     struct shunt_arena arena;
     _Alignas(16) uint8_t first_block[384];
 
@@ -90,10 +93,7 @@ struct shunt_call {
     uint64_t scoped_ticket;
     void (*watcher)(shunt_call *call, void *arg); /* told of the end, ahead of the callback */
     void *watcher_arg;
-    unsigned intercepted; /* `before`s that returned OK */
-    void *contexts[INTERCEPTORS_MAX];
 
-    struct stream *stream;
     struct stream *last_stream; /* during a start, whose request may point into it */
     bool has_message;           /* one has come, so the headers are final */
     shunt_fn on_message;
@@ -114,7 +114,7 @@ static inline enum call_state call_state(const shunt_call *call)
 static ALWAYS_INLINE void call_set_state(shunt_call *call, enum call_state next)
 {
     static const unsigned comes_from[] = {
-        [CALL_IDLE] = 1 << CALL_ENDING,
+        [CALL_IDLE] = ~0U,
         [CALL_POSTED] = 1 << CALL_IDLE,
         [CALL_QUEUED] =
             1 << CALL_IDLE | 1 << CALL_POSTED | 1 << CALL_SENT | 1 << CALL_FETCHING_BULK,
@@ -171,24 +171,6 @@ void call_set_handlers_error(shunt_call *call, const void *text, size_t size);
 
 /* The same for an interceptor's text. */
 void call_set_programs_error(shunt_call *call, const char *text);
-
-/* Readies a call to be queued again. False unless its request never left, or is idempotent. */
-bool call_prepare_retry(shunt_call *call);
-
-/* Lets go of the reply's bulk, large frame and metadata. */
-void call_drop_reply(shunt_call *call);
-
-/* Ends a call that is in no slot or list. Its callback may free or restart it. */
-void call_end(shunt_call *call, shunt_status status);
-
-/* The same, but a stream's callback first gets the messages that have come. */
-void call_conclude(shunt_call *call, shunt_status status);
-
-/* Ends a launched call wherever it is, and tells the server. Its error text is set. */
-void call_abort(shunt_call *call, shunt_status status);
-
-/* Ends a call that has left its slot with what its REPLY says, once the bulk of that is here. */
-void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection);
 
 /* Makes the stream of a call that is starting. False when out of memory. */
 bool call_make_stream(shunt_call *call, shunt_fn on_message);

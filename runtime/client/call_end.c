@@ -1,4 +1,5 @@
-/* The ways in which a call ends. */
+#include "client/call_end.h"
+
 #include <shunt/channel.h>
 
 #include "base/error.h"
@@ -18,18 +19,9 @@ static void run_after(shunt_call *call)
     }
 }
 
-/* After this the call belongs to the program again, and any thread may free it. */
-static inline void publish(void *owner)
+static void publish(void *call)
 {
-    shunt_call *call = owner;
-    uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
-
-    if (call->waiter) {
-        waiter_notify(call->scheduler, call->waiter);
-        call->waiter = NULL;
-    }
-    atomic_store_explicit(&call->ticket, (ticket | 1) + 1, memory_order_relaxed);
-    call_set_state(call, CALL_IDLE);
+    call_publish(call);
 }
 
 static void drop_rx(shunt_call *call)
@@ -60,10 +52,11 @@ bool call_prepare_retry(shunt_call *call)
     return call->request != NULL;
 }
 
-NOINLINE static void clean_up_and_publish(shunt_call *call, bool discard)
+void call_clean_up_and_publish(shunt_call *call, bool discard)
 {
     unsigned cleanup = call->cleanup;
 
+    call_set_state(call, CALL_ENDING);
     call->cleanup = cleanup & (CLEANUP_REPLY | CLEANUP_STREAM) ? CLEANUP_REPLY : 0;
     if (cleanup & CLEANUP_REQUEST) {
         frame_buf_free(call->request);
@@ -89,27 +82,9 @@ NOINLINE static void clean_up_and_publish(shunt_call *call, bool discard)
         publish(call);
 }
 
-static ALWAYS_INLINE void end(shunt_call *call, shunt_status status, bool discard)
-{
-    const shunt_method *method = call->method;
-    const void *reply = call->reply = status == SHUNT_OK ? call->reply : NULL;
-    shunt_fn on_done = call->on_done;
-    void *arg = call->arg;
-
-    call_set_state(call, CALL_ENDING);
-    timer_stop(&call->timer);
-    call->status = status;
-    if (unlikely(call->cleanup & ~(unsigned)CLEANUP_REPLY))
-        clean_up_and_publish(call, discard);
-    else
-        publish(call);
-    if (on_done)
-        method->run_done(on_done, call, status, reply, arg);
-}
-
 void call_end(shunt_call *call, shunt_status status)
 {
-    end(call, status, false);
+    call_finish(call, status, false);
 }
 
 void call_conclude(shunt_call *call, shunt_status status)
@@ -134,7 +109,7 @@ void call_abort(shunt_call *call, shunt_status status)
     if (call->slot)
         client_conn_cancel(call, status);
     list_remove(&call->link);
-    end(call, status, true);
+    call_finish(call, status, true);
 }
 
 struct abort_args {
@@ -202,10 +177,10 @@ COLD static shunt_status reject_reply(shunt_call *call, shunt_status status, con
     return status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : status;
 }
 
-COLD static shunt_status reject_from(const struct connection *connection, shunt_call *call,
-                                     shunt_status status, const char *why)
+COLD shunt_status call_reject_reply(shunt_call *call, const struct connection *from,
+                                    shunt_status status, const char *why)
 {
-    call_note_peer(call, connection);
+    call_note_peer(call, from);
     return reject_reply(call, status, why);
 }
 
@@ -215,14 +190,6 @@ static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_
 
     return (!has_headers || metadata_assign(&call->headers, &opened->headers)) &&
            (!(flags & FRAME_HAS_TRAILERS) || metadata_assign(&call->trailers, &opened->trailers));
-}
-
-static ALWAYS_INLINE void conclude_with_reply(shunt_call *call, shunt_status status)
-{
-    if (unlikely(call->stream))
-        call_conclude(call, status);
-    else
-        end(call, status, false);
 }
 
 static shunt_status decode_with_bulk(shunt_call *call)
@@ -248,7 +215,7 @@ static void on_prefetched(struct bulk_rx *rx)
         call_queue_add(call->queue, call);
         return;
     }
-    conclude_with_reply(call, decode_with_bulk(call));
+    call_conclude(call, decode_with_bulk(call));
 }
 
 /* WOULD_BLOCK while the bulk is being prefetched. */
@@ -278,20 +245,7 @@ static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
     return SHUNT_WOULD_BLOCK;
 }
 
-static ALWAYS_INLINE shunt_status decode_reply(shunt_call *call,
-                                               const struct connection *connection,
-                                               uint8_t *message, size_t size)
-{
-    shunt_status status =
-        codec_decode_within(call->method->reply, message, size,
-                            envelope_decode_budget(size, connection->params.max_message), NULL,
-                            &call->arena, &call->reply);
-
-    return likely(status == SHUNT_OK) ? SHUNT_OK
-                                      : reject_from(connection, call, status, shunt_last_error());
-}
-
-/* For a body that is more than a message within the limits. WOULD_BLOCK as from take_bulk(). */
+/* WOULD_BLOCK as from take_bulk(). */
 static shunt_status open_reply(shunt_call *call, struct inbound *reply, uint8_t *body,
                                struct connection *connection)
 {
@@ -302,12 +256,12 @@ static shunt_status open_reply(shunt_call *call, struct inbound *reply, uint8_t 
     call->cleanup |= flags || call->large_reply ? CLEANUP_REPLY : 0;
     call->reply = NULL;
     if (reply->refusal || !body)
-        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED,
-                           reply->refusal == REFUSAL_TOO_LARGE ? too_large : "out of memory");
+        return call_reject_reply(call, connection, SHUNT_RESOURCE_EXHAUSTED,
+                                 reply->refusal == REFUSAL_TOO_LARGE ? too_large : "out of memory");
     if (!envelope_open(flags, body, reply->size, &opened))
-        return reject_from(connection, call, SHUNT_INTERNAL, "its metadata is malformed");
+        return call_reject_reply(call, connection, SHUNT_INTERNAL, "its metadata is malformed");
     if (flags && !take_metadata(call, flags, &opened))
-        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+        return call_reject_reply(call, connection, SHUNT_RESOURCE_EXHAUSTED, "out of memory");
     if (reply->header.code != SHUNT_OK)
         return take_failure(call, connection, reply->header, &opened);
     if (call->method->flags & SHUNT_METHOD_SERVER_STREAMS) {
@@ -315,34 +269,19 @@ static shunt_status open_reply(shunt_call *call, struct inbound *reply, uint8_t 
         return SHUNT_OK;
     }
     if (opened.message_size > connection->params.max_message)
-        return reject_from(connection, call, SHUNT_RESOURCE_EXHAUSTED, too_large);
+        return call_reject_reply(call, connection, SHUNT_RESOURCE_EXHAUSTED, too_large);
     if (bulk_rx_is_needed(connection, flags, &opened, call->method->reply, call->wants_sizes))
         return take_bulk(call, reply, &opened, connection);
-    return decode_reply(call, connection, opened.message, opened.message_size);
+    return call_decode_reply(call, connection, opened.message, opened.message_size);
 }
 
-NOINLINE static void open_reply_and_conclude(shunt_call *call, struct inbound *reply, uint8_t *body,
-                                             struct connection *connection)
+void call_open_reply(shunt_call *call, struct inbound *reply, uint8_t *body,
+                     struct connection *connection)
 {
     shunt_status status = open_reply(call, reply, body, connection);
 
     if (status == SHUNT_WOULD_BLOCK)
         return;
     bulk_rx_decline(connection, reply->header);
-    conclude_with_reply(call, status);
-}
-
-void call_take_reply(shunt_call *call, struct inbound *reply, struct connection *connection)
-{
-    size_t size = reply->size;
-
-    arena_reset(&call->arena);
-
-    uint8_t *body = inbound_keep(reply, &call->arena, &call->large_reply);
-    if (unlikely(reply->header.flags || reply->header.code || reply->refusal || !body ||
-                 size > connection->lowest_limit || call->large_reply || call->wants_sizes ||
-                 call->stream))
-        open_reply_and_conclude(call, reply, body, connection);
-    else
-        end(call, decode_reply(call, connection, body, size), false);
+    call_conclude(call, status);
 }

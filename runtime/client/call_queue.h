@@ -7,7 +7,7 @@
 #define CLIENT_CALL_QUEUE_H
 
 #include "bulk/bulk_worker.h"
-#include "client/call.h"
+#include "client/call_end.h"
 
 struct client_conn;
 

@@ -96,7 +96,7 @@ static inline bool is_cancelled(const shunt_call *call)
 }
 
 /* The request has been encoded, and the call will end by way of the worker. */
-static inline void mark_running(shunt_call *call)
+static ALWAYS_INLINE void mark_running(shunt_call *call)
 {
     uint64_t ticket = atomic_load_explicit(&call->ticket, memory_order_relaxed);
 
@@ -111,7 +111,7 @@ static inline bool has_callbacks(const shunt_call *call)
            (call->stream && (call->on_message || call->on_writable || call->on_released));
 }
 
-static inline void mark_launched(shunt_call *call)
+static ALWAYS_INLINE void mark_launched(shunt_call *call)
 {
     call->launched_in_round = call->scheduler->rounds;
     if (call->deadline != SHUNT_FOREVER)
@@ -187,7 +187,7 @@ static shunt_status pack_request(shunt_call *call, const void *request)
     return copy_unless_borrowed(call);
 }
 
-NOINLINE static shunt_status pack_and_queue(shunt_call *call, const void *request)
+static shunt_status pack_and_queue(shunt_call *call, const void *request)
 {
     shunt_status status = pack_request(call, request);
 
@@ -210,47 +210,40 @@ NOINLINE static shunt_status pack_and_queue(shunt_call *call, const void *reques
 
 /* ---- A call that goes at once ---- */
 
-COLD static size_t keep_in_larger_copy(shunt_call *call, struct outbox *outbox,
-                                       struct envelope envelope)
+static ALWAYS_INLINE bool can_send_now(const shunt_call *call)
 {
-    size_t size = envelope_size(&envelope);
-    uint8_t *bytes =
-        size > call->copy.capacity && size <= outbox->lane->max_frame ? malloc(2 * size) : NULL;
+    const struct call_queue *queue = call->queue;
 
-    if (!bytes)
-        return 0;
-    free(call->copy.bytes);
-    call->copy = (struct request_copy){bytes, .capacity = 2 * size};
-    return envelope_write(&envelope, bytes, size, outbox->max_message, &outbox->detacher);
+    return !list_empty(&queue->ready) && list_empty(&queue->waiting) && !is_cancelled(call) &&
+           !scheduler_stale(call->scheduler);
+}
+
+static inline struct client_conn *next_conn(const shunt_call *call)
+{
+    return container_of(call->queue->ready.next, struct client_conn, link);
 }
 
 /* A peer can rewrite the lane, so a request that may go again is encoded in the call first. */
 static ALWAYS_INLINE bool send_and_keep(shunt_call *call, struct outbox *outbox,
                                         const struct envelope *envelope)
 {
-    size_t size = likely(call->copy.bytes)
-                      ? envelope_write(envelope, call->copy.bytes, call->copy.capacity,
-                                       outbox->max_message, &outbox->detacher)
-                      : 0;
+    struct request_copy *copy = &call->copy;
 
-    if (unlikely(size == 0) && (size = keep_in_larger_copy(call, outbox, *envelope)) == 0)
+    if (unlikely(!copy->bytes))
         return false;
-    call->copy.size = size;
+    copy->size = envelope_write(envelope, copy->bytes, copy->capacity, outbox->max_message,
+                                &outbox->detacher);
     call->attempts = 1;
-    return outbox_try_bytes(outbox, call->copy.bytes, size);
+    return likely(copy->size > 0) && outbox_try_bytes(outbox, copy->bytes, copy->size);
 }
 
-static ALWAYS_INLINE bool send_in_place(shunt_call *call, const void *request)
+/* Asks the lane for `size` bytes, and uses all the room that it gets. */
+static ALWAYS_INLINE bool send_in_place(shunt_call *call, const void *request, size_t size)
 {
-    struct call_queue *queue = call->queue;
-
-    if (unlikely(list_empty(&queue->ready) || !list_empty(&queue->waiting) || is_cancelled(call) ||
-                 scheduler_stale(call->scheduler)))
-        return false;
-
-    struct client_conn *conn = container_of(queue->ready.next, struct client_conn, link);
+    struct client_conn *conn = next_conn(call);
     struct envelope envelope = envelope_for(call, request);
     bool may_go_again = call_is_idempotent(call);
+
     if (unlikely(!client_conn_address(conn, call->method, &envelope.header)))
         return false;
     call->deadline = SHUNT_FOREVER;
@@ -262,12 +255,12 @@ static ALWAYS_INLINE bool send_in_place(shunt_call *call, const void *request)
             envelope.header.flags &= (uint8_t)~FRAME_HAS_SENT_AT;
     }
     if (unlikely(!(may_go_again ? send_and_keep(call, &conn->base.outbox, &envelope)
-                                : outbox_try(&conn->base.outbox, &envelope))))
+                                : outbox_try(&conn->base.outbox, &envelope, size))))
         return false;
     client_conn_take_slot(conn, call);
-    if (unlikely(conn->link.next != &queue->ready)) {
+    if (unlikely(conn->link.next != &call->queue->ready)) {
         list_remove(&conn->link);
-        list_append(&queue->ready, &conn->link);
+        list_append(&call->queue->ready, &conn->link);
     }
     mark_running(call);
     mark_launched(call);
@@ -276,9 +269,41 @@ static ALWAYS_INLINE bool send_in_place(shunt_call *call, const void *request)
     return true;
 }
 
+static bool reserve_copy(struct request_copy *copy, size_t size)
+{
+    uint8_t *bytes = size > copy->capacity ? malloc(2 * size) : NULL;
+
+    if (bytes) {
+        free(copy->bytes);
+        *copy = (struct request_copy){bytes, .capacity = 2 * size};
+    }
+    return size <= copy->capacity;
+}
+
+/* The size of the call's frame, if it is worth a try in place; else 0. */
+static size_t measure_frame(shunt_call *call, const void *request)
+{
+    const struct outbox *outbox = &next_conn(call)->base.outbox;
+    struct envelope envelope = envelope_for(call, request);
+
+    envelope.header.flags |= has_deadline(call) ? FRAME_HAS_DEADLINE | FRAME_HAS_SENT_AT : 0;
+
+    size_t size = outbox_measure(outbox, &envelope);
+    return !call_is_idempotent(call) || reserve_copy(&call->copy, size) ? size : 0;
+}
+
+NOINLINE static shunt_status measure_and_submit(shunt_call *call, const void *request)
+{
+    size_t size = can_send_now(call) ? measure_frame(call, request) : 0;
+
+    return size && send_in_place(call, request, size) ? SHUNT_OK : pack_and_queue(call, request);
+}
+
 shunt_status call_submit(shunt_call *call, const void *request)
 {
-    return likely(send_in_place(call, request)) ? SHUNT_OK : pack_and_queue(call, request);
+    if (likely(can_send_now(call) && send_in_place(call, request, OUTBOX_FIRST_TRY)))
+        return SHUNT_OK;
+    return measure_and_submit(call, request);
 }
 
 /* A start never waits for another thread, whose callback may be waiting for this one. */
@@ -299,16 +324,28 @@ NOINLINE static shunt_status submit_from_outside(shunt_call *call, const void *r
     return pack_and_queue(call, request);
 }
 
+static ALWAYS_INLINE shunt_status submit_from_anywhere(shunt_call *call, const void *request)
+{
+    return likely(scheduler_runs_here(call->scheduler)) ? call_submit(call, request)
+                                                        : submit_from_outside(call, request);
+}
+
+NOINLINE static shunt_status prepare_and_submit(shunt_call *call, const void *request,
+                                                shunt_fn on_message)
+{
+    shunt_status status = call_prepare(call, on_message);
+
+    return likely(status == SHUNT_OK) ? submit_from_anywhere(call, request) : status;
+}
+
 shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, const void *request,
                               shunt_fn on_message, shunt_fn on_done, void *arg)
 {
-    shunt_status status = call_begin(call, method, request, on_message, on_done, arg);
-
-    if (unlikely(status != SHUNT_OK))
-        return status;
+    if (unlikely(!call_begin(call, method, request, on_done, arg)))
+        return call_refuse_start(call, method);
     if (unlikely(!call->has_had_callback) && on_done)
         call->has_had_callback = true;
-    if (scheduler_runs_here(call->scheduler))
-        return call_submit(call, request);
-    return submit_from_outside(call, request);
+    if (call->queue->interceptors.count || unlikely(call_has_stream_to_change(call)))
+        return prepare_and_submit(call, request, on_message);
+    return submit_from_anywhere(call, request);
 }

@@ -12,9 +12,23 @@
 shunt_status call_refuse_start(shunt_call *call, const shunt_method *method);
 shunt_status call_begin_stream(shunt_call *call, shunt_fn on_message);
 
-/* Ends a call that cannot start. The last error becomes its own; `is_programs` leaves that as is.
- */
+/* Ends a call that cannot start. The last error becomes its own, as it is if `is_programs`. */
 shunt_status call_fail_start(shunt_call *call, shunt_status status, bool is_programs);
+
+/* Whether the call can start. If not, call_refuse_start() says why. */
+static ALWAYS_INLINE bool call_begin(shunt_call *call, const shunt_method *method,
+                                     const void *request, shunt_fn on_done, void *arg)
+{
+    if (unlikely(call_is_running(call) || call->is_being_freed ||
+                 scheduler_inherited(call->scheduler) ||
+                 (!request && !(method->flags & SHUNT_METHOD_CLIENT_STREAMS))))
+        return false;
+    call->method = method;
+    call->on_done = on_done;
+    call->arg = arg;
+    call->wants_sizes = call->will_want_sizes;
+    return true;
+}
 
 static ALWAYS_INLINE shunt_status call_run_before(shunt_call *call)
 {
@@ -38,31 +52,22 @@ static ALWAYS_INLINE shunt_status call_run_before(shunt_call *call)
     return likely(status == SHUNT_OK) ? SHUNT_OK : call_fail_start(call, status, true);
 }
 
-/*
- * The part of a start that needs no lock: checks, interceptors and the stream. After OK the call
- * must be sent, posted or failed. A failure's text is both the call's and the thread's.
- */
-static ALWAYS_INLINE shunt_status call_begin(shunt_call *call, const shunt_method *method,
-                                             const void *request, shunt_fn on_message,
-                                             shunt_fn on_done, void *arg)
+static inline bool call_has_stream_to_change(const shunt_call *call)
 {
-    if (unlikely(call_is_running(call) || call->is_being_freed ||
-                 scheduler_inherited(call->scheduler) ||
-                 (!request && !(method->flags & SHUNT_METHOD_CLIENT_STREAMS))))
-        return call_refuse_start(call, method);
-    call->method = method;
-    call->on_done = on_done;
-    call->arg = arg;
-    call->wants_sizes = call->will_want_sizes;
-    if (call->queue->interceptors.count) {
-        shunt_status status = call_run_before(call);
+    return (call->method->flags & SHUNT_METHOD_STREAMS) || call->stream;
+}
 
-        if (unlikely(status != SHUNT_OK))
-            return status;
-    }
-    if (unlikely((method->flags & SHUNT_METHOD_STREAMS) || call->stream))
-        return call_begin_stream(call, on_message);
-    return SHUNT_OK;
+/*
+ * Runs the interceptors and makes the stream, which needs no lock. After OK the call must be
+ * submitted or failed. A failure's text is both the call's and the thread's.
+ */
+static ALWAYS_INLINE shunt_status call_prepare(shunt_call *call, shunt_fn on_message)
+{
+    shunt_status status = call->queue->interceptors.count ? call_run_before(call) : SHUNT_OK;
+
+    return likely(status == SHUNT_OK) && unlikely(call_has_stream_to_change(call))
+               ? call_begin_stream(call, on_message)
+               : status;
 }
 
 /* For the owner of the worker: encodes the call into a lane, or else queues it. */

@@ -150,7 +150,7 @@ shunt_status call_send(shunt_call *call, const shunt_method *method, const void 
         return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
     if (!scheduler_runs_here(call->scheduler))
         return send_from_outside(call, request, will_wait);
-    if (likely(stream_send_in_place(call->stream, envelope_for(method, request))))
+    if (likely(stream_send_in_place(call->stream, envelope_for(method, request), OUTBOX_FIRST_TRY)))
         return SHUNT_OK;
     return queue_message(call, request, will_wait);
 }

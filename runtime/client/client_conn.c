@@ -418,7 +418,8 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
     if (likely(type == FRAME_REPLY))
         on_reply(conn, &inbound);
     else if (type == FRAME_MESSAGE)
-        receive(&conn->base, &inbound);
+        receive(&conn->base,
+                &(struct inbound){inbound.header, .body = inbound.body, .size = inbound.size});
     else
         connection_on_frame(lane, data, size);
 }

@@ -24,13 +24,11 @@ void outbox_close(struct outbox *outbox)
     outbox->lane = NULL;
 }
 
-size_t outbox_try_measured(struct outbox *outbox, struct envelope envelope)
+size_t outbox_measure(const struct outbox *outbox, const struct envelope *envelope)
 {
-    size_t size = outbox_congested(outbox) ? 0 : envelope_size(&envelope);
+    size_t size = outbox_congested(outbox) ? 0 : envelope_size(envelope);
 
-    if (size == 0 || size > outbox->lane->max_frame)
-        return 0;
-    return outbox_try_within(outbox, &envelope, size);
+    return size <= outbox->lane->max_frame ? size : 0;
 }
 
 static void give_turn(struct outbox *outbox, struct send_queue *sendq)

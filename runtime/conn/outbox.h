@@ -70,9 +70,13 @@ static ALWAYS_INLINE void outbox_commit(struct outbox *outbox, size_t size)
     scheduler_defer(outbox->scheduler, &outbox->flush);
 }
 
-/* Encodes a frame into the room that the lane has for `size`. Returns its size, or 0. */
-static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
-                                              const struct envelope *envelope, size_t size)
+/*
+ * Encodes a frame into the room that the lane has when asked for `size`, and returns its size. 0 if
+ * it needs more, must go by outbox_push(), or cannot go at all, which envelope_pack() then reports.
+ * Measuring costs more than encoding, so callers try OUTBOX_FIRST_TRY before they measure.
+ */
+static ALWAYS_INLINE size_t outbox_try(struct outbox *outbox, const struct envelope *envelope,
+                                       size_t size)
 {
     shunt_lane *lane = outbox->lane;
     size_t room;
@@ -90,20 +94,6 @@ static ALWAYS_INLINE size_t outbox_try_within(struct outbox *outbox,
     return size;
 }
 
-size_t outbox_try_measured(struct outbox *outbox, struct envelope envelope);
-
-/*
- * Encodes a frame in place and returns its size. 0 if it must go by outbox_push() instead, or
- * cannot go at all, which envelope_pack() then reports. Measuring costs more than encoding, so the
- * frame is measured only if it does not fit the room that the lane happens to have.
- */
-static ALWAYS_INLINE size_t outbox_try(struct outbox *outbox, const struct envelope *envelope)
-{
-    size_t size = outbox_try_within(outbox, envelope, OUTBOX_FIRST_TRY);
-
-    return likely(size) ? size : outbox_try_measured(outbox, *envelope);
-}
-
 /* The same for a frame that is encoded already. */
 static ALWAYS_INLINE bool outbox_try_bytes(struct outbox *outbox, const void *frame, size_t size)
 {
@@ -119,6 +109,9 @@ static ALWAYS_INLINE bool outbox_try_bytes(struct outbox *outbox, const void *fr
     outbox_commit(outbox, size);
     return true;
 }
+
+/* The size of a frame that the lane could take whole and next; else 0. */
+size_t outbox_measure(const struct outbox *outbox, const struct envelope *envelope);
 
 /* Takes the frame_buf, and stamps it with the sender's slot. */
 void outbox_push(struct outbox *outbox, struct send_queue *sendq, struct frame_buf *buf);

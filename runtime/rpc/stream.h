@@ -118,15 +118,18 @@ static inline size_t stream_frame_cost(size_t frame_size)
     return frame_size + STREAM_FRAME_COST;
 }
 
-/* On the worker, which needs no lock for it. False if the message must go by stream_send(). */
-static ALWAYS_INLINE bool stream_send_in_place(struct stream *stream, struct envelope envelope)
+/*
+ * On the worker, which needs no lock for it. `size` is as for outbox_try(). False if the message
+ * must go by stream_send().
+ */
+static ALWAYS_INLINE bool stream_send_in_place(struct stream *stream, struct envelope envelope,
+                                               size_t size)
 {
     if (unlikely(!atomic_load_explicit(&stream->can_send_in_place, memory_order_relaxed) ||
                  stream_window(stream) <= 0))
         return false;
     envelope.header.slot = stream->sendq->slot;
-
-    size_t size = outbox_try(&stream->connection->outbox, &envelope);
+    size = outbox_try(&stream->connection->outbox, &envelope, size);
     if (unlikely(size == 0))
         return false;
     stream->uncredited += stream_frame_cost(size);

@@ -91,6 +91,14 @@ shunt_status stream_check_end(struct stream *stream, bool hears_of_room)
             "set on_writable and send it again from there, or use the send that waits"));
 }
 
+static bool measure_and_send(struct stream *stream, const struct envelope *envelope)
+{
+    size_t size =
+        stream->can_send_in_place ? outbox_measure(&stream->connection->outbox, envelope) : 0;
+
+    return size && stream_send_in_place(stream, *envelope, size);
+}
+
 shunt_status stream_send(struct stream *stream, const struct envelope *envelope, unsigned flags,
                          shunt_status *refusal)
 {
@@ -98,6 +106,9 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
 
     if (unlikely(stream->send_failure)) /* only the sender writes it */
         return stream_check_sends(stream);
+    *refusal = SHUNT_OK;
+    if ((flags & SEND_ON_WORKER) && measure_and_send(stream, envelope))
+        return SHUNT_OK;
     stream_lock(stream);
     bool is_closed = stream->output != OUTPUT_OPEN;
     *refusal = stream->output_status;

@@ -158,7 +158,7 @@ void request_refuse(shunt_request *rq, enum refusal refusal)
 
     rq->phase = REQUEST_ANSWERED;
     count_outcome(rq, statuses[refusal]);
-    if (outbox_try(&rq->conn->base.outbox, &envelope))
+    if (outbox_try(&rq->conn->base.outbox, &envelope, FRAME_HEADER_SIZE))
         leave_slot(rq);
     else
         push_bare_reply(rq, statuses[refusal], refusal);
@@ -273,6 +273,7 @@ static void run_conclude(struct task *task)
 static void run_after(shunt_request *rq, shunt_status status)
 {
     const struct interceptors *interceptors = &rq->conn->conns->method_table->interceptors;
+    bool handler_set_on_done = rq->handler_set_on_done;
 
     while (rq->intercepted > 0) {
         const struct interceptor *last = &interceptors->of[--rq->intercepted];
@@ -282,17 +283,18 @@ static void run_after(shunt_request *rq, shunt_status status)
                                                   last->arg);
         exception_barrier();
     }
+    rq->handler_set_on_done = handler_set_on_done;
 }
 
 /* A reply that cannot be sent becomes an error for the client, and one for the handler. */
-static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope, bool borrows)
+static shunt_status pack_answer(shunt_request *rq, struct envelope *envelope)
 {
     size_t max_message = rq->conn->base.params.max_message;
     size_t inline_max = rq->conn->base.outbox.detacher.inline_max;
     shunt_status status = envelope_pack(envelope, max_message, inline_max, &rq->answer);
     char text[ERROR_TEXT_MAX];
 
-    if (status == SHUNT_OK && !borrows && rq->scope.cancelled == SHUNT_OK)
+    if (status == SHUNT_OK && !rq->handler_set_on_done && rq->scope.cancelled == SHUNT_OK)
         status = bulk_tx_copy_plain(rq->answer->tx, server_conn_copy_limits(rq->conn));
     if (status == SHUNT_OK || !envelope->type)
         return status;
@@ -318,10 +320,10 @@ COLD static shunt_status refuse_second_answer(const shunt_request *rq)
 }
 
 /* For an answer that has to wait: for room, for bulk, or for the worker's thread. */
-NOINLINE static shunt_status queue_answer(shunt_request *rq, struct envelope envelope, bool borrows)
+static shunt_status queue_answer(shunt_request *rq, struct envelope *envelope)
 {
     struct scheduler *scheduler = rq->scheduler; /* the request may go while the post returns */
-    shunt_status status = pack_answer(rq, &envelope, borrows);
+    shunt_status status = pack_answer(rq, envelope);
 
     if (scheduler_runs_here(scheduler)) {
         conclude(rq);
@@ -334,44 +336,79 @@ NOINLINE static shunt_status queue_answer(shunt_request *rq, struct envelope env
     return status;
 }
 
-/* A request whose connection is being closed may not have been cancelled yet. */
-static ALWAYS_INLINE shunt_status answer(shunt_request *rq, struct envelope envelope)
+/* A status, and a `reply` if that is OK and the method has one, or else a `text` or nothing. */
+static ALWAYS_INLINE struct envelope envelope_for(const shunt_request *rq, shunt_status status,
+                                                  const void *reply, const char *text)
 {
-    struct connection *connection = &rq->conn->base;
-    bool is_on_worker = scheduler_runs_here(rq->scheduler), borrows = false;
-    unsigned cleanup = request_cleanup(rq);
+    struct envelope envelope = {
+        .header = {FRAME_REPLY, .code = (uint16_t)status, .slot = rq->sendq.slot},
+        .type = reply ? rq->entry->method->reply : NULL,
+        .message = reply,
+        .text = shunt_str_of(text),
+    };
 
-    if (unlikely(scheduler_inherited(rq->scheduler)))
-        return error_inherited();
-    if (unlikely(is_on_worker && rq->phase != REQUEST_OPEN))
-        return refuse_second_answer(rq);
-    if (unlikely(cleanup)) {
-        if (rq->has_seen_deadline && envelope.header.code == SHUNT_OK)
-            envelope = (struct envelope){
-                .header = {FRAME_REPLY, .code = SHUNT_DEADLINE_EXCEEDED, .slot = rq->sendq.slot}};
-        borrows = rq->handler_set_on_done; /* before an interceptor can set one */
-        run_after(rq, envelope.header.code);
+    if (unlikely(request_cleanup(rq) & CLEANUP_METADATA)) {
         if (!rq->headers_sent)
             envelope_add_headers(&envelope, &rq->headers);
         envelope_add_trailers(&envelope, &rq->trailers);
     }
-    if (unlikely(!is_on_worker || (cleanup & CLEANUP_QUEUED_ANSWER) ||
-                 !connection_is_open(connection) || !outbox_try(&connection->outbox, &envelope)))
-        return queue_answer(rq, envelope, borrows);
-    count_outcome(rq, envelope.header.code);
-    if (unlikely(cleanup & CLEANUP_LARGE_REQUEST))
+    return envelope;
+}
+
+/* A request whose connection is being closed may not have been cancelled yet. */
+static ALWAYS_INLINE bool can_answer_in_place(const shunt_request *rq)
+{
+    return scheduler_runs_here(rq->scheduler) && !(request_cleanup(rq) & CLEANUP_QUEUED_ANSWER) &&
+           connection_is_open(&rq->conn->base);
+}
+
+static ALWAYS_INLINE bool answer_in_place(shunt_request *rq, const struct envelope *envelope,
+                                          size_t size)
+{
+    if (unlikely(!outbox_try(&rq->conn->base.outbox, envelope, size)))
+        return false;
+    count_outcome(rq, envelope->header.code);
+    if (unlikely(request_cleanup(rq) & CLEANUP_LARGE_REQUEST))
         end_reads(rq, SHUNT_CANCELLED);
     vacate_slot(rq);
-    return SHUNT_OK;
+    return true;
+}
+
+NOINLINE static shunt_status measure_and_answer(shunt_request *rq, shunt_status status,
+                                                const void *reply, const char *text)
+{
+    struct envelope envelope = envelope_for(rq, status, reply, text);
+    size_t size = can_answer_in_place(rq) ? outbox_measure(&rq->conn->base.outbox, &envelope) : 0;
+
+    return size && answer_in_place(rq, &envelope, size) ? SHUNT_OK : queue_answer(rq, &envelope);
+}
+
+static ALWAYS_INLINE shunt_status answer(shunt_request *rq, shunt_status status, const void *reply,
+                                         const char *text)
+{
+    if (unlikely(scheduler_inherited(rq->scheduler)))
+        return error_inherited();
+    if (unlikely(scheduler_runs_here(rq->scheduler) && rq->phase != REQUEST_OPEN))
+        return refuse_second_answer(rq);
+    if (unlikely(request_cleanup(rq))) {
+        if (rq->has_seen_deadline && status == SHUNT_OK) {
+            run_after(rq, SHUNT_DEADLINE_EXCEEDED);
+            return measure_and_answer(rq, SHUNT_DEADLINE_EXCEEDED, NULL, NULL);
+        }
+        run_after(rq, status);
+    }
+    if (likely(can_answer_in_place(rq))) {
+        struct envelope envelope = envelope_for(rq, status, reply, text);
+
+        if (likely(answer_in_place(rq, &envelope, OUTBOX_FIRST_TRY)))
+            return SHUNT_OK;
+    }
+    return measure_and_answer(rq, status, reply, text);
 }
 
 static void answer_with_status(shunt_request *rq, shunt_status status, const char *text)
 {
-    struct envelope envelope = {
-        .header = {FRAME_REPLY, .code = (uint16_t)status, .slot = rq->sendq.slot},
-        .text = shunt_str_of(text),
-    };
-    answer(rq, envelope);
+    answer(rq, status, NULL, text);
 }
 
 void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
@@ -414,9 +451,7 @@ shunt_status shunt_stub_reply(shunt_request *rq, const shunt_method *method, con
 {
     if (unlikely(!reply || !method->reply || method->reply != rq->entry->method->reply))
         return fail_misuse(rq, "replied with NULL, or through another method's function");
-    return answer(rq, (struct envelope){.header = {FRAME_REPLY, .slot = rq->sendq.slot},
-                                        .type = method->reply,
-                                        .message = reply});
+    return answer(rq, SHUNT_OK, reply, NULL);
 }
 
 /* ---- Cancelling ---- */

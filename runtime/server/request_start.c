@@ -208,13 +208,21 @@ static void on_prefetched(struct bulk_rx *rx)
     request_unhold(rq);
 }
 
-NOINLINE static void take_bulk(shunt_request *rq, struct frame_header header, uint8_t *message,
-                               size_t size)
+NOINLINE static void take_any_bulk(shunt_request *rq, struct frame_header header, uint8_t *message,
+                                   size_t size)
 {
     struct opened_envelope opened = {.message = message, .message_size = size};
-    shunt_status status = bulk_rx_open(&rq->conn->base, header, &opened, rq->entry->method->request,
-                                       rq->entry->wants_sizes, &rq->rx);
+    const struct method_entry *entry = rq->entry;
+    const shunt_message_type *type = entry->method->request;
 
+    if ((entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS) ||
+        !bulk_rx_is_needed(&rq->conn->base, header.flags, &opened, type, entry->wants_sizes)) {
+        run_handler(rq, message, size);
+        return;
+    }
+
+    shunt_status status =
+        bulk_rx_open(&rq->conn->base, header, &opened, type, entry->wants_sizes, &rq->rx);
     request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
     if (status != SHUNT_OK) {
         shunt_request_fail(rq, status, "%s", shunt_last_error());
@@ -252,21 +260,23 @@ static ALWAYS_INLINE bool run_before(shunt_request *rq, const struct interceptor
     return status == SHUNT_OK;
 }
 
-/* False if the request has been answered. */
-static ALWAYS_INLINE bool open_envelope(struct server_conn *conn, shunt_request *rq, unsigned flags,
-                                        struct opened_envelope *opened)
+/* Takes what comes before the message. Returns that message, or NULL once it has answered. */
+static ALWAYS_INLINE uint8_t *open_envelope(struct server_conn *conn, shunt_request *rq,
+                                            unsigned flags, uint8_t *body, size_t size)
 {
-    if (unlikely(!envelope_open(flags, opened->message, opened->message_size, opened))) {
+    struct opened_envelope opened = {0};
+
+    if (unlikely(!envelope_open(flags, body, size, &opened))) {
         shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "the call's metadata is malformed");
-        return false;
+        return NULL;
     }
-    if ((flags & FRAME_HAS_DEADLINE) && unlikely(!take_deadline(conn, rq, flags, opened))) {
+    if ((flags & FRAME_HAS_DEADLINE) && unlikely(!take_deadline(conn, rq, flags, &opened))) {
         request_refuse(rq, REFUSAL_EXPIRED);
-        return false;
+        return NULL;
     }
-    if (flags & FRAME_HAS_HEADERS)
-        rq->metadata = opened->headers;
-    return true;
+    rq->metadata.bytes = opened.headers.bytes;
+    rq->metadata.size = opened.headers.size;
+    return opened.message;
 }
 
 /*
@@ -278,33 +288,32 @@ static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, str
     const struct interceptors *interceptors = &conn->conns->method_table->interceptors;
     enum refusal refusal = admit(conn, rq, call);
     unsigned flags = call->header.flags;
-    struct opened_envelope opened = {.message_size = call->size};
 
     if (unlikely(call->buf))
         request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
-    opened.message = likely(!refusal) ? inbound_keep(call, &rq->arena, &rq->large_request) : NULL;
-    if (unlikely(!opened.message)) {
+
+    uint8_t *body = likely(!refusal) ? inbound_keep(call, &rq->arena, &rq->large_request) : NULL;
+    if (unlikely(!body)) {
         request_refuse(rq, refusal ? refusal : REFUSAL_NO_MEMORY);
         return;
     }
-    if (flags && !open_envelope(conn, rq, flags, &opened))
+
+    uint8_t *message = flags ? open_envelope(conn, rq, flags, body, call->size) : body;
+    if (unlikely(!message))
         return;
 
-    bool is_large = opened.message_size > conn->base.lowest_limit;
-    if (unlikely(is_large) && opened.message_size > conn->base.params.max_message) {
+    size_t size = call->size - (size_t)(message - body);
+    bool is_large = size > conn->base.lowest_limit;
+    if (unlikely(is_large) && size > conn->base.params.max_message) {
         request_refuse(rq, REFUSAL_TOO_LARGE);
         return;
     }
     if (interceptors->count && !run_before(rq, interceptors))
         return;
-
-    const struct method_entry *entry = rq->entry;
-    if (unlikely(is_large || (flags & FRAME_HAS_BULK) || entry->wants_sizes) &&
-        !(entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS) &&
-        bulk_rx_is_needed(&conn->base, flags, &opened, entry->method->request, entry->wants_sizes))
-        take_bulk(rq, call->header, opened.message, opened.message_size);
+    if (unlikely(is_large || (flags & FRAME_HAS_BULK) || rq->entry->wants_sizes))
+        take_any_bulk(rq, call->header, message, size);
     else
-        run_handler(rq, opened.message, opened.message_size);
+        run_handler(rq, message, size);
 }
 
 static ALWAYS_INLINE void on_call(struct server_conn *conn, struct inbound *call)

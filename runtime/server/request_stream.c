@@ -112,8 +112,19 @@ static shunt_status report(shunt_status status)
     return shunt_error(status, "the request was cancelled (%s)", shunt_status_name(status));
 }
 
-NOINLINE static shunt_status queue_message(shunt_request *rq, struct envelope envelope, bool wait)
+static ALWAYS_INLINE struct envelope envelope_for(const shunt_request *rq, const void *reply)
 {
+    struct envelope envelope = {
+        .header.type = FRAME_MESSAGE, .type = rq->entry->method->reply, .message = reply};
+
+    if (unlikely(!rq->headers_sent))
+        envelope_add_headers(&envelope, &rq->headers);
+    return envelope;
+}
+
+NOINLINE static shunt_status queue_message(shunt_request *rq, const void *reply, bool wait)
+{
+    struct envelope envelope = envelope_for(rq, reply);
     unsigned flags = (scheduler_runs_here(rq->scheduler) ? SEND_ON_WORKER : 0) |
                      (wait || rq->on_released || rq->handler_set_on_done ? SEND_BORROWS : 0);
     shunt_status refusal = SHUNT_OK;
@@ -136,19 +147,15 @@ NOINLINE static shunt_status queue_message(shunt_request *rq, struct envelope en
 shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, const void *reply,
                               bool wait)
 {
-    struct envelope envelope = {
-        .header.type = FRAME_MESSAGE, .type = method->reply, .message = reply};
     shunt_status status = check_stream(rq, method, wait);
 
     if (unlikely(status != SHUNT_OK))
         return status;
     if (unlikely(!reply))
         return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
-    if (unlikely(!rq->headers_sent))
-        envelope_add_headers(&envelope, &rq->headers);
     if (unlikely(!scheduler_runs_here(rq->scheduler) ||
-                 !stream_send_in_place(rq->stream, envelope)))
-        return queue_message(rq, envelope, wait);
+                 !stream_send_in_place(rq->stream, envelope_for(rq, reply), OUTBOX_FIRST_TRY)))
+        return queue_message(rq, reply, wait);
     rq->headers_sent = true;
     return SHUNT_OK;
 }

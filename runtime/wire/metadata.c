@@ -161,6 +161,7 @@ bool metadata_assign(struct shunt_metadata *to, const struct shunt_metadata *fro
     if (from->size)
         memcpy(to->bytes, from->bytes, from->size);
     to->size = from->size;
+    to->may_repeat_keys = true;
     return true;
 }
 
@@ -233,10 +234,11 @@ shunt_status shunt_metadata_add(shunt_metadata *metadata, const char *key, shunt
     shunt_str name = fold(key, folded);
     shunt_status status = check_pair(name, value, metadata->size);
 
+    metadata->may_repeat_keys |= metadata->size > 0;
     return status != SHUNT_OK ? status : append(metadata, name, value);
 }
 
-static size_t size_without(const shunt_metadata *metadata, const char *key)
+NOINLINE static size_t size_without(const shunt_metadata *metadata, const char *key)
 {
     size_t size = 0;
 
@@ -314,15 +316,15 @@ static ALWAYS_INLINE uint8_t *find(uint8_t *at, const uint8_t *end, const char *
 /* A value that changes with each call, such as a trace id, is overwritten where it lies. */
 shunt_status shunt_metadata_set(shunt_metadata *metadata, const char *key, shunt_str value)
 {
-    if (likely(key && metadata->size)) {
-        size_t size = strlen(key);
-        const uint8_t *end = metadata->bytes + metadata->size;
-        uint8_t *at = find(metadata->bytes, end, key, size);
+    size_t end = likely(key && value.size) ? metadata->size : 0;
 
-        if (at != end && pair_at(at).value.size == value.size && value.size > 0 &&
-            find(at + pair_at(at).size, end, key, size) == end &&
-            value_is_valid(pair_at(at).key, value)) {
-            memmove(at + SIZES + size + 1, value.data, value.size);
+    for (size_t at = 0; at < end; at += pair_at(metadata->bytes + at).size) {
+        struct pair pair = pair_at(metadata->bytes + at);
+
+        if (pair.value.size == value.size && strcmp(pair.key.data, key) == 0 &&
+            likely(value_is_valid(pair.key, value)) &&
+            (!metadata->may_repeat_keys || size_without(metadata, key) + pair.size == end)) {
+            memmove((char *)pair.value.data, value.data, value.size);
             return SHUNT_OK;
         }
     }
@@ -331,6 +333,7 @@ shunt_status shunt_metadata_set(shunt_metadata *metadata, const char *key, shunt
 
 void shunt_metadata_clear(shunt_metadata *metadata)
 {
+    metadata->may_repeat_keys = false;
     metadata->size = 0;
 }
 

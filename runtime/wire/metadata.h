@@ -10,6 +10,7 @@
 struct shunt_metadata {
     uint8_t *bytes;
     uint32_t size, capacity;
+    bool may_repeat_keys; /* pairs have come other than by shunt_metadata_set() */
 };
 
 /* Whether a peer's bytes keep every rule. */
