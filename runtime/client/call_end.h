@@ -84,7 +84,7 @@ static ALWAYS_INLINE void call_take_reply(shunt_call *call, struct inbound *repl
     arena_reset(&call->arena);
 
     uint8_t *body = inbound_keep(reply, &call->arena, &call->large_reply);
-    if (unlikely(header.flags || header.code || is_large || size > connection->lowest_limit ||
+    if (unlikely((header.flags | header.code) || is_large || size > connection->lowest_limit ||
                  !body || call->wants_sizes || call->stream)) {
         call_open_reply(call, &(struct inbound){header, reply->refusal, .size = size}, body,
                         connection);

@@ -4,12 +4,17 @@
 
 enum {
     BYTES_PER_POLL = 16 * 1024,
-    FRAMES_PER_BATCH = 8,
     LINES_AHEAD = 4,        /* claimed for writing, so that a burst does not wait for each line */
     FETCH_AHEAD_MAX = 2048, /* of a frame; past that the processor's own guesses do as well */
     CLAIM_AHEAD_MAX = 256,  /* for an answer; more would hold up the reading */
     TRIM_ABOVE = 16 * 1024, /* of traffic, which bounds the pages that it has touched */
     READS_FOR_FD = 16,      /* more than an honest peer's wake-ups can need */
+};
+
+enum {
+    BATCHED_MAX = 512,     /* the size of a frame that may begin a batch */
+    BATCH_ROOM_MAX = 23,   /* frames behind the first */
+    STREAK_PER_FRAME = 32, /* how many must have been read without a break, for each of those */
 };
 
 #define TRIM_AFTER SHUNT_SECOND
@@ -80,7 +85,9 @@ static inline void end_batch(struct shm_lane *lane)
 
 /*
  * A reader that keeps up polls each line while it is being written, which costs the writer a
- * transfer between cores for every frame. So the answers to a burst are published in batches.
+ * transfer between cores for every frame. So an end that never runs out of frames to answer
+ * publishes small answers in batches. These grow slowly, and one that starves the peer soon leaves
+ * this end with an empty ring, which starts them afresh.
  */
 static void shm_commit(shunt_lane *base, size_t size)
 {
@@ -88,17 +95,19 @@ static void shm_commit(shunt_lane *base, size_t size)
     struct ring_record record = ring_add(&lane->out, size);
 
     __builtin_prefetch(lane->out.at + LINES_AHEAD * (size_t)RING_LINE, 1);
-    __builtin_prefetch(lane->out.at + (LINES_AHEAD + 1) * (size_t)RING_LINE, 1);
     lane->has_unflushed = true;
-    if (!lane->is_in_burst) {
-        ring_publish(record);
-    } else if (lane->batch_room == 0) {
-        lane->batch_head = record;
-        lane->batch_room = FRAMES_PER_BATCH - 1;
-    } else {
+    if (size > RING_LINE - RING_PREFIX)
+        for (size_t line = 1; line < LINES_AHEAD; line++)
+            __builtin_prefetch(lane->out.at + (LINES_AHEAD + line) * (size_t)RING_LINE, 1);
+    if (lane->batch_room > 0) {
         ring_publish(record);
         if (--lane->batch_room == 0)
             ring_publish(lane->batch_head);
+    } else if (lane->streak >= STREAK_PER_FRAME && size <= BATCHED_MAX) {
+        lane->batch_head = record;
+        lane->batch_room = (unsigned)min_size(lane->streak / STREAK_PER_FRAME, BATCH_ROOM_MAX);
+    } else {
+        ring_publish(record);
     }
 }
 
@@ -153,14 +162,16 @@ __attribute__((noinline)) static unsigned deliver_frames(struct shm_lane *lane)
     lane->expects_line = size <= RING_LINE - RING_PREFIX;
     if (!lane->expects_line)
         prefetch_for(lane, lane->in.at + RING_PREFIX, size);
+    lane->streak = lane->last_streak;
     while ((result = ring_read(&lane->in, &frame, &size)) == RING_FRAME) {
         lane->lane.events->frame(&lane->lane, frame, size);
-        lane->is_in_burst = true;
+        lane->streak++;
         count++;
         if (unlikely((uintptr_t)lane->in.at >= stop_at))
             break;
     }
-    lane->is_in_burst = false;
+    lane->last_streak = result == RING_EMPTY ? 0 : lane->streak;
+    lane->streak = 0;
     end_batch(lane);
     lane->has_heard |= count > 0;
     release_frames(lane);

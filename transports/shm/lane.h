@@ -17,9 +17,10 @@ struct shm_lane {
     bool is_open;
     bool is_polled;
     bool has_heard;
-    bool has_unflushed;  /* frames have been committed since the last flush */
-    bool expects_line;   /* the last frame that came was of one line */
-    bool is_in_burst;    /* of frames that are being delivered one after another */
+    bool has_unflushed; /* frames have been committed since the last flush */
+    bool expects_line;  /* the last frame that came was of one line */
+    uint64_t streak;    /* inside a poll, the frames read since `in` was last empty; else 0 */
+    uint64_t last_streak;
     unsigned batch_room; /* for further frames behind `batch_head`, which is unpublished; or 0 */
     struct ring_record batch_head;
     size_t wanted_room; /* the reservation that failed, or 0 */

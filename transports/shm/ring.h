@@ -119,11 +119,6 @@ static inline void ring_publish(struct ring_record record)
     atomic_store_explicit(record.word, record.value, memory_order_release);
 }
 
-static inline void ring_commit(struct ring *ring, size_t size)
-{
-    ring_publish(ring_add(ring, size));
-}
-
 static inline size_t ring_room(const struct ring *ring)
 {
     return (size_t)(ring->stop - ring->at);

@@ -30,7 +30,7 @@ static bool write_frame(struct ring *writer, uint64_t number)
                &(uint32_t){writer->stamp + (uint32_t)(number % 2 << RING_SIZE_BITS) + 8}, 4);
     for (size_t i = 0; i < size; i++)
         writer->at[RING_PREFIX + i] = pattern_at(number, i);
-    ring_commit(writer, size);
+    ring_publish(ring_add(writer, size));
     return true;
 }
 
@@ -75,7 +75,7 @@ static void a_ring_stays_in_bounds_whatever_the_peer_writes(void)
         consumed = choice & 1 ? choice : (ring_position(&writer) + (choice >> 50)) / 64 * 64 - 8192;
         if (ring_make_room(&writer, size)) {
             CHECK(ring_room(&writer) >= RING_PREFIX + size && writer.stop < memory + RING_SIZE);
-            ring_commit(&writer, size);
+            ring_publish(ring_add(&writer, size));
         }
         *ring_word(reader.at) =
             reader.stamp | (choice % 9 ? (uint32_t)(choice >> 40) % 20000 : RING_PADDING);
