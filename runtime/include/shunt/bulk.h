@@ -54,7 +54,7 @@ SHUNT_API void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery
  *
  * Any thread may read a value whose bytes are already in this process. Reading any other value
  * gives FAILED_PRECONDITION inside a callback of the value's worker. So does reading a reply on
- * another thread than the one that received it, unless the channel has the `background` option.
+ * another thread than the one that received it, if the program supplied the channel's worker.
  */
 SHUNT_API shunt_status shunt_bulk_read(const shunt_bulk *from, uint64_t offset, shunt_bulk into);
 

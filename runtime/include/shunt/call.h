@@ -2,8 +2,9 @@
  * A shunt_call makes one call at a time, any number of times, through the generated functions. It
  * holds the settings for those calls, and the last reply and error.
  *
- * A shunt_call belongs to the thread that owns its channel's worker. On a background channel any
- * one thread at a time may use it, and one thread may send on a stream while another receives.
+ * Any one thread at a time may use a shunt_call, so threads that share a channel each make their
+ * own. One thread may send on a stream while another receives. On a worker that the program
+ * supplied, only one thread at a time may use any of the calls.
  */
 #ifndef SHUNT_CALL_H
 #define SHUNT_CALL_H
@@ -14,7 +15,7 @@
 extern "C" {
 #endif
 
-/** NULL when out of memory. */
+/** NULL when out of memory. Any thread. */
 SHUNT_API shunt_call *shunt_call_new(shunt_channel *channel);
 
 /**
@@ -65,8 +66,8 @@ SHUNT_API const char *shunt_call_error_peer(const shunt_call *call);
 
 /**
  * Blocks until the running call, if any, has ended and its callback has returned, and gives its
- * status. On a background channel that callback must not free or restart the call.
- * FAILED_PRECONDITION inside a callback of the same worker.
+ * status. That callback must not free or restart the call if another thread may run it, as on a
+ * background channel. FAILED_PRECONDITION inside a callback of the same worker.
  */
 SHUNT_API shunt_status shunt_call_wait(shunt_call *call);
 
@@ -85,7 +86,10 @@ SHUNT_API uint64_t shunt_call_ticket(const shunt_call *call);
  */
 SHUNT_API void shunt_call_cancel_ticket(shunt_call *call, uint64_t ticket);
 
-/** Streams: tells the server, after the messages sent so far, that no more follow. */
+/**
+ * Streams: tells the server, after the messages sent so far, that no more follow. If the last send
+ * gave WOULD_BLOCK and there is no on_writable callback, the call fails with INTERNAL instead.
+ */
 SHUNT_API void shunt_call_close_send(shunt_call *call);
 
 /**

@@ -6,6 +6,11 @@
  * `dns:///host:port`, `ipv4:` and `ipv6:` lists, where a missing port is 443, `unix:///path` and
  * `unix-abstract:name`.
  *
+ * Any number of threads may make calls on a channel that has its own worker, as it has by default.
+ * Its callbacks run one at a time, on whichever thread is progressing that worker: one that is
+ * inside a blocking call, a wait or a close. A channel on a supplied worker gives
+ * FAILED_PRECONDITION to a thread that enters while another is inside.
+ *
  * A channel to a name or a list probes its servers every 1.5 s, while its worker is progressed. If
  * a server leaves a probe unanswered for 2 s, the channel sends new calls to another server until
  * the silent one answers again. Calls that were already sent to the silent server go on.
@@ -34,7 +39,7 @@ typedef struct shunt_channel_options {
     uint32_t size;
     shunt_wait_mode wait; /**< of the channel's own worker */
     shunt_worker *worker; /**< to share one; NULL gives the channel its own */
-    /** Starts a thread that progresses the channel and runs its callbacks. Any thread may call. */
+    /** Starts a thread that runs the callbacks, and progresses the channel when no caller does. */
     bool background;
     /** Calls wait while connecting fails, and shunt_connect() retries for `connect_timeout`. */
     bool wait_for_ready;
@@ -76,7 +81,8 @@ SHUNT_API shunt_status shunt_channel_new(const char *address, const shunt_channe
 
 /**
  * Closes and frees the channel, even from a callback. Running calls end with CANCELLED, and their
- * callbacks run before this returns. You may free the shunt_calls afterwards. NULL is ignored.
+ * callbacks run before this returns. Other threads may be inside calls. You may free the
+ * shunt_calls afterwards; until then, starting one gives FAILED_PRECONDITION. NULL is ignored.
  */
 SHUNT_API void shunt_channel_close(shunt_channel *channel);
 
@@ -101,7 +107,10 @@ SHUNT_API shunt_worker *shunt_channel_worker(const shunt_channel *channel);
  * call it returns shunt_error(). What it stores in `*context` is handed to its `after`.
  */
 typedef shunt_status (*shunt_call_before_fn)(shunt_call *call, void **context, void *arg);
-/** Runs once for each `before` that returned OK, ahead of the call's own callback. */
+/**
+ * Runs once for each `before` that returned OK, ahead of the call's own callback. It runs on the
+ * thread that is progressing the worker, or on the starting thread if the start fails.
+ */
 typedef void (*shunt_call_after_fn)(shunt_call *call, shunt_status status, void *context,
                                     void *arg);
 

@@ -21,7 +21,10 @@ typedef void (*shunt_request_fn)(shunt_request *rq, void *arg);
 SHUNT_API void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
     SHUNT_PRINTF(3, 4);
 
-/** Ends a stream of replies with OK, after the messages written so far. */
+/**
+ * Ends a stream of replies with OK, after the messages written so far. If the last write gave
+ * WOULD_BLOCK and there is no on_writable callback, it ends with INTERNAL instead.
+ */
 SHUNT_API void shunt_request_finish(shunt_request *rq);
 
 /** Such as "kv.Store/Put". */
@@ -62,6 +65,7 @@ SHUNT_API shunt_metadata *shunt_request_trailers(shunt_request *rq);
  * SHUNT_OK while the client still wants the answer. Otherwise the reason: CANCELLED,
  * DEADLINE_EXCEEDED, UNAVAILABLE for a lost connection, or the error in a stream's message. While a
  * handler keeps its worker busy, the worker reads no frames, so only a passed deadline shows here.
+ * Once this has given DEADLINE_EXCEEDED, an answer of OK reaches the client as that status.
  */
 SHUNT_API shunt_status shunt_request_cancelled(const shunt_request *rq);
 

@@ -1,8 +1,10 @@
 /*
  * A worker is an event loop: it moves the bytes of its channels and servers, and runs their
- * timers and callbacks. One thread at a time owns a worker and everything on it; functions marked
- * "any thread" are the exceptions. Blocking stubs and shunt_server_run() progress their worker
- * themselves, so only a program with its own loop needs this header.
+ * timers and callbacks. Blocking stubs and shunt_server_run() progress their worker themselves, so
+ * only a program with its own loop needs this header.
+ *
+ * Threads may share the worker that a channel has made for itself. Any other worker, with all that
+ * is on it, is for one thread at a time; functions marked "any thread" are the exceptions.
  *
  * Every handler and callback must return. A C++ exception that leaves one ends the process through
  * std::terminate(), with a message, whatever `try` surrounds the call into Shunt.
@@ -49,13 +51,15 @@ SHUNT_API void shunt_worker_free(shunt_worker *worker);
 
 /**
  * Does one bounded round of work without blocking, and returns a count of what it did: 0 if there
- * was nothing. Inside one of the worker's own callbacks it does nothing.
+ * was nothing. It does nothing inside the worker's own callbacks, or while another thread is
+ * progressing the worker.
  */
 SHUNT_API unsigned shunt_worker_progress(shunt_worker *worker);
 
 /**
  * Progresses until there was something to do, waiting in the worker's wait mode. DEADLINE_EXCEEDED
- * if `timeout` passes first; FAILED_PRECONDITION inside one of the worker's own callbacks.
+ * if `timeout` passes first; FAILED_PRECONDITION inside one of the worker's own callbacks. Where
+ * threads share the worker, their work ends the wait too, so check your condition in a loop.
  */
 SHUNT_API shunt_status shunt_worker_wait(shunt_worker *worker, shunt_time timeout);
 
@@ -79,7 +83,7 @@ SHUNT_API shunt_status shunt_worker_post(shunt_worker *worker, void (*fn)(void *
 SHUNT_API void shunt_worker_set_data(shunt_worker *worker, void *data);
 SHUNT_API void *shunt_worker_data(const shunt_worker *worker);
 
-/** A timer that fires on a worker. Its functions belong to the worker's thread. */
+/** A timer that fires on a worker. A thread that may use the worker may use its functions. */
 typedef struct shunt_timer shunt_timer;
 
 /** Makes a stopped timer that will run `fn(arg)`. NULL when out of memory. */

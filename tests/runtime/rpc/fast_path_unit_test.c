@@ -1,5 +1,5 @@
 /*
- * A warm shm call allocates nothing, takes no lock, and makes no system call but the periodic poll
+ * A warm shm call allocates nothing, takes no mutex, and makes no system call but the periodic poll
  * of descriptors. The linker counts the first two; seccomp kills either end for any other call.
  */
 #include <linux/filter.h>
@@ -105,11 +105,37 @@ static void echo(shunt_request *rq, const probe_Order *order, void *state)
     probe_Probe_Unserved_reply(rq, &(probe_Answer){.data = order->data});
 }
 
+static const char token[] = "Bearer 0123456789abcdefghijklmnopqrstuv";
+static bool is_full;
+
+static shunt_status check_token(shunt_request *rq, void **context, void *arg)
+{
+    const shunt_metadata *metadata = shunt_request_metadata(rq);
+
+    (void)context, (void)arg;
+    if (strcmp(shunt_metadata_get(metadata, "authorization").data, token) != 0 ||
+        shunt_metadata_get(metadata, "trace-id").size != 1)
+        abort();
+    return SHUNT_OK;
+}
+
+static shunt_status set_trace_id(shunt_call *call, void **context, void *arg)
+{
+    static unsigned count;
+    char id = (char)('a' + count++ % 26);
+
+    (void)context, (void)arg;
+    return shunt_metadata_set(shunt_call_metadata(call), "trace-id", (shunt_str){&id, 1});
+}
+
 static void add_echo(shunt_server *made)
 {
+    if (is_full)
+        CHECK_OK(shunt_server_intercept(made, check_token, NULL, NULL));
     CHECK_OK(probe_Probe_register(made, &(probe_Probe_handlers){.Unserved = echo}, NULL));
 }
 
+static shunt_method method;
 static probe_Order order;
 static shunt_call *calls[DEPTH];
 static unsigned to_start, in_flight;
@@ -124,7 +150,7 @@ static void keep_calling(shunt_call *call, shunt_status status, const probe_Answ
     in_flight -= call != NULL;
     for (size_t i = 0; i < DEPTH && to_start > 0; i++) {
         if (!call || calls[i] == call) {
-            probe_Probe_Unserved_start(calls[i], &order, keep_calling, NULL);
+            shunt_stub_start(calls[i], &method, &order, NULL, (shunt_fn)keep_calling, NULL);
             to_start--;
             in_flight++;
         }
@@ -138,8 +164,10 @@ static void start_all(void *arg)
 
 static void make_calls(shunt_timer *starter, unsigned count)
 {
+    const void *reply;
+
     for (unsigned i = 0; i < count / 2; i++)
-        if (probe_Probe_Unserved(client.call, &order, &answer) != SHUNT_OK)
+        if (shunt_stub_call(calls[1], &method, &order, &reply) != SHUNT_OK)
             abort();
     to_start = count / 2;
     shunt_timer_start(starter, 0);
@@ -147,14 +175,29 @@ static void make_calls(shunt_timer *starter, unsigned count)
         shunt_worker_wait(client.worker, SHUNT_FOREVER);
 }
 
-static _Noreturn void run_client(size_t size)
+static void open_client(void)
 {
-    client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.wait = SHUNT_WAIT_SPIN));
-    order.data = pattern_new(0, size);
+    CHECK_OK(shunt_connect(server.address, SHUNT_CHANNEL_OPTIONS(.wait = SHUNT_WAIT_SPIN),
+                           &client.channel));
+    client.worker = shunt_channel_worker(client.channel);
+    method = probe_Probe_Unserved_method;
+    if (is_full) {
+        method.flags = SHUNT_METHOD_IDEMPOTENT;
+        CHECK_OK(shunt_channel_intercept(client.channel, set_trace_id, NULL, NULL));
+    }
     for (size_t i = 0; i < DEPTH; i++) {
         calls[i] = shunt_call_new(client.channel);
         shunt_call_set_timeout(calls[i], i % 2 ? 100 * SHUNT_SECOND : SHUNT_FOREVER);
+        if (is_full)
+            CHECK_OK(shunt_metadata_set(shunt_call_metadata(calls[i]), "authorization",
+                                        shunt_str_of(token)));
     }
+}
+
+static _Noreturn void run_client(size_t size)
+{
+    open_client();
+    order.data = pattern_new(0, size);
 
     shunt_timer *starter = shunt_timer_new(client.worker, start_all, NULL);
     make_calls(starter, 2000);
@@ -199,20 +242,27 @@ static void check_calls_of(size_t size)
     }
 }
 
-static void a_warm_call_of_32_bytes_is_bare(void)
+static void a_warm_call_of_32_bytes_needs_no_heap_or_kernel(void)
 {
     check_calls_of(32);
 }
 
-static void a_warm_call_of_2_kib_is_bare(void)
+static void a_warm_call_of_2_kib_needs_no_heap_or_kernel(void)
 {
     check_calls_of(2048);
 }
 
+static void a_warm_full_call_needs_no_heap_or_kernel(void)
+{
+    is_full = true;
+    check_calls_of(32);
+}
+
 int main(int argc, char **argv)
 {
-    static const struct test tests[] = {TEST(a_warm_call_of_32_bytes_is_bare),
-                                        TEST(a_warm_call_of_2_kib_is_bare)};
+    static const struct test tests[] = {TEST(a_warm_call_of_32_bytes_needs_no_heap_or_kernel),
+                                        TEST(a_warm_call_of_2_kib_needs_no_heap_or_kernel),
+                                        TEST(a_warm_full_call_needs_no_heap_or_kernel)};
 
     return RUN_TESTS(argc, argv, tests, NULL);
 }
