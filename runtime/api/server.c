@@ -114,7 +114,8 @@ static shunt_status make_workers(shunt_server *server, const struct settings *se
 
         if (status == SHUNT_OK)
             status = server_worker_init(&server->workers[server->worker_count], worker,
-                                        &server->counts, server->method_table, settings, count);
+                                        &server->counts, server->method_table, settings, count,
+                                        server->worker_count > 0 ? server->workers : NULL);
         if (status != SHUNT_OK)
             return status;
     }

@@ -164,25 +164,24 @@ void server_worker_stop(struct server_worker *server_worker, shunt_time stop_by)
     scheduler_post(&server_worker->worker->scheduler, &server_worker->stop);
 }
 
-static size_t share_of(int64_t total, size_t worker_count)
-{
-    return ((size_t)total + worker_count - 1) / worker_count;
-}
-
 shunt_status server_worker_init(struct server_worker *server_worker, shunt_worker *worker,
                                 struct server_counts *counts, struct method_table *method_table,
-                                const struct settings *settings, size_t worker_count)
+                                const struct settings *settings, size_t worker_count,
+                                const struct server_worker *sibling)
 {
-    struct server_conn_set *conns =
-        server_conn_set_new(&worker->bulk_worker, method_table,
-                            share_of(settings->of[SETTING_MAX_BUFFERED], worker_count),
-                            share_of(settings->of[SETTING_BULK_BUDGET], worker_count));
+    const struct server_limits limits = {
+        .max_calls = (size_t)settings->of[SETTING_MAX_CALLS],
+        .max_buffered = (size_t)settings->of[SETTING_MAX_BUFFERED],
+        .bulk_budget = (uint64_t)settings->of[SETTING_BULK_BUDGET],
+        .worker_count = worker_count,
+    };
+    struct server_conn_set *conns = server_conn_set_new(&worker->bulk_worker, method_table, &limits,
+                                                        sibling ? sibling->conns : NULL);
 
     if (!conns) {
         worker_release(worker);
         return error_no_memory();
     }
-    conns->max_calls = share_of(settings->of[SETTING_MAX_CALLS], worker_count);
     conns->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
     conns->stall_timeout = settings->of[SETTING_STALL_TIMEOUT];
     conns->connection_closed = count_departure;

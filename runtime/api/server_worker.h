@@ -43,10 +43,11 @@ struct server_worker {
     bool has_stopped;
 };
 
-/* Takes over one use of the worker, on failure too. */
+/* Takes over one use of the worker, on failure too. `sibling` is NULL for a server's first. */
 shunt_status server_worker_init(struct server_worker *server_worker, shunt_worker *worker,
                                 struct server_counts *counts, struct method_table *method_table,
-                                const struct settings *settings, size_t worker_count);
+                                const struct settings *settings, size_t worker_count,
+                                const struct server_worker *sibling);
 
 /* Closes all, if it has not stopped yet. On the worker's thread, or when there is none any more. */
 void server_worker_destroy(struct server_worker *server_worker);

@@ -8,7 +8,15 @@ struct account {
     struct list turns; /* shares whose first claim waits for nothing else */
 };
 
+/* What a server's quotas hold between them. */
+struct totals {
+    uint64_t limit;
+    _Atomic uint64_t used, forwarded;
+    atomic_size_t references;
+};
+
 struct quota {
+    struct totals *totals;
     struct scheduler *scheduler;
     struct account bytes, oversized;
     uint64_t early; /* of `bytes`; at most half, so that any claim fits beside it */
@@ -19,6 +27,7 @@ struct quota {
 struct quota_share {
     struct quota *quota;
     uint64_t used, early; /* of `bytes` */
+    uint64_t borrowed;
     struct list turn, waiting;
     size_t references;
 };
@@ -67,6 +76,7 @@ static bool admit_next(struct account *account)
         return false;
     account->used += charge_of(claim);
     share->used += charge_to_share(claim);
+    share->quota->totals->used += claim->size;
     list_remove(&claim->link);
     list_remove(&share->turn);
     take_turn(share);
@@ -82,14 +92,25 @@ static void admit(struct task *task)
         continue;
 }
 
-struct quota *quota_new(struct scheduler *scheduler, uint64_t limit)
+struct quota *quota_new(struct scheduler *scheduler, uint64_t limit, size_t worker_count,
+                        const struct quota *sibling)
 {
     struct quota *quota = malloc(sizeof *quota);
+    struct totals *totals = !quota ? NULL : sibling ? sibling->totals : malloc(sizeof *totals);
 
-    if (!quota)
+    if (!totals) {
+        free(quota);
         return NULL;
-    *quota = (struct quota){scheduler, .bytes.limit = limit, .oversized.limit = 1,
-                            .admit.run = admit, .references = 1};
+    }
+    if (!sibling)
+        *totals = (struct totals){.limit = limit};
+    totals->references++;
+    *quota = (struct quota){totals,
+                            scheduler,
+                            .bytes.limit = (limit - 1) / worker_count + 1,
+                            .oversized.limit = 1,
+                            .admit.run = admit,
+                            .references = 1};
     list_init(&quota->bytes.turns);
     list_init(&quota->oversized.turns);
     return quota;
@@ -100,6 +121,8 @@ void quota_release(struct quota *quota)
     if (!quota || --quota->references > 0)
         return;
     task_cancel(&quota->admit);
+    if (--quota->totals->references == 0)
+        free(quota->totals);
     free(quota);
 }
 
@@ -123,6 +146,27 @@ void quota_share_release(struct quota_share *share)
     free(share);
 }
 
+/* A lone worker has nobody to borrow from, and its shares keep their turns. */
+static void borrow(struct quota_share *share)
+{
+    struct totals *totals = share->quota->totals;
+
+    while (share->quota->bytes.limit < totals->limit && !list_empty(&share->waiting)) {
+        struct quota_claim *claim = first_claim(share);
+
+        if (share->used + share->borrowed + claim->size > totals->limit / 2 ||
+            totals->used + claim->size > totals->limit)
+            return;
+        totals->used += claim->size;
+        share->borrowed += claim->size;
+        claim->is_borrowed = true;
+        list_remove(&claim->link);
+        list_remove(&share->turn);
+        take_turn(share);
+        claim->admitted(claim);
+    }
+}
+
 void quota_claim_start(struct quota_claim *claim, struct quota_share *share, uint64_t size)
 {
     claim->share = share;
@@ -131,6 +175,7 @@ void quota_claim_start(struct quota_claim *claim, struct quota_share *share, uin
     list_append(&share->waiting, &claim->link);
     take_turn(share);
     admit(&share->quota->admit);
+    borrow(share);
 }
 
 bool quota_claim_early(struct quota_claim *claim, struct quota_share *share, uint64_t size)
@@ -148,11 +193,57 @@ bool quota_claim_early(struct quota_claim *claim, struct quota_share *share, uin
     claim->is_early = true;
     share->references++;
     quota->bytes.used += size;
+    quota->totals->used += size;
     quota->early += size;
     share->used += size;
     share->early += size;
     claim->admitted(claim);
     return true;
+}
+
+static void give_back(struct quota_claim *claim)
+{
+    struct quota_share *share = claim->share;
+    struct quota *quota = share->quota;
+
+    quota->totals->used -= claim->size;
+    if (claim->is_borrowed) {
+        share->borrowed -= claim->size;
+        return;
+    }
+    account_of(claim)->used -= charge_of(claim);
+    share->used -= charge_to_share(claim);
+    if (claim->is_early) {
+        quota->early -= claim->size;
+        share->early -= claim->size;
+    }
+}
+
+static void wake(struct quota_share *share)
+{
+    struct quota *quota = share->quota;
+
+    take_turn(share);
+    if (!list_empty(&quota->bytes.turns) || !list_empty(&quota->oversized.turns))
+        scheduler_defer(quota->scheduler, &quota->admit);
+}
+
+void quota_claim_forward(struct quota_claim *claim)
+{
+    if (!claim->share || claim->is_forwarded)
+        return;
+    give_back(claim);
+    claim->is_forwarded = true;
+    claim->share->quota->totals->forwarded += claim->size;
+    wake(claim->share);
+}
+
+bool quota_is_full_of_forwards(const struct quota_claim *claim, uint64_t *limit)
+{
+    const struct totals *totals = claim->share->quota->totals;
+
+    *limit = totals->limit;
+    return totals->forwarded >= totals->limit;
 }
 
 void quota_claim_end(struct quota_claim *claim)
@@ -161,22 +252,14 @@ void quota_claim_end(struct quota_claim *claim)
 
     if (!share)
         return;
-
-    struct quota *quota = share->quota;
-    if (!list_linked(&claim->link)) {
-        account_of(claim)->used -= charge_of(claim);
-        share->used -= charge_to_share(claim);
-    } else if (claim == first_claim(share)) {
+    if (claim->is_forwarded)
+        share->quota->totals->forwarded -= claim->size;
+    else if (!list_linked(&claim->link))
+        give_back(claim);
+    else if (claim == first_claim(share))
         list_remove(&share->turn);
-    }
-    if (claim->is_early) {
-        quota->early -= claim->size;
-        share->early -= claim->size;
-    }
     list_remove(&claim->link);
     claim->share = NULL;
-    take_turn(share);
-    if (!list_empty(&quota->bytes.turns) || !list_empty(&quota->oversized.turns))
-        scheduler_defer(quota->scheduler, &quota->admit);
+    wake(share);
     quota_share_release(share);
 }

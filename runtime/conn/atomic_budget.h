@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "base/compiler.h"
+#include "conn/budget.h"
 
 struct atomic_budget {
     atomic_size_t used;
@@ -20,14 +21,38 @@ static inline void atomic_budget_give(struct atomic_budget *budget, size_t size)
         budget->shared->used -= min_size(size, budget->limit);
 }
 
-/* False, and nothing is counted, if there is no room. What comes alone may pass the limit. */
+static inline bool atomic_budget_is_nearly_full(const struct atomic_budget *budget, size_t used)
+{
+    return used >= budget->limit / 4 * 3;
+}
+
+/* Whether it is time to wait for what it holds to come back. */
+static inline bool atomic_budget_is_tight(const struct atomic_budget *budget)
+{
+    size_t used = budget->used;
+
+    return used > 0 &&
+           (atomic_budget_is_nearly_full(budget, used) ||
+            (budget->shared && atomic_budget_is_nearly_full(budget->shared, budget->shared->used)));
+}
+
+/*
+ * False, and nothing is counted, if there is no room. What comes alone may pass the limit, and on a
+ * server so may what was begun while the budget was not tight.
+ */
 static inline bool atomic_budget_take(struct atomic_budget *budget, size_t size)
 {
+    struct atomic_budget *shared = budget->shared;
     size_t before = atomic_fetch_add(&budget->used, size), share = min_size(size, budget->limit);
     bool fits = before == 0 || before + size <= budget->limit;
 
-    if (budget->shared)
-        fits &= atomic_fetch_add(&budget->shared->used, share) + share <= budget->shared->limit;
+    if (shared) {
+        size_t total = atomic_fetch_add(&shared->used, share);
+
+        fits = (fits && server_has_room(shared->limit, total + share, before, size)) ||
+               (!atomic_budget_is_nearly_full(budget, before) &&
+                !atomic_budget_is_nearly_full(shared, total));
+    }
     if (!fits)
         atomic_budget_give(budget, size);
     return fits;

@@ -53,6 +53,7 @@ struct stream {
     bool *is_served;  /* during a turn of service; finishing sets it false, to end the turn */
     bool told_of_end; /* `events->input_ended` has run */
     bool told_of_send_failure;
+    bool fetches_nothing;  /* no interceptor has seen its call yet */
     size_t uncredited;     /* the cost of what was sent, less the credit that came back */
     size_t owed;           /* the cost of what was received, less the credit that was given */
     struct list rxs;       /* of all messages that are still in use */

@@ -14,6 +14,17 @@ static struct bulk_tx *bulk_tx_at(struct list *link)
 
 /* ---- Sending ---- */
 
+/*
+ * Copies cost the window little, so a stream waits for its own to come back once they take an
+ * eighth of their budget, or that is tight.
+ */
+bool stream_may_copy_more_locked(const struct stream *stream)
+{
+    const struct atomic_budget *budget = stream->copy_limits.budget;
+
+    return stream->copied <= budget->limit / 8 && !atomic_budget_is_tight(budget);
+}
+
 static void free_tx_locked(struct stream *stream, struct bulk_tx *tx)
 {
     list_remove(&tx->link);
@@ -117,7 +128,7 @@ static bool is_awaited_locked(const struct stream *stream, const struct bulk_rx 
 
 void stream_prefetch_locked(struct stream *stream, bool is_reader_busy)
 {
-    while (!list_empty(&stream->unfetched)) {
+    while (!list_empty(&stream->unfetched) && !stream->fetches_nothing) {
         struct bulk_rx *rx = container_of(stream->unfetched.next, struct bulk_rx, queue);
 
         if (stream->prefetched_ahead > 0 &&

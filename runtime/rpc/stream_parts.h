@@ -42,11 +42,12 @@ static inline size_t stream_buf_cost(const struct frame_buf *buf)
     return stream_frame_cost(buf->size) + min_size(bulk, STREAM_BULK_COST_MAX);
 }
 
-/* Copies cost the window little, so a stream waits once they take an eighth of their budget. */
+bool stream_may_copy_more_locked(const struct stream *stream);
+
 static inline bool stream_has_room_locked(const struct stream *stream)
 {
     return stream_window(stream) > 0 &&
-           (likely(stream->copied == 0) || stream->copied <= stream->copy_limits.budget->limit / 8);
+           (likely(stream->copied == 0) || stream_may_copy_more_locked(stream));
 }
 
 void stream_notify_locked(struct stream *stream);

@@ -23,6 +23,7 @@ enum {
     CLEANUP_CALLBACKS = 1 << 3,
     CLEANUP_CHILDREN = 1 << 4,      /* calls in its scope */
     CLEANUP_QUEUED_ANSWER = 1 << 5, /* it streams, was cancelled, or was not answered in place */
+    CLEANUP_ADMISSION = 1 << 6,
 };
 
 struct shunt_request {
@@ -51,12 +52,15 @@ struct shunt_request {
     struct stream *stream;
     struct cancel_scope scope; /* also says whether it was cancelled */
     struct frame_buf *large_request;
-    struct bulk_rx *rx;            /* of the request's bulk */
-    struct bulk_tx *tx;            /* of the reply's, once that is the worker's */
-    struct frame_buf *answer;      /* on its way to the worker; NULL stands for out of memory */
-    char *fault;                   /* what was wrong with a stream's message, for the client */
-    atomic_bool is_answered;       /* by another thread, and the worker may not know yet */
-    atomic_bool has_seen_deadline; /* the handler has, so its answer may be cut short */
+    struct bulk_rx *rx;             /* of the request's bulk */
+    struct bulk_tx *tx;             /* of the reply's, once that is the worker's */
+    struct frame_buf *answer;       /* on its way to the worker; NULL stands for out of memory */
+    char *fault;                    /* what was wrong with a stream's message, for the client */
+    atomic_bool is_answered;        /* by another thread, and the worker may not know yet */
+    atomic_bool has_seen_deadline;  /* the handler has, so its answer may be cut short */
+    struct list waiting;            /* in its connection's, until it is admitted */
+    struct frame_buf *waiting_call; /* its CALL frame meanwhile */
+    bool is_counted;                /* in the server's total of calls */
     bool headers_sent;
     bool handler_set_on_done; /* an interceptor's tells the handler nothing about its memory */
     struct {

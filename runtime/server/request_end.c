@@ -8,6 +8,7 @@
 #include "bulk/bulk_rx.h"
 #include "bulk/bulk_tx.h"
 #include "process/log.h"
+#include "server/admission.h"
 #include "server/server_conn.h"
 
 enum {
@@ -33,6 +34,7 @@ static void clean_up(shunt_request *rq)
     empty_metadata(&rq->trailers);
     if (!(cleanup & ~(unsigned)(CLEANUP_AFTERS | CLEANUP_METADATA)))
         return;
+    admission_release(rq);
     rq->sendq.is_stream = false;
     cancel_scope_reset(&rq->scope);
     stream_free(rq->stream);
@@ -156,6 +158,8 @@ void request_refuse(shunt_request *rq, enum refusal refusal)
     struct envelope envelope = {
         .header = {FRAME_REPLY, 0, (uint16_t)statuses[refusal], rq->sendq.slot, refusal}};
 
+    if (rq->stream) /* it has waited for admission */
+        stream_finish(rq->stream, statuses[refusal], true, NULL);
     rq->phase = REQUEST_ANSWERED;
     count_outcome(rq, statuses[refusal]);
     if (outbox_try(&rq->conn->base.outbox, &envelope, FRAME_HEADER_SIZE))
@@ -193,6 +197,8 @@ static void push_answer(shunt_request *rq, struct frame_buf *answer)
     struct bulk_tx *tx = answer->tx;
 
     if (tx) {
+        if (tx->copy.size > 0)
+            rq->conn->checked_from = 0;
         rq->tx = tx;
         tx->expires = true;
         tx->returned = on_reply_returned;

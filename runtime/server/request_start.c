@@ -2,13 +2,11 @@
 #include <shunt/server.h>
 
 #include "bulk/bulk_rx.h"
+#include "server/admission.h"
 #include "server/server_conn.h"
 
 enum {
-    UNSENT_REFUSALS_MAX = 1024,
     TIMING_GAP_MAX = 512,
-    UNCHARGED_MAX =
-        512 /* of a request that is not counted against the budget, unless replies wait */
 };
 
 static bool make_slot(struct server_conn *conn, uint32_t slot)
@@ -34,12 +32,6 @@ COLD static bool prepare_slot(struct server_conn *conn, uint32_t slot)
         connection_violated(connection, "slot %u is in use or past the limit", slot);
         return false;
     }
-    if (conns->call_count >= conns->max_calls + UNSENT_REFUSALS_MAX &&
-        outbox_congested(&connection->outbox)) {
-        connection_drop(connection, "the server is overloaded, and it does not read refusals",
-                        true);
-        return false;
-    }
     if (!conns->spares && (conns->spares = request_new(conns->scheduler)))
         conns->spare_count++;
     if (!conns->spares || (slot >= conn->slot_capacity && !make_slot(conn, slot))) {
@@ -53,8 +45,7 @@ static inline bool is_ready_for(const struct server_conn *conn, uint32_t slot)
 {
     const struct server_conn_set *conns = conn->conns;
 
-    return slot < conn->slot_capacity && !conn->slots[slot] && conns->spares &&
-           conns->call_count < conns->max_calls;
+    return slot < conn->slot_capacity && !conn->slots[slot] && conns->spares;
 }
 
 static inline shunt_request *take_slot(struct server_conn *conn, uint32_t slot)
@@ -110,24 +101,23 @@ shunt_request *server_conn_new_request(struct server_conn *conn, uint32_t slot)
     return is_ready_for(conn, slot) || prepare_slot(conn, slot) ? take_slot(conn, slot) : NULL;
 }
 
-static ALWAYS_INLINE enum refusal admit(struct server_conn *conn, shunt_request *rq,
-                                        const struct inbound *call)
+/* False if the request has been refused, or waits. */
+static ALWAYS_INLINE bool admit(struct server_conn *conn, shunt_request *rq, struct inbound *call)
 {
     const struct server_conn_set *conns = conn->conns;
-    struct connection *connection = &conn->base;
 
-    if (unlikely(!rq->entry))
-        return conn->bindings[call->header.code].refusal;
-    if (unlikely(call->refusal))
-        return call->refusal;
-    if (unlikely(conns->call_count > conns->max_calls))
-        return REFUSAL_TOO_MANY_CALLS;
-    if (unlikely(call->size > UNCHARGED_MAX || outbox_congested(&connection->outbox))) {
-        if (!budget_admits(&connection->budget, call->size))
-            return REFUSAL_TOO_MANY_BYTES;
-        budget_charge(&connection->budget, rq->charged = call->size);
+    if (unlikely(!rq->entry || call->refusal)) {
+        admission_refuse(rq, rq->entry ? call->refusal : conn->bindings[call->header.code].refusal);
+        return false;
     }
-    return REFUSAL_NONE;
+    if (likely(conns->call_count <= conns->uncounted_calls && call->size < conn->checked_from &&
+               !outbox_congested(&conn->base.outbox)))
+        return true;
+
+    struct inbound copy = *call; /* so that the call can stay in registers */
+    bool is_admitted = admission_admit(rq, &copy);
+    call->buf = copy.buf;
+    return is_admitted;
 }
 
 /* False if the deadline has passed. */
@@ -185,7 +175,7 @@ static ALWAYS_INLINE void run_handler(shunt_request *rq, uint8_t *message, size_
     if (likely(!(flags & SHUNT_METHOD_CLIENT_STREAMS)) &&
         !decode_request(rq, message, size, &request))
         return;
-    if (unlikely(flags & SHUNT_METHOD_STREAMS) && !request_make_stream(rq))
+    if (unlikely(flags & SHUNT_METHOD_STREAMS) && !rq->stream && !request_make_stream(rq))
         shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
     else
         entry->method->run_handler(entry->handler, rq, request, entry->state);
@@ -286,15 +276,14 @@ static ALWAYS_INLINE uint8_t *open_envelope(struct server_conn *conn, shunt_requ
 static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, struct inbound *call)
 {
     const struct interceptors *interceptors = &conn->conns->method_table->interceptors;
-    enum refusal refusal = admit(conn, rq, call);
     unsigned flags = call->header.flags;
 
     if (unlikely(call->buf))
         request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
 
-    uint8_t *body = likely(!refusal) ? inbound_keep(call, &rq->arena, &rq->large_request) : NULL;
+    uint8_t *body = inbound_keep(call, &rq->arena, &rq->large_request);
     if (unlikely(!body)) {
-        request_refuse(rq, refusal ? refusal : REFUSAL_NO_MEMORY);
+        request_refuse(rq, REFUSAL_NO_MEMORY);
         return;
     }
 
@@ -314,6 +303,20 @@ static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, str
         take_any_bulk(rq, call->header, message, size);
     else
         run_handler(rq, message, size);
+}
+
+static ALWAYS_INLINE void unhold_served(shunt_request *rq)
+{
+    if (unlikely(rq->phase == REQUEST_OPEN) && rq->deadline != SHUNT_FOREVER)
+        timer_start_at(rq->scheduler, &rq->timer, rq->deadline);
+    request_unhold(rq);
+}
+
+void server_conn_serve(shunt_request *rq, struct inbound *call)
+{
+    request_hold(rq);
+    serve(rq->conn, rq, call);
+    unhold_served(rq);
 }
 
 static ALWAYS_INLINE void on_call(struct server_conn *conn, struct inbound *call)
@@ -336,10 +339,9 @@ static ALWAYS_INLINE void on_call(struct server_conn *conn, struct inbound *call
         counter_add(&conn->conns->stats.unknown_calls, 1);
     }
     request_hold(rq);
-    serve(conn, rq, call);
-    if (unlikely(rq->phase == REQUEST_OPEN) && rq->deadline != SHUNT_FOREVER)
-        timer_start_at(rq->scheduler, &rq->timer, rq->deadline);
-    request_unhold(rq);
+    if (likely(admit(conn, rq, call)))
+        serve(conn, rq, call);
+    unhold_served(rq);
 }
 
 void server_conn_on_call(struct server_conn *conn, struct inbound *call)

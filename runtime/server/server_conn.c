@@ -2,6 +2,7 @@
 
 #include "bulk/bulk_rx.h"
 #include "process/log.h"
+#include "server/admission.h"
 #include "server/drain.h"
 
 static void on_bind(struct server_conn *conn, const struct inbound *bind)
@@ -55,7 +56,7 @@ static void on_cancel(struct server_conn *conn, shunt_request *rq, struct frame_
         rq = server_conn_new_request(conn, cancel.slot);
         if (rq) {
             rq->entry = NULL;
-            request_refuse(rq, REFUSAL_EXPIRED);
+            admission_refuse(rq, REFUSAL_EXPIRED);
         }
         return;
     }
@@ -176,9 +177,13 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
 /* So that one client cannot starve the rest. */
 static void take_half_of_budgets(struct server_conn *conn, struct server_conn_set *from)
 {
-    conn->base.budget = (struct budget){0, from->budget.limit / 2, &from->budget};
-    conn->decoded = (struct atomic_budget){0, from->decoded.limit / 2, &from->decoded};
-    conn->copies = (struct atomic_budget){0, from->copies.limit / 2, &from->copies};
+    struct server_totals *totals = from->totals;
+
+    conn->base.budget = (struct budget){0, from->received.limit / 2, &from->received};
+    conn->replies = (struct budget){0, from->replies.limit / 2, &from->replies};
+    conn->base.outbox.budget = &conn->replies;
+    conn->decoded = (struct atomic_budget){0, totals->decoded.limit / 2, &totals->decoded};
+    conn->copies = (struct atomic_budget){0, totals->copies.limit / 2, &totals->copies};
 }
 
 bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
@@ -193,6 +198,8 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     if (!conn)
         return false;
     conn->conns = conns;
+    conn->checked_from = UNCHARGED_MAX + 1;
+    list_init(&conn->waiting);
     conn->lane_name = lane->name;
     conn->has_peer_uid = lane->has_peer_uid;
     conn->peer_uid = lane->peer_uid;

@@ -19,6 +19,7 @@ struct server_conn {
     uint32_t binding_count;
     struct binding *bindings;
     size_t request_count;
+    size_t checked_from;  /* the size from which a call needs admission_admit() */
     bool is_held;         /* it is being closed */
     unsigned idle_checks; /* in a row, during a drain */
     struct peer_clock clock;
@@ -31,6 +32,12 @@ struct server_conn {
      */
     struct atomic_budget decoded;
     struct atomic_budget copies; /* of the bulk of replies */
+    struct budget replies; /* in its outbox; the connection's own budget is for what came in */
+    struct list waiting;   /* requests, for admission */
+    size_t waiting_count;
+    struct list turn; /* in the set's `queued` or `throttled`, while requests wait */
+    bool is_throttled;
+    shunt_time warn_at;
     struct list link;
     struct connection base;
 };
@@ -57,6 +64,9 @@ void server_conn_on_stream_frame(struct server_conn *conn, struct inbound *frame
 void server_conn_on_frame(shunt_lane *lane, const void *data, size_t size);
 
 void server_conn_on_call(struct server_conn *conn, struct inbound *call);
+
+/* Goes on with a request that has waited for admission. Takes the call's frame_buf. */
+void server_conn_serve(shunt_request *rq, struct inbound *call);
 
 /* Puts a new request into a slot. NULL if the connection had to go. */
 shunt_request *server_conn_new_request(struct server_conn *conn, uint32_t slot);

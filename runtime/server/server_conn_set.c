@@ -1,5 +1,6 @@
 #include "server/server_conn_set.h"
 
+#include "server/admission.h"
 #include "server/server_conn.h"
 
 static struct server_conn *server_conn_at(struct list *link)
@@ -7,26 +8,62 @@ static struct server_conn *server_conn_at(struct list *link)
     return container_of(link, struct server_conn, link);
 }
 
+static struct server_totals *hold_totals(const struct server_limits *limits,
+                                         const struct server_conn_set *sibling)
+{
+    struct server_totals *totals = sibling ? sibling->totals : malloc(sizeof *totals);
+
+    if (totals && !sibling)
+        *totals = (struct server_totals){.decoded.limit = limits->max_buffered,
+                                         .copies.limit = limits->bulk_budget};
+    if (totals)
+        totals->references++;
+    return totals;
+}
+
+static void release_totals(struct server_totals *totals)
+{
+    if (totals && --totals->references == 0)
+        free(totals);
+}
+
+/* What the workers do not tell each other comes to an eighth of a limit at most. */
+static size_t unshared_part(size_t limit, size_t worker_count)
+{
+    return worker_count == 1 ? limit : (limit - 1) / (8 * worker_count) + 1;
+}
+
 struct server_conn_set *server_conn_set_new(struct bulk_worker *bulk_worker,
-                                            struct method_table *method_table, size_t max_buffered,
-                                            uint64_t bulk_budget)
+                                            struct method_table *method_table,
+                                            const struct server_limits *limits,
+                                            const struct server_conn_set *sibling)
 {
     struct scheduler *scheduler = bulk_worker->scheduler;
     struct server_conn_set *conns = malloc(sizeof *conns);
-    struct quota *quota = conns ? quota_new(scheduler, bulk_budget) : NULL;
+    struct server_totals *totals = conns ? hold_totals(limits, sibling) : NULL;
+    struct quota *quota = totals ? quota_new(scheduler, limits->bulk_budget, limits->worker_count,
+                                             sibling ? sibling->quota : NULL)
+                                 : NULL;
+    size_t step = unshared_part(limits->max_buffered, limits->worker_count);
 
     if (!quota) {
+        release_totals(totals);
         free(conns);
         return NULL;
     }
-    *conns = (struct server_conn_set){.method_table = method_table,
-                                      .scheduler = scheduler,
-                                      .budget.limit = max_buffered,
-                                      .decoded.limit = max_buffered,
-                                      .copies.limit = bulk_budget,
-                                      .bulk_worker = bulk_worker,
-                                      .quota = quota,
-                                      .references = 1};
+    *conns = (struct server_conn_set){
+        .uncounted_calls = unshared_part(limits->max_calls, limits->worker_count),
+        .max_calls = limits->max_calls,
+        .method_table = method_table,
+        .scheduler = scheduler,
+        .totals = totals,
+        .received = {.limit = limits->max_buffered, .step = step, .total = &totals->received},
+        .replies = {.limit = limits->max_buffered, .step = step, .total = &totals->replies},
+        .bulk_worker = bulk_worker,
+        .quota = quota,
+        .references = 1,
+    };
+    admission_init(conns);
     list_init(&conns->open);
     method_table_hold(method_table);
     scheduler_hold(scheduler);
@@ -43,6 +80,7 @@ void server_conn_set_release(struct server_conn_set *conns)
     }
     free(conns->stats.methods);
     quota_release(conns->quota);
+    release_totals(conns->totals);
     method_table_release(conns->method_table);
     scheduler_release(conns->scheduler);
     free(conns);

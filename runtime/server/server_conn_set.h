@@ -12,14 +12,31 @@
 #include "conn/stats.h"
 #include "server/method_table.h"
 
+/* A server's. */
+struct server_limits {
+    size_t max_calls, max_buffered;
+    uint64_t bulk_budget;
+    size_t worker_count;
+};
+
+/* What a server's workers hold between them. Any of them may use all of a limit. */
+struct server_totals {
+    atomic_size_t calls, waiting_calls;
+    atomic_size_t received, replies;      /* bytes */
+    struct atomic_budget decoded, copies; /* see struct server_conn */
+    atomic_size_t references;
+};
+
 struct server_conn_set {
     shunt_request *spares;
     size_t spare_count;
-    size_t call_count, max_calls;
+    size_t call_count;      /* with those that wait */
+    size_t uncounted_calls; /* that it may run whatever the other workers do */
+    size_t max_calls, counted_calls, waiting_count;
     struct method_table *method_table;
     struct scheduler *scheduler;
-    struct budget budget;
-    struct atomic_budget decoded, copies; /* see struct server_conn */
+    struct server_totals *totals;
+    struct worker_budget received, replies;
     struct bulk_worker *bulk_worker;
     struct quota *quota;
     uint64_t max_bulk;
@@ -29,14 +46,23 @@ struct server_conn_set {
     unsigned references;
     struct stats stats;
 
+    /* Connections whose calls wait: for their turn, or for their own replies to leave. */
+    struct list queued, throttled;
+    struct task admit;
+    struct timer review;
+
     void (*connection_closed)(void *owner);
     void *owner;
 };
 
-/* With one reference; NULL when out of memory. The caller sets the other limits and the hook. */
+/*
+ * With one reference; NULL when out of memory. It shares the limits with `sibling`, unless that is
+ * NULL. The caller sets the other limits and the hook.
+ */
 struct server_conn_set *server_conn_set_new(struct bulk_worker *bulk_worker,
-                                            struct method_table *method_table, size_t max_buffered,
-                                            uint64_t bulk_budget);
+                                            struct method_table *method_table,
+                                            const struct server_limits *limits,
+                                            const struct server_conn_set *sibling);
 
 /* On the worker's thread, like everything else here. */
 void server_conn_set_release(struct server_conn_set *conns);

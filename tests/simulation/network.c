@@ -4,6 +4,7 @@
 
 #include "bulk/bulk_conn.h"
 #include "client/client_conn.h"
+#include "server/admission.h"
 #include "server/drain.h"
 #include "simulation/buffers.h"
 #include "simulation/heap.h"
@@ -41,20 +42,23 @@ static size_t limit_near(size_t typical)
 
 static struct server_conn_set *open_server(unsigned index)
 {
-    size_t scale = world.profile.scale, max_buffered = limit_near(4 * scale);
+    size_t scale = world.profile.scale;
+    struct server_limits limits = {.max_buffered = limit_near(4 * scale)};
 
+    limits.max_calls = limit_near(2);
+    limits.bulk_budget = one_in(2) ? ROOMY : 2 * scale;
+    limits.worker_count = one_in(2) ? 1 : 16;
     the_heap.is_exempt = true;
 
     struct method_table *method_table = method_table_new();
-    struct server_conn_set *conns = server_conn_set_new(
-        &world.nodes[index].bulk_worker, method_table, max_buffered, one_in(2) ? ROOMY : 2 * scale);
+    struct server_conn_set *conns =
+        server_conn_set_new(&world.nodes[index].bulk_worker, method_table, &limits, NULL);
     REQUIRE(method_table && conns, "out of memory");
     handlers_register(method_table, &world.nodes[index]);
     method_table_release(method_table);
     the_heap.is_exempt = false;
-    conns->max_calls = limit_near(2);
     conns->max_bulk = limit_near(scale);
-    conns->copies.limit = limit_near(2 * scale);
+    conns->totals->copies.limit = limit_near(2 * scale);
     conns->stall_timeout = one_in(4) ? 20 * SHUNT_MS : 60 * SHUNT_SECOND;
     return conns;
 }
@@ -107,6 +111,13 @@ static bool go_on_draining(struct server *server)
         return false;
     stop_server(&server->draining, NULL);
     return true;
+}
+
+/* In place of a timer, while the clock stands still. */
+static void review_waiting_calls(struct server_conn_set *conns)
+{
+    if (conns && world.is_draining)
+        admission_review(conns);
 }
 
 /* ---- Channels ---- */
@@ -225,8 +236,11 @@ bool network_step(void)
 
     for (size_t i = 0; i < CHANNEL_COUNT; i++)
         has_worked |= connect_channel(&channels[i]);
-    for (size_t i = 0; i < SERVER_COUNT; i++)
+    for (size_t i = 0; i < SERVER_COUNT; i++) {
         has_worked |= go_on_draining(&servers[i]);
+        review_waiting_calls(servers[i].serving);
+        review_waiting_calls(servers[i].draining);
+    }
     return has_worked;
 }
 
@@ -273,10 +287,10 @@ void network_check_idle(void)
         const struct server_conn_set *conns = servers[i].serving;
 
         REQUIRE(!servers[i].draining, "a drain does not end");
-        REQUIRE(conns->call_count == 0 && conns->budget.used == 0,
+        REQUIRE(conns->call_count == 0 && conns->received.used + conns->replies.used == 0,
                 "server %zu still counts %zu calls and %zu bytes", i, conns->call_count,
-                conns->budget.used);
-        REQUIRE(conns->decoded.used == 0 && conns->copies.used == 0,
+                conns->received.used + conns->replies.used);
+        REQUIRE(conns->totals->decoded.used == 0 && conns->totals->copies.used == 0,
                 "server %zu still counts a stream's message or a copy of bulk", i);
         list_for_each (link, &conns->open)
             check_idle(&container_of(link, struct server_conn, link)->base);

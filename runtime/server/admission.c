@@ -1,0 +1,264 @@
+#include "server/admission.h"
+
+#include <shunt/server.h>
+
+#include "process/log.h"
+#include "server/server_conn.h"
+
+#define REVIEW_INTERVAL (2 * SHUNT_MS)
+#define WARN_AFTER (5 * SHUNT_SECOND)
+
+enum {
+    WAITING_MAX = 65536, /* calls of a server, beyond the first few of each connection */
+    WAITING_ALWAYS = 16,
+    UNSENT_REFUSALS_MAX = 1024,
+};
+
+/* ---- The limits ---- */
+
+static bool has_room_for_a_call(const struct server_conn_set *conns, size_t arriving)
+{
+    size_t running = conns->call_count - conns->waiting_count - arriving;
+    size_t elsewhere =
+        atomic_load_explicit(&conns->totals->calls, memory_order_relaxed) - conns->counted_calls;
+
+    return running < conns->uncounted_calls || running + elsewhere < conns->max_calls;
+}
+
+static bool has_too_many_replies(const struct server_conn *conn)
+{
+    const struct worker_budget *all = &conn->conns->replies;
+
+    return conn->replies.used > 0 &&
+           (conn->replies.used >= all->limit / 8 || worker_budget_total(all) >= all->limit / 2);
+}
+
+/* The copies of a client with no other call in flight are ones that it has chosen to keep. */
+static bool has_too_many_copies(const struct server_conn *conn, const shunt_request *rq)
+{
+    return (rq->entry->method->reply->flags & SHUNT_TYPE_HAS_BULK) &&
+           conn->base.is_peer_pipelining && atomic_budget_is_tight(&conn->copies);
+}
+
+static bool is_throttled(const struct server_conn *conn, const shunt_request *rq)
+{
+    return has_too_many_replies(conn) || has_too_many_copies(conn, rq);
+}
+
+static bool is_alone_past_max_calls(const struct server_conn *conn)
+{
+    return conn->request_count > conn->conns->max_calls && conn->waiting_count == 0 &&
+           !outbox_congested(&conn->base.outbox) && conn->copies.used == 0;
+}
+
+/* Only calls beyond a worker's first few are counted where the other workers see them. */
+static void count_call(shunt_request *rq)
+{
+    struct server_conn_set *conns = rq->conn->conns;
+
+    if (conns->call_count - conns->waiting_count <= conns->uncounted_calls)
+        return;
+    request_add_cleanup(rq, CLEANUP_ADMISSION);
+    rq->is_counted = true;
+    conns->counted_calls++;
+    atomic_fetch_add_explicit(&conns->totals->calls, 1, memory_order_relaxed);
+}
+
+/* ---- Waiting ---- */
+
+static void queue_conn(struct server_conn *conn)
+{
+    conn->is_throttled = false;
+    list_remove(&conn->turn);
+    list_append(&conn->conns->queued, &conn->turn);
+    scheduler_defer(conn->conns->scheduler, &conn->conns->admit);
+}
+
+/* Returns its CALL frame. */
+static struct frame_buf *stop_waiting(shunt_request *rq)
+{
+    struct server_conn *conn = rq->conn;
+    struct server_conn_set *conns = conn->conns;
+
+    list_remove(&rq->waiting);
+    rq->on_cancel.fn = NULL;
+    atomic_fetch_sub_explicit(&conns->totals->waiting_calls, 1, memory_order_relaxed);
+    if (--conn->waiting_count == 0)
+        list_remove(&conn->turn);
+    if (--conns->waiting_count == 0) {
+        timer_stop(&conns->review);
+        task_cancel(&conns->admit);
+    }
+    return rq->waiting_call;
+}
+
+static void on_cancel(shunt_request *rq, void *arg)
+{
+    (void)arg;
+    frame_buf_free(stop_waiting(rq));
+    shunt_request_fail(rq, rq->scope.cancelled, "it was cancelled while it waited for its turn");
+}
+
+/* A client's stream gets its inbox now, since its messages follow at once. */
+static enum refusal begin_waiting(shunt_request *rq, struct inbound *call)
+{
+    struct server_conn *conn = rq->conn;
+    struct server_conn_set *conns = conn->conns;
+
+    if (conn->waiting_count >= WAITING_ALWAYS && conns->totals->waiting_calls >= WAITING_MAX)
+        return REFUSAL_TOO_MANY_CALLS;
+    if (((rq->entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS) && !request_make_stream(rq)) ||
+        !(rq->waiting_call = inbound_take(call)))
+        return REFUSAL_NO_MEMORY;
+    if (rq->stream)
+        rq->stream->fetches_nothing = true;
+    shunt_request_on_cancel(rq, on_cancel, NULL);
+    list_append(&conn->waiting, &rq->waiting);
+    atomic_fetch_add_explicit(&conns->totals->waiting_calls, 1, memory_order_relaxed);
+    if (conns->waiting_count++ == 0)
+        timer_start(conns->scheduler, &conns->review, REVIEW_INTERVAL);
+    if (conn->waiting_count++ == 0) {
+        conn->warn_at = scheduler_now(conns->scheduler) + WARN_AFTER;
+        queue_conn(conn);
+    }
+    return REFUSAL_NONE;
+}
+
+/* The handler may free the server, so this comes last. */
+static void resume(shunt_request *rq)
+{
+    struct frame_buf *buf = stop_waiting(rq);
+    struct inbound call = {frame_buf_header(buf), .body = buf->bytes + FRAME_HEADER_SIZE,
+                           .size = buf->size - FRAME_HEADER_SIZE, .buf = buf};
+
+    if (rq->stream)
+        rq->stream->fetches_nothing = false;
+    count_call(rq);
+    server_conn_serve(rq, &call);
+}
+
+/* One call a time, so that its reply leaves and counts before the next is looked at. */
+static void admit_next(struct task *task)
+{
+    struct server_conn_set *conns = container_of(task, struct server_conn_set, admit);
+
+    while (!list_empty(&conns->queued) && has_room_for_a_call(conns, 0)) {
+        struct server_conn *conn = container_of(conns->queued.next, struct server_conn, turn);
+        shunt_request *rq = container_of(conn->waiting.next, shunt_request, waiting);
+
+        if (!is_throttled(conn, rq)) {
+            conn->warn_at = scheduler_now(conns->scheduler) + WARN_AFTER;
+            queue_conn(conn);
+            resume(rq);
+            return;
+        }
+        conn->is_throttled = true;
+        list_remove(&conn->turn);
+        list_append(&conns->throttled, &conn->turn);
+    }
+}
+
+static void warn_of_long_wait(struct server_conn *conn)
+{
+    const char *cause = "the server has as many calls in flight as SHUNT_MAX_CALLS allows";
+
+    if (conn->conns->scheduler->now < conn->warn_at)
+        return;
+    conn->warn_at = SHUNT_FOREVER;
+    if (conn->is_throttled)
+        cause = has_too_many_replies(conn)
+                    ? "it has yet to read earlier replies (SHUNT_MAX_BUFFERED)"
+                    : "it has yet to read or release the bulk of earlier replies "
+                      "(SHUNT_BULK_BUDGET)";
+    log_line(warning_level(conn->conns->scheduler),
+             "%zu calls of the client at %s have waited for 5 s, and wait on: %s",
+             conn->waiting_count, conn->base.params.peer, cause);
+}
+
+void admission_review(struct server_conn_set *conns)
+{
+    if (conns->waiting_count == 0)
+        return;
+    list_move_all(&conns->queued, &conns->throttled);
+    list_for_each (link, &conns->queued) {
+        struct server_conn *conn = container_of(link, struct server_conn, turn);
+
+        warn_of_long_wait(conn);
+        conn->is_throttled = false;
+    }
+    scheduler_defer(conns->scheduler, &conns->admit);
+    timer_start(conns->scheduler, &conns->review, REVIEW_INTERVAL);
+}
+
+static void review(struct timer *timer)
+{
+    admission_review(container_of(timer, struct server_conn_set, review));
+}
+
+void admission_init(struct server_conn_set *conns)
+{
+    list_init(&conns->queued);
+    list_init(&conns->throttled);
+    conns->admit.run = admit_next;
+    conns->review.fire = review;
+}
+
+/* ---- Arriving and leaving ---- */
+
+void admission_refuse(shunt_request *rq, enum refusal refusal)
+{
+    struct connection *connection = &rq->conn->base;
+    const struct server_conn_set *conns = rq->conn->conns;
+
+    request_refuse(rq, refusal);
+    if (conns->call_count - conns->waiting_count > conns->max_calls + UNSENT_REFUSALS_MAX &&
+        outbox_congested(&connection->outbox))
+        connection_drop(connection, "the server is overloaded, and it does not read refusals",
+                        true);
+}
+
+static enum refusal charge(shunt_request *rq, size_t size)
+{
+    struct budget *budget = &rq->conn->base.budget;
+
+    if (is_alone_past_max_calls(rq->conn))
+        return REFUSAL_TOO_MANY_CALLS;
+    if (size <= UNCHARGED_MAX)
+        return REFUSAL_NONE;
+    if (!budget_admits(budget, size))
+        return REFUSAL_TOO_MANY_BYTES;
+    budget_charge(budget, rq->charged = size);
+    return REFUSAL_NONE;
+}
+
+bool admission_admit(shunt_request *rq, struct inbound *call)
+{
+    struct server_conn *conn = rq->conn;
+    enum refusal refusal = charge(rq, call->size);
+    bool waits = conn->waiting_count > 0 || !list_empty(&conn->conns->queued) ||
+                 !has_room_for_a_call(conn->conns, 1) || is_throttled(conn, rq);
+
+    conn->checked_from = waits || conn->copies.used > 0 ? 0 : UNCHARGED_MAX + 1;
+    if (refusal == REFUSAL_NONE && !waits) {
+        count_call(rq);
+        return true;
+    }
+    if (refusal != REFUSAL_NONE || (refusal = begin_waiting(rq, call)) != REFUSAL_NONE)
+        admission_refuse(rq, refusal);
+    return false;
+}
+
+void admission_release(shunt_request *rq)
+{
+    struct server_conn *conn = rq->conn;
+    struct server_conn_set *conns = conn->conns;
+
+    if (rq->is_counted) {
+        conns->counted_calls--;
+        atomic_fetch_sub_explicit(&conns->totals->calls, 1, memory_order_relaxed);
+    }
+    if (conn->waiting_count > 0 && conn->is_throttled)
+        queue_conn(conn);
+    else if (!list_empty(&conns->queued))
+        scheduler_defer(conns->scheduler, &conns->admit);
+}

@@ -1,0 +1,34 @@
+/*
+ * Keeps a server within its limits by making calls wait for their handlers, each connection's in
+ * order and connections in turn. A call waits for what its client can do nothing about: the calls
+ * of others, and replies that have yet to leave. It is refused only if its client alone is past a
+ * limit, or there is no room to keep it.
+ */
+#ifndef SERVER_ADMISSION_H
+#define SERVER_ADMISSION_H
+
+#include "conn/connection.h"
+#include "server/request.h"
+
+enum {
+    UNCHARGED_MAX = 512 /* of a request that is not counted against the budget */
+};
+
+void admission_init(struct server_conn_set *conns);
+
+/*
+ * For a call that may be near a limit. True if it goes on to its handler. Otherwise it has been
+ * refused, or it waits and will be given to server_conn_serve() again.
+ */
+bool admission_admit(shunt_request *rq, struct inbound *call);
+
+/* request_refuse(), which also drops a client that lets refusals pile up on a full server. */
+void admission_refuse(shunt_request *rq, enum refusal refusal);
+
+/* For a request that is being recycled after it had to do with a limit. */
+void admission_release(shunt_request *rq);
+
+/* Looks at every waiting call again, as a timer does for the room that no event announces. */
+void admission_review(struct server_conn_set *conns);
+
+#endif
