@@ -102,6 +102,13 @@ static void return_if_unused(struct bulk_rx *rx)
         bulk_rx_return(rx);
 }
 
+/* Its sender has no say in how long a third party takes. */
+static void uncharge_if_forwarded(struct bulk_rx *rx)
+{
+    if (rx->is_closed && rx->users > 0 && rx->echoes == 0)
+        quota_claim_forward(&rx->claim);
+}
+
 static void run_close(struct task *task)
 {
     struct bulk_rx *rx = container_of(task, struct bulk_rx, close);
@@ -109,6 +116,8 @@ static void run_close(struct task *task)
     if (!rx->is_of_stream || !bulk_rx_is_settled(rx))
         bulk_rx_end_reads(rx, SHUNT_CANCELLED);
     rx->settled = NULL;
+    rx->is_closed = true;
+    uncharge_if_forwarded(rx);
     drop(rx, true);
 }
 
@@ -145,8 +154,10 @@ void bulk_rx_use(struct bulk_rx *rx)
 void bulk_rx_unuse(struct bulk_rx *rx)
 {
     rx->users--;
-    if (scheduler_runs_here(rx->bulk_worker->scheduler))
+    if (scheduler_runs_here(rx->bulk_worker->scheduler)) {
         return_if_unused(rx);
+        uncharge_if_forwarded(rx);
+    }
     drop(rx, false);
 }
 

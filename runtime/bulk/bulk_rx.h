@@ -35,13 +35,15 @@ struct bulk_rx {
     uintptr_t thread;     /* that received it */
     shunt_time read_timeout, read_deadline;
     atomic_size_t references;
-    atomic_size_t users;                  /* reads and bulk_txs */
-    atomic_bool is_released;              /* by the program: no new user may come */
+    atomic_size_t users;     /* reads and bulk_txs */
+    atomic_size_t echoes;    /* those bulk_txs that no channel counts: a server's own messages */
+    atomic_bool is_released; /* by the program: no new user may come */
     _Atomic enum prefetch_state prefetch; /* publishes the bytes, or the next two */
     shunt_status status;
     char *error;
 
     /* The worker's. */
+    bool is_closed;
     enum senders_memory memory;
     struct bulk_conn *bulk_conn;
     uint32_t loan_id;

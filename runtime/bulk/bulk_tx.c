@@ -1,9 +1,11 @@
 #include "bulk/bulk_tx.h"
 
 #include "base/error.h"
+#include "base/quantity.h"
 #include "bulk/bulk_rx.h"
 #include "bulk/tx_proto.h"
 #include "memory/kinds.h"
+#include "sched/warnings.h"
 
 enum {
     GATHERED_MAX = 64 /* values up to this size cost less to copy than to grant one by one */
@@ -35,6 +37,7 @@ static shunt_status keep(struct bulk_tx *tx, struct bulk_rx *rx)
         return error_no_memory();
     tx->kept = kept;
     kept[tx->kept_count++] = rx;
+    rx->echoes++;
     bulk_rx_use(rx);
     return SHUNT_OK;
 }
@@ -117,6 +120,41 @@ shunt_status bulk_tx_new(const struct shunt_detacher *detacher, const struct sch
     return SHUNT_OK;
 }
 
+static uint64_t claimed_size(const struct bulk_rx *rx)
+{
+    return rx->claim.share ? rx->claim.size : 0;
+}
+
+static shunt_status check_forwards(const struct bulk_rx *rx, const struct forwards *forwards)
+{
+    uint64_t limit;
+
+    if (!rx->claim.share || !quota_is_full_of_forwards(&rx->claim, &limit) ||
+        forwards->size < limit)
+        return SHUNT_OK;
+    shunt_error(SHUNT_RESOURCE_EXHAUSTED,
+                "%s is too far behind: unfinished calls to it hold all the forwarded bulk that "
+                "SHUNT_BULK_BUDGET allows (%s); cancel them, or give such calls a timeout",
+                forwards->address, quantity_text(BYTES, (int64_t)limit).text);
+    log_rationed(SHUNT_LOG_WARN, "%s", shunt_last_error());
+    return SHUNT_RESOURCE_EXHAUSTED;
+}
+
+shunt_status bulk_tx_count_forwards(struct bulk_tx *tx, struct forwards *forwards)
+{
+    if (!tx || !forwards)
+        return SHUNT_OK;
+    for (size_t i = 0; i < tx->kept_count; i++)
+        if (check_forwards(tx->kept[i], forwards) != SHUNT_OK)
+            return SHUNT_RESOURCE_EXHAUSTED;
+    tx->forwards = forwards;
+    for (size_t i = 0; i < tx->kept_count; i++) {
+        forwards->size += claimed_size(tx->kept[i]);
+        tx->kept[i]->echoes--;
+    }
+    return SHUNT_OK;
+}
+
 bool bulk_tx_post(struct bulk_tx *tx, struct connection *connection, struct frame_buf *buf)
 {
     struct bulk_conn *bulk_conn = bulk_conn_of(connection);
@@ -151,8 +189,13 @@ void bulk_tx_free(struct bulk_tx *tx)
     if (!tx)
         return;
     bulk_tx_withdraw(tx);
-    for (size_t i = 0; i < tx->kept_count; i++)
+    for (size_t i = 0; i < tx->kept_count; i++) {
+        if (tx->forwards)
+            tx->forwards->size -= claimed_size(tx->kept[i]);
+        else
+            tx->kept[i]->echoes--;
         bulk_rx_unuse(tx->kept[i]);
+    }
     layout_release(&tx->layout);
     bulk_tx_free_copy(tx);
     free(tx->kept);

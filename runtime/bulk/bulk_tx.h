@@ -15,10 +15,17 @@
 struct connection;
 struct scheduler;
 
+/* The bulk that a server has fetched and that the calls of one channel hold, to pass it on. */
+struct forwards {
+    _Atomic uint64_t size;
+    const char *address; /* the channel's */
+};
+
 struct bulk_tx {
     struct layout layout;
     struct bulk_rx **kept; /* of the received values in it */
     size_t kept_count;
+    struct forwards *forwards;   /* that count those, or NULL */
     struct bulk_conn *bulk_conn; /* NULL unless it is posted */
     struct list bucket;
     uint32_t id;
@@ -42,6 +49,7 @@ struct bulk_tx {
 struct copy_limits {
     uint64_t max_bulk;
     struct atomic_budget *budget;
+    struct forwards *forwards; /* a client's */
 };
 
 /* What precedes a message that has FRAME_HAS_BULK. */
@@ -63,6 +71,13 @@ shunt_status bulk_tx_new(const struct shunt_detacher *detacher, const struct sch
  * frame_buf then names no bulk_tx, and the peer's pulls fail.
  */
 bool bulk_tx_post(struct bulk_tx *tx, struct connection *connection, struct frame_buf *buf);
+
+/*
+ * Counts the received values in a client's new bulk_tx against its channel, so that they stop
+ * counting against their sender once that has been answered. RESOURCE_EXHAUSTED if the channel is
+ * too far behind. Either argument may be NULL.
+ */
+shunt_status bulk_tx_count_forwards(struct bulk_tx *tx, struct forwards *forwards);
 
 /* Takes the memory back at once: pulls fail, those under way too. It may be posted again. */
 void bulk_tx_withdraw(struct bulk_tx *tx);

@@ -179,6 +179,7 @@ void call_queue_init(struct call_queue *queue, struct scheduler *scheduler)
     *queue = (struct call_queue){
         .scheduler = scheduler,
         .inline_max = INLINE_ALWAYS,
+        .forwards.address = queue->address,
         .references = 1,
         .dispatch.run = dispatch,
         .after_poll.fire = dispatch_after_poll,

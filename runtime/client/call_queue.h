@@ -6,6 +6,7 @@
 #ifndef CLIENT_CALL_QUEUE_H
 #define CLIENT_CALL_QUEUE_H
 
+#include "bulk/bulk_tx.h"
 #include "bulk/bulk_worker.h"
 #include "client/call_end.h"
 
@@ -20,6 +21,7 @@ struct call_queue {
     uint64_t max_bulk;
     atomic_size_t inline_max; /* of the newest connection */
     struct bulk_worker *bulk_worker;
+    struct forwards forwards;
     bool wait_for_ready;
     atomic_bool closed;
     atomic_uint references;
@@ -67,9 +69,10 @@ void call_queue_set_failure(struct call_queue *queue, shunt_status status, const
  */
 void call_queue_choose_connections(struct call_queue *queue);
 
-static inline struct copy_limits call_queue_copy_limits(const struct call_queue *queue)
+static inline struct copy_limits call_queue_copy_limits(struct call_queue *queue)
 {
-    return (struct copy_limits){queue->max_bulk, &queue->bulk_worker->client_copies};
+    return (struct copy_limits){queue->max_bulk, &queue->bulk_worker->client_copies,
+                                &queue->forwards};
 }
 
 /* Queues a call whose request is packed. No callback runs inside this. */

@@ -184,7 +184,8 @@ static shunt_status pack_request(shunt_call *call, const void *request)
     call->tx = call->request->tx;
     call->attempts = 0;
     call->cleanup |= CLEANUP_REQUEST;
-    return copy_unless_borrowed(call);
+    status = bulk_tx_count_forwards(call->tx, &call->queue->forwards);
+    return status == SHUNT_OK ? copy_unless_borrowed(call) : status;
 }
 
 static shunt_status pack_and_queue(shunt_call *call, const void *request)

@@ -129,8 +129,10 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
     shunt_status status = envelope_pack(envelope, max_message, inline_max, &buf);
     if (status != SHUNT_OK)
         return status;
-    if (!(flags & SEND_BORROWS) &&
-        (status = bulk_tx_copy_plain(buf->tx, stream->copy_limits)) != SHUNT_OK) {
+    status = bulk_tx_count_forwards(buf->tx, stream->copy_limits.forwards);
+    if (status == SHUNT_OK && !(flags & SEND_BORROWS))
+        status = bulk_tx_copy_plain(buf->tx, stream->copy_limits);
+    if (status != SHUNT_OK) {
         discard_buf(buf);
         return fail_sends(stream, shunt_error(status, "a %s in the stream could not be sent: %s",
                                               envelope->type->name, shunt_last_error()));

@@ -49,7 +49,7 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
 
 static inline struct copy_limits server_conn_copy_limits(struct server_conn *conn)
 {
-    return (struct copy_limits){conn->base.max_bulk, &conn->copies};
+    return (struct copy_limits){conn->base.max_bulk, &conn->copies, NULL};
 }
 
 /* Frees it if it is closed and has no request left. */
