@@ -21,12 +21,6 @@ static struct server_totals *hold_totals(const struct server_limits *limits,
     return totals;
 }
 
-static void release_totals(struct server_totals *totals)
-{
-    if (totals && --totals->references == 0)
-        free(totals);
-}
-
 /* What the workers do not tell each other comes to an eighth of a limit at most. */
 static size_t unshared_part(size_t limit, size_t worker_count)
 {
@@ -40,14 +34,14 @@ struct server_conn_set *server_conn_set_new(struct bulk_worker *bulk_worker,
 {
     struct scheduler *scheduler = bulk_worker->scheduler;
     struct server_conn_set *conns = malloc(sizeof *conns);
-    struct server_totals *totals = conns ? hold_totals(limits, sibling) : NULL;
-    struct quota *quota = totals ? quota_new(scheduler, limits->bulk_budget, limits->worker_count,
-                                             sibling ? sibling->quota : NULL)
-                                 : NULL;
+    struct quota *quota = conns ? quota_new(scheduler, limits->bulk_budget, limits->worker_count,
+                                            sibling ? sibling->quota : NULL)
+                                : NULL;
+    struct server_totals *totals = quota ? hold_totals(limits, sibling) : NULL;
     size_t step = unshared_part(limits->max_buffered, limits->worker_count);
 
-    if (!quota) {
-        release_totals(totals);
+    if (!totals) {
+        quota_release(quota);
         free(conns);
         return NULL;
     }
@@ -80,7 +74,8 @@ void server_conn_set_release(struct server_conn_set *conns)
     }
     free(conns->stats.methods);
     quota_release(conns->quota);
-    release_totals(conns->totals);
+    if (--conns->totals->references == 0)
+        free(conns->totals);
     method_table_release(conns->method_table);
     scheduler_release(conns->scheduler);
     free(conns);
