@@ -33,7 +33,7 @@ void bulk_conn_send(struct bulk_conn *bulk_conn, struct frame_header header, con
 
     struct outbox *outbox = &bulk_conn->connection->outbox;
     if (!bulk_conn->sendq.bufs.first && lane_write(outbox->lane, header, body, size)) {
-        scheduler_defer(outbox->scheduler, &outbox->flush);
+        outbox_defer_flush(outbox);
         return;
     }
     if (bulk_conn->sendq.queued > UNSENT_BYTES_MAX) {

@@ -73,7 +73,7 @@ static void tell_pipelining(struct client_conn *conn, bool is_pipelining)
     conn->is_pipelining = is_pipelining;
     conn->has_flushed_pipelining = false;
     if (!outbox_congested(outbox) && lane_write(outbox->lane, header, NULL, 0))
-        scheduler_defer(outbox->scheduler, &outbox->flush);
+        outbox_defer_flush(outbox);
     else
         outbox_push_last(outbox, &outbox->control, header);
 }
@@ -413,8 +413,10 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct client_conn *conn = container_of(lane->owner, struct client_conn, base);
     struct inbound inbound;
-    unsigned type = inbound_init(&inbound, data, size) ? inbound.header.type : FRAME_NONE;
 
+    scheduler_count_callback(conn->base.outbox.scheduler);
+
+    unsigned type = inbound_init(&inbound, data, size) ? inbound.header.type : FRAME_NONE;
     if (likely(type == FRAME_REPLY))
         on_reply(conn, &inbound);
     else if (type == FRAME_MESSAGE)

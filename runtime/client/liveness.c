@@ -59,7 +59,7 @@ static bool write_probe(struct connection *connection)
     if (has_all_pulls_open(bulk_conn) || (bulk_conn && bulk_conn->sendq.bufs.first) ||
         !lane_write(connection->outbox.lane, header, range, sizeof range))
         return false;
-    scheduler_defer(connection->outbox.scheduler, &connection->outbox.flush);
+    outbox_defer_flush(&connection->outbox);
     return true;
 }
 

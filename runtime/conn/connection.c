@@ -29,6 +29,7 @@ void connection_init(struct connection *connection, struct scheduler *scheduler,
     connection->outbox.max_message = params->max_message;
     connection->outbox.budget = &connection->budget;
     connection->outbox.blocked = on_blocked;
+    fair_queue_init(&connection->backlog.queue);
     lane_own(lane, events, connection);
 }
 
@@ -60,6 +61,7 @@ void connection_close(struct connection *connection, const char *why)
         connection->bulk_ops->close(connection->bulk_conn, why);
     lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
     outbox_close(&connection->outbox);
+    backlog_close(connection);
     timer_stop(&connection->stall.timer);
     task_cancel(&connection->no_memory);
     for (size_t track = 0; track < FRAME_TRACKS; track++)
@@ -85,14 +87,15 @@ void connection_violated(struct connection *connection, const char *format, ...)
 
 void connection_on_failed(shunt_lane *lane, const char *why, bool fault)
 {
-    connection_drop(lane->owner, why, fault);
+    if (!backlog_take_failure(lane->owner, why, fault))
+        connection_drop(lane->owner, why, fault);
 }
 
 void connection_on_writable(shunt_lane *lane)
 {
     struct connection *connection = lane->owner;
 
-    scheduler_defer(connection->outbox.scheduler, &connection->outbox.flush);
+    outbox_defer_flush(&connection->outbox);
 }
 
 void *connection_place(shunt_lane *lane, uint32_t tag, size_t *size)
@@ -126,6 +129,19 @@ static void refuse(struct connection *connection, struct frame_header header, en
     connection->side->receive(connection, &refused);
 }
 
+void connection_receive_large(struct connection *connection, struct frame_buf *buf)
+{
+    struct inbound whole = {
+        .header = frame_buf_header(buf),
+        .body = buf->bytes + FRAME_HEADER_SIZE,
+        .size = buf->size - FRAME_HEADER_SIZE,
+        .buf = buf,
+    };
+
+    connection->side->receive(connection, &whole);
+    frame_buf_free(whole.buf);
+}
+
 static void add_part(struct connection *connection, struct partial *partial,
                      const struct inbound *part)
 {
@@ -143,19 +159,10 @@ static void add_part(struct connection *connection, struct partial *partial,
         return;
 
     struct frame_buf *buf = take_partial(connection, partial);
-    if (!buf) {
+    if (!buf)
         refuse(connection, partial->header, partial->refusal);
-        return;
-    }
-
-    struct inbound whole = {
-        .header = frame_buf_header(buf),
-        .body = buf->bytes + FRAME_HEADER_SIZE,
-        .size = buf->size - FRAME_HEADER_SIZE,
-        .buf = buf,
-    };
-    connection->side->receive(connection, &whole);
-    frame_buf_free(whole.buf);
+    else if (connection->side->is_client || !backlog_take_large(connection, buf))
+        connection_receive_large(connection, buf);
 }
 
 static enum refusal make_room(struct connection *connection, size_t size, struct frame_buf **buf)
@@ -215,7 +222,7 @@ static bool take_probe(struct connection *connection, const struct inbound *fram
     if (frame->header.type != FRAME_PULL || frame->header.arg != 0 || frame->size != PROBE_SIZE ||
         !lane_write(connection->outbox.lane, answer, NULL, 0))
         return false;
-    scheduler_defer(connection->outbox.scheduler, &connection->outbox.flush);
+    outbox_defer_flush(&connection->outbox);
     return true;
 }
 

@@ -2,6 +2,7 @@
 #ifndef CONN_CONNECTION_H
 #define CONN_CONNECTION_H
 
+#include "conn/backlog.h"
 #include "conn/outbox.h"
 
 enum {
@@ -87,6 +88,7 @@ struct connection {
     unsigned partial_count;
     struct partial partials[FRAME_TRACKS];
     struct stall_watch stall;
+    struct backlog backlog;  /* a server's */
     bool is_peer_pipelining; /* it may have started calls that this end cannot see yet */
 
     const struct connection_bulk_ops *bulk_ops;
@@ -123,6 +125,9 @@ void connection_on_writable(shunt_lane *lane);
 void connection_on_failed(shunt_lane *lane, const char *why, bool fault);
 void *connection_place(shunt_lane *lane, uint32_t tag, size_t *size);
 void connection_placed(shunt_lane *lane, uint32_t tag, size_t size);
+
+/* Gives the side a large frame that is whole, and frees it. */
+void connection_receive_large(struct connection *connection, struct frame_buf *buf);
 
 #define CONNECTION_EVENTS(on_frame) \
     { \

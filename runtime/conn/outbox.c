@@ -12,7 +12,8 @@ static void run_flush(struct task *task)
 
 void outbox_init(struct outbox *outbox, shunt_lane *lane, struct scheduler *scheduler)
 {
-    *outbox = (struct outbox){.lane = lane, .scheduler = scheduler, .flush.run = run_flush};
+    *outbox = (struct outbox){
+        .lane = lane, .scheduler = scheduler, .flush = {.run = run_flush, .is_flush = true}};
     list_init(&outbox->ready);
     list_init(&outbox->need_a_track);
 }
@@ -44,7 +45,7 @@ static void give_turn(struct outbox *outbox, struct send_queue *sendq)
 static void schedule(struct outbox *outbox, struct send_queue *sendq)
 {
     give_turn(outbox, sendq);
-    scheduler_defer(outbox->scheduler, &outbox->flush);
+    outbox_defer_flush(outbox);
 }
 
 void outbox_push(struct outbox *outbox, struct send_queue *sendq, struct frame_buf *buf)
@@ -216,7 +217,7 @@ NOINLINE static void write_waiting(struct outbox *outbox)
         struct send_queue *sendq = container_of(outbox->ready.next, struct send_queue, link);
 
         if (total >= BYTES_PER_FLUSH) {
-            scheduler_defer(outbox->scheduler, &outbox->flush);
+            outbox_defer_flush(outbox);
             return;
         }
         if (!claim_track(outbox, sendq)) {

@@ -63,11 +63,16 @@ static inline bool outbox_congested(const struct outbox *outbox)
     return !list_empty(&outbox->ready);
 }
 
+static inline void outbox_defer_flush(struct outbox *outbox)
+{
+    scheduler_defer_flush(outbox->scheduler, &outbox->flush);
+}
+
 static ALWAYS_INLINE void outbox_commit(struct outbox *outbox, size_t size)
 {
     outbox->lane->ops->commit(outbox->lane, size);
     outbox->has_sent_message = true;
-    scheduler_defer(outbox->scheduler, &outbox->flush);
+    outbox_defer_flush(outbox);
 }
 
 /*

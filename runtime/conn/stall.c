@@ -6,6 +6,8 @@
 
 static bool has_stopped_sending(const struct connection *connection)
 {
+    if (connection->backlog.bytes > 0)
+        return false; /* the rest may be there */
     for (size_t track = 0; track < FRAME_TRACKS; track++) {
         const struct partial *partial = &connection->partials[track];
 

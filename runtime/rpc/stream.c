@@ -154,6 +154,8 @@ static void run_service(struct task *task)
     struct stream *stream = container_of(task, struct stream, service);
     bool is_served = true;
 
+    if (stream->connection && backlog_take_task(stream->connection, task))
+        return;
     stream->is_served = &is_served;
     for (int events = 0; events < EVENTS_PER_TURN; events++) {
         task_cancel(task);
@@ -161,7 +163,12 @@ static void run_service(struct task *task)
         if (!is_served)
             return;
         stream_after_message(stream);
-        if (!list_linked(&task->link) || scheduler_is_overdue(stream->scheduler))
+        if (!list_linked(&task->link))
+            break;
+        scheduler_count_callback(stream->scheduler);
+        if (!is_served)
+            return;
+        if (scheduler_is_overdue(stream->scheduler))
             break;
     }
     stream->is_served = NULL;

@@ -1,6 +1,7 @@
 #include "sched/scheduler.h"
 
 #include <semaphore.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "process/exit.h"
@@ -9,7 +10,9 @@
 enum {
     TASK_PASSES = 3,
     POSTS_PER_ROUND = 256,
-    TIMERS_PER_ROUND = 1024
+    TIMERS_PER_ROUND = 1024,
+    CALLBACKS_PER_CHECK = 16,
+    CLOSE_CHECKS = 4096, /* after a slow callback */
 };
 
 void scheduler_init(struct scheduler *scheduler, int wake_fd,
@@ -17,6 +20,7 @@ void scheduler_init(struct scheduler *scheduler, int wake_fd,
 {
     *scheduler = (struct scheduler){
         .generation = fork_generation,
+        .turn = {.flush_at = SHUNT_FOREVER, .ends_at = SHUNT_FOREVER},
         .rounds = 1,
         .now_lasts = (uint64_t)(SCHEDULER_LAG / SHUNT_US / CPU_TICK_ERROR) * cpu_ticks_per_us(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -40,6 +44,7 @@ void scheduler_release(struct scheduler *scheduler)
 {
     if (atomic_fetch_sub_explicit(&scheduler->references, 1, memory_order_acq_rel) == 1) {
         pthread_mutex_destroy(&scheduler->lock);
+        free(scheduler->backlog_memory.reserve);
         scheduler->destroy(scheduler);
     }
 }
@@ -58,6 +63,47 @@ void timer_start(struct scheduler *scheduler, struct timer *timer, shunt_time de
     timer_start_at(scheduler, timer, time_add(scheduler_now(scheduler) + lag, delay));
 }
 
+/* A flush that has more to send defers itself, and waits for the next time. */
+void scheduler_flush(struct scheduler *scheduler)
+{
+    struct list batch, *link;
+
+    list_init(&batch);
+    while (!list_empty(&scheduler->tasks) &&
+           container_of(scheduler->tasks.next, struct task, link)->is_flush)
+        list_prepend(&batch, list_pop(&scheduler->tasks));
+    while ((link = list_pop(&batch))) {
+        struct task *task = container_of(link, struct task, link);
+        task->run(task);
+    }
+}
+
+shunt_time scheduler_pace(struct scheduler *scheduler)
+{
+    struct turn *turn = &scheduler->turn;
+    shunt_time now = scheduler_now(scheduler);
+
+    if (unlikely(now >= turn->flush_at)) {
+        if (now - turn->flush_at >= FLUSH_INTERVAL)
+            turn->closely = CLOSE_CHECKS;
+        turn->flush_at = now + FLUSH_INTERVAL;
+        scheduler_flush(scheduler);
+    }
+    return now;
+}
+
+void scheduler_check_turn(struct scheduler *scheduler)
+{
+    struct turn *turn = &scheduler->turn;
+
+    turn->is_over = scheduler_pace(scheduler) >= turn->ends_at;
+    turn->unchecked = 0;
+    if (turn->closely > 0)
+        turn->closely--;
+    else if (!turn->is_over && !scheduler->fair.queues.earliest && !scheduler->fair.is_running)
+        turn->unchecked = CALLBACKS_PER_CHECK - 1;
+}
+
 /* A task that defers itself waits for the next pass, so the round ends. */
 unsigned scheduler_run_tasks(struct scheduler *scheduler)
 {
@@ -70,7 +116,10 @@ unsigned scheduler_run_tasks(struct scheduler *scheduler)
         list_move_all(&batch, &scheduler->tasks);
         for (; (link = list_pop(&batch)); count++) {
             struct task *task = container_of(link, struct task, link);
+
             task->run(task);
+            if (unlikely(!list_empty(&batch)))
+                scheduler_count_callback(scheduler);
         }
     }
     return count;
@@ -89,23 +138,33 @@ static struct task *next_post(struct scheduler *scheduler)
 
 unsigned scheduler_run_posts(struct scheduler *scheduler)
 {
+    shunt_time until = scheduler_now(scheduler) + TURN_LENGTH;
     unsigned count = 0;
 
-    for (struct task *task; count < POSTS_PER_ROUND && (task = next_post(scheduler)); count++)
+    for (struct task *task;
+         count < POSTS_PER_ROUND && (count == 0 || scheduler_pace(scheduler) < until) &&
+         (task = next_post(scheduler));
+         count++)
         task->run(task);
     return count;
 }
 
-unsigned scheduler_run_timers(struct scheduler *scheduler)
+/* Only those that were due when the lanes were last read, or what came in time would seem late. */
+unsigned scheduler_run_timers(struct scheduler *scheduler, shunt_time due)
 {
-    shunt_time now = scheduler->now;
     unsigned count = 0;
 
-    for (; count < TIMERS_PER_ROUND && timer_heap_next(&scheduler->timers) <= now; count++) {
+    if (timer_heap_next(&scheduler->timers) > due)
+        return 0;
+    for (shunt_time until = scheduler_pace(scheduler) + TURN_LENGTH;
+         count < TIMERS_PER_ROUND && timer_heap_next(&scheduler->timers) <= due;) {
         struct timer *timer = scheduler->timers.earliest;
 
         timer_stop(timer);
         timer->fire(timer);
+        count++;
+        if (scheduler_pace(scheduler) >= until)
+            break;
     }
     return count;
 }

@@ -21,6 +21,7 @@
 struct task {
     struct list link;
     void (*run)(struct task *task);
+    bool is_flush; /* it only sends what is ready, and may run amid other callbacks */
 };
 
 /* How far scheduler_now() can lag. */
@@ -32,6 +33,31 @@ enum {
     DEMAND_LOCK = 2, /* once for each thread that waits for it */
 };
 
+/* How long what is ready to leave may wait for further callbacks. */
+#define FLUSH_INTERVAL (100 * SHUNT_US)
+
+/* How long one kind of work may keep the others waiting. Any batch of quick calls takes less. */
+#define TURN_LENGTH (500 * SHUNT_US)
+
+/* A run of callbacks. It is timed by few readings of the clock, until one shows a slow callback. */
+struct turn {
+    int unchecked;    /* so many more may start before the next reading */
+    unsigned closely; /* so many more get a reading each */
+    bool is_over;
+    shunt_time flush_at, ends_at;
+};
+
+enum {
+    BACKLOG_RESERVE = 32 * 1024
+};
+
+/* What the connections' backlogs share; see conn/backlog.c. */
+struct backlog_memory {
+    size_t bytes;
+    uint8_t *reserve;
+    size_t reserve_used, reserve_users;
+};
+
 struct waiter;
 
 struct scheduler {
@@ -41,7 +67,7 @@ struct scheduler {
     bool armed; /* the owner may be about to sleep, so new work must write `wake_fd` */
     unsigned generation;
     bool in_round;
-    uint8_t overdue_checks;
+    struct turn turn;
     uint64_t rounds;
     uint64_t stale_at;         /* the tick from which the last poll of descriptors is too old */
     shunt_time stalled_at;     /* when the worker last came back from being left alone for long */
@@ -52,6 +78,16 @@ struct scheduler {
     uint64_t now_lasts;   /* in ticks; a simulation makes it endless, and sets `now` */
     struct timer_heap timers;
     struct warnings warnings;
+
+    struct {                      /* see fair_queue.h */
+        struct timer_heap queues; /* that have tasks */
+        struct fair_queue *current;
+        bool is_running; /* a task of `current`, which may have closed since */
+        shunt_time virtual_time;
+        uint64_t ran_in_round;
+        struct task task;
+    } fair;
+    struct backlog_memory backlog_memory;
 
     /* See owner.h. */
     _Atomic uint32_t owner_lock;
@@ -154,6 +190,19 @@ static inline void scheduler_defer(struct scheduler *scheduler, struct task *tas
         scheduler_wake(scheduler);
 }
 
+/* The same for a task that `is_flush`. Those are kept ahead of the others. */
+static inline void scheduler_defer_flush(struct scheduler *scheduler, struct task *task)
+{
+    if (list_linked(&task->link))
+        return;
+    list_prepend(&scheduler->tasks, &task->link);
+    if (unlikely(scheduler->armed))
+        scheduler_wake(scheduler);
+}
+
+/* Runs those now. */
+void scheduler_flush(struct scheduler *scheduler);
+
 static inline void task_cancel(struct task *task)
 {
     list_remove(&task->link);
@@ -181,15 +230,42 @@ static inline bool scheduler_stale(const struct scheduler *scheduler)
     return !scheduler->in_round && cpu_ticks() >= scheduler->stale_at && !scheduler->in_epoll;
 }
 
+/* A quiet worker's second callback is checked already. */
+static inline void scheduler_begin_turn(struct scheduler *scheduler, shunt_time now)
+{
+    struct turn *turn = &scheduler->turn;
+
+    turn->unchecked = turn->unchecked > 0;
+    turn->is_over = false;
+    turn->flush_at = now + FLUSH_INTERVAL;
+    turn->ends_at = now + TURN_LENGTH;
+}
+
+/* Between two callbacks: flushes if that is due, and returns the time. */
+shunt_time scheduler_pace(struct scheduler *scheduler);
+
+/* The same, which also finds whether the turn is over, and sets the count to the next check. */
+void scheduler_check_turn(struct scheduler *scheduler);
+
+/* Counts a callback that is about to start. True if scheduler_check_turn() must come first. */
+static inline bool scheduler_turn_needs_check(struct scheduler *scheduler)
+{
+    return unlikely(--scheduler->turn.unchecked < 0);
+}
+
+static inline void scheduler_count_callback(struct scheduler *scheduler)
+{
+    if (scheduler_turn_needs_check(scheduler))
+        scheduler_check_turn(scheduler);
+}
+
 /*
  * Whether a run of callbacks should break off, because a post such as a cancel is waiting, or
- * timers and other peers are. Only every eighth check reads the ticks.
+ * timers and other peers are.
  */
-static inline bool scheduler_is_overdue(struct scheduler *scheduler)
+static inline bool scheduler_is_overdue(const struct scheduler *scheduler)
 {
-    if (unlikely(++scheduler->overdue_checks % 8 == 0))
-        scheduler_now(scheduler);
-    return scheduler->now_read_at >= scheduler->stale_at || scheduler_has_posts(scheduler);
+    return scheduler->turn.is_over || scheduler_has_posts(scheduler);
 }
 
 /* Whether the worker has been answering at once for a while, and so probably will go on to. */
@@ -212,7 +288,7 @@ void timer_start(struct scheduler *scheduler, struct timer *timer, shunt_time de
 /* Each of these does a bounded amount of work, and returns how many callbacks it ran. */
 unsigned scheduler_run_tasks(struct scheduler *scheduler);
 unsigned scheduler_run_posts(struct scheduler *scheduler);
-unsigned scheduler_run_timers(struct scheduler *scheduler);
+unsigned scheduler_run_timers(struct scheduler *scheduler, shunt_time due);
 
 /* False if a task or a post is waiting. After true, new work writes `wake_fd`. */
 bool scheduler_arm(struct scheduler *scheduler);

@@ -146,6 +146,8 @@ static void admit_next(struct task *task)
         struct server_conn *conn = container_of(conns->queued.next, struct server_conn, turn);
         shunt_request *rq = container_of(conn->waiting.next, shunt_request, waiting);
 
+        if (backlog_take_task(&conn->base, task))
+            return;
         if (!is_throttled(conn, rq)) {
             conn->warn_at = scheduler_now(conns->scheduler) + WARN_AFTER;
             queue_conn(conn);

@@ -25,8 +25,8 @@ static bool is_idle(const struct server_conn *conn)
     shunt_lane *lane = connection->outbox.lane;
 
     return conn->request_count == 0 && connection->partial_count == 0 &&
-           !connection->is_peer_pipelining && !connection->outbox.has_sent_message &&
-           !outbox_congested(&connection->outbox) &&
+           connection->backlog.bytes == 0 && !connection->is_peer_pipelining &&
+           !connection->outbox.has_sent_message && !outbox_congested(&connection->outbox) &&
            (!lane->ops->drained || lane->ops->drained(lane));
 }
 

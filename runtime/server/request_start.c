@@ -67,10 +67,12 @@ static inline shunt_request *take_slot(struct server_conn *conn, uint32_t slot)
 }
 
 /* The gap is drawn ahead, so a call's weight does not depend on what came before it. */
-NOINLINE static void start_timing(shunt_request *rq, struct method_stats *stats)
+static void start_timing(shunt_request *rq, struct method_stats *stats)
 {
-    rq->arrived_at = shunt_now();
-    if (stats->timed_at != rq->scheduler->now) {
+    shunt_time waiting_since = rq->conn->base.backlog.arrived_at;
+
+    rq->arrived_at = waiting_since ? waiting_since : shunt_now();
+    if (waiting_since || stats->timed_at != rq->scheduler->now) {
         stats->timed_at = rq->scheduler->now;
         rq->stands_for = 1;
         return;
@@ -86,14 +88,10 @@ NOINLINE static void start_timing(shunt_request *rq, struct method_stats *stats)
  * The scheduler's time stands still between polls of descriptors. The first call after each is
  * timed for itself, so every call of a quiet method is, and of the others a random few.
  */
-static inline void take_entry(shunt_request *rq, const struct binding *binding)
+static inline bool is_due_for_timing(const struct method_stats *stats,
+                                     const struct scheduler *scheduler)
 {
-    struct method_stats *stats = binding->stats;
-
-    rq->entry = binding->entry;
-    counter_add(&stats->calls, 1);
-    if (unlikely(stats->timed_at != rq->scheduler->now || stats->skips-- == 0))
-        start_timing(rq, stats);
+    return stats->timed_at != scheduler->now || stats->skips == 0;
 }
 
 shunt_request *server_conn_new_request(struct server_conn *conn, uint32_t slot)
@@ -127,9 +125,11 @@ static ALWAYS_INLINE bool take_deadline(struct server_conn *conn, shunt_request 
     shunt_time now = scheduler_now(rq->scheduler);
 
     if ((flags & FRAME_HAS_SENT_AT) && !conn->base.params.same_clock) {
+        shunt_time arrived_at = conn->base.backlog.arrived_at ? conn->base.backlog.arrived_at : now;
+
         if (flags & FRAME_CLOCK_RESET)
-            peer_clock_reset(&conn->clock, opened->sent_at, now);
-        peer_clock_sample(&conn->clock, opened->sent_at, now);
+            peer_clock_reset(&conn->clock, opened->sent_at, arrived_at);
+        peer_clock_sample(&conn->clock, opened->sent_at, arrived_at);
     }
     rq->deadline = peer_clock_to_local(&conn->clock, opened->deadline);
     if (unlikely(rq->deadline <= now + SCHEDULER_LAG))
@@ -181,18 +181,62 @@ static ALWAYS_INLINE void run_handler(shunt_request *rq, uint8_t *message, size_
         entry->method->run_handler(entry->handler, rq, request, entry->state);
 }
 
+/* ---- Slow handlers ---- */
+
+static struct handler_cost *cost_of(const shunt_request *rq)
+{
+    return &rq->conn->conns->costs[rq->entry - rq->conn->conns->method_table->entries];
+}
+
+/* Every request that has waited in the backlog, and every one of a slow method, is being timed. */
+static bool is_too_late(const shunt_request *rq)
+{
+    bool has_rivals = fair_queue_has_rivals(rq->scheduler) || rq->conn->conns->waiting_count > 0;
+
+    return rq->deadline != SHUNT_FOREVER && rq->stands_for &&
+           !(rq->entry->method->flags & SHUNT_METHOD_STREAMS) &&
+           handler_cost_is_too_late(cost_of(rq), rq->arrived_at, scheduler_now(rq->scheduler),
+                                    rq->deadline, has_rivals);
+}
+
+/* The request must be held. */
+NOINLINE static void run_and_time_handler(shunt_request *rq, uint8_t *message, size_t size)
+{
+    struct scheduler *scheduler = rq->scheduler;
+    struct handler_cost *cost = cost_of(rq);
+
+    if (handler_cost_may_be_slow(cost))
+        scheduler_flush(scheduler);
+
+    shunt_time start = scheduler_now(scheduler);
+    run_handler(rq, message, size);
+    handler_cost_add(cost, start, scheduler_now(scheduler));
+    if (handler_cost_may_be_slow(cost)) {
+        server_conn_set_stats_of(rq->conn->conns, rq->entry)->timed_at = 0;
+        scheduler->turn.unchecked = 0;
+    }
+}
+
+/* ---- Bulk ---- */
+
 static void run_handler_with_bulk(shunt_request *rq)
 {
-    run_handler(rq, NULL, rq->rx->state.message_size);
+    run_and_time_handler(rq, NULL, rq->rx->state.message_size);
 }
 
 static void on_prefetched(struct bulk_rx *rx)
 {
     shunt_request *rq = rx->owner;
 
+    if (backlog_take_task(&rq->conn->base, &rx->settle))
+        return;
     request_hold(rq);
     if (rq->scope.cancelled != SHUNT_OK)
         shunt_request_fail(rq, rq->scope.cancelled, "it was cancelled while its bulk arrived");
+    else if (rq->scheduler->fair.is_running && is_too_late(rq))
+        shunt_request_fail(
+            rq, SHUNT_DEADLINE_EXCEEDED,
+            "the server is too loaded to answer in time; send less, or allow more time");
     else
         run_handler_with_bulk(rq);
     request_unhold(rq);
@@ -207,7 +251,7 @@ NOINLINE static void take_any_bulk(shunt_request *rq, struct frame_header header
 
     if ((entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS) ||
         !bulk_rx_is_needed(&rq->conn->base, header.flags, &opened, type, entry->wants_sizes)) {
-        run_handler(rq, message, size);
+        run_and_time_handler(rq, message, size);
         return;
     }
 
@@ -273,7 +317,8 @@ static ALWAYS_INLINE uint8_t *open_envelope(struct server_conn *conn, shunt_requ
  * Either answers the request, or leaves it with its handler or waiting for its bulk. Interceptors
  * come before the bulk, so that they can refuse a request before that takes any room.
  */
-static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, struct inbound *call)
+static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, struct inbound *call,
+                                bool is_timed)
 {
     const struct interceptors *interceptors = &conn->conns->method_table->interceptors;
     unsigned flags = call->header.flags;
@@ -290,6 +335,10 @@ static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, str
     uint8_t *message = flags ? open_envelope(conn, rq, flags, body, call->size) : body;
     if (unlikely(!message))
         return;
+    if (is_timed && is_too_late(rq)) {
+        request_refuse(rq, REFUSAL_TOO_LATE);
+        return;
+    }
 
     size_t size = call->size - (size_t)(message - body);
     bool is_large = size > conn->base.lowest_limit;
@@ -301,6 +350,8 @@ static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, str
         return;
     if (unlikely(is_large || (flags & FRAME_HAS_BULK) || rq->entry->wants_sizes))
         take_any_bulk(rq, call->header, message, size);
+    else if (is_timed)
+        run_and_time_handler(rq, message, size);
     else
         run_handler(rq, message, size);
 }
@@ -315,51 +366,77 @@ static ALWAYS_INLINE void unhold_served(shunt_request *rq)
 void server_conn_serve(shunt_request *rq, struct inbound *call)
 {
     request_hold(rq);
-    serve(rq->conn, rq, call);
+    serve(rq->conn, rq, call, true);
     unhold_served(rq);
 }
 
-static ALWAYS_INLINE void on_call(struct server_conn *conn, struct inbound *call)
+static ALWAYS_INLINE void admit_and_serve(struct server_conn *conn, shunt_request *rq,
+                                          struct inbound *call, bool is_timed)
 {
-    uint32_t slot = call->header.slot;
+    request_hold(rq);
+    if (likely(admit(conn, rq, call)))
+        serve(conn, rq, call, is_timed);
+    unhold_served(rq);
+}
 
-    if (unlikely(call->header.code >= conn->binding_count)) {
+NOINLINE void server_conn_on_call(struct server_conn *conn, struct inbound *call)
+{
+    if (call->header.code >= conn->binding_count) {
         connection_violated(&conn->base, "method %u is not bound", call->header.code);
         return;
     }
-    if (unlikely(!is_ready_for(conn, slot)) && !prepare_slot(conn, slot))
+
+    shunt_request *rq = server_conn_new_request(conn, call->header.slot);
+    if (!rq)
         return;
 
-    const struct binding *binding = &conn->bindings[call->header.code];
-    shunt_request *rq = take_slot(conn, slot);
-    if (likely(binding->entry)) {
-        take_entry(rq, binding);
-    } else {
-        rq->entry = NULL;
-        counter_add(&conn->conns->stats.unknown_calls, 1);
-    }
-    request_hold(rq);
-    if (likely(admit(conn, rq, call)))
-        serve(conn, rq, call);
-    unhold_served(rq);
+    struct method_stats *stats = conn->bindings[call->header.code].stats;
+    rq->entry = conn->bindings[call->header.code].entry;
+    counter_add(rq->entry ? &stats->calls : &conn->conns->stats.unknown_calls, 1);
+    if (rq->entry && (conn->base.backlog.arrived_at || is_due_for_timing(stats, rq->scheduler)))
+        start_timing(rq, stats);
+    else if (rq->entry)
+        stats->skips--;
+    admit_and_serve(conn, rq, call, true);
 }
 
-void server_conn_on_call(struct server_conn *conn, struct inbound *call)
+/* False, with nothing done, unless the call is in order and need not be timed. */
+static ALWAYS_INLINE bool serve_untimed(struct server_conn *conn, struct inbound *call)
 {
-    on_call(conn, call);
+    if (unlikely(call->header.code >= conn->binding_count ||
+                 !is_ready_for(conn, call->header.slot)))
+        return false;
+
+    const struct binding *binding = &conn->bindings[call->header.code];
+    if (unlikely(!binding->entry || is_due_for_timing(binding->stats, conn->base.outbox.scheduler)))
+        return false;
+
+    shunt_request *rq = take_slot(conn, call->header.slot);
+    rq->entry = binding->entry;
+    binding->stats->skips--;
+    counter_add(&binding->stats->calls, 1);
+    admit_and_serve(conn, rq, call, false);
+    return true;
 }
 
 void server_conn_on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct server_conn *conn = container_of(lane->owner, struct server_conn, base);
     struct inbound inbound;
-    unsigned type = inbound_init(&inbound, data, size) ? inbound.header.type : FRAME_NONE;
 
-    if (likely(type == FRAME_CALL))
-        on_call(conn, &inbound);
-    else if (type == FRAME_MESSAGE)
+    if (scheduler_turn_needs_check(conn->base.outbox.scheduler) &&
+        backlog_take_frame(&conn->base, data, size))
+        return;
+
+    unsigned type = inbound_init(&inbound, data, size) ? inbound.header.type : FRAME_NONE;
+    if (likely(type == FRAME_CALL)) {
+        if (unlikely(!serve_untimed(conn, &inbound)))
+            server_conn_on_call(conn, &(struct inbound){inbound.header, .body = inbound.body,
+                                                        .size = inbound.size});
+    } else if (type == FRAME_MESSAGE) {
         server_conn_on_stream_frame(
             conn, &(struct inbound){inbound.header, .body = inbound.body, .size = inbound.size});
-    else
+    } else {
         connection_on_frame(lane, data, size);
+    }
 }

@@ -73,6 +73,7 @@ void server_conn_set_release(struct server_conn_set *conns)
         request_free(rq);
     }
     free(conns->stats.methods);
+    free(conns->costs);
     quota_release(conns->quota);
     if (--conns->totals->references == 0)
         free(conns->totals);
@@ -86,7 +87,9 @@ bool server_conn_set_prepare_stats(struct server_conn_set *conns)
     if (!conns->stats.methods)
         conns->stats.methods =
             calloc(conns->method_table->entry_count + 1, sizeof(struct method_stats));
-    return conns->stats.methods != NULL;
+    if (!conns->costs)
+        conns->costs = calloc(conns->method_table->entry_count + 1, sizeof *conns->costs);
+    return conns->stats.methods && conns->costs;
 }
 
 void server_conn_set_close_all(struct server_conn_set *conns)

@@ -10,6 +10,7 @@
 #include "conn/atomic_budget.h"
 #include "conn/budget.h"
 #include "conn/stats.h"
+#include "server/handler_cost.h"
 #include "server/method_table.h"
 
 /* A server's. */
@@ -45,6 +46,7 @@ struct server_conn_set {
     bool is_draining;
     unsigned references;
     struct stats stats;
+    struct handler_cost *costs; /* one for each method */
 
     /* Connections whose calls wait: for their turn, or for their own replies to leave. */
     struct list queued, throttled;

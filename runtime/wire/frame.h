@@ -76,6 +76,7 @@ enum refusal {
     REFUSAL_TOO_MANY_BYTES = 6,
     REFUSAL_TOO_LARGE = 7,
     REFUSAL_NO_MEMORY = 8,
+    REFUSAL_TOO_LATE = 9,
 };
 
 enum {

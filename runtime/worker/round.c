@@ -10,6 +10,8 @@ enum {
     POLL_FDS_EVERY_US = 64,
     DENSE_WORK = 1000, /* between two checks for idle pollers: a frame a microsecond */
     STALE_AFTER_US = 1000,
+    READ_AHEAD_POLLS = 32,
+    READ_AHEAD_BYTES = 4 << 20,
 };
 
 #define IDLE_CHECK_EVERY SHUNT_MS
@@ -65,6 +67,7 @@ static void note_fd_poll(shunt_worker *worker)
         scheduler->stalled_at = now;
     worker->was_armed = false;
     worker->polled_fds_at = now;
+    scheduler_begin_turn(scheduler, now);
     if (scheduler->is_shared)
         atomic_store_explicit(&scheduler->cpu, sched_getcpu(), memory_order_relaxed);
     scheduler->stale_at = scheduler->now_read_at + STALE_AFTER_US * cpu_ticks_per_us();
@@ -98,6 +101,19 @@ unsigned worker_pause_for_exit(shunt_worker *worker)
                : 0;
 }
 
+/* Lanes that share a completion queue would else have their frames wait behind each other's. */
+static unsigned read_ahead(shunt_worker *worker)
+{
+    const struct scheduler *scheduler = &worker->scheduler;
+    unsigned total = 0;
+
+    for (unsigned polls = 0, work = 1;
+         polls < READ_AHEAD_POLLS && work > 0 && scheduler->backlog_memory.bytes < READ_AHEAD_BYTES;
+         polls++)
+        total += work = worker_poll_active(worker);
+    return total;
+}
+
 /* Timers come last, so that what has arrived in time is not taken for late. */
 static unsigned handle_events(shunt_worker *worker, int event_count)
 {
@@ -118,7 +134,9 @@ static unsigned handle_events(shunt_worker *worker, int event_count)
 
     worker->event_count = 0;
     work += worker_poll_active(worker);
-    work += scheduler_run_timers(scheduler);
+    if (unlikely(scheduler->fair.queues.earliest))
+        work += read_ahead(worker);
+    work += scheduler_run_timers(scheduler, worker->polled_fds_at);
     if (scheduler->now >= worker->idle_check_at) {
         arm_idle_pollers(worker);
         schedule_cache_trim(worker);

@@ -1,6 +1,7 @@
 /*
  * A worker's rounds. A round flushes, polls the active pollers, and flushes again. Every 50 to 100
  * microseconds it also polls its descriptors, which is a system call, and runs its timers.
+ * That begins a turn; see sched/scheduler.h.
  */
 #ifndef WORKER_ROUND_H
 #define WORKER_ROUND_H

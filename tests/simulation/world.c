@@ -107,12 +107,13 @@ bool node_round(struct node *node)
 
     scheduler->in_round = true;
     scheduler->rounds++;
+    scheduler_begin_turn(scheduler, scheduler->now - (one_in(4) ? TURN_LENGTH : 0));
 
     unsigned work = scheduler_run_tasks(scheduler);
     work += lanes_poll(node);
     work += fetches_poll(node);
     if (world.is_draining || !one_in(3)) {
-        work += scheduler_run_timers(scheduler);
+        work += scheduler_run_timers(scheduler, scheduler->now);
         node->timers_ran_at = world.now;
     }
     work += scheduler_run_posts(scheduler);

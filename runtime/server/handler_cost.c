@@ -1,0 +1,54 @@
+#include "server/handler_cost.h"
+
+#include <string.h>
+
+enum {
+    SLOW_FOR_MAX = 4096,
+    RETURN_SHARE = 32, /* of a call's wait, for its answer to reach a client that is as loaded */
+};
+
+#define SLOW (50 * SHUNT_US)
+#define FLUSH_WORTH (16 * SHUNT_US) /* of a slow run, for each later call's own flush */
+#define SAMPLES_LAST SHUNT_SECOND
+
+void handler_cost_add(struct handler_cost *cost, shunt_time start, shunt_time end)
+{
+    shunt_time slow_for =
+        end - start < SLOW ? 0 : time_min((end - start) / FLUSH_WORTH, SLOW_FOR_MAX);
+
+    if (start - cost->sampled_at > SAMPLES_LAST)
+        memset(cost->samples, 0, sizeof cost->samples);
+    cost->samples[cost->next++ % COST_SAMPLES] = end - start;
+    cost->sampled_at = end;
+    if (slow_for >= cost->slow_for)
+        cost->slow_for = (uint32_t)slow_for;
+    else
+        cost->slow_for--;
+}
+
+/*
+ * A wrong estimate cannot last. One slow run counts for nothing. A call is judged by the slow runs
+ * only when it has waited for longer than it has left, and by the quickest only while other work
+ * waits, so the last call of a queue runs and is measured.
+ */
+bool handler_cost_is_too_late(const struct handler_cost *cost, shunt_time arrived_at,
+                              shunt_time now, shunt_time deadline, bool has_rivals)
+{
+    shunt_time left = time_subtract(deadline, now), waited = now - arrived_at;
+    shunt_time least = SHUNT_FOREVER, most = 0, second = 0;
+
+    if (now - cost->sampled_at > SAMPLES_LAST)
+        return false;
+    for (size_t i = 0; i < COST_SAMPLES; i++) {
+        shunt_time sample = cost->samples[i];
+
+        least = time_min(least, sample);
+        if (sample > second)
+            second = time_min(sample, most);
+        if (sample > most)
+            most = sample;
+    }
+    if (has_rivals && left < least + least / 8)
+        return true;
+    return left < waited && left < second + second / 4 + (has_rivals ? waited / RETURN_SHARE : 0);
+}

@@ -1,0 +1,34 @@
+/* How long a method's handler has lately kept its worker, and what follows from that. */
+#ifndef SERVER_HANDLER_COST_H
+#define SERVER_HANDLER_COST_H
+
+#include "base/clock.h"
+
+enum {
+    COST_SAMPLES = 8
+};
+
+/* Zeroed is unknown. */
+struct handler_cost {
+    shunt_time samples[COST_SAMPLES];
+    shunt_time sampled_at;
+    uint32_t next;
+    uint32_t slow_for; /* so many more calls are expected to be slow */
+};
+
+void handler_cost_add(struct handler_cost *cost, shunt_time start, shunt_time end);
+
+/* Whether finished answers should leave before the handler starts. */
+static inline bool handler_cost_may_be_slow(const struct handler_cost *cost)
+{
+    return cost->slow_for > 0 || cost->sampled_at == 0;
+}
+
+/*
+ * Whether a call that has had to wait would be answered after its deadline. `has_rivals`: other
+ * work is waiting too.
+ */
+bool handler_cost_is_too_late(const struct handler_cost *cost, shunt_time arrived_at,
+                              shunt_time now, shunt_time deadline, bool has_rivals);
+
+#endif
