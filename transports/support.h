@@ -48,6 +48,14 @@ static inline char *make_printable(char *text)
     return text;
 }
 
+/* Starts an alarm that gives up on a peer. */
+static inline void start_peer_timeout(shunt_host *host, shunt_alarm *alarm, shunt_time delay)
+{
+    bool has_timeouts = host->size > offsetof(shunt_host, timeout_start) && host->timeout_start;
+
+    (has_timeouts ? host->timeout_start : host->alarm_start)(host, alarm, delay);
+}
+
 /* Unwatches and closes. Does nothing to a watch whose descriptor is -1. */
 static inline void watch_close(shunt_host *host, shunt_watch *watch)
 {

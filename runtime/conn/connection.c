@@ -62,7 +62,7 @@ void connection_close(struct connection *connection, const char *why)
     lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
     outbox_close(&connection->outbox);
     backlog_close(connection);
-    timer_stop(&connection->stall.timer);
+    timer_stop(&connection->stall.check.timer);
     task_cancel(&connection->no_memory);
     for (size_t track = 0; track < FRAME_TRACKS; track++)
         frame_buf_free(take_partial(connection, &connection->partials[track]));

@@ -4,6 +4,7 @@
 
 #include "conn/backlog.h"
 #include "conn/outbox.h"
+#include "sched/timeout.h"
 
 enum {
     PEER_TEXT_MAX = 120,
@@ -73,7 +74,7 @@ struct partial {
 /* Progress within one period of the timeout. What began amid a period is judged in the next. */
 struct stall_watch {
     shunt_time timeout; /* SHUNT_FOREVER unless the side sets it */
-    struct timer timer;
+    struct timeout check;
     uint64_t period;
     uint64_t written_before;         /* the outbox's count at its start */
     uint64_t part_bytes, bulk_bytes; /* received */

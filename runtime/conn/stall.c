@@ -27,9 +27,12 @@ static bool has_stopped_reading(const struct connection *connection)
 
 static void check_for_stall(struct timer *timer)
 {
-    struct connection *connection = container_of(timer, struct connection, stall.timer);
+    struct connection *connection = container_of(timer, struct connection, stall.check.timer);
 
-    /* This worker may have been held up. A running timer keeps the flush from starting anew. */
+    if (!timeout_has_expired(connection->outbox.scheduler, &connection->stall.check))
+        return;
+
+    /* A running timer keeps the flush from starting anew. */
     timer_start(connection->outbox.scheduler, timer, connection->stall.timeout);
     outbox_flush(&connection->outbox);
 
@@ -55,12 +58,12 @@ void connection_watch_for_stall(struct connection *connection)
 {
     struct stall_watch *stall = &connection->stall;
 
-    if (timer_running(&stall->timer) || stall->timeout == SHUNT_FOREVER)
+    if (timer_running(&stall->check.timer) || stall->timeout == SHUNT_FOREVER)
         return;
     *stall = (struct stall_watch){stall->timeout,
-                                  {.fire = check_for_stall},
+                                  {.timer.fire = check_for_stall},
                                   stall->period + 1,
                                   .written_before = connection->outbox.written};
     connection->outbox.has_caught_up = !outbox_congested(&connection->outbox);
-    timer_start(connection->outbox.scheduler, &stall->timer, stall->timeout);
+    timeout_start(connection->outbox.scheduler, &stall->check, stall->timeout);
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "process/log.h"
+#include "sched/timeout.h"
 #include "wireup/hello.h"
 #include "wireup/secure_lane.h"
 
@@ -26,7 +27,7 @@ struct server_handshake {
     struct handshake_set *handshakes;
     const struct wireup_config *config;
     const char *manager, *refusal;
-    struct timer timeout;
+    struct timeout timeout;
     enum stage stage;
     uint64_t advanced_at; /* the tick of its arrival, and then of its hello */
     unsigned ask_count;
@@ -69,7 +70,7 @@ static void finish(struct server_handshake *handshake, shunt_lane **chosen)
     drop_lane(handshake, &handshake->candidate);
     if (lane)
         lane_tell_chosen(lane);
-    timer_stop(&handshake->timeout);
+    timer_stop(&handshake->timeout.timer);
     list_remove(&handshake->link);
     if (list_empty(&handshakes->pending))
         timer_stop(&handshakes->tick);
@@ -294,9 +295,12 @@ static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
 
 static void time_out(struct timer *timer)
 {
-    struct server_handshake *handshake = container_of(timer, struct server_handshake, timeout);
+    struct server_handshake *handshake =
+        container_of(timer, struct server_handshake, timeout.timer);
     char why[200];
 
+    if (!timeout_has_expired(handshake->handshakes->transports->scheduler, &handshake->timeout))
+        return;
     snprintf(why, sizeof why,
              "it connected and then stalled for %s (SHUNT_HANDSHAKE_TIMEOUT); "
              "it may not be progressing its worker",
@@ -350,7 +354,7 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
         .config = config,
         .manager = manager,
         .refusal = refusal,
-        .timeout.fire = time_out,
+        .timeout.timer.fire = time_out,
         .advanced_at = handshakes->ticks,
         .first = lane,
         .wire = wire,
@@ -361,7 +365,7 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
         timer_start(scheduler, &handshakes->tick, TICK);
     }
     list_append(&handshakes->pending, &handshake->link);
-    timer_start(scheduler, &handshake->timeout, config->handshake_timeout);
+    timeout_start(scheduler, &handshake->timeout, config->handshake_timeout);
     lane_own(lane, &events, handshake);
 }
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "base/error.h"
+#include "sched/timeout.h"
 #include "worker/worker.h"
 
 enum {
@@ -14,7 +15,7 @@ struct watch_state {
 };
 
 _Static_assert(sizeof(struct watch_state) <= sizeof((shunt_watch *)0)->host_state, "it fits");
-_Static_assert(sizeof(struct timer) <= sizeof((shunt_alarm *)0)->host_state, "it fits");
+_Static_assert(sizeof(struct timeout) <= sizeof((shunt_alarm *)0)->host_state, "it fits");
 _Static_assert(sizeof(struct poller_state) <= sizeof((shunt_poller *)0)->host_state, "it fits");
 
 static shunt_worker *worker_with(shunt_host *host)
@@ -96,6 +97,22 @@ static void start_alarm(shunt_host *host, shunt_alarm *alarm, shunt_time delay)
     timer_start(&worker_with(host)->scheduler, timer, delay);
 }
 
+static void ring_timeout(struct timer *timer)
+{
+    struct scheduler *scheduler = container_of(timer->newest, struct scheduler, timers.newest);
+
+    if (timeout_has_expired(scheduler, container_of(timer, struct timeout, timer)))
+        ring_alarm(timer);
+}
+
+static void start_timeout(shunt_host *host, shunt_alarm *alarm, shunt_time delay)
+{
+    struct timeout *timeout = (struct timeout *)alarm->host_state;
+
+    timeout->timer.fire = ring_timeout;
+    timeout_start(&worker_with(host)->scheduler, timeout, delay);
+}
+
 static void stop_alarm(shunt_host *host, shunt_alarm *alarm)
 {
     (void)host;
@@ -129,6 +146,7 @@ void host_init(shunt_host *host)
     host->unwatch = end_watch;
     host->watch_closely = watch_closely;
     host->alarm_start = start_alarm;
+    host->timeout_start = start_timeout;
     host->alarm_stop = stop_alarm;
     host->activate = activate;
     host->deactivate = deactivate;

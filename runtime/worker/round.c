@@ -5,6 +5,7 @@
 
 #include "memory/block_cache.h"
 #include "process/exit.h"
+#include "sched/timeout.h"
 
 enum {
     POLL_FDS_EVERY_US = 64,
@@ -53,6 +54,24 @@ static void arm_idle_pollers(shunt_worker *worker)
     worker->has_dense_traffic = work >= DENSE_WORK;
 }
 
+static void note_absence(struct scheduler *scheduler, shunt_time absence)
+{
+    if (absence - scheduler->absence > STALL - ATTENTION_SPAN)
+        scheduler->stalled_at = scheduler->now;
+    scheduler->absence = absence;
+}
+
+/* A worker that wakes long after its alarm was stopped at some time in its sleep. */
+static void note_waking(shunt_worker *worker, shunt_time now)
+{
+    struct scheduler *scheduler = &worker->scheduler;
+    shunt_time since = worker->alarm_at > worker->polled_fds_at ? worker->alarm_at : now;
+
+    if (now - since > STALL)
+        note_absence(scheduler, scheduler->absence + now - (since + worker->polled_fds_at) / 2);
+    scheduler_disarm(scheduler);
+}
+
 static void note_fd_poll(shunt_worker *worker)
 {
     struct scheduler *scheduler = &worker->scheduler;
@@ -62,11 +81,11 @@ static void note_fd_poll(shunt_worker *worker)
         now - worker->polled_fds_at > HOLD_UP)
         scheduler->spinning_since = now;
     if (worker->was_armed)
-        scheduler_disarm(scheduler);
-    else if (worker->polled_fds_at && now - worker->polled_fds_at > STALL)
-        scheduler->stalled_at = now;
+        note_waking(worker, now);
+    else
+        note_absence(scheduler, absence_at(scheduler, now));
     worker->was_armed = false;
-    worker->polled_fds_at = now;
+    worker->polled_fds_at = scheduler->attended_at = now;
     scheduler_begin_turn(scheduler, now);
     if (scheduler->is_shared)
         atomic_store_explicit(&scheduler->cpu, sched_getcpu(), memory_order_relaxed);
@@ -218,6 +237,8 @@ bool worker_arm(shunt_worker *worker)
         !scheduler_arm(scheduler))
         return false;
     set_alarm(worker, next);
+    note_absence(scheduler, absence_at(scheduler, scheduler->now));
+    scheduler->attended_at = 0;
     worker->was_armed = true;
     return true;
 }

@@ -1,4 +1,5 @@
 /* A server with slow handlers answers as it goes, takes turns, and refuses what would be late. */
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -114,8 +115,8 @@ static void on_done(shunt_call *call, shunt_status status, const bulk_Summary *s
     results.ended++;
     results.succeeded += status == SHUNT_OK;
     shared->answers++;
-    if (status != SHUNT_OK)
-        CHECK_STATUS(status, SHUNT_DEADLINE_EXCEEDED);
+    if (status != SHUNT_DEADLINE_EXCEEDED)
+        CHECK_TEXT(shunt_call_error(call), "");
     results.refused += strstr(shunt_call_error(call), "too loaded to answer in time") != NULL;
     if (count && summary)
         *(uint64_t *)count = summary->count;
@@ -377,6 +378,72 @@ static void one_slow_call_has_no_other_refused(void)
     finish();
 }
 
+/* ---- No peer is blamed for the server's delay ---- */
+
+static void on_blocked(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+{
+    (void)reply, (void)arg;
+    CHECK_OK(status);
+    shunt_call_free(call);
+}
+
+/* The server asks for the bulk, and is then held up between each two steps of the transfer. */
+static void slow_handlers_fail_no_other_calls_bulk(void)
+{
+    setenv("SHUNT_STALL_TIMEOUT", "300ms", 1);
+    begin_loaded();
+
+    struct client other = open_another();
+    client_check_echo(&other, 1);
+    server_freeze(&server);
+    start(client.channel, &(bulk_Load){.data = shunt_bulk_of(zeros, sizeof zeros)}, SHUNT_FOREVER,
+          NULL);
+    for (int i = 0; i < 6; i++)
+        CHECK_OK(probe_Probe_Block_start(shunt_call_new(other.channel),
+                                         &(probe_Order){.number = 400}, on_blocked, NULL));
+    release_burst();
+    AWAIT(client.worker, results.succeeded == 1);
+    client_check_echo(&other, 1);
+    CHECK(!strstr(server_log(&server), "stalled"));
+    client_close(&other);
+    finish();
+}
+
+static void slow_handlers_fail_no_handshake(void)
+{
+    setenv("SHUNT_HANDSHAKE_TIMEOUT", "300ms", 1);
+    begin_loaded();
+    for (int i = 0; i < 20; i++)
+        start(client.channel, SLOW_LOAD(400), SHUNT_FOREVER, NULL);
+    AWAIT(client.worker, shared->started > 0);
+
+    struct client late = open_another();
+    shared->hurries = true;
+    client_check_echo(&late, 1);
+    AWAIT(client.worker, results.succeeded == 20);
+    CHECK(!strstr(server_log(&server), "stalled"));
+    client_close(&late);
+    finish();
+}
+
+/* As when both are suspended, and the server resumes first. */
+static void a_stopped_server_does_not_count_that_time(void)
+{
+    setenv("SHUNT_STALL_TIMEOUT", "1s", 1);
+    begin_loaded();
+    server_freeze(&server);
+    start(client.channel, &(bulk_Load){.data = shunt_bulk_of(zeros, sizeof zeros)}, SHUNT_FOREVER,
+          NULL);
+    release_burst();
+    usleep(100000); /* for the server to ask for the bulk */
+    server_freeze(&server);
+    usleep(1500000);
+    server_thaw(&server);
+    usleep(50000);
+    AWAIT(client.worker, results.succeeded == 1);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -394,6 +461,9 @@ int main(int argc, char **argv)
         TEST(a_call_that_would_be_late_does_not_run),
         TEST(an_idle_server_tries_whatever_has_time_left),
         TEST(one_slow_call_has_no_other_refused),
+        TEST(slow_handlers_fail_no_other_calls_bulk),
+        TEST(slow_handlers_fail_no_handshake),
+        TEST(a_stopped_server_does_not_count_that_time),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }

@@ -22,7 +22,7 @@ void ofi_lane_fail_after(struct ofi_lane *lane, shunt_time delay, const char *wh
     if (is_failing(lane))
         return;
     snprintf(lane->failure, sizeof lane->failure, "%s", why);
-    lane->port->host->alarm_start(lane->port->host, &lane->alarm, delay);
+    start_peer_timeout(lane->port->host, &lane->alarm, delay);
 }
 
 void ofi_lane_cancel_failure(struct ofi_lane *lane)

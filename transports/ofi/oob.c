@@ -154,7 +154,7 @@ static void on_end(struct ofi_lane *lane, int error)
     } else if (lane->state == OFI_OPEN && oob->ending != OOB_NO_FIN &&
                lane->taken != oob->last_number) {
         oob->ending = OOB_DRAINING;
-        host->alarm_start(host, &lane->alarm, LAST_MESSAGES_TIMEOUT);
+        start_peer_timeout(host, &lane->alarm, LAST_MESSAGES_TIMEOUT);
     } else {
         ofi_lane_fail(lane, PEER_LEFT, false);
     }

@@ -111,6 +111,12 @@ struct shunt_host {
      */
     void (*block_forks)(void);
     void (*unblock_forks)(void);
+
+    /**
+     * As `alarm_start`, for an alarm that gives up on a peer. Time in which this worker was held up
+     * or was not progressed does not count. Absent where `size` ends before it.
+     */
+    void (*timeout_start)(shunt_host *host, shunt_alarm *alarm, shunt_time delay);
 };
 
 /* ---- Message lanes ---- */

@@ -86,7 +86,7 @@ static void give_up(shunt_alarm *alarm)
 
 static void start_deadline(struct rc_bulk_qp *qp)
 {
-    qp->bulk->host->alarm_start(qp->bulk->host, &qp->deadline, qp->endpoint.timeout);
+    start_peer_timeout(qp->bulk->host, &qp->deadline, qp->endpoint.timeout);
 }
 
 static void on_open(struct rc_bulk_qp *qp)

@@ -69,7 +69,6 @@ struct rc_lane {
     struct rc_context *context;
     struct rc_endpoint endpoint;
     shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */
-    shunt_time dialled_at;
     LIST_ENTRY(rc_lane) bucket_link, starved_link;
 };
 

@@ -40,9 +40,8 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
     lane->endpoint.timeout =
         host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_last_choice ? RC_TIMEOUT_FACTOR : 1);
     if (rc_endpoint_connect(&lane->endpoint, source, lane->lane.peer_address)) {
-        lane->dialled_at = monotonic_time();
         lane->alarm.ring = give_up_connecting;
-        host->alarm_start(host, &lane->alarm, lane->endpoint.timeout);
+        start_peer_timeout(host, &lane->alarm, lane->endpoint.timeout);
     } else {
         status = host->system_error(errno, "rdma_cm cannot reach %s",
                                     address_text(as_ipv6(&lane->lane.peer_address)).text);
@@ -61,17 +60,16 @@ shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t
 
 /* ---- The endpoint's hooks ---- */
 
-/* Opening the device can be slow, and should not count against the server. */
+/* The server's time starts afresh, since it has had no part in what came before. */
 static shunt_status make_qp(struct rc_endpoint *endpoint)
 {
     struct rc_lane *lane = container_of(endpoint, struct rc_lane, endpoint);
-    shunt_time time_left = endpoint->timeout - (monotonic_time() - lane->dialled_at);
     shunt_status status = rc_lane_make_qp(lane);
 
     if (endpoint->state == ENDPOINT_ACCEPTING)
         lane->lane.peer_address = endpoint->id->route.addr.dst_storage;
     else
-        lane->context->host->alarm_start(lane->context->host, &lane->alarm, time_left);
+        start_peer_timeout(lane->context->host, &lane->alarm, endpoint->timeout);
     return status;
 }
 
