@@ -92,6 +92,13 @@ void outbox_push_credit(struct outbox *outbox, struct send_queue *sendq, uint32_
     schedule(outbox, sendq);
 }
 
+/* Only the first in line, or many large frames would take quadratic time. */
+static void offer_free_track(struct outbox *outbox)
+{
+    if (!list_empty(&outbox->need_a_track) && outbox->taken_tracks != (1U << FRAME_TRACKS) - 1)
+        list_append(&outbox->ready, list_pop(&outbox->need_a_track));
+}
+
 struct frame_buf *outbox_recall(struct outbox *outbox, struct send_queue *sendq)
 {
     struct frame_buf *buf = frame_queue_pop(&sendq->bufs);
@@ -100,10 +107,9 @@ struct frame_buf *outbox_recall(struct outbox *outbox, struct send_queue *sendq)
         return NULL;
     sendq->queued -= buf->size;
     budget_refund(outbox->budget, buf->size);
-    if (sendq->track) {
+    if (sendq->track)
         outbox->taken_tracks &= ~(1U << (sendq->track - 1));
-        list_move_all(&outbox->ready, &outbox->need_a_track);
-    }
+    offer_free_track(outbox);
     sendq->track = 0;
     sendq->offset = 0;
     return buf;
