@@ -76,7 +76,7 @@ static void on_arrived(shunt_listener *handle, void *incoming)
         .transport = listener->transport, .incoming = incoming, .config = &listener->addr->config};
     if (counts->connections >= counts->max_connections)
         arrival->refusal = "it has as many connections as SHUNT_MAX_CONNECTIONS allows";
-    acceptor->method_table->frozen = true;
+    method_table_freeze(acceptor->method_table);
     server_worker_receive(least_busy(acceptor), arrival);
     acceptor_review(acceptor);
 }

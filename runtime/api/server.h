@@ -10,7 +10,7 @@
 
 struct health {
     pthread_mutex_t lock;
-    struct health_entry *entries;
+    void *entries; /* a tree of <search.h> */
 };
 
 struct shunt_server {

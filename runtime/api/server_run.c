@@ -164,7 +164,7 @@ shunt_status shunt_server_run(shunt_server *server)
                            "and check its result");
     server->has_run = true;
     server->is_running = true;
-    server->method_table->frozen = true;
+    method_table_freeze(server->method_table);
     exit_prepare();
     exit_run_pausable(run_server, &run);
     server->is_running = false;

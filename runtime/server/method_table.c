@@ -1,6 +1,7 @@
 #include "server/method_table.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 
@@ -22,6 +23,7 @@ void method_table_release(struct method_table *table)
 {
     if (table && --table->references == 0) {
         free(table->entries);
+        free(table->index);
         free(table);
     }
 }
@@ -34,21 +36,87 @@ shunt_status method_table_check_open(const struct method_table *table)
     return SHUNT_OK;
 }
 
-static int compare_name(const void *name, const void *entry)
+/* ---- Finding ---- */
+
+/* The name's place in the index, or the empty one where it would go. */
+static size_t *place_of(const struct method_table *table, const char *name)
 {
-    return strcmp(name, ((const struct method_entry *)entry)->method->name);
+    uint64_t hash = 0;
+
+    for (const char *at = name; *at; at++)
+        hash = (hash + (unsigned char)*at) * 0x9e3779b97f4a7c15;
+    for (hash >>= 32;; hash++) {
+        size_t *place = &table->index[hash % (2 * table->capacity)];
+
+        if (!*place || strcmp(table->entries[*place - 1].method->name, name) == 0)
+            return place;
+    }
 }
 
-static int compare_entries(const void *a, const void *b)
+static void rebuild_index(struct method_table *table)
 {
-    return compare_name(((const struct method_entry *)a)->method->name, b);
+    memset(table->index, 0, 2 * table->capacity * sizeof *table->index);
+    for (size_t i = 0; i < table->entry_count; i++)
+        *place_of(table, table->entries[i].method->name) = i + 1;
 }
 
 const struct method_entry *method_table_find(const struct method_table *table, const char *name)
 {
-    if (table->entry_count == 0)
-        return NULL;
-    return bsearch(name, table->entries, table->entry_count, sizeof *table->entries, compare_name);
+    size_t number = table->entry_count ? *place_of(table, name) : 0;
+
+    return number ? &table->entries[number - 1] : NULL;
+}
+
+static int compare_service(const void *service, const void *entry)
+{
+    const char *name = ((const struct method_entry *)entry)->method->name;
+    size_t size = strlen(service);
+    int order = strncmp(service, name, size);
+
+    return order ? order : '/' - (unsigned char)name[size];
+}
+
+bool method_table_has_service(const struct method_table *table, const char *service)
+{
+    return table->entry_count > 0 && bsearch(service, table->entries, table->entry_count,
+                                             sizeof *table->entries, compare_service);
+}
+
+/* ---- Filling ---- */
+
+static int compare_entries(const void *a, const void *b)
+{
+    return strcmp(((const struct method_entry *)a)->method->name,
+                  ((const struct method_entry *)b)->method->name);
+}
+
+void method_table_freeze(struct method_table *table)
+{
+    if (table->frozen)
+        return;
+    if (table->entry_count > 0) {
+        qsort(table->entries, table->entry_count, sizeof *table->entries, compare_entries);
+        rebuild_index(table);
+    }
+    table->frozen = true;
+}
+
+static bool grow(struct method_table *table, size_t capacity)
+{
+    size_t *index = malloc(2 * capacity * sizeof *index);
+    struct method_entry *entries =
+        index ? realloc(table->entries, capacity * sizeof *entries) : NULL;
+
+    if (!entries) {
+        free(index);
+        return false;
+    }
+    free(table->index);
+    table->entries = entries;
+    table->index = index;
+    table->capacity = capacity;
+    rebuild_index(table);
+    return true;
 }
 
 shunt_status method_table_add(struct method_table *table, const shunt_method *const *methods,
@@ -63,16 +131,16 @@ shunt_status method_table_add(struct method_table *table, const shunt_method *co
             return shunt_error(SHUNT_ALREADY_EXISTS, "the server already has a handler for %s",
                                methods[i]->name);
 
-    struct method_entry *entries =
-        realloc(table->entries, (table->entry_count + count) * sizeof *entries);
-    if (!entries)
+    if (table->entry_count + count > table->capacity &&
+        !grow(table, 2 * (table->entry_count + count)))
         return error_no_memory();
-    table->entries = entries;
-    for (size_t i = 0; i < count; i++)
-        if (handlers[i])
-            entries[table->entry_count++] =
+    for (size_t i = 0; i < count; i++) {
+        if (handlers[i]) {
+            table->entries[table->entry_count] =
                 (struct method_entry){methods[i], handlers[i], state, false};
-    qsort(entries, table->entry_count, sizeof *entries, compare_entries);
+            *place_of(table, methods[i]->name) = ++table->entry_count;
+        }
+    }
     return SHUNT_OK;
 }
 

@@ -20,8 +20,9 @@ struct method_entry {
 
 struct method_table {
     struct interceptors interceptors;
-    struct method_entry *entries; /* sorted by name */
-    size_t entry_count;
+    struct method_entry *entries; /* sorted by name, once it is frozen */
+    size_t entry_count, capacity;
+    size_t *index; /* by hash of name, twice `capacity` long: 1 + an entry's number, or 0 */
     atomic_bool frozen;
     atomic_uint references;
 };
@@ -30,6 +31,9 @@ struct method_table {
 struct method_table *method_table_new(void);
 void method_table_hold(struct method_table *table);
 void method_table_release(struct method_table *table);
+
+/* Before a second thread sees it. Does nothing the second time. */
+void method_table_freeze(struct method_table *table);
 
 /* FAILED_PRECONDITION once it is frozen. */
 shunt_status method_table_check_open(const struct method_table *table);
@@ -43,5 +47,8 @@ shunt_status method_table_set_delivery(struct method_table *table, const char *n
                                        shunt_delivery delivery);
 
 const struct method_entry *method_table_find(const struct method_table *table, const char *name);
+
+/* It must be frozen. */
+bool method_table_has_service(const struct method_table *table, const char *service);
 
 #endif
