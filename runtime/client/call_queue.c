@@ -46,6 +46,11 @@ static struct client_conn *next_with_room(struct call_queue *queue)
 static void send_waiting(struct call_queue *queue)
 {
     for (struct client_conn *to; !list_empty(&queue->waiting) && (to = next_with_room(queue));) {
+        if (!client_conn_can_bind(to, call_at(queue->waiting.next)->method)) {
+            client_conn_replace(to);
+            continue;
+        }
+
         shunt_call *call = call_at(list_pop(&queue->waiting));
         shunt_status status = client_conn_send_packed(to, call);
 
@@ -78,10 +83,12 @@ static void fail_waiting(struct call_queue *queue)
 
 static void send_or_fail_waiting(struct call_queue *queue)
 {
+    call_queue_hold(queue);
     send_waiting(queue);
     if (queue->failure != SHUNT_OK && list_empty(&queue->ready))
         fail_waiting(queue);
     call_queue_end_set_aside(queue);
+    call_queue_release(queue);
 }
 
 /* A round runs its tasks before it polls, and a pause may have come since this one was deferred. */

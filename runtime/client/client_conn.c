@@ -101,10 +101,6 @@ static shunt_status bind_method(struct client_conn *conn, const shunt_method *me
     if (size > METHOD_NAME_MAX)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "a method's name is longer than %d bytes",
                            METHOD_NAME_MAX);
-    if (conn->methods.count == METHODS_MAX)
-        return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
-                           "one connection can call at most %d methods; use a second channel",
-                           METHODS_MAX);
 
     struct frame_buf *buf = frame_buf_of(header, method->name, size);
     if (!buf || !method_numbers_add(&conn->methods, method)) {
@@ -255,6 +251,13 @@ void client_conn_retire(struct client_conn *conn)
 {
     conn->is_retired = true;
     begin_leaving(conn);
+}
+
+void client_conn_replace(struct client_conn *conn)
+{
+    client_conn_retire(conn);
+    conn->queue->connection_lost(conn->queue, conn->base.params.peer,
+                                 "it has called as many methods as one connection can");
 }
 
 static void on_bulk_received(struct connection *connection)

@@ -44,12 +44,20 @@ struct client_conn *client_conn_open(struct call_queue *queue, shunt_lane *lane,
 /* Gives it no more calls, and closes it once those that it has are over. No hook is told. */
 void client_conn_retire(struct client_conn *conn);
 
+/* The same, but the channel is told to connect again. */
+void client_conn_replace(struct client_conn *conn);
+
 /* Frees it, and leaves its calls in the call_queue's `lingering`. */
 void client_conn_close(struct client_conn *conn);
 
 static inline bool client_conn_has_room(const struct client_conn *conn)
 {
     return conn->free_slots || conn->slot_count < conn->base.params.max_calls;
+}
+
+static inline bool client_conn_can_bind(const struct client_conn *conn, const shunt_method *method)
+{
+    return conn->methods.count < METHODS_MAX || method_numbers_find(&conn->methods, method)->method;
 }
 
 /* Sends the packed request of a call, which then is in a slot; or fails and leaves it as it was. */
