@@ -131,7 +131,7 @@ shunt_status method_table_add(struct method_table *table, const shunt_method *co
             return shunt_error(SHUNT_ALREADY_EXISTS, "the server already has a handler for %s",
                                methods[i]->name);
 
-    if (table->entry_count + count > table->capacity &&
+    if ((!table->entries || table->entry_count + count > table->capacity) &&
         !grow(table, 2 * (table->entry_count + count)))
         return error_no_memory();
     for (size_t i = 0; i < count; i++) {

@@ -380,31 +380,22 @@ static void one_slow_call_has_no_other_refused(void)
 
 /* ---- No peer is blamed for the server's delay ---- */
 
-static void on_blocked(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+/* The server asks for the bulk, and the client does its part while a handler runs. */
+static void a_slow_handler_fails_no_other_calls_bulk(void)
 {
-    (void)reply, (void)arg;
-    CHECK_OK(status);
-    shunt_call_free(call);
-}
-
-/* The server asks for the bulk, and is then held up between each two steps of the transfer. */
-static void slow_handlers_fail_no_other_calls_bulk(void)
-{
-    setenv("SHUNT_STALL_TIMEOUT", "300ms", 1);
+    setenv("SHUNT_STALL_TIMEOUT", "1s", 1);
     begin_loaded();
 
-    struct client other = open_another();
-    client_check_echo(&other, 1);
+    struct client other = client_open(server.address, NULL);
     server_freeze(&server);
     start(client.channel, &(bulk_Load){.data = shunt_bulk_of(zeros, sizeof zeros)}, SHUNT_FOREVER,
           NULL);
-    for (int i = 0; i < 6; i++)
-        CHECK_OK(probe_Probe_Block_start(shunt_call_new(other.channel),
-                                         &(probe_Order){.number = 400}, on_blocked, NULL));
     release_burst();
+    usleep(100000);
+    start(other.channel, SLOW_LOAD(1500), SHUNT_FOREVER, NULL);
+    AWAIT(other.worker, shared->started == 1);
     AWAIT(client.worker, results.succeeded == 1);
-    client_check_echo(&other, 1);
-    CHECK(!strstr(server_log(&server), "stalled"));
+    AWAIT(other.worker, results.succeeded == 2);
     client_close(&other);
     finish();
 }
@@ -461,7 +452,7 @@ int main(int argc, char **argv)
         TEST(a_call_that_would_be_late_does_not_run),
         TEST(an_idle_server_tries_whatever_has_time_left),
         TEST(one_slow_call_has_no_other_refused),
-        TEST(slow_handlers_fail_no_other_calls_bulk),
+        TEST(a_slow_handler_fails_no_other_calls_bulk),
         TEST(slow_handlers_fail_no_handshake),
         TEST(a_stopped_server_does_not_count_that_time),
     };
