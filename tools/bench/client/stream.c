@@ -6,13 +6,14 @@ struct flow {
     struct streams *all;
     shunt_call *call;
     uint64_t sent, received;
-    shunt_time *started_at; /* by number, modulo the depth */
+    shunt_time *started_at; /* by number, masked */
     bool is_closed;
 };
 
 struct streams {
     struct flow *flows;
     size_t depth, running;
+    size_t mask; /* one less than a power of two, since a division would show in the rate */
     struct payload payload;
     struct tally tally;
 };
@@ -30,7 +31,7 @@ static void send_more(shunt_call *call, void *arg)
         if (status == SHUNT_WOULD_BLOCK)
             return;
         if (status == SHUNT_OK)
-            flow->started_at[flow->sent++ % all->depth] = now;
+            flow->started_at[flow->sent++ & all->mask] = now;
         else
             tally_add_error(&all->tally, status, shunt_last_error());
     }
@@ -45,7 +46,7 @@ static void on_echo(shunt_call *call, const shunt_bench_Payload *echo, void *arg
     struct flow *flow = arg;
     struct streams *all = flow->all;
 
-    tally_land(&all->tally, flow->started_at[flow->received % all->depth]);
+    tally_land(&all->tally, flow->started_at[flow->received & all->mask]);
     if (flow->received == flow->sent ||
         !payload_is_echoed(&all->payload, flow->received, echo->data))
         tally_add_error(&all->tally, SHUNT_DATA_LOSS, WRONG_ECHO);
@@ -96,12 +97,14 @@ static shunt_status open_streams(struct trial *trial)
 
     all->flows = or_exit(calloc(workload->clients, sizeof *all->flows));
     all->depth = workload->depth;
+    while (all->mask + 1 < all->depth)
+        all->mask = 2 * all->mask + 1;
     all->payload = payload_new(workload->size);
     for (size_t i = 0; i < workload->clients; i++) {
         all->flows[i] =
             (struct flow){.all = all,
                           .call = trial_call_new(trial, trial->channels[i]),
-                          .started_at = or_exit(calloc(all->depth, sizeof(shunt_time)))};
+                          .started_at = or_exit(calloc(all->mask + 1, sizeof(shunt_time)))};
         shunt_call_on_writable(all->flows[i].call, send_more, &all->flows[i]);
     }
     return SHUNT_OK;
