@@ -368,8 +368,7 @@ static ALWAYS_INLINE void on_reply(struct client_conn *conn, struct inbound *rep
     call_take_reply(call, reply, &conn->base);
 }
 
-static ALWAYS_INLINE void on_message(struct client_conn *conn, shunt_call *call,
-                                     struct inbound *message)
+static void on_message(struct client_conn *conn, shunt_call *call, struct inbound *message)
 {
     if (!(call->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
         connection_violated(&conn->base, "%s has no stream of replies", call->method->name);
@@ -412,6 +411,15 @@ static void receive(struct connection *connection, struct inbound *inbound)
         connection_violated(connection, "it gave credit for bytes that were not sent");
 }
 
+static ALWAYS_INLINE bool try_deliver(const struct client_conn *conn, const struct inbound *message)
+{
+    const struct slot *slot = busy_slot(conn, message->header.slot);
+    const shunt_call *call = slot ? slot->call : NULL;
+
+    return call && call->stream && call->has_message && !message->header.flags &&
+           stream_try_deliver(call->stream, message->body, message->size);
+}
+
 static void on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct client_conn *conn = container_of(lane->owner, struct client_conn, base);
@@ -422,10 +430,7 @@ static void on_frame(shunt_lane *lane, const void *data, size_t size)
     unsigned type = inbound_init(&inbound, data, size) ? inbound.header.type : FRAME_NONE;
     if (likely(type == FRAME_REPLY))
         on_reply(conn, &inbound);
-    else if (type == FRAME_MESSAGE)
-        receive(&conn->base,
-                &(struct inbound){inbound.header, .body = inbound.body, .size = inbound.size});
-    else
+    else if (type != FRAME_MESSAGE || !try_deliver(conn, &inbound))
         connection_on_frame(lane, data, size);
 }
 

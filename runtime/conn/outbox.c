@@ -86,8 +86,15 @@ bool outbox_holds_only_streams(const struct outbox *outbox)
     return true;
 }
 
+/* Credit that waited here would make every frame behind it wait too, on the heap. */
 void outbox_push_credit(struct outbox *outbox, struct send_queue *sendq, uint32_t credit)
 {
+    struct frame_header header = {FRAME_CREDIT, .slot = sendq->slot, .arg = credit};
+
+    if (outbox->lane && !outbox_congested(outbox) && lane_write(outbox->lane, header, NULL, 0)) {
+        outbox_defer_flush(outbox);
+        return;
+    }
     sendq->credit += credit;
     schedule(outbox, sendq);
 }

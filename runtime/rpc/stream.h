@@ -206,6 +206,12 @@ void stream_wake(struct stream *stream);
 shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
                             struct shunt_metadata *headers);
 
+/*
+ * Its first step, for a frame that holds only a message: raises the event at once, if nothing comes
+ * before it. False if it has done nothing.
+ */
+bool stream_try_deliver(struct stream *stream, const uint8_t *message, size_t size);
+
 /* False if the peer gives back more than was sent. */
 bool stream_receive_credit(struct stream *stream, uint32_t credit);
 

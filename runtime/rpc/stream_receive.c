@@ -170,11 +170,17 @@ static bool is_light(const struct stream *stream, const struct inbound *inbound)
     return stream->charged + inbound->size <= 2 * (size_t)IDLE_CHARGE;
 }
 
+static inline bool may_receive(const struct stream *stream)
+{
+    return stream->owed < stream->connection->params.stream_window &&
+           stream->input_status == SHUNT_OK;
+}
+
 static shunt_status check_arrival(struct stream *stream, const struct inbound *inbound)
 {
     const struct connection *connection = stream->connection;
 
-    if (stream->owed >= connection->params.stream_window || stream->input_status != SHUNT_OK)
+    if (!may_receive(stream))
         return shunt_error(SHUNT_DATA_LOSS, "a stream ran past its window or its end");
     if (inbound->refusal == REFUSAL_TOO_LARGE)
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
@@ -213,14 +219,15 @@ static shunt_status open_message(struct stream *stream, struct frame_buf *buf,
  * worker is the reader of such a stream, so no other thread touches its inbox, and no lock is
  * needed.
  */
-static ALWAYS_INLINE bool takes_at_once(struct stream *stream, const struct inbound *inbound)
+static ALWAYS_INLINE bool takes_at_once(struct stream *stream, size_t size)
 {
-    size_t cost = stream_frame_cost(FRAME_HEADER_SIZE + inbound->size);
+    const struct connection *connection = stream->connection;
+    size_t cost = stream_frame_cost(FRAME_HEADER_SIZE + size);
 
-    if (!stream->pushes || inbound->header.flags || stream->wants_sizes ||
-        inbound->size > PASSING_MAX || inbound->size > stream->connection->lowest_limit ||
-        stream->inbox.first || atomic_load_explicit(&stream->paused, memory_order_relaxed) ||
-        list_linked(&stream->service.link) || scheduler_is_overdue(stream->scheduler))
+    if (unlikely(!stream->pushes || stream->wants_sizes || size > PASSING_MAX ||
+                 size > connection->lowest_limit || !may_receive(stream) || stream->inbox.first ||
+                 atomic_load_explicit(&stream->paused, memory_order_relaxed) ||
+                 list_linked(&stream->service.link) || scheduler_is_overdue(stream->scheduler)))
         return false;
     stream->owed += cost;
     stream->consumed += cost;
@@ -231,8 +238,16 @@ static ALWAYS_INLINE bool takes_at_once(struct stream *stream, const struct inbo
     return true;
 }
 
-NOINLINE static shunt_status add_to_inbox(struct stream *stream, struct inbound *inbound,
-                                          struct shunt_metadata *headers)
+bool stream_try_deliver(struct stream *stream, const uint8_t *message, size_t size)
+{
+    if (!takes_at_once(stream, size))
+        return false;
+    pass_to_reader(stream, message, size);
+    return true;
+}
+
+static shunt_status add_to_inbox(struct stream *stream, struct inbound *inbound,
+                                 struct shunt_metadata *headers)
 {
     struct frame_buf *buf = inbound_take(inbound);
     shunt_status status = buf ? open_message(stream, buf, headers) : error_no_memory();
@@ -260,10 +275,9 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
 
     if (unlikely(status != SHUNT_OK))
         return status;
-    if (!takes_at_once(stream, inbound))
-        return add_to_inbox(stream, inbound, headers);
-    pass_to_reader(stream, inbound->body, inbound->size);
-    return SHUNT_OK;
+    if (!inbound->header.flags && stream_try_deliver(stream, inbound->body, inbound->size))
+        return SHUNT_OK;
+    return add_to_inbox(stream, inbound, headers);
 }
 
 void stream_end_input(struct stream *stream, shunt_status status)

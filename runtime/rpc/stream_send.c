@@ -160,8 +160,9 @@ bool stream_receive_credit(struct stream *stream, uint32_t credit)
     stream_lock(stream);
     stream->window += credit;
     stream_signal_locked(stream);
+    if (stream->wants_room)
+        stream_wake(stream);
     stream_unlock(stream);
-    stream_wake(stream);
     return true;
 }
 

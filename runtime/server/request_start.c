@@ -419,6 +419,14 @@ static ALWAYS_INLINE bool serve_untimed(struct server_conn *conn, struct inbound
     return true;
 }
 
+static ALWAYS_INLINE bool try_deliver(const struct server_conn *conn, const struct inbound *message)
+{
+    const shunt_request *rq = server_conn_listener(conn, message->header.slot);
+
+    return rq && rq->stream && !message->header.flags &&
+           stream_try_deliver(rq->stream, message->body, message->size);
+}
+
 void server_conn_on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct server_conn *conn = container_of(lane->owner, struct server_conn, base);
@@ -433,10 +441,7 @@ void server_conn_on_frame(shunt_lane *lane, const void *data, size_t size)
         if (unlikely(!serve_untimed(conn, &inbound)))
             server_conn_on_call(conn, &(struct inbound){inbound.header, .body = inbound.body,
                                                         .size = inbound.size});
-    } else if (type == FRAME_MESSAGE) {
-        server_conn_on_stream_frame(
-            conn, &(struct inbound){inbound.header, .body = inbound.body, .size = inbound.size});
-    } else {
+    } else if (type != FRAME_MESSAGE || !try_deliver(conn, &inbound)) {
         connection_on_frame(lane, data, size);
     }
 }

@@ -65,7 +65,7 @@ static void on_cancel(struct server_conn *conn, shunt_request *rq, struct frame_
         request_cancel(rq, is_late ? SHUNT_DEADLINE_EXCEEDED : SHUNT_CANCELLED, NULL);
 }
 
-static void on_stream_frame(struct server_conn *conn, shunt_request *rq, struct inbound *frame)
+static void pass_to_stream(struct server_conn *conn, shunt_request *rq, struct inbound *frame)
 {
     struct connection *connection = &conn->base;
     unsigned type = frame->header.type;
@@ -88,32 +88,22 @@ static void on_stream_frame(struct server_conn *conn, shunt_request *rq, struct 
         request_cancel(rq, status, shunt_last_error());
 }
 
-static shunt_request *request_in(const struct server_conn *conn, uint32_t slot)
-{
-    return slot < conn->slot_capacity ? conn->slots[slot] : NULL;
-}
-
-static bool is_listening(const shunt_request *rq)
-{
-    return rq && rq->phase == REQUEST_OPEN && rq->scope.cancelled == SHUNT_OK;
-}
-
 static bool ignores(struct connection *connection, struct frame_header header)
 {
     if (header.type != FRAME_MESSAGE ||
-        is_listening(request_in(container_of(connection, struct server_conn, base), header.slot)))
+        server_conn_listener(container_of(connection, struct server_conn, base), header.slot))
         return false;
     bulk_rx_decline(connection, header);
     return true;
 }
 
 /* Frames for a call that has been answered or cancelled have crossed that, and are dropped. */
-void server_conn_on_stream_frame(struct server_conn *conn, struct inbound *frame)
+static void on_stream_frame(struct server_conn *conn, struct inbound *frame)
 {
-    shunt_request *rq = request_in(conn, frame->header.slot);
+    shunt_request *rq = server_conn_listener(conn, frame->header.slot);
 
-    if (likely(is_listening(rq)))
-        on_stream_frame(conn, rq, frame);
+    if (rq)
+        pass_to_stream(conn, rq, frame);
     else if (frame->header.type == FRAME_MESSAGE)
         bulk_rx_decline(&conn->base, frame->header);
 }
@@ -121,7 +111,7 @@ void server_conn_on_stream_frame(struct server_conn *conn, struct inbound *frame
 static void receive(struct connection *connection, struct inbound *inbound)
 {
     struct server_conn *conn = container_of(connection, struct server_conn, base);
-    shunt_request *rq = request_in(conn, inbound->header.slot);
+    shunt_request *rq = server_conn_request(conn, inbound->header.slot);
     unsigned type = inbound->header.type;
 
     if (type == FRAME_CALL)
@@ -133,7 +123,7 @@ static void receive(struct connection *connection, struct inbound *inbound)
     else if (type != FRAME_MESSAGE && type != FRAME_CLOSE_SEND && type != FRAME_CREDIT)
         connection_violated(connection, "a frame of type %u is out of place", type);
     else
-        server_conn_on_stream_frame(conn, inbound);
+        on_stream_frame(conn, inbound);
 }
 
 void server_conn_settle(struct server_conn *conn)

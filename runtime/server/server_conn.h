@@ -55,8 +55,18 @@ static inline struct copy_limits server_conn_copy_limits(struct server_conn *con
 /* Frees it if it is closed and has no request left. */
 void server_conn_settle(struct server_conn *conn);
 
-/* Takes a MESSAGE, CLOSE_SEND or CREDIT. */
-void server_conn_on_stream_frame(struct server_conn *conn, struct inbound *frame);
+static inline shunt_request *server_conn_request(const struct server_conn *conn, uint32_t slot)
+{
+    return slot < conn->slot_capacity ? conn->slots[slot] : NULL;
+}
+
+/* The slot's request, unless it has been answered or cancelled. */
+static inline shunt_request *server_conn_listener(const struct server_conn *conn, uint32_t slot)
+{
+    shunt_request *rq = server_conn_request(conn, slot);
+
+    return rq && rq->phase == REQUEST_OPEN && rq->scope.cancelled == SHUNT_OK ? rq : NULL;
+}
 
 /* ---- request_start.c ---- */
 
