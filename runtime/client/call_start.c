@@ -215,8 +215,8 @@ static ALWAYS_INLINE bool can_send_now(const shunt_call *call)
 {
     const struct call_queue *queue = call->queue;
 
-    return !list_empty(&queue->ready) && list_empty(&queue->waiting) && !is_cancelled(call) &&
-           !scheduler_stale(call->scheduler);
+    return likely(!list_empty(&queue->ready)) && likely(list_empty(&queue->waiting)) &&
+           likely(!is_cancelled(call)) && likely(!scheduler_stale(call->scheduler));
 }
 
 static inline struct client_conn *next_conn(const shunt_call *call)
@@ -224,39 +224,51 @@ static inline struct client_conn *next_conn(const shunt_call *call)
     return container_of(call->queue->ready.next, struct client_conn, link);
 }
 
-/* A peer can rewrite the lane, so a request that may go again is encoded in the call first. */
-static ALWAYS_INLINE bool send_and_keep(shunt_call *call, struct outbox *outbox,
-                                        const struct envelope *envelope)
+/* The frame's size, or 0 if it must take the way of a call that waits. */
+static ALWAYS_INLINE size_t write_frame(shunt_call *call, struct client_conn *conn,
+                                        const void *request, uint8_t *out, size_t room)
 {
-    struct request_copy *copy = &call->copy;
+    struct envelope envelope = envelope_for(call, request);
 
-    if (unlikely(!copy->bytes))
+    if (unlikely(!client_conn_address(conn, call->method, &envelope.header)))
+        return 0;
+    call->deadline = SHUNT_FOREVER;
+    if (has_deadline(call)) {
+        add_deadline(call, &envelope, scheduler_now(call->scheduler), SCHEDULER_LAG);
+        if (unlikely(conn->clock_misjudged || call->deadline <= envelope.sent_at + SCHEDULER_LAG))
+            return 0;
+        if (conn->base.params.same_clock && !call_is_idempotent(call))
+            envelope.header.flags &= (uint8_t)~FRAME_HAS_SENT_AT;
+    }
+    return outbox_encode(&conn->base.outbox, &envelope, out, room);
+}
+
+/* A peer can rewrite the lane, so a request that may go again is encoded in the call first. */
+static ALWAYS_INLINE bool send_frame(shunt_call *call, struct client_conn *conn,
+                                     const void *request, size_t size)
+{
+    struct outbox *outbox = &conn->base.outbox;
+    bool is_kept = call_is_idempotent(call);
+    size_t room = call->copy.capacity;
+    uint8_t *out = is_kept ? call->copy.bytes : outbox_reserve(outbox, size, &room);
+
+    if (unlikely(!out || (size = write_frame(call, conn, request, out, room)) == 0))
         return false;
-    copy->size = envelope_write(envelope, copy->bytes, copy->capacity, outbox->max_message,
-                                &outbox->detacher);
+    if (!is_kept) {
+        outbox_commit(outbox, size);
+        return true;
+    }
+    call->copy.size = size;
     call->attempts = 1;
-    return likely(copy->size > 0) && outbox_try_bytes(outbox, copy->bytes, copy->size);
+    return outbox_try_bytes(outbox, out, size);
 }
 
 /* Asks the lane for `size` bytes, and uses all the room that it gets. */
 static ALWAYS_INLINE bool send_in_place(shunt_call *call, const void *request, size_t size)
 {
     struct client_conn *conn = next_conn(call);
-    struct envelope envelope = envelope_for(call, request);
-    bool may_go_again = call_is_idempotent(call);
 
-    if (unlikely(!client_conn_address(conn, call->method, &envelope.header)))
-        return false;
-    call->deadline = SHUNT_FOREVER;
-    if (has_deadline(call)) {
-        add_deadline(call, &envelope, scheduler_now(call->scheduler), SCHEDULER_LAG);
-        if (unlikely(conn->clock_misjudged || call->deadline <= envelope.sent_at + SCHEDULER_LAG))
-            return false;
-        if (conn->base.params.same_clock && !may_go_again)
-            envelope.header.flags &= (uint8_t)~FRAME_HAS_SENT_AT;
-    }
-    if (unlikely(!(may_go_again ? send_and_keep(call, &conn->base.outbox, &envelope)
-                                : outbox_try(&conn->base.outbox, &envelope, size))))
+    if (unlikely(!send_frame(call, conn, request, size)))
         return false;
     client_conn_take_slot(conn, call);
     if (unlikely(conn->link.next != &call->queue->ready)) {

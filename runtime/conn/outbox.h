@@ -76,41 +76,45 @@ static ALWAYS_INLINE void outbox_commit(struct outbox *outbox, size_t size)
 }
 
 /*
- * Encodes a frame into the room that the lane has when asked for `size`, and returns its size. 0 if
- * it needs more, must go by outbox_push(), or cannot go at all, which envelope_pack() then reports.
+ * The lane's room for a frame of at least `size`, or NULL if the frame must go by outbox_push().
  * Measuring costs more than encoding, so callers try OUTBOX_FIRST_TRY before they measure.
  */
+static ALWAYS_INLINE uint8_t *outbox_reserve(struct outbox *outbox, size_t size, size_t *room)
+{
+    return unlikely(outbox_congested(outbox))
+               ? NULL
+               : outbox->lane->ops->reserve(outbox->lane, size, room);
+}
+
+/* The frame's size. 0 if it needs more room, or cannot go at all, which envelope_pack() reports. */
+static ALWAYS_INLINE size_t outbox_encode(struct outbox *outbox, const struct envelope *envelope,
+                                          uint8_t *out, size_t room)
+{
+    return envelope_write(envelope, out, room, outbox->max_message, &outbox->detacher);
+}
+
+/* Reserves, encodes and commits. */
 static ALWAYS_INLINE size_t outbox_try(struct outbox *outbox, const struct envelope *envelope,
                                        size_t size)
 {
-    shunt_lane *lane = outbox->lane;
     size_t room;
+    uint8_t *out = outbox_reserve(outbox, size, &room);
 
-    if (unlikely(outbox_congested(outbox)))
-        return 0;
-
-    uint8_t *out = lane->ops->reserve(lane, size, &room);
-    if (unlikely(!out))
-        return 0;
-    size = envelope_write(envelope, out, room, outbox->max_message, &outbox->detacher);
-    if (unlikely(size == 0))
-        return 0;
-    outbox_commit(outbox, size);
+    size = likely(out) ? outbox_encode(outbox, envelope, out, room) : 0;
+    if (likely(size))
+        outbox_commit(outbox, size);
     return size;
 }
 
 /* The same for a frame that is encoded already. */
 static ALWAYS_INLINE bool outbox_try_bytes(struct outbox *outbox, const void *frame, size_t size)
 {
-    shunt_lane *lane = outbox->lane;
     size_t room;
-    void *out = outbox_congested(outbox) || size > lane->max_frame
-                    ? NULL
-                    : lane->ops->reserve(lane, size, &room);
+    void *out = size <= outbox->lane->max_frame ? outbox_reserve(outbox, size, &room) : NULL;
 
     if (unlikely(!out))
         return false;
-    copy_small(out, frame, size);
+    memcpy(out, frame, size);
     outbox_commit(outbox, size);
     return true;
 }

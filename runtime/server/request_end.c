@@ -369,12 +369,21 @@ static ALWAYS_INLINE bool can_answer_in_place(const shunt_request *rq)
            connection_is_open(&rq->conn->base);
 }
 
-static ALWAYS_INLINE bool answer_in_place(shunt_request *rq, const struct envelope *envelope,
-                                          size_t size)
+static ALWAYS_INLINE bool answer_in_place(shunt_request *rq, shunt_status status, const void *reply,
+                                          const char *text, size_t size)
 {
-    if (unlikely(!outbox_try(&rq->conn->base.outbox, envelope, size)))
+    struct outbox *outbox = &rq->conn->base.outbox;
+    size_t room;
+    uint8_t *out = outbox_reserve(outbox, size, &room);
+
+    if (unlikely(!out))
         return false;
-    count_outcome(rq, envelope->header.code);
+
+    struct envelope envelope = envelope_for(rq, status, reply, text);
+    if (unlikely((size = outbox_encode(outbox, &envelope, out, room)) == 0))
+        return false;
+    outbox_commit(outbox, size);
+    count_outcome(rq, status);
     if (unlikely(request_cleanup(rq) & CLEANUP_LARGE_REQUEST))
         end_reads(rq, SHUNT_CANCELLED);
     vacate_slot(rq);
@@ -387,7 +396,8 @@ NOINLINE static shunt_status measure_and_answer(shunt_request *rq, shunt_status 
     struct envelope envelope = envelope_for(rq, status, reply, text);
     size_t size = can_answer_in_place(rq) ? outbox_measure(&rq->conn->base.outbox, &envelope) : 0;
 
-    return size && answer_in_place(rq, &envelope, size) ? SHUNT_OK : queue_answer(rq, &envelope);
+    return size && answer_in_place(rq, status, reply, text, size) ? SHUNT_OK
+                                                                  : queue_answer(rq, &envelope);
 }
 
 static ALWAYS_INLINE shunt_status answer(shunt_request *rq, shunt_status status, const void *reply,
@@ -404,12 +414,9 @@ static ALWAYS_INLINE shunt_status answer(shunt_request *rq, shunt_status status,
         }
         run_after(rq, status);
     }
-    if (likely(can_answer_in_place(rq))) {
-        struct envelope envelope = envelope_for(rq, status, reply, text);
-
-        if (likely(answer_in_place(rq, &envelope, OUTBOX_FIRST_TRY)))
-            return SHUNT_OK;
-    }
+    if (likely(can_answer_in_place(rq) &&
+               answer_in_place(rq, status, reply, text, OUTBOX_FIRST_TRY)))
+        return SHUNT_OK;
     return measure_and_answer(rq, status, reply, text);
 }
 
