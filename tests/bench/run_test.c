@@ -92,7 +92,7 @@ static void device_memory_is_verified_on_the_stand_in(void)
     check_run("shm", "--bulk --memory device --verify --depth 2");
     CHECK_CONTAINS(output, "device by cuda_ipc,");
     check_run("tcp", "--bulk --memory device --verify --depth 2 --json");
-    CHECK_CONTAINS(output, "\"frames\", \"staged_by_sender\": true, \"staged_by_receiver\": true}");
+    CHECK_CONTAINS(output, "\"frames\", \"staged_by_sender\": true, \"staged_by_receiver\": true,");
     stop_serving(serving, pid);
 }
 
