@@ -17,7 +17,8 @@
 enum {
     BLOCKS_MAX = 16,
     BYTES_MAX = 32 << 20,
-    CACHED_BLOCK_MAX = BYTES_MAX / 3, /* a client has a request and two replies at once */
+    LARGEST_KEPT = 3, /* even past that, as a client has a request and two replies at once */
+    CACHED_BLOCK_MAX = 80 << 20, /* the class of the largest message that is allowed by default */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -83,6 +84,16 @@ void *block_cache_take_large(size_t size)
     return block ? block : malloc(size);
 }
 
+static bool has_room_locked(size_t size)
+{
+    size_t largest = size;
+
+    for (size_t index = 0; index < count; index++)
+        largest = entries[index].size > largest ? entries[index].size : largest;
+    return count < BLOCKS_MAX &&
+           (bytes + size <= BYTES_MAX || bytes + size <= LARGEST_KEPT * largest);
+}
+
 void block_cache_give_large(void *block, size_t size)
 {
     struct cached_block entry = {block, block_size(size), shunt_now()};
@@ -90,7 +101,7 @@ void block_cache_give_large(void *block, size_t size)
     lock_cache();
     bool is_kept = users > 0 && entry.size <= CACHED_BLOCK_MAX;
     if (is_kept) {
-        while (count == BLOCKS_MAX || bytes + entry.size > BYTES_MAX)
+        while (!has_room_locked(entry.size))
             free(remove_locked(0));
         ASAN_POISON_MEMORY_REGION(block, entry.size);
         entries[count++] = entry;

@@ -127,11 +127,11 @@ shunt_status method_table_add(struct method_table *table, const shunt_method *co
     if (status != SHUNT_OK || count == 0)
         return status;
     for (size_t i = 0; i < count; i++)
-        if (handlers[i] && method_table_find(table, methods[i]->name))
+        if (handlers[i] && table->entry_count > 0 && *place_of(table, methods[i]->name))
             return shunt_error(SHUNT_ALREADY_EXISTS, "the server already has a handler for %s",
                                methods[i]->name);
 
-    if ((!table->entries || table->entry_count + count > table->capacity) &&
+    if (table->entry_count + count > table->capacity &&
         !grow(table, 2 * (table->entry_count + count)))
         return error_no_memory();
     for (size_t i = 0; i < count; i++) {

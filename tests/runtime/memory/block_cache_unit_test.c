@@ -41,7 +41,9 @@ static void what_is_kept_is_bounded(void)
     block_cache_add_user();
     CHECK_EQUAL(count_kept(CACHED_BLOCK_MIN), 16);
     CHECK_EQUAL(count_kept(8 * MIB), 4);
-    CHECK_EQUAL(count_kept(11 * MIB), 0);
+    CHECK_EQUAL(count_kept(11 * MIB), 3);
+    CHECK_EQUAL(count_kept(65 * MIB), 3);
+    CHECK_EQUAL(count_kept(81 * MIB), 0);
 }
 
 static void a_forked_child_counts_only_its_own_workers_as_users(void)
