@@ -296,7 +296,7 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
             call_queue_add(queue, call);
             continue;
         }
-        if (is_dismissed)
+        if (is_dismissed && !call_is_idempotent(call))
             call_set_error(call,
                            "the server at %s had drained before the call reached it, "
                            "so the call did not run; make it again",

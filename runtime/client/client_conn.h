@@ -107,13 +107,13 @@ static inline void client_conn_take_slot(struct client_conn *conn, shunt_call *c
         client_conn_begin_pipelining(conn);
 }
 
-/* Completes the header of a CALL. False if it needs a new slot or method number first. */
+/* Completes the header of a CALL. False if it needs a new slot or method number, or must wait. */
 static ALWAYS_INLINE bool client_conn_address(struct client_conn *conn, const shunt_method *method,
                                               struct frame_header *header)
 {
     const struct method_number *entry = method_numbers_find(&conn->methods, method);
 
-    if (unlikely(!conn->free_slots || entry->method != method))
+    if (unlikely(!conn->free_slots || entry->method != method || conn->base.outbox.holds_calls))
         return false;
     header->code = entry->number;
     header->slot = conn->free_slots->sendq.slot;

@@ -245,6 +245,8 @@ void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
     bool begins = inbound.header.type == FRAME_BEGIN;
     if (inbound.header.type == FRAME_PIPELINING)
         connection->is_peer_pipelining = inbound.header.code != 0;
+    if (inbound.header.type == FRAME_HOLD && connection->side->is_client)
+        outbox_hold_calls(&connection->outbox, inbound.header.code != 0);
     if (inbound.header.type >= FRAME_FIRST_IGNORABLE)
         return;
     if (inbound.header.type >= FRAME_PULL && inbound.header.type <= FRAME_NOTE)

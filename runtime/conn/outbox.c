@@ -16,6 +16,7 @@ void outbox_init(struct outbox *outbox, shunt_lane *lane, struct scheduler *sche
         .lane = lane, .scheduler = scheduler, .flush = {.run = run_flush, .is_flush = true}};
     list_init(&outbox->ready);
     list_init(&outbox->need_a_track);
+    list_init(&outbox->held);
 }
 
 void outbox_close(struct outbox *outbox)
@@ -76,6 +77,15 @@ void outbox_push_producer(struct outbox *outbox, struct send_queue *sendq)
 {
     sendq->can_produce = true;
     schedule(outbox, sendq);
+}
+
+void outbox_hold_calls(struct outbox *outbox, bool holds)
+{
+    outbox->holds_calls = holds;
+    if (holds)
+        return;
+    list_move_all(&outbox->ready, &outbox->held);
+    scheduler_defer(outbox->scheduler, &outbox->flush);
 }
 
 bool outbox_holds_only_streams(const struct outbox *outbox)
@@ -209,6 +219,13 @@ static bool claim_track(struct outbox *outbox, struct send_queue *sendq)
     return true;
 }
 
+/* One that has a track goes on, or it could keep that from a stream's messages. */
+static bool is_held(const struct outbox *outbox, const struct send_queue *sendq)
+{
+    return outbox->holds_calls && !sendq->track && sendq->bufs.first &&
+           frame_buf_header(sendq->bufs.first).type == FRAME_CALL;
+}
+
 static bool has_more(const struct send_queue *sendq)
 {
     return sendq->credit || sendq->bufs.first || sendq->can_produce ||
@@ -233,9 +250,10 @@ NOINLINE static void write_waiting(struct outbox *outbox)
             outbox_defer_flush(outbox);
             return;
         }
-        if (!claim_track(outbox, sendq)) {
+        if (is_held(outbox, sendq) || !claim_track(outbox, sendq)) {
             list_remove(&sendq->link);
-            list_append(&outbox->need_a_track, &sendq->link);
+            list_append(is_held(outbox, sendq) ? &outbox->held : &outbox->need_a_track,
+                        &sendq->link);
             continue;
         }
 

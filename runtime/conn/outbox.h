@@ -38,9 +38,11 @@ struct outbox {
     struct shunt_detacher detacher; /* with no room, so that such bulk sends a frame to be packed */
     struct send_queue control;      /* goes ahead of the others */
     struct list need_a_track;       /* senders of large frame_bufs, while all tracks are taken */
-    unsigned taken_tracks;          /* a bit each */
-    uint64_t written;   /* the bytes of frames that had to wait, to tell progress from a stall */
-    bool has_caught_up; /* nothing was left waiting, at some time since this was cleared */
+    bool holds_calls;
+    struct list held;      /* senders whose CALL may not begin meanwhile */
+    unsigned taken_tracks; /* a bit each */
+    uint64_t written;      /* the bytes of frames that had to wait, to tell progress from a stall */
+    bool has_caught_up;    /* nothing was left waiting, at some time since this was cleared */
     struct budget *budget;
     void (*blocked)(struct outbox *outbox); /* the lane has filled up */
 };
@@ -135,6 +137,9 @@ void outbox_push_last(struct outbox *outbox, struct send_queue *sendq, struct fr
 void outbox_give_up(struct outbox *outbox, struct send_queue *sendq, struct frame_header header);
 
 void outbox_push_producer(struct outbox *outbox, struct send_queue *sendq);
+
+/* Keeps back the CALLs that have not begun, or lets them go. */
+void outbox_hold_calls(struct outbox *outbox, bool holds);
 
 bool outbox_holds_only_streams(const struct outbox *outbox);
 

@@ -47,8 +47,8 @@ static bool is_throttled(const struct server_conn *conn, const shunt_request *rq
 
 static bool is_alone_past_max_calls(const struct server_conn *conn)
 {
-    return conn->request_count > conn->conns->max_calls && conn->waiting_count == 0 &&
-           !outbox_congested(&conn->base.outbox) && conn->copies.used == 0;
+    return conn->request_count - conn->answered_count > conn->conns->max_calls &&
+           conn->waiting_count == 0 && !outbox_congested(&conn->base.outbox);
 }
 
 /* Only calls beyond a worker's first few are counted where the other workers see them. */
@@ -62,6 +62,56 @@ static void count_call(shunt_request *rq)
     rq->is_counted = true;
     conns->counted_calls++;
     atomic_fetch_add_explicit(&conns->totals->calls, 1, memory_order_relaxed);
+}
+
+static void start_reviews(struct server_conn_set *conns)
+{
+    if (!timer_running(&conns->review))
+        timer_start(conns->scheduler, &conns->review, REVIEW_INTERVAL);
+}
+
+static void stop_reviews_if_idle(struct server_conn_set *conns)
+{
+    if (conns->waiting_count > 0 || !list_empty(&conns->holding))
+        return;
+    timer_stop(&conns->review);
+    task_cancel(&conns->admit);
+}
+
+/* ---- Holding calls at their client ---- */
+
+/* Early enough for what is on its way to fit. The server's reserve covers one that holds little. */
+static bool is_short_of_room(const struct server_conn *conn)
+{
+    const struct budget *own = &conn->base.budget;
+    const struct worker_budget *all = own->shared;
+
+    return (conn->waiting_count > 0 && own->used > own->limit / 8) ||
+           (own->used > all->limit / 64 && worker_budget_total(all) > all->limit / 4 * 3);
+}
+
+static void update_hold(struct server_conn *conn)
+{
+    bool holds = is_short_of_room(conn);
+
+    if (holds == list_linked(&conn->hold))
+        return;
+    outbox_give_up(&conn->base.outbox, &conn->hold_sendq,
+                   (struct frame_header){FRAME_HOLD, .code = holds});
+    list_remove(&conn->hold);
+    if (!holds)
+        return;
+    list_append(&conn->conns->holding, &conn->hold);
+    start_reviews(conn->conns);
+    if (conn->waiting_count == 0)
+        conn->warn_at = scheduler_now(conn->conns->scheduler) + WARN_AFTER;
+}
+
+void admission_forget(struct server_conn *conn)
+{
+    outbox_drop(&conn->base.outbox, &conn->hold_sendq);
+    list_remove(&conn->hold);
+    stop_reviews_if_idle(conn->conns);
 }
 
 /* ---- Waiting ---- */
@@ -85,10 +135,8 @@ static struct frame_buf *stop_waiting(shunt_request *rq)
     atomic_fetch_sub_explicit(&conns->totals->waiting_calls, 1, memory_order_relaxed);
     if (--conn->waiting_count == 0)
         list_remove(&conn->turn);
-    if (--conns->waiting_count == 0) {
-        timer_stop(&conns->review);
-        task_cancel(&conns->admit);
-    }
+    conns->waiting_count--;
+    stop_reviews_if_idle(conns);
     return rq->waiting_call;
 }
 
@@ -115,8 +163,8 @@ static enum refusal begin_waiting(shunt_request *rq, struct inbound *call)
     shunt_request_on_cancel(rq, on_cancel, NULL);
     list_append(&conn->waiting, &rq->waiting);
     atomic_fetch_add_explicit(&conns->totals->waiting_calls, 1, memory_order_relaxed);
-    if (conns->waiting_count++ == 0)
-        timer_start(conns->scheduler, &conns->review, REVIEW_INTERVAL);
+    conns->waiting_count++;
+    start_reviews(conns);
     if (conn->waiting_count++ == 0) {
         conn->warn_at = scheduler_now(conns->scheduler) + WARN_AFTER;
         queue_conn(conn);
@@ -160,27 +208,29 @@ static void admit_next(struct task *task)
     }
 }
 
+static const char *cause_of_wait(const struct server_conn *conn)
+{
+    if (conn->waiting_count == 0)
+        return "the server holds most of the bytes that SHUNT_MAX_BUFFERED allows";
+    if (has_too_many_replies(conn))
+        return "it has yet to read earlier replies (SHUNT_MAX_BUFFERED)";
+    if (conn->is_throttled)
+        return "it has yet to read or release the bulk of earlier replies (SHUNT_BULK_BUDGET)";
+    return "the server has as many calls in flight as SHUNT_MAX_CALLS allows";
+}
+
 static void warn_of_long_wait(struct server_conn *conn)
 {
-    const char *cause = "the server has as many calls in flight as SHUNT_MAX_CALLS allows";
-
     if (conn->conns->scheduler->now < conn->warn_at)
         return;
     conn->warn_at = SHUNT_FOREVER;
-    if (conn->is_throttled)
-        cause = has_too_many_replies(conn)
-                    ? "it has yet to read earlier replies (SHUNT_MAX_BUFFERED)"
-                    : "it has yet to read or release the bulk of earlier replies "
-                      "(SHUNT_BULK_BUDGET)";
     log_line(warning_level(conn->conns->scheduler),
-             "%zu calls of the client at %s have waited for 5 s, and wait on: %s",
-             conn->waiting_count, conn->base.params.peer, cause);
+             "the client at %s has had no call admitted for 5 s: %s", conn->base.params.peer,
+             cause_of_wait(conn));
 }
 
 void admission_review(struct server_conn_set *conns)
 {
-    if (conns->waiting_count == 0)
-        return;
     list_move_all(&conns->queued, &conns->throttled);
     list_for_each (link, &conns->queued) {
         struct server_conn *conn = container_of(link, struct server_conn, turn);
@@ -188,8 +238,13 @@ void admission_review(struct server_conn_set *conns)
         warn_of_long_wait(conn);
         conn->is_throttled = false;
     }
+    list_for_each (link, &conns->holding) {
+        warn_of_long_wait(container_of(link, struct server_conn, hold));
+        update_hold(container_of(link, struct server_conn, hold));
+    }
     scheduler_defer(conns->scheduler, &conns->admit);
-    timer_start(conns->scheduler, &conns->review, REVIEW_INTERVAL);
+    start_reviews(conns);
+    stop_reviews_if_idle(conns);
 }
 
 static void review(struct timer *timer)
@@ -201,6 +256,7 @@ void admission_init(struct server_conn_set *conns)
 {
     list_init(&conns->queued);
     list_init(&conns->throttled);
+    list_init(&conns->holding);
     conns->admit.run = admit_next;
     conns->review.fire = review;
 }
@@ -241,13 +297,22 @@ bool admission_admit(shunt_request *rq, struct inbound *call)
                  !has_room_for_a_call(conn->conns, 1) || is_throttled(conn, rq);
 
     conn->checked_from = waits || conn->copies.used > 0 ? 0 : UNCHARGED_MAX + 1;
-    if (refusal == REFUSAL_NONE && !waits) {
-        count_call(rq);
-        return true;
-    }
-    if (refusal != REFUSAL_NONE || (refusal = begin_waiting(rq, call)) != REFUSAL_NONE)
+    if (refusal == REFUSAL_NONE && waits)
+        refusal = begin_waiting(rq, call);
+    update_hold(conn);
+    if (refusal != REFUSAL_NONE) {
         admission_refuse(rq, refusal);
-    return false;
+        return false;
+    }
+    if (!waits)
+        count_call(rq);
+    return !waits;
+}
+
+void admission_note_answer(shunt_request *rq)
+{
+    rq->conn->answered_count += !rq->is_counted_as_answered;
+    rq->is_counted_as_answered = true;
 }
 
 void admission_release(shunt_request *rq)
@@ -255,6 +320,7 @@ void admission_release(shunt_request *rq)
     struct server_conn *conn = rq->conn;
     struct server_conn_set *conns = conn->conns;
 
+    conn->answered_count -= rq->is_counted_as_answered;
     if (rq->is_counted) {
         conns->counted_calls--;
         atomic_fetch_sub_explicit(&conns->totals->calls, 1, memory_order_relaxed);

@@ -2,7 +2,8 @@
  * Keeps a server within its limits by making calls wait for their handlers, each connection's in
  * order and connections in turn. A call waits for what its client can do nothing about: the calls
  * of others, and replies that have yet to leave. It is refused only if its client alone is past a
- * limit, or there is no room to keep it.
+ * limit, or there is no room to keep it. Before it comes to the second, the client is asked to keep
+ * further calls back.
  */
 #ifndef SERVER_ADMISSION_H
 #define SERVER_ADMISSION_H
@@ -24,6 +25,12 @@ bool admission_admit(shunt_request *rq, struct inbound *call);
 
 /* request_refuse(), which also drops a client that lets refusals pile up on a full server. */
 void admission_refuse(shunt_request *rq, enum refusal refusal);
+
+/* For a request that stays for a while after its answer. */
+void admission_note_answer(shunt_request *rq);
+
+/* For a connection that has closed. */
+void admission_forget(struct server_conn *conn);
 
 /* For a request that is being recycled after it had to do with a limit. */
 void admission_release(shunt_request *rq);

@@ -61,6 +61,7 @@ struct shunt_request {
     struct list waiting;            /* in its connection's, until it is admitted */
     struct frame_buf *waiting_call; /* its CALL frame meanwhile */
     bool is_counted;                /* in the server's total of calls */
+    bool is_counted_as_answered;    /* by its connection */
     bool headers_sent;
     bool handler_set_on_done; /* an interceptor's tells the handler nothing about its memory */
     struct {

@@ -79,6 +79,7 @@ static void run_release(struct task *task)
 NOINLINE static void clean_up_and_recycle(shunt_request *rq)
 {
     if (rq->on_done.fn) {
+        admission_note_answer(rq);
         scheduler_defer(rq->scheduler, &rq->release);
         return;
     }
@@ -259,6 +260,7 @@ static void end_reads(shunt_request *rq, shunt_status status)
 static void conclude(shunt_request *rq)
 {
     request_add_cleanup(rq, CLEANUP_QUEUED_ANSWER);
+    admission_note_answer(rq);
     count_outcome(rq, outcome_of(rq));
     rq->phase = REQUEST_SENDING_BULK;
     timer_stop(&rq->timer);

@@ -147,6 +147,7 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     else
         log_line(SHUNT_LOG_DEBUG, "the client at %s is gone: %s", connection->params.peer, why);
     list_remove(&conn->link);
+    admission_forget(conn);
     counter_add(
         &stats_lane_counter(&conns->stats, LANE_COUNTER_CONNECTIONS, conn->lane_name)->ended, 1);
     if (conns->connection_closed)

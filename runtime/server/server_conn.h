@@ -38,6 +38,9 @@ struct server_conn {
     struct list turn; /* in the set's `queued` or `throttled`, while requests wait */
     bool is_throttled;
     shunt_time warn_at;
+    size_t answered_count; /* of its requests, roughly: it leaves out those that go at once */
+    struct list hold;      /* in the set's `holding`, while its client is to keep calls back */
+    struct send_queue hold_sendq;
     struct list link;
     struct connection base;
 };

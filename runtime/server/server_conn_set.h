@@ -50,6 +50,7 @@ struct server_conn_set {
 
     /* Connections whose calls wait: for their turn, or for their own replies to leave. */
     struct list queued, throttled;
+    struct list holding; /* connections whose clients keep calls back */
     struct task admit;
     struct timer review;
 

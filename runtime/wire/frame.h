@@ -48,6 +48,7 @@ enum frame_type {
 
     FRAME_FIRST_IGNORABLE = 128, /* a receiver skips types from here on that it does not know */
     FRAME_PIPELINING = 160, /* code: 1 from a client's second call in flight, 0 after the last */
+    FRAME_HOLD = 161, /* code: 1 to have the client keep further calls back, 0 to let them go */
 };
 
 enum {

@@ -237,6 +237,49 @@ static void clients_that_fill_the_buffers_fail_no_other(void)
     finish();
 }
 
+static void progress_and_release(const struct batch *last)
+{
+    for (size_t i = 0; i < last->count; i++)
+        AWAIT(client.worker, last->outcomes[i].ends == 1 || (linger(client.worker, 30 * SHUNT_MS),
+                                                             client_release(&client), false));
+}
+
+/* Each stays within its own half, and together they are far past the limit. */
+static void large_requests_wait_at_their_clients(void)
+{
+    const size_t size = is_lane_quick() ? MIB : 256 * KIB;
+    const probe_Order order = {.data = pattern_new(0, size)};
+    struct client writers[3];
+
+    begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = 128 * size), NULL);
+    for (size_t i = 0; i < 3; i++) {
+        writers[i] = open_other();
+        start_batch(&batches[i], &writers[i], 60, probe_Probe_Hold_start, order);
+    }
+    AWAIT(client.worker, client_count(&client)->held >= 80);
+    linger(client.worker, 300 * SHUNT_MS);
+    CHECK(client_count(&client)->held <= 128);
+    for (size_t i = 0; i < 3; i++)
+        progress_and_release(&batches[i]);
+    for (size_t i = 0; i < 3; i++) {
+        check_batch_succeeds(&batches[i]);
+        client_close(&writers[i]);
+    }
+    pattern_free(order.data);
+    finish();
+}
+
+static void large_requests_for_larger_replies_wait_at_their_client(void)
+{
+    const probe_Order order = {.data = pattern_new(0, 400 * KIB), .size = 2 * MIB};
+
+    begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = 48 * MIB), NULL);
+    start_batch(batches, &client, is_lane_quick() ? 150 : 10, probe_Probe_Make_start, order);
+    check_batch_succeeds(batches);
+    pattern_free(order.data);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -246,6 +289,8 @@ int main(int argc, char **argv)
         TEST(paused_streams_live_with_many_workers),
         TEST(calls_wait_for_those_of_others),
         TEST(clients_that_fill_the_buffers_fail_no_other),
+        TEST(large_requests_wait_at_their_clients),
+        TEST(large_requests_for_larger_replies_wait_at_their_client),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }
