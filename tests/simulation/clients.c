@@ -95,6 +95,18 @@ static void check_status(const struct call_side *side, shunt_status status, cons
     REQUIRE(!strstr(error, "broke the protocol"), "%s", error);
 }
 
+/* An idempotent call may have run before the attempt that its error speaks of. */
+static void check_not_run(struct call_plan *plan, const char *error)
+{
+    if ((plan->method->flags & SHUNT_METHOD_IDEMPOTENT) ||
+        !(strstr(error, "did not run") || strstr(error, "the server refused") ||
+          strstr(error, "no server answers")))
+        return;
+    REQUIRE(plan->runs == 0, "call %u has run, but: %s", plan->number, error);
+    plan->is_reported_not_run = true;
+    coverage[SAW_CALL_NOT_RUN]++;
+}
+
 static void count_ending(shunt_status status)
 {
     coverage[SAW_SUCCESS] += status == SHUNT_OK;
@@ -120,6 +132,7 @@ static void on_reply(shunt_call *call, shunt_status status, const sim_Payload *r
     REQUIRE(!reply == (status != SHUNT_OK || server_streams(plan)),
             "call %u has a reply that does not go with its status", plan->number);
     check_status(side, status, shunt_call_error(call));
+    check_not_run(plan, shunt_call_error(call));
     count_ending(status);
     side->held = NULL;
     side->is_paused = false;

@@ -1,5 +1,6 @@
 /* Handlers: they answer at once or late, from the worker or from outside it, echo and forward. */
 #include "client/call.h"
+#include "server/server_conn.h"
 #include "simulation/heap.h"
 #include "simulation/programs.h"
 
@@ -271,6 +272,21 @@ static struct call_plan *plan_of(const shunt_request *rq, const sim_Payload *req
     return call_plan_numbered((uint8_t)number.data[0]);
 }
 
+/* The server's estimate of the client's clock may be a millisecond off, and bulk takes its time. */
+static void check_admission(const shunt_request *rq, const struct call_plan *plan)
+{
+    const struct server_conn_set *conns = rq->conn->conns;
+    size_t open = 0;
+
+    for (unsigned i = first_open; i < run_count; i++)
+        open += !runs[i]->side.is_over && runs[i]->rq->conn->conns == conns;
+    REQUIRE(open < conns->max_calls, "call %u runs past the server's limit", plan->number);
+    REQUIRE(!plan->is_reported_not_run, "call %u runs, but was reported as not run", plan->number);
+    REQUIRE(plan->has_bulk || plan->deadline > world.now - 2 * SHUNT_MS,
+            "call %u runs after its deadline", plan->number);
+    coverage[SAW_DRAINED_BACKLOG] += conns->is_draining;
+}
+
 static struct handler_run *run_new(shunt_request *rq, struct call_plan *plan,
                                    const struct registration *where)
 {
@@ -281,6 +297,7 @@ static struct handler_run *run_new(shunt_request *rq, struct call_plan *plan,
     REQUIRE(plan->runs < most, "call %u reaches a handler once too often", plan->number);
     REQUIRE(plan->client->has_begun && strcmp(shunt_request_method(rq), plan->method->name) == 0,
             "call %u was never started, or is of another method", plan->number);
+    check_admission(rq, plan);
     coverage[SAW_SECOND_RUN] += plan->runs++ > 0;
     *run = (struct handler_run){
         .side = {plan, where->node, .is_server = true, .wants_sizes = where->wants_sizes},

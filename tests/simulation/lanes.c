@@ -208,7 +208,7 @@ static void inflict_faults(struct fake_lane *fake)
         pipe_cut(fake->in);
         pipe_cut(&fake->out);
     }
-    if (fault_fires(world.profile.stalls, 30))
+    if (!fake->in->is_cut && fault_fires(world.profile.stalls, 30))
         fake->stalled_polls = (unsigned)roll(30);
 }
 
@@ -252,6 +252,16 @@ unsigned lanes_poll(struct node *node)
         work += fake->has_failed ? 0 : poll_lane(fake);
     }
     return work;
+}
+
+void lanes_catch_up(struct node *node)
+{
+    list_for_each (link, &node->lanes) {
+        struct fake_lane *fake = container_of(link, struct fake_lane, link);
+
+        fake->in->arrived = fake->in->flushed;
+        fake->stalled_polls = 0;
+    }
 }
 
 /* ---- Connecting ---- */

@@ -18,4 +18,7 @@ unsigned fetches_poll(struct node *node);
 shunt_status find_fake_transport(struct bulk_worker *bulk_worker, const char *name,
                                  const shunt_transport **transport, void **context);
 
+/* Brings all that has been flushed to its end of the lane, as a long pause would. */
+void lanes_catch_up(struct node *node);
+
 #endif

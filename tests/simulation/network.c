@@ -15,6 +15,7 @@
 enum {
     SERVER_COUNT = FRONT_NODE + 1,
     ROOMY = 1 << 30,
+    OVERLOAD_CALLS = 2, /* of a server, and of each of its connections */
 };
 
 struct channel {
@@ -45,7 +46,7 @@ static struct server_conn_set *open_server(unsigned index)
     size_t scale = world.profile.scale;
     struct server_limits limits = {.max_buffered = limit_near(4 * scale)};
 
-    limits.max_calls = limit_near(2);
+    limits.max_calls = world.profile.is_overloaded ? OVERLOAD_CALLS : limit_near(2);
     limits.bulk_budget = one_in(2) ? ROOMY : 2 * scale;
     limits.worker_count = one_in(2) ? 1 : 16;
     the_heap.is_exempt = true;
@@ -57,6 +58,8 @@ static struct server_conn_set *open_server(unsigned index)
     handlers_register(method_table, &world.nodes[index]);
     method_table_release(method_table);
     the_heap.is_exempt = false;
+    if (world.profile.is_overloaded)
+        conns->replies.limit = 1 + roll(4 * scale);
     conns->max_bulk = limit_near(scale);
     conns->totals->copies.limit = limit_near(2 * scale);
     conns->stall_timeout = one_in(4) ? 20 * SHUNT_MS : 60 * SHUNT_SECOND;
@@ -78,6 +81,16 @@ static void stop_server(struct server_conn_set **place, struct server_conn_set *
     scheduler_leave(scheduler, outer);
 }
 
+static void drain_server(unsigned index)
+{
+    struct server *server = &servers[index];
+
+    TRACE("server %u drains", index);
+    server->draining = server->serving;
+    server->serving = open_server(index);
+    drain_begin(server->draining);
+}
+
 static void restart_server(unsigned index)
 {
     struct server *server = &servers[index];
@@ -89,24 +102,40 @@ static void restart_server(unsigned index)
         TRACE("server %u stops", index);
         stop_server(&server->serving, open_server(index));
     } else {
-        TRACE("server %u drains", index);
-        server->draining = server->serving;
-        server->serving = open_server(index);
-        drain_begin(server->draining);
+        drain_server(index);
     }
+}
+
+static void catch_up_lanes(void)
+{
+    for (size_t i = 0; i < NODE_COUNT; i++)
+        lanes_catch_up(&world.nodes[i]);
+}
+
+/* The servers' workers run throughout the checks. The client's may be away for all of them. */
+static void check_drain_for_long(struct server *server)
+{
+    for (unsigned checks = 0; checks <= DRAIN_IDLE_CHECKS && server->draining; checks++) {
+        struct scheduler *scheduler = server->draining->scheduler;
+        uintptr_t outer = scheduler_enter(scheduler);
+
+        drain_check(server->draining);
+        scheduler_leave(scheduler, outer);
+        for (size_t i = 0; i < NODE_COUNT && (checks < 6 || checks == DRAIN_IDLE_CHECKS); i++) {
+            catch_up_lanes();
+            if (i != CLIENT_NODE)
+                node_round(&world.nodes[i]);
+        }
+    }
+    catch_up_lanes();
+    world.nodes[CLIENT_NODE].scheduler.stale_at = 0;
 }
 
 static bool go_on_draining(struct server *server)
 {
-    struct server_conn_set *conns = server->draining;
-
-    if (!conns || (!world.is_draining && !one_in(4)))
+    if (!server->draining || (!world.is_draining && !one_in(2)))
         return false;
-
-    uintptr_t outer = scheduler_enter(conns->scheduler);
-    for (unsigned i = 0; i <= DRAIN_IDLE_CHECKS; i++)
-        drain_check(conns);
-    scheduler_leave(conns->scheduler, outer);
+    check_drain_for_long(server);
     if (!server->draining || !list_empty(&server->draining->open))
         return false;
     stop_server(&server->draining, NULL);
@@ -116,7 +145,12 @@ static bool go_on_draining(struct server *server)
 /* In place of a timer, while the clock stands still. */
 static void review_waiting_calls(struct server_conn_set *conns)
 {
-    if (conns && world.is_draining)
+    if (!conns)
+        return;
+    coverage[SAW_WAIT_FOR_CALLS] += !list_empty(&conns->queued);
+    coverage[SAW_WAIT_FOR_REPLIES] += !list_empty(&conns->throttled);
+    coverage[SAW_HOLD] += !list_empty(&conns->holding);
+    if (world.is_draining)
         admission_review(conns);
 }
 
@@ -126,9 +160,10 @@ static void on_connection_lost(struct call_queue *queue, const char *peer, const
 {
     TRACE("the connection to %s is lost: %s", peer, why);
     REQUIRE(!strstr(why, "broke the protocol"), "%s", why);
-    REQUIRE(world.is_disrupted || the_heap.failures, "a connection was lost for no reason: %s",
-            why);
-    if (!world.is_draining && one_in(3))
+    REQUIRE(world.is_disrupted || the_heap.failures ||
+                (world.profile.drains && strstr(why, "is shutting down")),
+            "a connection was lost for no reason: %s", why);
+    if (world.is_disrupted && !world.is_draining && one_in(3))
         call_queue_set_failure(queue, SHUNT_UNAVAILABLE, "no server answers");
     reenter();
 }
@@ -176,6 +211,8 @@ static struct conn_params choose_params(const struct channel *channel)
 
     params.stream_window = STREAM_MIN_WINDOW + (one_in(4) ? (uint32_t)roll(100000) : 0);
     params.max_calls = one_in(3) ? 1 + (uint32_t)roll(3) : 64;
+    if (world.profile.is_overloaded)
+        params.max_calls = OVERLOAD_CALLS;
     params.same_clock = one_in(2);
     params.peer_clock_offset = params.same_clock ? 0 : (shunt_time)roll(SHUNT_MS);
     snprintf(params.peer, sizeof params.peer, "channel-%td", channel - channels);
@@ -255,6 +292,14 @@ void network_restart_something(void)
         restart_server(channel->server);
 }
 
+void network_drain_something(void)
+{
+    unsigned index = (unsigned)roll(SERVER_COUNT);
+
+    if (!servers[index].draining)
+        drain_server(index);
+}
+
 static void check_idle(const struct connection *connection)
 {
     const struct bulk_conn *bulk_conn = connection->bulk_conn;
@@ -290,6 +335,9 @@ void network_check_idle(void)
         REQUIRE(conns->call_count == 0 && conns->received.used + conns->replies.used == 0,
                 "server %zu still counts %zu calls and %zu bytes", i, conns->call_count,
                 conns->received.used + conns->replies.used);
+        REQUIRE(conns->totals->calls == 0 && conns->totals->waiting_calls == 0 &&
+                    conns->totals->received == 0 && conns->totals->replies == 0,
+                "server %zu still tells its other workers of calls or bytes", i);
         REQUIRE(conns->totals->decoded.used == 0 && conns->totals->copies.used == 0,
                 "server %zu still counts a stream's message or a copy of bulk", i);
         list_for_each (link, &conns->open)

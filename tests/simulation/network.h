@@ -23,6 +23,9 @@ bool network_step(void);
 /* Drains or stops a server, or closes a channel, and puts a new one in its place. */
 void network_restart_something(void);
 
+/* Replaces a server that is not draining yet, and gives it all the time that it needs. */
+void network_drain_something(void);
+
 /* With no call left: checks that every slot, budget and piece has been given back. */
 void network_check_idle(void);
 

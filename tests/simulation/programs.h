@@ -29,6 +29,7 @@ struct call_plan {
     bool is_echoed, is_forwarded, is_ignored; /* the last until it is cancelled */
     shunt_time deadline;
     bool is_cancelled;
+    bool is_reported_not_run;
     struct call_side *client;
     struct call_side *server; /* the latest run of its handler */
     struct call_side *parent; /* the run that it is forwarded by */

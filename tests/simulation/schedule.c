@@ -14,7 +14,9 @@ static void random_action(void)
 {
     if (fault_fires(world.profile.restarts, 40))
         network_restart_something();
-    else if (one_in(8))
+    else if (fault_fires(world.profile.drains, 20))
+        network_drain_something();
+    else if (one_in(world.profile.is_overloaded ? 2 : 8))
         clients_start_call();
     else if (one_in(2))
         clients_step(one_in(4));

@@ -34,6 +34,12 @@ static const char *const coverage_names[COVERAGE_EVENT_COUNT] = {
     [SAW_UNREAD_FORWARD] = "requests forwarded unread",
     [SAW_LATE_ANSWER] = "answers after a cancel",
     [SAW_FAILED_ALLOCATION] = "failed allocations",
+    [SAW_DRAINED_BACKLOG] = "calls that arrived during a drain",
+    [SAW_IDLE_CLOSE] = "idle connections closed by a drain",
+    [SAW_CALL_NOT_RUN] = "calls reported as not run",
+    [SAW_WAIT_FOR_CALLS] = "waits for other calls",
+    [SAW_WAIT_FOR_REPLIES] = "waits for replies to leave",
+    [SAW_HOLD] = "clients asked to keep calls back",
 };
 
 /* The process's table of regions never shrinks, so it must not grow within a schedule. */

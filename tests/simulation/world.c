@@ -43,6 +43,7 @@ static void on_log(shunt_log_level level, const char *text, void *arg)
     (void)level, (void)arg;
     TRACE("log: %s", text);
     REQUIRE(!strstr(text, "broke the protocol"), "%s", text);
+    coverage[SAW_IDLE_CLOSE] += strstr(text, "the server has drained") != NULL;
     if (strstr(text, "SHUNT_STALL_TIMEOUT")) {
         world.is_disrupted = true;
         coverage[SAW_STALL_TIMEOUT]++;
@@ -59,14 +60,18 @@ static void choose_profile(struct fault_profile *profile)
     profile->has_deadlines = one_in(2);
     profile->runs_out_of_memory = one_in(5);
     profile->has_tight_limits = one_in(6);
+    profile->drains = one_in(3);
+    profile->is_overloaded = !profile->has_tight_limits && one_in(4);
     profile->reenters = one_in(2);
     profile->bulk_lane_fails = one_in(2);
     profile->bulk_lane = (enum bulk_lane_kind)roll(BULK_LANE_KINDS);
-    TRACE("scale %zu, breaks %d, stalls %d, restarts %d, cancels %d, deadlines %d, out of memory "
-          "%d, tight limits %d, reenters %d, bulk lane %d, which fails %d",
-          profile->scale, profile->breaks, profile->stalls, profile->restarts, profile->cancels,
-          profile->has_deadlines, profile->runs_out_of_memory, profile->has_tight_limits,
-          profile->reenters, profile->bulk_lane, profile->bulk_lane_fails);
+    TRACE(
+        "scale %zu, breaks %d, stalls %d, restarts %d, cancels %d, deadlines %d, out of memory "
+        "%d, tight limits %d, drains %d, overloaded %d, reenters %d, bulk lane %d, which fails %d",
+        profile->scale, profile->breaks, profile->stalls, profile->restarts, profile->cancels,
+        profile->has_deadlines, profile->runs_out_of_memory, profile->has_tight_limits,
+        profile->drains, profile->is_overloaded, profile->reenters, profile->bulk_lane,
+        profile->bulk_lane_fails);
 }
 
 static void on_destroyed(struct scheduler *scheduler)

@@ -38,7 +38,10 @@ enum bulk_lane_kind {
 struct fault_profile {
     size_t scale; /* of the largest values */
     bool breaks, stalls, restarts, cancels, has_deadlines, runs_out_of_memory, has_tight_limits;
-    bool reenters; /* callbacks act on other calls, channels and servers */
+    bool drains; /* with all the time that they need, which excuses no failure */
+    bool
+        is_overloaded; /* calls come faster, at limits that no client passes alone; nor does this */
+    bool reenters;     /* callbacks act on other calls, channels and servers */
     bool bulk_lane_fails;
     enum bulk_lane_kind bulk_lane;
 };
@@ -62,6 +65,12 @@ enum coverage_event {
     SAW_UNREAD_FORWARD,
     SAW_LATE_ANSWER,
     SAW_FAILED_ALLOCATION,
+    SAW_DRAINED_BACKLOG,
+    SAW_IDLE_CLOSE,
+    SAW_CALL_NOT_RUN,
+    SAW_WAIT_FOR_CALLS,
+    SAW_WAIT_FOR_REPLIES,
+    SAW_HOLD,
     COVERAGE_EVENT_COUNT,
 };
 
