@@ -85,7 +85,7 @@ void outbox_hold_calls(struct outbox *outbox, bool holds)
     if (holds)
         return;
     list_move_all(&outbox->ready, &outbox->held);
-    scheduler_defer(outbox->scheduler, &outbox->flush);
+    outbox_defer_flush(outbox);
 }
 
 bool outbox_holds_only_streams(const struct outbox *outbox)
