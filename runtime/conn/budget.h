@@ -16,6 +16,7 @@ struct worker_budget {
 struct budget {
     size_t used, limit;
     struct worker_budget *shared; /* or NULL. It is charged for no more than `limit`. */
+    size_t overdraft;             /* by which it may take the server past its limit */
 };
 
 /*
@@ -56,10 +57,11 @@ static inline bool budget_admits(const struct budget *budget, size_t size)
 {
     const struct worker_budget *shared = budget->shared;
     size_t more = budget_share(budget, budget->used + size) - budget_share(budget, budget->used);
+    size_t total = shared ? worker_budget_total(shared) + more : 0;
 
     return (budget->used == 0 || budget->used + size <= budget->limit) &&
-           (!shared ||
-            server_has_room(shared->limit, worker_budget_total(shared) + more, budget->used, size));
+           (!shared || total <= shared->limit + budget->overdraft ||
+            server_has_room(shared->limit, total, budget->used, size));
 }
 
 static inline void budget_set(struct budget *budget, size_t used)

@@ -80,16 +80,19 @@ static void stop_reviews_if_idle(struct server_conn_set *conns)
 
 /* ---- Holding calls at their client ---- */
 
-/* Early enough for what is on its way to fit. The server's reserve covers one that holds little. */
+/* The server's reserve covers a connection that holds little. */
 static bool is_short_of_room(const struct server_conn *conn)
 {
     const struct budget *own = &conn->base.budget;
     const struct worker_budget *all = own->shared;
+    size_t used = own->used + conn->base.backlog.bytes;
 
-    return (conn->waiting_count > 0 && own->used > own->limit / 8) ||
-           (own->used > all->limit / 64 && worker_budget_total(all) > all->limit / 4 * 3);
+    return (conn->waiting_count > 0 && used > own->limit / 8) ||
+           (used > all->limit / 64 &&
+            worker_budget_total(all) + conn->base.backlog.bytes > all->limit / 4 * 3);
 }
 
+/* What was on its way when the client was asked may use half of that reserve. */
 static void update_hold(struct server_conn *conn)
 {
     bool holds = is_short_of_room(conn);
@@ -98,6 +101,7 @@ static void update_hold(struct server_conn *conn)
         return;
     outbox_give_up(&conn->base.outbox, &conn->hold_sendq,
                    (struct frame_header){FRAME_HOLD, .code = holds});
+    conn->base.budget.overdraft = holds ? conn->conns->received.limit / 4 : 0;
     list_remove(&conn->hold);
     if (!holds)
         return;

@@ -170,8 +170,9 @@ static void take_half_of_budgets(struct server_conn *conn, struct server_conn_se
 {
     struct server_totals *totals = from->totals;
 
-    conn->base.budget = (struct budget){0, from->received.limit / 2, &from->received};
-    conn->replies = (struct budget){0, from->replies.limit / 2, &from->replies};
+    conn->base.budget =
+        (struct budget){.limit = from->received.limit / 2, .shared = &from->received};
+    conn->replies = (struct budget){.limit = from->replies.limit / 2, .shared = &from->replies};
     conn->base.outbox.budget = &conn->replies;
     conn->decoded = (struct atomic_budget){0, totals->decoded.limit / 2, &totals->decoded};
     conn->copies = (struct atomic_budget){0, totals->copies.limit / 2, &totals->copies};

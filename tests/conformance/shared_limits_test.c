@@ -258,7 +258,7 @@ static void large_requests_wait_at_their_clients(void)
     }
     AWAIT(client.worker, client_count(&client)->held >= 80);
     linger(client.worker, 300 * SHUNT_MS);
-    CHECK(client_count(&client)->held <= 128);
+    CHECK(client_count(&client)->held <= 128 + 128 / 4);
     for (size_t i = 0; i < 3; i++)
         progress_and_release(&batches[i]);
     for (size_t i = 0; i < 3; i++) {
