@@ -127,7 +127,7 @@ static ALWAYS_INLINE bool stream_send_in_place(struct stream *stream, struct env
                                                size_t size)
 {
     if (unlikely(!atomic_load_explicit(&stream->can_send_in_place, memory_order_relaxed) ||
-                 stream_window(stream) <= 0))
+                 stream_window(stream) <= 0 || list_linked(&stream->sendq->link)))
         return false;
     envelope.header.slot = stream->sendq->slot;
     size = outbox_try(&stream->connection->outbox, &envelope, size);

@@ -32,7 +32,8 @@ static const char *role_of(const struct call_side *side)
 bool call_plan_is_troubled(const struct call_plan *plan)
 {
     return world.is_disrupted || the_heap.failures > 0 || world.profile.has_tight_limits ||
-           plan->is_cancelled || plan->deadline <= world.now + 2 * SCHEDULER_LAG ||
+           plan->is_cancelled || plan->follows_a_close ||
+           plan->deadline <= world.now + 2 * SCHEDULER_LAG ||
            (plan->parent && call_plan_is_troubled(plan->parent->plan));
 }
 

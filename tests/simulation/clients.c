@@ -226,6 +226,7 @@ static bool launch(struct caller *caller, struct call_plan *plan, const sim_Payl
     let_go(caller);
     side->node = container_of(caller->queue->scheduler, struct node, scheduler);
     side->wants_sizes = caller->wants_sizes;
+    plan->follows_a_close = world.has_unseen_close && side->node->scheduler.in_round;
     shunt_call_on_writable(caller->call, on_writable, side);
     shunt_call_on_released(caller->call, client_streams(plan) ? on_released : NULL, side);
 

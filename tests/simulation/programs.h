@@ -30,6 +30,7 @@ struct call_plan {
     shunt_time deadline;
     bool is_cancelled;
     bool is_reported_not_run;
+    bool follows_a_close; /* a callback began it before its worker had read of a drain's end */
     struct call_side *client;
     struct call_side *server; /* the latest run of its handler */
     struct call_side *parent; /* the run that it is forwarded by */

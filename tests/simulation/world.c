@@ -43,7 +43,10 @@ static void on_log(shunt_log_level level, const char *text, void *arg)
     (void)level, (void)arg;
     TRACE("log: %s", text);
     REQUIRE(!strstr(text, "broke the protocol"), "%s", text);
-    coverage[SAW_IDLE_CLOSE] += strstr(text, "the server has drained") != NULL;
+    if (strstr(text, "the server has drained")) {
+        world.has_unseen_close = true;
+        coverage[SAW_IDLE_CLOSE]++;
+    }
     if (strstr(text, "SHUNT_STALL_TIMEOUT")) {
         world.is_disrupted = true;
         coverage[SAW_STALL_TIMEOUT]++;
@@ -125,6 +128,7 @@ bool node_round(struct node *node)
     work += scheduler_run_tasks(scheduler);
     scheduler->stale_at = one_in(8) ? 0 : UINT64_MAX;
     scheduler->in_round = false;
+    world.has_unseen_close &= node != &world.nodes[CLIENT_NODE];
     scheduler_leave(scheduler, outer);
     return work > 0;
 }

@@ -80,9 +80,10 @@ struct world {
     struct fault_profile profile;
     struct settings settings;
     struct node nodes[NODE_COUNT];
-    bool is_draining;  /* faults have stopped, and the programs only finish what they began */
-    bool is_disrupted; /* something has happened that may fail any call */
-    unsigned depth;    /* of nested calls of reenter() */
+    bool is_draining;      /* faults have stopped, and the programs only finish what they began */
+    bool is_disrupted;     /* something has happened that may fail any call */
+    bool has_unseen_close; /* by a drain, since the last round of the clients' node */
+    unsigned depth;        /* of nested calls of reenter() */
     unsigned lane_count;
     unsigned open_bulk_lanes, open_reads;
 };
