@@ -1,14 +1,14 @@
 #include "simulation/heap.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 
 /* mk/simulation.mk has the linker send calls of NAME to __wrap_NAME. */
-void *__real_malloc(size_t size);
 void *__wrap_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size);
 void *__wrap_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t size);
 void *__wrap_realloc(void *memory, size_t size);
@@ -46,14 +46,17 @@ static void *counted(void *memory)
     return memory;
 }
 
+/* A misaligned bulk value is copied, so a block's alignment must not vary from run to run. */
 void *__wrap_malloc(size_t size)
 {
-    return fails() ? NULL : counted(__real_malloc(size));
+    return fails() ? NULL : counted(memalign(64, size));
 }
 
 void *__wrap_calloc(size_t count, size_t size)
 {
-    return fails() ? NULL : counted(__real_calloc(count, size));
+    void *memory = __wrap_malloc(count * size);
+
+    return memory ? memset(memory, 0, count * size) : NULL;
 }
 
 void *__wrap_realloc(void *memory, size_t size)
