@@ -85,6 +85,9 @@ static void check_status(const struct call_side *side, shunt_status status, cons
         return;
     }
     REQUIRE(*error, "call %u failed without a text", plan->number);
+    if (strstr(error, "too loaded to answer in time") &&
+        (plan->parent ? plan->parent->plan : plan)->deadline != SHUNT_FOREVER)
+        return; /* a server may see that a deadline will pass */
     REQUIRE(call_plan_is_troubled(plan), "call %u failed for no reason: %s", plan->number, error);
     REQUIRE(status == SHUNT_CANCELLED || status == SHUNT_UNAVAILABLE || status == SHUNT_ABORTED ||
                 status == SHUNT_RESOURCE_EXHAUSTED || status == SHUNT_DEADLINE_EXCEEDED,
