@@ -121,6 +121,8 @@ unsigned scheduler_run_tasks(struct scheduler *scheduler)
             if (unlikely(!list_empty(&batch)))
                 scheduler_count_callback(scheduler);
         }
+        if (pass == TASK_PASSES - 1) /* no round may follow for long */
+            scheduler_flush(scheduler);
     }
     return count;
 }
