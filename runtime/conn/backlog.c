@@ -1,6 +1,9 @@
 #include "conn/connection.h"
 
-/* Past either limit, frames are delivered out of turn to make room. */
+/*
+ * At a quarter of either limit the lane is paused. At the limit, which a lane that cannot pause may
+ * reach, frames are delivered out of turn to make room.
+ */
 enum {
     CONNECTION_BYTES_MAX = 16 << 20,
     WORKER_BYTES_MAX = 64 << 20,
@@ -60,6 +63,24 @@ static struct backlog_memory *uncount(const struct entry *entry)
     return memory;
 }
 
+static bool is_within(const struct connection *connection, size_t more, size_t divisor)
+{
+    return connection->backlog.bytes + more <=
+               min_size(CONNECTION_BYTES_MAX, connection->budget.limit) / divisor &&
+           connection->outbox.scheduler->backlog_memory.bytes + more <= WORKER_BYTES_MAX / divisor;
+}
+
+static void review_pause(struct connection *connection)
+{
+    struct backlog *backlog = &connection->backlog;
+    bool pauses = backlog->bytes > 0 && !is_within(connection, 0, 4);
+
+    if (pauses != backlog->is_paused)
+        lane_pause(connection->outbox.lane, pauses);
+    backlog->is_paused = pauses;
+    backlog->was_paused = pauses || (backlog->was_paused && backlog->bytes > 0);
+}
+
 /* ---- Delivering ---- */
 
 static void deliver(struct task *task)
@@ -69,6 +90,7 @@ static void deliver(struct task *task)
     const struct scheduler *scheduler = connection->outbox.scheduler;
     struct backlog_memory *memory = uncount(entry);
 
+    review_pause(connection);
     connection->backlog.arrived_at = entry->arrived_at;
     if (entry->kind != ENTRY_FRAME)
         connection_drop(connection, (const char *)entry->bytes, entry->kind == ENTRY_FAULT);
@@ -111,14 +133,8 @@ static struct entry *add(struct connection *connection, const void *data, size_t
     connection->backlog.bytes += weight(entry);
     scheduler->backlog_memory.bytes += weight(entry);
     fair_queue_add(scheduler, &connection->backlog.queue, &entry->task);
+    review_pause(connection);
     return entry;
-}
-
-static bool has_room(const struct connection *connection, size_t size)
-{
-    return connection->backlog.bytes + size <=
-               min_size(CONNECTION_BYTES_MAX, connection->budget.limit) &&
-           connection->outbox.scheduler->backlog_memory.bytes + size <= WORKER_BYTES_MAX;
 }
 
 static bool run_first(struct connection *connection)
@@ -153,7 +169,7 @@ bool backlog_take_frame(struct connection *connection, const void *data, size_t 
     scheduler_check_turn(scheduler);
     if (!must_wait(connection, size ? *(const volatile uint8_t *)data : FRAME_NONE))
         return false;
-    while (!has_room(connection, size) || !add(connection, data, size, NULL)) {
+    while (!is_within(connection, size, 1) || !add(connection, data, size, NULL)) {
         if (connection->backlog.bytes == 0)
             return false;
         if (!run_first(connection))
@@ -164,8 +180,8 @@ bool backlog_take_frame(struct connection *connection, const void *data, size_t 
 
 bool backlog_take_large(struct connection *connection, struct frame_buf *buf)
 {
-    return fair_queue_must_wait(connection->outbox.scheduler) && has_room(connection, buf->size) &&
-           add(connection, "", 0, buf);
+    return fair_queue_must_wait(connection->outbox.scheduler) &&
+           is_within(connection, buf->size, 1) && add(connection, "", 0, buf);
 }
 
 bool backlog_take_failure(struct connection *connection, const char *why, bool fault)
@@ -183,7 +199,8 @@ bool backlog_take_task(struct connection *connection, struct task *task)
     struct scheduler *scheduler = connection->outbox.scheduler;
 
     if (connection->side->is_client || !connection_is_open(connection) ||
-        !fair_queue_must_wait(scheduler))
+        scheduler->fair.is_running ||
+        !(fair_queue_must_wait(scheduler) || scheduler->turn.closely > 0))
         return false;
     task_cancel(task);
     fair_queue_add(scheduler, &connection->backlog.queue, task);

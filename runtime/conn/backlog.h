@@ -13,6 +13,8 @@ struct connection;
 struct backlog {
     struct fair_queue queue;
     size_t bytes;
+    bool is_paused;
+    bool was_paused;       /* since it was last empty, so frames may lie unread in the lane */
     shunt_time arrived_at; /* of the frame that is being delivered from here, else 0 */
 };
 

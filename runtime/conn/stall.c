@@ -37,7 +37,8 @@ static void check_for_stall(struct timer *timer)
     outbox_flush(&connection->outbox);
 
     bool has_bulk =
-        connection->bulk_conn && connection->bulk_ops->check_for_stall(connection->bulk_conn);
+        connection->bulk_conn && (connection->backlog.was_paused ||
+                                  connection->bulk_ops->check_for_stall(connection->bulk_conn));
     bool stopped_reading = has_stopped_reading(connection);
     timer_stop(timer);
     if (stopped_reading || has_stopped_sending(connection)) {

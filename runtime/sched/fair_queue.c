@@ -26,7 +26,7 @@ static void run_quantum(struct scheduler *scheduler, struct fair_queue *queue)
     while (!list_empty(&queue->tasks) && scheduler_now(scheduler) - start < QUANTUM)
         if (!fair_queue_run_first(scheduler, queue))
             return;
-    queue->place.when += scheduler_refresh(scheduler) - start;
+    queue->place.when += scheduler_now(scheduler) - start;
     if (!list_empty(&queue->tasks))
         timer_heap_add(&scheduler->fair.queues, &queue->place, queue->place.when);
 }
@@ -43,6 +43,7 @@ static void run_queues(struct task *task)
             run_quantum(scheduler, container_of(queues->earliest, struct fair_queue, place));
             scheduler_flush(scheduler);
         }
+        scheduler->fair.was_busy = scheduler->now >= scheduler->turn.ends_at;
     }
     if (queues->earliest)
         scheduler_defer(scheduler, task);

@@ -12,7 +12,6 @@ enum {
     POSTS_PER_ROUND = 256,
     TIMERS_PER_ROUND = 1024,
     CALLBACKS_PER_CHECK = 16,
-    CLOSE_CHECKS = 4096, /* after a slow callback */
 };
 
 void scheduler_init(struct scheduler *scheduler, int wake_fd,
@@ -84,8 +83,7 @@ shunt_time scheduler_pace(struct scheduler *scheduler)
     shunt_time now = scheduler_now(scheduler);
 
     if (unlikely(now >= turn->flush_at)) {
-        if (now - turn->flush_at >= FLUSH_INTERVAL)
-            turn->closely = CLOSE_CHECKS;
+        scheduler_note_lateness(scheduler, now);
         turn->flush_at = now + FLUSH_INTERVAL;
         scheduler_flush(scheduler);
     }

@@ -48,7 +48,8 @@ struct turn {
 };
 
 enum {
-    BACKLOG_RESERVE = 32 * 1024
+    CLOSE_CHECKS = 4096, /* after a slow callback */
+    BACKLOG_RESERVE = 32 * 1024,
 };
 
 /* What the connections' backlogs share; see conn/backlog.c. */
@@ -85,6 +86,7 @@ struct scheduler {
         struct timer_heap queues; /* that have tasks */
         struct fair_queue *current;
         bool is_running; /* a task of `current`, which may have closed since */
+        bool was_busy;   /* their last turn was used up */
         shunt_time virtual_time;
         uint64_t ran_in_round;
         struct task task;
@@ -241,6 +243,13 @@ static inline void scheduler_begin_turn(struct scheduler *scheduler, shunt_time 
     turn->is_over = false;
     turn->flush_at = now + FLUSH_INTERVAL;
     turn->ends_at = now + TURN_LENGTH;
+}
+
+/* A slow callback may also be the last of its turn, which no check follows. */
+static inline void scheduler_note_lateness(struct scheduler *scheduler, shunt_time now)
+{
+    if (now - scheduler->turn.flush_at >= FLUSH_INTERVAL)
+        scheduler->turn.closely = CLOSE_CHECKS;
 }
 
 /* Between two callbacks: flushes if that is due, and returns the time. */

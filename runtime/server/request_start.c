@@ -129,7 +129,8 @@ static ALWAYS_INLINE bool take_deadline(struct server_conn *conn, shunt_request 
 
         if (flags & FRAME_CLOCK_RESET)
             peer_clock_reset(&conn->clock, opened->sent_at, arrived_at);
-        peer_clock_sample(&conn->clock, opened->sent_at, arrived_at);
+        if (!conn->base.backlog.was_paused) /* or its wait in the lane would pass for drift */
+            peer_clock_sample(&conn->clock, opened->sent_at, arrived_at);
     }
     rq->deadline = peer_clock_to_local(&conn->clock, opened->deadline);
     if (unlikely(rq->deadline <= now + SCHEDULER_LAG))

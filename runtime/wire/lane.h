@@ -19,6 +19,12 @@ static inline void lane_tell_chosen(shunt_lane *lane)
         lane->ops->chosen(lane);
 }
 
+static inline void lane_pause(shunt_lane *lane, bool paused)
+{
+    if (lane->ops->size > offsetof(shunt_lane_ops, pause) && lane->ops->pause)
+        lane->ops->pause(lane, paused);
+}
+
 /*
  * Flushes the lane and lets go of it. A task closes it, since this may run inside one of its
  * events. NULL is ignored.

@@ -156,6 +156,11 @@ static bool secure_holds_frames(shunt_lane *base)
            (inner->ops->holds_frames && inner->ops->holds_frames(inner));
 }
 
+static void secure_pause(shunt_lane *base, bool paused)
+{
+    lane_pause(lane_of(base)->inner, paused);
+}
+
 static bool secure_send_fd(shunt_lane *base, int fd)
 {
     shunt_lane *inner = lane_of(base)->inner;
@@ -340,6 +345,7 @@ static const shunt_lane_ops secure_ops = {
     .close = secure_close,
     .send_fd = secure_send_fd,
     .take_fd = secure_take_fd,
+    .pause = secure_pause,
 };
 
 shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credentials *credentials,

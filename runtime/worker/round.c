@@ -11,7 +11,8 @@ enum {
     POLL_FDS_EVERY_US = 64,
     DENSE_WORK = 1000, /* between two checks for idle pollers: a frame a microsecond */
     STALE_AFTER_US = 1000,
-    READ_AHEAD_POLLS = 32,
+    READ_AHEAD_POLLS = 128,
+    QUIET_POLLS = 4, /* a provider may need several to bring one frame to light */
     READ_AHEAD_BYTES = 4 << 20,
 };
 
@@ -61,6 +62,12 @@ static void note_absence(struct scheduler *scheduler, shunt_time absence)
     scheduler->absence = absence;
 }
 
+static void end_turn(struct scheduler *scheduler)
+{
+    note_absence(scheduler, absence_at(scheduler, scheduler->now));
+    scheduler_note_lateness(scheduler, scheduler->now);
+}
+
 /* A worker that wakes long after its alarm was stopped at some time in its sleep. */
 static void note_waking(shunt_worker *worker, shunt_time now)
 {
@@ -83,7 +90,7 @@ static void note_fd_poll(shunt_worker *worker)
     if (worker->was_armed)
         note_waking(worker, now);
     else
-        note_absence(scheduler, absence_at(scheduler, now));
+        end_turn(scheduler);
     worker->was_armed = false;
     worker->polled_fds_at = scheduler->attended_at = now;
     scheduler_begin_turn(scheduler, now);
@@ -120,16 +127,36 @@ unsigned worker_pause_for_exit(shunt_worker *worker)
                : 0;
 }
 
-/* Lanes that share a completion queue would else have their frames wait behind each other's. */
+/* Only a worker that has served has a backlog's reserve. */
+static bool is_serving_slowly(struct scheduler *scheduler)
+{
+    return scheduler->fair.queues.earliest || scheduler->fair.was_busy ||
+           (scheduler->turn.closely > 0 && scheduler->backlog_memory.reserve &&
+            scheduler_now(scheduler) >= scheduler->turn.ends_at);
+}
+
+/* Moves frames to the backlogs, or those that share a completion queue would take no turns. */
 static unsigned read_ahead(shunt_worker *worker)
 {
-    const struct scheduler *scheduler = &worker->scheduler;
+    struct scheduler *scheduler = &worker->scheduler;
+    shunt_time until = scheduler_now(scheduler) + TURN_LENGTH;
     unsigned total = 0;
 
-    for (unsigned polls = 0, work = 1;
-         polls < READ_AHEAD_POLLS && work > 0 && scheduler->backlog_memory.bytes < READ_AHEAD_BYTES;
-         polls++)
-        total += work = worker_poll_active(worker);
+    scheduler->fair.was_busy = false;
+    scheduler->turn.ends_at = scheduler->now;
+    scheduler->turn.unchecked = 0;
+    for (unsigned polls = 0, quiet = 0; polls < READ_AHEAD_POLLS && quiet < QUIET_POLLS &&
+                                        scheduler->backlog_memory.bytes < READ_AHEAD_BYTES;
+         polls++) {
+        unsigned work = worker_poll_active(worker);
+
+        quiet = work ? 0 : quiet + 1;
+        total += work;
+        if (scheduler_now(scheduler) >= until)
+            break;
+    }
+    if (!scheduler->fair.queues.earliest)
+        scheduler_begin_turn(scheduler, scheduler->now);
     return total;
 }
 
@@ -153,7 +180,7 @@ static unsigned handle_events(shunt_worker *worker, int event_count)
 
     worker->event_count = 0;
     work += worker_poll_active(worker);
-    if (unlikely(scheduler->fair.queues.earliest))
+    if (unlikely(is_serving_slowly(scheduler)))
         work += read_ahead(worker);
     work += scheduler_run_timers(scheduler, worker->polled_fds_at);
     if (scheduler->now >= worker->idle_check_at) {
@@ -237,7 +264,8 @@ bool worker_arm(shunt_worker *worker)
         !scheduler_arm(scheduler))
         return false;
     set_alarm(worker, next);
-    note_absence(scheduler, absence_at(scheduler, scheduler->now));
+    if (scheduler->attended_at)
+        end_turn(scheduler);
     scheduler->attended_at = 0;
     worker->was_armed = true;
     return true;

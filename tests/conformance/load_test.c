@@ -261,6 +261,22 @@ static void a_call_overtakes_large_calls(void)
     overtake_calls(1, 2 * GATE, SLOW_LOAD(1, .plain = {zeros, sizeof zeros}));
 }
 
+static void a_backlog_of_many_bytes_stays_in_its_lane(void)
+{
+    begin_loaded();
+    if (strcmp(test_variant(), "ofi") == 0 || strcmp(test_variant(), "rdma") == 0) {
+        finish();
+        test_skip("this lane cannot pause");
+    }
+
+    long before = process_status(server.pid, "VmHWM");
+    for (int i = 0; i < 1000; i++)
+        start(client.channel, SLOW_LOAD(2, .plain = {zeros, 40 * KIB}), SHUNT_FOREVER, NULL);
+    AWAIT(client.worker, results.succeeded == 1000);
+    CHECK(IS_SANITIZED || process_status(server.pid, "VmHWM") - before < 12000);
+    finish();
+}
+
 static void a_call_overtakes_calls_with_bulk(void)
 {
     overtake_calls(1, 2 * GATE, SLOW_LOAD(1, .data = shunt_bulk_of(zeros, sizeof zeros)));
@@ -402,10 +418,11 @@ static void a_slow_handler_fails_no_other_calls_bulk(void)
 
 static void slow_handlers_fail_no_handshake(void)
 {
-    setenv("SHUNT_HANDSHAKE_TIMEOUT", "300ms", 1);
+    setenv("SHUNT_HANDSHAKE_TIMEOUT", "2s", 1);
+    setenv("SHUNT_CONNECT_TIMEOUT", "60s", 1);
     begin_loaded();
     for (int i = 0; i < 20; i++)
-        start(client.channel, SLOW_LOAD(400), SHUNT_FOREVER, NULL);
+        start(client.channel, SLOW_LOAD(2100), SHUNT_FOREVER, NULL);
     AWAIT(client.worker, shared->started > 0);
 
     struct client late = open_another();
@@ -444,6 +461,7 @@ int main(int argc, char **argv)
         TEST(a_call_overtakes_another_clients_calls),
         TEST(a_call_overtakes_many_connections),
         TEST(a_call_overtakes_large_calls),
+        TEST(a_backlog_of_many_bytes_stays_in_its_lane),
         TEST(a_call_overtakes_calls_with_bulk),
         TEST(a_call_overtakes_a_stream),
         TEST(a_call_overtakes_many_streams),

@@ -198,7 +198,12 @@ static unsigned shm_poll(shunt_poller *poller)
     /* The look for a second record would miss, and hold back the answer to the first. */
     if (lane->expects_line)
         __builtin_prefetch(lane->in.at + RING_LINE);
-    return ring_has_record(&lane->in) ? work + deliver_frames(lane) : work;
+    return ring_has_record(&lane->in) && !lane->is_paused ? work + deliver_frames(lane) : work;
+}
+
+static void shm_pause(shunt_lane *base, bool paused)
+{
+    lane_of(base)->is_paused = paused;
 }
 
 static unsigned shm_poll_for_proof(shunt_poller *poller)
@@ -373,6 +378,7 @@ struct shm_lane *shm_lane_new(shunt_host *host)
         .close = shm_close,
         .send_fd = shm_send_fd,
         .take_fd = shm_take_fd,
+        .pause = shm_pause,
     };
     struct shm_lane *lane = malloc(sizeof *lane);
 

@@ -16,6 +16,7 @@ struct shm_lane {
     _Atomic uint32_t *own_wake_for, *peer_wake_for;
     bool is_open;
     bool is_polled;
+    bool is_paused;
     bool has_heard;
     bool has_unflushed; /* frames have been committed since the last flush */
     bool expects_line;  /* the last frame that came was of one line */

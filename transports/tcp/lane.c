@@ -12,6 +12,11 @@ static int tcp_take_fd(shunt_lane *base)
     return fd_queue_take(&tcp_lane_of(base)->passed_fds);
 }
 
+static void tcp_lane_pause(shunt_lane *base, bool paused)
+{
+    tcp_lane_of(base)->is_paused = paused;
+}
+
 static int tcp_share_socket(shunt_lane *base)
 {
     struct tcp_lane *lane = tcp_lane_of(base);
@@ -157,6 +162,7 @@ shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sock
         .take_fd = tcp_take_fd,
         .share_socket = tcp_share_socket,
         .send_payload = tcp_send_payload,
+        .pause = tcp_lane_pause,
     };
     struct tcp_lane *lane = malloc(sizeof *lane);
     bool is_unix = peer->ss_family == AF_UNIX;

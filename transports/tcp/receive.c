@@ -280,6 +280,9 @@ __attribute__((noinline)) static size_t read_among_payloads(struct tcp_lane *lan
 
 bool tcp_receive(struct tcp_lane *lane)
 {
+    if (unlikely(lane->is_paused))
+        return false;
+
     size_t size =
         unlikely(lane->short_reads) ? read_among_payloads(lane) : read_frames(lane, FULL_READ);
 

@@ -50,6 +50,7 @@ struct tcp_lane {
     shunt_watch watch;
     enum tcp_state state;
     bool is_unix;
+    bool is_paused;
     bool is_shared;      /* its socket is to outlive it */
     bool is_only_polled; /* it is the last active lane, and busy */
 

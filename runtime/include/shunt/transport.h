@@ -201,6 +201,12 @@ typedef struct shunt_lane_ops {
      * client is told before the server.
      */
     void (*chosen)(shunt_lane *lane);
+
+    /**
+     * Optional: asks the lane to read no further batch of frames, or lets it again, while its owner
+     * works through earlier ones. The worker does not sleep meanwhile, so a watch may stay ready.
+     */
+    void (*pause)(shunt_lane *lane, bool paused);
 } shunt_lane_ops;
 
 /** A transport embeds this in its own lane, and fills in all that is not the owner's to set. */
