@@ -20,7 +20,7 @@ static ALWAYS_INLINE void await_end(shunt_call *call, shunt_worker *worker)
 {
     struct waiter waiter = {.is_done = is_idle, .arg = call, .is_notified = true};
 
-    owner_begin_turn(&worker->scheduler);
+    owner_begin_progress(&worker->scheduler);
     for (call->waiter = &waiter; call_is_running(call);)
         if (unlikely(!worker_step(worker, &waiter)))
             return;
@@ -41,27 +41,62 @@ static bool needs_no_progress(void *queue)
     return ((const struct call_queue *)queue)->progress_until == 0;
 }
 
+static shunt_status acquire_by_deadline(const shunt_call *call)
+{
+    struct scheduler *scheduler = call->scheduler;
+
+    if (scheduler->is_shared ? owner_acquire_until(scheduler, call->latest)
+                             : owner_try_acquire(scheduler))
+        return SHUNT_OK;
+    if (call->queue->closed)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the call's channel has been closed");
+    if (!scheduler->is_shared)
+        return owner_refuse(scheduler);
+    return shunt_error(SHUNT_DEADLINE_EXCEEDED,
+                       "%s could not start by its deadline, because a callback of its channel kept "
+                       "the worker busy",
+                       call->method->name);
+}
+
 /*
  * Looks for news of the servers, which spares the call a wait in the queue. A handshake takes
  * several round trips, and would never end in time on the progress of calls that are seconds apart.
  */
-NOINLINE static shunt_status catch_up(shunt_worker *worker, struct call_queue *queue)
+static shunt_status catch_up(shunt_call *call, shunt_worker *worker)
 {
-    if (worker->scheduler.background)
+    struct call_queue *queue = call->queue;
+
+    if (worker->scheduler.background || !scheduler_stale(&worker->scheduler))
         return SHUNT_OK;
-    owner_begin_turn(&worker->scheduler);
+    owner_begin_progress(&worker->scheduler);
     worker_round(worker);
     if (worker->users > 0 && queue->progress_until <= shunt_now())
         return SHUNT_OK;
-    worker_await_until(worker, needs_no_progress, queue, queue->progress_until);
-    return owner_acquire_or_refuse(&worker->scheduler);
+    worker_await_until(worker, needs_no_progress, queue,
+                       time_min(queue->progress_until, call->latest));
+    return acquire_by_deadline(call);
 }
 
-COLD static shunt_status fail_to_acquire(shunt_call *call, shunt_status status)
+/* Its timeout runs from now on, and `latest` carries that to the submit. It is the owner after OK.
+ */
+NOINLINE static shunt_status wait_and_submit(shunt_call *call, const void *request, bool is_owner)
 {
-    if (call->queue->closed)
-        shunt_error(status, "the call's channel has been closed");
-    return call_fail_start(call, status, false);
+    struct scheduler *scheduler = call->scheduler;
+    shunt_time latest = call->latest;
+
+    if (call->timeout != SHUNT_FOREVER)
+        call->latest = time_min(latest, time_add(shunt_now(), call->timeout));
+
+    shunt_status status = is_owner ? SHUNT_OK : acquire_by_deadline(call);
+    if (status != SHUNT_OK || (status = catch_up(call, worker_of(scheduler))) != SHUNT_OK) {
+        call_fail_start(call, status, false);
+    } else {
+        scheduler->in_round = true;
+        if ((status = call_submit(call, request)) != SHUNT_OK)
+            worker_leave(worker_of(scheduler));
+    }
+    call_set_deadlines(call, call->fixed_deadline, call->parent_deadline);
+    return status;
 }
 
 shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const void *request,
@@ -79,15 +114,17 @@ shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const
     shunt_status status = call_prepare(call, NULL);
     if (unlikely(status != SHUNT_OK))
         return status;
-    if (unlikely(
-            (status = owner_acquire_or_refuse(scheduler)) != SHUNT_OK ||
-            (scheduler_stale(scheduler) && (status = catch_up(worker, call->queue)) != SHUNT_OK)))
-        return fail_to_acquire(call, status);
-    scheduler->in_round = true;
-    if (likely(call_submit(call, request) == SHUNT_OK))
+
+    bool is_owner = owner_try_acquire(scheduler);
+    if (likely(is_owner && !scheduler_stale(scheduler))) {
+        scheduler->in_round = true;
+        if (unlikely((status = call_submit(call, request)) != SHUNT_OK))
+            worker_leave(worker);
+    } else {
+        status = wait_and_submit(call, request, is_owner);
+    }
+    if (likely(status == SHUNT_OK))
         await_end(call, worker);
-    else
-        worker_leave(worker);
     *reply = call->reply;
     return result_of(call);
 }
@@ -120,9 +157,10 @@ shunt_status shunt_call_wait(shunt_call *call)
     shunt_worker *worker = worker_of(call->scheduler);
     struct end_watch watch;
     struct waiter waiter = {.is_done = has_ended, .arg = &watch, .is_notified = true};
-    bool may_be_in_callback = call->has_had_callback && worker->scheduler.is_shared;
 
-    if (!call_is_running(call) && !may_be_in_callback)
+    if (!call_is_running(call) && !scheduler_inherited(call->scheduler))
+        call_await_callback(call);
+    if (!call_is_running(call))
         return result_of(call);
 
     shunt_status status = worker_acquire(worker);
@@ -210,7 +248,7 @@ static void flush_worker(shunt_call *call)
     if (scheduler->background || !call_is_running(call) || !owner_try_acquire(scheduler))
         return;
     if (!list_empty(&scheduler->tasks) || scheduler_has_posts(scheduler)) {
-        owner_begin_turn(scheduler);
+        owner_begin_progress(scheduler);
         worker_round(worker_of(scheduler));
     }
     worker_leave(worker_of(scheduler));

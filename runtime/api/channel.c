@@ -391,7 +391,7 @@ static void close_on_worker(void *arg)
     scheduler_unpost(scheduler, &channel->tell_state);
     connector_stop(&channel->connector);
     call_queue_close(&channel->queue);
-    if (channel->queue.never_progressed)
+    if (channel->queue.never_progressed_in == scheduler->rounds)
         log_line(warning_level(scheduler),
                  "a channel was closed whose worker was never progressed after %u of its calls "
                  "had started; call shunt_worker_progress() or shunt_call_wait(), "

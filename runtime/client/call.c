@@ -65,6 +65,21 @@ shunt_call *call_new(struct call_queue *queue)
     return call;
 }
 
+static bool may_be_in_callback(const shunt_call *call)
+{
+    const void *ending = call->scheduler->ending_call;
+
+    return (ending == call || ending == call->scheduler) && !scheduler_runs_here(call->scheduler);
+}
+
+/* The lock may pass straight to another callback, which may in turn be waiting for this thread. */
+void call_await_callback(const shunt_call *call)
+{
+    while (may_be_in_callback(call))
+        if (owner_acquire_until(call->scheduler, shunt_now() + SHUNT_MS))
+            owner_release(call->scheduler);
+}
+
 /* The callback that this may run can free the call too, or try to start it again. */
 static void let_go(void *arg)
 {
@@ -81,10 +96,10 @@ void shunt_call_free(shunt_call *call)
 {
     if (!call || scheduler_inherited(call->scheduler) || call->is_being_freed)
         return;
+    if (!call_is_running(call))
+        call_await_callback(call);
 
-    bool is_known_to_worker = call_is_running(call) || call->cancelled_ticket ||
-                              call->member.lock ||
-                              (call->has_had_callback && call->scheduler->is_shared);
+    bool is_known_to_worker = call_is_running(call) || call->cancelled_ticket || call->member.lock;
     if (is_known_to_worker && !owner_run(call->scheduler, let_go, call)) {
         if (call_is_running(call)) {
             log_line(SHUNT_LOG_ERROR, "shunt_call_free() is ignored: %s", shunt_last_error());

@@ -67,7 +67,6 @@ struct shunt_call {
     bool wait_for_ready;
     bool will_want_sizes, wants_sizes; /* as set, and of the running call */
     bool is_being_freed;
-    bool has_had_callback; /* which another thread may still be running */
     struct request_copy copy;
     struct shunt_metadata metadata;
     struct timer timer;
@@ -154,6 +153,9 @@ shunt_status call_report(const shunt_call *call, shunt_status status);
 
 /* Adds the call's server, or else its channel's address, to the thread's error. Any thread. */
 shunt_status call_name_peer(const shunt_call *call, shunt_status status);
+
+/* For a call that has ended: waits while another thread is running its callback. */
+void call_await_callback(const shunt_call *call);
 
 /* Ends the call, if it is running, before returning. False, with the last error, if it cannot. */
 bool call_abort_and_wait(shunt_call *call, shunt_status status, const char *why);

@@ -101,11 +101,26 @@ void call_conclude(shunt_call *call, shunt_status status)
     stream_end_input(call->stream, SHUNT_END_OF_STREAM);
 }
 
+static void note_if_never_progressed(const shunt_call *call)
+{
+    const struct scheduler *scheduler = call->scheduler;
+    struct call_queue *queue = call->queue;
+
+    if (call->launched_in_round != scheduler->rounds || scheduler->in_round ||
+        scheduler->background)
+        return;
+    if (queue->never_progressed_in != scheduler->rounds)
+        queue->never_progressed = 0;
+    queue->never_progressed_in = scheduler->rounds;
+    queue->never_progressed++;
+}
+
 void call_abort(shunt_call *call, shunt_status status)
 {
-    if (call_state(call) != CALL_POSTED && call->launched_in_round == call->scheduler->rounds &&
-        !call->scheduler->in_round && !call->scheduler->background)
-        call->queue->never_progressed++;
+    if (call_state(call) == CALL_POSTED)
+        call->queue->posted_count--;
+    else
+        note_if_never_progressed(call);
     if (call->slot)
         client_conn_cancel(call, status);
     list_remove(&call->link);

@@ -51,15 +51,22 @@ static ALWAYS_INLINE void call_finish(shunt_call *call, shunt_status status, boo
     const void *reply = call->reply = status == SHUNT_OK ? call->reply : NULL;
     shunt_fn on_done = call->on_done;
     void *arg = call->arg;
+    struct scheduler *scheduler = call->scheduler;
+    const void *outer = on_done ? scheduler->ending_call : NULL;
 
+    if (on_done)
+        atomic_store_explicit(&scheduler->ending_call, outer ? (void *)scheduler : call,
+                              memory_order_release);
     timer_stop(&call->timer);
     call->status = status;
     if (unlikely(call->cleanup & ~(unsigned)CLEANUP_REPLY))
         call_clean_up_and_publish(call, discard);
     else
         call_publish(call);
-    if (on_done)
-        method->run_done(on_done, call, status, reply, arg);
+    if (!on_done)
+        return;
+    method->run_done(on_done, call, status, reply, arg);
+    atomic_store_explicit(&scheduler->ending_call, outer, memory_order_release);
 }
 
 static ALWAYS_INLINE shunt_status call_decode_reply(shunt_call *call, const struct connection *from,

@@ -24,6 +24,7 @@ struct call_queue {
     struct forwards forwards;
     bool wait_for_ready;
     atomic_bool closed;
+    atomic_uint posted_count; /* calls on their way to the worker, which no later one may pass */
     atomic_uint references;
     atomic_uint call_count; /* shunt_call objects, running or not */
 
@@ -35,7 +36,8 @@ struct call_queue {
     struct timer after_poll;
     shunt_status failure; /* why calls fail fast, or OK while they wait */
     const char *failure_text;
-    unsigned never_progressed;   /* calls given up with no round of progress since their start */
+    unsigned never_progressed; /* calls that were started and given up in this one round: */
+    uint64_t never_progressed_in;
     char address[PEER_TEXT_MAX]; /* the channel's, for the errors of calls that reached no server */
     shunt_time progress_until;   /* a blocking call first progresses the worker, for a handshake */
 

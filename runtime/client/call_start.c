@@ -141,6 +141,7 @@ static void run_launch(struct task *task)
 {
     shunt_call *call = container_of(task, shunt_call, launch);
 
+    call->queue->posted_count--;
     if (call->queue->closed) {
         call_set_error(call, "the channel was closed");
         call_end(call, SHUNT_CANCELLED);
@@ -195,7 +196,7 @@ static shunt_status pack_and_queue(shunt_call *call, const void *request)
     if (status != SHUNT_OK)
         return call_fail_start(call, status, false);
     mark_running(call);
-    if (scheduler_runs_here(call->scheduler)) {
+    if (scheduler_runs_here(call->scheduler) && call->queue->posted_count == 0) {
         launch(call);
         return SHUNT_OK;
     }
@@ -203,6 +204,7 @@ static shunt_status pack_and_queue(shunt_call *call, const void *request)
     struct scheduler *scheduler = call->scheduler; /* the callback may free the call at once */
     call_set_state(call, CALL_POSTED);
     call->launch.run = run_launch;
+    call->queue->posted_count++;
     scheduler_hold(scheduler);
     scheduler_post(scheduler, &call->launch);
     scheduler_release(scheduler);
@@ -216,6 +218,7 @@ static ALWAYS_INLINE bool can_send_now(const shunt_call *call)
     const struct call_queue *queue = call->queue;
 
     return likely(!list_empty(&queue->ready)) && likely(list_empty(&queue->waiting)) &&
+           likely(atomic_load_explicit(&queue->posted_count, memory_order_relaxed) == 0) &&
            likely(!is_cancelled(call)) && likely(!scheduler_stale(call->scheduler));
 }
 
@@ -356,8 +359,6 @@ shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, cons
 {
     if (unlikely(!call_begin(call, method, request, on_done, arg)))
         return call_refuse_start(call, method);
-    if (unlikely(!call->has_had_callback) && on_done)
-        call->has_had_callback = true;
     if (call->queue->interceptors.count || unlikely(call_has_stream_to_change(call)))
         return prepare_and_submit(call, request, on_message);
     return submit_from_anywhere(call, request);

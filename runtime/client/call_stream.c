@@ -100,6 +100,8 @@ static shunt_status report(const shunt_call *call, shunt_status status)
         return shunt_error(status, "the server has not read the stream's earlier messages yet");
     if (status == SHUNT_END_OF_STREAM)
         return shunt_error(status, "the server has ended the stream");
+    if (call_is_running(call) && !scheduler_runs_here(call->scheduler)) /* its text may change */
+        return shunt_error(status, "the stream has ended with %s", shunt_status_name(status));
     return call_report(call, status);
 }
 

@@ -31,24 +31,33 @@ static uint64_t spin_until(const struct scheduler *scheduler, int other_cpu, uin
 
 /* ---- The lock ---- */
 
-static bool sleep_for_lock(struct scheduler *scheduler)
+/* Takes a free lock, and else has its release wake a sleeper. Returns the state that it found. */
+static uint32_t contend(struct scheduler *scheduler)
 {
-    _Atomic uint32_t *lock = &scheduler->owner_lock;
+    uint32_t seen = scheduler->owner_lock;
 
-    for (uint32_t seen; (seen = *lock) != LOCK_RETIRED;) {
-        if (seen != LOCK_CONTENDED && !atomic_compare_exchange_weak(lock, &seen, LOCK_CONTENDED))
-            continue;
-        if (seen == LOCK_FREE) {
-            scheduler_enter(scheduler);
-            return true;
-        }
-        exit_note_idle();
-        futex_wait(lock, LOCK_CONTENDED, SHUNT_FOREVER);
-    }
-    return false;
+    while (seen != LOCK_RETIRED && seen != LOCK_CONTENDED &&
+           !atomic_compare_exchange_weak(&scheduler->owner_lock, &seen, LOCK_CONTENDED))
+        continue;
+    if (seen == LOCK_FREE)
+        scheduler_enter(scheduler);
+    return seen;
 }
 
-bool owner_acquire(struct scheduler *scheduler)
+static bool sleep_for_lock(struct scheduler *scheduler, shunt_time deadline)
+{
+    for (uint32_t seen; (seen = contend(scheduler)) != LOCK_FREE;) {
+        shunt_time left = deadline == SHUNT_FOREVER ? SHUNT_FOREVER : deadline - shunt_now();
+
+        if (seen == LOCK_RETIRED || left <= 0)
+            return false;
+        exit_note_idle();
+        futex_wait(&scheduler->owner_lock, LOCK_CONTENDED, left);
+    }
+    return true;
+}
+
+bool owner_acquire_until(struct scheduler *scheduler, shunt_time deadline)
 {
     bool is_owner = owner_try_acquire(scheduler);
 
@@ -59,9 +68,9 @@ bool owner_acquire(struct scheduler *scheduler)
     for (uint64_t until = spin_until(scheduler, scheduler->cpu, LOCK_SPIN_US);
          !is_owner && cpu_ticks() < until; cpu_relax())
         is_owner = scheduler->owner_lock == LOCK_FREE && owner_try_acquire(scheduler);
-    is_owner = is_owner || sleep_for_lock(scheduler);
+    is_owner = is_owner || sleep_for_lock(scheduler, deadline);
     scheduler->demands -= DEMAND_LOCK;
-    return is_owner;
+    return is_owner || contend(scheduler) == LOCK_FREE; /* see owner_hand_over() */
 }
 
 shunt_status owner_refuse(const struct scheduler *scheduler)
@@ -71,6 +80,16 @@ shunt_status owner_refuse(const struct scheduler *scheduler)
     return shunt_error(SHUNT_FAILED_PRECONDITION,
                        "another thread is using the worker, which the program supplied; use it "
                        "from one thread at a time, or give the channel a worker of its own");
+}
+
+/* Callbacks may have run outside a round, and another thread's loop may be waiting for one. */
+static void note_callbacks(struct scheduler *scheduler)
+{
+    scheduler->work_count++;
+    if (scheduler->last_thread != cpu_thread())
+        owner_note_other_thread(scheduler);
+    if (scheduler->armed && scheduler->armed_by && scheduler->armed_by != cpu_thread())
+        scheduler_wake(scheduler);
 }
 
 bool owner_run(struct scheduler *scheduler, void (*fn)(void *arg), void *arg)
@@ -84,6 +103,7 @@ bool owner_run(struct scheduler *scheduler, void (*fn)(void *arg), void *arg)
     scheduler_hold(scheduler);
     if (!scheduler->background && owner_acquire_or_refuse(scheduler) == SHUNT_OK) {
         fn(arg);
+        note_callbacks(scheduler);
         owner_release(scheduler);
     } else if (scheduler->background || scheduler->owner_lock == LOCK_RETIRED) {
         scheduler_call(scheduler, fn, arg);
@@ -106,8 +126,7 @@ bool owner_note_other_thread(struct scheduler *scheduler)
 
 /* ---- Waking ---- */
 
-/* A thread that is woken may take the CPU at once, so the lock is released first where it can be.
- */
+/* A thread that is woken may take the CPU at once, so the lock is released before that. */
 struct wakes {
     size_t count;
     _Atomic uint32_t *words[WAKES_MAX];
@@ -189,23 +208,53 @@ static void promote_successor(struct scheduler *scheduler, struct wakes *wakes)
         tell(next, WAITER_PROMOTED, wakes);
 }
 
-void owner_hand_over(struct scheduler *scheduler)
+static void unlock_and_wake(struct scheduler *scheduler, struct wakes *wakes)
 {
     _Atomic uint32_t *lock = &scheduler->owner_lock;
-    struct wakes wakes;
 
-    if (*lock == LOCK_RETIRED)
-        return;
-    wakes.count = 0;
-    finish_waiters(scheduler, &wakes);
-    if (scheduler->in_epoll || scheduler->armed_by)
-        wake_sleeper_if_disarmed(scheduler);
-    if (!scheduler->in_epoll && !list_empty(&scheduler->waiters) &&
-        !scheduler_lock_is_wanted(scheduler))
-        promote_successor(scheduler, &wakes);
     if (atomic_exchange(lock, LOCK_FREE) == LOCK_CONTENDED)
         futex_wake(lock, 1);
-    flush_wakes(&wakes);
+    flush_wakes(wakes);
+}
+
+/*
+ * A thread that wants the lock will progress the worker, so no waiter need be woken for it. If that
+ * thread gives up meanwhile, either it finds the lock free or this one finds its demand gone.
+ * True if this one is the owner again.
+ */
+static bool release_to_rival(struct scheduler *scheduler, struct wakes *wakes)
+{
+    scheduler_hold(scheduler);
+    unlock_and_wake(scheduler, wakes);
+
+    bool is_owner = !scheduler_lock_is_wanted(scheduler) && owner_try_acquire(scheduler);
+    if (is_owner)
+        scheduler_leave(scheduler, 0);
+    scheduler_release(scheduler);
+    return is_owner;
+}
+
+void owner_hand_over(struct scheduler *scheduler)
+{
+    struct wakes wakes;
+
+    wakes.count = 0;
+    while (scheduler->owner_lock != LOCK_RETIRED) {
+        finish_waiters(scheduler, &wakes);
+        if (scheduler->in_epoll || scheduler->armed_by)
+            wake_sleeper_if_disarmed(scheduler);
+
+        bool needs_successor = !scheduler->in_epoll && !list_empty(&scheduler->waiters);
+        if (needs_successor && scheduler_lock_is_wanted(scheduler)) {
+            if (release_to_rival(scheduler, &wakes))
+                continue;
+            return;
+        }
+        if (needs_successor)
+            promote_successor(scheduler, &wakes);
+        unlock_and_wake(scheduler, &wakes);
+        return;
+    }
 }
 
 void owner_wake_background(struct scheduler *scheduler)
@@ -278,8 +327,8 @@ static bool come_back(struct scheduler *scheduler, struct waiter *waiter, bool m
             scheduler->in_epoll = NULL;
         unlist(waiter);
         waiter->state = WAITER_OWNING;
-        waiter->should_stand_by =
-            owner_begin_turn(scheduler) && may_stand_by && age_of(scheduler, waiter) >= LONG_WAIT;
+        waiter->should_stand_by = owner_begin_progress(scheduler) && may_stand_by &&
+                                  age_of(scheduler, waiter) >= LONG_WAIT;
     }
     scheduler_release(scheduler); /* the worker has a reference for as long as there is an owner */
     return is_owner;
@@ -288,13 +337,13 @@ static bool come_back(struct scheduler *scheduler, struct waiter *waiter, bool m
 /* Returns once it is told to, or a whole interval has seen no thread progress the worker. */
 static void stand_by(struct scheduler *scheduler, struct waiter *waiter, shunt_time interval)
 {
-    for (uint64_t turns = scheduler->turns; waiter->state == WAITER_STANDING_BY;) {
+    for (uint64_t visits = scheduler->visits; waiter->state == WAITER_STANDING_BY;) {
         if (scheduler_has_posts(scheduler) && waiter == scheduler->background)
             return;
         futex_wait(&waiter->state, WAITER_STANDING_BY, interval);
-        if (turns == scheduler->turns)
+        if (visits == scheduler->visits)
             return;
-        turns = scheduler->turns;
+        visits = scheduler->visits;
     }
 }
 

@@ -61,8 +61,13 @@ static ALWAYS_INLINE bool owner_try_acquire(struct scheduler *scheduler)
     return true;
 }
 
-/* Waits for the lock. False once the scheduler is retired. */
-bool owner_acquire(struct scheduler *scheduler);
+/* Waits for the lock. False at the deadline, or once the scheduler is retired. */
+bool owner_acquire_until(struct scheduler *scheduler, shunt_time deadline);
+
+static inline bool owner_acquire(struct scheduler *scheduler)
+{
+    return owner_acquire_until(scheduler, SHUNT_FOREVER);
+}
 
 /* Sets the last error for a thread that cannot have the lock. */
 shunt_status owner_refuse(const struct scheduler *scheduler);
@@ -115,10 +120,10 @@ static inline bool owner_needs_background_thread(const struct scheduler *schedul
 /* Notes that this thread is about to progress the worker. True if another was the last to. */
 bool owner_note_other_thread(struct scheduler *scheduler);
 
-static inline bool owner_begin_turn(struct scheduler *scheduler)
+static inline bool owner_begin_progress(struct scheduler *scheduler)
 {
-    atomic_store_explicit(&scheduler->turns,
-                          atomic_load_explicit(&scheduler->turns, memory_order_relaxed) + 1,
+    atomic_store_explicit(&scheduler->visits,
+                          atomic_load_explicit(&scheduler->visits, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     scheduler->in_round = true;
     return unlikely(scheduler->last_thread != cpu_thread()) && owner_note_other_thread(scheduler);

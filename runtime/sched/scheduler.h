@@ -68,6 +68,7 @@ struct scheduler {
     bool armed; /* the owner may be about to sleep, so new work must write `wake_fd` */
     unsigned generation;
     bool in_round;
+    _Atomic(const void *) ending_call; /* whose last callback is running; itself for several */
     struct turn turn;
     uint64_t rounds;
     uint64_t stale_at;         /* the tick from which the last poll of descriptors is too old */
@@ -99,7 +100,8 @@ struct scheduler {
     bool may_spin;
     _Atomic int cpu, other_cpu;    /* the owner's, and that of the last other thread */
     uintptr_t last_thread;         /* that progressed it */
-    _Atomic uint64_t turns;        /* how often a thread has begun to */
+    _Atomic uint64_t visits;       /* how often a thread has begun to */
+    uint64_t work_count;           /* grows whenever any thread finds work */
     struct list waiters, to_check; /* all, and those whose wait may be over */
     struct waiter *in_epoll;       /* the one that sleeps on the descriptors */
     uintptr_t armed_by;            /* the thread of an event loop that may be asleep on them */

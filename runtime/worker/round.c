@@ -205,7 +205,9 @@ static ALWAYS_INLINE unsigned finish_round(shunt_worker *worker, unsigned work)
 
     if (unlikely(scheduler_demands(scheduler) & DEMAND_POSTS) && !owner_is_guest(scheduler))
         work += scheduler_run_posts(scheduler);
-    return work + worker_run_tasks(worker);
+    work += worker_run_tasks(worker);
+    scheduler->work_count += work;
+    return work;
 }
 
 unsigned worker_round(shunt_worker *worker)

@@ -31,6 +31,7 @@ static ALWAYS_INLINE bool poll_repeatedly(shunt_worker *worker, unsigned count, 
     for (; count > 0 && worker->poll_fds_at && !scheduler_demands(&worker->scheduler); count--) {
         if (worker_poll_active(worker)) {
             worker_run_tasks(worker);
+            worker->scheduler.work_count++;
             return true;
         }
         if (pauses)
@@ -198,19 +199,12 @@ bool worker_step(shunt_worker *worker, struct waiter *waiter)
         return share_worker(worker, waiter);
     if (unlikely(!list_empty(&scheduler->to_check)))
         owner_check_waiters(scheduler);
-    if (!worker_round(worker)) {
-        enum outcome outcome = wait_once(worker, waiter);
-
-        if (outcome != FOUND_WORK)
-            return outcome != OVER;
-    }
-    worker->work_count++;
-    return true;
+    return worker_round(worker) || wait_once(worker, waiter) != OVER;
 }
 
 void worker_await(shunt_worker *worker, struct waiter *waiter)
 {
-    owner_begin_turn(&worker->scheduler);
+    owner_begin_progress(&worker->scheduler);
     worker_pause_for_exit(worker);
     while (!waiter->is_done(waiter->arg) && worker->users > 0)
         if (!worker_step(worker, waiter))
@@ -262,12 +256,11 @@ unsigned worker_progress(shunt_worker *worker)
 {
     if (!owner_try_acquire(&worker->scheduler))
         return 0;
-    owner_begin_turn(&worker->scheduler);
+    owner_begin_progress(&worker->scheduler);
     if (worker->scheduler.armed_by == cpu_thread())
         worker->scheduler.armed_by = 0;
 
     unsigned work = worker_round(worker);
-    worker->work_count += work > 0;
     worker_leave(worker);
     return work;
 }
@@ -280,7 +273,7 @@ shunt_status worker_explain_no_entry(shunt_worker *worker)
         return error_inherited();
     return shunt_error(SHUNT_FAILED_PRECONDITION,
                        "blocking inside a callback would stall the worker that runs it; "
-                       "use the callback form (_start), or a channel with a worker of its own");
+                       "use the callback form (_start), or hand the work to another thread");
 }
 
 static shunt_status check_progress(shunt_worker *worker)
@@ -304,7 +297,7 @@ static bool has_worked(void *arg)
 {
     const struct work_wait *wait = arg;
 
-    return wait->worker->work_count != wait->count;
+    return wait->worker->scheduler.work_count != wait->count;
 }
 
 /* Another thread may have run the very callback that this one waits for, since it last looked. */
@@ -316,14 +309,13 @@ shunt_status shunt_worker_wait(shunt_worker *worker, shunt_time timeout)
     if (status != SHUNT_OK || (status = owner_acquire_or_refuse(scheduler)) != SHUNT_OK)
         return status;
 
-    bool may_have_missed_work = owner_begin_turn(scheduler) && scheduler->is_shared;
+    bool may_have_missed_work = owner_begin_progress(scheduler) && scheduler->is_shared;
     if (worker_round(worker) || may_have_missed_work) {
-        worker->work_count++;
         worker_leave(worker);
         return SHUNT_OK;
     }
 
-    struct work_wait work = {worker, worker->work_count};
+    struct work_wait work = {worker, worker->scheduler.work_count};
     struct timed_wait wait = {has_worked, &work, .timer.fire = reach_limit};
     if (timeout != SHUNT_FOREVER)
         timer_start(scheduler, &wait.timer, timeout);
@@ -335,10 +327,14 @@ bool shunt_worker_arm(shunt_worker *worker)
 {
     struct scheduler *scheduler = &worker->scheduler;
 
-    if (check_progress(worker) != SHUNT_OK || owner_acquire_or_refuse(scheduler) != SHUNT_OK)
+    if (check_progress(worker) != SHUNT_OK)
         return true;
+    if (owner_acquire_or_refuse(scheduler) != SHUNT_OK)
+        return false;
 
-    bool is_armed = worker_arm(worker);
+    bool may_have_missed_work = scheduler->last_thread != cpu_thread() &&
+                                owner_note_other_thread(scheduler) && scheduler->is_shared;
+    bool is_armed = !may_have_missed_work && worker_arm(worker);
     if (is_armed && scheduler->is_shared) {
         scheduler->armed_by = cpu_thread();
         scheduler->slept_in_round = scheduler->rounds;

@@ -23,7 +23,7 @@ static ALWAYS_INLINE shunt_status worker_acquire(shunt_worker *worker)
     return likely(status == SHUNT_OK) ? owner_acquire_or_refuse(&worker->scheduler) : status;
 }
 
-/* Ends an owner's turn, and tears down a worker whose last user went meanwhile. */
+/* Gives up the lock, and tears down a worker whose last user went meanwhile. */
 static ALWAYS_INLINE void worker_leave(shunt_worker *worker)
 {
     worker->scheduler.in_round = false;

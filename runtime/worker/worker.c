@@ -250,14 +250,14 @@ static void stop_user_timer(void *timer)
     timer_stop(&((shunt_timer *)timer)->timer);
 }
 
-static void change_timer(shunt_timer *timer, void (*change)(void *timer))
+static bool change_timer(shunt_timer *timer, void (*change)(void *timer))
 {
     if (scheduler_inherited(timer->scheduler))
-        return;
-    if (timer->scheduler->is_shared)
-        owner_run(timer->scheduler, change, timer);
-    else
-        change(timer);
+        return false;
+    if (owner_run(timer->scheduler, change, timer))
+        return true;
+    log_line(SHUNT_LOG_ERROR, "a change to a timer is ignored: %s", shunt_last_error());
+    return false;
 }
 
 void shunt_timer_start(shunt_timer *timer, shunt_time delay)
@@ -273,9 +273,8 @@ void shunt_timer_stop(shunt_timer *timer)
 
 void shunt_timer_free(shunt_timer *timer)
 {
-    if (!timer || scheduler_inherited(timer->scheduler))
+    if (!timer || !change_timer(timer, stop_user_timer))
         return;
-    change_timer(timer, stop_user_timer);
     timer->scheduler->callback_count--;
     scheduler_release(timer->scheduler);
     free(timer);

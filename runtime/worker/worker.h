@@ -43,7 +43,6 @@ struct shunt_worker {
     struct list pollers;
     uint64_t poll_fds_at;   /* the tick at which descriptors and timers are next due */
     uint64_t closely_until; /* up to this tick every round polls them */
-    uint64_t work_count;    /* grows whenever any thread finds work */
     bool was_armed;
     bool has_dense_traffic; /* as of a millisecond ago */
     unsigned users;         /* the program's handle, and each channel and server */

@@ -449,6 +449,96 @@ static void a_child_is_refused_whichever_thread_had_the_worker(void)
     server_stop(&server);
 }
 
+static void *echo_until_told(void *unused)
+{
+    shunt_call *call = shunt_call_new(client.channel);
+    const probe_Answer *reply;
+
+    while (!ends)
+        CHECK_OK(probe_Probe_Echo(call, &(probe_Order){0}, &reply));
+    shunt_call_free(call);
+    return unused;
+}
+
+static void check_order(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+{
+    (void)call, (void)arg;
+    CHECK_OK(status);
+    CHECK_EQUAL(reply->number, answered++);
+}
+
+static void one_threads_calls_keep_their_order_among_others(void)
+{
+    shunt_call *calls[BATCH];
+
+    begin();
+
+    pthread_t rival = start_thread(echo_until_told, 0);
+    for (size_t i = 0; i < BATCH; i++)
+        calls[i] = shunt_call_new(client.channel);
+    for (uint64_t number = 0; number < 500 * (uint64_t)BATCH;) {
+        for (size_t i = 0; i < BATCH; i++)
+            CHECK_OK(probe_Probe_Echo_start(calls[i], &(probe_Order){.number = number++},
+                                            check_order, NULL));
+        for (size_t i = 0; i < BATCH; i++)
+            CHECK_OK(shunt_call_wait(calls[i]));
+    }
+    ends++;
+    pthread_join(rival, NULL);
+    for (size_t i = 0; i < BATCH; i++)
+        shunt_call_free(calls[i]);
+    finish();
+}
+
+/* ---- A callback that keeps the worker ---- */
+
+static atomic_bool may_return;
+
+static void stay_in_callback(shunt_call *call, shunt_status status, const probe_Answer *reply,
+                             void *arg)
+{
+    (void)call, (void)status, (void)reply, (void)arg;
+    is_in_callback = true;
+    AWAIT(NULL, may_return);
+}
+
+static void *run_long_callback(void *unused)
+{
+    shunt_call *call = shunt_call_new(client.channel);
+
+    CHECK_OK(probe_Probe_Echo_start(call, &(probe_Order){0}, stay_in_callback, NULL));
+    CHECK_OK(shunt_call_wait(call));
+    shunt_call_free(call);
+    return unused;
+}
+
+static void check_long_callback(void)
+{
+    shunt_call *finished = shunt_call_new(client.channel);
+
+    CHECK_OK(probe_Probe_Echo_start(finished, &(probe_Order){0}, count_end, NULL));
+    CHECK_OK(shunt_call_wait(finished));
+    is_in_callback = may_return = false;
+
+    pthread_t thread = start_thread(run_long_callback, 0);
+    AWAIT(NULL, is_in_callback);
+    CHECK_OK(shunt_call_wait(finished));
+    shunt_call_free(finished);
+    shunt_call_set_timeout(client.call, 20 * SHUNT_MS);
+    CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_DEADLINE_EXCEEDED);
+    CHECK_CONTAINS(shunt_call_error(client.call), "a callback of its channel");
+    may_return = true;
+    pthread_join(thread, NULL);
+    shunt_call_set_timeout(client.call, SHUNT_FOREVER);
+    client_check_echo(&client, 1);
+}
+
+static void another_threads_callback_holds_up_no_free_and_no_deadline(void)
+{
+    on_each_kind_of_channel(check_long_callback);
+}
+
 /* ---- Where callbacks run ---- */
 
 static pthread_t callback_thread;
@@ -478,12 +568,28 @@ static void *mix_blocking_and_started_calls(void *unused)
     return unused;
 }
 
+static void a_loop_is_not_armed_past_another_threads_callback(void)
+{
+    begin();
+    CHECK_OK(probe_Probe_Echo_start(client.call, &(probe_Order){0}, count_end, NULL));
+    pthread_join(start_thread(echo_numbers, 0), NULL);
+    CHECK_EQUAL(ends, 1);
+    CHECK(!shunt_worker_arm(client.worker));
+    AWAIT(client.worker, shunt_worker_arm(client.worker));
+    finish();
+}
+
 static void a_background_channel_keeps_callbacks_on_its_thread(void)
 {
     begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
     run_threads(mix_blocking_and_started_calls);
     CHECK_EQUAL(ends, THREADS * 200);
     finish();
+}
+
+static void ring_never(void *arg)
+{
+    CHECK(arg != NULL);
 }
 
 static void a_supplied_worker_refuses_a_second_thread(void)
@@ -496,6 +602,7 @@ static void a_supplied_worker_refuses_a_second_thread(void)
     client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.worker = worker));
 
     struct client watcher = client_open(server.address, NULL);
+    shunt_timer *timer = shunt_timer_new(worker, ring_never, NULL);
     holders[0].call = shunt_call_new(client.channel);
     holders[0].thread = start_thread(hold, 0);
     AWAIT(NULL, client_count(&watcher)->held == 1);
@@ -507,8 +614,13 @@ static void a_supplied_worker_refuses_a_second_thread(void)
     CHECK_STATUS(probe_Probe_Chat_open(client.call), SHUNT_FAILED_PRECONDITION);
     CHECK_STATUS(shunt_worker_wait(worker, 0), SHUNT_FAILED_PRECONDITION);
     CHECK_EQUAL(shunt_worker_progress(worker), 0);
+    CHECK(!shunt_worker_arm(worker));
+    capture_own_log();
+    shunt_timer_start(timer, 0);
+    CHECK_CONTAINS(own_log(), "a change to a timer is ignored: another thread");
     CHECK_EQUAL(client_release(&watcher), 1);
     join_holder(0, SHUNT_OK);
+    shunt_timer_free(timer);
     CHECK_EQUAL(outcome.ends, 0);
     client_close(&watcher);
     shunt_worker_free(worker);
@@ -529,6 +641,9 @@ int main(int argc, char **argv)
         TEST(each_call_ends_once_however_threads_race_it),
         TEST(a_channel_may_be_closed_while_threads_call),
         TEST(a_child_is_refused_whichever_thread_had_the_worker),
+        TEST(one_threads_calls_keep_their_order_among_others),
+        TEST(another_threads_callback_holds_up_no_free_and_no_deadline),
+        TEST(a_loop_is_not_armed_past_another_threads_callback),
         TEST(a_background_channel_keeps_callbacks_on_its_thread),
         TEST(a_supplied_worker_refuses_a_second_thread),
     };

@@ -72,7 +72,8 @@ SHUNT_API int shunt_worker_fd(const shunt_worker *worker);
 /**
  * Prepares to sleep on shunt_worker_fd(). If this returns true, any new work makes the descriptor
  * readable, including a call that this thread starts. If it returns false, there is work now:
- * progress the worker, and arm it again. Every round of progress disarms the worker.
+ * progress the worker, and arm it again. Every round of progress disarms the worker. Only one
+ * thread may sleep on the descriptor. Callbacks that other threads have run count as work.
  */
 SHUNT_API bool shunt_worker_arm(shunt_worker *worker);
 
