@@ -4,7 +4,10 @@
 
 enum {
     SLOW_FOR_MAX = 4096,
-    RETURN_SHARE = 32, /* of a call's wait, for its answer to reach a client that is as loaded */
+    /* The part of a call's wait that is allowed for its answer to reach a client that is as loaded.
+     */
+    RETURN_SHARE = 32,
+    OVERLOADED_RETURN_SHARE = 4,
 };
 
 #define SLOW (50 * SHUNT_US)
@@ -26,13 +29,23 @@ void handler_cost_add(struct handler_cost *cost, shunt_time start, shunt_time en
         cost->slow_for--;
 }
 
+/* In a lasting overload there are always fresher calls, so a wide margin costs nothing. */
+static shunt_time return_margin(const struct handler_cost *cost, shunt_time arrived_at,
+                                shunt_time waited)
+{
+    bool came_amid_refusals =
+        cost->refusing_since <= arrived_at && cost->refused_at >= arrived_at - waited;
+
+    return waited / (came_amid_refusals ? OVERLOADED_RETURN_SHARE : RETURN_SHARE);
+}
+
 /*
  * A wrong estimate cannot last. One slow run counts for nothing. A call is judged by the slow runs
  * only when it has waited for longer than it has left, and by the quickest only while other work
  * waits, so the last call of a queue runs and is measured.
  */
-bool handler_cost_is_too_late(const struct handler_cost *cost, shunt_time arrived_at,
-                              shunt_time now, shunt_time deadline, bool has_rivals)
+static bool is_too_late(const struct handler_cost *cost, shunt_time arrived_at, shunt_time now,
+                        shunt_time deadline, bool has_rivals)
 {
     shunt_time left = time_subtract(deadline, now), waited = now - arrived_at;
     shunt_time least = SHUNT_FOREVER, most = 0, second = 0;
@@ -50,5 +63,17 @@ bool handler_cost_is_too_late(const struct handler_cost *cost, shunt_time arrive
     }
     if (has_rivals && left < least + least / 8)
         return true;
-    return left < waited && left < second + second / 4 + (has_rivals ? waited / RETURN_SHARE : 0);
+    return left < waited &&
+           left < second + second / 4 + (has_rivals ? return_margin(cost, arrived_at, waited) : 0);
+}
+
+bool handler_cost_refuses(struct handler_cost *cost, shunt_time arrived_at, shunt_time now,
+                          shunt_time deadline, bool has_rivals)
+{
+    if (!is_too_late(cost, arrived_at, now, deadline, has_rivals))
+        return false;
+    if (cost->refused_at < arrived_at - (now - arrived_at))
+        cost->refusing_since = now;
+    cost->refused_at = now;
+    return true;
 }

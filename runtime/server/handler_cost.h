@@ -12,6 +12,7 @@ enum {
 struct handler_cost {
     shunt_time samples[COST_SAMPLES];
     shunt_time sampled_at;
+    shunt_time refusing_since, refused_at; /* of the latest run of refusals */
     uint32_t next;
     uint32_t slow_for; /* so many more calls are expected to be slow */
 };
@@ -25,10 +26,10 @@ static inline bool handler_cost_may_be_slow(const struct handler_cost *cost)
 }
 
 /*
- * Whether a call that has had to wait would be answered after its deadline. `has_rivals`: other
- * work is waiting too.
+ * Whether to refuse a call that has had to wait, since it would be answered after its deadline.
+ * `has_rivals`: other work is waiting too.
  */
-bool handler_cost_is_too_late(const struct handler_cost *cost, shunt_time arrived_at,
-                              shunt_time now, shunt_time deadline, bool has_rivals);
+bool handler_cost_refuses(struct handler_cost *cost, shunt_time arrived_at, shunt_time now,
+                          shunt_time deadline, bool has_rivals);
 
 #endif

@@ -196,8 +196,8 @@ static bool is_too_late(const shunt_request *rq)
 
     return rq->deadline != SHUNT_FOREVER && rq->stands_for &&
            !(rq->entry->method->flags & SHUNT_METHOD_STREAMS) &&
-           handler_cost_is_too_late(cost_of(rq), rq->arrived_at, scheduler_now(rq->scheduler),
-                                    rq->deadline, has_rivals);
+           handler_cost_refuses(cost_of(rq), rq->arrived_at, scheduler_now(rq->scheduler),
+                                rq->deadline, has_rivals);
 }
 
 /* The request must be held. */
