@@ -142,6 +142,14 @@ static void release_burst(void)
     server_thaw(&server);
 }
 
+#define NEEDS_POLLING "this lane's window opens only while its worker is polled"
+
+static void skip_on_fabrics(const char *reason)
+{
+    if (strcmp(test_variant(), "ofi") == 0 || strcmp(test_variant(), "rdma") == 0)
+        test_skip(reason);
+}
+
 /* ---- Answers leave ---- */
 
 static void an_answer_leaves_before_the_next_slow_handler(void)
@@ -159,6 +167,7 @@ static void an_answer_leaves_before_the_next_slow_handler(void)
 
 static void quick_answers_leave_before_a_slow_method(void)
 {
+    skip_on_fabrics(NEEDS_POLLING);
     begin_loaded();
     for (uint64_t count = 40; count < 200; count += 41) {
         server_freeze(&server);
@@ -190,11 +199,8 @@ static void on_done_slowly(shunt_call *call, shunt_status status, const bulk_Sum
 
 static void a_request_leaves_before_the_next_slow_callback(void)
 {
+    skip_on_fabrics(NEEDS_POLLING);
     begin_loaded();
-    if (strcmp(test_variant(), "ofi") == 0 || strcmp(test_variant(), "rdma") == 0) {
-        finish();
-        test_skip("this lane's window opens only while its worker is polled");
-    }
     server_freeze(&server);
     for (int i = 0; i < 40; i++)
         CHECK_OK(bulk_Service_Inspect_start(shunt_call_new(client.channel), &(bulk_Load){0},
@@ -263,11 +269,8 @@ static void a_call_overtakes_large_calls(void)
 
 static void a_backlog_of_many_bytes_stays_in_its_lane(void)
 {
+    skip_on_fabrics("this lane cannot pause");
     begin_loaded();
-    if (strcmp(test_variant(), "ofi") == 0 || strcmp(test_variant(), "rdma") == 0) {
-        finish();
-        test_skip("this lane cannot pause");
-    }
 
     long before = process_status(server.pid, "VmHWM");
     for (int i = 0; i < 1000; i++)
@@ -420,6 +423,7 @@ static void slow_handlers_fail_no_handshake(void)
 {
     setenv("SHUNT_HANDSHAKE_TIMEOUT", "2s", 1);
     setenv("SHUNT_CONNECT_TIMEOUT", "60s", 1);
+    setenv("SHUNT_RDMA_TIMEOUT", "10s", 1);
     begin_loaded();
     for (int i = 0; i < 20; i++)
         start(client.channel, SLOW_LOAD(2100), SHUNT_FOREVER, NULL);
