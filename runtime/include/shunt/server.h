@@ -80,8 +80,9 @@ SHUNT_API shunt_status shunt_server_run(shunt_server *server);
 SHUNT_API void shunt_server_stop(shunt_server *server);
 
 /**
- * Closes the listeners, tells clients to take new calls elsewhere, and stops when the calls in
- * flight have finished or `timeout` has passed. Does not wait. Any thread, and signal-safe.
+ * Closes the listeners and tells clients to take new calls elsewhere. Calls that still arrive are
+ * served. It stops when every client has left or is idle, or `timeout` has passed. Does not wait.
+ * Any thread, and signal-safe.
  */
 SHUNT_API void shunt_server_drain(shunt_server *server, shunt_time timeout);
 
