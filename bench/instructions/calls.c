@@ -168,7 +168,7 @@ __attribute__((noinline)) void counted_calls(struct work *work)
 static void ignore_time(shunt_worker *worker, bool polls_fds)
 {
     worker->scheduler.stale_at = worker->scheduler.now_lasts = UINT64_MAX;
-    worker->scheduler.turn.closely = 0;
+    worker->scheduler.turn = (struct turn){.flush_at = SHUNT_FOREVER, .ends_at = SHUNT_FOREVER};
     worker->closely_until = UINT64_MAX;
     worker->poll_fds_at = polls_fds ? 0 : UINT64_MAX;
 }

@@ -188,7 +188,8 @@ static void check_json_names(struct compiler *compiler, const struct message *me
     }
 }
 
-/* In a descriptor, each optional field of proto3 has a oneof, which avoids only fields and oneofs.
+/*
+ * In a descriptor, each optional field of proto3 has a oneof, which avoids only fields and oneofs.
  */
 static void name_implied_oneofs(struct compiler *compiler, const struct message *message)
 {

@@ -52,7 +52,8 @@ void emit(struct text *out, const struct decl *decl, const char *pattern, ...)
     va_end(args);
 }
 
-/* Where to break a line that starts `indent` columns in: the outermost comma, the last that fits.
+/*
+ * Where to break a line that starts `indent` columns in: the outermost comma, the last that fits.
  */
 static size_t find_break(const char *line, size_t size, size_t indent)
 {

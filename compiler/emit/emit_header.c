@@ -161,7 +161,8 @@ static void emit_bulk_check(struct text *out, const struct file *used)
          bulk_fingerprint(used), used->decl.name);
 }
 
-/* The guard depends on the name that a file was generated under, as do the symbols that it lends.
+/*
+ * The guard depends on the name that a file was generated under, as do the symbols that it lends.
  */
 static void emit_import_check(struct text *out, const struct file *used)
 {

@@ -1,4 +1,5 @@
-/* The .shunt.c file's tables. Their initialisers have no designators, so that C++ takes them too.
+/*
+ * The .shunt.c file's tables. Their initialisers have no designators, so that C++ takes them too.
  */
 #include "emit/emit.h"
 

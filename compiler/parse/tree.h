@@ -1,4 +1,5 @@
-/* The syntax tree. The parser builds it, and each later phase fills in the members marked for it.
+/*
+ * The syntax tree. The parser builds it, and each later phase fills in the members marked for it.
  */
 #ifndef COMPILER_TREE_H
 #define COMPILER_TREE_H

@@ -73,7 +73,8 @@ static void take(shunt_call *call, struct pool *pool, uint64_t ticket)
 {
     const kvcache_Entry *entry;
 
-    /* The reply brings only the size. The bytes stay at the server until there are pages for them.
+    /*
+     * The reply brings only the size. The bytes stay at the server until there are pages for them.
      */
     shunt_call_set_delivery(call, SHUNT_DELIVER_SIZES);
     check_call(call, kvcache_Cache_Take(call, &(kvcache_Ticket){.number = ticket}, &entry));

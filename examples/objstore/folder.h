@@ -4,7 +4,8 @@
 
 #include <shunt/status.h>
 
-/* Opens a file with no name, which vanishes unless it is published, even if the process is killed.
+/*
+ * Opens a file with no name, which vanishes unless it is published, even if the process is killed.
  */
 shunt_status folder_begin(int folder, shunt_str name, int *file);
 shunt_status folder_publish(int folder, shunt_str name, int file);

@@ -48,7 +48,8 @@ static void fail(struct lane *lane, const char *why, bool is_fault)
     lane->base.events->failed(&lane->base, why, is_fault);
 }
 
-/* ---- Sending. These must raise no event, so a failure is left for the reading side to find. ----
+/*
+ * ---- Sending. These must raise no event, so a failure is left for the reading side to find. ----
  */
 
 static void send_unsent(struct lane *lane)

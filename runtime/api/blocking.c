@@ -77,7 +77,8 @@ static shunt_status catch_up(shunt_call *call, shunt_worker *worker)
     return acquire_by_deadline(call);
 }
 
-/* Its timeout runs from now on, and `latest` carries that to the submit. It is the owner after OK.
+/*
+ * Its timeout runs from now on, and `latest` carries that to the submit. It is the owner after OK.
  */
 NOINLINE static shunt_status wait_and_submit(shunt_call *call, const void *request, bool is_owner)
 {

@@ -1,5 +1,7 @@
-/* The reads of bulk that wait: by progressing the value's worker if that is this thread's, else
- * asleep. */
+/*
+ * The reads of bulk that wait: by progressing the value's worker if that is this thread's, else
+ * asleep.
+ */
 #include <stdio.h>
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* With one server_worker, its worker also accepts. With several, each has a thread, and one more
+/*
+ * With one server_worker, its worker also accepts. With several, each has a thread, and one more
  * accepts.
  */
 #ifndef API_SERVER_H

@@ -12,7 +12,8 @@ struct server_counts {
     atomic_size_t handshakes;
     size_t max_connections, max_handshakes;
     atomic_size_t workers_serving;
-    /* Posted to `scheduler` when handshakes drop below their limit, or a server_worker has stopped.
+    /*
+     * Posted to `scheduler` when handshakes drop below their limit, or a server_worker has stopped.
      */
     struct task changed;
     struct scheduler *scheduler;

@@ -30,7 +30,8 @@ static bool is_news(struct bulk_conn *bulk_conn, uint64_t hash)
     return true;
 }
 
-/* Reasons that differ only by an address or a size count as one: those have more than two digits.
+/*
+ * Reasons that differ only by an address or a size count as one: those have more than two digits.
  */
 static uint64_t hash_of(const char *text)
 {
@@ -79,8 +80,10 @@ static void tell_peers_text(struct bulk_conn *bulk_conn, const struct inbound *n
     tell(bulk_conn, SHUNT_LOG_INFO, text);
 }
 
-/* What both ends could have had deserves a warning; what a setting or the distance rules out does
- * not. */
+/*
+ * What both ends could have had deserves a warning; what a setting or the distance rules out does
+ * not.
+ */
 void bulk_conn_report_fallback(struct bulk_conn *bulk_conn, enum way way, shunt_status status)
 {
     const struct bulk_lane *lane = &bulk_conn->lanes[way];

@@ -52,7 +52,8 @@ void bulk_read_free(struct bulk_read *read);
 
 void bulk_read_start(struct bulk_read *read);
 
-/* Stops all that could write for it, and has its callback run. A failure's text is the last error.
+/*
+ * Stops all that could write for it, and has its callback run. A failure's text is the last error.
  */
 void bulk_read_end(struct bulk_read *read, shunt_status status);
 

@@ -91,7 +91,8 @@ shunt_status bulk_rx_open(struct connection *connection, struct frame_header hea
 /* Returns the bulk_tx of a message that is dropped unseen, if it has one. */
 void bulk_rx_decline(struct connection *connection, struct frame_header header);
 
-/* Fetches what the message's delivery needs, once the quota allows, unless it is settled already.
+/*
+ * Fetches what the message's delivery needs, once the quota allows, unless it is settled already.
  */
 void bulk_rx_prefetch(struct bulk_rx *rx);
 

@@ -40,8 +40,10 @@ static uint64_t align_for(uint64_t offset, uint64_t size)
     return (offset + alignment - 1) & ~(alignment - 1);
 }
 
-/* Returns the room that the bulk values take, and gives each its part of `room` unless that is
- * NULL. */
+/*
+ * Returns the room that the bulk values take, and gives each its part of `room` unless that is
+ * NULL.
+ */
 static uint64_t lay_out(struct bulk_rx *rx, uint8_t *room)
 {
     uint64_t size = 0;

@@ -52,7 +52,8 @@ bool quota_claim_early(struct quota_claim *claim, struct quota_share *share, uin
  */
 void quota_claim_forward(struct quota_claim *claim);
 
-/* Whether the server holds its limit of such bulk, and the limit. Any thread that holds the claim.
+/*
+ * Whether the server holds its limit of such bulk, and the limit. Any thread that holds the claim.
  */
 bool quota_is_full_of_forwards(const struct quota_claim *claim, uint64_t *limit);
 

@@ -18,7 +18,8 @@ size_t tx_proto_produce(struct send_queue *sendq, shunt_lane *lane);
 /* Fails the pieces of a posted bulk_tx. Afterwards nothing reads its memory. */
 void tx_proto_end_pieces(struct bulk_tx *tx);
 
-/* Takes back the bulk_txs that have been idle since the last call. Whether others may yet expire.
+/*
+ * Takes back the bulk_txs that have been idle since the last call. Whether others may yet expire.
  */
 bool tx_proto_expire(struct bulk_conn *bulk_conn);
 

@@ -38,7 +38,8 @@ static void retire_frames(struct way_picker *picker)
     begin_lap(picker);
 }
 
-/* Pieces overlap, so each is charged the time since the one before, less any with none asked for.
+/*
+ * Pieces overlap, so each is charged the time since the one before, less any with none asked for.
  */
 void way_picker_note_piece(struct way_picker *picker, enum way_sample entry, uint64_t size,
                            shunt_time asked_at, shunt_time now)

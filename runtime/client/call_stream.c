@@ -17,7 +17,8 @@ static void on_input_ended(struct stream *stream)
     call_end(call, call->status);
 }
 
-/* A server takes its bulk back at the deadline, and the client may hear of that before its timer.
+/*
+ * A server takes its bulk back at the deadline, and the client may hear of that before its timer.
  */
 static shunt_status describe_undecodable(const shunt_call *call, shunt_status status)
 {

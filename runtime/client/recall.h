@@ -4,7 +4,8 @@
 
 struct client_conn;
 
-/* Has the call_queue queue each call whose CALL frame has not wholly left. No callback runs inside.
+/*
+ * Has the call_queue queue each call whose CALL frame has not wholly left. No callback runs inside.
  */
 void recall_unsent(struct client_conn *conn);
 

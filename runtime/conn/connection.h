@@ -49,7 +49,8 @@ struct connection_bulk_ops {
 struct connection_side {
     /* May free the connection. */
     void (*receive)(struct connection *connection, struct inbound *inbound);
-    /* The lane is gone, and the connection is for the side to free. `fault`: the peer misbehaved.
+    /*
+     * The lane is gone, and the connection is for the side to free. `fault`: the peer misbehaved.
      */
     void (*lost)(struct connection *connection, const char *why, bool fault);
     /* Optional: whether a large frame is of no use. Its sender may well never finish it. */

@@ -1,4 +1,5 @@
-/* The bulk of a stream's messages: the bulk_txs of those sent, and the bulk_rxs of those received.
+/*
+ * The bulk of a stream's messages: the bulk_txs of those sent, and the bulk_rxs of those received.
  */
 #include "rpc/stream_parts.h"
 

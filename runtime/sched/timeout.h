@@ -7,7 +7,8 @@
 
 #include "sched/scheduler.h"
 
-/* So much of any gap between two polls counts, so that a worker that is always slow still judges.
+/*
+ * So much of any gap between two polls counts, so that a worker that is always slow still judges.
  */
 #define ATTENTION_SPAN (10 * SHUNT_MS)
 

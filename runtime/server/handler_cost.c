@@ -4,7 +4,8 @@
 
 enum {
     SLOW_FOR_MAX = 4096,
-    /* The part of a call's wait that is allowed for its answer to reach a client that is as loaded.
+    /*
+     * The part of a call's wait that is allowed for its answer to reach a client that is as loaded.
      */
     RETURN_SHARE = 32,
     OVERLOADED_RETURN_SHARE = 4,

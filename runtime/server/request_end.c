@@ -255,7 +255,8 @@ static void end_reads(shunt_request *rq, shunt_status status)
         stream_end_reads(rq->stream, status);
 }
 
-/* On the worker, with the answer packed. A client's call ends with the REPLY, so that comes last.
+/*
+ * On the worker, with the answer packed. A client's call ends with the REPLY, so that comes last.
  */
 static void conclude(shunt_request *rq)
 {

@@ -45,8 +45,10 @@ struct server_conn {
     struct connection base;
 };
 
-/* Adds a connection to the server_conn_set. False when out of memory, and the caller keeps the
- * lane. */
+/*
+ * Adds a connection to the server_conn_set. False when out of memory, and the caller keeps the
+ * lane.
+ */
 bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
                       const struct conn_params *params);
 

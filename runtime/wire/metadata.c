@@ -65,7 +65,8 @@ static ALWAYS_INLINE chunk chunk_of_short(const char *text, size_t size)
     return (chunk)(chunk_halves){half, half};
 }
 
-/* Adding moves the range to the lowest signed values, so that one comparison tests both its ends.
+/*
+ * Adding moves the range to the lowest signed values, so that one comparison tests both its ends.
  */
 static ALWAYS_INLINE chunk in_range(chunk bytes, int first, int last)
 {
@@ -176,8 +177,16 @@ static shunt_str fold(const char *key, char folded[static FOLDED_SIZE])
     return (shunt_str){folded, size};
 }
 
+/* False if the key is invalid even in lower case. Most keys need no folding. */
+static ALWAYS_INLINE bool take_key(const char *key, char folded[static FOLDED_SIZE],
+                                   shunt_str *name)
+{
+    *name = shunt_str_of(key);
+    return likely(key_is_valid(*name)) || key_is_valid(*name = fold(key, folded));
+}
+
 /* What follows the first wrong character may be a value, as in "authorization: Bearer ...". */
-static shunt_status refuse_key(shunt_str key)
+COLD static shunt_status refuse_key(shunt_str key)
 {
     char shown[80];
     size_t size = 0;
@@ -190,10 +199,8 @@ static shunt_status refuse_key(shunt_str key)
                        shown, size + 1 < key.size ? "..." : "");
 }
 
-static shunt_status check_pair(shunt_str key, shunt_str value, size_t size_of_others)
+static shunt_status check_value(shunt_str key, shunt_str value, size_t size_of_others)
 {
-    if (!key_is_valid(key))
-        return refuse_key(key);
     if (value.size > METADATA_MAX ||
         size_of_others + PAIR_OVERHEAD + key.size + value.size > METADATA_MAX)
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
@@ -231,9 +238,12 @@ static shunt_status append(shunt_metadata *metadata, shunt_str key, shunt_str va
 shunt_status shunt_metadata_add(shunt_metadata *metadata, const char *key, shunt_str value)
 {
     char folded[FOLDED_SIZE];
-    shunt_str name = fold(key, folded);
-    shunt_status status = check_pair(name, value, metadata->size);
+    shunt_str name;
 
+    if (!take_key(key, folded, &name))
+        return refuse_key(name);
+
+    shunt_status status = check_value(name, value, metadata->size);
     metadata->may_repeat_keys |= metadata->size > 0;
     return status != SHUNT_OK ? status : append(metadata, name, value);
 }
@@ -273,13 +283,16 @@ NOINLINE static shunt_status replace_pairs(shunt_metadata *metadata, const char 
                                            shunt_str value)
 {
     char folded[FOLDED_SIZE];
-    shunt_str name = fold(key, folded);
-    size_t last = metadata->size;
-    shunt_status status = check_pair(name, value, size_without(metadata, name.data));
+    shunt_str name;
 
+    if (!take_key(key, folded, &name))
+        return refuse_key(name);
+
+    size_t last = metadata->size, others = size_without(metadata, name.data);
+    shunt_status status = check_value(name, value, others);
     if (status == SHUNT_OK)
         status = append(metadata, name, value);
-    if (status == SHUNT_OK)
+    if (status == SHUNT_OK && others != last)
         keep_only_last(metadata, last);
     return status;
 }

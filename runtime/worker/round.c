@@ -118,7 +118,8 @@ static uint64_t next_fd_poll(const shunt_worker *worker, int event_count)
     return ticks + interval;
 }
 
-/* During an exit posts come first: a handler may be closing what is no longer safe to use.
+/*
+ * During an exit posts come first: a handler may be closing what is no longer safe to use.
  */
 unsigned worker_pause_for_exit(shunt_worker *worker)
 {

@@ -183,7 +183,8 @@ static void agree_on(const shunt_message_type *type, shunt_bytes input)
     const void *message;
     shunt_status status = try_decode(type, input, &message);
 
-    /* libprotobuf 3.21 drops the bits of a key past the 32nd, which the conformance suite forbids.
+    /*
+     * libprotobuf 3.21 drops the bits of a key past the 32nd, which the conformance suite forbids.
      */
     if (status != SHUNT_OK && strstr(shunt_last_error(), "field number past the limit"))
         return;

@@ -326,8 +326,10 @@ static struct round round_of(enum route route, enum interruption interruption,
     };
 }
 
-/* Starts the server, and finds how long a transfer takes here, to spread the interruptions over
- * that. */
+/*
+ * Starts the server, and finds how long a transfer takes here, to spread the interruptions over
+ * that.
+ */
 static void set_up(shunt_delivery delivery)
 {
     server = bulk_service_start(delivery, NULL);

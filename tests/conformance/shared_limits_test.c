@@ -1,4 +1,5 @@
-/* A limit that a client shares with others, or that workers share, slows it down and fails nothing.
+/*
+ * A limit that a client shares with others, or that workers share, slows it down and fails nothing.
  */
 #include "support/services/bulk_service.h"
 

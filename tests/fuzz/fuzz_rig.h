@@ -68,7 +68,8 @@ void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script)
 /* Whether all that the ends have heard so far is what the other said. */
 extern bool fuzz_rig_is_honest;
 
-/* ---- wire.c: transports for a worker. Only the newest lanes are under the script's control. ----
+/*
+ * ---- wire.c: transports for a worker. Only the newest lanes are under the script's control. ----
  */
 
 void wire_install(shunt_worker *worker, enum lane_kind lane_kind);

@@ -87,7 +87,8 @@ static void connections_share_a_mapping_until_the_last_closes(void)
     finish();
 }
 
-/* Each connection in turn sends new memory at an address whose old mapping the other still holds.
+/*
+ * Each connection in turn sends new memory at an address whose old mapping the other still holds.
  */
 static void a_reused_address_never_gives_the_old_bytes(void)
 {

@@ -31,7 +31,8 @@ struct process start(const char *input, const char *const *arguments);
 /* Checks the exit status, or 128 plus the signal, and gives the rest of the output. */
 const char *finish(struct process process, int want);
 
-/* Reads on to a line that holds `part`, and gives what follows that. The harness bounds the wait.
+/*
+ * Reads on to a line that holds `part`, and gives what follows that. The harness bounds the wait.
  */
 const char *await(struct process process, const char *part);
 

@@ -1,4 +1,5 @@
-/* Real call_queues and server_conn_sets, with what runtime/api and runtime/wireup would do to them.
+/*
+ * Real call_queues and server_conn_sets, with what runtime/api and runtime/wireup would do to them.
  */
 #ifndef TESTS_SIMULATION_NETWORK_H
 #define TESTS_SIMULATION_NETWORK_H

@@ -1,5 +1,7 @@
-/* The course of a schedule: a fault phase of random steps, a drain phase in which every call must
- * end, and the teardown. */
+/*
+ * The course of a schedule: a fault phase of random steps, a drain phase in which every call must
+ * end, and the teardown.
+ */
 #include "simulation/heap.h"
 #include "simulation/network.h"
 #include "simulation/programs.h"

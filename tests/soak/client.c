@@ -175,8 +175,10 @@ static shunt_call *new_call(shunt_channel *channel)
     return call;
 }
 
-/* A shunt_call holds its last reply, whose size is a matter of chance, so a sample of resource
- * usage has new ones. */
+/*
+ * A shunt_call holds its last reply, whose size is a matter of chance, so a sample of resource
+ * usage has new ones.
+ */
 static void renew_calls(struct caller *caller)
 {
     caller->is_used = false;

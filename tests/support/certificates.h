@@ -1,4 +1,5 @@
-/* Keys and certificates, made afresh in the running test's folder. Paths last as long as the test.
+/*
+ * Keys and certificates, made afresh in the running test's folder. Paths last as long as the test.
  */
 #ifndef TESTS_CERTIFICATES_H
 #define TESTS_CERTIFICATES_H

@@ -135,8 +135,10 @@ static _Noreturn void run_server(const struct server_spec *spec, struct server *
     exit(EXIT_SUCCESS);
 }
 
-/* All that a server from the fork server is told. What its options point to must be older than
- * that. */
+/*
+ * All that a server from the fork server is told. What its options point to must be older than
+ * that.
+ */
 struct server_order {
     struct server_spec spec;
     shunt_server_options options;

@@ -16,7 +16,8 @@ const char *const *conformance_lanes(void);
 
 #define CONFORMANCE_LANES_MAX 8
 
-/* A new address to listen on that demands the variant's lane. Without a variant, any lane will do.
+/*
+ * A new address to listen on that demands the variant's lane. Without a variant, any lane will do.
  */
 const char *lane_address(void);
 
@@ -93,7 +94,8 @@ struct outcome {
 void record_outcome(shunt_call *call, shunt_status status, const probe_Answer *reply,
                     void *outcome);
 
-/* Progresses the worker, or with NULL sleeps, for a moment. Fails the test after a minute of that.
+/*
+ * Progresses the worker, or with NULL sleeps, for a moment. Fails the test after a minute of that.
  */
 void keep_waiting(shunt_worker *worker, shunt_time since, const char *condition, const char *file,
                   int line);

@@ -1,5 +1,7 @@
-/* Runs `shunt` through a shell, as a user would, against a server that it has no generated code
- * for. */
+/*
+ * Runs `shunt` through a shell, as a user would, against a server that it has no generated code
+ * for.
+ */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

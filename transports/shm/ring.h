@@ -186,7 +186,8 @@ static inline bool ring_has_record(const struct ring *ring)
     return ring_peek(ring) <= RING_PADDING;
 }
 
-/* Steps past the next record. A frame stays intact until ring_release(), if the writer is honest.
+/*
+ * Steps past the next record. A frame stays intact until ring_release(), if the writer is honest.
  */
 static inline enum ring_result ring_read(struct ring *ring, const uint8_t **frame, size_t *size)
 {

@@ -79,8 +79,10 @@ static struct named_host host_of(int type, const char *name)
     return (struct named_host){type, name, size};
 }
 
-/* RFC 5280, 4.2.1.10: without a leading dot, a DNS subtree covers subdomains and a URI one does
- * not. */
+/*
+ * RFC 5280, 4.2.1.10: without a leading dot, a DNS subtree covers subdomains and a URI one does
+ * not.
+ */
 static bool covers(const GENERAL_NAME *subtree, struct named_host host)
 {
     const char *base = (const char *)ASN1_STRING_get0_data(subtree->d.ia5);

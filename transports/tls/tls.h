@@ -1,5 +1,7 @@
-/* TLS 1.3 by OpenSSL: keys.c reads the credentials, session.c runs it, names.c checks names, and
- * reasons.c words its errors. */
+/*
+ * TLS 1.3 by OpenSSL: keys.c reads the credentials, session.c runs it, names.c checks names, and
+ * reasons.c words its errors.
+ */
 #ifndef TRANSPORTS_TLS_H
 #define TRANSPORTS_TLS_H
 

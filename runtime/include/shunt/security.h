@@ -19,8 +19,10 @@ typedef struct shunt_credentials {
     const char *psk_file;  /**< SHUNT_PSK_FILE: 32 to 128 hex digits, the same at both ends */
     const char *cert_file; /**< SHUNT_CERT_FILE: this end's chain, in PEM. A server needs one. */
     const char *key_file;  /**< SHUNT_KEY_FILE: its private key, unless `cert_file` has that */
-    /** SHUNT_CA_FILE: the authorities to trust. A client needs it. A server that has it admits only
-     * clients whom they have certified. */
+    /**
+     * SHUNT_CA_FILE: the authorities to trust. A client needs it. A server that has it admits only
+     * clients whom they have certified.
+     */
     const char *ca_file;
     /** SHUNT_SERVER_NAME: what a server's certificate must name, in place of the address's host. */
     const char *server_name;

@@ -25,12 +25,15 @@ SHUNT_API const shunt_setting *shunt_setting_at(size_t index);
  */
 SHUNT_API shunt_status shunt_settings_check(void);
 
-/** Shunt may add members. The texts last until the callback returns, and have no control
- * characters. */
+/**
+ * Shunt may add members. The texts last until the callback returns, and have no control characters.
+ */
 typedef struct shunt_fact {
     const char *transport;
-    /** A transport's last fact is "usable", or "unusable" with the reason. Others, such as "port",
-     * are its own. */
+    /**
+     * A transport's last fact is "usable", or "unusable" with the reason. Others, such as "port",
+     * are its own.
+     */
     const char *topic;
     const char *subject; /**< such as "mlx5_0:1", or empty */
     const char *text;

@@ -167,7 +167,8 @@ typedef struct shunt_lane_ops {
     void (*flush)(shunt_lane *lane);
     /** Optional: whether every flushed frame would reach the peer if the lane were closed now. */
     bool (*drained)(shunt_lane *lane);
-    /** Optional: whether flushed frames wait in the lane, and leave only as the worker progresses.
+    /**
+     * Optional: whether flushed frames wait in the lane, and leave only as the worker progresses.
      */
     bool (*holds_frames)(shunt_lane *lane);
     /** Frees the lane at once. The peer's lane fails. */
@@ -232,7 +233,8 @@ struct shunt_lane {
 
 /** A transport embeds this in its own listener, and fills in `address` and `detail`. */
 typedef struct shunt_listener {
-    /** The owner sets it. It passes `incoming` to `adopt` or `reject`, perhaps on another thread.
+    /**
+     * The owner sets it. It passes `incoming` to `adopt` or `reject`, perhaps on another thread.
      */
     void (*arrived)(struct shunt_listener *listener, void *incoming);
     void *owner;
@@ -323,8 +325,10 @@ typedef struct shunt_transport {
     const shunt_memory_ops *memory;
     const shunt_tls_ops *tls;
 
-    /** Optional: reports its devices, and fails if it is of no use here. `context` is NULL if
-     * `open` failed. */
+    /**
+     * Optional: reports its devices, and fails if it is of no use here. `context` is NULL if `open`
+     * failed.
+     */
     shunt_status (*describe)(shunt_host *host, void *context, shunt_report *report);
 } shunt_transport;
 

@@ -134,7 +134,8 @@ void range_remove(struct range *range);
 struct range *range_at(CUdeviceptr address, unsigned kinds);
 struct range *range_starting_at(CUdeviceptr address, unsigned kinds);
 
-/* Where the CPU finds the start of a range for `device`, lowering `*size` to fit. NULL if nowhere.
+/*
+ * Where the CPU finds the start of a range for `device`, lowering `*size` to fit. NULL if nowhere.
  */
 uint8_t *resolve(CUdeviceptr address, size_t *size, int device);
 

@@ -1,4 +1,5 @@
-/* Clients that send junk, dawdle or hoard: each goes with a reason, at a bounded cost to the rest.
+/*
+ * Clients that send junk, dawdle or hoard: each goes with a reason, at a bounded cost to the rest.
  */
 #include <arpa/inet.h>
 #include <poll.h>

@@ -89,7 +89,8 @@ static void make_calls(void)
     CHECK_STATUS(shunt_call_wait(client.call), SHUNT_CANCELLED);
 }
 
-/* The value is lent, since the limit on messages leaves it no room. DATA goes as a payload record.
+/*
+ * The value is lent, since the limit on messages leaves it no room. DATA goes as a payload record.
  */
 #define HUNDRED \
     "'0123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890" \

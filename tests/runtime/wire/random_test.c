@@ -1,4 +1,5 @@
-/* Seeded properties: random frames crash neither end, and random use ends each call exactly once.
+/*
+ * Seeded properties: random frames crash neither end, and random use ends each call exactly once.
  */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -28,7 +29,8 @@ static uint32_t below(uint32_t bound)
     return (uint32_t)(next_random(&state) >> 16) % bound;
 }
 
-/* ---- Random frames. Most are nearly right, so that a connection lives long enough to matter. ----
+/*
+ * ---- Random frames. Most are nearly right, so that a connection lives long enough to matter. ----
  */
 
 static void make_frame(struct raw_frame *frame, const uint8_t *types, uint32_t type_count)

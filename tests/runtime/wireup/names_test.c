@@ -1,4 +1,5 @@
-/* Names whose servers come and go, and name servers that do not answer, in namespaces of its own.
+/*
+ * Names whose servers come and go, and name servers that do not answer, in namespaces of its own.
  */
 #include <netinet/in.h>
 #include <stdio.h>
@@ -114,7 +115,8 @@ static void a_stopped_server_is_replaced_by_its_names_next(void)
     server_kill(&first);
 }
 
-/* With no timeout, whatever waited for the silent name would wait for longer than the test lasts.
+/*
+ * With no timeout, whatever waited for the silent name would wait for longer than the test lasts.
  */
 static void a_silent_name_holds_up_no_other_address(void)
 {

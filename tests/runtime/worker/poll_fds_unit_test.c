@@ -1,5 +1,7 @@
-/* When a worker next polls its descriptors. Each round here is made to poll them, and to check for
- * idle pollers. */
+/*
+ * When a worker next polls its descriptors. Each round here is made to poll them, and to check for
+ * idle pollers.
+ */
 #include <sys/eventfd.h>
 
 #include "support/harness.h"

@@ -1,5 +1,7 @@
-/* Servers of bulk_service.proto, which serve the test service too, and the calls that most tests
- * make. */
+/*
+ * Servers of bulk_service.proto, which serve the test service too, and the calls that most tests
+ * make.
+ */
 #ifndef TESTS_BULK_SERVICE_H
 #define TESTS_BULK_SERVICE_H
 

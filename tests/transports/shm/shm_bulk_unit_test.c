@@ -264,7 +264,8 @@ static void bad_tickets_are_refused(void)
                      SHUNT_INVALID_ARGUMENT);
     ops->revoke(sendq.bulk, &piece.grant);
 
-    /* Another process with the sender's pid has something else at the word's address, or nothing.
+    /*
+     * Another process with the sender's pid has something else at the word's address, or nothing.
      */
     prepare(&piece, &allocation, false);
     CHECK_OK(grant(&piece));

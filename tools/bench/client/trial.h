@@ -19,7 +19,8 @@ struct trial {
 struct driver {
     /* On failure shunt_last_error() says why, and only `close` follows. */
     shunt_status (*open)(struct trial *trial);
-    /* Works for `duration`, or until a call fails. It is called to warm up, and again to measure.
+    /*
+     * Works for `duration`, or until a call fails. It is called to warm up, and again to measure.
      */
     void (*run)(struct trial *trial, shunt_time duration);
     /* Writes the last run's figures into the outcome, and frees the state. */

@@ -14,7 +14,8 @@ void echo_full(shunt_request *rq, const shunt_bench_Payload *request, void *stat
     shunt_bench_Bench_EchoFull_reply(rq, request);
 }
 
-/* It spins, since a sleep would last longer than asked. Like most handlers, it ignores deadlines.
+/*
+ * It spins, since a sleep would last longer than asked. Like most handlers, it ignores deadlines.
  */
 void echo_after_work(shunt_request *rq, const shunt_bench_Job *job, void *state)
 {

@@ -39,8 +39,10 @@ void input_file_attach(const struct attachment *input, shunt_arena *arena, struc
 /* Appends the field's values to the file, and takes them out of the message. */
 void output_file_take(struct attachment *output, struct message *message);
 
-/* Gives the file its name, unless the replies lacked the field. Without that, the program's end
- * removes it. */
+/*
+ * Gives the file its name, unless the replies lacked the field. Without that, the program's end
+ * removes it.
+ */
 void output_file_keep(struct attachment *output);
 
 #endif

@@ -142,7 +142,8 @@ static bool read_enum(json_object *json, const struct field *field, int32_t *val
     return is_number && !field->enumeration->is_closed;
 }
 
-/* Whether it is the name or number of an enum's value that the schema lacks, and may be left out.
+/*
+ * Whether it is the name or number of an enum's value that the schema lacks, and may be left out.
  */
 static bool is_ignored(const struct reader *reader, json_object *json, const struct field *field)
 {

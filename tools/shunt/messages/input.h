@@ -20,7 +20,8 @@ struct input {
     char buffer[1 << 16];
 };
 
-/* `input` is zeroed or was opened before. `argument` is the JSON itself, or "-" for standard input.
+/*
+ * `input` is zeroed or was opened before. `argument` is the JSON itself, or "-" for standard input.
  */
 void input_open(struct input *input, const char *argument);
 

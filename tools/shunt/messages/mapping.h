@@ -1,5 +1,7 @@
-/* Protobuf's JSON mapping: from_json.c, to_json.c, and well_known.c for the types with forms of
- * their own. */
+/*
+ * Protobuf's JSON mapping: from_json.c, to_json.c, and well_known.c for the types with forms of
+ * their own.
+ */
 #ifndef SHUNT_TOOL_MAPPING_H
 #define SHUNT_TOOL_MAPPING_H
 

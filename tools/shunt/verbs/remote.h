@@ -1,4 +1,5 @@
-/* What the verbs that call a server share: their arguments, their connection, and their failures.
+/*
+ * What the verbs that call a server share: their arguments, their connection, and their failures.
  */
 #ifndef SHUNT_TOOL_REMOTE_H
 #define SHUNT_TOOL_REMOTE_H
@@ -10,8 +11,10 @@
 #include "shunt/cli/options.h"
 
 struct remote {
-    /* The verb sets these. `options` may be NULL; it ends with zeros, and leaves h, j, t and H
-     * free. */
+    /*
+     * The verb sets these. `options` may be NULL; it ends with zeros, and leaves h, j, t and H
+     * free.
+     */
     const char *verb, *usage;
     const struct option *options;
     const char *letters;
@@ -34,7 +37,8 @@ void remote_parse(struct remote *remote, int argc, char **argv);
 void remote_connect(struct remote *remote, bool in_background);
 void remote_check(const struct remote *remote, shunt_status status);
 
-/* The same for a call of the built-in service of that name, which the server may have switched off.
+/*
+ * The same for a call of the built-in service of that name, which the server may have switched off.
  */
 void remote_check_built_in(const struct remote *remote, shunt_status status, const char *service);
 

@@ -47,8 +47,10 @@ static uint64_t timed_calls(const shunt_admin_MethodStats *method)
     return total;
 }
 
-/* The bound below which that share of the calls lies. 0 if none was timed, or it lies past the
- * last. */
+/*
+ * The bound below which that share of the calls lies. 0 if none was timed, or it lies past the
+ * last.
+ */
 static uint64_t percentile(const shunt_admin_StatsReply *stats,
                            const shunt_admin_MethodStats *method, double share)
 {

@@ -97,7 +97,8 @@ static bool can_run(const struct rc_bulk_qp *qp)
     return qp && qp->is_open && !rc_bulk_qp_is_reading(qp);
 }
 
-/* One failure is a QP that had just died. A device that keeps failing must not kill each new one.
+/*
+ * One failure is a QP that had just died. A device that keeps failing must not kill each new one.
  */
 static void give_up_binding(struct rc_bulk_qp *qp)
 {

@@ -199,7 +199,8 @@ void rc_reads_abandon(struct rc_bulk_qp *qp, shunt_status status, const char *wh
         end_if_over(qp, fetch);
 }
 
-/* Devices differ in how they report a void key, and a QP that the peer's READ killed just flushes.
+/*
+ * Devices differ in how they report a void key, and a QP that the peer's READ killed just flushes.
  */
 static void end_by_completion(struct rc_bulk_qp *qp, enum ibv_wc_status status)
 {
