@@ -16,7 +16,7 @@ struct worker_budget {
 struct budget {
     size_t used, limit;
     struct worker_budget *shared; /* or NULL. It is charged for no more than `limit`. */
-    size_t overdraft;             /* by which it may take the server past its limit */
+    size_t overdraft;             /* by which it may pass its own limit, and the server's */
 };
 
 /*
@@ -59,7 +59,7 @@ static inline bool budget_admits(const struct budget *budget, size_t size)
     size_t more = budget_share(budget, budget->used + size) - budget_share(budget, budget->used);
     size_t total = shared ? worker_budget_total(shared) + more : 0;
 
-    return (budget->used == 0 || budget->used + size <= budget->limit) &&
+    return (budget->used == 0 || budget->used + size <= budget->limit + budget->overdraft) &&
            (!shared || total <= shared->limit + budget->overdraft ||
             server_has_room(shared->limit, total, budget->used, size));
 }

@@ -1,5 +1,6 @@
 /* A drain fails no call that began before it, wherever that call lies unread. */
 #include <stdio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/services/bulk_service.h"
@@ -66,9 +67,24 @@ static void warm_up(void)
     client_check_echo(&client, 1);
 }
 
+static bool has_left(void)
+{
+    siginfo_t info = {0};
+
+    CHECK_EQUAL(waitid(P_PID, (id_t)leaving.pid, &info, WEXITED | WNOHANG | WNOWAIT), 0);
+    return info.si_pid != 0;
+}
+
+/* Some lanes finish closing only as their worker progresses. */
+static void await_departure(void)
+{
+    AWAIT(client.worker, has_left());
+    server_await_exit(&leaving);
+}
+
 static void finish_with_two(void)
 {
-    server_await_exit(&leaving);
+    await_departure();
     finish();
 }
 
@@ -162,7 +178,7 @@ static void with_one_server_a_call_succeeds_or_has_not_run(void)
         shunt_call_free(calls[i]);
     }
     CHECK(served > 0);
-    server_await_exit(&leaving);
+    await_departure();
     client_close(&client);
 }
 

@@ -274,8 +274,8 @@ static void large_requests_for_larger_replies_wait_at_their_client(void)
 {
     const probe_Order order = {.data = pattern_new(0, 400 * KIB), .size = 2 * MIB};
 
-    begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = 48 * MIB), NULL);
-    start_batch(batches, &client, is_lane_quick() ? 150 : 10, probe_Probe_Make_start, order);
+    begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = 64 * MIB), NULL);
+    start_batch(batches, &client, is_lane_quick() ? 250 : 10, probe_Probe_Make_start, order);
     check_batch_succeeds(batches);
     pattern_free(order.data);
     finish();
