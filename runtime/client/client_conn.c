@@ -159,6 +159,7 @@ shunt_status client_conn_send_packed(struct client_conn *conn, shunt_call *call)
     address_buf(conn, buf, method_numbers_find(&conn->methods, call->method)->number);
     if (call->tx)
         bulk_tx_post(call->tx, &conn->base, buf);
+    conn->free_slots->sendq.is_stream = call->stream != NULL;
     outbox_push(outbox_of(conn), &conn->free_slots->sendq, buf);
     client_conn_take_slot(conn, call);
     if (call->stream)

@@ -49,12 +49,18 @@ static void schedule(struct outbox *outbox, struct send_queue *sendq)
     outbox_defer_flush(outbox);
 }
 
+static size_t reply_size(const struct frame_buf *buf)
+{
+    return frame_buf_header(buf).type == FRAME_REPLY ? buf->size : 0;
+}
+
 void outbox_push(struct outbox *outbox, struct send_queue *sendq, struct frame_buf *buf)
 {
     memcpy(buf->bytes + offsetof(struct frame_header, slot), &sendq->slot, sizeof sendq->slot);
     outbox->has_sent_message |= !sendq->produce && !(frame_buf_header(buf).flags & FRAME_HAS_BULK);
     frame_queue_push(&sendq->bufs, buf);
     sendq->queued += buf->size;
+    outbox->reply_bytes += reply_size(buf);
     budget_charge(outbox->budget, buf->size);
     schedule(outbox, sendq);
 }
@@ -123,6 +129,7 @@ struct frame_buf *outbox_recall(struct outbox *outbox, struct send_queue *sendq)
     if (!buf)
         return NULL;
     sendq->queued -= buf->size;
+    outbox->reply_bytes -= reply_size(buf);
     budget_refund(outbox->budget, buf->size);
     if (sendq->track)
         outbox->taken_tracks &= ~(1U << (sendq->track - 1));
@@ -222,8 +229,11 @@ static bool claim_track(struct outbox *outbox, struct send_queue *sendq)
 /* One that has a track goes on, or it could keep that from a stream's messages. */
 static bool is_held(const struct outbox *outbox, const struct send_queue *sendq)
 {
-    return outbox->holds_calls && !sendq->track && sendq->bufs.first &&
-           frame_buf_header(sendq->bufs.first).type == FRAME_CALL;
+    const struct frame_buf *buf = sendq->bufs.first;
+
+    return outbox->holds_calls && !sendq->track && buf &&
+           frame_buf_header(buf).type == FRAME_CALL &&
+           (sendq->is_stream || buf->size > FRAME_HEADER_SIZE + UNCHARGED_MAX);
 }
 
 static bool has_more(const struct send_queue *sendq)

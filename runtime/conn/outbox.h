@@ -44,6 +44,7 @@ struct outbox {
     uint64_t written;      /* the bytes of frames that had to wait, to tell progress from a stall */
     bool has_caught_up;    /* nothing was left waiting, at some time since this was cleared */
     struct budget *budget;
+    size_t reply_bytes;                     /* of the REPLY frames that wait */
     void (*blocked)(struct outbox *outbox); /* the lane has filled up */
 };
 

@@ -25,16 +25,14 @@ static inline bool fair_queue_must_wait(const struct scheduler *scheduler)
            (scheduler->turn.is_over || scheduler->fair.queues.earliest);
 }
 
-/* Whether more waits than the task that is running. */
-static inline bool fair_queue_has_rivals(const struct scheduler *scheduler)
-{
-    const struct fair_queue *current = scheduler->fair.current;
-
-    return scheduler->fair.queues.earliest || (current && !list_empty(&current->tasks));
-}
-
 /* The task must not be waiting already. task_cancel() takes it back. */
 void fair_queue_add(struct scheduler *scheduler, struct fair_queue *queue, struct task *task);
+
+static inline void fair_queue_move_to_front(struct fair_queue *queue, struct task *task)
+{
+    list_remove(&task->link);
+    list_prepend(&queue->tasks, &task->link);
+}
 
 /* Runs its first task out of turn. False if that closed the queue. */
 bool fair_queue_run_first(struct scheduler *scheduler, struct fair_queue *queue);

@@ -25,12 +25,19 @@ static bool has_room_for_a_call(const struct server_conn_set *conns, size_t arri
     return running < conns->uncounted_calls || running + elsewhere < conns->max_calls;
 }
 
-static bool has_too_many_replies(const struct server_conn *conn)
+/*
+ * Streams refill as fast as they are read, so their messages hold back only further streams, and
+ * only once they take all that they may.
+ */
+static bool has_too_many_replies(const struct server_conn *conn, const shunt_request *rq)
 {
     const struct worker_budget *all = &conn->conns->replies;
+    size_t unary = conn->base.outbox.reply_bytes, total = worker_budget_total(all);
 
-    return conn->replies.used > 0 &&
-           (conn->replies.used >= all->limit / 8 || worker_budget_total(all) >= all->limit / 2);
+    if (unary > 0 && (unary >= all->limit / 8 || total >= all->limit / 2))
+        return true;
+    return (rq->entry->method->flags & SHUNT_METHOD_SERVER_STREAMS) && conn->replies.used > 0 &&
+           (conn->replies.used >= conn->replies.limit || total >= all->limit);
 }
 
 /* The copies of a client with no other call in flight are ones that it has chosen to keep. */
@@ -42,7 +49,7 @@ static bool has_too_many_copies(const struct server_conn *conn, const shunt_requ
 
 static bool is_throttled(const struct server_conn *conn, const shunt_request *rq)
 {
-    return has_too_many_replies(conn) || has_too_many_copies(conn, rq);
+    return has_too_many_replies(conn, rq) || has_too_many_copies(conn, rq);
 }
 
 static bool is_alone_past_max_calls(const struct server_conn *conn)
@@ -80,7 +87,10 @@ static void stop_reviews_if_idle(struct server_conn_set *conns)
 
 /* ---- Holding calls at their client ---- */
 
-/* The server's reserve covers a connection that holds little. */
+/*
+ * Not before the limit is reached, since handlers may keep what they have until a later call comes.
+ * The server's reserve covers a connection that holds little.
+ */
 static bool is_short_of_room(const struct server_conn *conn)
 {
     const struct budget *own = &conn->base.budget;
@@ -89,10 +99,10 @@ static bool is_short_of_room(const struct server_conn *conn)
 
     return (conn->waiting_count > 0 && used > own->limit / 8) ||
            (used > all->limit / 64 &&
-            worker_budget_total(all) + conn->base.backlog.bytes > all->limit / 4 * 3);
+            worker_budget_total(all) + conn->base.backlog.bytes > all->limit);
 }
 
-/* What was on its way when the client was asked may use half of that reserve. */
+/* What was on its way when the client was asked may use most of that reserve. */
 static void update_hold(struct server_conn *conn)
 {
     bool holds = is_short_of_room(conn);
@@ -101,7 +111,7 @@ static void update_hold(struct server_conn *conn)
         return;
     outbox_give_up(&conn->base.outbox, &conn->hold_sendq,
                    (struct frame_header){FRAME_HOLD, .code = holds});
-    conn->base.budget.overdraft = holds ? conn->conns->received.limit / 4 : 0;
+    conn->base.budget.overdraft = holds ? conn->conns->received.limit / 8 * 3 : 0;
     list_remove(&conn->hold);
     if (!holds)
         return;
@@ -198,8 +208,10 @@ static void admit_next(struct task *task)
         struct server_conn *conn = container_of(conns->queued.next, struct server_conn, turn);
         shunt_request *rq = container_of(conn->waiting.next, shunt_request, waiting);
 
-        if (backlog_take_task(&conn->base, task))
+        if (backlog_take_task(&conn->base, task)) {
+            fair_queue_move_to_front(&conn->base.backlog.queue, task); /* its call came first */
             return;
+        }
         if (!is_throttled(conn, rq)) {
             conn->warn_at = scheduler_now(conns->scheduler) + WARN_AFTER;
             queue_conn(conn);
@@ -216,7 +228,7 @@ static const char *cause_of_wait(const struct server_conn *conn)
 {
     if (conn->waiting_count == 0)
         return "the server holds most of the bytes that SHUNT_MAX_BUFFERED allows";
-    if (has_too_many_replies(conn))
+    if (has_too_many_replies(conn, container_of(conn->waiting.next, shunt_request, waiting)))
         return "it has yet to read earlier replies (SHUNT_MAX_BUFFERED)";
     if (conn->is_throttled)
         return "it has yet to read or release the bulk of earlier replies (SHUNT_BULK_BUDGET)";

@@ -11,10 +11,6 @@
 #include "conn/connection.h"
 #include "server/request.h"
 
-enum {
-    UNCHARGED_MAX = 512 /* of a request that is not counted against the budget */
-};
-
 void admission_init(struct server_conn_set *conns);
 
 /*

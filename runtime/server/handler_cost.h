@@ -17,7 +17,8 @@ struct handler_cost {
     uint32_t slow_for; /* so many more calls are expected to be slow */
 };
 
-void handler_cost_add(struct handler_cost *cost, shunt_time start, shunt_time end);
+/* Returns whether the run was quick, in itself or beside the others. */
+bool handler_cost_add(struct handler_cost *cost, shunt_time start, shunt_time end);
 
 /* Whether finished answers should leave before the handler starts. */
 static inline bool handler_cost_may_be_slow(const struct handler_cost *cost)
@@ -25,11 +26,15 @@ static inline bool handler_cost_may_be_slow(const struct handler_cost *cost)
     return cost->slow_for > 0 || cost->sampled_at == 0;
 }
 
-/*
- * Whether to refuse a call that has had to wait, since it would be answered after its deadline.
- * `has_rivals`: other work is waiting too.
- */
+/* What other work is waiting. */
+enum rivals {
+    RIVALS_NONE,
+    RIVALS_ELSEWHERE,
+    RIVALS_ON_ITS_CONNECTION,
+};
+
+/* Whether to refuse a call that has had to wait, since it would be answered after its deadline. */
 bool handler_cost_refuses(struct handler_cost *cost, shunt_time arrived_at, shunt_time now,
-                          shunt_time deadline, bool has_rivals);
+                          shunt_time deadline, enum rivals rivals);
 
 #endif

@@ -189,15 +189,34 @@ static struct handler_cost *cost_of(const shunt_request *rq)
     return &rq->conn->conns->costs[rq->entry - rq->conn->conns->method_table->entries];
 }
 
-/* Every request that has waited in the backlog, and every one of a slow method, is being timed. */
+static uint64_t bit_of_method(const shunt_request *rq)
+{
+    return (uint64_t)1 << (rq->entry - rq->conn->conns->method_table->entries) % 64;
+}
+
+static enum rivals rivals_of(const struct server_conn *conn)
+{
+    if (conn->waiting_count > 0 || !list_empty(&conn->base.backlog.queue.tasks))
+        return RIVALS_ON_ITS_CONNECTION;
+    return conn->conns->scheduler->fair.queues.earliest || conn->conns->waiting_count > 0
+               ? RIVALS_ELSEWHERE
+               : RIVALS_NONE;
+}
+
+/*
+ * Every request that has waited in the backlog, and every one of a slow method, is being timed. A
+ * light client whose own calls are quick is not judged by the slow calls of others.
+ */
 static bool is_too_late(const shunt_request *rq)
 {
-    bool has_rivals = fair_queue_has_rivals(rq->scheduler) || rq->conn->conns->waiting_count > 0;
+    if (rq->deadline == SHUNT_FOREVER || !rq->stands_for ||
+        (rq->entry->method->flags & SHUNT_METHOD_STREAMS))
+        return false;
 
-    return rq->deadline != SHUNT_FOREVER && rq->stands_for &&
-           !(rq->entry->method->flags & SHUNT_METHOD_STREAMS) &&
+    enum rivals rivals = rivals_of(rq->conn);
+    return (rivals == RIVALS_ON_ITS_CONNECTION || !(rq->conn->quick_methods & bit_of_method(rq))) &&
            handler_cost_refuses(cost_of(rq), rq->arrived_at, scheduler_now(rq->scheduler),
-                                rq->deadline, has_rivals);
+                                rq->deadline, rivals);
 }
 
 /* The request must be held. */
@@ -211,7 +230,10 @@ NOINLINE static void run_and_time_handler(shunt_request *rq, uint8_t *message, s
 
     shunt_time start = scheduler_now(scheduler);
     run_handler(rq, message, size);
-    handler_cost_add(cost, start, scheduler_now(scheduler));
+    if (handler_cost_add(cost, start, scheduler_now(scheduler)))
+        rq->conn->quick_methods |= bit_of_method(rq);
+    else
+        rq->conn->quick_methods &= ~bit_of_method(rq);
     if (handler_cost_may_be_slow(cost)) {
         server_conn_set_stats_of(rq->conn->conns, rq->entry)->timed_at = 0;
         scheduler->turn.unchecked = 0;

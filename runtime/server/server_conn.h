@@ -19,9 +19,10 @@ struct server_conn {
     uint32_t binding_count;
     struct binding *bindings;
     size_t request_count;
-    size_t checked_from;  /* the size from which a call needs admission_admit() */
-    bool is_held;         /* it is being closed */
-    unsigned idle_checks; /* in a row, during a drain */
+    size_t checked_from;    /* the size from which a call needs admission_admit() */
+    bool is_held;           /* it is being closed */
+    unsigned idle_checks;   /* in a row, during a drain */
+    uint64_t quick_methods; /* a bit each, modulo 64: its last timed call of that one was quick */
     struct peer_clock clock;
     const char *lane_name;
     bool has_peer_uid;

@@ -52,6 +52,10 @@ enum frame_type {
 };
 
 enum {
+    UNCHARGED_MAX = 512 /* the body of a CALL that no budget counts, and that a HOLD lets pass */
+};
+
+enum {
     GOAWAY_FINAL = 1 /* the connection closes, and no call without a REPLY has run */
 };
 

@@ -3,9 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "support/fixture.h"
-
-#include "bulk_service.shunt.h"
+#include "support/services/bulk_service.h"
 
 enum job {
     QUICK,
@@ -397,6 +395,31 @@ static void one_slow_call_has_no_other_refused(void)
     finish();
 }
 
+static void a_light_client_is_not_judged_by_the_calls_of_others(void)
+{
+    const bulk_Summary *summary;
+
+    if (!is_lane_quick())
+        test_skip("on an emulated device no handler is quick");
+    begin_loaded();
+    for (int i = 0; i < 20; i++)
+        CHECK_OK(bulk_Service_Inspect(client.call, &(bulk_Load){0}, &summary));
+
+    struct client greedy = open_another();
+    for (int i = 0; i < 100; i++)
+        start(greedy.channel, SLOW_LOAD(40), SHUNT_FOREVER, NULL);
+    AWAIT(client.worker, results.ended >= 3);
+    for (unsigned i = 0, ended = results.ended; i < 5; i++, ended = results.ended) {
+        start(client.channel, &(bulk_Load){0}, 60 * SHUNT_MS, NULL);
+        AWAIT(client.worker, results.ended >= ended + 3);
+    }
+    CHECK_EQUAL(results.refused, 0);
+    shared->hurries = true;
+    AWAIT(client.worker, results.ended == 105);
+    client_close(&greedy);
+    finish();
+}
+
 /* ---- No peer is blamed for the server's delay ---- */
 
 /* The server asks for the bulk, and the client does its part while a handler runs. */
@@ -474,6 +497,7 @@ int main(int argc, char **argv)
         TEST(a_call_that_would_be_late_does_not_run),
         TEST(an_idle_server_tries_whatever_has_time_left),
         TEST(one_slow_call_has_no_other_refused),
+        TEST(a_light_client_is_not_judged_by_the_calls_of_others),
         TEST(a_slow_handler_fails_no_other_calls_bulk),
         TEST(slow_handlers_fail_no_handshake),
         TEST(a_stopped_server_does_not_count_that_time),

@@ -259,7 +259,7 @@ static void large_requests_wait_at_their_clients(void)
     }
     AWAIT(client.worker, client_count(&client)->held >= 80);
     linger(client.worker, 300 * SHUNT_MS);
-    CHECK(client_count(&client)->held <= 128 + 128 / 4);
+    CHECK(client_count(&client)->held <= 128 + 128 / 2);
     for (size_t i = 0; i < 3; i++)
         progress_and_release(&batches[i]);
     for (size_t i = 0; i < 3; i++) {
@@ -281,6 +281,66 @@ static void large_requests_for_larger_replies_wait_at_their_client(void)
     finish();
 }
 
+static void count_message(shunt_call *call, const probe_Answer *message, void *count)
+{
+    (void)call, (void)message;
+    ++*(uint64_t *)count;
+}
+
+/* Their unsent messages stay at over an eighth of the limit, however fast they are read. */
+static void busy_streams_hold_no_call_back(void)
+{
+    const probe_Order endless = {.number = UINT64_MAX, .size = 8 * KIB};
+    shunt_call *streams[12];
+    uint64_t count = 0;
+
+    begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = 8 * MIB), NULL);
+    for (size_t i = 0; i < 12; i++)
+        CHECK_OK(probe_Probe_Generate_start(streams[i] = shunt_call_new(client.channel), &endless,
+                                            count_message, NULL, &count));
+    AWAIT(client.worker, count > 0);
+    for (size_t i = 0; i < 5; i++) {
+        linger(NULL, 10 * SHUNT_MS);
+        client_check_echo(&client, 10);
+    }
+    CHECK_EQUAL(client_count(&client)->handled, 12 + 5);
+    for (size_t i = 0; i < 12; i++)
+        shunt_call_free(streams[i]);
+    finish();
+}
+
+static void check_release_comes_through(size_t parts_each, bool all_arrive)
+{
+    const probe_Order order = {.data = pattern_new(0, 100 * KIB)};
+    struct client writers[3];
+
+    begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = 4 * MIB), NULL);
+    for (size_t i = 0; i < 3; i++) {
+        writers[i] = open_other();
+        start_batch(&batches[i], &writers[i], parts_each, probe_Probe_Hold_start, order);
+        AWAIT(client.worker, client_count(&client)->held >= (i + 1) * 12);
+    }
+    linger(client.worker, 50 * SHUNT_MS);
+    if (all_arrive)
+        CHECK_EQUAL(client_count(&writers[2])->held, 3 * parts_each);
+    for (size_t i = 0; i < 3; i++) {
+        for (size_t j = 0; j < parts_each; j++)
+            AWAIT(client.worker, (client_release(&writers[2]), batches[i].outcomes[j].ends == 1));
+        check_batch_succeeds(&batches[i]);
+    }
+    for (size_t i = 0; i < 3; i++)
+        client_close(&writers[i]);
+    pattern_free(order.data);
+    finish();
+}
+
+/* Handlers keep the parts until a last, small call. At first they fit the limit, and then not. */
+static void the_call_that_frees_the_buffers_is_not_held(void)
+{
+    check_release_comes_through(12, true);
+    check_release_comes_through(15, false);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -291,6 +351,8 @@ int main(int argc, char **argv)
         TEST(calls_wait_for_those_of_others),
         TEST(clients_that_fill_the_buffers_fail_no_other),
         TEST(large_requests_wait_at_their_clients),
+        TEST(busy_streams_hold_no_call_back),
+        TEST(the_call_that_frees_the_buffers_is_not_held),
         TEST(large_requests_for_larger_replies_wait_at_their_client),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
