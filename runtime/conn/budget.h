@@ -16,7 +16,7 @@ struct worker_budget {
 struct budget {
     size_t used, limit;
     struct worker_budget *shared; /* or NULL. It is charged for no more than `limit`. */
-    size_t overdraft;             /* by which it may pass its own limit, and the server's */
+    size_t overdraft;             /* by which it may pass its own limit */
 };
 
 /*
@@ -52,7 +52,11 @@ static inline size_t budget_share(const struct budget *budget, size_t used)
     return used < budget->limit ? used : budget->limit;
 }
 
-/* What comes alone may pass the limit, so that a small budget does not lower the message limit. */
+/*
+ * What comes alone may pass the limit, so that a small budget does not lower the message limit.
+ * Clients are asked to hold calls at the server's limit, and what is on its way then may use most
+ * of the reserve.
+ */
 static inline bool budget_admits(const struct budget *budget, size_t size)
 {
     const struct worker_budget *shared = budget->shared;
@@ -60,7 +64,7 @@ static inline bool budget_admits(const struct budget *budget, size_t size)
     size_t total = shared ? worker_budget_total(shared) + more : 0;
 
     return (budget->used == 0 || budget->used + size <= budget->limit + budget->overdraft) &&
-           (!shared || total <= shared->limit + budget->overdraft ||
+           (!shared || total <= shared->limit + shared->limit / 8 * 3 ||
             server_has_room(shared->limit, total, budget->used, size));
 }
 

@@ -102,7 +102,7 @@ static bool is_short_of_room(const struct server_conn *conn)
             worker_budget_total(all) + conn->base.backlog.bytes > all->limit);
 }
 
-/* What was on its way when the client was asked may use most of that reserve. */
+/* What was on its way when the client was asked may pass its own half. */
 static void update_hold(struct server_conn *conn)
 {
     bool holds = is_short_of_room(conn);
@@ -111,7 +111,7 @@ static void update_hold(struct server_conn *conn)
         return;
     outbox_give_up(&conn->base.outbox, &conn->hold_sendq,
                    (struct frame_header){FRAME_HOLD, .code = holds});
-    conn->base.budget.overdraft = holds ? conn->conns->received.limit / 8 * 3 : 0;
+    conn->base.budget.overdraft = holds ? conn->conns->received.limit / 4 : 0;
     list_remove(&conn->hold);
     if (!holds)
         return;

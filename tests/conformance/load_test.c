@@ -267,7 +267,8 @@ static void a_call_overtakes_large_calls(void)
 
 static void a_backlog_of_many_bytes_stays_in_its_lane(void)
 {
-    skip_on_fabrics("this lane cannot pause");
+    if (!is_lane_quick())
+        test_skip("only the built-in lanes can pause");
     begin_loaded();
 
     long before = process_status(server.pid, "VmHWM");
