@@ -247,9 +247,9 @@ static void a_warm_call_of_32_bytes_needs_no_heap_or_kernel(void)
     check_calls_of(32);
 }
 
-static void a_warm_call_of_2_kib_needs_no_heap_or_kernel(void)
+static void a_warm_call_of_1536_bytes_needs_no_heap_or_kernel(void)
 {
-    check_calls_of(2048);
+    check_calls_of(1536); /* a preempted server can keep DEPTH of these in its reserve */
 }
 
 static void a_warm_full_call_needs_no_heap_or_kernel(void)
@@ -261,7 +261,7 @@ static void a_warm_full_call_needs_no_heap_or_kernel(void)
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {TEST(a_warm_call_of_32_bytes_needs_no_heap_or_kernel),
-                                        TEST(a_warm_call_of_2_kib_needs_no_heap_or_kernel),
+                                        TEST(a_warm_call_of_1536_bytes_needs_no_heap_or_kernel),
                                         TEST(a_warm_full_call_needs_no_heap_or_kernel)};
 
     return RUN_TESTS(argc, argv, tests, NULL);

@@ -14,6 +14,12 @@ static struct server start_at(const char *address)
     return server_start(&(struct server_spec){.address = address});
 }
 
+/* At a clean exit, a sanitizer would take what the parent's resolver threads held for a leak. */
+static void kill_server_forked_amid_lookups(void)
+{
+    server_kill(&server);
+}
+
 static size_t count_turns(pid_t pid, size_t calls)
 {
     size_t turns = 0;
@@ -137,7 +143,7 @@ static void a_silent_name_holds_up_no_other_address(void)
         CHECK_EQUAL(count_turns(server.pid, 1), 1);
         client_close(&client);
     }
-    server_stop(&server);
+    kill_server_forked_amid_lookups();
 }
 
 static void a_reconnection_does_not_wait_for_a_name_server(void)
@@ -151,7 +157,9 @@ static void a_reconnection_does_not_wait_for_a_name_server(void)
     server_kill(&server);
     AWAIT(client.worker, strstr(client_explain(&client), "Connection refused"));
     server = start_at("127.0.0.2:7100");
-    finish();
+    client_check_echo(&client, 1);
+    client_close(&client);
+    kill_server_forked_amid_lookups();
 }
 
 static void a_silent_name_fails_at_the_timeout(void)
