@@ -53,7 +53,8 @@ def check_includes(root: Path, layers: Layers) -> Iterator[str]:
     for source in sources_of(root, TREES):
         text = (root / source).read_text()
         for name in re.findall(r'^# *include ["<]([^">]+)', text, re.MULTILINE):
-            places = (root / start / name for start in (source.parent, source.parts[0], *TREES))
+            starts = (str(source.parent), source.parts[0], *TREES)
+            places = (root / start / name for start in starts)
             found = next((place.resolve() for place in places if place.is_file()), None)
             if not found or not found.is_relative_to(root):
                 continue

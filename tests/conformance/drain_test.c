@@ -194,6 +194,10 @@ static void a_client_whose_calls_are_over_does_not_delay_a_drain(void)
     start_calls(3, 0, 0);
     for (size_t i = 0; i < 3; i++)
         shunt_call_free(calls[i]);
+    if (!is_lane_quick()) { /* a lane with credits may still hold the clients' last frames */
+        linger(finished.worker, 300 * SHUNT_MS);
+        linger(client.worker, 300 * SHUNT_MS);
+    }
     server_drain(&leaving);
     server_await_exit(&leaving);
     client_close(&finished);
