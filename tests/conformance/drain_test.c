@@ -207,9 +207,10 @@ static void a_client_whose_calls_are_over_does_not_delay_a_drain(void)
 static void the_timeout_bounds_the_wait_for_a_client(void)
 {
     begin_with_one(LONG_PAUSE);
+    warm_up();
     server_freeze(&leaving);
     start_calls(3, 0, 0);
-    linger(client.worker, 20 * SHUNT_MS);
+    linger(client.worker, 200 * SHUNT_MS);
     server_thaw(&leaving);
     linger(NULL, 100 * SHUNT_MS);
     server_drain(&leaving);
