@@ -242,6 +242,29 @@ static void only_an_idempotent_call_is_sent_again(void)
     finish();
 }
 
+static void calls_fail_fast_between_calls_that_wait_for_ready(void)
+{
+    struct outcome outcomes[12] = {{0}};
+    shunt_call *calls[12];
+
+    begin();
+    server_kill(&server);
+    AWAIT(client.worker, shunt_channel_get_state(client.channel) == SHUNT_CHANNEL_FAILED);
+    for (size_t i = 0; i < 12; i++) {
+        calls[i] = shunt_call_new(client.channel);
+        shunt_call_set_wait_for_ready(calls[i], i % 2);
+        CHECK_OK(probe_Probe_Echo_start(calls[i], &(probe_Order){0}, record_outcome, &outcomes[i]));
+        if (i % 4 == 3)
+            AWAIT(client.worker, outcomes[i - 3].ends && outcomes[i - 1].ends);
+    }
+    for (size_t i = 0; i < 12; i++) {
+        CHECK_EQUAL(outcomes[i].ends, i % 2 == 0);
+        CHECK_STATUS(outcomes[i].status, i % 2 ? SHUNT_OK : SHUNT_UNAVAILABLE);
+        shunt_call_free(calls[i]);
+    }
+    client_close(&client);
+}
+
 static void closing_with_calls_that_were_never_progressed_warns(void)
 {
     struct outcome outcome = {0};
@@ -382,6 +405,7 @@ int main(int argc, char **argv)
         TEST(a_list_gives_the_first_address_that_answers),
         TEST(round_robin_takes_turns_and_loses_no_call_to_a_drain),
         TEST(only_an_idempotent_call_is_sent_again),
+        TEST(calls_fail_fast_between_calls_that_wait_for_ready),
         TEST(closing_with_calls_that_were_never_progressed_warns),
         TEST(a_channel_left_alone_mid_handshake_still_connects),
         TEST(a_forked_child_cannot_disturb_a_connection),

@@ -1,6 +1,8 @@
 /*
  * A limit that a client shares with others, or that workers share, slows it down and fails nothing.
  */
+#include <unistd.h>
+
 #include "support/services/bulk_service.h"
 
 enum {
@@ -309,6 +311,30 @@ static void busy_streams_hold_no_call_back(void)
     finish();
 }
 
+static void an_idle_stream_keeps_no_message_at_its_client(void)
+{
+    const probe_Order order = {.data = pattern_new(0, MIB)};
+    shunt_call *streams[120];
+    uint64_t count = 0;
+
+    if (IS_SANITIZED || !is_lane_quick())
+        test_skip("it needs the plain allocator, and a lane that moves 240 MiB quickly");
+    begin();
+
+    long before = process_status(getpid(), "VmRSS");
+    for (size_t i = 0; i < 120; i++) {
+        CHECK_OK(probe_Probe_Chat_start(streams[i] = shunt_call_new(client.channel), count_message,
+                                        NULL, &count));
+        CHECK_OK(probe_Probe_Chat_send(streams[i], &order));
+        AWAIT(client.worker, count == i + 1);
+    }
+    CHECK(process_status(getpid(), "VmRSS") - before < (long)(60 * MIB / KIB));
+    for (size_t i = 0; i < 120; i++)
+        shunt_call_free(streams[i]);
+    pattern_free(order.data);
+    finish();
+}
+
 static void check_release_comes_through(size_t parts_each, bool all_arrive)
 {
     const probe_Order order = {.data = pattern_new(0, 100 * KIB)};
@@ -352,6 +378,7 @@ int main(int argc, char **argv)
         TEST(clients_that_fill_the_buffers_fail_no_other),
         TEST(large_requests_wait_at_their_clients),
         TEST(busy_streams_hold_no_call_back),
+        TEST(an_idle_stream_keeps_no_message_at_its_client),
         TEST(the_call_that_frees_the_buffers_is_not_held),
         TEST(large_requests_for_larger_replies_wait_at_their_client),
     };
