@@ -83,10 +83,9 @@ static shunt_status catch_up(shunt_call *call, shunt_worker *worker)
 NOINLINE static shunt_status wait_and_submit(shunt_call *call, const void *request, bool is_owner)
 {
     struct scheduler *scheduler = call->scheduler;
-    shunt_time latest = call->latest;
 
     if (call->timeout != SHUNT_FOREVER)
-        call->latest = time_min(latest, time_add(shunt_now(), call->timeout));
+        call->latest = time_min(call->latest, time_add(shunt_now(), call->timeout));
 
     shunt_status status = is_owner ? SHUNT_OK : acquire_by_deadline(call);
     if (status != SHUNT_OK || (status = catch_up(call, worker_of(scheduler))) != SHUNT_OK) {

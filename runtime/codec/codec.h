@@ -60,6 +60,12 @@ static inline void codec_init(const shunt_message_type *type, void *message)
     copy_small(message, type->defaults, type->size);
 }
 
+/*
+ * Decodes in place. `data` is private, is followed by SHUNT_DECODE_SLACK (16) writable bytes of any
+ * value, and lives as long as the arena's contents: the message points into it, and parts of it are
+ * overwritten. Sets `*message` only on success. INVALID_ARGUMENT for malformed input and
+ * RESOURCE_EXHAUSTED for too much memory, with the thread's error text.
+ */
 static ALWAYS_INLINE shunt_status codec_decode_within(const shunt_message_type *type, void *data,
                                                       size_t size, size_t budget,
                                                       struct shunt_bulk_state *attached,
@@ -86,19 +92,6 @@ static ALWAYS_INLINE shunt_status codec_decode_within(const shunt_message_type *
         return SHUNT_INVALID_ARGUMENT;
     *message = root;
     return SHUNT_OK;
-}
-
-/*
- * Decodes in place. `data` is private, is followed by SHUNT_DECODE_SLACK (16) writable bytes of any
- * value, and lives as long as the arena's contents: the message points into it, and parts of it are
- * overwritten. Sets `*message` only on success. INVALID_ARGUMENT for malformed input and
- * RESOURCE_EXHAUSTED for too much memory, with the thread's error text.
- */
-static ALWAYS_INLINE shunt_status codec_decode(const shunt_message_type *type, void *data,
-                                               size_t size, struct shunt_arena *arena,
-                                               const void **message)
-{
-    return codec_decode_within(type, data, size, codec_budget(size), NULL, arena, message);
 }
 
 #endif

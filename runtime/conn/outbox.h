@@ -33,7 +33,7 @@ struct outbox {
     struct list ready; /* senders, in turn */
     struct scheduler *scheduler;
     struct task flush;
-    bool has_sent_message; /* one with no bulk_tx, since a bulk_conn last cleared this */
+    bool has_sent_message; /* one with no bulk_tx, since bulk or a drain last cleared this */
     size_t max_message;
     struct shunt_detacher detacher; /* with no room, so that such bulk sends a frame to be packed */
     struct send_queue control;      /* goes ahead of the others */

@@ -29,15 +29,6 @@ static void finish_with_two(void)
     server_stop(&other);
 }
 
-static size_t count_turns(pid_t pid, size_t calls)
-{
-    size_t turns = 0;
-
-    for (size_t i = 0; i < calls; i++)
-        turns += client_describe(&client, "pid")->number == (uint64_t)pid;
-    return turns;
-}
-
 static bool is_one_passed_over(void)
 {
     return strstr(client_explain(&client), "silent: passed over") != NULL;
@@ -52,11 +43,11 @@ static void check_passing_over(bool round_robin)
     for (shunt_time until = shunt_now() + 5 * SHUNT_SECOND; shunt_now() < until; usleep(10000))
         probe_Probe_Echo(client.call, &(probe_Order){0}, &answer);
     shunt_call_set_timeout(client.call, 20 * SHUNT_SECOND);
-    CHECK_EQUAL(count_turns(other.pid, 10), 10);
+    CHECK_EQUAL(client_count_turns(&client, other.pid, 10), 10);
     CHECK(is_one_passed_over());
     CHECK_CONTAINS(own_log(), "is passed over until it answers again");
     server_thaw(&server);
-    AWAIT(NULL, count_turns(server.pid, 10) == (round_robin ? 5 : 10));
+    AWAIT(NULL, client_count_turns(&client, server.pid, 10) == (round_robin ? 5 : 10));
     CHECK_CONTAINS(own_log(), "answers again, and gets calls");
     CHECK(!strstr(client_explain(&client), "silent"));
     finish_with_two();
@@ -95,7 +86,7 @@ static void a_busy_server_keeps_its_calls(void)
     CHECK_OK(
         probe_Probe_Block_start(call, &(probe_Order){.number = 6000}, record_outcome, &outcome));
     AWAIT(client.worker, is_one_passed_over());
-    CHECK_EQUAL(count_turns(other.pid, 1), 1);
+    CHECK_EQUAL(client_count_turns(&client, other.pid, 1), 1);
     CHECK_OK(shunt_call_wait(call));
     CHECK_EQUAL(outcome.ends, 1);
     shunt_call_free(call);
@@ -130,7 +121,7 @@ static void a_client_that_was_away_blames_nobody(void)
     linger(client.worker, 1600 * SHUNT_MS);
     server_thaw(&server);
     usleep(LONGER_THAN_SILENCE / SHUNT_US);
-    CHECK_EQUAL(count_turns(server.pid, 10), 5);
+    CHECK_EQUAL(client_count_turns(&client, server.pid, 10), 5);
     linger(client.worker, 300 * SHUNT_MS);
     CHECK(!strstr(own_log(), "warning"));
     finish_with_two();
@@ -184,7 +175,7 @@ static void calls_that_never_left_go_elsewhere(void)
         shunt_call_free(calls[i]);
     }
     server_thaw(&server);
-    AWAIT(client.worker, count_turns(server.pid, 1) == 1);
+    AWAIT(client.worker, client_count_turns(&client, server.pid, 1) == 1);
     CHECK(client_count(&client)->handled < CALLS);
     finish_with_two();
     pattern_free(large.data);

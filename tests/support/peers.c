@@ -327,6 +327,15 @@ void client_check_echo(const struct client *client, size_t size)
     pattern_free(order.data);
 }
 
+size_t client_count_turns(const struct client *client, pid_t pid, size_t calls)
+{
+    size_t turns = 0;
+
+    for (size_t i = 0; i < calls; i++)
+        turns += client_describe(client, "pid")->number == (uint64_t)pid;
+    return turns;
+}
+
 const char *client_explain(const struct client *client)
 {
     static char text[SHUNT_EXPLAIN_MAX];

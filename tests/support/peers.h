@@ -78,6 +78,9 @@ const probe_Answer *client_describe(const struct client *client, const char *fac
 uint64_t client_release(const struct client *client);
 void client_check_echo(const struct client *client, size_t size);
 
+/* Makes `calls` blocking calls, and returns how many the server with this pid answered. */
+size_t client_count_turns(const struct client *client, pid_t pid, size_t calls);
+
 /* Its explanation, until the next call. */
 const char *client_explain(const struct client *client);
 

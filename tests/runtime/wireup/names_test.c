@@ -15,18 +15,12 @@ static struct server start_at(const char *address)
 }
 
 /* At a clean exit, a sanitizer would take what the parent's resolver threads held for a leak. */
-static void kill_server_forked_amid_lookups(void)
+static void end_server_forked_amid_lookups(void)
 {
-    server_kill(&server);
-}
-
-static size_t count_turns(pid_t pid, size_t calls)
-{
-    size_t turns = 0;
-
-    for (size_t i = 0; i < calls; i++)
-        turns += client_describe(&client, "pid")->number == (uint64_t)pid;
-    return turns;
+    if (IS_SANITIZED)
+        server_kill(&server);
+    else
+        server_stop(&server);
 }
 
 /* After set_hosts(): a name that is not there goes to a socket on loopback that nobody reads. */
@@ -56,9 +50,9 @@ static void round_robin_follows_its_name(void)
     shunt_call *held = shunt_call_new(client.channel);
     CHECK_OK(probe_Probe_Hold_start(held, &(probe_Order){0}, record_outcome, &outcome));
     set_hosts("127.0.0.2 pool\n127.0.0.3 pool\n");
-    AWAIT(NULL, count_turns(server.pid, 10) == 5);
+    AWAIT(NULL, client_count_turns(&client, server.pid, 10) == 5);
     set_hosts("127.0.0.3 pool\n");
-    AWAIT(NULL, count_turns(server.pid, 10) == 10);
+    AWAIT(NULL, client_count_turns(&client, server.pid, 10) == 10);
 
     struct client direct = client_open(first.address, NULL);
     CHECK_EQUAL(client_release(&direct), 1);
@@ -66,7 +60,7 @@ static void round_robin_follows_its_name(void)
     client_close(&direct);
     shunt_call_free(held);
     set_hosts("127.0.0.2 pool\n127.0.0.3 pool\n");
-    AWAIT(NULL, count_turns(first.pid, 10) == 5);
+    AWAIT(NULL, client_count_turns(&client, first.pid, 10) == 5);
     finish();
     server_stop(&first);
 }
@@ -82,7 +76,7 @@ static void calls_that_are_far_apart_still_find_a_new_server(void)
     client = client_open(
         "pool:7100", SHUNT_CHANNEL_OPTIONS(.round_robin = true, .connect_timeout = SHUNT_SECOND));
     set_hosts("127.0.0.2 pool\n127.0.0.3 pool\n");
-    AWAIT(NULL, usleep(1100000) == 0 && count_turns(server.pid, 1) == 1);
+    AWAIT(NULL, usleep(1100000) == 0 && client_count_turns(&client, server.pid, 1) == 1);
     finish();
     server_stop(&first);
 }
@@ -95,11 +89,11 @@ static void a_name_that_fails_or_leads_nowhere_drops_no_server(void)
     server = start_at("127.0.0.2:7100");
     client = client_open("pool:7100", SHUNT_CHANNEL_OPTIONS(.round_robin = true));
     set_hosts("");
-    AWAIT(NULL, count_turns(server.pid, 1) == 1 &&
+    AWAIT(NULL, client_count_turns(&client, server.pid, 1) == 1 &&
                     strstr(client_explain(&client), "cannot resolve host pool"));
     CHECK_CONTAINS(own_log(), "warning: cannot resolve host pool");
     set_hosts("127.0.0.9 pool\n");
-    AWAIT(NULL, count_turns(server.pid, 1) == 1 &&
+    AWAIT(NULL, client_count_turns(&client, server.pid, 1) == 1 &&
                     strstr(client_explain(&client), "127.0.0.9:7100: not connected"));
     CHECK_CONTAINS(client_explain(&client), "127.0.0.2:7100: connected, though");
     finish();
@@ -116,7 +110,7 @@ static void a_stopped_server_is_replaced_by_its_names_next(void)
     server_freeze(&first);
     set_hosts("127.0.0.3 service\n");
     AWAIT(client.worker, strstr(client_explain(&client), "127.0.0.3:7100: connected"));
-    CHECK_EQUAL(count_turns(server.pid, 4), 4);
+    CHECK_EQUAL(client_count_turns(&client, server.pid, 4), 4);
     finish();
     server_kill(&first);
 }
@@ -140,10 +134,10 @@ static void a_silent_name_holds_up_no_other_address(void)
         server_kill(&server);
         AWAIT(client.worker, strstr(client_explain(&client), "Connection refused"));
         server = start_at("127.0.0.2:7100");
-        CHECK_EQUAL(count_turns(server.pid, 1), 1);
+        CHECK_EQUAL(client_count_turns(&client, server.pid, 1), 1);
         client_close(&client);
     }
-    kill_server_forked_amid_lookups();
+    end_server_forked_amid_lookups();
 }
 
 static void a_reconnection_does_not_wait_for_a_name_server(void)
@@ -159,7 +153,7 @@ static void a_reconnection_does_not_wait_for_a_name_server(void)
     server = start_at("127.0.0.2:7100");
     client_check_echo(&client, 1);
     client_close(&client);
-    kill_server_forked_amid_lookups();
+    end_server_forked_amid_lookups();
 }
 
 static void a_silent_name_fails_at_the_timeout(void)
