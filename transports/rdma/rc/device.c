@@ -57,6 +57,15 @@ static void on_lane_event(struct rc_lane *lane, enum ibv_event_type type)
     rc_lane_fail(lane, why, true);
 }
 
+static void on_port_event(struct rc_device *device, uint8_t port, bool is_active)
+{
+    device->context->host->log(is_active ? SHUNT_LOG_INFO : SHUNT_LOG_WARN,
+                               "rdma: port %u of %s is %s", port, rc_device_name(device),
+                               is_active ? "up" : "down");
+    if (device->on_port_changed)
+        device->on_port_changed(device, port, is_active);
+}
+
 /*
  * Each event is acknowledged first, because destroying what it names waits for that. A bulk QP
  * has no context, since whichever end was reading learns of its trouble from a completion.
@@ -82,9 +91,8 @@ static void on_device_events(shunt_watch *watch, uint32_t events)
     else if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||
              type == IBV_EVENT_SRQ_ERR)
         rc_device_lost(device);
-    else if (type == IBV_EVENT_PORT_ERR)
-        device->context->host->log(SHUNT_LOG_WARN, "rdma: port %d of %s is down",
-                                   event.element.port_num, rc_device_name(device));
+    else if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE)
+        on_port_event(device, (uint8_t)event.element.port_num, type == IBV_EVENT_PORT_ACTIVE);
 }
 
 void rc_device_close(struct rc_device *device)

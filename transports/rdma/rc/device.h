@@ -41,6 +41,8 @@ struct rc_device {
     shunt_watch completion_watch, event_watch;
     shunt_alarm close_alarm; /* of a dead device, once its last holder has gone */
     struct rc_mr_cache mr_cache;
+    /* For bulk QPs, or NULL. Lanes are left to their retries, so that they ride out a flap. */
+    void (*on_port_changed)(struct rc_device *device, uint8_t port, bool is_active);
 };
 
 /* Both open the device, unless the worker has it open. */
