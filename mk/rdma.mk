@@ -9,27 +9,36 @@ endif
 RDMA_LIBS = $(shell $(PKG_CONFIG) --libs $(RDMA_NEEDS))
 $(eval $(call plugin,rdma,RDMA))
 
-# In this order: rdma_test removes a device, and rails_test adds one.
-RDMA_GUEST_TESTS := $(addprefix $(BUILD)/tests/rdma/,keys_test reads_test rdma_test)
-RDMA_PAIR_TESTS := $(addprefix $(BUILD)/tests/rdma/,pair_test rails_test)
-RDMA_KEYS_TEST := $(firstword $(RDMA_GUEST_TESTS))
+# A program's name says where it runs. Each has guests of its own, and may leave them in any state.
+#   NAME_test.c        in one guest
+#   NAME_pair_test.c   in two: with the argument "serve" on the server, and the tests on the client
+#   NAME_iwarp_test.c  in one guest, on soft-iWARP alone; likewise NAME_iwarp_pair_test.c
+#   NAME_unit_test.c   in one guest, and linked with the library's objects, so it may reach inside
+RDMA_TESTS := $(filter-out $(TOPOLOGY_TEST),$(call programs_in,tests/rdma))
+RDMA_PAIR_TESTS := $(filter %pair_test %/rails_test,$(RDMA_TESTS))
+RDMA_GUEST_TESTS := $(filter-out $(RDMA_PAIR_TESTS),$(RDMA_TESTS))
+RDMA_UNIT_TESTS := $(filter %_unit_test %/keys_test,$(RDMA_TESTS))
 
 $(call objects,$(wildcard tests/rdma/*.c)): private PART_FLAGS += $(TEST_FLAGS)
 $(call objects,$(wildcard tests/rdma/*.c)): | $(SUPPORT_HEADER)
 
-$(filter-out $(RDMA_KEYS_TEST),$(RDMA_GUEST_TESTS) $(RDMA_PAIR_TESTS)): $(BUILD)/%: \
-		$(BUILD)/obj/%.o $(SYSFS_TREE_OBJECT) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY)
-	$(call link_test,-libverbs -ldl)
+$(BUILD)/obj/tests/rdma/support.a: $(call objects,$(filter-out %_test.c,$(wildcard tests/rdma/*.c)))
+	$(call step,AR)
+	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
-# This one reaches inside the library, for a worker's host table.
-$(RDMA_KEYS_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(SYSFS_TREE_OBJECT) \
-		$(BUILD)/obj/tests/support.a $(LIBRARY_OBJECTS)
+RDMA_TEST_SUPPORT := $(BUILD)/obj/tests/rdma/support.a $(BUILD)/obj/tests/support.a
+
+$(filter-out $(RDMA_UNIT_TESTS),$(RDMA_TESTS)): $(BUILD)/%: $(BUILD)/obj/%.o $(RDMA_TEST_SUPPORT) \
+		$(SHARED_LIBRARY)
+	$(call link_test,-libverbs -lrdmacm -ldl)
+
+$(RDMA_UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(RDMA_TEST_SUPPORT) $(LIBRARY_OBJECTS)
 	$(call step,LINK)
-	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -lcunit -o $@
+	$(Q)$(LINK) $^ $(PART_LIBS) $(LIBRARY_LIBS) -libverbs -lrdmacm -lcunit -o $@
 
 .PHONY: rdma-test-programs
-rdma-test-programs: $(RDMA_PLUGIN) tls-plugin cuda-plugin cuda-standin $(RDMA_GUEST_TESTS) \
-	$(RDMA_PAIR_TESTS) $(CONFORMANCE_TESTS)
+rdma-test-programs: $(RDMA_PLUGIN) tls-plugin cuda-plugin cuda-standin $(RDMA_TESTS) \
+	$(CONFORMANCE_TESTS)
 
 # make bench-rdma [ROUNDS=40] [UCX_PERFTEST=PATH] counts and times the RC lane in the guest.
 .PHONY: bench-rdma run-bench-rdma

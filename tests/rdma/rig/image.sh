@@ -8,7 +8,7 @@ rig=$(dirname "$(realpath "$0")")
 checkout=$(realpath "$rig/../../..")
 # Nothing can load a module later, since the guests' root is the host's.
 modules=(virtio_pci 9pnet_virtio 9p virtio_net crc32_generic crc32c_generic rdma_rxe rdma_ucm
-    dummy veth bonding sch_netem nf_tables)
+    dummy veth bridge bonding sch_netem sch_tbf nf_tables nft_limit nft_numgen nft_quota)
 
 fail() {
     echo "The RDMA rig cannot start: $*" >&2

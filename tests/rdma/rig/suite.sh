@@ -54,15 +54,18 @@ run_directly() {
 }
 
 run_in_guests() {
-    local programs=("${conformance_tests[@]}" "${guest_tests[@]}")
+    local program
     echo "Running on Soft-RoCE in QEMU guests, not on RDMA hardware."
-    [ "${#programs[@]}" -eq 0 ] ||
-        stage "one guest" "$rig/guest.sh" "$build" env TEST_JOBS=1 tests/run.sh "${programs[@]}"
+    [ "${#conformance_tests[@]}" -eq 0 ] ||
+        stage conformance "$rig/guest.sh" "$build" env TEST_JOBS=1 tests/run.sh "${conformance_tests[@]}"
     [ -n "${TESTS:-}" ] || [ ! -e "$build/lib/shunt/libshunt-ofi.so" ] ||
         stage "ofi on verbs" "$rig/guest.sh" "$build" tests/ofi/on-verbs.sh "$build"
-    [ "${#pair_tests[@]}" -eq 0 ] ||
-        stage "two guests" "$rig/two-guests.sh" "$build" \
-            "$(printf '%s serve & ' "${pair_tests[@]}") wait" "TEST_JOBS=1 tests/run.sh ${pair_tests[*]}"
+    for program in "${guest_tests[@]}"; do
+        stage "one guest" "$rig/guest.sh" "$build" tests/run.sh "$program"
+    done
+    for program in "${pair_tests[@]}"; do
+        stage "two guests" "$rig/two-guests.sh" "$build" "$program serve" "tests/run.sh $program"
+    done
 }
 
 address=$(rdma_address)
