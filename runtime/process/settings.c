@@ -29,6 +29,7 @@ struct definition {
     enum quantity quantity;
     int64_t least, most;        /* a choice's first word stands for `least` */
     const char *const *choices; /* ends with NULL */
+    bool has_auto;              /* a number may also be that word, which reads as -1 */
 };
 
 #define TEXT_SETTING .kind = TEXT
@@ -134,12 +135,32 @@ static const struct definition definitions[SETTING_COUNT] = {
         {{"SHUNT_DEVICES", "",
           "the RDMA devices to use, best first, as NAME or NAME:PORT; all if empty"},
          TEXT_SETTING},
-    [SETTING_RDMA_GPU_CACHE] = {{"SHUNT_RDMA_GPU_CACHE", "4G",
+    [SETTING_RDMA_GPU_CACHE] = {{"SHUNT_RDMA_GPU_CACHE", "1024G",
                                  "how much of a GPU's memory a worker keeps registered on a NIC"},
                                 BETWEEN(BYTES, 0, 1024 * GIB)},
     [SETTING_RDMA_TIMEOUT] = {{"SHUNT_RDMA_TIMEOUT", "400ms",
                                "how long a client waits for an RC lane before it falls back"},
                               BETWEEN(DURATION, SHUNT_MS, DAY)},
+    [SETTING_RDMA_QPS] = {{"SHUNT_RDMA_QPS", "0",
+                           "bulk QPs for each rail and direction; 0 goes by the port's speed"},
+                          BETWEEN(COUNT, 0, 4)},
+    [SETTING_RDMA_RELAXED_ORDERING] =
+        {{"SHUNT_RDMA_RELAXED_ORDERING", "yes",
+          "whether a NIC may reorder its PCIe accesses to bulk memory"},
+         CHOICE_OF(0, "no", "yes")},
+    [SETTING_RDMA_TRAFFIC_CLASS] =
+        {{"SHUNT_RDMA_TRAFFIC_CLASS", "auto",
+          "the traffic class of RDMA packets: four times the DSCP, plus ECN"},
+         BETWEEN(COUNT, 0, 255),
+         .has_auto = true},
+    [SETTING_RDMA_SERVICE_LEVEL] = {{"SHUNT_RDMA_SERVICE_LEVEL", "auto",
+                                     "the service level of RDMA packets"},
+                                    BETWEEN(COUNT, 0, 15),
+                                    .has_auto = true},
+    [SETTING_RDMA_GID_INDEX] = {{"SHUNT_RDMA_GID_INDEX", "auto",
+                                 "the GID of each port to use; setting it turns rdma_cm off"},
+                                BETWEEN(COUNT, 0, 255),
+                                .has_auto = true},
     [SETTING_SYSFS] = {{"SHUNT_SYSFS", "/sys",
                         "where to read which NIC is near which GPU, and whether there is peermem"},
                        TEXT_SETTING},
@@ -192,6 +213,10 @@ const char *setting_trimmed(enum setting setting, char *out, size_t capacity)
 
 static bool parse(const struct definition *definition, const char *text, int64_t *value)
 {
+    if (definition->has_auto && strcasecmp(text, "auto") == 0) {
+        *value = -1;
+        return true;
+    }
     if (definition->kind == NUMBER)
         return quantity_parse(definition->quantity, text, value) && *value >= definition->least &&
                *value <= definition->most;
@@ -213,6 +238,8 @@ static shunt_status refuse(const struct definition *definition, const char *pref
         text_append(wanted, sizeof wanted, "%s from %s to %s", quantity_name(definition->quantity),
                     quantity_text(definition->quantity, definition->least).text,
                     quantity_text(definition->quantity, definition->most).text);
+    if (definition->has_auto)
+        text_append(wanted, sizeof wanted, ", or auto");
     for (size_t i = 0; definition->kind == CHOICE && definition->choices[i]; i++)
         text_append(wanted, sizeof wanted, "%s%s", i ? ", " : "one of ", definition->choices[i]);
     return shunt_error(SHUNT_INVALID_ARGUMENT, "%s%s is \"%s\", but must be %s", prefix,

@@ -33,14 +33,33 @@ struct address_text address_text(struct in6_addr six)
 
 /* ---- This host's ---- */
 
-/* The speed code roughly doubles with the rate. Widths 1, 2, 4 and 16 mean 1, 4, 8 and 2 lanes. */
-static unsigned port_speed(const struct ibv_port_attr *port)
+/* 0 if sysfs does not say. */
+static unsigned rate_in_sysfs(const struct ibv_device *device, uint8_t port)
 {
-    unsigned lanes = port->active_width == 1    ? 1
-                     : port->active_width == 16 ? 2
-                                                : 2U * port->active_width;
+    char path[IBV_SYSFS_PATH_MAX + 32], text[64] = "";
 
-    return lanes * port->active_speed;
+    snprintf(path, sizeof path, "%s/ports/%u/rate", device->ibdev_path, port);
+
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+
+    bool is_read = fgets(text, sizeof text, file);
+    fclose(file);
+    return is_read ? (unsigned)strtoul(text, NULL, 10) : 0;
+}
+
+/* Width and speed are each one bit. NDR has the last, which XDR shares, so sysfs tells them apart.
+ */
+static unsigned port_gbps(const struct ibv_device *device, uint8_t number,
+                          const struct ibv_port_attr *port)
+{
+    static const uint8_t lanes[] = {0, 1, 4, 8, 12, 2, 0, 0, 0};
+    static const unsigned lane_mbps[] = {0, 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
+    unsigned gbps = lanes[ffs(port->active_width)] * lane_mbps[ffs(port->active_speed)] / 1000U;
+    unsigned exact = port->active_speed == 128 ? rate_in_sysfs(device, number) : 0;
+
+    return exact > gbps ? exact : gbps;
 }
 
 /* Binding asks rdma_cm itself which port an address belongs to, on any kind of link. */
@@ -60,7 +79,8 @@ static bool identify(struct rc_context *context, struct local_address *local)
         local->rank = rc_rank(context, local->device, id->port_num);
         local->link_layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? IBV_LINK_LAYER_ETHERNET
                                                                        : IBV_LINK_LAYER_INFINIBAND;
-        local->speed = port_speed(&port);
+        local->port = id->port_num;
+        local->gbps = port_gbps(id->verbs->device, id->port_num, &port);
         local->max_message = port.max_msg_sz;
     }
     rc_destroy_id(id);
@@ -123,7 +143,7 @@ static bool shares_subnet(const struct local_address *local, const struct in6_ad
     return true;
 }
 
-/* InfiniBand does not forward by the routing tables, so there they rule nothing out. */
+/* rdma_cm finds an IPoIB peer's port by the routing tables too, unless it is on the link. */
 enum fitness check_route(struct rc_context *context, const struct local_address *local,
                          const struct destination *destination, char why[WHY_MAX])
 {
@@ -136,8 +156,8 @@ enum fitness check_route(struct rc_context *context, const struct local_address 
         (destination->link_layer != IBV_LINK_LAYER_UNSPECIFIED &&
          destination->link_layer != local->link_layer))
         return UNFIT;
-    if (local->link_layer == IBV_LINK_LAYER_INFINIBAND)
-        return is_on_link ? ON_LINK : UNKNOWN;
+    if (local->link_layer == IBV_LINK_LAYER_INFINIBAND && is_on_link)
+        return ON_LINK;
     if (!context->routes)
         context->routes = routes_open(verdict, sizeof verdict);
     if (!context->routes || !routes_reach(context->routes, ROUTE_RULE_ROCE, to, local->ifindex,
@@ -167,7 +187,7 @@ static bool is_better(struct candidate candidate, struct candidate other)
     if (candidate.local->rank != other.local->rank)
         return candidate.local->rank < other.local->rank;
     return candidate.fitness != other.fitness ? candidate.fitness > other.fitness
-                                              : candidate.local->speed > other.local->speed;
+                                              : candidate.local->gbps > other.local->gbps;
 }
 
 shunt_status choose_source(struct rc_context *context, const struct destination *destinations,

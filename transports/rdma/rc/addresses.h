@@ -16,8 +16,8 @@ struct local_address {
     struct in6_addr netmask;
     int ifindex; /* of the interface that has the address, and so the GID */
     int rank;
-    uint8_t link_layer;
-    unsigned speed; /* only to compare */
+    uint8_t port, link_layer;
+    unsigned gbps; /* 0 if the port does not say */
     uint32_t max_message;
     char device[IBV_SYSFS_NAME_MAX];
 };
@@ -37,7 +37,6 @@ shunt_status find_local_addresses(struct rc_context *context, struct local_addre
 
 enum fitness {
     UNFIT,
-    UNKNOWN,
     PASSES,
     BEST,
     ON_LINK
