@@ -48,6 +48,8 @@ $(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY
 		$(BUILD)/bin/shunt-bench
 	$(call link_test,-lcrypto)
 
+$(BUILD)/tests/runtime/bulk/rails_unit_test: | $(SHUNT_TOOL)
+
 TEST_PROGRAMS += $(TOOL_TEST)
 GENERATED_HEADERS += $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS)
 TIDY_FLAGS += -I$(GEN)/tests/tool

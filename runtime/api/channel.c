@@ -22,6 +22,7 @@ struct shunt_channel {
     pthread_mutex_t lock; /* guards the next */
     char *explanation;
     char *bulk_news; /* its last lines, which stay until the next change of state */
+    struct rail_list rail_list;
     struct connector connector;
 };
 
@@ -116,6 +117,7 @@ static void destroy(struct call_queue *queue)
     shunt_channel *channel = container_of(queue, shunt_channel, queue);
 
     pthread_mutex_destroy(&channel->lock);
+    rail_list_destroy(&channel->rail_list);
     credentials_release(&channel->connector.config.credentials);
     free(channel->explanation);
     free(channel->bulk_news);
@@ -219,6 +221,8 @@ static void assemble(shunt_channel *channel, const char *address,
     channel->wants_thread = options->background;
     channel->lane = "";
     pthread_mutex_init(&channel->lock, NULL);
+    rail_list_init(&channel->rail_list);
+    channel->connector.rail_list = &channel->rail_list;
     channel->connector.queue = queue;
     channel->connector.transports = &channel->worker->transports;
     connector_start(&channel->connector);
@@ -435,15 +439,17 @@ const char *shunt_channel_lane(const shunt_channel *channel)
 
 size_t shunt_channel_explain(shunt_channel *channel, char *text, size_t size)
 {
+    char whole[SHUNT_EXPLAIN_MAX];
+
     if (scheduler_inherited(channel->queue.scheduler))
         return (size_t)snprintf(text, size, "state: inherited across fork()\n");
     pthread_mutex_lock(&channel->lock);
-    int length =
-        snprintf(text, size, "%s",
-                 channel->explanation ? channel->explanation
-                                      : "state: connecting: its worker has not been progressed\n");
+    snprintf(whole, sizeof whole, "%s",
+             channel->explanation ? channel->explanation
+                                  : "state: connecting: its worker has not been progressed\n");
     pthread_mutex_unlock(&channel->lock);
-    return (size_t)length;
+    rail_list_explain(&channel->rail_list, whole, sizeof whole);
+    return (size_t)snprintf(text, size, "%s", whole);
 }
 
 shunt_worker *shunt_channel_worker(const shunt_channel *channel)

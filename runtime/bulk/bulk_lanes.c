@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "bulk/bulk_conn.h"
+#include "conn/rails.h"
 #include "conn/stats.h"
 #include "memory/kinds.h"
 #include "process/log.h"
@@ -158,6 +159,15 @@ static bool send_note(shunt_bulk_link *link, const void *data, size_t size, int 
     return true;
 }
 
+static void count_rail(shunt_bulk_link *link, const char *port, const char *peer,
+                       shunt_rail_state state, uint64_t sent, uint64_t received)
+{
+    struct connection *connection = lane_with(link)->bulk_conn->connection;
+
+    if (connection)
+        connection_count_rail(connection, port, peer, state, sent, received);
+}
+
 /* ---- Lanes ---- */
 
 /* A unix socket may be forwarded from afar. */
@@ -231,6 +241,7 @@ static shunt_status open_lane(struct bulk_conn *bulk_conn, enum way way, struct 
         .send_note = send_note,
         .tell = tell_for_lane,
         .why_not_shared = why,
+        .count_rail = count_rail,
     };
 
     const shunt_bulk_ops *ops = table_of(bulk_conn->bulk_worker, lane->name, &context);

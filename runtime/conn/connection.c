@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "conn/rails.h"
+
 static void on_blocked(struct outbox *outbox)
 {
     connection_watch_for_stall(container_of(outbox, struct connection, outbox));
@@ -59,6 +61,7 @@ void connection_close(struct connection *connection, const char *why)
         return;
     if (connection->bulk_conn)
         connection->bulk_ops->close(connection->bulk_conn, why);
+    connection_forget_rails(connection);
     lane_abandon(connection->outbox.scheduler, connection->outbox.lane);
     outbox_close(&connection->outbox);
     backlog_close(connection);

@@ -100,6 +100,8 @@ struct connection {
     struct stats *stats; /* a server's */
     struct quota *quota; /* a server's */
     uint64_t max_bulk;
+    struct rail *rails;
+    struct rail_list *rail_list; /* a channel's */
 };
 
 /*

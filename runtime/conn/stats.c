@@ -21,6 +21,19 @@ struct lane_counter *stats_lane_counter(struct stats *stats, enum lane_counter_k
     return lane_counter;
 }
 
+struct port_counter *stats_port_counter(struct stats *stats, const char *port)
+{
+    struct port_counter *found = stats->port_counters, *end = found + stats->port_counter_count;
+
+    while (found < end && strncmp(found->port, port, sizeof found->port - 1) != 0)
+        found++;
+    if (found == end && stats->port_counter_count < PORT_COUNTERS_MAX) {
+        snprintf(found->port, sizeof found->port, "%s", port);
+        stats->port_counter_count++;
+    }
+    return found;
+}
+
 void stats_add_latency(struct method_stats *stats, shunt_time latency, uint64_t calls)
 {
     uint64_t steps = latency > 0 ? (uint64_t)(latency - 1) / LATENCY_FIRST_BOUND : 0;

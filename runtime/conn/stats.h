@@ -20,6 +20,8 @@ enum {
     LATENCY_FIRST_BOUND = 256,
     LANE_COUNTERS_MAX = 24,
     LANE_COUNTER_NAME_MAX = 32,
+    PORT_COUNTERS_MAX = 32,
+    PORT_NAME_MAX = 64,
 };
 
 struct method_stats {
@@ -42,17 +44,28 @@ struct lane_counter {
     counter total, ended;
 };
 
+struct port_counter {
+    char port[PORT_NAME_MAX];
+    counter sent, received;
+    counter up, down; /* rails of open connections */
+};
+
 /* Zeroed is empty. */
 struct stats {
     struct method_stats *_Atomic methods; /* one for each method, from the first connection on */
     counter failed_handshakes, unknown_calls;
     atomic_size_t lane_counter_count; /* publishes their names */
     struct lane_counter lane_counters[LANE_COUNTERS_MAX + 1];
+    atomic_size_t port_counter_count; /* likewise */
+    struct port_counter port_counters[PORT_COUNTERS_MAX + 1];
 };
 
 /* Past LANE_COUNTERS_MAX it gives one that nobody reads. `lane` must not be a peer's text. */
 struct lane_counter *stats_lane_counter(struct stats *stats, enum lane_counter_kind kind,
                                         const char *lane);
+
+/* The same for a local port, and PORT_COUNTERS_MAX. */
+struct port_counter *stats_port_counter(struct stats *stats, const char *port);
 
 void stats_add_latency(struct method_stats *stats, shunt_time latency, uint64_t calls);
 

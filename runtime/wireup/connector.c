@@ -194,6 +194,7 @@ static void on_handshake_done(void *owner, const struct handshake_result *result
     target->conn =
         result->lane ? client_conn_open(connector->queue, result->lane, result->params) : NULL;
     if (target->conn) {
+        target->conn->base.rail_list = connector->rail_list;
         target->number = ++connector->connection_count;
         target->has_failed = target->failed_in_stall = false;
         connector->lane_name = result->lane->name;

@@ -9,6 +9,7 @@
 #include <shunt/channel.h>
 
 #include "client/call_queue.h"
+#include "conn/rails.h"
 #include "wireup/client_handshake.h"
 #include "wireup/lookup.h"
 
@@ -19,6 +20,7 @@ struct connector {
     /* Set these before connector_start(). */
     struct call_queue *queue;
     struct transport_set *transports;
+    struct rail_list *rail_list; /* for its connections */
     struct wireup_config config;
     bool round_robin;
     shunt_time min_backoff, max_backoff;

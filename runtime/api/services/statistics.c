@@ -9,6 +9,7 @@ enum {
 struct totals {
     shunt_admin_LaneStats lanes[LANE_COUNTERS_MAX];
     shunt_admin_Fallback fallbacks[LANE_COUNTERS_MAX];
+    shunt_admin_PortStats ports[PORT_COUNTERS_MAX];
     uint64_t bounds[LATENCY_BUCKETS - 1];
 };
 
@@ -53,6 +54,23 @@ static void add_fallbacks(shunt_admin_StatsReply *reply, struct totals *totals,
     fallback->count += counted->total;
 }
 
+static void add_port(shunt_admin_StatsReply *reply, struct totals *totals,
+                     const struct port_counter *counted)
+{
+    shunt_admin_PortStats *port = totals->ports, *end = port + reply->ports.count;
+
+    while (port < end && strcmp(port->port.data, counted->port) != 0)
+        port++;
+    if (port == totals->ports + PORT_COUNTERS_MAX)
+        return;
+    reply->ports.count += port == end;
+    port->port = shunt_str_of(counted->port);
+    port->sent_bytes += counted->sent;
+    port->received_bytes += counted->received;
+    port->rails_up += counted->up;
+    port->rails_down += counted->down;
+}
+
 static void add_worker(shunt_admin_StatsReply *reply, struct totals *totals,
                        const struct stats *stats)
 {
@@ -64,6 +82,8 @@ static void add_worker(shunt_admin_StatsReply *reply, struct totals *totals,
         else
             add_fallbacks(reply, totals, &stats->lane_counters[i]);
     }
+    for (size_t i = 0, count = stats->port_counter_count; i < count; i++)
+        add_port(reply, totals, &stats->port_counters[i]);
 }
 
 static shunt_admin_MethodStats sum_up_method(const shunt_server *server, size_t entry,
@@ -111,6 +131,7 @@ static void get(shunt_request *rq, const shunt_admin_StatsRequest *request, void
         .workers = (uint32_t)server->worker_count,
         .lanes.items = totals.lanes,
         .fallbacks.items = totals.fallbacks,
+        .ports.items = totals.ports,
         .methods = {methods, count},
         .latency_bounds_ns = {totals.bounds, COUNT_OF(totals.bounds)},
     };

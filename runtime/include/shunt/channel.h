@@ -93,8 +93,9 @@ SHUNT_API shunt_channel_state shunt_channel_get_state(const shunt_channel *chann
 SHUNT_API const char *shunt_channel_lane(const shunt_channel *channel);
 
 /**
- * Writes, a line each, what the channel tried, chose and refused, and why. Like snprintf(), it
- * returns the length that the whole text has; that is under SHUNT_EXPLAIN_MAX. Any thread.
+ * Writes, a line each, what the channel tried, chose and refused, and why, and then the state and
+ * the bytes so far of each rail of its connections. Like snprintf(), it returns the length that the
+ * whole text has; that is under SHUNT_EXPLAIN_MAX. Any thread.
  */
 SHUNT_API size_t shunt_channel_explain(shunt_channel *channel, char *text, size_t size);
 #define SHUNT_EXPLAIN_MAX 8192

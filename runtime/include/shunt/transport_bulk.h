@@ -29,6 +29,13 @@ struct shunt_peer;
 /** The most grants, and the most fetches, that one connection has at a time. */
 #define SHUNT_PIECES_MAX 32
 
+/** A rail is the path from one of this end's ports to one of the peer's. */
+typedef enum shunt_rail_state {
+    SHUNT_RAIL_CONNECTING = 0,
+    SHUNT_RAIL_UP = 1,
+    SHUNT_RAIL_DOWN = 2,
+} shunt_rail_state;
+
 /** A connection as its bulk lanes see it. It outlives them, and so does `lane`. */
 typedef struct shunt_bulk_link {
     uint32_t size;
@@ -51,6 +58,16 @@ typedef struct shunt_bulk_link {
 
     /** Unless `may_share`: the cause and the remedy, for a sender's error. Static. */
     const char *why_not_shared;
+
+    /**
+     * Sets a rail's state and adds to its bytes, for shunt_channel_explain() and the server's
+     * statistics. It is cheap enough for every piece. `port` is this end's, such as "mlx5_0:1", and
+     * never a peer's text. `peer` is the other end's address. The first 63 bytes of each name the
+     * rail. A connection lists 64 rails; further ones count only towards their port's bytes. Absent
+     * where `size` ends before it.
+     */
+    void (*count_rail)(struct shunt_bulk_link *link, const char *port, const char *peer,
+                       shunt_rail_state state, uint64_t sent, uint64_t received);
 } shunt_bulk_link;
 
 /** The sender's side of a piece. Shunt owns it, and keeps it and its span until `revoke`. */

@@ -8,9 +8,9 @@ static const char usage[] =
     "Usage: shunt stats [--prometheus] ADDR\n"
     "\n"
     "Prints what the server has counted since it was made: connections by "
-    "lane, fallbacks, and each\n"
-    "method's calls, errors and latency. A percentile is the upper end of "
-    "a bucket; buckets double.\n"
+    "lane, each port's bulk and\n"
+    "rails, fallbacks, and each method's calls, errors and latency.\n"
+    "A percentile is the upper end of a bucket; buckets double.\n"
     "The latency of a busy method is sampled, so a rare slow call can be missed.\n"
     "\n"
     "  --prometheus             print Prometheus's text format\n"
@@ -95,6 +95,11 @@ static void print_text(const shunt_admin_StatsReply *stats)
     EACH (lane, stats->lanes)
         printf("connections on %s: %" PRIu64 " open, %" PRIu64 " in all\n", printable(lane->lane),
                lane->open, lane->total);
+    EACH (port, stats->ports)
+        printf("rails on %s: %" PRIu64 " up, %" PRIu64 " down; %" PRIu64 " bytes sent, %" PRIu64
+               " received\n",
+               printable(port->port), port->rails_up, port->rails_down, port->sent_bytes,
+               port->received_bytes);
     EACH (fallback, stats->fallbacks)
         printf("fallbacks from %s, for %s: %" PRIu64 "\n", printable(fallback->lane),
                kind_name(fallback), fallback->count);
@@ -137,6 +142,14 @@ static void add_method(const shunt_admin_StatsReply *stats, const shunt_admin_Me
     json_set_count(entry, "p99_ns", percentile(stats, method, 0.99));
 }
 
+static void add_port(const shunt_admin_PortStats *port, json_object *entry)
+{
+    json_set_count(entry, "sent_bytes", port->sent_bytes);
+    json_set_count(entry, "received_bytes", port->received_bytes);
+    json_set_count(entry, "rails_up", port->rails_up);
+    json_set_count(entry, "rails_down", port->rails_down);
+}
+
 static void print_json(const shunt_admin_StatsReply *stats)
 {
     json_object *whole = must(json_object_new_object()), *entry;
@@ -148,7 +161,7 @@ static void print_json(const shunt_admin_StatsReply *stats)
     json_set_count(whole, "unknown_calls", stats->unknown_calls);
 
     json_object *lanes = add_array(whole, "lanes"), *fallbacks = add_array(whole, "fallbacks"),
-                *methods = add_array(whole, "methods");
+                *methods = add_array(whole, "methods"), *ports = add_array(whole, "ports");
     EACH (lane, stats->lanes) {
         json_set_count(entry = add_entry(lanes, "lane", lane->lane), "open", lane->open);
         json_set_count(entry, "total", lane->total);
@@ -160,6 +173,8 @@ static void print_json(const shunt_admin_StatsReply *stats)
     }
     EACH (method, stats->methods)
         add_method(stats, method, add_entry(methods, "name", method->name));
+    EACH (port, stats->ports)
+        add_port(port, add_entry(ports, "port", port->port));
     json_print(whole);
 }
 
@@ -221,11 +236,29 @@ static void print_connection_families(const shunt_admin_StatsReply *stats)
     printf("shunt_failed_handshakes_total %" PRIu64 "\n", stats->failed_handshakes);
 }
 
+static void print_port_families(const shunt_admin_StatsReply *stats)
+{
+    begin_family("port_sent_bytes_total", "counter", "Bulk that has left by a port's rails.");
+    EACH (port, stats->ports)
+        print_sample("port_sent_bytes_total", "port", port->port, port->sent_bytes);
+    begin_family("port_received_bytes_total", "counter", "Bulk that has come by a port's rails.");
+    EACH (port, stats->ports)
+        print_sample("port_received_bytes_total", "port", port->port, port->received_bytes);
+    begin_family("rails", "gauge", "Rails of the connections that are open.");
+    EACH (port, stats->ports) {
+        begin_sample("rails", "port", port->port);
+        printf(",state=\"up\"} %" PRIu64 "\n", port->rails_up);
+        begin_sample("rails", "port", port->port);
+        printf(",state=\"down\"} %" PRIu64 "\n", port->rails_down);
+    }
+}
+
 static void print_prometheus(const shunt_admin_StatsReply *stats)
 {
     begin_family("uptime_seconds", "gauge", "Time since the server was made.");
     printf("shunt_uptime_seconds %.3f\n", (double)stats->uptime_ns / 1e9);
     print_connection_families(stats);
+    print_port_families(stats);
     begin_family("unknown_calls_total", "counter", "Calls of methods that have no handler.");
     printf("shunt_unknown_calls_total %" PRIu64 "\n", stats->unknown_calls);
     begin_family("calls_total", "counter", "Calls that have arrived.");
