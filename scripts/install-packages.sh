@@ -21,7 +21,7 @@ packages_of() {
         ;;
     rdma)
         packages_of test
-        echo qemu-system-x86 busybox-static cpio kmod
+        echo qemu-system-x86 busybox-static cpio kmod xz-utils
         ;;
     lint)
         packages_of test

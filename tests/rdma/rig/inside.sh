@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs in a guest, as process 1: sets up its network, runs its command and powers it off.
-# /run/rig is the run's folder on the host. The kernel's command line sets `role`.
+# /run/rig is the run's folder on the host. The kernel's command line sets `role` and
+# RIG_PROVIDER.
 set -eu
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp
 own=/run/rig/${role:?}
@@ -11,7 +12,7 @@ configure() {
     ip address add "$2/24" dev "$1"
     ip address add "$3/64" dev "$1" nodad
     ip link set "$1" up
-    [ $# -lt 4 ] || rdma link add "$4" type rxe netdev "$1"
+    [ $# -lt 4 ] || rdma link add "$4" type "${RIG_PROVIDER:?}" netdev "$1"
 }
 
 set_up_alone() {

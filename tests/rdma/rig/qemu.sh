@@ -2,12 +2,16 @@
 # What guest.sh and two-guests.sh share. A guest has a role, and files named after it in the run's
 # folder: ROLE.command, .started, .output, .status and .console.
 #
+# RIG_PROVIDER is rxe for Soft-RoCE, the default, or siw for soft-iWARP. The devices have the same
+# names on both, so that one test fits both, and the guests' commands see the variable too.
 # RIG_TIMEOUT is the time limit in seconds. RIG_VERBOSE=1 shows the consoles even after a success.
 
 rig=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 checkout=$(realpath "$rig/../../..")
 time_limit=${RIG_TIMEOUT:-1800}
+provider=${RIG_PROVIDER:-rxe}
 boot_limit=180
+kernel_options='console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check'
 declare -A qemu_of
 
 # The status is one that no test program uses.
@@ -36,6 +40,7 @@ clean_up() {
 # prepare BUILD
 prepare() {
     [ "$(uname -m)" = x86_64 ] || fail "its guests run this machine's programs, and are x86-64."
+    [[ $provider =~ ^(rxe|siw)$ ]] || fail "RIG_PROVIDER is '$provider', and must be rxe or siw."
     command -v qemu-system-x86_64 >/dev/null || fail "there is no QEMU; run make packages-rdma."
     image=$("$rig/image.sh" "$1") || fail "the guests' kernel and initramfs could not be made."
     run=$(mktemp -d)
@@ -70,7 +75,7 @@ boot() {
     setpriv --pdeathsig KILL qemu-system-x86_64 -nodefaults -no-user-config -display none \
         -accel tcg,thread=multi -cpu max -smp 2 -m 2048 -no-reboot -nic none \
         -kernel "$image/vmlinuz" -initrd "$image/initramfs" \
-        -append "console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check role=$role" \
+        -append "$kernel_options role=$role RIG_PROVIDER=$provider" \
         -chardev "file,id=console,append=on,path=$run/$role.console" -serial chardev:console \
         -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
         -virtfs "local,path=$run,mount_tag=share,security_model=none" \
