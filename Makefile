@@ -37,6 +37,7 @@ include mk/protobuf.mk
 include mk/plugin.mk
 include mk/cuda.mk
 include mk/rdma.mk
+include mk/rdma-shim.mk
 include mk/tls.mk
 include mk/ofi.mk
 include mk/soak.mk

@@ -375,6 +375,12 @@ CUresult cuMemGetHandleForAddressRange(void *fd, CUdeviceptr address, size_t siz
     if (!range || type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || flags || (address | size) % PAGE ||
         size > range->base + range->block->label.size - address)
         return CUDA_ERROR_INVALID_VALUE;
-    *(int *)fd = fcntl(range->block->fd, F_DUPFD_CLOEXEC, 0);
-    return *(int *)fd < 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", range->block->fd);
+    *(int *)fd = open(path, O_RDWR | O_CLOEXEC);
+    if (*(int *)fd < 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    lseek(*(int *)fd, (off_t)(address - range->base), SEEK_SET);
+    return CUDA_SUCCESS;
 }

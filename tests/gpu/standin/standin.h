@@ -22,7 +22,7 @@
  *   CUDA_VISIBLE_DEVICES=1,0    Selects and orders them, by number.
  *   STANDIN_CUDA_ACCESSIBLE=1   Device memory is ordinary pages, still classified as the device's,
  *                               so that ibv_reg_mr() takes it as it would with nvidia_peermem.
- *   STANDIN_CUDA_DMABUF=1       The GPUs offer dma-buf. The descriptor is only a memfd.
+ *   STANDIN_CUDA_DMABUF=1       The GPUs offer dma-buf. It is only a memfd, at the range's offset.
  *   STANDIN_CUDA_ORDERED=1      RDMA writes need no flush. By default they do, and it is offered.
  *   STANDIN_CUDA_NO_PEERS=1     No GPU can reach another's memory.
  *   STANDIN_CUDA_FABRIC=FOLDER  The GPUs offer fabric handles, backed by files there. Using one
