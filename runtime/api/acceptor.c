@@ -159,6 +159,28 @@ static shunt_status open_listener(struct listen_address *addr, const char *manag
     return SHUNT_OK;
 }
 
+static struct names managers_for(struct listen_address *addr, const struct endpoint *endpoint,
+                                 bool is_for_all)
+{
+    struct wireup_config config = addr->config;
+    struct names kept = {0};
+
+    config.wireup_was_chosen |= is_for_all;
+    struct names all = wireup_config_managers(&config, endpoint);
+    for (size_t i = 0; i < all.count; i++) {
+        if (names_have(&all, "tcp") &&
+            transport_set_uses_tcp_port(addr->acceptor->transports, all.of[i], &endpoint->address,
+                                        true))
+            log_line(SHUNT_LOG_INFO,
+                     "not listening by %s on %s: it would take the port from tcp; clients get "
+                     "that lane once they have connected by tcp",
+                     all.of[i], endpoint->text);
+        else
+            memcpy(kept.of[kept.count++], all.of[i], sizeof *kept.of);
+    }
+    return kept;
+}
+
 /*
  * The client's last resort comes first, and must open. It picks the port; the others are welcome
  * but may be missing.
@@ -166,10 +188,7 @@ static shunt_status open_listener(struct listen_address *addr, const char *manag
 static shunt_status open_endpoint(struct listen_address *addr, const struct endpoint *endpoint,
                                   bool is_for_all)
 {
-    struct wireup_config config = addr->config;
-
-    config.wireup_was_chosen |= is_for_all;
-    struct names managers = wireup_config_managers(&config, endpoint);
+    struct names managers = managers_for(addr, endpoint, is_for_all);
     shunt_status status = open_listener(addr, managers.of[managers.count - 1], *endpoint);
 
     for (size_t i = managers.count - 1; i-- > 0 && status == SHUNT_OK;)

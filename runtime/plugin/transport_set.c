@@ -45,6 +45,19 @@ shunt_status transport_set_get(struct transport_set *transports, const char *nam
     return SHUNT_OK;
 }
 
+bool transport_set_uses_tcp_port(struct transport_set *transports, const char *name,
+                                 const struct sockaddr_storage *address, bool is_server)
+{
+    const struct transport_context *opened;
+
+    if (transport_set_get(transports, name, &opened) != SHUNT_OK)
+        return false;
+
+    const shunt_cm_ops *cm = opened->transport->cm;
+    return cm && cm->uses_tcp_port &&
+           cm->uses_tcp_port(opened->context, (const struct sockaddr *)address, is_server);
+}
+
 void transport_set_close(struct transport_set *transports)
 {
     while (transports->opened) {

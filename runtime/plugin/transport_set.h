@@ -22,6 +22,10 @@ struct transport_set {
 shunt_status transport_set_get(struct transport_set *transports, const char *name,
                                const struct transport_context **opened);
 
+/* Asks a connection manager's `uses_tcp_port`. False if it has none, or does not open. */
+bool transport_set_uses_tcp_port(struct transport_set *transports, const char *name,
+                                 const struct sockaddr_storage *address, bool is_server);
+
 /* After the last lane and listener have been closed. */
 void transport_set_close(struct transport_set *transports);
 

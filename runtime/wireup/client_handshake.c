@@ -477,12 +477,29 @@ static shunt_status connect_by(struct client_handshake *handshake, struct attemp
     return status;
 }
 
+/* A manager that uses TCP's ports most likely has a TCP listener at the other end. */
+static void let_tcp_go_first(struct client_handshake *handshake)
+{
+    struct names *managers = &handshake->managers;
+    char *next = managers->of[handshake->attempt_count];
+
+    for (size_t i = handshake->attempt_count + 1; i < managers->count; i++) {
+        if (strcmp(managers->of[i], "tcp") != 0 ||
+            !transport_set_uses_tcp_port(handshake->transports, next, &handshake->endpoint.address,
+                                         false))
+            continue;
+        memcpy(managers->of[i], next, sizeof *managers->of);
+        strcpy(next, "tcp");
+    }
+}
+
 /* Starts the next connection manager that can start. The handshake fails once none is running. */
 static void try_next(struct client_handshake *handshake)
 {
     while (handshake->attempt_count < handshake->managers.count) {
         struct attempt *attempt = &handshake->attempts[handshake->attempt_count];
 
+        let_tcp_go_first(handshake);
         *attempt = (struct attempt){.handshake = handshake,
                                     .name = handshake->managers.of[handshake->attempt_count++]};
         if (connect_by(handshake, attempt) == SHUNT_OK) {

@@ -261,6 +261,13 @@ typedef struct shunt_cm_ops {
     /** Begins to connect, without blocking. The lane later raises `writable` or `failed`. */
     shunt_status (*connect)(void *context, const struct sockaddr *address, socklen_t length,
                             shunt_lane **lane);
+
+    /**
+     * Optional: whether to listen on this address, or to connect to it, would use TCP's port of
+     * that number. Where tcp is allowed too, a server then leaves the port to it, and a client
+     * tries it first.
+     */
+    bool (*uses_tcp_port)(void *context, const struct sockaddr *address, bool is_server);
 } shunt_cm_ops;
 
 /* ---- Upgrades: a better lane for a connection that has one ---- */
