@@ -1,5 +1,6 @@
 /* The plugin's tables, and the life of a worker's context. */
 #include "rdma/bulk/bulk_qp.h"
+#include "rdma/rc/listen_ids.h"
 #include "rdma/system/locking.h"
 #include "rdma/system/routes.h"
 
@@ -32,8 +33,7 @@ static void rc_close(void *opaque)
 
     while (!LIST_EMPTY(&context->devices))
         rc_device_close(LIST_FIRST(&context->devices));
-    if (context->offer_listener)
-        rc_destroy_id(context->offer_listener);
+    rc_listen_ids_close(&context->offer_listener, &context->ipv4_offer_listener);
     rc_channel_close(context->host, context->channel, &context->cm_watch);
     routes_close(context->routes);
     free(context);
@@ -74,6 +74,7 @@ static const shunt_cm_ops cm = {
     .adopt = rc_adopt,
     .reject = rc_reject,
     .connect = rc_connect,
+    .uses_tcp_port = rc_uses_tcp_port,
 };
 
 static const shunt_upgrade_ops upgrade = {

@@ -36,17 +36,10 @@ struct address_text address_text(struct in6_addr six)
 /* 0 if sysfs does not say. */
 static unsigned rate_in_sysfs(const struct ibv_device *device, uint8_t port)
 {
-    char path[IBV_SYSFS_PATH_MAX + 32], text[64] = "";
+    char path[IBV_SYSFS_PATH_MAX + 32], text[64];
 
     snprintf(path, sizeof path, "%s/ports/%u/rate", device->ibdev_path, port);
-
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return 0;
-
-    bool is_read = fgets(text, sizeof text, file);
-    fclose(file);
-    return is_read ? (unsigned)strtoul(text, NULL, 10) : 0;
+    return read_text(path, text, sizeof text) ? (unsigned)strtoul(text, NULL, 10) : 0;
 }
 
 /* Width and speed are each one bit. NDR has the last, which XDR shares, so sysfs tells them apart.
@@ -80,6 +73,7 @@ static bool identify(struct rc_context *context, struct local_address *local)
         local->link_layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? IBV_LINK_LAYER_ETHERNET
                                                                        : IBV_LINK_LAYER_INFINIBAND;
         local->port = id->port_num;
+        local->is_iwarp = id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
         local->gbps = port_gbps(id->verbs->device, id->port_num, &port);
         local->max_message = port.max_msg_sz;
     }
@@ -191,7 +185,7 @@ static bool is_better(struct candidate candidate, struct candidate other)
 }
 
 shunt_status choose_source(struct rc_context *context, const struct destination *destinations,
-                           size_t count, struct sockaddr_storage *source, size_t *chosen)
+                           size_t count, struct local_address *source, size_t *chosen)
 {
     struct candidate best = {NULL, UNFIT};
     struct local_addresses locals;
@@ -219,6 +213,37 @@ shunt_status choose_source(struct rc_context *context, const struct destination 
                                     address_text(as_ipv6(&destinations[0].address)).text,
                                     count > 1 ? " or the server's other addresses" : "",
                                     why[0] ? ": " : "", why);
-    *source = best.local->address;
+    *source = *best.local;
     return SHUNT_OK;
+}
+
+/* ---- iWARP ---- */
+
+static bool has_iwarp_device(void)
+{
+    struct ibv_device **list = rc_get_device_list(), **device = list;
+
+    while (device && *device && (*device)->transport_type != IBV_TRANSPORT_IWARP)
+        device++;
+
+    bool is_found = device && *device;
+    if (list)
+        ibv_free_device_list(list);
+    return is_found;
+}
+
+/* A wildcard listener is on every device, whatever SHUNT_DEVICES says. */
+bool rc_uses_tcp_port(void *context, const struct sockaddr *address, bool is_server)
+{
+    struct in6_addr ip = as_ipv6(address);
+    struct destination destination = {.address = from_ipv6(&ip, 0)};
+    struct local_address local = {.address = destination.address};
+    size_t chosen;
+
+    if (!has_iwarp_device())
+        return false;
+    if (!is_server)
+        return choose_source(context, &destination, 1, &local, &chosen) == SHUNT_OK &&
+               local.is_iwarp;
+    return ip_is_wildcard(&ip) || (identify(context, &local) && local.is_iwarp);
 }

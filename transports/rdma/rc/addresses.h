@@ -17,6 +17,7 @@ struct local_address {
     int ifindex; /* of the interface that has the address, and so the GID */
     int rank;
     uint8_t port, link_layer;
+    bool is_iwarp;
     unsigned gbps; /* 0 if the port does not say */
     uint32_t max_message;
     char device[IBV_SYSFS_NAME_MAX];
@@ -48,7 +49,10 @@ enum fitness check_route(struct rc_context *context, const struct local_address 
 
 /* Picks a local address and one of `destinations` that it has a route to. */
 shunt_status choose_source(struct rc_context *context, const struct destination *destinations,
-                           size_t count, struct sockaddr_storage *source, size_t *chosen);
+                           size_t count, struct local_address *source, size_t *chosen);
+
+/* The table's function. An iWARP connection is a TCP connection. */
+bool rc_uses_tcp_port(void *context, const struct sockaddr *address, bool is_server);
 
 /* IPv4 addresses are mapped. `port` is big-endian. */
 struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port);

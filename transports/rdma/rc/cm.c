@@ -114,9 +114,13 @@ void rc_endpoint_stop(struct rc_endpoint *endpoint)
 
 /* ---- Both ends ---- */
 
-static uint8_t clamp_reads(size_t wanted, int limit)
+/* On iWARP a message lane's probe is a READ. */
+static uint8_t clamp_reads(const struct rc_endpoint *endpoint, size_t wanted, int limit)
 {
-    return (uint8_t)min_size(min_size(wanted, RC_READS_AT_ONCE), (size_t)limit);
+    size_t needed =
+        endpoint->ops->serves_reads ? RC_READS_AT_ONCE : rc_device_is_iwarp(endpoint->device);
+
+    return (uint8_t)min_size(min_size(wanted, needed), (size_t)limit);
 }
 
 /*
@@ -139,12 +143,10 @@ static shunt_status send_parameters(struct rc_endpoint *endpoint, const struct r
 
     memcpy(data.magic, RC_MAGIC, sizeof data.magic);
     memcpy(data.token, endpoint->token, RC_TOKEN_SIZE);
-    if (endpoint->ops->serves_reads) {
-        param.responder_resources =
-            clamp_reads(request ? request->responder_resources : SIZE_MAX, limits->max_qp_rd_atom);
-        param.initiator_depth =
-            clamp_reads(request ? request->initiator_depth : SIZE_MAX, limits->max_qp_init_rd_atom);
-    }
+    param.responder_resources = clamp_reads(
+        endpoint, request ? request->responder_resources : SIZE_MAX, limits->max_qp_rd_atom);
+    param.initiator_depth = clamp_reads(endpoint, request ? request->initiator_depth : SIZE_MAX,
+                                        limits->max_qp_init_rd_atom);
     if ((request ? rdma_accept : rdma_connect)(endpoint->id, &param) != 0)
         return host->system_error(errno, "rdma_%s failed", request ? "accept" : "connect");
     return SHUNT_OK;
@@ -309,11 +311,11 @@ void rc_on_cm_events(shunt_watch *watch, uint32_t events)
 
     (void)events;
     for (int i = 0; i < EVENTS_PER_ROUND && rc_next_event(context->channel, &event); i++) {
-        struct rc_endpoint *endpoint = event.id->context;
+        struct rc_endpoint *endpoint = event.id->context; /* a listener has none */
 
         if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
             on_offer_taken(context, &event);
-        else if (event.id != context->offer_listener && endpoint->state != ENDPOINT_STOPPED &&
+        else if (endpoint && endpoint->state != ENDPOINT_STOPPED &&
                  advance(endpoint, &event) != SHUNT_OK)
             endpoint->ops->failed(endpoint);
     }

@@ -22,12 +22,12 @@ struct rc_context {
     struct rdma_event_channel *channel; /* of its endpoints, and of `offer_listener` */
     shunt_watch cm_watch;
     LIST_HEAD(, rc_device) devices;
-    LIST_HEAD(, rc_endpoint) offered;  /* those that wait for their client */
-    struct rdma_cm_id *offer_listener; /* where those clients come */
-    struct routes *routes;             /* once a route has been checked */
-    char chosen_devices[256];          /* SHUNT_DEVICES */
-    char sysfs[256];                   /* SHUNT_SYSFS */
-    LIST_HEAD(, rc_bulk_qp) qps;       /* of all its bulk lanes, the newest first */
+    LIST_HEAD(, rc_endpoint) offered;                        /* those that wait for their client */
+    struct rdma_cm_id *offer_listener, *ipv4_offer_listener; /* where those clients come */
+    struct routes *routes;                                   /* once a route has been checked */
+    char chosen_devices[256];                                /* SHUNT_DEVICES */
+    char sysfs[256];                                         /* SHUNT_SYSFS */
+    LIST_HEAD(, rc_bulk_qp) qps; /* of all its bulk lanes, the newest first */
     size_t bulk_lane_count;
     void (*on_device_lost)(struct rc_device *device, const char *why); /* ends its bulk QPs */
 };

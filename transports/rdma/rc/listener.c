@@ -1,10 +1,9 @@
 /* An rdma_cm listener. It has its own event channel, so that it can be paused. */
 #include "descriptors.h"
 #include "rdma/rc/lane.h"
-#include "rdma/system/locking.h"
+#include "rdma/rc/listen_ids.h"
 
 enum {
-    BACKLOG = 1024,
     ARRIVALS_PER_ROUND = 32
 };
 
@@ -12,33 +11,10 @@ struct rc_listener {
     shunt_listener listener;
     struct rc_context *context;
     struct rdma_event_channel *channel;
-    struct rdma_cm_id *id;
+    struct rdma_cm_id *id, *ipv4_id;
     shunt_watch watch;
     bool is_paused;
 };
-
-shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *channel,
-                                const struct sockaddr *address, struct rdma_cm_id **made)
-{
-    struct rdma_cm_id *id;
-    int no = 0;
-
-    if (rc_create_id(channel, &id, NULL) != 0)
-        return host->system_error(errno, "cannot make an rdma_cm id");
-    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &no, sizeof no);
-    if (rc_bind_addr(id, (struct sockaddr *)address) == 0 && rc_listen_on(id, BACKLOG) == 0) {
-        *made = id;
-        return SHUNT_OK;
-    }
-
-    int number = errno;
-    rc_destroy_id(id);
-    if (number == ENODEV)
-        return host->error(SHUNT_UNAVAILABLE, "no RDMA device has this address");
-    return host->system_error(
-        number, "rdma_cm cannot listen%s",
-        number == EADDRNOTAVAIL ? " (the address is not this host's, or the port is in use)" : "");
-}
 
 /* On its way to a worker, the id has a channel of its own, which keeps its events for that one. */
 static void pass_on(struct rc_listener *listener, const struct rc_event *request)
@@ -73,8 +49,7 @@ static void on_events(shunt_watch *watch, uint32_t events)
             listener->context->host->log(
                 SHUNT_LOG_WARN, "rdma: no longer listening on %s: its device, %s, was removed",
                 address_text(as_ipv6(&listener->listener.address)).text, listener->listener.detail);
-            rc_destroy_id(listener->id);
-            listener->id = NULL;
+            rc_listen_ids_close(&listener->id, &listener->ipv4_id);
         }
     }
 }
@@ -115,9 +90,10 @@ shunt_status rc_listen(void *opaque, const struct sockaddr *address, socklen_t l
     listener->watch.ready = on_events;
     listener->channel = rc_channel_open(context->host, &listener->watch);
 
-    shunt_status status = listener->channel ? rc_start_listening(context->host, listener->channel,
-                                                                 address, &listener->id)
-                                            : SHUNT_UNAVAILABLE;
+    shunt_status status = listener->channel
+                              ? rc_listen_ids_open(context->host, listener->channel, address,
+                                                   &listener->id, &listener->ipv4_id)
+                              : SHUNT_UNAVAILABLE;
     if (status == SHUNT_OK)
         status = describe(listener);
     if (status == SHUNT_OK)
@@ -140,8 +116,7 @@ void rc_unlisten(shunt_listener *base)
 {
     struct rc_listener *listener = container_of(base, struct rc_listener, listener);
 
-    if (listener->id)
-        rc_destroy_id(listener->id);
+    rc_listen_ids_close(&listener->id, &listener->ipv4_id);
     rc_channel_close(listener->context->host, listener->channel, &listener->watch);
     free(listener);
 }

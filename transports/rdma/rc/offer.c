@@ -5,6 +5,7 @@
  * and a byte for its link layer.
  */
 #include "rdma/rc/lane.h"
+#include "rdma/rc/listen_ids.h"
 #include "secrets.h"
 
 enum {
@@ -22,11 +23,11 @@ shunt_status rc_listen_for_offers(struct rc_context *context)
     struct sockaddr_in any4 = {.sin_family = AF_INET};
 
     if (context->offer_listener ||
-        rc_start_listening(context->host, context->channel, (struct sockaddr *)&any6,
-                           &context->offer_listener) == SHUNT_OK)
+        rc_listen_ids_open(context->host, context->channel, (struct sockaddr *)&any6,
+                           &context->offer_listener, &context->ipv4_offer_listener) == SHUNT_OK)
         return SHUNT_OK;
-    return rc_start_listening(context->host, context->channel, (struct sockaddr *)&any4,
-                              &context->offer_listener);
+    return rc_listen_ids_open(context->host, context->channel, (struct sockaddr *)&any4,
+                              &context->offer_listener, &context->ipv4_offer_listener);
 }
 
 shunt_status rc_offer(void *opaque, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],

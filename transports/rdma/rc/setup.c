@@ -24,7 +24,7 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
                      size_t count, const uint8_t *token, bool is_last_choice, shunt_lane **made)
 {
     shunt_host *host = context->host;
-    struct sockaddr_storage source;
+    struct local_address source;
     size_t chosen;
     shunt_status status = choose_source(context, destinations, count, &source, &chosen);
 
@@ -39,7 +39,7 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
     lane->lane.peer_address = destinations[chosen].address;
     lane->endpoint.timeout =
         host->setting_number(host, "SHUNT_RDMA_TIMEOUT") * (is_last_choice ? RC_TIMEOUT_FACTOR : 1);
-    if (rc_endpoint_connect(&lane->endpoint, source, lane->lane.peer_address)) {
+    if (rc_endpoint_connect(&lane->endpoint, source.address, lane->lane.peer_address)) {
         lane->alarm.ring = give_up_connecting;
         start_peer_timeout(host, &lane->alarm, lane->endpoint.timeout);
     } else {
