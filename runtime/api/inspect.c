@@ -66,21 +66,15 @@ static shunt_status load_config(struct wireup_config *config, shunt_worker *work
         return status;
     status =
         wireup_config_secure(config, NULL, *setting_text(SETTING_CERT_FILE) != '\0', &worker->host);
-    if (status == SHUNT_OK)
-        status = wireup_config_demand(config, "", false);
     return status == SHUNT_OK ? admin_check_setting() : status;
 }
 
 /* Any other plugin is asked for by NAME://, and is in no list by default. */
 static shunt_status check_allowed(const struct wireup_config *config, const char *name)
 {
-    if (!config || !lane_is_default(name))
+    if (!config || !lane_is_default(name) || names_have(&config->lanes, name))
         return SHUNT_OK;
-    if (!names_have(&config->lanes, name))
-        return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", config->lanes_origin);
-
-    const char *why = wireup_config_rules_out(config, name);
-    return why ? shunt_error(SHUNT_UNAVAILABLE, "%s", why) : SHUNT_OK;
+    return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", config->lanes_origin);
 }
 
 shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *arg)

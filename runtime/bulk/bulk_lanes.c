@@ -223,6 +223,13 @@ static const shunt_bulk_ops *table_of(struct bulk_worker *bulk_worker, const cha
                : NULL;
 }
 
+/* What goes beside an encrypted lane would bypass its TLS. */
+static const shunt_bulk_ops *table_beside(struct bulk_worker *bulk_worker, const shunt_lane *lane,
+                                          void **context)
+{
+    return lane_is_encrypted(lane) ? NULL : table_of(bulk_worker, lane->name, context);
+}
+
 static shunt_status open_lane(struct bulk_conn *bulk_conn, enum way way, struct bulk_lane *lane)
 {
     shunt_lane *messages = bulk_conn->connection->outbox.lane;
@@ -244,7 +251,9 @@ static shunt_status open_lane(struct bulk_conn *bulk_conn, enum way way, struct 
         .count_rail = count_rail,
     };
 
-    const shunt_bulk_ops *ops = table_of(bulk_conn->bulk_worker, lane->name, &context);
+    const shunt_bulk_ops *ops = way == WAY_LANE
+                                    ? table_beside(bulk_conn->bulk_worker, messages, &context)
+                                    : table_of(bulk_conn->bulk_worker, lane->name, &context);
     shunt_status status = ops ? ops->open(context, &lane->link, &lane->lane) : SHUNT_UNIMPLEMENTED;
     if (status != SHUNT_OK)
         return status;
@@ -306,7 +315,7 @@ void bulk_conn_close_lanes(struct bulk_conn *bulk_conn)
 size_t bulk_conn_inline_max(struct bulk_worker *bulk_worker, const shunt_lane *lane)
 {
     void *context;
-    const shunt_bulk_ops *ops = table_of(bulk_worker, lane->name, &context);
+    const shunt_bulk_ops *ops = table_beside(bulk_worker, lane, &context);
 
     return ops && ops->inline_max ? ops->inline_max : DEFAULT_INLINE_MAX;
 }

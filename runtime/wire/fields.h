@@ -24,6 +24,7 @@ enum field_tag {
     FIELD_CLIENT_SECRET = 16,
     FIELD_SERVER_SECRET = 17,
     FIELD_IN_THE_CLEAR = 18,
+    FIELD_KEEPS_TLS = 19,
 };
 
 enum {

@@ -4,7 +4,7 @@
 
 #include "process/log.h"
 
-_Static_assert(sizeof(struct task) <= sizeof((shunt_lane *)0)->host_state, "the task fits");
+_Static_assert(sizeof(struct lane_state) <= sizeof((shunt_lane *)0)->host_state, "it fits");
 
 static void ignore_frame(shunt_lane *lane, const void *data, size_t size)
 {
@@ -40,7 +40,7 @@ void lane_abandon(struct scheduler *scheduler, shunt_lane *lane)
     lane->ops->flush(lane);
     lane_own(lane, &ignored, NULL);
 
-    struct task *task = (struct task *)lane->host_state;
+    struct task *task = &lane_state_of(lane)->close;
     *task = (struct task){.run = close_lane};
     scheduler_defer(scheduler, task);
 }

@@ -7,6 +7,23 @@
 #include "sched/scheduler.h"
 #include "wire/frame.h"
 
+/* What a lane's `host_state` holds. */
+struct __attribute__((may_alias)) lane_state {
+    struct task close;
+    bool is_encrypted;
+};
+
+static inline struct lane_state *lane_state_of(shunt_lane *lane)
+{
+    return (struct lane_state *)lane->host_state;
+}
+
+/* Such a lane has the name of the one beneath it, but is not that transport's own. */
+static inline bool lane_is_encrypted(const shunt_lane *lane)
+{
+    return ((const struct lane_state *)lane->host_state)->is_encrypted;
+}
+
 static inline void lane_own(shunt_lane *lane, const shunt_lane_events *events, void *owner)
 {
     lane->events = events;

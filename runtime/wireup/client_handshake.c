@@ -13,7 +13,7 @@ struct attempt {
     struct client_handshake *handshake;
     const char *name; /* of the connection manager */
     shunt_lane *lane;
-    bool has_sent_hello;
+    bool has_sent_hello, has_asked;
 };
 
 struct client_handshake {
@@ -35,8 +35,9 @@ struct client_handshake {
     const char *first_name;
     struct conn_params params;
     shunt_peer peer;
-    size_t choice;         /* the lane in the config that is being asked for */
-    shunt_lane *candidate; /* that lane, once it has been joined */
+    enum tls_stance stance; /* the server's; until its welcome, the least that it may be */
+    size_t choice;          /* the lane in the config that is being asked for */
+    shunt_lane *candidate;  /* that lane, once it has been joined */
     bool has_proved;
     uint8_t client_secret[SECRET_SIZE], server_secret[SECRET_SIZE];
 
@@ -86,11 +87,28 @@ void client_handshake_cancel(struct client_handshake *handshake)
     free(handshake);
 }
 
+static const char *choice_name(const struct client_handshake *handshake)
+{
+    return handshake->config->lanes.of[handshake->choice];
+}
+
+static void note_bulk_in_tls(struct client_handshake *handshake, const shunt_lane *lane)
+{
+    const shunt_transport *transport;
+
+    if (lane_is_encrypted(lane) && transport_find(choice_name(handshake), &transport) == SHUNT_OK &&
+        transport->bulk)
+        pass_over(handshake, "bulk lane", lane->name,
+                  "it is not encrypted, so bulk goes as frames inside TLS; if the fabric is "
+                  "trusted, set SHUNT_REQUIRE_ENCRYPTION=no at both ends",
+                  SHUNT_LOG_INFO);
+}
+
 /* `lane` is `first` or `candidate`. */
 static void succeed(struct client_handshake *handshake, shunt_lane *lane)
 {
     const char *encryption = !handshake->params.tls.cipher ? ""
-                             : secure_lane_encrypts(lane)  ? ", encrypted"
+                             : lane_is_encrypted(lane)     ? ", encrypted"
                                                            : ", not encrypted";
 
     *(lane == handshake->first ? &handshake->first : &handshake->candidate) = NULL;
@@ -102,6 +120,7 @@ static void succeed(struct client_handshake *handshake, shunt_lane *lane)
          encryption);
     log_line(SHUNT_LOG_INFO, "connected to %s on lane %s%s%s%s", handshake->endpoint.text,
              lane->name, lane->detail[0] ? ", " : "", lane->detail, encryption);
+    note_bulk_in_tls(handshake, lane);
     handshake->done(handshake->owner, &(struct handshake_result){lane, &handshake->params,
                                                                  .trace = handshake->trace});
     free(handshake);
@@ -125,27 +144,18 @@ static void fail(struct client_handshake *handshake, shunt_status status, const 
 
 /* ---- Asking for one lane after another, until one is accepted or proves itself ---- */
 
-static const char *choice_name(const struct client_handshake *handshake)
+static bool is_ruled_out(const struct client_handshake *handshake, size_t index)
 {
-    return handshake->config->lanes.of[handshake->choice];
+    return wireup_config_rules_out(handshake->config, handshake->stance,
+                                   handshake->config->lanes.of[index]);
 }
 
-/* The first of the config's lanes, from `index` on, that encryption allows; else their count. */
-static size_t next_allowed(const struct wireup_config *config, size_t index)
+static bool is_last_choice(const struct client_handshake *handshake)
 {
-    while (index < config->lanes.count && wireup_config_rules_out(config, config->lanes.of[index]))
-        index++;
-    return index;
-}
-
-/* True if encryption rules the lane out. */
-static bool pass_over_plaintext(struct client_handshake *handshake, const char *name)
-{
-    const char *why = wireup_config_rules_out(handshake->config, name);
-
-    if (why)
-        pass_over(handshake, "lane", name, why, SHUNT_LOG_INFO);
-    return why != NULL;
+    for (size_t i = handshake->choice + 1; i < handshake->config->lanes.count; i++)
+        if (!is_ruled_out(handshake, i))
+            return false;
+    return true;
 }
 
 static const struct fields *ask_for_choice(struct client_handshake *handshake, struct fields *ask)
@@ -166,14 +176,18 @@ static shunt_status find_upgrade(struct client_handshake *handshake,
     return status;
 }
 
-static void ask_for_next(struct client_handshake *handshake)
+static void ask_from(struct client_handshake *handshake, size_t index)
 {
     const struct transport_context *opened;
     struct fields ask;
 
-    while (++handshake->choice < handshake->config->lanes.count) {
-        if (pass_over_plaintext(handshake, choice_name(handshake)))
+    for (; index < handshake->config->lanes.count; index++) {
+        handshake->choice = index;
+        if (is_ruled_out(handshake, index)) {
+            pass_over(handshake, "lane", choice_name(handshake),
+                      wireup_config_why_ruled_out(handshake->config), SHUNT_LOG_INFO);
             continue;
+        }
         if (strcmp(choice_name(handshake), handshake->first_name) != 0 &&
             find_upgrade(handshake, &opened) != SHUNT_OK) {
             pass_over(handshake, "lane", choice_name(handshake), shunt_last_error(),
@@ -195,7 +209,7 @@ static void give_up_choice(struct client_handshake *handshake, const char *why,
     lane_abandon(handshake->transports->scheduler, handshake->candidate);
     handshake->candidate = NULL;
     pass_over(handshake, "lane", choice_name(handshake), why, level);
-    ask_for_next(handshake);
+    ask_from(handshake, handshake->choice + 1);
 }
 
 /* Both ends could have had this lane, so going without it deserves a warning. */
@@ -217,6 +231,19 @@ static void send_proof(shunt_lane *lane)
     handshake->has_proved = fields_send(&proof, lane);
 }
 
+/* The secrets have shown where the lane leads. Whoever relayed them still lacks the TLS keys. */
+static void take_candidate(struct client_handshake *handshake)
+{
+    if (!wireup_config_keeps_tls(handshake->config, handshake->stance, choice_name(handshake))) {
+        succeed(handshake, handshake->candidate);
+    } else if (secure_lane_move(handshake->first, handshake->candidate)) {
+        handshake->candidate = NULL;
+        succeed(handshake, handshake->first);
+    } else {
+        fail(handshake, SHUNT_UNAVAILABLE, "TLS cannot go on over lane %s", choice_name(handshake));
+    }
+}
+
 static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct client_handshake *handshake = lane->owner;
@@ -229,7 +256,7 @@ static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
     }
     fields_start(&frame, FRAME_SELECT);
     if (fields_send(&frame, lane))
-        succeed(handshake, lane);
+        take_candidate(handshake);
     else
         on_candidate_failed(lane, "it has no room for the handshake", true);
 }
@@ -264,9 +291,8 @@ static void on_offer(struct client_handshake *handshake, const struct fields *of
         return;
     }
     handshake->peer.first_lane = handshake->first;
-    handshake->peer.has_tls = secure_lane_encrypts(handshake->first);
-    handshake->peer.last_choice =
-        next_allowed(handshake->config, handshake->choice + 1) == handshake->config->lanes.count;
+    handshake->peer.has_tls = lane_is_encrypted(handshake->first);
+    handshake->peer.last_choice = is_last_choice(handshake);
     if (opened->transport->upgrade->join(opened->context, &handshake->peer, details.data,
                                          details.size, &lane) != SHUNT_OK) {
         give_up_choice(handshake, shunt_last_error(), SHUNT_LOG_WARN);
@@ -280,7 +306,8 @@ static void on_offer(struct client_handshake *handshake, const struct fields *of
 static void on_accepted(struct client_handshake *handshake, const struct fields *accept)
 {
     bool leaves_tls = fields_get(accept, FIELD_IN_THE_CLEAR).data != NULL;
-    bool may_leave = wireup_config_leaves_tls(handshake->config, handshake->first_name);
+    bool may_leave =
+        wireup_config_leaves_tls(handshake->config, handshake->stance, handshake->first_name);
     shunt_lane *lane = !leaves_tls ? handshake->first
                        : may_leave ? secure_lane_unwrap(handshake->first)
                                    : NULL;
@@ -357,7 +384,9 @@ static void send_hello(shunt_lane *lane)
     if (!fields_write(&hello, lane))
         return;
     attempt->has_sent_hello = true;
-    if (fields_write(ask_for_choice(handshake, &ask), lane)) /* it travels with the HELLO */
+    /* The first ASK travels with the HELLO, unless only the WELCOME can allow its lane. */
+    attempt->has_asked = !is_ruled_out(handshake, 0);
+    if (!attempt->has_asked || fields_write(ask_for_choice(handshake, &ask), lane))
         lane->ops->flush(lane);
     else
         on_attempt_failed(lane, "the lane has no room for a hello", true);
@@ -431,6 +460,11 @@ static void on_answer(shunt_lane *lane, const void *data, size_t size)
         on_attempt_failed(lane, "it is not a Shunt server: its answer is no welcome", true);
         return;
     }
+    if (answer.type == FRAME_WELCOME &&
+        wireup_config_rules_out(handshake->config, hello_stance(&answer), attempt->name)) {
+        on_attempt_failed(lane, wireup_config_why_ruled_out(handshake->config), true);
+        return;
+    }
     keep_attempt(attempt);
     if (answer.type == FRAME_REFUSE) {
         fail_as_refused(handshake, &answer);
@@ -447,9 +481,10 @@ static void on_answer(shunt_lane *lane, const void *data, size_t size)
     note(handshake, "hello: protocol %d; %s; messages up to %zu bytes; %u calls in flight",
          PROTOCOL_NEWEST, host_identity_text(&handshake->peer), handshake->params.max_message,
          handshake->params.max_calls);
-    for (size_t i = 0; i < handshake->choice; i++)
-        pass_over_plaintext(handshake, handshake->config->lanes.of[i]);
+    handshake->stance = hello_stance(&answer);
     lane_own(lane, &events, handshake);
+    if (!attempt->has_asked)
+        ask_from(handshake, 0);
 }
 
 static shunt_status connect_by(struct client_handshake *handshake, struct attempt *attempt)
@@ -541,15 +576,6 @@ static void time_out(struct timer *timer)
          handshake->problems[0] ? "; " : "", handshake->problems);
 }
 
-static const char *why_not_tried(const struct client_handshake *handshake, const char *manager)
-{
-    const char *ruled_out = wireup_config_rules_out(handshake->config, manager);
-
-    if (endpoint_is_local(&handshake->endpoint))
-        return "the address is local";
-    return ruled_out ? ruled_out : "its lane is not wanted";
-}
-
 struct client_handshake *client_handshake_start(struct transport_set *transports,
                                                 const struct wireup_config *config,
                                                 const struct endpoint *endpoint,
@@ -568,13 +594,12 @@ struct client_handshake *client_handshake_start(struct transport_set *transports
         .timeout.fire = time_out,
         .managers = wireup_config_managers(config, endpoint),
         .head_start.fire = end_head_start,
-        .choice = next_allowed(config, 0),
     };
     host_identity_find(&handshake->here);
     for (size_t i = 0; i < config->wireup.count; i++)
         if (!names_have(&handshake->managers, config->wireup.of[i]))
             note(handshake, "wireup %s: not tried: %s", config->wireup.of[i],
-                 why_not_tried(handshake, config->wireup.of[i]));
+                 endpoint_is_local(endpoint) ? "the address is local" : "its lane is not wanted");
     timer_start(transports->scheduler, &handshake->head_start, 0);
     timer_start(transports->scheduler, &handshake->timeout, config->handshake_timeout);
     return handshake;

@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "wire/lane.h"
-#include "wireup/secure_lane.h"
 
 static const char separators[] = ", \t\r\n";
 
@@ -86,16 +85,25 @@ shunt_status wireup_config_init(struct wireup_config *config, const struct setti
     return status != SHUNT_OK ? status : load_names(wireup, "SHUNT_WIREUP", &config->wireup);
 }
 
-bool wireup_config_requires_encryption(const struct wireup_config *config)
+enum tls_stance wireup_config_stance(const struct wireup_config *config)
 {
-    return config->credentials.tls && !config->plaintext_origin[0];
+    return !config->credentials.tls ? TLS_CANNOT_KEEP
+           : config->trusts_fabric  ? TLS_KEEPS_IF_ASKED
+                                    : TLS_KEEPS;
+}
+
+/* An address that demands a lane consents to plaintext only with a peer that can do no better. */
+bool wireup_config_requires_encryption(const struct wireup_config *config, enum tls_stance peer)
+{
+    return wireup_config_stance(config) == TLS_KEEPS &&
+           (peer != TLS_CANNOT_KEEP || !config->plaintext_origin[0]);
 }
 
 /*
- * Of the built-in lanes one keeps its TLS, and the other never leaves the host. TLS covers a
- * plugin's lane only as a first lane with no bulk beside it. rdma need not be loaded to know that.
+ * With any peer: one built-in lane keeps its TLS, and the other never leaves the host. So does a
+ * plugin's first lane with no bulk beside it keep its TLS. rdma need not be loaded to know that.
  */
-static bool is_confidential(const char *name)
+static bool is_always_confidential(const char *name)
 {
     const shunt_transport *transport;
 
@@ -104,33 +112,30 @@ static bool is_confidential(const char *name)
             !transport->upgrade && !transport->bulk);
 }
 
-const char *wireup_config_rules_out(const struct wireup_config *config, const char *name)
+bool wireup_config_rules_out(const struct wireup_config *config, enum tls_stance peer,
+                             const char *name)
 {
-    if (!wireup_config_requires_encryption(config) || is_confidential(name))
-        return NULL;
+    return peer == TLS_CANNOT_KEEP && wireup_config_requires_encryption(config, peer) &&
+           !is_always_confidential(name);
+}
+
+#define PEER_CANNOT "it is not encrypted with a peer whose Shunt is too old to keep TLS on it, so "
+
+const char *wireup_config_why_ruled_out(const struct wireup_config *config)
+{
     if (config->encryption == ENCRYPTION_REQUIRED)
-        return "it is not encrypted, so SHUNT_REQUIRE_ENCRYPTION rules it out";
-    return "it is not encrypted, so the credentials rule it out; "
-           "if the fabric is trusted, set SHUNT_REQUIRE_ENCRYPTION=no at both ends";
+        return PEER_CANNOT "SHUNT_REQUIRE_ENCRYPTION rules it out; upgrade the older end";
+    return PEER_CANNOT "the credentials rule it out; upgrade the older end, or if the fabric is "
+                       "trusted, set SHUNT_REQUIRE_ENCRYPTION=no at both ends";
 }
 
-static shunt_status check_any_is_left(const struct wireup_config *config, const struct names *names,
-                                      const char *origin)
+bool wireup_config_keeps_tls(const struct wireup_config *config, enum tls_stance peer,
+                             const char *name)
 {
-    for (size_t i = 0; i < names->count; i++)
-        if (!wireup_config_rules_out(config, names->of[i]))
-            return SHUNT_OK;
-    return shunt_error(SHUNT_INVALID_ARGUMENT,
-                       "encryption rules out all that %s allows; add tcp, or if the fabric is "
-                       "trusted set SHUNT_REQUIRE_ENCRYPTION=no",
-                       origin);
-}
+    enum tls_stance own = wireup_config_stance(config);
 
-static shunt_status check_usable(const struct wireup_config *config)
-{
-    shunt_status status = check_any_is_left(config, &config->lanes, config->lanes_origin);
-
-    return status != SHUNT_OK ? status : check_any_is_left(config, &config->wireup, "SHUNT_WIREUP");
+    return own != TLS_CANNOT_KEEP && peer != TLS_CANNOT_KEEP &&
+           (own == TLS_KEEPS || peer == TLS_KEEPS) && !transport_is_built_in(name);
 }
 
 shunt_status wireup_config_secure(struct wireup_config *config, const shunt_credentials *given,
@@ -144,46 +149,46 @@ shunt_status wireup_config_secure(struct wireup_config *config, const shunt_cred
         strcpy(config->plaintext_origin, "SHUNT_REQUIRE_ENCRYPTION=no");
     else if (config->encryption == ENCRYPTION_AUTO && config->credentials.trust_fabric)
         strcpy(config->plaintext_origin, "the trust_fabric option");
-    if (config->encryption != ENCRYPTION_REQUIRED) /* an address may yet demand a lane */
-        return SHUNT_OK;
-    if (!config->credentials.tls)
+    config->trusts_fabric = config->plaintext_origin[0] != '\0';
+    if (config->encryption == ENCRYPTION_REQUIRED && !config->credentials.tls)
         return shunt_error(
             SHUNT_INVALID_ARGUMENT,
             "SHUNT_REQUIRE_ENCRYPTION needs credentials; set SHUNT_PSK_FILE, or certificates");
-    return check_usable(config);
+    return SHUNT_OK;
 }
 
 void wireup_config_warn_of_plaintext(const struct wireup_config *config, const shunt_lane *lane,
                                      const char *peer)
 {
-    if (config->credentials.tls && !secure_lane_encrypts(lane) &&
-        !transport_is_built_in(lane->name))
+    if (config->credentials.tls && !lane_is_encrypted(lane) && !transport_is_built_in(lane->name))
         lane_warn_of_plaintext(lane->name, peer, config->plaintext_origin);
 }
 
 /* Its bulk would bypass TLS anyway. */
-bool wireup_config_leaves_tls(const struct wireup_config *config, const char *manager)
+bool wireup_config_leaves_tls(const struct wireup_config *config, enum tls_stance peer,
+                              const char *manager)
 {
     const shunt_transport *transport;
 
-    return config->credentials.tls && !wireup_config_requires_encryption(config) &&
+    return config->credentials.tls && !wireup_config_requires_encryption(config, peer) &&
+           !wireup_config_keeps_tls(config, peer, manager) &&
            transport_find(manager, &transport) == SHUNT_OK && transport->bulk;
 }
 
-static shunt_status narrow(struct wireup_config *config, const char *name, bool is_server)
+shunt_status wireup_config_demand(struct wireup_config *config, const char *name, bool is_server)
 {
     const shunt_transport *transport;
-    shunt_status status = transport_find(name, &transport);
 
+    if (!*name)
+        return SHUNT_OK;
+
+    shunt_status status = transport_find(name, &transport);
     if (status != SHUNT_OK)
         return shunt_error(status, "%s:// cannot be had: %s", name, shunt_last_error());
     if (!transport->cm && !transport->upgrade)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "the %s transport carries no messages", name);
-    if (wireup_config_rules_out(config, name) && config->encryption == ENCRYPTION_REQUIRED)
-        return shunt_error(SHUNT_INVALID_ARGUMENT,
-                           "%s:// is not encrypted, so SHUNT_REQUIRE_ENCRYPTION rules it out",
-                           name);
-    if (wireup_config_rules_out(config, name))
+    if (config->encryption != ENCRYPTION_REQUIRED &&
+        wireup_config_rules_out(config, TLS_CANNOT_KEEP, name))
         snprintf(config->plaintext_origin, sizeof config->plaintext_origin, "the %s:// address",
                  name);
     snprintf(config->lanes_origin, sizeof config->lanes_origin, "%s://", name);
@@ -198,13 +203,6 @@ static shunt_status narrow(struct wireup_config *config, const char *name, bool 
     return SHUNT_OK;
 }
 
-shunt_status wireup_config_demand(struct wireup_config *config, const char *name, bool is_server)
-{
-    shunt_status status = *name ? narrow(config, name, is_server) : SHUNT_OK;
-
-    return status != SHUNT_OK ? status : check_usable(config);
-}
-
 /* A plugin is worth loading only for a lane that may be used, and by default not for loopback. */
 struct names wireup_config_managers(const struct wireup_config *config,
                                     const struct endpoint *endpoint)
@@ -215,8 +213,7 @@ struct names wireup_config_managers(const struct wireup_config *config,
     for (size_t i = 0; i < config->wireup.count && endpoint->address.ss_family != AF_UNIX; i++) {
         const char *name = config->wireup.of[i];
 
-        if (transport_is_built_in(name) || (wants_plugins && names_have(&config->lanes, name) &&
-                                            !wireup_config_rules_out(config, name)))
+        if (transport_is_built_in(name) || (wants_plugins && names_have(&config->lanes, name)))
             names_add(&names, name);
     }
     if (names.count == 0)

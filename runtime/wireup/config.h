@@ -15,6 +15,13 @@ struct names {
     char of[NAMES_MAX][TRANSPORT_NAME_MAX];
 };
 
+/* What an end's hello says of TLS on lanes that would otherwise go without, such as rdma. */
+enum tls_stance {
+    TLS_CANNOT_KEEP, /* it says nothing */
+    TLS_KEEPS,
+    TLS_KEEPS_IF_ASKED, /* it trusts the fabric */
+};
+
 struct wireup_config {
     struct names lanes, wireup; /* best first */
     bool wireup_was_chosen;     /* by the user, rather than left to Shunt */
@@ -26,6 +33,7 @@ struct wireup_config {
     shunt_time wireup_delay;
     struct credentials credentials;
     enum encryption encryption;
+    bool trusts_fabric;
     /* What lets calls leave the host in the clear despite credentials, for the log; else empty. */
     char plaintext_origin[64];
 };
@@ -38,20 +46,31 @@ shunt_status wireup_config_init(struct wireup_config *config, const struct setti
 shunt_status wireup_config_secure(struct wireup_config *config, const shunt_credentials *given,
                                   bool is_server, shunt_host *host);
 
-/* Whether the credentials forbid anything to leave the host in the clear. */
-bool wireup_config_requires_encryption(const struct wireup_config *config);
+enum tls_stance wireup_config_stance(const struct wireup_config *config);
 
-/* Why encryption rules out this transport, as a lane and as a connection manager; else NULL. */
-const char *wireup_config_rules_out(const struct wireup_config *config, const char *name);
+/* Whether the credentials forbid anything to leave the host in the clear, towards such a peer. */
+bool wireup_config_requires_encryption(const struct wireup_config *config, enum tls_stance peer);
+
+/* Whether encryption rules out this transport, as a lane and as a connection manager. */
+bool wireup_config_rules_out(const struct wireup_config *config, enum tls_stance peer,
+                             const char *name);
+
+/* Why it does, and the remedy. */
+const char *wireup_config_why_ruled_out(const struct wireup_config *config);
+
+/* Whether TLS goes on over a lane of this transport, with bulk as frames. */
+bool wireup_config_keeps_tls(const struct wireup_config *config, enum tls_stance peer,
+                             const char *name);
 
 /* Warns if the lane that a connection has settled on carries plaintext despite the credentials. */
 void wireup_config_warn_of_plaintext(const struct wireup_config *config, const shunt_lane *lane,
                                      const char *peer);
 
 /* Whether TLS only opens a first lane of this transport, and calls then go in the clear. */
-bool wireup_config_leaves_tls(const struct wireup_config *config, const char *manager);
+bool wireup_config_leaves_tls(const struct wireup_config *config, enum tls_stance peer,
+                              const char *manager);
 
-/* Keeps only the transport of a NAME:// address, unless `name` is empty. Fails if none is left. */
+/* Keeps only the transport of a NAME:// address, unless `name` is empty. */
 shunt_status wireup_config_demand(struct wireup_config *config, const char *name, bool is_server);
 
 /* The connection managers for an endpoint. */

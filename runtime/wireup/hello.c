@@ -51,6 +51,17 @@ void hello_compose(struct fields *fields, enum frame_type type, const struct wir
     add_if_known(fields, FIELD_PID_NAMESPACE, here->pid_namespace);
     add_if_known(fields, FIELD_NET_NAMESPACE, here->net_namespace);
     add_if_known(fields, FIELD_TIME_NAMESPACE, here->time_namespace);
+    if (wireup_config_stance(config) != TLS_CANNOT_KEEP)
+        fields_add_number(fields, FIELD_KEEPS_TLS, wireup_config_stance(config) == TLS_KEEPS);
+}
+
+enum tls_stance hello_stance(const struct fields *fields)
+{
+    uint64_t insists;
+
+    if (!fields_get_number(fields, FIELD_KEEPS_TLS, &insists))
+        return TLS_CANNOT_KEEP;
+    return insists ? TLS_KEEPS : TLS_KEEPS_IF_ASKED;
 }
 
 static shunt_match match_host(const struct fields *fields, const struct host_identity *here)
@@ -130,7 +141,7 @@ shunt_status hello_settle(const struct fields *fields, const struct wireup_confi
         .net_namespace = match_namespace(fields, FIELD_NET_NAMESPACE, here->net_namespace, host),
         .pid_namespace = match_namespace(fields, FIELD_PID_NAMESPACE, here->pid_namespace, host),
         .pid = pid <= INT32_MAX ? (uint32_t)pid : 0,
-        .has_tls = wireup_config_requires_encryption(config),
+        .has_tls = wireup_config_requires_encryption(config, hello_stance(fields)),
     };
     params->host_identity = *peer;
     params->same_clock = match_namespace(fields, FIELD_TIME_NAMESPACE, here->time_namespace,

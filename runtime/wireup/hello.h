@@ -21,6 +21,8 @@ void host_identity_find(struct host_identity *here);
 void hello_compose(struct fields *fields, enum frame_type type, const struct wireup_config *config,
                    const struct host_identity *here);
 
+enum tls_stance hello_stance(const struct fields *fields);
+
 /*
  * Sets all of `params` but its `peer`, and all of `peer` but the lane. FAILED_PRECONDITION, in
  * words that suit either end, if the two share no version or a field that must be there is not.

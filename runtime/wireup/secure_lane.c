@@ -7,7 +7,8 @@
 #include "wire/fields.h"
 
 enum {
-    PREFIX = sizeof(uint16_t)
+    PREFIX = sizeof(uint16_t),
+    RECORD_OVERHEAD = 22, /* TLS 1.3 adds a header, a type and a tag */
 };
 
 enum state {
@@ -25,8 +26,9 @@ struct secure_lane {
     shunt_tls_wire wire;
     enum state state;
     bool is_server, has_started, wants_room, was_refused;
-    size_t filled; /* of `out` */
-    size_t sealed; /* the part of that which is a record already, and waits for room */
+    bool was_cut;            /* the session is sound, but the lane beneath has failed */
+    size_t capacity, filled; /* of `out` */
+    size_t sealed;           /* the part of that which is a record already, and waits for room */
     struct scheduler *scheduler;
     struct task report;
     shunt_tls_outcome outcome;
@@ -102,13 +104,13 @@ static void *secure_reserve(shunt_lane *base, size_t size, size_t *room)
 {
     struct secure_lane *lane = lane_of(base);
 
-    if (unlikely(sizeof lane->out - lane->filled < PREFIX + size))
+    if (unlikely(lane->capacity - lane->filled < PREFIX + size))
         send_records(lane);
-    if (unlikely(lane->state != OPEN || sizeof lane->out - lane->filled < PREFIX + size)) {
+    if (unlikely(lane->state != OPEN || lane->capacity - lane->filled < PREFIX + size)) {
         lane->wants_room = true;
         return NULL;
     }
-    *room = sizeof lane->out - lane->filled - PREFIX;
+    *room = lane->capacity - lane->filled - PREFIX;
     return lane->out + lane->filled + PREFIX;
 }
 
@@ -175,6 +177,11 @@ static int secure_take_fd(shunt_lane *base)
     return inner->ops->take_fd ? inner->ops->take_fd(inner) : -1;
 }
 
+static void secure_chosen(shunt_lane *base)
+{
+    lane_tell_chosen(lane_of(base)->inner);
+}
+
 /* ---- The handshake ---- */
 
 /* What the lane beneath knows of the peer is complete only once it has connected. */
@@ -189,6 +196,19 @@ static void copy_lane_info(struct secure_lane *lane)
     lane->lane.peer_uid = inner->peer_uid;
     lane->lane.peer_pid = inner->peer_pid;
     lane->lane.passes_descriptors = inner->passes_descriptors;
+}
+
+/* A full record fills whole frames, lest its last few bytes take a packet and a buffer too. */
+static void open_for_frames(struct secure_lane *lane)
+{
+    size_t body = lane->inner->max_frame - FRAME_HEADER_SIZE;
+    size_t most = sizeof lane->out + RECORD_OVERHEAD;
+
+    lane->capacity = (body < most ? most - most % body : most) - RECORD_OVERHEAD;
+    lane->lane.max_frame = lane->capacity - PREFIX;
+    lane->state = OPEN;
+    lane->wants_room = false;
+    copy_lane_info(lane);
 }
 
 static void advance_handshake(struct secure_lane *lane)
@@ -208,9 +228,7 @@ static void advance_handshake(struct secure_lane *lane)
         return;
     }
     if (status == SHUNT_OK) {
-        lane->state = OPEN;
-        lane->wants_room = false;
-        copy_lane_info(lane);
+        open_for_frames(lane);
         lane->lane.events->writable(&lane->lane);
     }
     lane->inner->ops->flush(lane->inner);
@@ -316,8 +334,12 @@ static void on_failed(shunt_lane *inner, const char *why, bool fault)
     struct secure_lane *lane = inner->owner;
 
     lane->was_refused = false;
+    lane->was_cut = lane->state == OPEN;
     fail(lane, why, fault);
 }
+
+static const shunt_lane_events inner_events = {
+    .size = sizeof inner_events, .frame = on_frame, .writable = on_writable, .failed = on_failed};
 
 /* ---- Its life ---- */
 
@@ -345,14 +367,13 @@ static const shunt_lane_ops secure_ops = {
     .close = secure_close,
     .send_fd = secure_send_fd,
     .take_fd = secure_take_fd,
+    .chosen = secure_chosen,
     .pause = secure_pause,
 };
 
 shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credentials *credentials,
                               const char *server_name, shunt_lane **wrapped)
 {
-    static const shunt_lane_events events = {
-        .size = sizeof events, .frame = on_frame, .writable = on_writable, .failed = on_failed};
     struct secure_lane *lane = malloc(sizeof *lane);
 
     if (lane)
@@ -370,7 +391,7 @@ shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credenti
         return status;
     }
     lane->lane.ops = &secure_ops;
-    lane->lane.max_frame = sizeof lane->out - PREFIX;
+    lane_state_of(&lane->lane)->is_encrypted = true;
     lane->inner = *wrapped;
     lane->tls = credentials->tls;
     lane->wire.send = send_ciphertext;
@@ -378,34 +399,42 @@ shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credenti
     lane->scheduler = scheduler;
     lane->report.run = report_write_failure;
     copy_lane_info(lane);
-    lane_own(lane->inner, &events, lane);
+    lane_own(lane->inner, &inner_events, lane);
     *wrapped = &lane->lane;
     return SHUNT_OK;
 }
 
-bool secure_lane_encrypts(const shunt_lane *base)
+bool secure_lane_move(shunt_lane *base, shunt_lane *next)
 {
-    return base->ops == &secure_ops;
+    struct secure_lane *lane = lane_of(base);
+
+    if (lane->filled > 0 || (lane->state != OPEN && !lane->was_cut))
+        return false;
+    lane_abandon(lane->scheduler, lane->inner);
+    lane_own(lane->inner = next, &inner_events, lane);
+    lane->was_cut = false;
+    open_for_frames(lane);
+    return true;
 }
 
 bool secure_lane_has_started(const shunt_lane *base)
 {
-    return secure_lane_encrypts(base) && lane_of(base)->has_started;
+    return lane_is_encrypted(base) && lane_of(base)->has_started;
 }
 
 bool secure_lane_was_refused(const shunt_lane *base)
 {
-    return secure_lane_encrypts(base) && lane_of(base)->was_refused;
+    return lane_is_encrypted(base) && lane_of(base)->was_refused;
 }
 
 shunt_tls_outcome secure_lane_outcome(const shunt_lane *base)
 {
-    return secure_lane_encrypts(base) ? lane_of(base)->outcome : (shunt_tls_outcome){0};
+    return lane_is_encrypted(base) ? lane_of(base)->outcome : (shunt_tls_outcome){0};
 }
 
 shunt_lane *secure_lane_unwrap(shunt_lane *base)
 {
-    if (!secure_lane_encrypts(base))
+    if (!lane_is_encrypted(base))
         return base;
 
     struct secure_lane *lane = lane_of(base);

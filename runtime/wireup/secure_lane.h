@@ -13,9 +13,14 @@
 shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credentials *credentials,
                               const char *server_name, shunt_lane **lane);
 
-/* These take any lane. */
+/*
+ * Continues the session on `next`, which it takes over, and lets go of the lane beneath, which the
+ * peer may have closed. Each end must have read all that the other sent there. False, and nothing
+ * changes, if the session has failed or has more to send.
+ */
+bool secure_lane_move(shunt_lane *lane, shunt_lane *next);
 
-bool secure_lane_encrypts(const shunt_lane *lane);
+/* These take any lane. */
 
 /* Whether the lane beneath has connected, and has taken some of the handshake. */
 bool secure_lane_has_started(const shunt_lane *lane);

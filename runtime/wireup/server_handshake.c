@@ -32,10 +32,12 @@ struct server_handshake {
     uint64_t advanced_at; /* the tick of its arrival, and then of its hello */
     unsigned ask_count;
     char asked[2 * TRANSPORT_NAME_MAX]; /* the lane that it asked for last */
-    shunt_lane *first;     /* NULL if the client closed it, having chosen the candidate */
+    shunt_lane *first;
     shunt_lane *wire;      /* `first`, or what lies beneath its TLS */
     shunt_lane *candidate; /* the lane that was offered */
     bool has_proved;
+    bool has_closed_first;           /* the client has, having chosen the candidate */
+    enum tls_stance stance;          /* the client's */
     uint8_t secrets[2][SECRET_SIZE]; /* the client's and the server's */
     struct conn_params params;
     shunt_peer peer;
@@ -63,8 +65,8 @@ static void finish(struct server_handshake *handshake, shunt_lane **chosen)
         handshakes->succeeded_at = handshakes->ticks;
         pid_namespace_verify(&handshake->params.host_identity, lane);
         wireup_config_warn_of_plaintext(handshake->config, lane, handshake->params.peer);
-        log_line(SHUNT_LOG_DEBUG, "the client at %s is on lane %s", handshake->params.peer,
-                 lane->name);
+        log_line(SHUNT_LOG_DEBUG, "the client at %s is on lane %s%s", handshake->params.peer,
+                 lane->name, lane_is_encrypted(lane) ? ", encrypted" : "");
     }
     drop_lane(handshake, &handshake->first);
     drop_lane(handshake, &handshake->candidate);
@@ -120,6 +122,12 @@ static void on_hello(struct server_handshake *handshake, const struct fields *he
         refuse(handshake, SHUNT_RESOURCE_EXHAUSTED, handshake->refusal);
         return;
     }
+    handshake->stance = hello_stance(hello);
+    if (wireup_config_rules_out(handshake->config, handshake->stance, handshake->manager)) {
+        /* After any answer the client would not try its other connection managers. */
+        fail(handshake, wireup_config_why_ruled_out(handshake->config), false);
+        return;
+    }
     host_identity_find(&here);
 
     shunt_status status =
@@ -143,8 +151,20 @@ static void on_candidate_failed(shunt_lane *lane, const char *why, bool fault)
     log_line(level_for(handshake, fault), "lane %s to the client at %s failed: %s", lane->name,
              handshake->params.peer, why);
     drop_lane(handshake, &handshake->candidate);
-    if (!handshake->first)
+    if (handshake->has_closed_first)
         fail(handshake, why, false);
+}
+
+static void select_candidate(struct server_handshake *handshake)
+{
+    if (!wireup_config_keeps_tls(handshake->config, handshake->stance, handshake->asked)) {
+        finish(handshake, &handshake->candidate);
+    } else if (secure_lane_move(handshake->first, handshake->candidate)) {
+        handshake->candidate = NULL;
+        finish(handshake, &handshake->first);
+    } else {
+        fail(handshake, "TLS cannot go on over the lane that it selected", true);
+    }
 }
 
 static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
@@ -154,7 +174,7 @@ static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
     unsigned type = fields_read(&frame, data, size) ? frame.type : FRAME_NONE;
 
     if (handshake->has_proved && type == FRAME_SELECT) {
-        finish(handshake, &handshake->candidate);
+        select_candidate(handshake);
     } else if (!handshake->has_proved && type == FRAME_PROOF &&
                fields_have_secret(&frame, FIELD_CLIENT_SECRET, handshake->secrets[0])) {
         handshake->has_proved = true;
@@ -186,7 +206,7 @@ static shunt_status make_offer(struct server_handshake *handshake, const char *n
     if (getrandom(handshake->secrets, sizeof handshake->secrets, 0) != sizeof handshake->secrets)
         return error_system(errno, "the server has no random numbers");
     handshake->peer.first_lane = handshake->first;
-    handshake->peer.has_tls = secure_lane_encrypts(handshake->first);
+    handshake->peer.has_tls = lane_is_encrypted(handshake->first);
 
     shunt_status status =
         opened->transport->upgrade->offer(opened->context, &handshake->peer, details, &size, &lane);
@@ -203,7 +223,8 @@ static shunt_status make_offer(struct server_handshake *handshake, const char *n
 
 static void accept_first(struct server_handshake *handshake)
 {
-    bool leaves_tls = wireup_config_leaves_tls(handshake->config, handshake->manager);
+    bool leaves_tls =
+        wireup_config_leaves_tls(handshake->config, handshake->stance, handshake->manager);
     shunt_lane *lane = handshake->first;
     struct fields accept;
 
@@ -242,9 +263,9 @@ static void on_ask(struct server_handshake *handshake, const struct fields *ask)
     if (!names_have(&handshake->config->lanes, name)) {
         status = shunt_error(SHUNT_UNAVAILABLE, "on the server, %s rules it out",
                              handshake->config->lanes_origin);
-    } else if (wireup_config_rules_out(handshake->config, name)) {
+    } else if (wireup_config_rules_out(handshake->config, handshake->stance, name)) {
         status = shunt_error(SHUNT_UNAVAILABLE, "on the server, %s",
-                             wireup_config_rules_out(handshake->config, name));
+                             wireup_config_why_ruled_out(handshake->config));
     } else if (strcmp(name, handshake->manager) != 0) {
         status = make_offer(handshake, name, &answer);
     } else {
@@ -288,7 +309,7 @@ static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
     if (handshake->stage == AWAITING_HELLO && secure_lane_was_refused(lane))
         note_refusal(handshake, why);
     else if (handshake->candidate && handshake->has_proved && !fault)
-        drop_lane(handshake, &handshake->first);
+        handshake->has_closed_first = true;
     else
         fail(handshake, why, fault);
 }

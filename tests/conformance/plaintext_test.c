@@ -1,14 +1,17 @@
-/* With credentials, a lane that TLS does not cover needs the consent of both ends. */
+/* With credentials, a plugin's lane keeps TLS unless both ends trust the fabric. */
 #include <stdio.h>
 
-#include "support/fixture.h"
 #include "support/hostile.h"
-
-#define REMEDY "set SHUNT_REQUIRE_ENCRYPTION=no at both ends"
+#include "support/services/bulk_service.h"
 
 static void trust_the_fabric(void)
 {
     setenv("SHUNT_REQUIRE_ENCRYPTION", "no", 1);
+}
+
+static void require_encryption(void)
+{
+    setenv("SHUNT_REQUIRE_ENCRYPTION", "yes", 1);
 }
 
 /* The address demands nothing, and the variant is the first choice of both ends. */
@@ -19,21 +22,39 @@ static void start(void (*before_new)(void))
     snprintf(lanes, sizeof lanes, "%s,tcp", test_variant());
     setenv("SHUNT_LANES", lanes, 1);
     use_tls();
-    server = server_start(&(struct server_spec){.address = strstr(lane_address(), "://") + 3,
-                                                .before_new = before_new});
+    server = bulk_service_start(SHUNT_DELIVER_BYTES,
+                                &(struct server_spec){.address = strstr(lane_address(), "://") + 3,
+                                                      .before_new = before_new});
     capture_own_log();
 }
 
-static void check_lane(const shunt_channel_options *options, const char *lane, const char *said)
+static void check_lane(const char *address, const shunt_channel_options *options, bool is_encrypted)
 {
-    CHECK_OK(shunt_connect(server.address, options, &client.channel));
-    client.call = shunt_call_new(client.channel);
-    CHECK_TEXT(shunt_channel_lane(client.channel), lane);
-    CHECK_CONTAINS(client_explain(&client),
-                   strcmp(lane, "tcp") == 0 ? ", encrypted" : ", not encrypted");
-    CHECK_CONTAINS(client_explain(&client), said);
+    static uint8_t value[300 * KIB];
+
+    client = client_open(address, options);
+    CHECK_CONTAINS(client_explain(&client), is_encrypted ? ", encrypted" : ", not encrypted");
     client_check_echo(&client, 100 * KIB);
+
+    const bulk_Summary *summary =
+        check_inspect(client.call, &(bulk_Load){.data = shunt_bulk_of(value, sizeof value)});
+    CHECK_EQUAL(strcmp(summary->way.data, "frames") == 0, is_encrypted);
+    CHECK_EQUAL(strstr(client_explain(&client), "bulk goes as frames inside TLS") != NULL,
+                is_encrypted);
     client_close(&client);
+}
+
+/* As the first lane if it can be that, and as an upgrade of tcp. */
+static void check_encrypted_and_stop(void)
+{
+    char demand[300];
+
+    snprintf(demand, sizeof demand, "%s://%s", test_variant(), server.address);
+    check_lane(demand, NULL, true);
+    setenv("SHUNT_WIREUP", "tcp", 1);
+    check_lane(server.address, NULL, true);
+    CHECK(!strstr(own_log(), "warning") && !strstr(server_log(&server), "warning"));
+    server_stop(&server);
 }
 
 static void check_warned_once(const char *log, const char *origin)
@@ -44,49 +65,39 @@ static void check_warned_once(const char *log, const char *origin)
     CHECK_CONTAINS(warning, origin);
 }
 
-static void a_key_alone_means_tcp(void)
+static void a_key_alone_keeps_the_lane_and_tls(void)
 {
-    shunt_channel *channel;
-
     start(NULL);
-    check_lane(NULL, "tcp", REMEDY);
-    CHECK(!strstr(own_log(), "warning") && !strstr(server_log(&server), "warning"));
-    CHECK(!strstr(server_log(&server), "listening by rdma"));
-    CHECK_STATUS(
-        shunt_connect(server.address, SHUNT_CHANNEL_OPTIONS(.lanes = test_variant()), &channel),
-        SHUNT_INVALID_ARGUMENT);
-    CHECK_CONTAINS(shunt_last_error(), "SHUNT_REQUIRE_ENCRYPTION=no");
-    server_stop(&server);
+    check_encrypted_and_stop();
 }
 
 static void a_client_cannot_consent_for_the_server(void)
 {
-    shunt_channel *channel;
-    char demand[300];
-
     start(NULL);
-    snprintf(demand, sizeof demand, "%s://%s", test_variant(), server.address);
-    CHECK_STATUS(shunt_connect(demand, NULL, &channel), SHUNT_UNAVAILABLE);
-    CHECK_CONTAINS(shunt_last_error(), "on the server, it is not encrypted");
-    CHECK_CONTAINS(shunt_last_error(), REMEDY);
     trust_the_fabric();
-    check_lane(NULL, "tcp", "on the server, it is not encrypted");
-    server_stop(&server);
+    check_encrypted_and_stop();
 }
 
 static void a_server_cannot_consent_for_the_client(void)
 {
     start(trust_the_fabric);
-    check_lane(NULL, "tcp", REMEDY);
-    server_stop(&server);
+    check_encrypted_and_stop();
+}
+
+static void both_ends_may_require_encryption(void)
+{
+    require_encryption();
+    start(NULL);
+    check_encrypted_and_stop();
 }
 
 static void both_ends_consent_and_each_warns_once(void)
 {
     start(trust_the_fabric);
     trust_the_fabric();
-    check_lane(NULL, test_variant(), "chosen");
-    check_lane(NULL, test_variant(), "chosen");
+    check_lane(server.address, NULL, false);
+    setenv("SHUNT_WIREUP", "tcp", 1);
+    check_lane(server.address, NULL, false);
     check_warned_once(own_log(), "SHUNT_REQUIRE_ENCRYPTION=no allows");
     check_warned_once(server_log(&server), "SHUNT_REQUIRE_ENCRYPTION=no allows");
     server_stop(&server);
@@ -98,10 +109,10 @@ static void an_option_consents_unless_encryption_is_required(void)
 
     const shunt_credentials *trusting =
         SHUNT_CREDENTIALS(.psk_file = getenv("SHUNT_PSK_FILE"), .trust_fabric = true);
-    check_lane(SHUNT_CHANNEL_OPTIONS(.credentials = trusting), test_variant(), "chosen");
+    check_lane(server.address, SHUNT_CHANNEL_OPTIONS(.credentials = trusting), false);
     check_warned_once(own_log(), "the trust_fabric option");
-    check_lane(SHUNT_CHANNEL_OPTIONS(.credentials = trusting, .require_encryption = true), "tcp",
-               "SHUNT_REQUIRE_ENCRYPTION rules it out");
+    check_lane(server.address,
+               SHUNT_CHANNEL_OPTIONS(.credentials = trusting, .require_encryption = true), true);
     server_stop(&server);
 }
 
@@ -114,9 +125,10 @@ static void skip_all(void)
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
-        TEST(a_key_alone_means_tcp),
+        TEST(a_key_alone_keeps_the_lane_and_tls),
         TEST(a_client_cannot_consent_for_the_server),
         TEST(a_server_cannot_consent_for_the_client),
+        TEST(both_ends_may_require_encryption),
         TEST(both_ends_consent_and_each_warns_once),
         TEST(an_option_consents_unless_encryption_is_required),
     };

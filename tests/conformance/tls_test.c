@@ -71,38 +71,25 @@ static void check_refused(const shunt_credentials *credentials, const char *told
 
 static void the_environment_alone_turns_it_on(void)
 {
-    bool is_socket = strcmp(test_variant(), "tcp") == 0 || strcmp(test_variant(), "unix") == 0;
+    bool is_shm = strcmp(test_variant(), "shm") == 0;
 
     setenv("SHUNT_PSK_FILE", key_file(KEY), 1);
     begin();
     CHECK_EQUAL(client_describe(&client, "identity")->number, SHUNT_PROOF_PSK);
     CHECK_CONTAINS(client_explain(&client), "tls: the server has the pre-shared key");
-    CHECK_CONTAINS(client_explain(&client), is_socket ? ", encrypted" : ", not encrypted");
+    CHECK_CONTAINS(client_explain(&client), is_shm ? ", not encrypted" : ", encrypted");
     check_refused(SHUNT_CREDENTIALS(.without_tls = true), "this client has no credentials",
                   "it has no credentials");
     finish();
 }
 
-static unsigned count_warnings(const char *log)
+static void a_demanded_lane_draws_no_warning(void)
 {
-    unsigned count = 0;
-
-    for (; (log = strstr(log, "is not encrypted, which the ")); log++)
-        count++;
-    return count;
-}
-
-static void a_demanded_lane_without_encryption_draws_one_warning(void)
-{
-    unsigned wanted = strstr("shm tcp unix", test_variant()) == NULL;
-
     setenv("SHUNT_PSK_FILE", key_file(KEY), 1);
     server = server_start(NULL);
     capture_own_log();
-    for (int i = 0; i < 2; i++)
-        check_admitted(NULL, SHUNT_PROOF_PSK, "none");
-    CHECK_EQUAL(count_warnings(own_log()), wanted);
-    CHECK_EQUAL(count_warnings(server_log(&server)), wanted);
+    check_admitted(NULL, SHUNT_PROOF_PSK, "none");
+    CHECK(!strstr(own_log(), "warning") && !strstr(server_log(&server), "warning"));
     server_stop(&server);
 }
 
@@ -211,6 +198,21 @@ static void a_handler_sees_the_name_in_a_certificate(void)
     server_stop(&server);
 }
 
+static void the_name_outlasts_a_change_of_lane(void)
+{
+    const char *address = lane_address(), *demand = strstr(address, "://");
+    shunt_credentials credentials = holding(issue("server", "DNS:node7", 0, 0), true);
+
+    setenv("SHUNT_WIREUP", "tcp", 1);
+    setenv("SHUNT_LANES", strcmp(test_variant(), "unix") == 0 ? "tcp" : test_variant(), 1);
+    server = server_start(
+        &(struct server_spec){.address = demand ? demand + 3 : address,
+                              .options = SHUNT_SERVER_OPTIONS(.credentials = &credentials)});
+    credentials = holding(issue("reader", NULL, 0, 0), true);
+    check_admitted(&credentials, SHUNT_PROOF_CERTIFICATE, "reader");
+    server_stop(&server);
+}
+
 static void a_client_must_have_a_good_certificate(void)
 {
     serve_as_node7(true);
@@ -229,18 +231,12 @@ static void a_client_must_have_a_good_certificate(void)
     server_stop(&server);
 }
 
-static void required_encryption_leaves_shm_and_tcp(void)
+static void required_encryption_rules_no_lane_out(void)
 {
-    bool is_built_in = strstr("shm tcp unix", test_variant()) != NULL;
-    const shunt_channel_options *options = SHUNT_CHANNEL_OPTIONS(.require_encryption = true);
-    shunt_channel *channel;
-
     setenv("SHUNT_PSK_FILE", key_file(KEY), 1);
-    begin();
-    CHECK_STATUS(shunt_connect(server.address, options, &channel),
-                 is_built_in ? SHUNT_OK : SHUNT_INVALID_ARGUMENT);
-    CHECK(is_built_in || strstr(shunt_last_error(), "is not encrypted"));
-    shunt_channel_close(channel);
+    begin_with(SHUNT_SERVER_OPTIONS(.require_encryption = true),
+               SHUNT_CHANNEL_OPTIONS(.require_encryption = true));
+    CHECK_TEXT(client_describe(&client, "lane")->text.data, test_variant());
     finish();
 }
 
@@ -248,7 +244,7 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(the_environment_alone_turns_it_on),
-        TEST(a_demanded_lane_without_encryption_draws_one_warning),
+        TEST(a_demanded_lane_draws_no_warning),
         TEST(credentials_that_name_no_file_are_an_error),
         TEST(a_common_name_is_no_host_name),
         TEST(a_wrong_key_says_so),
@@ -258,8 +254,9 @@ int main(int argc, char **argv)
         TEST(the_address_names_the_server_by_default),
         TEST(an_expired_server_says_so),
         TEST(a_handler_sees_the_name_in_a_certificate),
+        TEST(the_name_outlasts_a_change_of_lane),
         TEST(a_client_must_have_a_good_certificate),
-        TEST(required_encryption_leaves_shm_and_tcp),
+        TEST(required_encryption_rules_no_lane_out),
     };
 
     return RUN_TESTS(argc, argv, tests, conformance_lanes());

@@ -30,7 +30,8 @@ typedef struct shunt_credentials {
     bool without_tls;
     uint8_t reserved[7]; /**< ignored */
     /**
-     * Allows lanes that TLS does not cover, such as rdma, as SHUNT_REQUIRE_ENCRYPTION=no does.
+     * As SHUNT_REQUIRE_ENCRYPTION=no: if the peer trusts the fabric too, a lane such as rdma leaves
+     * TLS after the handshake, and moves bulk without copying it.
      * SHUNT_REQUIRE_ENCRYPTION=yes and the `require_encryption` option overrule this.
      */
     bool trust_fabric;

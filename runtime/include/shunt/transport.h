@@ -294,7 +294,8 @@ typedef struct shunt_peer {
 /**
  * Only the client dials. Before Shunt uses the new lane, each end must send on it a secret that
  * was exchanged on the first lane. If a function here fails, Shunt tries the next lane, and reports
- * the error's text as the reason.
+ * the error's text as the reason. With credentials, the frames after those secrets are TLS records
+ * and the transport's bulk table is not used, unless the ends agree to go without TLS.
  */
 typedef struct shunt_upgrade_ops {
     uint32_t size;

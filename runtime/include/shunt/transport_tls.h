@@ -1,6 +1,7 @@
 /*
  * The table of the `tls` plugin, which keeps OpenSSL out of libshunt. Shunt runs a session over a
- * connection's first lane, whatever that is, so no other transport needs this.
+ * connection's first lane, whatever that is, and moves it to an upgrade that may leave the host.
+ * No other transport needs this.
  */
 #ifndef SHUNT_TRANSPORT_TLS_H
 #define SHUNT_TRANSPORT_TLS_H

@@ -114,8 +114,6 @@ static void bad_credentials_fail_at_once_and_say_why(void)
     CHECK_CONTAINS(shunt_last_error(), "SHUNT_CA_FILE is missing");
     setenv("SHUNT_REQUIRE_ENCRYPTION", "yes", 1);
     check_unusable(NULL, "needs credentials");
-    setenv("SHUNT_LANES", "rdma", 1);
-    check_unusable(SHUNT_CREDENTIALS(.psk_file = FILE_OF(KEY)), "rules out all that SHUNT_LANES");
 }
 
 static void an_empty_member_is_an_error(void)
