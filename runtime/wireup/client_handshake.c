@@ -524,7 +524,7 @@ static void let_tcp_go_first(struct client_handshake *handshake)
                                          false))
             continue;
         memcpy(managers->of[i], next, sizeof *managers->of);
-        strcpy(next, "tcp");
+        memcpy(next, "tcp", sizeof "tcp");
     }
 }
 
