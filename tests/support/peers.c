@@ -278,8 +278,12 @@ struct client client_open(const char *address, const shunt_channel_options *opti
     client.call = shunt_call_new(client.channel);
     CHECK(client.call);
     client.worker = options && options->background ? NULL : shunt_channel_worker(client.channel);
-    if (test_variant())
-        CHECK_TEXT(shunt_channel_lane(client.channel), test_variant());
+    if (test_variant()) {
+        char lane[32];
+
+        snprintf(lane, sizeof lane, "%.*s", (int)strcspn(test_variant(), "/"), test_variant());
+        CHECK_TEXT(shunt_channel_lane(client.channel), lane);
+    }
     return client;
 }
 

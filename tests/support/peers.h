@@ -69,6 +69,7 @@ struct client {
     shunt_worker *worker;
 };
 
+/* Checks that it has the lane which the test's variant names, before any slash. */
 struct client client_open(const char *address, const shunt_channel_options *options);
 void client_close(struct client *client);
 

@@ -1,25 +1,5 @@
-/* A device's completion queue: polling it, and sleeping on it. */
+/* Lanes' completion queues: polling them, and sleeping on them. */
 #include "rdma/rc/lane.h"
-
-void rc_device_post_receives(struct rc_device *device)
-{
-    struct ibv_recv_wr requests[RC_POLL_BATCH], *refused;
-    struct ibv_sge pieces[RC_POLL_BATCH];
-
-    while (device->receive_pool.free && !device->is_dead) {
-        size_t count = 0;
-
-        for (struct rc_buffer *buffer;
-             count < RC_POLL_BATCH && (buffer = rc_pool_take(&device->receive_pool)); count++) {
-            pieces[count] = (struct ibv_sge){(uintptr_t)buffer->bytes, RC_BUFFER_SIZE, buffer->key};
-            requests[count] =
-                (struct ibv_recv_wr){(uintptr_t)buffer, &requests[count + 1], &pieces[count], 1};
-        }
-        requests[count - 1].next = NULL;
-        if (ibv_post_srq_recv(device->srq, requests, &refused) != 0)
-            return; /* the queue has room for all, so the device has failed, and will say so */
-    }
-}
 
 /* NULL for a QP that has been destroyed, whose completions Soft-RoCE leaves in the queue. */
 static struct rc_lane *find_lane(struct rc_device *device, uint32_t qp_number)
@@ -64,7 +44,7 @@ static struct rc_lane *complete(struct rc_device *device, const struct ibv_wc *c
     if (likely(lane && completion->status == IBV_WC_SUCCESS))
         rc_lane_on_received(lane, buffer->bytes,
                             completion->opcode == IBV_WC_RECV ? completion->byte_len : 0);
-    rc_pool_give(&device->receive_pool, buffer);
+    rc_receive_queue_recycle(buffer);
     return lane;
 }
 
@@ -85,11 +65,12 @@ void rc_device_feed_starved(struct rc_device *device)
 }
 
 /* A credit goes back only once its buffer is in the receive queue again. */
-unsigned rc_device_poll(shunt_poller *poller)
+unsigned rc_poll_group_poll(shunt_poller *poller)
 {
-    struct rc_device *device = container_of(poller, struct rc_device, poller);
-    int count = device->polled_count ? device->polled_count
-                                     : ibv_poll_cq(device->cq, RC_POLL_BATCH, device->polled);
+    struct rc_poll_group *group = container_of(poller, struct rc_poll_group, poller);
+    struct rc_device *device = group->device;
+    int count = group->polled_count ? group->polled_count
+                                    : ibv_poll_cq(group->cq, RC_POLL_BATCH, group->polled);
     struct rc_lane *receivers[RC_POLL_BATCH];
 
     if (count <= 0) {
@@ -100,13 +81,17 @@ unsigned rc_device_poll(shunt_poller *poller)
         rc_device_feed_starved(device);
         return 1;
     }
-    device->polled_count = 0;
+    group->polled_count = 0;
     for (int i = 0; i < count; i++)
-        receivers[i] = complete(device, &device->polled[i]);
-    rc_device_post_receives(device);
-    for (int i = 0; i < count; i++)
-        if (receivers[i])
-            receivers[i]->credits_owed++;
+        receivers[i] = complete(device, &group->polled[i]);
+    rc_receive_queue_post(&group->shared);
+    for (int i = 0; i < count; i++) {
+        if (!receivers[i])
+            continue;
+        if (receivers[i]->receives->unposted)
+            rc_receive_queue_post(receivers[i]->receives);
+        receivers[i]->credits_owed++;
+    }
     for (int i = 0; i < count; i++)
         if (receivers[i])
             rc_lane_return_credits(receivers[i]);
@@ -114,38 +99,44 @@ unsigned rc_device_poll(shunt_poller *poller)
     return (unsigned)count;
 }
 
-void rc_device_catch_up(struct rc_device *device)
+void rc_poll_group_catch_up(struct rc_poll_group *group)
 {
-    for (int left = device->cq->cqe; left > 0 && !device->is_dead;) {
-        unsigned count = rc_device_poll(&device->poller);
+    for (int left = group->cq->cqe; left > 0 && !group->device->is_dead;) {
+        unsigned count = rc_poll_group_poll(&group->poller);
 
         left = count > 0 ? left - (int)count : 0;
     }
 }
 
-/* A notification covers only new completions, so the queue is read once more after asking. */
-bool rc_device_arm(shunt_poller *poller)
+void rc_device_catch_up(struct rc_device *device)
 {
-    struct rc_device *device = container_of(poller, struct rc_device, poller);
+    struct rc_poll_group *group;
 
-    if (device->polled_count == 0 && ibv_req_notify_cq(device->cq, 0) == 0)
-        device->polled_count = ibv_poll_cq(device->cq, RC_POLL_BATCH, device->polled);
-    device->is_polled = device->polled_count != 0 || can_feed(device);
-    return !device->is_polled;
+    LIST_FOREACH(group, &device->groups, link)
+    rc_poll_group_catch_up(group);
+}
+
+/* A notification covers only new completions, so the queue is read once more after asking. */
+bool rc_poll_group_arm(shunt_poller *poller)
+{
+    struct rc_poll_group *group = container_of(poller, struct rc_poll_group, poller);
+
+    if (group->polled_count == 0 && ibv_req_notify_cq(group->cq, 0) == 0)
+        group->polled_count = ibv_poll_cq(group->cq, RC_POLL_BATCH, group->polled);
+    group->is_polled = group->polled_count != 0 || can_feed(group->device);
+    return !group->is_polled;
 }
 
 void rc_device_on_completion_event(shunt_watch *watch, uint32_t events)
 {
     struct rc_device *device = container_of(watch, struct rc_device, completion_watch);
     struct ibv_cq *cq;
-    void *owner = device;
+    void *poller;
 
-    if (ibv_get_cq_event(device->completions, &cq, &owner) == 0)
+    if (ibv_get_cq_event(device->completions, &cq, &poller) == 0) {
         ibv_ack_cq_events(cq, 1);
-    else if (errno != EAGAIN || (events & (EPOLLERR | EPOLLHUP)))
+        device->context->host->activate(device->context->host, poller);
+    } else if (errno != EAGAIN || (events & (EPOLLERR | EPOLLHUP))) {
         rc_device_lost(device);
-    if (owner == device)
-        rc_device_start_polling(device);
-    else /* a bulk QP's queue, whose context is its poller */
-        device->context->host->activate(device->context->host, owner);
+    }
 }

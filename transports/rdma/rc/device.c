@@ -3,22 +3,21 @@
 #include "rdma/system/locking.h"
 
 enum {
-    FIRST_CQ_SIZE = 255,
-    FIXED_CQ_SIZE = 16383,
-    MOST_RECEIVES = 16383,
     MOST_SEND_BUFFERS = 512
 };
 
 void rc_device_lost(struct rc_device *device)
 {
     shunt_host *host = device->context->host;
+    struct rc_poll_group *group;
     struct rc_lane *lane;
     char why[WHY_MAX];
 
     if (device->is_dead)
         return;
     device->is_dead = true;
-    host->deactivate(host, &device->poller);
+    LIST_FOREACH(group, &device->groups, link)
+    host->deactivate(host, &group->poller);
     host->unwatch(host, &device->completion_watch);
     host->unwatch(host, &device->event_watch);
     snprintf(why, sizeof why, "RDMA device %s was removed or has failed; see dmesg",
@@ -53,7 +52,7 @@ static void on_lane_event(struct rc_lane *lane, enum ibv_event_type type)
     }
     snprintf(why, sizeof why, "%s reported: %s", rc_device_name(lane->device),
              ibv_event_type_str(type));
-    rc_device_catch_up(lane->device);
+    rc_poll_group_catch_up(lane->group);
     rc_lane_fail(lane, why, true);
 }
 
@@ -105,13 +104,8 @@ void rc_device_close(struct rc_device *device)
     rc_mr_cache_drop_all(device);
     LIST_REMOVE(device, link);
     host->alarm_stop(host, &device->close_alarm);
-    host->deactivate(host, &device->poller);
     host->unwatch(host, &device->completion_watch);
     host->unwatch(host, &device->event_watch);
-    if (device->srq)
-        ibv_destroy_srq(device->srq);
-    if (device->cq)
-        ibv_destroy_cq(device->cq);
     if (device->completions)
         ibv_destroy_comp_channel(device->completions);
     rc_pool_release(&device->receive_pool);
@@ -123,40 +117,6 @@ void rc_device_close(struct rc_device *device)
     free(device);
 }
 
-/* A queue that cannot grow later is made large now. */
-static struct ibv_cq *create_cq(struct rc_device *device)
-{
-    int most = device->limits.max_cqe;
-    struct ibv_cq *cq = ibv_create_cq(device->verbs, 1, device, device->completions, 0);
-
-    if (!cq || ibv_resize_cq(cq, FIRST_CQ_SIZE < most ? FIRST_CQ_SIZE : most) == 0)
-        return cq;
-    ibv_destroy_cq(cq);
-    return ibv_create_cq(device->verbs, FIXED_CQ_SIZE < most ? FIXED_CQ_SIZE : most, device,
-                         device->completions, 0);
-}
-
-static shunt_status make_queues(struct rc_device *device)
-{
-    shunt_host *host = device->context->host;
-    struct ibv_srq_init_attr wanted = {
-        .attr = {.max_wr = (uint32_t)device->max_receives, .max_sge = 1}};
-
-    device->pd = ibv_alloc_pd(device->verbs);
-    device->completions = device->pd ? ibv_create_comp_channel(device->verbs) : NULL;
-    if (!device->completions)
-        return rc_error_making(host, errno, "a protection domain and a completion channel");
-    device->cq = create_cq(device);
-    if (!device->cq)
-        return rc_error_making(host, errno, "a completion queue");
-    device->srq = ibv_create_srq(device->pd, &wanted);
-    if (!device->srq)
-        return rc_error_making(host, errno, "a shared receive queue");
-
-    shunt_status status = rc_watch(host, &device->completion_watch, device->completions->fd);
-    return status != SHUNT_OK ? status : rc_pool_grow(&device->send_pool, host, device->pd);
-}
-
 static shunt_status open_device(struct rc_device *device, struct ibv_device *which)
 {
     shunt_host *host = device->context->host;
@@ -166,13 +126,15 @@ static shunt_status open_device(struct rc_device *device, struct ibv_device *whi
     device->verbs = ibv_open_device(which);
     if (!device->verbs || (errno = ibv_query_device(device->verbs, &device->limits)) != 0)
         return host->system_error(errno, "cannot open %s", name);
-    if (device->limits.max_srq < 1 || device->limits.max_srq_wr < RC_SLAB_BUFFERS ||
-        device->limits.max_qp_wr < RC_SEND_SLOTS)
-        return host->error(SHUNT_UNAVAILABLE,
-                           "%s has no shared receive queues, or only tiny queues", name);
-    device->max_receives = min_size(MOST_RECEIVES, (size_t)device->limits.max_srq_wr);
+    if (device->limits.max_qp_wr < RC_SEND_SLOTS ||
+        device->limits.max_cqe < RC_SEND_SLOTS + RC_MOST_WINDOW)
+        return host->error(SHUNT_UNAVAILABLE, "%s has only tiny queues", name);
+    device->pd = ibv_alloc_pd(device->verbs);
+    device->completions = device->pd ? ibv_create_comp_channel(device->verbs) : NULL;
+    if (!device->completions)
+        return rc_error_making(host, errno, "a protection domain and a completion channel");
 
-    shunt_status status = make_queues(device);
+    shunt_status status = rc_watch(host, &device->completion_watch, device->completions->fd);
     return status != SHUNT_OK ? status
                               : rc_watch(host, &device->event_watch, device->verbs->async_fd);
 }
@@ -189,8 +151,6 @@ shunt_status rc_device_for(struct rc_context *context, struct ibv_device *which,
     if (!device)
         return out_of_memory(context->host);
     device->context = context;
-    device->poller.poll = rc_device_poll;
-    device->poller.arm = rc_device_arm;
     device->completion_watch.ready = rc_device_on_completion_event;
     device->event_watch.ready = on_device_events;
     device->close_alarm.ring = close_dead_device;
@@ -202,7 +162,6 @@ shunt_status rc_device_for(struct rc_context *context, struct ibv_device *which,
         rc_device_close(device);
         return status;
     }
-    rc_device_start_polling(device);
     *found = device;
     return SHUNT_OK;
 }
@@ -225,47 +184,7 @@ shunt_status rc_device_named(struct rc_context *context, const char *name, struc
     return status;
 }
 
-static shunt_status make_cq_hold(struct rc_device *device, size_t entries)
-{
-    shunt_host *host = device->context->host;
-    size_t most = (size_t)device->limits.max_cqe;
-
-    if (entries <= (size_t)device->cq->cqe)
-        return SHUNT_OK;
-    if (entries > most)
-        return host->error(SHUNT_RESOURCE_EXHAUSTED,
-                           "the completion queue of %s is full; use more workers",
-                           rc_device_name(device));
-
-    int error = ibv_resize_cq(device->cq, (int)min_size(2 * entries, most));
-    return error ? rc_error_making(host, error, "a larger completion queue") : SHUNT_OK;
-}
-
-shunt_status rc_device_promise(struct rc_device *device, size_t receives, size_t send_slots)
-{
-    shunt_host *host = device->context->host;
-    struct rc_pool *pool = &device->receive_pool;
-    shunt_status status = make_cq_hold(device, pool->count + device->send_slots + send_slots);
-
-    while (status == SHUNT_OK && pool->count < device->promised + receives) {
-        if (pool->count + RC_SLAB_BUFFERS > device->max_receives)
-            return host->error(SHUNT_RESOURCE_EXHAUSTED,
-                               "the receive queue of %s is full; use more workers",
-                               rc_device_name(device));
-        status =
-            make_cq_hold(device, pool->count + RC_SLAB_BUFFERS + device->send_slots + send_slots);
-        if (status == SHUNT_OK)
-            status = rc_pool_grow(pool, host, device->pd);
-        rc_device_post_receives(device);
-    }
-    if (status == SHUNT_OK) {
-        device->promised += receives;
-        device->send_slots += send_slots;
-    }
-    return status;
-}
-
-static void warn_of_shortage(struct rc_device *device)
+void rc_device_warn_of_shortage(struct rc_device *device)
 {
     shunt_host *host = device->context->host;
 
@@ -273,18 +192,6 @@ static void warn_of_shortage(struct rc_device *device)
         host->log(SHUNT_LOG_WARN, "rdma: %s runs slower than it could: %s", rc_device_name(device),
                   host->last_error());
     device->has_warned = true;
-}
-
-bool rc_device_promise_more(struct rc_device *device, size_t receives)
-{
-    if (device->promised + receives > device->max_receives / 2)
-        return false;
-    if ((device->promised + receives <= device->receive_pool.count ||
-         rc_pools_may_indulge(device->context->host)) &&
-        rc_device_promise(device, receives, 0) == SHUNT_OK)
-        return true;
-    warn_of_shortage(device);
-    return false;
 }
 
 /* Buffers behind unsignalled sends come back only with a later completion, so ask for one. */
@@ -305,7 +212,7 @@ struct rc_buffer *rc_device_send_buffer(struct rc_device *device, struct rc_lane
     if (unlikely(!pool->free) && pool->count < MOST_SEND_BUFFERS && LIST_EMPTY(&device->starved) &&
         (!rc_pools_may_indulge(device->context->host) ||
          rc_pool_grow(pool, device->context->host, device->pd) != SHUNT_OK))
-        warn_of_shortage(device);
+        rc_device_warn_of_shortage(device);
     if (likely(pool->free))
         return rc_pool_take(pool);
     if (LIST_EMPTY(&device->starved))

@@ -1,6 +1,7 @@
 /* A lane's life: its QP, its keepalive, and its end. */
 #include "rdma/rc/lane.h"
 #include "rdma/system/locking.h"
+#include "rdma/system/memlock.h"
 
 #include <inttypes.h>
 
@@ -8,7 +9,8 @@ enum {
     STUCK_TICKS = 3
 };
 
-/* How long a closed QP is given to report its last receive, which Soft-RoCE never does. */
+/* How long a closed QP is given to report its last receive, which Soft-RoCE never does, nor a QP
+ * with receives of its own. */
 #define LAST_RECEIVE_WAIT (50 * SHUNT_MS)
 
 static shunt_time tick_period(shunt_host *host)
@@ -24,28 +26,82 @@ static void set_alarm(struct rc_lane *lane, void (*ring)(shunt_alarm *alarm), sh
 
 /* ---- The QP ---- */
 
-/* No query gives the inline limit, and asking for too much fails. */
+/*
+ * No query gives the inline limit, and asking for too much fails. Some drivers log that, so it is
+ * remembered. Broadcom's and Intel's NICs take 96 bytes, and older Intel ones 48.
+ */
 static struct ibv_qp *create_qp(struct rc_lane *lane, struct rc_device *device)
 {
-    for (uint32_t inline_size = RC_MOST_INLINE; inline_size >= sizeof(struct rc_header);
-         inline_size /= 2) {
+    static const uint32_t inline_sizes[] = {RC_MOST_INLINE,          128, 96, 64, 48, 32, 16,
+                                            sizeof(struct rc_header)};
+    struct ibv_srq *srq = lane->group->shared.srq;
+    uint32_t refused = device->refused_inline;
+    struct ibv_qp *qp = NULL;
+
+    for (size_t i = 0; i < sizeof inline_sizes / sizeof *inline_sizes; i++) {
         struct ibv_qp_init_attr wanted = {
             .qp_context = lane,
-            .send_cq = device->cq,
-            .recv_cq = device->cq,
-            .srq = device->srq,
+            .send_cq = lane->group->cq,
+            .recv_cq = lane->group->cq,
+            .srq = srq,
             .cap = {.max_send_wr = RC_SEND_SLOTS,
+                    .max_recv_wr = srq ? 0 : RC_MOST_WINDOW,
                     .max_send_sge = 1,
-                    .max_inline_data = inline_size},
+                    .max_recv_sge = srq ? 0 : 1,
+                    .max_inline_data = inline_sizes[i]},
             .qp_type = IBV_QPT_RC,
         };
-        struct ibv_qp *qp = ibv_create_qp(device->pd, &wanted);
 
+        if (refused && inline_sizes[i] >= refused)
+            continue;
+        qp = ibv_create_qp(device->pd, &wanted);
         lane->max_inline = wanted.cap.max_inline_data;
-        if (qp)
-            return qp;
+        if (qp || errno == ENOMEM)
+            break;
+        refused = inline_sizes[i];
     }
-    return NULL;
+    if (qp)
+        device->refused_inline = refused;
+    return qp;
+}
+
+/* A QP takes receives from INIT on, and must have them before its peer can send. */
+static shunt_status post_first_receives(struct rc_lane *lane, struct rc_device *device)
+{
+    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT, .port_num = lane->endpoint.id->port_num};
+
+    lane->receives = &lane->group->shared;
+    if (!lane->receives->srq) {
+        lane->own_receives = (struct rc_receive_queue){.qp = lane->qp, .device = device};
+        lane->receives = &lane->own_receives;
+        errno = ibv_modify_qp(lane->qp, &init,
+                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+        if (errno)
+            return lane->context->host->system_error(errno, "cannot set up a QP on %s",
+                                                     rc_device_name(device));
+    }
+    return rc_receive_queue_promise(lane->receives, RC_LEAST_WINDOW);
+}
+
+static shunt_status make_queues(struct rc_lane *lane, struct rc_device *device)
+{
+    shunt_host *host = lane->context->host;
+    shunt_status status =
+        device->send_pool.count > 0 ? SHUNT_OK : rc_pool_grow(&device->send_pool, host, device->pd);
+
+    if (status == SHUNT_OK)
+        status = rc_poll_group_join(device, &lane->group);
+    if (status != SHUNT_OK)
+        return status;
+    lane->qp = create_qp(lane, device);
+    status = lane->qp ? post_first_receives(lane, device) : rc_error_making(host, errno, "a QP");
+    if (status == SHUNT_OK)
+        return SHUNT_OK;
+    if (lane->qp)
+        ibv_destroy_qp(lane->qp);
+    lane->qp = NULL;
+    rc_poll_group_leave(lane->group);
+    return status;
 }
 
 shunt_status rc_lane_make_qp(struct rc_lane *lane)
@@ -54,17 +110,13 @@ shunt_status rc_lane_make_qp(struct rc_lane *lane)
     shunt_status status = rc_device_for(lane->context, lane->endpoint.id->verbs->device, &device);
 
     if (status == SHUNT_OK)
-        status = rc_device_promise(device, RC_LEAST_WINDOW, RC_SEND_SLOTS);
+        status = make_queues(lane, device);
     if (status != SHUNT_OK)
         return status;
-    lane->qp = lane->endpoint.qp = create_qp(lane, device);
-    if (!lane->qp) {
-        device->promised -= RC_LEAST_WINDOW;
-        device->send_slots -= RC_SEND_SLOTS;
-        return rc_error_making(lane->context->host, errno, "a QP");
-    }
+    lane->endpoint.qp = lane->qp;
     lane->device = lane->endpoint.device = device;
     lane->window = lane->peer_credits = RC_LEAST_WINDOW;
+    lane->charged = memlock_charge_queues(0, RC_SEND_SLOTS, lane->qp->srq ? 0 : RC_MOST_WINDOW);
     rc_device_hold(device);
     LIST_INSERT_HEAD(&device->lanes[lane->qp->qp_num % RC_BUCKETS], lane, bucket_link);
     snprintf(lane->lane.detail, sizeof lane->lane.detail, "%.40s port %u", rc_device_name(device),
@@ -146,7 +198,8 @@ static void shut(struct rc_lane *lane, enum rc_state state)
     lane->is_starved = false;
     while (lane->chain_length > 0)
         rc_lane_release_buffer(lane, lane->chain[--lane->chain_length]);
-    rc_device_start_polling(lane->device);
+    lane->own_receives.promised = 0; /* or what is flushed would be posted again */
+    rc_poll_group_start_polling(lane->group);
 }
 
 void rc_lane_fail(struct rc_lane *lane, const char *why, bool fault)
@@ -157,6 +210,16 @@ void rc_lane_fail(struct rc_lane *lane, const char *why, bool fault)
     lane->lane.events->failed(&lane->lane, why, fault);
 }
 
+static void destroy_qp(struct rc_lane *lane)
+{
+    if (!lane->qp)
+        return;
+    LIST_REMOVE(lane, bucket_link);
+    ibv_destroy_qp(lane->qp);
+    lane->qp = NULL;
+    memlock_refund_queues(lane->charged);
+}
+
 void rc_lane_free(struct rc_lane *lane)
 {
     struct rc_device *device = lane->device;
@@ -164,13 +227,15 @@ void rc_lane_free(struct rc_lane *lane)
 
     host->alarm_stop(host, &lane->alarm);
     if (device) {
-        LIST_REMOVE(lane, bucket_link);
-        ibv_destroy_qp(lane->qp);
+        destroy_qp(lane);
         for (size_t i = 0; i < RC_SEND_SLOTS; i++)
             if (lane->in_flight[i])
                 rc_pool_give(&device->send_pool, lane->in_flight[i]);
-        device->promised -= lane->window;
-        device->send_slots -= RC_SEND_SLOTS;
+        if (lane->receives == &lane->own_receives)
+            rc_receive_queue_release(lane->receives);
+        else
+            lane->receives->promised -= lane->window;
+        rc_poll_group_leave(lane->group);
         rc_device_release(device);
     }
     free(lane);
@@ -178,14 +243,17 @@ void rc_lane_free(struct rc_lane *lane)
 
 /*
  * Destroying a QP makes mlx5 delete its completions, with the receive buffers that they name, and
- * leaves Soft-RoCE's for a QP that may get the same number. So they are all taken first.
+ * leaves Soft-RoCE's for a QP that may get the same number. So they are taken before, and
+ * those of the last moment after.
  */
 static void finish_closing(shunt_alarm *alarm)
 {
     struct rc_lane *lane = container_of(alarm, struct rc_lane, alarm);
     struct rc_device *device = lane->device;
 
-    rc_device_catch_up(device);
+    rc_poll_group_catch_up(lane->group);
+    destroy_qp(lane);
+    rc_poll_group_catch_up(lane->group);
     rc_lane_free(lane);
     rc_device_feed_starved(device);
 }

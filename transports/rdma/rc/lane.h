@@ -7,11 +7,10 @@
 
 #include "rdma/rc/addresses.h"
 #include "rdma/rc/cm.h"
+#include "rdma/rc/poll_group.h"
 
 enum {
-    RC_SEND_SLOTS = 64,
     RC_LEAST_WINDOW = 4, /* of credits: what an idle lane holds of the receive queue */
-    RC_MOST_WINDOW = 64,
     RC_CHAIN_MAX = 16,
     RC_MOST_INLINE = 256,
     RC_ID_IS_SEND = 1, /* with the send's number above it. A receive's id is its buffer. */
@@ -41,6 +40,8 @@ struct rc_lane {
     shunt_lane lane;
     enum rc_state state;
     struct rc_device *device;
+    struct rc_poll_group *group;
+    struct rc_receive_queue *receives; /* its group's, or `own_receives` */
     struct ibv_qp *qp;
     uint32_t max_inline, send_size;
 
@@ -66,6 +67,8 @@ struct rc_lane {
     int post_error;
     struct rc_counts counts;
 
+    struct rc_receive_queue own_receives;
+    size_t charged; /* to RLIMIT_MEMLOCK, for its QP */
     struct rc_context *context;
     struct rc_endpoint endpoint;
     shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */

@@ -19,12 +19,12 @@ bool rc_pools_may_indulge(shunt_host *host)
 {
     size_t limit = memlock_limit();
 
-    if (memlock_used(MEMLOCK_BUFFERS) + SLAB_SIZE <= limit / 2)
+    if (memlock_used(MEMLOCK_BUFFERS) + memlock_used(MEMLOCK_QUEUES) + SLAB_SIZE <= limit / 2)
         return true;
-    host->error(
-        SHUNT_RESOURCE_EXHAUSTED,
-        "its buffers take half of RLIMIT_MEMLOCK, which is %llu KiB; raise it with ulimit -l",
-        (unsigned long long)limit / 1024);
+    host->error(SHUNT_RESOURCE_EXHAUSTED,
+                "its buffers take half of RLIMIT_MEMLOCK (%llu KiB), counting their queues; raise "
+                "it with ulimit -l",
+                (unsigned long long)limit / 1024);
     return false;
 }
 
@@ -59,6 +59,16 @@ shunt_status rc_pool_grow(struct rc_pool *pool, shunt_host *host, struct ibv_pd 
     pool->slabs = slab;
     pool->count += RC_SLAB_BUFFERS;
     return SHUNT_OK;
+}
+
+void rc_pool_recall(struct rc_pool *pool, const void *holder)
+{
+    for (struct rc_slab *slab = pool->slabs; slab; slab = slab->next)
+        for (size_t i = 0; i < RC_SLAB_BUFFERS; i++)
+            if (slab->buffers[i].holder == holder) {
+                slab->buffers[i].holder = NULL;
+                rc_pool_give(pool, &slab->buffers[i]);
+            }
 }
 
 void rc_pool_release(struct rc_pool *pool)

@@ -12,6 +12,7 @@ enum {
 struct rc_buffer {
     struct rc_buffer *next;
     uint8_t *bytes;
+    void *holder; /* of a receive buffer, its queue */
     uint32_t key;
     uint32_t size, capacity; /* of what is to be sent */
 };
@@ -25,10 +26,13 @@ struct rc_pool {
 shunt_status rc_pool_grow(struct rc_pool *pool, shunt_host *host, struct ibv_pd *pd);
 
 /*
- * Whether pools may grow just for speed: until the process's take half of RLIMIT_MEMLOCK, which
- * leaves the rest for new connections. If not, the last error says so.
+ * Whether pools may grow just for speed: until the process's pools and queues take half of
+ * RLIMIT_MEMLOCK, which leaves the rest for new connections. If not, the last error says so.
  */
 bool rc_pools_may_indulge(shunt_host *host);
+
+/* Frees every buffer that has this holder. */
+void rc_pool_recall(struct rc_pool *pool, const void *holder);
 
 /* The device must no longer use any of it. */
 void rc_pool_release(struct rc_pool *pool);

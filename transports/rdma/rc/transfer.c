@@ -34,7 +34,7 @@ static void post(struct rc_lane *lane, struct ibv_send_wr *first)
     int error = ibv_post_send(lane->qp, first, &refused);
 
     lane->counts.doorbells++;
-    rc_device_start_polling(lane->device);
+    rc_poll_group_start_polling(lane->group);
     if (unlikely(error) && lane->state == RC_OPEN && !lane->post_error) {
         lane->post_error = error;
         lane->context->host->alarm_start(lane->context->host, &lane->alarm, 0);
@@ -236,7 +236,7 @@ static void widen_window(struct rc_lane *lane)
 {
     unsigned more = (unsigned)min_size(RC_SLAB_BUFFERS, RC_MOST_WINDOW - lane->window);
 
-    if (more == 0 || !rc_device_promise_more(lane->device, more))
+    if (more == 0 || !rc_receive_queue_promise_more(lane->receives, more))
         return;
     lane->window += more;
     lane->credits_owed += more;
@@ -250,7 +250,7 @@ static bool take_header(struct rc_lane *lane, struct rc_header header)
         return false;
     lane->peer_credits -= 1U + header.given_up;
     lane->window -= header.given_up;
-    lane->device->promised -= header.given_up;
+    lane->receives->promised -= header.given_up;
     lane->credits += header.credits;
     if (unlikely(header.wants_more))
         widen_window(lane);

@@ -6,12 +6,13 @@
 
 enum memlock_use {
     MEMLOCK_BUFFERS,   /* of message lanes */
+    MEMLOCK_QUEUES,    /* of message lanes and bulk QPs */
     MEMLOCK_CACHE,     /* kept between transfers */
     MEMLOCK_TRANSFERS, /* under way */
     MEMLOCK_USES
 };
 
-/* SIZE_MAX if there is none, or the process is exempt. It takes a system call or two. */
+/* SIZE_MAX if there is none, or the process is exempt. It takes up to three system calls. */
 size_t memlock_limit(void);
 
 size_t memlock_used(enum memlock_use use);
@@ -20,6 +21,13 @@ void memlock_refund(enum memlock_use use, size_t size);
 
 /* How much one more piece should pin. Pieces shrink as the limit nears, so that many still fit. */
 size_t memlock_share(size_t limit);
+
+/* What queues of these sizes pin on the NICs that need most. No query gives the true figure. */
+size_t memlock_queue_cost(size_t completions, size_t send_slots, size_t receive_slots);
+
+/* Charges that cost, and returns it for the refund. */
+size_t memlock_charge_queues(size_t completions, size_t send_slots, size_t receive_slots);
+void memlock_refund_queues(size_t cost);
 
 /* The kernel charges every registration for all the pages that it touches. */
 size_t memlock_cost(const void *data, size_t size);
