@@ -136,7 +136,7 @@ void connection_receive_large(struct connection *connection, struct frame_buf *b
 #define CONNECTION_EVENTS(on_frame) \
     { \
         sizeof(shunt_lane_events), (on_frame), connection_on_writable, connection_on_failed, \
-            connection_place, connection_placed \
+            connection_place, connection_placed, NULL \
     }
 
 static inline bool connection_is_open(const struct connection *connection)

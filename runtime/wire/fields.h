@@ -25,6 +25,8 @@ enum field_tag {
     FIELD_SERVER_SECRET = 17,
     FIELD_IN_THE_CLEAR = 18,
     FIELD_KEEPS_TLS = 19,
+    FIELD_TAKES_NOTES = 20,
+    FIELD_NOTE = 21,
 };
 
 enum {

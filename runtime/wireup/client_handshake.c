@@ -8,6 +8,11 @@
 #include "process/log.h"
 #include "wireup/hello.h"
 #include "wireup/secure_lane.h"
+#include "wireup/upgrade_notes.h"
+
+enum {
+    OTHER_PATHS_MAX = 2
+};
 
 struct attempt {
     struct client_handshake *handshake;
@@ -38,6 +43,8 @@ struct client_handshake {
     enum tls_stance stance; /* the server's; until its welcome, the least that it may be */
     size_t choice;          /* the lane in the config that is being asked for */
     shunt_lane *candidate;  /* that lane, once it has been joined */
+    const shunt_upgrade_ops *upgrade; /* the candidate's */
+    unsigned other_paths;             /* that have been asked for */
     bool has_proved;
     uint8_t client_secret[SECRET_SIZE], server_secret[SECRET_SIZE];
 
@@ -160,8 +167,12 @@ static bool is_last_choice(const struct client_handshake *handshake)
 
 static const struct fields *ask_for_choice(struct client_handshake *handshake, struct fields *ask)
 {
+    const shunt_transport *transport;
+
     fields_start(ask, FRAME_ASK);
     fields_add_text(ask, FIELD_LANE, choice_name(handshake));
+    if (transport_find(choice_name(handshake), &transport) == SHUNT_OK)
+        upgrade_notes_announce(ask, transport->upgrade);
     return ask;
 }
 
@@ -212,11 +223,35 @@ static void give_up_choice(struct client_handshake *handshake, const char *why,
     ask_from(handshake, handshake->choice + 1);
 }
 
+static bool has_other_path(const struct client_handshake *handshake, shunt_lane *lane)
+{
+    return handshake->other_paths < OTHER_PATHS_MAX &&
+           lane->ops->size > offsetof(shunt_lane_ops, has_other_path) &&
+           lane->ops->has_other_path && lane->ops->has_other_path(lane);
+}
+
+static void ask_for_other_path(struct client_handshake *handshake, const char *why)
+{
+    lane_abandon(handshake->transports->scheduler, handshake->candidate);
+    handshake->candidate = NULL;
+    handshake->other_paths++;
+    pass_over(handshake, "one path of lane", choice_name(handshake), why, SHUNT_LOG_WARN);
+    ask_from(handshake, handshake->choice);
+}
+
+static void send_note(shunt_lane *lane, const void *data, size_t size)
+{
+    upgrade_note_send(((struct client_handshake *)lane->owner)->first, data, size);
+}
+
 /* Both ends could have had this lane, so going without it deserves a warning. */
 static void on_candidate_failed(shunt_lane *lane, const char *why, bool fault)
 {
     (void)fault;
-    give_up_choice(lane->owner, why, SHUNT_LOG_WARN);
+    if (has_other_path(lane->owner, lane))
+        ask_for_other_path(lane->owner, why);
+    else
+        give_up_choice(lane->owner, why, SHUNT_LOG_WARN);
 }
 
 static void send_proof(shunt_lane *lane)
@@ -275,7 +310,8 @@ static void on_offer(struct client_handshake *handshake, const struct fields *of
     static const shunt_lane_events events = {.size = sizeof events,
                                              .frame = on_candidate_frame,
                                              .writable = send_proof,
-                                             .failed = on_candidate_failed};
+                                             .failed = on_candidate_failed,
+                                             .note = send_note};
     shunt_bytes details = fields_get(offer, FIELD_OFFER);
     const struct transport_context *opened;
     shunt_lane *lane;
@@ -293,8 +329,10 @@ static void on_offer(struct client_handshake *handshake, const struct fields *of
     handshake->peer.first_lane = handshake->first;
     handshake->peer.has_tls = lane_is_encrypted(handshake->first);
     handshake->peer.last_choice = is_last_choice(handshake);
-    if (opened->transport->upgrade->join(opened->context, &handshake->peer, details.data,
-                                         details.size, &lane) != SHUNT_OK) {
+    handshake->upgrade = opened->transport->upgrade;
+    handshake->peer.takes_notes = upgrade_notes_are_agreed(offer, handshake->upgrade);
+    if (handshake->upgrade->join(opened->context, &handshake->peer, details.data, details.size,
+                                 &lane) != SHUNT_OK) {
         give_up_choice(handshake, shunt_last_error(), SHUNT_LOG_WARN);
         return;
     }
@@ -324,9 +362,12 @@ static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
     struct client_handshake *handshake = lane->owner;
     char reason[ERROR_TEXT_MAX / 2];
     struct fields frame;
-    unsigned type =
-        fields_read(&frame, data, size) && !handshake->candidate ? frame.type : FRAME_NONE;
+    bool is_read = fields_read(&frame, data, size);
+    unsigned type = is_read && !handshake->candidate ? frame.type : FRAME_NONE;
 
+    if (is_read &&
+        upgrade_note_take(&frame, handshake->upgrade, handshake->candidate, &handshake->peer))
+        return;
     if (type == FRAME_OFFER) {
         on_offer(handshake, &frame);
     } else if (type == FRAME_DECLINE) {

@@ -9,6 +9,7 @@
 #include "sched/timeout.h"
 #include "wireup/hello.h"
 #include "wireup/secure_lane.h"
+#include "wireup/upgrade_notes.h"
 
 #define TICK (125 * SHUNT_MS)
 
@@ -33,8 +34,9 @@ struct server_handshake {
     unsigned ask_count;
     char asked[2 * TRANSPORT_NAME_MAX]; /* the lane that it asked for last */
     shunt_lane *first;
-    shunt_lane *wire;      /* `first`, or what lies beneath its TLS */
-    shunt_lane *candidate; /* the lane that was offered */
+    shunt_lane *wire;                 /* `first`, or what lies beneath its TLS */
+    shunt_lane *candidate;            /* the lane that was offered */
+    const shunt_upgrade_ops *upgrade; /* its transport's */
     bool has_proved;
     bool has_closed_first;           /* the client has, having chosen the candidate */
     enum tls_stance stance;          /* the client's */
@@ -186,13 +188,19 @@ static void on_candidate_frame(shunt_lane *lane, const void *data, size_t size)
     }
 }
 
+static void send_note(shunt_lane *lane, const void *data, size_t size)
+{
+    upgrade_note_send(((struct server_handshake *)lane->owner)->first, data, size);
+}
+
 static shunt_status make_offer(struct server_handshake *handshake, const char *name,
-                               struct fields *offer)
+                               const struct fields *ask, struct fields *offer)
 {
     static const shunt_lane_events events = {.size = sizeof events,
                                              .frame = on_candidate_frame,
                                              .writable = lane_ignore_writable,
-                                             .failed = on_candidate_failed};
+                                             .failed = on_candidate_failed,
+                                             .note = send_note};
     uint8_t details[SHUNT_OFFER_MAX];
     const struct transport_context *opened;
     size_t size = 0;
@@ -205,11 +213,13 @@ static shunt_status make_offer(struct server_handshake *handshake, const char *n
                            handshake->manager);
     if (getrandom(handshake->secrets, sizeof handshake->secrets, 0) != sizeof handshake->secrets)
         return error_system(errno, "the server has no random numbers");
+    handshake->upgrade = opened->transport->upgrade;
+    handshake->peer.takes_notes = upgrade_notes_are_agreed(ask, handshake->upgrade);
     handshake->peer.first_lane = handshake->first;
     handshake->peer.has_tls = lane_is_encrypted(handshake->first);
 
     shunt_status status =
-        opened->transport->upgrade->offer(opened->context, &handshake->peer, details, &size, &lane);
+        handshake->upgrade->offer(opened->context, &handshake->peer, details, &size, &lane);
     if (status != SHUNT_OK)
         return status;
     handshake->has_proved = false;
@@ -218,6 +228,7 @@ static shunt_status make_offer(struct server_handshake *handshake, const char *n
     fields_add(offer, FIELD_CLIENT_SECRET, handshake->secrets[0], SECRET_SIZE);
     fields_add(offer, FIELD_SERVER_SECRET, handshake->secrets[1], SECRET_SIZE);
     fields_add(offer, FIELD_OFFER, details, min_size(size, sizeof details));
+    upgrade_notes_announce(offer, handshake->upgrade);
     return SHUNT_OK;
 }
 
@@ -267,7 +278,7 @@ static void on_ask(struct server_handshake *handshake, const struct fields *ask)
         status = shunt_error(SHUNT_UNAVAILABLE, "on the server, %s",
                              wireup_config_why_ruled_out(handshake->config));
     } else if (strcmp(name, handshake->manager) != 0) {
-        status = make_offer(handshake, name, &answer);
+        status = make_offer(handshake, name, ask, &answer);
     } else {
         accept_first(handshake);
         return;
@@ -288,6 +299,9 @@ static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
     unsigned type = fields_read(&frame, data, size) ? frame.type : FRAME_NONE;
 
     if (handshake->stage == REFUSED || type >= FRAME_FIRST_IGNORABLE)
+        return;
+    if (handshake->stage == CHOOSING && type != FRAME_NONE &&
+        upgrade_note_take(&frame, handshake->upgrade, handshake->candidate, &handshake->peer))
         return;
     if (handshake->stage == AWAITING_HELLO && type == FRAME_HELLO)
         on_hello(handshake, &frame);

@@ -150,6 +150,12 @@ typedef struct shunt_lane_events {
     void *(*place)(shunt_lane *lane, uint32_t tag, size_t *size);
     /** The lane has written `size` bytes where `place` said, or has discarded them. */
     void (*placed)(shunt_lane *lane, uint32_t tag, size_t size);
+
+    /**
+     * Only for an upgrade's lane whose peer `takes_notes`, and NULL once it has been chosen or
+     * given up: sends up to SHUNT_OFFER_MAX bytes to the peer's `note`, over the first lane.
+     */
+    void (*note)(shunt_lane *lane, const void *data, size_t size);
 } shunt_lane_events;
 
 /** A reliable, ordered, two-way path for frames. */
@@ -208,6 +214,12 @@ typedef struct shunt_lane_ops {
      * works through earlier ones. The worker does not sleep meanwhile, so a watch may stay ready.
      */
     void (*pause)(shunt_lane *lane, bool paused);
+
+    /**
+     * Optional, for a joined lane that has just failed: whether another offer could be joined by a
+     * path that may work. Shunt then asks for one, twice at most, before it tries the next lane.
+     */
+    bool (*has_other_path)(shunt_lane *lane);
 } shunt_lane_ops;
 
 /** A transport embeds this in its own lane, and fills in all that is not the owner's to set. */
@@ -289,6 +301,7 @@ typedef struct shunt_peer {
     bool last_choice;       /**< client: nothing follows this lane, so do not give up early */
     bool has_tls;           /**< so a lane must not be open to whoever could relay its secrets */
     shunt_lane *first_lane; /**< only for descriptors, and for its `peer_address` */
+    bool takes_notes; /**< both ends' upgrades have `note`. Absent where `size` ends before it. */
 } shunt_peer;
 
 /**
@@ -306,6 +319,11 @@ typedef struct shunt_upgrade_ops {
     /** Client: takes up an offer, which is untrusted. The lane may be writable at once. */
     shunt_status (*join)(void *context, const shunt_peer *peer, const uint8_t *offer,
                          size_t offer_size, shunt_lane **lane);
+    /**
+     * Optional, for a lane that needs more than an offer to connect: takes what the peer's lane
+     * raised as a `note`. That is untrusted, and may have been meant for an earlier lane.
+     */
+    void (*note)(shunt_lane *lane, const shunt_peer *peer, const void *data, size_t size);
 } shunt_upgrade_ops;
 
 /* ---- The transport ---- */
