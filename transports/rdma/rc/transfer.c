@@ -106,9 +106,12 @@ static void post_header(struct rc_lane *lane, unsigned given_up)
 
 void rc_lane_probe(struct rc_lane *lane)
 {
-    struct ibv_send_wr request = {.opcode = rc_device_is_iwarp(lane->device) ? IBV_WR_RDMA_READ
-                                                                             : IBV_WR_RDMA_WRITE};
+    struct ibv_sge nothing = {0}; /* without an entry, soft-iWARP reads the slot's last length */
+    struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_WRITE};
 
+    if (rc_device_is_iwarp(lane->device))
+        request =
+            (struct ibv_send_wr){.sg_list = &nothing, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
     if (slots_in_use(lane) >= RC_SEND_SLOTS)
         return; /* some of those are signalled, which is as good */
     number_request(lane, &request, true);
