@@ -148,6 +148,7 @@ struct bulk_conn *bulk_conn_of(struct connection *connection)
     list_init(&bulk_conn->rxs);
     list_init(&bulk_conn->wanting);
     list_init(&bulk_conn->pulls);
+    list_init(&bulk_conn->early_grants);
     list_append(&bulk_conn->bulk_worker->bulk_conns, &bulk_conn->link);
     connection->outbox.has_sent_message = false;
     memory_cache_add(&bulk_conn->bulk_worker->cache);
@@ -162,6 +163,7 @@ static void close_all(struct bulk_conn *bulk_conn, const char *why)
     connection->bulk_conn = NULL;
     outbox_drop(&connection->outbox, &bulk_conn->sendq);
     tx_proto_stop(bulk_conn);
+    rx_proto_stop(bulk_conn);
     bulk_rx_cut_off(bulk_conn, connection->params.peer, why);
     quota_share_release(bulk_conn->share);
     task_cancel(&bulk_conn->give_up);

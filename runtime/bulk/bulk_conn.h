@@ -1,6 +1,6 @@
 /*
  * The bulk of one connection, made when it first has any. A sender posts a message's detached
- * values (bulk_tx.h) and grants pieces of them (tx_proto.c); a receiver holds a bulk_rx (bulk_rx.h)
+ * values (bulk_tx.h) and grants pieces of them (tx_proto.h); a receiver holds a bulk_rx (bulk_rx.h)
  * and pulls pieces (bulk_read.h). This is what they share: the control frames and the bulk lanes.
  *
  * Nothing here calls the program back, so lanes may call in at any time.
@@ -31,18 +31,41 @@ enum {
     PULL_TO_MAP = 1 << 0,
     PULL_TAKES_FRAMES = 1 << 1,
     PULL_PREFERS_FRAMES = 1 << 2, /* the receiver spins, and has found them no slower */
+    PULL_WISH_STANDS = 1 << 3,    /* the start of later loans may be granted by it, unasked */
+};
+
+/* With a loan's id, this names the pull that a grant made ahead answers. No other pull has it. */
+#define PULL_ID_AHEAD (UINT32_C(1) << 31)
+
+/* The `code` of a DONE. */
+enum {
+    DONE_WANTS_VERDICT = 1
 };
 
 /* The `arg` of a GRANT. */
 enum {
-    GRANT_IS_STAGED = 1 << 0
+    GRANT_IS_STAGED = 1 << 0,
+    GRANT_IS_AHEAD = 1 << 1,
 };
 
 enum {
     BULK_BODY_MAX = SHUNT_LANE_MIN_FRAME - FRAME_HEADER_SIZE,
     BULK_TEXT_MAX = 400,
     BULK_TX_BUCKETS = 64,
-    BULK_REPORTS_MAX = 16,
+    BULK_REPORTS_MAX = 32,
+    AHEAD_MAX = 16, /* grants made ahead, beside the pieces that were pulled */
+};
+
+struct wish {
+    bool is_there;
+    uint16_t size;
+    uint8_t bytes[SHUNT_WISH_MAX];
+};
+
+/* It falls when a grant that was made by it goes unused. */
+struct standing_wish {
+    struct wish wish;
+    shunt_device source; /* of the piece that the lane granted by it */
 };
 
 struct bulk_lane {
@@ -71,7 +94,8 @@ struct bulk_conn {
     struct list txs[BULK_TX_BUCKETS];
     uint32_t last_loan_id;
     struct list pieces, queued; /* all of them, and those with frames to send */
-    unsigned piece_count;
+    unsigned piece_count, ahead_count;
+    struct standing_wish standing;
     struct list orphans;     /* forwards whose piece has ended */
     uint64_t unacknowledged; /* bytes of pieces whose frames have begun to leave */
     unsigned narrow_pieces;  /* so many more prefer the lane, or go within a narrow window */
@@ -82,6 +106,10 @@ struct bulk_conn {
     struct list pulls;
     unsigned pull_count;
     uint32_t last_pull;
+    bool has_standing_wish;  /* this end has made one, ever */
+    shunt_device wished_for; /* the latest */
+    struct list early_grants;
+    unsigned early_count;
     struct task advance;
     struct way_picker picker;
     struct quota_share *share; /* of a server's quota, once it has prefetched anything */

@@ -28,6 +28,7 @@ void bulk_read_free(struct bulk_read *read)
         return;
     bulk_rx_unuse(read->rx);
     layout_release(&read->into);
+    gaps_release(&read->gaps);
     free(read->local);
     free(read->error);
     free(read);

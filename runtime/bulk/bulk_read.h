@@ -1,11 +1,12 @@
 /*
  * One read or mapping of a bulk_rx's bytes (bulk_read.c), and the pulls that carry it out
- * (rx_proto.c). A read is made on any thread, and is its worker's from bulk_read_start() on.
+ * (pulls/). A read is made on any thread, and is its worker's from bulk_read_start() on.
  */
 #ifndef BULK_BULK_READ_H
 #define BULK_BULK_READ_H
 
 #include "bulk/bulk_rx.h"
+#include "bulk/pulls/gaps.h"
 #include "memory/layout.h"
 
 struct bulk_read {
@@ -30,13 +31,13 @@ struct bulk_read {
 
     struct bulk_conn *bulk_conn;
     struct list turn; /* in the bulk_conn's `wanting` */
-    uint64_t next;    /* the first byte that no pull has */
+    struct gaps gaps;
+    uint64_t piece_size; /* of the lane that granted last */
     uint64_t staged_until;
     uint64_t began_in; /* the stall watch's period */
-    unsigned pull_count, retries;
+    unsigned pull_count, asking_count, retries;
     unsigned failed_ways; /* a bit each */
     bool is_staging;
-    bool is_asking; /* a pull has no answer yet, so `next` is not known */
 };
 
 static inline uint64_t bulk_read_size(const struct bulk_read *read)
@@ -66,13 +67,16 @@ shunt_status bulk_read_at_once(const shunt_bulk *from, uint64_t offset, const sh
 /* Checks the range, and that `into` is the program's own. */
 shunt_status bulk_read_check(const shunt_bulk *from, uint64_t offset, const shunt_bulk *into);
 
-/* ---- rx_proto.c ---- */
+/* ---- pulls/ ---- */
 
 /* Begins to pull a read that has a bulk_conn and nothing to wait for. */
 void rx_proto_begin(struct bulk_read *read);
 
-/* Ends its pulls. Returns the first byte that may not have arrived. */
-uint64_t rx_proto_abandon(struct bulk_read *read);
+/* Ends its pulls. */
+void rx_proto_abandon(struct bulk_read *read);
+
+/* When the connection closes. */
+void rx_proto_stop(struct bulk_conn *bulk_conn);
 
 /*
  * Ends the reads that have pulls, if one has lasted a whole period in which all got only a trickle.

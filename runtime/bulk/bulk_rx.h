@@ -47,6 +47,7 @@ struct bulk_rx {
     enum senders_memory memory;
     struct bulk_conn *bulk_conn;
     uint32_t loan_id;
+    bool has_begun;      /* a pull has had the chance of a grant made ahead */
     char *loss;          /* how the connection was lost */
     shunt_status ending; /* OK, or what the program's reads get now that the call is over */
     struct list link, queue, sibling; /* the bulk_conn's, and two of the owner's */

@@ -164,14 +164,29 @@ bool bulk_tx_post(struct bulk_tx *tx, struct connection *connection, struct fram
     if (!bulk_conn)
         return false;
     do
-        tx->id = ++bulk_conn->last_loan_id;
+        tx->id = ++bulk_conn->last_loan_id & ~PULL_ID_AHEAD;
     while (tx->id == 0 || tx_proto_find(bulk_conn, tx->id));
     tx->bulk_conn = bulk_conn;
     tx->was_used = true;
+    tx->is_returned = false;
     list_append(&bulk_conn->txs[tx->id % BULK_TX_BUCKETS], &tx->bucket);
     shunt_store32(buf->bytes + offsetof(struct frame_header, arg), tx->id);
     if (tx->expires)
         connection_watch_for_stall(connection);
+    tx_proto_grant_ahead(tx);
+    return true;
+}
+
+bool bulk_tx_finish(struct bulk_tx *tx, void (*returned)(struct bulk_tx *tx), void *owner)
+{
+    if (!tx->bulk_conn)
+        return false;
+    tx_proto_retire_ahead(tx);
+    if (tx->retiring_count == 0)
+        return false;
+    tx->returned = returned;
+    tx->owner = owner;
+    tx->is_returned = true;
     return true;
 }
 

@@ -29,8 +29,10 @@ struct bulk_tx {
     struct bulk_conn *bulk_conn; /* NULL unless it is posted */
     struct list bucket;
     uint32_t id;
-    bool expires;  /* if the peer leaves it alone for the stall timeout */
-    bool was_used; /* since that was last checked */
+    bool expires;            /* if the peer leaves it alone for the stall timeout */
+    bool was_used;           /* since that was last checked */
+    bool is_returned;        /* and is withdrawn once the next is 0 */
+    unsigned retiring_count; /* pieces whose lane is voiding their keys */
     /* Optional: the peer is done with it or gone, and it has been withdrawn. */
     void (*returned)(struct bulk_tx *tx);
     void *owner;
@@ -81,6 +83,12 @@ shunt_status bulk_tx_count_forwards(struct bulk_tx *tx, struct forwards *forward
 
 /* Takes the memory back at once: pulls fail, those under way too. It may be posted again. */
 void bulk_tx_withdraw(struct bulk_tx *tx);
+
+/*
+ * The call of a request's bulk_tx has had its REPLY. True if a lane is still voiding keys: then
+ * `returned` runs when it has, and withdrawing it sooner would have to wait for the lane.
+ */
+bool bulk_tx_finish(struct bulk_tx *tx, void (*returned)(struct bulk_tx *tx), void *owner);
 
 /* Withdraws it first. NULL is ignored. */
 void bulk_tx_free(struct bulk_tx *tx);

@@ -12,6 +12,15 @@ bool tx_proto_on_pull(struct bulk_conn *bulk_conn, const struct inbound *pull);
 void tx_proto_on_done(struct bulk_conn *bulk_conn, struct frame_header done);
 void tx_proto_on_return(struct bulk_conn *bulk_conn, uint32_t id);
 
+/* Grants the start of a bulk_tx that has just been posted, if the receiver's wish stands. */
+void tx_proto_grant_ahead(struct bulk_tx *tx);
+
+/* The receiver will not use that grant, or has stopped. */
+void tx_proto_retire_ahead(struct bulk_tx *tx);
+
+/* Withdraws a posted bulk_tx and tells its owner, as soon as none of its pieces is retiring. */
+void tx_proto_take_back(struct bulk_tx *tx);
+
 /* The bulk_conn's sender writes DATA with this. */
 size_t tx_proto_produce(struct send_queue *sendq, shunt_lane *lane);
 

@@ -23,8 +23,9 @@ enum call_state {
     CALL_QUEUED,        /* its request waits for a connection or a slot */
     CALL_SENT,          /* in a slot */
     CALL_FETCHING_BULK, /* of its reply */
-    CALL_DELIVERING,    /* its stream's last messages, to their callback */
-    CALL_ENDING,        /* its status is set, and its interceptors and callback are due */
+    CALL_REVOKING,   /* it has its outcome, and a lane is voiding the keys of its request's bulk */
+    CALL_DELIVERING, /* its stream's last messages, to their callback */
+    CALL_ENDING,     /* its status is set, and its interceptors and callback are due */
 };
 
 /* What a call has to undo at its end. */
@@ -119,6 +120,7 @@ static ALWAYS_INLINE void call_set_state(shunt_call *call, enum call_state next)
             1 << CALL_IDLE | 1 << CALL_POSTED | 1 << CALL_SENT | 1 << CALL_FETCHING_BULK,
         [CALL_SENT] = 1 << CALL_IDLE | 1 << CALL_QUEUED,
         [CALL_FETCHING_BULK] = 1 << CALL_SENT,
+        [CALL_REVOKING] = 1 << CALL_SENT | 1 << CALL_FETCHING_BULK,
         [CALL_DELIVERING] = 1 << CALL_SENT | 1 << CALL_FETCHING_BULK | 1 << CALL_ENDING,
         [CALL_ENDING] = ~0U,
     };

@@ -221,6 +221,26 @@ static shunt_status decode_with_bulk(shunt_call *call)
     return status == SHUNT_OK ? SHUNT_OK : reject_reply(call, status, shunt_last_error());
 }
 
+static void on_revoked(struct bulk_tx *tx)
+{
+    shunt_call *call = tx->owner;
+
+    list_remove(&call->link);
+    call_end(call, call->status);
+}
+
+/* The program gets its memory back with the call's end, so no key to it may outlast that. */
+static void conclude_answered(shunt_call *call, shunt_status status)
+{
+    if (!call->tx || call->stream || !bulk_tx_finish(call->tx, on_revoked, call)) {
+        call_conclude(call, status);
+        return;
+    }
+    call->status = status;
+    call_set_state(call, CALL_REVOKING);
+    list_append(&call->queue->lingering, &call->link);
+}
+
 static void on_prefetched(struct bulk_rx *rx)
 {
     shunt_call *call = rx->owner;
@@ -231,7 +251,7 @@ static void on_prefetched(struct bulk_rx *rx)
         call_queue_add(call->queue, call);
         return;
     }
-    call_conclude(call, decode_with_bulk(call));
+    conclude_answered(call, decode_with_bulk(call));
 }
 
 /* WOULD_BLOCK while the bulk is being prefetched. */
@@ -299,5 +319,5 @@ void call_open_reply(shunt_call *call, struct inbound *reply, uint8_t *body,
     if (status == SHUNT_WOULD_BLOCK)
         return;
     bulk_rx_decline(connection, reply->header);
-    call_conclude(call, status);
+    conclude_answered(call, status);
 }

@@ -27,7 +27,8 @@ void call_clean_up_and_publish(shunt_call *call, bool discard);
 shunt_status call_reject_reply(shunt_call *call, const struct connection *from, shunt_status status,
                                const char *why);
 
-/* For a REPLY that is more than a message within the limits. `body` is its private copy. */
+/* For a REPLY that is more than a message within the limits, or ends a loan. `body` is its private
+ * copy. */
 void call_open_reply(shunt_call *call, struct inbound *reply, uint8_t *body,
                      struct connection *connection);
 
@@ -92,7 +93,7 @@ static ALWAYS_INLINE void call_take_reply(shunt_call *call, struct inbound *repl
 
     uint8_t *body = inbound_keep(reply, &call->arena, &call->large_reply);
     if (unlikely((header.flags | header.code) || is_large || size > connection->lowest_limit ||
-                 !body || call->wants_sizes || call->stream)) {
+                 !body || call->wants_sizes || call->stream || call->tx)) {
         call_open_reply(call, &(struct inbound){header, reply->refusal, .size = size}, body,
                         connection);
         return;

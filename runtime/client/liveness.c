@@ -54,7 +54,7 @@ static bool write_probe(struct connection *connection)
     static const uint8_t range[PROBE_SIZE];
     const struct bulk_conn *bulk_conn = connection->bulk_conn;
     struct frame_header header = {FRAME_PULL,
-                                  .slot = bulk_conn ? bulk_conn->last_pull ^ 1U << 31 : 0};
+                                  .slot = bulk_conn ? bulk_conn->last_pull ^ 1U << 30 : 0};
 
     if (has_all_pulls_open(bulk_conn) || (bulk_conn && bulk_conn->sendq.bufs.first) ||
         !lane_write(connection->outbox.lane, header, range, sizeof range))

@@ -3,7 +3,9 @@
 #include "simulation/lanes.h"
 
 enum {
-    GARBAGE = 0xee
+    GARBAGE = 0xee,
+    PIECE_SIZE = 3000,
+    RETIRED_MAX = 4096,
 };
 
 struct end {
@@ -14,14 +16,22 @@ struct end {
 /* In a grant's or a fetch's `transport_state`. A ticket is a serial. */
 struct piece {
     struct list link;
+    struct list work; /* in its node's `fetches` */
     struct end *end;
     uint64_t serial, copied;
+    enum {
+        FETCHING,
+        GRANTING,
+        RETIRING
+    } task;
 };
 
 _Static_assert(sizeof(struct piece) <= sizeof((shunt_grant *)0)->transport_state, "it fits");
 
 static struct list grants = {&grants, &grants};
 static uint64_t last_serial;
+static uint64_t
+    retired[RETIRED_MAX]; /* by serial; as with a lasting key, these can still be read */
 
 static bool fails(void)
 {
@@ -35,22 +45,25 @@ static shunt_status make_up_failure(void)
     return shunt_error(statuses[roll(COUNT_OF(statuses))], "the fake lane would not");
 }
 
-static void begin_piece(void *state, struct end *end, uint64_t serial, struct list *list)
+static void begin_piece(void *state, struct end *end, uint64_t serial, bool is_grant)
 {
     struct piece *piece = state;
 
-    *piece = (struct piece){.end = end, .serial = serial};
-    list_append(list, &piece->link);
+    *piece = (struct piece){.end = end, .serial = serial, .task = is_grant ? GRANTING : FETCHING};
+    list_append(is_grant ? &grants : &end->node->fetches, is_grant ? &piece->link : &piece->work);
     end->pieces++;
-    REQUIRE(end->pieces <= 2 * SHUNT_PIECES_MAX, "a bulk lane has too many pieces");
+    REQUIRE(end->pieces <= 2 * SHUNT_PIECES_MAX || world.profile.bulk_lane_overlaps,
+            "a bulk lane has too many pieces");
 }
 
 static void end_piece(void *state)
 {
     struct piece *piece = state;
 
-    REQUIRE(list_linked(&piece->link), "a grant or a fetch is ended twice");
+    REQUIRE(list_linked(&piece->link) || list_linked(&piece->work),
+            "a grant or a fetch is ended twice");
     list_remove(&piece->link);
+    list_remove(&piece->work);
     piece->end->pieces--;
 }
 
@@ -93,6 +106,14 @@ static shunt_status wish(void *lane, const shunt_span *into, uint8_t bytes[SHUNT
     return fails() ? make_up_failure() : SHUNT_OK;
 }
 
+static shunt_status put_off(shunt_grant *grant)
+{
+    struct piece *piece = (void *)grant->transport_state;
+
+    list_append(&piece->end->node->fetches, &piece->work);
+    return SHUNT_WOULD_BLOCK;
+}
+
 static shunt_status grant_piece(void *lane, shunt_grant *grant, const uint8_t *wish_bytes,
                                 size_t wish_size, uint8_t ticket[SHUNT_TICKET_MAX], size_t *size)
 {
@@ -102,11 +123,45 @@ static shunt_status grant_piece(void *lane, shunt_grant *grant, const uint8_t *w
     grant->size = grant->from.size;
     if (!grant->to_map && !one_in(3))
         grant->size = min_size(grant->size, 1 + roll(world.profile.scale / 2));
-    begin_piece(grant->transport_state, lane, ++last_serial, &grants);
+    begin_piece(grant->transport_state, lane, ++last_serial, true);
+    if (!grant->to_map && world.profile.bulk_lane_overlaps) {
+        grant->size = min_size(grant->size, PIECE_SIZE);
+        if (one_in(2))
+            return put_off(grant);
+    }
     *size = one_in(8) ? SHUNT_TICKET_MAX : sizeof last_serial;
     memset(ticket, 0, *size);
     shunt_store64(ticket, last_serial);
     return SHUNT_OK;
+}
+
+static bool retire_piece(void *lane, shunt_grant *grant)
+{
+    struct piece *piece = (void *)grant->transport_state;
+
+    (void)lane;
+    retired[piece->serial % RETIRED_MAX] = piece->serial;
+    if (list_linked(&piece->work) || one_in(2))
+        return false;
+    piece->task = RETIRING;
+    put_off(grant);
+    return true;
+}
+
+static void resume(shunt_grant *grant, struct piece *piece)
+{
+    uint8_t ticket[sizeof piece->serial];
+
+    list_remove(&piece->work);
+    shunt_store64(ticket, piece->serial);
+    if (piece->task == RETIRING) {
+        grant->retired(grant);
+    } else if (fails()) {
+        end_piece(piece);
+        grant->granted(grant, make_up_failure(), NULL, 0);
+    } else {
+        grant->granted(grant, SHUNT_OK, ticket, sizeof ticket);
+    }
 }
 
 static void revoke_piece(void *lane, shunt_grant *grant)
@@ -123,7 +178,9 @@ static shunt_status fetch_piece(void *lane, shunt_fetch *fetch, const uint8_t *t
     if (fails())
         return make_up_failure();
     fetch->needs_confirming = world.profile.bulk_lane == BULK_LANE_CONFIRMING;
-    begin_piece(fetch->transport_state, end, shunt_load64(ticket), &end->node->fetches);
+    begin_piece(fetch->transport_state, end, shunt_load64(ticket), false);
+    coverage[SAW_GRANT_AHEAD] +=
+        find_grant(shunt_load64(ticket)) && find_grant(shunt_load64(ticket))->is_ahead;
     return SHUNT_OK;
 }
 
@@ -178,7 +235,7 @@ static void advance(shunt_fetch *fetch, struct piece *piece)
 
     REQUIRE(!grant || grant->size == fetch->into.size, "a fetch is not as large as its grant");
     coverage[SAW_REVOKED_FETCH] += !grant;
-    if (!grant && !fetch->needs_confirming)
+    if (!grant && !fetch->needs_confirming && retired[piece->serial % RETIRED_MAX] != piece->serial)
         status = shunt_error(SHUNT_ABORTED, "the grant was revoked");
     copy_some(fetch, piece, status == SHUNT_OK ? grant : NULL);
     if (status == SHUNT_OK && piece->copied < fetch->into.size)
@@ -197,9 +254,12 @@ unsigned fetches_poll(struct node *node)
         return 0;
     for (; !list_empty(&node->fetches) && (work == 0 || !one_in(4)); work++) {
         struct list *link = one_in(2) ? node->fetches.next : node->fetches.prev;
+        struct piece *piece = container_of(link, struct piece, work);
 
-        advance(container_of(link, shunt_fetch, transport_state),
-                container_of(link, struct piece, link));
+        if (piece->task == FETCHING)
+            advance(container_of((void *)piece, shunt_fetch, transport_state), piece);
+        else
+            resume(container_of((void *)piece, shunt_grant, transport_state), piece);
     }
     return work;
 }
@@ -207,7 +267,7 @@ unsigned fetches_poll(struct node *node)
 shunt_status find_fake_transport(struct bulk_worker *bulk_worker, const char *name,
                                  const shunt_transport **transport, void **context)
 {
-    static const shunt_bulk_ops ops = {
+    static shunt_bulk_ops ops = {
         .size = sizeof ops,
         .inline_max = 100,
         .open = open_end,
@@ -223,6 +283,9 @@ shunt_status find_fake_transport(struct bulk_worker *bulk_worker, const char *na
     static const shunt_transport with = {.bulk = &ops}, without = {.bulk = NULL};
 
     (void)name;
+    ops.grants_ahead = world.profile.bulk_lane_overlaps;
+    ops.piece_size = ops.grants_ahead ? PIECE_SIZE : 0;
+    ops.retire = ops.grants_ahead ? retire_piece : NULL;
     *transport = world.profile.bulk_lane == BULK_LANE_NONE ? &without : &with;
     *context = container_of(bulk_worker, struct node, bulk_worker);
     return SHUNT_OK;

@@ -309,6 +309,7 @@ static void check_idle(const struct connection *connection)
     REQUIRE(!outbox_congested(&connection->outbox) && connection->outbox.taken_tracks == 0,
             "an outbox is not empty");
     REQUIRE(!bulk_conn || (bulk_conn->piece_count == 0 && bulk_conn->pull_count == 0 &&
+                           bulk_conn->ahead_count == 0 && bulk_conn->early_count == 0 &&
                            bulk_conn->unacknowledged == 0 && list_empty(&bulk_conn->rxs)),
             "a bulk_conn is not empty");
 }

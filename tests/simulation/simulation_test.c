@@ -31,6 +31,7 @@ static const char *const coverage_names[COVERAGE_EVENT_COUNT] = {
     [SAW_FAILED_READ] = "failed reads",
     [SAW_MAPPING] = "mappings",
     [SAW_REVOKED_FETCH] = "copies after a revocation",
+    [SAW_GRANT_AHEAD] = "grants made ahead",
     [SAW_UNREAD_FORWARD] = "requests forwarded unread",
     [SAW_LATE_ANSWER] = "answers after a cancel",
     [SAW_FAILED_ALLOCATION] = "failed allocations",

@@ -67,6 +67,7 @@ static void choose_profile(struct fault_profile *profile)
     profile->is_overloaded = !profile->has_tight_limits && one_in(4);
     profile->reenters = one_in(2);
     profile->bulk_lane_fails = one_in(2);
+    profile->bulk_lane_overlaps = one_in(2);
     profile->bulk_lane = (enum bulk_lane_kind)roll(BULK_LANE_KINDS);
     TRACE(
         "scale %zu, breaks %d, stalls %d, restarts %d, cancels %d, deadlines %d, out of memory "

@@ -43,6 +43,7 @@ struct fault_profile {
         is_overloaded; /* calls come faster, at limits that no client passes alone; nor does this */
     bool reenters;     /* callbacks act on other calls, channels and servers */
     bool bulk_lane_fails;
+    bool bulk_lane_overlaps; /* it has a piece size, grants ahead or later, and retires grants */
     enum bulk_lane_kind bulk_lane;
 };
 
@@ -62,6 +63,7 @@ enum coverage_event {
     SAW_FAILED_READ,
     SAW_MAPPING,
     SAW_REVOKED_FETCH,
+    SAW_GRANT_AHEAD,
     SAW_UNREAD_FORWARD,
     SAW_LATE_ANSWER,
     SAW_FAILED_ALLOCATION,

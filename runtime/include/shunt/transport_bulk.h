@@ -26,7 +26,7 @@ struct shunt_peer;
 #define SHUNT_WISH_MAX 512
 /** The most that a ticket or a note may hold. */
 #define SHUNT_TICKET_MAX 2000
-/** The most grants, and the most fetches, that one connection has at a time. */
+/** The most fetches that one connection has at a time; and grants, unless ahead or retiring. */
 #define SHUNT_PIECES_MAX 32
 
 /** A rail is the path from one of this end's ports to one of the peer's. */
@@ -76,6 +76,23 @@ typedef struct shunt_grant {
     bool to_map;     /**< the span is one segment; grant all of it or fail */
     uint64_t size;   /**< the lane sets it: how much of the span's start the ticket covers, not 0 */
     uint64_t transport_state[8];
+
+    /* The rest is there wherever the link has `count_rail`. */
+
+    /**
+     * Nobody has asked for it, and it may never be fetched, so it must hold nothing up. In `retire`
+     * it is still set if that is what happened.
+     */
+    bool is_ahead;
+    /**
+     * If `grant` returned WOULD_BLOCK, the lane calls this once, from a watch, alarm or poller,
+     * unless `retire` or `revoke` comes first. After a failure, for which it first sets the last
+     * error, the grant is over and is not revoked.
+     */
+    void (*granted)(struct shunt_grant *grant, shunt_status status, const uint8_t *ticket,
+                    size_t ticket_size);
+    /** Likewise if `retire` returned true, once the keys are void. It calls `revoke`. */
+    void (*retired)(struct shunt_grant *grant);
 } shunt_grant;
 
 /** The receiver's side of a piece. Shunt owns it, and keeps it and its span until it is over. */
@@ -115,7 +132,10 @@ typedef struct shunt_bulk_ops {
     /** Receiver: says what the sender needs to know of `into`, which is NULL for a mapping. */
     shunt_status (*wish)(void *lane, const shunt_span *into, uint8_t wish[SHUNT_WISH_MAX],
                          size_t *wish_size);
-    /** Sender: lets the peer read the start of `grant->from`, and says how in `ticket`. */
+    /**
+     * Sender: lets the peer read the start of `grant->from`, and says how in `ticket`. Except for a
+     * mapping, it may instead return WOULD_BLOCK, and give the ticket to `granted`.
+     */
     shunt_status (*grant)(void *lane, shunt_grant *grant, const uint8_t *wish, size_t wish_size,
                           uint8_t ticket[SHUNT_TICKET_MAX], size_t *ticket_size);
     /**
@@ -150,6 +170,23 @@ typedef struct shunt_bulk_ops {
      * bulk, and the receiver has not found frames slower.
      */
     bool (*prefers_frames)(void *lane, const shunt_span *from);
+
+    /**
+     * Optional: the receiver says that it has stopped reading a grant. Returns true if the lane has
+     * begun to void its keys, and will call `retired`; else `revoke` follows at once. `revoke` also
+     * comes, with or without this, whenever the sender needs its memory back.
+     */
+    bool (*retire)(void *lane, shunt_grant *grant);
+    /**
+     * Optional: the most that one grant covers. With it, a receiver asks for many ranges of that
+     * size without waiting for their grants.
+     */
+    uint32_t piece_size;
+    /**
+     * With `piece_size`: a sender may grant the first piece of a message's bulk along with the
+     * message, by an earlier wish. That saves a round trip.
+     */
+    bool grants_ahead;
 } shunt_bulk_ops;
 
 #ifdef __cplusplus
