@@ -10,13 +10,13 @@
 #include "worker/worker.h"
 #undef min_size
 
-#include "rdma/bulk/bulk_qp.h"
+#include "rdma/bulk/grants.h"
 #include "support/fixture.h"
 
 enum {
     SIZE = 20000,
     MARGIN = 100,
-    NOTES_MAX = 64
+    NOTES_MAX = 4 * RC_BULK_QPS_MAX
 };
 
 /* What the granted bytes lie in. Any other number is a region like EXACT_REGION. */
@@ -34,6 +34,7 @@ struct end {
     struct rc_note notes[NOTES_MAX]; /* that it has sent */
     size_t note_count;
     char told[WHY_MAX];
+    bool is_released_peer; /* its wishes and notes lack their ends */
 };
 
 struct piece {
@@ -42,6 +43,8 @@ struct piece {
     shunt_grant grant;
     struct rc_ticket ticket;
     size_t ticket_size;
+    shunt_status granting; /* WOULD_BLOCK until the lane has said */
+    bool is_retiring;
     shunt_fetch fetch;
     unsigned ends;
     shunt_status status;
@@ -78,12 +81,21 @@ static inline void keep_telling(shunt_bulk_link *link, shunt_log_level level, co
     va_end(args);
 }
 
+static inline void ignore_rail(shunt_bulk_link *link, const char *port, const char *peer,
+                               shunt_rail_state state, uint64_t sent, uint64_t received)
+{
+    (void)link, (void)port, (void)peer, (void)state, (void)sent, (void)received;
+}
+
 static inline void deliver(struct end *from, struct end *to)
 {
     for (size_t i = 0; i < from->note_count; i++) {
         if (tamper)
             tamper(&from->notes[i]);
-        ops->note(to->bulk, (const uint8_t *)&from->notes[i], sizeof *from->notes, -1);
+        CHECK(from->notes[i].index == RC_TWO_WAY || !to->is_released_peer);
+        ops->note(to->bulk, (const uint8_t *)&from->notes[i],
+                  from->is_released_peer ? offsetof(struct rc_note, index) : sizeof *from->notes,
+                  -1);
     }
     from->note_count = 0;
 }
@@ -118,7 +130,8 @@ static inline void own(struct end *end, shunt_lane *lane)
                                   .is_client = end == &client_end,
                                   .lane = lane,
                                   .send_note = queue_note,
-                                  .tell = keep_telling};
+                                  .tell = keep_telling,
+                                  .count_rail = ignore_rail};
 }
 
 static inline void on_arrived(shunt_listener *listener, void *incoming)
@@ -139,6 +152,7 @@ static inline void connect_ends(void)
 
     CHECK(plugin && (rdma = dlsym(plugin, "shunt_plugin")));
     ops = rdma->bulk;
+    setenv("SHUNT_DEVICES", "rxe0", 0); /* one rail, unless the test wants more */
     CHECK_OK(shunt_worker_new(NULL, &worker));
     CHECK_OK(rdma->open(&worker->host, &client_end.context));
     CHECK_OK(rdma->open(&worker->host, &server_end.context));
@@ -181,6 +195,22 @@ static inline void on_fetched(shunt_fetch *fetch, shunt_status status)
     snprintf(piece->error, sizeof piece->error, "%s", status ? shunt_last_error() : "");
 }
 
+static inline void on_granted(shunt_grant *grant, shunt_status status, const uint8_t *ticket,
+                              size_t size)
+{
+    struct piece *piece = container_of(grant, struct piece, grant);
+
+    piece->granting = status;
+    piece->ticket_size = size;
+    if (status == SHUNT_OK)
+        memcpy(&piece->ticket, ticket, size);
+}
+
+static inline void on_retired(shunt_grant *grant)
+{
+    container_of(grant, struct piece, grant)->is_retiring = false;
+}
+
 static inline shunt_allocation allocation_of(uint64_t region)
 {
     if (region == LARGER_REGION)
@@ -196,7 +226,9 @@ static inline void prepare(struct piece *piece, struct end *sender, uint64_t reg
         .receiver = sender == &client_end ? &server_end : &client_end,
         .source = {source + MARGIN, SIZE},
         .sink = {sink + MARGIN, SIZE},
-        .grant.from = {&piece->source, 1, SIZE, allocation_of(region)},
+        .grant = {.from = {&piece->source, 1, SIZE, allocation_of(region)},
+                  .granted = on_granted,
+                  .retired = on_retired},
         .fetch = {.into = {&piece->sink, 1, SIZE, {0}}, .done = on_fetched},
     };
 }
@@ -207,13 +239,15 @@ static inline shunt_status wish_and_grant(struct piece *piece)
     size_t wish_size;
 
     CHECK_OK(ops->wish(piece->receiver->bulk, &piece->fetch.into, wish, &wish_size));
+    wish_size -= piece->receiver->is_released_peer ? sizeof(struct rc_wish_end) : 0;
     deliver_notes();
 
-    shunt_status status = ops->grant(piece->sender->bulk, &piece->grant, wish, wish_size, ticket,
-                                     &piece->ticket_size);
-    if (status == SHUNT_OK)
-        memcpy(&piece->ticket, ticket, piece->ticket_size);
-    return status;
+    size_t size = 0;
+    shunt_status status =
+        ops->grant(piece->sender->bulk, &piece->grant, wish, wish_size, ticket, &size);
+    on_granted(&piece->grant, status, ticket, size);
+    AWAIT(worker, (deliver_notes(), piece->granting != SHUNT_WOULD_BLOCK));
+    return piece->granting;
 }
 
 static inline void grant(struct piece *piece, struct end *sender, uint64_t region)
@@ -244,9 +278,23 @@ static inline shunt_status fetch(struct piece *piece)
     return await_fetch(piece);
 }
 
-static inline void end_grant(struct piece *piece)
+/* As when the sender needs its memory back at once. */
+static inline void revoke_grant(struct piece *piece)
 {
     ops->revoke(piece->sender->bulk, &piece->grant);
+}
+
+/* As after a DONE. */
+static inline void end_grant(struct piece *piece)
+{
+    piece->is_retiring = ops->retire(piece->sender->bulk, &piece->grant);
+    AWAIT(worker, (deliver_notes(), !piece->is_retiring));
+    ops->revoke(piece->sender->bulk, &piece->grant);
+}
+
+static inline const struct rc_grant *inner_grant(const struct piece *piece)
+{
+    return (const struct rc_grant *)(uintptr_t)piece->grant.transport_state[0];
 }
 
 static inline bool is_blank(const uint8_t *bytes, size_t size)

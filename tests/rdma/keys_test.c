@@ -27,8 +27,9 @@ static void check_revoking(struct end *sender, uint64_t region)
     struct piece old, other;
 
     check_carries(&old, sender, region);
-    CHECK_EQUAL(old.ticket.serial != 0, region == EXACT_REGION);
     grant(&other, sender, region); /* of the same bytes, and perhaps through the same window */
+    CHECK_EQUAL(inner_grant(&other)->kind == KEYS_WINDOWS,
+                region == EXACT_REGION && rc_device_has_windows(inner_grant(&other)->qp->device));
     CHECK_OK(start_fetch(&old));
     CHECK_OK(start_fetch(&other));
     CHECK_STATUS(await_fetch(&old), SHUNT_ABORTED);
@@ -39,7 +40,7 @@ static void check_revoking(struct end *sender, uint64_t region)
     check_carries(&other, sender, region);
 
     grant(&old, sender, region);
-    end_grant(&old);
+    revoke_grant(&old);
     CHECK_STATUS(fetch(&old), SHUNT_ABORTED);
     CHECK(is_blank(sink, sizeof sink));
 }
@@ -68,6 +69,15 @@ static void a_key_covers_not_a_byte_more(void)
     check_each_kind_of_key(check_bounds);
 }
 
+static const struct rc_bulk_qp *receivers_qp(const struct piece *piece)
+{
+    struct rc_bulk_qp *const *qp = piece->receiver->bulk->qps;
+
+    while (!*qp || (*qp)->serial != piece->ticket.serial)
+        qp++;
+    return *qp;
+}
+
 /* The peer's own QP and protection domain, used as no receiver would. */
 static void check_writing(struct end *sender, uint64_t region)
 {
@@ -77,19 +87,22 @@ static void check_writing(struct end *sender, uint64_t region)
 
     grant(&piece, sender, region);
 
-    const struct rc_bulk_qp *qp = piece.receiver->bulk->qps[0];
-    const struct rc_buffer *buffer = qp->device->send_pool.free;
+    const struct rc_bulk_qp *qp = receivers_qp(&piece);
+    struct ibv_mr *mr = ibv_reg_mr(qp->device->pd, sink, 1, 0);
+    CHECK(mr);
+
     struct ibv_send_wr write = {
-        .sg_list = &(struct ibv_sge){(uintptr_t)buffer->bytes, 1, buffer->key},
+        .sg_list = &(struct ibv_sge){(uintptr_t)sink, 1, mr->lkey},
         .num_sge = 1,
         .opcode = IBV_WR_RDMA_WRITE,
         .send_flags = IBV_SEND_SIGNALED,
         .wr.rdma = {piece.ticket.ranges[0].address, piece.ticket.ranges[0].key}};
-    buffer->bytes[0] = 0;
+    sink[0] = 0;
     CHECK_EQUAL(ibv_post_send(qp->verbs, &write, &refused), 0);
     AWAIT(NULL, ibv_poll_cq(qp->cq, 1, &completion) == 1);
     CHECK_EQUAL(completion.status, IBV_WC_REM_ACCESS_ERR);
     CHECK(source[MARGIN] != 0);
+    ibv_dereg_mr(mr);
     CHECK_STATUS(fetch(&piece), SHUNT_ABORTED); /* the QP is dead */
     end_grant(&piece);
 }
@@ -104,6 +117,7 @@ static void a_region_stays_registered_until_it_is_forgotten(void)
     struct piece piece;
 
     connect_ends();
+    check_carries(&piece, &client_end, NO_REGION); /* makes the bounce buffers */
 
     long before = resource_count("mr");
     for (int i = 0; i < 300; i++) /* more than a window has keys */
@@ -122,15 +136,19 @@ static void a_region_stays_registered_until_it_is_forgotten(void)
     close_ends();
 }
 
-static void both_ends_may_start_the_same_qp_at_once(void)
+static void released_peers_share_one_qp_and_get_no_window_or_lasting_key(void)
 {
     struct piece up, down;
 
     connect_ends();
+    client_end.is_released_peer = server_end.is_released_peer = true;
+    client_end.link.may_share = true;
 
     long before = resource_count("qp");
-    grant(&up, &client_end, 0);
-    grant(&down, &server_end, 0);
+    grant(&up, &client_end, EXACT_REGION);
+    grant(&down, &server_end, EXACT_REGION);
+    CHECK(inner_grant(&up)->kind == KEYS_REGISTERED && inner_grant(&down)->kind == KEYS_REGISTERED);
+    CHECK(up.ticket.serial == 0 && down.ticket.serial == 0);
     CHECK_OK(start_fetch(&up));
     CHECK_OK(start_fetch(&down));
     CHECK_OK(await_fetch(&up));
@@ -138,6 +156,45 @@ static void both_ends_may_start_the_same_qp_at_once(void)
     CHECK_EQUAL(resource_count("qp"), before + 2);
     end_grant(&up);
     end_grant(&down);
+    close_ends();
+}
+
+static void a_lasting_key_reads_nothing_once_its_grant_is_taken_back(void)
+{
+    struct piece piece;
+
+    connect_ends();
+    server_end.link.may_share = true;
+    check_carries(&piece, &server_end, LARGER_REGION);
+
+    struct rc_ticket first = piece.ticket;
+    grant(&piece, &server_end, LARGER_REGION);
+    CHECK(piece.ticket.serial == first.serial && piece.ticket.ranges->key == first.ranges->key);
+    revoke_grant(&piece);
+    CHECK_OK(start_fetch(&piece)); /* before the note of the QP's end has come */
+    CHECK_STATUS(await_fetch(&piece), SHUNT_ABORTED);
+    check_carries(&(struct piece){0}, &server_end, LARGER_REGION);
+    CHECK_STATUS(fetch(&piece), SHUNT_ABORTED); /* nor on the next QP */
+    CHECK(is_blank(sink, sizeof sink));
+    close_ends();
+}
+
+static void a_rail_whose_fresh_keys_keep_failing_is_left_for_another(void)
+{
+    struct piece piece;
+
+    connect_ends();
+    for (int i = 0; i < 3; i++) {
+        grant(&piece, &client_end, NO_REGION);
+        CHECK(rc_rail_equals(&piece.ticket.rail, &client_end.bulk->message_rail));
+        piece.ticket.ranges->key ^= 1;
+        CHECK_STATUS(fetch(&piece), SHUNT_ABORTED);
+        deliver_notes();
+        end_grant(&piece);
+    }
+    CHECK_CONTAINS(client_end.told, "remote access error");
+    check_carries(&piece, &client_end, NO_REGION); /* by the port's IPv6 address */
+    CHECK(!rc_rail_equals(&piece.ticket.rail, &client_end.bulk->message_rail));
     close_ends();
 }
 
@@ -158,7 +215,6 @@ static void nothing_is_written_after_a_cancel_and_a_bystander_is_whole_or_aborte
     grant(&bystander, &server_end, NO_REGION);
     CHECK_OK(start_fetch(&large));
     CHECK_OK(start_fetch(&bystander));
-    client_end.bulk->poller.poll(&client_end.bulk->poller); /* posts them, and ends none */
     AWAIT(NULL, *(volatile uint8_t *)into);
 
     ops->cancel(client_end.bulk, &large.fetch);
@@ -195,6 +251,10 @@ static void malformed_tickets_are_refused(void)
         CHECK_STATUS(start_fetch(&piece), SHUNT_INVALID_ARGUMENT);
     }
     piece = good;
+    piece.ticket.serial++;
+    CHECK_STATUS(fetch(&piece), SHUNT_ABORTED);
+    CHECK_CONTAINS(piece.error, "the QP that its keys were for has closed");
+    piece.ticket.serial = 0;
     piece.ticket.rail.peer.s6_addr[15]++;
     CHECK_STATUS(fetch(&piece), SHUNT_ABORTED);
     CHECK_CONTAINS(piece.error, "no usable RDMA port has that address");
@@ -202,14 +262,20 @@ static void malformed_tickets_are_refused(void)
     close_ends();
 }
 
+/* Only on the rail of the message lane, which has the port's IPv4 address. */
+static bool is_offer_to_poison(const struct rc_note *note)
+{
+    return note->kind == NOTE_OFFER && IN6_IS_ADDR_V4MAPPED(&note->rail.own);
+}
+
 static void poison_clients_secret(struct rc_note *note)
 {
-    note->secrets.client[RC_TOKEN_SIZE - 1] ^= note->kind == NOTE_OFFER;
+    note->secrets.client[RC_TOKEN_SIZE - 1] ^= is_offer_to_poison(note);
 }
 
 static void poison_servers_secret(struct rc_note *note)
 {
-    note->secrets.server[RC_TOKEN_SIZE - 1] ^= note->kind == NOTE_OFFER;
+    note->secrets.server[RC_TOKEN_SIZE - 1] ^= is_offer_to_poison(note);
 }
 
 static void check_secret(void (*alter)(struct rc_note *note), const char *reason)
@@ -218,24 +284,16 @@ static void check_secret(void (*alter)(struct rc_note *note), const char *reason
 
     connect_ends();
     tamper = alter;
-    grant(&piece, &server_end, 0);
-    CHECK_STATUS(fetch(&piece), SHUNT_UNAVAILABLE);
-    CHECK_CONTAINS(piece.error, reason);
-    CHECK_CONTAINS(client_end.told, "no bulk QP from 10.77.0.1 to 10.77.0.1");
-    CHECK(is_blank(sink, sizeof sink));
-    end_grant(&piece);
-
-    struct rc_rail failed = piece.ticket.rail;
-    tamper = NULL;
     check_carries(&piece, &server_end, 0);
-    CHECK(!rc_rail_equals(&piece.ticket.rail, &failed));
+    CHECK(!IN6_IS_ADDR_V4MAPPED(&piece.ticket.rail.own));
+    CHECK_CONTAINS(client_end.bulk->why_down, "no bulk QP from 10.77.0.1 to 10.77.0.1");
+    CHECK_CONTAINS(client_end.bulk->why_down, reason);
     close_ends();
 }
 
 static void a_client_without_its_secret_gets_no_qp_and_another_rail_is_tried(void)
 {
-    setenv("SHUNT_RDMA_TIMEOUT", "500ms", 1);
-    check_secret(poison_clients_secret, "it did not connect within 3000 ms");
+    check_secret(poison_clients_secret, "its request was rejected");
 }
 
 static void a_server_without_its_secret_is_not_read_from(void)
@@ -258,7 +316,7 @@ static void a_peer_that_names_many_pairs_gets_few_qps(void)
         offer.rail.own.s6_addr[15] += (uint8_t)i; /* on the guest's dummy link */
         ops->note(client_end.bulk, (const uint8_t *)&offer, sizeof offer, -1);
     }
-    CHECK_EQUAL(resource_count("cm_id"), before + RC_BULK_QPS_MAX);
+    CHECK_EQUAL(resource_count("cm_id"), before + RC_BULK_QPS_MAX - 1); /* it had one */
     close_ends();
 }
 
@@ -341,7 +399,9 @@ int main(int argc, char **argv)
         TEST(a_key_covers_not_a_byte_more),
         TEST(a_key_allows_no_write),
         TEST(a_region_stays_registered_until_it_is_forgotten),
-        TEST(both_ends_may_start_the_same_qp_at_once),
+        TEST(released_peers_share_one_qp_and_get_no_window_or_lasting_key),
+        TEST(a_lasting_key_reads_nothing_once_its_grant_is_taken_back),
+        TEST(a_rail_whose_fresh_keys_keep_failing_is_left_for_another),
         TEST(nothing_is_written_after_a_cancel_and_a_bystander_is_whole_or_aborted),
         TEST(malformed_tickets_are_refused),
         TEST(a_client_without_its_secret_gets_no_qp_and_another_rail_is_tried),

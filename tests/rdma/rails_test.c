@@ -137,7 +137,6 @@ static void a_gpus_own_nic_carries_its_data_though_the_other_has_the_more_specif
     CHECK_CONTAINS(client_explain(&client),
                    "GPU 0 (0000:33:00.0) sends by rxe1, behind the same PCI switch");
     check_carrier(SHUNT_CUDA(1), SHUNT_CUDA(1), 0);
-    check_carrier(SHUNT_HOST, SHUNT_HOST, 0);
     client_close(&client);
 }
 

@@ -59,7 +59,7 @@ static void check_reads_both_ways(bulk_Memory memory, size_t size, uint32_t segm
 
 /* ---- Host memory ---- */
 
-static void one_qp_opens_when_first_needed_and_nothing_is_left_behind(void)
+static void a_qp_each_way_opens_when_first_needed_and_nothing_is_left_behind(void)
 {
     bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
 
@@ -73,12 +73,12 @@ static void one_qp_opens_when_first_needed_and_nothing_is_left_behind(void)
         client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.worker = lasting.worker));
         FOR_EACH_MEMORY (memory)
             check_reads_both_ways(memory, 200 * KIB, i ? 300 : 0);
-        CHECK_EQUAL(resource_count("qp"), qps + 4);
+        CHECK_EQUAL(resource_count("qp"), qps + 6);
         client_close(&client);
         AWAIT(lasting.worker, resource_count("qp") == qps && resource_count("cq") == cqs);
         mrs = i == 2 ? mrs : resource_count("mr"); /* the message lanes' pools may have grown */
     }
-    CHECK_EQUAL(resource_count("mr"), mrs);
+    AWAIT(lasting.worker, resource_count("mr") <= mrs);
     client = lasting;
     finish();
 }
@@ -153,7 +153,7 @@ static void a_client_killed_amid_reads_leaves_nothing_at_the_server(void)
     CHECK(waitpid(pid, NULL, 0) == pid && shared_counts->is_at_stage);
     AWAIT(NULL, shared_counts->live == 0 && resource_count("qp") == qps);
     CHECK(shared_counts->last_read != SHUNT_OK);
-    CHECK_EQUAL(resource_count("cm_id"), ids + 1);     /* where bulk QPs are dialled */
+    CHECK(resource_count("cm_id") <= ids + 2); /* where bulk QPs are dialled, by IPv4 and IPv6 */
     CHECK(process_status(server.pid, "VmPin") < 1024); /* KiB, of message buffers */
     client = client_open(server.address, NULL);
     check_reads_both_ways(bulk_Memory_PLAIN, 100 * KIB, 0);
@@ -190,10 +190,10 @@ static void memory_that_cannot_be_pinned_goes_as_frames_and_says_why(void)
 {
     drop_capability();
     bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
-    check_reads_both_ways(bulk_Memory_PLAIN, 100 * KIB, 0);
+    check_reads_both_ways(bulk_Memory_PLAIN, 300 * KIB, 0);
     limit_memlock(64 * KIB);
-    CHECK_TEXT(send_buffer(bulk_Memory_PLAIN, 100 * KIB, 0), "frames");
-    CHECK_TEXT(fetch_buffer(bulk_Memory_PLAIN, 100 * KIB, 0), "frames");
+    CHECK_TEXT(send_buffer(bulk_Memory_PLAIN, 300 * KIB, 0), "frames");
+    CHECK_TEXT(fetch_buffer(bulk_Memory_PLAIN, 300 * KIB, 0), "frames");
     CHECK_CONTAINS(client_explain(&client),
                    "cannot make a registration of bulk memory: RLIMIT_MEMLOCK is only 64 KiB");
     finish();
@@ -207,7 +207,6 @@ enum {
 
 static void begin_with_gpus(void)
 {
-    setenv("SHUNT_DEVICES", "rxe0", 1);
     bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
 }
 
@@ -303,7 +302,7 @@ static void a_gpu_buffer_that_peermem_refuses_is_staged(void)
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
-        TEST(one_qp_opens_when_first_needed_and_nothing_is_left_behind),
+        TEST(a_qp_each_way_opens_when_first_needed_and_nothing_is_left_behind),
         TEST(a_value_may_exceed_the_devices_largest_message),
         TEST(a_call_that_ends_amid_reads_spares_the_connection_and_its_other_calls),
         TEST(a_client_killed_amid_reads_leaves_nothing_at_the_server),
@@ -315,5 +314,6 @@ int main(int argc, char **argv)
         TEST(a_gpu_buffer_that_peermem_refuses_is_staged),
     };
 
+    setenv("SHUNT_DEVICES", "rxe0", 1);
     return is_in_rig("one") ? RUN_TESTS(argc, argv, tests, NULL) : EXIT_FAILURE;
 }

@@ -1,11 +1,64 @@
-/* The bulk table, and a bulk lane's life. */
-#include "rdma/bulk/bulk_qp.h"
+/* The bulk table, a bulk lane's life, and its poller. */
+#include "rdma/bulk/grants.h"
 #include "rdma/system/memlock.h"
 
 enum {
-    /* Up to here, two copies should cost less than the two more round trips of a READ. */
+    /* Up to here, two copies should cost less than the round trip of a READ. */
     INLINE_MAX = 32 << 10
 };
+
+static bool needs_polling(const struct rc_bulk_qp *qp)
+{
+    return qp && qp->is_open && (rc_bulk_qp_is_busy(qp) || !TAILQ_EMPTY(&qp->fetches));
+}
+
+static unsigned progress(struct rc_bulk_qp *qp)
+{
+    return rc_bulk_qp_receives(qp) ? rc_reads_progress(qp) : (unsigned)abs(rc_grants_reap(qp));
+}
+
+static bool has_due_work(const struct rc_bulk *bulk)
+{
+    return !TAILQ_EMPTY(&bulk->ended) || !TAILQ_EMPTY(&bulk->due) ||
+           (bulk->may_place && !TAILQ_EMPTY(&bulk->waiting));
+}
+
+static bool has_work(const struct rc_bulk *bulk)
+{
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
+        if (needs_polling(bulk->qps[i]))
+            return true;
+    return has_due_work(bulk);
+}
+
+static unsigned poll_bulk(shunt_poller *poller)
+{
+    struct rc_bulk *bulk = container_of(poller, struct rc_bulk, poller);
+    unsigned work = 0;
+
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
+        if (needs_polling(bulk->qps[i]))
+            work += progress(bulk->qps[i]);
+    work += rc_reads_report(bulk);
+    work += rc_grants_report(bulk);
+    if (!has_work(bulk))
+        bulk->host->deactivate(bulk->host, poller);
+    return work;
+}
+
+/* A notification covers only new completions, so each queue is read once more after asking. */
+static bool arm_bulk(shunt_poller *poller)
+{
+    struct rc_bulk *bulk = container_of(poller, struct rc_bulk, poller);
+
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++) {
+        struct rc_bulk_qp *qp = bulk->qps[i];
+
+        if (needs_polling(qp) && (ibv_req_notify_cq(qp->cq, 0) != 0 || progress(qp) > 0))
+            return false;
+    }
+    return !has_due_work(bulk);
+}
 
 static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **lane)
 {
@@ -13,20 +66,26 @@ static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **lane)
 
     if (strcmp(link->lane->name, "rdma") != 0)
         return context->host->error(SHUNT_UNIMPLEMENTED, "the message lane is not rdma");
+    if (link->size < offsetof(shunt_bulk_link, count_rail) + sizeof link->count_rail)
+        return context->host->error(SHUNT_UNAVAILABLE, "libshunt is older than its rdma plugin");
 
     const struct rdma_addr *addresses = &lane_of(link->lane)->endpoint.id->route.addr;
     struct rc_bulk *bulk = malloc(sizeof *bulk);
     if (!bulk)
         return out_of_memory(context->host);
     *bulk = (struct rc_bulk){
-        .poller = {.poll = rc_bulk_poll, .arm = rc_bulk_arm},
+        .poller = {.poll = poll_bulk, .arm = arm_bulk},
         .context = context,
         .host = context->host,
         .link = link,
         .memlock = memlock_limit(),
+        .qps_per_direction =
+            (unsigned)context->host->setting_number(context->host, "SHUNT_RDMA_QPS"),
         .message_rail = {as_ipv6(&addresses->src_storage), as_ipv6(&addresses->dst_storage)},
     };
     TAILQ_INIT(&bulk->ended);
+    TAILQ_INIT(&bulk->waiting);
+    TAILQ_INIT(&bulk->due);
     context->bulk_lane_count++;
     *lane = bulk;
     return SHUNT_OK;
@@ -40,7 +99,9 @@ static void close_bulk(void *lane)
 
     for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
         if (bulk->qps[i])
-            rc_bulk_qp_free(bulk->qps[i], BULK_QP_RETIRED, "the connection has ended");
+            rc_bulk_qp_free(bulk->qps[i], "the connection has ended");
+    while (bulk->rail_count > 0)
+        free(bulk->rails[--bulk->rail_count]);
     if (--bulk->context->bulk_lane_count == 0)
         LIST_FOREACH(device, &bulk->context->devices, link)
     rc_mr_cache_drop_all(device);
@@ -73,4 +134,7 @@ const shunt_bulk_ops rc_bulk_ops = {
     .cancel = rc_cancel,
     .note = rc_bulk_qp_on_note,
     .forget = forget,
+    .retire = rc_retire,
+    .piece_size = RC_PIECE_MAX,
+    .grants_ahead = true,
 };

@@ -1,8 +1,11 @@
 /* A bulk QP's life, and the notes that the two ends exchange about it. */
-#include "rdma/bulk/bulk_qp.h"
-
 #include "descriptors.h"
+#include "rdma/bulk/grants.h"
 #include "secrets.h"
+
+enum {
+    MISHAPS_MAX = 3
+};
 
 static void send_note(struct rc_bulk *bulk, struct rc_note note)
 {
@@ -11,26 +14,23 @@ static void send_note(struct rc_bulk *bulk, struct rc_note note)
 
 /* ---- Its end ---- */
 
-static void exclude(struct rc_bulk *bulk, const struct rc_rail *rail, const char *cause)
+static void send_closed(struct rc_bulk *bulk, struct rc_note note, enum rc_bulk_qp_end end,
+                        const char *why)
 {
-    char why[WHY_MAX];
-
-    snprintf(why, sizeof why, "no bulk QP from %s to %s: %.250s", address_text(rail->own).text,
-             address_text(rail->peer).text, cause);
-    bulk->link->tell(bulk->link, SHUNT_LOG_WARN, "rdma: %s", why);
-    rc_rail_exclude(bulk, rail, why);
-}
-
-static void send_closed(struct rc_bulk *bulk, const struct rc_rail *rail, uint32_t serial,
-                        enum rc_bulk_qp_end end, const char *why)
-{
-    struct rc_note note = {NOTE_CLOSED, (uint8_t)end, 0, serial, *rail, .why = ""};
-
+    note.kind = NOTE_CLOSED;
+    note.end =
+        (uint8_t)(end == BULK_QP_REFUSED && note.index == RC_TWO_WAY ? BULK_QP_RETIRED : end);
     snprintf(note.why, sizeof note.why, "%.199s", why);
     send_note(bulk, note);
 }
 
-void rc_bulk_qp_free(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *why)
+static struct rc_note note_about(const struct rc_bulk_qp *qp, enum rc_note_kind kind)
+{
+    return (struct rc_note){(uint8_t)kind, .serial = qp->serial, qp->rail->rail, .why = "",
+                            qp->index};
+}
+
+void rc_bulk_qp_free(struct rc_bulk_qp *qp, const char *why)
 {
     struct rc_bulk *bulk = qp->bulk;
 
@@ -38,23 +38,53 @@ void rc_bulk_qp_free(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char 
         if (bulk->qps[i] == qp)
             bulk->qps[i] = NULL;
     LIST_REMOVE(qp, context_link);
+    qp->rail->sending_qps -= rc_bulk_qp_sends(qp);
     bulk->host->alarm_stop(bulk->host, &qp->deadline);
-    rc_windows_drop(qp);
+    rc_endpoint_stop(&qp->endpoint);
+    rc_grants_abandon(qp);
     rc_bulk_qp_destroy_verbs(qp);
-    rc_reads_abandon(qp, end == BULK_QP_BROKEN ? SHUNT_UNAVAILABLE : SHUNT_ABORTED, why);
-    if (end != BULK_QP_RETIRED)
-        exclude(bulk, &qp->rail, why);
+    rc_reads_abandon(qp, why);
     rc_device_release(qp->device);
     free(qp);
 }
 
+/* A rail on which QPs keep failing for no reason that is known here is no use either. */
+static void judge_rail(struct rc_bulk *bulk, struct rc_rail_state *rail, enum rc_bulk_qp_end end,
+                       bool is_mishap, const char *why)
+{
+    if (end == BULK_QP_UNROUTED || end == BULK_QP_BROKEN ||
+        (is_mishap && ++rail->mishaps >= MISHAPS_MAX))
+        rc_rail_down(bulk, rail, why);
+}
+
+static bool holds_grants_up(const struct rc_bulk_qp *qp)
+{
+    return !qp->is_open && rc_bulk_qp_sends(qp) && !TAILQ_EMPTY(&qp->bulk->waiting);
+}
+
 void rc_bulk_qp_end(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *cause)
 {
+    struct rc_bulk *bulk = qp->bulk;
+    struct rc_rail_state *rail = qp->rail;
+    bool is_mishap = holds_grants_up(qp);
     char why[WHY_MAX];
 
     snprintf(why, sizeof why, "%s", cause); /* it may be the last error */
-    send_closed(qp->bulk, &qp->rail, qp->serial, end, why);
-    rc_bulk_qp_free(qp, end, why);
+    send_closed(bulk, note_about(qp, NOTE_CLOSED), end, why);
+    rc_bulk_qp_free(qp, why);
+    judge_rail(bulk, rail, end, is_mishap, why);
+}
+
+void rc_bulk_qps_retire(struct rc_bulk *bulk, const struct rc_rail_state *rail, const char *why)
+{
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++) {
+        struct rc_bulk_qp *qp = bulk->qps[i];
+
+        if (qp && qp->rail == rail) {
+            send_closed(bulk, note_about(qp, NOTE_CLOSED), BULK_QP_RETIRED, why);
+            rc_bulk_qp_free(qp, why);
+        }
+    }
 }
 
 static void break_off(struct rc_endpoint *endpoint)
@@ -62,43 +92,74 @@ static void break_off(struct rc_endpoint *endpoint)
     rc_bulk_qp_end(rc_bulk_qp_at(endpoint), BULK_QP_BROKEN, endpoint->context->host->last_error());
 }
 
-void rc_bulk_qps_lose_device(struct rc_device *device, const char *why)
+/* Port 0 stands for any. Ending one QP may end others, so each search starts afresh. */
+static void end_qps_on(struct rc_device *device, uint8_t port, const char *why)
 {
-    for (struct rc_bulk_qp *qp = LIST_FIRST(&device->context->qps), *next; qp; qp = next) {
-        next = LIST_NEXT(qp, context_link);
-        if (qp->device == device)
-            rc_bulk_qp_end(qp, BULK_QP_UNROUTED, why);
+    for (struct rc_bulk_qp *qp = LIST_FIRST(&device->context->qps); qp;) {
+        if (qp->device != device || (port && qp->rail->local.port != port)) {
+            qp = LIST_NEXT(qp, context_link);
+            continue;
+        }
+        rc_bulk_qp_end(qp, BULK_QP_UNROUTED, why);
+        qp = LIST_FIRST(&device->context->qps);
     }
 }
 
+void rc_bulk_qps_lose_device(struct rc_device *device, const char *why)
+{
+    end_qps_on(device, 0, why);
+}
+
+/* A port that has come back is found when its rails are tried again, or is put in the next wish. */
+static void on_port_changed(struct rc_device *device, uint8_t port, bool is_active)
+{
+    struct rc_bulk_qp *qp;
+    char why[WHY_MAX];
+
+    snprintf(why, sizeof why, "port %u of %s is down", port, rc_device_name(device));
+    if (!is_active)
+        end_qps_on(device, port, why);
+    LIST_FOREACH(qp, &device->context->qps, context_link)
+    {
+        rc_nic_rankings_drop(qp->bulk);
+        rc_rail_choices_drop(qp->bulk);
+    }
+}
+
+/* A client whose calls are over may not be progressing its worker, which says nothing of the rail.
+ */
 static void give_up(shunt_alarm *alarm)
 {
     struct rc_bulk_qp *qp = container_of(alarm, struct rc_bulk_qp, deadline);
+    bool is_needed = holds_grants_up(qp) || !TAILQ_EMPTY(&qp->fetches);
 
-    qp->bulk->host->error(SHUNT_UNAVAILABLE,
-                          "it did not connect within %lld ms (see SHUNT_RDMA_TIMEOUT); the "
-                          "fabric may drop its packets, or an end may not be progressing",
-                          (long long)(qp->endpoint.timeout / SHUNT_MS));
-    break_off(&qp->endpoint);
+    if (qp->was_rejected)
+        qp->bulk->host->error(SHUNT_UNAVAILABLE,
+                              "its request was rejected, so that address may be another host's, "
+                              "or on another fabric");
+    else
+        qp->bulk->host->error(SHUNT_UNAVAILABLE,
+                              "it did not connect within %lld ms (see SHUNT_RDMA_TIMEOUT); the "
+                              "fabric may drop its packets, or an end may not be progressing",
+                              (long long)(qp->endpoint.timeout / SHUNT_MS));
+    rc_bulk_qp_end(qp, qp->bulk->link->is_client || is_needed ? BULK_QP_BROKEN : BULK_QP_RETIRED,
+                   qp->bulk->host->last_error());
 }
 
 /* ---- Its start ---- */
 
+/* The client, which dials, knows best, so the server gives it time to say. */
 static void start_deadline(struct rc_bulk_qp *qp)
 {
-    start_peer_timeout(qp->bulk->host, &qp->deadline, qp->endpoint.timeout);
+    start_peer_timeout(qp->bulk->host, &qp->deadline,
+                       qp->endpoint.timeout * (qp->bulk->link->is_client ? 1 : 2));
 }
 
 static void on_open(struct rc_bulk_qp *qp)
 {
-    struct rc_bulk *bulk = qp->bulk;
-
     qp->is_open = true;
-    bulk->host->alarm_stop(bulk->host, &qp->deadline);
-    bulk->link->tell(bulk->link, SHUNT_LOG_INFO, "rdma: a bulk QP joins %s (%s) to %s",
-                     rc_device_name(qp->device), address_text(qp->rail.own).text,
-                     address_text(qp->rail.peer).text);
-    rc_bulk_qp_wake(qp);
+    qp->bulk->host->alarm_stop(qp->bulk->host, &qp->deadline);
+    rc_rail_up(qp->bulk, qp->rail);
 }
 
 static void on_established(struct rc_endpoint *endpoint)
@@ -107,14 +168,11 @@ static void on_established(struct rc_endpoint *endpoint)
 
     if (!qp->bulk->link->is_client)
         return;
-    send_note(qp->bulk, (struct rc_note){NOTE_READY, .serial = qp->serial, qp->rail});
+    send_note(qp->bulk, note_about(qp, NOTE_READY));
     on_open(qp);
 }
 
-/*
- * A rejection is the peer's closing the bulk QP, and its note says why. If it is another program's,
- * or the note does not come, the deadline ends the bulk QP.
- */
+/* A rejection may be the peer's closing the bulk QP, and then its note says why, soon. */
 static void on_interrupted(struct rc_endpoint *endpoint, const struct rc_event *event)
 {
     struct rc_bulk_qp *qp = rc_bulk_qp_at(endpoint);
@@ -125,7 +183,11 @@ static void on_interrupted(struct rc_endpoint *endpoint, const struct rc_event *
     } else if (event->type == RDMA_CM_EVENT_DISCONNECTED ||
                event->type == RDMA_CM_EVENT_ADDR_CHANGE) {
         rc_bulk_qp_end(qp, BULK_QP_RETIRED, "its QP was disconnected");
-    } else if (is_dialling && event->type != RDMA_CM_EVENT_REJECTED) {
+    } else if (is_dialling && event->type == RDMA_CM_EVENT_REJECTED) {
+        qp->was_rejected = true;
+        start_peer_timeout(qp->bulk->host, &qp->deadline,
+                           endpoint->timeout / RC_TIMEOUT_FACTOR / 4);
+    } else if (is_dialling) {
         qp->bulk->host->system_error(event->status < 0 ? -event->status : EPROTO, "rdma_cm said %s",
                                      rdma_event_str(event->type));
         break_off(endpoint);
@@ -141,10 +203,11 @@ static const struct rc_endpoint_ops endpoint_ops = {
     .interrupted = on_interrupted,
 };
 
-struct rc_bulk_qp *rc_bulk_qp_find(struct rc_bulk *bulk, const struct rc_rail *rail)
+struct rc_bulk_qp *rc_bulk_qp_find(struct rc_bulk *bulk, const struct rc_rail *rail, uint32_t index)
 {
     for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
-        if (bulk->qps[i] && rc_rail_equals(&bulk->qps[i]->rail, rail))
+        if (bulk->qps[i] && bulk->qps[i]->index == index &&
+            rc_rail_equals(&bulk->qps[i]->rail->rail, rail))
             return bulk->qps[i];
     return NULL;
 }
@@ -157,54 +220,59 @@ static struct rc_bulk_qp **free_place(struct rc_bulk *bulk)
     for (struct rc_bulk_qp **place = bulk->qps; place < bulk->qps + RC_BULK_QPS_MAX; place++) {
         if (!*place)
             return place;
-        if ((*place)->used_at < (*oldest)->used_at)
+        if ((*place)->last_use < (*oldest)->last_use)
             oldest = place;
     }
     rc_bulk_qp_end(*oldest, BULK_QP_RETIRED, "the connection has too many bulk QPs");
     return oldest;
 }
 
-/* Turns a rail down, for the reason in the last error, which stays. */
-static void refuse(struct rc_bulk *bulk, const struct rc_rail *rail, uint32_t serial)
+/* Turns a QP down, for the reason in the last error, which stays. */
+static void refuse(struct rc_bulk *bulk, const struct rc_note *about)
 {
+    struct rc_rail_state *known = rc_rail_state_find(bulk, &about->rail);
     char why[WHY_MAX];
 
     snprintf(why, sizeof why, "%s", bulk->host->last_error());
-    send_closed(bulk, rail, serial, BULK_QP_UNROUTED, why);
-    exclude(bulk, rail, why);
+    send_closed(bulk, *about, BULK_QP_UNROUTED, why);
+    if (known)
+        rc_rail_down(bulk, known, why);
     bulk->host->error(SHUNT_ABORTED, "%s", why);
 }
 
-/* On failure the peer has been told, of the bulk QP with this `serial`. */
-static struct rc_bulk_qp *bulk_qp_new(struct rc_bulk *bulk, const struct rc_rail *rail,
-                                      uint32_t serial)
+/* On failure the peer has been told, of the bulk QP that the note names. */
+static struct rc_bulk_qp *bulk_qp_new(struct rc_bulk *bulk, const struct rc_note *about)
 {
     struct local_address local;
     struct rc_device *device;
     struct rc_bulk_qp *qp = NULL;
+    int place;
 
-    if (rc_rail_check(bulk, rail, &local) == SHUNT_OK &&
-        rc_device_named(bulk->context, local.device, &device) == SHUNT_OK) {
-        qp = malloc(sizeof *qp);
-        if (!qp)
-            out_of_memory(bulk->host);
-    }
+    if (rc_rail_check(bulk, &about->rail, &local) == SHUNT_OK &&
+        rc_device_named(bulk->context, local.device, &device) == SHUNT_OK &&
+        (place = rc_rail_state_place(bulk, &about->rail, &local)) >= 0 &&
+        !(qp = malloc(sizeof *qp)))
+        out_of_memory(bulk->host);
     if (!qp) {
-        refuse(bulk, rail, serial);
+        refuse(bulk, about);
         return NULL;
     }
     *qp = (struct rc_bulk_qp){.bulk = bulk,
-                              .rail = *rail,
+                              .rail = bulk->rails[place],
+                              .index = about->index,
                               .deadline.ring = give_up,
-                              .used_at = monotonic_time(),
+                              .last_use = ++bulk->uses,
                               .device = device,
                               .endpoint = {&endpoint_ops, bulk->context, .device = device},
                               .max_read = (uint32_t)min_size(local.max_message, RC_CHUNK)};
     qp->endpoint.timeout =
         bulk->host->setting_number(bulk->host, "SHUNT_RDMA_TIMEOUT") * RC_TIMEOUT_FACTOR;
     TAILQ_INIT(&qp->fetches);
+    TAILQ_INIT(&qp->busy);
     rc_device_hold(device);
+    device->on_port_changed = on_port_changed;
     *free_place(bulk) = qp;
+    qp->rail->sending_qps += rc_bulk_qp_sends(qp);
     LIST_INSERT_HEAD(&bulk->context->qps, qp, context_link);
     start_deadline(qp);
     return qp;
@@ -213,7 +281,7 @@ static struct rc_bulk_qp *bulk_qp_new(struct rc_bulk *bulk, const struct rc_rail
 static shunt_status offer(struct rc_bulk_qp *qp)
 {
     struct rc_bulk *bulk = qp->bulk;
-    struct rc_note note = {NOTE_OFFER, .rail = qp->rail, .why = ""};
+    struct rc_note note = note_about(qp, NOTE_OFFER);
     shunt_status status = rc_listen_for_offers(bulk->context);
 
     if (status != SHUNT_OK)
@@ -229,21 +297,22 @@ static shunt_status offer(struct rc_bulk_qp *qp)
     return SHUNT_OK;
 }
 
-shunt_status rc_bulk_qp_start(struct rc_bulk *bulk, const struct rc_rail *rail,
-                              struct rc_bulk_qp **made)
+struct rc_bulk_qp *rc_bulk_qp_start(struct rc_bulk *bulk, struct rc_rail rail, uint32_t index)
 {
-    struct rc_bulk_qp *qp = bulk_qp_new(bulk, rail, 0);
+    struct rc_note note = {NOTE_ASK, .rail = rail, .why = "", index};
+    struct rc_bulk_qp *qp = bulk_qp_new(bulk, &note);
 
     if (!qp)
-        return SHUNT_ABORTED;
+        return NULL;
     if (bulk->link->is_client) {
-        send_note(bulk, (struct rc_note){NOTE_ASK, .serial = bulk->serial, *rail});
+        note.serial = bulk->serial;
+        send_note(bulk, note);
     } else if (offer(qp) != SHUNT_OK) {
         break_off(&qp->endpoint);
-        return bulk->host->error(SHUNT_UNAVAILABLE, "%s", bulk->why_excluded);
+        bulk->host->error(SHUNT_ABORTED, "%s", bulk->why_down);
+        return NULL;
     }
-    *made = qp;
-    return SHUNT_OK;
+    return qp;
 }
 
 /* ---- Notes ---- */
@@ -254,43 +323,52 @@ static void on_ask(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct rc_
     if (qp && qp->serial > note->serial)
         return;
     if (qp)
-        rc_bulk_qp_free(qp, BULK_QP_RETIRED, "the client asked for a new QP");
-    rc_bulk_qp_start(bulk, &note->rail, &qp);
+        rc_bulk_qp_free(qp, "the client asked for a new QP");
+    rc_bulk_qp_start(bulk, note->rail, note->index);
 }
 
 static void on_offer(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct rc_note *note)
 {
     bulk->serial = note->serial;
     if (qp && qp->endpoint.state != ENDPOINT_IDLE) {
-        rc_bulk_qp_free(qp, BULK_QP_RETIRED, "the server offered a new QP");
+        rc_bulk_qp_free(qp, "the server offered a new QP");
         qp = NULL;
     }
     if (!qp)
-        qp = bulk_qp_new(bulk, &note->rail, note->serial);
+        qp = bulk_qp_new(
+            bulk, &(struct rc_note){.serial = note->serial, note->rail, .index = note->index});
     if (!qp)
         return;
     qp->serial = note->serial;
     memcpy(qp->endpoint.token, note->secrets.client, RC_TOKEN_SIZE);
     memcpy(qp->endpoint.peer_token, note->secrets.server, RC_TOKEN_SIZE);
     start_deadline(qp);
-    if (!rc_endpoint_connect(&qp->endpoint, from_ipv6(&qp->rail.own, 0),
-                             from_ipv6(&qp->rail.peer, note->port))) {
+    if (!rc_endpoint_connect(&qp->endpoint, from_ipv6(&note->rail.own, 0),
+                             from_ipv6(&note->rail.peer, note->port))) {
         bulk->host->system_error(errno, "rdma_resolve_addr failed");
         break_off(&qp->endpoint);
     }
 }
 
+/* The QP may have gone already, by a disconnection that overtook the note. */
 static void on_closed(struct rc_bulk *bulk, struct rc_bulk_qp *qp, struct rc_note *note)
 {
-    enum rc_bulk_qp_end end = note->end < BULK_QP_BROKEN ? note->end : BULK_QP_BROKEN;
+    enum rc_bulk_qp_end end = note->end <= BULK_QP_REFUSED ? note->end : BULK_QP_BROKEN;
+    struct rc_rail_state *rail = rc_rail_state_find(bulk, &note->rail);
+    bool is_this_qp = qp && qp->serial == note->serial;
     char why[WHY_MAX];
 
+    if (!rail)
+        return;
     note->why[sizeof note->why - 1] = '\0';
     snprintf(why, sizeof why, "at the other end, %s", make_printable(note->why));
-    if (qp && qp->serial == note->serial)
-        rc_bulk_qp_free(qp, end, why);
-    else if (end != BULK_QP_RETIRED)
-        exclude(bulk, &note->rail, why);
+
+    bool is_mishap =
+        end == BULK_QP_REFUSED ? !rail->has_revoked : is_this_qp && holds_grants_up(qp);
+    rail->has_revoked &= end != BULK_QP_REFUSED;
+    if (is_this_qp)
+        rc_bulk_qp_free(qp, why);
+    judge_rail(bulk, rail, end, is_mishap, why);
 }
 
 /* A note that makes no sense is ignored: at worst a bulk QP misses its deadline. */
@@ -298,16 +376,18 @@ void rc_bulk_qp_on_note(void *lane, const uint8_t *data, size_t size, int fd)
 {
     struct rc_bulk *bulk = lane;
     bool is_client = bulk->link->is_client;
-    struct rc_note note;
+    struct rc_note note = {.index = RC_TWO_WAY};
 
     if (fd >= 0)
         close_passed(fd);
-    if (size < sizeof note)
+    if (size < offsetof(struct rc_note, index))
         return;
-    memcpy(&note, data, sizeof note);
+    memcpy(&note, data, min_size(size, sizeof note));
     note.rail = rc_rail_mirrored(note.rail);
+    if (note.index > 2 * RC_QPS_PER_DIRECTION_MAX)
+        return;
 
-    struct rc_bulk_qp *qp = rc_bulk_qp_find(bulk, &note.rail);
+    struct rc_bulk_qp *qp = rc_bulk_qp_find(bulk, &note.rail, note.index);
     if (note.kind == NOTE_ASK && !is_client)
         on_ask(bulk, qp, &note);
     else if (note.kind == NOTE_OFFER && is_client)

@@ -1,8 +1,9 @@
 /*
- * A bulk QP is the QP that one connection READs on, both ways, over one rail. It has a
- * completion queue to itself, so it can be waited for or destroyed with no effect on anything else.
+ * A bulk QP is a QP on which one end of a connection READs, over one rail. The other end posts only
+ * binds and invalidations there, so those never wait behind a READ. It has a completion queue to
+ * itself, so it can be destroyed with no effect on anything else.
  *
- * The end that has something to fetch starts it, by notes. The server offers it with two secrets,
+ * The end that has something to grant starts it, by notes. The server offers it with two secrets,
  * of its own accord or when the client asks. The client dials with the first, the server accepts
  * with the second, and the client says that it is ready. Either end says when it has closed it.
  */
@@ -12,19 +13,26 @@
 #include "rdma/bulk/bulk.h"
 
 enum {
-    RC_BULK_QP_SLOTS = 128, /* of its send queue: enough to bind all the windows of a ticket */
-    RC_READ_SLOTS = 32,
+    RC_BULK_QP_SLOTS = 256, /* of its send queue: to bind one ticket's windows and void another's */
+    RC_READ_SLOTS = 128,
     RC_SINKS_MAX = 4,
-    RC_SPARE_WINDOWS = 256
+    RC_SPARE_WINDOWS = 512,
+    RC_QPS_PER_DIRECTION_MAX = 4,
+    /*
+     * A QP's index on its rail. The server grants on odd ones, and the client on even ones. Both do
+     * on this one, without windows.
+     */
+    RC_TWO_WAY = 0,
 };
 
-_Static_assert((int)RC_RANGES_MAX <= (int)RC_BULK_QP_SLOTS, "they fit");
+_Static_assert(2 * RC_RANGES_MAX <= RC_BULK_QP_SLOTS, "they fit");
 
-/* Why a bulk QP ends. Unless it is BROKEN, its fetches fail with ABORTED and are tried again. */
+/* Why a bulk QP ends. Its fetches fail with ABORTED, and are asked for again. */
 enum rc_bulk_qp_end {
-    BULK_QP_RETIRED,  /* as by a revoked key; the rail is as good as ever */
-    BULK_QP_UNROUTED, /* the rail is excluded */
+    BULK_QP_RETIRED,  /* the rail is as good as ever */
+    BULK_QP_UNROUTED, /* the rail is down */
     BULK_QP_BROKEN,   /* likewise */
+    BULK_QP_REFUSED,  /* a key was void; the sender knows whether it should have been */
 };
 
 enum rc_note_kind {
@@ -46,6 +54,7 @@ struct rc_note {
         } secrets;     /* OFFER */
         char why[200]; /* CLOSED */
     };
+    uint32_t index; /* of the QP; RC_TWO_WAY if the note ends before it */
 };
 
 /* A posted READ. */
@@ -54,28 +63,36 @@ struct rc_read {
     struct rc_mr *mrs[RC_SINKS_MAX];
     unsigned mr_count;
     uint32_t size;
+    const shunt_segment *segment; /* where its bytes go, if they land in a bounce buffer */
+    size_t segment_offset;
 };
 
 struct rc_bulk_qp {
     struct rc_bulk *bulk;
     LIST_ENTRY(rc_bulk_qp) context_link;
-    struct rc_rail rail;
+    struct rc_rail_state *rail;
+    uint32_t index;
     struct rc_endpoint endpoint; /* IDLE while a client waits for the offer */
     bool is_open;                /* at the server, only once the client has said that it is ready */
-    uint32_t serial;             /* of its offer; 0 before that */
-    shunt_alarm deadline;        /* for opening */
-    shunt_time used_at;
+    bool was_rejected, is_watched;
+    uint32_t serial;      /* of its offer; 0 before that */
+    shunt_alarm deadline; /* for opening, and then for a completion */
+    uint64_t last_use;
 
     struct rc_device *device;
     struct ibv_cq *cq;
     struct ibv_qp *verbs;
-    uint32_t max_read, max_sinks;
+    uint64_t posted, completed, completed_when_watched; /* work requests */
 
+    uint32_t max_read, max_sinks;
     struct rc_fetches fetches; /* in the order of their READs */
-    uint64_t posted, completed;
-    size_t bytes_posted; /* and not completed */
+    size_t bytes_posted;       /* and not completed */
     struct rc_read reads[RC_READ_SLOTS];
 
+    LIST_HEAD(, rc_grant) grants;
+    struct rc_grants busy; /* those with requests posted, in order */
+    size_t outstanding;    /* bytes granted */
+    uint8_t next_tag;      /* for a window's key */
     size_t spare_count;
     struct ibv_mw *spare_windows[RC_SPARE_WINDOWS];
 };
@@ -85,28 +102,41 @@ static inline struct rc_bulk_qp *rc_bulk_qp_at(struct rc_endpoint *endpoint)
     return container_of(endpoint, struct rc_bulk_qp, endpoint);
 }
 
-static inline bool rc_bulk_qp_is_reading(const struct rc_bulk_qp *qp)
+static inline bool rc_bulk_qp_is_busy(const struct rc_bulk_qp *qp)
 {
     return qp->posted != qp->completed;
 }
 
-static inline void rc_bulk_qp_wake(struct rc_bulk_qp *qp)
+/* Whether this end grants on it. */
+static inline bool rc_bulk_qp_sends(const struct rc_bulk_qp *qp)
 {
-    qp->bulk->host->activate(qp->bulk->host, &qp->bulk->poller);
+    return qp->index == RC_TWO_WAY || qp->index % 2 != qp->bulk->link->is_client;
 }
 
-/* NULL if the rail has none. */
-struct rc_bulk_qp *rc_bulk_qp_find(struct rc_bulk *bulk, const struct rc_rail *rail);
+/* Whether this end READs on it. */
+static inline bool rc_bulk_qp_receives(const struct rc_bulk_qp *qp)
+{
+    return qp->index == RC_TWO_WAY || !rc_bulk_qp_sends(qp);
+}
 
-/* Begins to open a rail that has none. ABORTED if the sender should choose another rail. */
-shunt_status rc_bulk_qp_start(struct rc_bulk *bulk, const struct rc_rail *rail,
-                              struct rc_bulk_qp **qp);
+/* NULL if the rail has none with that index. */
+struct rc_bulk_qp *rc_bulk_qp_find(struct rc_bulk *bulk, const struct rc_rail *rail,
+                                   uint32_t index);
 
-/* Tells the peer, and frees it. When this returns, the device touches none of its memory. */
+/* Begins to open one that the rail lacks. NULL, with the last error, on failure. */
+struct rc_bulk_qp *rc_bulk_qp_start(struct rc_bulk *bulk, struct rc_rail rail, uint32_t index);
+
+/*
+ * Tells the peer, and frees it, and the others of a rail that is down. When this returns, the
+ * device touches none of its memory.
+ */
 void rc_bulk_qp_end(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *why);
 
-/* The same with no word to the peer. `why` may not point into the last error. */
-void rc_bulk_qp_free(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *why);
+/* Frees it alone, with no word to the peer. `why` may not point into the last error. */
+void rc_bulk_qp_free(struct rc_bulk_qp *qp, const char *why);
+
+/* Ends all those of a rail. */
+void rc_bulk_qps_retire(struct rc_bulk *bulk, const struct rc_rail_state *rail, const char *why);
 
 void rc_bulk_qp_on_note(void *lane, const uint8_t *data, size_t size, int fd);
 
@@ -118,8 +148,8 @@ void rc_bulk_qps_lose_device(struct rc_device *device, const char *why);
 shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint);
 shunt_status rc_bulk_qp_check_peer(struct rc_endpoint *endpoint, const struct rc_event *event);
 
-/* On a bulk QP that is not reading: posts an array of requests and waits, for a bounded time. */
-shunt_status rc_bulk_qp_run(struct rc_bulk_qp *qp, struct ibv_send_wr *requests, size_t count);
+/* Posts an array of requests on an open QP, and has the last one signalled. */
+shunt_status rc_bulk_qp_post(struct rc_bulk_qp *qp, struct ibv_send_wr *requests, size_t count);
 
 void rc_bulk_qp_destroy_verbs(struct rc_bulk_qp *qp);
 

@@ -5,7 +5,7 @@
 #include "rdma/system/locking.h"
 
 /* A device takes microseconds. This is for a software one on a busy machine. */
-#define RUN_TIMEOUT (200 * SHUNT_MS)
+#define FIRST_READ_TIMEOUT (200 * SHUNT_MS)
 
 /* It receives nothing and sends nothing inline. */
 shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint)
@@ -45,50 +45,20 @@ shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint)
     return SHUNT_OK;
 }
 
-/* On iWARP the server may not send until the client has, so the client READs nothing. */
-shunt_status rc_bulk_qp_check_peer(struct rc_endpoint *endpoint, const struct rc_event *event)
-{
-    struct rc_bulk_qp *qp = rc_bulk_qp_at(endpoint);
-    shunt_host *host = qp->bulk->host;
-
-    if (!rc_has_peer_token(endpoint, event))
-        return host->error(SHUNT_UNAVAILABLE, "whoever answered is not this connection's server");
-    if (qp->bulk->link->is_client && rc_device_is_iwarp(qp->device))
-        return rc_bulk_qp_run(qp, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_READ}, 1);
-    if (event->responder_resources == 0 || event->initiator_depth == 0)
-        return host->error(SHUNT_UNAVAILABLE, "the peer's device allows no READs");
-    return SHUNT_OK;
-}
-
-/* Its completions go with its own queue, so none is left to mislead and none is missed. */
-void rc_bulk_qp_destroy_verbs(struct rc_bulk_qp *qp)
-{
-    rc_endpoint_stop(&qp->endpoint);
-    if (qp->verbs)
-        ibv_destroy_qp(qp->verbs);
-    if (qp->cq)
-        ibv_destroy_cq(qp->cq);
-    if (qp->endpoint.id)
-        rc_destroy_id(qp->endpoint.id);
-}
-
-shunt_status rc_bulk_qp_run(struct rc_bulk_qp *qp, struct ibv_send_wr *requests, size_t count)
+/* On iWARP the server may not send until the client has, so the client READs nothing, and waits. */
+static shunt_status speak_first(struct rc_bulk_qp *qp)
 {
     shunt_host *host = qp->bulk->host;
     const char *device = rc_device_name(qp->device);
-    struct ibv_send_wr *refused;
+    struct ibv_send_wr *refused,
+        read = {.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED};
     struct ibv_wc completion;
-    int found;
+    int found, error = ibv_post_send(qp->verbs, &read, &refused);
 
-    for (size_t i = 0; i + 1 < count; i++)
-        requests[i].next = &requests[i + 1];
-    requests[count - 1].send_flags |= IBV_SEND_SIGNALED;
-
-    int error = ibv_post_send(qp->verbs, requests, &refused);
     if (error)
         return host->system_error(error, "%s refused a request", device);
 
-    shunt_time deadline = monotonic_time() + RUN_TIMEOUT;
+    shunt_time deadline = monotonic_time() + FIRST_READ_TIMEOUT;
     for (bool is_late = false; (found = ibv_poll_cq(qp->cq, 1, &completion)) == 0 && !is_late;) {
         is_late = monotonic_time() > deadline;
         sched_yield();
@@ -97,4 +67,88 @@ shunt_status rc_bulk_qp_run(struct rc_bulk_qp *qp, struct ibv_send_wr *requests,
         return SHUNT_OK;
     return host->error(SHUNT_UNAVAILABLE, "a request to %s failed: %s", device,
                        found == 1 ? ibv_wc_status_str(completion.status) : "it did not complete");
+}
+
+shunt_status rc_bulk_qp_check_peer(struct rc_endpoint *endpoint, const struct rc_event *event)
+{
+    struct rc_bulk_qp *qp = rc_bulk_qp_at(endpoint);
+    shunt_host *host = qp->bulk->host;
+
+    if (!rc_has_peer_token(endpoint, event))
+        return host->error(SHUNT_UNAVAILABLE, "whoever answered is not this connection's server");
+    if (qp->bulk->link->is_client && rc_device_is_iwarp(qp->device))
+        return speak_first(qp);
+    if (event->responder_resources == 0 || event->initiator_depth == 0)
+        return host->error(SHUNT_UNAVAILABLE, "the peer's device allows no READs");
+    return SHUNT_OK;
+}
+
+/* Its completions go with its own queue, so none is left to mislead and none is missed. */
+void rc_bulk_qp_destroy_verbs(struct rc_bulk_qp *qp)
+{
+    if (qp->verbs)
+        ibv_destroy_qp(qp->verbs);
+    if (qp->cq)
+        ibv_destroy_cq(qp->cq);
+    if (qp->endpoint.id)
+        rc_destroy_id(qp->endpoint.id);
+}
+
+static bool has_other_rail(const struct rc_bulk_qp *qp)
+{
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++) {
+        const struct rc_bulk_qp *other = qp->bulk->qps[i];
+
+        if (other && other->is_open && other->rail != qp->rail)
+            return true;
+    }
+    return false;
+}
+
+static void check_progress(shunt_alarm *alarm);
+
+static void watch(struct rc_bulk_qp *qp)
+{
+    qp->is_watched = true;
+    qp->completed_when_watched = qp->completed;
+    qp->deadline.ring = check_progress;
+    start_peer_timeout(qp->bulk->host, &qp->deadline, qp->endpoint.timeout);
+}
+
+/* A device retries for long enough to ride out a flap. With another rail, that is not worth it. */
+static void check_progress(shunt_alarm *alarm)
+{
+    struct rc_bulk_qp *qp = container_of(alarm, struct rc_bulk_qp, deadline);
+    char why[WHY_MAX];
+
+    qp->is_watched = false;
+    if (!rc_bulk_qp_is_busy(qp))
+        return;
+    if (qp->completed != qp->completed_when_watched ||
+        (rc_bulk_qp_receives(qp) && !has_other_rail(qp))) {
+        watch(qp);
+        return;
+    }
+    snprintf(why, sizeof why, "%s completed nothing for %lld ms (see SHUNT_RDMA_TIMEOUT)",
+             rc_device_name(qp->device), (long long)(qp->endpoint.timeout / SHUNT_MS));
+    rc_bulk_qp_end(qp, BULK_QP_BROKEN, why);
+}
+
+shunt_status rc_bulk_qp_post(struct rc_bulk_qp *qp, struct ibv_send_wr *requests, size_t count)
+{
+    struct ibv_send_wr *refused;
+
+    for (size_t i = 0; i + 1 < count; i++)
+        requests[i].next = &requests[i + 1];
+    requests[count - 1].send_flags |= IBV_SEND_SIGNALED;
+
+    int error = ibv_post_send(qp->verbs, requests, &refused);
+    if (error)
+        return qp->bulk->host->system_error(error, "%s refused a request",
+                                            rc_device_name(qp->device));
+    qp->posted += count;
+    if (!qp->is_watched)
+        watch(qp);
+    rc_bulk_wake(qp->bulk);
+    return SHUNT_OK;
 }

@@ -1,262 +1,393 @@
 /*
- * The sender's keys: one for each range, read-only, of exactly its bytes, and void after the
- * revoke. A key is a window over a kept registration where that can be, and else a registration.
+ * A grant takes its rail as late as it can: it waits until one has an open QP and room. So a slow
+ * rail gets less, and one that does not connect gets nothing.
  */
-#include "rdma/bulk/bulk_qp.h"
-#include "rdma/system/memlock.h"
+#include "rdma/bulk/grants.h"
+
+#include <sched.h>
 
 enum {
-    SOFT_ROCE_VENDOR = 0xffffff,
-    FAILED_BINDS_MAX = 4
+    TWO_QPS_FROM_GBPS = 400, /* one QP's READs do not fill such a port */
+    REAP_BATCH = 16,
 };
 
-struct rc_grant {
-    LIST_ENTRY(rc_grant) link;
-    struct rc_bulk_qp *qp; /* while it has windows */
-    size_t count;
-    struct rc_mr *mrs[RC_RANGES_MAX];
-    struct ibv_mw *windows[RC_RANGES_MAX];
-};
+#define SETTLE_TIMEOUT (5 * SHUNT_MS)
 
-/* What is left of the span that a ticket is being written for. */
-struct cursor {
-    const shunt_segment *segment, *end;
-    const uint8_t *data;
-    size_t size, covered;
-};
-
-/* Takes the next segment, with those that follow on from it. */
-static void take_segments(struct cursor *at)
+static struct rc_grant *grant_of(const shunt_grant *outer)
 {
-    at->data = at->segment->data;
-    while (at->segment < at->end && (uintptr_t)at->segment->data == (uintptr_t)at->data + at->size)
-        at->size += at->segment++->size;
-    at->size = min_size(at->size, RC_PIECE_MAX - at->covered);
+    return (struct rc_grant *)(uintptr_t)outer->transport_state[0];
 }
 
-static struct cursor cursor_at_start(const shunt_span *span)
+static void have_another_look(struct rc_bulk *bulk)
 {
-    struct cursor at = {.segment = span->segments, .end = span->segments + span->count};
-
-    take_segments(&at);
-    return at;
+    bulk->may_place = true;
+    if (!TAILQ_EMPTY(&bulk->waiting))
+        rc_bulk_wake(bulk);
 }
 
-/* `size` becomes 0 when the span or the piece is at its end. */
-static void advance(struct cursor *at, size_t size)
+static void make_due(struct rc_bulk *bulk, struct rc_grant *grant, enum rc_grant_state state)
 {
-    at->data += size;
-    at->size -= size;
-    at->covered += size;
-    if (at->size == 0 && at->segment < at->end)
-        take_segments(at);
+    grant->state = state;
+    TAILQ_INSERT_TAIL(&bulk->due, grant, link);
+    rc_bulk_wake(bulk);
 }
 
-static void release_pins(struct rc_grant *grant)
+static void uncount(struct rc_grant *grant)
 {
-    while (grant->count > 0)
-        rc_mr_release(grant->mrs[--grant->count]);
+    grant->qp->outstanding -= grant->counted;
+    grant->qp->rail->outstanding -= grant->counted;
+    grant->counted = 0;
+    have_another_look(grant->qp->bulk);
 }
 
-/* ---- Windows ---- */
-
-static void free_windows(struct rc_grant *grant)
+static void leave_qp(struct rc_grant *grant)
 {
-    for (size_t i = 0; i < grant->count; i++)
-        ibv_dealloc_mw(grant->windows[i]);
+    rc_keys_free_windows(grant);
+    uncount(grant);
+    LIST_REMOVE(grant, qp_link);
     grant->qp = NULL;
 }
 
-void rc_windows_drop(struct rc_bulk_qp *qp)
-{
-    struct rc_grant *grant;
+/* ---- Choosing a QP ---- */
 
-    LIST_FOREACH(grant, &qp->bulk->grants, link)
-    if (grant->qp == qp)
-        free_windows(grant);
-    while (qp->spare_count > 0)
-        ibv_dealloc_mw(qp->spare_windows[--qp->spare_count]);
+static unsigned qps_wanted(const struct rc_bulk *bulk, const struct rc_rail_state *rail,
+                           rc_rail_set rails)
+{
+    unsigned wanted = rail->local.gbps >= TWO_QPS_FROM_GBPS ? 2 : 1;
+
+    if (bulk->is_peer_two_way || rail->state != SHUNT_RAIL_UP)
+        return 1;
+    wanted = bulk->qps_per_direction ? bulk->qps_per_direction : wanted;
+    while (wanted * (unsigned)__builtin_popcountll(rails) > RC_BULK_QPS_MAX / 2)
+        wanted--;
+    return wanted;
 }
 
-static struct ibv_mw *take_window(struct rc_bulk_qp *qp)
+static void start_qp(struct rc_bulk *bulk, const struct rc_rail_state *rail)
 {
-    return qp->spare_count > 0 ? qp->spare_windows[--qp->spare_count]
-                               : ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2);
+    uint32_t index = bulk->is_peer_two_way ? RC_TWO_WAY : 1U + bulk->link->is_client;
+
+    while (rc_bulk_qp_find(bulk, &rail->rail, index))
+        index += index == RC_TWO_WAY ? 1U + bulk->link->is_client : 2;
+    rc_bulk_qp_start(bulk, rail->rail, index);
 }
 
-/* Soft-RoCE checks an access against the bounds of the registration, and not of the window. */
-static bool is_window_exact(const struct rc_mr *mr, const struct cursor *at)
+/* A rail that is down is tried with a QP and no piece, so it costs a transfer nothing. */
+static void start_qps(struct rc_bulk *bulk, rc_rail_set rails)
 {
-    return mr->takes_windows && (mr->device->limits.vendor_id != SOFT_ROCE_VENDOR ||
-                                 rc_mr_covered(mr, at->data, at->size) == mr->size);
-}
+    for (size_t i = 0; i < bulk->rail_count; i++) {
+        const struct rc_rail_state *rail = bulk->rails[i];
 
-/* Binds and invalidations are waited for, and would have to wait behind this end's own READs. */
-static bool can_run(const struct rc_bulk_qp *qp)
-{
-    return qp && qp->is_open && !rc_bulk_qp_is_reading(qp);
-}
-
-/*
- * One failure is a QP that had just died. A device that keeps failing must not kill each new one.
- */
-static void give_up_binding(struct rc_bulk_qp *qp)
-{
-    struct rc_bulk *bulk = qp->bulk;
-    char why[WHY_MAX];
-
-    snprintf(why, sizeof why, "%s", bulk->host->last_error());
-    rc_bulk_qp_end(qp, BULK_QP_RETIRED, why);
-    if (++bulk->failed_binds == FAILED_BINDS_MAX)
-        bulk->link->tell(bulk->link, SHUNT_LOG_WARN,
-                         "rdma: memory windows do not work, so each piece is registered: %s", why);
-}
-
-/* The ticket leaves on another QP, so the binds must be complete. Returns the bytes covered. */
-static size_t open_windows(struct rc_grant *grant, struct rc_bulk_qp *qp, const shunt_span *from,
-                           struct rc_range *ranges)
-{
-    struct ibv_send_wr binds[RC_RANGES_MAX];
-    struct cursor at = cursor_at_start(from);
-    uint64_t turn = rc_mr_cache_begin_turn(&qp->device->mr_cache);
-
-    while (at.size > 0 && grant->count < RC_RANGES_MAX &&
-           !rc_mr_cache_is_turn_over(&qp->device->mr_cache, turn)) {
-        struct rc_mr *mr = rc_mr_kept(qp->device, &from->allocation, at.data, qp->bulk->memlock);
-        struct ibv_mw *window = mr && is_window_exact(mr, &at) ? take_window(qp) : NULL;
-
-        if (!window) {
-            if (mr)
-                rc_mr_release(mr);
-            break;
-        }
-
-        struct rc_range range = {rc_mr_address(mr, at.data), ibv_inc_rkey(window->rkey),
-                                 (uint32_t)rc_mr_covered(mr, at.data, at.size)};
-        binds[grant->count] = (struct ibv_send_wr){
-            .opcode = IBV_WR_BIND_MW,
-            .bind_mw = {
-                window, range.key, {mr->verbs, range.address, range.size, IBV_ACCESS_REMOTE_READ}}};
-        ranges[grant->count] = range;
-        grant->mrs[grant->count] = mr;
-        grant->windows[grant->count++] = window;
-        advance(&at, range.size);
+        if (rail->sending_qps < qps_wanted(bulk, rail, rails) &&
+            (rail->state == SHUNT_RAIL_DOWN ? rail->is_sent_on && monotonic_time() >= rail->retry_at
+                                            : rails >> i & 1))
+            start_qp(bulk, rail);
     }
-    if (grant->count == 0)
-        return 0;
+}
+
+static bool is_in(const struct rc_bulk *bulk, rc_rail_set rails, const struct rc_rail_state *rail)
+{
+    for (; rails; rails &= rails - 1)
+        if (bulk->rails[__builtin_ctzll(rails)] == rail)
+            return true;
+    return false;
+}
+
+static bool has_room(const struct rc_bulk_qp *qp)
+{
+    return qp->is_open && rc_bulk_qp_sends(qp) && qp->rail->outstanding < rc_bulk_depth(qp->bulk) &&
+           qp->posted - qp->completed + RC_RANGES_MAX <= RC_BULK_QP_SLOTS;
+}
+
+/* Equals take turns, so that small pieces are spread too. */
+static bool is_less_loaded(const struct rc_bulk_qp *qp, const struct rc_bulk_qp *other)
+{
+    if (qp->rail->outstanding != other->rail->outstanding)
+        return qp->rail->outstanding < other->rail->outstanding;
+    if (qp->outstanding != other->outstanding)
+        return qp->outstanding < other->outstanding;
+    return qp->last_use < other->last_use;
+}
+
+static struct rc_bulk_qp *least_loaded(const struct rc_bulk *bulk, rc_rail_set rails)
+{
+    struct rc_bulk_qp *best = NULL;
+
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++) {
+        struct rc_bulk_qp *qp = bulk->qps[i];
+
+        if (qp && has_room(qp) && (!best || is_less_loaded(qp, best)) &&
+            is_in(bulk, rails, qp->rail))
+            best = qp;
+    }
+    return best;
+}
+
+/* ---- Placing ---- */
+
+static void join_qp(struct rc_grant *grant, struct rc_bulk_qp *qp)
+{
     grant->qp = qp;
-    if (rc_bulk_qp_run(qp, binds, grant->count) != SHUNT_OK) {
-        give_up_binding(qp);
-        release_pins(grant);
-        return 0;
-    }
-    qp->bulk->failed_binds = 0;
-    for (size_t i = 0; i < grant->count; i++)
-        grant->windows[i]->rkey = ranges[i].key; /* for type 2 that is left to the caller */
-    return at.covered;
+    LIST_INSERT_HEAD(&qp->grants, grant, qp_link);
+    grant->counted = grant->outer->is_ahead ? 0 : grant->outer->size;
+    qp->outstanding += grant->counted;
+    qp->rail->outstanding += grant->counted;
+    qp->last_use = ++qp->bulk->uses;
+    grant->ticket.rail = qp->rail->rail;
+    grant->ticket.serial = qp->index == RC_TWO_WAY ? 0 : qp->serial;
+    grant->ticket.count = (uint32_t)grant->count;
 }
 
-static void close_windows(struct rc_grant *grant)
+/* One failure is a QP that had just died. A device that keeps failing must not kill each new one.
+ */
+static void give_up_on(struct rc_bulk_qp *qp, const char *why)
 {
-    struct ibv_send_wr invalidations[RC_RANGES_MAX];
-    struct rc_bulk_qp *qp = grant->qp;
-
-    if (!can_run(qp) || qp->spare_count + grant->count > RC_SPARE_WINDOWS) {
-        free_windows(grant);
-        return;
-    }
-    for (size_t i = 0; i < grant->count; i++)
-        invalidations[i] = (struct ibv_send_wr){.opcode = IBV_WR_LOCAL_INV,
-                                                .invalidate_rkey = grant->windows[i]->rkey};
-    if (rc_bulk_qp_run(qp, invalidations, grant->count) != SHUNT_OK) {
-        rc_bulk_qp_end(qp, BULK_QP_RETIRED, qp->bulk->host->last_error());
-        return;
-    }
-    for (size_t i = 0; i < grant->count; i++)
-        qp->spare_windows[qp->spare_count++] = grant->windows[i];
+    qp->bulk->failed_binds++;
+    rc_bulk_qp_end(qp, BULK_QP_RETIRED, why);
 }
 
-/* ---- Registrations ---- */
-
-/* Returns the bytes covered; if none, the last error says why. */
-static size_t register_ranges(struct rc_grant *grant, struct rc_device *device, size_t memlock,
-                              const shunt_span *from, struct rc_range *ranges)
+/* The ticket leaves on another QP, so it must wait until the binds are complete. */
+static void bind_windows(struct rc_grant *grant)
 {
-    size_t allowance = is_on_gpu(&from->allocation) ? SIZE_MAX : memlock_share(memlock);
-    struct cursor at = cursor_at_start(from);
-    uint64_t turn = rc_mr_cache_begin_turn(&device->mr_cache);
-
-    while (at.size > 0 && allowance > 0 && grant->count < RC_RANGES_MAX &&
-           !rc_mr_cache_is_turn_over(&device->mr_cache, turn)) {
-        size_t size = min_size(at.size, allowance);
-        struct rc_mr *mr =
-            rc_mr_new(device, &from->allocation, at.data, size, IBV_ACCESS_REMOTE_READ);
-
-        if (!mr)
-            break;
-        ranges[grant->count] = (struct rc_range){mr->iova, mr->verbs->rkey, (uint32_t)size};
-        grant->mrs[grant->count++] = mr;
-        allowance -= min_size(allowance, mr->charged);
-        advance(&at, size);
-    }
-    return at.covered;
+    grant->state = GRANT_BINDING;
+    TAILQ_INSERT_TAIL(&grant->qp->busy, grant, link);
+    if (rc_keys_bind(grant) != SHUNT_OK)
+        give_up_on(grant->qp, grant->qp->bulk->host->last_error());
 }
 
-/* ---- The table's functions ---- */
-
-static void end_grant(struct rc_grant *grant)
+/* For a grant that is in no list: gives it a QP and keys. WOULD_BLOCK if no QP has room yet. */
+static shunt_status place(struct rc_bulk *bulk, struct rc_grant *grant)
 {
-    if (grant->qp)
-        close_windows(grant);
-    release_pins(grant);
-    LIST_REMOVE(grant, link);
-    free(grant);
+    rc_rail_set rails = 0;
+    shunt_status status =
+        rc_rails_choose(bulk, &grant->outer->from.allocation, &grant->wish, &rails);
+    char why[WHY_MAX] = "";
+
+    if (status != SHUNT_OK)
+        snprintf(why, sizeof why, "%s", bulk->host->last_error());
+    start_qps(bulk, rails);
+    if (status != SHUNT_OK)
+        return bulk->host->error(status, "%s", why);
+
+    struct rc_bulk_qp *qp = least_loaded(bulk, rails);
+    if (!qp)
+        return grant->outer->is_ahead ? bulk->host->error(SHUNT_UNAVAILABLE, "no rail has room")
+                                      : SHUNT_WOULD_BLOCK;
+    grant->outer->size = rc_keys_make(grant, qp);
+    if (grant->outer->size == 0) /* what is outstanding holds registrations that will go */
+        return qp->outstanding > 0 && !grant->outer->is_ahead &&
+                       !is_on_gpu(&grant->outer->from.allocation)
+                   ? SHUNT_WOULD_BLOCK
+                   : SHUNT_UNAVAILABLE;
+    join_qp(grant, qp);
+    grant->state = GRANT_GIVEN;
+    if (grant->kind == KEYS_WINDOWS)
+        bind_windows(grant);
+    return SHUNT_OK;
+}
+
+static size_t ticket_size(const struct rc_grant *grant)
+{
+    return offsetof(struct rc_ticket, ranges) + grant->count * sizeof *grant->ticket.ranges;
 }
 
 shunt_status rc_grant(void *lane, shunt_grant *outer, const uint8_t *wish, size_t wish_size,
-                      uint8_t bytes[SHUNT_TICKET_MAX], size_t *size)
+                      uint8_t ticket[SHUNT_TICKET_MAX], size_t *size)
 {
     struct rc_bulk *bulk = lane;
-    struct rc_ticket ticket = {0};
-    struct rc_device *device;
 
     if (outer->to_map)
         return bulk->host->error(SHUNT_UNIMPLEMENTED, "rdma cannot map a peer's memory");
 
-    shunt_status status =
-        rc_rail_choose(bulk, &outer->from.allocation, wish, wish_size, &ticket.rail, &device);
-    if (status != SHUNT_OK)
-        return status;
-
-    struct rc_grant *grant = calloc(1, sizeof *grant);
+    struct rc_grant *grant = malloc(sizeof *grant);
     if (!grant)
         return out_of_memory(bulk->host);
-    LIST_INSERT_HEAD(&bulk->grants, grant, link);
-
-    struct rc_bulk_qp *qp = rc_bulk_qp_find(bulk, &ticket.rail);
-    if (qp)
-        qp->used_at = monotonic_time();
-    outer->size = qp && can_run(qp) &&
-                          rc_mr_cache_takes_windows(qp->device, &outer->from.allocation) &&
-                          bulk->failed_binds < FAILED_BINDS_MAX
-                      ? open_windows(grant, qp, &outer->from, ticket.ranges)
-                      : 0;
-    if (outer->size == 0)
-        outer->size = register_ranges(grant, device, bulk->memlock, &outer->from, ticket.ranges);
-    if (outer->size == 0) {
-        end_grant(grant);
-        return SHUNT_UNAVAILABLE;
-    }
-    ticket.serial = grant->qp ? grant->qp->serial : 0;
-    ticket.count = (uint32_t)grant->count;
-    *size = offsetof(struct rc_ticket, ranges) + grant->count * sizeof *ticket.ranges;
-    memcpy(bytes, &ticket, *size);
+    memset(grant, 0, offsetof(struct rc_grant, wish));
+    grant->outer = outer;
+    grant->wish.size = wish_size;
+    memcpy(grant->wish.bytes, wish, wish_size);
     outer->transport_state[0] = (uintptr_t)grant;
-    return SHUNT_OK;
+
+    bool is_its_turn = TAILQ_EMPTY(&bulk->waiting) || outer->is_ahead;
+    shunt_status status = is_its_turn ? place(bulk, grant) : SHUNT_WOULD_BLOCK;
+    if (status == SHUNT_WOULD_BLOCK) {
+        TAILQ_INSERT_TAIL(&bulk->waiting, grant, link);
+        if (!is_its_turn || bulk->may_place)
+            have_another_look(bulk);
+    } else if (status != SHUNT_OK) {
+        free(grant);
+    } else if (grant->state == GRANT_GIVEN) {
+        memcpy(ticket, &grant->ticket, *size = ticket_size(grant));
+    } else {
+        status = SHUNT_WOULD_BLOCK;
+    }
+    return status;
 }
 
+/* ---- Progress ---- */
+
+static void on_completed(struct rc_bulk_qp *qp, struct rc_grant *grant)
+{
+    TAILQ_REMOVE(&qp->busy, grant, link);
+    qp->completed += grant->count;
+    qp->bulk->failed_binds = 0;
+    if (grant->state == GRANT_VOIDING)
+        rc_keys_spare_windows(grant);
+    make_due(qp->bulk, grant, grant->state == GRANT_VOIDING ? GRANT_VOID : GRANT_BOUND);
+    have_another_look(qp->bulk);
+}
+
+int rc_grants_reap(struct rc_bulk_qp *qp)
+{
+    struct ibv_wc completions[REAP_BATCH];
+    int count = ibv_poll_cq(qp->cq, REAP_BATCH, completions);
+    enum ibv_wc_status status = count < 0 ? IBV_WC_FATAL_ERR : IBV_WC_SUCCESS;
+    char why[WHY_MAX];
+
+    for (int i = 0; i < count && (status = completions[i].status) == IBV_WC_SUCCESS; i++)
+        on_completed(qp, TAILQ_FIRST(&qp->busy));
+    if (status == IBV_WC_SUCCESS)
+        return count;
+    snprintf(why, sizeof why, "a request for a memory window on %s failed: %s",
+             rc_device_name(qp->device), ibv_wc_status_str(status));
+    give_up_on(qp, why);
+    return -1;
+}
+
+static void give(struct rc_grant *grant)
+{
+    grant->state = GRANT_GIVEN;
+    grant->outer->granted(grant->outer, SHUNT_OK, (const uint8_t *)&grant->ticket,
+                          ticket_size(grant));
+}
+
+/*
+ * A callback may end any grant, so the search starts afresh after each. Those that must go on
+ * waiting do not hold up later ones, which may be for other rails.
+ */
+static bool place_one(struct rc_bulk *bulk)
+{
+    for (struct rc_grant *grant = TAILQ_FIRST(&bulk->waiting), *next; grant; grant = next) {
+        shunt_grant *outer = grant->outer;
+
+        next = TAILQ_NEXT(grant, link);
+        TAILQ_REMOVE(&bulk->waiting, grant, link);
+
+        shunt_status status = place(bulk, grant);
+        if (status == SHUNT_WOULD_BLOCK) {
+            if (next)
+                TAILQ_INSERT_BEFORE(next, grant, link);
+            else
+                TAILQ_INSERT_TAIL(&bulk->waiting, grant, link);
+            continue;
+        }
+        if (status != SHUNT_OK) {
+            free(grant);
+            outer->granted(outer, status, NULL, 0);
+        } else if (grant->state == GRANT_GIVEN) {
+            give(grant);
+        }
+        return true;
+    }
+    return false;
+}
+
+unsigned rc_grants_report(struct rc_bulk *bulk)
+{
+    unsigned count = 0;
+
+    if (bulk->may_place) {
+        bulk->may_place = false;
+        count = place_one(bulk);
+        bulk->may_place |= count;
+    }
+    for (struct rc_grant *grant; count < SHUNT_PIECES_MAX && (grant = TAILQ_FIRST(&bulk->due));
+         count++) {
+        TAILQ_REMOVE(&bulk->due, grant, link);
+        if (grant->state == GRANT_BOUND) {
+            give(grant);
+        } else {
+            grant->state = GRANT_GIVEN;
+            grant->outer->retired(grant->outer);
+        }
+    }
+    return count;
+}
+
+/* ---- Ending ---- */
+
+/* A ticket is good on its QP alone, so those that have been given are void now. */
+void rc_grants_abandon(struct rc_bulk_qp *qp)
+{
+    struct rc_bulk *bulk = qp->bulk;
+
+    for (struct rc_grant *grant; (grant = LIST_FIRST(&qp->grants));) {
+        leave_qp(grant);
+        if (grant->state == GRANT_VOIDING) {
+            make_due(bulk, grant, GRANT_VOID);
+        } else if (grant->state == GRANT_BINDING || grant->state == GRANT_BOUND) {
+            if (grant->state == GRANT_BOUND)
+                TAILQ_REMOVE(&bulk->due, grant, link);
+            rc_keys_release(grant);
+            grant->state = GRANT_WAITING;
+            TAILQ_INSERT_HEAD(&bulk->waiting, grant, link);
+        }
+    }
+    while (qp->spare_count > 0)
+        ibv_dealloc_mw(qp->spare_windows[--qp->spare_count]);
+    have_another_look(bulk);
+}
+
+bool rc_retire(void *lane, shunt_grant *outer)
+{
+    struct rc_grant *grant = grant_of(outer);
+    struct rc_bulk_qp *qp = grant->qp;
+
+    grant->is_retired = true;
+    if (!qp || grant->state != GRANT_GIVEN)
+        return false;
+    rc_rail_count(lane, qp->rail, outer->is_ahead ? 0 : outer->size, 0);
+    uncount(grant);
+    if (grant->kind != KEYS_WINDOWS || qp->posted - qp->completed + grant->count > RC_BULK_QP_SLOTS)
+        return false;
+    grant->state = GRANT_VOIDING;
+    TAILQ_INSERT_TAIL(&qp->busy, grant, link);
+    if (rc_keys_invalidate(grant) != SHUNT_OK)
+        give_up_on(qp, qp->bulk->host->last_error());
+    return true;
+}
+
+/* A posted request cannot be taken back, except with its QP. A device takes microseconds. */
+static void settle(struct rc_grant *grant)
+{
+    shunt_time deadline = monotonic_time() + SETTLE_TIMEOUT;
+
+    while (grant->state == GRANT_BINDING || grant->state == GRANT_VOIDING) {
+        if (monotonic_time() > deadline)
+            rc_bulk_qp_end(grant->qp, BULK_QP_RETIRED, "another transfer on its QP was cancelled");
+        else if (rc_grants_reap(grant->qp) == 0)
+            sched_yield();
+    }
+}
+
+/* A lasting key stays good, so a READ that may still come is made to fail with its QP. */
 void rc_revoke(void *lane, shunt_grant *outer)
 {
-    (void)lane;
-    end_grant((struct rc_grant *)(uintptr_t)outer->transport_state[0]);
+    struct rc_grant *grant = grant_of(outer);
+    struct rc_bulk *bulk = lane;
+
+    settle(grant);
+    if (grant->state != GRANT_GIVEN)
+        TAILQ_REMOVE(grant->state == GRANT_WAITING ? &bulk->waiting : &bulk->due, grant, link);
+
+    struct rc_bulk_qp *qp = grant->qp;
+    if (qp)
+        leave_qp(grant);
+    if (qp && grant->state == GRANT_GIVEN && !grant->is_retired) {
+        qp->rail->has_revoked = true;
+        if (grant->kind == KEYS_LASTING)
+            rc_bulk_qp_end(qp, BULK_QP_RETIRED, "another transfer on its QP was cancelled");
+    }
+    rc_keys_release(grant);
+    free(grant);
 }

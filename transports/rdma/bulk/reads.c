@@ -8,7 +8,7 @@
 #include "rdma/system/memlock.h"
 
 enum {
-    MOST_BYTES_POSTED = 4 << 20 /* on a QP: enough to fill a link, and soon over for a cancel */
+    REAP_BATCH = 32
 };
 
 #define CANCEL_TIMEOUT (5 * SHUNT_MS)
@@ -46,7 +46,7 @@ static void add_to_ended(struct rc_bulk *bulk, struct rc_fetch *fetch)
 {
     fetch->qp = NULL;
     TAILQ_INSERT_TAIL(&bulk->ended, fetch, link);
-    bulk->host->activate(bulk->host, &bulk->poller);
+    rc_bulk_wake(bulk);
 }
 
 static void end_if_over(struct rc_bulk_qp *qp, struct rc_fetch *fetch)
@@ -70,8 +70,9 @@ static struct rc_mr *register_sink(struct rc_bulk_qp *qp, const shunt_allocation
                                    const uint8_t *data, size_t size)
 {
     bool is_iwarp = rc_device_is_iwarp(qp->device);
-    struct rc_mr *mr =
-        is_iwarp ? NULL : rc_mr_kept(qp->device, allocation, data, qp->bulk->memlock);
+    struct rc_mr *mr = is_iwarp ? NULL
+                                : rc_mr_kept(qp->device, allocation, data,
+                                             qp->bulk->link->may_share, qp->bulk->memlock);
 
     if (mr)
         return mr;
@@ -79,6 +80,37 @@ static struct rc_mr *register_sink(struct rc_bulk_qp *qp, const shunt_allocation
         size = min_size(size, memlock_share(qp->bulk->memlock));
     return rc_mr_new(qp->device, allocation, data, size,
                      IBV_ACCESS_LOCAL_WRITE | (is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0));
+}
+
+/* Copying a middling piece of plain memory costs less than registering it. */
+static bool use_bounce_buffer(struct rc_bulk_qp *qp, struct rc_read *read, struct ibv_sge *sink)
+{
+    const struct rc_fetch *fetch = read->fetch;
+    struct rc_mr *mr = is_plain(&fetch->outer->into.allocation) &&
+                               !rc_device_is_iwarp(qp->device) &&
+                               fetch->segment->size - fetch->segment_offset <= RC_BOUNCE_SIZE
+                           ? rc_mr_bounce(qp->device, qp->bulk->link->may_share, qp->bulk->memlock)
+                           : NULL;
+
+    if (!mr)
+        return false;
+    read->size = (uint32_t)min_size(min_size(fetch->range->size, qp->max_read), RC_BOUNCE_SIZE);
+    read->mrs[read->mr_count++] = mr;
+    read->segment = fetch->segment;
+    read->segment_offset = fetch->segment_offset;
+    *sink = (struct ibv_sge){rc_mr_address(mr, mr->start), read->size, mr->verbs->lkey};
+    return true;
+}
+
+static void empty_bounce_buffer(const struct rc_read *read)
+{
+    const shunt_segment *segment = read->segment;
+
+    for (size_t done = 0, offset = read->segment_offset, step; done < read->size;
+         done += step, offset = 0, segment++) {
+        step = min_size(segment->size - offset, read->size - done);
+        memcpy((uint8_t *)segment->data + offset, read->mrs[0]->start + done, step);
+    }
 }
 
 /* Pins as much as one READ can fill. If that is nothing, the last error says why. */
@@ -127,22 +159,19 @@ static bool post_read(struct rc_bulk_qp *qp, struct rc_fetch *fetch)
     struct ibv_sge sinks[RC_SINKS_MAX] = {0};
 
     *read = (struct rc_read){.fetch = fetch};
-    gather_sinks(qp, read, sinks);
+    if (!use_bounce_buffer(qp, read, sinks))
+        gather_sinks(qp, read, sinks);
     if (read->size == 0)
         return false;
 
-    struct ibv_send_wr *refused, request = {.sg_list = sinks,
-                                            .num_sge = (int)read->mr_count,
-                                            .opcode = IBV_WR_RDMA_READ,
-                                            .send_flags = IBV_SEND_SIGNALED,
-                                            .wr.rdma = {fetch->range->address, fetch->range->key}};
-    int error = ibv_post_send(qp->verbs, &request, &refused);
-    if (error) {
+    struct ibv_send_wr request = {.sg_list = sinks,
+                                  .num_sge = (int)read->mr_count,
+                                  .opcode = IBV_WR_RDMA_READ,
+                                  .wr.rdma = {fetch->range->address, fetch->range->key}};
+    if (rc_bulk_qp_post(qp, &request, 1) != SHUNT_OK) {
         release_sinks(read);
-        qp->bulk->host->system_error(error, "%s refused a READ", rc_device_name(qp->device));
         return false;
     }
-    qp->posted++;
     qp->bytes_posted += read->size;
     fetch->reads++;
     advance(fetch, read->size);
@@ -152,7 +181,7 @@ static bool post_read(struct rc_bulk_qp *qp, struct rc_fetch *fetch)
 static bool has_room(const struct rc_bulk_qp *qp)
 {
     return qp->is_open && qp->posted - qp->completed < RC_READ_SLOTS &&
-           qp->bytes_posted < min_size(MOST_BYTES_POSTED, qp->bulk->memlock / 8 + 1);
+           qp->bytes_posted < rc_bulk_depth(qp->bulk);
 }
 
 /* Memory that cannot be pinned now may be once the READs before it have let go of theirs. */
@@ -163,12 +192,12 @@ static void post_reads(struct rc_bulk_qp *qp)
     for (struct rc_fetch *fetch = TAILQ_FIRST(&qp->fetches), *next; fetch; fetch = next) {
         next = TAILQ_NEXT(fetch, link);
         while (fetch->unposted > 0) {
-            if (!has_room(qp) || (rc_bulk_qp_is_reading(qp) &&
-                                  rc_mr_cache_is_turn_over(&qp->device->mr_cache, turn)))
+            if (!has_room(qp) ||
+                (rc_bulk_qp_is_busy(qp) && rc_mr_cache_is_turn_over(&qp->device->mr_cache, turn)))
                 return;
             if (post_read(qp, fetch))
                 continue;
-            if (rc_bulk_qp_is_reading(qp))
+            if (rc_bulk_qp_is_busy(qp))
                 return;
             fail(fetch, SHUNT_UNAVAILABLE, qp->bulk->host->last_error());
         }
@@ -187,13 +216,13 @@ static void retire_oldest_read(struct rc_bulk_qp *qp)
     read->fetch->reads--;
 }
 
-void rc_reads_abandon(struct rc_bulk_qp *qp, shunt_status status, const char *why)
+void rc_reads_abandon(struct rc_bulk_qp *qp, const char *why)
 {
     struct rc_fetch *fetch;
 
     TAILQ_FOREACH(fetch, &qp->fetches, link)
-    fail(fetch, status, why);
-    while (rc_bulk_qp_is_reading(qp))
+    fail(fetch, SHUNT_ABORTED, why);
+    while (qp->bytes_posted > 0)
         retire_oldest_read(qp);
     while ((fetch = TAILQ_FIRST(&qp->fetches)))
         end_if_over(qp, fetch);
@@ -204,41 +233,47 @@ void rc_reads_abandon(struct rc_bulk_qp *qp, shunt_status status, const char *wh
  */
 static void end_by_completion(struct rc_bulk_qp *qp, enum ibv_wc_status status)
 {
-    bool may_be_revoked = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
-                          status == IBV_WC_REM_OP_ERR || status == IBV_WC_WR_FLUSH_ERR;
+    bool is_refused = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR ||
+                      status == IBV_WC_REM_OP_ERR;
+    enum rc_bulk_qp_end end = status == IBV_WC_WR_FLUSH_ERR ? BULK_QP_RETIRED : BULK_QP_BROKEN;
     char why[WHY_MAX];
 
     snprintf(why, sizeof why, "a READ on %s failed: %s", rc_device_name(qp->device),
              ibv_wc_status_str(status));
-    rc_bulk_qp_end(qp, may_be_revoked ? BULK_QP_RETIRED : BULK_QP_BROKEN, why);
+    rc_bulk_qp_end(qp, is_refused ? BULK_QP_REFUSED : end, why);
 }
 
 /* Takes the completions that are there, and says how many; or -1 if that was the bulk QP's end. */
 static int reap(struct rc_bulk_qp *qp)
 {
-    struct ibv_wc completions[RC_READ_SLOTS];
-    int count = ibv_poll_cq(qp->cq, RC_READ_SLOTS, completions);
+    struct ibv_wc completions[REAP_BATCH];
+    int count = ibv_poll_cq(qp->cq, REAP_BATCH, completions);
 
     if (count < 0) {
         end_by_completion(qp, IBV_WC_FATAL_ERR);
         return -1;
     }
     for (int i = 0; i < count; i++) {
-        struct rc_fetch *fetch = qp->reads[qp->completed % RC_READ_SLOTS].fetch;
+        const struct rc_read *read = &qp->reads[qp->completed % RC_READ_SLOTS];
+        struct rc_fetch *fetch = read->fetch;
 
         if (completions[i].status != IBV_WC_SUCCESS) {
             end_by_completion(qp, completions[i].status);
             return -1;
         }
+        if (read->segment && fetch->status == SHUNT_OK)
+            empty_bounce_buffer(read);
         retire_oldest_read(qp);
+        if (fetch->status == SHUNT_OK && fetch->unposted == 0 && fetch->reads == 0)
+            rc_rail_count(qp->bulk, qp->rail, 0, fetch->outer->into.size);
         end_if_over(qp, fetch);
     }
     return count;
 }
 
-static unsigned progress(struct rc_bulk_qp *qp)
+unsigned rc_reads_progress(struct rc_bulk_qp *qp)
 {
-    bool was_reading = rc_bulk_qp_is_reading(qp);
+    bool was_reading = rc_bulk_qp_is_busy(qp);
     int count = was_reading ? reap(qp) : 0;
 
     if (count > 0 || !was_reading)
@@ -261,47 +296,16 @@ static void report(struct rc_bulk *bulk, struct rc_fetch *fetch)
     outer->done(outer, status);
 }
 
-static bool has_work(const struct rc_bulk *bulk)
+unsigned rc_reads_report(struct rc_bulk *bulk)
 {
-    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
-        if (bulk->qps[i] && bulk->qps[i]->is_open && !TAILQ_EMPTY(&bulk->qps[i]->fetches))
-            return true;
-    return !TAILQ_EMPTY(&bulk->ended);
-}
+    unsigned count = 0;
 
-unsigned rc_bulk_poll(shunt_poller *poller)
-{
-    struct rc_bulk *bulk = container_of(poller, struct rc_bulk, poller);
-    unsigned work = 0;
-
-    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
-        if (bulk->qps[i])
-            work += progress(bulk->qps[i]);
-    for (size_t i = 0; i < SHUNT_PIECES_MAX && !TAILQ_EMPTY(&bulk->ended); i++, work++) {
-        struct rc_fetch *fetch = TAILQ_FIRST(&bulk->ended);
-
+    for (struct rc_fetch *fetch; count < SHUNT_PIECES_MAX && (fetch = TAILQ_FIRST(&bulk->ended));
+         count++) {
         TAILQ_REMOVE(&bulk->ended, fetch, link);
         report(bulk, fetch);
     }
-    if (!has_work(bulk))
-        bulk->host->deactivate(bulk->host, poller);
-    return work;
-}
-
-/* A notification covers only new completions, so each queue is read once more after asking. */
-bool rc_bulk_arm(shunt_poller *poller)
-{
-    struct rc_bulk *bulk = container_of(poller, struct rc_bulk, poller);
-
-    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++) {
-        struct rc_bulk_qp *qp = bulk->qps[i];
-
-        if (!qp || !qp->is_open || TAILQ_EMPTY(&qp->fetches))
-            continue;
-        if (ibv_req_notify_cq(qp->cq, 0) != 0 || progress(qp) > 0)
-            return false;
-    }
-    return TAILQ_EMPTY(&bulk->ended);
+    return count;
 }
 
 /* ---- The table's functions ---- */
@@ -324,15 +328,31 @@ static bool read_ticket(const uint8_t *bytes, size_t size, uint64_t total, struc
     return sum == total;
 }
 
-static shunt_status bulk_qp_for(struct rc_bulk *bulk, const struct rc_ticket *ticket,
-                                struct rc_bulk_qp **qp)
+/* NULL, with the last error, if the piece should be asked for again. */
+static struct rc_bulk_qp *bulk_qp_for(struct rc_bulk *bulk, const struct rc_ticket *ticket)
 {
     struct rc_rail rail = rc_rail_mirrored(ticket->rail);
 
-    *qp = rc_bulk_qp_find(bulk, &rail);
-    if (ticket->serial && (!*qp || (*qp)->serial != ticket->serial))
-        return bulk->host->error(SHUNT_ABORTED, "the QP that its keys were for has closed");
-    return *qp ? SHUNT_OK : rc_bulk_qp_start(bulk, &rail, qp);
+    if (ticket->serial == 0) {
+        struct rc_bulk_qp *qp = rc_bulk_qp_find(bulk, &rail, RC_TWO_WAY);
+
+        return qp ? qp : rc_bulk_qp_start(bulk, rail, RC_TWO_WAY);
+    }
+    for (size_t i = 0; i < RC_BULK_QPS_MAX; i++)
+        if (bulk->qps[i] && bulk->qps[i]->serial == ticket->serial &&
+            rc_bulk_qp_receives(bulk->qps[i]))
+            return bulk->qps[i];
+    bulk->host->error(SHUNT_ABORTED, "the QP that its keys were for has closed");
+    return NULL;
+}
+
+/*
+ * On a two-way QP a window's key may have come round. A software iWARP device may send from the
+ * memory itself, after its key is void.
+ */
+static bool needs_confirming(const struct rc_bulk_qp *qp, const struct rc_ticket *ticket)
+{
+    return (qp->index == RC_TWO_WAY && ticket->serial != 0) || rc_device_is_iwarp(qp->device);
 }
 
 shunt_status rc_fetch(void *lane, shunt_fetch *outer, const uint8_t *bytes, size_t size)
@@ -353,17 +373,16 @@ shunt_status rc_fetch(void *lane, shunt_fetch *outer, const uint8_t *bytes, size
     memcpy(fetch->ranges, ticket.ranges, ticket.count * sizeof *fetch->ranges);
     outer->transport_state[0] = (uintptr_t)fetch;
     outer->way = "rdma_read";
-    outer->needs_confirming = ticket.serial != 0; /* a window's key comes round after 256 binds */
-
-    shunt_status status = bulk_qp_for(bulk, &ticket, &fetch->qp);
-    if (status != SHUNT_OK) {
-        fail(fetch, status, bulk->host->last_error());
+    fetch->qp = bulk_qp_for(bulk, &ticket);
+    if (!fetch->qp) {
+        fail(fetch, SHUNT_ABORTED, bulk->host->last_error());
         add_to_ended(bulk, fetch);
         return SHUNT_OK;
     }
-    fetch->qp->used_at = monotonic_time();
+    outer->needs_confirming = needs_confirming(fetch->qp, &ticket);
+    fetch->qp->last_use = ++bulk->uses;
     TAILQ_INSERT_TAIL(&fetch->qp->fetches, fetch, link);
-    rc_bulk_qp_wake(fetch->qp);
+    post_reads(fetch->qp);
     return SHUNT_OK;
 }
 

@@ -154,7 +154,6 @@ shunt_status rc_device_for(struct rc_context *context, struct ibv_device *which,
     device->completion_watch.ready = rc_device_on_completion_event;
     device->event_watch.ready = on_device_events;
     device->close_alarm.ring = close_dead_device;
-    TAILQ_INIT(&device->mr_cache.by_age);
     LIST_INSERT_HEAD(&context->devices, device, link);
 
     shunt_status status = open_device(device, which);

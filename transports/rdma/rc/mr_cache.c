@@ -4,7 +4,11 @@
 #include "secrets.h"
 
 enum {
-    MOST_KEPT = 8192
+    CHUNKS_PER_REGION = 16,
+    MOST_HOST_CHUNK = 16 << 20, /* pinning it takes a few milliseconds */
+    MOST_GPU_CHUNK = 64 << 20,
+    BOUNCES_MAX = 32,
+    SOFT_IWARP_VENDOR = 0x626d74,
 };
 
 #define IOVA_MASK (((uint64_t)1 << 62) - 1)
@@ -109,10 +113,11 @@ static shunt_status register_any(struct rc_mr *mr, const shunt_allocation *alloc
 
 static enum memlock_use use_of(const struct rc_mr *mr)
 {
-    return mr->region ? MEMLOCK_CACHE : MEMLOCK_TRANSFERS;
+    return mr->region || mr->is_bounce ? MEMLOCK_CACHE : MEMLOCK_TRANSFERS;
 }
 
-/* The low bits of the iova stay the address's, so that the NIC can still use huge pages. */
+/* The low bits of the iova stay the address's, so that the NIC can still use huge pages. Soft-iWARP
+ * ignores an iova. */
 static shunt_status make(struct rc_mr model, const shunt_allocation *allocation, unsigned access,
                          struct rc_mr **made)
 {
@@ -121,6 +126,10 @@ static shunt_status make(struct rc_mr model, const shunt_allocation *allocation,
     if (!fill_randomly(&model.iova, sizeof model.iova))
         return host->system_error(errno, "there are no random numbers");
     model.iova = (model.iova & IOVA_MASK) / RC_CHUNK * RC_CHUNK + (uintptr_t)model.start % RC_CHUNK;
+    if (model.device->limits.vendor_id == SOFT_IWARP_VENDOR)
+        model.iova = (uintptr_t)model.start;
+    if (host->setting_number(host, "SHUNT_RDMA_RELAXED_ORDERING"))
+        access |= IBV_ACCESS_RELAXED_ORDERING; /* only a completion says that bytes have landed */
 
     shunt_status status = register_any(&model, allocation, access);
     if (status != SHUNT_OK)
@@ -139,6 +148,10 @@ static void destroy(struct rc_mr *mr)
 {
     ibv_dereg_mr(mr->verbs);
     memlock_refund(use_of(mr), mr->charged);
+    if (mr->is_bounce) {
+        mr->device->mr_cache.bounce_count--;
+        free((void *)mr->start);
+    }
     free(mr);
 }
 
@@ -153,32 +166,44 @@ void rc_mr_release(struct rc_mr *mr)
 {
     struct rc_device *device = mr->device;
 
-    if (--mr->users == 0 && !mr->is_kept)
+    if (--mr->users == 0 && mr->is_bounce)
+        LIST_INSERT_HEAD(&device->mr_cache.spare_bounces, mr, link);
+    else if (mr->users == 0 && !mr->is_kept)
         destroy(mr);
     rc_device_release(device);
 }
 
 /* ---- Keeping ---- */
 
+/* A large region has large chunks, so that a pool of any size takes few registrations. */
+static size_t chunk_size(const shunt_allocation *allocation)
+{
+    size_t size = RC_CHUNK, most = is_on_gpu(allocation) ? MOST_GPU_CHUNK : MOST_HOST_CHUNK;
+
+    while (size < most && allocation->size / size > CHUNKS_PER_REGION)
+        size *= 2;
+    return size;
+}
+
 static size_t bucket_of(uint64_t region, uint64_t chunk)
 {
     return (region * 61 + chunk) % RC_MR_BUCKETS;
 }
 
-static struct rc_mr *find(struct rc_mr_cache *cache, uint64_t region, uint64_t chunk)
+static struct rc_mr *find(struct rc_mr_cache *cache, uint64_t region, uint64_t chunk,
+                          bool is_shared)
 {
     struct rc_mr *mr;
 
-    LIST_FOREACH(mr, &cache->buckets[bucket_of(region, chunk)], bucket_link)
-    if (mr->region == region && mr->chunk == chunk)
+    LIST_FOREACH(mr, &cache->buckets[bucket_of(region, chunk)], link)
+    if (mr->region == region && mr->chunk == chunk && mr->is_shared == is_shared)
         break;
     return mr;
 }
 
 static void drop(struct rc_mr_cache *cache, struct rc_mr *mr)
 {
-    LIST_REMOVE(mr, bucket_link);
-    TAILQ_REMOVE(&cache->by_age, mr, age_link);
+    LIST_REMOVE(mr, link);
     cache->count--;
     if (mr->memory != SHUNT_HOST)
         gpu_mrs_of(cache, mr->memory)->kept_bytes -= mr->size;
@@ -187,46 +212,53 @@ static void drop(struct rc_mr_cache *cache, struct rc_mr *mr)
         destroy(mr);
 }
 
-/* Of the host's memory or one GPU's; of any, if `memory` is NULL. */
-static bool drop_oldest_idle(struct rc_mr_cache *cache, const shunt_device *memory)
+/* Any one, and not the oldest, or a repeated pass over a larger pool would never find one kept. */
+static bool drop_any_idle(struct rc_mr_cache *cache, shunt_device memory)
 {
+    size_t first = (size_t)(++cache->evictions * UINT64_C(0x9e3779b97f4a7c15) >> 40);
     struct rc_mr *mr;
 
-    TAILQ_FOREACH(mr, &cache->by_age, age_link)
-    if (mr->users == 0 && (!memory || mr->memory == *memory)) {
+    for (size_t i = 0; i < RC_MR_BUCKETS && cache->count > 0; i++)
+        LIST_FOREACH(mr, &cache->buckets[(first + i * 773) % RC_MR_BUCKETS], link)
+    if (mr->users == 0 && mr->memory == memory) {
         drop(cache, mr);
         return true;
     }
     return false;
 }
 
-/* False if there were none. */
-static bool drop_all_idle(struct rc_mr_cache *cache, shunt_device memory)
+/* The idle ones of some memory; or all, if that is NULL. False if there were none. */
+static bool drop_many(struct rc_mr_cache *cache, const shunt_device *memory)
 {
-    size_t before = cache->count;
+    size_t before = cache->count + cache->bounce_count;
 
-    for (struct rc_mr *mr = TAILQ_FIRST(&cache->by_age), *next; mr; mr = next) {
-        next = TAILQ_NEXT(mr, age_link);
-        if (mr->users == 0 && mr->memory == memory)
-            drop(cache, mr);
+    for (size_t i = 0; i < RC_MR_BUCKETS && cache->count > 0; i++) {
+        for (struct rc_mr *mr = LIST_FIRST(&cache->buckets[i]), *next; mr; mr = next) {
+            next = LIST_NEXT(mr, link);
+            if (!memory || (mr->users == 0 && mr->memory == *memory))
+                drop(cache, mr);
+        }
     }
-    return cache->count < before;
+    for (struct rc_mr *mr;
+         (!memory || *memory == SHUNT_HOST) && (mr = LIST_FIRST(&cache->spare_bounces));) {
+        LIST_REMOVE(mr, link);
+        destroy(mr);
+    }
+    return cache->count + cache->bounce_count < before;
 }
 
 void rc_mr_cache_drop_all(struct rc_device *device)
 {
-    for (struct rc_mr *mr = TAILQ_FIRST(&device->mr_cache.by_age), *next; mr; mr = next) {
-        next = TAILQ_NEXT(mr, age_link);
-        drop(&device->mr_cache, mr);
-    }
+    drop_many(&device->mr_cache, NULL);
 }
 
 void rc_mr_cache_forget(struct rc_device *device, const shunt_allocation *allocation)
 {
     struct rc_mr_cache *cache = &device->mr_cache;
+    size_t size = chunk_size(allocation);
 
-    for (uint64_t chunk = 0; cache->count > 0 && chunk * RC_CHUNK < allocation->size; chunk++) {
-        struct rc_mr *mr = find(cache, allocation->region, chunk);
+    for (uint64_t i = 0; cache->count > 0 && i / 2 * size < allocation->size; i++) {
+        struct rc_mr *mr = find(cache, allocation->region, i / 2, i % 2);
 
         if (mr)
             drop(cache, mr);
@@ -239,30 +271,45 @@ static bool make_host_room(struct rc_mr_cache *cache, const struct rc_mr *mr, si
     if (mr->size > memlock / 16)
         return false;
     while (memlock_used(MEMLOCK_CACHE) + mr->size > memlock / 4)
-        if (!drop_oldest_idle(cache, &mr->memory))
+        if (!drop_any_idle(cache, mr->memory))
             return false;
     return true;
 }
 
 /* What is kept takes up the GPU's BAR1, which other workers and libraries need as well. */
+static size_t gpu_budget(const struct rc_context *context, shunt_device gpu)
+{
+    shunt_host *host = context->host;
+    const shunt_memory_ops *memory = host->memory_kind(SHUNT_DEVICE_KIND(gpu));
+    size_t budget = (size_t)host->setting_number(host, "SHUNT_RDMA_GPU_CACHE"), bar1 = 0;
+    char address[32];
+
+    if (memory && memory->pci_address &&
+        memory->pci_address(SHUNT_DEVICE_INDEX(gpu), address) == SHUNT_OK)
+        bar1 = topology_bar1_size(context->sysfs, address);
+    return bar1 ? min_size(budget, bar1 / 4 * 3) : budget;
+}
+
 static bool make_gpu_room(struct rc_mr_cache *cache, const struct rc_mr *mr)
 {
-    shunt_host *host = mr->device->context->host;
-    size_t budget = (size_t)host->setting_number(host, "SHUNT_RDMA_GPU_CACHE");
+    struct rc_gpu_mrs *gpu = gpu_mrs_of(cache, mr->memory);
 
+    if (!gpu->has_budget)
+        gpu->budget = gpu_budget(mr->device->context, mr->memory);
+    gpu->has_budget = true;
+
+    size_t budget = gpu->budget;
     if (mr->size > budget)
         return false;
-    while (gpu_mrs_of(cache, mr->memory)->kept_bytes > budget - mr->size)
-        if (!drop_oldest_idle(cache, &mr->memory))
+    while (gpu->kept_bytes > budget - mr->size)
+        if (!drop_any_idle(cache, mr->memory))
             return false;
     return true;
 }
 
 static bool make_room(struct rc_mr_cache *cache, const struct rc_mr *mr, size_t memlock)
 {
-    return (mr->memory == SHUNT_HOST ? make_host_room(cache, mr, memlock)
-                                     : make_gpu_room(cache, mr)) &&
-           (cache->count < MOST_KEPT || drop_oldest_idle(cache, NULL));
+    return mr->memory == SHUNT_HOST ? make_host_room(cache, mr, memlock) : make_gpu_room(cache, mr);
 }
 
 static bool was_refused(const struct rc_mr_cache *cache, const shunt_allocation *allocation)
@@ -277,25 +324,32 @@ static bool was_refused(const struct rc_mr_cache *cache, const shunt_allocation 
     return false;
 }
 
+static unsigned kept_access(const struct rc_mr *mr)
+{
+    if (mr->is_shared)
+        return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ;
+    return IBV_ACCESS_LOCAL_WRITE | (rc_device_has_windows(mr->device) ? IBV_ACCESS_MW_BIND : 0);
+}
+
 static struct rc_mr *keep(struct rc_device *device, const shunt_allocation *allocation,
-                          uint64_t chunk, size_t memlock)
+                          uint64_t chunk, bool is_shared, size_t memlock)
 {
     struct rc_mr_cache *cache = &device->mr_cache;
+    size_t size = chunk_size(allocation);
     struct rc_mr model = {.device = device,
                           .memory = allocation->device,
-                          .start = (const uint8_t *)allocation->base + chunk * RC_CHUNK,
-                          .size = min_size(RC_CHUNK, allocation->size - chunk * RC_CHUNK),
+                          .start = (const uint8_t *)allocation->base + chunk * size,
+                          .size = min_size(size, allocation->size - chunk * size),
                           .region = allocation->region,
                           .chunk = chunk,
-                          .is_kept = true};
-    unsigned access =
-        IBV_ACCESS_LOCAL_WRITE | (rc_device_has_windows(device) ? IBV_ACCESS_MW_BIND : 0);
+                          .is_kept = true,
+                          .is_shared = is_shared};
     struct rc_mr *mr = NULL;
 
     if (!was_refused(cache, allocation) && make_room(cache, &model, memlock))
-        make(model, allocation, access, &mr);
+        make(model, allocation, kept_access(&model), &mr);
     if (mr) {
-        LIST_INSERT_HEAD(&cache->buckets[bucket_of(mr->region, chunk)], mr, bucket_link);
+        LIST_INSERT_HEAD(&cache->buckets[bucket_of(mr->region, chunk)], mr, link);
         cache->count++;
         if (is_on_gpu(allocation))
             gpu_mrs_of(cache, mr->memory)->kept_bytes += mr->size;
@@ -304,22 +358,55 @@ static struct rc_mr *keep(struct rc_device *device, const shunt_allocation *allo
 }
 
 struct rc_mr *rc_mr_kept(struct rc_device *device, const shunt_allocation *allocation,
-                         const uint8_t *data, size_t memlock)
+                         const uint8_t *data, bool is_shared, size_t memlock)
 {
     uint64_t offset = (uintptr_t)data - (uintptr_t)allocation->base;
 
     if (!allocation->region || offset >= allocation->size)
         return NULL;
 
-    struct rc_mr *mr = find(&device->mr_cache, allocation->region, offset / RC_CHUNK);
-    if (mr)
-        TAILQ_REMOVE(&device->mr_cache.by_age, mr, age_link);
-    else
-        mr = keep(device, allocation, offset / RC_CHUNK, memlock);
+    uint64_t chunk = offset / chunk_size(allocation);
+    struct rc_mr *mr = find(&device->mr_cache, allocation->region, chunk, is_shared);
     if (!mr)
+        mr = keep(device, allocation, chunk, is_shared, memlock);
+    return mr ? use(mr) : NULL;
+}
+
+/* It is zeroed, since a peer may be able to read all of it. It takes no other's room. */
+static struct rc_mr *make_bounce(struct rc_device *device, bool is_shared, size_t memlock)
+{
+    struct rc_mr model = {
+        .device = device, .size = RC_BOUNCE_SIZE, .is_shared = is_shared, .is_bounce = true};
+    struct rc_mr *mr = NULL;
+
+    if (device->mr_cache.bounce_count == BOUNCES_MAX ||
+        memlock_used(MEMLOCK_CACHE) + RC_BOUNCE_SIZE > memlock / 8)
         return NULL;
-    TAILQ_INSERT_TAIL(&device->mr_cache.by_age, mr, age_link);
-    return use(mr);
+
+    void *bytes = aligned_alloc((size_t)getpagesize(), RC_BOUNCE_SIZE);
+    if (!bytes)
+        return NULL;
+    model.start = memset(bytes, 0, RC_BOUNCE_SIZE);
+    make(model, &(shunt_allocation){.device = SHUNT_HOST}, kept_access(&model), &mr);
+    if (mr)
+        device->mr_cache.bounce_count++;
+    else
+        free(bytes);
+    return mr;
+}
+
+struct rc_mr *rc_mr_bounce(struct rc_device *device, bool is_shared, size_t memlock)
+{
+    struct rc_mr *mr;
+
+    LIST_FOREACH(mr, &device->mr_cache.spare_bounces, link)
+    if (mr->is_shared == is_shared)
+        break;
+    if (mr)
+        LIST_REMOVE(mr, link);
+    else
+        mr = make_bounce(device, is_shared, memlock);
+    return mr ? use(mr) : NULL;
 }
 
 /* What is merely kept gives way to a transfer, in RLIMIT_MEMLOCK as in a GPU's BAR1. */
@@ -333,7 +420,7 @@ struct rc_mr *rc_mr_new(struct rc_device *device, const shunt_allocation *alloca
     shunt_status status = make(model, allocation, access, &mr);
 
     if (!mr && !was_refused(cache, allocation)) {
-        if (status == SHUNT_RESOURCE_EXHAUSTED && drop_all_idle(cache, allocation->device))
+        if (status == SHUNT_RESOURCE_EXHAUSTED && drop_many(cache, &allocation->device))
             make(model, allocation, access, &mr);
         if (!mr && is_on_gpu(allocation))
             cache->refused[cache->refused_count++ % RC_REFUSED_MAX] = (struct rc_refused){

@@ -1,6 +1,7 @@
 /*
  * Registrations of bulk memory, the host's or a GPU's. Those of regions are kept between transfers,
- * a chunk at a time, so that none takes long to make. A kept one allows no remote access.
+ * a chunk at a time, so that none takes long to make. A kept one allows no remote access, unless it
+ * is for peers that may see whole regions: then they can read it.
  */
 #ifndef TRANSPORTS_RDMA_MR_CACHE_H
 #define TRANSPORTS_RDMA_MR_CACHE_H
@@ -8,8 +9,9 @@
 #include "rdma/rc/context.h"
 
 enum {
-    RC_CHUNK = 2 << 20,
-    RC_MR_BUCKETS = 512,
+    RC_CHUNK = 2 << 20, /* the smallest */
+    RC_BOUNCE_SIZE = 256 << 10,
+    RC_MR_BUCKETS = 2048,
     RC_GPUS_MAX = 64,
     RC_REFUSED_MAX = 16,
     RC_GPU_MRS_PER_TURN = 8
@@ -32,13 +34,14 @@ struct rc_mr {
     bool takes_windows; /* a dma-buf does not */
 
     uint64_t region, chunk; /* `region` is 0 unless it was made to be kept */
-    bool is_kept;
-    LIST_ENTRY(rc_mr) bucket_link;
-    TAILQ_ENTRY(rc_mr) age_link;
+    bool is_kept, is_shared;
+    bool is_bounce; /* it owns its memory */
+    LIST_ENTRY(rc_mr) link;
 };
 
 struct rc_gpu_mrs {
-    size_t kept_bytes;
+    size_t kept_bytes, budget;
+    bool has_budget;
     bool is_by_peermem; /* as its latest registration was */
 };
 
@@ -51,8 +54,10 @@ struct rc_refused {
 
 struct rc_mr_cache {
     LIST_HEAD(, rc_mr) buckets[RC_MR_BUCKETS];
-    TAILQ_HEAD(, rc_mr) by_age; /* the least recently used first */
     size_t count;
+    uint64_t evictions; /* ever */
+    LIST_HEAD(, rc_mr) spare_bounces;
+    size_t bounce_count;
 
     bool has_probed_dmabuf, takes_dmabuf;
     uint64_t gpu_attempts; /* at registering, ever */
@@ -77,6 +82,11 @@ static inline bool is_on_gpu(const shunt_allocation *allocation)
     return SHUNT_DEVICE_KIND(allocation->device) != SHUNT_MEMORY_HOST;
 }
 
+static inline bool is_plain(const shunt_allocation *allocation)
+{
+    return !allocation->region && !is_on_gpu(allocation);
+}
+
 static inline uint64_t rc_mr_address(const struct rc_mr *mr, const uint8_t *data)
 {
     return mr->iova + (uint64_t)(data - mr->start);
@@ -94,12 +104,16 @@ struct rc_mr *rc_mr_new(struct rc_device *device, const shunt_allocation *alloca
 
 /* The kept, locally writable chunk that holds `data`, or NULL if such memory cannot be kept now. */
 struct rc_mr *rc_mr_kept(struct rc_device *device, const shunt_allocation *allocation,
-                         const uint8_t *data, size_t memlock);
+                         const uint8_t *data, bool is_shared, size_t memlock);
+
+/* A kept buffer of RC_BOUNCE_SIZE to copy plain memory through, or NULL if there is none to spare.
+ */
+struct rc_mr *rc_mr_bounce(struct rc_device *device, bool is_shared, size_t memlock);
 
 /* Whether a window could be bound to a kept chunk of such memory, as far as is known. */
 bool rc_mr_cache_takes_windows(struct rc_device *device, const shunt_allocation *allocation);
 
-/* Undoes either. The keys of one that is not kept are void when this returns. */
+/* Undoes any of the three. The keys of one that is not kept are void when this returns. */
 void rc_mr_release(struct rc_mr *mr);
 
 /* Those in use go when they are released. */

@@ -165,6 +165,21 @@ const char *topology_distance_text(enum pci_distance distance)
     return texts[distance];
 }
 
+/* Each line of `resource` has a BAR's first address, its last, and flags. */
+size_t topology_bar1_size(const char *sysfs, const char *gpu)
+{
+    char path[PATH_MAX], text[256];
+
+    snprintf(path, sizeof path, "%s/bus/pci/devices/%s/resource", sysfs, gpu);
+
+    char *at = read_text(path, text, sizeof text) ? strchr(text, '\n') : NULL;
+    if (!at)
+        return 0;
+
+    unsigned long long first = strtoull(at, &at, 16), last = strtoull(at, NULL, 16);
+    return last > first ? (size_t)(last - first + 1) : 0;
+}
+
 bool topology_has_peermem(const char *sysfs)
 {
     static const char *const signs[] = {"module/nvidia_peermem/version",

@@ -30,6 +30,9 @@ void topology_rank(const char *sysfs, const char *gpu, struct ranked_nic *nics, 
 /* Such as "behind the same PCI switch". */
 const char *topology_distance_text(enum pci_distance distance);
 
+/* The size of the window through which other devices reach a GPU's memory; 0 if it is not known. */
+size_t topology_bar1_size(const char *sysfs, const char *gpu);
+
 /* Whether a module is loaded that lets ibv_reg_mr() take GPU memory. */
 bool topology_has_peermem(const char *sysfs);
 
