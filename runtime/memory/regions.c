@@ -80,6 +80,7 @@ static shunt_status insert(shunt_allocation *allocation, enum region_origin orig
         capacity = 2 * capacity + 16;
     }
     allocation->region = ++last_number;
+    allocation->is_shareable = origin != REGION_POOLED;
     memmove(regions + at + 1, regions + at, (count++ - at) * sizeof *regions);
     regions[at] = (struct region){*allocation, .origin = origin};
     return SHUNT_OK;

@@ -29,7 +29,14 @@ typedef struct shunt_allocation {
     int fd;          /**< if `has_fd`: a memfd of `size` bytes, sealed against peers' writes */
     bool has_fd;     /**< host memory from shunt_mem_alloc() */
     bool is_managed; /**< it migrates, so it can be copied but neither exported nor pinned */
-    uint8_t reserved[14];
+    union {
+        /**
+         * The program allocated or registered it, so a peer that may share memory may see all of
+         * it. Shunt's own buffers are regions too, but hold one peer's bytes after another's.
+         */
+        bool is_shareable;
+        uint8_t reserved[14];
+    };
 } shunt_allocation;
 
 /** Segments, none empty, that lie in one allocation or are all plain host memory. */
