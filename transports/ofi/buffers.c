@@ -1,51 +1,34 @@
-#include "ofi/port.h"
-#include "secrets.h"
+#include "ofi/mr_cache.h"
 
 enum {
-    ALIGNMENT = 4096,
-    KEY_ATTEMPTS = 8,
+    ALIGNMENT = 4096
 };
 
-static void unregister(struct ofi_buffer *buffer)
+static void unregister_idle(struct ofi_port *port)
 {
-    if (buffer->mr)
-        fi_close(&buffer->mr->fid);
-    buffer->mr = NULL;
-}
-
-/* Where the keys are ours to choose, they are hard to guess. */
-static int register_with_new_key(struct ofi_buffer *buffer, uint64_t access)
-{
-    size_t key_size = buffer->port->info->domain_attr->mr_key_size;
-    uint64_t key = 0;
-
-    if (!fill_randomly(&key, sizeof key))
-        return -errno;
-    if (key_size > 0 && key_size < sizeof key)
-        key >>= 8 * (sizeof key - key_size);
-    return fi_mr_reg(buffer->port->domain, buffer->data, buffer->size, access, 0, key, 0,
-                     &buffer->mr, NULL);
+    for (int purpose = OFI_FOR_READS; purpose <= OFI_FOR_GRANTS; purpose++)
+        for (struct ofi_buffer *each = TAILQ_FIRST(&port->spare[purpose]); each;
+             each = TAILQ_NEXT(each, link))
+            ofi_unregister(&each->mr);
+    ofi_mr_cache_trim(port);
 }
 
 shunt_status ofi_buffer_register(struct ofi_buffer *buffer, uint64_t access)
 {
     struct ofi_port *port = buffer->port;
-    int mode = port->info->domain_attr->mr_mode, result = -FI_ENOKEY;
 
-    if (access != FI_REMOTE_READ && !(mode & FI_MR_LOCAL))
+    if (access != FI_REMOTE_READ && !(port->info->domain_attr->mr_mode & FI_MR_LOCAL))
         return SHUNT_OK;
-    for (int i = 0; i < KEY_ATTEMPTS && result == -FI_ENOKEY; i++)
-        result = register_with_new_key(buffer, access);
-    if (result != 0)
-        buffer->mr = NULL;
-    if (buffer->mr && (mode & FI_MR_ENDPOINT)) {
-        result = fi_mr_bind(buffer->mr, &port->ep->fid, 0);
-        result = result ? result : fi_mr_enable(buffer->mr);
+    if (buffer->mr && buffer->registered_size >= buffer->size)
+        return SHUNT_OK;
+    ofi_unregister(&buffer->mr);
+    buffer->registered_size = buffer->size;
+    buffer->mr = ofi_register(port, buffer->data, buffer->size, access);
+    if (!buffer->mr) { /* what is kept may have used up the memlock limit */
+        unregister_idle(port);
+        buffer->mr = ofi_register(port, buffer->data, buffer->size, access);
     }
-    if (result == 0)
-        return SHUNT_OK;
-    unregister(buffer);
-    return ofi_error(port->host, "register memory", result);
+    return buffer->mr ? SHUNT_OK : SHUNT_UNAVAILABLE;
 }
 
 static struct ofi_buffer *make_buffer(struct ofi_port *port, enum ofi_purpose purpose)
@@ -56,7 +39,7 @@ static struct ofi_buffer *make_buffer(struct ofi_port *port, enum ofi_purpose pu
 
     if (buffer && data) {
         *buffer = (struct ofi_buffer){.port = port, .purpose = purpose, .data = data, .size = size};
-        if (purpose == OFI_FOR_PIECES ||
+        if (purpose != OFI_FOR_MESSAGES ||
             ofi_buffer_register(buffer, FI_SEND | FI_RECV) == SHUNT_OK) {
             SLIST_INSERT_HEAD(&port->buffers, buffer, of_port);
             return buffer;
@@ -79,10 +62,31 @@ struct ofi_buffer *ofi_buffer_get(struct ofi_port *port, enum ofi_purpose purpos
     return buffer;
 }
 
+struct ofi_buffer *ofi_buffer_get_for(struct ofi_port *port, struct ofi_lane *lane)
+{
+    struct ofi_buffer *buffer = TAILQ_FIRST(&port->spare[OFI_FOR_GRANTS]);
+
+    while (buffer && buffer->lane != lane)
+        buffer = TAILQ_NEXT(buffer, link);
+    if (buffer) {
+        TAILQ_REMOVE(&port->spare[OFI_FOR_GRANTS], buffer, link);
+    } else if ((buffer = ofi_buffer_get(port, OFI_FOR_GRANTS))) {
+        ofi_unregister(&buffer->mr);
+        buffer->lane = lane;
+    }
+    return buffer;
+}
+
+void ofi_buffers_end_keys(struct ofi_port *port, const struct ofi_lane *lane)
+{
+    for (struct ofi_buffer *each = TAILQ_FIRST(&port->spare[OFI_FOR_GRANTS]); each;
+         each = TAILQ_NEXT(each, link))
+        if (each->lane == lane)
+            ofi_unregister(&each->mr);
+}
+
 void ofi_buffer_put(struct ofi_buffer *buffer)
 {
-    if (buffer->purpose == OFI_FOR_PIECES)
-        unregister(buffer);
     TAILQ_INSERT_HEAD(&buffer->port->spare[buffer->purpose], buffer, link);
 }
 
@@ -90,7 +94,7 @@ void ofi_buffers_unregister(struct ofi_port *port)
 {
     for (struct ofi_buffer *each = SLIST_FIRST(&port->buffers); each;
          each = SLIST_NEXT(each, of_port))
-        unregister(each);
+        ofi_unregister(&each->mr);
 }
 
 void ofi_buffers_free(struct ofi_port *port)

@@ -1,121 +1,45 @@
 /*
- * Bulk by fi_read, from a buffer of the sender's port to one of the receiver's. The program's own
- * memory is never registered: libfabric has no way to stop a read, a software provider goes on
- * sending from a region that has been closed, and a void key breaks the path under all the lanes
- * between two ports. So a piece's buffer outlives its grant, until the receiver has released it.
+ * Bulk by fi_read: the table, and the receiver's side. A read goes to a buffer of the port, and is
+ * copied from there. libfabric cannot stop a read, so one into the program's memory could be
+ * cancelled only by holding the worker until it ends, which a vanished host delays by many seconds.
  */
+#include "ofi/bulk.h"
+
 #include "descriptors.h"
-#include "ofi/lane.h"
+#include "ofi/mr_cache.h"
 
 enum {
     INLINE_MAX = 32 << 10,
     /* Pieces that are over for Shunt may still be under way here. */
-    BUFFERS_MAX = 4 * SHUNT_PIECES_MAX,
-    NOTE_REVOKED = 1,
-    NOTE_RELEASED = 2,
-};
-
-struct ticket {
-    uint64_t serial, address, key;
+    PIECES_MAX = 4 * SHUNT_PIECES_MAX,
 };
 
 struct note {
     uint64_t kind, serial;
 };
 
-static void send_note(struct ofi_lane *lane, uint64_t kind, uint64_t serial)
+void ofi_send_note(struct ofi_lane *lane, uint64_t kind, uint64_t serial)
 {
     if (lane->link)
         lane->link->send_note(lane->link, &(struct note){kind, serial}, sizeof(struct note), -1);
 }
 
-static shunt_status check_on_host(struct ofi_lane *lane, const shunt_span *span)
+shunt_status ofi_check_piece(struct ofi_lane *lane, const shunt_span *span, unsigned count)
 {
-    if (span && span->allocation.device == SHUNT_HOST)
-        return SHUNT_OK;
-    return lane->port->host->error(SHUNT_UNIMPLEMENTED, "ofi only copies, and only host memory");
-}
+    shunt_host *host = lane->port->host;
 
-/* NULL with the last error. */
-static struct ofi_buffer *new_piece(struct ofi_lane *lane, unsigned count, size_t size,
-                                    uint64_t access)
-{
-    if (count >= BUFFERS_MAX) {
-        lane->port->host->error(SHUNT_UNAVAILABLE, "the peer has left too many reads unfinished");
-        return NULL;
-    }
-
-    struct ofi_buffer *buffer = ofi_buffer_get(lane->port, OFI_FOR_PIECES);
-    if (!buffer)
-        return NULL;
-    buffer->size = size;
-    buffer->is_revoked = false;
-    if (ofi_buffer_register(buffer, access) == SHUNT_OK)
-        return buffer;
-    ofi_buffer_put(buffer);
-    return NULL;
-}
-
-/* ---- The sender ---- */
-
-static void gather(struct ofi_buffer *buffer, const shunt_segment *segment)
-{
-    for (size_t at = 0; at < buffer->size; at += segment++->size)
-        memcpy(buffer->data + at, segment->data, min_size(segment->size, buffer->size - at));
-}
-
-static shunt_status grant_piece(void *opaque, shunt_grant *grant, const uint8_t *wish,
-                                size_t wish_size, uint8_t out[SHUNT_TICKET_MAX], size_t *out_size)
-{
-    struct ofi_lane *lane = opaque;
-    const struct fi_info *info = lane->port->info;
-    size_t size = min_size(grant->from.size, min_size(OFI_PIECE_MAX, info->ep_attr->max_msg_size));
-    shunt_status status = check_on_host(lane, grant->to_map ? NULL : &grant->from);
-
-    (void)wish, (void)wish_size;
-    if (status != SHUNT_OK)
-        return status;
-
-    struct ofi_buffer *piece = new_piece(lane, lane->granted_count, size, FI_REMOTE_READ);
-    if (!piece)
-        return SHUNT_UNAVAILABLE;
-    gather(piece, grant->from.segments);
-    piece->serial = grant->transport_state[0] = ++lane->last_serial;
-    LIST_INSERT_HEAD(&lane->granted, piece, of_lane);
-    lane->granted_count++;
-
-    struct ticket ticket = {
-        .serial = piece->serial,
-        .address = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)piece->data : 0,
-        .key = fi_mr_key(piece->mr),
-    };
-    memcpy(out, &ticket, sizeof ticket);
-    *out_size = sizeof ticket;
-    grant->size = size;
+    if (!span || span->allocation.device != SHUNT_HOST)
+        return host->error(SHUNT_UNIMPLEMENTED, "ofi only reads, and only host memory");
+    if (count >= PIECES_MAX)
+        return host->error(SHUNT_UNAVAILABLE, "the peer has left too many reads unfinished");
     return SHUNT_OK;
 }
 
-static void revoke_piece(void *lane, shunt_grant *grant)
+/* Within a host, efa goes through the shm provider. */
+bool ofi_reads_by_device(const struct ofi_lane *lane)
 {
-    send_note(lane, NOTE_REVOKED, grant->transport_state[0]);
-}
-
-static struct ofi_buffer *find_piece(struct ofi_buffer *piece, uint64_t serial)
-{
-    while (piece && piece->serial != serial)
-        piece = LIST_NEXT(piece, of_lane);
-    return piece;
-}
-
-static void on_released(struct ofi_lane *lane, uint64_t serial)
-{
-    struct ofi_buffer *piece = find_piece(LIST_FIRST(&lane->granted), serial);
-
-    if (!piece)
-        return;
-    LIST_REMOVE(piece, of_lane);
-    lane->granted_count--;
-    ofi_buffer_put(piece);
+    return lane->port->has_device_reads && (lane->port->traits.reading != OFI_EFA_READS ||
+                                            lane->link->peer->host == SHUNT_MATCH_DIFFERENT);
 }
 
 /* ---- The receiver ---- */
@@ -124,8 +48,24 @@ static shunt_status wish_for(void *lane, const shunt_span *into, uint8_t wish[SH
                              size_t *wish_size)
 {
     wish[0] = 1;
-    *wish_size = 1;
-    return check_on_host(lane, into);
+    wish[1] = ofi_reads_by_device(lane) ? OFI_WISH_DEVICE_READS : 0;
+    *wish_size = 2;
+    return ofi_check_piece(lane, into, 0);
+}
+
+/* NULL with the last error. */
+static struct ofi_buffer *new_read(struct ofi_lane *lane, size_t size)
+{
+    struct ofi_buffer *buffer = ofi_buffer_get(lane->port, OFI_FOR_READS);
+
+    if (!buffer)
+        return NULL;
+    buffer->size = size;
+    buffer->is_revoked = false;
+    if (ofi_buffer_register(buffer, FI_READ) == SHUNT_OK)
+        return buffer;
+    ofi_buffer_put(buffer);
+    return NULL;
 }
 
 static void scatter(const uint8_t *data, const shunt_span *into)
@@ -146,7 +86,7 @@ static void on_read(struct ofi_buffer *read, size_t size, int error)
     if (!error)
         lane->peer->reads++;
     if (read->is_revoked)
-        send_note(lane, NOTE_RELEASED, read->serial);
+        ofi_send_note(lane, OFI_NOTE_RELEASED, read->serial);
     if (fetch && !error)
         scatter(read->data, &fetch->into);
     ofi_lane_finish(read);
@@ -160,17 +100,19 @@ static void on_read(struct ofi_buffer *read, size_t size, int error)
 static shunt_status fetch_piece(void *opaque, shunt_fetch *fetch, const uint8_t *given, size_t size)
 {
     struct ofi_lane *lane = opaque;
-    struct ticket ticket;
+    struct ofi_ticket ticket;
 
     if (size != sizeof ticket || fetch->into.size > OFI_PIECE_MAX)
         return lane->port->host->error(SHUNT_INVALID_ARGUMENT, "its ticket is malformed");
-    if (check_on_host(lane, &fetch->into) != SHUNT_OK)
-        return SHUNT_UNIMPLEMENTED;
+
+    shunt_status status = ofi_check_piece(lane, &fetch->into, lane->read_count);
+    if (status != SHUNT_OK)
+        return status;
     if (lane->has_peer_left) /* its key may be void, and a read would break other lanes */
         return lane->port->host->error(SHUNT_ABORTED, "it has left");
     memcpy(&ticket, given, sizeof ticket);
 
-    struct ofi_buffer *read = new_piece(lane, lane->read_count, fetch->into.size, FI_READ);
+    struct ofi_buffer *read = new_read(lane, fetch->into.size);
     if (!read)
         return SHUNT_UNAVAILABLE;
     read->completed = on_read;
@@ -197,12 +139,14 @@ static void cancel_fetch(void *opaque, shunt_fetch *fetch)
 
 static void on_revoked(struct ofi_lane *lane, uint64_t serial)
 {
-    struct ofi_buffer *read = find_piece(LIST_FIRST(&lane->reads), serial);
+    struct ofi_buffer *read = LIST_FIRST(&lane->reads);
 
+    while (read && read->serial != serial)
+        read = LIST_NEXT(read, of_lane);
     if (read)
         read->is_revoked = true;
     else
-        send_note(lane, NOTE_RELEASED, serial);
+        ofi_send_note(lane, OFI_NOTE_RELEASED, serial);
 }
 
 /* ---- The table ---- */
@@ -216,10 +160,10 @@ static void on_note(void *lane, const uint8_t *data, size_t size, int fd)
     if (size != sizeof note)
         return;
     memcpy(&note, data, sizeof note);
-    if (note.kind == NOTE_REVOKED)
+    if (note.kind == OFI_NOTE_REVOKED)
         on_revoked(lane, note.serial);
-    else if (note.kind == NOTE_RELEASED)
-        on_released(lane, note.serial);
+    else if (note.kind == OFI_NOTE_RELEASED)
+        ofi_on_released(lane, note.serial);
 }
 
 /* Shunt opens this table only beside the message lane of the same name. */
@@ -229,13 +173,25 @@ static shunt_status open_bulk(void *context, shunt_bulk_link *link, void **made)
 
     (void)context;
     lane->link = link;
+    lane->may_share = link->may_share;
+    lane->port->sharing_count += lane->may_share;
     *made = lane;
     return SHUNT_OK;
 }
 
-static void close_bulk(void *lane)
+/* Without an open table, the port would not hear that a region has gone. */
+static void close_bulk(void *opaque)
 {
-    ((struct ofi_lane *)lane)->link = NULL;
+    struct ofi_lane *lane = opaque;
+
+    lane->link = NULL;
+    if (lane->may_share && --lane->port->sharing_count == 0)
+        ofi_mr_cache_forget_all(lane->port);
+}
+
+static void forget_region(void *lane, const shunt_allocation *allocation)
+{
+    ofi_mr_cache_forget(((struct ofi_lane *)lane)->port, allocation->region);
 }
 
 const shunt_bulk_ops ofi_bulk_ops = {
@@ -244,9 +200,10 @@ const shunt_bulk_ops ofi_bulk_ops = {
     .open = open_bulk,
     .close = close_bulk,
     .wish = wish_for,
-    .grant = grant_piece,
-    .revoke = revoke_piece,
+    .grant = ofi_grant_piece,
+    .revoke = ofi_revoke_piece,
     .fetch = fetch_piece,
     .cancel = cancel_fetch,
     .note = on_note,
+    .forget = forget_region,
 };

@@ -2,9 +2,7 @@
 
 #include "forks.h"
 #include "ip.h"
-
-/* These go through the kernel's sockets or stay on the host, so they are never chosen unasked. */
-#define NO_FABRICS "tcp,sockets,udp,net,shm,sm2"
+#include "ofi/provider.h"
 
 enum {
     UNLISTED = -1,
@@ -31,10 +29,10 @@ static int provider_rank(const struct ofi_infos *infos, const struct fi_info *en
 {
     const char *name = entry->fabric_attr->prov_name;
     size_t core = strcspn(name, ";");
+    struct ofi_traits traits = ofi_traits_of(entry);
 
     if (!*infos->providers)
-        return find_in(NO_FABRICS, name, core) == UNLISTED && !strstr(name, "ofi_mrail") ? 0
-                                                                                         : UNLISTED;
+        return traits.is_no_fabric || traits.may_abort ? UNLISTED : 0;
 
     int rank = find_in(infos->providers, name, strlen(name));
     return rank != UNLISTED ? rank : find_in(infos->providers, name, core);
@@ -77,20 +75,25 @@ static int distance(const struct fi_info *entry, const struct sockaddr_storage *
     return IN6_IS_ADDR_LINKLOCAL(&own) ? 3 : 2;
 }
 
-/* Lower is better. */
+static bool can_talk_to(const struct fi_info *entry, const struct ofi_choice *servers)
+{
+    return strcmp(entry->fabric_attr->prov_name, servers->provider) == 0 &&
+           entry->addr_format == servers->address_format &&
+           ofi_traits_of(entry).is_efa_direct == (strcmp(servers->fabric, OFI_EFA_DIRECT) == 0);
+}
+
+/* Lower is better. efa-direct has small messages, and only newer devices have it. */
 static int rank_of(const struct ofi_infos *infos, const struct fi_info *entry,
                    const struct sockaddr_storage *local, const struct ofi_choice *servers)
 {
     int provider = provider_rank(infos, entry), domain = domain_rank(infos, entry);
 
-    if (provider == UNLISTED || domain == UNLISTED)
-        return UNLISTED;
-    if (servers && (strcmp(entry->fabric_attr->prov_name, servers->provider) != 0 ||
-                    entry->addr_format != servers->address_format))
+    if (provider == UNLISTED || domain == UNLISTED || (servers && !can_talk_to(entry, servers)))
         return UNLISTED;
 
-    bool is_elsewhere = servers && strcmp(entry->fabric_attr->name, servers->fabric) != 0;
-    return ((provider * 2 + is_elsewhere) * 4 + distance(entry, local)) * RANKS + domain;
+    bool is_worse_fabric = servers ? strcmp(entry->fabric_attr->name, servers->fabric) != 0
+                                   : ofi_traits_of(entry).is_efa_direct;
+    return ((provider * 2 + is_worse_fabric) * 4 + distance(entry, local)) * RANKS + domain;
 }
 
 static void list_entries(const struct ofi_infos *infos, char *text, size_t capacity)
@@ -107,6 +110,17 @@ static void list_entries(const struct ofi_infos *infos, char *text, size_t capac
     }
 }
 
+static const char *why_passed_over(const struct ofi_infos *infos)
+{
+    if (*infos->providers)
+        return "";
+    for (const struct fi_info *entry = infos->entries; entry; entry = entry->next)
+        if (ofi_traits_of(entry).may_abort)
+            return " (psm2 and psm3 can abort the process, so they, like sockets, are used only if "
+                   "named)";
+    return " (a socket provider is used only if it is named)";
+}
+
 static void explain(const struct ofi_infos *infos, shunt_host *host,
                     const struct ofi_choice *servers)
 {
@@ -114,11 +128,11 @@ static void explain(const struct ofi_infos *infos, shunt_host *host,
 
     list_entries(infos, there, sizeof there);
     if (servers)
-        snprintf(lack, sizeof lack, "the server's provider, %s, does not fit", servers->provider);
+        snprintf(lack, sizeof lack, "the server's provider, %s, does not fit",
+                 strcmp(servers->fabric, OFI_EFA_DIRECT) == 0 ? OFI_EFA_DIRECT : servers->provider);
     host->error(SHUNT_UNAVAILABLE,
                 "%s SHUNT_OFI_PROVIDER=\"%s\" and SHUNT_OFI_DOMAIN=\"%s\"%s; libfabric has %s",
-                lack, infos->providers, infos->domains,
-                *infos->providers ? "" : " (a socket provider is used only if it is named)",
+                lack, infos->providers, infos->domains, why_passed_over(infos),
                 *there ? there + 2 : "none");
 }
 
@@ -176,7 +190,7 @@ shunt_status ofi_infos_open(struct ofi_infos *infos, shunt_host *host)
     snprintf(infos->domains, sizeof infos->domains, "%s", host->setting("SHUNT_OFI_DOMAIN"));
     block_forks(host);
     ofi_signals_save(&signals);
-    int result = libfabric.getinfo(FI_VERSION(1, 9), NULL, NULL, 0, &hints, &infos->entries);
+    int result = libfabric.getinfo(ofi_api_version(), NULL, NULL, 0, &hints, &infos->entries);
     ofi_signals_restore(&signals);
     unblock_forks(host);
     return result == 0 ? SHUNT_OK : ofi_error(host, "find a provider (see fi_info)", result);

@@ -100,7 +100,7 @@ static void drop_unposted(struct ofi_lane *lane)
 
     while ((buffer = TAILQ_FIRST(&lane->unposted))) {
         dequeue(lane, buffer);
-        if (buffer->purpose == OFI_FOR_PIECES) {
+        if (buffer->purpose == OFI_FOR_READS) {
             LIST_REMOVE(buffer, of_lane);
             lane->read_count--;
         } else {
@@ -113,19 +113,16 @@ static void drop_unposted(struct ofi_lane *lane)
 
 static void let_go_of_peer(struct ofi_lane *lane)
 {
-    struct ofi_buffer *piece;
-
     drop_unposted(lane);
-    while ((piece = LIST_FIRST(&lane->granted))) {
-        LIST_REMOVE(piece, of_lane);
-        ofi_buffer_put(piece);
-    }
+    ofi_end_grants(lane);
 }
 
 void ofi_lane_free(struct ofi_lane *lane)
 {
     struct ofi_port *port = lane->port;
 
+    if (lane->state != OFI_CLOSED)
+        ofi_port_on_lane_closed(port);
     let_go_of_peer(lane);
     ofi_oob_close(lane);
     port->host->alarm_stop(port->host, &lane->alarm);
@@ -174,6 +171,7 @@ static void close_lane(shunt_lane *base)
 
     ofi_oob_send_fin(lane);
     lane->state = OFI_CLOSED;
+    ofi_port_on_lane_closed(lane->port);
     if (lane->is_broken || !lane->has_heard)
         ofi_oob_close(lane);
     host->alarm_start(host, &lane->alarm, host->setting_number(host, "SHUNT_KEEPALIVE"));
@@ -244,8 +242,7 @@ struct ofi_lane *ofi_lane_new(struct ofi_port *port, int oob)
         return NULL;
     }
     *lane = (struct ofi_lane){
-        .lane = {&ops, .name = "ofi",
-                 .max_frame = OFI_MESSAGE_MAX - sizeof(struct ofi_header) - sizeof(uint16_t)},
+        .lane = {&ops, .name = "ofi", .max_frame = port->max_message - OFI_FRAME_OVERHEAD},
         .port = port,
         .slot = slot,
         .alarm.ring = on_alarm,
@@ -255,6 +252,7 @@ struct ofi_lane *ofi_lane_new(struct ofi_port *port, int oob)
              port->info->fabric_attr->prov_name, port->info->domain_attr->name);
     port->lanes[slot] = lane;
     port->lane_count++;
+    port->open_count++;
     port->connecting_count++;
     port->host->activate(port->host, &port->poller);
     if (ofi_oob_open(lane, oob) == SHUNT_OK)

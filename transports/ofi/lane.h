@@ -20,6 +20,13 @@ struct ofi_header {
     uint16_t taken;
 };
 
+enum {
+    OFI_FRAME_OVERHEAD = sizeof(struct ofi_header) + sizeof(uint16_t)
+};
+
+/* In the slot of a client's first message: it keeps addresses too, as the offer proposed. */
+#define OFI_SLOT_KEEPS_ADDRESSES (UINT32_C(1) << 31)
+
 enum ofi_state {
     OFI_OFFERED, /* at the server, until the client's first message */
     OFI_OPEN,
@@ -87,7 +94,9 @@ struct ofi_lane {
     unsigned early_count;
 
     shunt_bulk_link *link;
-    LIST_HEAD(, ofi_buffer) granted, reads;
+    bool may_share, has_told_of_copies;
+    LIST_HEAD(, ofi_grant) granted;
+    LIST_HEAD(, ofi_buffer) reads;
     unsigned granted_count, read_count;
     uint64_t last_serial;
 };
@@ -140,15 +149,18 @@ void ofi_commit(shunt_lane *base, size_t size);
 void ofi_flush(shunt_lane *base);
 
 /* The client's first message, which tells the server how to answer. */
-shunt_status ofi_introduce(struct ofi_lane *lane);
+shunt_status ofi_introduce(struct ofi_lane *lane, bool keeps_addresses);
 /* Sends a message with one empty frame, if there is room. */
 void ofi_probe(struct ofi_lane *lane);
 
 void ofi_on_report(struct ofi_lane *lane, uint16_t taken);
 void ofi_on_message(struct ofi_port *port, const uint8_t *data, size_t size);
 
-/* ---- bulk.c ---- */
+/* ---- bulk.c and grants.c ---- */
 
 extern const shunt_bulk_ops ofi_bulk_ops;
+
+/* Ends the keys that are this lane's own, released or not. */
+void ofi_end_grants(struct ofi_lane *lane);
 
 #endif

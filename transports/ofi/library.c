@@ -66,9 +66,12 @@ static void load(void)
         .freeinfo = dlvsym(handle, "fi_freeinfo", "FABRIC_1.3"),
         .fabric = dlvsym(handle, "fi_fabric", "FABRIC_1.1"),
         .strerror = dlvsym(handle, "fi_strerror", "FABRIC_1.0"),
+        .version = dlvsym(handle, "fi_version", "FABRIC_1.0"),
+        .param_get = dlvsym(handle, "fi_param_get", "FABRIC_1.0"),
         .loader = getpid(),
     };
-    if (!libfabric.getinfo || !libfabric.freeinfo || !libfabric.fabric || !libfabric.strerror)
+    if (!libfabric.getinfo || !libfabric.freeinfo || !libfabric.fabric || !libfabric.strerror ||
+        !libfabric.version || !libfabric.param_get)
         snprintf(problem, sizeof problem, "it is older than version 1.9");
 }
 
@@ -80,6 +83,23 @@ shunt_status ofi_library_load(shunt_host *host)
     if (*problem)
         return host->error(SHUNT_UNAVAILABLE, "libfabric does not load: %s", problem);
     return SHUNT_OK;
+}
+
+/*
+ * Below 1.18, efa emulates reads on its first two generations of devices, and aborts on a later one
+ * that cannot read. 1.18 adds nothing to the structures that the plugin passes.
+ */
+uint32_t ofi_api_version(void)
+{
+    return libfabric.version() >= FI_VERSION(1, 18) ? FI_VERSION(1, 18) : FI_VERSION(1, 9);
+}
+
+size_t ofi_universe_size(void)
+{
+    size_t size = 1024; /* libfabric's default */
+
+    libfabric.param_get(NULL, "universe_size", &size);
+    return size;
 }
 
 shunt_status ofi_error(shunt_host *host, const char *what, ssize_t result)

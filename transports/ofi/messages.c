@@ -96,7 +96,7 @@ void *ofi_reserve(shunt_lane *base, size_t size, size_t *room)
 {
     struct ofi_lane *lane = ofi_lane_of(base);
 
-    if (lane->filling && lane->filling->size + PREFIX_SIZE + size > OFI_MESSAGE_MAX)
+    if (lane->filling && lane->filling->size + PREFIX_SIZE + size > lane->port->max_message)
         ofi_flush(base);
     if (!lane->filling && has_room(lane))
         lane->filling = new_message(lane);
@@ -104,7 +104,7 @@ void *ofi_reserve(shunt_lane *base, size_t size, size_t *room)
         lane->wants_room = true;
         return NULL;
     }
-    *room = OFI_MESSAGE_MAX - lane->filling->size - PREFIX_SIZE;
+    *room = lane->port->max_message - lane->filling->size - PREFIX_SIZE;
     return lane->filling->data + lane->filling->size + PREFIX_SIZE;
 }
 
@@ -127,16 +127,17 @@ void ofi_probe(struct ofi_lane *lane)
     ofi_flush(&lane->lane);
 }
 
-shunt_status ofi_introduce(struct ofi_lane *lane)
+shunt_status ofi_introduce(struct ofi_lane *lane, bool keeps_addresses)
 {
+    uint32_t slot = lane->slot | (keeps_addresses ? OFI_SLOT_KEEPS_ADDRESSES : 0);
     struct ofi_port *port = lane->port;
     struct ofi_buffer *buffer = new_message(lane);
 
     if (!buffer)
         return SHUNT_UNAVAILABLE;
-    memcpy(buffer->data + HEADER_SIZE, &lane->slot, sizeof lane->slot);
-    memcpy(buffer->data + HEADER_SIZE + sizeof lane->slot, port->name, port->name_size);
-    buffer->size += sizeof lane->slot + port->name_size;
+    memcpy(buffer->data + HEADER_SIZE, &slot, sizeof slot);
+    memcpy(buffer->data + HEADER_SIZE + sizeof slot, port->name, port->name_size);
+    buffer->size += sizeof slot + port->name_size;
     lane->state = OFI_OPEN;
     send_message(lane, buffer);
     return SHUNT_OK;
@@ -152,14 +153,16 @@ static void fail_with_last_error(struct ofi_lane *lane)
 
 static void take_introduction(struct ofi_lane *lane, const uint8_t *body, size_t size)
 {
-    size_t slot_size = sizeof lane->peer_slot;
+    uint32_t slot;
 
-    if (size < slot_size) {
+    if (size < sizeof slot) {
         ofi_lane_fail(lane, "it broke the protocol: its first message is too short", true);
         return;
     }
-    memcpy(&lane->peer_slot, body, slot_size);
-    lane->peer = ofi_peer_get(lane->port, body + slot_size, size - slot_size);
+    memcpy(&slot, body, sizeof slot);
+    lane->peer_slot = slot & ~OFI_SLOT_KEEPS_ADDRESSES;
+    lane->peer = ofi_peer_get(lane->port, body + sizeof slot, size - sizeof slot,
+                              slot & OFI_SLOT_KEEPS_ADDRESSES);
     if (lane->peer)
         lane->state = OFI_OPEN;
     else

@@ -6,7 +6,8 @@
 #include "secrets.h"
 
 enum {
-    VERSION = 1
+    VERSION = 1,
+    OFFER_KEEPS_ADDRESSES = 1,
 };
 
 /* For a client that has another lane to try. */
@@ -16,9 +17,10 @@ struct context {
     shunt_host *host;
     struct ofi_infos infos;
     SLIST_HEAD(, ofi_port) ports;
+    shunt_alarm spent;
 };
 
-/* The server's endpoint name follows. */
+/* The server's endpoint name follows, and then perhaps a byte of OFFER_* flags. */
 struct offer {
     uint32_t version, slot;
     uint64_t token;
@@ -30,11 +32,25 @@ static struct ofi_port *port_for(struct context *context, struct fi_info *info)
 {
     struct ofi_port *port = SLIST_FIRST(&context->ports);
 
-    while (port && port->info != info)
+    while (port && (port->info != info || port->is_retired))
         port = SLIST_NEXT(port, link);
-    if (!port && (port = ofi_port_open(context->host, info)))
+    if (!port && (port = ofi_port_open(context->host, info, &context->spent)))
         SLIST_INSERT_HEAD(&context->ports, port, link);
     return port;
+}
+
+static void close_spent_ports(shunt_alarm *alarm)
+{
+    struct context *context = container_of(alarm, struct context, spent);
+
+    for (struct ofi_port **at = &SLIST_FIRST(&context->ports), *port; (port = *at);) {
+        if (ofi_port_is_spent(port)) {
+            *at = SLIST_NEXT(port, link);
+            ofi_port_close(port);
+        } else {
+            at = &SLIST_NEXT(port, link);
+        }
+    }
 }
 
 static int share_socket(shunt_host *host, shunt_lane *first)
@@ -90,6 +106,7 @@ static shunt_status make_offer(void *opaque, const shunt_peer *peer, uint8_t out
     memcpy(out, &offer, sizeof offer);
     memcpy(out + sizeof offer, port->name, port->name_size);
     *size = sizeof offer + port->name_size;
+    out[(*size)++] = OFFER_KEEPS_ADDRESSES;
     *made = &lane->lane;
     return SHUNT_OK;
 }
@@ -114,13 +131,15 @@ static shunt_status join(void *opaque, const shunt_peer *peer, const uint8_t *gi
         !is_plain_text(offer.choice.provider) || !is_plain_text(offer.choice.fabric))
         return context->host->error(SHUNT_UNAVAILABLE, "the server's offer is of an unknown kind");
 
+    size_t flags_at = sizeof offer + offer.name_size;
+    bool keeps_addresses = size > flags_at && (given[flags_at] & OFFER_KEEPS_ADDRESSES);
     struct ofi_lane *lane = make_lane(context, peer, &offer.choice);
     if (!lane)
         return SHUNT_UNAVAILABLE;
     lane->token = offer.token;
     lane->peer_slot = offer.slot;
-    lane->peer = ofi_peer_get(lane->port, given + sizeof offer, offer.name_size);
-    if (!lane->peer || ofi_introduce(lane) != SHUNT_OK) {
+    lane->peer = ofi_peer_get(lane->port, given + sizeof offer, offer.name_size, keeps_addresses);
+    if (!lane->peer || ofi_introduce(lane, keeps_addresses) != SHUNT_OK) {
         ofi_lane_free(lane);
         return SHUNT_UNAVAILABLE;
     }
@@ -141,6 +160,7 @@ static shunt_status open_context(shunt_host *host, void **opaque)
     if (!context)
         return out_of_memory(host);
     context->host = host;
+    context->spent.ring = close_spent_ports;
     status = ofi_infos_open(&context->infos, host);
     if (status == SHUNT_OK)
         *opaque = context;
@@ -158,6 +178,7 @@ static void close_context(void *opaque)
         SLIST_REMOVE_HEAD(&context->ports, link);
         ofi_port_close(port);
     }
+    context->host->alarm_stop(context->host, &context->spent);
     ofi_infos_close(&context->infos);
     free(context);
 }

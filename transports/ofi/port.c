@@ -2,16 +2,19 @@
 
 #include "forks.h"
 #include "ofi/lane.h"
+#include "ofi/mr_cache.h"
 
 enum {
     RECEIVES = 32, /* more messages than this wait in the provider, as far as the windows allow */
     COMPLETIONS_PER_POLL = 16,
     COMPLETIONS_MAX = 8192,
+    POLLS_PER_EVENT_CHECK = 256,
     CATCH_UP_POLLS = 256,
     QUIET_POLLS = 4, /* a provider may need several to bring one message to light */
 };
 
 #define TICK SHUNT_MS
+#define SLOW_TICK (100 * SHUNT_MS)
 #define LAST_MOMENT (250 * SHUNT_MS)
 
 /* ---- Progress ---- */
@@ -46,6 +49,26 @@ static unsigned complete_with_error(struct ofi_port *port)
     return 1;
 }
 
+/* An error here belongs to no operation, so any lane may have lost a message. */
+static void check_events(struct ofi_port *port)
+{
+    struct fi_eq_err_entry entry = {0};
+    uint32_t event;
+
+    if (!port->eq || fi_eq_read(port->eq, &event, &entry, sizeof entry, 0) != -FI_EAVAIL ||
+        fi_eq_readerr(port->eq, &entry, 0) <= 0)
+        return;
+    port->host->error(SHUNT_UNAVAILABLE,
+                      "libfabric's endpoint on %s failed: %s (provider's error %d); a new "
+                      "connection gets a new endpoint",
+                      port->info->domain_attr->name, libfabric.strerror(abs(entry.err)),
+                      entry.prov_errno);
+    for (uint32_t slot = 0; slot < port->slot_count; slot++)
+        if (port->lanes[slot])
+            ofi_lane_break(port->lanes[slot]);
+    ofi_port_retire(port);
+}
+
 unsigned ofi_port_progress(struct ofi_port *port)
 {
     struct fi_cq_msg_entry entries[COMPLETIONS_PER_POLL];
@@ -59,6 +82,8 @@ unsigned ofi_port_progress(struct ofi_port *port)
             buffer->completed(buffer, entries[i].len, 0);
     }
     post_receives(port);
+    if (++port->polls % POLLS_PER_EVENT_CHECK == 0)
+        check_events(port);
     for (struct ofi_lane *lane = LIST_FIRST(&port->waiting), *next; lane; lane = next) {
         next = LIST_NEXT(lane, waiting);
         ofi_lane_retry(lane);
@@ -98,6 +123,8 @@ static bool arm_port(shunt_poller *poller)
     bool is_watched = result == 0 && host->watch(host, &port->watch, EPOLLIN) == SHUNT_OK;
     if (port->lane_count > 0 && (!is_watched || needs_polling(port)))
         host->alarm_start(host, &port->tick, TICK);
+    else if (port->lane_count > 0 && (port->eq || port->traits.waking == OFI_WAKES_MOSTLY))
+        host->alarm_start(host, &port->tick, SLOW_TICK);
     return true;
 }
 
@@ -116,63 +143,17 @@ static void on_tick(shunt_alarm *alarm)
     struct ofi_port *port = container_of(alarm, struct ofi_port, tick);
 
     ofi_port_progress(port);
+    check_events(port);
     port->host->activate(port->host, &port->poller);
-}
-
-/* ---- Peers ---- */
-
-/* Providers differ on whether an address that was inserted twice must be removed twice. */
-struct ofi_peer *ofi_peer_get(struct ofi_port *port, const uint8_t *name, size_t size)
-{
-    bool is_text = port->info->addr_format == FI_ADDR_STR;
-    struct ofi_peer *peer;
-
-    if (is_text ? size == 0 || size >= OFI_NAME_MAX : size != port->name_size) {
-        port->host->error(SHUNT_UNAVAILABLE, "its fabric address is malformed");
-        return NULL;
-    }
-    for (peer = LIST_FIRST(&port->peers); peer; peer = LIST_NEXT(peer, link)) {
-        if (memcmp(peer->name, name, size) == 0 && (!is_text || !peer->name[size])) {
-            peer->users++;
-            return peer;
-        }
-    }
-    if (!(peer = calloc(1, sizeof *peer))) {
-        out_of_memory(port->host);
-        return NULL;
-    }
-    memcpy(peer->name, name, size);
-
-    int result = fi_av_insert(port->av, peer->name, 1, &peer->address, 0, NULL);
-    if (result != 1) {
-        ofi_error(port->host, "use its address", result < 0 ? result : -FI_EINVAL);
-        free(peer);
-        return NULL;
-    }
-    peer->users = 1;
-    LIST_INSERT_HEAD(&port->peers, peer, link);
-    return peer;
-}
-
-void ofi_peer_put(struct ofi_port *port, struct ofi_peer *peer)
-{
-    if (!peer || --peer->users > 0)
-        return;
-    if (port->ep)
-        fi_av_remove(port->av, &peer->address, 1, 0);
-    LIST_REMOVE(peer, link);
-    free(peer);
 }
 
 /* ---- A port's life ---- */
 
-/* psm2 and its like make progress only when polled, so their descriptor would wake nobody. */
 static int open_queue(struct ofi_port *port)
 {
-    const char *provider = port->info->fabric_attr->prov_name;
     struct fi_cq_attr attributes = {
         .size = COMPLETIONS_MAX, .format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
-    bool can_wait = strstr(provider, "ofi_rxm") || strcmp(provider, "tcp") == 0 ||
+    bool can_wait = port->traits.waking != OFI_WAKES_IF_AUTO ||
                     port->info->domain_attr->data_progress == FI_PROGRESS_AUTO;
 
     if (can_wait && fi_cq_open(port->domain, &attributes, &port->cq, NULL) == 0) {
@@ -182,6 +163,18 @@ static int open_queue(struct ofi_port *port)
     }
     attributes.wait_obj = FI_WAIT_NONE;
     return fi_cq_open(port->domain, &attributes, &port->cq, NULL);
+}
+
+/* Not for every provider: opx refuses one. */
+static int bind_event_queue(struct ofi_port *port)
+{
+    struct fi_eq_attr attributes = {.wait_obj = FI_WAIT_NONE};
+
+    if (!port->traits.needs_event_queue)
+        return 0;
+
+    int result = fi_eq_open(port->fabric, &attributes, &port->eq, NULL);
+    return result ? result : fi_ep_bind(port->ep, &port->eq->fid, 0);
 }
 
 static shunt_status open_endpoint(struct ofi_port *port)
@@ -197,7 +190,7 @@ static shunt_status open_endpoint(struct ofi_port *port)
         (result = fi_endpoint(port->domain, port->info, &port->ep, NULL)) != 0 ||
         (result = fi_ep_bind(port->ep, &port->av->fid, 0)) != 0 ||
         (result = fi_ep_bind(port->ep, &port->cq->fid, FI_TRANSMIT | FI_RECV)) != 0 ||
-        (result = fi_enable(port->ep)) != 0 ||
+        (result = bind_event_queue(port)) != 0 || (result = fi_enable(port->ep)) != 0 ||
         (result = fi_getname(&port->ep->fid, port->name, &port->name_size)) != 0)
         return ofi_error(port->host,
                          result == -FI_EINVAL
@@ -205,6 +198,18 @@ static shunt_status open_endpoint(struct ofi_port *port)
                              : "open an endpoint",
                          result);
     return SHUNT_OK;
+}
+
+static shunt_status query_endpoint(struct ofi_port *port)
+{
+    port->has_device_reads = ofi_has_device_reads(&port->traits, port->ep);
+    port->max_message = min_size(ofi_max_message(port->info, port->ep), OFI_MESSAGE_MAX);
+    if (port->max_message >= SHUNT_LANE_MIN_FRAME + OFI_FRAME_OVERHEAD)
+        return SHUNT_OK;
+    return port->host->error(SHUNT_UNAVAILABLE,
+                             "libfabric's %s provider sends only %zu bytes a message; name another "
+                             "in SHUNT_OFI_PROVIDER",
+                             port->info->fabric_attr->prov_name, port->max_message);
 }
 
 static shunt_status start_receiving(struct ofi_port *port)
@@ -221,7 +226,22 @@ static shunt_status start_receiving(struct ofi_port *port)
     return SHUNT_OK;
 }
 
-struct ofi_port *ofi_port_open(shunt_host *host, struct fi_info *info)
+static void log_choice(const struct ofi_port *port)
+{
+    const char *provider = port->info->fabric_attr->prov_name;
+
+    port->host->log(SHUNT_LOG_INFO, "ofi: using provider %s on domain %s%s", provider,
+                    port->info->domain_attr->name,
+                    port->watch.fd < 0 ? "; it cannot wake a worker, so it is polled every 1 ms"
+                                       : "");
+    if (port->traits.may_abort)
+        port->host->log(SHUNT_LOG_WARN,
+                        "ofi: SHUNT_OFI_PROVIDER names %s, which aborts the process if a peer dies "
+                        "as it connects; prefer opx or verbs",
+                        provider);
+}
+
+struct ofi_port *ofi_port_open(shunt_host *host, struct fi_info *info, shunt_alarm *spent)
 {
     struct ofi_port *port = malloc(sizeof *port);
     struct ofi_signals signals;
@@ -233,27 +253,47 @@ struct ofi_port *ofi_port_open(shunt_host *host, struct fi_info *info)
     *port = (struct ofi_port){
         .host = host,
         .info = info,
+        .traits = ofi_traits_of(info),
+        .spent = spent,
         .name_size = sizeof port->name,
         .poller = {.poll = poll_port, .arm = arm_port},
         .watch = {.fd = -1, .ready = on_ready},
         .tick.ring = on_tick,
     };
-    TAILQ_INIT(&port->spare[OFI_FOR_MESSAGES]);
-    TAILQ_INIT(&port->spare[OFI_FOR_PIECES]);
+    for (int purpose = 0; purpose < OFI_PURPOSES; purpose++)
+        TAILQ_INIT(&port->spare[purpose]);
+    TAILQ_INIT(&port->chunks);
     TAILQ_INIT(&port->unposted);
     block_forks(host);
     ofi_signals_save(&signals);
-    bool is_open = open_endpoint(port) == SHUNT_OK && start_receiving(port) == SHUNT_OK;
+    bool is_open = open_endpoint(port) == SHUNT_OK && query_endpoint(port) == SHUNT_OK &&
+                   start_receiving(port) == SHUNT_OK;
     ofi_signals_restore(&signals);
     unblock_forks(host);
     if (!is_open) {
         ofi_port_close(port);
         return NULL;
     }
-    host->log(SHUNT_LOG_INFO, "ofi: using provider %s on domain %s%s", info->fabric_attr->prov_name,
-              info->domain_attr->name,
-              port->watch.fd < 0 ? "; it cannot wake a worker, so it is polled every 1 ms" : "");
+    log_choice(port);
     return port;
+}
+
+static void report_if_spent(struct ofi_port *port)
+{
+    if (ofi_port_is_spent(port))
+        port->host->alarm_start(port->host, port->spent, 0);
+}
+
+void ofi_port_retire(struct ofi_port *port)
+{
+    port->is_retired = true;
+    report_if_spent(port);
+}
+
+void ofi_port_on_lane_closed(struct ofi_port *port)
+{
+    port->open_count--;
+    report_if_spent(port);
 }
 
 struct unfinished {
@@ -288,8 +328,10 @@ static bool becomes_safe_to_close(struct ofi_port *port)
 /* A region that is bound to the endpoint must go before it; any other may be in use till then. */
 static void close_endpoint(struct ofi_port *port)
 {
-    if (port->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
+    if (port->info->domain_attr->mr_mode & FI_MR_ENDPOINT) {
         ofi_buffers_unregister(port);
+        ofi_mr_cache_unregister(port);
+    }
     if (port->ep)
         fi_close(&port->ep->fid);
     port->ep = NULL;
@@ -300,6 +342,8 @@ static void free_port(struct ofi_port *port)
     ofi_buffers_unregister(port);
     if (port->cq)
         fi_close(&port->cq->fid);
+    if (port->eq)
+        fi_close(&port->eq->fid);
     if (port->av)
         fi_close(&port->av->fid);
     if (port->domain)
@@ -307,6 +351,7 @@ static void free_port(struct ofi_port *port)
     if (port->fabric)
         fi_close(&port->fabric->fid);
     ofi_buffers_free(port);
+    ofi_peers_free(port);
     free(port->lanes);
     free(port);
 }
