@@ -7,12 +7,25 @@ OFI_LIBS := -ldl
 $(eval $(call plugin,ofi,OFI))
 
 OFI_TEST := $(BUILD)/tests/ofi/ofi_test
+OFI_TESTS := $(call programs_in,tests/ofi)
+OFI_TEST_OBJECTS := $(call objects,$(wildcard tests/ofi/*.c))
+OFI_WRAPPER := $(BUILD)/tests/ofi/wrapper/libfabric.so.1
+OFI_TEST_FLAGS = $(OFI_FLAGS) -DWRAPPED_LIBFABRIC='"$(abspath $(OFI_WRAPPER))"' \
+	-DREAL_LIBFABRIC='"$(shell $(PKG_CONFIG) --variable=libdir libfabric)/libfabric.so.1"'
 
-$(BUILD)/obj/tests/ofi/ofi_test.o: private PART_FLAGS += $(TEST_FLAGS)
-$(BUILD)/obj/tests/ofi/ofi_test.o: | $(SUPPORT_HEADER)
+$(OFI_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) $(OFI_TEST_FLAGS)
+$(OFI_TEST_OBJECTS): | $(SUPPORT_HEADER)
+$(BUILD)/obj/tests/ofi/wrapper/%.o: private PART_FLAGS += $(OFI_TEST_FLAGS) -fPIC
+tidy/tests/ofi/%: private TIDY_FLAGS += $(OFI_TEST_FLAGS)
 
-$(OFI_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY)
-	$(link_test)
+$(OFI_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY)
+	$(call link_test,-ldl)
+$(filter-out $(OFI_TEST),$(OFI_TESTS)): | $(OFI_WRAPPER)
+
+$(OFI_WRAPPER): $(call objects,$(wildcard tests/ofi/wrapper/*.c)) tests/ofi/wrapper/libfabric.map
+	$(call step,LD)
+	$(Q)$(LINK) -shared -Wl,-soname,libfabric.so.1 -Wl,--version-script,$(filter %.map,$^) \
+		$(filter %.o,$^) -ldl -o $@
 
 # make test-ofi runs the plugin's own tests and the conformance suite, on libfabric's tcp provider.
 # Each process sleeps for a while as libfabric loads, so more run at once than there are cores.
@@ -20,7 +33,7 @@ $(OFI_TEST): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED_
 test-ofi: packages-test
 	$(Q)$(MAKE) $(PARALLEL) run-test-ofi
 
-TESTS_ON_OFI = $(call chosen,$(OFI_TEST) $(CONFORMANCE_TESTS))
+TESTS_ON_OFI = $(call chosen,$(OFI_TESTS) $(CONFORMANCE_TESTS))
 
 run-test-ofi: $(OFI_PLUGIN) tls-plugin $(TESTS_ON_OFI)
 	$(Q)SHUNT_OFI_PROVIDER=tcp CONFORMANCE_LANES=ofi FI_OFI_RXM_MSG_RX_SIZE=128 \
