@@ -88,7 +88,7 @@ static void cxi_reads_a_region_in_place_with_one_registration(void)
     begin_wrapped();
     check_warm_transfers(bulk_Memory_REGISTERED);
     check_warm_transfers(bulk_Memory_SHARED);
-    CHECK_EQUAL(at_client->registrations, 2);
+    CHECK_EQUAL(at_client->registrations, 2 + 2); /* two find out whether keys are cached */
     CHECK_EQUAL(at_server->registrations, 0);
     finish();
 }
@@ -164,6 +164,15 @@ static void a_peer_that_may_not_share_gets_copies_and_no_lasting_key(void)
     begin_wrapped();
     check_copied("set SHUNT_SHARE_MEMORY=anyone");
     AWAIT(client.worker, at_client->remote_keys == 0);
+    end();
+}
+
+static void a_provider_that_caches_keys_gets_copies(void)
+{
+    wrap_sharing("cxi");
+    at_client->caches_keys = true;
+    begin_wrapped();
+    check_copied("the provider caches keys");
     end();
 }
 
@@ -304,6 +313,7 @@ int main(int argc, char **argv)
         TEST(a_large_region_is_registered_only_where_it_is_sent),
         TEST(large_segments_are_read_in_place_and_small_ones_gathered),
         TEST(a_peer_that_may_not_share_gets_copies_and_no_lasting_key),
+        TEST(a_provider_that_caches_keys_gets_copies),
         TEST(opx_gets_copies),
         TEST(efa_gets_copies_within_a_host),
         TEST(a_receiver_whose_reads_are_emulated_gets_copies),

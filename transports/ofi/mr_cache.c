@@ -52,6 +52,29 @@ static struct ofi_chunk *add_chunk(struct ofi_port *port, uint64_t region, const
     return chunk;
 }
 
+/*
+ * By default verbs and cxi cache keys. Such a key stays valid once it is closed, and that of verbs
+ * allows writes whatever was asked for. It shows in two registrations that get the same key.
+ */
+static shunt_status check_keys_are_exact(struct ofi_port *port)
+{
+    if (port->keys == OFI_KEYS_UNKNOWN) {
+        const uint8_t *data = SLIST_FIRST(&port->buffers)->data;
+        struct fid_mr *first = ofi_register(port, data, 1, FI_REMOTE_READ);
+        struct fid_mr *second = first ? ofi_register(port, data, 1, FI_REMOTE_READ) : NULL;
+
+        if (second)
+            port->keys = fi_mr_key(first) == fi_mr_key(second) ? OFI_KEYS_CACHED : OFI_KEYS_EXACT;
+        ofi_unregister(&second);
+        ofi_unregister(&first);
+    }
+    if (port->keys == OFI_KEYS_CACHED)
+        return port->host->error(SHUNT_UNAVAILABLE,
+                                 "the provider caches keys, so one would outlast the region; set "
+                                 "FI_MR_CACHE_MAX_COUNT=0, or on cxi FI_CXI_PROV_KEY_CACHE=0");
+    return port->keys == OFI_KEYS_EXACT ? SHUNT_OK : SHUNT_UNAVAILABLE;
+}
+
 struct ofi_chunk *ofi_chunk_get(struct ofi_port *port, const shunt_allocation *allocation,
                                 const uint8_t *data)
 {
@@ -59,6 +82,8 @@ struct ofi_chunk *ofi_chunk_get(struct ofi_port *port, const shunt_allocation *a
     size_t offset = (size_t)(data - base) / CHUNK_SIZE * CHUNK_SIZE;
     struct ofi_chunk *chunk = TAILQ_FIRST(&port->chunks);
 
+    if (check_keys_are_exact(port) != SHUNT_OK)
+        return NULL;
     while (chunk && (chunk->region != allocation->region || chunk->start != base + offset))
         chunk = TAILQ_NEXT(chunk, link);
     if (!chunk && !(chunk = add_chunk(port, allocation->region, base + offset,

@@ -92,6 +92,11 @@ struct ofi_port {
     struct ofi_queue unposted;                /* receives */
     TAILQ_HEAD(ofi_chunks, ofi_chunk) chunks; /* the last used first */
     size_t chunk_count;
+    enum {
+        OFI_KEYS_UNKNOWN,
+        OFI_KEYS_EXACT,
+        OFI_KEYS_CACHED
+    } keys;
     uint32_t sharing_count; /* open bulk lanes whose peer may share memory */
 
     LIST_HEAD(, ofi_peer) peers;

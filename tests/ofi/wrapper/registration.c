@@ -4,12 +4,15 @@
 struct region {
     struct fid_mr mr;
     struct fid_mr *real;
+    const void *data;
     size_t size;
+    uint64_t key;
     bool is_remote;
     _Atomic uint64_t *watched_key;
 };
 
 static const struct fi_ops_mr *real_ops;
+static struct region *cached;
 
 static void watch_key(struct region *region, const uint8_t *data)
 {
@@ -22,7 +25,7 @@ static void watch_key(struct region *region, const uint8_t *data)
             region->watched_key = &wrapper_state->watched_keys[i];
     if (!region->watched_key)
         abort();
-    *region->watched_key = fi_mr_key(region->real) + 1;
+    *region->watched_key = region->key + 1;
 }
 
 static int close_region(struct fid *fid)
@@ -34,6 +37,8 @@ static int close_region(struct fid *fid)
     wrapper_state->remote_keys -= region->is_remote;
     if (region->watched_key)
         *region->watched_key = 0;
+    if (wrapper_state->caches_keys && region == cached)
+        cached = NULL;
     free(region);
     return result;
 }
@@ -49,7 +54,7 @@ static int enable_region(struct fid *fid, int command, void *argument)
     struct region *region = (struct region *)fid;
 
     (void)argument;
-    region->mr.key = fi_mr_key(region->real);
+    region->mr.key = region->key;
     return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
 
@@ -70,13 +75,19 @@ static int register_region(struct fid *fid, const void *data, size_t size, uint6
 
     struct region *region = malloc(sizeof *region);
     *region = (struct region){
-        .mr = {{FI_CLASS_MR, context, &ops},
-               fi_mr_desc(real),
-               profile->mr_mode & FI_MR_ENDPOINT ? FI_KEY_NOTAVAIL : fi_mr_key(real)},
+        .mr = {{FI_CLASS_MR, context, &ops}, fi_mr_desc(real), FI_KEY_NOTAVAIL},
+        .key = fi_mr_key(real),
         .real = real,
+        .data = data,
         .size = size,
         .is_remote = access & FI_REMOTE_READ,
     };
+    if (wrapper_state->caches_keys && cached && cached->data == data && cached->size >= size)
+        region->key = cached->key;
+    else if (wrapper_state->caches_keys)
+        cached = region;
+    if (!(profile->mr_mode & FI_MR_ENDPOINT))
+        region->mr.key = region->key;
     if (region->is_remote)
         watch_key(region, data);
     wrapper_state->registrations++;

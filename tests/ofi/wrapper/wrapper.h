@@ -25,6 +25,7 @@ struct wrapper_state {
 
     _Atomic bool lacks_device_reads; /* efa: a later generation without them */
     _Atomic bool cannot_connect;     /* as if every peer had died before the first send to it */
+    _Atomic bool caches_keys;        /* a range that is registered twice in a row gets one key */
     _Atomic bool holds_reads;        /* a read is taken, but stays under way */
     _Atomic int internal_error;      /* efa: to raise at the next poll, once */
     _Atomic size_t memlock;          /* unless 0, the most that may be registered at once */
