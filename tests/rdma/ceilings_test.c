@@ -239,7 +239,7 @@ static void a_middling_plain_value_takes_no_registration(void)
     struct test_buffer into = test_buffer_blank(bulk_Memory_PLAIN, 200 * KIB, 0, 0);
     for (int i = 0; i < 5; i++)
         go_both_ways(from.bulk, into.bulk);
-    CHECK(registrations(own) <= 2);
+    CHECK(registrations(own) <= 4); /* bounce buffers: for three pieces out, and one in */
     test_buffer_free(&from);
     test_buffer_free(&into);
     finish();
