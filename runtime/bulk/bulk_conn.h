@@ -39,7 +39,8 @@ enum {
 
 /* The `code` of a DONE. */
 enum {
-    DONE_WANTS_VERDICT = 1
+    DONE_WANTS_VERDICT = 1 << 0,
+    DONE_UNFINISHED = 1 << 1,
 };
 
 /* The `arg` of a GRANT. */

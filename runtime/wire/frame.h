@@ -30,7 +30,7 @@ enum frame_type {
     FRAME_PULL = 11,    /* code: PULL_*; arg: the loan id; body: offset, size and wishes */
     FRAME_GRANT = 12,   /* code: enum way; arg: GRANT_*; body: size and ticket */
     FRAME_DATA = 13,    /* body: the next bytes of a piece that was granted as frames */
-    FRAME_DONE = 14,    /* code: whether a VERDICT is wanted */
+    FRAME_DONE = 14,    /* code: DONE_* */
     FRAME_VERDICT = 15, /* code: status; body: why the piece is no good */
     FRAME_RETURN = 16,  /* the receiver needs that bulk no more */
     FRAME_NOTE = 17,    /* code: enum way; arg: NOTE_*; body: from one bulk lane to the other */

@@ -214,7 +214,7 @@ static inline void on_retired(shunt_grant *grant)
 static inline shunt_allocation allocation_of(uint64_t region)
 {
     if (region == LARGER_REGION)
-        return (shunt_allocation){source, sizeof source, .region = region};
+        return (shunt_allocation){source, sizeof source, .region = region, .is_shareable = true};
     return region ? (shunt_allocation){source + MARGIN, SIZE, .region = region}
                   : (shunt_allocation){0};
 }
@@ -287,6 +287,7 @@ static inline void revoke_grant(struct piece *piece)
 /* As after a DONE. */
 static inline void end_grant(struct piece *piece)
 {
+    piece->grant.was_fetched = piece->ends && piece->status == SHUNT_OK;
     piece->is_retiring = ops->retire(piece->sender->bulk, &piece->grant);
     AWAIT(worker, (deliver_notes(), !piece->is_retiring));
     ops->revoke(piece->sender->bulk, &piece->grant);

@@ -165,6 +165,10 @@ static void a_lasting_key_reads_nothing_once_its_grant_is_taken_back(void)
 
     connect_ends();
     server_end.link.may_share = true;
+    grant(&piece, &server_end,
+          EXACT_REGION); /* as one of Shunt's own buffers, it is not shareable */
+    CHECK(inner_grant(&piece)->kind != KEYS_LASTING);
+    end_grant(&piece);
     check_carries(&piece, &server_end, LARGER_REGION);
 
     struct rc_ticket first = piece.ticket;

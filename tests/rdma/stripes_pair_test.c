@@ -143,11 +143,11 @@ static void check_cut(const char *cut, const char *mend)
     shell("%s", cut);
     CHECK_EQUAL(ends, 0);
     AWAIT(client.worker, ends == 1);
+    shell("%s", mend);
     CHECK_CONTAINS(client_explain(&client), SECOND "down");
     CHECK_EQUAL(carried_by(FIRST).sent + carried_by(SECOND).sent, SIZE);
 
     uint64_t before = carried_by(SECOND).sent;
-    shell("%s", mend);
     AWAIT(client.worker, (upload(pattern, 2 * MIB), carried_by(SECOND "up").sent > before));
     disconnect();
 }

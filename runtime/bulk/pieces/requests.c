@@ -99,10 +99,10 @@ void tx_proto_on_done(struct bulk_conn *bulk_conn, struct frame_header done)
 
     if (!piece)
         return;
-    if (done.code && piece->is_answered)
+    if ((done.code & DONE_WANTS_VERDICT) && piece->is_answered)
         piece_send_verdict(bulk_conn, piece->id, SHUNT_OK, "");
     piece->tx->was_used = true;
-    piece->grant.is_ahead = false;
+    piece->grant.was_fetched = !(done.code & DONE_UNFINISHED);
     piece_retire(piece);
 }
 

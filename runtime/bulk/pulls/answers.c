@@ -76,7 +76,7 @@ static void retry(struct pull *pull, shunt_status status)
             read->failed_ways |= 1U << pull->way;
     }
     pull->phase = PULL_CONFIRMING;
-    pull_send_done(pull, 0);
+    pull_send_done(pull, DONE_UNFINISHED);
     pull_ask_again(pull);
 }
 
@@ -181,7 +181,7 @@ bool rx_proto_on_grant(struct bulk_conn *bulk_conn, const struct inbound *grant)
         grant->size > sizeof size + SHUNT_TICKET_MAX) {
         if (!is_ahead || pull->phase != PULL_ASKING)
             return false;
-        pull_send_done(pull, 0);
+        pull_send_done(pull, DONE_UNFINISHED);
         pull_ask_again(pull);
     } else if (grant->header.code == WAY_NONE) {
         if (pull->read->staged_until < pull->offset + size)

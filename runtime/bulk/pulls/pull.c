@@ -65,7 +65,7 @@ static void cancel_pull(struct pull *pull)
     }
     device_job_cancel(&pull->unload);
     if (pull->phase < PULL_CONFIRMING)
-        pull_send_done(pull, may_cross ? DONE_WANTS_VERDICT : 0);
+        pull_send_done(pull, DONE_UNFINISHED | (may_cross ? DONE_WANTS_VERDICT : 0));
     pull_free(pull);
 }
 

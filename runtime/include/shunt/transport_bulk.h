@@ -79,11 +79,9 @@ typedef struct shunt_grant {
 
     /* The rest is there wherever the link has `count_rail`. */
 
-    /**
-     * Nobody has asked for it, and it may never be fetched, so it must hold nothing up. In `retire`
-     * it is still set if that is what happened.
-     */
+    /** Nobody has asked for it, and it may never be fetched, so it must hold nothing up. */
     bool is_ahead;
+    bool was_fetched; /**< for `retire`: the receiver says that it has all the bytes */
     /**
      * If `grant` returned WOULD_BLOCK, the lane calls this once, from a watch, alarm or poller,
      * unless `retire` or `revoke` comes first. After a failure, for which it first sets the last

@@ -127,6 +127,12 @@ static inline void rc_bulk_wake(struct rc_bulk *bulk)
     bulk->host->activate(bulk->host, &bulk->poller);
 }
 
+/* Whether the peer may have a lasting key to all of it. */
+static inline bool rc_bulk_may_share(const struct rc_bulk *bulk, const shunt_allocation *allocation)
+{
+    return bulk->link->may_share && allocation->is_shareable;
+}
+
 /* How much may be outstanding on a rail, or posted on a QP. It may be registered for that long. */
 static inline size_t rc_bulk_depth(const struct rc_bulk *bulk)
 {

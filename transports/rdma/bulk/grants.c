@@ -342,11 +342,15 @@ bool rc_retire(void *lane, shunt_grant *outer)
 {
     struct rc_grant *grant = grant_of(outer);
     struct rc_bulk_qp *qp = grant->qp;
+    struct rc_rail_state *rail = outer->was_fetched && grant->state == GRANT_GIVEN
+                                     ? rc_rail_state_find(lane, &grant->ticket.rail)
+                                     : NULL;
 
+    if (rail) /* its QP may have gone since */
+        rc_rail_count(lane, rail, outer->size, 0);
     grant->is_retired = true;
     if (!qp || grant->state != GRANT_GIVEN)
         return false;
-    rc_rail_count(lane, qp->rail, outer->is_ahead ? 0 : outer->size, 0);
     uncount(grant);
     if (grant->kind != KEYS_WINDOWS || qp->posted - qp->completed + grant->count > RC_BULK_QP_SLOTS)
         return false;

@@ -173,7 +173,7 @@ static size_t use_bounce_buffer(struct rc_grant *grant, struct rc_bulk_qp *qp)
     if (from->size / from->count > RC_BOUNCE_SIZE)
         return 0;
 
-    struct rc_mr *mr = rc_mr_bounce(qp->device, grant->kind == KEYS_LASTING, qp->bulk->memlock);
+    struct rc_mr *mr = rc_mr_bounce(qp->device, qp->bulk->memlock);
     if (!mr || !add_kept(grant, qp, mr, mr->start, size))
         return 0;
     for (size_t i = 0, done = 0, step; done < size; i++, done += step) {
@@ -215,7 +215,7 @@ static enum rc_key_kind best_kind(struct rc_bulk_qp *qp, const shunt_allocation 
 
     if (qp->index == RC_TWO_WAY)
         return KEYS_REGISTERED;
-    if (bulk->link->may_share)
+    if (rc_bulk_may_share(bulk, allocation))
         return KEYS_LASTING;
     if (bulk->failed_binds >= FAILED_BINDS_MAX) {
         bulk->link->tell(bulk->link, SHUNT_LOG_WARN,
@@ -251,7 +251,7 @@ size_t rc_keys_make(struct rc_grant *grant, struct rc_bulk_qp *qp)
         return size;
     grant->kind = KEYS_REGISTERED;
     size = register_ranges(grant, qp);
-    if (size > 0 && allocation->region)
+    if (size > 0 && allocation->is_shareable)
         tell_of_registering(qp);
     return size;
 }

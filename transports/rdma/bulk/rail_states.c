@@ -68,7 +68,7 @@ int rc_rail_state_place(struct rc_bulk *bulk, const struct rc_rail *rail,
 
 void rc_rail_count(struct rc_bulk *bulk, struct rc_rail_state *rail, size_t sent, size_t received)
 {
-    if (sent + received > 0) {
+    if (sent + received > 0 && rail->state == SHUNT_RAIL_UP) {
         rail->mishaps = 0;
         rail->backoff = 0;
     }

@@ -70,9 +70,10 @@ static struct rc_mr *register_sink(struct rc_bulk_qp *qp, const shunt_allocation
                                    const uint8_t *data, size_t size)
 {
     bool is_iwarp = rc_device_is_iwarp(qp->device);
-    struct rc_mr *mr = is_iwarp ? NULL
-                                : rc_mr_kept(qp->device, allocation, data,
-                                             qp->bulk->link->may_share, qp->bulk->memlock);
+    struct rc_mr *mr = is_iwarp
+                           ? NULL
+                           : rc_mr_kept(qp->device, allocation, data,
+                                        rc_bulk_may_share(qp->bulk, allocation), qp->bulk->memlock);
 
     if (mr)
         return mr;
@@ -89,7 +90,7 @@ static bool use_bounce_buffer(struct rc_bulk_qp *qp, struct rc_read *read, struc
     struct rc_mr *mr = is_plain(&fetch->outer->into.allocation) &&
                                !rc_device_is_iwarp(qp->device) &&
                                fetch->segment->size - fetch->segment_offset <= RC_BOUNCE_SIZE
-                           ? rc_mr_bounce(qp->device, qp->bulk->link->may_share, qp->bulk->memlock)
+                           ? rc_mr_bounce(qp->device, qp->bulk->memlock)
                            : NULL;
 
     if (!mr)

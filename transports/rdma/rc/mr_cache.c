@@ -372,11 +372,10 @@ struct rc_mr *rc_mr_kept(struct rc_device *device, const shunt_allocation *alloc
     return mr ? use(mr) : NULL;
 }
 
-/* It is zeroed, since a peer may be able to read all of it. It takes no other's room. */
-static struct rc_mr *make_bounce(struct rc_device *device, bool is_shared, size_t memlock)
+/* It takes no other's room. */
+static struct rc_mr *make_bounce(struct rc_device *device, size_t memlock)
 {
-    struct rc_mr model = {
-        .device = device, .size = RC_BOUNCE_SIZE, .is_shared = is_shared, .is_bounce = true};
+    struct rc_mr model = {.device = device, .size = RC_BOUNCE_SIZE, .is_bounce = true};
     struct rc_mr *mr = NULL;
 
     if (device->mr_cache.bounce_count == BOUNCES_MAX ||
@@ -386,7 +385,7 @@ static struct rc_mr *make_bounce(struct rc_device *device, bool is_shared, size_
     void *bytes = aligned_alloc((size_t)getpagesize(), RC_BOUNCE_SIZE);
     if (!bytes)
         return NULL;
-    model.start = memset(bytes, 0, RC_BOUNCE_SIZE);
+    model.start = bytes;
     make(model, &(shunt_allocation){.device = SHUNT_HOST}, kept_access(&model), &mr);
     if (mr)
         device->mr_cache.bounce_count++;
@@ -395,17 +394,14 @@ static struct rc_mr *make_bounce(struct rc_device *device, bool is_shared, size_
     return mr;
 }
 
-struct rc_mr *rc_mr_bounce(struct rc_device *device, bool is_shared, size_t memlock)
+struct rc_mr *rc_mr_bounce(struct rc_device *device, size_t memlock)
 {
-    struct rc_mr *mr;
+    struct rc_mr *mr = LIST_FIRST(&device->mr_cache.spare_bounces);
 
-    LIST_FOREACH(mr, &device->mr_cache.spare_bounces, link)
-    if (mr->is_shared == is_shared)
-        break;
     if (mr)
         LIST_REMOVE(mr, link);
     else
-        mr = make_bounce(device, is_shared, memlock);
+        mr = make_bounce(device, memlock);
     return mr ? use(mr) : NULL;
 }
 

@@ -108,7 +108,7 @@ struct rc_mr *rc_mr_kept(struct rc_device *device, const shunt_allocation *alloc
 
 /* A kept buffer of RC_BOUNCE_SIZE to copy plain memory through, or NULL if there is none to spare.
  */
-struct rc_mr *rc_mr_bounce(struct rc_device *device, bool is_shared, size_t memlock);
+struct rc_mr *rc_mr_bounce(struct rc_device *device, size_t memlock);
 
 /* Whether a window could be bound to a kept chunk of such memory, as far as is known. */
 bool rc_mr_cache_takes_windows(struct rc_device *device, const shunt_allocation *allocation);
