@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "rdma/gpus.h"
 #include "rdma/profiles.h"
 #include "rdma/resources.h"
 #include "rdma/shim/shim.h"
@@ -173,6 +174,46 @@ static void a_user_namespace_is_not_exempt_from_memlock(void)
     finish();
 }
 
+/* The GPU is beside rxe1, and the lane is on rxe0. */
+static void a_device_that_only_bulk_uses_gets_no_queues_for_lanes(void)
+{
+    const bulk_Load *made;
+
+    use_test_profile();
+    setenv("STANDIN_CUDA_DMABUF", "1", 1);
+    gpus_open_or_skip(false);
+    bulk_service_begin_with(SHUNT_DELIVER_BYTES,
+                            &(struct server_spec){.address = "rdma://10.77.0.1:0"}, NULL);
+    own_counts = &shim_of(0)->counts;
+
+    struct shim_counts before = *own_counts;
+    uint8_t *data = woven_on(SHUNT_CUDA(0), 200 * KIB, 6);
+    shunt_call_set_delivery(client.call, SHUNT_DELIVER_SIZES);
+    CHECK_OK(bulk_Service_Make(client.call, &(bulk_Order){.size = 200 * KIB, .seed = 4}, &made));
+    CHECK_OK(shunt_bulk_read(&made->data, 0, shunt_bulk_of(data, 200 * KIB)));
+    CHECK(is_woven_anywhere(data, 200 * KIB, 4));
+    CHECK_EQUAL(own_counts->devices[1].read_bytes, 200 * KIB);
+    CHECK(own_counts->dmabuf_registrations > 0);
+    CHECK_EQUAL(own_counts->registrations - own_counts->dmabuf_registrations, before.registrations);
+    CHECK_EQUAL(own_counts->srqs, before.srqs);
+    CHECK(own_counts->cqs - before.cqs <= own_counts->qps - before.qps);
+    shunt_mem_free(data);
+    finish();
+}
+
+static void a_lane_outlasts_its_ports_flap(void)
+{
+    capture_own_log();
+    start(NULL, NULL);
+    shell("ip link set d0 carrier off");
+    AWAIT(client.worker, strstr(own_log(), "port 1 of rxe0 is down"));
+    shell("ip link set d0 carrier on");
+    AWAIT(client.worker, strstr(own_log(), "port 1 of rxe0 is up"));
+    client_check_echo(&client, 1);
+    CHECK(own_counts->qps == 1 && server_counts->qps == 1);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -182,6 +223,8 @@ int main(int argc, char **argv)
         TEST(a_window_widens_narrows_and_widens_again),
         TEST(the_usual_memlock_limit_is_enough_for_eight_workers),
         TEST(a_user_namespace_is_not_exempt_from_memlock),
+        TEST(a_device_that_only_bulk_uses_gets_no_queues_for_lanes),
+        TEST(a_lane_outlasts_its_ports_flap),
     };
 
     return is_in_rig("one") ? RUN_TESTS(argc, argv, tests, PROFILES) : EXIT_FAILURE;
