@@ -62,14 +62,15 @@ static void echo_at_once(struct client *clients, size_t count, size_t size)
     pattern_free(order.data);
 }
 
+/* With its headers this is between 64 bytes and the 96 that every profile takes. */
 static void a_small_call_is_one_inline_send(void)
 {
     start(NULL, NULL);
-    client_check_echo(&client, 32);
+    client_check_echo(&client, 60);
 
     struct shim_counts before = *own_counts;
     for (int i = 0; i < 96; i++)
-        client_check_echo(&client, 32);
+        client_check_echo(&client, 60);
 
     uint64_t probes = own_counts->writes - before.writes;
     CHECK_EQUAL(own_counts->sends - before.sends, 96);

@@ -23,7 +23,7 @@ struct profile {
     uint32_t max_inline, max_sge, max_sge_rd, max_qp_wr, max_message;
     int reads_served, reads_issued;
     bool has_srq, reports_type_2b, allocates_windows, has_ece;
-    bool checks_mtu, crashes_on_resize, scatters_to_cqe;
+    bool checks_mtu, forbids_resize, scatters_to_cqe;
     int oversized_post_error;
     size_t (*cq_bytes)(size_t entries), (*srq_bytes)(size_t entries);
     size_t (*qp_bytes)(struct ibv_qp_cap *cap); /* may raise the inline size */

@@ -41,8 +41,9 @@ EXPORTED int ibv_resize_cq(struct ibv_cq *verbs, int entries)
 {
     struct cq *cq = record_find(verbs);
 
-    if (profile && profile->crashes_on_resize)
-        breach("%s may free a live completion queue when it is resized", profile->name);
+    if (profile && profile->forbids_resize)
+        breach("a resize is unsafe on %s: one that fails may leave the queue unusable",
+               profile->name);
     self->counts.cq_resizes++;
     if (!profile || !cq)
         return REAL(ibv_resize_cq)(verbs, entries);

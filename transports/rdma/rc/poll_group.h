@@ -2,7 +2,7 @@
  * Lanes of one device that share a completion queue and, where the NIC has them, a receive queue.
  *
  * Both queues have room for all that the group's lanes can ever post, since a QP that fails reports
- * all of it. They are never resized, which some providers do not survive if the kernel refuses.
+ * all of it. They are never resized, which Broadcom's provider does by spinning, or not at all.
  * When a device's groups are full it gets another, larger one.
  */
 #ifndef TRANSPORTS_RDMA_POLL_GROUP_H
