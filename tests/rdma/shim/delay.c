@@ -22,7 +22,7 @@ struct delayed {
     struct ibv_mr mr;
     uint8_t bytes[MOST_INLINE];
     int64_t since;
-    TAILQ_ENTRY(delayed) link;
+    STAILQ_ENTRY(delayed) link;
 };
 
 static int64_t milliseconds(void)
@@ -40,7 +40,8 @@ static bool is_for_window(const struct ibv_send_wr *request)
 
 bool must_delay(const struct qp *qp, const struct ibv_send_wr *request)
 {
-    return !TAILQ_EMPTY(&qp->delayed) || (is_for_window(request) && self->settings.window_delay_ms);
+    return !STAILQ_EMPTY(&qp->delayed) ||
+           (is_for_window(request) && self->settings.window_delay_ms);
 }
 
 static bool is_due(const struct delayed *delayed)
@@ -49,25 +50,23 @@ static bool is_due(const struct delayed *delayed)
            milliseconds() - delayed->since >= self->settings.window_delay_ms;
 }
 
-/* Returns the next. */
-static struct delayed *release(struct qp *qp, struct delayed *delayed, bool drops)
+static void release_first(struct qp *qp, bool drops)
 {
-    struct delayed *next = TAILQ_NEXT(delayed, link);
+    struct delayed *delayed = STAILQ_FIRST(&qp->delayed);
     struct ibv_send_wr *refused;
 
     if (!drops && qp->context->ops.post_send(qp->verbs, &delayed->request, &refused) != 0 &&
         qp->verbs->state != IBV_QPS_ERR)
         breach("Soft-RoCE refused a request that had been delayed");
-    TAILQ_REMOVE(&qp->delayed, delayed, link);
+    STAILQ_REMOVE_HEAD(&qp->delayed, link);
     free(delayed);
     self->counts.delayed--;
-    return next;
 }
 
 void end_delay(struct qp *qp, bool drops)
 {
-    for (struct delayed *delayed = TAILQ_FIRST(&qp->delayed); delayed;)
-        delayed = release(qp, delayed, drops);
+    while (!STAILQ_EMPTY(&qp->delayed))
+        release_first(qp, drops);
 }
 
 static void *post_when_due(void *argument)
@@ -77,11 +76,9 @@ static void *post_when_due(void *argument)
     for (bool goes_on = true; goes_on;) {
         usleep(2000);
         lock();
-
-        struct delayed *delayed = TAILQ_FIRST(&qp->delayed);
-        while (delayed && is_due(delayed))
-            delayed = release(qp, delayed, false);
-        goes_on = qp->has_delayer = delayed != NULL;
+        while (!STAILQ_EMPTY(&qp->delayed) && is_due(STAILQ_FIRST(&qp->delayed)))
+            release_first(qp, false);
+        goes_on = qp->has_delayer = !STAILQ_EMPTY(&qp->delayed);
         if (!goes_on && qp->is_gone)
             free(qp);
         unlock();
@@ -138,7 +135,7 @@ void delay(struct qp *qp, const struct ibv_send_wr *request)
         delayed->request.bind_mw.mw = &delayed->window;
         delayed->request.bind_mw.bind_info.mr = &delayed->mr;
     }
-    TAILQ_INSERT_TAIL(&qp->delayed, delayed, link);
+    STAILQ_INSERT_TAIL(&qp->delayed, delayed, link);
     self->counts.delayed++;
     if (!qp->has_delayer)
         start_delayer(qp);

@@ -105,7 +105,7 @@ struct qp {
     bool signals_all, has_delayer, is_gone;
     uint64_t posted, completed;
     TAILQ_HEAD(, slot) slots;
-    TAILQ_HEAD(, delayed) delayed;
+    STAILQ_HEAD(, delayed) delayed;
     uint32_t ece_wanted, ece_options;
     LIST_ENTRY(qp) sender_link, all_link;
 };

@@ -142,7 +142,7 @@ static void add_qp(struct ibv_qp *verbs, const struct ibv_qp_init_attr *made,
     qp->signals_all = made->sq_sig_all;
     qp->ece_options = self->settings.ece_options;
     TAILQ_INIT(&qp->slots);
-    TAILQ_INIT(&qp->delayed);
+    STAILQ_INIT(&qp->delayed);
     lock();
     LIST_INSERT_HEAD(&cq->senders, qp, sender_link);
     LIST_INSERT_HEAD(&qps, qp, all_link);
