@@ -1,7 +1,8 @@
 /* What `shunt info` says of this host's RDMA devices. */
 #include <net/if.h>
 
-#include "rdma/rc/addresses.h"
+#include "rdma/rc/arp_flux.h"
+#include "rdma/rc/gids.h"
 #include "rdma/system/locking.h"
 #include "rdma/system/topology.h"
 
@@ -13,8 +14,6 @@ enum {
 static void describe_gids(struct ibv_context *verbs, unsigned port, int count, const char *subject,
                           shunt_report *report)
 {
-    static const char *const types[] = {"InfiniBand", "RoCE v1", "RoCE v2"};
-
     for (int i = 0; i < count && i < GIDS_SHOWN_MAX; i++) {
         char text[INET6_ADDRSTRLEN], interface[IF_NAMESIZE] = "";
         struct ibv_gid_entry entry;
@@ -24,8 +23,7 @@ static void describe_gids(struct ibv_context *verbs, unsigned port, int count, c
         inet_ntop(AF_INET6, &entry.gid, text, sizeof text);
         if_indextoname(entry.ndev_ifindex, interface);
         report->add(report, "gid", subject, "%d: %s, %s%s%s", i, text,
-                    entry.gid_type < 3 ? types[entry.gid_type] : "of an unknown type",
-                    *interface ? ", on " : "", interface);
+                    rc_gid_type_text(entry.gid_type), *interface ? ", on " : "", interface);
     }
 }
 
@@ -70,6 +68,27 @@ static void describe_device(shunt_host *host, const struct rc_context *context,
     ibv_close_device(verbs);
 }
 
+static void describe_addresses(const struct rc_context *context,
+                               const struct local_addresses *locals, shunt_report *report)
+{
+    if (!context->channel)
+        report->add(report, "wireup", "rdma_cm", "not used, so QPs connect directly: %s",
+                    context->why_no_cm);
+    for (const struct local_address *local = locals->of; local < locals->of + locals->count;
+         local++) {
+        const struct local_address *rival = arp_flux_rival(locals, local);
+        struct in6_addr address = as_ipv6(&local->address);
+
+        report->add(report, "address", local->device, "%s%s", address_text(address).text,
+                    address_is_gid(address) ? ", a GID; it connects directly" : "");
+        if (rival)
+            report->add(report, "warning", local->device,
+                        "%s is on the same subnet and may answer ARP for %s, so connects can time "
+                        "out; set " ARP_FLUX_REMEDY,
+                        rival->device, address_text(address).text);
+    }
+}
+
 static void describe_nearest(const struct rc_context *context, const struct local_addresses *locals,
                              shunt_report *report)
 {
@@ -106,9 +125,7 @@ shunt_status rc_describe(shunt_host *host, void *context, shunt_report *report)
     shunt_status status = context ? find_local_addresses(context, &locals) : SHUNT_UNAVAILABLE;
     if (status != SHUNT_OK)
         return status;
-    for (size_t i = 0; i < locals.count; i++)
-        report->add(report, "address", locals.of[i].device, "%s",
-                    address_text(as_ipv6(&locals.of[i].address)).text);
+    describe_addresses(context, &locals, report);
     describe_nearest(context, &locals, report);
     return SHUNT_OK;
 }

@@ -1,6 +1,7 @@
 /* The plugin's tables, and the life of a worker's context. */
 #include "rdma/bulk/bulk_qp.h"
 #include "rdma/rc/listen_ids.h"
+#include "rdma/rc/source.h"
 #include "rdma/system/locking.h"
 #include "rdma/system/routes.h"
 
@@ -39,6 +40,25 @@ static void rc_close(void *opaque)
     free(context);
 }
 
+/* -1 for auto, and where the library has no such setting. */
+static int read_number(shunt_host *host, const char *name)
+{
+    return host->setting(name) ? (int)host->setting_number(host, name) : -1;
+}
+
+/* Without it, QPs connect directly. */
+static void open_cm(struct rc_context *context)
+{
+    shunt_host *host = context->host;
+
+    if (context->gid_index >= 0)
+        host->error(SHUNT_UNAVAILABLE, "SHUNT_RDMA_GID_INDEX is set, which rdma_cm would ignore");
+    else
+        context->channel = rc_channel_open(host, &context->cm_watch);
+    if (!context->channel)
+        snprintf(context->why_no_cm, sizeof context->why_no_cm, "%s", host->last_error());
+}
+
 static shunt_status rc_open(shunt_host *host, void **opaque)
 {
     struct rc_context *context = calloc(1, sizeof *context);
@@ -52,16 +72,15 @@ static shunt_status rc_open(shunt_host *host, void **opaque)
     snprintf(context->chosen_devices, sizeof context->chosen_devices, "%s",
              host->setting("SHUNT_DEVICES"));
     snprintf(context->sysfs, sizeof context->sysfs, "%s", host->setting("SHUNT_SYSFS"));
-
-    shunt_status status = check_devices(context);
-    if (status == SHUNT_OK) {
-        prepare_for_fork(host);
-        context->channel = rc_channel_open(host, &context->cm_watch);
-    }
-    if (!context->channel) {
+    context->traffic_class = read_number(host, "SHUNT_RDMA_TRAFFIC_CLASS");
+    context->service_level = read_number(host, "SHUNT_RDMA_SERVICE_LEVEL");
+    context->gid_index = read_number(host, "SHUNT_RDMA_GID_INDEX");
+    if (check_devices(context) != SHUNT_OK) {
         rc_close(context);
         return SHUNT_UNAVAILABLE;
     }
+    prepare_for_fork(host);
+    open_cm(context);
     *opaque = context;
     return SHUNT_OK;
 }
@@ -78,7 +97,7 @@ static const shunt_cm_ops cm = {
 };
 
 static const shunt_upgrade_ops upgrade = {
-    .size = sizeof upgrade, .offer = rc_offer, .join = rc_join};
+    .size = sizeof upgrade, .offer = rc_offer, .join = rc_join, .note = rc_take_note};
 
 const shunt_transport shunt_plugin = {
     .size = sizeof shunt_plugin,

@@ -9,11 +9,14 @@ enum {
 
 static bool needs_polling(const struct rc_bulk_qp *qp)
 {
-    return qp && qp->is_open && (rc_bulk_qp_is_busy(qp) || !TAILQ_EMPTY(&qp->fetches));
+    return qp &&
+           (qp->is_open ? rc_bulk_qp_is_busy(qp) || !TAILQ_EMPTY(&qp->fetches) : qp->is_probing);
 }
 
 static unsigned progress(struct rc_bulk_qp *qp)
 {
+    if (qp->is_probing)
+        return rc_bulk_qp_reap_probe(qp);
     return rc_bulk_qp_receives(qp) ? rc_reads_progress(qp) : (unsigned)abs(rc_grants_reap(qp));
 }
 
@@ -69,7 +72,7 @@ static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **lane)
     if (link->size < offsetof(shunt_bulk_link, count_rail) + sizeof link->count_rail)
         return context->host->error(SHUNT_UNAVAILABLE, "libshunt is older than its rdma plugin");
 
-    const struct rdma_addr *addresses = &lane_of(link->lane)->endpoint.id->route.addr;
+    const struct rc_endpoint *messages = &lane_of(link->lane)->endpoint;
     struct rc_bulk *bulk = malloc(sizeof *bulk);
     if (!bulk)
         return out_of_memory(context->host);
@@ -81,7 +84,8 @@ static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **lane)
         .memlock = memlock_limit(),
         .qps_per_direction =
             (unsigned)context->host->setting_number(context->host, "SHUNT_RDMA_QPS"),
-        .message_rail = {as_ipv6(&addresses->src_storage), as_ipv6(&addresses->dst_storage)},
+        .message_rail = {messages->own_address, messages->peer_address},
+        .peer_flags = messages->peer.flags,
     };
     TAILQ_INIT(&bulk->ended);
     TAILQ_INIT(&bulk->waiting);

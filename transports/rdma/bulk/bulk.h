@@ -101,6 +101,7 @@ struct rc_bulk {
     bool has_told_of_registering;
 
     struct rc_rail message_rail;
+    uint8_t peer_flags; /* its message lane's rc_private_flags */
     struct rc_rail_state *rails[RC_RAILS_MAX];
     size_t rail_count;
     char why_down[WHY_MAX];               /* the rail that went down last */
@@ -120,6 +121,11 @@ static inline struct rc_rail rc_rail_mirrored(struct rc_rail rail)
 static inline bool rc_rail_equals(const struct rc_rail *a, const struct rc_rail *b)
 {
     return memcmp(a, b, sizeof *a) == 0;
+}
+
+static inline bool rc_rail_has_gid(const struct rc_rail *rail)
+{
+    return address_is_gid(rail->own) || address_is_gid(rail->peer);
 }
 
 static inline void rc_bulk_wake(struct rc_bulk *bulk)

@@ -1,6 +1,8 @@
 /* A bulk QP's life, and the notes that the two ends exchange about it. */
 #include "descriptors.h"
 #include "rdma/bulk/grants.h"
+#include "rdma/rc/direct.h"
+#include "rdma/rc/mtu_probe.h"
 #include "secrets.h"
 
 enum {
@@ -133,7 +135,9 @@ static void give_up(shunt_alarm *alarm)
     struct rc_bulk_qp *qp = container_of(alarm, struct rc_bulk_qp, deadline);
     bool is_needed = holds_grants_up(qp) || !TAILQ_EMPTY(&qp->fetches);
 
-    if (qp->was_rejected)
+    if (qp->is_probing)
+        rc_mtu_probe_failed(&qp->endpoint);
+    else if (qp->was_rejected)
         qp->bulk->host->error(SHUNT_UNAVAILABLE,
                               "its request was rejected, so that address may be another host's, "
                               "or on another fabric");
@@ -157,19 +161,55 @@ static void start_deadline(struct rc_bulk_qp *qp)
 
 static void on_open(struct rc_bulk_qp *qp)
 {
+    if (qp->bulk->link->is_client)
+        send_note(qp->bulk, note_about(qp, NOTE_READY));
+    qp->is_probing = false;
     qp->is_open = true;
     qp->bulk->host->alarm_stop(qp->bulk->host, &qp->deadline);
     rc_rail_up(qp->bulk, qp->rail);
 }
 
+static void probe_mtu(struct rc_bulk_qp *qp)
+{
+    struct ibv_send_wr read, *refused;
+    struct ibv_sge piece;
+
+    if (!(qp->bulk->link->is_client || rc_bulk_qp_receives(qp)) ||
+        !rc_mtu_probe_make(&qp->endpoint, &read, &piece)) {
+        on_open(qp);
+        return;
+    }
+    read.send_flags = IBV_SEND_SIGNALED;
+
+    int error = ibv_post_send(qp->verbs, &read, &refused);
+    if (error) {
+        qp->bulk->host->system_error(error, "%s refused a request", rc_device_name(qp->device));
+        break_off(&qp->endpoint);
+        return;
+    }
+    qp->is_probing = true;
+    start_peer_timeout(qp->bulk->host, &qp->deadline, qp->endpoint.timeout);
+    rc_bulk_wake(qp->bulk);
+}
+
+unsigned rc_bulk_qp_reap_probe(struct rc_bulk_qp *qp)
+{
+    struct ibv_wc completion;
+    int count = ibv_poll_cq(qp->cq, 1, &completion);
+
+    if (count == 1 && completion.status == IBV_WC_SUCCESS) {
+        on_open(qp);
+    } else if (count != 0) {
+        rc_mtu_probe_failed(&qp->endpoint);
+        break_off(&qp->endpoint);
+    }
+    return count != 0;
+}
+
 static void on_established(struct rc_endpoint *endpoint)
 {
-    struct rc_bulk_qp *qp = rc_bulk_qp_at(endpoint);
-
-    if (!qp->bulk->link->is_client)
-        return;
-    send_note(qp->bulk, note_about(qp, NOTE_READY));
-    on_open(qp);
+    if (rc_bulk_qp_at(endpoint)->bulk->link->is_client)
+        probe_mtu(rc_bulk_qp_at(endpoint));
 }
 
 /* A rejection may be the peer's closing the bulk QP, and then its note says why, soon. */
@@ -188,10 +228,19 @@ static void on_interrupted(struct rc_endpoint *endpoint, const struct rc_event *
         start_peer_timeout(qp->bulk->host, &qp->deadline,
                            endpoint->timeout / RC_TIMEOUT_FACTOR / 4);
     } else if (is_dialling) {
-        qp->bulk->host->system_error(event->status < 0 ? -event->status : EPROTO, "rdma_cm said %s",
-                                     rdma_event_str(event->type));
+        qp->bulk->host->system_error(event->status < 0 ? -event->status : EPROTO,
+                                     "it cannot be reached (%s)", rdma_event_str(event->type));
         break_off(endpoint);
     }
+}
+
+static void send_connect(struct rc_endpoint *endpoint, const struct rc_qp_note *connect)
+{
+    struct rc_bulk_qp *qp = rc_bulk_qp_at(endpoint);
+    struct rc_note note = note_about(qp, NOTE_CONNECT);
+
+    note.connect = *connect;
+    send_note(qp->bulk, note);
 }
 
 static const struct rc_endpoint_ops endpoint_ops = {
@@ -201,6 +250,7 @@ static const struct rc_endpoint_ops endpoint_ops = {
     .established = on_established,
     .failed = break_off,
     .interrupted = on_interrupted,
+    .send_note = send_connect,
 };
 
 struct rc_bulk_qp *rc_bulk_qp_find(struct rc_bulk *bulk, const struct rc_rail *rail, uint32_t index)
@@ -278,11 +328,20 @@ static struct rc_bulk_qp *bulk_qp_new(struct rc_bulk *bulk, const struct rc_note
     return qp;
 }
 
+static bool connects_directly(const struct rc_bulk_qp *qp)
+{
+    const struct rc_bulk *bulk = qp->bulk;
+
+    return (bulk->peer_flags & RC_CONNECTS_DIRECTLY) &&
+           (!bulk->context->channel || (bulk->peer_flags & RC_LACKS_CM) ||
+            rc_rail_has_gid(&qp->rail->rail));
+}
+
 static shunt_status offer(struct rc_bulk_qp *qp)
 {
     struct rc_bulk *bulk = qp->bulk;
     struct rc_note note = note_about(qp, NOTE_OFFER);
-    shunt_status status = rc_listen_for_offers(bulk->context);
+    shunt_status status = connects_directly(qp) ? SHUNT_OK : rc_listen_for_offers(bulk->context);
 
     if (status != SHUNT_OK)
         return status;
@@ -290,7 +349,7 @@ static shunt_status offer(struct rc_bulk_qp *qp)
         return bulk->host->system_error(errno, "there are no random numbers");
     memcpy(qp->endpoint.peer_token, note.secrets.client, RC_TOKEN_SIZE);
     memcpy(qp->endpoint.token, note.secrets.server, RC_TOKEN_SIZE);
-    note.port = rdma_get_src_port(bulk->context->offer_listener);
+    note.port = connects_directly(qp) ? 0 : rdma_get_src_port(bulk->context->offer_listener);
     note.serial = qp->serial = ++bulk->serial;
     rc_endpoint_offer(&qp->endpoint);
     send_note(bulk, note);
@@ -327,6 +386,17 @@ static void on_ask(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct rc_
     rc_bulk_qp_start(bulk, note->rail, note->index);
 }
 
+static shunt_status dial(struct rc_bulk_qp *qp, uint16_t port)
+{
+    const struct rc_rail *rail = &qp->rail->rail;
+
+    if (connects_directly(qp))
+        return rc_direct_connect(&qp->endpoint, &qp->rail->local, rail->peer);
+    if (rc_endpoint_connect(&qp->endpoint, from_ipv6(&rail->own, 0), from_ipv6(&rail->peer, port)))
+        return SHUNT_OK;
+    return qp->bulk->host->system_error(errno, "rdma_resolve_addr failed");
+}
+
 static void on_offer(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct rc_note *note)
 {
     bulk->serial = note->serial;
@@ -343,11 +413,19 @@ static void on_offer(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct r
     memcpy(qp->endpoint.token, note->secrets.client, RC_TOKEN_SIZE);
     memcpy(qp->endpoint.peer_token, note->secrets.server, RC_TOKEN_SIZE);
     start_deadline(qp);
-    if (!rc_endpoint_connect(&qp->endpoint, from_ipv6(&note->rail.own, 0),
-                             from_ipv6(&note->rail.peer, note->port))) {
-        bulk->host->system_error(errno, "rdma_resolve_addr failed");
+    if (dial(qp, note->port) != SHUNT_OK)
         break_off(&qp->endpoint);
-    }
+}
+
+/* Only the rail's addresses have been checked. */
+static void on_connect(struct rc_bulk_qp *qp, struct rc_qp_note *connect)
+{
+    connect->from = qp->rail->rail.peer;
+    if (qp->bulk->link->is_client)
+        rc_direct_take_response(&qp->endpoint, connect);
+    else if (rc_direct_is_request(&qp->endpoint, connect) &&
+             rc_direct_accept(&qp->endpoint, &qp->rail->local, connect) != SHUNT_OK)
+        break_off(&qp->endpoint);
 }
 
 /* The QP may have gone already, by a disconnection that overtook the note. */
@@ -394,7 +472,10 @@ void rc_bulk_qp_on_note(void *lane, const uint8_t *data, size_t size, int fd)
         on_offer(bulk, qp, &note);
     else if (note.kind == NOTE_CLOSED)
         on_closed(bulk, qp, &note);
-    else if (note.kind == NOTE_READY && !is_client && qp && qp->serial == note.serial &&
-             qp->endpoint.state != ENDPOINT_OFFERED && !qp->is_open)
-        on_open(qp);
+    else if (!qp || qp->serial != note.serial)
+        return;
+    else if (note.kind == NOTE_CONNECT)
+        on_connect(qp, &note.connect);
+    else if (note.kind == NOTE_READY && !is_client && qp->verbs && !qp->is_open && !qp->is_probing)
+        probe_mtu(qp);
 }

@@ -6,6 +6,9 @@
  * The end that has something to grant starts it, by notes. The server offers it with two secrets,
  * of its own accord or when the client asks. The client dials with the first, the server accepts
  * with the second, and the client says that it is ready. Either end says when it has closed it.
+ * An offer with no port is for a direct connection, whose request and response are notes too.
+ *
+ * The client is ready once it has READ a packet of full size. A server that READs does so too.
  */
 #ifndef TRANSPORTS_RDMA_BULK_QP_H
 #define TRANSPORTS_RDMA_BULK_QP_H
@@ -39,7 +42,8 @@ enum rc_note_kind {
     NOTE_ASK = 1,
     NOTE_OFFER = 2,
     NOTE_READY = 3,
-    NOTE_CLOSED = 4
+    NOTE_CLOSED = 4,
+    NOTE_CONNECT = 5
 };
 
 struct rc_note {
@@ -53,6 +57,7 @@ struct rc_note {
             uint8_t client[RC_TOKEN_SIZE], server[RC_TOKEN_SIZE];
         } secrets;     /* OFFER */
         char why[200]; /* CLOSED */
+        struct rc_qp_note connect;
     };
     uint32_t index; /* of the QP; RC_TWO_WAY if the note ends before it */
 };
@@ -74,7 +79,7 @@ struct rc_bulk_qp {
     uint32_t index;
     struct rc_endpoint endpoint; /* IDLE while a client waits for the offer */
     bool is_open;                /* at the server, only once the client has said that it is ready */
-    bool was_rejected, is_watched;
+    bool is_probing, was_rejected, is_watched;
     uint32_t serial;      /* of its offer; 0 before that */
     shunt_alarm deadline; /* for opening, and then for a completion */
     uint64_t last_use;
@@ -137,6 +142,9 @@ void rc_bulk_qp_free(struct rc_bulk_qp *qp, const char *why);
 
 /* Ends all those of a rail. */
 void rc_bulk_qps_retire(struct rc_bulk *bulk, const struct rc_rail_state *rail, const char *why);
+
+/* For one that `is_probing`. Says how much it did, which may be to open or to end the QP. */
+unsigned rc_bulk_qp_reap_probe(struct rc_bulk_qp *qp);
 
 void rc_bulk_qp_on_note(void *lane, const uint8_t *data, size_t size, int fd);
 

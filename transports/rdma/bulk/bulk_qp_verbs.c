@@ -15,7 +15,7 @@ shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint)
     struct rc_device *device = qp->device;
     int most_sinks = device->limits.max_sge_rd > 1 ? device->limits.max_sge_rd : 1;
 
-    if (endpoint->id->verbs->device != device->verbs->device)
+    if (endpoint->id && endpoint->id->verbs->device != device->verbs->device)
         return host->error(SHUNT_UNAVAILABLE, "rdma_cm chose %s instead of %s",
                            ibv_get_device_name(endpoint->id->verbs->device),
                            rc_device_name(device));

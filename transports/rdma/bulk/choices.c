@@ -109,7 +109,8 @@ static void number_ports(struct nic_ranking *ranking)
 static shunt_status rank_nics(struct rc_bulk *bulk, const shunt_allocation *allocation,
                               struct nic_ranking *ranking)
 {
-    shunt_status status = find_local_addresses(bulk->context, &ranking->locals);
+    shunt_status status = find_addresses_for(bulk->context, bulk->peer_flags & RC_CONNECTS_DIRECTLY,
+                                             &ranking->locals);
 
     if (status != SHUNT_OK)
         return status;

@@ -77,7 +77,7 @@ static enum fitness judge(struct rc_bulk *bulk, const struct local_address *loca
     }
     if (pair->carries_messages)
         return ON_LINK;
-    if (peer.address.ss_family != local->address.ss_family)
+    if (peer.address.ss_family != local->address.ss_family && !rc_rail_has_gid(&pair->rail))
         return UNFIT;
     if (bulk->lookups >= lookup_limit) {
         snprintf(why, WHY_MAX, "the receiver has named too many addresses");
@@ -89,7 +89,7 @@ static enum fitness judge(struct rc_bulk *bulk, const struct local_address *loca
 
 /*
  * Keeps those of the lowest tier. On Ethernet, nearness to the GPUs decides however specific
- * another's route is. InfiniBand addresses on different subnets may well be on separate fabrics.
+ * another's route is. IPoIB addresses on different subnets may well be on separate fabrics.
  */
 static size_t find_candidates(struct rc_bulk *bulk, const struct nic_ranking *ranking,
                               const struct rc_wish *wish, struct candidate found[LOOKUPS_MAX + 1],
@@ -107,7 +107,8 @@ static size_t find_candidates(struct rc_bulk *bulk, const struct nic_ranking *ra
             continue;
         pair.fitness = judge(bulk, local, &pair, limit, why);
         pair.tier = pair.distance;
-        if (local->link_layer == IBV_LINK_LAYER_INFINIBAND && pair.fitness != ON_LINK)
+        if (local->link_layer == IBV_LINK_LAYER_INFINIBAND && pair.fitness != ON_LINK &&
+            !rc_rail_has_gid(&pair.rail))
             pair.tier += OFF_LINK_TIER;
         if (pair.fitness == UNFIT || (count > 0 && pair.tier > found->tier))
             continue;

@@ -1,4 +1,7 @@
-/* This host's RDMA addresses, and which of them to reach a peer by. */
+/*
+ * This host's RDMA addresses, and whether one reaches a peer's. A port with no IP address goes by
+ * its GID, made link-local if it is not. No other address here is link-local.
+ */
 #ifndef TRANSPORTS_RDMA_ADDRESSES_H
 #define TRANSPORTS_RDMA_ADDRESSES_H
 
@@ -36,8 +39,13 @@ struct local_addresses {
 /* Those on active ports that SHUNT_DEVICES admits, in its order. Fails if there are none. */
 shunt_status find_local_addresses(struct rc_context *context, struct local_addresses *locals);
 
+/* The same, but with no GID unless the peer connects directly. */
+shunt_status find_addresses_for(struct rc_context *context, bool connects_directly,
+                                struct local_addresses *locals);
+
 enum fitness {
     UNFIT,
+    UNKNOWN,
     PASSES,
     BEST,
     ON_LINK
@@ -47,12 +55,16 @@ enum fitness {
 enum fitness check_route(struct rc_context *context, const struct local_address *local,
                          const struct destination *destination, char why[WHY_MAX]);
 
-/* Picks a local address and one of `destinations` that it has a route to. */
-shunt_status choose_source(struct rc_context *context, const struct destination *destinations,
-                           size_t count, struct local_address *source, size_t *chosen);
+bool shares_subnet(const struct local_address *local, const struct in6_addr *theirs);
 
-/* The table's function. An iWARP connection is a TCP connection. */
-bool rc_uses_tcp_port(void *context, const struct sockaddr *address, bool is_server);
+/* Which port, if any that is usable, rdma_cm gives `local->address` to. Fills the rest in. */
+bool identify_by_cm(struct rc_context *context, struct local_address *local);
+
+/* Only a direct connection can use such an address, so a peer that cannot make one sees none. */
+static inline bool address_is_gid(struct in6_addr address)
+{
+    return IN6_IS_ADDR_LINKLOCAL(&address);
+}
 
 /* IPv4 addresses are mapped. `port` is big-endian. */
 struct sockaddr_storage from_ipv6(const struct in6_addr *address, uint16_t port);

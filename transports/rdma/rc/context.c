@@ -34,6 +34,12 @@ void rc_channel_close(shunt_host *host, struct rdma_event_channel *channel, shun
         rdma_destroy_event_channel(channel);
 }
 
+shunt_status rc_check_cm(const struct rc_context *context)
+{
+    return context->channel ? SHUNT_OK
+                            : context->host->error(SHUNT_UNAVAILABLE, "%s", context->why_no_cm);
+}
+
 shunt_status rc_error_making(shunt_host *host, int number, const char *what)
 {
     struct rlimit limit;

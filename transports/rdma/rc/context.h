@@ -1,5 +1,5 @@
 /*
- * The rdma transport: reliable connections, set up by rdma_cm.
+ * The rdma transport: reliable connections, set up by rdma_cm or directly.
  *
  * A worker opens each device for itself instead of using librdmacm's handle, which the whole
  * process shares. So its asynchronous events are its own, and it moves its QPs through their states
@@ -11,6 +11,7 @@
 #include <rdma/rdma_cma.h>
 #include <sys/queue.h>
 
+#include "rdma/rc/lost_paths.h"
 #include "support.h"
 
 enum {
@@ -19,15 +20,19 @@ enum {
 
 struct rc_context {
     shunt_host *host;
-    struct rdma_event_channel *channel; /* of its endpoints, and of `offer_listener` */
+    struct rdma_event_channel *channel; /* of its endpoints and offers; NULL without rdma_cm */
+    char why_no_cm[200];
     shunt_watch cm_watch;
     LIST_HEAD(, rc_device) devices;
     LIST_HEAD(, rc_endpoint) offered;                        /* those that wait for their client */
     struct rdma_cm_id *offer_listener, *ipv4_offer_listener; /* where those clients come */
     struct routes *routes;                                   /* once a route has been checked */
-    char chosen_devices[256];                                /* SHUNT_DEVICES */
-    char sysfs[256];                                         /* SHUNT_SYSFS */
-    LIST_HEAD(, rc_bulk_qp) qps; /* of all its bulk lanes, the newest first */
+    LIST_HEAD(, rc_probe_page) probe_pages;
+    struct rc_lost_paths lost_paths;
+    int traffic_class, service_level, gid_index; /* their settings; -1 for auto */
+    char chosen_devices[256];                    /* SHUNT_DEVICES */
+    char sysfs[256];                             /* SHUNT_SYSFS */
+    LIST_HEAD(, rc_bulk_qp) qps;                 /* of all its bulk lanes, the newest first */
     size_t bulk_lane_count;
     void (*on_device_lost)(struct rc_device *device, const char *why); /* ends its bulk QPs */
 };
@@ -35,6 +40,9 @@ struct rc_context {
 /* A non-blocking event channel that `watch` is started on, or NULL with the last error. */
 struct rdma_event_channel *rc_channel_open(shunt_host *host, shunt_watch *watch);
 void rc_channel_close(shunt_host *host, struct rdma_event_channel *channel, shunt_watch *watch);
+
+/* Fails, saying why, if the context has no `channel`. */
+shunt_status rc_check_cm(const struct rc_context *context);
 
 shunt_status rc_describe(shunt_host *host, void *context, shunt_report *report);
 

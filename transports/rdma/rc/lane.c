@@ -68,7 +68,7 @@ static struct ibv_qp *create_qp(struct rc_lane *lane, struct rc_device *device)
 /* A QP takes receives from INIT on, and must have them before its peer can send. */
 static shunt_status post_first_receives(struct rc_lane *lane, struct rc_device *device)
 {
-    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT, .port_num = lane->endpoint.id->port_num};
+    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT, .port_num = lane->endpoint.port};
 
     lane->receives = &lane->group->shared;
     if (!lane->receives->srq) {
@@ -104,23 +104,30 @@ static shunt_status make_queues(struct rc_lane *lane, struct rc_device *device)
     return status;
 }
 
-shunt_status rc_lane_make_qp(struct rc_lane *lane)
+shunt_status rc_lane_hold_device(struct rc_lane *lane, const char *name)
 {
     struct rc_device *device;
-    shunt_status status = rc_device_for(lane->context, lane->endpoint.id->verbs->device, &device);
+    shunt_status status = rc_device_named(lane->context, name, &device);
 
     if (status == SHUNT_OK)
-        status = make_queues(lane, device);
+        rc_device_hold(lane->endpoint.device = device);
+    return status;
+}
+
+shunt_status rc_lane_make_qp(struct rc_lane *lane)
+{
+    struct rc_device *device = lane->endpoint.device;
+    shunt_status status = make_queues(lane, device);
+
     if (status != SHUNT_OK)
         return status;
     lane->endpoint.qp = lane->qp;
-    lane->device = lane->endpoint.device = device;
+    lane->device = device;
     lane->window = lane->peer_credits = RC_LEAST_WINDOW;
     lane->charged = memlock_charge_queues(0, RC_SEND_SLOTS, lane->qp->srq ? 0 : RC_MOST_WINDOW);
-    rc_device_hold(device);
     LIST_INSERT_HEAD(&device->lanes[lane->qp->qp_num % RC_BUCKETS], lane, bucket_link);
-    snprintf(lane->lane.detail, sizeof lane->lane.detail, "%.40s port %u", rc_device_name(device),
-             lane->endpoint.id->port_num);
+    snprintf(lane->lane.detail, sizeof lane->lane.detail, "%.32s port %u%s", rc_device_name(device),
+             lane->endpoint.port, lane->endpoint.is_direct ? ", without rdma_cm" : "");
     return SHUNT_OK;
 }
 
@@ -161,6 +168,7 @@ static void tick(shunt_alarm *alarm)
         rc_lane_probe(lane);
     else if (lane->buffers_in_flight > 0)
         rc_lane_ask_for_completion(lane);
+    lane->has_ever_heard |= lane->has_heard;
     lane->has_heard = lane->has_spoken = false;
 }
 
@@ -171,6 +179,7 @@ void rc_lane_open(struct rc_endpoint *endpoint)
     lane->state = RC_OPEN;
     lane->wants_room = false;
     set_alarm(lane, tick, tick_period(lane->context->host));
+    rc_lane_probe_mtu(lane);
     lane->lane.events->writable(&lane->lane);
 }
 
@@ -191,6 +200,8 @@ static void shut(struct rc_lane *lane, enum rc_state state)
     rc_endpoint_stop(&lane->endpoint);
     lane->state = state;
     lane->context->host->alarm_stop(lane->context->host, &lane->alarm);
+    lane->context->host->alarm_stop(lane->context->host, &lane->probe_deadline);
+    rc_oob_close(lane);
     if (was_shut || !lane->qp)
         return;
     if (lane->is_starved)
@@ -206,6 +217,8 @@ void rc_lane_fail(struct rc_lane *lane, const char *why, bool fault)
 {
     if (lane->state == RC_FAILED || lane->state == RC_CLOSED)
         return;
+    if (fault && lane->state == RC_OPEN)
+        rc_lane_blame_path(lane);
     shut(lane, RC_FAILED);
     lane->lane.events->failed(&lane->lane, why, fault);
 }
@@ -236,8 +249,9 @@ void rc_lane_free(struct rc_lane *lane)
         else
             lane->receives->promised -= lane->window;
         rc_poll_group_leave(lane->group);
-        rc_device_release(device);
     }
+    if (lane->endpoint.device)
+        rc_device_release(lane->endpoint.device);
     free(lane);
 }
 
@@ -297,6 +311,8 @@ struct rc_lane *rc_lane_new(struct rc_context *context)
         .flush = rc_flush,
         .drained = rc_drained,
         .close = rc_lane_close,
+        .chosen = rc_oob_take_over,
+        .has_other_path = rc_has_other_path,
     };
     struct rc_lane *lane = malloc(sizeof *lane);
 
@@ -304,6 +320,7 @@ struct rc_lane *rc_lane_new(struct rc_context *context)
         *lane = (struct rc_lane){.lane = {&ops, .name = "rdma"},
                                  .state = RC_CONNECTING,
                                  .context = context,
+                                 .oob.fd = -1,
                                  .endpoint = {.ops = &rc_lane_endpoint_ops, .context = context}};
     return lane;
 }

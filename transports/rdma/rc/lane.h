@@ -72,6 +72,15 @@ struct rc_lane {
     struct rc_context *context;
     struct rc_endpoint endpoint;
     shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */
+    shunt_watch oob;   /* of a direct connection; else its descriptor is -1 */
+    bool owns_oob;
+
+    /* A client's. */
+    bool is_client, was_offered, has_ever_heard;
+    struct rc_path path;
+    bool has_lost_path, has_other_path, may_have_arp_flux;
+    shunt_alarm probe_deadline;
+
     LIST_ENTRY(rc_lane) bucket_link, starved_link;
 };
 
@@ -94,7 +103,8 @@ static inline void rc_lane_release_buffer(struct rc_lane *lane, struct rc_buffer
 /* With no id and no QP yet. NULL when out of memory. */
 struct rc_lane *rc_lane_new(struct rc_context *context);
 
-/* Makes the QP on the device that the lane's id is bound to. */
+/* Gives the lane's endpoint its device, which the QP is then made on. */
+shunt_status rc_lane_hold_device(struct rc_lane *lane, const char *name);
 shunt_status rc_lane_make_qp(struct rc_lane *lane);
 
 void rc_lane_open(struct rc_endpoint *endpoint);
@@ -111,13 +121,21 @@ void rc_lane_free(struct rc_lane *lane);
 
 extern const struct rc_endpoint_ops rc_lane_endpoint_ops;
 
-/* Begins to connect, by a local address that can reach one of `destinations`. */
+/*
+ * Begins to connect, by a local address that can reach one of `destinations`. `token` and `peer`
+ * are an offer's, and NULL for a first lane.
+ */
 shunt_status rc_dial(struct rc_context *context, const struct destination *destinations,
-                     size_t count, const uint8_t *token, bool is_last_choice, shunt_lane **lane);
+                     size_t count, const uint8_t *token, const shunt_peer *peer, shunt_lane **lane);
 
-/* Binds a new id and listens. An IPv6 wildcard covers IPv4. */
-shunt_status rc_start_listening(shunt_host *host, struct rdma_event_channel *channel,
-                                const struct sockaddr *address, struct rdma_cm_id **id);
+/* Comes before the first frame. A client's lane fails unless both ends' probes pass in time. */
+void rc_lane_probe_mtu(struct rc_lane *lane);
+
+/* Has a client's later lanes prefer other paths to this one's. */
+void rc_lane_blame_path(struct rc_lane *lane);
+
+/* The peer has closed the lane, or has ended. */
+void rc_lane_lose_peer(struct rc_lane *lane);
 
 /* Starts the context's `offer_listener`, unless it has one. */
 shunt_status rc_listen_for_offers(struct rc_context *context);
@@ -135,6 +153,17 @@ shunt_status rc_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT
                       size_t *size, shunt_lane **lane);
 shunt_status rc_join(void *context, const shunt_peer *peer, const uint8_t *offer, size_t size,
                      shunt_lane **lane);
+void rc_take_note(shunt_lane *lane, const shunt_peer *peer, const void *data, size_t size);
+bool rc_has_other_path(shunt_lane *lane);
+
+/* ---- oob.c ---- */
+
+/* Whether the lane to this peer may connect directly. */
+bool rc_oob_is_possible(const shunt_peer *peer);
+
+shunt_status rc_oob_open(struct rc_lane *lane, const shunt_peer *peer);
+void rc_oob_take_over(shunt_lane *lane);
+void rc_oob_close(struct rc_lane *lane);
 
 /* ---- transfer.c ---- */
 
@@ -155,6 +184,9 @@ void rc_lane_give_up_credits(struct rc_lane *lane);
 
 /* Raises `writable` if a reservation failed that may now succeed. */
 void rc_lane_offer_room(struct rc_lane *lane);
+
+/* For a request that takes no credit. It does nothing if no send slot is free. */
+void rc_lane_post_signalled(struct rc_lane *lane, struct ibv_send_wr *request);
 
 /*
  * Posts an empty, signalled WRITE, which needs no credit and nothing of the peer's program. On

@@ -81,6 +81,8 @@ shunt_status rc_listen(void *opaque, const struct sockaddr *address, socklen_t l
     struct rc_listener *listener;
 
     (void)length;
+    if (rc_check_cm(context) != SHUNT_OK)
+        return SHUNT_UNAVAILABLE;
     if (ip_is_loopback(&ip))
         return context->host->error(SHUNT_UNAVAILABLE, "no RDMA device has a loopback address");
     listener = calloc(1, sizeof *listener);

@@ -104,18 +104,25 @@ static void post_header(struct rc_lane *lane, unsigned given_up)
     post(lane, &request);
 }
 
+void rc_lane_post_signalled(struct rc_lane *lane, struct ibv_send_wr *request)
+{
+    if (slots_in_use(lane) >= RC_SEND_SLOTS)
+        return; /* some of those are signalled, which is as good */
+    number_request(lane, request, true);
+    post(lane, request);
+}
+
+/* A peer of release 0.1 allows no READ, and one would end the connection. */
 void rc_lane_probe(struct rc_lane *lane)
 {
     struct ibv_sge nothing = {0}; /* without an entry, soft-iWARP reads the slot's last length */
-    struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_WRITE};
+    struct ibv_send_wr request = {.sg_list = &nothing, .opcode = IBV_WR_RDMA_WRITE};
 
-    if (rc_device_is_iwarp(lane->device))
-        request =
-            (struct ibv_send_wr){.sg_list = &nothing, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
-    if (slots_in_use(lane) >= RC_SEND_SLOTS)
-        return; /* some of those are signalled, which is as good */
-    number_request(lane, &request, true);
-    post(lane, &request);
+    if (rc_device_is_iwarp(lane->device)) {
+        request.num_sge = 1;
+        request.opcode = lane->endpoint.peer.flags ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+    }
+    rc_lane_post_signalled(lane, &request);
 }
 
 void rc_lane_ask_for_completion(struct rc_lane *lane)

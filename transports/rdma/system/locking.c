@@ -25,6 +25,14 @@ struct ibv_device **rc_get_device_list(void)
     return list;
 }
 
+struct ibv_context **rc_get_open_devices(int *count)
+{
+    block();
+    struct ibv_context **list = rdma_get_devices(count);
+    unblock();
+    return list;
+}
+
 int rc_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *owner)
 {
     block();

@@ -13,6 +13,7 @@
 void rc_locking_init(const shunt_host *host);
 
 struct ibv_device **rc_get_device_list(void);
+struct ibv_context **rc_get_open_devices(int *count);
 int rc_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *owner);
 int rc_bind_addr(struct rdma_cm_id *id, struct sockaddr *address);
 int rc_listen_on(struct rdma_cm_id *id, int backlog);
