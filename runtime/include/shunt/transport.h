@@ -153,7 +153,9 @@ typedef struct shunt_lane_events {
 
     /**
      * Only for an upgrade's lane whose peer `takes_notes`, and NULL once it has been chosen or
-     * given up: sends up to SHUNT_OFFER_MAX bytes to the peer's `note`, over the first lane.
+     * given up: sends up to SHUNT_OFFER_MAX bytes to the peer's `note`, over the first lane. The
+     * lane must not carry frames both ways until each note has been taken: a TLS session moves
+     * over from the first lane, and a note still under way there would fail the connection.
      */
     void (*note)(shunt_lane *lane, const void *data, size_t size);
 } shunt_lane_events;
