@@ -6,6 +6,8 @@
 # make demo        build every plugin and tool, then generate, serve and call
 # make test        every test that needs no device
 # make test-tls, test-ofi, test-rdma, test-gpu, test-install, fuzz, soak    see docs/testing.md
+# make test-rdma-all  the RDMA tests on every software device and profile, in QEMU
+# make nic-check PEER=HOST  check and measure RDMA between this host and another
 # make conformance protobuf's conformance suite, which it fetches under build/
 # make bench       Shunt beside its peers and the bare floors; also bench-rdma and bench-codec
 # make lint        clang-format, clang-tidy, the scripts' linters and the include order

@@ -40,6 +40,10 @@ $(RDMA_UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(RDMA_TEST_SUPPORT) $(LIBRARY_
 rdma-test-programs: $(RDMA_PLUGIN) tls-plugin cuda-plugin cuda-standin $(RDMA_TESTS) \
 	$(CONFORMANCE_TESTS)
 
+.PHONY: nic-check-programs
+nic-check-programs: $(RDMA_PLUGIN) $(SHUNT_TOOL) $(BUILD)/bin/shunt-bench tls-plugin cuda-plugin \
+	cuda-standin $(call chosen,$(CONFORMANCE_TESTS))
+
 # make bench-rdma [ROUNDS=40] [UCX_PERFTEST=PATH] counts and times the RC lane in the guest.
 .PHONY: bench-rdma run-bench-rdma
 bench-rdma: packages-bench packages-rdma fetch-ucx

@@ -23,6 +23,14 @@ packages_of() {
         packages_of test
         echo qemu-system-x86 busybox-static cpio kmod xz-utils
         ;;
+    nic-check)
+        echo perftest python3 openssh-client
+        ;;
+    rdma-all)
+        packages_of rdma
+        packages_of nic-check
+        echo dropbear-bin # an ssh server for the guests, which starts no service here
+        ;;
     lint)
         packages_of test
         echo clang clang-format clang-tidy shellcheck flake8 mypy

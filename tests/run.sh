@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs test programs, TEST_JOBS at a time (by default one for each core), shows their output in
-# order, and adds up their closing lines.
+# order, and adds up their closing lines. A program's arguments may follow it, after spaces.
 set -u -o pipefail
 
 passed=0 failed=0 skipped=0
@@ -25,9 +25,11 @@ report() {
 
 # With job control, the programs do not inherit an ignored SIGINT. So it is passed on to them.
 start() {
+    local command=("${programs[$1]}")
+    [ -e "${command[0]}" ] || read -ra command <<<"${command[0]}"
     set -m
     {
-        "${programs[$1]}" >"$folder/$1" 2>&1 </dev/null
+        "${command[@]}" >"$folder/$1" 2>&1 </dev/null
         echo $? >"$folder/$1.ending"
         mv "$folder/$1.ending" "$folder/$1.status"
     } &

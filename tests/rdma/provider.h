@@ -1,4 +1,4 @@
-/* Which software provider the guest's devices have: Soft-RoCE or soft-iWARP. */
+/* What a run in the guests is on: Soft-RoCE, soft-iWARP, or a profile of the verbs shim. */
 #ifndef TESTS_RDMA_PROVIDER_H
 #define TESTS_RDMA_PROVIDER_H
 
@@ -19,6 +19,13 @@ static inline void needs_roce(const char *reason)
 {
     if (is_on_iwarp())
         test_skip(reason);
+}
+
+/* For a slow test, which `make test-rdma` skips. Run by hand, it needs RIG_FULL=1. */
+static inline void needs_full_run(void)
+{
+    if (!getenv("RIG_FULL"))
+        test_skip("it is slow, and left to `make test-rdma-all`");
 }
 
 #endif

@@ -4,6 +4,7 @@
 #
 # RIG_PROVIDER is rxe for Soft-RoCE, the default, or siw for soft-iWARP. The devices have the same
 # names on both, so that one test fits both, and the guests' commands see the variable too.
+# RIG_BUILD gives them the build folder.
 # RIG_TIMEOUT is the time limit in seconds. RIG_VERBOSE=1 shows the consoles even after a success.
 
 rig=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
@@ -24,7 +25,8 @@ fail() {
 show_logs() {
     local role
     for role in "${!qemu_of[@]}"; do
-        tail -n 60 "$run/$role.console" | tr -d '\r' | sed "s/^/$role console: /" >&2
+        sed '/speed is unknown, defaulting/d' "$run/$role.console" | tail -n 60 | tr -d '\r' |
+            sed "s/^/$role console: /" >&2
     done
 }
 
@@ -47,7 +49,8 @@ prepare() {
     trap clean_up EXIT
     trap 'exit 130' INT
     trap 'exit 143' TERM HUP
-    printf '%s\n' "$checkout" "$(realpath "$1")" >"$run/folders"
+    build=$(realpath "$1")
+    printf '%s\n' "$checkout" "$build" >"$run/folders"
     SECONDS=0
 }
 
@@ -56,9 +59,10 @@ write_command() {
     local role=$1 name
     shift
     {
-        for name in $(compgen -e | grep -E '^(SHUNT_|UCX_|[A-Z]+SAN_OPTIONS$)'); do
+        for name in $(compgen -e | grep -E '^(SHUNT_|UCX_|VERBS_SHIM|RIG_FULL$|[A-Z]+SAN_OPTIONS$)'); do
             printf 'export %s=%q\n' "$name" "${!name}"
         done
+        printf 'export RIG_BUILD=%q\n' "$build"
         printf 'PATH=%q\n' "$PATH:/usr/sbin:/sbin"
         printf 'cd %q && exec' "$checkout"
         printf ' %q' "$@"

@@ -1,78 +1,122 @@
 #!/bin/bash
-# suite.sh BUILD CONFORMANCE_TESTS GUEST_TESTS PAIR_TESTS: what `make test-rdma` runs. Each list of
-# programs is one argument, and may be empty. USE_RIG=1 boots the guests even beside a real device.
+# suite.sh BUILD CONFORMANCE_TESTS GUEST_TESTS PAIR_TESTS: what `make test-rdma` runs, and with
+# RIG_FULL=1 `make test-rdma-all`. Each list of programs is one argument, and may be empty.
+#
+# TESTS says that the lists were chosen, so nothing is added to them or left out. ON names the
+# devices of stage.sh to run every program on. TEST_JOBS stages run side by side: by default one for
+# each core, up to 4. USE_RIG=1 boots the guests even beside a real device, as ON and RIG_FULL do.
 set -u -o pipefail
-PATH=$PATH:/usr/sbin:/sbin
 
 rig=$(dirname "$0")
 build=$1
 read -ra conformance_tests <<<"$2"
 read -ra guest_tests <<<"$3"
 read -ra pair_tests <<<"$4"
-passed=0 failed=0 skipped=0
-output=$(mktemp) || exit 1
-trap 'rm -f "$output"' EXIT
+all_devices='rxe siw mlx5 irdma bnxt_re'
+stages=()
 
-# stage NAME COMMAND...: runs a command that ends as tests/run.sh does, and adds up its totals.
-stage() {
-    local name=$1 totals='^([0-9]+) passed, ([0-9]+) failed, ([0-9]+) skipped$' status
+# These take long on an emulated processor, and little in them depends on the lane.
+slow_programs='bulk_defaults_test|context_test'
+
+# What a short run has on the other devices: messages, each way of bulk, and failures.
+selection=(calls_test:sizes_around calls_test:dies_mid_call channel_test:reconnects_and_reports
+    streams_test:stops_reading bulk_test:two_ends_segment bulk_test:which_way_it_came
+    bulk_reads_test:many_reads bulk_channel_test:a_ticket_is_void
+    bulk_interruptions_test:a_cancel_may_come)
+
+# add_stage DEVICE RIG PROGRAM...
+add_stage() {
+    stages+=("$rig/stage.sh $build $*")
+}
+
+# A guest takes several of these programs, since they leave it as it was.
+add_conformance() {
+    local device=$1 first
     shift
-    "$@" | tee "$output" | sed -uE "s/$totals/== $name (ok \1, FAIL \2, skip \3)/"
-    status=${PIPESTATUS[0]}
-    if [[ $(tail -n 1 "$output") =~ $totals ]] && [ "$status" -le 1 ]; then
-        passed=$((passed + BASH_REMATCH[1]))
-        failed=$((failed + BASH_REMATCH[2]))
-        skipped=$((skipped + BASH_REMATCH[3]))
+    for ((first = 1; first <= $#; first += 6)); do
+        add_stage "$device" one "${@:first:6}"
+    done
+}
+
+# fits DEVICE PROGRAM. One that is linked with the shim chooses its own profiles.
+fits() {
+    if [[ $2 == *_iwarp_* ]]; then
+        [ "$1" = siw ]
     else
-        echo "FAIL  $name ended with status $status"
-        failed=$((failed + 1))
+        [ "$1" = rxe ] || ! readelf -d "$2" | grep -F libverbs-shim >/dev/null
     fi
 }
 
-# The network interfaces of a port: those of its GIDs for RoCE, the adapter's own for IPoIB.
-interfaces_of() {
-    cat "$1"/gid_attrs/ndevs/* 2>/dev/null | sort -u
-    ls "$1/../../device/net" 2>/dev/null
+# add_plugin_tests DEVICE PATTERN
+add_plugin_tests() {
+    local program
+    for program in "${pair_tests[@]}"; do
+        ! { [[ $program =~ $2 ]] && fits "$1" "$program"; } || add_stage "$1" two "$program"
+    done
+    for program in "${guest_tests[@]}"; do
+        ! { [[ $program =~ $2 ]] && fits "$1" "$program"; } || add_stage "$1" one "$program"
+    done
+}
+
+add_everything_on() {
+    local device
+    for device; do
+        add_conformance "$device" "${conformance_tests[@]}"
+        add_plugin_tests "$device" .
+    done
+}
+
+add_ofi() {
+    [ ! -e "$build/lib/shunt/libshunt-ofi.so" ] || add_stage rxe ofi
+}
+
+plan_short_run() {
+    local device
+    add_ofi
+    mapfile -t conformance_tests < <(printf '%s\n' "${conformance_tests[@]}" |
+        grep -vE "/($slow_programs)$")
+    add_everything_on rxe
+    add_plugin_tests siw _iwarp_
+    for device in ${all_devices#rxe}; do
+        add_stage "$device" one "${selection[@]/#/$build/tests/conformance/}"
+    done
+}
+
+# shellcheck disable=SC2086  # the devices are words
+plan() {
+    if [ -n "${ON:-}" ]; then
+        add_everything_on $ON
+    elif [ -n "${RIG_FULL:-}" ]; then
+        add_everything_on $all_devices
+        [ -n "${TESTS:-}" ] || { add_ofi && add_stage rxe two tests/rdma/nic-check.sh; }
+    elif [ -n "${TESTS:-}" ]; then
+        add_everything_on rxe
+        add_plugin_tests siw _iwarp_
+    else
+        plan_short_run
+    fi
 }
 
 # Prints the first IP address on an active RDMA port, as it goes in a Shunt address.
 rdma_address() {
-    local port interface
-    for port in /sys/class/infiniband/*/ports/*; do
-        grep -qsw ACTIVE "$port/state" || continue
-        for interface in $(interfaces_of "$port"); do
-            ip -o address show dev "$interface" up scope global
-        done
-    done | awk 'NR == 1 { sub("/.*", "", $4); print($3 == "inet6" ? "[" $4 "]" : $4) }'
-}
-
-run_directly() {
-    echo "Running the conformance suite on this machine's RDMA device, at $1."
-    echo "USE_RIG=1 runs it in QEMU instead, along with the tests that need guests."
-    stage "this machine" env -u RDMA_RIG CONFORMANCE_LANES=rdma CONFORMANCE_HOST="$1" \
-        tests/run.sh "${conformance_tests[@]}"
-}
-
-run_in_guests() {
-    local program
-    echo "Running on Soft-RoCE in QEMU guests, not on RDMA hardware."
-    [ "${#conformance_tests[@]}" -eq 0 ] ||
-        stage conformance "$rig/guest.sh" "$build" env TEST_JOBS=1 tests/run.sh "${conformance_tests[@]}"
-    [ -n "${TESTS:-}" ] || [ ! -e "$build/lib/shunt/libshunt-ofi.so" ] ||
-        stage "ofi on verbs" "$rig/guest.sh" "$build" tests/ofi/on-verbs.sh "$build"
-    for program in "${guest_tests[@]}"; do
-        stage "one guest" "$rig/guest.sh" "$build" tests/run.sh "$program"
-    done
-    for program in "${pair_tests[@]}"; do
-        stage "two guests" "$rig/two-guests.sh" "$build" "$program serve" "tests/run.sh $program"
-    done
+    scripts/nic-check/ports.sh | awk -F '\t' '
+        $3 == "ACTIVE" && $10 && !found++ { sub("/.*", "", $10); print($10 ~ /:/ ? "[" $10 "]" : $10) }'
 }
 
 address=$(rdma_address)
-if [ -n "$address" ] && [ -z "${USE_RIG:-}" ]; then
-    run_directly "$address"
-else
-    run_in_guests
+if [ -n "$address" ] && [ -z "${USE_RIG:-}${ON:-}${RIG_FULL:-}" ]; then
+    echo "Running the conformance suite on this machine's RDMA device, at $address."
+    echo "USE_RIG=1 runs it in QEMU instead, along with the tests that need guests."
+    exec env -u RDMA_RIG CONFORMANCE_LANES=rdma CONFORMANCE_HOST="$address" \
+        tests/run.sh "${conformance_tests[@]}"
 fi
-echo "$passed passed, $failed failed, $skipped skipped"
-[ "$failed" -eq 0 ] && [ "$passed" -gt 0 ]
+
+for device in ${ON:-}; do
+    [[ " $all_devices " == *" $device "* ]] ||
+        { echo "ON names $device, and the devices are: $all_devices." >&2 && exit 2; }
+done
+plan
+"$rig/image.sh" "$build" >/dev/null || exit 1
+echo "Running ${#stages[@]} stages on software devices in QEMU guests, not on RDMA hardware."
+cores=$(nproc)
+TEST_JOBS=${TEST_JOBS:-$((cores < 4 ? cores : 4))} exec tests/run.sh "${stages[@]}"
