@@ -22,6 +22,18 @@ enum {
 
 static uint8_t *pattern;
 
+/*
+ * On a bridge, which can lose its carrier and keep its routes, as when a cable is pulled.
+ * Soft-RoCE's rdma_cm never works again once it has had no route.
+ */
+static void add_second_rail(int host)
+{
+    shell("ip address flush dev mgmt && ip link add second type bridge forward_delay 0 && "
+          "ip link set mgmt master second && ip address add 10.99.0.%d/24 dev second && "
+          "ip link set second up && rdma link add rxe1 type $RIG_PROVIDER netdev second",
+          host);
+}
+
 /* ---- The server ---- */
 
 static void inspect(shunt_request *rq, const bulk_Load *load, void *state)
@@ -148,7 +160,7 @@ static void check_cut(const char *cut, const char *mend)
     CHECK_EQUAL(carried_by(FIRST).sent + carried_by(SECOND).sent, SIZE);
 
     uint64_t before = carried_by(SECOND).sent;
-    AWAIT(client.worker, (upload(pattern, 2 * MIB), carried_by(SECOND "up").sent > before));
+    AWAIT(client.worker, (upload(pattern, 100 * KIB), carried_by(SECOND "up").sent > before));
     disconnect();
 }
 
@@ -170,7 +182,7 @@ static void on_infiniband_a_rail_on_the_link_comes_before_a_nearer_one(void)
     needs_roce("the verbs shim runs over Soft-RoCE");
     gpus_open_or_skip(true);
     shim_of(0)->settings.is_infiniband = true;
-    shell("ip route add 10.77.0.0/16 dev mgmt");
+    shell("ip route add 10.77.0.0/16 dev second");
     connect_to(INFINIBAND_ADDRESS);
 
     uint8_t *data = woven_on(SHUNT_CUDA(0), 100 * KIB, SEED);
@@ -189,12 +201,12 @@ int main(int argc, char **argv)
         TEST(a_rail_that_drops_everything_is_left_sooner_than_its_retries_end),
         TEST(on_infiniband_a_rail_on_the_link_comes_before_a_nearer_one),
     };
+    bool is_server = argc > 1 && strcmp(argv[1], "serve") == 0;
 
     if (!is_in_rig("two"))
         return EXIT_FAILURE;
     setenv("SHUNT_WAIT", "sleep", 1); /* spinning would starve a guest's network stack */
     setenv("SHUNT_RDMA_TIMEOUT", "1s", 1);
-    shell("ip -6 address flush dev mgmt scope global && rdma link add rxe1 type $RIG_PROVIDER "
-          "netdev mgmt");
-    return argc > 1 && strcmp(argv[1], "serve") == 0 ? serve() : RUN_TESTS(argc, argv, tests, NULL);
+    add_second_rail(is_server ? 1 : 2);
+    return is_server ? serve() : RUN_TESTS(argc, argv, tests, NULL);
 }
