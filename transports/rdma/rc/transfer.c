@@ -112,23 +112,28 @@ void rc_lane_post_signalled(struct rc_lane *lane, struct ibv_send_wr *request)
     post(lane, request);
 }
 
-/* A peer of release 0.1 allows no READ, and one would end the connection. */
-void rc_lane_probe(struct rc_lane *lane)
+static void post_empty(struct rc_lane *lane, enum ibv_wr_opcode opcode)
 {
     struct ibv_sge nothing = {0}; /* without an entry, soft-iWARP reads the slot's last length */
-    struct ibv_send_wr request = {.sg_list = &nothing, .opcode = IBV_WR_RDMA_WRITE};
+    struct ibv_send_wr request = {
+        .sg_list = &nothing, .num_sge = rc_device_is_iwarp(lane->device), .opcode = opcode};
 
-    if (rc_device_is_iwarp(lane->device)) {
-        request.num_sge = 1;
-        request.opcode = lane->endpoint.peer.flags ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-    }
     rc_lane_post_signalled(lane, &request);
 }
 
+/* A peer of release 0.1 allows no READ, and one would end the connection. */
+void rc_lane_probe(struct rc_lane *lane)
+{
+    bool reads = rc_device_is_iwarp(lane->device) && lane->endpoint.peer.flags;
+
+    post_empty(lane, reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE);
+}
+
+/* Never a READ: soft-iWARP ends the connection on an empty one that arrives while it is sending. */
 void rc_lane_ask_for_completion(struct rc_lane *lane)
 {
     if (lane->state == RC_OPEN && lane->last_signalled < lane->posted)
-        rc_lane_probe(lane);
+        post_empty(lane, IBV_WR_RDMA_WRITE);
 }
 
 /* ---- The lane's functions ---- */
