@@ -6,6 +6,7 @@
 
 #include "rdma/bulk_ends.h"
 #include "rdma/gpus.h"
+#include "rdma/provider.h"
 #include "rdma/resources.h"
 
 static void check_each_kind_of_key(void (*check)(struct end *sender, uint64_t region))
@@ -22,6 +23,13 @@ static void check_each_kind_of_key(void (*check)(struct end *sender, uint64_t re
     close_ends();
 }
 
+/* Soft-iWARP ends the connection instead, and tells only the kernel's log why. */
+static void check_cause_is_the_key(const struct piece *piece)
+{
+    if (!is_on_iwarp())
+        CHECK_CONTAINS(piece->error, "remote access error");
+}
+
 static void check_revoking(struct end *sender, uint64_t region)
 {
     struct piece old, other;
@@ -33,7 +41,7 @@ static void check_revoking(struct end *sender, uint64_t region)
     CHECK_OK(start_fetch(&old));
     CHECK_OK(start_fetch(&other));
     CHECK_STATUS(await_fetch(&old), SHUNT_ABORTED);
-    CHECK_CONTAINS(old.error, "remote access error");
+    check_cause_is_the_key(&old);
     CHECK_STATUS(await_fetch(&other), SHUNT_ABORTED);
     CHECK(is_blank(sink, sizeof sink));
     end_grant(&other);
@@ -58,7 +66,7 @@ static void check_bounds(struct end *sender, uint64_t region)
         grant(&piece, sender, region);
         piece.ticket.ranges[0].address += (uint64_t)shift;
         CHECK_STATUS(fetch(&piece), SHUNT_ABORTED);
-        CHECK_CONTAINS(piece.error, "remote access error");
+        check_cause_is_the_key(&piece);
         end_grant(&piece);
         check_carries(&piece, sender, region);
     }
@@ -100,10 +108,11 @@ static void check_writing(struct end *sender, uint64_t region)
     sink[0] = 0;
     CHECK_EQUAL(ibv_post_send(qp->verbs, &write, &refused), 0);
     AWAIT(NULL, ibv_poll_cq(qp->cq, 1, &completion) == 1);
-    CHECK_EQUAL(completion.status, IBV_WC_REM_ACCESS_ERR);
-    CHECK(source[MARGIN] != 0);
+    if (!is_on_iwarp()) /* where a WRITE is done as soon as TCP has it */
+        CHECK_EQUAL(completion.status, IBV_WC_REM_ACCESS_ERR);
     ibv_dereg_mr(mr);
     CHECK_STATUS(fetch(&piece), SHUNT_ABORTED); /* the QP is dead */
+    CHECK(source[MARGIN] != 0);
     end_grant(&piece);
 }
 
@@ -116,6 +125,7 @@ static void a_region_stays_registered_until_it_is_forgotten(void)
 {
     struct piece piece;
 
+    needs_roce("soft-iWARP has no memory windows, so it registers each piece");
     connect_ends();
     check_carries(&piece, &client_end, NO_REGION); /* makes the bounce buffers */
 
@@ -187,6 +197,7 @@ static void a_rail_whose_fresh_keys_keep_failing_is_left_for_another(void)
 {
     struct piece piece;
 
+    needs_roce("on soft-iWARP a refused key looks like any other lost connection");
     connect_ends();
     for (int i = 0; i < 3; i++) {
         grant(&piece, &client_end, NO_REGION);
@@ -371,6 +382,7 @@ static shunt_status fetch_into(const shunt_allocation *allocation)
 
 static void a_gpu_keeps_to_its_budget_and_a_bad_buffer_empties_only_its_cache_once(void)
 {
+    needs_roce("on iWARP no registration of a destination is kept");
     setenv("SHUNT_RDMA_GPU_CACHE", "40000", 1);
     gpus_open_or_skip(true);
     connect_ends();

@@ -4,6 +4,7 @@
  */
 #include <stdio.h>
 
+#include "rdma/provider.h"
 #include "support/fixture.h"
 #include "support/namespaces.h"
 
@@ -37,6 +38,7 @@ static void open_to(const char *address)
 
 static void two_hosts_meet_by_rdma_cm(void)
 {
+    needs_roce("on iWARP rdma_cm does not listen on the port of TCP");
     be_patient();
     open_to("tcp://" MANAGEMENT); /* waits for the server's guest */
     client_close(&client);
@@ -68,6 +70,7 @@ static void a_client_on_the_management_network_gets_rc_on_the_fabric(void)
 
 static void dropped_roce_packets_end_on_tcp_and_fail_a_demand(void)
 {
+    needs_roce("it drops the UDP packets of RoCE");
     shunt_channel *channel;
 
     capture_own_log();
@@ -95,6 +98,7 @@ static void a_vanished_idle_peer_is_noticed_by_both_and_the_channel_reconnects(v
 {
     struct outcome outcome = {0};
 
+    needs_roce("it drops the UDP packets of RoCE");
     be_patient();
 
     struct client watcher = client_open("tcp://" MANAGEMENT, NULL);

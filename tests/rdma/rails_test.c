@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "rdma/gpus.h"
+#include "rdma/provider.h"
 #include "rdma/resources.h"
 
 #define ADDRESS "rdma://10.77.0.1:7200"
@@ -83,6 +84,7 @@ static void connect_to_server(void)
 {
     char route[300];
 
+    needs_roce("it counts the packets of Soft-RoCE");
     gpus_open_or_skip(true);
     if (access(RAILS_WANTED, F_OK) != 0) {
         shell(": >" RAILS_WANTED);

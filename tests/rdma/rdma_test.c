@@ -6,11 +6,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "rdma/provider.h"
 #include "rdma/resources.h"
 #include "support/fixture.h"
 #include "support/namespaces.h"
 
 #define NOT_SHM SHUNT_CHANNEL_OPTIONS(.lanes = "rdma,tcp")
+#define NO_SHARED_PORT "on iWARP rdma_cm does not listen on the port of TCP"
 
 static const char *at(const char *host)
 {
@@ -44,6 +46,7 @@ static void check_demand_fails(const char *host, const char *reason)
 
 static void a_listener_opens_tcp_and_rdma_cm(void)
 {
+    needs_roce(NO_SHARED_PORT);
     start_at("10.77.0.1:0", NULL);
     CHECK_CONTAINS(server_log(&server), "listening by tcp on 10.77.0.1:");
     CHECK_CONTAINS(server_log(&server), at("listening by rdma on 10.77.0.1"));
@@ -57,6 +60,7 @@ static void a_listener_opens_tcp_and_rdma_cm(void)
 
 static void a_wildcard_listener_serves_every_device(void)
 {
+    needs_roce(NO_SHARED_PORT);
     start_at(":0", NULL);
     CHECK_CONTAINS(server_log(&server), "rxe0, rxe1");
     check_path(at("10.77.0.1"), "wireup rdma: connected", "lane rdma: chosen, rxe0");
@@ -96,6 +100,7 @@ static void serve_only_tcp(void)
 
 static void no_rdma_listener_ends_on_tcp(void)
 {
+    needs_roce(NO_SHARED_PORT);
     start_at("10.77.0.1:0", serve_only_tcp);
     check_path(server.address, "wireup rdma: not used: it has no RDMA listener",
                "lane tcp: chosen");
@@ -112,6 +117,7 @@ static void serve_only_rxe1(void)
 
 static void a_server_rejects_a_device_that_it_leaves_out(void)
 {
+    needs_roce(NO_SHARED_PORT);
     start_at(":0", serve_only_rxe1);
     check_path(at("10.77.0.1"), REJECTED, "lane rdma: chosen, rxe1");
     CHECK_CONTAINS(server_log(&server), "turned a client down: SHUNT_DEVICES leaves out rxe0");
@@ -127,6 +133,7 @@ static void become_nobody_with_little_memlock(void)
 
 static void a_low_memlock_limit_is_named_at_either_end(void)
 {
+    needs_roce(NO_SHARED_PORT);
     shunt_channel *channel;
 
     CHECK_OK(shunt_channel_new("rdma://10.77.0.1:1", NULL,
@@ -186,7 +193,7 @@ static void a_small_call_is_one_inline_send(void)
 
     struct counts counts = close_and_count();
     CHECK(counts.sends >= 500 && counts.sends <= 505); /* with the handshake's */
-    CHECK_EQUAL(counts.inlined, counts.sends);
+    CHECK(counts.inlined >= 500); /* the handshake's are past the limit of some devices */
     CHECK(counts.signalled > 0 && counts.signalled <= counts.sends / 16);
     CHECK(counts.most_slots > 16 && counts.most_slots <= counts.slots);
     server_stop(&server);
@@ -223,6 +230,12 @@ static void calls_in_flight_share_doorbells(void)
     server_stop(&server);
 }
 
+/* iWARP has no such count: a send that finds no buffer ends the connection. */
+static long unready_count(void)
+{
+    return is_on_iwarp() ? 0 : device_counter("rxe0", "send_rnr_err");
+}
+
 /* Many senders fill their windows against a server that reposts nothing. */
 static void a_receiver_is_never_caught_unready_and_send_slots_hold(void)
 {
@@ -231,7 +244,7 @@ static void a_receiver_is_never_caught_unready_and_send_slots_hold(void)
     };
     probe_Order order = {.data = pattern_new(0, MIB)};
     struct client clients[CLIENTS];
-    long unready = device_counter("rxe0", "send_rnr_err");
+    long unready = unready_count();
 
     start_at("rdma://10.77.0.1:0", NULL);
     client = client_open(server.address, NULL);
@@ -253,7 +266,7 @@ static void a_receiver_is_never_caught_unready_and_send_slots_hold(void)
     struct counts counts = close_and_count();
     CHECK(counts.most_slots > 16 && counts.most_slots <= counts.slots &&
           counts.doorbells < counts.sends);
-    CHECK_EQUAL(device_counter("rxe0", "send_rnr_err"), unready);
+    CHECK_EQUAL(unready_count(), unready);
     pattern_free(order.data);
     server_stop(&server);
 }
@@ -359,6 +372,7 @@ static void a_bonds_failover_ends_calls_and_the_channel_reconnects(void)
 {
     struct outcome outcome = {0};
 
+    needs_roce("it puts Soft-RoCE on a bond");
     shell("ip link add pair type bond mode active-backup fail_over_mac active && "
           "for link in left right; do ip link add $link type dummy && ip link set $link master "
           "pair; done && "

@@ -100,7 +100,7 @@ static void a_value_may_exceed_the_devices_largest_message(void)
     size_t size = max_message_size() + MIB + 1;
 
     if (size > 64 * MIB)
-        test_skip("this kernel's Soft-RoCE has a max_msg_sz that takes too long to exceed");
+        test_skip("this device has a max_msg_sz that takes too long to exceed");
     bulk_service_begin_with(SHUNT_DELIVER_BYTES, SERVER, NULL);
     CHECK_TEXT(send_buffer(bulk_Memory_PLAIN, size, 0), "rdma_read");
     check_no_fallback();
