@@ -38,12 +38,14 @@ add_conformance() {
     done
 }
 
-# fits DEVICE PROGRAM. One that is linked with the shim chooses its own profiles.
+# fits DEVICE PROGRAM. One that is linked with the shim chooses its own profiles, and is for
+# Soft-RoCE alone unless it asks which provider it is on.
 fits() {
+    local source=tests/rdma/${2##*/}.c
     if [[ $2 == *_iwarp_* ]]; then
         [ "$1" = siw ]
-    else
-        [ "$1" = rxe ] || ! readelf -d "$2" | grep -F libverbs-shim >/dev/null
+    elif grep -qF '"rdma/shim/shim.h"' "$source"; then
+        [ "$1" = rxe ] || { [ "$1" = siw ] && grep -qF '"rdma/provider.h"' "$source"; }
     fi
 }
 
