@@ -214,12 +214,20 @@ static void a_hardware_iwarp_listener_leaves_tcp_its_port(void)
     finish();
 }
 
+static void keep_warning(const shunt_fact *fact, void *text)
+{
+    if (strcmp(fact->topic, "warning") == 0 && strcmp(fact->subject, "rxe0") == 0)
+        snprintf(text, 400, "%s", fact->text);
+}
+
+/* What `shunt info` would warn of. */
 static const char *info(void)
 {
-    static char output[20000];
+    static char text[400];
 
-    CHECK_EQUAL(shell_output(output, sizeof output, BUILD_FOLDER "/bin/shunt info"), 0);
-    return output;
+    text[0] = '\0';
+    CHECK_OK(shunt_inspect(keep_warning, text));
+    return text;
 }
 
 static void nics_on_one_subnet_get_a_warning_until_arp_is_set_up(void)

@@ -2,6 +2,9 @@
  * Two guests with two rails, rxe0 on the fabric and rxe1 on the other network, which also carries
  * TCP. The server's MTU is 1500. With "serve" this is the server; the tests run on the client.
  */
+#include <arpa/inet.h>
+#include <rdma/rdma_cma.h>
+
 #include "rdma/connecting.h"
 
 #define BY_CM "10.99.0.1:7300"
@@ -63,6 +66,31 @@ static void unequal_mtus_settle_on_the_smaller(void)
         }
     }
     shell("ip link set fabric mtu 1500 && ip address replace fd77::2/64 dev fabric nodad");
+}
+
+/* Sends the request of release 0.1, which names no MTU and will use its interface's. */
+static bool is_released_client_accepted(void)
+{
+    struct sockaddr_in to = {AF_INET, htons(7300), {inet_addr("10.77.0.1")}, {0}};
+    uint8_t data[28] = "Shunt\x01\r\n\x00\x20";
+    struct rdma_conn_param param = {data, sizeof data, .qp_num = 0xabcde};
+    struct rdma_cm_id *id;
+
+    CHECK_EQUAL(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP), 0);
+    CHECK_EQUAL(rdma_resolve_addr(id, NULL, (struct sockaddr *)&to, 30000), 0);
+    CHECK_EQUAL(rdma_resolve_route(id, 30000), 0);
+
+    bool is_accepted = rdma_connect(id, &param) == 0;
+    rdma_destroy_id(id);
+    return is_accepted;
+}
+
+static void a_released_client_is_turned_down_only_if_its_mtu_is_too_large(void)
+{
+    begin_on("rxe0");
+    CHECK(is_released_client_accepted());
+    shell("ip link set fabric mtu 9000");
+    CHECK(!is_released_client_accepted());
 }
 
 static void a_narrow_switch_is_caught_before_the_lane_is_chosen(void)
@@ -192,6 +220,18 @@ static void a_channel_whose_nic_is_lost_reconnects_over_the_other(void)
     }
 }
 
+static void so_it_does_when_the_servers_address_was_on_that_nic(void)
+{
+    begin_on("rxe0,rxe1");
+    setenv("SHUNT_KEEPALIVE", "2s", 1);
+    unsetenv("SHUNT_WIREUP");
+    open_to("10.77.0.1:7300");
+    CHECK_CONTAINS(client_explain(&client), "wireup rdma: connected, rxe0");
+    shell("ip link set fabric down");
+    check_moves_to("wireup rdma: connected, rxe1");
+    client_close(&client);
+}
+
 static void run_server(const char *address)
 {
     shunt_server *made;
@@ -220,6 +260,7 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(unequal_mtus_settle_on_the_smaller),
+        TEST(a_released_client_is_turned_down_only_if_its_mtu_is_too_large),
         TEST(a_narrow_switch_is_caught_before_the_lane_is_chosen),
         TEST(so_is_one_on_the_way_back),
         TEST(a_narrow_rail_is_given_no_bulk),
@@ -227,6 +268,7 @@ int main(int argc, char **argv)
         TEST(a_call_outlasts_five_seconds_of_loss),
         TEST(a_new_channel_passes_over_a_rail_that_drops_packets),
         TEST(a_channel_whose_nic_is_lost_reconnects_over_the_other),
+        TEST(so_it_does_when_the_servers_address_was_on_that_nic),
     };
 
     if (!is_in_rig("two"))

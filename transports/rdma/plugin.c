@@ -36,6 +36,7 @@ static void rc_close(void *opaque)
         rc_device_close(LIST_FIRST(&context->devices));
     rc_listen_ids_close(&context->offer_listener, &context->ipv4_offer_listener);
     rc_channel_close(context->host, context->channel, &context->cm_watch);
+    rc_aliases_free(context);
     routes_close(context->routes);
     free(context);
 }

@@ -5,10 +5,18 @@
 enum {
     EVENTS_PER_ROUND = 32,
     REQUEST_DATA_MAX = 56,
+    RESPONSE_DATA_MAX = 196,
     REJECT_DATA_MAX = 148,
 };
 
-_Static_assert(sizeof(struct rc_private_data) <= REQUEST_DATA_MAX, "it fits");
+struct response {
+    struct rc_private_data shunt;
+    struct rc_aliases aliases;
+};
+
+_Static_assert(sizeof(struct rc_private_data) <= REQUEST_DATA_MAX &&
+                   sizeof(struct response) <= RESPONSE_DATA_MAX,
+               "they fit");
 
 bool rc_next_event(struct rdma_event_channel *channel, struct rc_event *event)
 {
@@ -48,9 +56,10 @@ static shunt_status make_qp(struct rc_endpoint *endpoint)
 static shunt_status send_parameters(struct rc_endpoint *endpoint, const struct rc_event *request)
 {
     struct rc_parameters own = rc_endpoint_parameters(endpoint, request);
+    struct response data = {.shunt = own.data};
     struct rdma_conn_param param = {
-        .private_data = &own.data,
-        .private_data_len = sizeof own.data,
+        .private_data = &data,
+        .private_data_len = endpoint->aliases ? sizeof data : sizeof data.shunt,
         .responder_resources = own.responder_resources,
         .initiator_depth = own.initiator_depth,
         .retry_count = RC_RETRIES,
@@ -59,6 +68,8 @@ static shunt_status send_parameters(struct rc_endpoint *endpoint, const struct r
         .qp_num = endpoint->qp->qp_num,
     };
 
+    if (endpoint->aliases)
+        data.aliases = *endpoint->aliases;
     if ((own.ece.vendor_id != 0 && rdma_set_local_ece(endpoint->id, &own.ece) != 0) ||
         (request ? rdma_accept : rdma_connect)(endpoint->id, &param) != 0)
         return endpoint->context->host->system_error(errno, "rdma_%s failed",

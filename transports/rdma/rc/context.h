@@ -29,6 +29,7 @@ struct rc_context {
     struct routes *routes;                                   /* once a route has been checked */
     LIST_HEAD(, rc_probe_page) probe_pages;
     struct rc_lost_paths lost_paths;
+    LIST_HEAD(, rc_known_server) known_servers;  /* see aliases.h */
     int traffic_class, service_level, gid_index; /* their settings; -1 for auto */
     char chosen_devices[256];                    /* SHUNT_DEVICES */
     char sysfs[256];                             /* SHUNT_SYSFS */

@@ -5,6 +5,7 @@
 #ifndef TRANSPORTS_RDMA_ENDPOINT_H
 #define TRANSPORTS_RDMA_ENDPOINT_H
 
+#include "rdma/rc/aliases.h"
 #include "rdma/rc/device.h"
 
 #define RC_MAGIC "Shunt\x01\r\n"
@@ -49,7 +50,10 @@ struct rc_event {
     uint8_t responder_resources, initiator_depth;
     struct ibv_ece ece; /* its vendor is 0 if the peer sent none */
     union {
-        struct rc_private_data shunt;
+        struct {
+            struct rc_private_data shunt;
+            struct rc_aliases aliases;
+        };
         char bytes[UINT8_MAX + 1]; /* ends with a NUL */
     } data;
 };
@@ -109,6 +113,7 @@ struct rc_endpoint {
     struct rc_private_data peer; /* zero until the peer has spoken */
     struct rc_probe_page *probe_page;
     struct rc_direct direct;
+    const struct rc_aliases *aliases; /* for a first lane's response, or NULL */
 };
 
 /* `established`, `failed` and `interrupted` may free the endpoint. */

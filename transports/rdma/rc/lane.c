@@ -311,7 +311,7 @@ struct rc_lane *rc_lane_new(struct rc_context *context)
         .flush = rc_flush,
         .drained = rc_drained,
         .close = rc_lane_close,
-        .chosen = rc_oob_take_over,
+        .chosen = rc_chosen,
         .has_other_path = rc_has_other_path,
     };
     struct rc_lane *lane = malloc(sizeof *lane);

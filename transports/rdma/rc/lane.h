@@ -74,9 +74,12 @@ struct rc_lane {
     shunt_alarm alarm; /* the connect's deadline, then the tick, then the end of the close */
     shunt_watch oob;   /* of a direct connection; else its descriptor is -1 */
     bool owns_oob;
+    struct rc_aliases aliases; /* a first lane's server's */
 
     /* A client's. */
     bool is_client, was_offered, has_ever_heard;
+    struct sockaddr_storage given; /* a first lane's address, which it may reach by an alias */
+    bool uses_alias;
     struct rc_path path;
     bool has_lost_path, has_other_path, may_have_arp_flux;
     shunt_alarm probe_deadline;
@@ -154,6 +157,7 @@ shunt_status rc_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT
 shunt_status rc_join(void *context, const shunt_peer *peer, const uint8_t *offer, size_t size,
                      shunt_lane **lane);
 void rc_take_note(shunt_lane *lane, const shunt_peer *peer, const void *data, size_t size);
+void rc_chosen(shunt_lane *lane);
 bool rc_has_other_path(shunt_lane *lane);
 
 /* ---- oob.c ---- */
@@ -162,7 +166,7 @@ bool rc_has_other_path(shunt_lane *lane);
 bool rc_oob_is_possible(const shunt_peer *peer);
 
 shunt_status rc_oob_open(struct rc_lane *lane, const shunt_peer *peer);
-void rc_oob_take_over(shunt_lane *lane);
+void rc_oob_take_over(struct rc_lane *lane);
 void rc_oob_close(struct rc_lane *lane);
 
 /* ---- transfer.c ---- */

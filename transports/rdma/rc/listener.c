@@ -2,6 +2,7 @@
 #include "descriptors.h"
 #include "rdma/rc/lane.h"
 #include "rdma/rc/listen_ids.h"
+#include "secrets.h"
 
 enum {
     ARRIVALS_PER_ROUND = 32
@@ -14,13 +15,20 @@ struct rc_listener {
     struct rdma_cm_id *id, *ipv4_id;
     shunt_watch watch;
     bool is_paused;
+    struct local_addresses locals; /* of a wildcard, when it began to listen */
+    struct rc_aliases no_aliases;  /* only its id */
+};
+
+struct arrival {
+    struct rc_event request;
+    struct rc_aliases aliases;
 };
 
 /* On its way to a worker, the id has a channel of its own, which keeps its events for that one. */
 static void pass_on(struct rc_listener *listener, const struct rc_event *request)
 {
     shunt_host *host = listener->context->host;
-    struct rc_event *incoming = malloc(sizeof *incoming);
+    struct arrival *incoming = malloc(sizeof *incoming);
 
     keep_off_standard_streams(host);
     if (!incoming || rdma_migrate_id(request->id, NULL) != 0) {
@@ -30,7 +38,9 @@ static void pass_on(struct rc_listener *listener, const struct rc_event *request
         free(incoming);
         return;
     }
-    *incoming = *request;
+    *incoming = (struct arrival){*request, listener->no_aliases};
+    rc_aliases_list(&incoming->aliases, &listener->locals,
+                    as_ipv6(&request->id->route.addr.src_storage));
     listener->listener.arrived(&listener->listener, incoming);
 }
 
@@ -61,6 +71,8 @@ static shunt_status describe(struct rc_listener *listener)
 
     listener->listener.address = id->route.addr.src_storage;
     if (!id->verbs) {
+        if (fill_randomly(listener->no_aliases.listener, RC_LISTENER_ID_SIZE))
+            find_addresses_for(listener->context, false, &listener->locals);
         rc_list_devices(listener->context, true, detail, sizeof listener->listener.detail);
         return SHUNT_OK;
     }
@@ -125,25 +137,29 @@ void rc_unlisten(shunt_listener *base)
 
 void rc_reject(void *incoming)
 {
-    rc_turn_down(((struct rc_event *)incoming)->id, "it cannot take a connection now");
+    rc_turn_down(((struct arrival *)incoming)->request.id, "it cannot take a connection now");
     free(incoming);
 }
 
 shunt_status rc_adopt(void *opaque, void *incoming, shunt_lane **made)
 {
     struct rc_context *context = opaque;
-    struct rc_event *request = incoming;
+    struct arrival *arrival = incoming;
+    const struct rc_event *request = &arrival->request;
     struct rc_lane *lane = rc_lane_new(context);
 
     if (!lane || rdma_migrate_id(request->id, context->channel) != 0) {
         shunt_status status = context->host->system_error(errno, "cannot move it to its worker");
 
         free(lane);
-        rc_reject(request);
+        rc_reject(arrival);
         return status;
     }
 
+    lane->aliases = arrival->aliases;
+    lane->endpoint.aliases = &lane->aliases;
+
     shunt_status status = rc_endpoint_accept(&lane->endpoint, request);
-    free(request);
+    free(arrival);
     return return_or_close(&lane->lane, status, made);
 }

@@ -31,9 +31,8 @@ shunt_status rc_oob_open(struct rc_lane *lane, const shunt_peer *peer)
 }
 
 /* The lane probes its own path, and should outlast trouble on the socket's. */
-void rc_oob_take_over(shunt_lane *base)
+void rc_oob_take_over(struct rc_lane *lane)
 {
-    struct rc_lane *lane = lane_of(base);
     int no = 0;
 
     lane->owns_oob = lane->oob.fd >= 0;

@@ -160,6 +160,8 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
     }
     lane->is_client = true;
     lane->was_offered = peer != NULL;
+    lane->given = destinations->address;
+    lane->uses_alias = !peer && source.destination > 0;
     lane->path = source.path;
     lane->has_other_path = source.has_other_path;
     lane->may_have_arp_flux = source.may_have_arp_flux;
@@ -171,13 +173,41 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
     return return_or_close(&lane->lane, dial(lane, &source.local, peer), made);
 }
 
-shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t length,
-                        shunt_lane **lane)
+static bool is_lost(struct rc_context *context, const struct destination *destination)
 {
-    struct destination destination = {.link_layer = IBV_LINK_LAYER_UNSPECIFIED};
+    struct source source;
 
-    memcpy(&destination.address, address, min_size(length, sizeof destination.address));
-    return rc_dial(context, &destination, 1, NULL, NULL, lane);
+    return choose_source(context, destination, 1, false, &source) != SHUNT_OK ||
+           rc_lost_paths_record(&context->lost_paths, &source.path).lost_at != 0;
+}
+
+shunt_status rc_connect(void *context, const struct sockaddr *address, socklen_t length,
+                        shunt_lane **made)
+{
+    struct destination all[1 + RC_ALIASES_MAX] = {0};
+    size_t count = 1;
+
+    memcpy(&all->address, address, min_size(length, sizeof all->address));
+
+    const struct rc_aliases *aliases = rc_aliases_find(context, &all->address);
+    if (aliases && is_lost(context, all))
+        for (size_t i = 0; i < RC_ALIASES_MAX && !IN6_IS_ADDR_UNSPECIFIED(&aliases->of[i]); i++)
+            all[count++].address = from_ipv6(&aliases->of[i], ip_port(address));
+
+    shunt_status status = rc_dial(context, all, count, NULL, NULL, made);
+    if (status == SHUNT_OK && aliases)
+        lane_of(*made)->aliases = *aliases;
+    return status;
+}
+
+/* Only now has the server proved its credentials. */
+void rc_chosen(shunt_lane *base)
+{
+    struct rc_lane *lane = lane_of(base);
+
+    rc_oob_take_over(lane);
+    if (lane->is_client && !lane->was_offered && !lane->uses_alias)
+        rc_aliases_keep(lane->context, &lane->given, &lane->aliases);
 }
 
 /* ---- The endpoint's hooks ---- */
@@ -208,6 +238,15 @@ static shunt_status check_peer(struct rc_endpoint *endpoint, const struct rc_eve
     if (!rc_is_from_shunt(event))
         return lane->context->host->error(SHUNT_UNAVAILABLE,
                                           "it is not Shunt: rdma_cm's answer is another program's");
+    if (lane->uses_alias &&
+        memcmp(event->data.aliases.listener, lane->aliases.listener, RC_LISTENER_ID_SIZE) != 0) {
+        rc_aliases_keep(lane->context, &lane->given, NULL);
+        return lane->context->host->error(SHUNT_UNAVAILABLE,
+                                          "its other address, %s, has another server",
+                                          address_text(lane->path.server).text);
+    }
+    if (lane->is_client)
+        lane->aliases = event->data.aliases;
     lane->send_size = (uint32_t)min_size(event->data.shunt.buffer_size, RC_BUFFER_SIZE);
     lane->lane.max_frame = lane->send_size - sizeof(struct rc_header) - sizeof(uint16_t);
     lane->credits = RC_LEAST_WINDOW;
@@ -286,6 +325,8 @@ static void on_interrupted(struct rc_endpoint *endpoint, const struct rc_event *
     struct rc_lane *lane = container_of(endpoint, struct rc_lane, endpoint);
     char why[WHY_MAX];
 
+    if (event->type == RDMA_CM_EVENT_REJECTED && lane->uses_alias)
+        rc_aliases_keep(lane->context, &lane->given, NULL);
     if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && lane->device) {
         rc_device_lost(lane->device);
     } else if (event->type == RDMA_CM_EVENT_DISCONNECTED) {
