@@ -42,7 +42,7 @@ static void begin_on(const char *devices)
     needs_roce("it shapes and counts RoCE's packets");
     add_second_rail();
     heal();
-    open_to("tcp://" BY_CM); /* waits for the server's guest */
+    open_to("rdma://10.77.0.1:7300"); /* waits for the server's guest, which is slow when cold */
     client_close(&client);
     setenv("SHUNT_WIREUP", "tcp", 1);
     setenv("SHUNT_DEVICES", devices, 1);
@@ -168,7 +168,8 @@ static void a_call_outlasts_five_seconds_of_loss(void)
 
     begin_on("rxe0");
     open_to(BY_CM);
-    add_rule("output", "drop");
+    CHECK_TEXT(shunt_channel_lane(client.channel), "rdma");
+    add_rule("input", "drop");
     CHECK_OK(probe_Probe_Echo_start(client.call, &(probe_Order){0}, record_outcome, &outcome));
     linger(client.worker, 5 * SHUNT_SECOND);
     CHECK_EQUAL(outcome.ends, 0);
@@ -210,16 +211,20 @@ static void a_channel_whose_nic_is_lost_reconnects_over_the_other(void)
     for (size_t way = 0; way < 2; way++) {
         open_to(ways[way]);
         CHECK_CONTAINS(client_explain(&client), "lane rdma: chosen, rxe0");
-        add_rule("output", "oifname fabric drop");
+        add_rule("input", "iifname fabric drop");
         check_moves_to("lane rdma: chosen, rxe1");
-        add_rule("output", "oifname mgmt drop");
+        add_rule("input", "iifname mgmt drop");
         check_moves_to("lane rdma: chosen, rxe0");
-        shell("ip link set fabric down");
-        check_moves_to("lane rdma: chosen, rxe1");
         client_close(&client);
     }
+    open_to(DIRECTLY);
+    shell("ip link set fabric down");
+    check_moves_to("lane rdma: chosen, rxe1");
+    client_close(&client);
 }
 
+/* Last, since rdma_cm does not work again on a Soft-RoCE port that it has used while that was down.
+ */
 static void so_it_does_when_the_servers_address_was_on_that_nic(void)
 {
     begin_on("rxe0,rxe1");
@@ -273,6 +278,7 @@ int main(int argc, char **argv)
 
     if (!is_in_rig("two"))
         return EXIT_FAILURE;
-    setenv("SHUNT_WAIT", "sleep", 1); /* spinning would starve a guest's network stack */
+    setenv("SHUNT_WAIT", "sleep", 1);    /* spinning would starve a guest's network stack */
+    setenv("SHUNT_KEEPALIVE", "64s", 1); /* retries then last for 15 s */
     return argc > 1 && strcmp(argv[1], "serve") == 0 ? serve() : RUN_TESTS(argc, argv, tests, NULL);
 }
