@@ -271,9 +271,12 @@ static void a_receiver_is_never_caught_unready_and_send_slots_hold(void)
     server_stop(&server);
 }
 
+/* A NIC's queues count against the limit too, and the verbs shim's with them. */
 static void become_nobody_with_some_memlock(void)
 {
-    CHECK_EQUAL(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){700 * KIB, 700 * KIB}), 0);
+    size_t limit = getenv("VERBS_SHIM") ? 2 * MIB : 700 * KIB;
+
+    CHECK_EQUAL(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, limit}), 0);
     CHECK_EQUAL(setuid(65534), 0);
 }
 
