@@ -164,9 +164,10 @@ static const struct definition definitions[SETTING_COUNT] = {
     [SETTING_SYSFS] = {{"SHUNT_SYSFS", "/sys",
                         "where to read which NIC is near which GPU, and whether there is peermem"},
                        TEXT_SETTING},
-    [SETTING_OFI_PROVIDER] = {{"SHUNT_OFI_PROVIDER", "",
-                               "libfabric providers to use, best first; if empty, any but sockets"},
-                              TEXT_SETTING},
+    [SETTING_OFI_PROVIDER] =
+        {{"SHUNT_OFI_PROVIDER", "",
+          "libfabric providers to use, best first; if empty, any but sockets, psm2 and psm3"},
+         TEXT_SETTING},
     [SETTING_OFI_DOMAIN] = {{"SHUNT_OFI_DOMAIN", "", "libfabric domains to use; all if empty"},
                             TEXT_SETTING},
 };

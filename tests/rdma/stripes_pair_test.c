@@ -170,7 +170,7 @@ static void a_rail_whose_port_goes_down_costs_only_its_pieces_and_comes_back(voi
     check_cut("ip link set mgmt down", "ip link set mgmt up");
 }
 
-static void a_rail_that_drops_everything_is_left_sooner_than_its_retries_end(void)
+static void a_rail_that_drops_everything_costs_only_its_pieces_and_comes_back(void)
 {
     connect_to(ADDRESS);
     check_cut("tc qdisc add dev mgmt root netem loss 100%", "tc qdisc delete dev mgmt root");
@@ -198,7 +198,7 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(each_rail_carries_its_share_of_a_value_each_way),
         TEST(a_rail_whose_port_goes_down_costs_only_its_pieces_and_comes_back),
-        TEST(a_rail_that_drops_everything_is_left_sooner_than_its_retries_end),
+        TEST(a_rail_that_drops_everything_costs_only_its_pieces_and_comes_back),
         TEST(on_infiniband_a_rail_on_the_link_comes_before_a_nearer_one),
     };
     bool is_server = argc > 1 && strcmp(argv[1], "serve") == 0;

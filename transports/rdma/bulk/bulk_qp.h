@@ -87,6 +87,7 @@ struct rc_bulk_qp {
     struct rc_device *device;
     struct ibv_cq *cq;
     struct ibv_qp *verbs;
+    size_t charged;                                     /* to RLIMIT_MEMLOCK, for those two */
     uint64_t posted, completed, completed_when_watched; /* work requests */
 
     uint32_t max_read, max_sinks;

@@ -3,6 +3,7 @@
 
 #include "rdma/bulk/bulk_qp.h"
 #include "rdma/system/locking.h"
+#include "rdma/system/memlock.h"
 
 /* A device takes microseconds. This is for a software one on a busy machine. */
 #define FIRST_READ_TIMEOUT (200 * SHUNT_MS)
@@ -42,6 +43,7 @@ shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint)
     qp->verbs = endpoint->qp = ibv_create_qp(device->pd, &wanted);
     if (!qp->verbs)
         return rc_error_making(host, errno, "a QP for bulk");
+    qp->charged = memlock_charge_queues(RC_BULK_QP_SLOTS, RC_BULK_QP_SLOTS, 0);
     return SHUNT_OK;
 }
 
@@ -90,6 +92,7 @@ void rc_bulk_qp_destroy_verbs(struct rc_bulk_qp *qp)
         ibv_destroy_qp(qp->verbs);
     if (qp->cq)
         ibv_destroy_cq(qp->cq);
+    memlock_refund_queues(qp->charged);
     if (qp->endpoint.id)
         rc_destroy_id(qp->endpoint.id);
 }
