@@ -52,6 +52,7 @@ enum {
 enum {
     BULK_BODY_MAX = SHUNT_LANE_MIN_FRAME - FRAME_HEADER_SIZE,
     BULK_TEXT_MAX = 400,
+    FRAMED_PIECE_MAX = 1 << 20,
     BULK_TX_BUCKETS = 64,
     BULK_REPORTS_MAX = 32,
     AHEAD_MAX = 16, /* grants made ahead, beside the pieces that were pulled */

@@ -32,12 +32,14 @@ struct bulk_read {
     struct bulk_conn *bulk_conn;
     struct list turn; /* in the bulk_conn's `wanting` */
     struct gaps gaps;
-    uint64_t piece_size; /* of the lane that granted last */
+    uint64_t
+        piece_size; /* to ask for without waiting for answers; with 0 it asks for all, and waits */
+    unsigned whole_grants; /* of that size, in a row */
     uint64_t staged_until;
     uint64_t began_in; /* the stall watch's period */
     unsigned pull_count, asking_count, retries;
-    unsigned failed_ways; /* a bit each */
-    bool is_staging;
+    unsigned failed_ways;                            /* a bit each */
+    bool is_staging, is_staged_by_sender, is_framed; /* its latest piece */
 };
 
 static inline uint64_t bulk_read_size(const struct bulk_read *read)

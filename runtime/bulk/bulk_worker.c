@@ -2,6 +2,7 @@
 
 #include "bulk/bulk_conn.h"
 #include "memory/kinds.h"
+#include "memory/layout.h"
 
 enum {
     INVALIDATIONS_MAX = 4096
@@ -33,10 +34,14 @@ static bool was_shown(struct bulk_worker *bulk_worker, uint64_t region)
     return *word_of(bulk_worker, region) >> region % 64 & 1;
 }
 
-void bulk_worker_show(struct bulk_worker *bulk_worker, const shunt_allocation *allocation)
+void bulk_worker_show(struct bulk_worker *bulk_worker, const struct window *window)
 {
-    if (!was_shown(bulk_worker, allocation->region))
-        *word_of(bulk_worker, allocation->region) |= (uint64_t)1 << allocation->region % 64;
+    for (size_t i = 0; i < window->span.count; i++) {
+        uint64_t region = window->allocations[i]->region;
+
+        if (!was_shown(bulk_worker, region))
+            *word_of(bulk_worker, region) |= (uint64_t)1 << region % 64;
+    }
 }
 
 /*

@@ -11,6 +11,8 @@ enum {
     SHOWN_REGION_WORDS = 64
 };
 
+struct window;
+
 struct bulk_worker {
     struct scheduler *scheduler;
     const struct settings *settings;
@@ -39,7 +41,7 @@ static inline bool bulk_worker_is_closed(const struct bulk_worker *bulk_worker)
 }
 
 /* Comes before a bulk lane is given memory of that allocation. */
-void bulk_worker_show(struct bulk_worker *bulk_worker, const shunt_allocation *allocation);
+void bulk_worker_show(struct bulk_worker *bulk_worker, const struct window *window);
 
 /* A copy between a device and a staging buffer, or a wait for an event. Zeroed is idle. */
 struct device_job {

@@ -1,6 +1,7 @@
 #include "memory/layout.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "memory/regions.h"
@@ -16,32 +17,65 @@ static void *with_room(void *items, size_t count, size_t *capacity, size_t item_
     return items;
 }
 
-static struct run *last_run(const struct layout *layout)
+static bool is_same_allocation(const shunt_allocation *a, const shunt_allocation *b)
 {
-    return layout->run_count ? &layout->runs[layout->run_count - 1] : NULL;
+    return a->base == b->base && a->region == b->region;
 }
 
-static bool are_alike(const struct run *a, const struct run *b)
+/* How many runs have an allocation that begins at or before `data`. */
+static size_t runs_up_to(const struct layout *layout, const void *data)
 {
-    return a->allocation.base == b->allocation.base &&
-           a->allocation.region == b->allocation.region && a->ready == b->ready &&
-           a->remote == b->remote;
+    size_t low = 0, high = layout->run_count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if ((uintptr_t)layout->runs[layout->by_base[middle]].allocation.base <= (uintptr_t)data)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
-static bool continue_or_begin(struct layout *layout, const struct run *run)
+/* The indexes follow the runs in one block. */
+static bool make_room_for_run(struct layout *layout)
 {
-    if (last_run(layout) && are_alike(last_run(layout), run))
+    size_t count = layout->run_count, capacity = 2 * count + 1;
+
+    if (count < layout->run_capacity)
         return true;
 
-    struct run *runs =
-        with_room(layout->runs, layout->run_count, &layout->run_capacity, sizeof *runs);
+    struct run *runs = realloc(layout->runs, capacity * (sizeof *runs + sizeof *layout->by_base));
     if (!runs)
         return false;
+    layout->by_base = memmove(runs + capacity, runs + count, count * sizeof *layout->by_base);
     layout->runs = runs;
-    runs[layout->run_count++] = *run;
+    layout->run_capacity = capacity;
+    return true;
+}
+
+/*
+ * Looks only at the latest run of that allocation, so that values with an event each do not make
+ * the search long. SIZE_MAX when out of memory.
+ */
+static size_t find_or_add_run(struct layout *layout, const struct run *run)
+{
+    size_t at = runs_up_to(layout, run->allocation.base);
+    const struct run *known = at > 0 ? &layout->runs[layout->by_base[at - 1]] : NULL;
+
+    if (known && is_same_allocation(&known->allocation, &run->allocation) &&
+        known->ready == run->ready && known->remote == run->remote)
+        return layout->by_base[at - 1];
+    if (!make_room_for_run(layout))
+        return SIZE_MAX;
+    memmove(layout->by_base + at + 1, layout->by_base + at,
+            (layout->run_count - at) * sizeof *layout->by_base);
+    layout->by_base[at] = layout->run_count;
+    layout->runs[layout->run_count] = *run;
     regions_hold(&run->allocation);
     layout->has_devices |= run->allocation.device != SHUNT_HOST;
-    return true;
+    return layout->run_count++;
 }
 
 shunt_status layout_append(struct layout *layout, const struct run *run, uintptr_t address,
@@ -49,15 +83,17 @@ shunt_status layout_append(struct layout *layout, const struct run *run, uintptr
 {
     struct extent *extents =
         with_room(layout->extents, layout->extent_count, &layout->extent_capacity, sizeof *extents);
+    struct extent next = {address, layout->size, size, SIZE_MAX};
 
-    if (extents)
+    if (extents) {
         layout->extents = extents;
-    if (!extents || !continue_or_begin(layout, run))
+        next.run = find_or_add_run(layout, run);
+    }
+    if (!extents || next.run == SIZE_MAX)
         return error_no_memory();
     if (size > INT64_MAX - layout->size)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "bulk cannot have 2^63 bytes or more");
 
-    struct extent next = {address, layout->size, size, layout->run_count - 1};
     struct extent *last = layout->extent_count ? &extents[layout->extent_count - 1] : NULL;
     if (last && last->run == next.run && last->address + last->size == address)
         last->size += size;
@@ -67,6 +103,20 @@ shunt_status layout_append(struct layout *layout, const struct run *run, uintptr
     return SHUNT_OK;
 }
 
+/* Asking the process's table takes a lock, and a GPU's driver longer still. */
+static void find_allocation(const struct layout *layout, const void *data,
+                            shunt_allocation *allocation)
+{
+    size_t at = runs_up_to(layout, data);
+    const shunt_allocation *known =
+        at > 0 ? &layout->runs[layout->by_base[at - 1]].allocation : NULL;
+
+    if (known && allocation_holds(known, data))
+        *allocation = *known;
+    else
+        memory_find(data, allocation);
+}
+
 shunt_status layout_add(struct layout *layout, const void *data, uint64_t size, void *ready)
 {
     bool was_on_device = false;
@@ -74,13 +124,9 @@ shunt_status layout_add(struct layout *layout, const void *data, uint64_t size, 
     if (size && !data)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "bulk that is not empty has a NULL address");
     for (const uint8_t *at = data; size > 0;) {
-        const struct run *last = last_run(layout);
         struct run run = {.ready = ready};
 
-        if (last && allocation_holds(&last->allocation, at))
-            run.allocation = last->allocation;
-        else
-            memory_find(at, &run.allocation);
+        find_allocation(layout, at, &run.allocation);
         if (was_on_device && run.allocation.device == SHUNT_HOST)
             return shunt_error(SHUNT_INVALID_ARGUMENT,
                                "the bulk at %p runs past the end of its GPU allocation", data);
@@ -134,23 +180,46 @@ static const struct extent *extent_at(const struct layout *layout, uint64_t offs
     return &layout->extents[low];
 }
 
+static bool may_share_span(const struct run *a, const struct run *b)
+{
+    return a->allocation.device == b->allocation.device &&
+           a->allocation.is_managed == b->allocation.is_managed && a->ready == b->ready &&
+           a->remote == b->remote;
+}
+
 struct run *layout_view(const struct layout *layout, uint64_t offset, uint64_t size,
                         struct window *window)
 {
     const struct extent *extent = extent_at(layout, offset);
-    size_t run = extent->run;
+    struct run *first = &layout->runs[extent->run];
     shunt_span *span = &window->span;
 
-    *span = (shunt_span){window->segments, .allocation = layout->runs[run].allocation};
-    for (; span->size < size && span->count < SHUNT_SPAN_MAX && extent->run == run; extent++) {
+    *span = (shunt_span){window->segments, .allocation = first->allocation};
+    for (; span->size < size && span->count < SHUNT_SPAN_MAX &&
+           may_share_span(first, &layout->runs[extent->run]);
+         extent++) {
         uint64_t skipped = offset + span->size - extent->start;
         size_t step = min_size(extent->size - skipped, size - span->size);
 
+        window->allocations[span->count] = &layout->runs[extent->run].allocation;
         window->segments[span->count++] =
             (shunt_segment){(void *)(extent->address + skipped), step};
         span->size += step;
     }
-    return &layout->runs[run];
+    return first;
+}
+
+shunt_span window_span(const struct window *window, bool mixes)
+{
+    shunt_span span = window->span;
+
+    if (mixes)
+        return span;
+    for (span.count = span.size = 0;
+         span.count < window->span.count &&
+         is_same_allocation(window->allocations[span.count], &span.allocation);)
+        span.size += span.segments[span.count++].size;
+    return span;
 }
 
 void layout_mark_ready(struct layout *layout, const void *event)
@@ -187,4 +256,5 @@ void window_of(struct window *window, const void *data, uint64_t size,
 {
     window->segments[0] = (shunt_segment){data, size};
     window->span = (shunt_span){window->segments, 1, size, *allocation};
+    window->allocations[0] = &window->span.allocation;
 }

@@ -4,7 +4,7 @@
 
 #include <shunt/transport.h>
 
-/* Consecutive segments that are alike. */
+/* What segments have in common. Each occurs once in a layout, however they alternate. */
 struct run {
     shunt_allocation allocation;
     void *ready;                     /* an event that has not been waited for yet */
@@ -22,6 +22,7 @@ struct layout {
     uint64_t size;
     struct extent *extents;
     struct run *runs;
+    size_t *by_base; /* the runs' indexes, in the order of their allocations */
     size_t extent_count, extent_capacity, run_count, run_capacity;
     bool has_devices;
 };
@@ -30,6 +31,7 @@ struct layout {
 struct window {
     shunt_span span;
     shunt_segment segments[SHUNT_SPAN_MAX];
+    const shunt_allocation *allocations[SHUNT_SPAN_MAX]; /* until it is advanced */
 };
 
 /* These append. They fail when out of memory, and for ranges that cannot be. */
@@ -42,12 +44,18 @@ shunt_status layout_append(struct layout *layout, const struct run *run, uintptr
 
 void layout_release(struct layout *layout);
 
-/* Shows as much of a range, which is inside and not empty, as one span can. Returns its run. */
+/*
+ * Shows as much of a range, which is inside and not empty, as one span that mixes allocations can.
+ * Returns the run of its start.
+ */
 struct run *layout_view(const struct layout *layout, uint64_t offset, uint64_t size,
                         struct window *window);
 
 /* Notes that an event has been waited for. */
 void layout_mark_ready(struct layout *layout, const void *event);
+
+/* Its span, or unless `mixes`, as much of that as lies in the first allocation. */
+shunt_span window_span(const struct window *window, bool mixes);
 
 /* Keeps the first `size` bytes. */
 void window_shorten(struct window *window, uint64_t size);

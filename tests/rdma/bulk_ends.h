@@ -45,6 +45,7 @@ struct piece {
     size_t ticket_size;
     shunt_status granting; /* WOULD_BLOCK until the lane has said */
     bool is_retiring;
+    const shunt_allocation *sources[SHUNT_SPAN_MAX], *sinks[1];
     shunt_fetch fetch;
     unsigned ends;
     shunt_status status;
@@ -231,6 +232,11 @@ static inline void prepare(struct piece *piece, struct end *sender, uint64_t reg
                   .retired = on_retired},
         .fetch = {.into = {&piece->sink, 1, SIZE, {0}}, .done = on_fetched},
     };
+    piece->grant.allocations = piece->sources;
+    piece->fetch.allocations = piece->sinks;
+    piece->sinks[0] = &piece->fetch.into.allocation;
+    for (size_t i = 0; i < SHUNT_SPAN_MAX; i++)
+        piece->sources[i] = &piece->grant.from.allocation;
 }
 
 static inline shunt_status wish_and_grant(struct piece *piece)

@@ -223,6 +223,40 @@ static void a_lasting_key_takes_no_registration_of_a_dmabuf(void)
     finish();
 }
 
+/* One page of each allocation in turn, as a layer's keys and values lie. */
+static void pages_of_many_gpu_allocations_take_few_pieces_and_no_registration(void)
+{
+    enum {
+        POOLS = 160,
+        PAGES = 2048,
+        PAGE = 1024,
+        POOL_SIZE = 16 * PAGE
+    };
+    static shunt_segment pages[PAGES];
+    uint8_t *pools[POOLS];
+    uint64_t sends = 0;
+
+    setenv("STANDIN_CUDA_DMABUF", "1", 1);
+    gpus_open_or_skip(false);
+    begin_under("mlx5", "anyone");
+    for (size_t i = 0; i < POOLS; i++)
+        pools[i] = woven_on(SHUNT_CUDA(1), POOL_SIZE, i);
+    for (size_t i = 0; i < PAGES; i++)
+        pages[i] = (shunt_segment){pools[i % POOLS] + i / POOLS * PAGE, PAGE};
+    for (int pass = 0; pass < 2; pass++) {
+        struct transfer transfer;
+
+        sends = own->sends;
+        start(&transfer, shunt_bulk_of_segments(pages, PAGES));
+        await_end(&transfer);
+        CHECK_EQUAL(own->dmabuf_registrations, POOLS);
+    }
+    CHECK(own->sends - sends <= 64); /* a grant for each piece, and credits */
+    for (size_t i = 0; i < POOLS; i++)
+        shunt_mem_free(pools[i]);
+    finish();
+}
+
 static void by_default_a_nic_without_windows_registers_each_piece_and_says_so(void)
 {
     begin_under("bnxt_re", "same-user");
@@ -314,6 +348,7 @@ int main(int argc, char **argv)
         TEST(windows_take_no_registration_in_duplex_traffic),
         TEST(a_lasting_key_takes_no_registration_on_a_nic_without_windows),
         TEST(a_lasting_key_takes_no_registration_of_a_dmabuf),
+        TEST(pages_of_many_gpu_allocations_take_few_pieces_and_no_registration),
         TEST(by_default_a_nic_without_windows_registers_each_piece_and_says_so),
         TEST(a_middling_plain_value_takes_no_registration),
         TEST(pages_all_over_a_large_pool_take_few_registrations),

@@ -343,7 +343,7 @@ static shunt_allocation gpu_region(uint32_t gpu, uint64_t region)
                               .device = SHUNT_CUDA(gpu)};
 }
 
-static void a_grant_joins_touching_segments_and_registers_few_of_a_gpus(void)
+static void a_grant_registers_few_of_a_gpus_segments(void)
 {
     shunt_segment pages[40];
     struct piece piece;
@@ -352,16 +352,14 @@ static void a_grant_joins_touching_segments_and_registers_few_of_a_gpus(void)
     connect_ends();
 
     shunt_allocation allocation = gpu_region(0, NO_REGION);
-    for (size_t stride = 100; stride <= 200; stride += 100) {
-        for (size_t i = 0; i < 40; i++)
-            pages[i] = (shunt_segment){(uint8_t *)allocation.base + i * stride, 100};
-        prepare(&piece, &client_end, NO_REGION);
-        piece.grant.from = (shunt_span){pages, 40, 4000, allocation};
-        CHECK_OK(wish_and_grant(&piece));
-        CHECK_EQUAL(piece.ticket.count, stride == 100 ? 1 : RC_GPU_MRS_PER_TURN);
-        CHECK_EQUAL(piece.grant.size, stride == 100 ? 4000 : 100 * RC_GPU_MRS_PER_TURN);
-        end_grant(&piece);
-    }
+    for (size_t i = 0; i < 40; i++)
+        pages[i] = (shunt_segment){(uint8_t *)allocation.base + i * 200, 100};
+    prepare(&piece, &client_end, NO_REGION);
+    piece.grant.from = (shunt_span){pages, 40, 4000, allocation};
+    CHECK_OK(wish_and_grant(&piece));
+    CHECK_EQUAL(piece.ticket.count, RC_GPU_MRS_PER_TURN);
+    CHECK_EQUAL(piece.grant.size, 100 * RC_GPU_MRS_PER_TURN);
+    end_grant(&piece);
     shunt_mem_free(allocation.base);
     close_ends();
 }
@@ -423,7 +421,7 @@ int main(int argc, char **argv)
         TEST(a_client_without_its_secret_gets_no_qp_and_another_rail_is_tried),
         TEST(a_server_without_its_secret_is_not_read_from),
         TEST(a_peer_that_names_many_pairs_gets_few_qps),
-        TEST(a_grant_joins_touching_segments_and_registers_few_of_a_gpus),
+        TEST(a_grant_registers_few_of_a_gpus_segments),
         TEST(a_gpu_keeps_to_its_budget_and_a_bad_buffer_empties_only_its_cache_once),
     };
 

@@ -22,22 +22,16 @@ struct job {
     bool has_wakeup;
 };
 
-/* Segments that lie in one allocation, so that those which touch can be copied as one. */
+/* Those that touch lie in different allocations. */
 struct segments {
     const shunt_segment *at;
     size_t count;
 };
 
-/* Takes the first segment off the list, joined with those that follow on from it. */
 static inline shunt_segment take_run(struct segments *list)
 {
-    shunt_segment run = {list->at->data, 0};
-
-    for (; list->count && (uintptr_t)list->at->data == (uintptr_t)run.data + run.size; list->at++) {
-        run.size += list->at->size;
-        list->count--;
-    }
-    return run;
+    list->count--;
+    return *list->at++;
 }
 
 shunt_status engine_open(shunt_host *host, void **engine);

@@ -206,4 +206,5 @@ const shunt_bulk_ops ofi_bulk_ops = {
     .cancel = cancel_fetch,
     .note = on_note,
     .forget = forget_region,
+    .mixes_allocations = true, /* it copies them, or grants only the first segment */
 };

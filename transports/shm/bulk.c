@@ -66,8 +66,10 @@ static void close_bulk(void *lane)
 {
     struct shm_bulk *bulk = lane;
 
-    for (size_t slot = 0; slot < SHM_SLOTS; slot++)
+    for (size_t slot = 0; slot < bulk->receiver.slot_count; slot++)
         shm_empty_slot(&bulk->receiver, slot);
+    free(bulk->receiver.slots);
+    free(bulk->sender.announced);
     free(bulk);
 }
 
@@ -79,7 +81,7 @@ static shunt_status make_wish(void *lane, const shunt_span *into, uint8_t wish[S
     if (into && into->allocation.device != SHUNT_HOST)
         return bulk->host->error(SHUNT_UNIMPLEMENTED, "shm carries only host memory");
     *wish_size = sizeof(struct shm_wish);
-    memcpy(wish, &(struct shm_wish){(uint8_t)bulk->receiver.obstacle}, *wish_size);
+    memcpy(wish, &(struct shm_wish){(uint8_t)bulk->receiver.obstacle, SHM_TAKES_MIXED}, *wish_size);
     return SHUNT_OK;
 }
 
@@ -98,4 +100,5 @@ const shunt_bulk_ops shm_bulk_ops = {
     .note = shm_note,
     .forget = shm_forget,
     .prefers_frames = shm_prefers_frames,
+    .mixes_allocations = true,
 };

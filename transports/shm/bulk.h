@@ -15,7 +15,10 @@
 #include "shm/lane.h"
 
 enum {
-    SHM_SLOTS = 2 * SHUNT_PIECES_MAX /* so that there is always one which no grant uses */
+    SHM_SLOTS = 4096,
+    SHM_FEW_SLOTS = 64, /* those of a receiver whose wish has no flags */
+    SHM_NO_SLOT = UINT16_MAX,
+    SHM_OFFSET_BITS = 48,
 };
 
 /* ---- What the two ends exchange ---- */
@@ -30,12 +33,23 @@ enum shm_obstacle {
     SHM_PID_ENDED,
 };
 
+enum {
+    SHM_TAKES_MIXED = 1 /* and has all the slots */
+};
+
 struct shm_wish {
     uint8_t obstacle;
+    uint8_t flags; /* optional */
 };
 
 struct shm_range {
     uint64_t offset, size;
+};
+
+/* In a ticket whose `slot` is SHM_NO_SLOT. With that slot here too, the offset is an address. */
+struct __attribute__((packed)) shm_mixed_range {
+    uint64_t slot_and_offset;
+    uint32_t size;
 };
 
 /* Ranges follow, up to the ticket's end. */
@@ -51,10 +65,15 @@ enum {
     SHM_RANGES_MAX = (SHUNT_TICKET_MAX - sizeof(struct shm_ticket)) / sizeof(struct shm_range)
 };
 
+_Static_assert(sizeof(struct shm_ticket) + SHUNT_SPAN_MAX * sizeof(struct shm_mixed_range) <=
+                   SHUNT_TICKET_MAX,
+               "a whole span fits");
+
 /* Puts the region, whose memfd comes along, in place of what the slot had. Region 0 empties it. */
 struct shm_note {
     uint64_t region, size;
     uint64_t slot;
+    uint64_t base; /* optional: the sender's address of it, in case it cannot be mapped */
 };
 
 /* ---- Each end's own ---- */
@@ -79,11 +98,13 @@ struct shm_sender {
     uint32_t words_in_use; /* a bit each */
     uint64_t serial;       /* the last one */
     bool has_sent_address, has_told_of_frames;
-    uint64_t clock; /* counts uses of slots */
     struct shm_announced {
-        uint64_t region, used_at;
-        unsigned grants;
-    } slots[SHM_SLOTS];
+        uint64_t region;
+        uint64_t serial; /* of the last ticket that named it */
+        uint32_t slot;
+    } * announced; /* by region */
+    size_t count, capacity;
+    uint64_t taken[SHM_SLOTS / 64]; /* a bit for each slot */
 };
 
 struct shm_receiver {
@@ -91,9 +112,10 @@ struct shm_receiver {
     enum shm_obstacle obstacle;
     uint64_t mapped_size; /* of all slots */
     struct shm_cached {
-        uint64_t region;
+        uint64_t region, base; /* the sender's */
         struct shm_mapping *mapping;
-    } slots[SHM_SLOTS];
+    } * slots;
+    size_t slot_count; /* the rest are empty */
 };
 
 struct shm_bulk {
@@ -114,16 +136,38 @@ shunt_status shm_grant(void *lane, shunt_grant *grant, const uint8_t *wish, size
                        uint8_t ticket[SHUNT_TICKET_MAX], size_t *ticket_size);
 bool shm_prefers_frames(void *lane, const shunt_span *from);
 void shm_revoke(void *lane, shunt_grant *grant);
+
+/* slots.c */
+/* The slot in which the peer has a region, or SHM_NO_SLOT. It is kept for the ticket being made. */
+uint32_t shm_slot_of(struct shm_sender *sender, uint64_t region);
+/* The same after passing it to the peer, which has so many slots. `base` is as in a note. */
+uint32_t shm_announce(struct shm_bulk *bulk, const shunt_allocation *allocation, uint64_t base,
+                      size_t slots);
 void shm_forget(void *lane, const shunt_allocation *allocation);
 
 /* mappings.c */
 void shm_note(void *lane, const uint8_t *data, size_t size, int fd);
 void shm_empty_slot(struct shm_receiver *receiver, size_t slot);
-/* The mapping that a ticket names, with one more user, or NULL. */
-struct shm_mapping *shm_hold_mapping(struct shm_receiver *receiver,
-                                     const struct shm_ticket *ticket);
+/* An empty one if there is no such slot. */
+const struct shm_cached *shm_slot_at(const struct shm_receiver *receiver, size_t slot);
+/* Adds a user. NULL is ignored. */
+struct shm_mapping *shm_hold_mapping(struct shm_mapping *mapping);
 /* Any thread. NULL is ignored. */
 void shm_release_mapping(void *mapping);
+
+/* tickets.c */
+/* A ticket that has been checked. It holds none of the mappings. */
+struct shm_sources {
+    struct shm_ticket head;
+    size_t count;
+    bool lacks_region; /* one that it names is not mapped */
+    shunt_segment segments[SHUNT_SPAN_MAX];
+    struct shm_mapping *mappings[SHUNT_SPAN_MAX]; /* NULL where a segment is the sender's address */
+};
+
+/* INVALID_ARGUMENT unless its ranges add up to `total` and lie within bounds. */
+shunt_status shm_read_ticket(const struct shm_bulk *bulk, const uint8_t *ticket, size_t size,
+                             uint64_t total, struct shm_sources *sources);
 
 /* fetch.c */
 shunt_status shm_fetch(void *lane, shunt_fetch *fetch, const uint8_t *ticket, size_t ticket_size);

@@ -1,4 +1,4 @@
-/* The receiver's side of the bulk lane: checks tickets, and copies a slice at a time. */
+/* The receiver's side of the bulk lane: copies a slice at a time. */
 #include <sys/uio.h>
 
 #include "shm/bulk.h"
@@ -19,7 +19,8 @@ struct shm_copy {
     struct shm_bulk *bulk;
     shunt_fetch *fetch;
     struct shm_ticket ticket;
-    struct shm_mapping *mapping; /* NULL if `source` has the sender's addresses */
+    struct shm_mapping **mappings; /* of each segment; NULL where that is the sender's address */
+    size_t count;
     struct cursor from, to;
     uint64_t left;
     shunt_segment source[];
@@ -30,50 +31,9 @@ static struct shm_copy **copy_of(shunt_fetch *fetch)
     return (struct shm_copy **)fetch->transport_state;
 }
 
-/* ---- Tickets ---- */
-
-static shunt_status malformed(shunt_host *host)
-{
-    host->error(SHUNT_INVALID_ARGUMENT, "the sender's ticket is malformed");
-    return SHUNT_INVALID_ARGUMENT;
-}
-
 static shunt_status revoked(shunt_host *host)
 {
     return host->error(SHUNT_ABORTED, "the sender took its memory back before it had been read");
-}
-
-/* Returns how many ranges follow, or 0 if the ticket is malformed. */
-static size_t read_head(const uint8_t *ticket, size_t size, struct shm_ticket *head)
-{
-    if (size < sizeof *head || size > SHUNT_TICKET_MAX ||
-        (size - sizeof *head) % sizeof(struct shm_range) != 0)
-        return 0;
-    memcpy(head, ticket, sizeof *head);
-    if (head->serial == 0 || head->word >= SHUNT_PIECES_MAX || head->slot >= SHM_SLOTS)
-        return 0;
-    return (size - sizeof *head) / sizeof(struct shm_range);
-}
-
-/* Turns ranges into segments. False unless they add up to `total` and lie within bounds. */
-static bool read_ranges(const uint8_t *ticket, const struct shm_ticket *head,
-                        const struct shm_mapping *mapping, uint64_t total, shunt_segment *segments,
-                        size_t count)
-{
-    uint64_t base = mapping ? (uintptr_t)mapping->base : head->base;
-    uint64_t limit = mapping ? mapping->size : UINTPTR_MAX - min_size(base, UINTPTR_MAX);
-
-    for (size_t i = 0; i < count; i++) {
-        struct shm_range range;
-
-        memcpy(&range, ticket + sizeof *head + i * sizeof range, sizeof range);
-        if (range.size == 0 || range.size > total || range.offset > limit ||
-            range.size > limit - range.offset)
-            return false;
-        segments[i] = (shunt_segment){(void *)(uintptr_t)(base + range.offset), range.size};
-        total -= range.size;
-    }
-    return total == 0;
 }
 
 /* The fence keeps the reads of the bytes ahead of this one; it pairs with shm_revoke()'s. */
@@ -166,7 +126,7 @@ static shunt_status explain_failed_read(struct shm_copy *copy, int number)
  */
 static shunt_status copy_from_process(struct shm_copy *copy, size_t size)
 {
-    struct iovec local[SHUNT_SPAN_MAX + 1], remote[SHM_RANGES_MAX + 1];
+    struct iovec local[SHUNT_SPAN_MAX + 1], remote[SHUNT_SPAN_MAX + 1];
     pid_t pid = (pid_t)copy->bulk->link->lane->peer_pid;
     void *word_address = (void *)(uintptr_t)copy->ticket.word_address;
     uint64_t word = 0;
@@ -193,7 +153,9 @@ static shunt_status copy_from_process(struct shm_copy *copy, size_t size)
 
 static void free_copy(struct shm_copy *copy)
 {
-    shm_release_mapping(copy->mapping);
+    for (size_t i = 0; i < copy->count; i++)
+        if (i == 0 || copy->mappings[i] != copy->mappings[i - 1])
+            shm_release_mapping(copy->mappings[i]);
     free(copy);
 }
 
@@ -215,13 +177,25 @@ static void leave_queue(struct shm_context *context, struct shm_copy *copy)
         context->last = before;
 }
 
+/* Copies up to `*size` bytes, as far as they are all mapped or all not, and says how many. */
+static shunt_status copy_slice(struct shm_copy *copy, size_t *size)
+{
+    size_t at = (size_t)(copy->from.segment - copy->source);
+    size_t alike = copy->source[at].size - copy->from.offset;
+    bool is_mapped = copy->mappings[at];
+
+    while (alike < *size && !copy->mappings[++at] == !is_mapped)
+        alike += copy->source[at].size;
+    *size = min_size(*size, alike);
+    return is_mapped ? copy_from_region(copy, *size) : copy_from_process(copy, *size);
+}
+
 /* Copies a slice of the first, and then ends it or sends it to the back. Returns the cost. */
 static size_t take_turn(struct shm_context *context, size_t budget)
 {
     struct shm_copy *copy = context->first;
     size_t size = copy->left < budget ? (size_t)copy->left : budget;
-    shunt_status status =
-        copy->mapping ? copy_from_region(copy, size) : copy_from_process(copy, size);
+    shunt_status status = copy_slice(copy, &size);
     shunt_fetch *fetch = copy->fetch;
 
     leave_queue(context, copy);
@@ -253,48 +227,72 @@ bool shm_is_idle(shunt_poller *poller)
 
 /* ---- The table's functions ---- */
 
-static shunt_status find_source(struct shm_copy *copy, const uint8_t *ticket, size_t count)
+static uint64_t mapped_size(const struct shm_sources *sources)
 {
-    struct shm_bulk *bulk = copy->bulk;
+    uint64_t size = 0;
 
-    copy->mapping = shm_hold_mapping(&bulk->receiver, &copy->ticket);
-    if (!read_ranges(ticket, &copy->ticket, copy->mapping, copy->left, copy->source, count))
-        return malformed(bulk->host);
-    if (!still_holds(bulk, &copy->ticket))
+    for (size_t i = 0; i < sources->count; i++)
+        size += sources->mappings[i] ? sources->segments[i].size : 0;
+    return size;
+}
+
+static shunt_status check_readable(const struct shm_bulk *bulk, const struct shm_sources *sources,
+                                   bool is_all_mapped)
+{
+    if (!still_holds(bulk, &sources->head))
         return revoked(bulk->host);
-    if (copy->mapping || (copy->ticket.word_address && !bulk->receiver.obstacle))
+    if (is_all_mapped || (sources->head.word_address && !bulk->receiver.obstacle))
         return SHUNT_OK;
-    if (copy->ticket.region)
+    if (sources->lacks_region)
         return bulk->host->error(SHUNT_UNAVAILABLE, "the sender's region is not mapped here, and "
                                                     "cross-process copy is denied");
     return explain_obstacle(bulk);
 }
 
-shunt_status shm_fetch(void *lane, shunt_fetch *fetch, const uint8_t *ticket, size_t ticket_size)
+/* It holds each mapping once for all the segments in a row that lie in that. */
+static struct shm_copy *copy_new(struct shm_bulk *bulk, shunt_fetch *fetch,
+                                 const struct shm_sources *sources)
 {
-    struct shm_bulk *bulk = lane;
-    struct shm_ticket head;
-    size_t count = read_head(ticket, ticket_size, &head);
+    size_t count = sources->count;
+    struct shm_copy *copy = malloc(sizeof *copy + count * (sizeof *copy->source + sizeof(void *)));
 
-    if (count == 0)
-        return malformed(bulk->host);
-
-    struct shm_copy *copy = malloc(sizeof *copy + count * sizeof copy->source[0]);
     if (!copy)
-        return out_of_memory(bulk->host);
+        return NULL;
     *copy = (struct shm_copy){.bulk = bulk,
                               .fetch = fetch,
-                              .ticket = head,
+                              .ticket = sources->head,
+                              .mappings = (void *)(copy->source + count),
+                              .count = count,
                               .from = {copy->source, 0},
                               .to = {fetch->into.segments, 0},
                               .left = fetch->into.size};
-
-    shunt_status status = find_source(copy, ticket, count);
-    if (status != SHUNT_OK) {
-        free_copy(copy);
-        return status;
+    for (size_t i = 0; i < count; i++) {
+        copy->source[i] = sources->segments[i];
+        copy->mappings[i] = sources->mappings[i];
+        if (i == 0 || copy->mappings[i] != copy->mappings[i - 1])
+            shm_hold_mapping(copy->mappings[i]);
     }
-    fetch->way = copy->mapping ? "shm_region" : "shm_copy";
+    return copy;
+}
+
+shunt_status shm_fetch(void *lane, shunt_fetch *fetch, const uint8_t *ticket, size_t ticket_size)
+{
+    struct shm_bulk *bulk = lane;
+    struct shm_sources sources;
+    shunt_status status = shm_read_ticket(bulk, ticket, ticket_size, fetch->into.size, &sources);
+
+    if (status != SHUNT_OK)
+        return status;
+
+    uint64_t mapped = mapped_size(&sources);
+    status = check_readable(bulk, &sources, mapped == fetch->into.size);
+    if (status != SHUNT_OK)
+        return status;
+
+    struct shm_copy *copy = copy_new(bulk, fetch, &sources);
+    if (!copy)
+        return out_of_memory(bulk->host);
+    fetch->way = mapped > fetch->into.size / 2 ? "shm_region" : "shm_copy";
     fetch->needs_confirming = false;
     *copy_of(fetch) = copy;
     join_queue(bulk->context, copy);
@@ -315,23 +313,17 @@ shunt_status shm_map(void *lane, const uint8_t *ticket, size_t ticket_size, uint
                      const void **data, const char **way, void **held)
 {
     struct shm_bulk *bulk = lane;
-    struct shm_ticket head;
-    shunt_segment view;
+    struct shm_sources sources;
+    shunt_status status = shm_read_ticket(bulk, ticket, ticket_size, size, &sources);
 
-    if (read_head(ticket, ticket_size, &head) != 1)
-        return malformed(bulk->host);
-    if (!still_holds(bulk, &head))
+    if (status != SHUNT_OK)
+        return status;
+    if (!still_holds(bulk, &sources.head))
         return revoked(bulk->host);
-
-    struct shm_mapping *mapping = shm_hold_mapping(&bulk->receiver, &head);
-    if (!mapping)
+    if (sources.count != 1 || !sources.mappings[0])
         return bulk->host->error(SHUNT_UNAVAILABLE, "the sender's region is not mapped here");
-    if (!read_ranges(ticket, &head, mapping, size, &view, 1)) {
-        shm_release_mapping(mapping);
-        return malformed(bulk->host);
-    }
-    *data = view.data;
+    *data = sources.segments[0].data;
     *way = "shm_region";
-    *held = mapping;
+    *held = shm_hold_mapping(sources.mappings[0]);
     return SHUNT_OK;
 }

@@ -2,7 +2,6 @@
 #include "bulk/pieces/piece.h"
 
 enum {
-    FRAMED_PIECE_MAX = 1 << 20,
     NARROW_PIECES = 256,
 };
 

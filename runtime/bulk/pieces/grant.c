@@ -72,9 +72,10 @@ static shunt_status grant_by(struct piece *piece, enum way way)
 
     if (!lane)
         return SHUNT_UNIMPLEMENTED;
-    bulk_worker_show(piece->bulk_conn->bulk_worker, &piece->window.span.allocation);
+    bulk_worker_show(piece->bulk_conn->bulk_worker, &piece->window);
     piece->lane = lane;
-    piece->grant = (shunt_grant){.from = piece->window.span,
+    piece->grant = (shunt_grant){.from = window_span(&piece->window, lane->ops->mixes_allocations),
+                                 .allocations = piece->window.allocations,
                                  .to_map = piece->flags & PULL_TO_MAP,
                                  .is_ahead = piece->stage == PIECE_AHEAD,
                                  .granted = on_granted};

@@ -101,7 +101,10 @@ static void fetch(struct pull *pull, const uint8_t *ticket, size_t size)
 {
     const struct bulk_lane *lane = &pull->bulk_conn->lanes[pull->way];
 
-    pull->fetch = (shunt_fetch){.into = pull->window.span, .way = lane->name, .done = on_fetched};
+    pull->fetch = (shunt_fetch){.into = pull->window.span,
+                                .allocations = pull->window.allocations,
+                                .way = lane->name,
+                                .done = on_fetched};
 
     shunt_status status = lane->ops->fetch(lane->lane, &pull->fetch, ticket, size);
     if (status != SHUNT_OK) {
@@ -144,24 +147,25 @@ static bool is_possible(const struct pull *pull, unsigned way, uint64_t size)
     return way < WAY_COUNT && (pull->wished_ways & 1U << way) && size >= pull->read->map_size;
 }
 
-static void take_grant(struct pull *pull, const struct inbound *grant)
+static void take_grant(struct pull *pull, const struct inbound *grant, uint64_t size)
 {
     struct bulk_read *read = pull->read;
-    const uint8_t *ticket = grant->body + sizeof(uint64_t);
-    size_t ticket_size = grant->size - sizeof(uint64_t);
+    const uint8_t *ticket = grant->body + sizeof size;
+    size_t ticket_size = grant->size - sizeof size;
 
     pull->way = grant->header.code;
-    pull->phase = pull->way == WAY_FRAMES || read->map_size ? PULL_FRAMED : PULL_FETCHING;
     pull->path =
         (shunt_bulk_path){"frames", .staged_by_sender = grant->header.arg & GRANT_IS_STAGED};
+    pull_note_grant(pull, size);
+    if (!pull_shorten(pull, size))
+        return;
+    pull->phase = pull->way == WAY_FRAMES || read->map_size ? PULL_FRAMED : PULL_FETCHING;
     read->asking_count--;
     if (read->map_size) {
         map(pull, ticket, ticket_size);
         return;
     }
-    window_shorten(&pull->window, pull->size);
-    read->piece_size =
-        pull->way == WAY_FRAMES ? 0 : pull->bulk_conn->lanes[pull->way].ops->piece_size;
+    window_shorten(&pull->window, size);
     if (pull->way == WAY_FRAMES)
         pulls_carry_on(read);
     else
@@ -187,8 +191,8 @@ bool rx_proto_on_grant(struct bulk_conn *bulk_conn, const struct inbound *grant)
         if (pull->read->staged_until < pull->offset + size)
             pull->read->staged_until = pull->offset + size;
         pull_ask_again(pull);
-    } else if (pull_shorten(pull, size)) {
-        take_grant(pull, grant);
+    } else {
+        take_grant(pull, grant, size);
     }
     return true;
 }

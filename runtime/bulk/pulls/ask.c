@@ -5,6 +5,8 @@
 enum {
     PULLS_PER_READ = 8,
     STAGED_PULLS_PER_READ = 4,
+    PIECE_SIZE_MIN = 32 << 10,
+    WHOLE_GRANTS_TO_GROW = 8,
     /* The rest are left for reads that have nothing asked for, however long a sender takes. */
     OVERLAPPED_PULLS_MAX = SHUNT_PIECES_MAX * 3 / 4,
 };
@@ -20,14 +22,18 @@ static size_t add_wish(struct pull *pull, enum way way, uint8_t *out)
     if (!lane || (read->map_size && !lane->ops->map))
         return 0;
 
-    shunt_status status = lane->ops->wish(lane->lane, read->map_size ? NULL : &pull->window.span,
-                                          out + sizeof(uint32_t), &size);
+    shunt_span into =
+        read->map_size ? (shunt_span){0} : window_span(&pull->window, lane->ops->mixes_allocations);
+    shunt_status status =
+        lane->ops->wish(lane->lane, read->map_size ? NULL : &into, out + sizeof(uint32_t), &size);
     if (status != SHUNT_OK) {
         bulk_conn_report_fallback(pull->bulk_conn, way, status);
         return 0;
     }
-    if (!read->map_size)
-        bulk_worker_show(pull->bulk_conn->bulk_worker, &pull->window.span.allocation);
+    if (!read->map_size) {
+        window_shorten(&pull->window, pull->size = into.size);
+        bulk_worker_show(pull->bulk_conn->bulk_worker, &pull->window);
+    }
     pull->wished_ways |= 1U << way;
     shunt_store32(out, way | (uint32_t)size << 16);
     return sizeof(uint32_t) + size;
@@ -186,13 +192,43 @@ static void ask(struct bulk_conn *bulk_conn, struct bulk_read *read)
         send_pull(pull, 0, body, head + size);
 }
 
+/* 0 if pulls should not overlap. Those that the way_picker times must not. */
+static uint64_t most_granted(const struct pull *pull)
+{
+    if (pull->path.staged_by_sender)
+        return STAGING_SIZE;
+    if (pull->asked_at || pull->read->map_size)
+        return 0;
+    return pull->way == WAY_FRAMES ? FRAMED_PIECE_MAX
+                                   : pull->bulk_conn->lanes[pull->way].ops->piece_size;
+}
+
+/* A sender's pages may make its pieces smaller. What each leaves over would cost a round trip. */
+void pull_note_grant(const struct pull *pull, uint64_t size)
+{
+    struct bulk_read *read = pull->read;
+    uint64_t most = most_granted(pull), next = read->piece_size ? read->piece_size : most;
+
+    if (size < pull->size) {
+        next = size > read->piece_size / 2 ? size : read->piece_size / 2;
+        read->whole_grants = 0;
+    } else if (size == next && ++read->whole_grants % WHOLE_GRANTS_TO_GROW == 0) {
+        next *= 2;
+    }
+    read->piece_size = min_size(next > PIECE_SIZE_MIN ? next : PIECE_SIZE_MIN, most);
+    read->is_staged_by_sender = pull->path.staged_by_sender;
+    read->is_framed = pull->way == WAY_FRAMES;
+}
+
 static bool may_ask(const struct bulk_read *read)
 {
-    if (read->is_staging && read->pull_count >= STAGED_PULLS_PER_READ)
-        return false;
+    unsigned most = read->is_staging || read->is_staged_by_sender ? STAGED_PULLS_PER_READ
+                    : read->is_framed || !read->piece_size        ? PULLS_PER_READ
+                                                                  : OVERLAPPED_PULLS_MAX;
+
     if (read->piece_size && read->bulk_conn->pull_count < OVERLAPPED_PULLS_MAX)
-        return true;
-    return read->asking_count == 0 && read->pull_count < PULLS_PER_READ;
+        return read->pull_count < most;
+    return read->asking_count == 0 && read->pull_count < min_size(most, PULLS_PER_READ);
 }
 
 void pulls_carry_on(struct bulk_read *read)

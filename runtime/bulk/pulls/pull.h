@@ -1,7 +1,7 @@
 /*
  * The receiver's half of a bulk_conn. A pull asks for the first range that its read lacks, and is
  * granted the start of that; the rest becomes a gap again. A read goes on asking while it fetches,
- * so pieces overlap. Once a lane with a `piece_size` has granted it something, it does not wait for
+ * so pieces overlap. Once it knows what size of piece to expect, it does not wait for
  * one answer before it asks for the next range.
  */
 #ifndef BULK_PULLS_PULL_H
@@ -56,6 +56,9 @@ bool pull_shorten(struct pull *pull, uint64_t size);
 void pull_ask_again(struct pull *pull);
 
 /* ---- ask.c ---- */
+
+/* Learns from a pull's grant, which covers `size` of it, how much its read should ask for. */
+void pull_note_grant(const struct pull *pull, uint64_t size);
 
 /* Ends the read if it is whole, or has it ask again when its turn comes. */
 void pulls_carry_on(struct bulk_read *read);

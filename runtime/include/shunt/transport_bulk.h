@@ -91,6 +91,7 @@ typedef struct shunt_grant {
                     size_t ticket_size);
     /** Likewise if `retire` returned true, once the keys are void. It calls `revoke`. */
     void (*retired)(struct shunt_grant *grant);
+    const shunt_allocation *const *allocations; /**< of each segment; equal ones may repeat */
 } shunt_grant;
 
 /** The receiver's side of a piece. Shunt owns it, and keeps it and its span until it is over. */
@@ -110,6 +111,7 @@ typedef struct shunt_fetch {
      */
     void (*done)(struct shunt_fetch *fetch, shunt_status status);
     uint64_t transport_state[8];
+    const shunt_allocation *const *allocations; /**< as in a grant */
 } shunt_fetch;
 
 /**
@@ -176,8 +178,8 @@ typedef struct shunt_bulk_ops {
      */
     bool (*retire)(void *lane, shunt_grant *grant);
     /**
-     * Optional: the most that one grant covers. With it, a receiver asks for many ranges of that
-     * size without waiting for their grants.
+     * Optional: the most that one grant covers. With it, a receiver asks for many ranges of up to
+     * that size without waiting for their grants.
      */
     uint32_t piece_size;
     /**
@@ -185,6 +187,11 @@ typedef struct shunt_bulk_ops {
      * message, by an earlier wish. That saves a round trip.
      */
     bool grants_ahead;
+    /**
+     * A span may lie in many allocations, and in plain memory too, so that scattered pages make few
+     * pieces. A grant's and a fetch's `allocations` tell them apart. A wish sees only the first.
+     */
+    bool mixes_allocations;
 } shunt_bulk_ops;
 
 #ifdef __cplusplus

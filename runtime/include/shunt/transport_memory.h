@@ -39,7 +39,11 @@ typedef struct shunt_allocation {
     };
 } shunt_allocation;
 
-/** Segments, none empty, that lie in one allocation or are all plain host memory. */
+/**
+ * Segments, none empty, that lie in one allocation or are all plain host memory. Where a table
+ * mixes allocations, they are only alike in `device` and `is_managed`, and `allocation` is the
+ * first's.
+ */
 typedef struct shunt_span {
     const shunt_segment *segments;
     size_t count;
@@ -47,7 +51,10 @@ typedef struct shunt_span {
     shunt_allocation allocation;
 } shunt_span;
 
-/** A copy between a device and a pinned host buffer, or a wait for an event. Shunt owns it. */
+/**
+ * A copy between a device and a pinned host buffer, or a wait for an event. Shunt owns it. Its span
+ * mixes allocations, so segments that touch must still be copied apart.
+ */
 typedef struct shunt_copy {
     shunt_span span; /**< on the device; with no segments for a wait */
     void *host;      /**< the segments' concatenation */

@@ -2,6 +2,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -116,28 +117,101 @@ static void fetches_take_turns_and_a_cancelled_one_stops(void)
     finish();
 }
 
-static void the_cache_is_bounded_and_both_ends_agree_on_it(void)
+/* Returns how many notes that took. */
+static unsigned pass_over(const shunt_allocation *allocations, size_t count)
 {
-    shunt_allocation allocations[SHM_SLOTS + 20];
-    const size_t count = sizeof allocations / sizeof allocations[0];
-    struct piece waiting;
-    uint64_t seed = 4;
+    unsigned before = sendq.notes;
+
+    for (size_t i = 0; i < count; i++)
+        CHECK_TEXT(move(&allocations[i], true), "shm_region");
+    return sendq.notes - before;
+}
+
+static void check_cache(size_t slots)
+{
+    static shunt_allocation allocations[SHM_SLOTS + 1];
+    struct rlimit limit;
+
+    CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    limit.rlim_cur = limit.rlim_max;
+    if (limit.rlim_max < slots + 100 || setrlimit(RLIMIT_NOFILE, &limit) != 0)
+        test_skip("ulimit -n allows too few regions");
+    begin();
+    for (size_t i = 0; i <= slots; i++)
+        allocations[i] = allocate(100, ALL_SEALS);
+    CHECK_EQUAL(pass_over(allocations, slots), slots);
+    CHECK_EQUAL(pass_over(allocations, slots), 0);
+    for (int pass = 0; pass < 3; pass++)
+        CHECK(pass_over(allocations, slots + 1) < slots / 4);
+    CHECK_EQUAL(mapped_regions(), slots);
+    for (size_t i = 0; i <= slots; i++)
+        release(&allocations[i]);
+    CHECK_EQUAL(mapped_regions(), 0);
+    finish();
+}
+
+static void the_cache_is_bounded_and_one_region_too_many_costs_little(void)
+{
+    check_cache(SHM_SLOTS);
+}
+
+static void a_released_receiver_is_given_no_more_slots_than_it_has(void)
+{
+    receiver.is_released_peer = true;
+    check_cache(SHM_FEW_SLOTS);
+}
+
+enum {
+    POOLS = 5,
+    PAGE = 1000
+};
+
+/* Pages by turns from each pool, of which the last passes for plain memory. */
+static shunt_status move_pages(struct piece *piece, const shunt_allocation *pools)
+{
+    static const shunt_allocation plain;
+    static shunt_segment pages[SHUNT_SPAN_MAX];
+    static uint8_t sent[SHUNT_SPAN_MAX * PAGE];
+
+    prepare(piece, pools, true);
+    for (size_t i = 0; i < SHUNT_SPAN_MAX; i++) {
+        pages[i] = (shunt_segment){(uint8_t *)pools[i % POOLS].base + i * PAGE, PAGE};
+        piece->allocations[i] = i % POOLS == POOLS - 1 ? &plain : &pools[i % POOLS];
+    }
+    piece->grant.from = (shunt_span){pages, SHUNT_SPAN_MAX, sizeof sent, *pools};
+    CHECK_OK(grant(piece));
+    piece->into.size = piece->fetch.into.size = piece->grant.size;
+
+    shunt_status status = fetch(piece);
+    gather(pages, piece->grant.size, sent);
+    CHECK(status != SHUNT_OK || memcmp(sent, target, piece->grant.size) == 0);
+    return status;
+}
+
+static uint64_t count_pages_moved(const shunt_allocation *pools)
+{
+    struct piece piece;
+
+    CHECK_OK(move_pages(&piece, pools));
+    ops->revoke(sendq.bulk, &piece.grant);
+    return piece.grant.size / PAGE;
+}
+
+static void one_ticket_names_many_regions_and_plain_memory(void)
+{
+    shunt_allocation pools[POOLS];
 
     begin();
-    for (size_t i = 0; i < count; i++)
-        allocations[i] = allocate(5000, ALL_SEALS);
-    prepare(&waiting, &allocations[0], true);
-    CHECK_OK(grant(&waiting));
-    for (size_t i = 1; i < 600; i++)
-        CHECK_TEXT(move(&allocations[i < count ? i : 1 + next_random(&seed) % (count - 1)], true),
-                   "shm_region");
-    CHECK(sendq.notes > count && sendq.notes < 300);
-    CHECK_EQUAL(mapped_regions(), SHM_SLOTS);
-    CHECK_OK(fetch(&waiting));
-    CHECK_TEXT(waiting.fetch.way, "shm_region");
-    ops->revoke(sendq.bulk, &waiting.grant);
-    for (size_t i = 0; i < count; i++)
-        release(&allocations[i]);
+    for (size_t i = 0; i < POOLS; i++) /* the receiver cannot map the second */
+        pools[i] = allocate(SHUNT_SPAN_MAX * PAGE, i == 1 ? F_SEAL_GROW : ALL_SEALS);
+    CHECK_EQUAL(count_pages_moved(pools), 1); /* it ends at a region that has not been passed */
+    pass_over(pools + 2, 2);
+    CHECK_TEXT(move(&pools[1], true), "shm_copy");
+    CHECK_EQUAL(count_pages_moved(pools), SHUNT_SPAN_MAX);
+    receiver.is_released_peer = true;
+    CHECK_EQUAL(count_pages_moved(pools), 1);
+    for (size_t i = 0; i < POOLS; i++)
+        release(&pools[i]);
     CHECK_EQUAL(mapped_regions(), 0);
     finish();
 }
@@ -209,14 +283,14 @@ static void a_region_that_cannot_be_mapped_is_copied(void)
     sendq.refuses_descriptors = false;
     CHECK_TEXT(move(&good, true), "shm_region");
 
-    ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8193, 1}, 24, dup(good.fd));
+    ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8193, 1, 0}, 24, dup(good.fd));
     CHECK_CONTAINS(receiver.told, "wrong size");
     CHECK_TEXT(move(&good, true), "shm_copy");
-    ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8192, 1}, 24, -1);
+    ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8192, 1, 0}, 24, -1);
     CHECK_CONTAINS(receiver.told, "did not arrive");
-    ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8192, SHM_SLOTS}, 24, dup(good.fd));
+    ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8192, SHM_SLOTS, 0}, 24, dup(good.fd));
     CHECK_CONTAINS(receiver.told, "malformed");
-    ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8192, 1}, 23, dup(good.fd));
+    ops->note(receiver.bulk, (void *)&(struct shm_note){9, 8192, 1, 0}, 23, dup(good.fd));
     CHECK_EQUAL(mapped_regions(), 0);
     release(&unsealed);
     release(&good);
@@ -276,6 +350,41 @@ static void bad_tickets_are_refused(void)
     CHECK_CONTAINS(piece.error, "cannot read the sender's memory");
     ops->revoke(sendq.bulk, &piece.grant);
     release(&allocation);
+    finish();
+}
+
+static void bad_ranges_in_many_regions_are_refused(void)
+{
+    const size_t offset_at = sizeof(struct shm_ticket), slot_at = offset_at + 6,
+                 size_at = offset_at + 8;
+    shunt_allocation pools[POOLS];
+    struct piece piece;
+
+    begin();
+    for (size_t i = 0; i < POOLS; i++)
+        pools[i] = allocate(SHUNT_SPAN_MAX * PAGE, ALL_SEALS);
+    pass_over(pools, POOLS);
+    CHECK_OK(move_pages(&piece, pools));
+
+    const struct {
+        size_t at, size;
+        uint64_t value;
+    } changes[] = {{slot_at, 2, POOLS},
+                   {slot_at, 2, SHM_SLOTS},
+                   {offset_at, 6, (SHUNT_SPAN_MAX - 1) * PAGE + 1},
+                   {size_at, 4, 0},
+                   {size_at, 4, PAGE + 1}};
+    for (size_t i = 0; i < sizeof changes / sizeof changes[0]; i++)
+        CHECK_STATUS(fetch_with_change(&piece, changes[i].at, changes[i].value, changes[i].size),
+                     SHUNT_INVALID_ARGUMENT);
+    memcpy(piece.ticket + piece.ticket_size, piece.ticket + offset_at,
+           sizeof(struct shm_mixed_range));
+    piece.ticket_size += sizeof(struct shm_mixed_range); /* one more than a span has */
+    piece.fetch.into.size += PAGE;
+    CHECK_STATUS(start(&piece), SHUNT_INVALID_ARGUMENT);
+    ops->revoke(sendq.bulk, &piece.grant);
+    for (size_t i = 0; i < POOLS; i++)
+        release(&pools[i]);
     finish();
 }
 
@@ -343,7 +452,10 @@ int main(int argc, char **argv)
         TEST(the_two_ends_segment_in_their_own_ways),
         TEST(a_fetch_that_overlaps_its_revocation_fails),
         TEST(fetches_take_turns_and_a_cancelled_one_stops),
-        TEST(the_cache_is_bounded_and_both_ends_agree_on_it),
+        TEST(the_cache_is_bounded_and_one_region_too_many_costs_little),
+        TEST(a_released_receiver_is_given_no_more_slots_than_it_has),
+        TEST(one_ticket_names_many_regions_and_plain_memory),
+        TEST(bad_ranges_in_many_regions_are_refused),
         TEST(a_huge_span_is_granted_in_parts_unless_it_is_to_be_mapped),
         TEST(a_view_outlives_its_region_and_its_lane),
         TEST(a_region_that_cannot_be_mapped_is_copied),

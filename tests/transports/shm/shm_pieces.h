@@ -19,12 +19,14 @@ static struct side {
     void *bulk;
     unsigned notes;
     bool refuses_descriptors;
+    bool is_released_peer; /* its wish has no flags */
     char told[300];
 } sendq, receiver;
 
 struct piece {
     shunt_segment from, into;
     shunt_grant grant;
+    const shunt_allocation *allocations[SHUNT_SPAN_MAX];
     shunt_fetch fetch;
     uint8_t ticket[SHUNT_TICKET_MAX];
     size_t ticket_size;
@@ -145,6 +147,9 @@ static inline void prepare(struct piece *piece, const shunt_allocation *allocati
     *piece = (struct piece){.from = {allocation->base, size}, .into = {target, size}};
     piece->grant.from = (shunt_span){&piece->from, 1, size, {0}};
     piece->fetch = (shunt_fetch){.into = {&piece->into, 1, size, {0}}, .done = note_done};
+    piece->grant.allocations = piece->allocations;
+    for (size_t i = 0; i < SHUNT_SPAN_MAX; i++)
+        piece->allocations[i] = &piece->grant.from.allocation;
     if (as_region)
         piece->grant.from.allocation = *allocation;
     memset(target, 0, size);
@@ -157,6 +162,7 @@ static inline shunt_status grant(struct piece *piece)
 
     CHECK_OK(
         ops->wish(receiver.bulk, piece->grant.to_map ? NULL : &piece->fetch.into, wish, &size));
+    size = receiver.is_released_peer ? 1 : size;
     return ops->grant(sendq.bulk, &piece->grant, wish, size, piece->ticket, &piece->ticket_size);
 }
 

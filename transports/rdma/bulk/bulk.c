@@ -141,4 +141,5 @@ const shunt_bulk_ops rc_bulk_ops = {
     .retire = rc_retire,
     .piece_size = RC_PIECE_MAX,
     .grants_ahead = true,
+    .mixes_allocations = true,
 };

@@ -11,24 +11,25 @@ enum {
 /* What is left of the span that a ticket is being written for. */
 struct cursor {
     const shunt_segment *segment, *end;
+    const shunt_allocation *const *next_allocation, *allocation;
     const uint8_t *data;
     size_t size, covered;
 };
 
-/* Takes the next segment, with those that follow on from it. */
-static void take_segments(struct cursor *at)
+static void take_segment(struct cursor *at)
 {
+    at->allocation = *at->next_allocation++;
     at->data = at->segment->data;
-    while (at->segment < at->end && (uintptr_t)at->segment->data == (uintptr_t)at->data + at->size)
-        at->size += at->segment++->size;
-    at->size = min_size(at->size, RC_PIECE_MAX - at->covered);
+    at->size = min_size(at->segment++->size, RC_PIECE_MAX - at->covered);
 }
 
-static struct cursor cursor_at_start(const shunt_span *span)
+static struct cursor cursor_at_start(const shunt_grant *grant)
 {
-    struct cursor at = {.segment = span->segments, .end = span->segments + span->count};
+    struct cursor at = {.segment = grant->from.segments,
+                        .end = grant->from.segments + grant->from.count,
+                        .next_allocation = grant->allocations};
 
-    take_segments(&at);
+    take_segment(&at);
     return at;
 }
 
@@ -39,7 +40,7 @@ static void advance(struct cursor *at, size_t size)
     at->size -= size;
     at->covered += size;
     if (at->size == 0 && at->segment < at->end)
-        take_segments(at);
+        take_segment(at);
 }
 
 static void add_range(struct rc_grant *grant, struct rc_mr *mr, const uint8_t *data, size_t size)
@@ -148,13 +149,13 @@ static bool add_kept(struct rc_grant *grant, struct rc_bulk_qp *qp, struct rc_mr
 
 static size_t use_regions(struct rc_grant *grant, struct rc_bulk_qp *qp)
 {
-    const shunt_span *from = &grant->outer->from;
-    struct cursor at = cursor_at_start(from);
+    struct cursor at = cursor_at_start(grant->outer);
     uint64_t turn = rc_mr_cache_begin_turn(&qp->device->mr_cache);
 
     while (at.size > 0 && grant->count < RC_RANGES_MAX &&
-           !rc_mr_cache_is_turn_over(&qp->device->mr_cache, turn)) {
-        struct rc_mr *mr = rc_mr_kept(qp->device, &from->allocation, at.data,
+           !rc_mr_cache_is_turn_over(&qp->device->mr_cache, turn) &&
+           (grant->kind != KEYS_LASTING || at.allocation->is_shareable)) {
+        struct rc_mr *mr = rc_mr_kept(qp->device, at.allocation, at.data,
                                       grant->kind == KEYS_LASTING, qp->bulk->memlock);
         size_t size = mr ? rc_mr_covered(mr, at.data, at.size) : 0;
 
@@ -189,14 +190,14 @@ static size_t register_ranges(struct rc_grant *grant, struct rc_bulk_qp *qp)
 {
     const shunt_span *from = &grant->outer->from;
     size_t allowance = is_on_gpu(&from->allocation) ? SIZE_MAX : memlock_share(qp->bulk->memlock);
-    struct cursor at = cursor_at_start(from);
+    struct cursor at = cursor_at_start(grant->outer);
     uint64_t turn = rc_mr_cache_begin_turn(&qp->device->mr_cache);
 
     while (at.size > 0 && allowance > 0 && grant->count < RC_RANGES_MAX &&
            !rc_mr_cache_is_turn_over(&qp->device->mr_cache, turn)) {
         size_t size = min_size(at.size, allowance);
         struct rc_mr *mr =
-            rc_mr_new(qp->device, &from->allocation, at.data, size, IBV_ACCESS_REMOTE_READ);
+            rc_mr_new(qp->device, at.allocation, at.data, size, IBV_ACCESS_REMOTE_READ);
 
         if (!mr)
             break;

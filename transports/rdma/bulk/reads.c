@@ -65,6 +65,12 @@ static void release_sinks(struct rc_read *read)
 
 /* ---- Posting ---- */
 
+static const shunt_allocation *allocation_of(const struct rc_fetch *fetch,
+                                             const shunt_segment *segment)
+{
+    return fetch->outer->allocations[segment - fetch->outer->into.segments];
+}
+
 /* iWARP shows the peer the sink's key and lets it write there, so that is never a kept one. */
 static struct rc_mr *register_sink(struct rc_bulk_qp *qp, const shunt_allocation *allocation,
                                    const uint8_t *data, size_t size)
@@ -87,7 +93,7 @@ static struct rc_mr *register_sink(struct rc_bulk_qp *qp, const shunt_allocation
 static bool use_bounce_buffer(struct rc_bulk_qp *qp, struct rc_read *read, struct ibv_sge *sink)
 {
     const struct rc_fetch *fetch = read->fetch;
-    struct rc_mr *mr = is_plain(&fetch->outer->into.allocation) &&
+    struct rc_mr *mr = is_plain(allocation_of(fetch, fetch->segment)) &&
                                !rc_device_is_iwarp(qp->device) &&
                                fetch->segment->size - fetch->segment_offset <= RC_BOUNCE_SIZE
                            ? rc_mr_bounce(qp->device, qp->bulk->memlock)
@@ -124,7 +130,7 @@ static void gather_sinks(struct rc_bulk_qp *qp, struct rc_read *read, struct ibv
     while (read->size < most && read->mr_count < qp->max_sinks) {
         const uint8_t *data = (const uint8_t *)segment->data + offset;
         size_t size = min_size(segment->size - offset, most - read->size);
-        struct rc_mr *mr = register_sink(qp, &fetch->outer->into.allocation, data, size);
+        struct rc_mr *mr = register_sink(qp, allocation_of(fetch, segment), data, size);
 
         if (!mr)
             return;
