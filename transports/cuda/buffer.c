@@ -15,6 +15,9 @@ static void narrow_to_mapping(struct buffer *buffer, CUdeviceptr address)
         buffer->base = base;
         buffer->size = size;
     }
+    if (driver.cuPointerGetAttribute(&buffer->block_id, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID,
+                                     address) != CUDA_SUCCESS)
+        buffer->block_id = 0;
     gpu_leave(&scope);
 }
 
@@ -45,16 +48,17 @@ bool buffer_find(const void *data, struct buffer *buffer)
     return true;
 }
 
-shunt_status vmm_allow(CUdeviceptr base, size_t size, const struct gpu *user)
+shunt_status vmm_allow(CUdeviceptr base, size_t size, const struct gpu *user,
+                       CUmemAccess_flags access)
 {
-    CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = user->device},
-                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAccessDesc grant = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = user->device},
+                             .flags = access};
 
-    return driver_check(driver.cuMemSetAccess(base, size, &access, 1), "cuMemSetAccess");
+    return driver_check(driver.cuMemSetAccess(base, size, &grant, 1), "cuMemSetAccess");
 }
 
 shunt_status vmm_map(CUmemGenericAllocationHandle handle, size_t size, const struct gpu *user,
-                     CUdeviceptr *base)
+                     CUmemAccess_flags access, CUdeviceptr *base)
 {
     CUdeviceptr address;
     shunt_status status =
@@ -67,7 +71,7 @@ shunt_status vmm_map(CUmemGenericAllocationHandle handle, size_t size, const str
         driver.cuMemAddressFree(address, size);
         return status;
     }
-    status = vmm_allow(address, size, user);
+    status = vmm_allow(address, size, user, access);
     if (status == SHUNT_OK)
         *base = address;
     else
@@ -115,7 +119,7 @@ static shunt_status create_as(CUmemAllocationProp properties, const struct gpu *
     status = driver_check(driver.cuMemCreate(&handle, size, &properties, 0), "cuMemCreate");
     if (status != SHUNT_OK)
         return status;
-    status = vmm_map(handle, size, gpu, base);
+    status = vmm_map(handle, size, gpu, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, base);
     if (status != SHUNT_OK)
         driver.cuMemRelease(handle);
     return status;

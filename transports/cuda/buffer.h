@@ -10,6 +10,7 @@ struct buffer {
     CUdeviceptr base;
     size_t size;
     uint64_t id;           /* unlike the address, never used twice in a process */
+    uint64_t block_id;     /* of the physical allocation behind VMM memory; 0 if unknown */
     CUcontext context;     /* NULL for VMM and pool memory */
     uint64_t handle_types; /* a mask of CU_MEM_HANDLE_TYPE_* */
     bool is_managed;
@@ -23,8 +24,9 @@ void buffer_free(void *data);
 
 /* These need a current context. A mapping keeps its memory, with or without the handle. */
 shunt_status vmm_map(CUmemGenericAllocationHandle handle, size_t size, const struct gpu *user,
-                     CUdeviceptr *base);
-shunt_status vmm_allow(CUdeviceptr base, size_t size, const struct gpu *user);
+                     CUmemAccess_flags access, CUdeviceptr *base);
+shunt_status vmm_allow(CUdeviceptr base, size_t size, const struct gpu *user,
+                       CUmemAccess_flags access);
 void vmm_unmap(CUdeviceptr base, size_t size);
 
 #endif

@@ -29,7 +29,7 @@ enum {
     X(cuMemRetainAllocationHandle) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) \
     X(cuMemUnmap) X(cuMemSetAccess) X(cuMemExportToShareableHandle) \
     X(cuMemImportFromShareableHandle) X(cuMemGetHandleForAddressRange) \
-    X(cuFlushGPUDirectRDMAWrites) X(cuMemcpyPeerAsync)
+    X(cuFlushGPUDirectRDMAWrites) X(cuMemcpyPeerAsync) X(cuPointerGetAttribute)
 /* clang-format on */
 
 #define DRIVER_MEMBER(name) __typeof__(name) *(name);

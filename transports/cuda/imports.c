@@ -172,7 +172,8 @@ static shunt_status open_legacy(struct import *import)
 static shunt_status map_handle(struct import *import, CUmemGenericAllocationHandle handle,
                                size_t size)
 {
-    shunt_status status = vmm_map(handle, size, import->gpu, &import->base);
+    shunt_status status =
+        vmm_map(handle, size, import->gpu, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, &import->base);
 
     import->size = size;
     driver.cuMemRelease(handle);
@@ -207,7 +208,7 @@ static shunt_status give_access(struct import *import, size_t size, struct gpu *
     if (status != SHUNT_OK)
         return status;
     if (import->base) {
-        status = vmm_allow(import->base, import->size, user);
+        status = vmm_allow(import->base, import->size, user, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
     } else if (import->origin.way == WAY_LEGACY) {
         status = open_legacy(import);
     } else {

@@ -81,6 +81,7 @@ struct label {
 /* Physical memory: a file, and the mapping through which copies reach it. */
 struct block {
     struct label label;
+    uint64_t id;
     int fd;
     uint8_t *bytes;
     unsigned references;
@@ -119,7 +120,7 @@ struct range {
     CUcontext context;
     int device;
     struct block *block;
-    uint32_t access; /* of a mapped range: a bit for each device */
+    uint32_t readers, writers; /* of a mapped range: a bit for each device */
     unsigned opens;
     struct legacy_handle origin;
 };
@@ -137,6 +138,6 @@ struct range *range_starting_at(CUdeviceptr address, unsigned kinds);
 /*
  * Where the CPU finds the start of a range for `device`, lowering `*size` to fit. NULL if nowhere.
  */
-uint8_t *resolve(CUdeviceptr address, size_t *size, int device);
+uint8_t *resolve(CUdeviceptr address, size_t *size, int device, bool writes);
 
 #endif

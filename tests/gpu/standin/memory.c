@@ -10,7 +10,7 @@
 
 struct range *ranges;
 
-static uint64_t last_buffer_id;
+static uint64_t last_buffer_id, last_block_id;
 static CUdeviceptr last_freed;
 
 /* ---- Blocks ---- */
@@ -40,6 +40,7 @@ static struct block *map_block(struct block *block, bool is_good)
         is_good ? mmap(NULL, block->label.size, PROT_READ | PROT_WRITE, MAP_SHARED, block->fd, 0)
                 : MAP_FAILED;
 
+    block->id = ++last_block_id;
     block->references = 1;
     if (bytes != MAP_FAILED) {
         block->bytes = bytes;
@@ -185,7 +186,7 @@ struct range *range_starting_at(CUdeviceptr address, unsigned kinds)
     return range && range->base == address ? range : NULL;
 }
 
-uint8_t *resolve(CUdeviceptr address, size_t *size, int device)
+uint8_t *resolve(CUdeviceptr address, size_t *size, int device, bool writes)
 {
     const struct range *range = range_at(address, RANGE_BACKED);
 
@@ -194,7 +195,7 @@ uint8_t *resolve(CUdeviceptr address, size_t *size, int device)
 
     size_t left = range->base + range->size - address;
     if (range->kind == RANGE_MAPPED) {
-        if (!(range->access & 1U << device))
+        if (!((writes ? range->writers : range->readers) & 1U << device))
             return NULL;
         *size = *size < left ? *size : left;
     }
@@ -321,6 +322,9 @@ static CUresult describe(void *value, CUpointer_attribute attribute, CUdeviceptr
         break;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
         *(unsigned long long *)value = machine.has_one_id ? outer->buffer_id : range->buffer_id;
+        break;
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+        *(unsigned long long *)value = range->block ? range->block->id : 0;
         break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         *(unsigned *)value = range->kind == RANGE_MANAGED;

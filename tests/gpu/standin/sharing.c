@@ -299,8 +299,12 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
 
             if (!is_device(device) || !can_reach(device, &range->block->label.gpu))
                 return CUDA_ERROR_INVALID_DEVICE;
-            range->access &= ~(1U << device);
-            range->access |= (access[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE ? 1U : 0) << device;
+            range->readers &= ~(1U << device);
+            range->writers &= ~(1U << device);
+            if (access[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)
+                range->readers |= 1U << device;
+            if (access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+                range->writers |= 1U << device;
         }
         address += range->size;
         size -= range->size;

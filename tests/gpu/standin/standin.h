@@ -9,6 +9,7 @@
  *   cuCtxSynchronize() after the others. Streams are not ordered with the default stream.
  * - Calls need cuInit(), and most need a current context. A child forked after it has no CUDA.
  * - A copy reaches VMM memory only from a GPU that has been given access, unless it is a peer copy.
+ *   A copy or a set into a read-only mapping is refused.
  * - Legacy handles work between processes, but not within one, nor across PID namespaces.
  * - It aborts if libshunt or a plugin uses a default or blocking stream or synchronises a context,
  *   and if work runs on memory that has been freed or unmapped.

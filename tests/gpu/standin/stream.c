@@ -67,9 +67,9 @@ static bool transfer(const struct work *work, int device, bool is_trial)
     for (size_t done = 0, size; done < work->size; done += size) {
         size = work->size - done;
 
-        uint8_t *to = resolve(work->to + done, &size, writer);
+        uint8_t *to = resolve(work->to + done, &size, writer, true);
         const uint8_t *from =
-            work->kind == WORK_COPY ? resolve(work->from + done, &size, reader) : to;
+            work->kind == WORK_COPY ? resolve(work->from + done, &size, reader, false) : to;
         if (!to || !from)
             return false;
         if (!is_trial && work->kind == WORK_COPY)
