@@ -182,6 +182,9 @@ void shunt_mem_release(const void *data)
     shunt_allocation allocation;
 
     memory_find(data, &allocation);
+    /* GPU memory that has been unmapped looks like the host's, but lanes know it by its address. */
+    if (!allocation.size && data && memory_kind_in_use(SHUNT_MEMORY_CUDA))
+        allocation = (shunt_allocation){(void *)data, 1, .device = SHUNT_CUDA(0)};
     if (allocation.size)
         memory_caches_forget(&allocation);
 }

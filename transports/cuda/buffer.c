@@ -43,6 +43,8 @@ bool buffer_find(const void *data, struct buffer *buffer)
         gpu_get(ordinal < 0 ? 0 : (uint32_t)ordinal, &buffer->gpu) != SHUNT_OK)
         return false;
     buffer->is_managed = is_managed;
+    buffer->reservation = buffer->base;
+    buffer->reservation_size = buffer->size;
     if (!buffer->context && !is_managed)
         narrow_to_mapping(buffer, (CUdeviceptr)data);
     return true;

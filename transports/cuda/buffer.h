@@ -14,7 +14,15 @@ struct buffer {
     CUcontext context;     /* NULL for VMM and pool memory */
     uint64_t handle_types; /* a mask of CU_MEM_HANDLE_TYPE_* */
     bool is_managed;
+    CUdeviceptr reservation; /* the start of the whole; `base` unless it is VMM memory */
+    size_t reservation_size;
 };
+
+/* A driver need not give each mapping of VMM memory its own id, nor a new one after a remap. */
+static inline uint64_t buffer_identity(const struct buffer *buffer)
+{
+    return buffer->id ^ buffer->block_id * 0x9e3779b97f4a7c15 ^ buffer->base * 0xd6e8feb86659fd93;
+}
 
 /* False for the host's memory, pinned or not. It never loads or starts the driver. */
 bool buffer_find(const void *data, struct buffer *buffer);

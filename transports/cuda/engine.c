@@ -358,6 +358,11 @@ shunt_status engine_open(shunt_host *host, void **context)
     return status;
 }
 
+shunt_host *engine_host(const struct engine *engine)
+{
+    return engine->host;
+}
+
 void engine_close(void *context)
 {
     struct engine *engine = context;

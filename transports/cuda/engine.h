@@ -37,6 +37,7 @@ static inline shunt_segment take_run(struct segments *list)
 shunt_status engine_open(shunt_host *host, void **engine);
 /* Every job has finished or been cancelled. */
 void engine_close(void *engine);
+shunt_host *engine_host(const struct engine *engine);
 
 /* The lists have the same total, and are needed only until this returns. See gpu_copy(). */
 shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu,

@@ -24,6 +24,7 @@ static bool classify(const void *data, shunt_allocation *allocation)
     allocation->size = buffer.size;
     allocation->device = SHUNT_CUDA(buffer.gpu->ordinal);
     allocation->is_managed = buffer.is_managed;
+    memcpy(allocation->identity, &(uint64_t){buffer_identity(&buffer)}, sizeof(uint64_t));
     return true;
 }
 

@@ -35,7 +35,14 @@ typedef struct shunt_allocation {
          * it. Shunt's own buffers are regions too, but hold one peer's bytes after another's.
          */
         bool is_shareable;
-        uint8_t reserved[14];
+        struct {
+            uint8_t reserved[6];
+            /**
+             * `classify` may set it to tell this memory from any that had its address before, so
+             * that a lane need not ask the driver again. Else it is zero.
+             */
+            uint8_t identity[8];
+        };
     };
 } shunt_allocation;
 
