@@ -54,7 +54,7 @@ static void csv_has_one_header_and_the_same_columns_in_every_row(void)
 
         for (; *at != '\n'; at++)
             commas += *at == ',';
-        CHECK_EQUAL(commas, 28);
+        CHECK_EQUAL(commas, 34);
     }
 }
 

@@ -79,6 +79,60 @@ static void bulk_is_reported_with_its_bandwidth_and_path(void)
     stop_serving(serving, pid);
 }
 
+static void pages_of_each_kind_of_memory_are_verified(void)
+{
+    static const char *const kinds[] = {"plain", "registered", "shared"};
+    static const struct {
+        const char *options, *report;
+    } cases[] = {
+        {"--size 3M --page 16K --pools 160",
+         "\"page\": 16384, \"pools\": 160, \"paged\": \"both\""},
+        {"--size 300001 --page 1001 --pools 7 --paged client", "7, \"paged\": \"client\""},
+        {"--size 700001 --page 300003 --paged server", "1, \"paged\": \"server\""},
+        {"--size 5 --page 16K --pools 160", "\"page\": 5, \"pools\": 2,"},
+        {"--echo --page 4K --pools 3", "3, \"paged\": \"client\""},
+    };
+    char text[200];
+    pid_t pid;
+    FILE *serving = start_serving("", &pid);
+
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        for (size_t j = 0; j < 6; j++) {
+            snprintf(text, sizeof text, "--bulk --json --verify --depth 2 --memory %s %s",
+                     kinds[j / 2], cases[i].options);
+            check_run(j % 2 ? "tcp" : "shm", text);
+            CHECK(member("transfers") > 0 && member("errors") == 0);
+            CHECK_CONTAINS(output, kinds[j / 2]);
+            CHECK_CONTAINS(output, cases[i].report);
+        }
+    }
+    check_run("tcp", "--beside 1M --page 16K --pools 4");
+    CHECK_CONTAINS(output, ", 16K pages in 4 pools at both ends\n");
+    stop_serving(serving, pid);
+}
+
+static void each_step_of_an_overlap_has_a_transfer_and_its_computing(void)
+{
+    static const char *const options[] = {"--channel background", "--channel background --asleep",
+                                          "--channel own --serial", "--asleep --echo"};
+    char text[200];
+    pid_t pid;
+    FILE *serving = start_serving("", &pid);
+
+    for (size_t i = 0; i < 8; i++) {
+        snprintf(text, sizeof text, "--bulk --json --verify --compute 0.004 %s", options[i / 2]);
+        check_run(i % 2 ? "tcp" : "shm", text);
+        CHECK_CONTAINS(output, "\"work\": \"overlap\"");
+        CHECK_CONTAINS(output, strstr(text, "--serial") ? "\"serial\": true" : "\"serial\": false");
+        CHECK(member("calls") > 0 && member("calls") == member("transfers"));
+        CHECK(member("compute_ns") == 4e6 && member("mean_ns") > 3.9e6);
+        CHECK(strstr(text, "--asleep") || member("cpu_ns") > 3.9e6);
+    }
+    CHECK_EQUAL(run_bench("tcp", "--bulk --map --compute 0.001 --channel background"), 1);
+    CHECK_CONTAINS(output, "FAILED_PRECONDITION");
+    stop_serving(serving, pid);
+}
+
 static void device_memory_is_verified_on_the_stand_in(void)
 {
     pid_t pid;
@@ -93,6 +147,9 @@ static void device_memory_is_verified_on_the_stand_in(void)
     CHECK_CONTAINS(output, "device by cuda_ipc,");
     check_run("tcp", "--bulk --memory device --verify --depth 2 --json");
     CHECK_CONTAINS(output, "\"frames\", \"staged_by_sender\": true, \"staged_by_receiver\": true,");
+    for (size_t i = 0; i < 2; i++)
+        check_run(i ? "tcp" : "shm",
+                  "--bulk --memory device --verify --depth 2 --page 16K --pools 5");
     stop_serving(serving, pid);
 }
 
@@ -208,6 +265,52 @@ static void the_server_refuses_wrong_bytes_and_places(void)
     stop_serving(serving, pid);
 }
 
+static shunt_status reserve(shunt_call *call, const shunt_bench_Reservation *shape, uint64_t *id)
+{
+    const shunt_bench_Buffer *buffer;
+
+    CHECK_OK(shunt_bench_Bench_Reserve_open(call, shape));
+
+    shunt_status status = shunt_bench_Bench_Reserve_recv(call, &buffer);
+    *id = status == SHUNT_OK ? buffer->id : 0;
+    return status;
+}
+
+static void the_server_refuses_wrong_pages(void)
+{
+    static const shunt_bench_Reservation wrong[] = {
+        {.size = MIB, .page = KIB, .pools = 1},
+        {.size = MIB, .page = KIB, .value_size = MIB},
+        {.size = MIB, .page = KIB, .pools = 1025, .value_size = MIB},
+        {.size = MIB, .page = KIB, .pools = 1, .value_size = MIB - 1},
+        {.size = 32 * MIB, .page = 1, .pools = 1, .value_size = MIB},
+        {.size = UINT64_MAX, .page = UINT64_MAX - 1, .pools = 1, .value_size = UINT64_MAX},
+    };
+    shunt_bench_Reservation shape = {
+        .size = 200 * KIB, .page = 1, .pools = 3, .value_size = 100 * KIB};
+    shunt_bench_Transfer request = {.offset = 100 * KIB};
+    pid_t pid;
+    FILE *serving = start_serving("--max-memory 1M", &pid);
+
+    client = client_open(address, NULL);
+
+    shunt_call *holder = shunt_call_new(client.channel);
+    for (size_t i = 0; i < sizeof wrong / sizeof wrong[0]; i++)
+        CHECK_STATUS(reserve(holder, &wrong[i], &request.buffer_id), SHUNT_INVALID_ARGUMENT);
+    /* The list of pages counts too. */
+    CHECK_STATUS(reserve(holder, &shape, &request.buffer_id), SHUNT_RESOURCE_EXHAUSTED);
+    shape.page = 16 * KIB;
+    CHECK_OK(reserve(holder, &shape, &request.buffer_id));
+    CHECK_OK(write_zeroes(client.call, request));
+    request.seed = 1;
+    CHECK_STATUS(write_zeroes(client.call, request), SHUNT_DATA_LOSS);
+    request.offset--;
+    CHECK_STATUS(write_zeroes(client.call, request), SHUNT_OUT_OF_RANGE);
+    shunt_call_free(holder);
+    client_close(&client);
+    stop_serving(serving, pid);
+}
+
 static void mistakes_in_the_arguments_are_named(void)
 {
     static const char *const cases[][2] = {
@@ -235,7 +338,21 @@ static void mistakes_in_the_arguments_are_named(void)
         {"run 127.0.0.1:1 --workers 2", "--workers is not an option of `run`"},
         {"run 127.0.0.1:1 --size 2G", "needs --bulk"},
         {"run 127.0.0.1:1 --memory shared", "--memory needs --bulk or --beside"},
-        {"run 127.0.0.1:1 --bulk --memory gpu", "plain, shared or device"},
+        {"run 127.0.0.1:1 --bulk --memory gpu", "plain, shared, device or registered"},
+        {"--page 16K", "--page needs --bulk or --beside"},
+        {"--bulk --page 0", "--page is \"0\""},
+        {"--bulk --page 16K --pools 0", "--pools is \"0\""},
+        {"--bulk --page 16K --pools 65537", "from 1 to 65536"},
+        {"--bulk --pools 160", "--pools needs --page"},
+        {"--bulk --page 16K --paged sender", "both, client or server"},
+        {"--bulk --page 1 --size 1G", "raise --page"},
+        {"--bulk --page 16K --map", "--map and --page rule each other out"},
+        {"--bulk --page 16K --echo --paged both", "--paged can only be client"},
+        {"serve 127.0.0.1:0 --page 16K", "--page is not an option of `serve`"},
+        {"--compute 0.001", "--compute needs --bulk"},
+        {"--bulk --asleep", "--asleep needs --compute"},
+        {"--bulk --compute 0.001 --depth 2", "no --depth"},
+        {"--bulk --compute 0.001 --share-channel", "a shared channel"},
         {"run 127.0.0.1:1 --bulk --size 0", "above 0"},
         {"run 127.0.0.1:1 --bulk --working-set 1K", "at least one payload"},
         {"run 127.0.0.1:1 --bulk --map --echo", "rule each other out"},
@@ -254,11 +371,14 @@ int main(int argc, char **argv)
         TEST(a_run_reports_one_json_object),
         TEST(a_failed_or_wrong_reply_fails_the_run),
         TEST(bulk_is_reported_with_its_bandwidth_and_path),
+        TEST(pages_of_each_kind_of_memory_are_verified),
+        TEST(each_step_of_an_overlap_has_a_transfer_and_its_computing),
         TEST(device_memory_is_verified_on_the_stand_in),
         TEST(a_mapping_is_never_reported_as_bandwidth),
         TEST(small_calls_are_timed_beside_a_transfer),
         TEST(the_server_bounds_its_buffers_and_frees_them),
         TEST(the_server_refuses_wrong_bytes_and_places),
+        TEST(the_server_refuses_wrong_pages),
         TEST(mistakes_in_the_arguments_are_named),
     };
     return RUN_TESTS(argc, argv, tests, NULL);

@@ -20,11 +20,9 @@ struct text {
 
 static const char *name_of(const struct workload *workload)
 {
-    static const char *const names[] = {[WORK_CALLS] = "call",
-                                        [WORK_PACED] = "paced",
-                                        [WORK_STREAM] = "stream",
-                                        [WORK_CONNECT] = "connect",
-                                        [WORK_BESIDE] = "beside"};
+    static const char *const names[] = {
+        [WORK_CALLS] = "call",      [WORK_PACED] = "paced",   [WORK_STREAM] = "stream",
+        [WORK_CONNECT] = "connect", [WORK_BESIDE] = "beside", [WORK_OVERLAP] = "overlap"};
     static const char *const bulk_names[] = {
         [BULK_WRITE] = "bulk", [BULK_MAP] = "bulk-map", [BULK_ECHO] = "bulk-echo"};
 
@@ -111,6 +109,22 @@ static void put_conditions(struct record *record, const struct row *row)
     put(record, "shed", "%" PRIu64, row->outcome->shed);
 }
 
+static void put_paging(struct record *record, const struct paging *paging)
+{
+    record->applies = paging->page > 0;
+    put(record, "page", "%" PRIu64, paging->page);
+    put(record, "pools", "%" PRIu32, paging->pools);
+    put_word(record, "paged", paged_names[paging->ends]);
+}
+
+static void put_computing(struct record *record, const struct computing *computing)
+{
+    record->applies = computing->time > 0;
+    put(record, "compute_ns", "%" PRId64, computing->time);
+    put(record, "asleep", "%s", computing->is_asleep ? "true" : "false");
+    put(record, "serial", "%s", computing->is_serial ? "true" : "false");
+}
+
 static void print_record(struct record record, const struct row *row)
 {
     const struct workload *workload = row->workload;
@@ -138,6 +152,8 @@ static void print_record(struct record record, const struct row *row)
     put(&record, "cpu_ns", "%.1f",
         (double)outcome->cpu_ns / (double)(outcome->calls ? outcome->calls : 1));
     put_conditions(&record, row);
+    put_paging(&record, &workload->bulk.paging);
+    put_computing(&record, &workload->bulk.computing);
     puts(record.form == AS_JSON ? "}" : "");
 }
 
@@ -188,6 +204,15 @@ static struct text rate_text(double rate)
     return scaled_text(rate, (const char *const[]){"", " k", " M", " G"});
 }
 
+static void print_paging(const struct paging *paging)
+{
+    static const char *const ends[] = {
+        [PAGED_BOTH] = "both ends", [PAGED_CLIENT] = "the client", [PAGED_SERVER] = "the server"};
+
+    printf(", %s pages in %" PRIu32 " pool%s at %s", size_text(paging->page).chars, paging->pools,
+           paging->pools == 1 ? "" : "s", ends[paging->ends]);
+}
+
 static void print_bulk_remarks(const struct row *row)
 {
     const struct bulk_workload *bulk = &row->workload->bulk;
@@ -201,6 +226,12 @@ static void print_bulk_remarks(const struct row *row)
            path->staged_by_sender ? ", staged by the sender" : "",
            path->staged_by_receiver ? ", staged by the receiver" : "",
            bulk->verify ? ", slowed by --verify" : "");
+    if (bulk->paging.page > 0)
+        print_paging(&bulk->paging);
+    if (bulk->computing.time > 0)
+        printf(", %s %s %s each", time_text(bulk->computing.time).chars,
+               bulk->computing.is_asleep ? "asleep" : "of computing",
+               bulk->computing.is_serial ? "after" : "during");
 }
 
 static void print_conditions(const struct row *row)

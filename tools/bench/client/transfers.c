@@ -2,6 +2,12 @@
 
 #include <stdlib.h>
 
+#include "bench/common/pattern.h"
+
+enum {
+    CLIENT_SEED = 1 /* of the order of its pages */
+};
+
 struct transfer {
     struct transfers *all;
     shunt_call *call;
@@ -9,20 +15,21 @@ struct transfer {
     shunt_time started_at; /* 0 unless it is timed */
 };
 
-/*
- * Each flight steps through the slots by the depth. To verify, no two may ever meet in one, which
- * holds when the slots are a multiple of the depth.
- */
-static uint64_t count_slots(const struct bulk_workload *workload)
+static shunt_bench_Reservation shape_at(const struct bulk_workload *bulk, enum paged_ends end)
 {
-    uint64_t slots = workload->working_set / workload->size, depth = workload->depth;
+    shunt_bench_Reservation shape = {.memory = bulk->memory, .size = bulk->working_set};
 
-    return workload->verify ? (slots + depth - 1) / depth * depth : slots;
+    if (bulk->paging.page && (bulk->paging.ends == end || bulk->paging.ends == PAGED_BOTH)) {
+        shape.page = bulk->paging.page;
+        shape.pools = bulk->paging.pools;
+        shape.value_size = bulk->size;
+    }
+    return shape;
 }
 
-static shunt_status reserve(struct transfers *all, shunt_channel *channel, uint64_t size)
+static shunt_status reserve(struct transfers *all, shunt_channel *channel)
 {
-    shunt_bench_Reservation request = {.memory = all->workload->memory, .size = size};
+    shunt_bench_Reservation request = shape_at(all->workload, PAGED_SERVER);
     const shunt_bench_Buffer *buffer;
 
     all->reservation = or_exit(shunt_call_new(channel));
@@ -33,6 +40,10 @@ static shunt_status reserve(struct transfers *all, shunt_channel *channel, uint6
     if (status != SHUNT_OK)
         return shunt_error(status, "%s: %s", shunt_status_name(status),
                            shunt_call_error(all->reservation));
+    if (request.page && !buffer->is_paged)
+        return shunt_error(SHUNT_UNIMPLEMENTED,
+                           "the server's shunt-bench is too old to put its "
+                           "buffer in pages; upgrade it, or give --paged client");
     all->buffer_id = buffer->id;
     return SHUNT_OK;
 }
@@ -42,16 +53,15 @@ shunt_status transfers_init(struct transfers *all, const struct trial *trial)
     const struct bulk_workload *bulk = all->workload = &trial->workload->bulk;
 
     all->flights = or_exit(calloc(bulk->depth, sizeof *all->flights));
-    all->slots = count_slots(bulk);
+    all->slots = bulk->working_set / bulk->size;
     for (size_t i = 0; i < bulk->depth; i++)
         all->flights[i] = (struct transfer){
             .all = all, .call = trial_call_new(trial, trial->channels[0]), .slot = i % all->slots};
 
-    uint64_t size = all->slots * bulk->size;
-    shunt_status status =
-        bulk->mode == BULK_WRITE ? reserve(all, trial->channels[0], size) : SHUNT_OK;
+    shunt_bench_Reservation shape = shape_at(bulk, PAGED_CLIENT);
+    shunt_status status = bulk->mode == BULK_WRITE ? reserve(all, trial->channels[0]) : SHUNT_OK;
     if (status == SHUNT_OK)
-        status = buffer_init(&all->source, bulk->memory, trial->arguments->gpu, size);
+        status = buffer_init(&all->source, &shape, trial->arguments->gpu, CLIENT_SEED);
     return status;
 }
 
@@ -59,7 +69,7 @@ void transfers_release(struct transfers *all, struct outcome *outcome)
 {
     outcome->transfers = all->tally.calls;
     outcome->transfers_per_s = tally_rate(&all->tally);
-    outcome->working_set = all->source.size;
+    outcome->working_set = all->workload->working_set;
     outcome->path = all->path;
     for (size_t i = 0; i < all->workload->depth; i++)
         shunt_call_free(all->flights[i].call);
@@ -89,31 +99,30 @@ static void take_off(struct transfer *flight)
 {
     struct transfers *all = flight->all;
     uint64_t size = all->workload->size, offset = flight->slot * size;
+    shunt_bulk data = buffer_part(&all->source, offset, size);
     shunt_status status = SHUNT_OK;
 
     flight->slot = (flight->slot + all->workload->depth) % all->slots;
     all->started++;
     if (all->workload->verify) {
         flight->seed = all->started;
-        status = pattern_fill(all->source.data + offset, size, flight->seed);
+        status = pattern_fill(data, flight->seed);
     }
 
-    shunt_bench_Transfer request = {.data = shunt_bulk_of(all->source.data + offset, size),
-                                    .buffer_id = all->buffer_id,
-                                    .offset = offset,
-                                    .seed = flight->seed};
+    shunt_bench_Transfer request = {
+        .data = data, .buffer_id = all->buffer_id, .offset = offset, .seed = flight->seed};
     const char *why = shunt_last_error();
     if (status == SHUNT_OK) {
         flight->started_at = tally_take_off(&all->tally);
+        all->in_flight++; /* first, since a background channel's thread may land it at once */
         status = start_call(flight, &request);
+        if (status == SHUNT_OK)
+            return;
+        all->in_flight--;
         why = shunt_call_error(flight->call);
     }
-    if (status == SHUNT_OK) {
-        all->in_flight++;
-    } else {
-        tally_land(&all->tally, 0);
-        tally_add_error(&all->tally, status, why);
-    }
+    tally_land(&all->tally, 0);
+    tally_add_error(&all->tally, status, why);
 }
 
 static void land(struct transfer *flight, shunt_status status, const char *why)
@@ -124,6 +133,8 @@ static void land(struct transfer *flight, shunt_status status, const char *why)
     tally_land(&all->tally, flight->started_at);
     if (status != SHUNT_OK)
         tally_add_error(&all->tally, status, why);
+    if (all->workload->computing.time > 0)
+        return;
     if (!all->tally.is_stopping || (all->tally.errors == 0 && all->started < all->slots))
         take_off(flight);
     if (all->in_flight == 0)
@@ -166,7 +177,7 @@ static void on_echo(shunt_call *call, shunt_status status, const shunt_bench_Tra
     path_set(&flight->all->path, path.way, path.staged_by_sender, path.staged_by_receiver);
     status = check_size(flight, echo->data.size);
     if (status == SHUNT_OK && flight->seed != 0)
-        status = pattern_check(echo->data.data, echo->data.size, flight->seed);
+        status = pattern_check(echo->data, flight->seed);
     land(flight, status, shunt_last_error());
 }
 
@@ -175,6 +186,12 @@ void transfers_start(struct transfers *all, shunt_time duration)
     tally_start(&all->tally, duration);
     for (size_t i = 0; i < all->workload->depth && all->tally.errors == 0; i++)
         take_off(&all->flights[i]);
+}
+
+shunt_call *transfers_start_one(struct transfers *all)
+{
+    take_off(&all->flights[0]);
+    return all->flights[0].call;
 }
 
 static void run_bulk(struct trial *trial, shunt_time duration)

@@ -32,4 +32,7 @@ void transfers_release(struct transfers *transfers, struct outcome *outcome);
  */
 void transfers_start(struct transfers *transfers, shunt_time duration);
 
+/* For work with computing, where no transfer follows by itself. Wait for the call that it gives. */
+shunt_call *transfers_start_one(struct transfers *transfers);
+
 #endif

@@ -10,6 +10,7 @@
 static const struct driver *const drivers[] = {
     [WORK_CALLS] = &calls_driver,     [WORK_PACED] = &paced_driver, [WORK_STREAM] = &stream_driver,
     [WORK_CONNECT] = &connect_driver, [WORK_BULK] = &bulk_driver,   [WORK_BESIDE] = &beside_driver,
+    [WORK_OVERLAP] = &overlap_driver,
 };
 
 shunt_call *trial_call_new(const struct trial *trial, shunt_channel *channel)

@@ -28,7 +28,7 @@ struct driver {
 };
 
 extern const struct driver calls_driver, paced_driver, stream_driver, connect_driver, bulk_driver,
-    beside_driver;
+    beside_driver, overlap_driver;
 
 /* A call with the timeout and the token that were asked for. Exits if out of memory. */
 shunt_call *trial_call_new(const struct trial *trial, shunt_channel *channel);

@@ -17,7 +17,8 @@ enum work {
     WORK_STREAM,
     WORK_CONNECT,
     WORK_BULK,
-    WORK_BESIDE, /* single calls, while transfers run on their connection */
+    WORK_BESIDE,  /* single calls, while transfers run on their connection */
+    WORK_OVERLAP, /* single transfers, while their caller computes */
 };
 
 enum bulk_mode {
@@ -26,15 +27,36 @@ enum bulk_mode {
     BULK_ECHO, /* Shunt delivers it, both ways */
 };
 
-/* By shunt_bench_Memory, as options and reports spell them. */
-extern const char *const memory_names[3];
+/* Whose buffer lies in pages. */
+enum paged_ends {
+    PAGED_BOTH,
+    PAGED_CLIENT,
+    PAGED_SERVER,
+};
+
+/* By shunt_bench_Memory and by paged_ends, as options and reports spell them. */
+extern const char *const memory_names[], *const paged_names[];
+
+struct paging {
+    uint64_t page; /* 0: each buffer is one range */
+    uint32_t pools;
+    enum paged_ends ends;
+};
+
+struct computing {
+    shunt_time time; /* for each transfer; 0: there is none */
+    bool is_asleep;  /* as while a GPU works */
+    bool is_serial;  /* it follows the transfer */
+};
 
 struct bulk_workload {
-    uint64_t size; /* 0: there is no bulk */
-    uint64_t working_set;
+    uint64_t size;        /* 0: there is no bulk */
+    uint64_t working_set; /* in a plan, a multiple of the size */
     size_t depth;
     enum bulk_mode mode;
     shunt_bench_Memory memory;
+    struct paging paging;
+    struct computing computing;
     bool verify;
 };
 
@@ -63,7 +85,7 @@ enum channel_kind {
 };
 
 /* By channel_kind, as options and reports spell them. */
-extern const char *const channel_names[3];
+extern const char *const channel_names[];
 
 enum format {
     FORMAT_TABLE,

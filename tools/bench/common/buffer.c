@@ -4,17 +4,62 @@
 #include <stdlib.h>
 
 enum {
-    PAGE = 4096,
-    CHUNK = 256 << 10 /* of a pattern, made on the stack */
+    ALIGNMENT = 4096
 };
+
+static uint64_t pages_of_value(const shunt_bench_Reservation *shape)
+{
+    return pages_for(shape->value_size, shape->page);
+}
+
+static uint64_t pages_of_buffer(const shunt_bench_Reservation *shape)
+{
+    return shape->size / shape->value_size * pages_of_value(shape);
+}
+
+static bool has_valid_pages(const shunt_bench_Reservation *shape)
+{
+    if (shape->page > shape->value_size || shape->value_size > shape->size ||
+        shape->size % shape->value_size != 0 || shape->size > UINT64_MAX / 4)
+        return false;
+
+    uint64_t pages = pages_of_buffer(shape);
+    return pages <= PAGES_MAX && shape->pools > 0 && shape->pools <= POOLS_MAX &&
+           shape->pools <= pages;
+}
+
+shunt_status buffer_measure(const shunt_bench_Reservation *shape, uint64_t *bytes)
+{
+    *bytes = shape->size;
+    if (shape->page == 0)
+        return SHUNT_OK;
+    if (!has_valid_pages(shape))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "a buffer in pages takes whole values of at least a page, up to %d "
+                           "pages, and from 1 to %d pools that each have a page",
+                           PAGES_MAX, POOLS_MAX);
+    *bytes = pages_of_buffer(shape) * (shape->page + sizeof(shunt_segment)) +
+             (uint64_t)shape->pools * ALIGNMENT;
+    return SHUNT_OK;
+}
+
+static shunt_status allocate_plain(uint64_t size, bool is_registered, void **data)
+{
+    if (posix_memalign(data, ALIGNMENT, size) != 0)
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "no memory for %" PRIu64 " bytes", size);
+
+    shunt_status status = is_registered ? shunt_mem_register(*data, size) : SHUNT_OK;
+    if (status != SHUNT_OK)
+        free(*data);
+    return status;
+}
 
 static shunt_status allocate(shunt_bench_Memory memory, uint32_t gpu, uint64_t size, void **data)
 {
     switch (memory) {
     case shunt_bench_Memory_PLAIN:
-        if (posix_memalign(data, PAGE, size) != 0)
-            return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "no memory for %" PRIu64 " bytes", size);
-        return SHUNT_OK;
+    case shunt_bench_Memory_REGISTERED:
+        return allocate_plain(size, memory == shunt_bench_Memory_REGISTERED, data);
     case shunt_bench_Memory_SHARED:
         return shunt_mem_alloc(SHUNT_HOST, size, data);
     case shunt_bench_Memory_DEVICE:
@@ -24,60 +69,102 @@ static shunt_status allocate(shunt_bench_Memory memory, uint32_t gpu, uint64_t s
     }
 }
 
-shunt_status buffer_init(struct buffer *buffer, shunt_bench_Memory memory, uint32_t gpu,
-                         uint64_t size)
+static void deallocate(shunt_bench_Memory memory, void *data)
 {
-    void *data = NULL;
-    shunt_status status = allocate(memory, gpu, size, &data);
+    if (memory == shunt_bench_Memory_REGISTERED)
+        shunt_mem_unregister(data);
+    if (memory == shunt_bench_Memory_REGISTERED || memory == shunt_bench_Memory_PLAIN)
+        free(data);
+    else
+        shunt_mem_free(data);
+}
 
-    *buffer = (struct buffer){data, size, memory};
-    if (data && memory != shunt_bench_Memory_DEVICE)
-        memset(data, 0x5a, size);
+/* The pages are dealt out to the pools in turn. */
+static uint64_t size_of_pool(const shunt_bench_Reservation *shape, size_t pool)
+{
+    if (shape->page == 0)
+        return shape->size;
+    return pages_for(pages_of_buffer(shape) - pool, shape->pools) * shape->page;
+}
+
+static shunt_status allocate_pools(struct buffer *buffer, uint32_t gpu)
+{
+    const shunt_bench_Reservation *shape = &buffer->shape;
+    size_t count = shape->page ? shape->pools : 1;
+
+    buffer->pools = calloc(count, sizeof *buffer->pools);
+    if (!buffer->pools)
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+    for (size_t i = 0; i < count; i++) {
+        uint64_t size = size_of_pool(shape, i);
+        void *pool = NULL;
+        shunt_status status = allocate(shape->memory, gpu, size, &pool);
+
+        if (status != SHUNT_OK)
+            return status;
+        buffer->pools[buffer->pool_count++] = pool;
+        if (pool && shape->memory != shunt_bench_Memory_DEVICE)
+            memset(pool, 0x5a, size);
+    }
+    return SHUNT_OK;
+}
+
+static shunt_status shuffle_pages(struct buffer *buffer, unsigned seed)
+{
+    const shunt_bench_Reservation *shape = &buffer->shape;
+    uint64_t count = pages_of_buffer(shape), step = pages_of_value(shape);
+    shunt_segment *pages = buffer->pages = calloc(count, sizeof *pages);
+
+    if (!pages)
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "out of memory");
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *pool = buffer->pools[i % shape->pools];
+        size_t other = (size_t)rand_r(&seed) % (i + 1);
+
+        pages[i] = pages[other];
+        pages[other] = (shunt_segment){pool + i / shape->pools * shape->page, shape->page};
+    }
+    for (size_t last = step - 1; last < count; last += step)
+        pages[last].size = shape->value_size - (step - 1) * shape->page;
+    return SHUNT_OK;
+}
+
+shunt_status buffer_init(struct buffer *buffer, const shunt_bench_Reservation *shape, uint32_t gpu,
+                         unsigned seed)
+{
+    *buffer = (struct buffer){.shape = *shape};
+
+    shunt_status status = allocate_pools(buffer, gpu);
+    if (status == SHUNT_OK && shape->page)
+        status = shuffle_pages(buffer, seed);
+    if (status != SHUNT_OK)
+        buffer_release(buffer);
     return status;
 }
 
 void buffer_release(struct buffer *buffer)
 {
-    if (buffer->memory == shunt_bench_Memory_PLAIN)
-        free(buffer->data);
-    else
-        shunt_mem_free(buffer->data);
+    for (size_t i = 0; i < buffer->pool_count; i++)
+        deallocate(buffer->shape.memory, buffer->pools[i]);
+    free(buffer->pools);
+    free(buffer->pages);
+    *buffer = (struct buffer){0};
 }
 
-/* Returns the size of the chunk at `offset`. No two words of a pattern are the same. */
-static size_t make_chunk(uint64_t *words, uint64_t offset, uint64_t total, uint64_t seed)
+bool buffer_has_part(const struct buffer *buffer, uint64_t offset, uint64_t size)
 {
-    size_t size = total - offset < CHUNK ? total - offset : CHUNK;
+    const shunt_bench_Reservation *shape = &buffer->shape;
 
-    for (size_t i = 0; i * sizeof *words < size; i++)
-        words[i] = (offset / sizeof *words + i) * 0x9e3779b97f4a7c15 + seed * 0xd1342543de82ef95;
-    return size;
+    if (offset > shape->size || size > shape->size - offset)
+        return false;
+    return !buffer->pages || (size == shape->value_size && offset % shape->value_size == 0);
 }
 
-shunt_status pattern_fill(void *data, uint64_t size, uint64_t seed)
+shunt_bulk buffer_part(const struct buffer *buffer, uint64_t offset, uint64_t size)
 {
-    uint64_t words[CHUNK / sizeof(uint64_t)];
-    shunt_status status = SHUNT_OK;
+    if (!buffer->pages)
+        return shunt_bulk_of((uint8_t *)buffer->pools[0] + offset, size);
 
-    for (uint64_t at = 0; at < size && status == SHUNT_OK; at += CHUNK)
-        status = shunt_mem_copy((uint8_t *)data + at, words, make_chunk(words, at, size, seed));
-    return status;
-}
-
-shunt_status pattern_check(const void *data, uint64_t size, uint64_t seed)
-{
-    uint64_t words[CHUNK / sizeof(uint64_t)], found[CHUNK / sizeof(uint64_t)];
-
-    for (uint64_t at = 0; at < size; at += CHUNK) {
-        size_t length = make_chunk(words, at, size, seed);
-        shunt_status status = shunt_mem_copy(found, (const uint8_t *)data + at, length);
-
-        if (status != SHUNT_OK)
-            return status;
-        if (memcmp(found, words, length) != 0)
-            return shunt_error(SHUNT_DATA_LOSS,
-                               "the bulk differs from its pattern in the %zu bytes from %" PRIu64,
-                               length, at);
-    }
-    return SHUNT_OK;
+    uint64_t count = pages_of_value(&buffer->shape);
+    return shunt_bulk_of_segments(&buffer->pages[offset / size * count], count);
 }

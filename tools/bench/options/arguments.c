@@ -6,10 +6,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "bench/common/buffer.h"
 #include "bench/options/plan.h"
 
-const char *const memory_names[3] = {"plain", "shared", "device"};
-const char *const channel_names[3] = {"supplied", "own", "background"};
+const char *const memory_names[] = {"plain", "shared", "device", "registered", NULL};
+const char *const paged_names[] = {"both", "client", "server", NULL};
+const char *const channel_names[] = {"supplied", "own", "background", NULL};
 
 static const char usage[] =
     "Usage: shunt-bench [OPTION...]             start a server, and measure it\n"
@@ -45,8 +47,11 @@ static const char usage[] =
     "                        not as failures, and allow in flight what two timeouts start\n"
     "\n"
     "With --bulk or --beside:\n"
-    "  --memory KIND         at both ends: plain (the default); or shared or device, which come\n"
-    "                        from shunt_mem_alloc()\n"
+    "  --memory KIND         at both ends: plain (the default); registered; or shared or device,\n"
+    "                        which come from shunt_mem_alloc()\n"
+    "  --page BYTES          the payload lies in pages of this size, in random order (one range)\n"
+    "  --pools N             the pages lie in this many allocations (1)\n"
+    "  --paged END           whose buffer is in pages: both (the default), client or server\n"
     "  --working-set BYTES   rotate through this much at both ends (one payload, reused)\n"
     "  --verify              write new contents for each call and check every byte, which is\n"
     "                        slow; each call in flight then has buffers of its own\n"
@@ -57,6 +62,11 @@ static const char usage[] =
     "\n";
 
 static const char more_usage[] =
+    "With --bulk, to see a transfer overlap with computing:\n"
+    "  --compute S           start one transfer, use this much CPU time, wait for it, and again\n"
+    "  --asleep              sleep for that time instead, as a caller does while its GPU works\n"
+    "  --serial              wait for the transfer before computing, for comparison\n"
+    "\n"
     "The client:\n"
     "  --seconds S           for each measurement (2; 0.2 if there are several)\n"
     "  --threads N           each does the whole work, and their figures are added up (1)\n"
@@ -85,6 +95,7 @@ static const char more_usage[] =
     "Examples:\n"
     "  shunt-bench --lanes shm --size 8..64K --depth 1,64 --csv\n"
     "  shunt-bench run node7:7100 --rate 10K..640K --clients 16\n"
+    "  shunt-bench --bulk --size 32M --memory shared --page 16K --pools 160\n"
     "  mpirun -n 2 --map-by node shunt-bench --bulk --size 4K..64M\n"
     "\n"
     "A closed loop times a sample of its calls, and is blind to the calls that a stall keeps it\n"
@@ -108,6 +119,14 @@ enum key {
     OPTION_VERIFY,
     OPTION_MAP,
     OPTION_ECHO,
+
+    OPTION_PAGE,
+    OPTION_POOLS,
+    OPTION_PAGED,
+
+    OPTION_COMPUTE,
+    OPTION_ASLEEP,
+    OPTION_SERIAL,
 
     OPTION_LANES,
     OPTION_SECONDS,
@@ -148,6 +167,12 @@ static const struct option options[] = {
     {"verify", no_argument, NULL, OPTION_VERIFY},
     {"map", no_argument, NULL, OPTION_MAP},
     {"echo", no_argument, NULL, OPTION_ECHO},
+    {"page", required_argument, NULL, OPTION_PAGE},
+    {"pools", required_argument, NULL, OPTION_POOLS},
+    {"paged", required_argument, NULL, OPTION_PAGED},
+    {"compute", required_argument, NULL, OPTION_COMPUTE},
+    {"asleep", no_argument, NULL, OPTION_ASLEEP},
+    {"serial", no_argument, NULL, OPTION_SERIAL},
     {"lanes", required_argument, NULL, OPTION_LANES},
     {"seconds", required_argument, NULL, OPTION_SECONDS},
     {"threads", required_argument, NULL, OPTION_THREADS},
@@ -174,7 +199,7 @@ static const struct option options[] = {
 
 /* The name of an option of each group that was given, or NULL. */
 struct given {
-    const char *work, *kind, *bulk, *client, *server, *memory, *channel;
+    const char *work, *kind, *bulk, *client, *server, *memory, *channel, *paging, *ends, *computing;
     struct wishes wishes;
 };
 
@@ -240,6 +265,33 @@ static void take_bulk_option(int key, const char *name, struct given *given)
         errx(EXIT_USAGE, "--map and --echo rule each other out");
 }
 
+static void take_paging_option(int key, const char *name, struct given *given)
+{
+    struct paging *paging = &given->wishes.bulk.paging;
+
+    given->paging = given->bulk = given->client = name;
+    given->ends = key == OPTION_PAGED ? name : given->ends;
+    if (key == OPTION_PAGE)
+        paging->page = parse_whole(name, optarg, bytes_from(1));
+    else if (key == OPTION_POOLS)
+        paging->pools = (uint32_t)parse_whole(name, optarg, between(1, POOLS_MAX));
+    else
+        paging->ends = (enum paged_ends)parse_word(name, optarg, paged_names);
+}
+
+static void take_computing_option(int key, const char *name, struct given *given)
+{
+    struct computing *computing = &given->wishes.bulk.computing;
+
+    given->computing = given->client = name;
+    if (key == OPTION_COMPUTE)
+        computing->time = parse_seconds(name, optarg);
+    else if (key == OPTION_ASLEEP)
+        computing->is_asleep = true;
+    else
+        computing->is_serial = true;
+}
+
 static void take_client_option(int key, const char *name, struct given *given,
                                struct arguments *arguments)
 {
@@ -282,7 +334,7 @@ static void take_call_option(int key, const char *name, struct given *given,
 static void take_other_option(int key, const char *name, struct given *given,
                               struct arguments *arguments)
 {
-    static const char *const waits[] = {"adaptive", "spin", "sleep"};
+    static const char *const waits[] = {"adaptive", "spin", "sleep", NULL};
 
     if (key <= OPTION_MAX_MEMORY)
         given->server = name;
@@ -310,8 +362,12 @@ static void take_option(int key, const char *name, struct given *given, struct a
         exit(printf("shunt-bench %s\n", shunt_version()) < 0);
     if (key < OPTION_MEMORY)
         take_work_option(key, name, given);
-    else if (key < OPTION_LANES)
+    else if (key < OPTION_PAGE)
         take_bulk_option(key, name, given);
+    else if (key < OPTION_COMPUTE)
+        take_paging_option(key, name, given);
+    else if (key < OPTION_LANES)
+        take_computing_option(key, name, given);
     else if (key < OPTION_HANDLER_TIME)
         take_client_option(key, name, given, arguments);
     else if (key < OPTION_WORKERS)
@@ -348,6 +404,31 @@ static bool demands_lane(const char *address)
     return strstr(address, "://") != NULL;
 }
 
+static void settle_paging_options(struct given *given)
+{
+    struct bulk_workload *bulk = &given->wishes.bulk;
+
+    if (bulk->paging.page == 0)
+        errx(EXIT_USAGE, "--%s needs --page", given->paging);
+    if (bulk->mode == BULK_MAP)
+        errx(EXIT_USAGE, "--map and --page rule each other out, since a view is one range");
+    if (bulk->mode == BULK_ECHO && given->ends && bulk->paging.ends != PAGED_CLIENT)
+        errx(EXIT_USAGE, "with --echo the server has no buffer, so --paged can only be client");
+    if (bulk->mode == BULK_ECHO)
+        bulk->paging.ends = PAGED_CLIENT;
+    if (bulk->paging.pools == 0)
+        bulk->paging.pools = 1;
+}
+
+static void settle_computing_options(struct given *given)
+{
+    if (given->wishes.work != WORK_BULK)
+        errx(EXIT_USAGE, "--%s needs --bulk", given->computing);
+    if (given->wishes.bulk.computing.time == 0)
+        errx(EXIT_USAGE, "--%s needs --compute", given->computing);
+    given->wishes.work = WORK_OVERLAP;
+}
+
 static void make_plan(struct arguments *arguments, struct given *given, bool is_launched)
 {
     struct wishes *wishes = &given->wishes;
@@ -355,6 +436,10 @@ static void make_plan(struct arguments *arguments, struct given *given, bool is_
 
     if (given->bulk && wishes->work != WORK_BULK && wishes->work != WORK_BESIDE)
         errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->bulk);
+    if (given->paging)
+        settle_paging_options(given);
+    if (given->computing)
+        settle_computing_options(given);
     if (wishes->lanes && arguments->address && demands_lane(arguments->address))
         errx(EXIT_USAGE, "the address demands a lane, which rules out --lanes");
     if (wishes->lanes && strchr(wishes->lanes, ',') && arguments->idle_connections)

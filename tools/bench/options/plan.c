@@ -1,8 +1,11 @@
 #include "bench/options/plan.h"
 
 #include <err.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "bench/common/buffer.h"
 
 enum {
     WORKLOADS_MAX = 10000,
@@ -43,17 +46,54 @@ static size_t default_depth(const struct workload *workload)
     return depth < 2 ? 2 : depth > 32 ? 32 : (size_t)depth;
 }
 
+/* Whether the payload itself is the bulk. */
+static bool sends_bulk(enum work work)
+{
+    return work == WORK_BULK || work == WORK_OVERLAP;
+}
+
+/*
+ * Each flight steps through the payloads of the working set by the depth. To verify, no two may
+ * ever meet in one, which holds when their number is a multiple of the depth.
+ */
+static uint64_t count_payloads(const struct bulk_workload *bulk)
+{
+    uint64_t count = bulk->working_set / bulk->size, depth = bulk->depth;
+
+    return bulk->verify ? (count + depth - 1) / depth * depth : count;
+}
+
+/* The small sizes of a sweep may not fill a page, or have one for every pool. */
+static void settle_paging(struct bulk_workload *bulk)
+{
+    struct paging *paging = &bulk->paging;
+    uint64_t pages = bulk->working_set / bulk->size * pages_for(bulk->size, paging->page);
+
+    if (pages > PAGES_MAX)
+        errx(EXIT_USAGE, "that makes %" PRIu64 " pages, but the limit is %d; raise --page", pages,
+             PAGES_MAX);
+    if (paging->page > bulk->size)
+        paging->page = bulk->size;
+    if (paging->pools > pages)
+        paging->pools = (uint32_t)pages;
+}
+
 static void settle_bulk(struct workload *workload)
 {
     struct bulk_workload *bulk = &workload->bulk;
 
-    if (workload->work == WORK_BULK)
+    if (sends_bulk(workload->work))
         bulk->size = workload->size;
+    if (bulk->size == 0)
+        return;
     bulk->depth = workload->depth;
     if (bulk->working_set == 0)
         bulk->working_set = bulk->size;
     if (bulk->working_set < bulk->size)
         errx(EXIT_USAGE, "--working-set must hold at least one payload");
+    bulk->working_set = count_payloads(bulk) * bulk->size;
+    if (bulk->paging.page)
+        settle_paging(bulk);
 }
 
 static void check_calls(const struct arguments *arguments, enum work work)
@@ -78,16 +118,19 @@ static void check_channel(const struct arguments *arguments, const struct worklo
     if (arguments->channel != CHANNEL_SUPPLIED &&
         (workload->clients > 1 || workload->work == WORK_CONNECT))
         errx(EXIT_USAGE, "--clients and --connect need --channel supplied, which is the default");
-    if ((arguments->shares_channel || arguments->channel == CHANNEL_BACKGROUND) && !is_blocking)
-        errx(EXIT_USAGE, "a shared or background channel is measured with echo calls at --depth 1");
+    if (arguments->shares_channel && !is_blocking)
+        errx(EXIT_USAGE, "a shared channel is measured with echo calls at --depth 1");
+    if (arguments->channel == CHANNEL_BACKGROUND && !is_blocking && workload->work != WORK_OVERLAP)
+        errx(EXIT_USAGE,
+             "a background channel is measured with echo calls at --depth 1, or with --compute");
 }
 
 /* A depth or a count of clients that is 0 gets its default. */
 static void add(struct arguments *arguments, struct workload workload)
 {
-    if (workload.work == WORK_BULK && workload.size == 0)
+    if (sends_bulk(workload.work) && workload.size == 0)
         errx(EXIT_USAGE, "--bulk needs a --size above 0");
-    if (workload.work != WORK_BULK && workload.size > 1 << 30)
+    if (!sends_bulk(workload.work) && workload.size > 1 << 30)
         errx(EXIT_USAGE, "a --size above 1G needs --bulk");
     check_calls(arguments, workload.work);
     workload.clients = workload.clients ? workload.clients : 1;
@@ -129,10 +172,12 @@ static uint64_t next_digit(size_t *index, const struct series *series, uint64_t 
 static void check_wishes(const struct wishes *wishes)
 {
     bool has_one_client =
-        wishes->work == WORK_BULK || wishes->work == WORK_BESIDE || wishes->work == WORK_CONNECT;
+        sends_bulk(wishes->work) || wishes->work == WORK_BESIDE || wishes->work == WORK_CONNECT;
 
     if (wishes->depths.count && (wishes->work == WORK_BESIDE || wishes->work == WORK_CONNECT))
         errx(EXIT_USAGE, "--beside and --connect have no --depth");
+    if (wishes->depths.count && wishes->work == WORK_OVERLAP)
+        errx(EXIT_USAGE, "--compute has one transfer in flight, and no --depth");
     if (wishes->clients.count && has_one_client)
         errx(EXIT_USAGE, "--bulk, --beside and --connect have one client a thread; use --threads");
 }
@@ -153,7 +198,7 @@ void plan_sweep(struct arguments *arguments, const struct wishes *wishes)
 
             workload.rate = next_digit(&index, &wishes->rates, 0);
             workload.size =
-                next_digit(&index, &wishes->sizes, wishes->work == WORK_BULK ? 1 << 20 : 32);
+                next_digit(&index, &wishes->sizes, sends_bulk(wishes->work) ? 1 << 20 : 32);
             workload.depth = next_digit(&index, &wishes->depths, 0);
             workload.clients = next_digit(&index, &wishes->clients, 0);
             add(arguments, workload);

@@ -4,6 +4,7 @@
 #include <err.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Moves `*at` past it. */
@@ -85,11 +86,17 @@ shunt_time parse_seconds(const char *option, const char *text)
     return (shunt_time)(seconds * (double)SHUNT_SECOND);
 }
 
-unsigned parse_word(const char *option, const char *text, const char *const words[3])
+unsigned parse_word(const char *option, const char *text, const char *const words[])
 {
-    for (unsigned i = 0; i < 3; i++)
+    char choices[100] = "";
+
+    for (unsigned i = 0; words[i]; i++) {
+        size_t length = strlen(choices);
+        const char *joint = words[i + 1] ? ", " : " or ";
+
         if (strcmp(text, words[i]) == 0)
             return i;
-    errx(EXIT_USAGE, "--%s is \"%s\", but must be %s, %s or %s", option, text, words[0], words[1],
-         words[2]);
+        snprintf(choices + length, sizeof choices - length, "%s%s", i > 0 ? joint : "", words[i]);
+    }
+    errx(EXIT_USAGE, "--%s is \"%s\", but must be %s", option, text, choices);
 }

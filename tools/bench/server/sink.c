@@ -5,13 +5,18 @@
 #include <stdlib.h>
 
 #include "bench/common/buffer.h"
+#include "bench/common/pattern.h"
+
+enum {
+    SERVER_SEED = 2 /* of the order of its pages, which is not the client's */
+};
 
 /* It belongs to one worker. Its Reserve call holds it, and so does each Write under way. */
 struct reservation {
     struct reservation *next;
     struct sink *sink;
     struct buffer buffer;
-    uint64_t id;
+    uint64_t id, charged;
     size_t holders;
 };
 
@@ -19,6 +24,7 @@ struct arrival {
     shunt_request *rq;
     const shunt_bench_Transfer *request;
     struct reservation *reservation; /* NULL for a mapping */
+    shunt_bulk place;                /* where the bytes are to be found */
 };
 
 static void fail(shunt_request *rq, shunt_status status)
@@ -41,15 +47,17 @@ static shunt_status charge(struct sink *sink, uint64_t size)
 }
 
 static shunt_status allocate_within_limit(struct sink *sink, const shunt_bench_Reservation *request,
-                                          struct buffer *buffer)
+                                          struct reservation *reservation)
 {
-    shunt_status status = charge(sink, request->size);
+    shunt_status status = buffer_measure(request, &reservation->charged);
 
+    if (status == SHUNT_OK)
+        status = charge(sink, reservation->charged);
     if (status != SHUNT_OK)
         return status;
-    status = buffer_init(buffer, request->memory, sink->gpu, request->size);
+    status = buffer_init(&reservation->buffer, request, sink->gpu, SERVER_SEED);
     if (status != SHUNT_OK)
-        atomic_fetch_sub(&sink->reserved, request->size);
+        atomic_fetch_sub(&sink->reserved, reservation->charged);
     return status;
 }
 
@@ -58,7 +66,7 @@ static void let_go(struct reservation *reservation)
     if (--reservation->holders > 0)
         return;
     buffer_release(&reservation->buffer);
-    atomic_fetch_sub(&reservation->sink->reserved, reservation->buffer.size);
+    atomic_fetch_sub(&reservation->sink->reserved, reservation->charged);
     free(reservation);
 }
 
@@ -86,7 +94,7 @@ void sink_reserve(shunt_request *rq, const shunt_bench_Reservation *request, voi
         return;
     }
 
-    shunt_status status = allocate_within_limit(sink, request, &reservation->buffer);
+    shunt_status status = allocate_within_limit(sink, request, reservation);
     if (status != SHUNT_OK) {
         free(reservation);
         fail(rq, status);
@@ -98,8 +106,9 @@ void sink_reserve(shunt_request *rq, const shunt_bench_Reservation *request, voi
     reservation->next = shunt_worker_data(worker);
     shunt_worker_set_data(worker, reservation);
     shunt_request_on_cancel(rq, end_reservation, reservation);
-    if (shunt_bench_Bench_Reserve_write(rq, &(shunt_bench_Buffer){.id = reservation->id}) !=
-        SHUNT_OK)
+
+    shunt_bench_Buffer reply = {.id = reservation->id, .is_paged = request->page > 0};
+    if (shunt_bench_Bench_Reserve_write(rq, &reply) != SHUNT_OK)
         end_reservation(rq, reservation);
 }
 
@@ -117,13 +126,13 @@ static void send_receipt(const struct arrival *arrival)
         shunt_bench_Bench_Map_reply(arrival->rq, &receipt);
 }
 
-static void on_arrived(shunt_status status, const void *data, void *arg)
+static void on_arrived(shunt_status status, void *arg)
 {
     struct arrival *arrival = arg;
     const shunt_bench_Transfer *request = arrival->request;
 
     if (status == SHUNT_OK && request->seed != 0)
-        status = pattern_check(data, request->data.size, request->seed);
+        status = pattern_check(arrival->place, request->seed);
     if (status == SHUNT_OK)
         send_receipt(arrival);
     else
@@ -133,11 +142,12 @@ static void on_arrived(shunt_status status, const void *data, void *arg)
     free(arrival);
 }
 
-static void on_read(shunt_status status, void *arg)
+static void on_mapped(shunt_status status, const void *data, void *arg)
 {
     struct arrival *arrival = arg;
 
-    on_arrived(status, arrival->reservation->buffer.data + arrival->request->offset, arrival);
+    arrival->place = shunt_bulk_of(data, arrival->request->data.size);
+    on_arrived(status, arrival);
 }
 
 static void receive(shunt_request *rq, const shunt_bench_Transfer *request,
@@ -150,18 +160,16 @@ static void receive(shunt_request *rq, const shunt_bench_Transfer *request,
         fail(rq, shunt_error(SHUNT_RESOURCE_EXHAUSTED, "out of memory"));
         return;
     }
-    *arrival = (struct arrival){rq, request, reservation};
+    *arrival = (struct arrival){.rq = rq, .request = request, .reservation = reservation};
     if (reservation) {
-        shunt_bulk into =
-            shunt_bulk_of(reservation->buffer.data + request->offset, request->data.size);
-
+        arrival->place = buffer_part(&reservation->buffer, request->offset, request->data.size);
         reservation->holders++;
-        status = shunt_bulk_read_start(&request->data, 0, into, on_read, arrival);
+        status = shunt_bulk_read_start(&request->data, 0, arrival->place, on_arrived, arrival);
     } else {
-        status = shunt_bulk_map_start(&request->data, on_arrived, arrival);
+        status = shunt_bulk_map_start(&request->data, on_mapped, arrival);
     }
     if (status != SHUNT_OK)
-        on_arrived(status, NULL, arrival);
+        on_arrived(status, arrival);
 }
 
 void sink_write(shunt_request *rq, const shunt_bench_Transfer *request, void *state)
@@ -173,9 +181,8 @@ void sink_write(shunt_request *rq, const shunt_bench_Transfer *request, void *st
         reservation = reservation->next;
     if (!reservation)
         fail(rq, shunt_error(SHUNT_NOT_FOUND, "no such buffer is reserved"));
-    else if (request->offset > reservation->buffer.size ||
-             request->data.size > reservation->buffer.size - request->offset)
-        fail(rq, shunt_error(SHUNT_OUT_OF_RANGE, "the bulk would pass the end of its buffer"));
+    else if (!buffer_has_part(&reservation->buffer, request->offset, request->data.size))
+        fail(rq, shunt_error(SHUNT_OUT_OF_RANGE, "its buffer has no such place for the bulk"));
     else
         receive(rq, request, reservation);
 }
