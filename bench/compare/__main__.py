@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import ucx
+from cache import pages, report_overlap
 from groups import GROUPS, RDMA
 from load import GOODPUT, report_crowd, report_fairness
 from rdma_counts import report_rdma_counts
@@ -24,6 +25,8 @@ def report_rdma(rig: Rig, rounds: int) -> None:
 def reports(plots: Path) -> dict[str, Callable[[Rig, int], None]]:
     return {
         **{name: group.report for name, group in GROUPS.items()},
+        "pages": pages().report,
+        "overlap": report_overlap,
         "goodput": GOODPUT.report,
         "fairness": report_fairness,
         "crowd": report_crowd,
