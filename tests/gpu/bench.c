@@ -1,7 +1,9 @@
 /*
  * gpu-bench: calls that each carry 256 MiB from a client's GPU memory to a server's, in another
- * process, beside cuMemcpyDtoD of the same size. It fails if a byte is wrong, and if the
- * ratio of the medians is under the target. The stand-in has no speed, so there it prints none.
+ * process, beside one cuMemcpyDtoD of that size. The value is one range at both ends, or lies in
+ * 16 KiB pages over 160 allocations, in another random order at each end. It fails if a byte is
+ * wrong, and if a ratio of medians is under its target. The stand-in has no speed, so there none is
+ * judged.
  */
 #include <cuda.h>
 #include <dlfcn.h>
@@ -16,15 +18,30 @@
 #include "gpu_service.shunt.h"
 
 #define SIZE ((size_t)256 << 20)
-#define TARGET 0.9
+#define CONTIGUOUS_TARGET 0.95
+#define PAGED_TARGET 0.8
 
 enum {
     ROUNDS = 101,
     WARM_UPS = 5,
+    PAGE = 16 << 10,
+    PAGES = SIZE / PAGE,
+    POOLS = 160,
+    POOL_PAGES = 128, /* so the value takes four fifths of the pools' pages */
+};
+
+/* The first PAGES pages hold the value, also if it is one range. */
+struct layout {
+    size_t pool_count;
+    shunt_segment pages[POOLS * POOL_PAGES];
 };
 
 static bool is_standin;
-static CUdeviceptr own; /* the client's second buffer, or the server's destination */
+
+static shunt_wait_mode wait_mode(void)
+{
+    return is_standin ? SHUNT_WAIT_SLEEP : SHUNT_WAIT_SPIN;
+}
 
 static void must(shunt_status status)
 {
@@ -49,19 +66,73 @@ static void start_cuda(void)
     must_cuda(cuInit(0));
     must_cuda(cuDevicePrimaryCtxRetain(&context, 0));
     must_cuda(cuCtxSetCurrent(context));
-    must_cuda(cuMemAlloc(&own, SIZE));
+}
+
+static void *allocate(gpu_Memory memory, size_t size)
+{
+    CUdeviceptr legacy;
+    void *vmm;
+
+    if (memory == gpu_Memory_LEGACY) {
+        must_cuda(cuMemAlloc(&legacy, size));
+        return (void *)legacy;
+    }
+    must(shunt_mem_alloc(SHUNT_CUDA(0), size, &vmm));
+    return vmm;
+}
+
+/* It lasts as long as the process, as a server's cache does. */
+static void lay_out(struct layout *layout, gpu_Memory memory, size_t pool_count, unsigned seed)
+{
+    size_t pool_pages = pool_count == 1 ? PAGES : POOL_PAGES;
+
+    layout->pool_count = pool_count;
+    for (size_t pool = 0; pool < pool_count; pool++) {
+        const char *base = allocate(memory, pool_pages * PAGE);
+
+        for (size_t page = 0; page < pool_pages; page++) {
+            size_t i = pool * pool_pages + page;
+            size_t other = pool_count == 1 ? i : (size_t)rand_r(&seed) % (i + 1);
+
+            layout->pages[i] = layout->pages[other];
+            layout->pages[other] = (shunt_segment){base + page * PAGE, PAGE};
+        }
+    }
+}
+
+static shunt_bulk value_in(const struct layout *layout)
+{
+    return layout->pool_count == 1 ? shunt_bulk_of(layout->pages[0].data, SIZE)
+                                   : shunt_bulk_of_segments(layout->pages, PAGES);
+}
+
+/* No two words of any values are the same, so a page in the wrong place shows. */
+static const void *contents_of(size_t page, uint64_t seed)
+{
+    static uint64_t words[PAGE / sizeof(uint64_t)];
+
+    for (size_t i = 0; i < PAGE / sizeof *words; i++)
+        words[i] = seed * SIZE + page * PAGE + i;
+    return words;
 }
 
 /* ---- The server ---- */
 
-static void check_bytes(uint8_t value)
-{
-    static uint8_t found[1 << 20];
+static struct layout own_range, own_pages;
 
-    for (size_t at = 0; at < SIZE; at += sizeof found) {
-        must_cuda(cuMemcpyDtoH(found, own + at, sizeof found));
-        if (found[0] != value || memcmp(found, found + 1, sizeof found - 1) != 0)
-            errx(1, "wrong bytes arrived");
+static const struct layout *destination_of(const gpu_Payload *payload)
+{
+    return payload->shape && payload->shape->page ? &own_pages : &own_range;
+}
+
+static void check_bytes(const struct layout *layout, uint64_t seed)
+{
+    uint8_t found[PAGE];
+
+    for (size_t i = 0; i < PAGES; i++) {
+        must_cuda(cuMemcpyDtoH(found, (CUdeviceptr)layout->pages[i].data, PAGE));
+        if (memcmp(found, contents_of(i, seed), PAGE) != 0)
+            errx(1, "wrong bytes arrived in page %zu", i);
     }
 }
 
@@ -71,7 +142,7 @@ static void on_read(shunt_status status, void *rq)
 
     must(status);
     if (payload->seed)
-        check_bytes((uint8_t)payload->seed);
+        check_bytes(destination_of(payload), payload->seed);
     gpu_Service_Put_reply(
         rq, &(gpu_Summary){.way = shunt_str_of(shunt_bulk_get_path(&payload->data).way)});
 }
@@ -80,7 +151,7 @@ static void serve_put(shunt_request *rq, const gpu_Payload *payload, void *state
 {
     (void)state;
     shunt_request_set_data(rq, (void *)payload);
-    must(shunt_bulk_read_start(&payload->data, 0, shunt_bulk_of((void *)own, SIZE), on_read, rq));
+    must(shunt_bulk_read_start(&payload->data, 0, value_in(destination_of(payload)), on_read, rq));
 }
 
 static _Noreturn void serve(const char *address, int ready)
@@ -89,7 +160,9 @@ static _Noreturn void serve(const char *address, int ready)
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     start_cuda();
-    must(shunt_server_new(SHUNT_SERVER_OPTIONS(.wait = SHUNT_WAIT_SPIN), &server));
+    lay_out(&own_range, gpu_Memory_LEGACY, 1, 0);
+    lay_out(&own_pages, gpu_Memory_LEGACY, POOLS, 1);
+    must(shunt_server_new(SHUNT_SERVER_OPTIONS(.wait = wait_mode()), &server));
     must(gpu_Service_register(server, &(gpu_Service_handlers){.Put = serve_put}, NULL));
     must(shunt_server_set_delivery(server, "gpu.Service/Put", SHUNT_DELIVER_SIZES));
     must(shunt_server_listen(server, address));
@@ -100,10 +173,18 @@ static _Noreturn void serve(const char *address, int ready)
 
 /* ---- The client ---- */
 
-/* The server checks for bytes of `value`, unless that is 0. */
-static shunt_time time_call(shunt_call *call, CUdeviceptr from, uint8_t value)
+static void fill(const struct layout *layout, uint64_t seed)
 {
-    gpu_Payload payload = {.data = shunt_bulk_of((void *)from, SIZE), .seed = value};
+    for (size_t i = 0; i < PAGES; i++)
+        must_cuda(cuMemcpyHtoD((CUdeviceptr)layout->pages[i].data, contents_of(i, seed), PAGE));
+    must_cuda(cuStreamSynchronize(NULL));
+}
+
+/* The server checks for the contents of `seed`, unless that is 0. */
+static shunt_time time_call(shunt_call *call, const struct layout *from, uint64_t seed)
+{
+    gpu_Shape shape = {.page = from->pool_count > 1 ? PAGE : 0};
+    gpu_Payload payload = {.data = value_in(from), .seed = seed, .shape = &shape};
     const gpu_Summary *summary;
     shunt_time start = shunt_now();
 
@@ -113,11 +194,11 @@ static shunt_time time_call(shunt_call *call, CUdeviceptr from, uint8_t value)
     return shunt_now() - start;
 }
 
-static shunt_time time_copy(CUdeviceptr from)
+static shunt_time time_copy(const void *to, const void *from)
 {
     shunt_time start = shunt_now();
 
-    must_cuda(cuMemcpyDtoD(own, from, SIZE));
+    must_cuda(cuMemcpyDtoD((CUdeviceptr)to, (CUdeviceptr)from, SIZE));
     must_cuda(cuStreamSynchronize(NULL)); /* the copy alone does not wait */
     return shunt_now() - start;
 }
@@ -129,60 +210,74 @@ static int compare_times(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static double median_gbytes_per_s(shunt_time times[ROUNDS])
+static double median_gbytes_per_s(shunt_time *times, size_t count)
 {
-    const size_t middle = ROUNDS / 2;
+    const size_t middle = count / 2;
 
-    qsort(times, ROUNDS, sizeof *times, compare_times);
+    qsort(times, count, sizeof *times, compare_times);
     return (double)SIZE / (double)times[middle];
 }
 
-static bool measure(shunt_call *call, const char *memory, CUdeviceptr from, uint8_t value)
+/* The bare copy goes from `range` to `spare`. */
+static bool measure(shunt_call *call, const char *name, const struct layout *from,
+                    const void *range, const void *spare)
 {
+    static uint64_t seed;
+    int rounds = is_standin ? 1 : ROUNDS, warm_ups = is_standin ? 0 : WARM_UPS;
+    double target = from->pool_count > 1 ? PAGED_TARGET : CONTIGUOUS_TARGET;
     shunt_time calls[ROUNDS], copies[ROUNDS];
 
-    must_cuda(cuMemsetD8(from, value, SIZE));
-    must_cuda(cuStreamSynchronize(NULL));
-    time_call(call, from, value);
-    if (is_standin) {
-        printf("%s: the bytes arrived by cuda_ipc on the stand-in, which has no speed\n", memory);
-        return true;
-    }
+    fill(from, ++seed);
+    time_call(call, from, seed);
     /* In blocks, since a GPU takes a while to switch from one process's context to another's. */
-    for (int i = -WARM_UPS; i < ROUNDS; i++)
-        copies[i < 0 ? 0 : i] = time_copy(from);
-    for (int i = -WARM_UPS; i < ROUNDS; i++)
+    for (int i = -warm_ups; i < rounds; i++)
+        copies[i < 0 ? 0 : i] = time_copy(spare, range);
+    for (int i = -warm_ups; i < rounds; i++)
         calls[i < 0 ? 0 : i] = time_call(call, from, 0);
 
-    double shunt = median_gbytes_per_s(calls), bare = median_gbytes_per_s(copies);
-    printf("%s: Shunt %.1f GB/s, cuMemcpyDtoD %.1f GB/s, ratio %.3f (target %.1f)\n", memory, shunt,
-           bare, shunt / bare, TARGET);
-    return shunt / bare >= TARGET;
+    double shunt = median_gbytes_per_s(calls, (size_t)rounds);
+    double bare = median_gbytes_per_s(copies, (size_t)rounds);
+    const char *verdict = shunt / bare >= target ? "met" : "MISSED";
+    printf("%s, %s: Shunt %.1f GB/s, cuMemcpyDtoD %.1f GB/s, ratio %.3f; target %.2f: %s\n", name,
+           from->pool_count > 1 ? "paged" : "contiguous", shunt, bare, shunt / bare, target,
+           is_standin ? "not judged on the stand-in" : verdict);
+    return is_standin || shunt / bare >= target;
+}
+
+static bool measure_memory(shunt_call *call, const char *name, gpu_Memory memory, const void *spare)
+{
+    static struct layout range, pages;
+
+    lay_out(&range, memory, 1, 0);
+    lay_out(&pages, memory, POOLS, 2);
+
+    bool is_met = measure(call, name, &range, range.pages[0].data, spare);
+    return measure(call, name, &pages, range.pages[0].data, spare) && is_met;
 }
 
 static bool run_client(const char *address)
 {
     shunt_channel *channel;
-    CUdeviceptr legacy;
     char name[100];
-    void *vmm;
 
     start_cuda();
     must_cuda(cuDeviceGetName(name, sizeof name, 0));
-    printf("256 MiB between two processes on %s\n", name);
-    must_cuda(cuMemAlloc(&legacy, SIZE));
-    must(shunt_mem_alloc(SHUNT_CUDA(0), SIZE, &vmm));
-    must(shunt_connect(address, SHUNT_CHANNEL_OPTIONS(.wait = SHUNT_WAIT_SPIN), &channel));
+    printf("256 MiB between two processes on %s; paged is 16 KiB pages in %d allocations\n", name,
+           POOLS);
+    if (is_standin)
+        puts("This is the stand-in and no GPU: the bytes are checked, but the figures mean "
+             "nothing.");
+    must(shunt_connect(address, SHUNT_CHANNEL_OPTIONS(.wait = wait_mode()), &channel));
 
     shunt_call *call = shunt_call_new(channel);
     if (!call)
         errx(1, "out of memory");
 
-    bool is_met = measure(call, "cuMemAlloc", legacy, 1);
-    is_met &= measure(call, "shunt_mem_alloc", (CUdeviceptr)vmm, 2);
+    const void *spare = allocate(gpu_Memory_LEGACY, SIZE);
+    bool is_met = measure_memory(call, "cuMemAlloc", gpu_Memory_LEGACY, spare);
+    is_met &= measure_memory(call, "shunt_mem_alloc", gpu_Memory_VMM, spare);
     shunt_call_free(call);
     shunt_channel_close(channel);
-    shunt_mem_free(vmm);
     return is_met;
 }
 
