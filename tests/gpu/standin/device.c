@@ -37,6 +37,12 @@ void forbid_to_shunt(const void *caller, const char *what)
         die(what);
 }
 
+void need_version(int version)
+{
+    if (machine.version < version)
+        die("a function was called that a driver of this version lacks");
+}
+
 void *zeroed(size_t size)
 {
     void *memory = calloc(1, size);
@@ -114,6 +120,13 @@ void standin_break(void)
     pthread_mutex_unlock(&machine.lock);
 }
 
+void standin_fail(const char *names)
+{
+    pthread_mutex_lock(&machine.lock);
+    snprintf(failing, sizeof failing, "%s", names);
+    pthread_mutex_unlock(&machine.lock);
+}
+
 /* ---- Initialisation ---- */
 
 static const char *setting(const char *name, const char *otherwise)
@@ -172,6 +185,8 @@ static void read_settings(void)
     machine.is_ordered = is_set("STANDIN_CUDA_ORDERED");
     machine.has_no_peers = is_set("STANDIN_CUDA_NO_PEERS");
     machine.has_one_id = is_set("STANDIN_CUDA_ONE_ID");
+    machine.has_host_aliases = is_set("STANDIN_CUDA_HOST_ALIASES");
+    cuDriverGetVersion(&machine.version);
     snprintf(machine.fabric_folder, sizeof machine.fabric_folder, "%s",
              setting("STANDIN_CUDA_FABRIC", ""));
     snprintf(failing, sizeof failing, "%s", setting("STANDIN_CUDA_FAIL", ""));
@@ -200,7 +215,9 @@ CUresult cuInit(unsigned flags)
 
 CUresult cuDriverGetVersion(int *version)
 {
-    *version = CUDA_VERSION;
+    const char *given = getenv("STANDIN_CUDA_VERSION");
+
+    *version = given ? (int)strtol(given, NULL, 10) : CUDA_VERSION;
     return CUDA_SUCCESS;
 }
 
@@ -317,6 +334,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
@@ -326,6 +344,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
         *value = machine.fabric_folder[0] != '\0';
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+        *value = !machine.has_host_aliases;
         return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
         *value = machine.has_dmabuf;

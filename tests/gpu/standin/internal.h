@@ -30,7 +30,8 @@ struct gpu {
 struct CUctx_st {
     int device;
     unsigned retains;
-    CUstream default_stream;
+    CUstream legacy_stream;
+    uint32_t peers; /* a bit for each device whose plain allocations it has been given access to */
 };
 
 struct machine {
@@ -40,6 +41,8 @@ struct machine {
     const struct gpu *visible[GPUS_MAX];
     int visible_count;
     bool is_accessible, has_dmabuf, is_ordered, has_no_peers, has_one_id, is_broken;
+    bool has_host_aliases;
+    int version;
     char fabric_folder[200];
 };
 
@@ -64,6 +67,8 @@ void leave(const CUresult *entered);
 
 _Noreturn void die(const char *what);
 void forbid_to_shunt(const void *caller, const char *what);
+/* Aborts if the driver that is imitated would not have the function that was called. */
+void need_version(int version);
 void *zeroed(size_t size);
 CUcontext current_context(void);
 bool is_device(int device);
@@ -112,7 +117,7 @@ struct legacy_handle {
 };
 
 struct range {
-    struct range *next;
+    struct range *next, *previous;
     enum range_kind kind;
     CUdeviceptr base;
     size_t size;
@@ -132,6 +137,7 @@ void addresses_free(CUdeviceptr base, size_t size);
 /* Takes over a reference to `block`, which may be NULL. */
 struct range *range_add(enum range_kind kind, CUdeviceptr base, size_t size, struct block *block);
 void range_remove(struct range *range);
+/* `kinds` is RANGE_RESERVED, or any of the others. */
 struct range *range_at(CUdeviceptr address, unsigned kinds);
 struct range *range_starting_at(CUdeviceptr address, unsigned kinds);
 
@@ -139,5 +145,8 @@ struct range *range_starting_at(CUdeviceptr address, unsigned kinds);
  * Where the CPU finds the start of a range for `device`, lowering `*size` to fit. NULL if nowhere.
  */
 uint8_t *resolve(CUdeviceptr address, size_t *size, int device, bool writes);
+
+/* Whether `context` may use the memory at `address` other than by a peer copy. */
+bool has_peer_access(CUcontext context, CUdeviceptr address);
 
 #endif

@@ -1,5 +1,6 @@
 /* Physical blocks, address ranges, plain allocations and what can be asked about a pointer. */
 #include <fcntl.h>
+#include <search.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -12,6 +13,7 @@ struct range *ranges;
 
 static uint64_t last_buffer_id, last_block_id;
 static CUdeviceptr last_freed;
+static void *backed, *reserved; /* search trees; within each, no ranges overlap */
 
 /* ---- Blocks ---- */
 
@@ -132,6 +134,20 @@ void addresses_free(CUdeviceptr base, size_t size)
     last_freed = base;
 }
 
+static int compare_ranges(const void *left, const void *right)
+{
+    const struct range *a = left, *b = right;
+
+    if (a->base < b->base)
+        return b->base - a->base < a->size ? 0 : -1;
+    return a->base - b->base < b->size ? 0 : 1;
+}
+
+static void **tree_of(unsigned kinds)
+{
+    return kinds == RANGE_RESERVED ? &reserved : &backed;
+}
+
 struct range *range_add(enum range_kind kind, CUdeviceptr base, size_t size, struct block *block)
 {
     struct range *range = zeroed(sizeof *range);
@@ -146,7 +162,11 @@ struct range *range_add(enum range_kind kind, CUdeviceptr base, size_t size, str
                             .context = kind & (RANGE_MAPPED | RANGE_RESERVED) ? NULL : context,
                             .device = owner >= 0 || !context ? owner : context->device,
                             .block = block};
+    if (ranges)
+        ranges->previous = range;
     ranges = range;
+    if (!tsearch(range, tree_of(kind), compare_ranges))
+        die("out of host memory");
     if (block && machine.is_accessible &&
         mmap((void *)base, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, block->fd, 0) ==
             MAP_FAILED)
@@ -156,11 +176,10 @@ struct range *range_add(enum range_kind kind, CUdeviceptr base, size_t size, str
 
 void range_remove(struct range *range)
 {
-    struct range **link = &ranges;
-
-    while (*link != range)
-        link = &(*link)->next;
-    *link = range->next;
+    *(range->previous ? &range->previous->next : &ranges) = range->next;
+    if (range->next)
+        range->next->previous = range->previous;
+    tdelete(range, tree_of(range->kind), compare_ranges);
     if (range->kind == RANGE_MAPPED)
         map_nothing(range->base, range->size, MAP_FIXED);
     else if (range->kind != RANGE_REGISTERED)
@@ -172,11 +191,10 @@ void range_remove(struct range *range)
 
 struct range *range_at(CUdeviceptr address, unsigned kinds)
 {
-    struct range *range = ranges;
+    struct range **found =
+        tfind(&(struct range){.base = address, .size = 1}, tree_of(kinds), compare_ranges);
 
-    while (range && !((range->kind & kinds) && address - range->base < range->size))
-        range = range->next;
-    return range;
+    return found && ((*found)->kind & kinds) ? *found : NULL;
 }
 
 struct range *range_starting_at(CUdeviceptr address, unsigned kinds)
@@ -252,6 +270,25 @@ CUresult cuMemFree(CUdeviceptr address)
     ENTER(NEED_CONTEXT);
     forbid_to_shunt(CALLER, "Shunt called cuMemFree, which may synchronise the device");
     return release(address, RANGE_DEVICE | RANGE_MANAGED);
+}
+
+/* Memory of a pool belongs to no context. It is there at once, and must be idle when freed. */
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    ENTER(NEED_CONTEXT);
+    (void)stream;
+
+    CUresult result = allocate(RANGE_DEVICE, address, size);
+    if (result == CUDA_SUCCESS)
+        range_at(*address, RANGE_DEVICE)->context = NULL;
+    return result;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    ENTER(NEED_CONTEXT);
+    (void)stream;
+    return release(address, RANGE_DEVICE);
 }
 
 CUresult cuMemAllocHost(void **data, size_t size)

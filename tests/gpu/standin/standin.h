@@ -5,14 +5,17 @@
  *
  * - Device pointers fault when the CPU touches them, and their addresses are reused after a free.
  * - Work is deferred until its stream or a later event is waited for, is queried twice, or has a
- *   host function behind it. Of the "synchronous" calls only a copy to the host waits, so call
- *   cuCtxSynchronize() after the others. Streams are not ordered with the default stream.
+ *   host function behind it. Of the "synchronous" calls only a copy to the host waits.
+ * - Blocking and per-thread streams are ordered with the legacy stream, and others are not.
+ * - The copies of a batch run last first.
+ * - Waiting for or recording a whole context invalidates its streams' captures. No graph is made.
  * - Calls need cuInit(), and most need a current context. A child forked after it has no CUDA.
  * - A copy reaches VMM memory only from a GPU that has been given access, unless it is a peer copy.
  *   A copy or a set into a read-only mapping is refused.
  * - Legacy handles work between processes, but not within one, nor across PID namespaces.
- * - It aborts if libshunt or a plugin uses a default or blocking stream or synchronises a context,
- *   and if work runs on memory that has been freed or unmapped.
+ * - It aborts if work runs on memory that has been freed or unmapped. It also does if libshunt or a
+ *   plugin uses the legacy stream or one that is capturing, puts more than an event on a blocking
+ *   stream, or synchronises a context that it could record.
  *
  * cuInit() reads these:
  *
@@ -30,6 +33,9 @@
  *                               takes /dev/nvidia-caps-imex-channels/channel0. If the folder is
  *                               missing, cuMemCreate() refuses them.
  *   STANDIN_CUDA_ONE_ID=1       All mappings in a reservation have its buffer id.
+ *   STANDIN_CUDA_VERSION=12080  The driver's version. A call to a later function aborts.
+ *   STANDIN_CUDA_HOST_ALIASES=1 Registered host memory has another address on the GPU, so a batch
+ *                               that names it aborts.
  *   STANDIN_CUDA_FAIL=NAME,...  These functions, such as cuIpcOpenMemHandle, always fail.
  *
  * The functions below are its own. Find them with dlsym(): the real driver lacks them.
@@ -42,6 +48,15 @@ long standin_calls(const char *name);
 
 /* How many mappings of other processes' memory are open. */
 long standin_imports(void);
+
+/* Replaces the list of STANDIN_CUDA_FAIL. */
+void standin_fail(const char *names);
+
+/* Later copies end no sooner than so long after they were queued. */
+void standin_delay_copies(unsigned milliseconds);
+
+/* The most copy calls that one stream has had unfinished. */
+long standin_deepest_queue(void);
 
 /* As after a kernel's illegal access: all later work fails, and no host function runs. */
 void standin_break(void);
