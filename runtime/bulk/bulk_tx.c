@@ -111,6 +111,8 @@ shunt_status bulk_tx_new(const struct shunt_detacher *detacher, const struct sch
     uint8_t *copies = tx->small_values;
     for (size_t i = 0; i < detacher->count && status == SHUNT_OK; i++)
         status = add_value(tx, detacher->values[i].value, awaited, &copies);
+    if (status == SHUNT_OK)
+        status = fences_capture(&tx->fences, &tx->layout);
     if (status != SHUNT_OK) {
         bulk_tx_free(tx);
         return status;
@@ -212,6 +214,7 @@ void bulk_tx_free(struct bulk_tx *tx)
         bulk_rx_unuse(tx->kept[i]);
     }
     layout_release(&tx->layout);
+    fences_release(&tx->fences);
     bulk_tx_free_copy(tx);
     free(tx->kept);
     free(tx);

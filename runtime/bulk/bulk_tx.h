@@ -9,7 +9,7 @@
 #include "base/list.h"
 #include "codec/detached.h"
 #include "conn/atomic_budget.h"
-#include "memory/layout.h"
+#include "memory/fences.h"
 #include "wire/envelope.h"
 
 struct connection;
@@ -23,6 +23,7 @@ struct forwards {
 
 struct bulk_tx {
     struct layout layout;
+    struct fences fences;
     struct bulk_rx **kept; /* of the received values in it */
     size_t kept_count;
     struct forwards *forwards;   /* that count those, or NULL */

@@ -2,6 +2,7 @@
 
 #include <link.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/compiler.h"
@@ -144,6 +145,19 @@ bool memory_classify(const void *data, shunt_allocation *allocation)
         return true;
     *allocation = (shunt_allocation){0};
     return false;
+}
+
+shunt_status memory_check_known(const shunt_allocation *allocation)
+{
+    char why[200];
+
+    if (likely(allocation->device != SHUNT_DEVICE_UNKNOWN))
+        return SHUNT_OK;
+    snprintf(why, sizeof why, "%s", shunt_last_error());
+    return shunt_error(SHUNT_UNAVAILABLE,
+                       "cannot tell whether memory is a GPU's or the host's, so it was left "
+                       "untouched: %s",
+                       why);
 }
 
 bool memory_is_at_hand(const shunt_bulk *bulk)

@@ -16,6 +16,9 @@ const shunt_memory_ops *memory_kind_in_use(uint32_t kind);
 /* Asks the kinds in use about `data`. False for host memory. */
 bool memory_classify(const void *data, shunt_allocation *allocation);
 
+/* Straight after classifying: UNAVAILABLE, with the driver's reason, for SHUNT_DEVICE_UNKNOWN. */
+shunt_status memory_check_known(const shunt_allocation *allocation);
+
 /* Whether the CPU can read all of a value right now. */
 bool memory_is_at_hand(const shunt_bulk *bulk);
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "memory/copy.h"
 #include "memory/kinds.h"
 #include "memory/regions.h"
 #include "process/fork.h"
@@ -151,6 +152,22 @@ void shunt_mem_free(void *data)
                  data);
 }
 
+static shunt_status check_device_range(shunt_allocation *first, const void *data, size_t size)
+{
+    const shunt_memory_ops *ops = memory_kind(SHUNT_DEVICE_KIND(first->device));
+    shunt_status status = memory_check_known(first);
+
+    if (status != SHUNT_OK || allocation_clip(first, data, size) == size)
+        return status;
+    memset(first->identity, 0, sizeof first->identity); /* it would name the first mapping only */
+    if (ops->is_contiguous && ops->is_contiguous(data, size))
+        return SHUNT_OK;
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "the %zu bytes at %p do not lie in one GPU allocation, nor in adjacent "
+                       "mappings of one reservation; register each by itself",
+                       size, data);
+}
+
 shunt_status shunt_mem_register(void *data, size_t size)
 {
     shunt_allocation allocation;
@@ -160,11 +177,9 @@ shunt_status shunt_mem_register(void *data, size_t size)
         return status;
     if (!data || (uintptr_t)data + size < size)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "there are no %zu bytes at %p", size, data);
-    if (memory_classify(data, &allocation) && allocation_clip(&allocation, data, size) < size)
-        return shunt_error(SHUNT_INVALID_ARGUMENT,
-                           "the %zu bytes at %p do not lie in one GPU allocation; "
-                           "register each by itself",
-                           size, data);
+    if (memory_classify(data, &allocation) &&
+        (status = check_device_range(&allocation, data, size)) != SHUNT_OK)
+        return status;
     allocation.base = data;
     allocation.size = size;
     return regions_add(&allocation, REGION_REGISTERED);
@@ -199,24 +214,7 @@ shunt_device shunt_mem_device(const void *data)
 
 shunt_status shunt_mem_copy(void *to, const void *from, size_t size)
 {
-    for (size_t done = 0, step; done < size; done += step) {
-        uint8_t *target = (uint8_t *)to + done;
-        const uint8_t *source = (const uint8_t *)from + done;
-        shunt_allocation of_target, of_source;
-        shunt_status status = SHUNT_OK;
+    shunt_bulk target = shunt_bulk_of(to, size), source = shunt_bulk_of(from, size);
 
-        memory_classify(target, &of_target);
-        memory_classify(source, &of_source);
-
-        shunt_device device = of_target.device != SHUNT_HOST ? of_target.device : of_source.device;
-        step =
-            allocation_clip(&of_target, target, allocation_clip(&of_source, source, size - done));
-        if (device == SHUNT_HOST)
-            memcpy(target, source, step);
-        else
-            status = memory_kind(SHUNT_DEVICE_KIND(device))->copy_now(target, source, step);
-        if (status != SHUNT_OK)
-            return status;
-    }
-    return SHUNT_OK;
+    return size ? copy_value(&target, &source, 0) : SHUNT_OK;
 }

@@ -1,6 +1,7 @@
 #include "memory/pool.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "memory/kinds.h"
 #include "memory/regions.h"
 #include "memory/size_class.h"
+#include "process/log.h"
 
 enum {
     MAPPED_FROM = 256 << 10, /* smaller blocks use the heap, to spare the kernel's map count */
@@ -46,9 +48,9 @@ static void free_block(struct block *block)
 {
     shunt_allocation allocation = block->allocation;
 
-    if (block->pinned_for != SHUNT_HOST)
-        memory_kind(SHUNT_DEVICE_KIND(block->pinned_for))
-            ->unpin(SHUNT_DEVICE_INDEX(block->pinned_for), allocation.base);
+    if (block->is_pinned)
+        memory_kind(SHUNT_DEVICE_KIND(block->device))
+            ->unpin(SHUNT_DEVICE_INDEX(block->device), allocation.base);
     if (allocation.region)
         regions_remove(allocation.base, REGION_POOLED);
     if (allocation.size < MAPPED_FROM)
@@ -56,6 +58,21 @@ static void free_block(struct block *block)
     else
         munmap(allocation.base, allocation.size);
     free(block);
+}
+
+static bool pin(shunt_device device, void *pages, uint64_t size)
+{
+    static atomic_bool has_warned;
+
+    if (memory_kind(SHUNT_DEVICE_KIND(device))->pin(SHUNT_DEVICE_INDEX(device), pages, size) ==
+        SHUNT_OK)
+        return true;
+    if (!atomic_exchange(&has_warned, true))
+        log_line(SHUNT_LOG_WARN,
+                 "GPU memory is staged through buffers that are not pinned, which is slower and "
+                 "holds up the worker during each copy: %s",
+                 shunt_last_error());
+    return false;
 }
 
 static struct block *make_block(uint64_t size, shunt_device device)
@@ -68,16 +85,13 @@ static struct block *make_block(uint64_t size, shunt_device device)
         shunt_error(SHUNT_RESOURCE_EXHAUSTED, "out of memory for %" PRIu64 " bytes of bulk", size);
         return NULL;
     }
-    *block = (struct block){.allocation = {.base = pages, .size = size}};
-    if (regions_add(&block->allocation, REGION_POOLED) == SHUNT_OK &&
-        (device == SHUNT_HOST ||
-         memory_kind(SHUNT_DEVICE_KIND(device))->pin(SHUNT_DEVICE_INDEX(device), pages, size) ==
-             SHUNT_OK)) {
-        block->pinned_for = device;
-        return block;
+    *block = (struct block){.allocation = {.base = pages, .size = size}, .device = device};
+    if (regions_add(&block->allocation, REGION_POOLED) != SHUNT_OK) {
+        free_block(block);
+        return NULL;
     }
-    free_block(block);
-    return NULL;
+    block->is_pinned = device != SHUNT_HOST && pin(device, pages, size);
+    return block;
 }
 
 static struct block *remove_spare(struct pool *pool, struct block *block)
@@ -93,7 +107,7 @@ struct block *pool_take(struct pool *pool, uint64_t size, shunt_device device)
     size = block_size(size);
     list_for_each (link, &pool->spares)
         if (block_at(link)->allocation.size == size &&
-            SHUNT_DEVICE_KIND(block_at(link)->pinned_for) == SHUNT_DEVICE_KIND(device))
+            SHUNT_DEVICE_KIND(block_at(link)->device) == SHUNT_DEVICE_KIND(device))
             return remove_spare(pool, block_at(link));
     return make_block(size, device);
 }

@@ -16,8 +16,9 @@ enum {
 struct block {
     struct list link;
     shunt_allocation allocation;
-    shunt_device pinned_for; /* SHUNT_HOST: it is not pinned */
-    bool was_used;           /* since the pool was last trimmed */
+    shunt_device device; /* whose copies it is for */
+    bool is_pinned;
+    bool was_used; /* since the pool was last trimmed */
 };
 
 struct pool {
@@ -33,7 +34,7 @@ void pool_init(struct pool *pool, struct scheduler *scheduler);
 /* Frees the spares. Blocks may still be given back, and are then freed. */
 void pool_close(struct pool *pool);
 
-/* At least `size` bytes, pinned for `device` unless that is the host. NULL with the last error. */
+/* At least `size` bytes, pinned for `device` if that can be done. NULL with the last error. */
 struct block *pool_take(struct pool *pool, uint64_t size, shunt_device device);
 
 /* NULL is ignored. */

@@ -39,16 +39,101 @@ static void allocations_are_vmm_and_go_when_freed(void)
     CHECK_CUDA(cuMemRelease(handle));
     context_pop();
     shunt_mem_free(data);
-    CHECK_EQUAL(shunt_mem_device(data), SHUNT_HOST);
+    AWAIT(NULL, shunt_mem_device(data) == SHUNT_HOST);
 
     size_t descriptors = process_descriptors(getpid());
     CHECK_OK(shunt_mem_alloc(SHUNT_CUDA(0), 5 * MIB, &data));
     shunt_mem_free(data);
-    CHECK_EQUAL(process_descriptors(getpid()), descriptors);
+    AWAIT(NULL, process_descriptors(getpid()) <= descriptors);
 
     CHECK_STATUS(shunt_mem_alloc(SHUNT_CUDA(0), MIB * MIB * 64, &none), SHUNT_RESOURCE_EXHAUSTED);
     CHECK_STATUS(shunt_mem_alloc(SHUNT_CUDA(999), 1, &none), SHUNT_UNAVAILABLE);
     CHECK_CONTAINS(shunt_last_error(), "no GPU 999");
+}
+
+static void check_free_waits_for_queued_work(void)
+{
+    struct test_memory *mem = test_memory_new(SHAPE(.memory = gpu_Memory_VMM, .size = MIB), 1);
+    struct gate gate = gate_new(mem, 2);
+    const void *data = mem->base;
+
+    test_memory_free(mem);
+    usleep(20000);
+    CHECK_EQUAL(shunt_mem_device(data), SHUNT_CUDA(0));
+    gate_open(&gate);
+    AWAIT(NULL, shunt_mem_device(data) == SHUNT_HOST);
+    gate_free(&gate);
+}
+
+static void freed_memory_stays_until_queued_work_has_finished(void)
+{
+    check_free_waits_for_queued_work();
+    check_free_waits_for_queued_work();
+}
+
+static void it_does_so_on_a_driver_that_cannot_record_a_context(void)
+{
+    need_standin("have an older version");
+    setenv("STANDIN_CUDA_VERSION", "12030", 1);
+    check_free_waits_for_queued_work();
+}
+
+static void a_free_waits_out_a_capture_on_a_blocking_stream(void)
+{
+    CUgraph graph;
+    void *data;
+
+    CHECK_OK(shunt_mem_alloc(SHUNT_CUDA(0), 1, &data));
+    context_push(0);
+    CHECK_CUDA(cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    shunt_mem_free(data);
+    usleep(20000);
+    CHECK_CUDA(cuStreamEndCapture(CU_STREAM_PER_THREAD, &graph));
+    context_pop();
+    AWAIT(NULL, shunt_mem_device(data) == SHUNT_HOST);
+}
+
+static void a_failed_pointer_query_is_a_status(void)
+{
+    static const char *const queries[] = {"cuPointerGetAttributes", "cuMemGetAddressRange"};
+    uint8_t host[100];
+
+    need_standin("fail a query");
+    gpu_service_begin(NULL);
+
+    struct test_memory *mem = test_memory_new(SHAPE(.memory = gpu_Memory_CHUNKED, .size = 100), 1);
+    const gpu_Summary *summary;
+    for (size_t i = 0; i < 2; i++) {
+        STANDIN(fail)(queries[i]);
+        CHECK_EQUAL(shunt_mem_device(mem->base), SHUNT_DEVICE_UNKNOWN);
+        CHECK_STATUS(shunt_mem_copy(host, mem->base, sizeof host), SHUNT_UNAVAILABLE);
+        CHECK_STATUS(shunt_mem_copy(mem->base, host, sizeof host), SHUNT_UNAVAILABLE);
+        CHECK_STATUS(shunt_mem_register(mem->base, 100), SHUNT_UNAVAILABLE);
+        CHECK_STATUS(gpu_Service_Deliver(client.call, &(gpu_Payload){.data = mem->bulk}, &summary),
+                     SHUNT_UNAVAILABLE);
+        CHECK_CONTAINS(shunt_last_error(), queries[i]);
+    }
+    STANDIN(fail)("");
+    put(mem, 1, mem->shape);
+    test_memory_free(mem);
+    finish();
+}
+
+static void a_registration_may_span_the_handles_of_a_reservation(void)
+{
+    struct test_memory *mem =
+        test_memory_new(SHAPE(.memory = gpu_Memory_CHUNKED, .size = 5 * MIB), 1);
+    struct test_memory *copy =
+        test_memory_new(SHAPE(.memory = gpu_Memory_LEGACY, .size = 5 * MIB), 2);
+
+    CHECK_STATUS(shunt_mem_register(mem->base, mem->capacity + 1), SHUNT_INVALID_ARGUMENT);
+    CHECK_STATUS(shunt_mem_register(copy->base, 4 * copy->capacity), SHUNT_INVALID_ARGUMENT);
+    CHECK_OK(shunt_mem_register(mem->base, mem->capacity));
+    CHECK_OK(shunt_mem_copy((void *)copy->bulk.data, mem->bulk.data, 5 * MIB));
+    CHECK(test_memory_holds(copy, 1));
+    CHECK_OK(shunt_mem_unregister(mem->base));
+    test_memory_free(mem);
+    test_memory_free(copy);
 }
 
 static void check_copy(gpu_Memory from, gpu_Memory to)
@@ -82,6 +167,51 @@ static void a_copy_may_go_from_one_gpu_to_another(void)
         test_memory_free(source);
         test_memory_free(target);
     }
+}
+
+static void a_copy_between_peers_gets_direct_access(void)
+{
+    CUmemLocation reader = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 1};
+    unsigned long long access;
+    CUcontext owner;
+    int are_peers;
+
+    need_gpus(2);
+    CHECK_CUDA(cuDeviceCanAccessPeer(&are_peers, 1, 0));
+    if (!are_peers)
+        test_skip("the first two GPUs are not peers");
+
+    struct test_memory *to =
+        test_memory_new(SHAPE(.memory = gpu_Memory_VMM, .gpu = 1, .size = 3 * MIB), 0);
+    for (gpu_Memory memory = gpu_Memory_LEGACY; memory <= gpu_Memory_CHUNKED; memory++) {
+        struct test_memory *from =
+            test_memory_new(SHAPE(.memory = memory, .size = 3 * MIB), (uint64_t)memory);
+
+        CHECK_OK(shunt_mem_copy((void *)to->bulk.data, from->bulk.data, 3 * MIB));
+        CHECK(test_memory_holds(to, (uint64_t)memory));
+        context_push(1);
+        if (memory >= gpu_Memory_VMM) {
+            CHECK_CUDA(cuMemGetAccess(&access, &reader, (CUdeviceptr)from->base));
+            CHECK_EQUAL(access, CU_MEM_ACCESS_FLAGS_PROT_READ);
+        }
+        context_pop();
+        test_memory_free(from);
+    }
+    CHECK_EQUAL(count_calls("cuMemcpyPeerAsync"), 0);
+    CHECK_CUDA(cuDevicePrimaryCtxRetain(&owner, 0));
+    context_push(1);
+    CHECK_EQUAL(cuCtxEnablePeerAccess(owner, 0), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+    context_pop();
+    test_memory_free(to);
+}
+
+static void a_copy_between_gpus_that_are_not_peers_passes_through_the_host(void)
+{
+    need_standin("keep its GPUs apart");
+    setenv("STANDIN_CUDA_NO_PEERS", "1", 1);
+    capture_own_log();
+    a_copy_may_go_from_one_gpu_to_another();
+    CHECK_CONTAINS(own_log(), "pass through the host");
 }
 
 static void *work_under(void *context)
@@ -155,8 +285,15 @@ int main(int argc, char **argv)
         TEST(each_kind_is_told_apart),
         TEST(a_second_gpu_has_its_own_ordinal),
         TEST(allocations_are_vmm_and_go_when_freed),
+        TEST(freed_memory_stays_until_queued_work_has_finished),
+        TEST(it_does_so_on_a_driver_that_cannot_record_a_context),
+        TEST(a_free_waits_out_a_capture_on_a_blocking_stream),
+        TEST(a_failed_pointer_query_is_a_status),
+        TEST(a_registration_may_span_the_handles_of_a_reservation),
         TEST(a_copy_between_any_two_kinds_is_complete_when_it_returns),
         TEST(a_copy_may_go_from_one_gpu_to_another),
+        TEST(a_copy_between_peers_gets_direct_access),
+        TEST(a_copy_between_gpus_that_are_not_peers_passes_through_the_host),
         TEST(any_thread_works_and_keeps_its_context),
         TEST(the_standin_is_strict),
     };

@@ -1,9 +1,6 @@
 #include "gpu/test_memory.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
-
-#include "gpu/standin/standin.h"
 
 #define CHUNK (2 * MIB)
 #define FILLER 0xa5
@@ -110,6 +107,8 @@ static void *allocate(const struct test_memory *mem)
     context_push(mem->shape.gpu);
     if (mem->shape.memory == gpu_Memory_PINNED)
         CHECK_CUDA(cuMemAllocHost(&data, mem->capacity));
+    else if (mem->is_pooled)
+        CHECK_CUDA(cuMemAllocAsync(&address, mem->capacity, NULL));
     else if (mem->shape.memory == gpu_Memory_LEGACY)
         CHECK_CUDA(cuMemAlloc(&address, mem->capacity));
     else if (mem->shape.memory == gpu_Memory_MANAGED)
@@ -137,7 +136,7 @@ static void scatter(struct test_memory *mem, size_t start, size_t count)
     mem->bulk = shunt_bulk_of_segments(mem->segments, count);
 }
 
-struct test_memory *test_memory_new(gpu_Shape shape, uint64_t seed)
+static struct test_memory *make(gpu_Shape shape, bool is_pooled, uint64_t seed)
 {
     struct test_memory *mem = calloc(1, sizeof *mem);
     size_t count = shape.page ? (shape.size + shape.page - 1) / shape.page : 0;
@@ -145,6 +144,7 @@ struct test_memory *test_memory_new(gpu_Shape shape, uint64_t seed)
 
     CHECK(mem);
     mem->shape = shape;
+    mem->is_pooled = is_pooled;
     mem->capacity = start + (count ? (2 * count + 1) * shape.page : shape.size) + 100;
     if (is_in_chunks(shape.memory))
         mem->capacity = (mem->capacity + CHUNK - 1) / CHUNK * CHUNK;
@@ -155,6 +155,16 @@ struct test_memory *test_memory_new(gpu_Shape shape, uint64_t seed)
         scatter(mem, start, count);
     test_memory_fill(mem, seed);
     return mem;
+}
+
+struct test_memory *test_memory_new(gpu_Shape shape, uint64_t seed)
+{
+    return make(shape, false, seed);
+}
+
+struct test_memory *test_memory_new_pooled(gpu_Shape shape, uint64_t seed)
+{
+    return make(shape, true, seed);
 }
 
 static uint8_t *image_of(const struct test_memory *mem, uint64_t seed)
@@ -218,6 +228,8 @@ static void free_by_driver(const struct test_memory *mem)
         for (size_t at = 0; at < mem->capacity; at += CHUNK)
             CHECK_CUDA(cuMemUnmap(base + at, CHUNK));
         CHECK_CUDA(cuMemAddressFree(base, 2 * mem->capacity));
+    } else if (mem->is_pooled) {
+        CHECK_CUDA(cuMemFreeAsync(base, NULL));
     } else {
         CHECK_CUDA(cuMemFree(base));
     }
@@ -239,22 +251,34 @@ void test_memory_free(struct test_memory *mem)
 
 /* ---- Gates ---- */
 
-struct gate gate_new(const struct test_memory *mem, uint64_t seed)
+struct gate gate_new_on(CUstream stream, uint32_t gpu, const struct test_memory *mem, uint64_t seed)
 {
-    struct gate gate = {.source = test_memory_new(mem->shape, seed)};
+    struct gate gate = {.stream = stream, .gpu = gpu, .source = test_memory_new(mem->shape, seed)};
     void *flag;
 
-    context_push(mem->shape.gpu);
+    context_push(gpu);
     CHECK_CUDA(cuMemAllocHost(&flag, sizeof *gate.flag));
     gate.flag = flag;
     *gate.flag = 0;
-    CHECK_CUDA(cuStreamCreate(&gate.stream, CU_STREAM_NON_BLOCKING));
     CHECK_CUDA(cuEventCreate(&gate.event, CU_EVENT_DISABLE_TIMING));
     CHECK_CUDA(cuStreamWaitValue32(gate.stream, (CUdeviceptr)flag, 1, CU_STREAM_WAIT_VALUE_GEQ));
     CHECK_CUDA(cuMemcpyAsync((CUdeviceptr)mem->base, (CUdeviceptr)gate.source->base, mem->capacity,
                              gate.stream));
     CHECK_CUDA(cuEventRecord(gate.event, gate.stream));
     context_pop();
+    return gate;
+}
+
+struct gate gate_new(const struct test_memory *mem, uint64_t seed)
+{
+    CUstream stream;
+
+    context_push(mem->shape.gpu);
+    CHECK_CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    context_pop();
+
+    struct gate gate = gate_new_on(stream, mem->shape.gpu, mem, seed);
+    gate.owns_stream = true;
     return gate;
 }
 
@@ -266,10 +290,11 @@ void gate_open(const struct gate *gate)
 void gate_free(struct gate *gate)
 {
     gate_open(gate);
-    context_push(gate->source->shape.gpu);
+    context_push(gate->gpu);
     CHECK_CUDA(cuStreamSynchronize(gate->stream));
     CHECK_CUDA(cuEventDestroy(gate->event));
-    CHECK_CUDA(cuStreamDestroy(gate->stream));
+    if (gate->owns_stream)
+        CHECK_CUDA(cuStreamDestroy(gate->stream));
     CHECK_CUDA(cuMemFreeHost(gate->flag));
     context_pop();
     test_memory_free(gate->source);

@@ -2,26 +2,43 @@
 
 #include <stdatomic.h>
 
+#include "cuda/retire.h"
+
 /* The pointer's attributes give a VMM reservation, which may have holes and many handles. */
-static void narrow_to_mapping(struct buffer *buffer, CUdeviceptr address)
+static shunt_status narrow_to_mapping(struct buffer *buffer, CUdeviceptr address)
 {
     struct gpu_scope scope;
-    CUdeviceptr base;
-    size_t size;
+    shunt_status status = gpu_enter(buffer->gpu, &scope);
 
-    if (gpu_enter(buffer->gpu, &scope) != SHUNT_OK)
-        return;
-    if (driver.cuMemGetAddressRange(&base, &size, address) == CUDA_SUCCESS) {
-        buffer->base = base;
-        buffer->size = size;
-    }
+    if (status != SHUNT_OK)
+        return status;
+    status = driver_check(driver.cuMemGetAddressRange(&buffer->base, &buffer->size, address),
+                          "cuMemGetAddressRange");
     if (driver.cuPointerGetAttribute(&buffer->block_id, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID,
                                      address) != CUDA_SUCCESS)
         buffer->block_id = 0;
     gpu_leave(&scope);
+    return status;
 }
 
-bool buffer_find(const void *data, struct buffer *buffer)
+/* A driver that has not started has given out no memory. */
+static bool rules_out_gpu_memory(CUresult result)
+{
+    switch (result) {
+    case CUDA_ERROR_NOT_INITIALIZED:
+    case CUDA_ERROR_STUB_LIBRARY:
+    case CUDA_ERROR_NO_DEVICE:
+    case CUDA_ERROR_SYSTEM_NOT_READY:
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+    case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
+    case CUDA_ERROR_INVALID_CONTEXT: /* here: no context knows the pointer */
+        return true;
+    default:
+        return false;
+    }
+}
+
+shunt_status buffer_query(const void *data, struct buffer *buffer)
 {
     CUpointer_attribute names[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -35,18 +52,38 @@ bool buffer_find(const void *data, struct buffer *buffer)
                       &buffer->base, &buffer->size, &buffer->id, &buffer->handle_types};
 
     *buffer = (struct buffer){0};
-    /* This needs no context. It fails before cuInit(), when there is no GPU memory either. */
-    if (!driver_is_loaded() ||
-        driver.cuPointerGetAttributes(sizeof names / sizeof *names, names, values,
-                                      (CUdeviceptr)data) != CUDA_SUCCESS ||
-        (type != CU_MEMORYTYPE_DEVICE && !is_managed) ||
-        gpu_get(ordinal < 0 ? 0 : (uint32_t)ordinal, &buffer->gpu) != SHUNT_OK)
-        return false;
+    if (!driver_is_loaded())
+        return SHUNT_NOT_FOUND;
+
+    CUresult result = driver.cuPointerGetAttributes(sizeof names / sizeof *names, names, values,
+                                                    (CUdeviceptr)data);
+    if (result == CUDA_SUCCESS ? type != CU_MEMORYTYPE_DEVICE && !is_managed
+                               : rules_out_gpu_memory(result))
+        return SHUNT_NOT_FOUND;
+
+    shunt_status status = driver_check(result, "cuPointerGetAttributes");
     buffer->is_managed = is_managed;
     buffer->reservation = buffer->base;
     buffer->reservation_size = buffer->size;
-    if (!buffer->context && !is_managed)
-        narrow_to_mapping(buffer, (CUdeviceptr)data);
+    if (status == SHUNT_OK)
+        status = gpu_get(ordinal < 0 ? 0 : (uint32_t)ordinal, &buffer->gpu);
+    if (status == SHUNT_OK && !buffer->context && !is_managed)
+        status = narrow_to_mapping(buffer, (CUdeviceptr)data);
+    if (status != SHUNT_OK)
+        *buffer = (struct buffer){0};
+    return status;
+}
+
+bool buffer_is_contiguous(const void *data, size_t size)
+{
+    CUdeviceptr end = (CUdeviceptr)data + size;
+    struct buffer first, next;
+
+    if (!buffer_find(data, &first) || end > first.reservation + first.reservation_size)
+        return false;
+    for (next = first; next.base + next.size < end;)
+        if (!buffer_find((const void *)(next.base + next.size), &next) || next.gpu != first.gpu)
+            return false;
     return true;
 }
 
@@ -164,23 +201,30 @@ shunt_status buffer_allocate(uint32_t ordinal, size_t size, void **data)
     else
         status = process_host->error(
             SHUNT_UNAVAILABLE, "GPU %u has no virtual memory management; use cuMemAlloc", ordinal);
+    if (status == SHUNT_RESOURCE_EXHAUSTED && retire_wait(gpu))
+        status = create(gpu, size, &base);
     gpu_leave(&scope);
     *data = (void *)base;
     return status;
 }
 
-void buffer_free(void *data)
+static void unmap_own(void *data)
 {
     CUmemGenericAllocationHandle handle;
     struct buffer buffer;
-    struct gpu_scope scope;
 
-    if (!buffer_find(data, &buffer) || gpu_enter(buffer.gpu, &scope) != SHUNT_OK)
-        return;
-    if (driver.cuMemRetainAllocationHandle(&handle, data) == CUDA_SUCCESS) {
+    if (buffer_find(data, &buffer) &&
+        driver.cuMemRetainAllocationHandle(&handle, data) == CUDA_SUCCESS) {
         vmm_unmap(buffer.base, buffer.size);
         driver.cuMemRelease(handle); /* this reference */
         driver.cuMemRelease(handle); /* and cuMemCreate()'s */
     }
-    gpu_leave(&scope);
+}
+
+void buffer_free(void *data)
+{
+    struct buffer buffer;
+
+    if (buffer_find(data, &buffer))
+        retire(buffer.gpu, unmap_own, data);
 }

@@ -24,10 +24,20 @@ static inline uint64_t buffer_identity(const struct buffer *buffer)
     return buffer->id ^ buffer->block_id * 0x9e3779b97f4a7c15 ^ buffer->base * 0xd6e8feb86659fd93;
 }
 
-/* False for the host's memory, pinned or not. It never loads or starts the driver. */
-bool buffer_find(const void *data, struct buffer *buffer);
+/* NOT_FOUND for the host's memory, pinned or not. It never loads or starts the driver. */
+shunt_status buffer_query(const void *data, struct buffer *buffer);
+
+/* For memory that is known to be a GPU's. */
+static inline bool buffer_find(const void *data, struct buffer *buffer)
+{
+    return buffer_query(data, buffer) == SHUNT_OK;
+}
+
+/* Whether a range lies in one allocation, or in adjacent mappings of one reservation and GPU. */
+bool buffer_is_contiguous(const void *data, size_t size);
 
 shunt_status buffer_allocate(uint32_t ordinal, size_t size, void **data);
+/* The memory stays until the work that is queued on its GPU has finished. */
 void buffer_free(void *data);
 
 /* These need a current context. A mapping keeps its memory, with or without the handle. */

@@ -44,6 +44,16 @@ static void *open_library(int flags)
     return library;
 }
 
+static void take_if_since(void *library, int since, const char *name, void *member)
+{
+    int version = 0;
+
+    driver.cuDriverGetVersion(&version);
+
+    void *function = version >= since ? dlsym(library, name) : NULL;
+    memcpy(member, &function, sizeof function);
+}
+
 static shunt_status take_functions(void *library)
 {
     static const struct {
@@ -60,6 +70,9 @@ static shunt_status take_functions(void *library)
                                        symbols[i].name);
         memcpy((char *)&driver + symbols[i].offset, &function, sizeof function);
     }
+    take_if_since(library, 12050, "cuCtxRecordEvent", &driver.record_context);
+    take_if_since(library, 12080, "cuMemcpyBatchAsync", &driver.copy_batch_v1);
+    take_if_since(library, 13000, "cuMemcpyBatchAsync_v2", &driver.copy_batch_v2);
     is_loaded = true;
     return SHUNT_OK;
 }
@@ -171,6 +184,8 @@ static shunt_status list_gpus(void)
         if (status == SHUNT_OK)
             status = driver_check(driver.cuDeviceGetUuid_v2(&gpus[i].uuid, gpus[i].device),
                                   "cuDeviceGetUuid");
+        gpus[i].shares_host_addresses =
+            gpu_attribute(&gpus[i], CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
     }
     if (status == SHUNT_OK)
         gpu_count = count;
@@ -282,15 +297,36 @@ static void relax_capture(struct gpu_scope *scope)
     driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
 }
 
-shunt_status gpu_enter(struct gpu *gpu, struct gpu_scope *scope)
+shunt_status gpu_context(struct gpu *gpu, CUcontext *context)
 {
     shunt_status status = gpu->context ? SHUNT_OK : retain_context(gpu);
 
-    if (status == SHUNT_OK)
-        status = driver_check(driver.cuCtxPushCurrent(gpu->context), "cuCtxPushCurrent");
+    *context = gpu->context;
+    return status;
+}
+
+CUcontext thread_context(void)
+{
+    CUcontext context;
+
+    return driver.cuCtxGetCurrent(&context) == CUDA_SUCCESS ? context : NULL;
+}
+
+shunt_status context_enter(CUcontext context, struct gpu_scope *scope)
+{
+    shunt_status status = driver_check(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent");
+
     if (status == SHUNT_OK)
         relax_capture(scope);
     return status;
+}
+
+shunt_status gpu_enter(struct gpu *gpu, struct gpu_scope *scope)
+{
+    CUcontext context;
+    shunt_status status = gpu_context(gpu, &context);
+
+    return status == SHUNT_OK ? context_enter(context, scope) : status;
 }
 
 void gpu_leave(struct gpu_scope *scope)
@@ -301,22 +337,6 @@ void gpu_leave(struct gpu_scope *scope)
     driver.cuCtxPopCurrent(&popped);
 }
 
-/* VMM memory is mapped for its own GPU alone. A peer copy needs no access to it. */
-shunt_status gpu_copy(struct gpu *gpu, const void *to, struct gpu *source, const void *from,
-                      size_t size, CUstream stream)
-{
-    if (!source || source == gpu)
-        return driver_check(driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, stream),
-                            "cuMemcpyAsync");
-
-    shunt_status status = source->context ? SHUNT_OK : retain_context(source);
-    if (status != SHUNT_OK)
-        return status;
-    return driver_check(driver.cuMemcpyPeerAsync((CUdeviceptr)to, gpu->context, (CUdeviceptr)from,
-                                                 source->context, size, stream),
-                        "cuMemcpyPeerAsync");
-}
-
 /* A context on a GPU that the program does not use would take much of that GPU's memory. */
 static struct gpu *gpu_in_use(void)
 {
@@ -324,6 +344,16 @@ static struct gpu *gpu_in_use(void)
         if (gpus[i].context)
             return &gpus[i];
     return &gpus[0];
+}
+
+shunt_status any_context(CUcontext *context)
+{
+    *context = thread_context();
+    if (*context)
+        return SHUNT_OK;
+
+    shunt_status status = start();
+    return status == SHUNT_OK ? gpu_context(gpu_in_use(), context) : status;
 }
 
 CUresult event_check(CUevent event, bool wait)

@@ -29,20 +29,40 @@ enum {
     X(cuMemRetainAllocationHandle) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) \
     X(cuMemUnmap) X(cuMemSetAccess) X(cuMemExportToShareableHandle) \
     X(cuMemImportFromShareableHandle) X(cuMemGetHandleForAddressRange) \
-    X(cuFlushGPUDirectRDMAWrites) X(cuMemcpyPeerAsync) X(cuPointerGetAttribute)
+    X(cuFlushGPUDirectRDMAWrites) X(cuMemcpyPeerAsync) X(cuPointerGetAttribute) \
+    X(cuDriverGetVersion) X(cuCtxGetCurrent) X(cuCtxSynchronize) X(cuStreamIsCapturing) \
+    X(cuDeviceCanAccessPeer) X(cuCtxEnablePeerAccess) X(cuMemGetAccess)
 /* clang-format on */
+
+/* CUmemcpyAttributes, which the oldest cuda.h that will do lacks. */
+struct copy_attributes {
+    unsigned source_order;
+    CUmemLocation source_hint, target_hint;
+    unsigned flags;
+};
 
 #define DRIVER_MEMBER(name) __typeof__(name) *(name);
 struct driver {
     DRIVER_FUNCTIONS(DRIVER_MEMBER)
+
+    /* NULL in a driver older than CUDA 12.5, 12.8 and 13.0. */
+    CUresult (*record_context)(CUcontext context, CUevent event);
+    CUresult (*copy_batch_v1)(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                              struct copy_attributes *attributes, size_t *starts,
+                              size_t attribute_count, size_t *failed, CUstream stream);
+    CUresult (*copy_batch_v2)(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                              struct copy_attributes *attributes, size_t *starts,
+                              size_t attribute_count, CUstream stream);
 };
 
 struct gpu {
     int ordinal;
     CUdevice device;
     CUuuid uuid;
-    CUcontext _Atomic context; /* the primary one, retained for good at its first use */
-    CUstream _Atomic stream;   /* for the copies that their caller waits for */
+    CUcontext _Atomic context;  /* the primary one, retained for good at its first use */
+    CUstream _Atomic stream;    /* for the copies that their caller waits for */
+    bool shares_host_addresses; /* of registered memory */
+    _Atomic uint64_t peers_tried, peers_enabled; /* a bit for each ordinal */
 };
 
 /* Good once driver_is_loaded() has said so, or gpu_get() has succeeded. */
@@ -76,14 +96,15 @@ struct gpu_scope {
 
 /* Makes the GPU's primary context current, on top of the thread's own. */
 shunt_status gpu_enter(struct gpu *gpu, struct gpu_scope *scope);
+/* The same for a context of the program's. */
+shunt_status context_enter(CUcontext context, struct gpu_scope *scope);
 void gpu_leave(struct gpu_scope *scope);
 
-/*
- * In the context of `gpu`. `source` is the GPU of this process's own memory at `from`, or NULL
- * if that is the host's or is mapped for `gpu`.
- */
-shunt_status gpu_copy(struct gpu *gpu, const void *to, struct gpu *source, const void *from,
-                      size_t size, CUstream stream);
+shunt_status gpu_context(struct gpu *gpu, CUcontext *context);
+/* NULL if the thread has none. */
+CUcontext thread_context(void);
+/* The thread's context, or else one that Shunt has already, if it has any. */
+shunt_status any_context(CUcontext *context);
 
 /* Queries or waits for an event of any context. */
 CUresult event_check(CUevent event, bool wait);

@@ -123,7 +123,9 @@ static unsigned poll_jobs(shunt_poller *poller)
 
     for (; count < FINISHES_PER_POLL && (job = find_finished(engine, &result)); count++) {
         remove_job(engine, job);
-        job->finish(job, driver_check(result, job->queue ? "a GPU copy" : "the `ready` event"));
+        job->finish(job, driver_check(result, job->queue
+                                                  ? "a GPU copy"
+                                                  : "the wait for `ready` or the default stream"));
     }
     if (engine->job_count == 0) {
         engine->host->alarm_stop(engine->host, &engine->alarm);
@@ -206,7 +208,7 @@ static void on_alarm(shunt_alarm *alarm)
 
 /* ---- Queues ---- */
 
-/* In its GPU's context, as are the next three. */
+/* In its GPU's context, as are the next two. */
 static void destroy_queue(struct queue *queue)
 {
     while (queue->spare_count)
@@ -261,24 +263,6 @@ static shunt_status record(struct queue *queue, CUevent *event)
     return driver_check(result, "cuEventRecord");
 }
 
-static shunt_status enqueue_copies(const struct queue *queue, struct segments to, struct gpu *owner,
-                                   struct segments from)
-{
-    shunt_segment target = {0}, source = {0};
-    shunt_status status = SHUNT_OK;
-
-    while (status == SHUNT_OK && (target.size || to.count) && (source.size || from.count)) {
-        target = target.size ? target : take_run(&to);
-        source = source.size ? source : take_run(&from);
-
-        size_t size = min_size(target.size, source.size);
-        status = gpu_copy(queue->gpu, target.data, owner, source.data, size, queue->stream);
-        target = (shunt_segment){(const char *)target.data + size, target.size - size};
-        source = (shunt_segment){(const char *)source.data + size, source.size - size};
-    }
-    return status;
-}
-
 /* ---- The engine ---- */
 
 shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu,
@@ -294,7 +278,8 @@ shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu
         return status;
     status = find_queue(engine, gpu, direction, &queue);
     if (status == SHUNT_OK)
-        status = enqueue_copies(queue, to, source, from);
+        status = copies_queue(&(struct copies){gpu, queue->stream, to, from, source,
+                                               .has_host_end = direction != BETWEEN_DEVICES});
     if (status == SHUNT_OK)
         status = record(queue, &event);
     if (status == SHUNT_OK)

@@ -2,7 +2,7 @@
 #ifndef CUDA_ENGINE_H
 #define CUDA_ENGINE_H
 
-#include "cuda/driver.h"
+#include "cuda/copies.h"
 
 /* Each has its own stream on a GPU, so that they overlap. */
 enum direction {
@@ -22,24 +22,12 @@ struct job {
     bool has_wakeup;
 };
 
-/* Those that touch lie in different allocations. */
-struct segments {
-    const shunt_segment *at;
-    size_t count;
-};
-
-static inline shunt_segment take_run(struct segments *list)
-{
-    list->count--;
-    return *list->at++;
-}
-
 shunt_status engine_open(shunt_host *host, void **engine);
 /* Every job has finished or been cancelled. */
 void engine_close(void *engine);
 shunt_host *engine_host(const struct engine *engine);
 
-/* The lists have the same total, and are needed only until this returns. See gpu_copy(). */
+/* The lists have the same total, and are needed only until this returns. See struct copies. */
 shunt_status engine_copy(struct engine *engine, struct job *job, struct gpu *gpu,
                          enum direction direction, struct segments to, struct gpu *source,
                          struct segments from);

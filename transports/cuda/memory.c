@@ -4,6 +4,7 @@
 
 #include "cuda/buffer.h"
 #include "cuda/engine.h"
+#include "cuda/fence.h"
 #include "cuda/tables.h"
 #include "descriptors.h"
 
@@ -17,12 +18,14 @@ static void init(shunt_host *host)
 static bool classify(const void *data, shunt_allocation *allocation)
 {
     struct buffer buffer;
+    shunt_status status = buffer_query(data, &buffer);
 
-    if (!buffer_find(data, &buffer))
+    if (status == SHUNT_NOT_FOUND)
         return false;
     allocation->base = (void *)buffer.base;
     allocation->size = buffer.size;
-    allocation->device = SHUNT_CUDA(buffer.gpu->ordinal);
+    allocation->device =
+        status == SHUNT_OK ? SHUNT_CUDA(buffer.gpu->ordinal) : SHUNT_DEVICE_UNKNOWN;
     allocation->is_managed = buffer.is_managed;
     memcpy(allocation->identity, &(uint64_t){buffer_identity(&buffer)}, sizeof(uint64_t));
     return true;
@@ -49,27 +52,59 @@ static shunt_status make_shared_stream(struct gpu *gpu)
     return status;
 }
 
-static shunt_status copy_now(void *to, const void *from, size_t size)
+static shunt_status copy_and_wait(struct copies *copies)
 {
-    struct buffer buffer;
-    struct gpu *source = buffer_find(from, &buffer) ? buffer.gpu : NULL;
-    struct gpu *gpu = buffer_find(to, &buffer) ? buffer.gpu : source;
-    struct gpu_scope scope;
+    struct gpu *gpu = copies->gpu;
+    shunt_status status = gpu->stream ? SHUNT_OK : make_shared_stream(gpu);
 
-    if (!gpu)
-        return process_host->error(SHUNT_INVALID_ARGUMENT, "neither range is a GPU's memory");
-
-    shunt_status status = gpu_enter(gpu, &scope);
     if (status != SHUNT_OK)
         return status;
-    if (!gpu->stream)
-        status = make_shared_stream(gpu);
+    copies->stream = gpu->stream;
+    status = copies_queue(copies);
+
+    CUresult result = driver.cuStreamSynchronize(copies->stream);
+    return status == SHUNT_OK ? driver_check(result, "a GPU copy") : status;
+}
+
+/* NULL for the host. */
+static shunt_status gpu_of(const shunt_span *span, struct gpu **gpu)
+{
+    shunt_device device = span->allocation.device;
+
+    *gpu = NULL;
+    return device == SHUNT_HOST ? SHUNT_OK : gpu_get(SHUNT_DEVICE_INDEX(device), gpu);
+}
+
+static shunt_status copy_spans_now(const shunt_span *to, const shunt_span *from)
+{
+    struct copies copies = {.to = {to->segments, to->count}, .from = {from->segments, from->count}};
+    struct gpu_scope scope;
+    shunt_status status = gpu_of(to, &copies.gpu);
+
     if (status == SHUNT_OK)
-        status = gpu_copy(gpu, to, source, from, size, gpu->stream);
-    if (status == SHUNT_OK)
-        status = driver_check(driver.cuStreamSynchronize(gpu->stream), "a GPU copy");
+        status = gpu_of(from, &copies.source);
+    if (status != SHUNT_OK)
+        return status;
+    copies.has_host_end = !copies.gpu || !copies.source;
+    copies.gpu = copies.gpu ? copies.gpu : copies.source;
+    if (!copies.gpu)
+        return process_host->error(SHUNT_INVALID_ARGUMENT, "neither range is a GPU's memory");
+    status = gpu_enter(copies.gpu, &scope);
+    if (status != SHUNT_OK)
+        return status;
+    status = copy_and_wait(&copies);
     gpu_leave(&scope);
     return status;
+}
+
+static shunt_status copy_now(void *to, const void *from, size_t size)
+{
+    shunt_span target = {&(shunt_segment){to, size}, 1, .size = size};
+    shunt_span source = {&(shunt_segment){from, size}, 1, .size = size};
+
+    classify(to, &target.allocation);
+    classify(from, &source.allocation);
+    return copy_spans_now(&target, &source);
 }
 
 static shunt_status check_has_events(void)
@@ -83,8 +118,16 @@ static shunt_status await_now(void *event)
 {
     shunt_status status = check_has_events();
 
-    return status == SHUNT_OK ? driver_check(event_check(event, true), "the `ready` event")
+    return status == SHUNT_OK ? driver_check(event_check(event, true),
+                                             "the wait for `ready` or the default stream")
                               : status;
+}
+
+static shunt_status capture_event(void *ready, shunt_device device, void **event)
+{
+    shunt_status status = check_has_events();
+
+    return status == SHUNT_OK ? fence_after_event(ready, device, event) : status;
 }
 
 /* ---- Staging ---- */
@@ -228,4 +271,9 @@ const shunt_memory_ops cuda_memory_ops = {
     .pci_address = pci_address,
     .export_dmabuf = export_dmabuf,
     .flush = flush,
+    .capture_event = capture_event,
+    .capture_default = fence_after_default_streams,
+    .release_event = fence_release,
+    .copy_spans_now = copy_spans_now,
+    .is_contiguous = buffer_is_contiguous,
 };

@@ -23,6 +23,8 @@ enum {
 #define SHUNT_HOST ((shunt_device)0)
 /** The GPU with this CUDA ordinal. */
 #define SHUNT_CUDA(ordinal) ((shunt_device)SHUNT_MEMORY_CUDA << 16 | (shunt_device)(ordinal))
+/** The driver would not say where the memory lies. */
+#define SHUNT_DEVICE_UNKNOWN SHUNT_CUDA(0xffff)
 #define SHUNT_DEVICE_KIND(device) ((uint32_t)(device) >> 16)
 #define SHUNT_DEVICE_INDEX(device) ((uint32_t)(device)&0xffffU)
 
@@ -35,12 +37,16 @@ enum {
  */
 SHUNT_API shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **data);
 
-/** Frees what shunt_mem_alloc() gave, as soon as no transfer is using it. NULL is ignored. */
+/**
+ * Frees what shunt_mem_alloc() gave, as soon as no transfer is using it. GPU memory also stays
+ * until the work that is queued on its GPU has finished. It does not wait. NULL is ignored.
+ */
 SHUNT_API void shunt_mem_free(void *data);
 
 /**
  * Promises that a range of your own stays mapped as it is until shunt_mem_unregister(), so that
- * transports may keep it pinned between transfers. ALREADY_EXISTS if it overlaps another.
+ * transports may keep it pinned between transfers. ALREADY_EXISTS if it overlaps another. On a GPU
+ * it must lie in one allocation, or in adjacent VMM mappings of one reservation.
  */
 SHUNT_API shunt_status shunt_mem_register(void *data, size_t size);
 
@@ -48,16 +54,23 @@ SHUNT_API shunt_status shunt_mem_register(void *data, size_t size);
 SHUNT_API shunt_status shunt_mem_unregister(void *data);
 
 /**
- * Asks peers to drop their mappings of the allocation that holds `data`. Call it before freeing GPU
- * memory that you have sent; shunt_mem_free() and shunt_mem_unregister() do so themselves. Each
- * worker sends the request to its peers when it is next progressed.
+ * Asks peers to drop their mappings of the allocation that holds `data`: for VMM memory, of all in
+ * its address reservation. It may come before or after the free or unmap. Each worker sends the
+ * request when it is next progressed. Without it, peers let go of freed GPU memory by themselves
+ * within seconds. shunt_mem_free() and shunt_mem_unregister() make the request too.
  */
 SHUNT_API void shunt_mem_release(const void *data);
 
-/** Where `data` lies. Managed memory counts as its GPU's, and pinned memory as the host's. */
+/**
+ * Where `data` lies. Managed memory counts as its GPU's, and pinned memory as the host's. With
+ * SHUNT_DEVICE_UNKNOWN, shunt_last_error() says why.
+ */
 SHUNT_API shunt_device shunt_mem_device(const void *data);
 
-/** Copies between ranges of any kind that do not overlap, and waits until the bytes have landed. */
+/**
+ * Copies between ranges of any kind that do not overlap, and waits until the bytes have landed.
+ * Like cudaMemcpy(), a copy to or from a GPU follows the work that is queued on the default stream.
+ */
 SHUNT_API shunt_status shunt_mem_copy(void *to, const void *from, size_t size);
 
 #ifdef __cplusplus

@@ -66,7 +66,7 @@ typedef struct shunt_copy {
     shunt_span span; /**< on the device; with no segments for a wait */
     void *host;      /**< the segments' concatenation */
     bool to_device;
-    void *event; /**< of a wait: a shunt_bulk's `ready` */
+    void *event; /**< of a wait: as for await_now() */
     /** Once, from a watch, alarm or poller, with the last error set on failure. */
     void (*done)(struct shunt_copy *copy, shunt_status status);
     uint64_t transport_state[8];
@@ -85,18 +85,20 @@ typedef struct shunt_memory_ops {
 
     /**
      * Whether `data` is of this kind; if so, sets `base`, `size`, `device` and `is_managed`. It is
-     * asked about every bulk segment, and must not start a driver that the program has not.
+     * asked about every bulk segment, and must not start a driver that the program has not. If it
+     * cannot tell, it gives true, with `device` SHUNT_DEVICE_UNKNOWN and the last error set.
      */
     bool (*classify)(const void *data, shunt_allocation *allocation);
 
     shunt_status (*allocate)(uint32_t index, size_t size, void **data);
+    /** Must not take the memory from work that is queued on its device, nor wait for that. */
     void (*free)(void *data);
     /** Either end may be the host's, and each lies in one allocation. Waits for the bytes. */
     shunt_status (*copy_now)(void *to, const void *from, size_t size);
-    /** Waits for a shunt_bulk's `ready`. */
+    /** Waits for a shunt_bulk's `ready`, or for a captured event. */
     shunt_status (*await_now)(void *event);
 
-    /** Makes page-aligned host memory fit for start_copy() with any device. `index` will use it. */
+    /** Makes start_copy() fast for page-aligned host memory, on any device. `index` will use it. */
     shunt_status (*pin)(uint32_t index, void *host, size_t size);
     void (*unpin)(uint32_t index, void *host);
 
@@ -111,6 +113,23 @@ typedef struct shunt_memory_ops {
     shunt_status (*export_dmabuf)(const void *data, size_t size, int *fd);
     /** Optional: lets later kernels see what a NIC has written. With NULL, none is needed. */
     shunt_status (*flush)(uint32_t index);
+
+    /**
+     * Optional, as a group. The first two run on the thread that hands memory to Shunt, and make an
+     * event that follows the work which is queued by then. They must not wait for that work.
+     *
+     * One follows `ready`, for memory of `device`, which may be the host. The other follows what
+     * calls that seem synchronous have left unfinished on `devices`, which all differ; if there is
+     * nothing, its event may be NULL.
+     */
+    shunt_status (*capture_event)(void *ready, shunt_device device, void **event);
+    shunt_status (*capture_default)(const shunt_device *devices, size_t count, void **event);
+    void (*release_event)(void *event);
+
+    /** Optional: copy_now() for two spans of one size, which mix allocations. */
+    shunt_status (*copy_spans_now)(const shunt_span *to, const shunt_span *from);
+    /** Optional: whether a range over several allocations can be copied and pinned as one. */
+    bool (*is_contiguous)(const void *data, size_t size);
 } shunt_memory_ops;
 
 #ifdef __cplusplus
