@@ -166,13 +166,13 @@ static size_t write_part(shunt_lane *lane, struct send_queue *sendq)
 {
     const struct frame_buf *buf = sendq->bufs.first;
     size_t left = buf->size - sendq->offset, room;
-    size_t least = min_size(FRAME_HEADER_SIZE + left, lane->max_frame / 2);
+    size_t least = min_size(FRAME_HEADER_SIZE + left, lane_part_size(lane));
     uint8_t *out = lane->ops->reserve(lane, least, &room);
 
     if (!out)
         return LANE_FULL;
 
-    size_t size = min_size(left, room - FRAME_HEADER_SIZE);
+    size_t size = min_size(left, min_size(room, PART_MAX) - FRAME_HEADER_SIZE);
     struct frame_header header = {
         .type = sendq->offset == 0 ? FRAME_BEGIN : FRAME_MORE,
         .code = (uint16_t)(sendq->track - 1),

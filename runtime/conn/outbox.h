@@ -48,6 +48,17 @@ struct outbox {
     void (*blocked)(struct outbox *outbox); /* the lane has filled up */
 };
 
+/* Of a large frame or a piece. With smaller parts the reader starts while the writer goes on. */
+enum {
+    PART_MAX = 16 * 1024 + 60
+};
+
+/* The least room that is worth waiting for. */
+static inline size_t lane_part_size(const shunt_lane *lane)
+{
+    return min_size(lane->max_frame / 2, PART_MAX);
+}
+
 /* Asking a lane for little keeps it from wrapping early. */
 enum {
     OUTBOX_FIRST_TRY = 60

@@ -50,13 +50,13 @@ void pieces_wake_sendq(struct bulk_conn *bulk_conn)
 static size_t copy_into_lane(shunt_lane *lane, const struct piece *piece)
 {
     const shunt_span *span = &piece->window.span;
-    size_t least = min_size(FRAME_HEADER_SIZE + span->size, lane->max_frame / 2), room, size = 0;
+    size_t least = min_size(FRAME_HEADER_SIZE + span->size, lane_part_size(lane)), room, size = 0;
     uint8_t *out = lane->ops->reserve(lane, least, &room);
 
     if (!out)
         return 0;
     frame_write_header(out, (struct frame_header){FRAME_DATA, .slot = piece->id});
-    room -= FRAME_HEADER_SIZE;
+    room = min_size(room, PART_MAX) - FRAME_HEADER_SIZE;
     for (size_t i = 0, step; i < span->count && size < room; i++, size += step) {
         step = min_size(span->segments[i].size, room - size);
         memcpy(out + FRAME_HEADER_SIZE + size, span->segments[i].data, step);
