@@ -168,7 +168,7 @@ static void with_one_server_a_call_succeeds_or_has_not_run(void)
 
     begin_with_one(SHUNT_FOREVER);
     start_calls(CALLS, 8, 16000);
-    linger(client.worker, 30 * SHUNT_MS);
+    AWAIT(client.worker, outcomes[0].ends == 1);
     server_drain(&leaving);
     for (size_t i = 0; i < CALLS; i++) {
         AWAIT(client.worker, outcomes[i].ends == 1);
