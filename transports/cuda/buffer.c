@@ -7,6 +7,7 @@
 /* The pointer's attributes give a VMM reservation, which may have holes and many handles. */
 static shunt_status narrow_to_mapping(struct buffer *buffer, CUdeviceptr address)
 {
+    static _Atomic uint64_t last_made_up_id;
     struct gpu_scope scope;
     shunt_status status = gpu_enter(buffer->gpu, &scope);
 
@@ -16,7 +17,7 @@ static shunt_status narrow_to_mapping(struct buffer *buffer, CUdeviceptr address
                           "cuMemGetAddressRange");
     if (driver.cuPointerGetAttribute(&buffer->block_id, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID,
                                      address) != CUDA_SUCCESS)
-        buffer->block_id = 0;
+        buffer->block_id = --last_made_up_id;
     gpu_leave(&scope);
     return status;
 }

@@ -9,9 +9,9 @@ struct buffer {
     struct gpu *gpu;
     CUdeviceptr base;
     size_t size;
-    uint64_t id;           /* unlike the address, never used twice in a process */
-    uint64_t block_id;     /* of the physical allocation behind VMM memory; 0 if unknown */
-    CUcontext context;     /* NULL for VMM and pool memory */
+    uint64_t id;       /* unlike the address, never used twice in a process */
+    uint64_t block_id; /* of the physical allocation behind VMM memory; new each time if unknown */
+    CUcontext context; /* NULL for VMM and pool memory */
     uint64_t handle_types; /* a mask of CU_MEM_HANDLE_TYPE_* */
     bool is_managed;
     CUdeviceptr reservation; /* the start of the whole; `base` unless it is VMM memory */
