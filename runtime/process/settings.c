@@ -102,6 +102,12 @@ static const struct definition definitions[SETTING_COUNT] = {
     [SETTING_BULK_WINDOW] = {{"SHUNT_BULK_WINDOW", "2M",
                               "bulk that may be on its way through a message lane, ahead of calls"},
                              BETWEEN(BYTES, 64 * KIB, GIB)},
+    [SETTING_GPU_MAPPINGS] = {{"SHUNT_GPU_MAPPINGS", "131072",
+                               "the GPU allocations that one peer is asked to keep mapped"},
+                              BETWEEN(COUNT, 256, 128 * KIB)},
+    [SETTING_GPU_IDLE_TIMEOUT] = {{"SHUNT_GPU_IDLE_TIMEOUT", "5s",
+                                   "how long a peer's GPU memory stays mapped without word of it"},
+                                  BETWEEN(DURATION, 100 * SHUNT_MS, DAY)},
     [SETTING_SHARE_MEMORY] =
         {{"SHUNT_SHARE_MEMORY", "same-user",
           "who may map allocations: nobody, same-user, same-user-any-container or anyone"},

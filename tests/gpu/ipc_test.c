@@ -4,11 +4,9 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cuda/wire.h"
 #include "gpu/gpu_service.h"
 #include "support/hostile.h"
 #include "support/namespaces.h"
@@ -113,33 +111,6 @@ static void a_reused_address_never_gives_the_old_bytes(void)
     CHECK(ask("")->imports <= 6);
     client_close(&clients[0]);
     finish();
-}
-
-static void the_mapping_that_was_used_longest_ago_makes_room(void)
-{
-    static struct test_memory *mems[EXPORTS_MAX + 1];
-    const gpu_Shape tiny = {.memory = gpu_Memory_LEGACY, .size = 8};
-    struct rlimit limit;
-
-    CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &limit), 0);
-    if (limit.rlim_max < 2 * EXPORTS_MAX)
-        test_skip("the stand-in takes a descriptor for each allocation, and the limit is too low");
-    limit.rlim_cur = 2 * EXPORTS_MAX;
-    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
-    gpu_service_begin(NULL);
-    mems[0] = test_memory_new(legacy, 0);
-    check_view(mems[0], 0, SHUNT_CUDA(0));
-    for (size_t i = 1; i <= EXPORTS_MAX; i++) {
-        if (i == EXPORTS_MAX)
-            CHECK(ask("")->has_view);
-        mems[i] = test_memory_new(tiny, i);
-        CHECK_PATH(put(mems[i], i, tiny), true, tiny.memory, tiny.memory);
-    }
-    if (is_standin())
-        CHECK_EQUAL(ask("")->imports, EXPORTS_MAX);
-    finish();
-    for (size_t i = 0; i <= EXPORTS_MAX; i++)
-        test_memory_free(mems[i]);
 }
 
 static void mappings_that_share_a_buffer_id_are_told_apart(void)
@@ -527,7 +498,6 @@ int main(int argc, char **argv)
         TEST(a_mapping_is_kept_until_it_is_released),
         TEST(connections_share_a_mapping_until_the_last_closes),
         TEST(a_reused_address_never_gives_the_old_bytes),
-        TEST(the_mapping_that_was_used_longest_ago_makes_room),
         TEST(mappings_that_share_a_buffer_id_are_told_apart),
         TEST(a_registered_part_of_an_allocation_is_sent_and_forgotten),
         TEST(a_large_range_is_one_copy),
@@ -550,5 +520,6 @@ int main(int argc, char **argv)
         TEST(a_failed_export_falls_back),
     };
 
+    setenv("SHUNT_GPU_IDLE_TIMEOUT", "3600s", 1); /* mappings_test lets them expire */
     return RUN_TESTS(argc, argv, tests, NULL);
 }

@@ -25,7 +25,9 @@ static shunt_poller *active;
 static shunt_alarm *started;
 static struct outcome outcome;
 static struct note complaint; /* on its way to the sender */
-static bool loses_descriptors;
+static struct export_note last_export;
+static unsigned notes_sent[NOTE_HEARD + 1]; /* the receiver's answers do not reach the sender */
+static bool loses_descriptors, refuses_descriptors;
 static int last_descriptor = -1;
 
 static shunt_status watch(shunt_host *host, shunt_watch *given, uint32_t events)
@@ -61,18 +63,34 @@ static void alarm_start(shunt_host *host, shunt_alarm *alarm, shunt_time delay)
 
 static void alarm_stop(shunt_host *host, shunt_alarm *alarm)
 {
-    (void)host, (void)alarm;
-    started = NULL;
+    (void)host;
+    started = started == alarm ? NULL : started;
+}
+
+static int64_t setting_number(shunt_host *host, const char *name)
+{
+    (void)host;
+    return strcmp(name, "SHUNT_GPU_IDLE_TIMEOUT") == 0 ? 3600 * SHUNT_SECOND : 0;
 }
 
 static bool send_note(shunt_bulk_link *link, const void *data, size_t size, int fd)
 {
+    uint8_t kind = ((const struct note *)data)->kind;
+
     (void)link;
+    if (fd >= 0 && refuses_descriptors)
+        return false;
     if (fd >= 0) {
         close(last_descriptor);
         last_descriptor = dup(fd);
     }
-    if (((const struct note *)data)->kind == NOTE_UNOPENED)
+    notes_sent[kind]++;
+    if (kind == NOTE_EXPORT) {
+        memcpy(&last_export, data, sizeof last_export);
+        last_export.process.bytes[0] ^= 1; /* as from another process */
+        data = &last_export;
+    }
+    if (kind == NOTE_UNOPENED)
         memcpy(&complaint, data, sizeof complaint);
     else
         bulk->note(receiver, data, size, fd < 0 || loses_descriptors ? -1 : dup(fd));
@@ -87,6 +105,7 @@ static void tell(shunt_bulk_link *link, shunt_log_level level, const char *forma
 static shunt_host host = {.size = sizeof host,
                           .error = shunt_error,
                           .last_error = shunt_last_error,
+                          .setting_number = setting_number,
                           .watch = watch,
                           .unwatch = unwatch,
                           .alarm_start = alarm_start,
@@ -94,6 +113,7 @@ static shunt_host host = {.size = sizeof host,
                           .activate = activate,
                           .deactivate = deactivate};
 static shunt_peer peer = {.host = SHUNT_MATCH_SAME, .pid_namespace = SHUNT_MATCH_SAME};
+/* With no `size`, it gets the tickets of a release that has no lists. */
 static shunt_bulk_link connection = {.may_share = true,
                                      .passes_descriptors = true,
                                      .peer = &peer,
@@ -290,11 +310,204 @@ static void a_peer_can_park_only_so_many_descriptors(void)
 
     size_t before = process_descriptors(getpid());
     for (uint64_t id = 0; id < 200; id++) {
-        struct note note = {WIRE_VERSION, NOTE_DESCRIPTOR, .buffer_id = id};
+        struct note note = {WIRE_VERSION, NOTE_DESCRIPTOR, .buffer_id = id, htole64(id * MIB),
+                            htole64(MIB)};
 
         bulk->note(receiver, (const uint8_t *)&note, sizeof note, open("/dev/null", O_RDONLY));
     }
     CHECK(process_descriptors(getpid()) <= before + SHUNT_PIECES_MAX);
+    close_plugin();
+}
+
+/* ---- Lists ---- */
+
+enum {
+    CHUNKS = 40
+};
+
+static struct list_ticket list;
+static shunt_allocation chunks[CHUNKS];
+static unsigned late_grants;
+
+static void on_granted(shunt_grant *given, shunt_status status, const uint8_t *bytes, size_t size)
+{
+    (void)given;
+    CHECK_OK(status);
+    memcpy(&list, bytes, ticket_size = size);
+    late_grants++;
+}
+
+/* Of a page in each of `count` chunks, for a receiver whose wish has only `flags`. */
+static shunt_status grant_pages(size_t count, uint8_t flags)
+{
+    static const shunt_allocation *allocations[CHUNKS];
+    static shunt_segment pages[CHUNKS], target;
+    uint8_t wish[SHUNT_WISH_MAX];
+    size_t wish_size;
+
+    for (size_t i = 0; i < count; i++) {
+        pages[i] = (shunt_segment){from->base + i * 2 * MIB, KIB};
+        allocations[i] = &chunks[i];
+        CHECK(memory->classify(pages[i].data, &chunks[i]));
+    }
+    into->bulk.size = count * KIB;
+    grant = (shunt_grant){
+        {pages, count, count * KIB, chunks[0]}, .granted = on_granted, .allocations = allocations};
+    fetch = (shunt_fetch){.into = span_of(into, &target), .done = on_fetched};
+    CHECK_OK(bulk->wish(receiver, &fetch.into, wish, &wish_size));
+    wish[offsetof(struct wish, process)] ^= 1;
+    wish[offsetof(struct wish, flags)] &= flags;
+    return bulk->grant(sender, &grant, wish, wish_size, (uint8_t *)&list, &ticket_size);
+}
+
+static void open_for_lists(size_t count)
+{
+    connection.size = sizeof connection;
+    open_plugin(gpu_Memory_LEGACY);
+    test_memory_free(from);
+    from = test_memory_new(SHAPE(.memory = gpu_Memory_CHUNKED, .size = (count - 1) * 2 * MIB), 1);
+}
+
+static shunt_status try_list(const struct list_ticket *given, size_t size)
+{
+    return bulk->fetch(receiver, &fetch, (const uint8_t *)given, size);
+}
+
+static void tell_sender(enum note_kind kind)
+{
+    struct note note = {WIRE_VERSION, .kind = (uint8_t)kind};
+
+    bulk->note(sender, (const uint8_t *)&note, sizeof note, -1);
+}
+
+static struct list_ticket list_with(uint64_t address, uint64_t size)
+{
+    struct list_ticket changed = list;
+    struct listed_range *range = &changed.ranges[1];
+
+    memcpy(range->address, &(uint64_t){htole64(address)}, sizeof range->address);
+    memcpy(range->size, &(uint64_t){htole64(size)}, sizeof range->size);
+    return changed;
+}
+
+static void a_list_reaches_only_what_has_been_exported(void)
+{
+    open_for_lists(3);
+    CHECK_OK(grant_pages(2, UINT8_MAX));
+
+    uint64_t second = (uintptr_t)chunks[1].base;
+    const struct range malformed[] = {{second + 2 * MIB - 1, KIB}, {second - 1, KIB},
+                                      {second, KIB + 1},           {second, KIB - 1},
+                                      {UINT64_MAX - 9, KIB},       {second, 0}};
+    for (size_t i = 0; i < sizeof malformed / sizeof *malformed; i++) {
+        struct list_ticket wrong = list_with(malformed[i].offset, malformed[i].size);
+
+        CHECK_STATUS(try_list(&wrong, ticket_size), SHUNT_DATA_LOSS);
+    }
+    for (size_t size = 0; size < ticket_size; size++)
+        CHECK_STATUS(try_list(&list, size), SHUNT_DATA_LOSS);
+
+    struct list_ticket wrong = list_with(second + 2 * MIB, KIB);
+    CHECK_STATUS(try_list(&wrong, ticket_size), SHUNT_ABORTED);
+    wrong = list_with((uintptr_t)into->base, KIB);
+    CHECK_STATUS(try_list(&wrong, ticket_size), SHUNT_ABORTED);
+    connection.may_share = false;
+    CHECK_STATUS(try_list(&list, ticket_size), SHUNT_FAILED_PRECONDITION);
+    connection.may_share = true;
+    CHECK_OK(try_list(&list, ticket_size));
+    await_done();
+    CHECK_OK(outcome.status);
+    close_plugin();
+}
+
+static void bad_exports_are_not_opened_and_leak_nothing(void)
+{
+    open_for_lists(2);
+    CHECK_OK(grant_pages(1, UINT8_MAX));
+
+    struct export_note bad[] = {last_export, last_export, last_export, last_export};
+    bulk->forget(sender, &chunks[0]);
+    bad[0].way = WAY_POINTER;
+    bad[1].way = WAY_FABRIC + 1;
+    bad[2].note.size = 0;
+    bad[3].note.size = UINT64_MAX;
+
+    size_t before = process_descriptors(getpid());
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+        bulk->note(receiver, (const uint8_t *)&bad[i], sizeof *bad, dup(last_descriptor));
+        CHECK_STATUS(try_list(&list, ticket_size), SHUNT_ABORTED);
+    }
+    for (size_t size = 0; size < sizeof last_export; size++)
+        bulk->note(receiver, (const uint8_t *)&last_export, size, dup(last_descriptor));
+    CHECK_EQUAL(process_descriptors(getpid()), before);
+
+    last_export.note.size = htole64(4 * MIB);
+    bulk->note(receiver, (const uint8_t *)&last_export, sizeof last_export, dup(last_descriptor));
+    CHECK_STATUS(try_list(&list, ticket_size), SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(shunt_last_error(), "cuMemMap failed");
+    close_plugin();
+}
+
+static void a_grant_waits_for_the_peer_to_take_its_descriptors(void)
+{
+    open_for_lists(CHUNKS);
+    CHECK_STATUS(grant_pages(CHUNKS, UINT8_MAX), SHUNT_WOULD_BLOCK);
+    for (unsigned taken = 0; late_grants == 0; taken++) {
+        CHECK(taken < notes_sent[NOTE_TAKEN]);
+        CHECK(notes_sent[NOTE_EXPORT] - taken <= SHUNT_PIECES_MAX);
+        tell_sender(NOTE_TAKEN);
+    }
+    CHECK_EQUAL(grant.size, CHUNKS * KIB);
+    CHECK_OK(try_list(&list, ticket_size));
+    await_done();
+    CHECK_EQUAL(notes_sent[NOTE_EXPORT], CHUNKS);
+    close_plugin();
+}
+
+static void a_revoked_grant_gets_no_answer_and_a_refused_descriptor_is_an_error(void)
+{
+    open_for_lists(CHUNKS);
+    CHECK_STATUS(grant_pages(CHUNKS, UINT8_MAX), SHUNT_WOULD_BLOCK);
+    bulk->revoke(sender, &grant);
+    for (int i = 0; i < 100; i++)
+        tell_sender(NOTE_TAKEN);
+    CHECK_EQUAL(late_grants, 0);
+
+    refuses_descriptors = true;
+    CHECK_OK(grant_pages(CHUNKS, UINT8_MAX));
+    CHECK_EQUAL(grant.size, notes_sent[NOTE_EXPORT] * KIB);
+    bulk->forget(sender, &chunks[0]);
+    CHECK_STATUS(grant_pages(CHUNKS, UINT8_MAX), SHUNT_UNAVAILABLE);
+    close_plugin();
+}
+
+static void a_peer_without_lists_gets_one_allocation_a_ticket_and_no_new_note(void)
+{
+    open_for_lists(3);
+    CHECK_OK(grant_pages(3, (uint8_t)~WISH_TAKES_LISTS));
+    CHECK_EQUAL(list.version, WIRE_VERSION);
+    CHECK_EQUAL(grant.size, KIB);
+    started->ring(started);
+    CHECK_EQUAL(notes_sent[NOTE_DESCRIPTOR], 1);
+    CHECK_EQUAL(notes_sent[NOTE_EXPORT] + notes_sent[NOTE_ALIVE], 0);
+
+    test_memory_free(from);
+    started->ring(started);
+    CHECK_EQUAL(notes_sent[NOTE_FORGET], 1);
+    from = test_memory_new(into->shape, 1);
+    close_plugin();
+}
+
+static void a_peer_that_does_not_read_is_not_flooded(void)
+{
+    open_for_lists(2);
+    CHECK_OK(grant_pages(1, UINT8_MAX));
+    for (unsigned heard = 0; heard < 3; heard++) {
+        for (int i = 0; i < 10; i++)
+            started->ring(started);
+        CHECK_EQUAL(notes_sent[NOTE_ALIVE], heard + 1);
+        tell_sender(NOTE_HEARD);
+    }
     close_plugin();
 }
 
@@ -367,7 +580,7 @@ static shunt_copy copy_to_host(struct test_memory **host_mem, shunt_segment *who
         .span = span_of(from, whole), .host = (void *)(*host_mem)->bulk.data, .done = on_copied};
 }
 
-static void touching_segments_are_one_copy_and_its_end_wakes_the_worker(void)
+static void a_list_of_pages_is_one_copy_and_its_end_wakes_the_worker(void)
 {
     shunt_segment pages[16], whole;
     struct test_memory *checked;
@@ -381,7 +594,7 @@ static void touching_segments_are_one_copy_and_its_end_wakes_the_worker(void)
     copy.span.count = 16;
     CHECK_OK(memory->start_copy(engine, &copy));
     if (is_standin())
-        CHECK_EQUAL(count_calls("cuMemcpyAsync"), 1);
+        CHECK_EQUAL(count_calls("cuMemcpyAsync") + count_calls("cuMemcpyBatchAsync"), 1);
     CHECK(active->arm(active));
     active = NULL;
     CHECK_EQUAL(poll(&(struct pollfd){.fd = wakeup->fd, .events = POLLIN}, 1, 60000), 1);
@@ -451,9 +664,15 @@ int main(int argc, char **argv)
         TEST(the_receiver_opens_nothing_that_its_own_facts_rule_out),
         TEST(bad_wishes_and_notes_are_refused_and_leak_nothing),
         TEST(a_peer_can_park_only_so_many_descriptors),
+        TEST(a_list_reaches_only_what_has_been_exported),
+        TEST(bad_exports_are_not_opened_and_leak_nothing),
+        TEST(a_grant_waits_for_the_peer_to_take_its_descriptors),
+        TEST(a_revoked_grant_gets_no_answer_and_a_refused_descriptor_is_an_error),
+        TEST(a_peer_without_lists_gets_one_allocation_a_ticket_and_no_new_note),
+        TEST(a_peer_that_does_not_read_is_not_flooded),
         TEST(tickets_for_memory_that_has_been_freed_refuse_nothing),
         TEST(a_lost_descriptor_is_sent_again_and_a_refusal_spares_what_is_open),
-        TEST(touching_segments_are_one_copy_and_its_end_wakes_the_worker),
+        TEST(a_list_of_pages_is_one_copy_and_its_end_wakes_the_worker),
         TEST(a_fault_ends_a_copy_though_no_host_function_runs),
         TEST(a_nic_gets_an_address_a_dmabuf_and_a_flush),
     };

@@ -1,29 +1,45 @@
 #include "cuda/imports.h"
 
 #include <pthread.h>
+#include <search.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "cuda/buffer.h"
+#include "cuda/expiry.h"
+#include "cuda/retire.h"
 #include "descriptors.h"
 
+/* How soon one whose time is up, but that is in use, is looked at again. */
+#define IN_USE_DELAY SHUNT_SECOND
+
 struct import {
-    struct import *next;
+    TAILQ_ENTRY(import) link;
     struct origin origin;
     struct gpu *gpu; /* whose context opens it */
-    int fd;          /* until it is opened */
+    struct gpu *_Atomic viewer;
+    int fd; /* until it is opened */
     unsigned holds, uses;
     CUdeviceptr base; /* 0 while it is closed */
     size_t size;
     uint64_t users; /* a bit for each GPU that has access */
+    shunt_time until;
+    bool has_expired;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct import *imports;
+static TAILQ_HEAD(, import) imports = TAILQ_HEAD_INITIALIZER(imports);
+static size_t import_count;
+static void *by_handle; /* a tsearch() tree */
+static _Atomic uint64_t expired_count;
 
 /* A child has none of its parent's mappings, and must not inherit the lock held. */
 static void forget_imports(void)
 {
     pthread_mutex_init(&lock, NULL);
-    imports = NULL;
+    TAILQ_INIT(&imports);
+    import_count = 0;
+    by_handle = NULL;
 }
 
 __attribute__((constructor)) static void install_fork_handler(void)
@@ -31,12 +47,47 @@ __attribute__((constructor)) static void install_fork_handler(void)
     pthread_atfork(NULL, NULL, forget_imports);
 }
 
+/* ---- Telling them apart ---- */
+
+static bool has_handle(const struct origin *origin)
+{
+    return origin->way == WAY_LEGACY || origin->way == WAY_FABRIC;
+}
+
+/* A descriptor needs no more than its place: only the lane that it came on holds it. */
+static int compare_origins(const struct origin *a, const struct origin *b)
+{
+    const uint64_t place_a[] = {a->way, a->buffer_id, a->base, a->size};
+    const uint64_t place_b[] = {b->way, b->buffer_id, b->base, b->size};
+    int order = memcmp(place_a, place_b, sizeof place_a);
+
+    if (order || !has_handle(a))
+        return order;
+    order = memcmp(&a->process, &b->process, sizeof a->process);
+    return order ? order : memcmp(a->handle, b->handle, HANDLE_SIZE);
+}
+
+static int compare_imports(const void *left, const void *right)
+{
+    const struct import *a = left, *b = right;
+    int order = compare_origins(&a->origin, &b->origin);
+
+    return order || a->origin.way != WAY_LEGACY ? order : a->gpu->ordinal - b->gpu->ordinal;
+}
+
+bool origin_equals(const struct origin *a, const struct origin *b)
+{
+    return compare_origins(a, b) == 0;
+}
+
 /* ---- Closing, which can wait for the GPU, and so is never done with the lock held ---- */
 
-static void close_mapping(const struct import *import)
+static void close_import(const struct import *import)
 {
     struct gpu_scope scope;
 
+    if (import->fd >= 0)
+        close_passed(import->fd);
     if (!import->base || gpu_enter(import->gpu, &scope) != SHUNT_OK)
         return;
     if (import->origin.way == WAY_LEGACY)
@@ -46,65 +97,94 @@ static void close_mapping(const struct import *import)
     gpu_leave(&scope);
 }
 
+/* Leaves it closed for those who hold it. The lock is released meanwhile. */
+static void close_while_held(struct import *import)
+{
+    struct import taken = {.origin.way = import->origin.way,
+                           .gpu = import->gpu,
+                           .fd = import->fd,
+                           .base = import->base,
+                           .size = import->size};
+
+    import->base = 0;
+    import->users = 0;
+    import->fd = -1;
+    pthread_mutex_unlock(&lock);
+    close_import(&taken);
+    pthread_mutex_lock(&lock);
+}
+
 /* Takes one off `count`, which is its holds or its uses. */
 static void let_go(struct import *import, unsigned *count)
 {
-    struct import **link = &imports;
-
     pthread_mutex_lock(&lock);
     --*count;
 
     bool is_idle = !import->holds && !import->uses;
     if (is_idle) {
-        while (*link != import)
-            link = &(*link)->next;
-        *link = import->next;
+        TAILQ_REMOVE(&imports, import, link);
+        import_count--;
     }
+    if (is_idle && has_handle(&import->origin))
+        tdelete(import, &by_handle, compare_imports);
     pthread_mutex_unlock(&lock);
     if (!is_idle)
         return;
-    close_mapping(import);
-    if (import->fd >= 0)
-        close_passed(import->fd);
+    close_import(import);
     free(import);
-}
-
-static bool is_same_process(const struct origin *a, const struct origin *b)
-{
-    return memcmp(&a->process, &b->process, sizeof a->process) == 0;
-}
-
-static bool is_same_buffer(const struct origin *a, const struct origin *b)
-{
-    return a->buffer_id == b->buffer_id && a->base == b->base && a->size == b->size;
 }
 
 static bool is_predecessor(const struct import *import, const struct origin *origin)
 {
     const struct origin *old = &import->origin;
 
-    return old->way == WAY_LEGACY && import->base && !import->uses &&
-           is_same_process(old, origin) && !is_same_buffer(old, origin) &&
-           (old->base - origin->base < origin->size || origin->base - old->base < old->size);
+    return old->way == WAY_LEGACY &&
+           (old->base - origin->base < origin->size || origin->base - old->base < old->size) &&
+           import->base && !import->uses &&
+           memcmp(&old->process, &origin->process, sizeof old->process) == 0 &&
+           (old->buffer_id != origin->buffer_id || old->base != origin->base ||
+            old->size != origin->size);
 }
 
 /* What the sender had at these addresses before is freed, and can make the open ALREADY_MAPPED. */
 static void close_predecessors(const struct origin *origin)
 {
-    struct import taken;
+    for (struct import *import = TAILQ_FIRST(&imports); import;) {
+        if (is_predecessor(import, origin)) {
+            close_while_held(import);
+            import = TAILQ_FIRST(&imports);
+        } else {
+            import = TAILQ_NEXT(import, link);
+        }
+    }
+}
 
-    do {
-        pthread_mutex_lock(&lock);
+/* The list turns once. Others only add at its end, so none is missed while the lock is released. */
+static shunt_time close_expired(void)
+{
+    shunt_time now = monotonic_time(), next = SHUNT_FOREVER;
 
-        struct import *import = imports;
-        while (import && !is_predecessor(import, origin))
-            import = import->next;
-        taken = import ? *import : (struct import){0};
-        if (import)
-            import->base = 0;
-        pthread_mutex_unlock(&lock);
-        close_mapping(&taken);
-    } while (taken.base);
+    pthread_mutex_lock(&lock);
+    for (size_t left = import_count; left > 0 && import_count > 0 && !expiry_is_stopping();
+         left--) {
+        struct import *import = TAILQ_FIRST(&imports);
+
+        TAILQ_REMOVE(&imports, import, link);
+        TAILQ_INSERT_TAIL(&imports, import, link);
+        if (!import->holds || (!import->base && import->fd < 0))
+            continue;
+        if (import->until > now || import->uses) {
+            shunt_time due = import->until > now ? import->until : now + IN_USE_DELAY;
+
+            next = due < next ? due : next;
+            continue;
+        }
+        import->has_expired = true;
+        expired_count++;
+        close_while_held(import);
+    }
+    pthread_mutex_unlock(&lock);
+    return next;
 }
 
 /* ---- With the lock held ---- */
@@ -113,11 +193,21 @@ static struct import *add(const struct origin *origin, struct gpu *gpu)
 {
     struct import *import = malloc(sizeof *import);
 
-    if (import) {
-        *import = (struct import){.next = imports, .origin = *origin, .gpu = gpu, .fd = -1};
-        imports = import;
+    if (!import)
+        return NULL;
+    *import = (struct import){.origin = *origin, .gpu = gpu, .fd = -1};
+    if (has_handle(origin) && !tsearch(import, &by_handle, compare_imports)) {
+        free(import);
+        return NULL;
     }
+    TAILQ_INSERT_TAIL(&imports, import, link);
+    import_count++;
     return import;
+}
+
+static void renew(struct import *import, shunt_time until)
+{
+    import->until = until > import->until ? until : import->until;
 }
 
 static bool is_open(const struct import *import, const struct gpu *user)
@@ -173,14 +263,14 @@ static shunt_status map_handle(struct import *import, CUmemGenericAllocationHand
                                size_t size)
 {
     shunt_status status =
-        vmm_map(handle, size, import->gpu, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, &import->base);
+        vmm_map(handle, size, import->gpu, CU_MEM_ACCESS_FLAGS_PROT_READ, &import->base);
 
     import->size = size;
     driver.cuMemRelease(handle);
     return status;
 }
 
-static shunt_status open_vmm(struct import *import, size_t size)
+static shunt_status open_vmm(struct import *import)
 {
     CUmemGenericAllocationHandle handle;
     CUresult result =
@@ -192,7 +282,7 @@ static shunt_status open_vmm(struct import *import, size_t size)
     shunt_status status = check_open(result, "cuMemImportFromShareableHandle");
 
     if (status == SHUNT_OK)
-        status = map_handle(import, handle, size);
+        status = map_handle(import, handle, import->origin.size);
     if (status == SHUNT_OK && import->fd >= 0) {
         close(import->fd);
         import->fd = -1;
@@ -200,57 +290,49 @@ static shunt_status open_vmm(struct import *import, size_t size)
     return status;
 }
 
-static shunt_status give_access(struct import *import, size_t size, struct gpu *user)
+static shunt_status give_access(struct import *import, struct gpu *user)
 {
     struct gpu_scope scope;
-    shunt_status status = gpu_enter(user, &scope);
 
+    if (import->has_expired && !has_handle(&import->origin))
+        return process_host->error(SHUNT_ABORTED, "its mapping has just been closed as idle");
+
+    shunt_status status = gpu_enter(user, &scope);
     if (status != SHUNT_OK)
         return status;
     if (import->base) {
-        status = vmm_allow(import->base, import->size, user, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        status = vmm_allow(import->base, import->size, user, CU_MEM_ACCESS_FLAGS_PROT_READ);
     } else if (import->origin.way == WAY_LEGACY) {
         status = open_legacy(import);
     } else {
         import->gpu = user;
-        status = open_vmm(import, size);
+        status = open_vmm(import);
     }
-    if (status == SHUNT_OK)
+    if (status == SHUNT_OK) {
         import->users |= (uint64_t)1 << user->ordinal;
+        import->has_expired = false;
+    }
     gpu_leave(&scope);
     return status;
 }
 
 /* ---- Entry points ---- */
 
-/* What this reads never changes. A legacy handle is opened once for each GPU, the others once. */
-bool import_serves(const struct import *import, const struct origin *origin, const struct gpu *user)
-{
-    const struct origin *own = &import->origin;
-
-    if (own->way != origin->way || !is_same_buffer(own, origin))
-        return false;
-    if (own->way == WAY_DESCRIPTOR)
-        return true; /* only the lane that it came on holds it */
-    return is_same_process(own, origin) && memcmp(own->handle, origin->handle, HANDLE_SIZE) == 0 &&
-           (own->way != WAY_LEGACY || import->gpu == user);
-}
-
 struct import *import_hold(const struct origin *origin, struct gpu *user)
 {
     pthread_mutex_lock(&lock);
 
-    struct import *import = imports;
-    while (import && !import_serves(import, origin, user))
-        import = import->next;
-    import = import ? import : add(origin, user);
-    if (import)
-        import->holds++;
+    struct import **found =
+        tfind(&(struct import){.origin = *origin, .gpu = user}, &by_handle, compare_imports);
+    struct import *import = found ? *found : add(origin, user);
+    bool was_unheld = import && import->holds++ == 0 && import->base;
     pthread_mutex_unlock(&lock);
+    if (was_unheld)
+        expiry_schedule(close_expired, monotonic_time() + IN_USE_DELAY);
     return import;
 }
 
-struct import *import_hold_descriptor(const struct origin *origin, int fd)
+struct import *import_hold_descriptor(const struct origin *origin, int fd, shunt_time until)
 {
     pthread_mutex_lock(&lock);
 
@@ -258,9 +340,12 @@ struct import *import_hold_descriptor(const struct origin *origin, int fd)
     if (import) {
         import->holds = 1;
         import->fd = fd;
+        import->until = until;
     }
     pthread_mutex_unlock(&lock);
-    if (!import)
+    if (import)
+        expiry_schedule(close_expired, until);
+    else
         close_passed(fd);
     return import;
 }
@@ -268,6 +353,33 @@ struct import *import_hold_descriptor(const struct origin *origin, int fd)
 void import_release(struct import *import)
 {
     let_go(import, &import->holds);
+}
+
+void import_renew(struct import *import, shunt_time until)
+{
+    pthread_mutex_lock(&lock);
+    renew(import, until);
+    pthread_mutex_unlock(&lock);
+}
+
+bool import_has_expired(const struct import *import)
+{
+    pthread_mutex_lock(&lock);
+
+    bool answer = import->has_expired;
+    pthread_mutex_unlock(&lock);
+    return answer;
+}
+
+uint64_t imports_expired(void)
+{
+    return expired_count;
+}
+
+/* What this reads never changes. */
+bool import_serves(const struct import *import, const struct gpu *user)
+{
+    return import->origin.way != WAY_LEGACY || import->gpu == user;
 }
 
 bool import_is_open(const struct import *import, const struct gpu *user)
@@ -279,27 +391,44 @@ bool import_is_open(const struct import *import, const struct gpu *user)
     return answer;
 }
 
-shunt_status import_use(struct import *import, const struct origin *origin, struct gpu *user,
+shunt_status import_use(struct import *import, struct gpu *user, shunt_time until,
                         CUdeviceptr *base)
 {
-    shunt_status status = SHUNT_OK;
-
-    if (origin->way == WAY_LEGACY && !import_is_open(import, user))
-        close_predecessors(origin);
     pthread_mutex_lock(&lock);
-    if (!is_open(import, user))
-        status = give_access(import, origin->size, user);
-    if (status == SHUNT_OK && origin->size > import->size)
+    if (import->origin.way == WAY_LEGACY && !is_open(import, user))
+        close_predecessors(&import->origin);
+
+    bool opens = !is_open(import, user);
+    shunt_status status = opens ? give_access(import, user) : SHUNT_OK;
+    if (status == SHUNT_OK && import->origin.size > import->size)
         status = process_host->error(SHUNT_DATA_LOSS, "the peer overstated an allocation's size");
     import->uses += status == SHUNT_OK;
+    renew(import, until);
     *base = import->base;
     pthread_mutex_unlock(&lock);
+    if (opens)
+        expiry_schedule(close_expired, until);
     return status;
 }
 
 void import_unuse(struct import *import)
 {
     let_go(import, &import->uses);
+}
+
+void import_begin_view(struct import *import, struct gpu *viewer)
+{
+    import->viewer = viewer;
+}
+
+static void unuse_retired(void *import)
+{
+    import_unuse(import);
+}
+
+void import_end_view(struct import *import)
+{
+    retire(import->viewer, unuse_retired, import);
 }
 
 static shunt_status map_again(const struct buffer *buffer, struct import **made)
@@ -316,7 +445,8 @@ static shunt_status map_again(const struct buffer *buffer, struct import **made)
         driver.cuMemRelease(handle);
         return out_of_memory(process_host);
     }
-    import->uses = 1; /* of one that is by pointer, other threads read only the origin */
+    import->uses = 1; /* of one that is by pointer, other threads read only the origin and holds */
+    import_begin_view(import, buffer->gpu);
 
     shunt_status status = map_handle(import, handle, buffer->size);
     if (status == SHUNT_OK)
@@ -326,7 +456,8 @@ static shunt_status map_again(const struct buffer *buffer, struct import **made)
     return status;
 }
 
-shunt_status import_use_own(const void *data, struct import **import, const void **view)
+shunt_status import_use_own(const void *data, uint64_t size, struct import **import,
+                            const void **view)
 {
     struct buffer buffer;
     struct gpu_scope scope;
@@ -335,6 +466,9 @@ shunt_status import_use_own(const void *data, struct import **import, const void
     *view = data;
     if (!buffer_find(data, &buffer) || buffer.context)
         return SHUNT_OK;
+    if (size > buffer.base + buffer.size - (CUdeviceptr)data)
+        return process_host->error(SHUNT_FAILED_PRECONDITION,
+                                   "the value lies in more than one GPU allocation; read it");
 
     shunt_status status = gpu_enter(buffer.gpu, &scope);
     if (status != SHUNT_OK)

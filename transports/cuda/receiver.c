@@ -1,223 +1,30 @@
-/* The receiving end: it checks tickets, keeps the peer's allocations open, and copies from them. */
-#include <endian.h>
-
-#include "cuda/imports.h"
-#include "cuda/lane.h"
+/* The receiving end: it checks tickets, and copies from or shows the memory that they name. */
+#include "cuda/failures.h"
+#include "cuda/holds.h"
 #include "cuda/local_grants.h"
-#include "descriptors.h"
 
 #define WAY_NAME "cuda_ipc"
 
-enum {
-    /* Room for each export on a few GPUs, since legacy handles are opened once for each. */
-    HOLDS_MAX = 8 * EXPORTS_MAX,
-    /* Each descriptor comes just ahead of a ticket, but a read that has ended ignores that. */
-    PARKED_MAX = SHUNT_PIECES_MAX,
-};
-
-/* An open is slow, and one that keeps failing mostly does so for good. */
-#define FAILURE_TIME (60 * SHUNT_SECOND)
-
-struct hold {
-    struct hold *next;
-    uint64_t buffer_id;
-    struct import *import;
-    bool is_parked; /* a descriptor that has not been opened */
-};
-
-/* A ticket that has been checked. The ranges lie within `origin.size`. */
+/* A ticket that is well formed. Its ranges are addresses at the sender. */
 struct claim {
-    struct origin origin;
-    struct range ranges[RANGES_MAX];
+    struct origin origin; /* of all the ranges; WAY_NONE for a list */
+    struct address_range ranges[LISTED_MAX];
     size_t count;
+};
+
+/* Those that a copy reads. */
+struct used_imports {
+    size_t count;
+    struct import *at[];
 };
 
 struct transfer {
     struct job job;
-    struct import *import; /* NULL within one process */
+    struct used_imports *used; /* NULL within one process */
 };
 
 _Static_assert(sizeof(struct transfer) <= sizeof(((shunt_fetch *)0)->transport_state), "must fit");
-
-/* ---- Holds ---- */
-
-static bool add_hold(struct lane *lane, uint64_t buffer_id, struct import *import)
-{
-    struct hold *hold = import && lane->hold_count < HOLDS_MAX ? malloc(sizeof *hold) : NULL;
-
-    if (!hold) {
-        if (import)
-            import_release(import);
-        return false;
-    }
-    *hold = (struct hold){lane->holds, buffer_id, import, false};
-    lane->holds = hold;
-    lane->hold_count++;
-    return true;
-}
-
-static void drop_hold(struct lane *lane, struct hold **link)
-{
-    struct hold *hold = *link;
-
-    *link = hold->next;
-    lane->hold_count--;
-    import_release(hold->import);
-    free(hold);
-}
-
-static struct hold **find_hold(struct lane *lane, const struct origin *origin,
-                               const struct gpu *user)
-{
-    struct hold **link = &lane->holds;
-
-    while (*link && !import_serves((*link)->import, origin, user))
-        link = &(*link)->next;
-    return link;
-}
-
-/* Puts the hold for this origin first in the list. */
-static shunt_status bring_forward(struct lane *lane, const struct origin *origin, struct gpu *user)
-{
-    struct hold **link = find_hold(lane, origin, user), *hold = *link;
-
-    if (hold) {
-        *link = hold->next;
-        hold->next = lane->holds;
-        lane->holds = hold;
-        return SHUNT_OK;
-    }
-    if (origin->way == WAY_DESCRIPTOR)
-        return process_host->error(SHUNT_ABORTED, "its descriptor did not arrive; see `ulimit -n`");
-    if (!add_hold(lane, origin->buffer_id, import_hold(origin, user)))
-        return process_host->error(SHUNT_RESOURCE_EXHAUSTED, "there is no room for its mapping");
-    return SHUNT_OK;
-}
-
-/* The oldest makes way. A ticket that finds no descriptor has the sender send it again. */
-static void park_descriptor(struct lane *lane, const struct note *note, int fd)
-{
-    struct origin origin = {.way = WAY_DESCRIPTOR,
-                            .buffer_id = le64toh(note->buffer_id),
-                            .base = le64toh(note->base),
-                            .size = le64toh(note->size)};
-    size_t parked = 0;
-
-    if (add_hold(lane, origin.buffer_id, import_hold_descriptor(&origin, fd)))
-        lane->holds->is_parked = true;
-    for (struct hold **link = &lane->holds; *link; link = &(*link)->next) {
-        if ((*link)->is_parked && ++parked > PARKED_MAX) {
-            drop_hold(lane, link);
-            return;
-        }
-    }
-}
-
-static struct miss *find_miss(struct lane *lane, uint64_t buffer_id)
-{
-    for (size_t i = 0; i < min_size(lane->miss_count, SHUNT_PIECES_MAX); i++)
-        if (lane->misses[i].buffer_id == buffer_id)
-            return &lane->misses[i];
-    return NULL;
-}
-
-static void forget_buffer(struct lane *lane, uint64_t buffer_id)
-{
-    struct miss *miss = find_miss(lane, buffer_id);
-
-    if (miss)
-        miss->is_withdrawn = true;
-    for (struct hold **link = &lane->holds; *link;) {
-        if ((*link)->buffer_id == buffer_id)
-            drop_hold(lane, link);
-        else
-            link = &(*link)->next;
-    }
-}
-
-void receiver_note(void *context, const uint8_t *data, size_t size, int fd)
-{
-    struct lane *lane = context;
-    struct note note = {0};
-
-    if (size == sizeof note && data[0] == WIRE_VERSION)
-        memcpy(&note, data, size);
-    if (note.kind == NOTE_FORGET || note.kind == NOTE_DESCRIPTOR)
-        forget_buffer(lane, le64toh(note.buffer_id));
-    else if (note.kind == NOTE_UNOPENED)
-        sender_withdraw(lane, le64toh(note.buffer_id));
-    if (fd >= 0 && note.kind == NOTE_DESCRIPTOR && lane->link->may_share)
-        park_descriptor(lane, &note, fd);
-    else if (fd >= 0)
-        close_passed(fd);
-}
-
-void receiver_close(struct lane *lane)
-{
-    while (lane->holds)
-        drop_hold(lane, &lane->holds);
-}
-
-/* ---- Failed opens ---- */
-
-static size_t list_refusals(const struct lane *lane, const struct gpu *user,
-                            struct refusal refusals[REFUSALS_MAX])
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < min_size(lane->failure_count, REFUSALS_MAX); i++)
-        if (lane->failures[i].user == user && monotonic_time() < lane->failures[i].until)
-            refusals[count++] = lane->failures[i].refusal;
-    return count;
-}
-
-static bool has_failed(const struct lane *lane, const struct origin *origin, const struct gpu *user)
-{
-    struct refusal refusals[REFUSALS_MAX];
-
-    for (size_t i = list_refusals(lane, user, refusals); i-- > 0;)
-        if (refusals[i].way == origin->way &&
-            memcmp(&refusals[i].gpu, &origin->gpu, sizeof origin->gpu) == 0)
-            return true;
-    return false;
-}
-
-/* Whether it has failed before by another handle. The tickets under way all have the first. */
-static bool count_miss(struct lane *lane, uint64_t buffer_id)
-{
-    struct miss *miss = find_miss(lane, buffer_id);
-
-    if (!miss)
-        lane->misses[lane->miss_count++ % SHUNT_PIECES_MAX] = (struct miss){buffer_id, false};
-    return miss && miss->is_withdrawn;
-}
-
-static void clear_miss(struct lane *lane, uint64_t buffer_id)
-{
-    struct miss *miss = find_miss(lane, buffer_id);
-
-    if (miss)
-        *miss = (struct miss){0};
-}
-
-static shunt_status note_failure(struct lane *lane, const struct origin *origin,
-                                 const struct gpu *user, shunt_status status)
-{
-    struct note note = {
-        .version = WIRE_VERSION, .kind = NOTE_UNOPENED, .buffer_id = htole64(origin->buffer_id)};
-    bool may_pass = status == SHUNT_ABORTED || status == SHUNT_RESOURCE_EXHAUSTED;
-    char uuid[UUID_TEXT_SIZE], why[200];
-
-    snprintf(why, sizeof why, "%s", process_host->last_error());
-    if (!may_pass || count_miss(lane, origin->buffer_id)) {
-        lane->failures[lane->failure_count++ % REFUSALS_MAX] = (struct failure){
-            {(uint8_t)origin->way, origin->gpu}, user, monotonic_time() + FAILURE_TIME};
-        status = status == SHUNT_ABORTED ? SHUNT_UNAVAILABLE : status;
-    }
-    lane->link->send_note(lane->link, &note, sizeof note, -1);
-    return process_host->error(status, "GPU %d cannot open memory of %s by %s: %s", user->ordinal,
-                               uuid_text(&origin->gpu, uuid), way_name(origin->way), why);
-}
+_Static_assert(RANGES_MAX <= LISTED_MAX, "a claim holds either kind of ticket");
 
 /* ---- Wishes and tickets ---- */
 
@@ -239,9 +46,11 @@ shunt_status receiver_wish(void *context, const shunt_span *into, uint8_t bytes[
         if (status != SHUNT_OK)
             return status;
         own = lane_own_end(lane, gpu);
-        refusal_count = into ? list_refusals(lane, gpu, wish.refusals) : 0;
+        refusal_count = into ? failures_list(&lane->failures, gpu, wish.refusals) : 0;
+        lane->holds.wished_for = into ? gpu : lane->holds.wished_for;
     }
-    wish.flags = (own.shares ? WISH_SHARES : 0) |
+    holds_drop_expired(lane); /* so that the sender exports them again for this very wish */
+    wish.flags = WISH_TAKES_LISTS | (own.shares ? WISH_SHARES : 0) |
                  (own.has_fabric_attribute ? WISH_HAS_FABRIC_ATTRIBUTE : 0) |
                  (own.has_imex_channel ? WISH_HAS_IMEX_CHANNEL : 0);
     *size = offsetof(struct wish, refusals) + refusal_count * sizeof(struct refusal);
@@ -249,18 +58,36 @@ shunt_status receiver_wish(void *context, const shunt_span *into, uint8_t bytes[
     return SHUNT_OK;
 }
 
-static shunt_status read_ticket(const uint8_t *bytes, size_t size, uint64_t total,
-                                struct claim *claim)
+static bool read_list(const uint8_t *bytes, size_t size, struct claim *claim)
+{
+    const size_t fixed = offsetof(struct list_ticket, ranges);
+    const struct list_ticket *ticket = (const struct list_ticket *)bytes;
+
+    if (size < fixed || size > sizeof *ticket || (size - fixed) % sizeof(struct listed_range))
+        return false;
+    claim->origin = (struct origin){.way = WAY_NONE};
+    claim->count = (size - fixed) / sizeof(struct listed_range);
+    for (size_t i = 0; i < claim->count; i++) {
+        uint64_t address = 0, length = 0;
+
+        memcpy(&address, ticket->ranges[i].address, sizeof ticket->ranges[i].address);
+        memcpy(&length, ticket->ranges[i].size, sizeof ticket->ranges[i].size);
+        claim->ranges[i] = (struct address_range){le64toh(address), le64toh(length)};
+    }
+    return true;
+}
+
+static bool read_one_allocation(const uint8_t *bytes, size_t size, struct claim *claim)
 {
     const size_t fixed = offsetof(struct ticket, ranges);
     struct origin *origin = &claim->origin;
     struct ticket ticket;
 
     if (size < fixed || size > sizeof ticket || (size - fixed) % sizeof(struct range))
-        return lane_malformed("ticket");
+        return false;
     memcpy(&ticket, bytes, size);
     if (ticket.version != WIRE_VERSION || ticket.way == WAY_NONE || ticket.way > WAY_FABRIC)
-        return lane_malformed("ticket");
+        return false;
     *origin = (struct origin){.way = ticket.way,
                               .process = ticket.process,
                               .gpu = ticket.gpu,
@@ -270,35 +97,29 @@ static shunt_status read_ticket(const uint8_t *bytes, size_t size, uint64_t tota
     memcpy(origin->handle, ticket.handle, HANDLE_SIZE);
     claim->count = (size - fixed) / sizeof(struct range);
     for (size_t i = 0; i < claim->count; i++) {
-        struct range range = {le64toh(ticket.ranges[i].offset), le64toh(ticket.ranges[i].size)};
+        uint64_t offset = le64toh(ticket.ranges[i].offset), length = le64toh(ticket.ranges[i].size);
 
-        if (range.size == 0 || range.size > total || range.offset > origin->size ||
-            range.size > origin->size - range.offset)
-            return lane_malformed("ticket");
-        total -= range.size;
-        claim->ranges[i] = range;
+        if (offset > origin->size || length > origin->size - offset)
+            return false;
+        claim->ranges[i] = (struct address_range){origin->base + offset, length};
     }
-    return (origin->way == WAY_POINTER ? claim->count : total) ? lane_malformed("ticket")
-                                                               : SHUNT_OK;
+    return origin->way == WAY_POINTER ||
+           range_is_valid((struct address_range){origin->base, origin->size});
 }
 
-/* The sender chose the way, but this end opens nothing that its own facts would rule out. */
-static shunt_status check_way(struct lane *lane, const struct origin *origin, struct gpu *user)
+static shunt_status read_ticket(const uint8_t *bytes, size_t size, uint64_t total,
+                                struct claim *claim)
 {
-    struct ipc_facts facts = lane_facts(lane, &origin->process);
-    const char *why = "the peer sent a handle, but claims to be this process";
-
-    facts.sender = (struct end_facts){true, true, true};
-    facts.receiver = lane_own_end(lane, user);
-    facts.handles = WAY_BIT(origin->way);
-    if (has_failed(lane, origin, user)) {
-        const struct hold *hold = *find_hold(lane, origin, user);
-
-        facts.failed = hold && import_is_open(hold->import, user) ? 0 : facts.handles;
+    if (!(size > 0 && bytes[0] == LIST_VERSION ? read_list(bytes, size, claim)
+                                               : read_one_allocation(bytes, size, claim)))
+        return lane_malformed("ticket");
+    for (size_t i = 0; i < claim->count; i++) {
+        if (!range_is_valid(claim->ranges[i]) || claim->ranges[i].size > total)
+            return lane_malformed("ticket");
+        total -= claim->ranges[i].size;
     }
-    if (ipc_access_way(&facts, &why) != origin->way)
-        return process_host->error(SHUNT_FAILED_PRECONDITION, "%s", why);
-    return SHUNT_OK;
+    return (claim->origin.way == WAY_POINTER ? claim->count : total) ? lane_malformed("ticket")
+                                                                     : SHUNT_OK;
 }
 
 static void tell_way(struct lane *lane, enum way way)
@@ -309,51 +130,77 @@ static void tell_way(struct lane *lane, enum way way)
     lane->ways_told |= WAY_BIT(way);
 }
 
-static shunt_status use_origin(struct lane *lane, const struct origin *origin, struct gpu *user,
-                               struct import **import, CUdeviceptr *base)
+static shunt_status admit(struct lane *lane, const struct claim *claim, const struct gpu *user)
 {
-    shunt_status status = check_way(lane, origin, user);
+    return claim->origin.way == WAY_NONE ? SHUNT_OK : holds_admit(lane, &claim->origin, user);
+}
 
-    if (status != SHUNT_OK)
-        return status;
-    status = bring_forward(lane, origin, user);
+static shunt_status use_range(struct lane *lane, struct address_range range, struct gpu *user,
+                              shunt_time now, struct use *use)
+{
+    const struct origin *origin = NULL;
+    shunt_status status = holds_find(lane, range, &origin);
+
     if (status == SHUNT_OK)
-        status = import_use(lane->holds->import, origin, user, base);
-    if (status != SHUNT_OK)
-        return note_failure(lane, origin, user, status);
-    clear_miss(lane, origin->buffer_id);
-    lane->holds->is_parked = false;
-    *import = lane->holds->import;
-    return SHUNT_OK;
+        status = holds_use(lane, origin, range.base, user, now, use);
+    if (status == SHUNT_OK)
+        tell_way(lane, origin->way);
+    return status;
 }
 
 /* ---- Fetching ---- */
+
+static void unuse_imports(struct used_imports *used)
+{
+    for (size_t i = 0; used && i < used->count; i++)
+        import_unuse(used->at[i]);
+    free(used);
+}
 
 static void finish_fetch(struct job *job, shunt_status status)
 {
     shunt_fetch *fetch = container_of(job, shunt_fetch, transport_state);
 
-    receiver_unmap(container_of(job, struct transfer, job)->import);
+    unuse_imports(container_of(job, struct transfer, job)->used);
     fetch->done(fetch, status);
+}
+
+static shunt_status use_ranges(struct lane *lane, const struct claim *claim, struct gpu *gpu,
+                               struct used_imports *used, shunt_segment *from)
+{
+    shunt_time now = monotonic_time();
+
+    for (used->count = 0; used->count < claim->count; used->count++) {
+        struct address_range range = claim->ranges[used->count];
+        struct use use = {0};
+        shunt_status status = use_range(lane, range, gpu, now, &use);
+
+        if (status != SHUNT_OK)
+            return status;
+        used->at[used->count] = use.import;
+        from[used->count] = (shunt_segment){use.data, range.size};
+    }
+    return SHUNT_OK;
 }
 
 static shunt_status copy_claim(struct lane *lane, const struct claim *claim, struct gpu *gpu,
                                struct transfer *transfer, const shunt_span *into)
 {
-    shunt_segment from[RANGES_MAX];
-    CUdeviceptr base = 0;
-    shunt_status status = use_origin(lane, &claim->origin, gpu, &transfer->import, &base);
+    shunt_segment from[LISTED_MAX];
+    shunt_status status = admit(lane, claim, gpu);
 
     if (status != SHUNT_OK)
         return status;
-    for (size_t i = 0; i < claim->count; i++)
-        from[i] =
-            (shunt_segment){(const void *)(base + claim->ranges[i].offset), claim->ranges[i].size};
-    status = engine_copy(lane->engine, &transfer->job, gpu, BETWEEN_DEVICES,
-                         (struct segments){into->segments, into->count}, NULL,
-                         (struct segments){from, claim->count});
+    transfer->used = malloc(sizeof *transfer->used + claim->count * sizeof(struct import *));
+    if (!transfer->used)
+        return out_of_memory(process_host);
+    status = use_ranges(lane, claim, gpu, transfer->used, from);
+    if (status == SHUNT_OK)
+        status = engine_copy(lane->engine, &transfer->job, gpu, BETWEEN_DEVICES,
+                             (struct segments){into->segments, into->count}, NULL,
+                             (struct segments){from, claim->count});
     if (status != SHUNT_OK)
-        import_unuse(transfer->import);
+        unuse_imports(transfer->used);
     return status;
 }
 
@@ -376,12 +223,11 @@ shunt_status receiver_fetch(void *context, shunt_fetch *fetch, const uint8_t *ti
     *transfer = (struct transfer){.job.finish = finish_fetch};
     fetch->way = WAY_NAME;
     fetch->needs_confirming = claim.origin.way != WAY_POINTER; /* a local grant outlasts its copy */
-    status =
-        claim.origin.way == WAY_POINTER
-            ? local_grant_copy(claim.origin.handle, lane->engine, &transfer->job, gpu, &fetch->into)
-            : copy_claim(lane, &claim, gpu, transfer, &fetch->into);
+    if (claim.origin.way != WAY_POINTER)
+        return copy_claim(lane, &claim, gpu, transfer, &fetch->into);
+    status = local_grant_copy(claim.origin.handle, lane->engine, &transfer->job, gpu, &fetch->into);
     if (status == SHUNT_OK)
-        tell_way(lane, claim.origin.way);
+        tell_way(lane, WAY_POINTER);
     return status;
 }
 
@@ -391,61 +237,69 @@ void receiver_cancel(void *context, shunt_fetch *fetch)
     struct lane *lane = context;
 
     engine_cancel(lane->engine, &transfer->job);
-    receiver_unmap(transfer->import);
+    unuse_imports(transfer->used);
 }
 
 /* ---- Mapping ---- */
 
 struct view {
-    const void *data;
-    struct import *import;
+    struct use use;
+    uint64_t size;
 };
 
 static shunt_status view_own(const void *data, void *arg)
 {
     struct view *view = arg;
 
-    return import_use_own(data, &view->import, &view->data);
+    return import_use_own(data, view->size, &view->use.import, &view->use.data);
 }
 
 /* The view is opened on the GPU that holds the memory, under whatever ordinal that has here. */
 static shunt_status view_claim(struct lane *lane, const struct claim *claim, struct view *view)
 {
-    CUdeviceptr base = 0;
-    struct gpu *gpu;
+    const struct origin *origin = &claim->origin;
+    struct gpu *gpu = NULL;
 
     if (claim->count != 1)
         return lane_malformed("ticket");
 
-    shunt_status status = gpu_find(&claim->origin.gpu, &gpu);
+    shunt_status status =
+        origin->way == WAY_NONE ? holds_find(lane, claim->ranges[0], &origin) : SHUNT_OK;
     if (status == SHUNT_OK)
-        status = use_origin(lane, &claim->origin, gpu, &view->import, &base);
-    view->data = (const void *)(base + claim->ranges[0].offset);
+        status = gpu_find(&origin->gpu, &gpu);
+    if (status == SHUNT_OK)
+        status = admit(lane, claim, gpu);
+    if (status == SHUNT_OK)
+        status = use_range(lane, claim->ranges[0], gpu, monotonic_time(), &view->use);
+    if (status == SHUNT_OK)
+        import_begin_view(view->use.import, gpu);
     return status;
 }
 
 shunt_status receiver_map(void *lane, const uint8_t *ticket, size_t ticket_size, uint64_t size,
                           const void **data, const char **way, void **mapping)
 {
-    struct view view = {0};
+    struct view view = {.size = size};
     struct claim claim;
     shunt_status status = read_ticket(ticket, ticket_size, size, &claim);
 
-    if (status == SHUNT_OK)
-        status = claim.origin.way == WAY_POINTER
-                     ? local_grant_view(claim.origin.handle, size, view_own, &view)
-                     : view_claim(lane, &claim, &view);
     if (status != SHUNT_OK)
         return status;
-    tell_way(lane, claim.origin.way);
-    *data = view.data;
+    status = claim.origin.way == WAY_POINTER
+                 ? local_grant_view(claim.origin.handle, size, view_own, &view)
+                 : view_claim(lane, &claim, &view);
+    if (status != SHUNT_OK)
+        return status;
+    if (claim.origin.way == WAY_POINTER)
+        tell_way(lane, WAY_POINTER);
+    *data = view.use.data;
     *way = WAY_NAME;
-    *mapping = view.import;
+    *mapping = view.use.import;
     return SHUNT_OK;
 }
 
 void receiver_unmap(void *import)
 {
     if (import)
-        import_unuse(import);
+        import_end_view(import);
 }

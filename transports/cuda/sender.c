@@ -1,167 +1,64 @@
-/* The sending end: it makes tickets, and remembers which allocations the peer may have open. */
-#include <endian.h>
-
-#include "cuda/buffer.h"
-#include "cuda/lane.h"
+/* The sending end: it chooses how the peer is to open each allocation, and makes tickets. */
+#include "cuda/exports.h"
 #include "cuda/local_grants.h"
-#include "descriptors.h"
 
-struct exported {
-    struct exported *next;
-    uint64_t buffer_id;
-    CUdeviceptr base;
-    size_t size;
-    enum way way;
-    uint8_t handle[HANDLE_SIZE];
+enum {
+    /* Half of what a connection takes. The rest is for host memory, and for views. */
+    UNTAKEN_MAX = SHUNT_PIECES_MAX / 2
 };
 
-/* ---- Exports ---- */
+struct checked_wish {
+    struct wish wish;
+    size_t refusal_count;
+};
 
-static bool send_note(struct lane *lane, enum note_kind kind, const struct exported *entry, int fd)
+struct waiting_grant {
+    TAILQ_ENTRY(waiting_grant) link;
+    shunt_grant *grant;
+    struct checked_wish wish;
+};
+
+struct grant_state {
+    struct local_grant *local;
+    struct waiting_grant *waiting;
+};
+
+_Static_assert(sizeof(struct grant_state) <= sizeof(((shunt_grant *)0)->transport_state), "fits");
+
+/* The start of a span, cut wherever an allocation ends. */
+struct draft {
+    const shunt_grant *grant;
+    const struct checked_wish *wish;
+    const struct exported *first;
+    struct address_range ranges[LISTED_MAX];
+    size_t count;
+    uint64_t size;
+};
+
+static struct grant_state *state_of(shunt_grant *grant)
 {
-    struct note note = {.version = WIRE_VERSION,
-                        .kind = (uint8_t)kind,
-                        .buffer_id = htole64(entry->buffer_id),
-                        .base = htole64(entry->base),
-                        .size = htole64(entry->size)};
-
-    return lane->link->send_note(lane->link, &note, sizeof note, fd);
+    return (struct grant_state *)grant->transport_state;
 }
 
-/* The id alone is not enough: the driver need not give each mapping of VMM memory its own. */
-static struct exported **find_export(struct lane *lane, const struct buffer *buffer)
+/* An older library's grants end before `granted` and `allocations`. */
+static bool has_whole_grants(const struct lane *lane)
 {
-    struct exported **link = &lane->exports;
-
-    while (*link && ((*link)->buffer_id != buffer->id || (*link)->base != buffer->base ||
-                     (*link)->size != buffer->size))
-        link = &(*link)->next;
-    return link;
+    return lane->link->size > offsetof(shunt_bulk_link, count_rail);
 }
 
-static void withdraw(struct lane *lane, struct exported **link)
+/* ---- Ways ---- */
+
+static bool read_wish(const uint8_t *bytes, size_t size, struct checked_wish *checked)
 {
-    struct exported *entry = *link;
+    const size_t fixed = offsetof(struct wish, refusals);
 
-    *link = entry->next;
-    lane->export_count--;
-    send_note(lane, NOTE_FORGET, entry, -1);
-    free(entry);
+    if (size < fixed || size > sizeof checked->wish || (size - fixed) % sizeof(struct refusal) ||
+        bytes[0] != WIRE_VERSION)
+        return false;
+    memcpy(&checked->wish, bytes, size);
+    checked->refusal_count = (size - fixed) / sizeof(struct refusal);
+    return true;
 }
-
-static void withdraw_range(struct lane *lane, CUdeviceptr base, size_t size)
-{
-    for (struct exported **link = &lane->exports; *link;) {
-        if ((*link)->base - base < size || base - (*link)->base < (*link)->size)
-            withdraw(lane, link);
-        else
-            link = &(*link)->next;
-    }
-}
-
-void sender_withdraw(struct lane *lane, uint64_t buffer_id)
-{
-    struct exported **link = &lane->exports;
-
-    while (*link && (*link)->buffer_id != buffer_id)
-        link = &(*link)->next;
-    if (*link)
-        withdraw(lane, link);
-}
-
-static void withdraw_oldest(struct lane *lane)
-{
-    struct exported **link = &lane->exports;
-
-    while (*link && (*link)->next)
-        link = &(*link)->next;
-    if (*link)
-        withdraw(lane, link);
-}
-
-static shunt_status make_shareable(const struct exported *entry, void *shareable,
-                                   CUmemAllocationHandleType type)
-{
-    CUmemGenericAllocationHandle handle;
-    shunt_status status =
-        driver_check(driver.cuMemRetainAllocationHandle(&handle, (void *)entry->base),
-                     "cuMemRetainAllocationHandle");
-
-    if (status != SHUNT_OK)
-        return status;
-    keep_off_standard_streams(process_host);
-    status = driver_check(driver.cuMemExportToShareableHandle(shareable, handle, type, 0),
-                          "cuMemExportToShareableHandle");
-    driver.cuMemRelease(handle);
-    return status;
-}
-
-static shunt_status send_descriptor(struct lane *lane, const struct exported *entry)
-{
-    int fd = -1;
-    shunt_status status = make_shareable(entry, &fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-
-    if (status != SHUNT_OK)
-        return status;
-    if (!send_note(lane, NOTE_DESCRIPTOR, entry, fd))
-        status = process_host->error(SHUNT_UNAVAILABLE, "the socket takes no descriptor just now");
-    close(fd);
-    return status;
-}
-
-static shunt_status make_handle(struct lane *lane, struct exported *entry,
-                                const struct buffer *buffer)
-{
-    CUipcMemHandle legacy = {0};
-    struct gpu_scope scope;
-    shunt_status status = gpu_enter(buffer->gpu, &scope);
-
-    if (status != SHUNT_OK)
-        return status;
-    if (entry->way == WAY_DESCRIPTOR) {
-        status = send_descriptor(lane, entry);
-    } else if (entry->way == WAY_FABRIC) {
-        status = make_shareable(entry, entry->handle, CU_MEM_HANDLE_TYPE_FABRIC);
-    } else {
-        status = driver_check(driver.cuIpcGetMemHandle(&legacy, buffer->base), "cuIpcGetMemHandle");
-        memcpy(entry->handle, &legacy, sizeof legacy);
-    }
-    gpu_leave(&scope);
-    return status;
-}
-
-/* Puts the buffer's export first in the list. */
-static shunt_status bring_forward(struct lane *lane, const struct buffer *buffer, enum way way)
-{
-    struct exported **link = find_export(lane, buffer), *entry = *link;
-
-    if (entry && entry->way == way) {
-        *link = entry->next;
-    } else {
-        /* Whatever was at these addresses has been freed, though the program may not have said. */
-        withdraw_range(lane, buffer->base, buffer->size);
-        sender_withdraw(lane, buffer->id);
-        if (lane->export_count == EXPORTS_MAX)
-            withdraw_oldest(lane);
-        entry = malloc(sizeof *entry);
-        if (!entry)
-            return out_of_memory(process_host);
-        *entry = (struct exported){
-            .buffer_id = buffer->id, .base = buffer->base, .size = buffer->size, .way = way};
-
-        shunt_status status = make_handle(lane, entry, buffer);
-        if (status != SHUNT_OK) {
-            free(entry);
-            return status;
-        }
-        lane->export_count++;
-    }
-    entry->next = lane->exports;
-    lane->exports = entry;
-    return SHUNT_OK;
-}
-
-/* ---- Grants ---- */
 
 /* Only cuMemAlloc() memory has a context. Some drivers wrongly deny IS_LEGACY_CUDA_IPC_CAPABLE. */
 static unsigned handles_of(const struct buffer *buffer)
@@ -176,113 +73,275 @@ static unsigned handles_of(const struct buffer *buffer)
            (buffer->handle_types & CU_MEM_HANDLE_TYPE_FABRIC ? WAY_BIT(WAY_FABRIC) : 0);
 }
 
-static shunt_status choose_way(struct lane *lane, const struct buffer *buffer, const uint8_t *bytes,
-                               size_t size, enum way *way)
+static shunt_status choose_way(struct lane *lane, const struct buffer *buffer,
+                               const struct checked_wish *checked, enum way *way)
 {
-    const size_t fixed = offsetof(struct wish, refusals);
-    struct wish wish;
+    const struct wish *wish = &checked->wish;
+    struct ipc_facts facts = lane_facts(lane, &wish->process);
     const char *why;
 
-    if (size < fixed || size > sizeof wish || (size - fixed) % sizeof(struct refusal) ||
-        bytes[0] != WIRE_VERSION)
-        return lane_malformed("wish");
-    memcpy(&wish, bytes, size);
-
-    struct ipc_facts facts = lane_facts(lane, &wish.process);
     facts.handles = handles_of(buffer);
     facts.sender = lane_own_end(lane, buffer->gpu);
     facts.receiver =
-        (struct end_facts){.shares = wish.flags & WISH_SHARES,
-                           .has_fabric_attribute = wish.flags & WISH_HAS_FABRIC_ATTRIBUTE,
-                           .has_imex_channel = wish.flags & WISH_HAS_IMEX_CHANNEL};
-    for (size_t i = 0; i < (size - fixed) / sizeof(struct refusal); i++)
-        if (wish.refusals[i].way <= WAY_FABRIC &&
-            memcmp(&wish.refusals[i].gpu, &buffer->gpu->uuid, sizeof(CUuuid)) == 0)
-            facts.failed |= WAY_BIT(wish.refusals[i].way);
-
-    /* The receiver reports each export that does not open, so it may well have this one open. */
-    const struct exported *entry = facts.failed ? *find_export(lane, buffer) : NULL;
-    if (entry)
-        facts.failed &= ~WAY_BIT(entry->way);
+        (struct end_facts){.shares = wish->flags & WISH_SHARES,
+                           .has_fabric_attribute = wish->flags & WISH_HAS_FABRIC_ATTRIBUTE,
+                           .has_imex_channel = wish->flags & WISH_HAS_IMEX_CHANNEL};
+    for (size_t i = 0; i < checked->refusal_count; i++)
+        if (wish->refusals[i].way <= WAY_FABRIC &&
+            memcmp(&wish->refusals[i].gpu, &buffer->gpu->uuid, sizeof(CUuuid)) == 0)
+            facts.failed |= WAY_BIT(wish->refusals[i].way);
     *way = ipc_access_way(&facts, &why);
     if (!facts.sender.shares && lane->link->size > offsetof(shunt_bulk_link, why_not_shared))
         why = lane->link->why_not_shared;
     return *way == WAY_NONE ? process_host->error(SHUNT_FAILED_PRECONDITION, "%s", why) : SHUNT_OK;
 }
 
-/* Lists as much of the span as fits, and returns the number of ranges. */
-static size_t describe(struct ticket *ticket, const struct buffer *buffer, shunt_grant *grant)
+/* ---- Drafts ---- */
+
+/*
+ * Names memory as it was when the program gave it to Shunt, and it stays so while it is lent. So
+ * the driver is asked only about an export that was last seen under another name.
+ */
+static uint64_t name_of(const shunt_allocation *allocation)
 {
-    struct segments left = {grant->from.segments, grant->from.count};
-    size_t count = 0;
+    uint64_t identity;
 
-    ticket->gpu = buffer->gpu->uuid;
-    ticket->buffer_id = htole64(buffer->id);
-    ticket->base = htole64(buffer->base);
-    ticket->size = htole64(buffer->size);
-    for (grant->size = 0; left.count && count < RANGES_MAX; count++) {
-        shunt_segment run = take_run(&left);
-
-        ticket->ranges[count] =
-            (struct range){htole64((CUdeviceptr)run.data - buffer->base), htole64(run.size)};
-        grant->size += run.size;
-    }
-    return count;
+    memcpy(&identity, allocation->identity, sizeof identity);
+    return allocation->region ? allocation->region : identity;
 }
 
-shunt_status sender_grant(void *context, shunt_grant *grant, const uint8_t *wish, size_t wish_size,
-                          uint8_t bytes[SHUNT_TICKET_MAX], size_t *ticket_size)
+/* Grants take turns, so that the peer has few descriptors that no ticket has named yet. */
+static bool may_send_descriptor(const struct lane *lane, const shunt_grant *grant)
+{
+    const struct waiting_grant *next = TAILQ_FIRST(&lane->waiting);
+
+    return grant->to_map ||
+           (lane->exports.untaken < UNTAKEN_MAX && (!next || next->grant == grant));
+}
+
+static shunt_status export_buffer(struct lane *lane, const struct draft *draft,
+                                  const struct buffer *buffer, struct exported **entry)
+{
+    enum way way = WAY_NONE;
+    shunt_status status = choose_way(lane, buffer, draft->wish, &way);
+
+    if (status != SHUNT_OK)
+        return status;
+    if (way == WAY_DESCRIPTOR && !may_send_descriptor(lane, draft->grant))
+        return SHUNT_WOULD_BLOCK;
+    return exports_add(lane, buffer, way, entry);
+}
+
+/* A refusal spares what is exported: the receiver reports each export that does not open. */
+static shunt_status find_export(struct lane *lane, const struct draft *draft, uint64_t address,
+                                const shunt_allocation *allocation, struct exported **found)
+{
+    struct exported *entry = exports_find(lane, address);
+    struct buffer buffer;
+
+    if (!entry ||
+        (entry->ticket != lane->exports.ticket && entry->seen_in != name_of(allocation))) {
+        if (!buffer_find((const void *)address, &buffer))
+            return process_host->error(SHUNT_UNIMPLEMENTED, "the memory is not a GPU's");
+
+        shunt_status status = entry && exported_is(entry, &buffer)
+                                  ? SHUNT_OK
+                                  : export_buffer(lane, draft, &buffer, &entry);
+        if (status != SHUNT_OK)
+            return status;
+        entry->seen_in = name_of(allocation);
+    }
+    entry->ticket = lane->exports.ticket;
+    entry->was_used = true;
+    *found = entry;
+    return SHUNT_OK;
+}
+
+static bool has_room(const struct lane *lane, const struct draft *draft, uint64_t address)
+{
+    if (lane->exports.are_listed)
+        return draft->count < LISTED_MAX;
+    return draft->count < RANGES_MAX &&
+           (!draft->first || range_holds(draft->first->range, address));
+}
+
+/* Stops when the ticket is full, or at memory that cannot be exported, and says why. */
+static shunt_status fill_draft(struct lane *lane, struct draft *draft)
+{
+    const shunt_grant *grant = draft->grant;
+
+    lane->exports.ticket++;
+    for (size_t i = 0; i < grant->from.count; i++) {
+        const shunt_allocation *allocation =
+            has_whole_grants(lane) ? grant->allocations[i] : &grant->from.allocation;
+        uint64_t address = (uintptr_t)grant->from.segments[i].data;
+
+        for (uint64_t left = grant->from.segments[i].size, step; left > 0; left -= step) {
+            struct exported *entry = NULL;
+
+            if (!has_room(lane, draft, address))
+                return SHUNT_OK;
+
+            shunt_status status = find_export(lane, draft, address, allocation, &entry);
+            if (!entry)
+                return status;
+            step = min_size(left, entry->range.base + entry->range.size - address);
+            draft->first = draft->first ? draft->first : entry;
+            draft->ranges[draft->count++] = (struct address_range){address, step};
+            draft->size += step;
+            address += step;
+        }
+    }
+    return SHUNT_OK;
+}
+
+/* ---- Tickets ---- */
+
+static size_t write_list(const struct draft *draft, uint8_t *bytes)
+{
+    struct list_ticket *ticket = (struct list_ticket *)bytes;
+
+    ticket->version = LIST_VERSION;
+    ticket->reserved = 0;
+    for (size_t i = 0; i < draft->count; i++) {
+        struct listed_range *range = &ticket->ranges[i];
+
+        memcpy(range->address, &(uint64_t){htole64(draft->ranges[i].base)}, sizeof range->address);
+        memcpy(range->size, &(uint64_t){htole64(draft->ranges[i].size)}, sizeof range->size);
+    }
+    return offsetof(struct list_ticket, ranges) + draft->count * sizeof(struct listed_range);
+}
+
+static size_t write_ticket(const struct draft *draft, uint8_t *bytes)
+{
+    const struct exported *entry = draft->first;
+    size_t size = offsetof(struct ticket, ranges) + draft->count * sizeof(struct range);
+    struct ticket ticket = {.version = WIRE_VERSION,
+                            .way = (uint8_t)entry->way,
+                            .process = *own_process(),
+                            .gpu = entry->gpu->uuid,
+                            .buffer_id = htole64(entry->identity),
+                            .base = htole64(entry->range.base),
+                            .size = htole64(entry->range.size)};
+
+    memcpy(ticket.handle, entry->handle, HANDLE_SIZE);
+    for (size_t i = 0; i < draft->count; i++)
+        ticket.ranges[i] = (struct range){htole64(draft->ranges[i].base - entry->range.base),
+                                          htole64(draft->ranges[i].size)};
+    memcpy(bytes, &ticket, size);
+    return size;
+}
+
+/* WOULD_BLOCK only while a NOTE_TAKEN is sure to come. */
+static shunt_status grant_by_handles(struct lane *lane, shunt_grant *grant,
+                                     const struct checked_wish *wish, uint8_t *bytes, size_t *size)
+{
+    struct draft draft = {.grant = grant, .wish = wish};
+    shunt_status status = fill_draft(lane, &draft);
+
+    if (status == SHUNT_WOULD_BLOCK && !grant->to_map &&
+        (lane->exports.untaken > 0 || !may_send_descriptor(lane, grant)))
+        return status;
+    if (!draft.first)
+        return status == SHUNT_WOULD_BLOCK
+                   ? process_host->error(SHUNT_UNAVAILABLE,
+                                         "the socket takes no descriptor just now")
+                   : status;
+    if (grant->to_map && (draft.count > 1 || draft.size < grant->from.size))
+        return process_host->error(SHUNT_FAILED_PRECONDITION,
+                                   "the value lies in more than one GPU allocation; read it");
+    grant->size = draft.size;
+    *size = lane->exports.are_listed ? write_list(&draft, bytes) : write_ticket(&draft, bytes);
+    return SHUNT_OK;
+}
+
+static shunt_status grant_by_pointer(shunt_grant *grant, uint8_t *bytes, size_t *size)
+{
+    struct ticket ticket = {.version = WIRE_VERSION, .way = WAY_POINTER, .process = *own_process()};
+    shunt_status status = local_grant_begin(&grant->from, ticket.handle, &state_of(grant)->local);
+
+    grant->size = grant->from.size;
+    *size = offsetof(struct ticket, ranges);
+    memcpy(bytes, &ticket, *size);
+    return status;
+}
+
+/* ---- Grants ---- */
+
+static shunt_status start_waiting(struct lane *lane, shunt_grant *grant,
+                                  const struct checked_wish *wish)
+{
+    struct waiting_grant *waiting = malloc(sizeof *waiting);
+
+    if (!waiting)
+        return out_of_memory(process_host);
+    *waiting = (struct waiting_grant){.grant = grant, .wish = *wish};
+    TAILQ_INSERT_TAIL(&lane->waiting, waiting, link);
+    state_of(grant)->waiting = waiting;
+    return SHUNT_WOULD_BLOCK;
+}
+
+static void stop_waiting(struct lane *lane, shunt_grant *grant)
+{
+    struct waiting_grant *waiting = state_of(grant)->waiting;
+
+    TAILQ_REMOVE(&lane->waiting, waiting, link);
+    state_of(grant)->waiting = NULL;
+    free(waiting);
+}
+
+/* False if none waits, or the first must wait on. */
+static bool answer_first(struct lane *lane)
+{
+    struct waiting_grant *waiting = TAILQ_FIRST(&lane->waiting);
+    uint8_t ticket[SHUNT_TICKET_MAX];
+    size_t size = 0;
+
+    if (!waiting)
+        return false;
+
+    shunt_grant *grant = waiting->grant;
+    shunt_status status = grant_by_handles(lane, grant, &waiting->wish, ticket, &size);
+    if (status == SHUNT_WOULD_BLOCK)
+        return false;
+    stop_waiting(lane, grant);
+    grant->granted(grant, status, ticket, size);
+    return true;
+}
+
+void sender_on_taken(struct lane *lane)
+{
+    lane->exports.untaken -= lane->exports.untaken > 0;
+    if (lane->exports.untaken > UNTAKEN_MAX / 2)
+        return;
+    while (answer_first(lane))
+        continue;
+}
+
+shunt_status sender_grant(void *context, shunt_grant *grant, const uint8_t *bytes, size_t size,
+                          uint8_t ticket[SHUNT_TICKET_MAX], size_t *ticket_size)
 {
     struct lane *lane = context;
-    struct local_grant *local = NULL;
-    struct buffer buffer;
-    enum way way = WAY_NONE;
+    struct checked_wish wish;
 
-    if (!buffer_find(grant->from.segments->data, &buffer))
+    if (SHUNT_DEVICE_KIND(grant->from.allocation.device) != SHUNT_MEMORY_CUDA)
         return process_host->error(SHUNT_UNIMPLEMENTED, "the memory is not a GPU's");
+    if (!read_wish(bytes, size, &wish))
+        return lane_malformed("wish");
+    *state_of(grant) = (struct grant_state){0};
+    if (lane_facts(lane, &wish.wish.process).is_same_process)
+        return grant_by_pointer(grant, ticket, ticket_size);
+    lane->exports.are_listed |= (wish.wish.flags & WISH_TAKES_LISTS) && has_whole_grants(lane);
 
-    shunt_status status = choose_way(lane, &buffer, wish, wish_size, &way);
-    if (status != SHUNT_OK)
-        return status;
-
-    struct ticket ticket = {
-        .version = WIRE_VERSION, .way = (uint8_t)way, .process = *own_process()};
-    status = way == WAY_POINTER ? local_grant_begin(&grant->from, ticket.handle, &local)
-                                : bring_forward(lane, &buffer, way);
-    if (status != SHUNT_OK)
-        return status;
-    *ticket_size = offsetof(struct ticket, ranges);
-    if (way == WAY_POINTER) {
-        grant->size = grant->from.size;
-    } else {
-        memcpy(ticket.handle, lane->exports->handle, HANDLE_SIZE);
-        *ticket_size += describe(&ticket, &buffer, grant) * sizeof(struct range);
-    }
-    grant->transport_state[0] = (uintptr_t)local;
-    memcpy(bytes, &ticket, *ticket_size);
-    return SHUNT_OK;
+    shunt_status status = grant_by_handles(lane, grant, &wish, ticket, ticket_size);
+    return status == SHUNT_WOULD_BLOCK ? start_waiting(lane, grant, &wish) : status;
 }
 
 /* A handle cannot be taken back, which is why a fetch by one needs confirming. */
 void sender_revoke(void *lane, shunt_grant *grant)
 {
-    (void)lane;
-    if (grant->transport_state[0])
-        local_grant_end((struct local_grant *)(uintptr_t)grant->transport_state[0]);
-}
-
-void sender_forget(void *lane, const shunt_allocation *allocation)
-{
-    withdraw_range(lane, (CUdeviceptr)allocation->base, allocation->size);
-}
-
-/* The peer drops its mappings when its own end closes. */
-void sender_close(struct lane *lane)
-{
-    while (lane->exports) {
-        struct exported *entry = lane->exports;
-
-        lane->exports = entry->next;
-        free(entry);
-    }
+    if (state_of(grant)->waiting)
+        stop_waiting(lane, grant);
+    if (state_of(grant)->local)
+        local_grant_end(state_of(grant)->local);
 }

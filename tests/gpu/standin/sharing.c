@@ -222,9 +222,8 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 
 static bool has_mapping_in(CUdeviceptr base, size_t size)
 {
-    for (const struct range *range = ranges; range; range = range->next)
-        if (range->kind == RANGE_MAPPED && base < range->base + range->size &&
-            range->base < base + size)
+    for (size_t at = 0; at < size; at += GRANULE)
+        if (range_at(base + at, RANGE_MAPPED))
             return true;
     return false;
 }
