@@ -77,6 +77,8 @@ bool call_make_stream(shunt_call *call, shunt_fn message_fn)
     call->stream->wants_sizes = call->wants_sizes;
     call->stream->is_thread_bound = !call->scheduler->background;
     call->stream->tells_released = call->on_released != NULL;
+    if (call->method->request->flags & SHUNT_TYPE_HAS_BULK)
+        stream_allow_run_ahead(call->stream, NULL);
     call->on_message = message_fn;
     call->has_message = false;
     return true;

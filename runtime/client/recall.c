@@ -26,9 +26,10 @@ static void unattach_locked(struct stream *stream)
 
     while ((buf = outbox_recall(&connection->outbox, stream->sendq)))
         frame_queue_push(&messages, buf);
-    while ((buf = frame_queue_pop(&stream->outgoing)))
+    while ((buf = stream_dequeue_locked(stream)))
         frame_queue_push(&messages, buf);
-    stream->outgoing = messages;
+    while ((buf = frame_queue_pop(&messages)))
+        stream_enqueue_locked(stream, buf);
     list_for_each (link, &stream->txs)
         bulk_tx_withdraw(container_of(link, struct bulk_tx, link));
     if (stream->sendq->last.type == FRAME_CLOSE_SEND)

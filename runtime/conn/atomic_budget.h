@@ -21,6 +21,20 @@ static inline void atomic_budget_give(struct atomic_budget *budget, size_t size)
         budget->shared->used -= min_size(size, budget->limit);
 }
 
+/* Counts what is there already, whatever the limit. */
+static inline void atomic_budget_force(struct atomic_budget *budget, size_t size)
+{
+    budget->used += size;
+    if (budget->shared)
+        budget->shared->used += min_size(size, budget->limit);
+}
+
+static inline bool atomic_budget_is_spent(const struct atomic_budget *budget)
+{
+    return budget->used >= budget->limit ||
+           (budget->shared && budget->shared->used >= budget->shared->limit);
+}
+
 static inline bool atomic_budget_is_nearly_full(const struct atomic_budget *budget, size_t used)
 {
     return used >= budget->limit / 4 * 3;

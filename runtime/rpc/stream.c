@@ -227,7 +227,7 @@ void stream_free(struct stream *stream)
     stream_lock(stream); /* the worker may not have left stream_finish() yet */
     stream_unlock(stream);
     clear_inbox(stream);
-    frame_queue_clear(&stream->outgoing);
+    stream_clear_queue_locked(stream);
     stream_let_go(stream);
     arena_release(&stream->arena);
     free(stream->send_failure_text);
@@ -253,15 +253,20 @@ void stream_attach(struct stream *stream, struct connection *connection, struct 
     stream_unlock(stream);
 }
 
-static void leave_connection_locked(struct stream *stream)
+static void refund_input_locked(struct stream *stream)
 {
     if (stream->connection)
         budget_refund(&stream->connection->budget, stream->charged);
     stream_uncount_locked(stream);
     stream->charged = 0;
+}
+
+static void leave_connection_locked(struct stream *stream)
+{
+    refund_input_locked(stream);
     stream->connection = NULL;
     stream->sendq = NULL;
-    frame_queue_clear(&stream->outgoing);
+    stream_clear_queue_locked(stream);
 }
 
 static shunt_status as_stream_status(shunt_status status)
@@ -281,13 +286,14 @@ void stream_end_output(struct stream *stream, shunt_status status)
     stream_lock(stream);
     stream->output_status = as_stream_status(status);
     stream->wants_room = false;
+    stream_drop_unsent_locked(stream);
     stream_signal_locked(stream);
     stream_unlock(stream);
 }
 
 static void finish_locked(struct stream *stream, shunt_status status, bool discard)
 {
-    leave_connection_locked(stream);
+    refund_input_locked(stream);
     stream_end_reads(stream, SHUNT_CANCELLED);
     stream->finished = true;
     if (stream->is_served)
@@ -305,6 +311,7 @@ void stream_finish(struct stream *stream, shunt_status status, bool discard,
                    void (*publish)(void *owner))
 {
     stream_lock(stream);
+    leave_connection_locked(stream);
     finish_locked(stream, status, discard);
     stream_recall_txs_locked(stream);
     if (publish)
@@ -319,7 +326,28 @@ bool stream_finish_sending(struct stream *stream)
     if (!stream->connection)
         stream_recall_txs_locked(stream);
     finish_locked(stream, SHUNT_OK, true);
-    bool has_bulk_out = !bulk_is_released_locked(stream);
+    bool is_sent = is_flushed_locked(stream);
+    if (is_sent)
+        leave_connection_locked(stream);
     stream_unlock(stream);
-    return has_bulk_out;
+    return !is_sent;
+}
+
+void stream_unlock_and_check_sent(struct stream *stream)
+{
+    bool is_sent = stream->finished && is_flushed_locked(stream);
+
+    if (is_sent)
+        leave_connection_locked(stream);
+    stream_unlock(stream);
+    if (is_sent)
+        stream->events->all_returned(stream);
+}
+
+void stream_recall_txs(struct stream *stream)
+{
+    stream_lock(stream);
+    leave_connection_locked(stream);
+    stream_recall_txs_locked(stream);
+    stream_unlock(stream);
 }

@@ -3,7 +3,8 @@
  *
  * A sender may send while its window is above zero. A frame costs its size plus STREAM_FRAME_COST
  * and some of its bulk, and the reader gives that back as credit once half a window has been
- * consumed. One thread may send and another receive while the worker moves the frames.
+ * consumed. A stream of bulk also runs ahead: it accepts further messages, which wait in its queue
+ * until there is credit. One thread may send and another receive while the worker moves the frames.
  */
 #ifndef RPC_STREAM_H
 #define RPC_STREAM_H
@@ -74,6 +75,9 @@ struct stream {
     pthread_cond_t changed;
     struct task post;
     struct frame_queue inbox, outgoing;
+    size_t outgoing_count, outgoing_size;
+    struct atomic_budget *outgoing_budget; /* a server's */
+    uint64_t runs_ahead_until;             /* so many messages have been sent */
     _Atomic int64_t window;        /* for sending */
     atomic_bool can_send_in_place; /* as of the last unlock, but for the window */
     size_t max_message, inline_max, half_window, max_decoded;
@@ -97,6 +101,12 @@ struct stream {
 /* NULL when out of memory. Any thread. */
 struct stream *stream_new(struct scheduler *scheduler, const struct stream_events *events,
                           void *owner, const shunt_message_type *incoming, size_t max_message);
+
+/*
+ * For a new stream whose messages can have bulk. It runs ahead at its start, and after that while
+ * it sends detached values. `budget`, unless NULL, counts and limits its queue.
+ */
+void stream_allow_run_ahead(struct stream *stream, struct atomic_budget *budget);
 
 /* It must be finished, or never have been used. Any thread. NULL is ignored. */
 void stream_free(struct stream *stream);
@@ -212,7 +222,7 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
  */
 bool stream_try_deliver(struct stream *stream, const uint8_t *message, size_t size);
 
-/* False if the peer gives back more than was sent. */
+/* False if the peer gives back more than was sent. `all_returned` may follow inside this. */
 bool stream_receive_credit(struct stream *stream, uint32_t credit);
 
 /* Whether a send gave WOULD_BLOCK that no `writable` has answered. Clears that. */
@@ -224,7 +234,7 @@ void stream_end_input(struct stream *stream, shunt_status status);
 /* Leaves the connection. What is queued can still be read. */
 void stream_detach(struct stream *stream);
 
-/* Sends give `status` (OK: END_OF_STREAM) from now on. */
+/* Sends give `status` (OK: END_OF_STREAM) from now on, and what waits for credit is dropped. */
 void stream_end_output(struct stream *stream, shunt_status status);
 
 /*
@@ -235,8 +245,9 @@ void stream_finish(struct stream *stream, shunt_status status, bool discard,
                    void (*publish)(void *owner));
 
 /*
- * Finishes it well, but hands what has been sent to the outbox and lets the peer go on pulling its
- * bulk. True if there is any: `all_returned` then follows, unless the bulk_txs are recalled.
+ * Finishes it well, but goes on taking credit for the messages that wait, and lets the peer go on
+ * pulling their bulk. True if there is any of either: `all_returned` then follows, unless the
+ * bulk_txs are recalled.
  */
 bool stream_finish_sending(struct stream *stream);
 

@@ -41,10 +41,7 @@ static void on_returned(struct bulk_tx *tx)
 
     stream_lock(stream);
     free_tx_locked(stream, tx);
-    bool was_last = stream->finished && list_empty(&stream->txs);
-    stream_unlock(stream);
-    if (was_last)
-        stream->events->all_returned(stream);
+    stream_unlock_and_check_sent(stream);
 }
 
 void stream_keep_tx_locked(struct stream *stream, struct bulk_tx *tx)
@@ -54,6 +51,7 @@ void stream_keep_tx_locked(struct stream *stream, struct bulk_tx *tx)
     tx->number = stream_sent_locked(stream);
     stream->copied += tx->copy.size;
     list_append(&stream->txs, &tx->link);
+    stream_renew_run_ahead_locked(stream, tx);
 }
 
 void stream_post_tx_locked(struct stream *stream, struct frame_buf *buf)
@@ -62,19 +60,22 @@ void stream_post_tx_locked(struct stream *stream, struct frame_buf *buf)
         free_tx_locked(stream, buf->tx);
 }
 
+void stream_drop_unsent_locked(struct stream *stream)
+{
+    for (struct frame_buf *buf; (buf = stream_dequeue_locked(stream));) {
+        if (buf->tx)
+            free_tx_locked(stream, buf->tx);
+        frame_buf_free(buf);
+    }
+}
+
 void stream_recall_txs_locked(struct stream *stream)
 {
+    stream_clear_queue_locked(stream);
     for (struct list *link; (link = list_pop(&stream->txs));)
         bulk_tx_free(bulk_tx_at(link));
     stream->copied = 0;
     stream_signal_locked(stream);
-}
-
-void stream_recall_txs(struct stream *stream)
-{
-    stream_lock(stream);
-    stream_recall_txs_locked(stream);
-    stream_unlock(stream);
 }
 
 uint64_t stream_released_locked(const struct stream *stream)

@@ -43,19 +43,33 @@ static inline size_t stream_buf_cost(const struct frame_buf *buf)
 }
 
 bool stream_may_copy_more_locked(const struct stream *stream);
+bool stream_may_run_ahead_locked(const struct stream *stream);
 
 static inline bool stream_has_room_locked(const struct stream *stream)
 {
-    return stream_window(stream) > 0 &&
+    return (stream_window(stream) > 0 || stream_may_run_ahead_locked(stream)) &&
            (likely(stream->copied == 0) || stream_may_copy_more_locked(stream));
 }
 
 void stream_notify_locked(struct stream *stream);
 
-/* ---- stream_send.c ---- */
+/* Raises `all_returned` if the stream is finished and its last message is out of its hands. */
+void stream_unlock_and_check_sent(struct stream *stream);
 
-/* Hands the outgoing frame_bufs to the outbox. */
+/* ---- stream_queue.c ---- */
+
+/* A queued frame_buf's bulk_tx must stay until the frame_buf has been taken out. */
+void stream_enqueue_locked(struct stream *stream, struct frame_buf *buf);
+struct frame_buf *stream_dequeue_locked(struct stream *stream);
+void stream_clear_queue_locked(struct stream *stream);
+
+/* For each message with detached bulk. */
+void stream_renew_run_ahead_locked(struct stream *stream, const struct bulk_tx *tx);
+
+/* Hands the outgoing frame_bufs to the outbox, as far as the peer's window goes. */
 void stream_flush_locked(struct stream *stream);
+
+/* ---- stream_send.c ---- */
 
 shunt_status stream_check_sends_locked(const struct stream *stream);
 
@@ -91,6 +105,10 @@ void stream_prefetch_locked(struct stream *stream, bool is_reader_busy);
 void stream_keep_tx_locked(struct stream *stream, struct bulk_tx *tx);
 void stream_post_tx_locked(struct stream *stream, struct frame_buf *buf);
 void stream_recall_txs_locked(struct stream *stream);
+
+/* Drops the outgoing frame_bufs, and lets go of their bulk. */
+void stream_drop_unsent_locked(struct stream *stream);
+
 uint64_t stream_released_locked(const struct stream *stream);
 
 #endif

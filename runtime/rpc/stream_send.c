@@ -4,23 +4,6 @@
 #include "base/error.h"
 #include "rpc/stream_parts.h"
 
-void stream_flush_locked(struct stream *stream)
-{
-    if (!stream->connection)
-        return;
-    for (struct frame_buf *buf; (buf = frame_queue_pop(&stream->outgoing));) {
-        stream->uncredited += stream_buf_cost(buf);
-        if (buf->tx)
-            stream_post_tx_locked(stream, buf);
-        outbox_push(&stream->connection->outbox, stream->sendq, buf);
-    }
-    if (stream->output != OUTPUT_CLOSE_QUEUED)
-        return;
-    outbox_push_last(&stream->connection->outbox, stream->sendq,
-                     (struct frame_header){.type = FRAME_CLOSE_SEND});
-    stream->output = OUTPUT_CLOSED;
-}
-
 static void discard_buf(struct frame_buf *buf)
 {
     bulk_tx_free(buf->tx);
@@ -33,7 +16,7 @@ static shunt_status send_buf(struct stream *stream, struct frame_buf *buf, bool 
     shunt_status status = stream->output_status;
     if (status == SHUNT_OK) {
         stream->window -= (int64_t)stream_buf_cost(buf);
-        frame_queue_push(&stream->outgoing, buf);
+        stream_enqueue_locked(stream, buf);
         if (buf->tx)
             stream_keep_tx_locked(stream, buf->tx);
         stream->sent++;
@@ -159,10 +142,11 @@ bool stream_receive_credit(struct stream *stream, uint32_t credit)
     stream->uncredited -= credit;
     stream_lock(stream);
     stream->window += credit;
+    stream_flush_locked(stream);
     stream_signal_locked(stream);
     if (stream->wants_room)
         stream_wake(stream);
-    stream_unlock(stream);
+    stream_unlock_and_check_sent(stream);
     return true;
 }
 

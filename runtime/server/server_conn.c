@@ -97,12 +97,16 @@ static bool ignores(struct connection *connection, struct frame_header header)
     return true;
 }
 
-/* Frames for a call that has been answered or cancelled have crossed that, and are dropped. */
+/*
+ * Frames for a call that has been answered or cancelled have crossed that, and are dropped. But
+ * messages that were written before the answer may still wait for credit.
+ */
 static void on_stream_frame(struct server_conn *conn, struct inbound *frame)
 {
-    shunt_request *rq = server_conn_listener(conn, frame->header.slot);
+    shunt_request *rq = server_conn_request(conn, frame->header.slot);
 
-    if (rq)
+    if (server_conn_listener(conn, frame->header.slot) ||
+        (rq && rq->phase == REQUEST_SENDING_BULK && frame->header.type == FRAME_CREDIT))
         pass_to_stream(conn, rq, frame);
     else if (frame->header.type == FRAME_MESSAGE)
         bulk_rx_decline(&conn->base, frame->header);
@@ -176,6 +180,7 @@ static void take_half_of_budgets(struct server_conn *conn, struct server_conn_se
     conn->base.outbox.budget = &conn->replies;
     conn->decoded = (struct atomic_budget){0, totals->decoded.limit / 2, &totals->decoded};
     conn->copies = (struct atomic_budget){0, totals->copies.limit / 2, &totals->copies};
+    conn->outgoing = (struct atomic_budget){0, totals->outgoing.limit / 2, &totals->outgoing};
 }
 
 bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,

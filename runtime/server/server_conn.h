@@ -32,7 +32,8 @@ struct server_conn {
      * from the connection's budget, so that the next message can arrive meanwhile.
      */
     struct atomic_budget decoded;
-    struct atomic_budget copies; /* of the bulk of replies */
+    struct atomic_budget copies;   /* of the bulk of replies */
+    struct atomic_budget outgoing; /* the messages of streams that run ahead */
     struct budget replies; /* in its outbox; the connection's own budget is for what came in */
     struct list waiting;   /* requests, for admission */
     size_t waiting_count;

@@ -15,7 +15,8 @@ static struct server_totals *hold_totals(const struct server_limits *limits,
 
     if (totals && !sibling)
         *totals = (struct server_totals){.decoded.limit = limits->max_buffered,
-                                         .copies.limit = limits->bulk_budget};
+                                         .copies.limit = limits->bulk_budget,
+                                         .outgoing.limit = limits->max_buffered / 4};
     if (totals)
         totals->references++;
     return totals;

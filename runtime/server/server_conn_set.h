@@ -23,8 +23,8 @@ struct server_limits {
 /* What a server's workers hold between them. Any of them may use all of a limit. */
 struct server_totals {
     atomic_size_t calls, waiting_calls;
-    atomic_size_t received, replies;      /* bytes */
-    struct atomic_budget decoded, copies; /* see struct server_conn */
+    atomic_size_t received, replies;                /* bytes */
+    struct atomic_budget decoded, copies, outgoing; /* see struct server_conn */
     atomic_size_t references;
 };
 
