@@ -6,6 +6,7 @@
 #include "process/thread.h"
 #include "server/request.h"
 #include "wireup/connector.h"
+#include "worker/news.h"
 #include "worker/wait.h"
 
 struct shunt_channel {
@@ -112,6 +113,16 @@ static void on_bulk_news(struct call_queue *queue, const char *peer, const char 
                         state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text);
 }
 
+/* Input on a channel that expects none may be a GOAWAY. A draining server serves a call even so. */
+static bool catch_up(struct call_queue *queue)
+{
+    shunt_worker *worker = worker_of(queue->scheduler);
+
+    if (!call_queue_is_idle(queue))
+        return worker_peek(worker) != NEWS_END;
+    return worker_try_silent_round(worker) || worker_peek(worker) == NEWS_NONE;
+}
+
 static void destroy(struct call_queue *queue)
 {
     shunt_channel *channel = container_of(queue, shunt_channel, queue);
@@ -212,6 +223,7 @@ static void assemble(shunt_channel *channel, const char *address,
     queue->wait_for_ready = options->wait_for_ready;
     queue->connection_lost = on_connection_lost;
     queue->reviewed = on_reviewed;
+    queue->catch_up = catch_up;
     queue->destroy = destroy;
     text_escape(queue->address, sizeof queue->address, address, strlen(address));
     channel->on_state = options->on_state;

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "codec/bulk.h"
 #include "memory/kinds.h"
+#include "sched/burst.h"
+#include "sched/owner.h"
 
 static struct scheduler *scheduler_of(const struct bulk_read *read)
 {
@@ -214,10 +216,21 @@ shunt_status bulk_read_check(const shunt_bulk *from, uint64_t offset, const shun
     return SHUNT_OK;
 }
 
-static void count_callback(struct bulk_read *read)
+/* Outside a round, its first pulls leave at once. */
+static void start_for_program(struct bulk_read *read)
 {
+    struct scheduler *scheduler = scheduler_of(read);
+    bool is_visiting = owner_try_visit(scheduler);
+
     read->is_programs = true;
-    scheduler_of(read)->callback_count++;
+    scheduler->callback_count++;
+    bulk_read_start(read);
+    if (!is_visiting)
+        return;
+    if (list_linked(&read->turn))
+        rx_proto_run_advance(&read->bulk_conn->advance);
+    burst_flush(scheduler, scheduler_now(scheduler));
+    owner_release(scheduler);
 }
 
 static shunt_status make_for_program(const shunt_bulk *value, uint64_t offset,
@@ -267,10 +280,9 @@ shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t offset, shun
         bulk_read_free(read);
         return status;
     }
-    count_callback(read);
     read->on_read = fn;
     read->arg = arg;
-    bulk_read_start(read);
+    start_for_program(read);
     return SHUNT_OK;
 }
 
@@ -299,10 +311,9 @@ shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_map_fn fn, 
         bulk_read_free(read);
         return error_no_memory();
     }
-    count_callback(read);
     read->on_mapped = fn;
     read->arg = arg;
-    bulk_read_start(read);
+    start_for_program(read);
     return SHUNT_OK;
 }
 

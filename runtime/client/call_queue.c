@@ -43,10 +43,12 @@ static struct client_conn *next_with_room(struct call_queue *queue)
     return NULL;
 }
 
-static void send_waiting(struct call_queue *queue)
+static void send_waiting(struct call_queue *queue, bool may_call_back)
 {
     for (struct client_conn *to; !list_empty(&queue->waiting) && (to = next_with_room(queue));) {
         if (!client_conn_can_bind(to, call_at(queue->waiting.next)->method)) {
+            if (!may_call_back)
+                return;
             client_conn_replace(to);
             continue;
         }
@@ -60,6 +62,26 @@ static void send_waiting(struct call_queue *queue)
             call_queue_set_aside(queue, call, status);
         }
     }
+}
+
+void call_queue_send_waiting(struct call_queue *queue)
+{
+    send_waiting(queue, false);
+}
+
+static bool has_calls(const struct list *conns)
+{
+    list_for_each (link, conns)
+        if (client_conn_at(link)->call_count > 0)
+            return true;
+    return false;
+}
+
+bool call_queue_is_idle(const struct call_queue *queue)
+{
+    return list_empty(&queue->waiting) && list_empty(&queue->lingering) &&
+           list_empty(&queue->ending) && !has_calls(&queue->ready) &&
+           !has_calls(&queue->passed_over) && !has_calls(&queue->leaving);
 }
 
 /* Calls join at the end, so those that an earlier pass has spared all come before the others. */
@@ -84,7 +106,7 @@ static void fail_waiting(struct call_queue *queue)
 static void send_or_fail_waiting(struct call_queue *queue)
 {
     call_queue_hold(queue);
-    send_waiting(queue);
+    send_waiting(queue, true);
     if (queue->failure != SHUNT_OK && list_empty(&queue->ready))
         fail_waiting(queue);
     call_queue_end_set_aside(queue);

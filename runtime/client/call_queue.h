@@ -51,6 +51,8 @@ struct call_queue {
     void (*reviewed)(struct call_queue *queue); /* a server has gone silent, or answers again */
     void (*tell)(struct call_queue *queue, const char *peer,
                  const char *text); /* how bulk travels */
+    /* Optional: whether calls may leave though the worker is stale. It runs no callback. */
+    bool (*catch_up)(struct call_queue *queue);
     void (*destroy)(struct call_queue *queue);
 };
 
@@ -79,6 +81,12 @@ static inline struct copy_limits call_queue_copy_limits(struct call_queue *queue
 
 /* Queues a call whose request is packed. No callback runs inside this. */
 void call_queue_add(struct call_queue *queue, shunt_call *call);
+
+/* Sends waiting calls as far as that needs no callback. The dispatch task must be due. */
+void call_queue_send_waiting(struct call_queue *queue);
+
+/* Whether no call is running. */
+bool call_queue_is_idle(const struct call_queue *queue);
 
 /* Has waiting calls looked at again, because there is a new connection or a free slot. */
 static inline void call_queue_wake(struct call_queue *queue)

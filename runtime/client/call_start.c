@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "bulk/bulk_rx.h"
+#include "sched/burst.h"
 
 /* ---- Beginning ---- */
 
@@ -322,16 +323,62 @@ shunt_status call_submit(shunt_call *call, const void *request)
     return measure_and_submit(call, request);
 }
 
+/* ---- A call that starts outside a round ---- */
+
+/* The background thread sends the rest, or leaves it to the next round. */
+NOINLINE static shunt_status submit_for_next_round(shunt_call *call, const void *request)
+{
+    shunt_status status = call_submit(call, request);
+
+    if (status == SHUNT_OK && call->slot && client_conn_must_show_calls(call->slot->conn))
+        scheduler_flush(call->scheduler);
+    return status;
+}
+
+/* With `in_round`, the steps of a start take the worker's news for fresh. */
+static ALWAYS_INLINE shunt_status submit_and_flush(shunt_call *call, const void *request,
+                                                   shunt_time now)
+{
+    struct scheduler *scheduler = call->scheduler;
+    struct call_queue *queue = call->queue;
+
+    scheduler->in_round = true;
+
+    shunt_status status = call_submit(call, request);
+    bool is_urgent = status != SHUNT_OK || !call->slot;
+    if (unlikely(is_urgent) && status == SHUNT_OK)
+        call_queue_send_waiting(queue);
+    scheduler->in_round = false;
+    if (likely(status == SHUNT_OK && call->slot))
+        is_urgent |= client_conn_must_show_calls(call->slot->conn);
+    burst_add(scheduler, now, is_urgent);
+    return status;
+}
+
+COLD static bool catch_up(struct call_queue *queue)
+{
+    return !queue->closed && queue->catch_up && queue->catch_up(queue);
+}
+
+static ALWAYS_INLINE shunt_status submit_as_owner(shunt_call *call, const void *request)
+{
+    struct scheduler *scheduler = call->scheduler;
+    uint64_t ticks = cpu_ticks();
+
+    if (unlikely(scheduler->background) ||
+        (unlikely(scheduler_stale_at(scheduler, ticks)) && !catch_up(call->queue)))
+        return submit_for_next_round(call, request);
+    return submit_and_flush(call, request, scheduler_time_at(scheduler, ticks));
+}
+
 /* A start never waits for another thread, whose callback may be waiting for this one. */
 NOINLINE static shunt_status submit_from_outside(shunt_call *call, const void *request)
 {
     struct scheduler *scheduler = call->scheduler;
 
     if (owner_try_acquire(scheduler)) {
-        shunt_status status = call_submit(call, request);
+        shunt_status status = submit_as_owner(call, request);
 
-        if (status == SHUNT_OK && call->slot)
-            client_conn_show_calls(call->slot->conn);
         owner_release(scheduler);
         return status;
     }

@@ -136,6 +136,8 @@ NOINLINE static shunt_status send_from_outside(shunt_call *call, const void *req
     if (owner_try_acquire(scheduler)) {
         shunt_status status = call_send(call, call->method, request, will_wait);
 
+        if (status == SHUNT_OK && !will_wait)
+            stream_add_to_burst(call->stream);
         owner_release(scheduler);
         return status;
     }

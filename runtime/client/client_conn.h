@@ -75,13 +75,13 @@ void client_conn_vacate(struct slot *slot, bool has_left, shunt_status why);
  */
 void client_conn_begin_pipelining(struct client_conn *conn);
 
-/* After a start outside a round, which no round may follow for long: lets the server know of it. */
-static inline void client_conn_show_calls(struct client_conn *conn)
+/* After a start outside a round: whether the server must hear of it at once. The caller flushes. */
+static inline bool client_conn_must_show_calls(struct client_conn *conn)
 {
     if (likely(conn->has_flushed_pipelining))
-        return;
+        return false;
     conn->has_flushed_pipelining = conn->is_pipelining;
-    outbox_flush(&conn->base.outbox);
+    return true;
 }
 
 /* Whether some of the slot's CALL frame, or all, is still in the outbox. */

@@ -14,6 +14,7 @@
 #include "bulk/bulk_tx.h"
 #include "conn/connection.h"
 #include "conn/stats.h"
+#include "sched/burst.h"
 #include "sched/owner.h"
 
 #define SHUNT_METHOD_STREAMS (SHUNT_METHOD_CLIENT_STREAMS | SHUNT_METHOD_SERVER_STREAMS)
@@ -78,8 +79,8 @@ struct stream {
     size_t outgoing_count, outgoing_size;
     struct atomic_budget *outgoing_budget; /* a server's */
     uint64_t runs_ahead_until;             /* so many messages have been sent */
-    _Atomic int64_t window;        /* for sending */
-    atomic_bool can_send_in_place; /* as of the last unlock, but for the window */
+    _Atomic int64_t window;                /* for sending */
+    atomic_bool can_send_in_place;         /* as of the last unlock, but for the window */
     size_t max_message, inline_max, half_window, max_decoded;
     struct list txs;            /* of sent messages, in their order */
     uint64_t sent, released;    /* messages; the second as the owner was last told */
@@ -199,6 +200,13 @@ void stream_await_take(struct stream *stream);
 void stream_await_returns(struct stream *stream);
 
 /* ---- The worker ---- */
+
+/* For the owner, after a send outside a round. */
+static ALWAYS_INLINE void stream_add_to_burst(struct stream *stream)
+{
+    if (likely(stream->connection && !stream->scheduler->background))
+        burst_add_untimed(stream->scheduler, list_linked(&stream->sendq->link));
+}
 
 /* After a `message` that did not free the stream: the message goes, unless it paused. */
 void stream_after_message(struct stream *stream);

@@ -126,13 +126,22 @@ shunt_status stream_send(struct stream *stream, const struct envelope *envelope,
 
 void stream_close_output(struct stream *stream)
 {
+    struct scheduler *scheduler = stream->scheduler;
+    bool is_visiting = owner_try_visit(scheduler);
+
     stream_lock(stream);
     if (stream->output == OUTPUT_OPEN) {
         stream->output = OUTPUT_CLOSE_QUEUED;
         stream->wants_room = false;
         stream_notify_locked(stream);
     }
+    if (is_visiting)
+        stream_flush_locked(stream);
     stream_unlock(stream);
+    if (!is_visiting)
+        return;
+    burst_flush(scheduler, scheduler_now(scheduler));
+    owner_release(scheduler);
 }
 
 bool stream_receive_credit(struct stream *stream, uint32_t credit)

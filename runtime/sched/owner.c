@@ -119,6 +119,8 @@ bool owner_note_other_thread(struct scheduler *scheduler)
     bool has_had_one = scheduler->last_thread != 0;
 
     scheduler->last_thread = cpu_thread();
+    atomic_store_explicit(&scheduler->only_thread, has_had_one ? 0 : cpu_thread(),
+                          memory_order_relaxed);
     atomic_store_explicit(&scheduler->other_cpu, scheduler->cpu, memory_order_relaxed);
     atomic_store_explicit(&scheduler->cpu, sched_getcpu(), memory_order_relaxed);
     return has_had_one;

@@ -61,6 +61,18 @@ static ALWAYS_INLINE bool owner_try_acquire(struct scheduler *scheduler)
     return true;
 }
 
+/*
+ * For a function that any thread may call. Takes the lock unless the worker has a thread of its
+ * own, or that could make it refuse the thread that progresses it.
+ */
+static inline bool owner_try_visit(struct scheduler *scheduler)
+{
+    return (scheduler->is_shared ? !scheduler->background
+                                 : scheduler->only_thread == cpu_thread()) &&
+           !scheduler_runs_here(scheduler) && !scheduler_inherited(scheduler) &&
+           owner_try_acquire(scheduler);
+}
+
 /* Waits for the lock. False at the deadline, or once the scheduler is retired. */
 bool owner_acquire_until(struct scheduler *scheduler, shunt_time deadline);
 
@@ -105,10 +117,12 @@ void owner_retire(struct scheduler *scheduler);
 
 /* ---- Waiters. These are for the owner. ---- */
 
-/* Whether the owner stands in for the background thread, and so must not call the program back. */
+/* Whether the owner must not call the program back, as when it stands in for the background thread.
+ */
 static inline bool owner_is_guest(const struct scheduler *scheduler)
 {
-    return scheduler->background && scheduler->background_thread != cpu_thread();
+    return scheduler->background ? scheduler->background_thread != cpu_thread()
+                                 : scheduler->is_silent;
 }
 
 static inline bool owner_needs_background_thread(const struct scheduler *scheduler)

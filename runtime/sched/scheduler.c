@@ -68,8 +68,7 @@ void scheduler_flush(struct scheduler *scheduler)
     struct list batch, *link;
 
     list_init(&batch);
-    while (!list_empty(&scheduler->tasks) &&
-           container_of(scheduler->tasks.next, struct task, link)->is_flush)
+    while (scheduler_has_flushes(scheduler))
         list_prepend(&batch, list_pop(&scheduler->tasks));
     while ((link = list_pop(&batch))) {
         struct task *task = container_of(link, struct task, link);

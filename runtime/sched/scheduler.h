@@ -59,6 +59,13 @@ struct backlog_memory {
     size_t reserve_used, reserve_users;
 };
 
+/* See burst.h. */
+struct burst {
+    size_t size;
+    size_t prompt_count; /* of the last bursts in a row that a round followed at once */
+    shunt_time added_at, flushed_at;
+};
+
 struct waiter;
 
 struct scheduler {
@@ -68,9 +75,11 @@ struct scheduler {
     bool armed; /* the owner may be about to sleep, so new work must write `wake_fd` */
     unsigned generation;
     bool in_round;
+    bool is_silent; /* the round is inside a function that must not call the program back */
     _Atomic(const void *) ending_call; /* whose last callback is running; itself for several */
     struct turn turn;
     uint64_t rounds;
+    struct burst burst;
     uint64_t stale_at;         /* the tick from which the last poll of descriptors is too old */
     shunt_time stalled_at;     /* when the worker last came back from being left alone for long */
     shunt_time attended_at;    /* the last poll of descriptors; 0 from the start of a sleep */
@@ -100,6 +109,7 @@ struct scheduler {
     bool may_spin;
     _Atomic int cpu, other_cpu;    /* the owner's, and that of the last other thread */
     uintptr_t last_thread;         /* that progressed it */
+    _Atomic uintptr_t only_thread; /* that ever has; else 0 */
     _Atomic uint64_t visits;       /* how often a thread has begun to */
     uint64_t work_count;           /* grows whenever any thread finds work */
     struct list waiters, to_check; /* all, and those whose wait may be over */
@@ -206,6 +216,12 @@ static inline void scheduler_defer_flush(struct scheduler *scheduler, struct tas
         scheduler_wake(scheduler);
 }
 
+static inline bool scheduler_has_flushes(const struct scheduler *scheduler)
+{
+    return !list_empty(&scheduler->tasks) &&
+           container_of(scheduler->tasks.next, struct task, link)->is_flush;
+}
+
 /* Runs those now. */
 void scheduler_flush(struct scheduler *scheduler);
 
@@ -231,9 +247,14 @@ static inline shunt_time scheduler_now(struct scheduler *scheduler)
 }
 
 /* Whether peers may have closed or sent a GOAWAY unnoticed, since nobody has polled lately. */
+static inline bool scheduler_stale_at(const struct scheduler *scheduler, uint64_t ticks)
+{
+    return ticks >= scheduler->stale_at && !scheduler->in_epoll;
+}
+
 static inline bool scheduler_stale(const struct scheduler *scheduler)
 {
-    return !scheduler->in_round && cpu_ticks() >= scheduler->stale_at && !scheduler->in_epoll;
+    return !scheduler->in_round && scheduler_stale_at(scheduler, cpu_ticks());
 }
 
 /* A quiet worker's second callback is checked already. */

@@ -146,6 +146,29 @@ NOINLINE static shunt_status queue_message(shunt_request *rq, const void *reply,
     return report(refusal);
 }
 
+static ALWAYS_INLINE shunt_status write_on_worker(shunt_request *rq, const void *reply)
+{
+    if (unlikely(!stream_send_in_place(rq->stream, envelope_for(rq, reply), OUTBOX_FIRST_TRY)))
+        return queue_message(rq, reply, false);
+    rq->headers_sent = true;
+    return SHUNT_OK;
+}
+
+/* The thread that progresses the worker may not do so again for long. */
+NOINLINE static shunt_status write_from_outside(shunt_request *rq, const void *reply, bool wait)
+{
+    struct scheduler *scheduler = rq->scheduler;
+
+    if (wait || !owner_try_visit(scheduler))
+        return queue_message(rq, reply, wait);
+
+    shunt_status status = write_on_worker(rq, reply);
+    if (status == SHUNT_OK)
+        stream_add_to_burst(rq->stream);
+    owner_release(scheduler);
+    return status;
+}
+
 shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, const void *reply,
                               bool wait)
 {
@@ -155,11 +178,8 @@ shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, con
         return status;
     if (unlikely(!reply))
         return shunt_error(SHUNT_INVALID_ARGUMENT, "a message of %s is NULL", method->name);
-    if (unlikely(!scheduler_runs_here(rq->scheduler) ||
-                 !stream_send_in_place(rq->stream, envelope_for(rq, reply), OUTBOX_FIRST_TRY)))
-        return queue_message(rq, reply, wait);
-    rq->headers_sent = true;
-    return SHUNT_OK;
+    return likely(scheduler_runs_here(rq->scheduler)) ? write_on_worker(rq, reply)
+                                                      : write_from_outside(rq, reply, wait);
 }
 
 shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *method, const void **request)

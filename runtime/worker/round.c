@@ -5,6 +5,7 @@
 
 #include "memory/block_cache.h"
 #include "process/exit.h"
+#include "sched/burst.h"
 #include "sched/timeout.h"
 
 enum {
@@ -213,6 +214,8 @@ static ALWAYS_INLINE unsigned finish_round(shunt_worker *worker, unsigned work)
 
 unsigned worker_round(shunt_worker *worker)
 {
+    burst_end(&worker->scheduler);
+
     unsigned work = worker_run_tasks(worker);
 
     worker->scheduler.rounds++;

@@ -113,7 +113,11 @@ shunt_status shunt_worker_new(const shunt_worker_options *given, shunt_worker **
     *worker = NULL;
     if (status == SHUNT_OK)
         status = settings_load_with(&settings, overrides, COUNT_OF(overrides));
-    return status != SHUNT_OK ? status : worker_new(&settings, worker);
+    if (status == SHUNT_OK)
+        status = worker_new(&settings, worker);
+    if (*worker)
+        (*worker)->has_handle = true;
+    return status;
 }
 
 shunt_status worker_share(shunt_worker *worker)
@@ -160,8 +164,10 @@ void worker_release(shunt_worker *worker)
 
 void shunt_worker_free(shunt_worker *worker)
 {
-    if (worker && !scheduler_inherited(&worker->scheduler))
-        worker_release(worker);
+    if (!worker || scheduler_inherited(&worker->scheduler))
+        return;
+    worker->has_handle = false;
+    worker_release(worker);
 }
 
 int shunt_worker_fd(const shunt_worker *worker)

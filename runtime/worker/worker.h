@@ -46,6 +46,7 @@ struct shunt_worker {
     bool was_armed;
     bool has_dense_traffic; /* as of a millisecond ago */
     unsigned users;         /* the program's handle, and each channel and server */
+    bool has_handle;
     shunt_wait_mode wait;
     shunt_time spin_time;
     struct spin_record spins;

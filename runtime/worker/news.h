@@ -1,0 +1,25 @@
+/*
+ * How a function that must run no callback learns what has happened to a worker's connections while
+ * nobody progressed it. These are for the owner, outside a round.
+ */
+#ifndef WORKER_NEWS_H
+#define WORKER_NEWS_H
+
+#include "worker/worker.h"
+
+enum news {
+    NEWS_NONE,
+    NEWS_INPUT, /* frames may wait, but no connection has ended */
+    NEWS_END,   /* one may have */
+};
+
+/* Looks without reading anything. */
+enum news worker_peek(shunt_worker *worker);
+
+/*
+ * For a channel that has no running call. Does a round, unless the worker has another channel, a
+ * server, a timer or a read, whose callbacks that could run. False if it has not.
+ */
+bool worker_try_silent_round(shunt_worker *worker);
+
+#endif
