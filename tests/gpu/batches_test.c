@@ -90,6 +90,11 @@ static void staged_pages_of_many_allocations_take_few_copies_and_queries(void)
     check_copies_of_cache(SHAPE(.memory = gpu_Memory_HOST, .size = paged.size));
 }
 
+static void pages_that_go_to_pages_do_too(void)
+{
+    check_copies_of_cache(paged);
+}
+
 static void check_batches(bool are_wanted)
 {
     put_new(few, few);
@@ -189,6 +194,7 @@ int main(int argc, char **argv)
     static const char *const lanes[] = {"shm", "tcp", NULL};
     static const struct test tests[] = {
         TEST(staged_pages_of_many_allocations_take_few_copies_and_queries),
+        TEST(pages_that_go_to_pages_do_too),
         TEST(the_first_form_of_the_batch_call_is_used_too),
         TEST(a_driver_with_no_batch_call_copies_page_by_page),
         TEST(no_batch_names_host_memory_that_has_another_address_on_the_gpu),
