@@ -33,6 +33,21 @@ $(BUILD)/tests/gpu/standin/libcuda.so.1: $(call objects,$(wildcard tests/gpu/sta
 
 test-programs: cuda-standin
 
+# ---- The kvcache example on a GPU. It is linked against the stand-in, and runs on the driver. ----
+
+GPU_EXAMPLES := $(addprefix $(BUILD)/examples/kvcache/gpu_,client server)
+
+$(call objects,examples/kvcache/device_cuda.c): private PART_FLAGS += $(CUDA_FLAGS)
+
+$(GPU_EXAMPLES): $(BUILD)/examples/kvcache/gpu_%: $(BUILD)/obj/examples/kvcache/%.o \
+		$(call objects,$(addprefix examples/kvcache/,cache.c model.c device_cuda.c) \
+		examples/common/common.c $(GEN)/examples/kvcache/kvcache.shunt.c) \
+		$(SHARED_LIBRARY) $(CUDA_STANDIN) | cuda-plugin
+	$(call step,LINK)
+	$(Q)$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../../lib' -o $@
+
+examples $(BUILD)/tests/programs/bulk_examples_test: | $(if $(CUDA_ABSENT),,$(GPU_EXAMPLES))
+
 # ---- Tests ----
 
 GPU_SERVICE_HEADER := $(GEN)/tests/gpu/gpu_service.shunt.h
@@ -67,7 +82,7 @@ $(GPU_BENCH): $(call objects,tests/gpu/bench.c) $(GPU_SERVICE_OBJECT) $(SHARED_L
 
 ifdef CUDA_ABSENT
 TEST_PROGRAMS += $(GPU_TESTS_WITHOUT_HEADER)
-UNTIDIED := transports/cuda/% tests/gpu/%
+UNTIDIED := transports/cuda/% tests/gpu/% examples/kvcache/device_cuda.c
 else
 TEST_PROGRAMS += $(GPU_TESTS)
 test-programs: $(GPU_BENCH)

@@ -35,7 +35,8 @@ $(filter-out $(BUILD)/examples/hello/%,$(EXAMPLES)): $(call objects,examples/com
 $(BUILD)/examples/kv/server: $(call objects,examples/kv/store.c)
 $(BUILD)/examples/objstore/server: \
 	$(call objects,examples/objstore/thread_pool.c examples/objstore/folder.c)
-$(filter $(BUILD)/examples/kvcache/%,$(EXAMPLES)): $(call objects,examples/kvcache/pool.c)
+$(filter $(BUILD)/examples/kvcache/%,$(EXAMPLES)): \
+	$(call objects,$(addprefix examples/kvcache/,cache.c model.c device_host.c))
 
 $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/%.o $(SHARED_LIBRARY)
 	$(call step,LINK)
@@ -45,12 +46,15 @@ EXAMPLES_TESTS := $(addprefix $(BUILD)/tests/programs/,examples_test bulk_exampl
 EXAMPLES_TEST_FLAGS := -DEXAMPLES_FOLDER='"$(abspath $(BUILD))/examples"' \
 	-DSTANDIN_FOLDER='"$(abspath $(BUILD))/tests/gpu/standin"'
 
-$(call objects,$(wildcard tests/programs/*.c)): private PART_FLAGS += -Itests $(EXAMPLES_TEST_FLAGS)
+$(call objects,$(wildcard tests/programs/*.c)): private PART_FLAGS += -Itests $(EXAMPLE_FLAGS) \
+	$(EXAMPLES_TEST_FLAGS)
+$(call objects,tests/programs/bulk_examples_test.c): | $(EXAMPLE_HEADERS)
+$(BUILD)/tests/programs/bulk_examples_test: $(call objects,$(GEN)/examples/kvcache/kvcache.shunt.c)
 
 $(EXAMPLES_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,tests/programs/processes.c) \
 		$(HARNESS) $(STATIC_LIBRARY) | $(EXAMPLES)
 	$(call step,LINK)
-	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -lcunit -o $@
+	$(Q)$(LINK) $(filter %.o,$^) $(filter-out %.o,$^) $(LIBRARY_LIBS) -lcunit -o $@
 
 TEST_PROGRAMS += $(EXAMPLES_TESTS)
 GENERATED_HEADERS += $(EXAMPLE_HEADERS)

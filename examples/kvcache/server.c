@@ -1,137 +1,155 @@
 /*
- * A cache of attention keys and values: server [ADDRESS]. Entries go straight from the client's
- * pages into its own, which have another size. It has one worker, so the handlers need no lock.
+ * Reads each layer of a prompt straight into its own pages: server [ADDRESS]. It has one worker, so
+ * the callbacks need no lock.
  */
 #include <stdlib.h>
-#include <sys/queue.h>
 
+#include "cache.h"
 #include "common/common.h"
+#include "device.h"
 #include "kvcache.shunt.h"
-#include "pool.h"
+#include "model.h"
 
-enum {
-    PAGE_SIZE = 48 << 10,
-    PAGE_COUNT = 1024
+static struct cache cache;
+
+/* It lasts until its stream and all its reads have ended. Only then is nothing writing to its
+ * blocks. */
+struct prompt {
+    shunt_request *rq; /* NULL once it has been answered */
+    uint32_t number;
+    struct block_table table;
+    size_t layers, reading;
+    bool has_all_messages;
 };
 
-/* Not in the list while Shunt reads or writes its pages, so that nothing can evict it then. */
-struct entry {
-    TAILQ_ENTRY(entry) link;
-    struct cache *cache;
-    shunt_request *put; /* while it is being filled */
-    shunt_bulk pages;
-    uint64_t ticket;
-};
-
-struct cache {
-    struct pool pool;
-    TAILQ_HEAD(, entry) entries; /* oldest first */
-    uint64_t last_ticket;
-};
-
-static void entry_free(struct entry *entry)
+static void fail(struct prompt *prompt, shunt_status status)
 {
-    pool_give_back(&entry->cache->pool, entry->pages);
-    free(entry);
+    if (prompt->rq)
+        shunt_request_fail(prompt->rq, status, "%s", shunt_last_error()); /* it stops the reads */
+    prompt->rq = NULL;
 }
 
-static bool evict_oldest(struct cache *cache)
+/* A real server would start to generate tokens here. This one checks what came. */
+static void decode(struct prompt *prompt)
 {
-    struct entry *oldest = TAILQ_FIRST(&cache->entries);
+    shunt_segment list[2 * BLOCKS];
 
-    if (!oldest)
-        return false;
-    TAILQ_REMOVE(&cache->entries, oldest, link);
-    entry_free(oldest);
-    return true;
-}
+    for (size_t layer = 0; layer < LAYERS; layer++) {
+        shunt_status status =
+            model_check(prompt->number, layer, cache_layer(&cache, &prompt->table, layer, list));
 
-static struct entry *entry_new(struct cache *cache, uint64_t size)
-{
-    struct entry *entry = calloc(1, sizeof *entry);
-
-    while (entry && !pool_take(&cache->pool, size, &entry->pages)) {
-        if (!evict_oldest(cache)) {
-            free(entry);
-            return NULL;
+        if (status != SHUNT_OK) {
+            fail(prompt, status);
+            return;
         }
     }
-    if (entry)
-        entry->cache = cache;
-    return entry;
+    kvcache_Decoder_Put_reply(prompt->rq,
+                              &(kvcache_Receipt){.pages = 2 * prompt->table.count * LAYERS});
+    prompt->rq = NULL;
 }
 
-/* After a cancel too, this is when nothing writes to the pages any more. */
-static void on_filled(shunt_status status, void *arg)
+static void finish_if_idle(struct prompt *prompt)
 {
-    struct entry *entry = arg;
-
-    if (status != SHUNT_OK) {
-        shunt_request_fail(entry->put, status, "%s", shunt_last_error());
-        entry_free(entry);
+    if (prompt->reading > 0)
         return;
+    if (prompt->rq && prompt->has_all_messages)
+        decode(prompt);
+    if (!prompt->rq) {
+        cache_give_back(&cache, &prompt->table);
+        free(prompt);
     }
-    entry->ticket = ++entry->cache->last_ticket;
-    TAILQ_INSERT_TAIL(&entry->cache->entries, entry, link);
-    kvcache_Cache_Put_reply(entry->put, &(kvcache_Ticket){.number = entry->ticket});
 }
 
-static void put(shunt_request *rq, const kvcache_Entry *request, void *cache)
+/* Kernels that are launched from here on see the layer. */
+static void on_read(shunt_status status, void *arg)
 {
-    if (request->data.size == 0 || request->data.size > PAGE_SIZE * PAGE_COUNT) {
-        shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "an entry has 1 to %d bytes",
-                           PAGE_SIZE * PAGE_COUNT);
-        return;
-    }
+    struct prompt *prompt = arg;
 
-    struct entry *entry = entry_new(cache, request->data.size);
-    if (!entry) {
-        shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "other transfers are using the pages");
-        return;
-    }
-    entry->put = rq;
-
-    shunt_status status = shunt_bulk_read_start(&request->data, 0, entry->pages, on_filled, entry);
     if (status != SHUNT_OK)
-        on_filled(status, entry);
+        fail(prompt, status);
+    prompt->reading--;
+    finish_if_idle(prompt);
 }
 
-static void on_taken(shunt_request *rq, void *entry)
+static shunt_status take_blocks(struct prompt *prompt, const kvcache_Layer *first)
 {
+    uint64_t count = first->pages.size / PAGE_BYTES / 2;
+
+    if (count == 0 || count > BLOCKS)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "a prompt has 1 to %d blocks", BLOCKS);
+    if (!cache_take(&cache, count, &prompt->table))
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "other prompts are using the blocks");
+    prompt->number = first->prompt;
+    return SHUNT_OK;
+}
+
+/* The read goes on after the message has gone, so those of several layers overlap. */
+static shunt_status read_layer(struct prompt *prompt, const kvcache_Layer *layer)
+{
+    shunt_status status = prompt->layers == 0 ? take_blocks(prompt, layer) : SHUNT_OK;
+    shunt_segment list[2 * BLOCKS];
+
+    if (status != SHUNT_OK)
+        return status;
+    if (prompt->layers == LAYERS || layer->pages.size != 2 * prompt->table.count * PAGE_BYTES)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "a prompt has %d layers of equally many blocks",
+                           LAYERS);
+
+    shunt_bulk into = cache_layer(&cache, &prompt->table, prompt->layers++, list);
+    status = shunt_bulk_read_start(&layer->pages, 0, into, on_read, prompt);
+    prompt->reading += status == SHUNT_OK;
+    return status;
+}
+
+static shunt_status end_layers(struct prompt *prompt)
+{
+    shunt_status status = shunt_request_cancelled(prompt->rq);
+
+    if (status != SHUNT_OK)
+        return shunt_error(status, "the call ended before its last layer");
+    if (prompt->layers < LAYERS)
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "only %zu of %d layers came", prompt->layers,
+                           LAYERS);
+    prompt->has_all_messages = true;
+    return SHUNT_OK;
+}
+
+/* NULL follows the last layer, or a cancel. Nothing follows an answer. */
+static void on_layer(shunt_request *rq, const kvcache_Layer *layer, void *prompt)
+{
+    shunt_status status = layer ? read_layer(prompt, layer) : end_layers(prompt);
+
     (void)rq;
-    entry_free(entry);
+    if (status != SHUNT_OK)
+        fail(prompt, status);
+    finish_if_idle(prompt);
 }
 
-static void take(shunt_request *rq, const kvcache_Ticket *ticket, void *state)
+static void put(shunt_request *rq, void *state)
 {
-    struct cache *cache = state;
-    struct entry *entry = TAILQ_FIRST(&cache->entries);
+    struct prompt *prompt = calloc(1, sizeof *prompt);
 
-    while (entry && entry->ticket != ticket->number)
-        entry = TAILQ_NEXT(entry, link);
-    if (!entry) {
-        shunt_request_fail(rq, SHUNT_NOT_FOUND, "that entry has been taken, or has made room");
+    (void)state;
+    if (!prompt) {
+        shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
         return;
     }
-    TAILQ_REMOVE(&cache->entries, entry, link);
-    shunt_request_on_done(rq, on_taken, entry); /* the reply borrows the pages until then */
-    kvcache_Cache_Take_reply(rq, &(kvcache_Entry){.data = entry->pages});
+    prompt->rq = rq;
+    kvcache_Decoder_Put_on_message(rq, on_layer, prompt);
 }
 
 int main(int argc, char **argv)
 {
-    kvcache_Cache_handlers handlers = {.Put = put, .Take = take};
-    struct cache cache = {.entries = TAILQ_HEAD_INITIALIZER(cache.entries)};
     shunt_server *server;
 
-    pool_init(&cache.pool, PAGE_SIZE, PAGE_COUNT);
+    cache_init(&cache, device_open());
     check(shunt_server_new(NULL, &server));
-    check(kvcache_Cache_register(server, &handlers, &cache));
-    check(shunt_server_set_delivery(server, "kvcache.Cache/Put", SHUNT_DELIVER_SIZES));
+    check(kvcache_Decoder_register(server, &(kvcache_Decoder_handlers){.Put = put}, NULL));
+    /* A message then brings only its size, and the bytes stay at the client until they are read. */
+    check(shunt_server_set_delivery(server, "kvcache.Decoder/Put", SHUNT_DELIVER_SIZES));
     serve(server, argc > 1 ? argv[1] : DEFAULT_ADDRESS);
     shunt_server_free(server);
-    while (evict_oldest(&cache))
-        continue;
-    pool_release(&cache.pool);
+    device_close();
+    cache_release(&cache);
     return 0;
 }

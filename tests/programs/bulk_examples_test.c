@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "kvcache.shunt.h"
+#include "kvcache/cache.h"
 #include "processes.h"
 
 #define MIB ((off_t)1 << 20)
@@ -167,26 +169,14 @@ static void objstore_shows_nothing_half_written(void)
     CHECK_EQUAL(count_entries(objects), 0);
 }
 
-static const char *run_kvcache(int status, struct server server, const char *verb, int number)
+static void kvcache_moves_every_layer_in_host_memory(void)
 {
-    return RUN(status, "kvcache/client", server.address, verb, text("%d", number));
-}
+    struct server server = serve("kvcache/server");
 
-static void kvcache_uses_host_memory_without_a_gpu(void)
-{
-    setenv("CUDA_VISIBLE_DEVICES", "", 1);
-
-    struct process process = START("kvcache/server", "127.0.0.1:0");
-    CHECK_CONTAINS(await(process, "the pages are "), "in host memory, since there is no GPU: ");
-
-    struct server server = await_listening(process);
-    const char *output = run_kvcache(0, server, "put", 500);
-    CHECK_CONTAINS(output, "the pages are in host memory");
-    CHECK_CONTAINS(output, "put 500 pages as ticket 1\n");
-    CHECK_CONTAINS(run_kvcache(0, server, "take", 1),
-                   text("took 500 pages intact, by %s\n",
-                        strcmp(test_variant(), "shm") == 0 ? "shm_region" : "frames"));
-    CHECK_CONTAINS(run_kvcache(1, server, "take", 1), "NOT_FOUND");
+    CHECK_TEXT(RUN(0, "kvcache/client", server.address, "3"),
+               "480 pages of 80 layers arrived intact\n");
+    CHECK_CONTAINS(RUN(0, "kvcache/client", server.address, "1"), "160 pages of 80 layers arrived");
+    CHECK_CONTAINS(RUN(2, "kvcache/client", server.address, "129"), "from 1 to 128");
     stop(server, SIGTERM);
 }
 
@@ -197,31 +187,65 @@ static void kvcache_moves_gpu_pages_on_the_stand_in(void)
     setenv("LD_LIBRARY_PATH", STANDIN_FOLDER, 1);
     unsetenv("CUDA_VISIBLE_DEVICES");
 
-    struct process process = START("kvcache/server", "127.0.0.1:0");
-    CHECK_TEXT(await(process, "the pages are "), "on GPU 0");
+    struct server server = serve("kvcache/gpu_server");
+    setenv("SHUNT_LOG", "info", 1);
 
-    struct server server = await_listening(process);
-    CHECK_TEXT(run_kvcache(0, server, "put", 500),
-               "the pages are on GPU 0\nput 500 pages as ticket 1\n");
-    CHECK_TEXT(
-        run_kvcache(0, server, "take", 1),
-        text("the pages are on GPU 0\ntook 500 pages intact, by %s\n",
-             strcmp(test_variant(), "shm") == 0 ? "cuda_ipc" : "frames, staged in host memory"));
+    const char *output = RUN(0, "kvcache/gpu_client", server.address, "3");
+    CHECK_CONTAINS(output, "480 pages of 80 layers arrived intact\n");
+    CHECK_EQUAL(strstr(output, "arrives by cuda_ipc") != NULL, strcmp(test_variant(), "shm") == 0);
+    CHECK_CONTAINS(RUN(0, "kvcache/client", server.address, "2"), "320 pages of 80 layers arrived");
     stop(server, SIGTERM);
 }
 
-/* The server has room for 1536 of the client's pages. */
-static void kvcache_makes_room_and_reuses_its_pages(void)
-{
-    struct server server = serve("kvcache/server");
+static uint8_t zeroes[(2 * BLOCKS + 2) * PAGE_BYTES];
 
-    for (int ticket = 1; ticket <= 3; ticket++)
-        CHECK_CONTAINS(run_kvcache(0, server, "put", 600 + ticket), text("ticket %d\n", ticket));
-    CHECK_CONTAINS(run_kvcache(1, server, "put", 1537), "INVALID_ARGUMENT");
-    CHECK_CONTAINS(run_kvcache(1, server, "take", 1), "NOT_FOUND");
-    CHECK_CONTAINS(run_kvcache(0, server, "take", 2), "took 602 pages intact");
-    CHECK_CONTAINS(run_kvcache(0, server, "put", 900), "ticket 4\n");
-    CHECK_CONTAINS(run_kvcache(0, server, "take", 3), "took 603 pages intact");
+static void send_zeroes(shunt_call *call, size_t layers, size_t size)
+{
+    kvcache_Layer layer = {.pages = shunt_bulk_of(zeroes, size)};
+
+    /* They run ahead, so the server may refuse the call while it has reads under way. */
+    for (size_t i = 0; i < layers; i++)
+        if (kvcache_Decoder_Put_send(call, &layer) == SHUNT_WOULD_BLOCK)
+            kvcache_Decoder_Put_send_wait(call, &layer);
+}
+
+static void kvcache_refuses_wrong_layers_and_gives_their_blocks_back(void)
+{
+    const size_t block = (size_t)2 * PAGE_BYTES;
+    const struct {
+        size_t layers, size;
+        const char *error;
+    } cases[] = {
+        {LAYERS, block, "page 0 of layer 0 is wrong"},
+        {LAYERS - 1, block, "only 79 of 80 layers"},
+        {0, block, "only 0 of 80 layers"},
+        {LAYERS + 1, 8 * block, "80 layers of equally many blocks"},
+        {1, block + 1, "80 layers of equally many blocks"},
+        {1, 0, "1 to 128 blocks"},
+        {1, (BLOCKS + 1) * block, "1 to 128 blocks"},
+        {1, BLOCKS * block, "only 1 of 80 layers"}, /* so every block was free */
+    };
+    struct server server = serve("kvcache/server");
+    const kvcache_Receipt *receipt;
+    shunt_channel *channel;
+
+    CHECK_OK(shunt_connect(server.address, NULL, &channel));
+
+    shunt_call *call = shunt_call_new(channel);
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        CHECK_OK(kvcache_Decoder_Put_open(call));
+        send_zeroes(call, cases[i].layers, cases[i].size);
+        CHECK_STATUS(kvcache_Decoder_Put_finish(call, &receipt),
+                     i == 0 ? SHUNT_DATA_LOSS : SHUNT_INVALID_ARGUMENT);
+        CHECK_CONTAINS(shunt_call_error(call), cases[i].error);
+    }
+    CHECK_OK(kvcache_Decoder_Put_open(call));
+    CHECK_OK(kvcache_Decoder_Put_send_wait(
+        call, &(kvcache_Layer){.pages = shunt_bulk_of(zeroes, BLOCKS * block)}));
+    CHECK_CONTAINS(RUN(1, "kvcache/client", server.address, "1"), "RESOURCE_EXHAUSTED");
+    shunt_call_free(call);
+    shunt_channel_close(channel);
+    CHECK_CONTAINS(RUN(0, "kvcache/client", server.address, "1"), "arrived intact");
     stop(server, SIGINT);
 }
 
@@ -233,9 +257,9 @@ int main(int argc, char **argv)
         TEST(objstore_never_takes_a_name_for_a_path),
         TEST(objstore_takes_a_large_object_in_little_memory),
         TEST(objstore_shows_nothing_half_written),
-        TEST(kvcache_uses_host_memory_without_a_gpu),
+        TEST(kvcache_moves_every_layer_in_host_memory),
         TEST(kvcache_moves_gpu_pages_on_the_stand_in),
-        TEST(kvcache_makes_room_and_reuses_its_pages),
+        TEST(kvcache_refuses_wrong_layers_and_gives_their_blocks_back),
     };
 
     return RUN_TESTS(argc, argv, tests, lanes);
