@@ -62,6 +62,22 @@ static void a_direct_lane_keeps_tls(void)
     finish();
 }
 
+static void a_firewall_may_drop_the_datagram_that_finds_the_next_hop(void)
+{
+    hide_rdma_cm();
+    start("10.77.0.1:0", NULL);
+    shell("nft 'add table inet egress; add chain inet egress out { type filter hook output "
+          "priority 0; }; add rule inet egress out udp dport 9 drop'");
+    client = client_open(server.address, NOT_SHM);
+
+    const char *lane = shunt_channel_lane(client.channel);
+    if (strcmp(lane, "rdma") == 0)
+        check_rdma_carries_all(&client);
+    shell("nft delete table inet egress");
+    CHECK_TEXT(lane, "rdma");
+    finish();
+}
+
 /* No probe goes out within this keepalive time. */
 static void a_close_and_a_death_are_noticed_at_once(void)
 {
@@ -246,6 +262,7 @@ int main(int argc, char **argv)
         TEST(neither_end_needs_rdma_cm),
         TEST(one_end_without_rdma_cm_is_enough),
         TEST(a_direct_lane_keeps_tls),
+        TEST(a_firewall_may_drop_the_datagram_that_finds_the_next_hop),
         TEST(a_close_and_a_death_are_noticed_at_once),
         TEST(direct_connections_leave_nothing_behind),
         TEST(the_gid_can_be_chosen),

@@ -32,6 +32,7 @@ static union address scoped(const struct sockaddr_storage *address, int ifindex,
     return result;
 }
 
+/* EPERM is this host's firewall, which a NIC's own packets do not pass through. */
 int neighbour_resolve(const struct sockaddr_storage *from, int ifindex,
                       const struct sockaddr_storage *to)
 {
@@ -45,7 +46,7 @@ int neighbour_resolve(const struct sockaddr_storage *from, int ifindex,
                sizeof yes);
     setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &ifindex, sizeof ifindex);
     if (bind(fd, &source.any, sizeof source.six) == 0 &&
-        sendto(fd, "", 0, 0, &target.any, sizeof target.six) == 0)
+        (sendto(fd, "", 0, 0, &target.any, sizeof target.six) == 0 || errno == EPERM))
         return fd;
 
     int number = errno;
