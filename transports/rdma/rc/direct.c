@@ -75,8 +75,8 @@ static shunt_status activate(struct rc_endpoint *endpoint, const struct rc_event
     const struct rc_qp_note *peer = &endpoint->direct.peer;
     shunt_host *host = endpoint->context->host;
 
-    if (!rc_is_from_shunt(event) || peer->data.mtu == 0 || peer->qp_number > NUMBER_MASK ||
-        peer->psn > NUMBER_MASK)
+    if (!rc_is_from_shunt(event) || !(peer->data.flags & RC_CONNECTS_DIRECTLY) ||
+        peer->data.mtu == 0 || peer->qp_number > NUMBER_MASK || peer->psn > NUMBER_MASK)
         return host->error(SHUNT_UNAVAILABLE, "it broke the protocol: its QP's note is malformed");
     if (peer->gid_type != endpoint->direct.gid.gid_type)
         return host->error(SHUNT_UNAVAILABLE,
