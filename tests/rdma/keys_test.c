@@ -213,6 +213,95 @@ static void a_rail_whose_fresh_keys_keep_failing_is_left_for_another(void)
     close_ends();
 }
 
+/* The sender of one direction is the only one to try that direction's QPs again. */
+static void a_rail_that_went_down_under_uploads_returns_for_downloads(void)
+{
+    struct piece piece;
+
+    connect_ends();
+    check_carries(&piece, &client_end, NO_REGION);
+
+    struct rc_note closed = {NOTE_CLOSED, BULK_QP_BROKEN, .rail = client_end.bulk->message_rail,
+                             .why = "it was cut"};
+    ops->note(server_end.bulk, (const uint8_t *)&closed, sizeof closed, -1);
+    CHECK_EQUAL(server_end.bulk->rails[0]->state, SHUNT_RAIL_DOWN);
+    AWAIT(worker, (check_carries(&piece, &server_end, NO_REGION),
+                   rc_rail_equals(&piece.ticket.rail, &server_end.bulk->message_rail)));
+    close_ends();
+}
+
+/* Whether the QP of a ticket outlives its revoke, after so many other grants there. */
+static bool keeps_qp_after(unsigned others)
+{
+    struct piece held, other;
+
+    grant(&held, &client_end, EXACT_REGION);
+    for (unsigned i = 0; i < others; i++)
+        check_carries(&other, &client_end, EXACT_REGION);
+    revoke_grant(&held);
+    check_carries(&other, &client_end, EXACT_REGION);
+    return other.ticket.serial == held.ticket.serial;
+}
+
+/* A device may hand out a freed window again at once, and here its next key would be the same. */
+static void a_ticket_held_until_its_key_comes_round_is_revoked_with_its_qp(void)
+{
+    needs_roce("soft-iWARP has no memory windows");
+    connect_ends();
+    CHECK(keeps_qp_after(3));
+    CHECK(!keeps_qp_after(127));
+    close_ends();
+}
+
+/* As when a cancelled value's stale READs have killed a QP on each of its rails. */
+static void qps_that_die_together_do_not_turn_windows_off(void)
+{
+    struct piece pieces[RC_QPS_PER_DIRECTION_MAX], next;
+
+    needs_roce("soft-iWARP has no memory windows");
+    connect_ends();
+    client_end.bulk->qps_per_direction = RC_QPS_PER_DIRECTION_MAX;
+    AWAIT(worker, (check_carries(&next, &client_end, EXACT_REGION),
+                   next.ticket.serial == RC_QPS_PER_DIRECTION_MAX));
+    for (size_t i = 0; i < RC_QPS_PER_DIRECTION_MAX; i++)
+        AWAIT(worker, (deliver_notes(), client_end.bulk->qps[i]->is_open));
+    for (size_t i = 0; i < RC_QPS_PER_DIRECTION_MAX; i++)
+        grant(&pieces[i], &client_end, EXACT_REGION);
+    for (size_t i = 0; i < RC_QPS_PER_DIRECTION_MAX; i++) {
+        CHECK_EQUAL(ibv_modify_qp(inner_grant(&pieces[i])->qp->verbs,
+                                  &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE),
+                    0);
+        end_grant(&pieces[i]);
+    }
+    grant(&next, &client_end, EXACT_REGION);
+    CHECK_EQUAL(inner_grant(&next)->kind, KEYS_WINDOWS);
+    end_grant(&next);
+    close_ends();
+}
+
+static void a_large_region_stays_registered_under_a_small_memlock_limit(void)
+{
+    shunt_allocation region = {calloc(256, 1 << 20), 256 << 20, 9, .is_shareable = true};
+    struct piece piece;
+
+    CHECK(region.base);
+    connect_ends();
+    server_end.link.may_share = true;
+    server_end.bulk->memlock = 64 << 20;
+    prepare(&piece, &server_end, NO_REGION);
+    piece.source.data = (uint8_t *)region.base + (200 << 20);
+    piece.grant.from.allocation = region;
+    CHECK_OK(wish_and_grant(&piece));
+    CHECK_EQUAL(inner_grant(&piece)->kind, KEYS_LASTING);
+    end_grant(&piece);
+
+    long before = resource_count("mr");
+    ops->forget(server_end.bulk, &region);
+    CHECK_EQUAL(resource_count("mr"), before - 1);
+    close_ends();
+    free(region.base);
+}
+
 /* Soft-RoCE takes far longer for these READs than a cancel waits, but either way must do. */
 static void nothing_is_written_after_a_cancel_and_a_bystander_is_whole_or_aborted(void)
 {
@@ -416,6 +505,10 @@ int main(int argc, char **argv)
         TEST(released_peers_share_one_qp_and_get_no_window_or_lasting_key),
         TEST(a_lasting_key_reads_nothing_once_its_grant_is_taken_back),
         TEST(a_rail_whose_fresh_keys_keep_failing_is_left_for_another),
+        TEST(a_rail_that_went_down_under_uploads_returns_for_downloads),
+        TEST(a_ticket_held_until_its_key_comes_round_is_revoked_with_its_qp),
+        TEST(qps_that_die_together_do_not_turn_windows_off),
+        TEST(a_large_region_stays_registered_under_a_small_memlock_limit),
         TEST(nothing_is_written_after_a_cancel_and_a_bystander_is_whole_or_aborted),
         TEST(malformed_tickets_are_refused),
         TEST(a_client_without_its_secret_gets_no_qp_and_another_rail_is_tried),

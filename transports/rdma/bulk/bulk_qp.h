@@ -98,7 +98,7 @@ struct rc_bulk_qp {
     LIST_HEAD(, rc_grant) grants;
     struct rc_grants busy; /* those with requests posted, in order */
     size_t outstanding;    /* bytes granted */
-    uint8_t next_tag;      /* for a window's key */
+    uint64_t bound_count;  /* grants with windows, ever */
     size_t spare_count;
     struct ibv_mw *spare_windows[RC_SPARE_WINDOWS];
 };

@@ -138,8 +138,7 @@ static void join_qp(struct rc_grant *grant, struct rc_bulk_qp *qp)
     grant->ticket.count = (uint32_t)grant->count;
 }
 
-/* One failure is a QP that had just died. A device that keeps failing must not kill each new one.
- */
+/* A device that keeps failing must not kill each new QP. */
 static void give_up_on(struct rc_bulk_qp *qp, const char *why)
 {
     qp->bulk->failed_binds++;
@@ -250,7 +249,10 @@ int rc_grants_reap(struct rc_bulk_qp *qp)
         return count;
     snprintf(why, sizeof why, "a request for a memory window on %s failed: %s",
              rc_device_name(qp->device), ibv_wc_status_str(status));
-    give_up_on(qp, why);
+    if (status == IBV_WC_WR_FLUSH_ERR) /* it had died, as a stale READ makes it on each rail */
+        rc_bulk_qp_end(qp, BULK_QP_RETIRED, why);
+    else
+        give_up_on(qp, why);
     return -1;
 }
 
@@ -374,7 +376,7 @@ static void settle(struct rc_grant *grant)
     }
 }
 
-/* A lasting key stays good, so a READ that may still come is made to fail with its QP. */
+/* Where a key stays good or may soon come round, a READ that may still come fails with its QP. */
 void rc_revoke(void *lane, shunt_grant *outer)
 {
     struct rc_grant *grant = grant_of(outer);
@@ -384,14 +386,13 @@ void rc_revoke(void *lane, shunt_grant *outer)
     if (grant->state != GRANT_GIVEN)
         TAILQ_REMOVE(grant->state == GRANT_WAITING ? &bulk->waiting : &bulk->due, grant, link);
 
-    struct rc_bulk_qp *qp = grant->qp;
-    if (qp)
-        leave_qp(grant);
-    if (qp && grant->state == GRANT_GIVEN && !grant->is_retired) {
-        qp->rail->has_revoked = true;
-        if (grant->kind == KEYS_LASTING)
-            rc_bulk_qp_end(qp, BULK_QP_RETIRED, "another transfer on its QP was cancelled");
+    if (grant->qp && grant->state == GRANT_GIVEN && !grant->is_retired) {
+        grant->qp->rail->has_revoked = true;
+        if (rc_keys_may_outlast(grant))
+            rc_bulk_qp_end(grant->qp, BULK_QP_RETIRED, "another transfer on its QP was cancelled");
     }
+    if (grant->qp)
+        leave_qp(grant);
     rc_keys_release(grant);
     free(grant);
 }

@@ -30,6 +30,7 @@ struct rc_grant {
     bool is_retired;
     size_t counted; /* as outstanding */
     size_t count;
+    uint64_t bound_as; /* its place in the QP's `bound_count` */
 
     /* These are large, and are not zeroed. */
     struct rc_wish wish;
@@ -65,6 +66,9 @@ size_t rc_keys_make(struct rc_grant *grant, struct rc_bulk_qp *qp);
 /* Both post one request for each window. */
 shunt_status rc_keys_bind(struct rc_grant *grant);
 shunt_status rc_keys_invalidate(struct rc_grant *grant);
+
+/* Whether its ticket could read anything once its keys are let go, while its QP lasts. */
+bool rc_keys_may_outlast(const struct rc_grant *grant);
 
 /* Keeps windows that have been invalidated, for other grants. */
 void rc_keys_spare_windows(struct rc_grant *grant);

@@ -67,7 +67,7 @@ static struct ibv_mw *take_window(struct rc_bulk_qp *qp)
 
 /*
  * Only a key's low byte changes, and a window that was freed may come back. So that byte counts the
- * QP's grants: far fewer than it takes to come round can pass a receiver that holds a stale ticket.
+ * QP's grants: under half a round of them can pass a receiver that has yet to hear of a revoke.
  */
 static uint32_t next_key(const struct ibv_mw *window, uint8_t tag)
 {
@@ -79,12 +79,12 @@ static uint32_t next_key(const struct ibv_mw *window, uint8_t tag)
 shunt_status rc_keys_bind(struct rc_grant *grant)
 {
     struct ibv_send_wr binds[RC_RANGES_MAX];
-    uint8_t tag = grant->qp->next_tag++;
 
+    grant->bound_as = grant->qp->bound_count++;
     for (size_t i = 0; i < grant->count; i++) {
         struct rc_range *range = &grant->ticket.ranges[i];
 
-        range->key = next_key(grant->windows[i], tag);
+        range->key = next_key(grant->windows[i], (uint8_t)grant->bound_as);
         binds[i] = (struct ibv_send_wr){.opcode = IBV_WR_BIND_MW,
                                         .bind_mw = {grant->windows[i],
                                                     range->key,
@@ -96,6 +96,13 @@ shunt_status rc_keys_bind(struct rc_grant *grant)
     for (size_t i = 0; i < grant->count && status == SHUNT_OK; i++)
         grant->windows[i]->rkey = grant->ticket.ranges[i].key; /* for type 2 that is left to us */
     return status;
+}
+
+/* A receiver may keep a grant that was made ahead for any number of others. */
+bool rc_keys_may_outlast(const struct rc_grant *grant)
+{
+    return grant->kind == KEYS_LASTING ||
+           (grant->kind == KEYS_WINDOWS && grant->qp->bound_count - grant->bound_as > TAG_MASK / 2);
 }
 
 shunt_status rc_keys_invalidate(struct rc_grant *grant)

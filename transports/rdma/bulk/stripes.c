@@ -67,11 +67,12 @@ static struct candidate pair_of(const struct rc_bulk *bulk, const struct nic_ran
 static enum fitness judge(struct rc_bulk *bulk, const struct local_address *local,
                           const struct candidate *pair, size_t lookup_limit, char why[WHY_MAX])
 {
-    const struct rc_rail_state *known = rc_rail_state_find(bulk, &pair->rail);
+    struct rc_rail_state *known = rc_rail_state_find(bulk, &pair->rail);
     struct destination peer = {.address = from_ipv6(&pair->rail.peer, 0),
                                .link_layer = pair->link_layer};
 
     if (known && known->state == SHUNT_RAIL_DOWN) {
+        known->is_sent_on = true; /* the peer may have been the only one to use it so far */
         snprintf(why, WHY_MAX, "%s", bulk->why_down);
         return UNFIT;
     }

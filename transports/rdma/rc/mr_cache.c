@@ -7,6 +7,7 @@ enum {
     CHUNKS_PER_REGION = 16,
     MOST_HOST_CHUNK = 16 << 20, /* pinning it takes a few milliseconds */
     MOST_GPU_CHUNK = 64 << 20,
+    CHUNKS_PER_MEMLOCK = 16, /* at least */
     BOUNCES_MAX = 32,
     SOFT_IWARP_VENDOR = 0x626d74,
 };
@@ -176,11 +177,11 @@ void rc_mr_release(struct rc_mr *mr)
 /* ---- Keeping ---- */
 
 /* A large region has large chunks, so that a pool of any size takes few registrations. */
-static size_t chunk_size(const shunt_allocation *allocation)
+static size_t chunk_size(const struct rc_mr_cache *cache, const shunt_allocation *allocation)
 {
-    size_t size = RC_CHUNK, most = is_on_gpu(allocation) ? MOST_GPU_CHUNK : MOST_HOST_CHUNK;
+    size_t size = RC_CHUNK, most = is_on_gpu(allocation) ? MOST_GPU_CHUNK : cache->most_host_chunk;
 
-    while (size < most && allocation->size / size > CHUNKS_PER_REGION)
+    while (2 * size <= most && allocation->size / size > CHUNKS_PER_REGION)
         size *= 2;
     return size;
 }
@@ -255,7 +256,7 @@ void rc_mr_cache_drop_all(struct rc_device *device)
 void rc_mr_cache_forget(struct rc_device *device, const shunt_allocation *allocation)
 {
     struct rc_mr_cache *cache = &device->mr_cache;
-    size_t size = chunk_size(allocation);
+    size_t size = chunk_size(cache, allocation);
 
     for (uint64_t i = 0; cache->count > 0 && i / 2 * size < allocation->size; i++) {
         struct rc_mr *mr = find(cache, allocation->region, i / 2, i % 2);
@@ -268,7 +269,7 @@ void rc_mr_cache_forget(struct rc_device *device, const shunt_allocation *alloca
 /* The process keeps a quarter of its limit at most, and no chunk that is a large part of that. */
 static bool make_host_room(struct rc_mr_cache *cache, const struct rc_mr *mr, size_t memlock)
 {
-    if (mr->size > memlock / 16)
+    if (mr->size > memlock / CHUNKS_PER_MEMLOCK)
         return false;
     while (memlock_used(MEMLOCK_CACHE) + mr->size > memlock / 4)
         if (!drop_any_idle(cache, mr->memory))
@@ -335,7 +336,7 @@ static struct rc_mr *keep(struct rc_device *device, const shunt_allocation *allo
                           uint64_t chunk, bool is_shared, size_t memlock)
 {
     struct rc_mr_cache *cache = &device->mr_cache;
-    size_t size = chunk_size(allocation);
+    size_t size = chunk_size(cache, allocation);
     struct rc_mr model = {.device = device,
                           .memory = allocation->device,
                           .start = (const uint8_t *)allocation->base + chunk * size,
@@ -360,13 +361,16 @@ static struct rc_mr *keep(struct rc_device *device, const shunt_allocation *allo
 struct rc_mr *rc_mr_kept(struct rc_device *device, const shunt_allocation *allocation,
                          const uint8_t *data, bool is_shared, size_t memlock)
 {
+    struct rc_mr_cache *cache = &device->mr_cache;
     uint64_t offset = (uintptr_t)data - (uintptr_t)allocation->base;
 
     if (!allocation->region || offset >= allocation->size)
         return NULL;
+    if (!cache->most_host_chunk)
+        cache->most_host_chunk = min_size(MOST_HOST_CHUNK, memlock / CHUNKS_PER_MEMLOCK + 1);
 
-    uint64_t chunk = offset / chunk_size(allocation);
-    struct rc_mr *mr = find(&device->mr_cache, allocation->region, chunk, is_shared);
+    uint64_t chunk = offset / chunk_size(cache, allocation);
+    struct rc_mr *mr = find(cache, allocation->region, chunk, is_shared);
     if (!mr)
         mr = keep(device, allocation, chunk, is_shared, memlock);
     return mr ? use(mr) : NULL;

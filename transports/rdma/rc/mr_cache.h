@@ -55,7 +55,8 @@ struct rc_refused {
 struct rc_mr_cache {
     LIST_HEAD(, rc_mr) buckets[RC_MR_BUCKETS];
     size_t count;
-    uint64_t evictions; /* ever */
+    size_t most_host_chunk; /* fixed by the memlock limit, at first need */
+    uint64_t evictions;     /* ever */
     LIST_HEAD(, rc_mr) spare_bounces;
     size_t bounce_count;
 
