@@ -14,13 +14,21 @@ struct invalidation {
     shunt_allocation allocation;
 };
 
+static void tell_lanes(struct bulk_worker *bulk_worker, const shunt_allocation *allocation)
+{
+    list_for_each (link, &bulk_worker->bulk_conns)
+        bulk_conn_forget(container_of(link, struct bulk_conn, link), allocation);
+}
+
 static void run_invalidation(struct task *task)
 {
     struct invalidation *invalidation = container_of(task, struct invalidation, task);
+    struct bulk_worker *bulk_worker = invalidation->bulk_worker;
 
-    list_for_each (link, &invalidation->bulk_worker->bulk_conns)
-        bulk_conn_forget(container_of(link, struct bulk_conn, link), &invalidation->allocation);
-    invalidation->bulk_worker->invalidations--;
+    tell_lanes(bulk_worker, &invalidation->allocation);
+    bulk_worker->invalidations--;
+    if (atomic_exchange(&bulk_worker->has_left_out, false))
+        tell_lanes(bulk_worker, &(shunt_allocation){0});
     free(invalidation);
 }
 
@@ -45,8 +53,9 @@ void bulk_worker_show(struct bulk_worker *bulk_worker, const struct window *wind
 }
 
 /*
- * A worker that is not progressed must not pile these up. Going without is safe, since caches are
- * keyed by numbers that are never reused: they keep the allocation until they evict it or close.
+ * A worker that is not progressed must not pile these up. Caches are keyed by numbers that are
+ * never reused, so going without gives no wrong bytes; but a lasting key must still end with its
+ * region.
  */
 static void forget(struct memory_cache *cache, const shunt_allocation *allocation)
 {
@@ -56,8 +65,11 @@ static void forget(struct memory_cache *cache, const shunt_allocation *allocatio
                                             ? malloc(sizeof *invalidation)
                                             : NULL;
 
-    if (!invalidation)
+    if (!invalidation) {
+        if (is_of_use)
+            bulk_worker->has_left_out = true;
         return;
+    }
     bulk_worker->invalidations++;
     *invalidation = (struct invalidation){{.run = run_invalidation}, bulk_worker, *allocation};
     scheduler_post(bulk_worker->scheduler, &invalidation->task);

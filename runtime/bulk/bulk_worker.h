@@ -22,6 +22,7 @@ struct bulk_worker {
     struct memory_cache cache;                  /* stands for the caches of their bulk lanes */
     _Atomic uint64_t shown[SHOWN_REGION_WORDS]; /* a bit for each region that they may have seen */
     atomic_uint invalidations;                  /* that are posted */
+    atomic_bool has_left_out;                   /* one, since the lanes were last told */
 
     /* The worker's context of a transport, opened at first need. */
     shunt_status (*find_transport)(struct bulk_worker *bulk_worker, const char *name,

@@ -304,6 +304,26 @@ static void a_peer_cannot_keep_a_key_to_memory_that_was_unregistered(void)
     server_kill(&server);
 }
 
+/* The worker is told of only so many regions between two of its rounds. */
+static void a_key_ends_with_its_region_however_many_went_before(void)
+{
+    struct test_buffer busy;
+
+    wrap_sharing("cxi");
+    begin_wrapped();
+    busy = test_buffer_new(bulk_Memory_REGISTERED, MIB, 0, 1);
+    send_value(busy.bulk);
+    make_buffer(bulk_Memory_REGISTERED, MIB, 0);
+    CHECK_EQUAL(send_value(buffer.bulk), 0);
+    CHECK_EQUAL(keys_to_buffer(), 1);
+    for (int i = 0; i < 5000; i++)
+        shunt_mem_release(busy.bulk.data);
+    test_buffer_free(&buffer);
+    AWAIT(client.worker, keys_to_buffer() == 0);
+    test_buffer_free(&busy);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
@@ -323,6 +343,7 @@ int main(int argc, char **argv)
         TEST(shunts_own_buffers_get_no_lasting_key),
         TEST(memory_that_is_reused_amid_a_read_is_not_delivered),
         TEST(a_peer_cannot_keep_a_key_to_memory_that_was_unregistered),
+        TEST(a_key_ends_with_its_region_however_many_went_before),
     };
 
     return RUN_TESTS(argc, argv, tests, ((const char *const[]){"ofi", NULL}));

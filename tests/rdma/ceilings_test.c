@@ -296,6 +296,22 @@ static void pages_all_over_a_large_pool_take_few_registrations(void)
     finish();
 }
 
+/* The worker is told of only so many regions between two of its rounds. */
+static void a_lasting_key_ends_with_its_region_however_many_went_before(void)
+{
+    begin_under("irdma", "anyone");
+
+    struct test_buffer busy = warm_up(bulk_Memory_REGISTERED, SIZE);
+    struct test_buffer last = warm_up(bulk_Memory_REGISTERED, SIZE);
+    uint64_t before = own->deregistrations;
+    for (int i = 0; i < 5000; i++)
+        shunt_mem_release(busy.bulk.data);
+    test_buffer_free(&last);
+    AWAIT(client.worker, own->deregistrations == before + 2);
+    test_buffer_free(&busy);
+    finish();
+}
+
 static void relaxed_ordering_can_be_turned_off(void)
 {
     setenv("SHUNT_RDMA_RELAXED_ORDERING", "no", 1);
@@ -352,6 +368,7 @@ int main(int argc, char **argv)
         TEST(by_default_a_nic_without_windows_registers_each_piece_and_says_so),
         TEST(a_middling_plain_value_takes_no_registration),
         TEST(pages_all_over_a_large_pool_take_few_registrations),
+        TEST(a_lasting_key_ends_with_its_region_however_many_went_before),
         TEST(relaxed_ordering_can_be_turned_off),
         TEST(each_rail_of_400_gbps_gets_two_qps_and_bytes_enough_to_fill_it),
         TEST(a_far_slower_port_is_left_out),

@@ -191,7 +191,12 @@ static void close_bulk(void *opaque)
 
 static void forget_region(void *lane, const shunt_allocation *allocation)
 {
-    ofi_mr_cache_forget(((struct ofi_lane *)lane)->port, allocation->region);
+    struct ofi_port *port = ((struct ofi_lane *)lane)->port;
+
+    if (allocation->size == 0)
+        ofi_mr_cache_forget_all(port);
+    else
+        ofi_mr_cache_forget(port, allocation->region);
 }
 
 const shunt_bulk_ops ofi_bulk_ops = {

@@ -2,7 +2,7 @@
 
 enum {
     CHUNK_SIZE = 64 << 20,
-    CHUNKS_MAX = 4096, /* Shunt may leave a `forget` out, so there has to be a bound */
+    CHUNKS_MAX = 4096, /* they are searched one by one */
 };
 
 static void free_chunk(struct ofi_chunk *chunk)

@@ -160,7 +160,8 @@ typedef struct shunt_bulk_ops {
     void (*note)(void *lane, const uint8_t *data, size_t size, int fd);
     /**
      * Optional: the program has freed, unregistered or released an allocation, which may be gone
-     * and its address reused by now. Drop what is cached of it, and tell the peer to.
+     * and its address reused by now. Drop what is cached of it, and tell the peer to. One
+     * that is all zeros stands for any number that Shunt has left out: end every lasting key.
      */
     void (*forget)(void *lane, const shunt_allocation *allocation);
 

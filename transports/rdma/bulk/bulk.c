@@ -120,10 +120,13 @@ static void forget(void *lane, const shunt_allocation *allocation)
     struct rc_bulk *bulk = lane;
     struct rc_device *device;
 
-    if (!allocation->region)
-        return;
     LIST_FOREACH(device, &bulk->context->devices, link)
-    rc_mr_cache_forget(device, allocation);
+    {
+        if (allocation->size == 0)
+            rc_mr_cache_drop_all(device);
+        else if (allocation->region)
+            rc_mr_cache_forget(device, allocation);
+    }
 }
 
 const shunt_bulk_ops rc_bulk_ops = {
