@@ -44,6 +44,12 @@ static void check_lane(const char *address, const shunt_channel_options *options
     client_close(&client);
 }
 
+static void check_no_warning(const char *log)
+{
+    if (strstr(log, "warning"))
+        test_fail(__FILE__, __LINE__, "%s", strstr(log, "warning"));
+}
+
 /* As the first lane if it can be that, and as an upgrade of tcp. */
 static void check_encrypted_and_stop(void)
 {
@@ -53,7 +59,8 @@ static void check_encrypted_and_stop(void)
     check_lane(demand, NULL, true);
     setenv("SHUNT_WIREUP", "tcp", 1);
     check_lane(server.address, NULL, true);
-    CHECK(!strstr(own_log(), "warning") && !strstr(server_log(&server), "warning"));
+    check_no_warning(own_log());
+    check_no_warning(server_log(&server));
     server_stop(&server);
 }
 

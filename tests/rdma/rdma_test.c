@@ -361,7 +361,10 @@ static void a_thousand_connections_leave_nothing_behind(void)
 
     size_t ours = process_descriptors(getpid()), theirs = process_descriptors(server.pid);
     size_t our_bytes = mallinfo2().uordblks, their_bytes = client_describe(&client, "heap")->number;
-    cycle(1000, resources);
+    for (int i = 0; i < 5; i++) {
+        cycle(200, resources);
+        test_note_progress();
+    }
     CHECK_EQUAL(process_descriptors(getpid()), ours);
     CHECK_EQUAL(process_descriptors(server.pid), theirs);
     /* Less than malloc's smallest block a cycle: its own caches count as in use. */

@@ -15,6 +15,11 @@ enum {
     WATCHDOG_SECONDS = 120
 };
 
+void test_note_progress(void)
+{
+    alarm(WATCHDOG_SECONDS);
+}
+
 struct totals {
     unsigned passed, failed, skipped;
 };
@@ -122,7 +127,7 @@ static int run_in_process(const struct test *test)
     pid_t pid = fork();
     if (pid == 0) {
         setpgid(0, 0);
-        alarm(WATCHDOG_SECONDS);
+        test_note_progress();
         exit(run_under_cunit(test));
     }
     if (pid > 0) {

@@ -52,6 +52,9 @@ _Noreturn void test_fail(const char *file, int line, const char *format, ...) SH
 
 void test_passed_check(const char *file, int line);
 void test_check_equal(long long got, long long want, const char *what, const char *file, int line);
+/* A test counts as hung two minutes after its start, or after its last call of this. */
+void test_note_progress(void);
+
 void test_check_status(shunt_status got, shunt_status want, const char *file, int line);
 void test_check_text(const char *got, const char *want, bool whole, const char *file, int line);
 
