@@ -167,6 +167,9 @@ static struct names managers_for(struct listen_address *addr, const struct endpo
 
     config.wireup_was_chosen |= is_for_all;
     struct names all = wireup_config_managers(&config, endpoint);
+    if (config.wireup_is_demanded &&
+        transport_set_needs_upgrade(addr->acceptor->transports, all.of[0], &endpoint->address))
+        return (struct names){1, {"tcp"}};
     for (size_t i = 0; i < all.count; i++) {
         if (names_have(&all, "tcp") &&
             transport_set_uses_tcp_port(addr->acceptor->transports, all.of[i], &endpoint->address,

@@ -45,17 +45,34 @@ shunt_status transport_set_get(struct transport_set *transports, const char *nam
     return SHUNT_OK;
 }
 
-bool transport_set_uses_tcp_port(struct transport_set *transports, const char *name,
-                                 const struct sockaddr_storage *address, bool is_server)
+/* NULL unless the transport opens, and is a connection manager. */
+static const struct transport_context *manager_named(struct transport_set *transports,
+                                                     const char *name)
 {
     const struct transport_context *opened;
 
-    if (transport_set_get(transports, name, &opened) != SHUNT_OK)
-        return false;
+    return transport_set_get(transports, name, &opened) == SHUNT_OK && opened->transport->cm
+               ? opened
+               : NULL;
+}
 
-    const shunt_cm_ops *cm = opened->transport->cm;
-    return cm && cm->uses_tcp_port &&
-           cm->uses_tcp_port(opened->context, (const struct sockaddr *)address, is_server);
+bool transport_set_uses_tcp_port(struct transport_set *transports, const char *name,
+                                 const struct sockaddr_storage *address, bool is_server)
+{
+    const struct transport_context *opened = manager_named(transports, name);
+
+    return opened && opened->transport->cm->uses_tcp_port &&
+           opened->transport->cm->uses_tcp_port(opened->context, (const struct sockaddr *)address,
+                                                is_server);
+}
+
+bool transport_set_needs_upgrade(struct transport_set *transports, const char *name,
+                                 const struct sockaddr_storage *address)
+{
+    const struct transport_context *opened = manager_named(transports, name);
+
+    return opened && opened->transport->cm->needs_upgrade &&
+           opened->transport->cm->needs_upgrade(opened->context, (const struct sockaddr *)address);
 }
 
 void transport_set_close(struct transport_set *transports)

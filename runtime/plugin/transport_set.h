@@ -26,6 +26,10 @@ shunt_status transport_set_get(struct transport_set *transports, const char *nam
 bool transport_set_uses_tcp_port(struct transport_set *transports, const char *name,
                                  const struct sockaddr_storage *address, bool is_server);
 
+/* Likewise its `needs_upgrade`. */
+bool transport_set_needs_upgrade(struct transport_set *transports, const char *name,
+                                 const struct sockaddr_storage *address);
+
 /* After the last lane and listener have been closed. */
 void transport_set_close(struct transport_set *transports);
 

@@ -197,7 +197,7 @@ shunt_status wireup_config_demand(struct wireup_config *config, const char *name
     if (!transport->cm)
         return SHUNT_OK;
     config->wireup = config->lanes;
-    config->wireup_was_chosen = true;
+    config->wireup_was_chosen = config->wireup_is_demanded = true;
     if (transport->upgrade && !is_server)
         names_add(&config->wireup, "tcp");
     return SHUNT_OK;

@@ -25,6 +25,7 @@ enum tls_stance {
 struct wireup_config {
     struct names lanes, wireup; /* best first */
     bool wireup_was_chosen;     /* by the user, rather than left to Shunt */
+    bool wireup_is_demanded;    /* by a NAME:// address */
     char lanes_origin[64];      /* such as "SHUNT_LANES" or "shm://" */
     size_t max_message;
     uint32_t stream_window;

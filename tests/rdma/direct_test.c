@@ -188,6 +188,38 @@ static void infiniband_needs_no_ipoib(void)
     finish();
 }
 
+static void check_demanding_server(const char *address)
+{
+    char dialled[100];
+
+    start(address, NULL);
+    snprintf(dialled, sizeof dialled, "rdma://127.0.0.1%s", strrchr(server.address, ':'));
+    client = client_open(dialled, NULL);
+    check_rdma_carries_all(&client);
+
+    shunt_channel *other;
+    CHECK_STATUS(
+        shunt_connect(dialled + strlen("rdma://"), SHUNT_CHANNEL_OPTIONS(.lanes = "tcp"), &other),
+        SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(shunt_last_error(), "rdma:// rules it out");
+    finish();
+}
+
+static void a_server_may_demand_rdma_without_rdma_cm(void)
+{
+    hide_rdma_cm();
+    check_demanding_server("rdma://:0");
+}
+
+static void so_it_may_where_no_port_has_an_ip_address(void)
+{
+    add_port_with_no_address();
+    setenv("SHUNT_DEVICES", "rxe2", 1);
+    check_demanding_server("rdma://:0");
+    setenv("SHUNT_DEVICES", "rxe2,rxe0", 1);
+    check_demanding_server("rdma://127.0.0.1:0");
+}
+
 static void support_fewer_options(void)
 {
     shim_of(0)->settings.ece_options = 0x30000003;
@@ -273,6 +305,8 @@ int main(int argc, char **argv)
         TEST(a_port_with_no_ip_address_goes_by_its_gid),
         TEST(such_a_port_is_a_rail_beside_a_lane_made_by_rdma_cm),
         TEST(infiniband_needs_no_ipoib),
+        TEST(a_server_may_demand_rdma_without_rdma_cm),
+        TEST(so_it_may_where_no_port_has_an_ip_address),
     };
 
     return is_in_rig("one") ? RUN_TESTS(argc, argv, tests, NULL) : EXIT_FAILURE;

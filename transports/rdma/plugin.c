@@ -95,6 +95,7 @@ static const shunt_cm_ops cm = {
     .reject = rc_reject,
     .connect = rc_connect,
     .uses_tcp_port = rc_uses_tcp_port,
+    .needs_upgrade = rc_needs_upgrade,
 };
 
 static const shunt_upgrade_ops upgrade = {

@@ -282,6 +282,12 @@ typedef struct shunt_cm_ops {
      * tries it first.
      */
     bool (*uses_tcp_port)(void *context, const struct sockaddr *address, bool is_server);
+
+    /**
+     * Optional: whether no client could connect to a listener on this address, though the upgrade
+     * could give it a lane. A server whose address demands this transport then listens by tcp.
+     */
+    bool (*needs_upgrade)(void *context, const struct sockaddr *address);
 } shunt_cm_ops;
 
 /* ---- Upgrades: a better lane for a connection that has one ---- */

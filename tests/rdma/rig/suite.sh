@@ -99,10 +99,13 @@ plan() {
     fi
 }
 
-# Prints the first IP address on an active RDMA port, as it goes in a Shunt address.
+# Prints the first IP address on an active RDMA port, as it goes in a Shunt address. InfiniBand
+# without IPoIB has none, and its connections begin on loopback.
 rdma_address() {
     scripts/nic-check/ports.sh | awk -F '\t' '
-        $3 == "ACTIVE" && $10 && !found++ { sub("/.*", "", $10); print($10 ~ /:/ ? "[" $10 "]" : $10) }'
+        $3 == "ACTIVE" && $10 && !found++ { sub("/.*", "", $10); print($10 ~ /:/ ? "[" $10 "]" : $10) }
+        $3 == "ACTIVE" && $4 == "InfiniBand" { has_infiniband = 1 }
+        END { if (!found && has_infiniband) print "127.0.0.1" }'
 }
 
 address=$(rdma_address)

@@ -146,6 +146,7 @@ shunt_status rc_listen_for_offers(struct rc_context *context);
 /* The tables' functions. */
 shunt_status rc_listen(void *context, const struct sockaddr *address, socklen_t length,
                        shunt_listener **listener);
+bool rc_needs_upgrade(void *context, const struct sockaddr *address);
 void rc_pause(shunt_listener *listener, bool paused);
 void rc_unlisten(shunt_listener *listener);
 shunt_status rc_adopt(void *context, void *incoming, shunt_lane **lane);

@@ -117,6 +117,25 @@ shunt_status rc_listen(void *opaque, const struct sockaddr *address, socklen_t l
     return status;
 }
 
+/* With no port at all that could connect directly, listening says what is wrong. */
+bool rc_needs_upgrade(void *opaque, const struct sockaddr *address)
+{
+    struct rc_context *context = opaque;
+    struct in6_addr ip = as_ipv6(address);
+    struct local_address local = {.address = from_ipv6(&ip, 0)};
+    struct local_addresses locals;
+    size_t gids = 0;
+
+    if (find_local_addresses(context, &locals) != SHUNT_OK)
+        return false;
+    for (size_t i = 0; i < locals.count; i++)
+        gids += address_is_gid(as_ipv6(&locals.of[i].address));
+    if (!context->channel || gids == locals.count)
+        return true;
+    return gids > 0 && !ip_is_wildcard(&ip) &&
+           (ip_is_loopback(&ip) || !identify_by_cm(context, &local));
+}
+
 void rc_pause(shunt_listener *base, bool paused)
 {
     struct rc_listener *listener = container_of(base, struct rc_listener, listener);

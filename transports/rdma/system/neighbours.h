@@ -6,8 +6,8 @@
 
 /*
  * Sends one empty datagram to the discard port of `to`, by interface `ifindex`. Returns its socket,
- * which the caller closes, or -1 with errno. If this host's firewall drops the datagram, it counts as
- * having left, and the next hop stays unknown.
+ * which the caller closes, or -1 with errno. If this host's firewall drops the datagram, it counts
+ * as having left, and the next hop stays unknown.
  */
 int neighbour_resolve(const struct sockaddr_storage *from, int ifindex,
                       const struct sockaddr_storage *to);
