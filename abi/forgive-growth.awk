@@ -4,7 +4,7 @@
 BEGIN {
     FS = "'"
     growing = "^shunt_(.*_options|.*_ops|credentials|method|transport|host|peer|report|" \
-        "lane_events|bulk_link|setting|fact|encoder|decoder)$"
+        "lane_events|bulk_link|grant|fetch|setting|fact|encoder|decoder)$"
 }
 
 { in_record = FILENAME == ARGV[1] }

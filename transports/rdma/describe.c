@@ -1,8 +1,8 @@
 /* What `shunt info` says of this host's RDMA devices. */
 #include <net/if.h>
 
-#include "rdma/rc/arp_flux.h"
-#include "rdma/rc/gids.h"
+#include "rdma/endpoint/arp_flux.h"
+#include "rdma/endpoint/gids.h"
 #include "rdma/system/locking.h"
 #include "rdma/system/topology.h"
 

@@ -1,7 +1,7 @@
 /* The plugin's tables, and the life of a worker's context. */
 #include "rdma/bulk/bulk_qp.h"
-#include "rdma/rc/listen_ids.h"
-#include "rdma/rc/source.h"
+#include "rdma/endpoint/listen_ids.h"
+#include "rdma/endpoint/source.h"
 #include "rdma/system/locking.h"
 #include "rdma/system/routes.h"
 

@@ -8,7 +8,7 @@
 #ifndef TRANSPORTS_RDMA_BULK_H
 #define TRANSPORTS_RDMA_BULK_H
 
-#include "rdma/rc/lane.h"
+#include "rdma/lane/lane.h"
 
 enum {
     RC_RANGES_MAX = 120,

@@ -1,8 +1,8 @@
 /* A bulk QP's life, and the notes that the two ends exchange about it. */
 #include "descriptors.h"
 #include "rdma/bulk/grants.h"
-#include "rdma/rc/direct.h"
-#include "rdma/rc/mtu_probe.h"
+#include "rdma/endpoint/direct.h"
+#include "rdma/endpoint/mtu_probe.h"
 #include "secrets.h"
 
 enum {
