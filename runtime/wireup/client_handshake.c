@@ -553,8 +553,12 @@ static shunt_status connect_by(struct client_handshake *handshake, struct attemp
     return status;
 }
 
-/* A manager that uses TCP's ports most likely has a TCP listener at the other end. */
-static void let_tcp_go_first(struct client_handshake *handshake)
+/*
+ * A manager that uses TCP's ports most likely has a TCP listener at the other end, unless the
+ * address names it. Each takes the other's dial for junk, so the second must wait until the first
+ * has failed. True in that case.
+ */
+static bool order_for_shared_port(struct client_handshake *handshake)
 {
     struct names *managers = &handshake->managers;
     char *next = managers->of[handshake->attempt_count];
@@ -564,9 +568,13 @@ static void let_tcp_go_first(struct client_handshake *handshake)
             !transport_set_uses_tcp_port(handshake->transports, next, &handshake->endpoint.address,
                                          false))
             continue;
-        memcpy(managers->of[i], next, sizeof *managers->of);
-        memcpy(next, "tcp", sizeof "tcp");
+        if (!handshake->config->wireup_is_demanded) {
+            memcpy(managers->of[i], next, sizeof *managers->of);
+            memcpy(next, "tcp", sizeof "tcp");
+        }
+        return true;
     }
+    return false;
 }
 
 /* Starts the next connection manager that can start. The handshake fails once none is running. */
@@ -574,13 +582,14 @@ static void try_next(struct client_handshake *handshake)
 {
     while (handshake->attempt_count < handshake->managers.count) {
         struct attempt *attempt = &handshake->attempts[handshake->attempt_count];
+        bool shares_port = order_for_shared_port(handshake);
 
-        let_tcp_go_first(handshake);
         *attempt = (struct attempt){.handshake = handshake,
                                     .name = handshake->managers.of[handshake->attempt_count++]};
         if (connect_by(handshake, attempt) == SHUNT_OK) {
-            timer_start(handshake->transports->scheduler, &handshake->head_start,
-                        handshake->config->wireup_delay);
+            if (!shares_port)
+                timer_start(handshake->transports->scheduler, &handshake->head_start,
+                            handshake->config->wireup_delay);
             return;
         }
         drop_attempt(attempt, shunt_last_error());

@@ -15,6 +15,8 @@ enum {
 
 static void fail_as_foreign_protocol(struct tcp_lane *lane, const uint8_t *bytes, size_t size)
 {
+    static const char iwarp[] =
+        "iWARP"; /* a client that tried rdma:// first, and comes again by TCP */
     static const struct {
         const char *start, *protocol;
     } known[] = {{"HTTP/", "HTTP"},
@@ -24,7 +26,8 @@ static void fail_as_foreign_protocol(struct tcp_lane *lane, const uint8_t *bytes
                  {"PRI * ", "HTTP/2 or gRPC"},
                  {"\x16\x03", "TLS"},
                  {"\x15\x03", "TLS"},
-                 {"SSH-", "SSH"}};
+                 {"SSH-", "SSH"},
+                 {"MPA ID Req", iwarp}};
     const char *protocol = size >= 9 && bytes[0] == 0 && bytes[3] == 4 ? "HTTP/2 or gRPC" : NULL;
     char why[120];
 
@@ -36,7 +39,7 @@ static void fail_as_foreign_protocol(struct tcp_lane *lane, const uint8_t *bytes
         snprintf(why, sizeof why, "it is not Shunt: it speaks %s", protocol);
     else
         snprintf(why, sizeof why, "it is not Shunt: it did not begin with Shunt's preamble");
-    tcp_lane_fail(lane, why, true);
+    tcp_lane_fail(lane, why, protocol != iwarp);
 }
 
 static void fail_at_end(struct tcp_lane *lane, int number)

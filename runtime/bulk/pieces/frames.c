@@ -86,10 +86,15 @@ size_t tx_proto_produce(struct send_queue *sendq, shunt_lane *lane)
     return size;
 }
 
+uint64_t pieces_most_framed(const struct bulk_conn *bulk_conn)
+{
+    return min_size(FRAMED_PIECE_MAX, window_size(bulk_conn) / 2);
+}
+
 void piece_grant_frames(struct piece *piece)
 {
     uint8_t body[sizeof(uint64_t)];
-    uint64_t most = min_size(FRAMED_PIECE_MAX, window_size(piece->bulk_conn) / 2);
+    uint64_t most = pieces_most_framed(piece->bulk_conn);
 
     window_shorten(&piece->window, min_size(piece->window.span.size, most));
     piece_send_grant(piece, WAY_FRAMES, piece->window.span.size, body, 0);

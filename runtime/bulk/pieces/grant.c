@@ -178,8 +178,10 @@ static shunt_status load_from_device(struct piece *piece)
 {
     struct bulk_worker *bulk_worker = piece->bulk_conn->bulk_worker;
     const shunt_span *span = &piece->window.span;
+    uint64_t most =
+        piece->wishes[WAY_LANE].is_there ? STAGING_SIZE : pieces_most_framed(piece->bulk_conn);
 
-    window_shorten(&piece->window, min_size(span->size, STAGING_SIZE));
+    window_shorten(&piece->window, min_size(span->size, min_size(most, STAGING_SIZE)));
     piece->staging = pool_take(&bulk_worker->pool, STAGING_SIZE, span->allocation.device);
     piece->job.done = on_loaded;
     return piece->staging ? device_job_copy(bulk_worker, &piece->job, span,

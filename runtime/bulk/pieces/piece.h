@@ -67,6 +67,9 @@ void piece_serve(struct piece *piece);
 
 /* ---- frames.c ---- */
 
+/* The most that a piece which is granted as frames now would cover. */
+uint64_t pieces_most_framed(const struct bulk_conn *bulk_conn);
+
 void piece_grant_frames(struct piece *piece);
 
 /* Call it once for each piece of host memory. */
