@@ -424,6 +424,18 @@ static void a_peer_that_names_many_pairs_gets_few_qps(void)
     close_ends();
 }
 
+static void bulk_qps_leave_some_of_the_memlock_limit_to_new_connections(void)
+{
+    struct piece piece;
+
+    connect_ends();
+    client_end.bulk->memlock = 64 << 10;
+    prepare(&piece, &client_end, NO_REGION);
+    CHECK_STATUS(wish_and_grant(&piece), SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(client_end.told, "leave room for new connections");
+    close_ends();
+}
+
 /* ---- GPU memory, on the stand-in ---- */
 
 static shunt_allocation gpu_region(uint32_t gpu, uint64_t region)
@@ -514,6 +526,7 @@ int main(int argc, char **argv)
         TEST(a_client_without_its_secret_gets_no_qp_and_another_rail_is_tried),
         TEST(a_server_without_its_secret_is_not_read_from),
         TEST(a_peer_that_names_many_pairs_gets_few_qps),
+        TEST(bulk_qps_leave_some_of_the_memlock_limit_to_new_connections),
         TEST(a_grant_registers_few_of_a_gpus_segments),
         TEST(a_gpu_keeps_to_its_budget_and_a_bad_buffer_empties_only_its_cache_once),
     };

@@ -5,8 +5,19 @@
 #include "rdma/system/locking.h"
 #include "rdma/system/memlock.h"
 
+enum {
+    PROBE_SLOTS = 4 /* all that a QP needs which neither reads nor binds */
+};
+
 /* A device takes microseconds. This is for a software one on a busy machine. */
 #define FIRST_READ_TIMEOUT (200 * SHUNT_MS)
+
+static uint32_t send_slots(const struct rc_bulk_qp *qp)
+{
+    if (rc_bulk_qp_receives(qp))
+        return RC_READ_SLOTS;
+    return rc_device_has_windows(qp->device) ? RC_BULK_QP_SLOTS : PROBE_SLOTS;
+}
 
 /* It receives nothing and sends nothing inline. */
 shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint)
@@ -20,16 +31,19 @@ shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint)
         return host->error(SHUNT_UNAVAILABLE, "rdma_cm chose %s instead of %s",
                            ibv_get_device_name(endpoint->id->verbs->device),
                            rc_device_name(device));
+
+    uint32_t slots = send_slots(qp);
+    if (!memlock_has_room(qp->bulk->memlock, memlock_queue_cost(slots, slots, 0)))
+        return rc_error_making(host, ENOMEM, "a QP for bulk and leave room for new connections");
     qp->max_sinks = (uint32_t)min_size(RC_SINKS_MAX, (size_t)most_sinks);
-    qp->cq =
-        ibv_create_cq(device->verbs, RC_BULK_QP_SLOTS, &qp->bulk->poller, device->completions, 0);
+    qp->cq = ibv_create_cq(device->verbs, (int)slots, &qp->bulk->poller, device->completions, 0);
     if (!qp->cq)
         return rc_error_making(host, errno, "a completion queue for bulk");
 
     struct ibv_qp_init_attr wanted = {
         .send_cq = qp->cq,
         .recv_cq = qp->cq,
-        .cap = {.max_send_wr = RC_BULK_QP_SLOTS,
+        .cap = {.max_send_wr = slots,
                 .max_recv_wr = 1,
                 .max_send_sge = qp->max_sinks,
                 .max_recv_sge = 1},
@@ -43,7 +57,7 @@ shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint)
     qp->verbs = endpoint->qp = ibv_create_qp(device->pd, &wanted);
     if (!qp->verbs)
         return rc_error_making(host, errno, "a QP for bulk");
-    qp->charged = memlock_charge_queues(RC_BULK_QP_SLOTS, RC_BULK_QP_SLOTS, 0);
+    qp->charged = memlock_charge_queues(slots, slots, 0);
     return SHUNT_OK;
 }
 

@@ -106,6 +106,8 @@ void rc_device_close(struct rc_device *device)
     host->alarm_stop(host, &device->close_alarm);
     host->unwatch(host, &device->completion_watch);
     host->unwatch(host, &device->event_watch);
+    if (device->unused_cq)
+        ibv_destroy_cq(device->unused_cq);
     if (device->completions)
         ibv_destroy_comp_channel(device->completions);
     rc_pool_release(&device->receive_pool);
@@ -115,6 +117,22 @@ void rc_device_close(struct rc_device *device)
     if (device->verbs)
         ibv_close_device(device->verbs);
     free(device);
+}
+
+/*
+ * Soft-iWARP's library takes one offset among a context's mappings for an error code, and fails
+ * every queue that would begin there. So a first queue, which is never used, covers that offset.
+ */
+static void cover_bad_offset(struct rc_device *device)
+{
+    enum {
+        BAD_OFFSET = 0x90000,
+        COMPLETION_SIZE = 32
+    };
+
+    if (rc_device_is_soft_iwarp(device))
+        device->unused_cq =
+            ibv_create_cq(device->verbs, BAD_OFFSET / COMPLETION_SIZE + 1, NULL, NULL, 0);
 }
 
 static shunt_status open_device(struct rc_device *device, struct ibv_device *which)
@@ -129,6 +147,7 @@ static shunt_status open_device(struct rc_device *device, struct ibv_device *whi
     if (device->limits.max_qp_wr < RC_SEND_SLOTS ||
         device->limits.max_cqe < RC_SEND_SLOTS + RC_MOST_WINDOW)
         return host->error(SHUNT_UNAVAILABLE, "%s has only tiny queues", name);
+    cover_bad_offset(device);
     device->pd = ibv_alloc_pd(device->verbs);
     device->completions = device->pd ? ibv_create_comp_channel(device->verbs) : NULL;
     if (!device->completions)

@@ -27,6 +27,7 @@ struct rc_device {
     struct ibv_context *verbs;
     struct ibv_device_attr limits;
     struct ibv_pd *pd;
+    struct ibv_cq *unused_cq;             /* on soft-iWARP */
     struct ibv_comp_channel *completions; /* each of its queues has a poller as its context */
     shunt_watch completion_watch, event_watch;
     shunt_alarm close_alarm; /* of a dead device, once its last holder has gone */
@@ -62,6 +63,11 @@ static inline const char *rc_device_name(const struct rc_device *device)
 static inline bool rc_device_is_iwarp(const struct rc_device *device)
 {
     return device->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+static inline bool rc_device_is_soft_iwarp(const struct rc_device *device)
+{
+    return device->limits.vendor_id == 0x626d74;
 }
 
 /* Type 2B memory windows, each of which is good on one QP only. */

@@ -9,7 +9,6 @@ enum {
     MOST_GPU_CHUNK = 64 << 20,
     CHUNKS_PER_MEMLOCK = 16, /* at least */
     BOUNCES_MAX = 32,
-    SOFT_IWARP_VENDOR = 0x626d74,
 };
 
 #define IOVA_MASK (((uint64_t)1 << 62) - 1)
@@ -127,7 +126,7 @@ static shunt_status make(struct rc_mr model, const shunt_allocation *allocation,
     if (!fill_randomly(&model.iova, sizeof model.iova))
         return host->system_error(errno, "there are no random numbers");
     model.iova = (model.iova & IOVA_MASK) / RC_CHUNK * RC_CHUNK + (uintptr_t)model.start % RC_CHUNK;
-    if (model.device->limits.vendor_id == SOFT_IWARP_VENDOR)
+    if (rc_device_is_soft_iwarp(model.device))
         model.iova = (uintptr_t)model.start;
     if (host->setting_number(host, "SHUNT_RDMA_RELAXED_ORDERING"))
         access |= IBV_ACCESS_RELAXED_ORDERING; /* only a completion says that bytes have landed */

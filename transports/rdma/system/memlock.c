@@ -79,6 +79,11 @@ size_t memlock_share(size_t limit)
     return share > LEAST_SHARE ? share : LEAST_SHARE;
 }
 
+bool memlock_has_room(size_t limit, size_t size)
+{
+    return used[MEMLOCK_BUFFERS] + used[MEMLOCK_QUEUES] + size <= limit - limit / 8;
+}
+
 static size_t ring_cost(size_t entries, size_t entry_size)
 {
     size_t rounded = 1;

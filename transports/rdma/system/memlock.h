@@ -2,6 +2,7 @@
 #ifndef TRANSPORTS_RDMA_MEMLOCK_H
 #define TRANSPORTS_RDMA_MEMLOCK_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum memlock_use {
@@ -21,6 +22,9 @@ void memlock_refund(enum memlock_use use, size_t size);
 
 /* How much one more piece should pin. Pieces shrink as the limit nears, so that many still fit. */
 size_t memlock_share(size_t limit);
+
+/* Whether so much more of what lasts as long as a connection leaves room for others. */
+bool memlock_has_room(size_t limit, size_t size);
 
 /* What queues of these sizes pin on the NICs that need most. No query gives the true figure. */
 size_t memlock_queue_cost(size_t completions, size_t send_slots, size_t receive_slots);
