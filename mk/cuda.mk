@@ -73,8 +73,8 @@ $(GPU_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHARED
 
 $(filter-out $(GPU_TESTS_WITHOUT_HEADER),$(GPU_TESTS)): $(GPU_SERVICE_OBJECT) $(CUDA_STANDIN) \
 	$(call objects,tests/gpu/test_memory.c tests/gpu/gpu_service.c)
-$(BUILD)/tests/gpu/ipc_access_test: $(call objects,transports/cuda/ipc_access.c)
-$(BUILD)/tests/gpu/plugin_test: $(call objects,$(wildcard transports/cuda/*.c))
+$(BUILD)/tests/gpu/ipc_access_test: $(call objects,transports/cuda/ipc/ipc_access.c)
+$(BUILD)/tests/gpu/plugin_test: $(call objects,$(wildcard transports/cuda/*.c transports/cuda/ipc/*.c))
 
 $(GPU_BENCH): $(call objects,tests/gpu/bench.c) $(GPU_SERVICE_OBJECT) $(SHARED_LIBRARY) $(CUDA_STANDIN)
 	$(call step,LINK)

@@ -1,5 +1,5 @@
 /* The table of who can read whose GPU memory, and how. */
-#include "cuda/ipc_access.h"
+#include "cuda/ipc/ipc_access.h"
 #include "support/harness.h"
 
 #define SAME SHUNT_MATCH_SAME

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cuda/ipc_access.h"
-#include "cuda/wire.h"
+#include "cuda/ipc/ipc_access.h"
+#include "cuda/ipc/wire.h"
 #include "gpu/gpu_service.h"
 #include "gpu/standin/standin.h"
 

@@ -1,4 +1,4 @@
-#include "cuda/failures.h"
+#include "cuda/ipc/failures.h"
 
 /* An open is slow, and one that keeps failing mostly does so for good. */
 #define FAILURE_TIME (60 * SHUNT_SECOND)

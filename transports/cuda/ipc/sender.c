@@ -1,6 +1,6 @@
 /* The sending end: it chooses how the peer is to open each allocation, and makes tickets. */
-#include "cuda/exports.h"
-#include "cuda/local_grants.h"
+#include "cuda/ipc/exports.h"
+#include "cuda/ipc/local_grants.h"
 
 enum {
     /* Half of what a connection takes. The rest is for host memory, and for views. */

@@ -1,6 +1,6 @@
 /* A timer that needs no worker: a thread that exists only while something is scheduled. */
-#ifndef CUDA_EXPIRY_H
-#define CUDA_EXPIRY_H
+#ifndef CUDA_IPC_EXPIRY_H
+#define CUDA_IPC_EXPIRY_H
 
 #include "cuda/driver.h"
 

@@ -8,12 +8,12 @@
  * A mapping keeps the sender's memory from being freed, and neither end's worker is sure to be
  * progressed. So a hold lasts only until a given time, after which a thread closes the import.
  */
-#ifndef CUDA_IMPORTS_H
-#define CUDA_IMPORTS_H
+#ifndef CUDA_IPC_IMPORTS_H
+#define CUDA_IPC_IMPORTS_H
 
 #include "cuda/driver.h"
-#include "cuda/ipc_access.h"
-#include "cuda/wire.h"
+#include "cuda/ipc/ipc_access.h"
+#include "cuda/ipc/wire.h"
 
 /* An allocation of the sender's, as a ticket describes it. */
 struct origin {

@@ -1,4 +1,4 @@
-#include "cuda/local_grants.h"
+#include "cuda/ipc/local_grants.h"
 
 #include <pthread.h>
 

@@ -1,7 +1,7 @@
 /* The receiving end: it checks tickets, and copies from or shows the memory that they name. */
-#include "cuda/failures.h"
-#include "cuda/holds.h"
-#include "cuda/local_grants.h"
+#include "cuda/ipc/failures.h"
+#include "cuda/ipc/holds.h"
+#include "cuda/ipc/local_grants.h"
 
 #define WAY_NAME "cuda_ipc"
 

@@ -1,4 +1,4 @@
-#include "cuda/expiry.h"
+#include "cuda/ipc/expiry.h"
 
 #include <pthread.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* Address ranges that do not overlap, in order. Their owners embed them. */
-#ifndef CUDA_RANGE_MAP_H
-#define CUDA_RANGE_MAP_H
+#ifndef CUDA_IPC_RANGE_MAP_H
+#define CUDA_IPC_RANGE_MAP_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,4 @@
-#include "cuda/imports.h"
+#include "cuda/ipc/imports.h"
 
 #include <pthread.h>
 #include <search.h>
@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 
 #include "cuda/buffer.h"
-#include "cuda/expiry.h"
+#include "cuda/ipc/expiry.h"
 #include "cuda/retire.h"
 #include "descriptors.h"
 

@@ -1,14 +1,14 @@
 /* One end of a connection's cuda_ipc lane. It sends in sender.c and receives in receiver.c. */
-#ifndef CUDA_LANE_H
-#define CUDA_LANE_H
+#ifndef CUDA_IPC_LANE_H
+#define CUDA_IPC_LANE_H
 
 #include <endian.h>
 #include <sys/queue.h>
 
 #include "cuda/engine.h"
-#include "cuda/ipc_access.h"
-#include "cuda/range_map.h"
-#include "cuda/wire.h"
+#include "cuda/ipc/ipc_access.h"
+#include "cuda/ipc/range_map.h"
+#include "cuda/ipc/wire.h"
 
 enum {
     EXPIRED_SAMPLES = 32

@@ -1,6 +1,6 @@
 /* What the two ends of a cuda_ipc lane tell each other. Numbers are little-endian. */
-#ifndef CUDA_WIRE_H
-#define CUDA_WIRE_H
+#ifndef CUDA_IPC_WIRE_H
+#define CUDA_IPC_WIRE_H
 
 #include <cuda.h>
 

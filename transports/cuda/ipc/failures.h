@@ -1,9 +1,9 @@
 /* What a receiver has failed to open, and when it gives up on a way. */
-#ifndef CUDA_FAILURES_H
-#define CUDA_FAILURES_H
+#ifndef CUDA_IPC_FAILURES_H
+#define CUDA_IPC_FAILURES_H
 
-#include "cuda/imports.h"
-#include "cuda/lane.h"
+#include "cuda/ipc/imports.h"
+#include "cuda/ipc/lane.h"
 
 /* The ways that `user` has given up on for now, and their number. */
 size_t failures_list(const struct failures *failures, const struct gpu *user,

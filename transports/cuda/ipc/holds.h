@@ -2,11 +2,11 @@
  * The peer's allocations that a lane knows of, by their address at the peer, and the imports that
  * it holds for them. Those last while they are used, or while the peer vouches for them.
  */
-#ifndef CUDA_HOLDS_H
-#define CUDA_HOLDS_H
+#ifndef CUDA_IPC_HOLDS_H
+#define CUDA_IPC_HOLDS_H
 
-#include "cuda/imports.h"
-#include "cuda/lane.h"
+#include "cuda/ipc/imports.h"
+#include "cuda/ipc/lane.h"
 
 /* A range of the peer's, mapped here until import_unuse(). */
 struct use {

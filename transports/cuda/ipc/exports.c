@@ -1,6 +1,6 @@
-#include "cuda/exports.h"
+#include "cuda/ipc/exports.h"
 
-#include "cuda/local_grants.h"
+#include "cuda/ipc/local_grants.h"
 #include "descriptors.h"
 
 /* holds.c counts on this pace. */

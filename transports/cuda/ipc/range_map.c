@@ -1,4 +1,4 @@
-#include "cuda/range_map.h"
+#include "cuda/ipc/range_map.h"
 
 #include <stdlib.h>
 #include <string.h>

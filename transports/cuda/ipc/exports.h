@@ -2,11 +2,11 @@
  * The allocations that a lane's peer may have open. A peer's mapping keeps memory from being
  * freed, and programs free without saying so, so the lane keeps looking for exports that are gone.
  */
-#ifndef CUDA_EXPORTS_H
-#define CUDA_EXPORTS_H
+#ifndef CUDA_IPC_EXPORTS_H
+#define CUDA_IPC_EXPORTS_H
 
 #include "cuda/buffer.h"
-#include "cuda/lane.h"
+#include "cuda/ipc/lane.h"
 
 struct exported {
     struct address_range range, reservation;

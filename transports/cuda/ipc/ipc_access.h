@@ -1,6 +1,6 @@
 /* Whether one process can read another's GPU memory, and how. It asks the driver nothing. */
-#ifndef CUDA_IPC_ACCESS_H
-#define CUDA_IPC_ACCESS_H
+#ifndef CUDA_IPC_IPC_ACCESS_H
+#define CUDA_IPC_IPC_ACCESS_H
 
 #include <shunt/transport.h>
 

@@ -1,4 +1,4 @@
-#include "cuda/ipc_access.h"
+#include "cuda/ipc/ipc_access.h"
 
 /* Each gives what stands in the way, or NULL. */
 

@@ -1,6 +1,6 @@
-#include "cuda/holds.h"
+#include "cuda/ipc/holds.h"
 
-#include "cuda/failures.h"
+#include "cuda/ipc/failures.h"
 #include "descriptors.h"
 
 enum {

@@ -1,8 +1,8 @@
-#include "cuda/lane.h"
+#include "cuda/ipc/lane.h"
 
-#include "cuda/exports.h"
-#include "cuda/holds.h"
-#include "cuda/local_grants.h"
+#include "cuda/ipc/exports.h"
+#include "cuda/ipc/holds.h"
+#include "cuda/ipc/local_grants.h"
 #include "cuda/tables.h"
 #include "descriptors.h"
 

@@ -2,11 +2,11 @@
  * Grants between two ends in one process. A ticket holds a random key to this table and never an
  * address, so a peer that only claims to be this process can name no memory of it.
  */
-#ifndef CUDA_LOCAL_GRANTS_H
-#define CUDA_LOCAL_GRANTS_H
+#ifndef CUDA_IPC_LOCAL_GRANTS_H
+#define CUDA_IPC_LOCAL_GRANTS_H
 
 #include "cuda/engine.h"
-#include "cuda/wire.h"
+#include "cuda/ipc/wire.h"
 
 struct local_grant;
 
