@@ -117,10 +117,9 @@ static void on_bulk_news(struct call_queue *queue, const char *peer, const char 
 static bool catch_up(struct call_queue *queue)
 {
     shunt_worker *worker = worker_of(queue->scheduler);
+    bool is_idle = call_queue_is_idle(queue);
 
-    if (!call_queue_is_idle(queue))
-        return worker_peek(worker) != NEWS_END;
-    return worker_try_silent_round(worker) || worker_peek(worker) == NEWS_NONE;
+    return (is_idle && worker_try_silent_round(worker)) || worker_peek(worker, !is_idle);
 }
 
 static void destroy(struct call_queue *queue)

@@ -6,6 +6,12 @@
 
 #include "worker/round.h"
 
+enum news {
+    NEWS_NONE,
+    NEWS_INPUT, /* frames may wait, but no connection has ended */
+    NEWS_END,   /* one may have */
+};
+
 /* Polling takes the events of the timer and of posts, which the program's loop may be due. */
 static void wake_loop(const shunt_worker *worker)
 {
@@ -36,7 +42,7 @@ static enum news arm_pollers(shunt_worker *worker)
     return news;
 }
 
-enum news worker_peek(shunt_worker *worker)
+static enum news find_news(shunt_worker *worker)
 {
     enum news news = arm_pollers(worker);
     struct epoll_event events[EVENTS_PER_POLL];
@@ -50,6 +56,14 @@ enum news worker_peek(shunt_worker *worker)
         if (events[i].data.ptr)
             news = may_tell_of_end(events[i].data.ptr) ? NEWS_END : NEWS_INPUT;
     return news;
+}
+
+bool worker_peek(shunt_worker *worker, bool expects_input)
+{
+    if (find_news(worker) > (expects_input ? NEWS_INPUT : NEWS_NONE))
+        return false;
+    worker->scheduler.stale_at = cpu_ticks() + STALE_AFTER_US * cpu_ticks_per_us();
+    return true;
 }
 
 bool worker_try_silent_round(shunt_worker *worker)

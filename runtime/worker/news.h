@@ -7,14 +7,11 @@
 
 #include "worker/worker.h"
 
-enum news {
-    NEWS_NONE,
-    NEWS_INPUT, /* frames may wait, but no connection has ended */
-    NEWS_END,   /* one may have */
-};
-
-/* Looks without reading anything. */
-enum news worker_peek(shunt_worker *worker);
+/*
+ * Looks without reading anything. True, and the worker is stale no more, if no connection can have
+ * ended, and no input waits unless that is expected.
+ */
+bool worker_peek(shunt_worker *worker, bool expects_input);
 
 /*
  * For a channel that has no running call. Does a round, unless the worker has another channel, a

@@ -11,7 +11,6 @@
 enum {
     POLL_FDS_EVERY_US = 64,
     DENSE_WORK = 1000, /* between two checks for idle pollers: a frame a microsecond */
-    STALE_AFTER_US = 1000,
     READ_AHEAD_POLLS = 128,
     QUIET_POLLS = 4, /* a provider may need several to bring one frame to light */
     READ_AHEAD_BYTES = 4 << 20,

@@ -8,6 +8,10 @@
 
 #include "worker/worker.h"
 
+enum {
+    STALE_AFTER_US = 1000
+};
+
 static inline unsigned worker_run_tasks(shunt_worker *worker)
 {
     return list_empty(&worker->scheduler.tasks) ? 0 : scheduler_run_tasks(&worker->scheduler);

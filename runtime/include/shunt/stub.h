@@ -53,7 +53,8 @@ SHUNT_API shunt_status shunt_stub_call(shunt_call *call, const shunt_method *met
  * Starts a call of any kind; `request` is NULL where the client streams. The request is encoded
  * before this returns, and no callback runs inside it. After SHUNT_OK, `on_done` runs exactly once;
  * after a failure, never. Either callback may be NULL: without `on_message`, messages wait for
- * shunt_stub_recv().
+ * shunt_stub_recv(). Outside a callback, a connected channel sends the call's first frames before
+ * this returns, unless the call is a small one amid a batch; the manual's "Progress" has the rest.
  */
 SHUNT_API shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method,
                                         const void *request, shunt_fn on_message, shunt_fn on_done,
@@ -62,7 +63,7 @@ SHUNT_API shunt_status shunt_stub_start(shunt_call *call, const shunt_method *me
 /**
  * Sends the next message of a client's stream. While the reader is behind it gives WOULD_BLOCK or,
  * with `wait`, blocks. Once the call has ended it gives the call's error, or END_OF_STREAM if the
- * server ended it with OK.
+ * server ended it with OK. A stream of bulk takes up to 256 messages more than its window.
  */
 SHUNT_API shunt_status shunt_stub_send(shunt_call *call, const shunt_method *method,
                                        const void *request, bool wait);
