@@ -36,6 +36,18 @@ static ALWAYS_INLINE size_t codec_encode(const shunt_message_type *type, const v
     return codec_encode_detached(type, message, NULL, out, capacity);
 }
 
+/* How much of a message is printed. */
+struct print_limits {
+    size_t whole_value, start_of_value; /* bytes: up to the first all, and else the second */
+    size_t list_items;
+    size_t lists_stop_at; /* bytes of text, since lists within lists multiply */
+    bool (*is_at_hand)(const shunt_bulk *bulk);
+};
+
+/* shunt_message_print() */
+size_t codec_print(const shunt_message_type *type, const void *message,
+                   const struct print_limits *limits, char *out, size_t capacity);
+
 /*
  * Gives the size of the encoding. INVALID_ARGUMENT, with the thread's error text, if there is none.
  * It leaves SHUNT_MAX_ENCODED_SIZE to the caller, whose own limit is lower. `detacher` may be NULL.

@@ -1,4 +1,4 @@
-/* Protobuf's text format, laid out as `protoc --decode` does it. */
+/* Protobuf's text format, laid out as `protoc --decode` does it, but abbreviated. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -9,6 +9,7 @@
 #include "codec/bulk.h"
 
 struct printer {
+    const struct print_limits *limits;
     char *out;
     size_t capacity;
     size_t length; /* of the whole text, which may be more than fits */
@@ -36,12 +37,20 @@ static void indent(struct printer *printer)
     print(printer, "%*s", 2 * (int)printer->depth, "");
 }
 
+static uint64_t shown_of(const struct printer *printer, uint64_t size)
+{
+    return size <= printer->limits->whole_value ? size : printer->limits->start_of_value;
+}
+
 static void print_quoted(struct printer *printer, struct pieces pieces)
 {
     static const char special[] = "\n\r\t\"'\\", letters[] = "nrt\"'\\";
+    uint64_t shown = 0;
 
     print(printer, "\"");
-    for (shunt_segment piece; (piece = pieces_next(&pieces, 1)).size;) {
+    for (shunt_segment piece;
+         shown < shown_of(printer, pieces.size) && (piece = pieces_next(&pieces, 1)).size;
+         shown++) {
         uint8_t c = *(const uint8_t *)piece.data;
         const char *found = c ? strchr(special, c) : NULL;
 
@@ -51,6 +60,38 @@ static void print_quoted(struct printer *printer, struct pieces pieces)
             print(printer, c < ' ' || c > '~' ? "\\%03o" : "%c", c);
     }
     print(printer, "\"");
+    if (shown < pieces.size)
+        print(printer, " # and %" PRIu64 " more bytes", pieces.size - shown);
+}
+
+/* Asks only about the pieces that would be shown. */
+static bool can_show(const struct printer *printer, const shunt_bulk *bulk)
+{
+    struct pieces pieces = pieces_of_bulk(bulk);
+    uint64_t left = shown_of(printer, bulk->size);
+
+    for (shunt_segment piece; left && (piece = pieces_next(&pieces, left)).size; left -= piece.size)
+        if (!piece.data || !printer->limits->is_at_hand(
+                               &(shunt_bulk){piece.data, piece.size, .ready = bulk->ready}))
+            return false;
+    return true;
+}
+
+static void print_bulk(struct printer *printer, const shunt_bulk *bulk)
+{
+    if (can_show(printer, bulk))
+        print_quoted(printer, pieces_of_bulk(bulk));
+    else
+        print(printer, "\"\" # %" PRIu64 " bytes, %s", bulk->size,
+              !bulk->data && !bulk->segment_count ? "not read"
+              : bulk->ready                       ? "behind an event"
+                                                  : "in GPU memory");
+}
+
+static bool list_goes_on(const struct printer *printer, size_t shown)
+{
+    return shown == 0 || (shown < printer->limits->list_items &&
+                          printer->length < printer->limits->lists_stop_at);
 }
 
 /* With few digits where those read back the same. */
@@ -100,11 +141,10 @@ static void print_scalar(struct printer *printer, const shunt_field *field, cons
         break;
     case SHUNT_KIND_STRING:
     case SHUNT_KIND_BYTES:
+        print_quoted(printer, pieces_of(field, value));
+        break;
     case SHUNT_KIND_BULK:
-        if (field->kind == SHUNT_KIND_BULK && bulk_is_remote(value))
-            print(printer, "\"\" # %" PRIu64 " bytes, not read", ((const shunt_bulk *)value)->size);
-        else
-            print_quoted(printer, pieces_of(field, value));
+        print_bulk(printer, value);
         break;
     default:
         print(printer, "%" PRIu64, scalar_to_wire(field->kind, value));
@@ -167,7 +207,7 @@ static void print_unknown_value(struct printer *printer, enum wire_type wire, sh
     } else if (wire == WIRE_SIZED) {
         shunt_segment text = take_bytes(bytes, take_varint(bytes));
 
-        print_quoted(printer, (struct pieces){.first = text});
+        print_quoted(printer, (struct pieces){.first = text, .size = text.size});
     } else {
         shunt_segment fixed = take_bytes(bytes, wire == WIRE_FIXED32 ? 4 : 8);
 
@@ -180,7 +220,7 @@ static void print_unknown(struct printer *printer, shunt_bytes bytes)
 {
     unsigned depth = printer->depth;
 
-    while (bytes.size) {
+    for (size_t shown = 0; bytes.size && list_goes_on(printer, shown); shown++) {
         uint32_t key = (uint32_t)take_varint(&bytes), wire = key & 7;
 
         printer->depth -= wire == WIRE_GROUP_END && printer->depth > depth;
@@ -196,7 +236,28 @@ static void print_unknown(struct printer *printer, shunt_bytes bytes)
             print(printer, "\n");
         }
     }
-    printer->depth = depth;
+    if (bytes.size) {
+        indent(printer);
+        print(printer, "# and %zu more bytes of unknown fields\n", bytes.size);
+    }
+    while (printer->depth > depth) {
+        printer->depth--;
+        indent(printer);
+        print(printer, "}\n");
+    }
+}
+
+static void print_field(struct printer *printer, const shunt_field *field, const void *message)
+{
+    struct list_field values = field_values(field, message);
+    size_t shown = 0;
+
+    for (; shown < values.count && list_goes_on(printer, shown) && !printer->gave_up; shown++)
+        print_value(printer, field, values.items + shown * item_size(field));
+    if (shown < values.count && !printer->gave_up) {
+        indent(printer);
+        print(printer, "# and %zu more of %s\n", values.count - shown, name_in_text(field));
+    }
 }
 
 static void print_message(struct printer *printer, const shunt_message_type *type,
@@ -207,20 +268,15 @@ static void print_message(struct printer *printer, const shunt_message_type *typ
         print(printer, "# nested too deep to print\n");
         printer->gave_up = true;
     }
-    for (size_t i = 0; i < type->field_count; i++) {
-        const shunt_field *field = &type->fields[i];
-        struct list_field values = field_values(field, message);
-
-        for (size_t j = 0; j < values.count && !printer->gave_up; j++)
-            print_value(printer, field, values.items + j * item_size(field));
-    }
+    for (size_t i = 0; i < type->field_count; i++)
+        print_field(printer, &type->fields[i], message);
     print_unknown(printer, *unknown_fields(type, message));
 }
 
-size_t shunt_message_print(const shunt_message_type *type, const void *message, char *out,
-                           size_t capacity)
+size_t codec_print(const shunt_message_type *type, const void *message,
+                   const struct print_limits *limits, char *out, size_t capacity)
 {
-    struct printer printer = {.out = out, .capacity = capacity};
+    struct printer printer = {limits, .out = out, .capacity = capacity};
 
     if (capacity)
         out[0] = '\0';

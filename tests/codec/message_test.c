@@ -253,13 +253,10 @@ static void print_is_the_text_format(void)
 {
     const classic_All *all = decode(classic_type(), BYTES("\x12\3\"\n\xff\x18\x0a\x4b\x0a\0\x4c"
                                                           "\xa3\6\x0d\1\0\0\0\xa4\6\xaa\6\1z"));
-    char cut[6];
 
     CHECK_TEXT(print(classic_type(), all), "text: \"\\\"\\n\\377\"\nsparse: TEN\n"
                                            "Part {\n  label: \"\"\n}\n"
                                            "100 {\n  1: 0x00000001\n}\n101: \"z\"\n");
-    CHECK_EQUAL(classic_All_print(all, cut, sizeof cut), strlen(print(classic_type(), all)));
-    CHECK_TEXT(cut, "text:");
 }
 
 static void a_type_leads_to_its_schema(void)

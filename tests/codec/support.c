@@ -9,6 +9,8 @@
 
 const char *const codec_variants[] = {"generated", "tables", NULL};
 
+#include "codec/codec.h"
+
 static bool wants_tables(void)
 {
     return strcmp(test_variant(), "tables") == 0;
@@ -96,12 +98,18 @@ shunt_status decode_status(const shunt_message_type *type, shunt_bytes bytes)
     return try_decode(type, bytes, &message);
 }
 
+static bool is_at_hand(const shunt_bulk *bulk)
+{
+    return !bulk->ready;
+}
+
 const char *print(const shunt_message_type *type, const void *message)
 {
-    size_t length = shunt_message_print(type, message, NULL, 0);
+    static const struct print_limits whole = {SIZE_MAX, SIZE_MAX, SIZE_MAX, SIZE_MAX, is_at_hand};
+    size_t length = codec_print(type, message, &whole, NULL, 0);
     char *text = allocate(length + 1);
 
-    CHECK_EQUAL(shunt_message_print(type, message, text, length + 1), length);
+    CHECK_EQUAL(codec_print(type, message, &whole, text, length + 1), length);
     return text;
 }
 

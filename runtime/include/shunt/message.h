@@ -1,7 +1,7 @@
 /*
  * Messages of any type: their descriptors, and the codec. A `.shunt.h` file wraps these functions
  * in typed ones with the same contracts. Any thread; a failure sets shunt_last_error().
- * Unlike calls, these read bulk fields with the CPU, so they must not be given GPU memory.
+ * Unlike calls, these read bulk fields with the CPU, so only printing may be given GPU memory.
  */
 #ifndef SHUNT_MESSAGE_H
 #define SHUNT_MESSAGE_H
@@ -178,6 +178,10 @@ SHUNT_API bool shunt_message_equal(const shunt_message_type *type, const void *a
 /**
  * Writes the message in protobuf's text format, as snprintf() would: at most `capacity` bytes, NUL
  * included, and returns the length of the whole text.
+ *
+ * The text is for people, and a comment says how much it leaves out. It has the first 64 bytes of a
+ * value that has over 1024, and the first 100 items of a list, or only the first once the text has
+ * reached 64 KiB. It has only the size of bulk that is unread, on a GPU, or has a `ready` event.
  */
 SHUNT_API size_t shunt_message_print(const shunt_message_type *type, const void *message, char *out,
                                      size_t capacity);
