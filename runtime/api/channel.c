@@ -217,6 +217,7 @@ static void assemble(shunt_channel *channel, const char *address,
     call_queue_init(queue, &channel->worker->scheduler);
     queue->max_message = channel->connector.config.max_message;
     queue->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
+    queue->retained.bytes.limit = (size_t)settings->of[SETTING_BULK_BUDGET];
     queue->bulk_worker = &channel->worker->bulk_worker;
     queue->tell = on_bulk_news;
     queue->wait_for_ready = options->wait_for_ready;

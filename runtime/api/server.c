@@ -245,6 +245,12 @@ shunt_status shunt_server_set_delivery(shunt_server *server, const char *method,
     return method_table_set_delivery(server->method_table, method, delivery);
 }
 
+shunt_status shunt_server_set_allocator(shunt_server *server, const char *method,
+                                        const shunt_allocator *allocator)
+{
+    return method_table_set_allocator(server->method_table, method, allocator);
+}
+
 shunt_status shunt_server_intercept(shunt_server *server, shunt_request_before_fn before,
                                     shunt_request_after_fn after, void *arg)
 {

@@ -8,6 +8,7 @@ enum {
     KEEP_EMBEDDED = 64 << 10, /* a process may have thousands of these */
     KEEP_PUBLIC = 8 << 20,
     FIRST_BLOCK = 2 << 10,
+    FIRST_BLOCK_EMBEDDED = 384,
 };
 
 struct arena_block {
@@ -30,6 +31,14 @@ void arena_init(struct shunt_arena *arena, void *block, size_t size)
         .keep = KEEP_EMBEDDED,
     };
     use_home_block(arena);
+}
+
+void arena_init_on_heap(struct shunt_arena *arena)
+{
+    void *block = malloc(FIRST_BLOCK_EMBEDDED);
+
+    arena_init(arena, block, block ? FIRST_BLOCK_EMBEDDED : 0);
+    arena->owns_home = block != NULL;
 }
 
 void *arena_grow(struct shunt_arena *arena, size_t size)

@@ -20,6 +20,9 @@ struct shunt_arena {
 /* `block` is aligned to 16 and outlives the arena. It may be NULL if `size` is 0. */
 void arena_init(struct shunt_arena *arena, void *block, size_t size);
 
+/* Starts in a block of its own, if there is memory for that. Such an arena can be moved. */
+void arena_init_on_heap(struct shunt_arena *arena);
+
 /* Frees what the arena allocated. It needs arena_init() before it is used again. */
 void arena_release(struct shunt_arena *arena);
 

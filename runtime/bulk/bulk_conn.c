@@ -165,7 +165,6 @@ static void close_all(struct bulk_conn *bulk_conn, const char *why)
     tx_proto_stop(bulk_conn);
     rx_proto_stop(bulk_conn);
     bulk_rx_cut_off(bulk_conn, connection->params.peer, why);
-    quota_share_release(bulk_conn->share);
     task_cancel(&bulk_conn->give_up);
     task_cancel(&bulk_conn->advance);
     list_remove(&bulk_conn->link);

@@ -114,7 +114,6 @@ struct bulk_conn {
     unsigned early_count;
     struct task advance;
     struct way_picker picker;
-    struct quota_share *share; /* of a server's quota, once it has prefetched anything */
 };
 
 /* `max_bulk` limits the bulk of one message. */

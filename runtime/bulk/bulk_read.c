@@ -28,8 +28,8 @@ void bulk_read_free(struct bulk_read *read)
 {
     if (!read)
         return;
-    bulk_rx_unuse(read->rx);
     layout_release(&read->into);
+    bulk_rx_unuse(read->rx);
     gaps_release(&read->gaps);
     free(read->local);
     free(read->error);
@@ -327,7 +327,8 @@ shunt_bulk_path shunt_bulk_get_path(const shunt_bulk *bulk)
 {
     const struct bulk_rx *rx = bulk_rx_of(bulk);
 
-    if (rx && (!bulk->data || bulk_rx_holds(rx, bulk->data)))
+    if (rx && (!bulk->data || (bulk_rx_holds(rx, bulk->data) &&
+                               (const uint8_t *)bulk->data < rx->room + rx->inline_at)))
         return rx->path;
     return (shunt_bulk_path){.way = "message"};
 }

@@ -296,9 +296,27 @@ static shunt_status take_table(struct bulk_rx *rx, struct connection *connection
                                                    : refuse_table(type);
 }
 
+/* Without a quota to wait for, room for values that rode in the message is taken as it is decoded.
+ */
+static shunt_status plan_delivery(struct bulk_rx *rx, const shunt_message_type *type,
+                                  shunt_bytes message, unsigned delivery)
+{
+    shunt_status status = bulk_rx_plan_room(rx, type, message);
+
+    if (rx->allocator.alloc && (rx->share || rx->prefetch_size > 0)) {
+        rx->prefetch_size = rx->room_size;
+        for (size_t i = 0; i < rx->state.count; i++)
+            rx->prefetch_size += rx->attachments[i].is_bulk ? 0 : rx->attachments[i].size;
+    }
+    if (delivery & DELIVERY_CLAIMED)
+        rx->prefetch_size += rx->claimed_for_message = FRAME_HEADER_SIZE + message.size;
+    rx->prefetch = rx->prefetch_size > 0 ? PREFETCH_PENDING : PREFETCH_DONE;
+    return status;
+}
+
 shunt_status bulk_rx_open(struct connection *connection, struct frame_header header,
                           const struct opened_envelope *opened, const shunt_message_type *type,
-                          bool is_sizes_only, struct bulk_rx **made)
+                          struct delivery delivery, struct bulk_rx **made)
 {
     bool has_table = header.flags & FRAME_HAS_BULK;
     size_t count =
@@ -311,16 +329,21 @@ shunt_status bulk_rx_open(struct connection *connection, struct frame_header hea
         bulk_rx_decline(connection, header);
         return fits ? error_no_memory() : refuse_table(type);
     }
-    rx->is_sizes_only = is_sizes_only;
+    rx->is_sizes_only = delivery.flags & DELIVERY_SIZES;
     rx->max_bulk = connection->max_bulk;
+    rx->share = connection->share;
+    if ((delivery.flags & DELIVERY_ALLOCATED) && !rx->is_sizes_only)
+        rx->allocator = *delivery.allocator;
 
+    shunt_bytes message = {rx->state.message, rx->state.message_size};
     shunt_status status =
         has_table ? take_table(rx, connection, header.arg, opened->message, type) : SHUNT_OK;
+    if (status == SHUNT_OK)
+        status = plan_delivery(rx, type, message, delivery.flags);
     if (status != SHUNT_OK) {
         destroy(&rx->destroy);
         return status;
     }
-    rx->prefetch = rx->prefetch_size > 0 ? PREFETCH_PENDING : PREFETCH_DONE;
     *made = rx;
     return SHUNT_OK;
 }
@@ -341,6 +364,8 @@ shunt_status bulk_rx_decode(struct bulk_rx *rx, const shunt_message_type *type, 
         codec_attach_absent(type, (void *)*message, state);
     else if (rx->size + state->message_size > rx->max_bulk)
         status = check_bulk_size(rx, type, codec_bulk_size(type, *message));
+    if (status == SHUNT_OK && rx->allocator.alloc)
+        status = bulk_rx_move_inline(rx, type, (void *)*message);
     return status;
 }
 

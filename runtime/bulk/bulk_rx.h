@@ -9,6 +9,7 @@
 #include <shunt/bulk.h>
 
 #include "bulk/bulk_conn.h"
+#include "bulk/delivery.h"
 #include "bulk/quota.h"
 
 enum prefetch_state {
@@ -26,8 +27,13 @@ enum senders_memory {
 struct bulk_rx {
     struct shunt_bulk_state state;
     struct bulk_worker *bulk_worker;
-    uint64_t size;          /* of the bulk_tx */
-    uint64_t prefetch_size; /* what must be here before the message is delivered */
+    uint64_t size;                 /* of the bulk_tx */
+    uint64_t prefetch_size;        /* the memory that it needs before the message is delivered */
+    uint64_t claimed_for_message;  /* of that */
+    struct quota_share *share;     /* a server's; its owner holds that */
+    shunt_allocator allocator;     /* or zeroed */
+    uint8_t *room;                 /* of the values that are delivered as bytes */
+    uint64_t room_size, inline_at; /* those that rode in the message come last */
     uint64_t max_bulk;
     bool is_sizes_only, has_devices;
     bool is_of_stream;    /* the program's reads outlast its message */
@@ -38,6 +44,7 @@ struct bulk_rx {
     atomic_size_t users;     /* reads and bulk_txs */
     atomic_size_t echoes;    /* those bulk_txs that no channel counts: a server's own messages */
     atomic_bool is_released; /* by the program: no new user may come */
+    atomic_bool is_retained;
     _Atomic enum prefetch_state prefetch; /* publishes the bytes, or the next two */
     shunt_status status;
     char *error;
@@ -52,7 +59,7 @@ struct bulk_rx {
     shunt_status ending; /* OK, or what the program's reads get now that the call is over */
     struct list link, queue, sibling; /* the bulk_conn's, and two of the owner's */
     struct list reads;
-    struct block *prefetched;
+    struct block *block; /* of `room`, unless that is the allocator's */
     size_t next_to_fetch;
     uint8_t *spliced;
     struct quota_claim claim;
@@ -74,11 +81,11 @@ struct mapping {
 /* Whether a message needs a bulk_rx. One is also needed to count the bulk that rode in it. */
 static inline bool bulk_rx_is_needed(const struct connection *connection, unsigned flags,
                                      const struct opened_envelope *opened,
-                                     const shunt_message_type *type, bool is_sizes_only)
+                                     const shunt_message_type *type, unsigned delivery)
 {
-    return (flags & FRAME_HAS_BULK) ||
+    return (flags & FRAME_HAS_BULK) || (delivery & DELIVERY_CLAIMED) ||
            ((type->flags & SHUNT_TYPE_HAS_BULK) &&
-            (is_sizes_only || opened->message_size > connection->max_bulk));
+            (delivery || opened->message_size > connection->max_bulk));
 }
 
 /*
@@ -87,7 +94,7 @@ static inline bool bulk_rx_is_needed(const struct connection *connection, unsign
  */
 shunt_status bulk_rx_open(struct connection *connection, struct frame_header header,
                           const struct opened_envelope *opened, const shunt_message_type *type,
-                          bool is_sizes_only, struct bulk_rx **rx);
+                          struct delivery delivery, struct bulk_rx **rx);
 
 /* Returns the bulk_tx of a message that is dropped unseen, if it has one. */
 void bulk_rx_decline(struct connection *connection, struct frame_header header);
@@ -130,7 +137,7 @@ static inline struct bulk_rx *bulk_rx_of(const shunt_bulk *value)
 
 static inline bool bulk_rx_holds(const struct bulk_rx *rx, const void *data)
 {
-    return rx->prefetched && allocation_holds(&rx->prefetched->allocation, data);
+    return rx->room && (uintptr_t)data - (uintptr_t)rx->room < rx->room_size;
 }
 
 /* Whether a new user may pull that range. */
@@ -149,9 +156,22 @@ shunt_status bulk_rx_explain_loss(const struct bulk_rx *rx);
 /* Tells the sender, unless that has been done, that it can have its memory back. */
 void bulk_rx_return(struct bulk_rx *rx);
 
+/* ---- room.c ---- */
+
+/* Sets `room_size`, once it is known which attachments are bulk. `message` is as it came. */
+shunt_status bulk_rx_plan_room(struct bulk_rx *rx, const shunt_message_type *type,
+                               shunt_bytes message);
+
+/* Takes the room, unless it has, and points the attachments into it. */
+shunt_status bulk_rx_take_room(struct bulk_rx *rx);
+void bulk_rx_free_room(struct bulk_rx *rx);
+
+/* Moves the values that rode in a decoded message to the allocator's memory. Any thread. */
+shunt_status bulk_rx_move_inline(struct bulk_rx *rx, const shunt_message_type *type, void *message);
+
 /* ---- prefetch.c ---- */
 
-/* Stops waiting for the quota, and gives back what it holds of that and of the pool. */
+/* Stops waiting for the quota, and gives back what it holds of that, and its room. */
 void bulk_rx_drop_prefetch(struct bulk_rx *rx);
 
 /* Ends the prefetch, unless it has ended. A failure's text is the last error. */

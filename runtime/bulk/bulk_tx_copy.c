@@ -10,10 +10,13 @@ static const char remedy[] =
     "To have the memory borrowed instead, set shunt_request_on_done() or a stream's on_released "
     "callback, and leave the memory alone until that runs; or use shunt_mem_alloc()";
 
-static bool is_in_kept_rx(const struct bulk_tx *tx, const void *data)
+static bool is_in_kept_rx(const struct bulk_tx *tx, const struct extent *extent)
 {
+    const uint8_t *first = (const uint8_t *)extent->address;
+
     for (size_t i = 0; i < tx->kept_count; i++)
-        if (bulk_rx_holds(tx->kept[i], data))
+        if (bulk_rx_holds(tx->kept[i], first) &&
+            bulk_rx_holds(tx->kept[i], first + extent->size - 1))
             return true;
     return false;
 }
@@ -22,11 +25,12 @@ static bool is_plain(const struct bulk_tx *tx, const struct extent *extent)
 {
     const struct run *run = &tx->layout.runs[extent->run];
 
-    if (run->remote || run->ready || run->allocation.device != SHUNT_HOST)
+    if (run->remote || run->ready || run->allocation.device != SHUNT_HOST ||
+        is_in_kept_rx(tx, extent))
         return false;
     if (!run->allocation.region)
         return extent->address - (uintptr_t)tx->small_values >= tx->small_size;
-    return regions_is_pooled(run->allocation.base) && !is_in_kept_rx(tx, run->allocation.base);
+    return regions_is_pooled(run->allocation.base);
 }
 
 static uint64_t plain_size(const struct bulk_tx *tx)

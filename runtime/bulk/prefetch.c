@@ -30,34 +30,7 @@ void bulk_rx_drop_prefetch(struct bulk_rx *rx)
 {
     list_remove(&rx->queue);
     quota_claim_end(&rx->claim);
-    pool_give(&rx->bulk_worker->pool, rx->prefetched);
-}
-
-static uint64_t align_for(uint64_t offset, uint64_t size)
-{
-    uint64_t alignment = bulk_alignment(size);
-
-    return (offset + alignment - 1) & ~(alignment - 1);
-}
-
-/*
- * Returns the room that the bulk values take, and gives each its part of `room` unless that is
- * NULL.
- */
-static uint64_t lay_out(struct bulk_rx *rx, uint8_t *room)
-{
-    uint64_t size = 0;
-
-    for (size_t i = 0; i < rx->state.count && !rx->is_sizes_only; i++) {
-        struct attachment *attachment = &rx->attachments[i];
-
-        if (!attachment->is_bulk)
-            continue;
-        size = align_for(size, attachment->size);
-        attachment->data = room ? room + size : NULL;
-        size += attachment->size;
-    }
-    return size;
+    bulk_rx_free_room(rx);
 }
 
 static void fetch_next(shunt_status status, void *arg);
@@ -98,34 +71,21 @@ static void fetch_next(shunt_status status, void *arg)
 static void begin(struct quota_claim *claim)
 {
     struct bulk_rx *rx = container_of(claim, struct bulk_rx, claim);
-    uint64_t size = lay_out(rx, NULL);
 
-    if (size > 0 && !(rx->prefetched = pool_take(&rx->bulk_worker->pool, size, SHUNT_HOST))) {
-        bulk_rx_settle(rx, SHUNT_RESOURCE_EXHAUSTED);
-        return;
-    }
-    if (size > 0)
-        lay_out(rx, rx->prefetched->allocation.base);
-    fetch_next(SHUNT_OK, rx);
+    fetch_next(bulk_rx_take_room(rx), rx);
 }
 
 static bool prefetch(struct bulk_rx *rx, bool is_early)
 {
-    struct bulk_conn *bulk_conn = rx->bulk_conn;
-
     if (bulk_rx_is_settled(rx))
         return true;
-
-    struct quota *quota = bulk_conn->connection->quota;
     rx->claim.admitted = begin;
-    if (!quota)
+    if (!rx->share)
         begin(&rx->claim);
-    else if (!bulk_conn->share && !(bulk_conn->share = quota_share_new(quota)))
-        bulk_rx_settle(rx, error_no_memory());
     else if (is_early)
-        return quota_claim_early(&rx->claim, bulk_conn->share, rx->prefetch_size);
+        return quota_claim_early(&rx->claim, rx->share, rx->prefetch_size);
     else
-        quota_claim_start(&rx->claim, bulk_conn->share, rx->prefetch_size);
+        quota_claim_start(&rx->claim, rx->share, rx->prefetch_size);
     return true;
 }
 

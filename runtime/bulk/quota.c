@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+#include "process/log.h"
+
+#define REVIEW_INTERVAL (10 * SHUNT_MS)
+#define WARN_AFTER (5 * SHUNT_SECOND)
+
 /* Room that shares wait for. */
 struct account {
     uint64_t used, limit;
@@ -20,7 +25,10 @@ struct quota {
     struct scheduler *scheduler;
     struct account bytes, oversized;
     uint64_t early; /* of `bytes`; at most half, so that any claim fits beside it */
+    size_t forced_count;
+    struct list blocked; /* shares that have had a claim wait since the last review */
     struct task admit;
+    struct timer review;
     size_t references;
 };
 
@@ -28,13 +36,15 @@ struct quota_share {
     struct quota *quota;
     uint64_t used, early; /* of `bytes` */
     uint64_t borrowed;
-    struct list turn, waiting;
-    size_t references;
+    struct list turn, waiting, blocked;
+    shunt_time warn_at;
+    const char *peer;
+    atomic_size_t references;
 };
 
 static bool is_oversized(const struct quota_claim *claim)
 {
-    return claim->size > claim->share->quota->bytes.limit / 2;
+    return !claim->is_forced && claim->size > claim->share->quota->bytes.limit / 2;
 }
 
 static struct account *account_of(const struct quota_claim *claim)
@@ -65,6 +75,17 @@ static void take_turn(struct quota_share *share)
         list_append(&account_of(first_claim(share))->turns, &share->turn);
 }
 
+static void stop_waiting(struct quota_claim *claim)
+{
+    struct quota_share *share = claim->share;
+
+    list_remove(&claim->link);
+    list_remove(&share->turn);
+    take_turn(share);
+    share->warn_at = share->quota->scheduler->now + WARN_AFTER;
+    claim->admitted(claim);
+}
+
 static bool admit_next(struct account *account)
 {
     if (list_empty(&account->turns))
@@ -77,10 +98,7 @@ static bool admit_next(struct account *account)
     account->used += charge_of(claim);
     share->used += charge_to_share(claim);
     share->quota->totals->used += claim->size;
-    list_remove(&claim->link);
-    list_remove(&share->turn);
-    take_turn(share);
-    claim->admitted(claim);
+    stop_waiting(claim);
     return true;
 }
 
@@ -111,6 +129,7 @@ struct quota *quota_new(struct scheduler *scheduler, uint64_t limit, size_t work
                             .oversized.limit = 1,
                             .admit.run = admit,
                             .references = 1};
+    list_init(&quota->blocked);
     list_init(&quota->bytes.turns);
     list_init(&quota->oversized.turns);
     return quota;
@@ -121,27 +140,39 @@ void quota_release(struct quota *quota)
     if (!quota || --quota->references > 0)
         return;
     task_cancel(&quota->admit);
+    timer_stop(&quota->review);
     if (--quota->totals->references == 0)
         free(quota->totals);
     free(quota);
 }
 
-struct quota_share *quota_share_new(struct quota *quota)
+struct quota_share *quota_share_new(struct quota *quota, const char *peer)
 {
     struct quota_share *share = malloc(sizeof *share);
 
     if (!share)
         return NULL;
-    *share = (struct quota_share){quota, .references = 1};
+    *share = (struct quota_share){quota, .peer = peer, .references = 1};
     list_init(&share->waiting);
     quota->references++;
     return share;
+}
+
+void quota_share_hold(struct quota_share *share)
+{
+    share->references++;
+}
+
+bool quota_share_is_waiting(const struct quota_share *share)
+{
+    return !list_empty(&share->waiting);
 }
 
 void quota_share_release(struct quota_share *share)
 {
     if (!share || --share->references > 0)
         return;
+    list_remove(&share->blocked);
     quota_release(share->quota);
     free(share);
 }
@@ -160,11 +191,54 @@ static void borrow(struct quota_share *share)
         totals->used += claim->size;
         share->borrowed += claim->size;
         claim->is_borrowed = true;
-        list_remove(&claim->link);
-        list_remove(&share->turn);
-        take_turn(share);
-        claim->admitted(claim);
+        stop_waiting(claim);
     }
+}
+
+static void warn_of_long_wait(struct quota_share *share)
+{
+    struct scheduler *scheduler = share->quota->scheduler;
+
+    if (scheduler->now < share->warn_at || share->quota->forced_count == 0)
+        return;
+    share->warn_at = SHUNT_FOREVER;
+    log_line(
+        warning_level(scheduler),
+        "the client at %s has waited 5 s for room in SHUNT_BULK_BUDGET, of which one connection "
+        "may use half; let go of retained messages, or raise it",
+        share->peer);
+}
+
+/* This worker's room may be retained for ever, and nothing tells of room that other workers gain.
+ */
+static void review(struct timer *timer)
+{
+    struct quota *quota = container_of(timer, struct quota, review);
+
+    list_for_each (link, &quota->blocked) {
+        struct quota_share *share = container_of(link, struct quota_share, blocked);
+
+        borrow(share);
+        if (quota_share_is_waiting(share))
+            warn_of_long_wait(share);
+        else
+            list_remove(link);
+    }
+    if (!list_empty(&quota->blocked))
+        timer_start(quota->scheduler, timer, REVIEW_INTERVAL);
+}
+
+static void note_blocked(struct quota_share *share)
+{
+    struct quota *quota = share->quota;
+
+    if (list_linked(&share->blocked))
+        return;
+    list_append(&quota->blocked, &share->blocked);
+    share->warn_at = scheduler_now(quota->scheduler) + WARN_AFTER;
+    quota->review.fire = review;
+    if (!timer_running(&quota->review))
+        timer_start(quota->scheduler, &quota->review, REVIEW_INTERVAL);
 }
 
 void quota_claim_start(struct quota_claim *claim, struct quota_share *share, uint64_t size)
@@ -176,6 +250,18 @@ void quota_claim_start(struct quota_claim *claim, struct quota_share *share, uin
     take_turn(share);
     admit(&share->quota->admit);
     borrow(share);
+    if (quota_share_is_waiting(share))
+        note_blocked(share);
+}
+
+void quota_claim_force(struct quota_claim *claim, struct quota_share *share, uint64_t size)
+{
+    *claim = (struct quota_claim){.share = share, .size = size, .is_forced = true};
+    share->references++;
+    share->used += size;
+    share->quota->bytes.used += size;
+    share->quota->totals->used += size;
+    share->quota->forced_count++;
 }
 
 bool quota_claim_early(struct quota_claim *claim, struct quota_share *share, uint64_t size)
@@ -207,6 +293,7 @@ static void give_back(struct quota_claim *claim)
     struct quota *quota = share->quota;
 
     quota->totals->used -= claim->size;
+    quota->forced_count -= claim->is_forced;
     if (claim->is_borrowed) {
         share->borrowed -= claim->size;
         return;

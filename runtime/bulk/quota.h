@@ -9,6 +9,9 @@
  *
  * An early claim is for bulk that nobody waits for yet. It may be held for ever, so it takes only
  * spare room, and beside it another claim still counts as coming alone.
+ *
+ * A forced claim is for a message that the program retains. It never waits, so it may pass the
+ * limits.
  */
 #ifndef BULK_QUOTA_H
 #define BULK_QUOTA_H
@@ -23,7 +26,7 @@ struct quota_claim {
     struct list link; /* linked while it waits */
     struct quota_share *share;
     uint64_t size;
-    bool is_early, is_borrowed;
+    bool is_early, is_borrowed, is_forced;
     bool is_forwarded;                           /* see quota_claim_forward() */
     void (*admitted)(struct quota_claim *claim); /* it must start no claim */
 };
@@ -34,7 +37,14 @@ struct quota_claim {
  */
 struct quota *quota_new(struct scheduler *scheduler, uint64_t limit, size_t worker_count,
                         const struct quota *sibling);
-struct quota_share *quota_share_new(struct quota *quota);
+
+/* `peer` is for the log, and must stay for as long as a claim waits. */
+struct quota_share *quota_share_new(struct quota *quota, const char *peer);
+
+/* Any thread that has a reference. */
+void quota_share_hold(struct quota_share *share);
+
+bool quota_share_is_waiting(const struct quota_share *share);
 
 /* NULL is ignored. */
 void quota_release(struct quota *quota);
@@ -45,6 +55,8 @@ void quota_claim_start(struct quota_claim *claim, struct quota_share *share, uin
 
 /* Runs `admitted` at once, or else does nothing and returns false. */
 bool quota_claim_early(struct quota_claim *claim, struct quota_share *share, uint64_t size);
+
+void quota_claim_force(struct quota_claim *claim, struct quota_share *share, uint64_t size);
 
 /*
  * For an admitted claim whose bulk only forwarding calls still hold: gives back its room, and

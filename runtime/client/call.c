@@ -1,4 +1,5 @@
 /* The shunt_call object: its settings, its deadline and its cancellation. */
+#include "base/error.h"
 #include "bulk/bulk_rx.h"
 #include "client/client_conn.h"
 
@@ -59,7 +60,7 @@ shunt_call *call_new(struct call_queue *queue)
         .cancel.run = run_cancel,
         .member.cancel = cancel_with_parent,
     };
-    arena_init(&call->arena, call->first_block, sizeof call->first_block);
+    arena_init_on_heap(&call->arena);
     call_queue_hold(queue);
     queue->call_count++;
     return call;
@@ -108,8 +109,7 @@ void shunt_call_free(shunt_call *call)
         let_go(call);
     }
     stream_free(call->stream);
-    bulk_rx_close(call->rx);
-    frame_buf_free(call->large_reply);
+    call_drop_reply(call);
     free(call->copy.bytes);
     free(call->error);
     metadata_release(&call->metadata);
@@ -138,7 +138,36 @@ void shunt_call_set_wait_for_ready(shunt_call *call, bool wait)
 
 void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery)
 {
-    call->will_want_sizes = delivery == SHUNT_DELIVER_SIZES;
+    call->next_delivery =
+        delivery_with(call->next_delivery, DELIVERY_SIZES, delivery == SHUNT_DELIVER_SIZES);
+}
+
+shunt_status shunt_call_set_allocator(shunt_call *call, const shunt_allocator *allocator)
+{
+    if (call_is_running(call))
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "this shunt_call is still running %s; set its allocator between calls",
+                           call->method->name);
+
+    shunt_status status = allocator_copy(&call->allocator, allocator);
+    call->next_delivery =
+        delivery_with(call->next_delivery, DELIVERY_ALLOCATED, call->allocator.alloc != NULL);
+    return status;
+}
+
+shunt_status shunt_call_retain(shunt_call *call, shunt_retained **retained)
+{
+    struct retained_account account = {call->scheduler, .budget = &call->queue->retained};
+
+    *retained = NULL;
+    if (scheduler_inherited(call->scheduler))
+        return error_inherited();
+    if (call->stream && (call->method->flags & SHUNT_METHOD_SERVER_STREAMS))
+        return stream_retain(call->stream, account, retained);
+    if (call_is_running(call) || !call->reply)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "this shunt_call has no reply to retain");
+    call->cleanup |= CLEANUP_REPLY;
+    return retained_take(&call->retained, account, call_reply_memory(call), retained);
 }
 
 void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time deadline)

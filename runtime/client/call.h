@@ -66,7 +66,7 @@ struct shunt_call {
     shunt_time latest;                                   /* the earlier of those two deadlines */
     shunt_time deadline;                                 /* of the running call */
     bool wait_for_ready;
-    bool will_want_sizes, wants_sizes; /* as set, and of the running call */
+    uint8_t next_delivery, delivery; /* DELIVERY_*: as set, and of the running call */
     bool is_being_freed;
     struct request_copy copy;
     struct shunt_metadata metadata;
@@ -74,13 +74,14 @@ struct shunt_call {
     unsigned intercepted; /* `before`s that returned OK */
     void *contexts[INTERCEPTORS_MAX];
     struct shunt_arena arena;
-    _Alignas(16) uint8_t first_block[384];
 
     struct list link;
     struct frame_buf *request; /* while it waits for a slot, or may be sent again */
     struct frame_buf *large_reply;
-    struct bulk_tx *tx; /* of the request's bulk, until the end */
-    struct bulk_rx *rx; /* of the reply's */
+    struct bulk_tx *tx;       /* of the request's bulk, until the end */
+    struct bulk_rx *rx;       /* of the reply's */
+    shunt_retained *retained; /* the reply */
+    shunt_allocator allocator;
     unsigned attempts;
     bool outlasts_failure; /* it waits for ready, and a failure of the channel has passed it by */
     struct task launch, cancel;
@@ -133,6 +134,11 @@ static ALWAYS_INLINE void call_set_state(shunt_call *call, enum call_state next)
 static inline bool call_is_running(const shunt_call *call)
 {
     return atomic_load_explicit(&call->state, memory_order_acquire) != CALL_IDLE;
+}
+
+static inline struct message_memory call_reply_memory(shunt_call *call)
+{
+    return (struct message_memory){&call->arena, call->large_reply, call->rx};
 }
 
 static inline bool call_is_idempotent(const shunt_call *call)

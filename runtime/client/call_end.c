@@ -32,8 +32,15 @@ static void drop_rx(shunt_call *call)
 
 void call_drop_reply(shunt_call *call)
 {
-    drop_rx(call);
-    frame_buf_free(call->large_reply);
+    if (call->retained) {
+        retained_hand_over(call->retained, call_reply_memory(call));
+        arena_init_on_heap(&call->arena);
+    } else {
+        bulk_rx_close(call->rx);
+        frame_buf_free(call->large_reply);
+    }
+    call->retained = NULL;
+    call->rx = NULL;
     call->large_reply = NULL;
     call->headers.size = call->trailers.size = 0;
 }
@@ -258,8 +265,9 @@ static void on_prefetched(struct bulk_rx *rx)
 static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
                               const struct opened_envelope *opened, struct connection *connection)
 {
-    shunt_status status = bulk_rx_open(connection, reply->header, opened, call->method->reply,
-                                       call->wants_sizes, &call->rx);
+    shunt_status status =
+        bulk_rx_open(connection, reply->header, opened, call->method->reply,
+                     (struct delivery){call->delivery, &call->allocator}, &call->rx);
 
     call_note_peer(call, connection);
     reply->header.flags &= (uint8_t)~FRAME_HAS_BULK;
@@ -306,7 +314,7 @@ static shunt_status open_reply(shunt_call *call, struct inbound *reply, uint8_t 
     }
     if (opened.message_size > connection->params.max_message)
         return call_reject_reply(call, connection, SHUNT_RESOURCE_EXHAUSTED, too_large);
-    if (bulk_rx_is_needed(connection, flags, &opened, call->method->reply, call->wants_sizes))
+    if (bulk_rx_is_needed(connection, flags, &opened, call->method->reply, call->delivery))
         return take_bulk(call, reply, &opened, connection);
     return call_decode_reply(call, connection, opened.message, opened.message_size);
 }

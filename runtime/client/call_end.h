@@ -93,7 +93,7 @@ static ALWAYS_INLINE void call_take_reply(shunt_call *call, struct inbound *repl
 
     uint8_t *body = inbound_keep(reply, &call->arena, &call->large_reply);
     if (unlikely((header.flags | header.code) || is_large || size > connection->lowest_limit ||
-                 !body || call->wants_sizes || call->stream || call->tx)) {
+                 !body || call->delivery || call->stream || call->tx)) {
         call_open_reply(call, &(struct inbound){header, reply->refusal, .size = size}, body,
                         connection);
         return;

@@ -203,12 +203,23 @@ static void review(struct task *task)
     queue->reviewed(queue);
 }
 
+static void hold_for_retained(struct retained_budget *budget)
+{
+    call_queue_hold(container_of(budget, struct call_queue, retained));
+}
+
+static void release_for_retained(struct retained_budget *budget)
+{
+    call_queue_release(container_of(budget, struct call_queue, retained));
+}
+
 void call_queue_init(struct call_queue *queue, struct scheduler *scheduler)
 {
     *queue = (struct call_queue){
         .scheduler = scheduler,
         .inline_max = INLINE_ALWAYS,
         .forwards.address = queue->address,
+        .retained = {.hold = hold_for_retained, .release = release_for_retained},
         .references = 1,
         .dispatch.run = dispatch,
         .after_poll.fire = dispatch_after_poll,

@@ -22,6 +22,7 @@ struct call_queue {
     atomic_size_t inline_max; /* of the newest connection */
     struct bulk_worker *bulk_worker;
     struct forwards forwards;
+    struct retained_budget retained;
     bool wait_for_ready;
     atomic_bool closed;
     atomic_uint posted_count; /* calls on their way to the worker, which no later one may pass */

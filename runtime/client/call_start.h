@@ -26,7 +26,7 @@ static ALWAYS_INLINE bool call_begin(shunt_call *call, const shunt_method *metho
     call->method = method;
     call->on_done = on_done;
     call->arg = arg;
-    call->wants_sizes = call->will_want_sizes;
+    call->delivery = call->next_delivery;
     return true;
 }
 

@@ -74,7 +74,8 @@ bool call_make_stream(shunt_call *call, shunt_fn message_fn)
     call->stream->pushes = message_fn != NULL;
     call->stream->inline_max = call->queue->inline_max;
     call->stream->copy_limits = call_queue_copy_limits(call->queue);
-    call->stream->wants_sizes = call->wants_sizes;
+    call->stream->delivery = call->delivery;
+    call->stream->allocator = &call->allocator;
     call->stream->is_thread_bound = !call->scheduler->background;
     call->stream->tells_released = call->on_released != NULL;
     if (call->method->request->flags & SHUNT_TYPE_HAS_BULK)

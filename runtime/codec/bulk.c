@@ -123,10 +123,9 @@ uint8_t *bulk_get(shunt_decoder *d, shunt_bulk *bulk, uint8_t *p, const uint8_t 
     return p;
 }
 
-uint64_t codec_bulk_size(const shunt_message_type *type, const void *message)
+void codec_visit_bulk(const shunt_message_type *type, void *message,
+                      void (*visit)(shunt_bulk *value, void *arg), void *arg)
 {
-    uint64_t size = 0;
-
     for (const shunt_field *field = type->fields; field < type->fields + type->field_count;
          field++) {
         if (field->message ? !(field->message->flags & SHUNT_TYPE_HAS_BULK)
@@ -135,12 +134,26 @@ uint64_t codec_bulk_size(const shunt_message_type *type, const void *message)
 
         struct list_field values = field_values(field, message);
         for (size_t i = 0; i < values.count; i++) {
-            const void *value = values.items + i * item_size(field);
+            void *value = values.items + i * item_size(field);
 
-            size += field->message ? codec_bulk_size(field->message, value)
-                                   : ((const shunt_bulk *)value)->size;
+            if (field->message)
+                codec_visit_bulk(field->message, value, visit, arg);
+            else
+                visit(value, arg);
         }
     }
+}
+
+static void add_size(shunt_bulk *value, void *size)
+{
+    *(uint64_t *)size += value->size;
+}
+
+uint64_t codec_bulk_size(const shunt_message_type *type, const void *message)
+{
+    uint64_t size = 0;
+
+    codec_visit_bulk(type, (void *)message, add_size, &size);
     return size;
 }
 

@@ -57,6 +57,17 @@ static inline uint64_t bulk_alignment(uint64_t size)
 /* The sum of all bulk values in a decoded message. */
 uint64_t codec_bulk_size(const shunt_message_type *type, const void *message);
 
+/* Calls `visit` for each of those values. */
+void codec_visit_bulk(const shunt_message_type *type, void *message,
+                      void (*visit)(shunt_bulk *value, void *arg), void *arg);
+
+/*
+ * The sum of the bulk values in an encoding, each rounded up to `alignment`, as far as that is well
+ * formed. SHUNT_DECODE_SLACK bytes must follow it.
+ */
+uint64_t codec_inline_bulk_size(const shunt_message_type *type, shunt_bytes encoding,
+                                uint64_t alignment);
+
 /* Gives `state` to the bulk fields of a decoded message that its encoding left out, too. */
 void codec_attach_absent(const shunt_message_type *type, void *message,
                          struct shunt_bulk_state *state);

@@ -97,8 +97,8 @@ struct connection {
     struct bulk_worker *bulk_worker;
     struct bulk_conn *bulk_conn; /* NULL until there is bulk */
     struct task no_memory;
-    struct stats *stats; /* a server's */
-    struct quota *quota; /* a server's */
+    struct stats *stats;       /* a server's */
+    struct quota_share *share; /* of a server's quota */
     uint64_t max_bulk;
     struct rail *rails;
     struct rail_list *rail_list; /* a channel's */

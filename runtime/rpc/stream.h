@@ -14,6 +14,7 @@
 #include "bulk/bulk_tx.h"
 #include "conn/connection.h"
 #include "conn/stats.h"
+#include "rpc/retained.h"
 #include "sched/burst.h"
 #include "sched/owner.h"
 
@@ -43,7 +44,9 @@ struct stream {
     void *owner;
     struct scheduler *scheduler;
     const shunt_message_type *incoming;
-    bool wants_sizes, is_thread_bound, tells_released; /* the owner sets these, and the next two */
+    _Atomic uint8_t delivery; /* DELIVERY_*; the owner sets it, and the next five */
+    bool is_thread_bound, tells_released;
+    const shunt_allocator *allocator;
     struct copy_limits copy_limits;
     struct atomic_budget *decoded_budget; /* a server's */
 
@@ -70,7 +73,8 @@ struct stream {
     /* The reader's. */
     struct frame_buf *current;
     struct shunt_arena arena;
-    bool is_heavy; /* the two are worth counting */
+    shunt_retained *retained;
+    atomic_bool is_heavy; /* the two are worth counting, or are retained */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
@@ -178,6 +182,10 @@ shunt_status stream_take(struct stream *stream, const void **message, bool *unde
 
 /* Ends the life of the message that was taken last, as the next take would. */
 void stream_let_go(struct stream *stream);
+
+/* Retains the message that was taken or delivered last. */
+shunt_status stream_retain(struct stream *stream, struct retained_account account,
+                           shunt_retained **retained);
 
 /* For a stream that is finished: drops what is queued, and has takes give `status`. */
 void stream_discard_input(struct stream *stream, shunt_status status);

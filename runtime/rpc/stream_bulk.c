@@ -100,13 +100,14 @@ shunt_status stream_open_rx(struct stream *stream, struct frame_buf *buf,
                             const struct opened_envelope *opened)
 {
     struct frame_header header = frame_buf_header(buf);
+    struct delivery delivery = {stream->delivery, stream->allocator};
 
     if (!bulk_rx_is_needed(stream->connection, header.flags, opened, stream->incoming,
-                           stream->wants_sizes))
+                           delivery.flags))
         return SHUNT_OK;
 
-    shunt_status status = bulk_rx_open(stream->connection, header, opened, stream->incoming,
-                                       stream->wants_sizes, &buf->rx);
+    shunt_status status =
+        bulk_rx_open(stream->connection, header, opened, stream->incoming, delivery, &buf->rx);
     if (status != SHUNT_OK)
         return status;
 

@@ -47,11 +47,13 @@ void stream_allow_run_ahead(struct stream *stream, struct atomic_budget *budget)
     stream->outgoing_budget = budget;
 }
 
-/* Received values that wait here would keep their own sender's budget from other calls. */
+/* Received values that only this queue keeps would keep their sender's budget from other calls. */
 void stream_renew_run_ahead_locked(struct stream *stream, const struct bulk_tx *tx)
 {
-    stream->runs_ahead_until =
-        tx->kept_count > 0 ? 0 : stream_sent_locked(stream) + 1 + RUN_AHEAD_MESSAGES;
+    stream->runs_ahead_until = stream_sent_locked(stream) + 1 + RUN_AHEAD_MESSAGES;
+    for (size_t i = 0; i < tx->kept_count; i++)
+        if (!tx->kept[i]->is_retained)
+            stream->runs_ahead_until = 0;
 }
 
 bool stream_may_run_ahead_locked(const struct stream *stream)

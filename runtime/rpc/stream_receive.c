@@ -17,14 +17,35 @@ void stream_uncount_locked(struct stream *stream)
     stream->decoded = 0;
 }
 
+static struct message_memory memory_of_current(struct stream *stream)
+{
+    return (struct message_memory){&stream->arena, stream->current,
+                                   stream->current ? stream->current->rx : NULL};
+}
+
 static void free_current(struct stream *stream)
 {
-    if (stream->current)
+    if (unlikely(stream->retained))
+        retained_hand_over(stream->retained, memory_of_current(stream));
+    else if (stream->current)
         stream_drop_buf(stream->current);
+    stream->retained = NULL;
     stream->current = NULL;
-    if (stream->is_heavy)
+    if (stream->is_heavy) {
         arena_reset(&stream->arena);
-    stream->is_heavy = false;
+        stream->is_heavy = false;
+    }
+}
+
+shunt_status stream_retain(struct stream *stream, struct retained_account account,
+                           shunt_retained **retained)
+{
+    const struct shunt_arena *arena = &stream->arena;
+
+    if (!stream->current && !arena->extra && arena->room.next == arena->home)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream has no message to retain");
+    stream->is_heavy = true;
+    return retained_take(&stream->retained, account, memory_of_current(stream), retained);
 }
 
 void stream_let_go_locked(struct stream *stream)
@@ -224,7 +245,7 @@ static ALWAYS_INLINE bool takes_at_once(struct stream *stream, size_t size)
     const struct connection *connection = stream->connection;
     size_t cost = stream_frame_cost(FRAME_HEADER_SIZE + size);
 
-    if (unlikely(!stream->pushes || stream->wants_sizes || size > PASSING_MAX ||
+    if (unlikely(!stream->pushes || stream->delivery || size > PASSING_MAX ||
                  size > connection->lowest_limit || !may_receive(stream) || stream->inbox.first ||
                  atomic_load_explicit(&stream->paused, memory_order_relaxed) ||
                  list_linked(&stream->service.link) || scheduler_is_overdue(stream->scheduler)))

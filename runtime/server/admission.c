@@ -97,7 +97,8 @@ static bool is_short_of_room(const struct server_conn *conn)
     const struct worker_budget *all = own->shared;
     size_t used = own->used + conn->base.backlog.bytes;
 
-    return (conn->waiting_count > 0 && used > own->limit / 8) ||
+    return ((conn->waiting_count > 0 || quota_share_is_waiting(conn->base.share)) &&
+            used > own->limit / 8) ||
            (used > all->limit / 64 &&
             worker_budget_total(all) + conn->base.backlog.bytes > all->limit);
 }
@@ -226,6 +227,8 @@ static void admit_next(struct task *task)
 
 static const char *cause_of_wait(const struct server_conn *conn)
 {
+    if (conn->waiting_count == 0 && quota_share_is_waiting(conn->base.share))
+        return "its earlier calls wait for room in SHUNT_BULK_BUDGET";
     if (conn->waiting_count == 0)
         return "the server holds most of the bytes that SHUNT_MAX_BUFFERED allows";
     if (has_too_many_replies(conn, container_of(conn->waiting.next, shunt_request, waiting)))

@@ -137,28 +137,59 @@ shunt_status method_table_add(struct method_table *table, const shunt_method *co
     for (size_t i = 0; i < count; i++) {
         if (handlers[i]) {
             table->entries[table->entry_count] =
-                (struct method_entry){methods[i], handlers[i], state, false};
+                (struct method_entry){methods[i], handlers[i], .state = state};
             *place_of(table, methods[i]->name) = ++table->entry_count;
         }
     }
     return SHUNT_OK;
 }
 
+static shunt_status find_to_change(struct method_table *table, const char *name,
+                                   struct method_entry **entry)
+{
+    shunt_status status = method_table_check_open(table);
+    const struct method_entry *found = name ? method_table_find(table, name) : NULL;
+
+    *entry = found && status == SHUNT_OK ? &table->entries[found - table->entries] : NULL;
+    if (found || status != SHUNT_OK)
+        return status;
+    return shunt_error(SHUNT_NOT_FOUND,
+                       "the server has no handler for %s; register its service first, and name "
+                       "it in full, as in kv.Store/Put",
+                       name ? name : "NULL");
+}
+
 shunt_status method_table_set_delivery(struct method_table *table, const char *name,
                                        shunt_delivery delivery)
 {
-    shunt_status status = method_table_check_open(table);
-    const struct method_entry *entry = name ? method_table_find(table, name) : NULL;
+    struct method_entry *entry;
+    shunt_status status = find_to_change(table, name, &entry);
 
-    if (status != SHUNT_OK)
+    if (!entry)
         return status;
     if (delivery != SHUNT_DELIVER_BYTES && delivery != SHUNT_DELIVER_SIZES)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "%d is no shunt_delivery", (int)delivery);
-    if (!entry)
-        return shunt_error(SHUNT_NOT_FOUND,
-                           "the server has no handler for %s; register its service first, and name "
-                           "it in full, as in kv.Store/Put",
-                           name ? name : "NULL");
-    table->entries[entry - table->entries].wants_sizes = delivery == SHUNT_DELIVER_SIZES;
+    entry->delivery =
+        delivery_with(entry->delivery, DELIVERY_SIZES, delivery == SHUNT_DELIVER_SIZES);
     return SHUNT_OK;
+}
+
+shunt_status method_table_set_allocator(struct method_table *table, const char *name,
+                                        const shunt_allocator *allocator)
+{
+    struct method_entry *entry;
+    shunt_status status = find_to_change(table, name, &entry);
+
+    if (!entry)
+        return status;
+    status = allocator_copy(&entry->allocator, allocator);
+    entry->delivery =
+        delivery_with(entry->delivery, DELIVERY_ALLOCATED, entry->allocator.alloc != NULL);
+    return status;
+}
+
+void method_table_note_retain(struct method_table *table, const struct method_entry *entry)
+{
+    if (!(entry->delivery & DELIVERY_CLAIMED))
+        table->entries[entry - table->entries].delivery |= DELIVERY_CLAIMED;
 }

@@ -7,15 +7,15 @@
 
 #include <stdatomic.h>
 
-#include <shunt/bulk.h>
-
+#include "bulk/delivery.h"
 #include "rpc/interceptors.h"
 
 struct method_entry {
     const shunt_method *method;
     shunt_fn handler;
     void *state;
-    bool wants_sizes;
+    _Atomic uint8_t delivery; /* DELIVERY_*; once it is frozen, only DELIVERY_CLAIMED is added */
+    shunt_allocator allocator;
 };
 
 struct method_table {
@@ -45,6 +45,13 @@ shunt_status method_table_add(struct method_table *table, const shunt_method *co
 /* shunt_server_set_delivery() */
 shunt_status method_table_set_delivery(struct method_table *table, const char *name,
                                        shunt_delivery delivery);
+
+/* shunt_server_set_allocator() */
+shunt_status method_table_set_allocator(struct method_table *table, const char *name,
+                                        const shunt_allocator *allocator);
+
+/* Has the method's later messages wait for the quota. Any thread. */
+void method_table_note_retain(struct method_table *table, const struct method_entry *entry);
 
 const struct method_entry *method_table_find(const struct method_table *table, const char *name);
 

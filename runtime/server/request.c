@@ -1,6 +1,7 @@
 /* The shunt_request object, and what a handler can ask of it. */
 #include <shunt/server.h>
 
+#include "base/error.h"
 #include "server/server_conn.h"
 
 shunt_request *request_new(struct scheduler *scheduler)
@@ -10,7 +11,7 @@ shunt_request *request_new(struct scheduler *scheduler)
     if (!rq)
         return NULL;
     rq->scheduler = scheduler;
-    arena_init(&rq->arena, rq->first_block, sizeof rq->first_block);
+    arena_init_on_heap(&rq->arena);
     request_set_hooks(rq);
     return rq;
 }
@@ -21,6 +22,24 @@ void request_free(shunt_request *rq)
     metadata_release(&rq->trailers);
     arena_release(&rq->arena);
     free(rq);
+}
+
+shunt_status shunt_request_retain(shunt_request *rq, shunt_retained **retained)
+{
+    struct retained_account account = {rq->scheduler, .share = rq->conn->base.share};
+
+    *retained = NULL;
+    if (scheduler_inherited(rq->scheduler))
+        return error_inherited();
+    method_table_note_retain(rq->conn->conns->method_table, rq->entry);
+    if (!(rq->entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS)) {
+        request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
+        return retained_take(&rq->retained, account, request_message_memory(rq), retained);
+    }
+    if (!rq->stream)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream has no message to retain");
+    rq->stream->delivery |= DELIVERY_CLAIMED;
+    return stream_retain(rq->stream, account, retained);
 }
 
 const char *shunt_request_method(const shunt_request *rq)

@@ -19,7 +19,7 @@ enum request_phase {
 enum {
     CLEANUP_AFTERS = 1 << 0,
     CLEANUP_METADATA = 1 << 1,      /* headers or trailers */
-    CLEANUP_LARGE_REQUEST = 1 << 2, /* a frame_buf, or bulk */
+    CLEANUP_LARGE_REQUEST = 1 << 2, /* a frame_buf, bulk, or a retained message */
     CLEANUP_CALLBACKS = 1 << 3,
     CLEANUP_CHILDREN = 1 << 4,      /* calls in its scope */
     CLEANUP_QUEUED_ANSWER = 1 << 5, /* it streams, was cancelled, or was not answered in place */
@@ -46,12 +46,12 @@ struct shunt_request {
     struct timer timer;
     struct task conclude, release;
     void *contexts[INTERCEPTORS_MAX];
-    _Alignas(16) uint8_t first_block[384];
 
     /* A spare one is zero from here on. */
     struct stream *stream;
     struct cancel_scope scope; /* also says whether it was cancelled */
     struct frame_buf *large_request;
+    shunt_retained *retained;
     struct bulk_rx *rx;             /* of the request's bulk */
     struct bulk_tx *tx;             /* of the reply's, once that is the worker's */
     struct frame_buf *answer;       /* on its way to the worker; NULL stands for out of memory */
@@ -84,6 +84,11 @@ void request_set_hooks(shunt_request *rq);
 static inline unsigned request_cleanup(const shunt_request *rq)
 {
     return atomic_load_explicit(&rq->cleanup, memory_order_relaxed);
+}
+
+static inline struct message_memory request_message_memory(shunt_request *rq)
+{
+    return (struct message_memory){&rq->arena, rq->large_request, rq->rx};
 }
 
 /* Any thread. */

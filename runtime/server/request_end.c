@@ -38,8 +38,13 @@ static void clean_up(shunt_request *rq)
     rq->sendq.is_stream = false;
     cancel_scope_reset(&rq->scope);
     stream_free(rq->stream);
-    bulk_rx_close(rq->rx);
-    frame_buf_free(rq->large_request);
+    if (rq->retained) {
+        retained_hand_over(rq->retained, request_message_memory(rq));
+        arena_init_on_heap(&rq->arena);
+    } else {
+        bulk_rx_close(rq->rx);
+        frame_buf_free(rq->large_request);
+    }
     free(rq->fault);
     memset(&rq->stream, 0, sizeof *rq - offsetof(shunt_request, stream));
 }

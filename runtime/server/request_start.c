@@ -271,15 +271,15 @@ NOINLINE static void take_any_bulk(shunt_request *rq, struct frame_header header
     struct opened_envelope opened = {.message = message, .message_size = size};
     const struct method_entry *entry = rq->entry;
     const shunt_message_type *type = entry->method->request;
+    struct delivery delivery = {entry->delivery, &entry->allocator};
 
     if ((entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS) ||
-        !bulk_rx_is_needed(&rq->conn->base, header.flags, &opened, type, entry->wants_sizes)) {
+        !bulk_rx_is_needed(&rq->conn->base, header.flags, &opened, type, delivery.flags)) {
         run_and_time_handler(rq, message, size);
         return;
     }
 
-    shunt_status status =
-        bulk_rx_open(&rq->conn->base, header, &opened, type, entry->wants_sizes, &rq->rx);
+    shunt_status status = bulk_rx_open(&rq->conn->base, header, &opened, type, delivery, &rq->rx);
     request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
     if (status != SHUNT_OK) {
         shunt_request_fail(rq, status, "%s", shunt_last_error());
@@ -371,7 +371,7 @@ static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, str
     }
     if (interceptors->count && !run_before(rq, interceptors))
         return;
-    if (unlikely(is_large || (flags & FRAME_HAS_BULK) || rq->entry->wants_sizes))
+    if (unlikely(is_large || (flags & FRAME_HAS_BULK) || rq->entry->delivery))
         take_any_bulk(rq, call->header, message, size);
     else if (is_timed)
         run_and_time_handler(rq, message, size);

@@ -69,7 +69,8 @@ bool request_make_stream(shunt_request *rq)
         return false;
     rq->stream->copy_limits = server_conn_copy_limits(rq->conn);
     rq->stream->decoded_budget = &rq->conn->decoded;
-    rq->stream->wants_sizes = rq->entry->wants_sizes;
+    rq->stream->delivery = rq->entry->delivery;
+    rq->stream->allocator = &rq->entry->allocator;
     if (rq->entry->method->reply->flags & SHUNT_TYPE_HAS_BULK)
         stream_allow_run_ahead(rq->stream, &rq->conn->outgoing);
     stream_attach(rq->stream, connection, &rq->sendq);

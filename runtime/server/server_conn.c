@@ -134,6 +134,7 @@ void server_conn_settle(struct server_conn *conn)
 {
     if (conn->request_count > 0 || conn->is_held || connection_is_open(&conn->base))
         return;
+    quota_share_release(conn->base.share);
     server_conn_set_release(conn->conns);
     free(conn->slots);
     free(conn->bindings);
@@ -191,9 +192,12 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     static const shunt_lane_events events = CONNECTION_EVENTS(server_conn_on_frame);
     struct server_conn *conn =
         server_conn_set_prepare_stats(conns) ? calloc(1, sizeof *conn) : NULL;
+    struct quota_share *share = conn ? quota_share_new(conns->quota, conn->base.params.peer) : NULL;
 
-    if (!conn)
+    if (!share) {
+        free(conn);
         return false;
+    }
     conn->conns = conns;
     conn->checked_from = UNCHARGED_MAX + 1;
     list_init(&conn->waiting);
@@ -205,7 +209,7 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     connection_init(&conn->base, conns->scheduler, lane, params, &side, &events);
     connection_enable_bulk(&conn->base, conns->bulk_worker, conns->max_bulk);
     conn->base.stats = &conns->stats;
-    conn->base.quota = conns->quota;
+    conn->base.share = share;
     conn->base.stall.timeout = conns->stall_timeout;
     take_half_of_budgets(conn, conns);
     list_append(&conns->open, &conn->link);

@@ -149,17 +149,14 @@ void call_side_note_released(struct call_side *side, uint64_t count)
 
 /* ---- Receiving ---- */
 
-void call_side_receive(struct call_side *side, const sim_Payload *payload)
+void call_side_check(const struct call_side *side, const sim_Payload *payload, unsigned index)
 {
     const struct call_plan *plan = side->plan;
-    struct contents contents = contents_of(plan, !side->is_server, side->received);
+    struct contents contents = contents_of(plan, !side->is_server, index);
 
-    TRACE("call %u: the %s gets message %u", plan->number, role_of(side), side->received);
-    REQUIRE(!side->is_over && !side->is_paused, "call %u: a message after its end or in a pause",
-            plan->number);
-    REQUIRE(payload->plan == plan->number && payload->index == side->received,
+    REQUIRE(payload->plan == plan->number && payload->index == index,
             "call %u: message %u of call %u came in the place of %u", plan->number,
-            (unsigned)payload->index, (unsigned)payload->plan, side->received);
+            (unsigned)payload->index, (unsigned)payload->plan, index);
     REQUIRE(payload->plain.size == contents.plain.size &&
                 matches(payload->plain.data, contents.plain) &&
                 payload->bulk.count == contents.bulk_count,
@@ -171,8 +168,20 @@ void call_side_receive(struct call_side *side, const sim_Payload *payload)
                     (value->data ? matches(value->data, contents.bulk[i])
                                  : side->wants_sizes || value->size == 0),
                 "call %u: wrong bytes were delivered to the %s", plan->number, role_of(side));
+        REQUIRE(!side->supplies_memory || side->wants_sizes || value->size == 0 ||
+                    (uintptr_t)value->data % SUPPLIED_ALIGNMENT == 0,
+                "call %u: a value is not where the %s wants it", plan->number, role_of(side));
     }
-    side->received++;
+}
+
+void call_side_receive(struct call_side *side, const sim_Payload *payload)
+{
+    unsigned number = side->plan->number;
+
+    TRACE("call %u: the %s gets message %u", number, role_of(side), side->received);
+    REQUIRE(!side->is_over && !side->is_paused, "call %u: a message after its end or in a pause",
+            number);
+    call_side_check(side, payload, side->received++);
     side->held = payload;
 }
 

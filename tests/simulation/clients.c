@@ -139,8 +139,10 @@ static void on_reply(shunt_call *call, shunt_status status, const sim_Payload *r
     count_ending(status);
     side->held = NULL;
     side->is_paused = false;
-    if (reply)
+    if (reply) {
         call_side_receive(side, reply);
+        keeping_offer(side, call, NULL);
+    }
     side->is_over = true;
     call_side_take_back(side, MESSAGES_MAX);
     if (plan->parent)
@@ -166,6 +168,7 @@ static void on_message(shunt_call *call, const sim_Payload *payload, void *arg)
     struct call_side *side = arg;
 
     call_side_receive(side, payload);
+    keeping_offer(side, call, NULL);
     call_side_read(side);
     side->is_paused = one_in(4);
     if (side->is_paused)
@@ -229,6 +232,10 @@ static bool launch(struct caller *caller, struct call_plan *plan, const sim_Payl
     let_go(caller);
     side->node = container_of(caller->queue->scheduler, struct node, scheduler);
     side->wants_sizes = caller->wants_sizes;
+    side->supplies_memory = one_in(3);
+    REQUIRE(shunt_call_set_allocator(caller->call,
+                                     side->supplies_memory ? &keeping_allocator : NULL) == SHUNT_OK,
+            "%s", shunt_last_error());
     plan->follows_a_close = world.has_unseen_close && side->node->scheduler.in_round;
     shunt_call_on_writable(caller->call, on_writable, side);
     shunt_call_on_released(caller->call, client_streams(plan) ? on_released : NULL, side);

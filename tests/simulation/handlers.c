@@ -18,7 +18,7 @@ struct handler_run {
 /* A handler's `state`. */
 struct registration {
     struct node *node;
-    bool wants_sizes;
+    bool wants_sizes, supplies_memory;
 };
 
 static struct handler_run *runs[RUNS_MAX];
@@ -231,6 +231,7 @@ static void on_message(shunt_request *rq, const sim_Payload *payload, void *arg)
     REQUIRE(!run->has_input_ended, "call %u: its stream goes on after its end", side->plan->number);
     if (payload) {
         call_side_receive(side, payload);
+        keeping_offer(side, NULL, rq);
         call_side_read(side);
         side->is_paused = one_in(4);
     } else {
@@ -300,7 +301,8 @@ static struct handler_run *run_new(shunt_request *rq, struct call_plan *plan,
     check_admission(rq, plan);
     coverage[SAW_SECOND_RUN] += plan->runs++ > 0;
     *run = (struct handler_run){
-        .side = {plan, where->node, .is_server = true, .wants_sizes = where->wants_sizes},
+        .side = {plan, where->node, .is_server = true, .wants_sizes = where->wants_sizes,
+                 .supplies_memory = where->supplies_memory},
         .rq = rq,
         .has_input_ended = !client_streams(plan),
     };
@@ -322,6 +324,7 @@ static void handle(shunt_request *rq, const sim_Payload *request, void *state)
     }
     if (request) {
         call_side_receive(&run->side, request);
+        keeping_offer(&run->side, NULL, rq);
         call_side_read(&run->side);
     } else {
         shunt_stub_on_message(rq, (shunt_fn)on_message, run);
@@ -341,12 +344,17 @@ void handlers_register(struct method_table *table, struct node *node)
         shunt_fn handler = methods[i]->flags & SHUNT_METHOD_CLIENT_STREAMS ? (shunt_fn)handle_stream
                                                                            : (shunt_fn)handle;
 
-        *where = (struct registration){node, one_in(2)};
-        REQUIRE(method_table_add(table, &methods[i], &handler, 1, where) == SHUNT_OK &&
-                    method_table_set_delivery(table, methods[i]->name,
-                                              where->wants_sizes ? SHUNT_DELIVER_SIZES
-                                                                 : SHUNT_DELIVER_BYTES) == SHUNT_OK,
-                "%s", shunt_last_error());
+        *where = (struct registration){node, .wants_sizes = one_in(2)};
+        where->supplies_memory = one_in(3);
+        REQUIRE(
+            method_table_add(table, &methods[i], &handler, 1, where) == SHUNT_OK &&
+                method_table_set_delivery(table, methods[i]->name,
+                                          where->wants_sizes ? SHUNT_DELIVER_SIZES
+                                                             : SHUNT_DELIVER_BYTES) == SHUNT_OK &&
+                method_table_set_allocator(table, methods[i]->name,
+                                           where->supplies_memory ? &keeping_allocator : NULL) ==
+                    SHUNT_OK,
+            "%s", shunt_last_error());
     }
 }
 

@@ -13,6 +13,7 @@ enum {
     BULK_VALUES_MAX = 3,
     SEGMENTS_MAX = 300,
     METHOD_COUNT = 5,
+    SUPPLIED_ALIGNMENT = 128,
 };
 
 #define HANDLERS_ERROR SHUNT_NOT_FOUND /* Shunt never makes this one up */
@@ -42,7 +43,7 @@ struct call_plan {
 struct call_side {
     struct call_plan *plan;
     struct node *node;
-    bool is_server, wants_sizes;
+    bool is_server, wants_sizes, supplies_memory;
     unsigned quota; /* of messages to send */
     unsigned sent, received;
     struct buffer *lent[MESSAGES_MAX];
@@ -82,7 +83,10 @@ void call_side_take_back(struct call_side *side, uint64_t count);
 void call_side_note_room(struct call_side *side);
 void call_side_note_released(struct call_side *side, uint64_t count);
 
-/* Checks a message's place and contents, and holds it. */
+/* Checks the place and contents of the side's message with that index. */
+void call_side_check(const struct call_side *side, const sim_Payload *payload, unsigned index);
+
+/* Checks the next message, and holds it. */
 void call_side_receive(struct call_side *side, const sim_Payload *payload);
 
 /* Perhaps starts reads of the message that it holds. */
@@ -90,6 +94,19 @@ void call_side_read(struct call_side *side);
 
 /* Gives up that message, and tells its sender. */
 void call_side_release(struct call_side *side);
+
+/* ---- keeping.c ---- */
+
+extern const shunt_allocator keeping_allocator;
+
+/* Perhaps retains the message that the side has just received, by its call or else its request. */
+void keeping_offer(const struct call_side *side, shunt_call *call, shunt_request *rq);
+
+/* Checks a retained message and lets it go. False if there was none that has to go. */
+bool keeping_step(void);
+
+/* The same for all that are left. */
+void keeping_end(void);
 
 /* ---- clients.c ---- */
 

@@ -20,6 +20,8 @@ static void random_action(void)
         network_drain_something();
     else if (one_in(world.profile.is_overloaded ? 2 : 8))
         clients_start_call();
+    else if (one_in(16))
+        keeping_step();
     else if (one_in(2))
         clients_step(one_in(4));
     else
@@ -66,6 +68,7 @@ static bool drain_pass(void)
 
     has_worked |= clients_step(true);
     has_worked |= handlers_step(true);
+    has_worked |= keeping_step();
     for (size_t i = 0; i < NODE_COUNT; i++)
         has_worked |= node_round(&world.nodes[i]);
     return has_worked;
@@ -116,6 +119,7 @@ static void tear_down(void)
     while (handlers_step(true))
         continue;
     clients_free_calls();
+    keeping_end();
     check_ended();
     REQUIRE(world.open_bulk_lanes == 0, "a bulk lane was not closed");
     for (size_t i = 0; i < NODE_COUNT; i++)

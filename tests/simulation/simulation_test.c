@@ -41,6 +41,8 @@ static const char *const coverage_names[COVERAGE_EVENT_COUNT] = {
     [SAW_WAIT_FOR_CALLS] = "waits for other calls",
     [SAW_WAIT_FOR_REPLIES] = "waits for replies to leave",
     [SAW_HOLD] = "clients asked to keep calls back",
+    [SAW_RETAINED] = "messages kept past their call",
+    [SAW_SUPPLIED_MEMORY] = "blocks from an allocator",
 };
 
 /* The process's table of regions never shrinks, so it must not grow within a schedule. */

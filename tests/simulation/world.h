@@ -73,6 +73,8 @@ enum coverage_event {
     SAW_WAIT_FOR_CALLS,
     SAW_WAIT_FOR_REPLIES,
     SAW_HOLD,
+    SAW_RETAINED,
+    SAW_SUPPLIED_MEMORY,
     COVERAGE_EVENT_COUNT,
 };
 

@@ -20,6 +20,7 @@
  * until its call is reused or freed. A stream's message lives until the next one is asked for, or
  * until its callback has returned and the stream is not paused. You may put a received value into
  * another message, read or not; Shunt then keeps the value for as long as that message borrows it.
+ * To keep a message for longer, see <shunt/retain.h>.
  */
 #ifndef SHUNT_BULK_H
 #define SHUNT_BULK_H
@@ -44,6 +45,45 @@ SHUNT_API shunt_status shunt_server_set_delivery(shunt_server *server, const cha
 
 /** Chooses how the replies of later calls are delivered. */
 SHUNT_API void shunt_call_set_delivery(shunt_call *call, shunt_delivery delivery);
+
+/**
+ * The program's memory for bulk that is delivered as SHUNT_DELIVER_BYTES: host memory of any kind,
+ * or a GPU's. Shunt takes one block for each message that has any bulk, however small. Each value
+ * starts at a multiple of `alignment`, and the bytes up to the next multiple belong to no other.
+ * That padding is left as it was, and counts against SHUNT_MAX_BULK and SHUNT_BULK_BUDGET.
+ *
+ * Both functions may run on any thread that is inside Shunt, several at once. They must be quick,
+ * and of Shunt's functions may call only those of <shunt/memory.h>.
+ */
+typedef struct shunt_allocator {
+    uint32_t size;    /**< sizeof(shunt_allocator) */
+    size_t alignment; /**< a power of two up to 1 GiB; less than 64, or 0, means 64 */
+    /**
+     * Gives `size` bytes that nothing else is using, with no GPU work pending on them. `size` is a
+     * multiple of `alignment`. NULL ends the call with RESOURCE_EXHAUSTED.
+     */
+    void *(*alloc)(size_t size, size_t alignment, void *arg);
+    /**
+     * Runs once for each block, when its message has gone or could not be delivered, and no
+     * transfer uses it. If the message was retained or forwarded, that may be after the end of its
+     * call, channel or server.
+     */
+    void (*free)(void *data, size_t size, void *arg);
+    void *arg;
+} shunt_allocator;
+
+/** C only: `SHUNT_ALLOCATOR(.alignment = 4096, .alloc = take, .free = give_back)`. */
+#define SHUNT_ALLOCATOR(...) (&(shunt_allocator){.size = sizeof(shunt_allocator), __VA_ARGS__})
+
+/**
+ * Has the bulk of a method's requests land in the allocator's memory, or with NULL in Shunt's. The
+ * struct is copied. It fails as shunt_server_set_delivery() does, and with INVALID_ARGUMENT.
+ */
+SHUNT_API shunt_status shunt_server_set_allocator(shunt_server *server, const char *method,
+                                                  const shunt_allocator *allocator);
+
+/** The same for the replies of later calls. FAILED_PRECONDITION while the call is running. */
+SHUNT_API shunt_status shunt_call_set_allocator(shunt_call *call, const shunt_allocator *allocator);
 
 /**
  * Copies `into.size` bytes of `from`, starting at `offset`, to the writable host or GPU memory that
@@ -92,7 +132,8 @@ SHUNT_API shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_m
 
 /**
  * Tells the sender that you will read or map no more bulk of this value's message. The sender then
- * has its memory back before the message's life ends. Reads that are under way finish first.
+ * has its memory back before the message's life ends. Reads that are under way finish first. This
+ * frees nothing at this end, and does not undo a retain.
  */
 SHUNT_API void shunt_bulk_release(const shunt_bulk *bulk);
 

@@ -11,6 +11,7 @@
 #include <shunt/message.h>
 #include <shunt/metadata.h>
 #include <shunt/request.h>
+#include <shunt/retain.h>
 #include <shunt/security.h>
 #include <shunt/server.h>
 #include <shunt/settings.h>
