@@ -256,6 +256,9 @@ static void on_prefetched(struct bulk_rx *rx)
     request_hold(rq);
     if (rq->scope.cancelled != SHUNT_OK)
         shunt_request_fail(rq, rq->scope.cancelled, "it was cancelled while its bulk arrived");
+    else if (rq->deadline != SHUNT_FOREVER && rq->deadline <= scheduler_now(rq->scheduler))
+        shunt_request_fail(rq, SHUNT_DEADLINE_EXCEEDED,
+                           "its deadline passed while it waited for room or for its bulk");
     else if (rq->scheduler->fair.is_running && is_too_late(rq))
         shunt_request_fail(
             rq, SHUNT_DEADLINE_EXCEEDED,
