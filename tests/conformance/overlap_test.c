@@ -256,9 +256,13 @@ static void a_read_asks_its_sender_at_once(void)
         bulk_Service_Make_reply(kept, &(bulk_Load){.data = shunt_bulk_of(value, sizeof value)}));
     AWAIT_BOTH(load);
     linger(serving, 20 * SHUNT_MS);
+    while (!shunt_worker_arm(serving))
+        shunt_worker_progress(serving);
     CHECK_OK(shunt_bulk_read_start(&load->data, 0, shunt_bulk_of(into, sizeof into), note_read,
                                    &has_read));
-    AWAIT(NULL, shunt_worker_progress(serving) > 0);
+    CHECK_EQUAL(poll(&(struct pollfd){shunt_worker_fd(serving), POLLIN, 0}, 1,
+                     is_lane_quick() ? 200 : 20000),
+                1);
     AWAIT_BOTH(has_read);
     CHECK(has_pattern(into, sizeof into, 1));
     stop_serving(local);
