@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "bulk/bulk_read.h"
+#include "memory/copy.h"
 #include "process/thread.h"
 #include "worker/wait.h"
 
@@ -78,7 +79,7 @@ shunt_status shunt_bulk_read(const shunt_bulk *from, uint64_t offset, shunt_bulk
         return pull_and_wait(from, offset, &into, NULL);
     if (!from->data && !from->segment_count)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "bulk that is not empty has a NULL address");
-    return bulk_read_at_once(from, offset, &into);
+    return copy_value(&into, from, offset);
 }
 
 shunt_status shunt_bulk_map(const shunt_bulk *bulk, const void **data)

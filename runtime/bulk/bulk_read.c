@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "codec/bulk.h"
-#include "memory/kinds.h"
+#include "memory/copy.h"
 #include "sched/burst.h"
 #include "sched/owner.h"
 
@@ -29,6 +29,7 @@ void bulk_read_free(struct bulk_read *read)
     if (!read)
         return;
     layout_release(&read->into);
+    fences_release(&read->fences);
     bulk_rx_unuse(read->rx);
     gaps_release(&read->gaps);
     free(read->local);
@@ -82,43 +83,25 @@ static void time_out(struct timer *timer)
 
 /* ---- Bytes that are here ---- */
 
-static shunt_status await_now(void *event)
+static shunt_status copy_local(const struct bulk_read *read, const uint8_t *bytes)
 {
-    const shunt_memory_ops *ops = event ? memory_kind(SHUNT_MEMORY_CUDA) : NULL;
-
-    return !event ? SHUNT_OK : ops ? ops->await_now(event) : SHUNT_UNAVAILABLE;
-}
-
-shunt_status bulk_read_at_once(const shunt_bulk *from, uint64_t offset, const shunt_bulk *into)
-{
-    struct pieces sources = pieces_of_bulk(from), targets = pieces_of_bulk(into);
-    shunt_status status = await_now(from->ready);
+    static const struct run heap;
+    struct layout source = {0};
+    shunt_status status = layout_append(&source, &heap, (uintptr_t)bytes, read->into.size);
 
     if (status == SHUNT_OK)
-        status = await_now(into->ready);
-    while (offset > 0)
-        offset -= pieces_next(&sources, offset).size;
-    for (shunt_segment to; status == SHUNT_OK && (to = pieces_next(&targets, SIZE_MAX)).size;) {
-        for (size_t done = 0; status == SHUNT_OK && done < to.size;) {
-            shunt_segment source = pieces_next(&sources, to.size - done);
-
-            status = shunt_mem_copy((uint8_t *)to.data + done, source.data, source.size);
-            done += source.size;
-        }
-    }
+        status = copy_layout(&read->into, &source, 0);
+    layout_release(&source);
     return status;
 }
 
-static shunt_status copy_local(const struct bulk_read *read)
+/* It fills one value, and so has one event at most. */
+static void *event_of(const struct bulk_read *read)
 {
-    shunt_status status = SHUNT_OK;
-
-    for (size_t i = 0; i < read->into.extent_count && status == SHUNT_OK; i++) {
-        const struct extent *to = &read->into.extents[i];
-
-        status = shunt_mem_copy((void *)to->address, read->local + to->start, to->size);
-    }
-    return status;
+    for (size_t i = 0; i < read->into.run_count; i++)
+        if (read->into.runs[i].ready)
+            return read->into.runs[i].ready;
+    return NULL;
 }
 
 static shunt_status keep_view(struct bulk_read *read)
@@ -138,7 +121,7 @@ static shunt_status keep_view(struct bulk_read *read)
 static void proceed(struct bulk_read *read)
 {
     if (read->local)
-        bulk_read_end(read, read->on_mapped ? keep_view(read) : copy_local(read));
+        bulk_read_end(read, read->on_mapped ? keep_view(read) : copy_local(read, read->local));
     else if (bulk_read_size(read) == 0)
         bulk_read_end(read, SHUNT_OK);
     else if (read->rx->memory != MEMORY_HELD)
@@ -162,7 +145,7 @@ static void begin(struct task *task)
     struct bulk_read *read = container_of(task, struct bulk_read, task);
     struct bulk_rx *rx = read->rx;
     struct scheduler *scheduler = scheduler_of(read);
-    void *event = read->into.run_count ? read->into.runs[0].ready : NULL;
+    void *event = event_of(read);
 
     if (rx->ending != SHUNT_OK && !read->is_forwarded && !read->local && bulk_read_size(read) > 0) {
         bulk_read_end(read, rx->memory == MEMORY_LOST ? bulk_rx_explain_loss(rx)
@@ -183,7 +166,7 @@ static void begin(struct task *task)
     if (event && !bulk_worker_is_closed(rx->bulk_worker) &&
         (status = device_job_await(rx->bulk_worker, &read->wait, event)) == SHUNT_OK)
         return;
-    on_ready(&read->wait, status == SHUNT_OK ? await_now(event) : status);
+    on_ready(&read->wait, status == SHUNT_OK ? fences_await(&read->into) : status);
 }
 
 void bulk_read_start(struct bulk_read *read)
@@ -256,15 +239,24 @@ static shunt_status make_for_program(const shunt_bulk *value, uint64_t offset,
 static shunt_status prepare(struct bulk_read *read, const shunt_bulk *from, uint64_t offset,
                             const shunt_bulk *into)
 {
-    if (bulk_is_remote(from))
-        return layout_add_value(&read->into, into);
-    if (!into->ready || into->size == 0)
-        return into->size ? bulk_read_at_once(from, offset, into) : SHUNT_OK;
+    shunt_status status = layout_add_value(&read->into, into);
+
+    if (status == SHUNT_OK)
+        status = fences_capture(&read->fences, &read->into);
+    if (status != SHUNT_OK || bulk_is_remote(from) || into->size == 0)
+        return status;
+
+    const uint8_t *bytes = (const uint8_t *)from->data + offset;
+    if (!event_of(read)) {
+        status = copy_local(read, bytes);
+        layout_release(&read->into);
+        return status;
+    }
     read->local = malloc(into->size);
     if (!read->local)
         return error_no_memory();
-    memcpy(read->local, (const uint8_t *)from->data + offset, into->size);
-    return layout_add_value(&read->into, into);
+    memcpy(read->local, bytes, into->size);
+    return SHUNT_OK;
 }
 
 shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t offset, shunt_bulk into,

@@ -7,12 +7,13 @@
 
 #include "bulk/bulk_rx.h"
 #include "bulk/pulls/gaps.h"
-#include "memory/layout.h"
+#include "memory/fences.h"
 
 struct bulk_read {
     struct bulk_rx *rx;
     uint64_t position; /* in the bulk_tx */
     struct layout into;
+    struct fences fences;
     uint64_t map_size; /* not 0: it maps so much instead */
     uint8_t *local;    /* a copy of bytes that need no pull: a view, or awaiting `into` */
     bool is_programs;
@@ -62,9 +63,6 @@ void bulk_read_end(struct bulk_read *read, shunt_status status);
 
 /* Sets the last error for a read of a bulk_rx whose call is over. */
 shunt_status bulk_read_explain_ending(const struct bulk_rx *rx);
-
-/* Copies bytes that are in this process, in any kind of memory, and waits. */
-shunt_status bulk_read_at_once(const shunt_bulk *from, uint64_t offset, const shunt_bulk *into);
 
 /* Checks the range, and that `into` is the program's own. */
 shunt_status bulk_read_check(const shunt_bulk *from, uint64_t offset, const shunt_bulk *into);

@@ -44,6 +44,8 @@ static shunt_status start_read(struct bulk_rx *rx, const struct attachment *firs
 
     for (; read && status == SHUNT_OK && first < end && first->data; first++)
         status = layout_add(&read->into, first->data, first->size, NULL);
+    if (read && status == SHUNT_OK && rx->allocator.alloc) /* which may have queued work on a GPU */
+        status = fences_capture(&read->fences, &read->into);
     if (!read || status != SHUNT_OK) {
         bulk_read_free(read);
         return status;

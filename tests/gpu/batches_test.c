@@ -95,6 +95,20 @@ static void pages_that_go_to_pages_do_too(void)
     check_copies_of_cache(paged);
 }
 
+static void a_local_copy_of_pages_takes_few_copies_and_queries(void)
+{
+    struct cache *cache = cache_new(1);
+    struct test_memory *into = test_memory_new(paged, 2);
+    long queries = count_calls("cuPointerGetAttributes");
+
+    CHECK_OK(shunt_bulk_read(&cache->value.bulk, 0, into->bulk));
+    CHECK(own_copies() <= CALLS_MAX);
+    CHECK(count_calls("cuPointerGetAttributes") - queries <= PAGE_COUNT / 4);
+    CHECK(test_memory_holds(into, 1));
+    test_memory_free(into);
+    cache_free(cache);
+}
+
 static void check_batches(bool are_wanted)
 {
     put_new(few, few);
@@ -195,6 +209,7 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(staged_pages_of_many_allocations_take_few_copies_and_queries),
         TEST(pages_that_go_to_pages_do_too),
+        TEST(a_local_copy_of_pages_takes_few_copies_and_queries),
         TEST(the_first_form_of_the_batch_call_is_used_too),
         TEST(a_driver_with_no_batch_call_copies_page_by_page),
         TEST(no_batch_names_host_memory_that_has_another_address_on_the_gpu),

@@ -290,6 +290,89 @@ static void a_later_send_does_not_wait_for_an_earlier_one_s_event(void)
     finish();
 }
 
+/* ---- Destinations ---- */
+
+/* So small a value of host memory rides in its message. */
+static const gpu_Shape sources[] = {{.memory = gpu_Memory_LEGACY, .size = MIB + 5},
+                                    {.memory = gpu_Memory_HOST, .size = 10}};
+
+static const shunt_bulk *get_sizes(const gpu_Shape *shape)
+{
+    const gpu_Payload *reply;
+
+    CHECK_OK(gpu_Service_Get(client.call, &(gpu_Payload){.seed = 3, .shape = shape}, &reply));
+    return &reply->data;
+}
+
+static void a_late_memcpy_or_memset_does_not_overwrite_what_was_read(void)
+{
+    shunt_bytes pageable = pattern_new(2, plain.size);
+    struct test_memory *mem;
+
+    gpu_service_begin(NULL);
+    for (unsigned i = 0; (mem = memory_number(i, 1)); i++) {
+        const shunt_bulk *value = get_sizes(&plain);
+
+        context_push(0);
+        CHECK_CUDA(i % 2 ? cuMemsetD8((CUdeviceptr)mem->bulk.data, 0, plain.size)
+                         : cuMemcpyHtoD((CUdeviceptr)mem->bulk.data, pageable.data, plain.size));
+        context_pop();
+        CHECK_OK(shunt_bulk_read(value, 0, mem->bulk));
+        CHECK(test_memory_holds(mem, 3));
+        test_memory_free(mem);
+    }
+    pattern_free(pageable);
+    finish();
+}
+
+static void check_read_waits(const gpu_Shape *source, bool has_event)
+{
+    struct test_memory *mem =
+        test_memory_new(SHAPE(.memory = gpu_Memory_VMM, .size = source->size), 1);
+    const shunt_bulk *value = get_sizes(source);
+    struct gate gate = has_event ? gate_new(mem, 2) : gate_new_on(CU_STREAM_LEGACY, 0, mem, 2);
+    struct outcome outcome = {0};
+
+    mem->bulk.ready = has_event ? gate.event : NULL;
+    CHECK_OK(shunt_bulk_read_start(value, 0, mem->bulk, record_read, &outcome));
+    reuse_event(&gate, false);
+    check_held_back(&gate, &outcome);
+    gate_free(&gate);
+    CHECK(test_memory_holds(mem, 3));
+    test_memory_free(mem);
+}
+
+static void a_read_waits_for_the_default_stream_but_its_caller_does_not(void)
+{
+    gpu_service_begin(NULL);
+    check_read_waits(&sources[0], false);
+    check_read_waits(&sources[1], false);
+    finish();
+}
+
+static void a_destination_s_event_may_be_recorded_again_at_once(void)
+{
+    gpu_service_begin(NULL);
+    check_read_waits(&sources[0], true);
+    check_read_waits(&sources[1], true);
+    finish();
+}
+
+static void a_read_into_memory_of_unknown_kind_is_a_status(void)
+{
+    need_standin("fail a query");
+    gpu_service_begin(NULL);
+
+    struct test_memory *mem = test_memory_new(plain, 1);
+    const shunt_bulk *value = get_sizes(&plain);
+    STANDIN(fail)("cuPointerGetAttributes");
+    CHECK_STATUS(shunt_bulk_read(value, 0, mem->bulk), SHUNT_UNAVAILABLE);
+    CHECK_CONTAINS(shunt_last_error(), "cuPointerGetAttributes");
+    STANDIN(fail)("");
+    test_memory_free(mem);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const char *const lanes[] = {"shm", "tcp", NULL};
@@ -303,6 +386,10 @@ int main(int argc, char **argv)
         TEST(a_send_amid_a_graph_capture_waits_and_leaves_the_capture_whole),
         TEST(a_source_s_event_may_be_recorded_again_or_destroyed_at_once),
         TEST(a_later_send_does_not_wait_for_an_earlier_one_s_event),
+        TEST(a_late_memcpy_or_memset_does_not_overwrite_what_was_read),
+        TEST(a_read_waits_for_the_default_stream_but_its_caller_does_not),
+        TEST(a_destination_s_event_may_be_recorded_again_at_once),
+        TEST(a_read_into_memory_of_unknown_kind_is_a_status),
     };
 
     return RUN_TESTS(argc, argv, tests, lanes);

@@ -61,7 +61,11 @@ typedef struct shunt_bulk {
     uint64_t size; /**< of the whole value */
     const shunt_segment *segments;
     size_t segment_count;
-    /** NULL, or a recorded CUevent that Shunt waits for before it touches the memory. Borrowed. */
+    /**
+     * A CUevent that Shunt waits for before it touches the memory. Shunt captures it in the call
+     * that takes the value, so you may then record it again or destroy it. With NULL, GPU memory
+     * waits for the work that is queued on the default stream at that call.
+     */
     void *ready;
     struct shunt_bulk_state *state; /**< Shunt's own; NULL in a value that you make */
     uint64_t position;              /**< Shunt's own; 0 in a value that you make */
