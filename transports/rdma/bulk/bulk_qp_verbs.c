@@ -61,6 +61,17 @@ shunt_status rc_bulk_qp_make_verbs(struct rc_endpoint *endpoint)
     return SHUNT_OK;
 }
 
+/* Soft-iWARP overlooks what arrives just as it accepts, until more follows. */
+static void prompt_peer(struct rc_bulk_qp *qp)
+{
+    struct ibv_sge nothing = {0};
+    struct ibv_send_wr *refused,
+        write = {.sg_list = &nothing, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
+
+    if (rc_device_is_soft_iwarp(qp->device))
+        ibv_post_send(qp->verbs, &write, &refused);
+}
+
 /* On iWARP the server may not send until the client has, so the client READs nothing, and waits. */
 static shunt_status speak_first(struct rc_bulk_qp *qp)
 {
@@ -74,9 +85,15 @@ static shunt_status speak_first(struct rc_bulk_qp *qp)
     if (error)
         return host->system_error(error, "%s refused a request", device);
 
-    shunt_time deadline = monotonic_time() + FIRST_READ_TIMEOUT;
+    shunt_time began = monotonic_time(), prompt_after = RC_PROMPT_TIME;
     for (bool is_late = false; (found = ibv_poll_cq(qp->cq, 1, &completion)) == 0 && !is_late;) {
-        is_late = monotonic_time() > deadline;
+        shunt_time waited = monotonic_time() - began;
+
+        if (waited > prompt_after) {
+            prompt_peer(qp);
+            prompt_after *= 3;
+        }
+        is_late = waited > FIRST_READ_TIMEOUT;
         sched_yield();
     }
     if (found == 1 && completion.status == IBV_WC_SUCCESS)

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 enum {
+    PROMPTS_MAX = 5,
     STUCK_TICKS = 3
 };
 
@@ -172,13 +173,30 @@ static void tick(shunt_alarm *alarm)
     lane->has_heard = lane->has_spoken = false;
 }
 
+/* Soft-iWARP overlooks what arrives just as it accepts, until more follows. */
+static void prompt_peer(shunt_alarm *alarm)
+{
+    struct rc_lane *lane = container_of(alarm, struct rc_lane, alarm);
+
+    if (lane->has_heard || lane->prompts++ == PROMPTS_MAX) {
+        set_alarm(lane, tick, tick_period(lane->context->host));
+        return;
+    }
+    if (lane->posted > 0) /* so this is the client, which alone may speak first */
+        rc_lane_prompt(lane);
+    set_alarm(lane, prompt_peer, RC_PROMPT_TIME << lane->prompts);
+}
+
 void rc_lane_open(struct rc_endpoint *endpoint)
 {
     struct rc_lane *lane = container_of(endpoint, struct rc_lane, endpoint);
 
     lane->state = RC_OPEN;
     lane->wants_room = false;
-    set_alarm(lane, tick, tick_period(lane->context->host));
+    if (rc_device_is_soft_iwarp(lane->device))
+        set_alarm(lane, prompt_peer, RC_PROMPT_TIME);
+    else
+        set_alarm(lane, tick, tick_period(lane->context->host));
     rc_lane_probe_mtu(lane);
     lane->lane.events->writable(&lane->lane);
 }

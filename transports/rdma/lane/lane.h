@@ -16,6 +16,9 @@ enum {
     RC_ID_IS_SEND = 1, /* with the send's number above it. A receive's id is its buffer. */
 };
 
+/* How long soft-iWARP is given to answer a new QP's first request before it gets another. */
+#define RC_PROMPT_TIME (10 * SHUNT_MS)
+
 /* What each SEND starts with. Frames follow, each after its size as a uint16. */
 struct rc_header {
     uint8_t credits;    /* that the receiver of this may use from now on */
@@ -62,7 +65,7 @@ struct rc_lane {
     unsigned credits_owed;
     bool has_heard, has_spoken; /* since the last tick */
     uint64_t completed_at_tick;
-    unsigned stuck_ticks;
+    unsigned stuck_ticks, prompts;
     bool has_had_last_receive;
     int post_error;
     struct rc_counts counts;
@@ -198,6 +201,9 @@ void rc_lane_post_signalled(struct rc_lane *lane, struct ibv_send_wr *request);
  * iWARP, where a WRITE is done as soon as TCP has it, it is a READ.
  */
 void rc_lane_probe(struct rc_lane *lane);
+
+/* Posts an empty WRITE on any device. */
+void rc_lane_prompt(struct rc_lane *lane);
 
 /* The same, unless every send will be reported anyway. */
 void rc_lane_ask_for_completion(struct rc_lane *lane);

@@ -129,6 +129,11 @@ void rc_lane_probe(struct rc_lane *lane)
     post_empty(lane, reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE);
 }
 
+void rc_lane_prompt(struct rc_lane *lane)
+{
+    post_empty(lane, IBV_WR_RDMA_WRITE);
+}
+
 /* Never a READ: soft-iWARP ends the connection on an empty one that arrives while it is sending. */
 void rc_lane_ask_for_completion(struct rc_lane *lane)
 {
