@@ -78,6 +78,36 @@ static void it_does_so_on_a_driver_that_cannot_record_a_context(void)
     check_free_waits_for_queued_work();
 }
 
+static void it_does_so_on_a_driver_that_refuses_to(void)
+{
+    need_standin("refuse to record a context");
+    setenv("STANDIN_CUDA_FAIL", "cuCtxRecordEvent", 1);
+    check_free_waits_for_queued_work();
+}
+
+static void check_driver_is_left_alone(void)
+{
+    long queries = count_calls("cuEventQuery");
+
+    usleep(50000);
+    if (count_calls("cuEventQuery") != queries)
+        test_fail(__FILE__, __LINE__, "a thread still calls the driver");
+}
+
+/* The handler is older than cuInit(), so it runs no sooner than those that tear a driver down. */
+static void freed_memory_that_still_waits_keeps_no_thread_in_the_driver_at_exit(void)
+{
+    static volatile struct gate gate;
+
+    need_standin("count calls");
+    atexit(check_driver_is_left_alone);
+
+    struct test_memory *mem = test_memory_new(SHAPE(.memory = gpu_Memory_VMM, .size = MIB), 1);
+    gate = gate_new(mem, 2);
+    CHECK(gate.event);
+    test_memory_free(mem);
+}
+
 static void a_free_waits_out_a_capture_on_a_blocking_stream(void)
 {
     CUgraph graph;
@@ -287,6 +317,8 @@ int main(int argc, char **argv)
         TEST(allocations_are_vmm_and_go_when_freed),
         TEST(freed_memory_stays_until_queued_work_has_finished),
         TEST(it_does_so_on_a_driver_that_cannot_record_a_context),
+        TEST(it_does_so_on_a_driver_that_refuses_to),
+        TEST(freed_memory_that_still_waits_keeps_no_thread_in_the_driver_at_exit),
         TEST(a_free_waits_out_a_capture_on_a_blocking_stream),
         TEST(a_failed_pointer_query_is_a_status),
         TEST(a_registration_may_span_the_handles_of_a_reservation),

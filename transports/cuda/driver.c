@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "cuda/threads.h"
 #include "descriptors.h"
 #include "forks.h"
 
@@ -187,9 +188,11 @@ static shunt_status list_gpus(void)
         gpus[i].shares_host_addresses =
             gpu_attribute(&gpus[i], CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
     }
-    if (status == SHUNT_OK)
-        gpu_count = count;
-    return status;
+    if (status != SHUNT_OK)
+        return status;
+    threads_stop_at_exit();
+    gpu_count = count;
+    return SHUNT_OK;
 }
 
 static shunt_status start(void)

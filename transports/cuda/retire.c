@@ -1,8 +1,9 @@
 #include "cuda/retire.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
+
+#include "cuda/threads.h"
 
 enum {
     PAUSE_US = 1000,
@@ -50,29 +51,30 @@ static CUresult record_context(struct retiree *retiree)
     return result;
 }
 
-/* The driver tells only of captures on blocking streams, so only those can be waited out. */
-static CUresult check_work(struct retiree *retiree, bool may_block)
+static bool asks_to_wait(CUresult result)
+{
+    return result == CUDA_ERROR_NOT_READY || result == CUDA_ERROR_OUT_OF_MEMORY ||
+           result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+/*
+ * The driver tells only of captures on blocking streams, so only those can be waited out. Only a
+ * failed query or wait shows that the context runs no more work; a failed record does not.
+ */
+static bool may_be_in_use(struct retiree *retiree, bool may_block)
 {
     CUstreamCaptureStatus capture;
 
+    if (!retiree->idle) {
+        if (driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) ==
+            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+            return true;
+        if (driver.record_context && asks_to_wait(record_context(retiree)))
+            return true;
+    }
     if (retiree->idle)
-        return driver.cuEventQuery(retiree->idle);
-
-    CUresult result = driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (!driver.record_context)
-        return may_block ? driver.cuCtxSynchronize() : CUDA_ERROR_NOT_READY;
-    result = record_context(retiree);
-    return result == CUDA_SUCCESS ? driver.cuEventQuery(retiree->idle) : result;
-}
-
-/* Any other failure means that the context runs no more work. */
-static bool may_be_in_use(CUresult result)
-{
-    return result == CUDA_ERROR_NOT_READY || result == CUDA_ERROR_OUT_OF_MEMORY ||
-           result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
-           result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        return asks_to_wait(driver.cuEventQuery(retiree->idle));
+    return !may_block || asks_to_wait(driver.cuCtxSynchronize());
 }
 
 /* True if it has been released and freed. */
@@ -80,7 +82,7 @@ static bool try_release(struct retiree *retiree, bool may_block)
 {
     struct gpu_scope scope;
     bool has_entered = gpu_enter(retiree->gpu, &scope) == SHUNT_OK;
-    bool is_idle = !has_entered || !may_be_in_use(check_work(retiree, may_block));
+    bool is_idle = !has_entered || !may_be_in_use(retiree, may_block);
 
     if (is_idle) {
         if (retiree->idle)
@@ -110,39 +112,29 @@ static bool take_arrivals(struct retiree **waiting)
     return *waiting != NULL;
 }
 
+static void release_idle(struct retiree **link)
+{
+    while (*link && thread_enter_driver()) {
+        struct retiree *next = (*link)->next;
+
+        if (try_release(*link, true))
+            *link = next;
+        else
+            link = &(*link)->next;
+        thread_leave_driver();
+    }
+}
+
 static void *release_when_idle(void *unused)
 {
     struct retiree *waiting = NULL;
 
     pthread_setname_np(pthread_self(), "shunt-unmap");
     while (take_arrivals(&waiting)) {
-        for (struct retiree **link = &waiting; *link;) {
-            struct retiree *next = (*link)->next;
-
-            if (try_release(*link, true))
-                *link = next;
-            else
-                link = &(*link)->next;
-        }
+        release_idle(&waiting);
         usleep(PAUSE_US);
     }
     return unused;
-}
-
-/* It takes none of the program's signals. */
-static bool start_thread(void)
-{
-    sigset_t all, previous;
-    pthread_t thread;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-
-    bool is_started = pthread_create(&thread, NULL, release_when_idle, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (is_started)
-        pthread_detach(thread);
-    return is_started;
 }
 
 /* False if there is no thread. The next one to start takes the retiree. */
@@ -152,7 +144,7 @@ static bool hand_over(struct retiree *retiree)
     retiree->next = arrivals;
     arrivals = retiree;
 
-    bool is_taken = has_thread = has_thread || start_thread();
+    bool is_taken = has_thread = has_thread || thread_start(release_when_idle) == 0;
     pthread_mutex_unlock(&lock);
     return is_taken;
 }

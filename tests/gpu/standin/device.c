@@ -58,7 +58,7 @@ static bool names(const char *name, size_t length, const char *function)
     return strcspn(function, "_") == length && strncmp(name, function, length) == 0;
 }
 
-static bool must_fail(const char *function)
+bool must_fail(const char *function)
 {
     for (const char *name = failing; *name; name += strspn(name, ",")) {
         size_t length = strcspn(name, ",");

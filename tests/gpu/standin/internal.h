@@ -69,6 +69,7 @@ _Noreturn void die(const char *what);
 void forbid_to_shunt(const void *caller, const char *what);
 /* Aborts if the driver that is imitated would not have the function that was called. */
 void need_version(int version);
+bool must_fail(const char *function);
 void *zeroed(size_t size);
 CUcontext current_context(void);
 bool is_device(int device);

@@ -422,7 +422,7 @@ CUresult cuCtxSynchronize(void)
     struct mark mark;
 
     ENTER(NEED_CONTEXT);
-    if (machine.version >= 12050)
+    if (machine.version >= 12050 && !must_fail("cuCtxRecordEvent"))
         forbid_to_shunt(CALLER, "Shunt synchronised a device");
 
     CUresult result = mark_context(current_context(), &mark);

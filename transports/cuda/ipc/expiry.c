@@ -1,22 +1,18 @@
 #include "cuda/ipc/expiry.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
+
+#include "cuda/threads.h"
 
 /* Times that lie close together take one run. */
 #define SHORTEST_PAUSE (50 * SHUNT_MS)
-
-enum {
-    EXIT_WAIT_MS = 1000
-};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static shunt_time (*function)(void);
 static shunt_time due = SHUNT_FOREVER;
 static bool has_thread;
-static atomic_bool is_expiring, is_stopping;
 
 static void forget_thread(void)
 {
@@ -24,41 +20,27 @@ static void forget_thread(void)
     pthread_cond_init(&changed, NULL);
     due = SHUNT_FOREVER;
     has_thread = false;
-    is_expiring = false;
 }
 
-/* The driver is about to be torn down. This polls, since exit() may come with any lock held. */
-static void stop(void)
-{
-    is_stopping = true;
-    for (int i = 0; is_expiring && i < EXIT_WAIT_MS; i++)
-        nanosleep(&(struct timespec){.tv_nsec = SHUNT_MS}, NULL);
-}
-
-/* The driver has been started by now, so its own exit handlers run later. */
-static void install_handlers(void)
+__attribute__((constructor)) static void install_fork_handler(void)
 {
     pthread_atfork(NULL, NULL, forget_thread);
-    atexit(stop);
-}
-
-bool expiry_is_stopping(void)
-{
-    return is_stopping;
 }
 
 /* The lock is released meanwhile. */
 static void run_function(void)
 {
     shunt_time (*expire)(void) = function;
+    shunt_time next = SHUNT_FOREVER;
 
     due = SHUNT_FOREVER;
     pthread_mutex_unlock(&lock);
-    is_expiring = true;
+    if (thread_enter_driver()) {
+        next = expire();
+        thread_leave_driver();
+    }
 
-    shunt_time next = is_stopping ? SHUNT_FOREVER : expire();
     shunt_time soonest = monotonic_time() + SHORTEST_PAUSE;
-    is_expiring = false;
     next = next > soonest ? next : soonest;
     pthread_mutex_lock(&lock);
     due = next < due ? next : due;
@@ -80,28 +62,10 @@ static void *run_thread(void *unused)
     return unused;
 }
 
-/* The program's own threads are to get its signals. */
-static int start_thread(void)
-{
-    sigset_t all, previous;
-    pthread_t thread;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-
-    int error = pthread_create(&thread, NULL, run_thread, NULL);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (!error)
-        pthread_detach(thread);
-    return error;
-}
-
 void expiry_schedule(shunt_time (*expire)(void), shunt_time when)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
 
-    pthread_once(&once, install_handlers);
     pthread_mutex_lock(&lock);
     function = expire;
     if (when < due) {
@@ -109,7 +73,7 @@ void expiry_schedule(shunt_time (*expire)(void), shunt_time when)
         pthread_cond_signal(&changed);
     }
 
-    int error = has_thread ? 0 : start_thread();
+    int error = has_thread ? 0 : thread_start(run_thread);
     has_thread = !error;
     pthread_mutex_unlock(&lock);
     if (!error || atomic_flag_test_and_set(&has_warned))

@@ -10,7 +10,4 @@
  */
 void expiry_schedule(shunt_time (*expire)(void), shunt_time when);
 
-/* Whether the process is exiting, and waits for `expire` to return. */
-bool expiry_is_stopping(void);
-
 #endif

@@ -8,6 +8,7 @@
 #include "cuda/buffer.h"
 #include "cuda/ipc/expiry.h"
 #include "cuda/retire.h"
+#include "cuda/threads.h"
 #include "descriptors.h"
 
 /* How soon one whose time is up, but that is in use, is looked at again. */
@@ -165,7 +166,7 @@ static shunt_time close_expired(void)
     shunt_time now = monotonic_time(), next = SHUNT_FOREVER;
 
     pthread_mutex_lock(&lock);
-    for (size_t left = import_count; left > 0 && import_count > 0 && !expiry_is_stopping();
+    for (size_t left = import_count; left > 0 && import_count > 0 && !threads_are_stopping();
          left--) {
         struct import *import = TAILQ_FIRST(&imports);
 
