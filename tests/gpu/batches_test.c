@@ -109,6 +109,21 @@ static void a_local_copy_of_pages_takes_few_copies_and_queries(void)
     cache_free(cache);
 }
 
+/* Calls narrow the window for frames, so this asks the server only afterwards. */
+static void a_connection_with_no_other_calls_takes_no_more_even_as_frames(void)
+{
+    setenv("SHUNT_SHARE_MEMORY", "nobody", 1);
+    gpu_service_begin(NULL);
+
+    struct cache *cache = cache_new(1);
+    long copies = own_copies();
+    put(&cache->value, 1, paged);
+    CHECK(own_copies() - copies <= CALLS_MAX);
+    CHECK(server_copies() <= CALLS_MAX);
+    finish();
+    cache_free(cache);
+}
+
 static void check_batches(bool are_wanted)
 {
     put_new(few, few);
@@ -210,6 +225,7 @@ int main(int argc, char **argv)
         TEST(staged_pages_of_many_allocations_take_few_copies_and_queries),
         TEST(pages_that_go_to_pages_do_too),
         TEST(a_local_copy_of_pages_takes_few_copies_and_queries),
+        TEST(a_connection_with_no_other_calls_takes_no_more_even_as_frames),
         TEST(the_first_form_of_the_batch_call_is_used_too),
         TEST(a_driver_with_no_batch_call_copies_page_by_page),
         TEST(no_batch_names_host_memory_that_has_another_address_on_the_gpu),

@@ -40,6 +40,7 @@ SHUNT_API shunt_status shunt_mem_alloc(shunt_device device, size_t size, void **
 /**
  * Frees what shunt_mem_alloc() gave, as soon as no transfer is using it. GPU memory also stays
  * until the work that is queued on its GPU has finished. It does not wait. NULL is ignored.
+ * Freeing GPU memory invalidates a graph capture that is under way on a non-blocking stream there.
  */
 SHUNT_API void shunt_mem_free(void *data);
 
