@@ -24,22 +24,32 @@ void request_free(shunt_request *rq)
     free(rq);
 }
 
-shunt_status shunt_request_retain(shunt_request *rq, shunt_retained **retained)
+static shunt_status retain_message(shunt_request *rq, shunt_retained **retained)
 {
     struct retained_account account = {rq->scheduler, .share = rq->conn->base.share};
 
-    *retained = NULL;
-    if (scheduler_inherited(rq->scheduler))
-        return error_inherited();
-    method_table_note_retain(rq->conn->conns->method_table, rq->entry);
     if (!(rq->entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS)) {
         request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
         return retained_take(&rq->retained, account, request_message_memory(rq), retained);
     }
     if (!rq->stream)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream has no message to retain");
-    rq->stream->delivery |= DELIVERY_CLAIMED;
     return stream_retain(rq->stream, account, retained);
+}
+
+shunt_status shunt_request_retain(shunt_request *rq, shunt_retained **retained)
+{
+    *retained = NULL;
+    if (scheduler_inherited(rq->scheduler))
+        return error_inherited();
+
+    shunt_status status = retain_message(rq, retained);
+    if (status != SHUNT_OK)
+        return status;
+    method_table_note_retain(rq->conn->conns->method_table, rq->entry);
+    if (rq->stream)
+        rq->stream->delivery |= DELIVERY_CLAIMED;
+    return SHUNT_OK;
 }
 
 const char *shunt_request_method(const shunt_request *rq)

@@ -65,6 +65,14 @@ static void on_cancel(struct server_conn *conn, shunt_request *rq, struct frame_
         request_cancel(rq, is_late ? SHUNT_DEADLINE_EXCEEDED : SHUNT_CANCELLED, NULL);
 }
 
+/* Another call of its method may have retained a message since the stream began. */
+static shunt_status pass_message(shunt_request *rq, struct inbound *frame)
+{
+    if (unlikely(rq->stream->delivery != rq->entry->delivery))
+        rq->stream->delivery = rq->entry->delivery;
+    return stream_receive(rq->stream, frame, NULL);
+}
+
 static void pass_to_stream(struct server_conn *conn, shunt_request *rq, struct inbound *frame)
 {
     struct connection *connection = &conn->base;
@@ -76,7 +84,7 @@ static void pass_to_stream(struct server_conn *conn, shunt_request *rq, struct i
     if (!(rq->entry->method->flags & needs) || !rq->stream)
         status = shunt_error(SHUNT_DATA_LOSS, "%s has no such stream", rq->entry->method->name);
     else if (type == FRAME_MESSAGE)
-        status = stream_receive(rq->stream, frame, NULL);
+        status = pass_message(rq, frame);
     else if (type == FRAME_CLOSE_SEND)
         stream_end_input(rq->stream, SHUNT_END_OF_STREAM);
     else if (!stream_receive_credit(rq->stream, frame->header.arg))

@@ -5,7 +5,8 @@
 #include "support/services/bulk_service.h"
 
 enum {
-    KEPT_MAX = 512
+    KEPT_MAX = 512,
+    STREAMS = 16
 };
 
 /* In the message itself, riding, and detached. */
@@ -107,6 +108,7 @@ static void upload(shunt_request *rq, void *state)
 
     (void)state;
     CHECK_STATUS(shunt_request_retain(rq, &retained), SHUNT_FAILED_PRECONDITION);
+    shared_counts->arrived++;
     if (shunt_metadata_get(shunt_request_metadata(rq), "mode").data)
         test_service_start_thread(read_messages, rq);
     else
@@ -273,6 +275,30 @@ static void a_server_that_keeps_too_much_slows_its_client(void)
     }
 }
 
+static void streams_that_were_open_before_the_first_retain_are_slowed_too(void)
+{
+    const uint64_t budget = MIB, size = 128 * KIB;
+    shunt_call *calls[STREAMS];
+    size_t ends = 0;
+
+    begin_keeping(SHUNT_SERVER_OPTIONS(.bulk_budget = budget));
+    for (size_t i = 0; i < STREAMS; i++) {
+        calls[i] = shunt_call_new(client.channel);
+        CHECK_OK(bulk_Service_Upload_start(calls[i], count_success, &ends));
+    }
+    AWAIT(client.worker, shared_counts->arrived == STREAMS);
+    for (size_t i = 0; i < STREAMS; i++) {
+        bulk_Load load = load_of(i, sizes[0]);
+
+        load.plain.size = size;
+        CHECK_OK(bulk_Service_Upload_send(calls[i], &load));
+        shunt_call_close_send(calls[i]);
+        AWAIT(client.worker, shared_counts->taken > 0);
+    }
+    check_slowed(STREAMS, budget / 2 / size + 2, &ends, STREAMS);
+    finish();
+}
+
 static void workers_share_the_budget_for_what_they_keep(void)
 {
     const uint64_t budget = 4 * MIB, count = budget / 2 / sizes[2] - 1;
@@ -403,6 +429,7 @@ int main(int argc, char **argv)
         TEST(a_server_keeps_messages_past_their_call_connection_and_server),
         TEST(a_client_keeps_a_streams_messages_past_its_channel),
         TEST(a_server_that_keeps_too_much_slows_its_client),
+        TEST(streams_that_were_open_before_the_first_retain_are_slowed_too),
         TEST(workers_share_the_budget_for_what_they_keep),
         TEST(a_channel_keeps_no_more_than_its_budget),
         TEST(a_reply_outlasts_its_call_however_it_came),
