@@ -113,13 +113,12 @@ static void on_bulk_news(struct call_queue *queue, const char *peer, const char 
                         state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text);
 }
 
-/* Input on a channel that expects none may be a GOAWAY. A draining server serves a call even so. */
+/* Input that cannot be read here may be a GOAWAY, but a draining server serves a call even so. */
 static bool catch_up(struct call_queue *queue)
 {
     shunt_worker *worker = worker_of(queue->scheduler);
-    bool is_idle = call_queue_is_idle(queue);
 
-    return (is_idle && worker_try_silent_round(worker)) || worker_peek(worker, !is_idle);
+    return (call_queue_is_idle(queue) && worker_try_silent_round(worker)) || worker_peek(worker);
 }
 
 static void destroy(struct call_queue *queue)

@@ -7,11 +7,8 @@
 
 #include "worker/worker.h"
 
-/*
- * Looks without reading anything. True, and the worker is stale no more, if no connection can have
- * ended, and no input waits unless that is expected.
- */
-bool worker_peek(shunt_worker *worker, bool expects_input);
+/* Reads nothing. True, and the worker is stale no more, if no connection can have ended. */
+bool worker_peek(shunt_worker *worker);
 
 /*
  * For a channel that has no running call. Does a round, unless the worker has another channel, a

@@ -53,6 +53,39 @@ static void each_call_leaves_as_it_starts(void)
     finish();
 }
 
+static void a_call_leaves_while_another_channels_reply_is_unread(void)
+{
+    const bulk_Order order = {.size = 1};
+    struct async_call first, second;
+    shunt_channel *channels[2];
+    shunt_worker *worker;
+
+    bulk_service_begin(SHUNT_DELIVER_BYTES);
+    if (!is_lane_quick())
+        test_skip("this lane's input may look like the end of a connection");
+    CHECK_OK(shunt_worker_new(NULL, &worker));
+    for (size_t i = 0; i < 2; i++) {
+        CHECK_OK(shunt_channel_new(server.address, SHUNT_CHANNEL_OPTIONS(.worker = worker),
+                                   &channels[i]));
+        async_call_start(&first, channels[i], &bulk_Service_Inspect_method, &order);
+        async_call_finish(&first, SHUNT_OK);
+    }
+
+    uint64_t before = shared_counts->arrived;
+    async_call_start(&first, channels[0], &bulk_Service_Inspect_method, &order);
+    AWAIT(NULL, shared_counts->arrived == before + 1);
+    compute();
+    async_call_start(&second, channels[1], &bulk_Service_Inspect_method, &order);
+    AWAIT(NULL, shared_counts->arrived == before + 2);
+    CHECK_EQUAL(first.ends, 0);
+    async_call_finish(&first, SHUNT_OK);
+    async_call_finish(&second, SHUNT_OK);
+    for (size_t i = 0; i < 2; i++)
+        shunt_channel_close(channels[i]);
+    shunt_worker_free(worker);
+    finish();
+}
+
 static void a_whole_batch_leaves(void)
 {
     static const bulk_Load empty;
@@ -272,6 +305,7 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(each_call_leaves_as_it_starts),
+        TEST(a_call_leaves_while_another_channels_reply_is_unread),
         TEST(a_whole_batch_leaves),
         TEST(a_start_runs_no_callback_and_loses_no_wakeup),
         TEST(a_call_is_not_written_to_a_server_that_has_died),
