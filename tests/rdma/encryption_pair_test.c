@@ -157,7 +157,7 @@ static void a_trusted_fabric_shows_the_marker(void)
 
 static void a_key_alone_hides_it(void)
 {
-    check_marker_is_hidden(FABRIC DEFAULT_PORT, "wireup rdma: connected");
+    check_marker_is_hidden(FABRIC DEFAULT_PORT, fastest_wireup());
 }
 
 static void it_stays_hidden_after_an_upgrade_from_tcp(void)
@@ -168,7 +168,7 @@ static void it_stays_hidden_after_an_upgrade_from_tcp(void)
 
 static void a_client_hides_it_from_a_trusting_server_that_it_demands_rdma_of(void)
 {
-    check_marker_is_hidden("rdma://" FABRIC TRUSTING_PORT, "wireup rdma: connected");
+    check_marker_is_hidden("rdma://" FABRIC TRUSTING_PORT, fastest_wireup());
 }
 
 static int serve(void)

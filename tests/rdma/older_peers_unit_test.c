@@ -4,6 +4,7 @@
  */
 #include <stdio.h>
 
+#include "rdma/provider.h"
 #include "support/fixture.h"
 #include "support/hostile.h"
 #include "wire/fields.h"
@@ -78,6 +79,7 @@ static void check_demand_fails(const char *said)
 
 static void an_older_server_is_called_by_tcp(void)
 {
+    needs_roce("a listener on iWARP leaves its port to TCP");
     start("10.77.0.1:0", be_older_and_trusting);
     check_lane(bare_address(), "tcp",
                "wireup rdma: not used: it is not encrypted with a peer whose Shunt is too old");
@@ -103,7 +105,7 @@ static void an_older_client_is_served_by_tcp(void)
 static void an_address_consents_to_an_older_server(void)
 {
     start("10.77.0.1:0", be_older_and_trusting);
-    check_lane(demanding_address(), "rdma", "wireup rdma: connected");
+    check_lane(demanding_address(), "rdma", fastest_wireup());
     CHECK_CONTAINS(own_log(), "is not encrypted, which the rdma:// address allows");
     server_stop(&server);
 }

@@ -14,6 +14,12 @@ static inline bool is_on_iwarp(void)
     return provider && strcmp(provider, "siw") == 0;
 }
 
+/* What explains a first lane that rdma_cm makes. On iWARP the listener leaves its port to TCP. */
+static inline const char *fastest_wireup(void)
+{
+    return is_on_iwarp() ? "wireup tcp: connected" : "wireup rdma: connected";
+}
+
 /* Skips the test on soft-iWARP. `reason` says what that lacks. */
 static inline void needs_roce(const char *reason)
 {

@@ -18,6 +18,9 @@ stages=()
 # These take long on an emulated processor, and little in them depends on the lane.
 slow_programs='bulk_defaults_test|context_test'
 
+# Every test of these shapes or counts RoCE's packets, or needs the shim.
+roce_programs='ceilings_test|fabric_pair_test|rails_test'
+
 # What a short run has on the other devices: messages, each way of bulk, and failures.
 selection=(calls_test:sizes_around calls_test:dies_mid_call channel_test:reconnects_and_reports
     streams_test:stops_reading bulk_test:two_ends_segment bulk_test:which_way_it_came
@@ -44,6 +47,8 @@ fits() {
     local source=tests/rdma/${2##*/}.c
     if [[ $2 == *_iwarp_* ]]; then
         [ "$1" = siw ]
+    elif [[ $1 = siw && $2 =~ /($roce_programs)$ ]]; then
+        false
     elif grep -qF '"rdma/shim/shim.h"' "$source"; then
         [ "$1" = rxe ] || { [ "$1" = siw ] && grep -qF '"rdma/provider.h"' "$source"; }
     fi
