@@ -182,6 +182,51 @@ shunt_status shunt_call_wait(shunt_call *call)
     return watch.status == SHUNT_OK ? SHUNT_OK : shunt_error(watch.status, "%s", watch.error);
 }
 
+/* ---- Headers ---- */
+
+static bool is_headers_wait_over(void *wait)
+{
+    return ((const struct headers_wait *)wait)->is_over;
+}
+
+/* For the owner, or for a call that has ended. WOULD_BLOCK while they may still come. */
+static shunt_status headers_result(const shunt_call *call)
+{
+    shunt_status status;
+
+    if (call->headers_ticket == call_latest_ticket(call))
+        status = call->headers_status;
+    else if (call_is_running(call))
+        return SHUNT_WOULD_BLOCK;
+    else
+        status = call_headers_status_at_end(call, call->status);
+    return status == SHUNT_OK ? SHUNT_OK : call_report(call, status);
+}
+
+shunt_status shunt_call_wait_for_headers(shunt_call *call)
+{
+    shunt_worker *worker = worker_of(call->scheduler);
+    struct headers_wait wait = {{is_headers_wait_over, &wait, .is_notified = true}, .next = NULL};
+
+    if (!call_is_running(call))
+        return headers_result(call);
+    if (call_knows_headers(call) && call->headers_status == SHUNT_OK)
+        return SHUNT_OK;
+
+    shunt_status status = worker_acquire(worker);
+    if (status != SHUNT_OK)
+        return call_is_running(call) ? status : headers_result(call);
+    if ((status = headers_result(call)) != SHUNT_WOULD_BLOCK) {
+        owner_release(&worker->scheduler);
+        return status;
+    }
+    wait.next = call->headers_waits;
+    call->headers_waits = &wait;
+    call->cleanup |= CLEANUP_HEADERS;
+    worker_await(worker, &wait.waiter);
+    return wait.status == SHUNT_OK ? SHUNT_OK : shunt_error(wait.status, "%s", wait.error);
+}
+
 /* ---- Streams ---- */
 
 static shunt_status check_waiting_on_stream(shunt_call *call, const shunt_method *method)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/compiler.h"
+#include "base/text.h"
 
 static _Thread_local char last_error[ERROR_TEXT_MAX];
 
@@ -41,12 +42,13 @@ const char *shunt_last_error(void)
 
 shunt_status shunt_error(shunt_status status, const char *format, ...)
 {
-    char text[ERROR_TEXT_MAX]; /* an argument may point into last_error */
+    char text[ERROR_TEXT_MAX + 1]; /* an argument may point into last_error */
     va_list args;
 
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    text[text_fit(text, strlen(text), ERROR_TEXT_MAX - 1)] = '\0';
     memcpy(last_error, text, strlen(text) + 1);
     return status;
 }

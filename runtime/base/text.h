@@ -31,6 +31,9 @@ static inline size_t utf8_character_size(const uint8_t *p, size_t left)
     return size;
 }
 
+/* How many of `size` bytes to keep within `limit`, so that no UTF-8 character is cut in two. */
+size_t text_fit(const void *data, size_t size, size_t limit);
+
 /* Appends to the C string in `out`, and cuts it to fit `capacity`. */
 void text_append(char *out, size_t capacity, const char *format, ...) SHUNT_PRINTF(3, 4);
 

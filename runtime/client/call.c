@@ -112,6 +112,8 @@ void shunt_call_free(shunt_call *call)
     call_drop_reply(call);
     free(call->copy.bytes);
     free(call->error);
+    free(call->status_message);
+    free(call->headers_parts.bytes);
     metadata_release(&call->metadata);
     metadata_release(&call->headers);
     metadata_release(&call->trailers);

@@ -38,6 +38,14 @@ enum {
     CLEANUP_STREAM = 1 << 5,
     CLEANUP_CALLBACK_COUNT = 1 << 6,
     CLEANUP_REPLY = 1 << 7, /* only at the next start: all of the reply that is not in the arena */
+    CLEANUP_HEADERS = 1 << 8, /* a callback or a thread is to be told of them */
+};
+
+/* The body of a HEADERS frame, as far as it has come. */
+struct headers_parts {
+    uint64_t ticket; /* of the call that it belongs to */
+    uint8_t *bytes;
+    size_t filled, size, capacity;
 };
 
 /* An idempotent call's CALL frame, which it keeps in order to send it again. */
@@ -87,7 +95,9 @@ struct shunt_call {
     struct task launch, cancel;
     char *error;            /* ERROR_TEXT_MAX bytes, once there has been one */
     bool is_programs_error; /* the text is a handler's or an interceptor's, and stays as it is */
-    uint64_t peer_ticket;   /* of the call that `peer` was noted for */
+    char *status_message;   /* the peer's own bytes, if `error` was made from them */
+    size_t status_message_size;
+    uint64_t peer_ticket; /* of the call that `peer` was noted for */
     char peer[PEER_TEXT_MAX];
     struct shunt_metadata headers, trailers;
     struct cancel_member member; /* of its parent request's scope */
@@ -95,8 +105,16 @@ struct shunt_call {
     void (*watcher)(shunt_call *call, void *arg); /* told of the end, ahead of the callback */
     void *watcher_arg;
 
+    _Atomic uint64_t headers_ticket; /* of the last call whose headers became final */
+    shunt_status headers_status;
+    struct headers_parts headers_parts;
+    struct headers_wait *headers_waits;
+    void (*on_headers)(shunt_call *call, shunt_status status, void *arg);
+    void *on_headers_arg;
+    bool *ended_in_on_headers; /* while that runs at the call's end */
+
     struct stream *last_stream; /* during a start, whose request may point into it */
-    bool has_message;           /* one has come, so the headers are final */
+    bool has_message;
     shunt_fn on_message;
     void (*on_writable)(shunt_call *call, void *arg);
     void *on_writable_arg;
@@ -134,6 +152,12 @@ static ALWAYS_INLINE void call_set_state(shunt_call *call, enum call_state next)
 static inline bool call_is_running(const shunt_call *call)
 {
     return atomic_load_explicit(&call->state, memory_order_acquire) != CALL_IDLE;
+}
+
+/* Of the call that is running, or else of the last. */
+static inline uint64_t call_latest_ticket(const shunt_call *call)
+{
+    return (call->ticket - 1) | 1;
 }
 
 static inline struct message_memory call_reply_memory(shunt_call *call)
@@ -176,7 +200,7 @@ void call_note_peer(shunt_call *call, const struct connection *connection);
 /* The text gains the call's server, or else its channel's address, unless it names that. */
 void call_set_error(shunt_call *call, const char *format, ...) SHUNT_PRINTF(2, 3);
 
-/* Sets the text that a handler gave, escaped and with nothing added. */
+/* Keeps the text that a handler gave, and sets the error to it, escaped and with nothing added. */
 void call_set_handlers_error(shunt_call *call, const void *text, size_t size);
 
 /* The same for an interceptor's text. */

@@ -49,7 +49,7 @@ bool call_prepare_retry(shunt_call *call)
 {
     const struct request_copy *copy = &call->copy;
 
-    if (call->attempts >= CALL_ATTEMPTS_MAX)
+    if (call->attempts >= CALL_ATTEMPTS_MAX || call_knows_headers(call))
         return false;
     if (!call->request && call_is_idempotent(call) && (call->request = frame_buf_new(copy->size))) {
         memcpy(call->request->bytes, copy->bytes, copy->size);
@@ -65,6 +65,8 @@ void call_clean_up_and_publish(shunt_call *call, bool discard)
 
     call_set_state(call, CALL_ENDING);
     call->cleanup = cleanup & (CLEANUP_REPLY | CLEANUP_STREAM) ? CLEANUP_REPLY : 0;
+    if (unlikely(cleanup & CLEANUP_HEADERS) && call->on_headers)
+        call->cleanup |= CLEANUP_HEADERS;
     if (cleanup & CLEANUP_REQUEST) {
         frame_buf_free(call->request);
         call->request = NULL;
@@ -100,6 +102,8 @@ void call_conclude(shunt_call *call, shunt_status status)
         call_end(call, status);
         return;
     }
+    if (!call_tell_headers_at_end(call, status)) /* a pause can put the end off for long */
+        return;
     call->status = status;
     call_set_state(call, CALL_DELIVERING);
     list_append(&call->queue->lingering, &call->link);
@@ -209,7 +213,7 @@ COLD shunt_status call_reject_reply(shunt_call *call, const struct connection *f
 
 static bool take_metadata(shunt_call *call, unsigned flags, const struct opened_envelope *opened)
 {
-    bool has_headers = (flags & FRAME_HAS_HEADERS) && !(call->stream && call->has_message);
+    bool has_headers = (flags & FRAME_HAS_HEADERS) && !call_knows_headers(call);
 
     return (!has_headers || metadata_assign(&call->headers, &opened->headers)) &&
            (!(flags & FRAME_HAS_TRAILERS) || metadata_assign(&call->trailers, &opened->trailers));

@@ -2,9 +2,10 @@
 #ifndef CLIENT_CALL_END_H
 #define CLIENT_CALL_END_H
 
-#include "client/call.h"
+#include "client/call_headers.h"
 
-/* Readies a call to be queued again. False unless its request never left, or is idempotent. */
+/* Readies a call to be queued again. False unless its request never left, or it is idempotent and
+ * has had no headers. */
 bool call_prepare_retry(shunt_call *call);
 
 /* Lets go of the reply's bulk, large frame and metadata. */
@@ -45,8 +46,8 @@ static ALWAYS_INLINE void call_publish(shunt_call *call)
     call_set_state(call, CALL_IDLE);
 }
 
-/* With `discard`, a stream's messages that have not been delivered are dropped. */
-static ALWAYS_INLINE void call_finish(shunt_call *call, shunt_status status, bool discard)
+static ALWAYS_INLINE void call_publish_and_tell(shunt_call *call, shunt_status status, bool discard,
+                                                bool cleans_up)
 {
     const shunt_method *method = call->method;
     const void *reply = call->reply = status == SHUNT_OK ? call->reply : NULL;
@@ -60,7 +61,7 @@ static ALWAYS_INLINE void call_finish(shunt_call *call, shunt_status status, boo
                               memory_order_release);
     timer_stop(&call->timer);
     call->status = status;
-    if (unlikely(call->cleanup & ~(unsigned)CLEANUP_REPLY))
+    if (cleans_up)
         call_clean_up_and_publish(call, discard);
     else
         call_publish(call);
@@ -68,6 +69,15 @@ static ALWAYS_INLINE void call_finish(shunt_call *call, shunt_status status, boo
         return;
     method->run_done(on_done, call, status, reply, arg);
     atomic_store_explicit(&scheduler->ending_call, outer, memory_order_release);
+}
+
+/* With `discard`, a stream's messages that have not been delivered are dropped. */
+static ALWAYS_INLINE void call_finish(shunt_call *call, shunt_status status, bool discard)
+{
+    if (likely(!(call->cleanup & ~(unsigned)CLEANUP_REPLY)))
+        call_publish_and_tell(call, status, discard, false);
+    else if (likely(!(call->cleanup & CLEANUP_HEADERS)) || call_tell_headers_at_end(call, status))
+        call_publish_and_tell(call, status, discard, true);
 }
 
 static ALWAYS_INLINE shunt_status call_decode_reply(shunt_call *call, const struct connection *from,

@@ -22,12 +22,6 @@ static const char *peer_of(const shunt_call *call, uint64_t ticket)
     return call->peer_ticket == ticket ? call->peer : NULL;
 }
 
-/* Of the call that is running, or else of the last. */
-static uint64_t latest_ticket(const shunt_call *call)
-{
-    return (call->ticket - 1) | 1;
-}
-
 /* A long text gives way, between two characters. */
 static void add_peer(char text[static ERROR_TEXT_MAX], const shunt_call *call, const char *peer)
 {
@@ -44,8 +38,10 @@ static void add_peer(char text[static ERROR_TEXT_MAX], const shunt_call *call, c
     memcpy(text + size, suffix, strlen(suffix) + 1);
 }
 
+/* For a new error, which is not the peer's last one. */
 static char *error_buffer(shunt_call *call)
 {
+    call->status_message_size = 0;
     if (!call->error)
         call->error = malloc(ERROR_TEXT_MAX);
     return call->error;
@@ -66,11 +62,24 @@ void call_set_error(shunt_call *call, const char *format, ...)
     add_peer(call->error, call, peer_of(call, shunt_call_ticket(call)));
 }
 
+static void keep_status_message(shunt_call *call, const void *text, size_t size)
+{
+    char *copy = realloc(call->status_message, size + 1);
+
+    if (!copy)
+        return;
+    memcpy(copy, text, size);
+    copy[size] = '\0';
+    call->status_message = copy;
+    call->status_message_size = size;
+}
+
 void call_set_handlers_error(shunt_call *call, const void *text, size_t size)
 {
     if (error_buffer(call))
         text_escape(call->error, ERROR_TEXT_MAX, text, size);
     call->is_programs_error = true;
+    keep_status_message(call, text, text_fit(text, size, STATUS_MESSAGE_MAX));
 }
 
 void call_set_programs_error(shunt_call *call, const char *text)
@@ -86,7 +95,7 @@ shunt_status call_name_peer(const shunt_call *call, shunt_status status)
 
     snprintf(text, sizeof text, "%s", shunt_last_error());
     if (!strstr(text, " (server ")) /* the worker may have named it, just before the call's end */
-        add_peer(text, call, peer_of(call, latest_ticket(call)));
+        add_peer(text, call, peer_of(call, call_latest_ticket(call)));
     return shunt_error(status, "%s", text);
 }
 
@@ -96,7 +105,7 @@ shunt_status call_report(const shunt_call *call, shunt_status status)
 
     snprintf(text, sizeof text, "%s", call->error ? call->error : "out of memory");
     if (call->is_programs_error)
-        add_peer(text, call, peer_of(call, latest_ticket(call)));
+        add_peer(text, call, peer_of(call, call_latest_ticket(call)));
     return shunt_error(status, "%s", text);
 }
 
@@ -115,9 +124,16 @@ const char *shunt_call_error(const shunt_call *call)
     return call->status == SHUNT_OK ? "" : call->error ? call->error : "out of memory";
 }
 
+shunt_str shunt_call_status_message(const shunt_call *call)
+{
+    if (!has_result(call) || call->status == SHUNT_OK || call->status_message_size == 0)
+        return (shunt_str){"", 0};
+    return (shunt_str){call->status_message, call->status_message_size};
+}
+
 const char *shunt_call_error_peer(const shunt_call *call)
 {
     bool has_failed = has_result(call) && call->status != SHUNT_OK;
 
-    return has_failed && call->peer_ticket == latest_ticket(call) ? call->peer : "";
+    return has_failed && call->peer_ticket == call_latest_ticket(call) ? call->peer : "";
 }

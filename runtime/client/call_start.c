@@ -108,7 +108,7 @@ static ALWAYS_INLINE void mark_running(shunt_call *call)
 
 static inline bool has_callbacks(const shunt_call *call)
 {
-    return call->on_done ||
+    return call->on_done || call->on_headers ||
            (call->stream && (call->on_message || call->on_writable || call->on_released));
 }
 

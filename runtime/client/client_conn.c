@@ -369,6 +369,31 @@ static ALWAYS_INLINE void on_reply(struct client_conn *conn, struct inbound *rep
     call_take_reply(call, reply, &conn->base);
 }
 
+/* The last error says why a frame for the call could not be taken. */
+COLD static void reject_frame(struct client_conn *conn, shunt_call *call, shunt_status status)
+{
+    if (status == SHUNT_DATA_LOSS) {
+        connection_violated(&conn->base, "%s", shunt_last_error());
+    } else {
+        call_set_error(call, "%s", shunt_last_error());
+        call_abort(call, status);
+    }
+}
+
+/* With a callback for the headers, the message waits in the inbox until that has run. */
+static shunt_status receive_with_headers(shunt_call *call, struct inbound *message)
+{
+    if (!(message->header.flags & FRAME_HAS_HEADERS) && !call->on_headers) {
+        call_tell_headers(call, SHUNT_OK);
+        return stream_receive(call->stream, message, NULL);
+    }
+
+    shunt_status status = stream_receive(call->stream, message, &call->headers);
+    if (status == SHUNT_OK)
+        call_tell_headers(call, SHUNT_OK);
+    return status;
+}
+
 static void on_message(struct client_conn *conn, shunt_call *call, struct inbound *message)
 {
     if (!(call->method->flags & SHUNT_METHOD_SERVER_STREAMS)) {
@@ -376,16 +401,20 @@ static void on_message(struct client_conn *conn, shunt_call *call, struct inboun
         return;
     }
 
-    struct shunt_metadata *headers = call->has_message ? NULL : &call->headers;
     call->has_message = true;
 
-    shunt_status status = stream_receive(call->stream, message, headers);
-    if (status == SHUNT_DATA_LOSS) {
-        connection_violated(&conn->base, "%s", shunt_last_error());
-    } else if (status != SHUNT_OK) {
-        call_set_error(call, "%s", shunt_last_error());
-        call_abort(call, status);
-    }
+    shunt_status status = call_knows_headers(call) ? stream_receive(call->stream, message, NULL)
+                                                   : receive_with_headers(call, message);
+    if (status != SHUNT_OK)
+        reject_frame(conn, call, status);
+}
+
+static void on_headers(struct client_conn *conn, shunt_call *call, const struct inbound *frame)
+{
+    shunt_status status = call_receive_headers(call, frame);
+
+    if (unlikely(status != SHUNT_OK))
+        reject_frame(conn, call, status);
 }
 
 static void receive(struct connection *connection, struct inbound *inbound)
@@ -400,12 +429,15 @@ static void receive(struct connection *connection, struct inbound *inbound)
         on_final_goaway(conn);
     else if (type == FRAME_GOAWAY)
         on_goaway(conn);
-    else if (!slot || (type != FRAME_MESSAGE && type != FRAME_CREDIT && type != FRAME_CLOSE_SEND))
+    else if (!slot || (type != FRAME_MESSAGE && type != FRAME_CREDIT && type != FRAME_CLOSE_SEND &&
+                       type != FRAME_HEADERS))
         connection_violated(connection, "a frame of type %u is out of place", type);
     else if (!slot->call)
         return; /* it crossed a cancel */
     else if (type == FRAME_MESSAGE)
         on_message(conn, slot->call, inbound);
+    else if (type == FRAME_HEADERS)
+        on_headers(conn, slot->call, inbound);
     else if (type == FRAME_CLOSE_SEND && slot->call->stream)
         stream_end_output(slot->call->stream, SHUNT_OK);
     else if (!slot->call->stream || !stream_receive_credit(slot->call->stream, inbound->header.arg))

@@ -250,7 +250,8 @@ void connection_on_frame(shunt_lane *lane, const void *data, size_t size)
         connection->is_peer_pipelining = inbound.header.code != 0;
     if (inbound.header.type == FRAME_HOLD && connection->side->is_client)
         outbox_hold_calls(&connection->outbox, inbound.header.code != 0);
-    if (inbound.header.type >= FRAME_FIRST_IGNORABLE)
+    if (inbound.header.type >= FRAME_FIRST_IGNORABLE &&
+        !(inbound.header.type == FRAME_HEADERS && connection->side->is_client))
         return;
     if (inbound.header.type >= FRAME_PULL && inbound.header.type <= FRAME_NOTE)
         receive_bulk_frame(connection, &inbound);

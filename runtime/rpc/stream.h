@@ -227,7 +227,7 @@ void stream_wake(struct stream *stream);
 /*
  * Takes a MESSAGE, and copies its headers, if any, to `headers` unless that is NULL. DATA_LOSS
  * if the peer broke the protocol; RESOURCE_EXHAUSTED if the stream must end. After OK, an event
- * may have freed the stream.
+ * may have freed the stream, but with `headers` none is raised inside this.
  */
 shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
                             struct shunt_metadata *headers);
@@ -237,6 +237,9 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
  * before it. False if it has done nothing.
  */
 bool stream_try_deliver(struct stream *stream, const uint8_t *message, size_t size);
+
+/* Whether any message has been handed to the outbox. */
+bool stream_has_sent(struct stream *stream);
 
 /* False if the peer gives back more than was sent. `all_returned` may follow inside this. */
 bool stream_receive_credit(struct stream *stream, uint32_t credit);

@@ -296,7 +296,8 @@ shunt_status stream_receive(struct stream *stream, struct inbound *inbound,
 
     if (unlikely(status != SHUNT_OK))
         return status;
-    if (!inbound->header.flags && stream_try_deliver(stream, inbound->body, inbound->size))
+    if (!inbound->header.flags && !headers &&
+        stream_try_deliver(stream, inbound->body, inbound->size))
         return SHUNT_OK;
     return add_to_inbox(stream, inbound, headers);
 }

@@ -144,6 +144,14 @@ void stream_close_output(struct stream *stream)
     owner_release(scheduler);
 }
 
+bool stream_has_sent(struct stream *stream)
+{
+    stream_lock(stream);
+    bool has_sent = stream_sent_locked(stream) > stream->outgoing_count;
+    stream_unlock(stream);
+    return has_sent;
+}
+
 bool stream_receive_credit(struct stream *stream, uint32_t credit)
 {
     if (credit + stream->sendq->queued > stream->uncredited)

@@ -19,6 +19,7 @@ shunt_request *request_new(struct scheduler *scheduler)
 void request_free(shunt_request *rq)
 {
     metadata_release(&rq->headers);
+    metadata_release(&rq->early_headers);
     metadata_release(&rq->trailers);
     arena_release(&rq->arena);
     free(rq);

@@ -44,7 +44,8 @@ struct shunt_request {
     void *data;
     struct shunt_metadata metadata, headers, trailers;
     struct timer timer;
-    struct task conclude, release;
+    struct shunt_metadata early_headers; /* as shunt_request_send_headers() found them */
+    struct task conclude, release, send_headers;
     void *contexts[INTERCEPTORS_MAX];
 
     /* A spare one is zero from here on. */
@@ -62,7 +63,9 @@ struct shunt_request {
     struct frame_buf *waiting_call; /* its CALL frame meanwhile */
     bool is_counted;                /* in the server's total of calls */
     bool is_counted_as_answered;    /* by its connection */
-    bool headers_sent;
+    bool headers_sent;              /* with a message */
+    bool has_early_headers;
+    atomic_bool has_posted_headers;
     bool handler_set_on_done; /* an interceptor's tells the handler nothing about its memory */
     struct {
         shunt_request_fn fn;
@@ -89,6 +92,12 @@ static inline unsigned request_cleanup(const shunt_request *rq)
 static inline struct message_memory request_message_memory(shunt_request *rq)
 {
     return (struct message_memory){&rq->arena, rq->large_request, rq->rx};
+}
+
+/* For the first message or the answer, which repeat early headers for clients that skip those. */
+static inline const struct shunt_metadata *request_final_headers(const shunt_request *rq)
+{
+    return unlikely(rq->has_early_headers) ? &rq->early_headers : &rq->headers;
 }
 
 /* Any thread. */
@@ -119,6 +128,12 @@ void request_refuse(shunt_request *rq, enum refusal refusal);
 
 /* Tells the handler to stop. `fault`, if any, is what the client is told in place of the answer. */
 void request_cancel(shunt_request *rq, shunt_status why, const char *fault);
+
+/* The `send_headers` task. */
+void request_run_send_headers(struct task *task);
+
+/* Runs that task now, if it is still posted. */
+void request_send_posted_headers(shunt_request *rq);
 
 /* Sends the answer that was held back for its stream's bulk. */
 void request_send_answer(shunt_request *rq);

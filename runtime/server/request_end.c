@@ -5,6 +5,7 @@
 #include <shunt/server.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "bulk/bulk_rx.h"
 #include "bulk/bulk_tx.h"
 #include "process/log.h"
@@ -34,6 +35,7 @@ static void clean_up(shunt_request *rq)
     empty_metadata(&rq->trailers);
     if (!(cleanup & ~(unsigned)(CLEANUP_AFTERS | CLEANUP_METADATA)))
         return;
+    empty_metadata(&rq->early_headers);
     admission_release(rq);
     rq->sendq.is_stream = false;
     cancel_scope_reset(&rq->scope);
@@ -266,6 +268,7 @@ static void end_reads(shunt_request *rq, shunt_status status)
 static void conclude(shunt_request *rq)
 {
     request_add_cleanup(rq, CLEANUP_QUEUED_ANSWER);
+    request_send_posted_headers(rq);
     admission_note_answer(rq);
     count_outcome(rq, outcome_of(rq));
     rq->phase = REQUEST_SENDING_BULK;
@@ -338,6 +341,11 @@ COLD static shunt_status refuse_second_answer(const shunt_request *rq)
 static shunt_status queue_answer(shunt_request *rq, struct envelope *envelope)
 {
     struct scheduler *scheduler = rq->scheduler; /* the request may go while the post returns */
+    size_t room = rq->conn->base.params.max_message + ENVELOPE_MAX - envelope_overhead(envelope);
+
+    /* Under a tiny limit on messages, the client would refuse the whole frame. */
+    envelope->text.size = text_fit(envelope->text.data, envelope->text.size, room);
+
     shunt_status status = pack_answer(rq, envelope);
 
     if (scheduler_runs_here(scheduler)) {
@@ -353,18 +361,18 @@ static shunt_status queue_answer(shunt_request *rq, struct envelope *envelope)
 
 /* A status, and a `reply` if that is OK and the method has one, or else a `text` or nothing. */
 static ALWAYS_INLINE struct envelope envelope_for(const shunt_request *rq, shunt_status status,
-                                                  const void *reply, const char *text)
+                                                  const void *reply, const shunt_str *text)
 {
     struct envelope envelope = {
         .header = {FRAME_REPLY, .code = (uint16_t)status, .slot = rq->sendq.slot},
         .type = reply ? rq->entry->method->reply : NULL,
         .message = reply,
-        .text = shunt_str_of(text),
+        .text = text ? *text : (shunt_str){0},
     };
 
     if (unlikely(request_cleanup(rq) & CLEANUP_METADATA)) {
         if (!rq->headers_sent)
-            envelope_add_headers(&envelope, &rq->headers);
+            envelope_add_headers(&envelope, request_final_headers(rq));
         envelope_add_trailers(&envelope, &rq->trailers);
     }
     return envelope;
@@ -378,7 +386,7 @@ static ALWAYS_INLINE bool can_answer_in_place(const shunt_request *rq)
 }
 
 static ALWAYS_INLINE bool answer_in_place(shunt_request *rq, shunt_status status, const void *reply,
-                                          const char *text, size_t size)
+                                          const shunt_str *text, size_t size)
 {
     struct outbox *outbox = &rq->conn->base.outbox;
     size_t room;
@@ -399,7 +407,7 @@ static ALWAYS_INLINE bool answer_in_place(shunt_request *rq, shunt_status status
 }
 
 NOINLINE static shunt_status measure_and_answer(shunt_request *rq, shunt_status status,
-                                                const void *reply, const char *text)
+                                                const void *reply, const shunt_str *text)
 {
     struct envelope envelope = envelope_for(rq, status, reply, text);
     size_t size = can_answer_in_place(rq) ? outbox_measure(&rq->conn->base.outbox, &envelope) : 0;
@@ -409,7 +417,7 @@ NOINLINE static shunt_status measure_and_answer(shunt_request *rq, shunt_status 
 }
 
 static ALWAYS_INLINE shunt_status answer(shunt_request *rq, shunt_status status, const void *reply,
-                                         const char *text)
+                                         const shunt_str *text)
 {
     if (unlikely(scheduler_inherited(rq->scheduler)))
         return error_inherited();
@@ -428,21 +436,39 @@ static ALWAYS_INLINE shunt_status answer(shunt_request *rq, shunt_status status,
     return measure_and_answer(rq, status, reply, text);
 }
 
-static void answer_with_status(shunt_request *rq, shunt_status status, const char *text)
+static void answer_with_status(shunt_request *rq, shunt_status status, const shunt_str *text)
 {
     answer(rq, status, NULL, text);
 }
 
-void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
+void shunt_request_fail_with_message(shunt_request *rq, shunt_status status, shunt_str message)
 {
     bool is_error = status > SHUNT_OK && status <= SHUNT_UNAUTHENTICATED;
-    char text[ERROR_TEXT_MAX];
+
+    message.size = text_fit(message.data, message.size, STATUS_MESSAGE_MAX);
+    answer_with_status(rq, is_error ? status : SHUNT_UNKNOWN, &message);
+}
+
+/* Only a long text takes memory, and without any its start is sent. */
+void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
+{
+    char start[ERROR_TEXT_MAX + 1], *whole = NULL;
     va_list args;
 
     va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
+    int printed = vsnprintf(start, sizeof start, format, args);
     va_end(args);
-    answer_with_status(rq, is_error ? status : SHUNT_UNKNOWN, text);
+
+    size_t size = printed < 0 ? 0 : min_size((size_t)printed, STATUS_MESSAGE_MAX + 1);
+    if (size >= sizeof start && (whole = malloc(size + 1))) {
+        va_start(args, format);
+        vsnprintf(whole, size + 1, format, args);
+        va_end(args);
+    } else if (size >= sizeof start) {
+        size = text_fit(start, size, ERROR_TEXT_MAX - 1);
+    }
+    shunt_request_fail_with_message(rq, status, (shunt_str){whole ? whole : start, size});
+    free(whole);
 }
 
 COLD static shunt_status fail_misuse(shunt_request *rq, const char *what)
@@ -542,4 +568,5 @@ void request_set_hooks(shunt_request *rq)
     rq->timer.fire = on_deadline;
     rq->conclude.run = run_conclude;
     rq->release.run = run_release;
+    rq->send_headers.run = request_run_send_headers;
 }

@@ -121,7 +121,7 @@ static ALWAYS_INLINE struct envelope envelope_for(const shunt_request *rq, const
         .header.type = FRAME_MESSAGE, .type = rq->entry->method->reply, .message = reply};
 
     if (unlikely(!rq->headers_sent))
-        envelope_add_headers(&envelope, &rq->headers);
+        envelope_add_headers(&envelope, request_final_headers(rq));
     return envelope;
 }
 

@@ -48,11 +48,17 @@ enum frame_type {
 
     FRAME_FIRST_IGNORABLE = 128, /* a receiver skips types from here on that it does not know */
     FRAME_PIPELINING = 160, /* code: 1 from a client's second call in flight, 0 after the last */
-    FRAME_HOLD = 161, /* code: 1 to have the client keep further calls back, 0 to let them go */
+    FRAME_HOLD = 161,    /* code: 1 to have the client keep further calls back, 0 to let them go */
+    FRAME_HEADERS = 162, /* code: HEADERS_*; arg: bytes to follow; body: an envelope, or a part */
 };
 
 enum {
     UNCHARGED_MAX = 512 /* the body of a CALL that no budget counts, and that a HOLD lets pass */
+};
+
+enum {
+    HEADERS_FIRST = 0, /* or only */
+    HEADERS_MORE = 1,
 };
 
 enum {
@@ -90,6 +96,7 @@ enum {
     METHODS_MAX = 4096,           /* bound on one connection */
     METHOD_NAME_MAX = 1024,       /* bytes */
     METADATA_MAX = 16384,         /* bytes in one set */
+    STATUS_MESSAGE_MAX = 16384,   /* bytes of an error's text that are sent and kept */
     DEFAULT_INLINE_MAX = 131072,  /* bulk that rides in its message, on a lane with no bulk table */
     STREAM_BULK_COST_MAX = 32768, /* of a window, for all the detached bulk of a message */
     PROBE_SIZE = 16,              /* the body of a PULL of bulk_tx 0 */

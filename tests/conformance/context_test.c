@@ -1,5 +1,6 @@
 /* What travels with a call: its deadline, its cancellation and its metadata; and interceptors. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "support/fixture.h"
@@ -253,6 +254,314 @@ static void upper_case_keys_are_folded_and_no_error_shows_a_value(void)
     finish();
 }
 
+/* ---- Headers ---- */
+
+/* The callbacks of one call in their order: H for headers, h for none, M and E. */
+static struct {
+    char order[16];
+    atomic_uint count;
+    enum {
+        LOOKS,
+        CANCELS,
+        FREES,
+        CLOSES
+    } action; /* of on_headers */
+    shunt_status status;
+    size_t early_size;
+} seen;
+
+static void see(char event)
+{
+    CHECK(seen.count + 1 < sizeof seen.order);
+    seen.order[seen.count] = event;
+    seen.order[seen.count + 1] = '\0';
+    seen.count++;
+}
+
+static void see_headers(shunt_call *call, shunt_status status, void *channel)
+{
+    seen.early_size = shunt_metadata_get(shunt_call_headers(call), "early").size;
+    see(status == SHUNT_OK ? 'H' : 'h');
+    if (seen.action == CANCELS)
+        shunt_call_cancel(call);
+    else if (seen.action == FREES)
+        shunt_call_free(call);
+    else if (seen.action == CLOSES)
+        shunt_channel_close(channel);
+}
+
+static void see_message(shunt_call *call, const probe_Answer *message, void *arg)
+{
+    (void)call, (void)message, (void)arg;
+    see('M');
+}
+
+static void see_end(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
+{
+    (void)call, (void)reply, (void)arg;
+    seen.status = status;
+    see('E');
+}
+
+static void see_streams_end(shunt_call *call, shunt_status status, void *arg)
+{
+    see_end(call, status, NULL, arg);
+}
+
+static void check_seen(const char *order, shunt_status status)
+{
+    AWAIT(client.worker, seen.count >= strlen(order));
+    CHECK_TEXT(seen.order, order);
+    CHECK_STATUS(seen.status, status);
+    seen.count = 0;
+}
+
+static shunt_call *new_watched_call(shunt_channel *channel)
+{
+    shunt_call *call = shunt_call_new(channel);
+
+    shunt_call_on_headers(call, see_headers, channel);
+    return call;
+}
+
+static void ask_for_early_headers(shunt_call *call, size_t size)
+{
+    static char value[16000];
+
+    memset(value, 'v', sizeof value);
+    CHECK_OK(shunt_metadata_set(shunt_call_metadata(call), "early", (shunt_str){value, size}));
+}
+
+static void check_early_headers(shunt_call *call, size_t size)
+{
+    CHECK_OK(shunt_call_wait_for_headers(call));
+
+    shunt_str value = shunt_metadata_get(shunt_call_headers(call), "early");
+    CHECK(value.size == size && (size == 0 || strspn(value.data, "v") == size));
+    CHECK(!shunt_metadata_get(shunt_call_headers(call), "late").data);
+}
+
+static void check_every_kind_gets_early_headers(shunt_call *call, size_t size)
+{
+    ask_for_early_headers(call, size);
+    CHECK_OK(probe_Probe_Hold_start(call, &(probe_Order){0}, NULL, NULL));
+    check_early_headers(call, size);
+    CHECK_EQUAL(client_release(&client), 1);
+    CHECK_OK(shunt_call_wait(call));
+    check_early_headers(call, size);
+
+    CHECK_OK(probe_Probe_Elsewhere(call, &(probe_Order){0}, &answer));
+    check_early_headers(call, size);
+
+    CHECK_OK(probe_Probe_Sum_open(call));
+    check_early_headers(call, size);
+    CHECK_OK(probe_Probe_Sum_finish(call, &answer));
+
+    CHECK_OK(probe_Probe_Chat_open(call));
+    check_early_headers(call, size);
+    CHECK_OK(probe_Probe_Chat_send_wait(call, &(probe_Order){0}));
+    CHECK_OK(probe_Probe_Chat_recv(call, &answer));
+    shunt_call_close_send(call);
+    CHECK_OK(shunt_call_wait(call));
+
+    CHECK_OK(probe_Probe_Generate_open(call, &(probe_Order){.number = 40, .size = 8 * KIB}));
+    check_early_headers(call, size);
+    for (int i = 0; i < 40; i++)
+        CHECK_OK(probe_Probe_Generate_recv(call, &answer));
+    CHECK_STATUS(probe_Probe_Generate_recv(call, &answer), SHUNT_END_OF_STREAM);
+    check_early_headers(call, size);
+}
+
+static void headers_can_go_ahead_in_every_kind_of_call(void)
+{
+    static const size_t sizes[] = {16000, 5, 0};
+
+    setenv("SHUNT_SHM_RING", "16K", 1); /* so that the largest go in parts */
+    begin_with(SHUNT_SERVER_OPTIONS(.stream_window = 64 * KIB), NULL);
+
+    shunt_call *call = new_watched_call(client.channel);
+    for (size_t i = 0; i < 6; i++) {
+        CHECK_OK(shunt_metadata_set(shunt_call_metadata(call), "mode",
+                                    shunt_str_of(i < 3 ? "callback" : "thread")));
+        check_every_kind_gets_early_headers(call, sizes[i % 3]);
+        check_seen("HHHHH", SHUNT_OK);
+        CHECK_EQUAL(seen.early_size, sizes[i % 3]);
+    }
+    shunt_call_free(call);
+    finish();
+}
+
+static void headers_are_told_once_and_first_however_they_come(void)
+{
+    const probe_Order failing = {.number = SHUNT_ABORTED, .text = shunt_str_of("no")};
+
+    begin();
+
+    shunt_call *call = new_watched_call(client.channel);
+    CHECK_OK(probe_Probe_Echo_start(call, &(probe_Order){0}, see_end, NULL));
+    check_seen("HE", SHUNT_OK);
+    CHECK_OK(probe_Probe_Generate_start(call, &(probe_Order){.number = 2}, see_message,
+                                        see_streams_end, NULL));
+    check_seen("HMME", SHUNT_OK);
+    CHECK_OK(probe_Probe_Fail_start(call, &failing, see_end, NULL));
+    CHECK_STATUS(shunt_call_wait_for_headers(call), SHUNT_ABORTED);
+    CHECK_CONTAINS(shunt_last_error(), "no");
+    check_seen("hE", SHUNT_ABORTED);
+    CHECK_OK(shunt_metadata_add(shunt_call_metadata(call), "key", shunt_str_of("value")));
+    CHECK_OK(probe_Probe_Mirror_start(call, &failing, see_end, NULL));
+    check_seen("HE", SHUNT_ABORTED);
+
+    CHECK_STATUS(probe_Probe_Echo_start(call, NULL, see_end, NULL), SHUNT_INVALID_ARGUMENT);
+    CHECK_STATUS(shunt_call_wait_for_headers(call), SHUNT_INVALID_ARGUMENT);
+    CHECK_OK(
+        probe_Probe_Generate_start(call, &(probe_Order){0}, see_message, see_streams_end, NULL));
+    shunt_call_pause(call);
+    CHECK_OK(shunt_call_wait_for_headers(call));
+    shunt_call_resume(call);
+    check_seen("HE", SHUNT_OK);
+
+    shunt_call_set_timeout(call, 20 * SHUNT_MS);
+    CHECK_OK(probe_Probe_Hold_start(call, &(probe_Order){.number = 1}, see_end, NULL));
+    CHECK_STATUS(shunt_call_wait_for_headers(call), SHUNT_DEADLINE_EXCEEDED);
+    check_seen("hE", SHUNT_DEADLINE_EXCEEDED);
+    CHECK_OK(probe_Probe_Hold_start(call, &(probe_Order){.number = 1}, see_end, NULL));
+    shunt_call_free(call);
+    check_seen("hE", SHUNT_CANCELLED);
+
+    CHECK_STATUS(probe_Probe_Fail(client.call, &failing, &answer), SHUNT_ABORTED);
+    CHECK_STATUS(shunt_call_wait_for_headers(client.call), SHUNT_ABORTED);
+    client_check_echo(&client, 1);
+    CHECK_OK(shunt_call_wait_for_headers(client.call));
+    finish();
+}
+
+/* The headers come early, with a message, with a reply, with a stream's end, and not at all. */
+static void start_way(shunt_call *call, int way)
+{
+    if (way == 0) {
+        ask_for_early_headers(call, 1);
+        CHECK_OK(probe_Probe_Hold_start(call, &(probe_Order){.number = 1}, see_end, NULL));
+    } else if (way == 1 || way == 3) {
+        CHECK_OK(probe_Probe_Generate_start(call, &(probe_Order){.number = way == 1}, see_message,
+                                            see_streams_end, NULL));
+    } else {
+        CHECK_OK((way == 2 ? probe_Probe_Echo_start
+                           : probe_Probe_Fail_start)(call, &(probe_Order){0}, see_end, NULL));
+    }
+}
+
+static void the_callback_for_headers_may_end_its_call(void)
+{
+    begin();
+    for (int way = 0; way < 5; way++) {
+        shunt_channel *channel;
+
+        CHECK_OK(shunt_channel_new(server.address, SHUNT_CHANNEL_OPTIONS(.worker = client.worker),
+                                   &channel));
+        seen.action = FREES;
+        start_way(new_watched_call(channel), way);
+        check_seen(way < 4 ? "HE" : "hE", SHUNT_CANCELLED);
+
+        shunt_call *call = new_watched_call(channel);
+        seen.action = CLOSES;
+        start_way(call, way);
+        check_seen(way < 4 ? "HE" : "hE", SHUNT_CANCELLED);
+        shunt_call_free(call);
+    }
+
+    shunt_call *call = new_watched_call(client.channel);
+    seen.action = CANCELS;
+    start_way(call, 0);
+    check_seen("HE", SHUNT_CANCELLED);
+    check_early_headers(call, 1);
+    shunt_call_free(call);
+    finish();
+}
+
+static void note_thread(shunt_call *call, shunt_status status, void *thread)
+{
+    (void)call, (void)status;
+    *(_Atomic pid_t *)thread = gettid();
+}
+
+static void a_background_channel_tells_of_headers_on_its_thread(void)
+{
+    _Atomic pid_t thread = 0;
+
+    begin_with(NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
+
+    shunt_call *call = shunt_call_new(client.channel);
+    shunt_call_on_headers(call, note_thread, (void *)&thread);
+    for (int i = 0; i < 10; i++) {
+        check_every_kind_gets_early_headers(call, 5);
+        CHECK(thread != 0 && thread != gettid());
+        thread = 0;
+        CHECK_OK(probe_Probe_Echo(call, &(probe_Order){0}, &answer));
+        CHECK(thread != 0 && thread != gettid());
+    }
+    shunt_call_free(call);
+    finish();
+}
+
+static void a_call_that_has_had_headers_is_not_sent_again(void)
+{
+    begin();
+    ask_for_early_headers(client.call, 5);
+    shunt_call_set_wait_for_ready(client.call, true);
+    shunt_call_set_timeout(client.call, MINUTE / 2);
+    CHECK_OK(probe_Probe_HoldIdempotent_start(client.call, &(probe_Order){0}, NULL, NULL));
+    check_early_headers(client.call, 5);
+    server_kill(&server);
+    CHECK_STATUS(shunt_call_wait(client.call), SHUNT_UNAVAILABLE);
+    check_early_headers(client.call, 5);
+    client_close(&client);
+}
+
+/* ---- Status messages ---- */
+
+static void check_status_message(const char *text, size_t size, size_t kept)
+{
+    probe_Order as_bytes = {.number = SHUNT_UNKNOWN, .data = shunt_bytes_of(text, size)};
+    probe_Order as_text = {.number = SHUNT_UNKNOWN, .text = {text, size}};
+
+    for (size_t i = 0; i < (memchr(text, 0, size) ? 1 : 2); i++) {
+        CHECK_STATUS(probe_Probe_Fail(client.call, i ? &as_text : &as_bytes, &answer),
+                     SHUNT_UNKNOWN);
+
+        shunt_str got = shunt_call_status_message(client.call);
+        CHECK_EQUAL(got.size, kept);
+        CHECK(memcmp(got.data, text, kept) == 0 && got.data[kept] == '\0');
+        CHECK(!strpbrk(shunt_call_error(client.call), "\t\r\n"));
+    }
+}
+
+static void a_status_message_arrives_as_it_was_given(void)
+{
+    static const char special[] = "\t\n 100%\r\n\u263a \U0001f608\t\n";
+    static char euros[3 * 6000];
+
+    for (size_t i = 0; i < sizeof euros; i++)
+        euros[i] = "\u20ac"[i % 3];
+    begin();
+    check_status_message(special, strlen(special), strlen(special));
+    check_status_message("a\0\xff", 3, 3);
+    check_status_message("", 0, 0);
+    check_status_message(euros, 1023, 1023);
+    check_status_message(euros, 1026, 1026);
+    check_status_message(euros, sizeof euros, 16383);
+    client_check_echo(&client, 1);
+    CHECK_EQUAL(shunt_call_status_message(client.call).size, 0);
+    CHECK_STATUS(probe_Probe_Unserved(client.call, &(probe_Order){0}, &answer),
+                 SHUNT_UNIMPLEMENTED);
+    CHECK_EQUAL(shunt_call_status_message(client.call).size, 0);
+
+    shunt_error(SHUNT_UNKNOWN, "x%.2000s", euros);
+    CHECK_EQUAL(strlen(shunt_last_error()), 1021);
+    finish();
+}
+
+/* ---- Interceptors ---- */
+
 static char trace[200];
 static const char *token = "secret";
 
@@ -393,6 +702,12 @@ int main(int argc, char **argv)
         TEST(cancels_at_any_stage_of_large_messages_free_their_slots),
         TEST(a_handler_passes_deadline_and_cancel_on),
         TEST(metadata_travels_both_ways),
+        TEST(headers_can_go_ahead_in_every_kind_of_call),
+        TEST(headers_are_told_once_and_first_however_they_come),
+        TEST(the_callback_for_headers_may_end_its_call),
+        TEST(a_background_channel_tells_of_headers_on_its_thread),
+        TEST(a_call_that_has_had_headers_is_not_sent_again),
+        TEST(a_status_message_arrives_as_it_was_given),
         TEST(interceptors_wrap_calls_at_both_ends),
         TEST(a_handler_sees_who_calls),
         TEST(a_cancel_is_heard_before_its_track_is_taken_over),

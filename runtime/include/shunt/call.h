@@ -42,8 +42,29 @@ SHUNT_API void shunt_call_set_parent(shunt_call *call, shunt_request *rq);
 /** The metadata that later calls send. It stays until you change it. */
 SHUNT_API shunt_metadata *shunt_call_metadata(shunt_call *call);
 
-/** The metadata of the server's first message. Read it after that message or the call's end. */
+/**
+ * The server's headers. Read them once shunt_call_on_headers() or shunt_call_wait_for_headers() has
+ * told of them, or after the first message or the call's end. They stay until the next start.
+ */
 SHUNT_API const shunt_metadata *shunt_call_headers(const shunt_call *call);
+
+/**
+ * The worker runs `fn` once for each call that starts, as soon as its headers are known, and before
+ * its callbacks for messages and for its end. `status` is OK if the server has sent headers, a
+ * message or a reply. Otherwise the call is failing with `status`, and the headers are empty. The
+ * call is still running: `fn` may cancel it, and may free it unless a blocking function is using
+ * it. Set it before the start; it stays for later calls.
+ */
+SHUNT_API void shunt_call_on_headers(shunt_call *call,
+                                     void (*fn)(shunt_call *call, shunt_status status, void *arg),
+                                     void *arg);
+
+/**
+ * Blocks until the headers of the running call, or else the last, are known, and gives the status
+ * that shunt_call_on_headers() describes. No callback may free or restart the call if another
+ * thread may run it. FAILED_PRECONDITION if it would block inside a callback of the same worker.
+ */
+SHUNT_API shunt_status shunt_call_wait_for_headers(shunt_call *call);
 
 /** The metadata that came with the server's status. Read it after the call has ended. */
 SHUNT_API const shunt_metadata *shunt_call_trailers(const shunt_call *call);
@@ -56,6 +77,13 @@ SHUNT_API const char *shunt_call_method(const shunt_call *call);
  * this thread's last operation failed. A peer's text has its control characters escaped.
  */
 SHUNT_API const char *shunt_call_error(const shunt_call *call);
+
+/**
+ * The text that the server gave with the last call's error, byte for byte and up to 16 KiB, until
+ * the next start. Empty if it gave none, or if the call failed at this end. A NUL follows it. It is
+ * untrusted and may hold any byte, so show people shunt_call_error() instead.
+ */
+SHUNT_API shunt_str shunt_call_status_message(const shunt_call *call);
 
 /**
  * The address of the server at which the last call failed, until the next start; "" if it did not

@@ -17,9 +17,16 @@ extern "C" {
 
 typedef void (*shunt_request_fn)(shunt_request *rq, void *arg);
 
-/** Answers with an error. A code that is not one of gRPC's errors is sent as UNKNOWN. */
+/**
+ * Answers with an error. A code that is not one of gRPC's errors is sent as UNKNOWN. The text is
+ * sent as it is, up to 16 KiB; a longer one is cut between two UTF-8 characters.
+ */
 SHUNT_API void shunt_request_fail(shunt_request *rq, shunt_status status, const char *format, ...)
     SHUNT_PRINTF(3, 4);
+
+/** The same for a text that may hold NULs, such as one from shunt_call_status_message(). */
+SHUNT_API void shunt_request_fail_with_message(shunt_request *rq, shunt_status status,
+                                               shunt_str message);
 
 /**
  * Ends a stream of replies with OK, after the messages written so far. If the last write gave
@@ -55,8 +62,19 @@ SHUNT_API void *shunt_request_data(const shunt_request *rq);
 /** The metadata that the client sent. */
 SHUNT_API const shunt_metadata *shunt_request_metadata(const shunt_request *rq);
 
-/** The metadata that goes back with the first message, or with the status if there is none. */
+/**
+ * The metadata that goes back with shunt_request_send_headers(), or else with the first message,
+ * or else with the status. Later changes are not sent.
+ */
 SHUNT_API shunt_metadata *shunt_request_headers(shunt_request *rq);
+
+/**
+ * Sends the headers at once, even if they are empty, in any kind of call. It does not block, and
+ * counts as a write: any thread may call it, but not while another writes or answers.
+ * FAILED_PRECONDITION the second time and after a message; the reason, if the request has been
+ * cancelled. A client of Shunt 0.1.0 gets them with the first message or the status.
+ */
+SHUNT_API shunt_status shunt_request_send_headers(shunt_request *rq);
 
 /** The metadata that goes back with the status. */
 SHUNT_API shunt_metadata *shunt_request_trailers(shunt_request *rq);

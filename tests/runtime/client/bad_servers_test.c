@@ -183,6 +183,70 @@ static void errors_notes_and_verdicts_forge_nothing(void)
     check_harmless(own_log());
 }
 
+/* ---- Headers ---- */
+
+enum {
+    RAW_HEADERS = 162,
+    HAS_HEADERS = 4,
+};
+
+/* Two bodies for one call: a set with the pair k=1, and one with k=2. */
+static const char first_headers[] = "\7\0\0\0\1\1\0k\0"
+                                    "1",
+                  later_headers[] = "\7\0\0\0\1\1\0k\0"
+                                    "2";
+
+static const struct bad_headers {
+    uint8_t flags;
+    uint16_t code;
+    uint32_t arg;
+    size_t size;
+} bad_headers[] =
+    {
+        {HAS_HEADERS, 0, 0, 0},  {HAS_HEADERS, 0, 0, 10}, {HAS_HEADERS, 0, UINT32_MAX, 11},
+        {HAS_HEADERS, 1, 0, 11}, {0, 0, 0, 11},           {HAS_HEADERS | 8, 0, 0, 11},
+},
+  *bad;
+
+static void send_part(int fd, struct raw_frame *part, const char *bytes, size_t size)
+{
+    raw_add(part, bytes, size);
+    raw_send(fd, part);
+}
+
+static void send_headers_in_parts_and_then_bad_ones(int fd)
+{
+    welcome(fd);
+    accept_lane(fd);
+    raw_receive_next(fd, RAW_CALL, &frame);
+    for (uint32_t at = 0; at < 11; at++) {
+        frame = (struct raw_frame){RAW_HEADERS, HAS_HEADERS, at > 0, frame.slot, .arg = 10 - at};
+        send_part(fd, &frame, first_headers + at, 1);
+    }
+    for (int i = 0; i < 2; i++) {
+        frame = (struct raw_frame){i ? RAW_REPLY : RAW_HEADERS, HAS_HEADERS, .slot = frame.slot};
+        send_part(fd, &frame, later_headers, 11);
+    }
+    raw_receive_next(fd, RAW_CALL, &frame);
+    frame = (struct raw_frame){RAW_HEADERS, bad->flags, bad->code, frame.slot, .arg = bad->arg};
+    send_part(fd, &frame, first_headers, bad->size);
+    raw_await_close(fd);
+}
+
+static void the_first_headers_stand_and_malformed_ones_end_the_connection(void)
+{
+    for (bad = bad_headers; bad < bad_headers + sizeof bad_headers / sizeof *bad; bad++) {
+        client = client_open(raw_serve(send_headers_in_parts_and_then_bad_ones),
+                             SHUNT_CHANNEL_OPTIONS(.lanes = "tcp"));
+        CHECK_OK(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer));
+        CHECK_TEXT(shunt_metadata_get(shunt_call_headers(client.call), "k").data, "1");
+        CHECK_STATUS(probe_Probe_Echo(client.call, &(probe_Order){0}, &answer), SHUNT_UNAVAILABLE);
+        CHECK_CONTAINS(shunt_call_error(client.call), "its headers are malformed");
+        CHECK(!shunt_metadata_get(shunt_call_headers(client.call), "k").data);
+        client_close(&client);
+    }
+}
+
 /* ---- A passed socket ---- */
 
 /* Offers one socket and passes `passed`, with the frame's first byte. */
@@ -265,6 +329,7 @@ int main(int argc, char **argv)
         TEST(a_server_that_never_reads_costs_only_timeouts),
         TEST(reasons_forge_nothing),
         TEST(errors_notes_and_verdicts_forge_nothing),
+        TEST(the_first_headers_stand_and_malformed_ones_end_the_connection),
         TEST(memory_goes_only_to_the_socket_that_was_offered),
     };
 

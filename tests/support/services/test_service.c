@@ -85,6 +85,23 @@ void test_service_count_cancel(shunt_request *rq)
     test_service_counts.cancelled++;
 }
 
+void test_service_send_early_headers(shunt_request *rq)
+{
+    shunt_str value = shunt_metadata_get(shunt_request_metadata(rq), "early");
+    shunt_metadata *headers = shunt_request_headers(rq);
+
+    if (!value.data)
+        return;
+    if (value.size > 0)
+        CHECK_OK(shunt_metadata_add(headers, "early", value));
+    if (shunt_request_send_headers(rq) != SHUNT_OK) {
+        CHECK(shunt_request_cancelled(rq) != SHUNT_OK);
+        return;
+    }
+    CHECK_STATUS(shunt_request_send_headers(rq), SHUNT_FAILED_PRECONDITION);
+    CHECK_OK(shunt_metadata_add(headers, "late", shunt_str_of("unsent")));
+}
+
 static void answer(shunt_request *rq, uint64_t number, const char *text)
 {
     probe_Probe_Echo_reply(rq, &(probe_Answer){.number = number, .text = shunt_str_of(text)});
@@ -112,7 +129,12 @@ static void fail(shunt_request *rq, const probe_Order *order, void *state)
 {
     (void)state;
     test_service_counts.handled++;
-    shunt_request_fail(rq, (shunt_status)order->number, "%s", order->text.data);
+    if (order->data.size > 0)
+        shunt_request_fail_with_message(
+            rq, (shunt_status)order->number,
+            (shunt_str){(const char *)order->data.data, order->data.size});
+    else
+        shunt_request_fail(rq, (shunt_status)order->number, "%s", order->text.data);
 }
 
 static void answer_held(shunt_request *rq, uint64_t number)
@@ -140,6 +162,7 @@ static void hold(shunt_request *rq, const probe_Order *order, void *state)
     test_service_counts.handled++;
     shunt_request_on_cancel(rq, on_hold_cancelled, order->number == 1 ? rq : NULL);
     shunt_request_on_done(rq, count_done, NULL);
+    test_service_send_early_headers(rq);
     test_service_hold(rq, answer_held, order->number);
 }
 
@@ -167,6 +190,7 @@ static void *run_deferred(void *arg)
     struct deferred_reply deferred = *(struct deferred_reply *)arg;
 
     free(arg);
+    test_service_send_early_headers(deferred.rq);
     echo(deferred.rq, deferred.order, NULL);
     return NULL;
 }

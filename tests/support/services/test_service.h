@@ -32,6 +32,9 @@ void test_service_hold(shunt_request *rq, void (*release)(shunt_request *rq, uin
 /* False if it has been released already. */
 bool test_service_unhold(shunt_request *rq);
 
+/* If the request's metadata has "early": sends that back at once, in the headers. */
+void test_service_send_early_headers(shunt_request *rq);
+
 void test_service_count_cancel(shunt_request *rq);
 void test_service_start_thread(void *(*run)(void *arg), void *arg);
 

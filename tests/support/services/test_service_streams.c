@@ -47,6 +47,8 @@ static struct job *new_job(shunt_request *rq, const probe_Order *order)
     CHECK_OK(shunt_metadata_add(shunt_request_trailers(rq), "closing", shunt_str_of("bye")));
     shunt_request_on_done(rq, free_job, job);
     shunt_request_on_cancel(rq, on_cancel, job);
+    if (!has_mode(rq, "thread"))
+        test_service_send_early_headers(rq);
     return job;
 }
 
@@ -88,6 +90,7 @@ static void generate_more(shunt_request *rq, void *job)
 
 static void *generate_on_thread(void *job)
 {
+    test_service_send_early_headers(((struct job *)job)->rq);
     generate_rest(job, true);
     return NULL;
 }
@@ -130,6 +133,7 @@ static void *sum_on_thread(void *arg)
     struct job *job = arg;
     const probe_Order *message;
 
+    test_service_send_early_headers(job->rq);
     while (probe_Probe_Sum_read(job->rq, &message) == SHUNT_OK)
         add_up(job->rq, message, job);
     add_up(job->rq, NULL, job);
@@ -193,6 +197,7 @@ static void *chat_on_thread(void *arg)
     const probe_Order *message;
     shunt_status status;
 
+    test_service_send_early_headers(rq);
     do {
         status = probe_Probe_Chat_read(rq, &message);
         if (status == SHUNT_OK)
