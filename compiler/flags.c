@@ -53,21 +53,11 @@ static _Noreturn void answer(const char *text)
     exit(fputs(text, stdout) < 0 || fflush(stdout));
 }
 
-static void add_folders(struct flags *flags, const char *folders)
-{
-    while (*(folders += strspn(folders, ":"))) {
-        size_t size = strcspn(folders, ":");
-
-        list_add(flags->include_path, copy_text(folders, size));
-        folders += size;
-    }
-}
-
 static void take(struct flags *flags, int letter, const char *argument)
 {
     switch (letter) {
     case 'I':
-        add_folders(flags, argument);
+        list_add(flags->include_path, argument);
         break;
     case 'o':
         flags->out = argument;

@@ -1,6 +1,5 @@
 /* shuntc: from .proto files to C. compiler.h lists the phases. */
 #include <stdio.h>
-#include <unistd.h>
 
 #include "emit/emit.h"
 #include "flags.h"
@@ -34,31 +33,6 @@ static void want(struct file *file, bool with_imports)
     file->is_wanted = true;
     for (size_t i = 0; with_imports && i < file->uses.count; i++)
         want(file->uses.items[i], true);
-}
-
-static file_list load_inputs(struct compiler *compiler, const struct flags *flags)
-{
-    file_list inputs = {0};
-    struct table named = {0};
-
-    list_for_each (folder, flags->include_path) {
-        if (access(folder, F_OK))
-            report_warning(&compiler->report, NOWHERE, "-I %s: there is no such folder", folder);
-    }
-    compiler->include_path = flags->include_path;
-    compiler->include_path_is_default = !flags->include_path.count;
-    if (compiler->include_path_is_default)
-        list_add(compiler->include_path, ".");
-    compiler->needs_every_import = flags->descriptor_set && flags->with_imports;
-    list_for_each (path, flags->inputs) {
-        struct file *file = load_input(compiler, path);
-
-        if (file && !table_add(&named, file, "", file)) {
-            list_add(inputs, file);
-            want(file, flags->with_imports);
-        }
-    }
-    return inputs;
 }
 
 static struct output *add_output(output_list *outputs, const struct flags *flags,
@@ -142,9 +116,12 @@ static output_list generate(struct compiler *compiler, const struct flags *flags
 int main(int argc, char **argv)
 {
     struct flags flags = flags_parse(argc, argv);
-    struct compiler compiler = {.root.kind = DECL_PACKAGE};
-    file_list inputs = load_inputs(&compiler, &flags);
+    struct compiler compiler = {.root.kind = DECL_PACKAGE,
+                                .needs_every_import = flags.descriptor_set && flags.with_imports};
+    file_list inputs = load_inputs(&compiler, flags.include_path, flags.inputs);
 
+    list_for_each (file, inputs)
+        want(file, flags.with_imports);
     if (report_is_full(&compiler.report))
         fprintf(stderr, "shuntc: note: only the first %d errors are shown\n", LIMIT_ERRORS);
     if (compiler.report.errors)

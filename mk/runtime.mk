@@ -5,8 +5,18 @@ LIBDIR ?= $(PREFIX)/lib
 OBJCOPY ?= objcopy
 SONAME := libshunt.so.0
 
-ADMIN_HEADER := $(GEN)/idl/shunt/admin.shunt.h
-RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c runtime/*/*/*.c) $(ADMIN_HEADER:.h=.c))
+# The schemas of the built-in services. The library keeps their generated code to itself.
+GRPC_SCHEMAS := $(wildcard idl/grpc/*/*/*.proto)
+SERVICE_HEADERS := $(patsubst %.proto,$(GEN)/%.shunt.h,\
+	idl/shunt/admin.proto idl/descriptors.proto $(GRPC_SCHEMAS))
+SERVICE_OBJECTS := $(call objects,$(SERVICE_HEADERS:.h=.c))
+SERVICE_FLAGS := -I$(GEN)/idl -I$(GEN)/idl/shunt
+
+$(GEN)/idl/grpc/%.shunt.c $(GEN)/idl/grpc/%.shunt.h: idl/grpc/%.proto $(GRPC_SCHEMAS) $(SHUNTC)
+	$(call step,SHUNTC)
+	$(Q)$(SHUNTC) -I idl -o $(GEN)/idl $<
+
+RUNTIME_OBJECTS := $(call objects,$(wildcard runtime/*/*.c runtime/*/*/*.c)) $(SERVICE_OBJECTS)
 BUILT_IN_OBJECTS := $(call objects,$(wildcard transports/tcp/*.c transports/shm/*.c))
 LIBRARY_OBJECTS := $(RUNTIME_OBJECTS) $(BUILT_IN_OBJECTS)
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
@@ -17,12 +27,13 @@ LIBRARY_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mprfchw)
 LIBRARY_LIBS := -ldl
 
 # A transport sees the public headers and nothing of runtime/.
-$(RUNTIME_OBJECTS): private PART_FLAGS := -Iruntime -I$(dir $(ADMIN_HEADER)) $(LIBRARY_FLAGS) \
+$(RUNTIME_OBJECTS): private PART_FLAGS := -Iruntime $(SERVICE_FLAGS) $(LIBRARY_FLAGS) \
 	-DSHUNT_PLUGIN_FOLDER='"$(LIBDIR)/shunt"'
-$(call objects,$(wildcard runtime/api/*.c runtime/api/services/*.c)): | $(ADMIN_HEADER)
-GENERATED_HEADERS += $(ADMIN_HEADER)
+$(call objects,$(wildcard runtime/api/*.c runtime/api/services/*.c)) $(SERVICE_OBJECTS): \
+	| $(SERVICE_HEADERS)
+GENERATED_HEADERS += $(SERVICE_HEADERS)
 $(BUILD)/obj/transports/%.o: private PART_FLAGS += -Itransports $(LIBRARY_FLAGS)
-TIDY_FLAGS += -Iruntime -Itransports -DSHUNT_PLUGIN_FOLDER='""'
+TIDY_FLAGS += -Iruntime -Itransports $(SERVICE_FLAGS) -DSHUNT_PLUGIN_FOLDER='""'
 
 # The folder of installed plugins is compiled in, for programs that have libshunt.a inside.
 LIBDIR_STAMP := $(BUILD)/obj/libdir

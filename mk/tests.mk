@@ -55,9 +55,14 @@ GENERATED_HEADERS += $(SUPPORT_HEADER)
 TIDY_FLAGS += $(TEST_FLAGS)
 
 # The library keeps its own copy of these stubs to itself.
-$(BUILD)/obj/tests/runtime/api/admin_test.o: private PART_FLAGS += -I$(dir $(ADMIN_HEADER))
-$(BUILD)/obj/tests/runtime/api/admin_test.o: | $(ADMIN_HEADER)
-$(BUILD)/tests/runtime/api/admin_test: $(call objects,$(ADMIN_HEADER:.h=.c))
+SERVICE_TESTS := $(addprefix tests/runtime/api/,admin_test grpc_services_test)
+SHOP_HEADERS := $(patsubst %,$(GEN)/tests/runtime/api/%.shunt.h,admin order shop)
+SHOP_OBJECTS := $(call objects,$(SHOP_HEADERS:.h=.c))
+$(SERVICE_TESTS:%=$(BUILD)/obj/%.o): private PART_FLAGS += $(SERVICE_FLAGS)
+$(SERVICE_TESTS:%=$(BUILD)/obj/%.o) $(SHOP_OBJECTS): | $(SERVICE_HEADERS) $(SHOP_HEADERS)
+$(SERVICE_TESTS:%=$(BUILD)/%): $(SERVICE_OBJECTS)
+$(BUILD)/tests/runtime/api/grpc_services_test: $(SHOP_OBJECTS)
+GENERATED_HEADERS += $(SHOP_HEADERS)
 
 # A C++ program whose callbacks throw, with each form of the library.
 THROWING_OBJECTS := $(BUILD)/obj/tests/runtime/process/throwing.o \

@@ -1,9 +1,8 @@
-# The `shunt` tool. It has libshunt inside, and is the only part that needs json-c.
+# The `shunt` tool. It has libshunt and shuntc's front end inside. Only it needs json-c.
 
-TOOL_HEADERS := $(ADMIN_HEADER) $(GEN)/tools/shunt/messages/descriptors.shunt.h
 TOOL_OBJECTS := $(call objects,$(filter-out tools/shunt/verbs/route%,\
 	$(wildcard tools/shunt/*.c tools/shunt/*/*.c)))
-TOOL_FLAGS := -iquote tools $(addprefix -I,$(dir $(TOOL_HEADERS))) \
+TOOL_FLAGS := -iquote tools $(SERVICE_FLAGS) \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags json-c 2>/dev/null))
 
 .PHONY: shunt-tool
@@ -17,15 +16,16 @@ shunt-tool:
 endif
 
 $(TOOL_OBJECTS): private PART_FLAGS += $(TOOL_FLAGS)
-$(TOOL_OBJECTS): | $(TOOL_HEADERS)
+$(TOOL_OBJECTS): | $(SERVICE_HEADERS)
+$(call objects,tools/shunt/schemas/compile.c): private PART_FLAGS += -iquote compiler
 
-$(SHUNT_TOOL): $(TOOL_OBJECTS) $(call objects,$(TOOL_HEADERS:.h=.c)) $(ROUTE_VERB) \
+$(SHUNT_TOOL): $(TOOL_OBJECTS) $(SERVICE_OBJECTS) $(ROUTE_VERB) \
+		$(filter-out $(call objects,$(wildcard compiler/*.c)),$(COMPILER_OBJECTS)) \
 		$(STATIC_LIBRARY) $(ROUTE_VERB_STAMP)
 	$(call step,LINK)
 	$(Q)$(LINK) $(filter %.o %.a,$^) $(ROUTES_LIBS) $(LIBRARY_LIBS) \
 		$$($(PKG_CONFIG) --libs json-c) -o $@
 
-GENERATED_HEADERS += $(TOOL_HEADERS)
 TIDY_FLAGS += $(TOOL_FLAGS)
 
 # Its test. The well-known types come from the system, where shuntc finds them.
@@ -34,6 +34,7 @@ TOOL_TEST := $(BUILD)/tests/tool/tool_test
 MIRROR_HEADERS := $(patsubst %.proto,$(GEN)/%.shunt.h,$(wildcard tests/tool/*.proto))
 WELL_KNOWN_HEADERS := $(patsubst %,$(GEN)/google/protobuf/%.shunt.h,\
 	any duration field_mask struct timestamp wrappers)
+TOOL_TEST_FLAGS := -I$(GEN)/tests/tool -DTOOL_TEST_FOLDER='"$(CURDIR)/tests/tool"'
 TOOL_TEST_OBJECTS := $(call objects,tests/tool/tool_test.c \
 	$(MIRROR_HEADERS:.h=.c) $(WELL_KNOWN_HEADERS:.h=.c))
 
@@ -41,15 +42,15 @@ $(GEN)/google/protobuf/%.shunt.c $(GEN)/google/protobuf/%.shunt.h: $(SHUNTC)
 	$(call step,SHUNTC)
 	$(Q)$(SHUNTC) -o $(GEN) google/protobuf/$*.proto
 
-$(TOOL_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) -I$(GEN)/tests/tool
-$(TOOL_TEST_OBJECTS): | $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS) $(SUPPORT_HEADER)
+$(TOOL_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) $(SERVICE_FLAGS) $(TOOL_TEST_FLAGS)
+$(TOOL_TEST_OBJECTS): | $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS) $(SUPPORT_HEADER) $(SERVICE_HEADERS)
 
-$(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) | $(SHUNT_TOOL) \
-		$(BUILD)/bin/shunt-bench
+$(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(SERVICE_OBJECTS) $(BUILD)/obj/tests/support.a \
+		$(SHARED_LIBRARY) | $(SHUNT_TOOL) $(BUILD)/bin/shunt-bench
 	$(call link_test,-lcrypto)
 
 $(BUILD)/tests/runtime/bulk/rails_unit_test: | $(SHUNT_TOOL)
 
 TEST_PROGRAMS += $(TOOL_TEST)
 GENERATED_HEADERS += $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS)
-TIDY_FLAGS += -I$(GEN)/tests/tool
+TIDY_FLAGS += $(TOOL_TEST_FLAGS)

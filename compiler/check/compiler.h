@@ -35,6 +35,9 @@ struct compiler {
 /* load.c: loads a file named on the command line. NULL, or a broken file, after an error. */
 struct file *load_input(struct compiler *compiler, const char *path);
 
+/* Sets the include path from the values of -I, each DIR or DIR:DIR. Gives each input once. */
+file_list load_inputs(struct compiler *compiler, string_list include_options, string_list paths);
+
 /* symbols.c. Returns false if the file is beyond a limit. */
 bool symbols_declare(struct compiler *compiler, struct file *file);
 

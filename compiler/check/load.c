@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "parse/parse.h"
 #include "util/embedded.h"
@@ -311,4 +312,35 @@ struct file *load_input(struct compiler *compiler, const char *path)
     }
     struct file *known = table_get(&compiler->files_by_name, NULL, name);
     return known ? known : load(compiler, name, path, NOWHERE);
+}
+
+static void add_folders(struct compiler *compiler, const char *folders)
+{
+    while (*(folders += strspn(folders, ":"))) {
+        const char *folder = copy_text(folders, strcspn(folders, ":"));
+
+        if (access(folder, F_OK))
+            report_warning(&compiler->report, NOWHERE, "-I %s: there is no such folder", folder);
+        list_add(compiler->include_path, folder);
+        folders += strlen(folder);
+    }
+}
+
+file_list load_inputs(struct compiler *compiler, string_list include_options, string_list paths)
+{
+    file_list inputs = {0};
+    struct table named = {0};
+
+    list_for_each (folders, include_options)
+        add_folders(compiler, folders);
+    compiler->include_path_is_default = !compiler->include_path.count;
+    if (compiler->include_path_is_default)
+        list_add(compiler->include_path, ".");
+    list_for_each (path, paths) {
+        struct file *file = load_input(compiler, path);
+
+        if (file && !table_add(&named, file, "", file))
+            list_add(inputs, file);
+    }
+    return inputs;
 }

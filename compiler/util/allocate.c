@@ -1,4 +1,5 @@
 /* Memory that is never given back. The fuzzer links its own in place of this file. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -19,7 +20,7 @@ static void *new_chunk(size_t size)
     struct chunk *chunk = calloc(1, sizeof *chunk + size);
 
     if (!chunk) {
-        fputs("shuntc: error: out of memory\n", stderr);
+        fprintf(stderr, "%s: error: out of memory\n", program_invocation_short_name);
         exit(1);
     }
     chunk->next = chunks;

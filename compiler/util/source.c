@@ -134,7 +134,7 @@ static PRINTF(3, 0) void show(const char *severity, struct span at, const char *
 
     text_vprintf(&message, pattern, args);
     if (!at.source) {
-        fprintf(stderr, "shuntc: %s: %s\n", severity, message.data);
+        fprintf(stderr, "%s: %s: %s\n", program_invocation_short_name, severity, message.data);
         return;
     }
     for (size_t i = 0; i < at.begin; i++) {

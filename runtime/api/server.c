@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "api/services/admin.h"
+#include "api/services/catalog.h"
 #include "base/error.h"
 #include "process/exit.h"
 #include "process/log.h"
@@ -59,6 +60,7 @@ static shunt_status load_options(const shunt_server_options *given, shunt_server
 void server_begin_stopping(shunt_server *server)
 {
     acceptor_close(&server->acceptor);
+    health_note_stop(server);
     for (size_t i = 0; i < server->worker_count; i++)
         server_worker_stop(&server->workers[i], server->stop_by);
 }
@@ -173,9 +175,10 @@ shunt_status shunt_server_new(const shunt_server_options *given, shunt_server **
                    .changed.run = on_counts_changed},
         .stop_signal = {.fd = -1, .ready = on_stop_signal},
         .stop_by = SHUNT_FOREVER,
-        .health.lock = PTHREAD_MUTEX_INITIALIZER,
+        .catalog_lock = PTHREAD_MUTEX_INITIALIZER,
         .made_at = shunt_now(),
     };
+    health_init(&made->health);
     status = assemble(made, options.cpus, &settings);
     if (status == SHUNT_OK)
         *server = made;
@@ -212,6 +215,8 @@ void shunt_server_free(shunt_server *server)
         close(server->stop_signal.fd);
     credentials_release(&server->acceptor.config.credentials);
     health_release(&server->health);
+    catalog_free(server->catalog);
+    pthread_mutex_destroy(&server->catalog_lock);
     method_table_release(server->method_table);
     free((void *)server->options.cpus);
     free(server->workers);
@@ -236,6 +241,8 @@ const char *shunt_server_address(const shunt_server *server, size_t index)
 shunt_status shunt_stub_register(shunt_server *server, const shunt_method *const *methods,
                                  const shunt_fn *handlers, size_t count, void *state)
 {
+    for (size_t i = 0; i < count; i++)
+        admin_give_way(server->method_table, methods[i]);
     return method_table_add(server->method_table, methods, handlers, count, state);
 }
 

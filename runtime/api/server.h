@@ -8,11 +8,7 @@
 #include <shunt/server.h>
 
 #include "api/acceptor.h"
-
-struct health {
-    pthread_mutex_t lock;
-    void *entries; /* a tree of <search.h> */
-};
+#include "api/services/health.h"
 
 struct shunt_server {
     shunt_server_options options; /* with its own copy of `cpus` */
@@ -23,6 +19,8 @@ struct shunt_server {
     struct server_worker *workers;
     size_t worker_count;
     struct health health;
+    pthread_mutex_t catalog_lock;
+    struct catalog *catalog; /* NULL until gRPC reflection is first asked */
     shunt_time made_at;
 
     shunt_watch stop_signal;    /* an eventfd, since a signal handler can do little else */

@@ -144,6 +144,16 @@ shunt_status method_table_add(struct method_table *table, const shunt_method *co
     return SHUNT_OK;
 }
 
+void method_table_remove(struct method_table *table, const shunt_method *method)
+{
+    const struct method_entry *found = method_table_find(table, method->name);
+
+    if (table->frozen || !found || found->method != method)
+        return;
+    table->entries[found - table->entries] = table->entries[--table->entry_count];
+    rebuild_index(table);
+}
+
 static shunt_status find_to_change(struct method_table *table, const char *name,
                                    struct method_entry **entry)
 {

@@ -42,6 +42,9 @@ shunt_status method_table_check_open(const struct method_table *table);
 shunt_status method_table_add(struct method_table *table, const shunt_method *const *methods,
                               const shunt_fn *handlers, size_t count, void *state);
 
+/* Does nothing if it is frozen, or does not have this very method. */
+void method_table_remove(struct method_table *table, const shunt_method *method);
+
 /* shunt_server_set_delivery() */
 shunt_status method_table_set_delivery(struct method_table *table, const char *name,
                                        shunt_delivery delivery);

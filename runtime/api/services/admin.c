@@ -1,6 +1,7 @@
 #include "api/services/admin.h"
 
 #include "base/text.h"
+#include "grpc/reflection/v1alpha/reflection.shunt.h"
 
 static const struct service {
     const char *name;
@@ -44,12 +45,48 @@ shunt_status admin_register(shunt_server *server, const char *names)
     return status;
 }
 
+bool admin_owns(const shunt_method *method)
+{
+    const shunt_file *file = method->request ? method->request->file : NULL;
+
+    return file == shunt_admin_Health_file || file == grpc_health_v1_Health_file ||
+           file == grpc_reflection_v1_ServerReflection_file;
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Both versions of reflection go, since a client that finds v1 would not ask a program's v1alpha.
+ */
+void admin_give_way(struct method_table *table, const shunt_method *method)
+{
+    if (admin_owns(method))
+        return;
+    if (starts_with(method->name, "grpc.health.v1.Health/")) {
+        method_table_remove(table, &grpc_health_v1_Health_Check_method);
+        method_table_remove(table, &grpc_health_v1_Health_Watch_method);
+    } else if (starts_with(method->name, "grpc.reflection.v1.ServerReflection/") ||
+               starts_with(method->name, "grpc.reflection.v1alpha.ServerReflection/")) {
+        method_table_remove(table,
+                            &grpc_reflection_v1_ServerReflection_ServerReflectionInfo_method);
+        method_table_remove(table,
+                            &grpc_reflection_v1alpha_ServerReflection_ServerReflectionInfo_method);
+    }
+}
+
+void admin_fail_for_memory(shunt_request *rq)
+{
+    shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
+}
+
 void admin_reply(shunt_request *rq, const shunt_method *method, const void *reply,
                  shunt_arena *arena, bool is_whole)
 {
     if (arena && is_whole)
         shunt_stub_reply(rq, method, reply);
     else
-        shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
+        admin_fail_for_memory(rq);
     shunt_arena_free(arena);
 }

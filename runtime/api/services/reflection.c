@@ -153,7 +153,9 @@ static void list(shunt_request *rq, const shunt_admin_ListRequest *request, void
 
 shunt_status reflection_register(shunt_server *server)
 {
-    return shunt_admin_Reflection_register(
+    shunt_status status = shunt_admin_Reflection_register(
         server, &(shunt_admin_Reflection_handlers){.List = list, .Describe = describe},
         server->method_table);
+
+    return status == SHUNT_OK ? grpc_reflection_register(server) : status;
 }

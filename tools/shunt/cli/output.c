@@ -19,7 +19,7 @@ void *must(void *pointer)
     return pointer;
 }
 
-void *allocate(shunt_arena *arena, size_t count, size_t size)
+void *allocate_in(shunt_arena *arena, size_t count, size_t size)
 {
     size_t total;
 
@@ -36,7 +36,7 @@ const char *format_text(shunt_arena *arena, const char *format, ...)
     size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
     va_end(args);
 
-    char *text = allocate(arena, size, 1);
+    char *text = allocate_in(arena, size, 1);
     va_start(args, format);
     vsnprintf(text, size, format, args);
     va_end(args);

@@ -15,7 +15,7 @@
 void *must(void *pointer);
 
 /* Zeroed. It lasts as long as the arena. */
-void *allocate(shunt_arena *arena, size_t count, size_t size);
+void *allocate_in(shunt_arena *arena, size_t count, size_t size);
 
 const char *format_text(shunt_arena *arena, const char *format, ...) SHUNT_PRINTF(2, 3);
 

@@ -162,7 +162,7 @@ static bool read_string(const struct reader *reader, json_object *json, shunt_st
     if (!is_string(json))
         return false;
     *value = (shunt_str){
-        memcpy(allocate(reader->arena, size + 1, 1), json_object_get_string(json), size), size};
+        memcpy(allocate_in(reader->arena, size + 1, 1), json_object_get_string(json), size), size};
     return shunt_is_utf8(value->data, size);
 }
 
@@ -170,7 +170,7 @@ static bool read_base64(const struct reader *reader, json_object *json, shunt_by
 {
     shunt_str text = {json_object_get_string(json), (size_t)json_object_get_string_len(json)};
 
-    return is_string(json) && base64_decode(text, allocate(reader->arena, text.size, 1), value);
+    return is_string(json) && base64_decode(text, allocate_in(reader->arena, text.size, 1), value);
 }
 
 static bool read_scalar(const struct reader *reader, json_object *json, const struct field *field,

@@ -1,5 +1,6 @@
 #include "shunt/messages/schema.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include <shunt/wire.h>
@@ -12,6 +13,7 @@ enum {
     PRESENCE_IMPLICIT = 2,
     ENUM_OPEN = 1,
     ENUM_CLOSED = 2,
+    ENCODING_DELIMITED = 2,
     FIELD_NUMBER_MAX = (1 << 29) - 1
 };
 
@@ -53,7 +55,7 @@ static size_t value_size(const struct field *field)
 
 struct message *message_new(shunt_arena *arena, const struct type *type)
 {
-    struct message *message = allocate(arena, 1, type->codec.size);
+    struct message *message = allocate_in(arena, 1, type->codec.size);
 
     message->type = type;
     return message;
@@ -66,7 +68,7 @@ void *message_add(shunt_arena *arena, struct message *message, const struct fiel
     size_t size = value_size(field);
 
     if ((values->count & (values->count - 1)) == 0) {
-        uint8_t *items = allocate(arena, 2 * values->count, size);
+        uint8_t *items = allocate_in(arena, 2 * values->count, size);
 
         if (values->count > 0)
             memcpy(items, values->items, values->count * size);
@@ -161,9 +163,11 @@ static void override_features(descriptors_Features *features, const descriptors_
         features->field_presence = own->field_presence;
     if (own && own->has_enum_type)
         features->enum_type = own->enum_type;
+    if (own && own->has_message_encoding)
+        features->message_encoding = own->message_encoding;
 }
 
-/* Of a field or an enum, whose `own` may be NULL. A message cannot set these two. */
+/* Of a field or an enum, whose `own` may be NULL. A message cannot set these. */
 static descriptors_Features features_of(const descriptors_File *file,
                                         const descriptors_Features *own)
 {
@@ -188,7 +192,7 @@ static const char *name_in(const struct schema *schema, const char *scope, shunt
 static void declare_enumeration(struct schema *schema, const descriptors_File *file,
                                 const char *scope, const descriptors_Enum *descriptor)
 {
-    struct enumeration *enumeration = allocate(schema->arena, 1, sizeof *enumeration);
+    struct enumeration *enumeration = allocate_in(schema->arena, 1, sizeof *enumeration);
     descriptors_Features features =
         features_of(file, descriptor->options ? descriptor->options->features : NULL);
 
@@ -201,7 +205,7 @@ static void declare_enumeration(struct schema *schema, const descriptors_File *f
 static void declare_type(struct schema *schema, const descriptors_File *file, const char *scope,
                          const descriptors_Message *descriptor)
 {
-    struct type *type = allocate(schema->arena, 1, sizeof *type);
+    struct type *type = allocate_in(schema->arena, 1, sizeof *type);
 
     *type = (struct type){
         .codec = {write_message, read_message,
@@ -232,6 +236,20 @@ static bool is_listed(const shunt_str *names, size_t count, const char *name)
     return false;
 }
 
+/* protoc leaves it out of the descriptors in generated code, unless it is the field's own. */
+static const char *json_name_of(const struct schema *schema, const descriptors_Field *descriptor)
+{
+    if (descriptor->has_json_name)
+        return name_in(schema, "", descriptor->json_name);
+
+    const char *name = name_in(schema, "", descriptor->name);
+    char *json = allocate_in(schema->arena, strlen(name) + 1, 1), *end = json;
+    for (const char *at = name; *at; at++)
+        if (*at != '_')
+            *end++ = at > name && at[-1] == '_' ? (char)toupper((unsigned char)*at) : *at;
+    return json;
+}
+
 static struct field make_field(const struct schema *schema, const struct type *type,
                                const descriptors_Field *descriptor,
                                const shunt_admin_DescribeReply *description)
@@ -245,8 +263,7 @@ static struct field make_field(const struct schema *schema, const struct type *t
     struct field field = {
         .descriptor = descriptor,
         .name = name_in(schema, "", descriptor->name),
-        .json_name = name_in(schema, "",
-                             descriptor->has_json_name ? descriptor->json_name : descriptor->name),
+        .json_name = json_name_of(schema, descriptor),
         .kind = (shunt_kind)descriptor->type,
         .is_repeated = descriptor->label == LABEL_REPEATED,
         .has_presence =
@@ -264,8 +281,8 @@ static struct field make_field(const struct schema *schema, const struct type *t
     if (field.kind == SHUNT_KIND_BYTES &&
         is_listed(description->bulk_fields.items, description->bulk_fields.count, full_name))
         field.kind = SHUNT_KIND_BULK;
-    if (holds_messages &&
-        is_listed(description->group_fields.items, description->group_fields.count, full_name))
+    if (holds_messages && features.message_encoding == ENCODING_DELIMITED && !type->is_map_entry &&
+        !field.type->is_map_entry)
         field.kind = SHUNT_KIND_GROUP;
     return field;
 }
@@ -294,9 +311,9 @@ static shunt_field codec_field_of(const struct field *field, size_t index)
 static void define_type(const struct schema *schema, struct type *type,
                         const shunt_admin_DescribeReply *description)
 {
-    shunt_field *codec_fields = allocate(schema->arena, type->field_count, sizeof *codec_fields);
+    shunt_field *codec_fields = allocate_in(schema->arena, type->field_count, sizeof *codec_fields);
 
-    type->fields = allocate(schema->arena, type->field_count, sizeof *type->fields);
+    type->fields = allocate_in(schema->arena, type->field_count, sizeof *type->fields);
     for (size_t i = 0; i < type->field_count; i++)
         type->fields[i] = make_field(schema, type, &type->descriptor->fields.items[i], description);
     qsort(type->fields, type->field_count, sizeof *type->fields, compare_numbers);

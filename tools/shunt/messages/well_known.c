@@ -157,7 +157,7 @@ static void read_mask(const struct reader *reader, json_object *json, struct mes
     for (size_t size; *at; at += size + (at[size] == ',')) {
         size = strcspn(at, ",");
 
-        char *path = allocate(reader->arena, 2 * size + 1, 1), *end = path;
+        char *path = allocate_in(reader->arena, 2 * size + 1, 1), *end = path;
         for (size_t i = 0; i < size; i++) {
             if (isupper((unsigned char)at[i]))
                 *end++ = '_';
@@ -312,7 +312,7 @@ static void read_any(const struct reader *reader, json_object *json, struct mess
         read_members(reader, json, inner, "@type", place);
 
     size_t size = shunt_message_encoded_size(&type->codec, inner);
-    uint8_t *bytes = size == SIZE_MAX ? NULL : allocate(reader->arena, size, 1);
+    uint8_t *bytes = size == SIZE_MAX ? NULL : allocate_in(reader->arena, size, 1);
     if (!bytes || shunt_message_encode(&type->codec, inner, bytes, size, &size) != SHUNT_OK)
         refuse_json(reader, place, "%s", shunt_last_error());
     read_field_json(reader, url, message, &message->type->fields[0], place);

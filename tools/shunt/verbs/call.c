@@ -6,7 +6,7 @@
 #include "shunt/messages/files.h"
 #include "shunt/messages/input.h"
 #include "shunt/messages/mapping.h"
-#include "shunt/verbs/remote.h"
+#include "shunt/verbs/methods.h"
 
 static const char usage[] =
     "Usage: shunt call [OPTION...] ADDR METHOD [JSON | -]\n"
@@ -33,6 +33,7 @@ static const char usage[] =
     "  shunt call node7:7100 kv.Store/Get '{\"key\": \"a\"}'\n"
     "  shunt call node7:7100 kv.Store/Put '{\"key\": \"a\"}' --in value=photo.jpg\n"
     "  shunt call node7:7100 kv.Store/Get '{\"key\": \"a\"}' --out value=copy.jpg\n"
+    "  shunt call --proto kv.proto grpc://node7:50051 kv.Store/Get '{\"key\": \"a\"}'\n"
     "  tail -f readings.jsonl | shunt call node7:7100 meter.Meter/Record\n";
 
 enum {
@@ -140,7 +141,7 @@ static void show_metadata(void)
 static void load_schema(const char *method)
 {
     const shunt_admin_DescribeReply *reply;
-    shunt_status status = remote_describe(&remote, method, &reply);
+    shunt_status status = methods_describe(&remote, method, &reply);
     char why[400];
 
     if (status != SHUNT_OK)
@@ -150,7 +151,7 @@ static void load_schema(const char *method)
                  method, remote.address);
         fail_with_status(EXIT_STATUS_BASE + SHUNT_UNIMPLEMENTED, SHUNT_UNIMPLEMENTED, why);
     }
-    remote_check_built_in(&remote, status, "reflection");
+    methods_check(&remote, status);
     schema_load(&schema, reply);
 }
 

@@ -15,16 +15,18 @@ int health_main(int argc, char **argv)
 {
     static struct remote remote = {"health", usage, .most_operands = 1,
                                    .timeout = 5 * SHUNT_SECOND};
-    const shunt_admin_HealthReply *reply;
+    bool is_serving;
 
     remote_parse(&remote, argc, argv);
     remote_connect(&remote, false);
 
-    shunt_admin_HealthRequest request = {.service = shunt_str_of(remote.operands[0])};
-    remote_check_built_in(&remote, shunt_admin_Health_Check(remote.call, &request, &reply),
-                          "health");
-
-    bool is_serving = reply->status == shunt_admin_HealthReply_Status_SERVING;
+    shunt_status status = remote_ask_health(&remote, remote.operands[0], &is_serving);
+    remote_check_built_in(&remote, status,
+                          remote_speaks_grpc(&remote)
+                              ? "the server does not offer grpc.health.v1.Health; "
+                                "`shunt ping` says whether it answers at all"
+                              : "the server has switched its health service off; "
+                                "see its SHUNT_SERVICES");
     printf(remote.json ? "{\"status\":\"%s\"}\n" : "%s\n", is_serving ? "SERVING" : "NOT_SERVING");
     return remote_finish(&remote, is_serving ? EXIT_SUCCESS : EXIT_FAILURE);
 }

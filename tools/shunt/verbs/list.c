@@ -3,16 +3,19 @@
 #include <stdlib.h>
 
 #include "shunt/messages/mapping.h"
-#include "shunt/verbs/remote.h"
+#include "shunt/verbs/methods.h"
 
-static const char usage[] = "Usage: shunt list ADDR [SERVICE | METHOD]\n"
-                            "\n"
-                            "Lists the server's methods, or one service's. For one method, shows "
-                            "the fields of its messages.\n"
-                            "\n"
-                            "Examples:\n"
-                            "  shunt list node7:7100\n"
-                            "  shunt list node7:7100 kv.Store/Put\n";
+static const char usage[] =
+    "Usage: shunt list ADDR [SERVICE | METHOD]\n"
+    "       shunt list --proto FILE [ADDR] [SERVICE | METHOD]\n"
+    "\n"
+    "Lists the server's methods, or one service's. For one method, shows the fields of its "
+    "messages.\n"
+    "With --proto it lists what the files declare, and asks no server.\n"
+    "\n"
+    "Examples:\n"
+    "  shunt list node7:7100\n"
+    "  shunt list node7:7100 kv.Store/Put\n";
 
 /* The types that a method's messages lead to, each once. */
 struct reach {
@@ -43,13 +46,8 @@ static json_object *json_method(const shunt_admin_Method *method)
 /* False, with nothing printed, if the server has no such service. */
 static bool list_methods(const struct remote *remote, const char *service)
 {
-    const shunt_admin_ListReply *reply;
+    const shunt_admin_ListReply *reply = methods_list(remote, service);
     size_t found = 0, size = service ? strlen(service) : 0;
-
-    remote_check_built_in(
-        remote, shunt_admin_Reflection_List(remote->call, &(shunt_admin_ListRequest){0}, &reply),
-        "reflection");
-
     json_object *methods = must(json_object_new_array());
     EACH (method, reply->methods) {
         if (service &&
@@ -83,7 +81,7 @@ static struct reach reach_of(const struct schema *schema)
     for (const struct type *type = schema->types; type; type = type->next)
         most++;
 
-    struct reach reach = {allocate(schema->arena, most, sizeof(struct type *)), 0};
+    struct reach reach = {allocate_in(schema->arena, most, sizeof(struct type *)), 0};
     reach_type(&reach, schema->request);
     reach_type(&reach, schema->reply);
     for (size_t i = 0; i < reach.count; i++)
@@ -214,12 +212,12 @@ static void show_method(const struct remote *remote, const char *name)
 {
     const shunt_admin_DescribeReply *reply;
     static struct schema schema;
-    shunt_status status = remote_describe(remote, name, &reply);
+    shunt_status status = methods_describe(remote, name, &reply);
 
     if (status == SHUNT_NOT_FOUND)
         fail_with_status(EXIT_STATUS_BASE + SHUNT_NOT_FOUND, SHUNT_NOT_FOUND,
                          "the server has no such service or method; leave it out to see all");
-    remote_check_built_in(remote, status, "reflection");
+    methods_check(remote, status);
     schema_load(&schema, reply);
 
     struct reach reach = reach_of(&schema);
@@ -245,10 +243,12 @@ static void show_method(const struct remote *remote, const char *name)
 
 int list_main(int argc, char **argv)
 {
-    static struct remote remote = {"list", usage, .most_operands = 1, .timeout = 5 * SHUNT_SECOND};
+    static struct remote remote = {"list", usage, .most_operands = 1, .timeout = 5 * SHUNT_SECOND,
+                                   .needs_only_schemas = true};
 
     remote_parse(&remote, argc, argv);
-    remote_connect(&remote, false);
+    if (remote.protos.file_count == 0)
+        remote_connect(&remote, false);
 
     const char *name = remote.operands[0];
     if (!name)

@@ -6,7 +6,7 @@
 static const char usage[] = "Usage: shunt ping [-v] [-c COUNT] [-i SECONDS] ADDR\n"
                             "\n"
                             "Connects, and times calls of the server's health service. A server "
-                            "that has switched that off\n"
+                            "that has none\n"
                             "refuses them, which takes a round trip too.\n"
                             "\n"
                             "  -v, --verbose            show each step of connecting: each lane "
@@ -54,13 +54,12 @@ static void show_steps(const struct remote *remote, json_object *result)
     json_set(result, "steps", steps);
 }
 
+/* A gRPC server's health service need not know the empty name. */
 static shunt_status ask(const struct remote *remote)
 {
-    const shunt_admin_HealthReply *reply;
-    shunt_status status =
-        shunt_admin_Health_Check(remote->call, &(shunt_admin_HealthRequest){0}, &reply);
+    shunt_status status = remote_ask_health(remote, "", &(bool){false});
 
-    return status == SHUNT_UNIMPLEMENTED ? SHUNT_OK : status;
+    return status == SHUNT_UNIMPLEMENTED || status == SHUNT_NOT_FOUND ? SHUNT_OK : status;
 }
 
 static int compare_times(const void *a, const void *b)

@@ -3,14 +3,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "admin.shunt.h"
+#include "grpc/health/v1/health.shunt.h"
+
 static const char shared_usage[] =
     "\nAs for every verb that calls a server:\n"
     "  ADDR                     host:port, [v6]:port, unix:/path or a target of gRPC's, such as\n"
-    "                           dns:///host:port; NAME:// in front demands a lane\n"
+    "                           dns:///host:port; NAME:// in front demands a lane, as\n"
+    "                           grpc:// does; without it, a gRPC server is found too\n"
     "  -t, --timeout SECONDS    for the whole command, connecting included\n"
     "  -H, --header 'KEY: VALUE'\n"
     "                           metadata for each call, in base64 if KEY ends in -bin; may be\n"
     "                           repeated; KEY=VALUE sends the value as it stands\n"
+    "  --proto FILE             take schemas from this .proto file, not from the server; may be\n"
+    "                           repeated; only list and call need schemas\n"
+    "  -I, --proto_path DIR     look for those files' imports in DIR; may be repeated (.)\n"
     "  --json                   print JSON, an error too\n"
     "Credentials come from SHUNT_PSK_FILE and the like. The exit status is 2 for a mistake in the\n"
     "arguments, 3 if there is no connection, and 64 plus the status code of a call that failed.\n";
@@ -32,6 +39,11 @@ static void take_option(struct remote *remote, int letter)
             fail(EXIT_USAGE, "--header may be given %zu times", count);
         remote->headers[count] = header_parse(optarg, count + 1);
         remote->header_count++;
+    } else if (letter == 'P' || letter == 'I') {
+        if (!*optarg)
+            fail(EXIT_USAGE, "the value of %s is empty", letter == 'P' ? "--proto" : "-I");
+        (letter == 'P' ? proto_options_add_file : proto_options_add_folder)(&remote->protos,
+                                                                            optarg);
     } else {
         remote->take_option(letter, optarg);
     }
@@ -51,21 +63,27 @@ static void look_for_json(int argc, char **argv, const char *letters, const stru
 
 void remote_parse(struct remote *remote, int argc, char **argv)
 {
-    struct option options[16] = {{"help", no_argument, NULL, 'h'},
-                                 {"json", no_argument, NULL, 'j'},
-                                 {"timeout", required_argument, NULL, 't'},
-                                 {"header", required_argument, NULL, 'H'}};
+    struct option options[16] = {
+        {"help", no_argument, NULL, 'h'},          {"json", no_argument, NULL, 'j'},
+        {"timeout", required_argument, NULL, 't'}, {"header", required_argument, NULL, 'H'},
+        {"proto", required_argument, NULL, 'P'},   {"proto_path", required_argument, NULL, 'I'}};
     char letters[32];
 
     for (size_t i = 0; remote->options && remote->options[i].name; i++)
-        options[4 + i] = remote->options[i];
-    snprintf(letters, sizeof letters, "ht:H:%s", remote->letters ? remote->letters : "");
+        options[6 + i] = remote->options[i];
+    snprintf(letters, sizeof letters, "ht:H:I:%s", remote->letters ? remote->letters : "");
     look_for_json(argc, argv, letters, options);
     for (int letter; (letter = next_option(argc, argv, remote->verb, letters, options)) != -1;)
         take_option(remote, letter);
-    remote->address = argv[optind];
-    remote->operands = argv + optind + 1;
-    remote->operand_count = argc - optind - 1;
+    if (remote->protos.folder_count > 0 && remote->protos.file_count == 0)
+        fail(EXIT_USAGE,
+             "-I is for the imports of the files that --proto names, and there is none");
+
+    bool lacks_address = remote->needs_only_schemas && remote->protos.file_count > 0 &&
+                         (optind == argc || (optind == argc - 1 && !strchr(argv[optind], ':')));
+    remote->address = lacks_address ? "" : argv[optind++];
+    remote->operands = argv + optind;
+    remote->operand_count = argc - optind;
     if (remote->operand_count < remote->least_operands ||
         remote->operand_count > remote->most_operands)
         fail(EXIT_USAGE, "%s; see shunt %s --help",
@@ -73,6 +91,12 @@ void remote_parse(struct remote *remote, int argc, char **argv)
              : remote->operand_count < remote->least_operands ? "an argument is missing"
                                                               : "there are too many arguments",
              remote->verb);
+    if (remote->protos.file_count > 0) {
+        deadline_watch(EXIT_STATUS_BASE + SHUNT_DEADLINE_EXCEEDED, "reading", "the .proto files");
+        if (!proto_compile(&remote->protos))
+            fail(EXIT_USAGE,
+                 "the files that --proto names do not compile; standard error says why");
+    }
     deadline_watch(EXIT_UNREACHABLE, "connecting to", remote->address);
 }
 
@@ -125,18 +149,28 @@ bool remote_try_connect(struct remote *remote)
     return true;
 }
 
-shunt_status remote_describe(const struct remote *remote, const char *method,
-                             const shunt_admin_DescribeReply **reply)
+bool remote_speaks_grpc(const struct remote *remote)
 {
-    char *name = must(strdup(method + (*method == '/' || *method == '.')));
-    char *dot = strchr(name, '/') ? NULL : strrchr(name, '.');
+    return strcmp(shunt_channel_lane(remote->channel), "grpc") == 0;
+}
 
-    if (dot)
-        *dot = '/';
+shunt_status remote_ask_health(const struct remote *remote, const char *service, bool *is_serving)
+{
+    const grpc_health_v1_HealthCheckResponse *response;
+    const shunt_admin_HealthReply *reply;
+    shunt_str name = shunt_str_of(service);
+    shunt_status status;
 
-    shunt_status status = shunt_admin_Reflection_Describe(
-        remote->call, &(shunt_admin_DescribeRequest){.method = shunt_str_of(name)}, reply);
-    free(name);
+    if (remote_speaks_grpc(remote)) {
+        status = grpc_health_v1_Health_Check(
+            remote->call, &(grpc_health_v1_HealthCheckRequest){.service = name}, &response);
+        *is_serving = response &&
+                      response->status == grpc_health_v1_HealthCheckResponse_ServingStatus_SERVING;
+    } else {
+        status = shunt_admin_Health_Check(remote->call,
+                                          &(shunt_admin_HealthRequest){.service = name}, &reply);
+        *is_serving = reply && reply->status == shunt_admin_HealthReply_Status_SERVING;
+    }
     return status;
 }
 
@@ -146,17 +180,11 @@ void remote_check(const struct remote *remote, shunt_status status)
         fail_with_call(remote->call, status);
 }
 
-void remote_check_built_in(const struct remote *remote, shunt_status status, const char *service)
+void remote_check_built_in(const struct remote *remote, shunt_status status, const char *if_absent)
 {
-    char why[120];
-
-    if (status != SHUNT_UNIMPLEMENTED) {
-        remote_check(remote, status);
-        return;
-    }
-    snprintf(why, sizeof why, "the server has switched its %s service off; see its SHUNT_SERVICES",
-             service);
-    fail_with_status(EXIT_STATUS_BASE + (int)status, status, why);
+    if (status == SHUNT_UNIMPLEMENTED)
+        fail_with_status(EXIT_STATUS_BASE + (int)status, status, if_absent);
+    remote_check(remote, status);
 }
 
 int remote_finish(struct remote *remote, int exit_status)

@@ -4,16 +4,16 @@
 #ifndef SHUNT_TOOL_REMOTE_H
 #define SHUNT_TOOL_REMOTE_H
 
-#include "admin.shunt.h"
 #include "shunt/cli/deadline.h"
 #include "shunt/cli/fail.h"
 #include "shunt/cli/metadata.h"
 #include "shunt/cli/options.h"
+#include "shunt/schemas/compile.h"
 
 struct remote {
     /*
-     * The verb sets these. `options` may be NULL; it ends with zeros, and leaves h, j, t and H
-     * free.
+     * The verb sets these. `options` may be NULL; it ends with zeros, and leaves h, j, t, H, I
+     * and P free.
      */
     const char *verb, *usage;
     const struct option *options;
@@ -21,6 +21,7 @@ struct remote {
     void (*take_option)(int letter, const char *value);
     int least_operands, most_operands; /* after the address */
     shunt_time timeout;                /* of each call, unless --timeout bounds the command */
+    bool needs_only_schemas;           /* so with --proto the address may be left out */
 
     const char *address;
     char **operands;
@@ -28,6 +29,7 @@ struct remote {
     bool json;
     struct header headers[64];
     size_t header_count;
+    struct proto_options protos;
     shunt_channel *channel;
     shunt_call *call;
 };
@@ -37,14 +39,15 @@ void remote_parse(struct remote *remote, int argc, char **argv);
 void remote_connect(struct remote *remote, bool in_background);
 void remote_check(const struct remote *remote, shunt_status status);
 
-/*
- * The same for a call of the built-in service of that name, which the server may have switched off.
+/* The same for a call of a built-in service. `if_absent` is the reason to give for UNIMPLEMENTED.
  */
-void remote_check_built_in(const struct remote *remote, shunt_status status, const char *service);
+void remote_check_built_in(const struct remote *remote, shunt_status status, const char *if_absent);
 
-/* Asks for the schema of `kv.Store/Put`, which may also be written `kv.Store.Put`. */
-shunt_status remote_describe(const struct remote *remote, const char *method,
-                             const shunt_admin_DescribeReply **reply);
+/* Whether the connection's lane is gRPC, so that the server may be any gRPC server. */
+bool remote_speaks_grpc(const struct remote *remote);
+
+/* Asks the health service that the lane calls for. */
+shunt_status remote_ask_health(const struct remote *remote, const char *service, bool *is_serving);
 
 /* Waits for the connection, and says whether it came before a failure and the deadline. */
 bool remote_try_connect(struct remote *remote);

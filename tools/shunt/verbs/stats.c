@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "admin.shunt.h"
 #include "shunt/verbs/remote.h"
 
 static const char usage[] =
@@ -288,9 +289,15 @@ int stats_main(int argc, char **argv)
     if (remote.json && wants_prometheus)
         fail(EXIT_USAGE, "choose --json or --prometheus");
     remote_connect(&remote, false);
-    remote_check_built_in(
-        &remote, shunt_admin_Stats_Get(remote.call, &(shunt_admin_StatsRequest){0}, &stats),
-        "stats");
+
+    shunt_status status =
+        shunt_admin_Stats_Get(remote.call, &(shunt_admin_StatsRequest){0}, &stats);
+    remote_check_built_in(&remote, status,
+                          remote_speaks_grpc(&remote)
+                              ? "this gRPC server has no statistics to give: only Shunt servers "
+                                "have the service shunt.admin.Stats"
+                              : "the server has switched its stats service off; "
+                                "see its SHUNT_SERVICES");
     (remote.json ? print_json : wants_prometheus ? print_prometheus : print_text)(stats);
     return remote_finish(&remote, EXIT_SUCCESS);
 }
