@@ -42,6 +42,7 @@ include mk/rdma.mk
 include mk/rdma-shim.mk
 include mk/tls.mk
 include mk/ofi.mk
+include mk/interop.mk
 include mk/soak.mk
 include mk/simulation.mk
 include mk/fuzz.mk

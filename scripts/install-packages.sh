@@ -10,6 +10,7 @@ packages_of() {
         echo build-essential flex bison pkg-config libjson-c-dev libuv1-dev
         echo libprotobuf-dev # for the .proto files of the well-known types
         echo libibverbs-dev ibverbs-providers librdmacm-dev libnl-route-3-dev libssl-dev libfabric-dev
+        echo libnghttp2-dev zlib1g-dev
         ;;
     test)
         packages_of build
@@ -18,6 +19,17 @@ packages_of() {
     conformance)
         packages_of build
         has npm || echo npm # Debian's conflicts with the Node.js packages that bring their own
+        ;;
+    grpc)
+        packages_of build
+        echo python3 openssl grpc-proto
+        echo libpcre2-8-0 # for nginx, which fetch-grpc-peers.sh unpacks
+        ;;
+    grpc-official)
+        packages_of grpc
+        echo dpkg-dev libgrpc++-dev protobuf-compiler protobuf-compiler-grpc
+        echo golang-go golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev
+        echo python3-twisted python3-h2 python3-protobuf
         ;;
     rdma)
         packages_of test
