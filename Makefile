@@ -41,6 +41,7 @@ include mk/cuda.mk
 include mk/rdma.mk
 include mk/rdma-shim.mk
 include mk/tls.mk
+include mk/grpc.mk
 include mk/ofi.mk
 include mk/interop.mk
 include mk/soak.mk

@@ -1,6 +1,7 @@
 /* The client's stubs that wait. The thread that waits progresses the worker whenever it can. */
 #include "base/error.h"
 #include "client/call_start.h"
+#include "grpc/grpc_lane.h"
 #include "worker/wait.h"
 
 static inline shunt_status result_of(const shunt_call *call)
@@ -281,8 +282,11 @@ static bool has_left(void *arg)
 
     if (!lane)
         return !call_is_running(call);
-    return stream_is_flushed(call->stream) && !list_linked(&call->slot->sendq.link) &&
-           !(lane->ops->holds_frames && lane->ops->holds_frames(lane));
+    if (!stream_is_flushed(call->stream) || list_linked(&call->slot->sendq.link))
+        return false;
+    if (lane_is_grpc(lane))
+        return !grpc_lane_holds_frames_of(lane, call->slot->sendq.slot);
+    return !(lane->ops->holds_frames && lane->ops->holds_frames(lane));
 }
 
 /* Sends what a stream has made due, since the program may not come back for long. */

@@ -72,7 +72,8 @@ static shunt_status load_config(struct wireup_config *config, shunt_worker *work
 /* Any other plugin is asked for by NAME://, and is in no list by default. */
 static shunt_status check_allowed(const struct wireup_config *config, const char *name)
 {
-    if (!config || !lane_is_default(name) || names_have(&config->lanes, name))
+    if (!config || !lane_is_default(name) || names_have(&config->lanes, name) ||
+        (strcmp(name, "grpc") == 0 && config->grpc != GRPC_NEVER))
         return SHUNT_OK;
     return shunt_error(SHUNT_UNAVAILABLE, "%s rules it out as a lane", config->lanes_origin);
 }

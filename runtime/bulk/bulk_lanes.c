@@ -317,5 +317,7 @@ size_t bulk_conn_inline_max(struct bulk_worker *bulk_worker, const shunt_lane *l
     void *context;
     const shunt_bulk_ops *ops = table_beside(bulk_worker, lane, &context);
 
+    if (lane_is_grpc(lane))
+        return lane->max_frame;
     return ops && ops->inline_max ? ops->inline_max : DEFAULT_INLINE_MAX;
 }

@@ -4,6 +4,10 @@
 #include "bulk/bulk_rx.h"
 #include "sched/burst.h"
 
+enum {
+    KEPT_COPY_MAX = 64 * 1024
+};
+
 /* ---- Beginning ---- */
 
 /* Only once the request is encoded, for it may have pointed into these. */
@@ -286,9 +290,10 @@ static ALWAYS_INLINE bool send_in_place(shunt_call *call, const void *request, s
     return true;
 }
 
+/* The copy stays with the shunt_call, so a large request goes by a frame_buf instead. */
 static bool reserve_copy(struct request_copy *copy, size_t size)
 {
-    uint8_t *bytes = size > copy->capacity ? malloc(2 * size) : NULL;
+    uint8_t *bytes = size > copy->capacity && size <= KEPT_COPY_MAX ? malloc(2 * size) : NULL;
 
     if (bytes) {
         free(copy->bytes);

@@ -1,5 +1,6 @@
 #include "client/recall.h"
 
+#include "client/call_headers.h"
 #include "client/client_conn.h"
 #include "rpc/stream_parts.h"
 
@@ -47,7 +48,7 @@ static struct frame_buf *recall_stream(shunt_call *call, struct outbox *outbox)
     struct frame_buf *request = NULL;
 
     stream_lock(stream);
-    if (stream->connection && !call->has_message &&
+    if (stream->connection && !call_knows_headers(call) &&
         has_all_its_txs(stream, stream->sendq->bufs.first)) {
         request = outbox_recall(outbox, stream->sendq);
         unattach_locked(stream);
@@ -83,4 +84,42 @@ void recall_unsent(struct client_conn *conn)
         if (slot->call && slot_holds_call_frame(slot) && slot->call->attempts < CALL_ATTEMPTS_MAX)
             recall(slot);
     }
+}
+
+/* As if they had never left the outbox. */
+static void put_back(struct outbox *outbox, struct send_queue *sendq, struct frame_queue *frames)
+{
+    struct frame_buf *buf;
+
+    frames->first->message_at = envelope_message_offset(frames->first);
+    while ((buf = outbox_recall(outbox, sendq)))
+        frame_queue_push(frames, buf);
+    while ((buf = frame_queue_pop(frames))) {
+        if (frame_buf_header(buf).type != FRAME_CLOSE_SEND) {
+            outbox_push(outbox, sendq, buf);
+            continue;
+        }
+        outbox_push_last(outbox, sendq, frame_buf_header(buf));
+        frame_buf_free(buf);
+    }
+}
+
+bool recall_refused(struct client_conn *conn, uint32_t index, struct frame_queue *frames)
+{
+    struct slot *slot = conn->slots[index];
+    shunt_call *call = slot->call;
+
+    if (!call)
+        return false;
+    if (!(call->cleanup & CLEANUP_REQUEST)) /* it was written in place, and so is not counted */
+        call->attempts = 1;
+    if (call->attempts >= CALL_ATTEMPTS_MAX)
+        return false;
+
+    call->cleanup |= CLEANUP_REQUEST;
+    put_back(&conn->base.outbox, &slot->sendq, frames);
+    recall(slot);
+    if (slot->call)
+        outbox_drop(&conn->base.outbox, &slot->sendq);
+    return !slot->call;
 }

@@ -159,6 +159,22 @@ static bool must_wait(const struct connection *connection, unsigned type)
     return fair_queue_must_wait(connection->outbox.scheduler);
 }
 
+/* As backlog_take_frame(), for a frame that must wait. Earlier ones make room by going first. */
+static bool take(struct connection *connection, const void *data, size_t size,
+                 struct frame_buf *large)
+{
+    while (!is_within(connection, large ? large->size : size, 1) ||
+           !add(connection, data, size, large)) {
+        if (connection->backlog.bytes == 0)
+            return false;
+        if (!run_first(connection)) {
+            frame_buf_free(large);
+            break;
+        }
+    }
+    return true;
+}
+
 bool backlog_take_frame(struct connection *connection, const void *data, size_t size)
 {
     struct scheduler *scheduler = connection->outbox.scheduler;
@@ -167,21 +183,13 @@ bool backlog_take_frame(struct connection *connection, const void *data, size_t 
     if (unlikely(!memory->reserve))
         memory->reserve = malloc(BACKLOG_RESERVE);
     scheduler_check_turn(scheduler);
-    if (!must_wait(connection, size ? *(const volatile uint8_t *)data : FRAME_NONE))
-        return false;
-    while (!is_within(connection, size, 1) || !add(connection, data, size, NULL)) {
-        if (connection->backlog.bytes == 0)
-            return false;
-        if (!run_first(connection))
-            break;
-    }
-    return true;
+    return must_wait(connection, size ? *(const volatile uint8_t *)data : FRAME_NONE) &&
+           take(connection, data, size, NULL);
 }
 
 bool backlog_take_large(struct connection *connection, struct frame_buf *buf)
 {
-    return fair_queue_must_wait(connection->outbox.scheduler) &&
-           is_within(connection, buf->size, 1) && add(connection, "", 0, buf);
+    return fair_queue_must_wait(connection->outbox.scheduler) && take(connection, "", 0, buf);
 }
 
 bool backlog_take_failure(struct connection *connection, const char *why, bool fault)

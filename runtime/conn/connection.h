@@ -81,6 +81,13 @@ struct stall_watch {
     uint64_t part_bytes, bulk_bytes; /* received */
 };
 
+enum stall {
+    STALL_NONE,
+    STALL_POSSIBLE, /* the peer has yet to read or send something, and must go on being watched */
+    STALL_IN_READING,
+    STALL_IN_SENDING,
+};
+
 struct connection {
     struct outbox outbox;
     const struct connection_side *side;
@@ -90,6 +97,8 @@ struct connection {
     unsigned partial_count;
     struct partial partials[FRAME_TRACKS];
     struct stall_watch stall;
+    /* For a lane that keeps frames itself, in place of the outbox and the partials. */
+    enum stall (*check_lane_for_stall)(struct connection *connection);
     struct backlog backlog;  /* a server's */
     bool is_peer_pipelining; /* it may have started calls that this end cannot see yet */
 
@@ -136,7 +145,7 @@ void connection_receive_large(struct connection *connection, struct frame_buf *b
 #define CONNECTION_EVENTS(on_frame) \
     { \
         sizeof(shunt_lane_events), (on_frame), connection_on_writable, connection_on_failed, \
-            connection_place, connection_placed, NULL \
+            connection_place, connection_placed, NULL, NULL \
     }
 
 static inline bool connection_is_open(const struct connection *connection)

@@ -25,6 +25,18 @@ static bool has_stopped_reading(const struct connection *connection)
            stall_is_trickle(&connection->stall, outbox->written - connection->stall.written_before);
 }
 
+static enum stall judge(struct connection *connection)
+{
+    if (connection->check_lane_for_stall)
+        return connection->check_lane_for_stall(connection);
+    if (has_stopped_reading(connection))
+        return STALL_IN_READING;
+    if (has_stopped_sending(connection))
+        return STALL_IN_SENDING;
+    return outbox_congested(&connection->outbox) || connection->partial_count > 0 ? STALL_POSSIBLE
+                                                                                  : STALL_NONE;
+}
+
 static void check_for_stall(struct timer *timer)
 {
     struct connection *connection = container_of(timer, struct connection, stall.check.timer);
@@ -39,18 +51,18 @@ static void check_for_stall(struct timer *timer)
     bool has_bulk =
         connection->bulk_conn && (connection->backlog.was_paused ||
                                   connection->bulk_ops->check_for_stall(connection->bulk_conn));
-    bool stopped_reading = has_stopped_reading(connection);
+    enum stall stall = judge(connection);
     timer_stop(timer);
-    if (stopped_reading || has_stopped_sending(connection)) {
+    if (stall == STALL_IN_READING || stall == STALL_IN_SENDING) {
         char why[200];
 
         snprintf(why, sizeof why,
                  "it stalled: it has %s under 16 KiB a second, for %s (SHUNT_STALL_TIMEOUT); "
                  "it may not be progressing its worker",
-                 stopped_reading ? "read nothing, or" : "left a message unfinished, at",
+                 stall == STALL_IN_READING ? "read nothing, or" : "left a message unfinished, at",
                  duration_text(connection->stall.timeout).text);
         connection_drop(connection, why, true);
-    } else if (has_bulk || outbox_congested(&connection->outbox) || connection->partial_count > 0) {
+    } else if (has_bulk || stall == STALL_POSSIBLE) {
         connection_watch_for_stall(connection);
     }
 }

@@ -64,7 +64,8 @@ static size_t list_unordered(const struct layout *layout, shunt_device *devices)
 static shunt_status capture_default(const shunt_memory_ops *ops, struct fences *fences,
                                     struct layout *layout)
 {
-    shunt_device *devices = make_room(fences) ? calloc(layout->run_count, sizeof *devices) : NULL;
+    shunt_device *devices =
+        make_room(fences) ? calloc(layout->run_count + 1, sizeof *devices) : NULL;
     void *event = NULL;
 
     if (!devices)

@@ -26,6 +26,7 @@ struct plugin {
     shunt_bulk_ops bulk;
     shunt_memory_ops memory;
     shunt_tls_ops tls;
+    shunt_grpc_ops grpc;
 };
 
 static const shunt_transport *const built_in[] = {&shm_transport, &tcp_transport};
@@ -128,7 +129,7 @@ static void list_present(struct transport_names *names)
 
 void transport_list(struct transport_names *names)
 {
-    static const char *const shipped[] = {"rdma", "cuda", "tls", "ofi"};
+    static const char *const shipped[] = {"rdma", "cuda", "tls", "ofi", "grpc"};
 
     list_present(names);
     add_plugins("absent", names);
@@ -188,7 +189,8 @@ static bool is_complete(const shunt_transport *transport)
                         memory->copy_now && memory->await_now && memory->pin && memory->unpin &&
                         memory->start_copy && memory->cancel_copy)) &&
            (!tls || (tls->load && tls->unload && tls->open && tls->close && tls->handshake &&
-                     tls->write && tls->read));
+                     tls->write && tls->read)) &&
+           (!transport->grpc || transport->grpc->size >= sizeof *transport->grpc);
 }
 
 static shunt_status take_tables(struct plugin *plugin, const shunt_transport *given,
@@ -209,6 +211,7 @@ static shunt_status take_tables(struct plugin *plugin, const shunt_transport *gi
     own->bulk = copy_table(&plugin->bulk, sizeof plugin->bulk, own->bulk);
     own->memory = copy_table(&plugin->memory, sizeof plugin->memory, own->memory);
     own->tls = copy_table(&plugin->tls, sizeof plugin->tls, own->tls);
+    own->grpc = copy_table(&plugin->grpc, sizeof plugin->grpc, own->grpc);
     if (!own->name || strcmp(own->name, name) != 0 || !is_complete(own))
         return shunt_error(SHUNT_UNAVAILABLE,
                            "%.800s does not call itself %s, or lacks a function that it must have",

@@ -46,7 +46,7 @@ static const struct definition definitions[SETTING_COUNT] = {
                       CHOICE_OF(1, "adaptive", "spin", "sleep")},
     [SETTING_SPIN_TIME] = {{"SHUNT_SPIN_TIME", "200us", "the longest spin of an adaptive worker"},
                            BETWEEN(DURATION, SHUNT_US, 60 * SHUNT_SECOND)},
-    [SETTING_LANES] = {{"SHUNT_LANES", "shm,rdma,tcp",
+    [SETTING_LANES] = {{"SHUNT_LANES", "shm,rdma,tcp,grpc",
                         "the lanes that may carry calls, best first"},
                        TEXT_SETTING},
     [SETTING_WIREUP] = {{"SHUNT_WIREUP", "rdma,tcp",

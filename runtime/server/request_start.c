@@ -157,7 +157,8 @@ static ALWAYS_INLINE bool decode_request(shunt_request *rq, uint8_t *message, si
                 : bulk_rx_decode(rq->rx, type, most, &rq->arena, request);
 
     if (unlikely(status != SHUNT_OK)) {
-        shunt_request_fail(rq, status, "%s", shunt_last_error());
+        shunt_request_fail(rq, server_conn_decode_status(rq->conn, status), "%s",
+                           shunt_last_error());
         return false;
     }
     if (unlikely(rq->charged > 0)) {

@@ -27,6 +27,13 @@ static void on_failed(struct stream *stream, shunt_status status)
     request_cancel(stream->owner, status, shunt_last_error());
 }
 
+static void on_undecodable(struct stream *stream, shunt_status status)
+{
+    const shunt_request *rq = stream->owner;
+
+    on_failed(stream, server_conn_decode_status(rq->conn, status));
+}
+
 static void on_writable(struct stream *stream)
 {
     shunt_request *rq = stream->owner;
@@ -56,7 +63,7 @@ static void on_all_returned(struct stream *stream)
 
 bool request_make_stream(shunt_request *rq)
 {
-    static const struct stream_events events = {on_message,     on_input_ended, on_failed,
+    static const struct stream_events events = {on_message,     on_input_ended, on_undecodable,
                                                 on_failed,      on_writable,    on_released,
                                                 on_all_returned};
     struct connection *connection = &rq->conn->base;
@@ -196,7 +203,7 @@ shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *method, cons
     stream_let_go(rq->stream);
     stream_await_take(rq->stream);
     status = stream_take(rq->stream, request, &undecodable);
-    return undecodable ? status : report(status);
+    return undecodable ? server_conn_decode_status(rq->conn, status) : report(status);
 }
 
 void shunt_stub_on_message(shunt_request *rq, shunt_fn fn, void *arg)

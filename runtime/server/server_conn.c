@@ -5,6 +5,32 @@
 #include "server/admission.h"
 #include "server/drain.h"
 
+/* False when out of memory. */
+static bool add_binding(struct server_conn *conn, struct binding binding)
+{
+    struct binding *bindings =
+        realloc(conn->bindings, (conn->binding_count + 1) * sizeof *bindings);
+
+    if (!bindings)
+        return false;
+    if (binding.entry)
+        binding.stats = server_conn_set_stats_of(conn->conns, binding.entry);
+    bindings[conn->binding_count++] = binding;
+    conn->bindings = bindings;
+    return true;
+}
+
+bool server_conn_bind(struct server_conn *conn, const struct method_entry *entry, uint16_t *number)
+{
+    uint32_t at = 0;
+
+    while (at < conn->binding_count && conn->bindings[at].entry != entry)
+        at++;
+    *number = (uint16_t)at;
+    return at < conn->binding_count ||
+           (at <= UINT16_MAX && add_binding(conn, (struct binding){.entry = entry}));
+}
+
 static void on_bind(struct server_conn *conn, const struct inbound *bind)
 {
     uint32_t count = conn->binding_count;
@@ -17,22 +43,13 @@ static void on_bind(struct server_conn *conn, const struct inbound *bind)
     memcpy(name, bind->body, bind->size);
     name[bind->size] = '\0';
 
-    struct binding *bindings = realloc(conn->bindings, (count + 1) * sizeof *bindings);
-    if (!bindings) {
+    struct binding binding = {.entry = method_table_find(conn->conns->method_table, name)};
+    if (!binding.entry || strlen(name) != bind->size)
+        binding = (struct binding){.refusal = REFUSAL_NO_METHOD};
+    else if ((binding.entry->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
+        binding = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
+    if (!add_binding(conn, binding))
         connection_drop(&conn->base, "the server is out of memory", true);
-        return;
-    }
-
-    const struct method_entry *entry = method_table_find(conn->conns->method_table, name);
-    if (!entry || strlen(name) != bind->size)
-        bindings[count] = (struct binding){.refusal = REFUSAL_NO_METHOD};
-    else if ((entry->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
-        bindings[count] = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
-    else
-        bindings[count] =
-            (struct binding){.entry = entry, .stats = server_conn_set_stats_of(conn->conns, entry)};
-    conn->bindings = bindings;
-    conn->binding_count++;
 }
 
 static bool is_arriving(const struct connection *connection, uint32_t slot)
@@ -50,7 +67,8 @@ static bool is_arriving(const struct connection *connection, uint32_t slot)
 /* A CALL that is given up half way still needs the REPLY that frees its slot. */
 static void on_cancel(struct server_conn *conn, shunt_request *rq, struct frame_header cancel)
 {
-    bool is_late = cancel.code == SHUNT_DEADLINE_EXCEEDED;
+    /* The gRPC lane also cancels a request for what was wrong with one of its messages. */
+    bool is_trusted = cancel.code == SHUNT_DEADLINE_EXCEEDED || conn->is_grpc;
 
     if (!rq && is_arriving(&conn->base, cancel.slot)) {
         rq = server_conn_new_request(conn, cancel.slot);
@@ -62,7 +80,7 @@ static void on_cancel(struct server_conn *conn, shunt_request *rq, struct frame_
     }
     connection_forget_partials(&conn->base, cancel.slot);
     if (rq)
-        request_cancel(rq, is_late ? SHUNT_DEADLINE_EXCEEDED : SHUNT_CANCELLED, NULL);
+        request_cancel(rq, is_trusted ? (shunt_status)cancel.code : SHUNT_CANCELLED, NULL);
 }
 
 /* Another call of its method may have retained a message since the stream began. */
@@ -210,6 +228,7 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     conn->checked_from = UNCHARGED_MAX + 1;
     list_init(&conn->waiting);
     conn->lane_name = lane->name;
+    conn->is_grpc = lane_is_grpc(lane);
     conn->has_peer_uid = lane->has_peer_uid;
     conn->peer_uid = lane->peer_uid;
     if (!params->same_clock)

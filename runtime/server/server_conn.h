@@ -25,6 +25,7 @@ struct server_conn {
     uint64_t quick_methods; /* a bit each, modulo 64: its last timed call of that one was quick */
     struct peer_clock clock;
     const char *lane_name;
+    bool is_grpc;
     bool has_peer_uid;
     uint32_t peer_uid;
     /*
@@ -53,6 +54,16 @@ struct server_conn {
  */
 bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
                       const struct conn_params *params);
+
+/* Gives a method's number, in place of a client's BIND. False if there is no room for it. */
+bool server_conn_bind(struct server_conn *conn, const struct method_entry *entry, uint16_t *number);
+
+/* For a message that does not decode. gRPC keeps INVALID_ARGUMENT for handlers to give. */
+static inline shunt_status server_conn_decode_status(const struct server_conn *conn,
+                                                     shunt_status status)
+{
+    return conn->is_grpc && status == SHUNT_INVALID_ARGUMENT ? SHUNT_INTERNAL : status;
+}
 
 static inline struct copy_limits server_conn_copy_limits(struct server_conn *conn)
 {

@@ -3,6 +3,9 @@
 #include "server/admission.h"
 #include "server/server_conn.h"
 
+/* HTTP/2 lets a client send 64 KiB on each of its streams before the server can stop it. */
+#define HELD_MIN ((size_t)256 << 20)
+
 static struct server_conn *server_conn_at(struct list *link)
 {
     return container_of(link, struct server_conn, link);
@@ -16,7 +19,10 @@ static struct server_totals *hold_totals(const struct server_limits *limits,
     if (totals && !sibling)
         *totals = (struct server_totals){.decoded.limit = limits->max_buffered,
                                          .copies.limit = limits->bulk_budget,
-                                         .outgoing.limit = limits->max_buffered / 4};
+                                         .outgoing.limit = limits->max_buffered / 4,
+                                         .held.limit = limits->max_buffered > 2 * HELD_MIN
+                                                           ? limits->max_buffered / 2
+                                                           : HELD_MIN};
     if (totals)
         totals->references++;
     return totals;

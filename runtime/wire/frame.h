@@ -90,6 +90,9 @@ enum refusal {
     REFUSAL_TOO_LATE = 9,
 };
 
+/* Static, for any number. It calls the server "it". */
+const char *refusal_text(uint32_t refusal);
+
 enum {
     FRAME_HEADER_SIZE = sizeof(struct frame_header),
     FRAME_TRACKS = 4,             /* large frames that may be under way at once, each way */

@@ -28,17 +28,19 @@ static void close_lane(struct task *task)
     lane->ops->close(lane);
 }
 
+const shunt_lane_events lane_ignored_events = {.size = sizeof lane_ignored_events,
+                                               .frame = ignore_frame,
+                                               .writable = lane_ignore_writable,
+                                               .failed = ignore_failure};
+
 void lane_abandon(struct scheduler *scheduler, shunt_lane *lane)
 {
-    static const shunt_lane_events ignored = {.size = sizeof ignored,
-                                              .frame = ignore_frame,
-                                              .writable = lane_ignore_writable,
-                                              .failed = ignore_failure};
-
     if (!lane)
         return;
     lane->ops->flush(lane);
-    lane_own(lane, &ignored, NULL);
+    if (lane_state_of(lane)->abandoned)
+        lane_state_of(lane)->abandoned(lane);
+    lane_own(lane, &lane_ignored_events, NULL);
 
     struct task *task = &lane_state_of(lane)->close;
     *task = (struct task){.run = close_lane};

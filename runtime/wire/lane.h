@@ -10,7 +10,8 @@
 /* What a lane's `host_state` holds. */
 struct __attribute__((may_alias)) lane_state {
     struct task close;
-    bool is_encrypted;
+    bool is_encrypted, is_grpc;
+    void (*abandoned)(shunt_lane *lane); /* optional: its owner is about to let go of it */
 };
 
 static inline struct lane_state *lane_state_of(shunt_lane *lane)
@@ -22,6 +23,11 @@ static inline struct lane_state *lane_state_of(shunt_lane *lane)
 static inline bool lane_is_encrypted(const shunt_lane *lane)
 {
     return ((const struct lane_state *)lane->host_state)->is_encrypted;
+}
+
+static inline bool lane_is_grpc(const shunt_lane *lane)
+{
+    return ((const struct lane_state *)lane->host_state)->is_grpc;
 }
 
 static inline void lane_own(shunt_lane *lane, const shunt_lane_events *events, void *owner)
@@ -47,6 +53,9 @@ static inline void lane_pause(shunt_lane *lane, bool paused)
  * events. NULL is ignored.
  */
 void lane_abandon(struct scheduler *scheduler, shunt_lane *lane);
+
+/* Of a lane that has no owner. */
+extern const shunt_lane_events lane_ignored_events;
 
 /* The `writable` of an owner that never waits for room. */
 void lane_ignore_writable(shunt_lane *lane);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "process/log.h"
+#include "wireup/grpc_wireup.h"
 #include "wireup/hello.h"
 #include "wireup/secure_lane.h"
 #include "wireup/upgrade_notes.h"
@@ -16,9 +17,11 @@ enum {
 
 struct attempt {
     struct client_handshake *handshake;
-    const char *name; /* of the connection manager */
+    const char *name; /* of the connection manager, or "grpc" */
     shunt_lane *lane;
+    const shunt_lane *secure; /* `lane`, or what lies beneath its gRPC */
     bool has_sent_hello, has_asked;
+    enum opening opening; /* of a server that is not Shunt's */
 };
 
 struct client_handshake {
@@ -114,9 +117,9 @@ static void note_bulk_in_tls(struct client_handshake *handshake, const shunt_lan
 /* `lane` is `first` or `candidate`. */
 static void succeed(struct client_handshake *handshake, shunt_lane *lane)
 {
-    const char *encryption = !handshake->params.tls.cipher ? ""
-                             : lane_is_encrypted(lane)     ? ", encrypted"
-                                                           : ", not encrypted";
+    const char *encryption = !handshake->params.tls.cipher                   ? ""
+                             : lane_is_encrypted(lane) || lane_is_grpc(lane) ? ", encrypted"
+                                                                             : ", not encrypted";
 
     *(lane == handshake->first ? &handshake->first : &handshake->candidate) = NULL;
     stop(handshake);
@@ -398,18 +401,47 @@ static void drop_attempt(struct attempt *attempt, const char *why)
 
 static void try_next(struct client_handshake *handshake);
 
+static void on_foreign(shunt_lane *lane, const void *data, size_t size)
+{
+    ((struct attempt *)lane->owner)->opening = opening_of_server(data, size);
+}
+
+/* A stock server speaks first, but one with TLS may just close on bytes that are not TLS. */
+static bool may_speak_grpc(const struct attempt *attempt, bool fault)
+{
+    if (strcmp(attempt->name, "tcp") != 0)
+        return false;
+    if (!attempt->handshake->config->credentials.tls)
+        return attempt->opening == OPENING_HTTP;
+    return attempt->opening != OPENING_OTHER ||
+           (!fault && !attempt->has_sent_hello && secure_lane_has_started(attempt->lane));
+}
+
+/* With the same credentials, so it never leads from TLS to plaintext. */
+static void fall_back_to_grpc(struct client_handshake *handshake)
+{
+    if (grpc_wireup_check(handshake->config) == SHUNT_OK)
+        names_add(&handshake->managers, "grpc");
+    else
+        pass_over(handshake, "lane", "grpc", shunt_last_error(), SHUNT_LOG_INFO);
+}
+
 static void on_attempt_failed(shunt_lane *lane, const char *why, bool fault)
 {
     struct attempt *attempt = lane->owner;
     struct client_handshake *handshake = attempt->handshake;
     char text[ERROR_TEXT_MAX];
 
-    handshake->was_refused |= secure_lane_was_refused(lane);
+    bool falls_back = may_speak_grpc(attempt, fault);
+
+    handshake->was_refused |= secure_lane_was_refused(attempt->secure);
     snprintf(text, sizeof text, "%s%s", why,
              attempt->has_sent_hello && !fault
                  ? " before it answered the hello; it may not be a Shunt server"
                  : "");
     drop_attempt(attempt, text);
+    if (falls_back)
+        fall_back_to_grpc(handshake);
     try_next(handshake);
 }
 
@@ -458,7 +490,7 @@ static void keep_attempt(struct attempt *winner)
     }
     note(handshake, "wireup %s: connected%s%s", winner->name,
          handshake->first->detail[0] ? ", " : "", handshake->first->detail);
-    handshake->params.tls = secure_lane_outcome(handshake->first);
+    handshake->params.tls = secure_lane_outcome(winner->secure);
     if (handshake->params.tls.proof == SHUNT_PROOF_PSK)
         note(handshake, "tls: the server has the pre-shared key; %s", handshake->params.tls.cipher);
     else if (handshake->params.tls.proof == SHUNT_PROOF_CERTIFICATE)
@@ -528,15 +560,20 @@ static void on_answer(shunt_lane *lane, const void *data, size_t size)
         ask_from(handshake, 0);
 }
 
-static shunt_status connect_by(struct client_handshake *handshake, struct attempt *attempt)
+static void on_grpc_ready(shunt_lane *lane)
 {
-    static const shunt_lane_events events = {.size = sizeof events,
-                                             .frame = on_answer,
-                                             .writable = send_hello,
-                                             .failed = on_attempt_failed};
+    struct attempt *attempt = lane->owner;
+    struct client_handshake *handshake = attempt->handshake;
+
+    keep_attempt(attempt);
+    memcpy(handshake->params.peer, handshake->endpoint.text, sizeof handshake->params.peer);
+    succeed(handshake, lane);
+}
+
+static shunt_status dial(struct client_handshake *handshake, const char *manager, shunt_lane **lane)
+{
     const struct transport_context *opened;
-    shunt_lane *lane;
-    shunt_status status = transport_set_get(handshake->transports, attempt->name, &opened);
+    shunt_status status = transport_set_get(handshake->transports, manager, &opened);
 
     if (status != SHUNT_OK)
         return status;
@@ -544,12 +581,33 @@ static shunt_status connect_by(struct client_handshake *handshake, struct attemp
         return shunt_error(SHUNT_INVALID_ARGUMENT, "it is not a connection manager");
     status = opened->transport->cm->connect(opened->context,
                                             (const struct sockaddr *)&handshake->endpoint.address,
-                                            handshake->endpoint.length, &lane);
+                                            handshake->endpoint.length, lane);
     if (status == SHUNT_OK && handshake->config->credentials.tls)
         status = secure_lane_wrap(handshake->transports->scheduler, &handshake->config->credentials,
-                                  server_name(handshake), &lane);
+                                  server_name(handshake), lane);
+    return status;
+}
+
+static shunt_status connect_by(struct client_handshake *handshake, struct attempt *attempt)
+{
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_answer,
+                                             .writable = send_hello,
+                                             .failed = on_attempt_failed,
+                                             .foreign = on_foreign};
+    static const shunt_lane_events grpc_events = {
+        .size = sizeof grpc_events, .writable = on_grpc_ready, .failed = on_attempt_failed};
+    bool is_grpc = strcmp(attempt->name, "grpc") == 0;
+    shunt_lane *lane = NULL;
+    shunt_status status = dial(handshake, is_grpc ? "tcp" : attempt->name, &lane);
+
+    attempt->secure = lane;
+    if (status == SHUNT_OK && is_grpc)
+        status = grpc_wireup_wrap(handshake->transports, handshake->config, &handshake->endpoint,
+                                  &handshake->params, &lane);
     if (status == SHUNT_OK)
-        lane_own(attempt->lane = lane, &events, attempt);
+        lane_own(attempt->lane = lane, is_grpc ? &grpc_events : &events, attempt);
+    handshake->was_refused |= status == SHUNT_UNAUTHENTICATED;
     return status;
 }
 
@@ -619,11 +677,26 @@ static void time_out(struct timer *timer)
                                             secure_lane_has_started(handshake->attempts[i].lane)))
             what = "it took the connection but did not answer the hello; "
                    "it is not a Shunt server, or is not progressing its worker";
+    if (names_have(&handshake->managers, "grpc"))
+        what =
+            "no gRPC server answered; it may be down or stopped, or a firewall may drop its port";
     if (handshake->first)
         what = "it stopped answering while a lane was being chosen";
     fail(handshake, SHUNT_UNAVAILABLE, "after %s (SHUNT_CONNECT_TIMEOUT) %s%s%s",
          duration_text(handshake->config->handshake_timeout).text, what,
          handshake->problems[0] ? "; " : "", handshake->problems);
+}
+
+static struct names managers_for(const struct wireup_config *config,
+                                 const struct endpoint *endpoint)
+{
+    struct names names = {0}, own = wireup_config_managers(config, endpoint);
+
+    if (config->grpc == GRPC_FIRST)
+        names_add(&names, "grpc");
+    for (size_t i = 0; i < own.count && config->lanes.count > 0; i++)
+        names_add(&names, own.of[i]);
+    return names;
 }
 
 struct client_handshake *client_handshake_start(struct transport_set *transports,
@@ -642,11 +715,11 @@ struct client_handshake *client_handshake_start(struct transport_set *transports
         .done = done,
         .owner = owner,
         .timeout.fire = time_out,
-        .managers = wireup_config_managers(config, endpoint),
+        .managers = managers_for(config, endpoint),
         .head_start.fire = end_head_start,
     };
     host_identity_find(&handshake->here);
-    for (size_t i = 0; i < config->wireup.count; i++)
+    for (size_t i = 0; i < config->wireup.count && config->lanes.count > 0; i++)
         if (!names_have(&handshake->managers, config->wireup.of[i]))
             note(handshake, "wireup %s: not tried: %s", config->wireup.of[i],
                  endpoint_is_local(endpoint) ? "the address is local" : "its lane is not wanted");

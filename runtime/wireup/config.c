@@ -15,7 +15,7 @@ bool names_have(const struct names *names, const char *name)
     return false;
 }
 
-static void names_add(struct names *names, const char *name)
+void names_add(struct names *names, const char *name)
 {
     if (!names_have(names, name) && names->count < NAMES_MAX)
         snprintf(names->of[names->count++], TRANSPORT_NAME_MAX, "%s", name);
@@ -64,6 +64,18 @@ static shunt_status load_names(const char *text, const char *origin, struct name
     return SHUNT_OK;
 }
 
+static void set_lanes(struct wireup_config *config, const struct names *names)
+{
+    config->lanes = (struct names){0};
+    config->grpc = GRPC_NEVER;
+    for (size_t i = 0; i < names->count; i++) {
+        if (strcmp(names->of[i], "grpc") != 0)
+            names_add(&config->lanes, names->of[i]);
+        else
+            config->grpc = i == 0 ? GRPC_FIRST : GRPC_IF_NEEDED;
+    }
+}
+
 shunt_status wireup_config_init(struct wireup_config *config, const struct settings *settings,
                                 const char *lanes)
 {
@@ -80,8 +92,10 @@ shunt_status wireup_config_init(struct wireup_config *config, const struct setti
     snprintf(config->lanes_origin, sizeof config->lanes_origin, "%s",
              lanes ? "the lanes option" : "SHUNT_LANES");
 
-    shunt_status status = load_names(lanes ? lanes : setting_text(SETTING_LANES),
-                                     config->lanes_origin, &config->lanes);
+    struct names names;
+    shunt_status status =
+        load_names(lanes ? lanes : setting_text(SETTING_LANES), config->lanes_origin, &names);
+    set_lanes(config, &names);
     return status != SHUNT_OK ? status : load_names(wireup, "SHUNT_WIREUP", &config->wireup);
 }
 
@@ -160,7 +174,8 @@ shunt_status wireup_config_secure(struct wireup_config *config, const shunt_cred
 void wireup_config_warn_of_plaintext(const struct wireup_config *config, const shunt_lane *lane,
                                      const char *peer)
 {
-    if (config->credentials.tls && !lane_is_encrypted(lane) && !transport_is_built_in(lane->name))
+    if (config->credentials.tls && !lane_is_encrypted(lane) && !lane_is_grpc(lane) &&
+        !transport_is_built_in(lane->name))
         lane_warn_of_plaintext(lane->name, peer, config->plaintext_origin);
 }
 
@@ -185,15 +200,16 @@ shunt_status wireup_config_demand(struct wireup_config *config, const char *name
     shunt_status status = transport_find(name, &transport);
     if (status != SHUNT_OK)
         return shunt_error(status, "%s:// cannot be had: %s", name, shunt_last_error());
-    if (!transport->cm && !transport->upgrade)
+    if (!transport->cm && !transport->upgrade && !transport->grpc)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "the %s transport carries no messages", name);
     if (config->encryption != ENCRYPTION_REQUIRED &&
         wireup_config_rules_out(config, TLS_CANNOT_KEEP, name))
         snprintf(config->plaintext_origin, sizeof config->plaintext_origin, "the %s:// address",
                  name);
     snprintf(config->lanes_origin, sizeof config->lanes_origin, "%s://", name);
-    config->lanes = (struct names){0};
-    names_add(&config->lanes, name);
+    struct names only = {0};
+    names_add(&only, name);
+    set_lanes(config, &only);
     if (!transport->cm)
         return SHUNT_OK;
     config->wireup = config->lanes;
@@ -217,6 +233,8 @@ struct names wireup_config_managers(const struct wireup_config *config,
             names_add(&names, name);
     }
     if (names.count == 0)
-        names_add(&names, endpoint->address.ss_family == AF_UNIX ? "tcp" : config->wireup.of[0]);
+        names_add(&names, endpoint->address.ss_family == AF_UNIX || config->lanes.count == 0
+                              ? "tcp"
+                              : config->wireup.of[0]);
     return names;
 }

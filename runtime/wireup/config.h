@@ -22,11 +22,19 @@ enum tls_stance {
     TLS_KEEPS_IF_ASKED, /* it trusts the fabric */
 };
 
+/* gRPC takes a connection of its own, so it is no lane that a handshake could ask for. */
+enum grpc_use {
+    GRPC_NEVER,
+    GRPC_IF_NEEDED, /* with a peer that is not Shunt's */
+    GRPC_FIRST,
+};
+
 struct wireup_config {
-    struct names lanes, wireup; /* best first */
-    bool wireup_was_chosen;     /* by the user, rather than left to Shunt */
-    bool wireup_is_demanded;    /* by a NAME:// address */
-    char lanes_origin[64];      /* such as "SHUNT_LANES" or "shm://" */
+    struct names lanes, wireup; /* best first; without grpc, so `lanes` may be empty */
+    enum grpc_use grpc;
+    bool wireup_was_chosen;  /* by the user, rather than left to Shunt */
+    bool wireup_is_demanded; /* by a NAME:// address */
+    char lanes_origin[64];   /* such as "SHUNT_LANES" or "shm://" */
     size_t max_message;
     uint32_t stream_window;
     uint32_t max_calls;
@@ -80,6 +88,9 @@ struct names wireup_config_managers(const struct wireup_config *config,
 
 /* False unless it is at most NAMES_MAX plain names, between commas or blanks. */
 bool names_parse(const char *text, struct names *names);
+/* Does nothing if it is there already, or they are full. */
+void names_add(struct names *names, const char *name);
+
 bool names_have(const struct names *names, const char *name);
 
 /* Whether SHUNT_LANES has it when nobody sets that. */

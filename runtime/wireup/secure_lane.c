@@ -26,6 +26,7 @@ struct secure_lane {
     shunt_tls_wire wire;
     enum state state;
     bool is_server, has_started, wants_room, was_refused;
+    size_t prefix, header;   /* ahead of a frame and of ciphertext; 0 while it carries bytes */
     bool was_cut;            /* the session is sound, but the lane beneath has failed */
     size_t capacity, filled; /* of `out` */
     size_t sealed;           /* the part of that which is a record already, and waits for room */
@@ -54,24 +55,26 @@ static void fail(struct secure_lane *lane, const char *why, bool fault)
 static void fail_with(struct secure_lane *lane, shunt_status status)
 {
     lane->was_refused = status == SHUNT_UNAUTHENTICATED;
-    fail(lane, shunt_last_error(), true);
+    fail(lane, shunt_last_error(), status != SHUNT_END_OF_STREAM);
 }
 
 /* ---- Sending ---- */
 
 static size_t send_ciphertext(shunt_tls_wire *wire, const void *data, size_t size)
 {
-    shunt_lane *inner = container_of(wire, struct secure_lane, wire)->inner;
+    const struct secure_lane *lane = container_of(wire, struct secure_lane, wire);
+    shunt_lane *inner = lane->inner;
     size_t room;
     uint8_t *out =
-        inner->ops->reserve(inner, min_size(FRAME_HEADER_SIZE + size, inner->max_frame), &room);
+        inner->ops->reserve(inner, min_size(lane->header + size, inner->max_frame), &room);
 
     if (!out)
         return 0;
-    size = min_size(size, room - FRAME_HEADER_SIZE);
-    frame_write_header(out, (struct frame_header){.type = FRAME_TLS});
-    memcpy(out + FRAME_HEADER_SIZE, data, size);
-    inner->ops->commit(inner, FRAME_HEADER_SIZE + size);
+    size = min_size(size, room - lane->header);
+    if (lane->header)
+        frame_write_header(out, (struct frame_header){.type = FRAME_TLS});
+    memcpy(out + lane->header, data, size);
+    inner->ops->commit(inner, lane->header + size);
     return size;
 }
 
@@ -104,14 +107,14 @@ static void *secure_reserve(shunt_lane *base, size_t size, size_t *room)
 {
     struct secure_lane *lane = lane_of(base);
 
-    if (unlikely(lane->capacity - lane->filled < PREFIX + size))
+    if (unlikely(lane->capacity - lane->filled < lane->prefix + size))
         send_records(lane);
-    if (unlikely(lane->state != OPEN || lane->capacity - lane->filled < PREFIX + size)) {
+    if (unlikely(lane->state != OPEN || lane->capacity - lane->filled < lane->prefix + size)) {
         lane->wants_room = true;
         return NULL;
     }
-    *room = lane->capacity - lane->filled - PREFIX;
-    return lane->out + lane->filled + PREFIX;
+    *room = lane->capacity - lane->filled - lane->prefix;
+    return lane->out + lane->filled + lane->prefix;
 }
 
 static void secure_commit(shunt_lane *base, size_t size)
@@ -119,8 +122,9 @@ static void secure_commit(shunt_lane *base, size_t size)
     struct secure_lane *lane = lane_of(base);
     uint16_t prefix = (uint16_t)size;
 
-    memcpy(lane->out + lane->filled, &prefix, PREFIX);
-    lane->filled += PREFIX + size;
+    if (lane->prefix)
+        memcpy(lane->out + lane->filled, &prefix, PREFIX);
+    lane->filled += lane->prefix + size;
 }
 
 static void secure_flush(shunt_lane *base)
@@ -182,6 +186,21 @@ static void secure_chosen(shunt_lane *base)
     lane_tell_chosen(lane_of(base)->inner);
 }
 
+static shunt_status secure_carry_bytes(shunt_lane *base)
+{
+    struct secure_lane *lane = lane_of(base);
+
+    if (!lane->tls->use_http2)
+        return shunt_error(SHUNT_UNAVAILABLE, "the tls plugin is too old for gRPC; upgrade it");
+    fork_block();
+    shunt_status status = lane->tls->use_http2(lane->session);
+    fork_unblock();
+    if (status != SHUNT_OK)
+        return status;
+    lane->prefix = lane->header = 0;
+    return lane->inner->ops->carry_bytes(lane->inner);
+}
+
 /* ---- The handshake ---- */
 
 /* What the lane beneath knows of the peer is complete only once it has connected. */
@@ -205,7 +224,7 @@ static void open_for_frames(struct secure_lane *lane)
     size_t most = sizeof lane->out + RECORD_OVERHEAD;
 
     lane->capacity = (body < most ? most - most % body : most) - RECORD_OVERHEAD;
-    lane->lane.max_frame = lane->capacity - PREFIX;
+    lane->lane.max_frame = lane->capacity - lane->prefix;
     lane->state = OPEN;
     lane->wants_room = false;
     copy_lane_info(lane);
@@ -284,8 +303,10 @@ static void receive_records(struct secure_lane *lane)
         size_t size = 0;
         shunt_status status = lane->tls->read(lane->session, record, &size);
 
-        if (likely(status == SHUNT_OK))
+        if (likely(status == SHUNT_OK && lane->prefix))
             deliver_frames(lane, record, record + size);
+        else if (status == SHUNT_OK)
+            lane->lane.events->frame(&lane->lane, record, size);
         else if (status != SHUNT_WOULD_BLOCK)
             fail_with(lane, status);
         else if (lane->wire.input.size > 0)
@@ -300,12 +321,11 @@ static void on_frame(shunt_lane *inner, const void *data, size_t size)
 
     if (unlikely(lane->state > OPEN))
         return;
-    if (unlikely(type != FRAME_TLS)) {
+    if (unlikely(type != FRAME_TLS) && lane->header) {
         refuse_plaintext(lane, type);
         return;
     }
-    lane->wire.input =
-        shunt_bytes_of((const uint8_t *)data + FRAME_HEADER_SIZE, size - FRAME_HEADER_SIZE);
+    lane->wire.input = shunt_bytes_of((const uint8_t *)data + lane->header, size - lane->header);
     if (unlikely(lane->state == HANDSHAKING))
         advance_handshake(lane);
     if (unlikely(lane->state == HANDSHAKING && lane->wire.input.size > 0))
@@ -338,8 +358,19 @@ static void on_failed(shunt_lane *inner, const char *why, bool fault)
     fail(lane, why, fault);
 }
 
-static const shunt_lane_events inner_events = {
-    .size = sizeof inner_events, .frame = on_frame, .writable = on_writable, .failed = on_failed};
+static void on_foreign(shunt_lane *inner, const void *data, size_t size)
+{
+    shunt_lane *lane = &((struct secure_lane *)inner->owner)->lane;
+
+    if (lane->events->foreign)
+        lane->events->foreign(lane, data, size);
+}
+
+static const shunt_lane_events inner_events = {.size = sizeof inner_events,
+                                               .frame = on_frame,
+                                               .writable = on_writable,
+                                               .failed = on_failed,
+                                               .foreign = on_foreign};
 
 /* ---- Its life ---- */
 
@@ -369,6 +400,7 @@ static const shunt_lane_ops secure_ops = {
     .take_fd = secure_take_fd,
     .chosen = secure_chosen,
     .pause = secure_pause,
+    .carry_bytes = secure_carry_bytes,
 };
 
 shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credentials *credentials,
@@ -396,6 +428,8 @@ shunt_status secure_lane_wrap(struct scheduler *scheduler, const struct credenti
     lane->tls = credentials->tls;
     lane->wire.send = send_ciphertext;
     lane->is_server = !server_name;
+    lane->prefix = PREFIX;
+    lane->header = FRAME_HEADER_SIZE;
     lane->scheduler = scheduler;
     lane->report.run = report_write_failure;
     copy_lane_info(lane);

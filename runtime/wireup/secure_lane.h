@@ -1,7 +1,7 @@
 /*
  * A lane that runs TLS over another. It raises `writable` once the peer has proved itself, and no
  * frame before that. Ciphertext travels in TLS frames. A record holds whole frames, each after its
- * size as a uint16, so the frames of a round share one.
+ * size as a uint16, so the frames of a round share one. After `carry_bytes` it is plain TLS.
  */
 #ifndef WIREUP_SECURE_LANE_H
 #define WIREUP_SECURE_LANE_H

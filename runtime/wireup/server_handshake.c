@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "process/log.h"
 #include "sched/timeout.h"
+#include "wireup/grpc_wireup.h"
 #include "wireup/hello.h"
 #include "wireup/secure_lane.h"
 #include "wireup/upgrade_notes.h"
@@ -20,6 +21,7 @@ enum {
 enum stage {
     AWAITING_HELLO,
     CHOOSING,
+    AWAITING_SETTINGS, /* of a gRPC client */
     REFUSED
 };
 
@@ -34,6 +36,7 @@ struct server_handshake {
     unsigned ask_count;
     char asked[2 * TRANSPORT_NAME_MAX]; /* the lane that it asked for last */
     shunt_lane *first;
+    shunt_lane *beneath_grpc;
     shunt_lane *wire;                 /* `first`, or what lies beneath its TLS */
     shunt_lane *candidate;            /* the lane that was offered */
     const shunt_upgrade_ops *upgrade; /* its transport's */
@@ -74,6 +77,8 @@ static void finish(struct server_handshake *handshake, shunt_lane **chosen)
     drop_lane(handshake, &handshake->candidate);
     if (lane)
         lane_tell_chosen(lane);
+    if (handshake->stage == REFUSED) /* the handshake may have taken it from beneath its TLS */
+        lane_own(handshake->wire, &lane_ignored_events, NULL);
     timer_stop(&handshake->timeout.timer);
     list_remove(&handshake->link);
     if (list_empty(&handshakes->pending))
@@ -122,6 +127,10 @@ static void on_hello(struct server_handshake *handshake, const struct fields *he
 
     if (handshake->refusal) {
         refuse(handshake, SHUNT_RESOURCE_EXHAUSTED, handshake->refusal);
+        return;
+    }
+    if (handshake->config->lanes.count == 0) {
+        refuse(handshake, SHUNT_UNAVAILABLE, "it takes only gRPC; put grpc:// before its address");
         return;
     }
     handshake->stance = hello_stance(hello);
@@ -328,6 +337,84 @@ static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
         fail(handshake, why, fault);
 }
 
+/* ---- gRPC ---- */
+
+static void on_grpc_ready(shunt_lane *lane)
+{
+    struct server_handshake *handshake = lane->owner;
+
+    handshake->params.tls = secure_lane_outcome(handshake->beneath_grpc);
+    finish(handshake, &handshake->first);
+}
+
+static void on_grpc_failed(shunt_lane *lane, const char *why, bool fault)
+{
+    struct server_handshake *handshake = lane->owner;
+
+    if (handshake->stage != REFUSED && secure_lane_was_refused(handshake->beneath_grpc))
+        note_refusal(handshake, why);
+    fail(handshake, why, fault);
+}
+
+static const shunt_lane_events grpc_events = {.size = sizeof grpc_events,
+                                              .frame = on_first_frame,
+                                              .writable = on_grpc_ready,
+                                              .failed = on_grpc_failed};
+
+static const shunt_lane_events refused_events = {.size = sizeof refused_events,
+                                                 .frame = on_first_frame,
+                                                 .writable = lane_ignore_writable,
+                                                 .failed = on_grpc_failed};
+
+static shunt_status admit_grpc(const struct server_handshake *handshake, enum opening opening)
+{
+    const struct wireup_config *config = handshake->config;
+
+    if (opening == OPENING_TLS && !config->credentials.tls)
+        return shunt_error(SHUNT_UNAUTHENTICATED,
+                           "it speaks TLS, but the server has no credentials");
+    if (opening == OPENING_HTTP && config->credentials.tls)
+        return shunt_error(SHUNT_UNAUTHENTICATED,
+                           "it speaks HTTP/2 or gRPC in the clear, but the server takes only TLS");
+    if (grpc_wireup_check(config) != SHUNT_OK)
+        return shunt_error(SHUNT_UNAVAILABLE, "it speaks %s, but on the server %s",
+                           opening == OPENING_TLS ? "TLS, as gRPC does" : "HTTP/2 or gRPC",
+                           shunt_last_error());
+    if (handshake->refusal)
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "the server is full: %s", handshake->refusal);
+    return SHUNT_OK;
+}
+
+static void on_foreign(shunt_lane *lane, const void *data, size_t size)
+{
+    struct server_handshake *handshake = lane->owner;
+    enum opening opening = opening_of_client(data, size);
+    char why[ERROR_TEXT_MAX];
+
+    if (opening == OPENING_OTHER)
+        return;
+    handshake->beneath_grpc = lane;
+    if (admit_grpc(handshake, opening) == SHUNT_OK &&
+        grpc_wireup_wrap(handshake->handshakes->transports, handshake->config, NULL,
+                         &handshake->params, &handshake->first) == SHUNT_OK) {
+        handshake->stage = AWAITING_SETTINGS;
+        handshake->params.same_clock = true; /* the lane turns timeouts into instants of it */
+        lane_own(handshake->first, &grpc_events, handshake);
+        return;
+    }
+
+    snprintf(why, sizeof why, "%s", shunt_last_error());
+    note_refusal(handshake, why);
+    if (opening == OPENING_TLS || !handshake->first) {
+        fail(handshake, why, false);
+        return;
+    }
+    lane_own(handshake->wire, &refused_events, handshake);
+    grpc_wireup_refuse(handshake->wire, why);
+}
+
+/* ---- The set ---- */
+
 static void time_out(struct timer *timer)
 {
     struct server_handshake *handshake =
@@ -368,7 +455,8 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
     static const shunt_lane_events events = {.size = sizeof events,
                                              .frame = on_first_frame,
                                              .writable = lane_ignore_writable,
-                                             .failed = on_first_failed};
+                                             .failed = on_first_failed,
+                                             .foreign = on_foreign};
     struct scheduler *scheduler = handshakes->transports->scheduler;
     struct server_handshake *handshake = malloc(sizeof *handshake);
     shunt_lane *wire = lane;
@@ -415,7 +503,7 @@ void handshake_set_stop_unproved(struct handshake_set *handshakes)
     list_for_each (link, &handshakes->pending) {
         struct server_handshake *handshake = container_of(link, struct server_handshake, link);
 
-        if (!handshake->has_proved)
+        if (!handshake->has_proved && handshake->stage != AWAITING_SETTINGS)
             fail(handshake, "the server is stopping", false);
     }
 }

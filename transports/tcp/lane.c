@@ -147,6 +147,25 @@ static void on_ready(shunt_watch *watch, uint32_t events)
         favour(lane, events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
 }
 
+static shunt_status tcp_carry_bytes(shunt_lane *base)
+{
+    static const shunt_lane_ops ops = {
+        .size = sizeof ops,
+        .reserve = tcp_reserve_bytes,
+        .commit = tcp_commit_bytes,
+        .flush = tcp_flush,
+        .drained = tcp_drained,
+        .holds_frames = tcp_holds_frames,
+        .close = tcp_lane_close,
+        .pause = tcp_lane_pause,
+    };
+
+    base->ops = &ops;
+    base->refuses_descriptors = true;
+    tcp_lane_of(base)->carries_bytes = tcp_lane_of(base)->has_sent_preamble = true;
+    return SHUNT_OK;
+}
+
 shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sockaddr_storage *peer,
                           enum tcp_state state, shunt_lane **made)
 {
@@ -162,6 +181,7 @@ shunt_status tcp_lane_new(struct tcp_context *context, int fd, const struct sock
         .take_fd = tcp_take_fd,
         .share_socket = tcp_share_socket,
         .send_payload = tcp_send_payload,
+        .carry_bytes = tcp_carry_bytes,
         .pause = tcp_lane_pause,
     };
     struct tcp_lane *lane = malloc(sizeof *lane);

@@ -42,6 +42,17 @@ static void fail_as_foreign_protocol(struct tcp_lane *lane, const uint8_t *bytes
     tcp_lane_fail(lane, why, protocol != iwarp);
 }
 
+/* For a lane whose bytes do not begin with the preamble, or that no longer expects it. */
+static void take_foreign_bytes(struct tcp_lane *lane, const uint8_t *bytes, size_t size)
+{
+    if (!lane->carries_bytes && lane->preamble_seen == 0 && lane->lane.events->foreign)
+        lane->lane.events->foreign(&lane->lane, bytes, size);
+    if (lane->carries_bytes)
+        lane->lane.events->frame(&lane->lane, bytes, size);
+    else
+        fail_as_foreign_protocol(lane, bytes, size);
+}
+
 static void fail_at_end(struct tcp_lane *lane, int number)
 {
     shunt_host *host = lane->context->host;
@@ -218,8 +229,8 @@ static inline size_t read_frames(struct tcp_lane *lane, size_t capacity)
     if (unlikely(lane->preamble_seen < TCP_PREAMBLE_SIZE)) {
         size_t count = min_size(size, TCP_PREAMBLE_SIZE - lane->preamble_seen);
 
-        if (memcmp(fresh, &TCP_PREAMBLE[lane->preamble_seen], count) != 0) {
-            fail_as_foreign_protocol(lane, fresh, size);
+        if (lane->carries_bytes || memcmp(fresh, &TCP_PREAMBLE[lane->preamble_seen], count) != 0) {
+            take_foreign_bytes(lane, fresh, size);
             return total;
         }
         lane->preamble_seen += count;

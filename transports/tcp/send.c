@@ -236,6 +236,18 @@ void tcp_commit(shunt_lane *base, size_t size)
     lane->out_size += TCP_PREFIX + size;
 }
 
+void *tcp_reserve_bytes(shunt_lane *base, size_t size, size_t *room)
+{
+    uint8_t *out = tcp_reserve(base, size, room);
+
+    return out ? out - TCP_PREFIX : NULL;
+}
+
+void tcp_commit_bytes(shunt_lane *base, size_t size)
+{
+    tcp_lane_of(base)->out_size += size;
+}
+
 /* A close with unread input resets the connection, which discards what is not acknowledged. */
 bool tcp_drained(shunt_lane *base)
 {

@@ -50,6 +50,7 @@ struct tcp_lane {
     shunt_watch watch;
     enum tcp_state state;
     bool is_unix;
+    bool carries_bytes; /* of another protocol, with no preamble and no prefixes */
     bool is_paused;
     bool is_shared;      /* its socket is to outlive it */
     bool is_only_polled; /* it is the last active lane, and busy */
@@ -102,6 +103,8 @@ void tcp_lane_fail(struct tcp_lane *lane, const char *why, bool fault);
 
 void *tcp_reserve(shunt_lane *lane, size_t size, size_t *room);
 void tcp_commit(shunt_lane *lane, size_t size);
+void *tcp_reserve_bytes(shunt_lane *lane, size_t size, size_t *room);
+void tcp_commit_bytes(shunt_lane *lane, size_t size);
 void tcp_flush(shunt_lane *lane);
 bool tcp_drained(shunt_lane *lane);
 bool tcp_holds_frames(shunt_lane *lane);

@@ -217,6 +217,7 @@ static shunt_status make_context(struct tls_keys *keys)
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
     SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX);
+    SSL_CTX_set_alpn_select_cb(context, tls_select_protocol, NULL);
     SSL_CTX_set_max_cert_list(context, CERTIFICATE_CHAIN_MAX);
     SSL_CTX_set_default_passwd_cb(context, give_no_passphrase);
     return SHUNT_OK;

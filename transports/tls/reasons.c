@@ -64,6 +64,11 @@ static const char *meaning_of(int reason, const struct tls_keys *keys)
         return keys && !has_psk && !keys->is_server
                    ? "it shows no certificate; it may want a pre-shared key (SHUNT_PSK_FILE)"
                    : NULL;
+    case SSL_R_NO_APPLICATION_PROTOCOL:
+    case SSL_R_TLSV1_ALERT_NO_APPLICATION_PROTOCOL:
+        return "it speaks TLS, but not HTTP/2 (ALPN h2)";
+    case SSL_R_WRONG_VERSION_NUMBER:
+        return "it does not speak TLS, and this end never goes without";
     case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
         return "it has no certificate; set its SHUNT_CERT_FILE and SHUNT_KEY_FILE";
     case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
@@ -99,7 +104,8 @@ shunt_status tls_explain(const struct tls_session *session)
     else if (meaning)
         status = session->host->error(SHUNT_UNAUTHENTICATED, "%s", meaning);
     else if (!error && is_closed)
-        status = session->host->error(SHUNT_UNAVAILABLE, "it ended its TLS session");
+        status = session->host->error(session->is_http2 ? SHUNT_END_OF_STREAM : SHUNT_UNAVAILABLE,
+                                      "it ended its TLS session");
     else
         status = session->host->error(session->keys ? SHUNT_UNAUTHENTICATED : SHUNT_UNAVAILABLE,
                                       "TLS failed: %s", tls_take_reason());

@@ -147,6 +147,55 @@ static shunt_status open_session(void *opaque, const char *server_name, shunt_tl
     return SHUNT_OK;
 }
 
+/* ---- HTTP/2 ---- */
+
+static const unsigned char http2_protocol[] = {2, 'h', '2'};
+
+int tls_select_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
+                        const unsigned char *offered, unsigned size, void *arg)
+{
+    (void)arg;
+    if (!((const struct tls_session *)SSL_get_app_data(ssl))->is_http2)
+        return SSL_TLSEXT_ERR_NOACK;
+    return SSL_select_next_proto((unsigned char **)chosen, chosen_size, http2_protocol,
+                                 sizeof http2_protocol, offered, size) == OPENSSL_NPN_NEGOTIATED
+               ? SSL_TLSEXT_ERR_OK
+               : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+/* Proxies such as nginx and Envoy stop at TLS 1.2 by default. HTTP/2 allows only these of its
+ * suites. */
+static shunt_status use_http2(void *opaque)
+{
+    struct tls_session *session = opaque;
+    SSL *ssl = session->ssl;
+    const char *name = X509_VERIFY_PARAM_get0_host(SSL_get0_param(ssl), 0);
+
+    if (session->keys->psk_size)
+        return session->host->error(SHUNT_UNAUTHENTICATED,
+                                    "gRPC cannot use a pre-shared key; use certificates for it");
+    session->is_http2 = true;
+    SSL_set_options(ssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
+    if (SSL_set_min_proto_version(ssl, TLS1_2_VERSION) &&
+        SSL_set_cipher_list(ssl, "ECDHE+AESGCM:ECDHE+CHACHA20") &&
+        (session->keys->is_server ||
+         (SSL_set_alpn_protos(ssl, http2_protocol, sizeof http2_protocol) == 0 &&
+          (!name || SSL_set_tlsext_host_name(ssl, name)))))
+        return SHUNT_OK;
+    return session->host->error(SHUNT_UNAVAILABLE, "OpenSSL cannot set up TLS for HTTP/2: %s",
+                                tls_take_reason());
+}
+
+/* A client that names no protocol is judged by its first bytes instead. */
+static bool lacks_http2(const struct tls_session *session)
+{
+    const unsigned char *protocol;
+    unsigned size;
+
+    SSL_get0_alpn_selected(session->ssl, &protocol, &size);
+    return session->is_http2 && !session->keys->is_server && size == 0;
+}
+
 /* ---- The handshake ---- */
 
 static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome *outcome)
@@ -157,6 +206,9 @@ static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome 
     *outcome = (shunt_tls_outcome){.cipher = SSL_get_cipher_name(session->ssl)};
     if (keys->psk_size && !SSL_session_reused(session->ssl))
         return session->host->error(SHUNT_UNAUTHENTICATED, "it did not use the pre-shared key");
+    if (lacks_http2(session))
+        return session->host->error(SHUNT_UNAVAILABLE,
+                                    "it speaks TLS, but did not agree to HTTP/2 (ALPN h2)");
     if (certificate && keys->is_server && !tls_find_name(certificate, outcome->peer_name))
         return out_of_memory(session->host); /* tls_check_client() has found it before */
     outcome->proof = keys->psk_size ? SHUNT_PROOF_PSK
@@ -193,6 +245,8 @@ static shunt_status do_handshake(void *opaque, shunt_tls_outcome *outcome)
 static shunt_status update_key(struct tls_session *session)
 {
     session->records = 0;
+    if (SSL_version(session->ssl) < TLS1_3_VERSION)
+        return SHUNT_OK;
     session->is_updating = true;
 
     bool is_updated = SSL_key_update(session->ssl, SSL_KEY_UPDATE_NOT_REQUESTED) &&
@@ -246,6 +300,7 @@ static const shunt_tls_ops tls_ops = {
     .handshake = do_handshake,
     .write = write_record,
     .read = read_record,
+    .use_http2 = use_http2,
 };
 
 const shunt_transport shunt_plugin = {

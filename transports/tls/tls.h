@@ -24,6 +24,7 @@ struct tls_session {
     SSL *ssl;
     shunt_tls_wire *wire;
     uint32_t records; /* sent under the present key */
+    bool is_http2;
     bool is_updating;
     size_t update_size;
     char update[64]; /* the record that announces a new key, until the next one is sent */
@@ -39,6 +40,10 @@ void tls_unload(void *keys);
  */
 int tls_check_client(int is_good, X509_STORE_CTX *chain);
 int tls_check_server(int is_good, X509_STORE_CTX *chain);
+
+/* OpenSSL's callback for ALPN. */
+int tls_select_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
+                        const unsigned char *offered, unsigned size, void *arg);
 
 /* A client's name: GEN_URI, GEN_DNS or, for a common name, GEN_DIRNAME. 0 if it has no good one. */
 int tls_find_name(const X509 *certificate, char name[SHUNT_PEER_NAME_MAX]);

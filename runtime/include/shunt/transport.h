@@ -16,6 +16,7 @@
 #include <shunt/log.h>
 #include <shunt/status.h>
 #include <shunt/transport_bulk.h>
+#include <shunt/transport_grpc.h>
 #include <shunt/transport_memory.h>
 #include <shunt/transport_tls.h>
 
@@ -158,6 +159,12 @@ typedef struct shunt_lane_events {
      * over from the first lane, and a note still under way there would fail the connection.
      */
     void (*note)(shunt_lane *lane, const void *data, size_t size);
+
+    /**
+     * Optional, and only for a lane that has `carry_bytes`: the peer's first bytes are not Shunt's.
+     * If the handler calls `carry_bytes`, they come again as a `frame`. Otherwise the lane fails.
+     */
+    void (*foreign)(shunt_lane *lane, const void *data, size_t size);
 } shunt_lane_events;
 
 /** A reliable, ordered, two-way path for frames. */
@@ -222,6 +229,12 @@ typedef struct shunt_lane_ops {
      * path that may work. Shunt then asks for one, twice at most, before it tries the next lane.
      */
     bool (*has_other_path)(shunt_lane *lane);
+
+    /**
+     * Only tcp has this. Before anything has been sent, it turns the lane into a plain stream of
+     * bytes for another protocol: a "frame" is then any stretch of those.
+     */
+    shunt_status (*carry_bytes)(shunt_lane *lane);
 } shunt_lane_ops;
 
 /** A transport embeds this in its own lane, and fills in all that is not the owner's to set. */
@@ -364,6 +377,8 @@ typedef struct shunt_transport {
      * failed.
      */
     shunt_status (*describe)(shunt_host *host, void *context, shunt_report *report);
+
+    const shunt_grpc_ops *grpc;
 } shunt_transport;
 
 /** The one symbol that a plugin exports. A plugin is never unloaded. */

@@ -51,6 +51,12 @@ typedef struct shunt_tls_ops {
     shunt_status (*write)(void *session, const void *data, size_t size);
     /** Gives one whole record. */
     shunt_status (*read)(void *session, uint8_t data[SHUNT_TLS_RECORD_MAX], size_t *size);
+
+    /**
+     * Optional, before the handshake: makes the session one that HTTP/2 peers expect, with ALPN
+     * "h2", with SNI, and with TLS 1.2 allowed. A peer that ends it gives END_OF_STREAM.
+     */
+    shunt_status (*use_http2)(void *session);
 } shunt_tls_ops;
 
 #ifdef __cplusplus

@@ -1,0 +1,197 @@
+/*
+ * The messages that a call receives. One that finds its stream's window or the server's budget used
+ * up waits in the plugin, and HTTP/2 then holds its sender back.
+ */
+#include "grpc/parts.h"
+
+#define REVIEW_INTERVAL (2 * SHUNT_MS)
+
+enum {
+    LIGHT_STREAM_MAX = 4096 /* unread; such a stream's small messages pass whatever the budget */
+};
+
+void grpc_call_resume(struct grpc_call *call)
+{
+    list_remove(&call->wait);
+    if (!call->stream)
+        return;
+    call->lane->grpc->resume(call->stream);
+    grpc_lane_wake(call->lane);
+}
+
+void grpc_call_take_credit(struct grpc_call *call, uint32_t credit)
+{
+    if (!call)
+        return;
+    if (call->uncredited >= call->lane->window)
+        grpc_call_resume(call);
+    call->uncredited -= credit;
+}
+
+/* ---- The budgets ---- */
+
+/* No event announces the room that other connections and workers give back. */
+void grpc_lane_review(struct timer *timer)
+{
+    struct grpc_lane *lane = container_of(timer, struct grpc_lane, review);
+
+    while (!list_empty(&lane->wanting_room))
+        grpc_call_resume(container_of(lane->wanting_room.next, struct grpc_call, wait));
+}
+
+static void wait_for_room(struct grpc_call *call)
+{
+    struct grpc_lane *lane = call->lane;
+
+    if (!list_linked(&call->wait))
+        list_append(&lane->wanting_room, &call->wait);
+    if (!timer_running(&lane->review))
+        timer_start(lane->scheduler, &lane->review, REVIEW_INTERVAL);
+}
+
+static void set_charge(struct grpc_call *call, size_t size)
+{
+    struct connection *connection = grpc_lane_connection(call->lane);
+
+    if (likely(size == call->charged) || !connection)
+        return;
+    call->lane->charged_in += size - call->charged;
+    budget_set(&connection->budget, connection->budget.used + size - call->charged);
+    call->charged = size;
+    call->receiving_in = connection->stall.period;
+}
+
+static void set_held(struct grpc_call *call, size_t *count, size_t size)
+{
+    if (*count > 0)
+        atomic_budget_give(&call->lane->held, *count);
+    if (size > 0)
+        atomic_budget_force(&call->lane->held, size);
+    *count = size;
+}
+
+static void set_collecting(struct grpc_call *call, size_t size)
+{
+    call->lane->collecting_count += (size_t)(size > 0) - (call->collecting > 0);
+    set_held(call, &call->collecting, size);
+}
+
+bool grpc_on_may_hold(shunt_grpc_stream *stream, size_t size)
+{
+    struct grpc_call *call = stream->owner;
+    bool may = size == 0 ||
+               (grpc_lane_connection(call->lane) && !atomic_budget_is_spent(&call->lane->held));
+
+    set_held(call, &call->held, may ? size : 0);
+    return may;
+}
+
+/* Half of the budget is left for the streams that wait, and one may always go ahead of those. */
+bool grpc_on_may_collect(shunt_grpc_stream *stream, size_t size)
+{
+    struct grpc_call *call = stream->owner;
+    struct grpc_lane *lane = call->lane;
+    const struct connection *connection = grpc_lane_connection(lane);
+    const struct atomic_budget *held = &lane->held;
+
+    if (!connection)
+        return false;
+    if (size > 0 &&
+        ((lane->collecting_count > 0 && held->used + size > held->limit / 2) ||
+         (held->shared && atomic_budget_is_nearly_full(held->shared, held->shared->used) &&
+          size > UNCHARGED_MAX))) {
+        wait_for_room(call);
+        return false;
+    }
+    list_remove(&call->wait);
+    call->receiving_in = connection->stall.period;
+    set_collecting(call, size);
+    return true;
+}
+
+void grpc_call_release_input(struct grpc_call *call)
+{
+    set_charge(call, 0);
+    set_held(call, &call->held, 0);
+    set_collecting(call, 0);
+}
+
+/* ---- Messages ---- */
+
+/* What is in the backlog has yet to be charged, and would then be refused. */
+static bool has_room(const struct grpc_call *call, const struct connection *connection, size_t size)
+{
+    const struct budget *budget = &connection->budget;
+    size_t ahead = connection->backlog.bytes;
+
+    return (size <= UNCHARGED_MAX && call->uncredited <= LIGHT_STREAM_MAX) ||
+           (budget_admits(budget, ahead + size) &&
+            (ahead == 0 || budget->used + ahead + size <= budget->limit));
+}
+
+static shunt_status fail(struct grpc_call *call, shunt_status status, const char *why)
+{
+    call->lane->side->fail(call, status, why);
+    return status;
+}
+
+static shunt_status refuse_second_message(struct grpc_call *call)
+{
+    if (call->opening_size > 0)
+        return fail(call, SHUNT_UNIMPLEMENTED, "the method takes one request, but a second came");
+    return fail(call, SHUNT_INTERNAL, "the method has one reply, but the server sent a second");
+}
+
+shunt_status grpc_on_room(shunt_grpc_stream *stream, size_t size, uint8_t **room)
+{
+    struct grpc_call *call = stream->owner;
+    const struct connection *connection = grpc_lane_connection(call->lane);
+    bool is_of_stream = grpc_call_receives_stream(call);
+    size_t start = is_of_stream || !call->opening_size ? FRAME_HEADER_SIZE : call->opening_size;
+
+    if (!connection || call->ignores_input)
+        return SHUNT_END_OF_STREAM;
+    if (call->incoming)
+        return refuse_second_message(call);
+    if (is_of_stream && (!call->has_slot || call->uncredited >= call->lane->window))
+        return SHUNT_WOULD_BLOCK;
+    if (!has_room(call, connection, start + size)) {
+        wait_for_room(call);
+        return SHUNT_WOULD_BLOCK;
+    }
+
+    list_remove(&call->wait);
+    call->incoming = frame_buf_new(start + size);
+    if (!call->incoming)
+        return fail(call, SHUNT_RESOURCE_EXHAUSTED, "the receiver is out of memory");
+    set_charge(call, start + size > UNCHARGED_MAX ? start + size : 0);
+    *room = call->incoming->bytes + start;
+    return SHUNT_OK;
+}
+
+struct frame_buf *grpc_call_take_incoming(struct grpc_call *call)
+{
+    struct frame_buf *buf = call->incoming;
+
+    call->incoming = NULL;
+    set_charge(call, 0);
+    return buf;
+}
+
+/* A single message stays until the end of the input, which must show that it was the only one. */
+void grpc_on_message(shunt_grpc_stream *stream)
+{
+    struct grpc_call *call = stream->owner;
+
+    if (!grpc_call_receives_stream(call))
+        return;
+
+    struct frame_buf *buf = grpc_call_take_incoming(call);
+    if (call->ignores_input) {
+        frame_buf_free(buf);
+        return;
+    }
+    frame_write_header(buf->bytes, (struct frame_header){FRAME_MESSAGE, .slot = call->slot});
+    call->uncredited += stream_frame_cost(buf->size);
+    grpc_lane_deliver(call->lane, buf);
+}
