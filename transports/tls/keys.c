@@ -1,5 +1,6 @@
 #include <ctype.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/stat.h>
 
 #include "tls/tls.h"
@@ -15,28 +16,66 @@ static const char psk_identity[] = "shunt";
 /* Only suites with SHA-256, since a pre-shared key is tied to one hash. */
 static const char suites[] = "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256";
 
-/* ---- Files ---- */
+/* ---- Files and memory ---- */
 
-static shunt_status refuse_file(shunt_host *host, const char *what, const char *path,
-                                const char *why)
+/* Where one credential is. Errors show its name, and never its contents. */
+struct source {
+    const char *what;
+    const char *name; /* the file's path, or the member of shunt_credentials; NULL if it is unset */
+    shunt_str text;   /* no `data` for a file */
+};
+
+static struct source source_of(const char *what, const char *path, const char *member,
+                               shunt_str text)
 {
-    return host->error(SHUNT_INVALID_ARGUMENT, "cannot use %.600s as %s: %s", path, what, why);
+    return (struct source){what, text.data ? member : path, text};
+}
+
+static shunt_status refuse(const struct tls_keys *keys, struct source source, const char *why)
+{
+    return keys->host->error(SHUNT_INVALID_ARGUMENT, "cannot use %.600s as %s: %s", source.name,
+                             source.what, why);
 }
 
 /* Gives a plain reason before OpenSSL can give an obscure one. */
-static shunt_status check_file(shunt_host *host, const char *what, const char *path, bool is_secret)
+static shunt_status check_file(const struct tls_keys *keys, struct source source, bool is_secret)
 {
+    const char *path = source.name;
     struct stat file;
 
+    if (strstr(path, "-----BEGIN "))
+        return keys->host->error(
+            SHUNT_INVALID_ARGUMENT,
+            "the path of %s is itself PEM; give that as cert_pem, key_pem or ca_pem", source.what);
     if (faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) != 0 || stat(path, &file) != 0) {
-        host->system_error(errno, "cannot read %.600s as %s", path, what);
+        keys->host->system_error(errno, "cannot read %.600s as %s", path, source.what);
         return SHUNT_INVALID_ARGUMENT;
     }
     if (S_ISDIR(file.st_mode))
-        return refuse_file(host, what, path, "it is a folder");
+        return refuse(keys, source, "it is a folder");
     if (is_secret && S_ISREG(file.st_mode) && (file.st_mode & S_IROTH))
-        host->log(SHUNT_LOG_WARN, "every user may read %s, which is %s; chmod 600 it", path, what);
+        keys->host->log(SHUNT_LOG_WARN, "every user may read %s, which is %s; chmod 600 it", path,
+                        source.what);
     return SHUNT_OK;
+}
+
+/* Has `use` read PEM from either kind of source, so that both get the same checks. */
+static shunt_status read_pem(struct tls_keys *keys, struct source source, bool is_secret,
+                             shunt_status (*use)(struct tls_keys *keys, struct source source,
+                                                 BIO *pem))
+{
+    shunt_status status = source.text.data ? SHUNT_OK : check_file(keys, source, is_secret);
+
+    if (status != SHUNT_OK)
+        return status;
+    if (source.text.size > INT_MAX)
+        return refuse(keys, source, "it is larger than 2 GiB");
+
+    BIO *pem = source.text.data ? BIO_new_mem_buf(source.text.data, (int)source.text.size)
+                                : BIO_new_file(source.name, "re");
+    status = pem ? use(keys, source, pem) : refuse(keys, source, tls_take_reason());
+    BIO_free(pem);
+    return status;
 }
 
 /* ---- A pre-shared key ---- */
@@ -64,25 +103,32 @@ static bool parse_psk(struct tls_keys *keys, const uint8_t *text, size_t size)
     return digits % 2 == 0 && keys->psk_size >= PSK_MIN;
 }
 
-static shunt_status read_psk(struct tls_keys *keys, const char *path)
+static shunt_status take_psk(struct tls_keys *keys, struct source source, const void *text,
+                             size_t size)
 {
-    static const char what[] = "the pre-shared key";
-    shunt_status status = check_file(keys->host, what, path, true);
-    int fd = status == SHUNT_OK ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (size < PSK_FILE_MAX && parse_psk(keys, text, size))
+        return SHUNT_OK;
+    return refuse(keys, source,
+                  "it must hold an even number of hex digits, 32 to 128, and nothing "
+                  "else; make one with `openssl rand -hex 32`");
+}
+
+static shunt_status read_psk(struct tls_keys *keys, struct source source)
+{
+    shunt_status status = check_file(keys, source, true);
+    int fd = status == SHUNT_OK ? open(source.name, O_RDONLY | O_CLOEXEC) : -1;
     uint8_t text[PSK_FILE_MAX];
     size_t size = 0;
 
     if (status != SHUNT_OK)
         return status;
     if (fd < 0)
-        return keys->host->system_error(errno, "cannot read %.600s as %s", path, what);
+        return keys->host->system_error(errno, "cannot read %.600s as %s", source.name,
+                                        source.what);
     for (ssize_t got; size < sizeof text && (got = read(fd, text + size, sizeof text - size)) > 0;)
         size += (size_t)got;
     close(fd);
-    if (size == sizeof text || !parse_psk(keys, text, size))
-        status = refuse_file(keys->host, what, path,
-                             "it must hold an even number of hex digits, 32 to 128, and nothing "
-                             "else; make one with `openssl rand -hex 32`");
+    status = take_psk(keys, source, text, size);
     OPENSSL_cleanse(text, sizeof text);
     return status;
 }
@@ -121,7 +167,7 @@ static int find_psk(SSL *ssl, const unsigned char *identity, size_t size, SSL_SE
 }
 
 /* A client trusts no authority, so a server that shows a certificate instead is turned down. */
-static shunt_status use_psk(struct tls_keys *keys, const char *path)
+static shunt_status use_psk(struct tls_keys *keys, struct source source)
 {
     if (keys->is_server) {
         SSL_CTX_set_psk_find_session_callback(keys->context, find_psk);
@@ -129,7 +175,8 @@ static shunt_status use_psk(struct tls_keys *keys, const char *path)
         SSL_CTX_set_psk_use_session_callback(keys->context, offer_psk);
         SSL_CTX_set_verify(keys->context, SSL_VERIFY_PEER, NULL);
     }
-    return read_psk(keys, path);
+    return source.text.data ? take_psk(keys, source, source.text.data, source.text.size)
+                            : read_psk(keys, source);
 }
 
 /* ---- Certificates ---- */
@@ -144,58 +191,103 @@ static int give_no_passphrase(char *buffer, int size, int is_for_writing, void *
     return -1;
 }
 
-static shunt_status use_private_key(struct tls_keys *keys, const char *path, bool is_own_file)
+static shunt_status use_key(struct tls_keys *keys, struct source source, BIO *pem,
+                            const char *if_absent)
 {
-    static const char what[] = "the private key";
-    shunt_status status = check_file(keys->host, what, path, true);
     bool is_locked = false;
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(pem, NULL, give_no_passphrase, &is_locked);
 
-    if (status != SHUNT_OK)
-        return status;
-    SSL_CTX_set_default_passwd_cb_userdata(keys->context, &is_locked);
-    bool is_read = SSL_CTX_use_PrivateKey_file(keys->context, path, SSL_FILETYPE_PEM) == 1;
-    SSL_CTX_set_default_passwd_cb_userdata(keys->context, NULL);
-    if (is_read && SSL_CTX_check_private_key(keys->context) == 1)
-        return SHUNT_OK;
+    if (!key)
+        return refuse(keys, source,
+                      is_locked ? "it needs a passphrase; take that off with `openssl pkey`"
+                                : if_absent);
 
-    bool is_anothers = is_read || ERR_GET_REASON(ERR_peek_error()) == X509_R_KEY_VALUES_MISMATCH;
-    return refuse_file(keys->host, what, path,
-                       is_locked     ? "it needs a passphrase; take that off with `openssl pkey`"
-                       : is_anothers ? "it does not belong to the certificate"
-                       : is_own_file ? "it holds no key in PEM"
-                                     : "it holds none; name the key's file in SHUNT_KEY_FILE");
+    bool belongs = SSL_CTX_use_PrivateKey(keys->context, key) == 1 &&
+                   SSL_CTX_check_private_key(keys->context) == 1;
+    EVP_PKEY_free(key);
+    return belongs ? SHUNT_OK : refuse(keys, source, "it does not belong to the certificate");
 }
 
-static shunt_status use_certificate(struct tls_keys *keys, const shunt_credentials *credentials)
+static shunt_status use_separate_key(struct tls_keys *keys, struct source source, BIO *pem)
 {
-    static const char what[] = "the certificate";
-    const char *path = credentials->cert_file;
-    shunt_status status = check_file(keys->host, what, path, false);
+    return use_key(keys, source, pem, "it holds no key in PEM");
+}
 
-    if (status != SHUNT_OK)
-        return status;
-    if (SSL_CTX_use_certificate_chain_file(keys->context, path) != 1)
-        return refuse_file(keys->host, what, path,
-                           ERR_GET_LIB(ERR_peek_error()) == ERR_LIB_PEM
-                               ? "it holds no certificate in PEM"
-                               : tls_take_reason());
+static shunt_status use_key_in_chain(struct tls_keys *keys, struct source source, BIO *pem)
+{
+    return use_key(keys, source, pem,
+                   source.text.data ? "it holds none; give the key in key_pem or key_file"
+                                    : "it holds none; name the key's file in SHUNT_KEY_FILE");
+}
+
+/* Whether the PEM ends cleanly, and every certificate up to there is good. */
+static bool add_issuers(SSL_CTX *context, BIO *pem)
+{
+    for (X509 *issuer; (issuer = PEM_read_bio_X509(pem, NULL, give_no_passphrase, NULL));) {
+        bool is_added = SSL_CTX_add1_chain_cert(context, issuer) == 1;
+
+        X509_free(issuer);
+        if (!is_added)
+            return false;
+    }
+    if (ERR_GET_LIB(ERR_peek_last_error()) != ERR_LIB_PEM ||
+        ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
+        return false;
+    ERR_clear_error();
+    return true;
+}
+
+static shunt_status use_chain(struct tls_keys *keys, struct source source, BIO *pem)
+{
+    X509 *own = PEM_read_bio_X509_AUX(pem, NULL, give_no_passphrase, NULL);
+    bool is_used =
+        own && SSL_CTX_use_certificate(keys->context, own) == 1 && add_issuers(keys->context, pem);
+
+    X509_free(own);
+    if (!is_used)
+        return refuse(keys, source,
+                      !own && ERR_GET_LIB(ERR_peek_error()) == ERR_LIB_PEM
+                          ? "it holds no certificate in PEM"
+                          : tls_take_reason());
     if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(keys->context))) < 0)
         keys->host->log(SHUNT_LOG_WARN, "the certificate in %s has expired; peers will refuse it",
-                        path);
-    return use_private_key(keys, credentials->key_file ? credentials->key_file : path,
-                           credentials->key_file != NULL);
+                        source.name);
+    return SHUNT_OK;
 }
 
-/* What the file holds is trusted as it is, so it may be an intermediate, or the peer's own. */
-static shunt_status trust(struct tls_keys *keys, const char *path)
+static shunt_status use_certificate(struct tls_keys *keys, struct source chain, struct source key)
 {
-    static const char what[] = "the trusted authorities";
-    shunt_status status = check_file(keys->host, what, path, false);
+    shunt_status status = read_pem(keys, chain, false, use_chain);
 
     if (status != SHUNT_OK)
         return status;
-    if (SSL_CTX_load_verify_locations(keys->context, path, NULL) != 1)
-        return refuse_file(keys->host, what, path, "it holds no certificate in PEM");
+    if (key.name)
+        return read_pem(keys, key, true, use_separate_key);
+    chain.what = key.what;
+    return read_pem(keys, chain, true, use_key_in_chain);
+}
+
+/* Whether there was any, and all were added. */
+static bool add_authorities(X509_STORE *store, BIO *pem)
+{
+    STACK_OF(X509_INFO) *entries = PEM_X509_INFO_read_bio(pem, NULL, give_no_passphrase, NULL);
+    bool has_any = false, has_failed = false;
+
+    for (int i = 0; i < sk_X509_INFO_num(entries); i++) {
+        X509 *certificate = sk_X509_INFO_value(entries, i)->x509;
+
+        has_any |= certificate != NULL;
+        has_failed |= certificate && X509_STORE_add_cert(store, certificate) != 1;
+    }
+    sk_X509_INFO_pop_free(entries, X509_INFO_free);
+    return has_any && !has_failed;
+}
+
+/* What the PEM holds is trusted as it is, so it may be an intermediate, or the peer's own. */
+static shunt_status trust(struct tls_keys *keys, struct source source, BIO *pem)
+{
+    if (!add_authorities(SSL_CTX_get_cert_store(keys->context), pem))
+        return refuse(keys, source, "it holds no certificate in PEM");
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(keys->context), X509_V_FLAG_PARTIAL_CHAIN);
     SSL_CTX_set_verify(keys->context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
                        keys->is_server ? tls_check_client : tls_check_server);
@@ -219,12 +311,28 @@ static shunt_status make_context(struct tls_keys *keys)
     SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX);
     SSL_CTX_set_alpn_select_cb(context, tls_select_protocol, NULL);
     SSL_CTX_set_max_cert_list(context, CERTIFICATE_CHAIN_MAX);
-    SSL_CTX_set_default_passwd_cb(context, give_no_passphrase);
     return SHUNT_OK;
 }
 
-shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bool is_server,
-                      void **made)
+static shunt_status use_credentials(struct tls_keys *keys, const shunt_credentials *given)
+{
+    struct source psk = source_of("the pre-shared key", given->psk_file, "psk_hex", given->psk_hex);
+    struct source chain =
+        source_of("the certificate", given->cert_file, "cert_pem", given->cert_pem);
+    struct source key = source_of("the private key", given->key_file, "key_pem", given->key_pem);
+    struct source ca =
+        source_of("the trusted authorities", given->ca_file, "ca_pem", given->ca_pem);
+    shunt_status status = psk.name ? use_psk(keys, psk) : SHUNT_OK;
+
+    if (status == SHUNT_OK && chain.name)
+        status = use_certificate(keys, chain, key);
+    if (status == SHUNT_OK && ca.name)
+        status = read_pem(keys, ca, false, trust);
+    return status;
+}
+
+shunt_status tls_load_with_memory(shunt_host *host, const shunt_credentials *credentials,
+                                  bool is_server, void **made)
 {
     /* OpenSSL's exit handler would free its tables under threads that are still running. */
     if (!OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
@@ -237,18 +345,25 @@ shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bo
     ERR_clear_error();
 
     shunt_status status = make_context(keys);
-    if (status == SHUNT_OK && credentials->psk_file)
-        status = use_psk(keys, credentials->psk_file);
-    if (status == SHUNT_OK && credentials->cert_file)
-        status = use_certificate(keys, credentials);
-    if (status == SHUNT_OK && credentials->ca_file)
-        status = trust(keys, credentials->ca_file);
+    if (status == SHUNT_OK)
+        status = use_credentials(keys, credentials);
     ERR_clear_error();
     if (status == SHUNT_OK)
         *made = keys;
     else
         tls_unload(keys);
     return status;
+}
+
+shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bool is_server,
+                      void **made)
+{
+    shunt_credentials files = {.psk_file = credentials->psk_file,
+                               .cert_file = credentials->cert_file,
+                               .key_file = credentials->key_file,
+                               .ca_file = credentials->ca_file};
+
+    return tls_load_with_memory(host, &files, is_server, made);
 }
 
 void tls_unload(void *opaque)

@@ -301,6 +301,7 @@ static const shunt_tls_ops tls_ops = {
     .write = write_record,
     .read = read_record,
     .use_http2 = use_http2,
+    .load_with_memory = tls_load_with_memory,
 };
 
 const shunt_transport shunt_plugin = {

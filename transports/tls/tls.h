@@ -32,6 +32,8 @@ struct tls_session {
 
 shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bool is_server,
                       void **keys);
+shunt_status tls_load_with_memory(shunt_host *host, const shunt_credentials *credentials,
+                                  bool is_server, void **keys);
 void tls_unload(void *keys);
 
 /*

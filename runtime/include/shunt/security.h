@@ -3,7 +3,7 @@
 #define SHUNT_SECURITY_H
 
 #include <shunt/status.h>
-#include <stdbool.h>
+#include <shunt/types.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -12,7 +12,8 @@ extern "C" {
 /**
  * A pre-shared key, or certificates, but not both. NULL members are unset, and an empty or
  * blank one is an error. As an option, this struct replaces all five settings. Shunt reads the
- * files when it makes the channel or server, which then never talks to a peer without TLS.
+ * files and the memory when it makes the channel or server, which then never talks to a peer
+ * without TLS.
  */
 typedef struct shunt_credentials {
     uint32_t size;
@@ -26,7 +27,7 @@ typedef struct shunt_credentials {
     const char *ca_file;
     /** SHUNT_SERVER_NAME: what a server's certificate must name, in place of the address's host. */
     const char *server_name;
-    /** Turns TLS off, whatever the environment says. Otherwise naming no file is an error. */
+    /** Turns TLS off, whatever the environment says. Otherwise giving no credential is an error. */
     bool without_tls;
     uint8_t reserved[7]; /**< ignored */
     /**
@@ -35,6 +36,15 @@ typedef struct shunt_credentials {
      * SHUNT_REQUIRE_ENCRYPTION=yes and the `require_encryption` option overrule this.
      */
     bool trust_fabric;
+    /**
+     * Each of these four holds what its file would, and takes that file's place; you may mix the
+     * two kinds. One is unset if its `data` is NULL and its `size` 0. Shunt keeps no pointer to
+     * them, so you may wipe them once the channel or server is made.
+     */
+    shunt_str psk_hex;
+    shunt_str cert_pem;
+    shunt_str key_pem;
+    shunt_str ca_pem;
 } shunt_credentials;
 
 /** C only: `SHUNT_CHANNEL_OPTIONS(.credentials = SHUNT_CREDENTIALS(.psk_file = path))`. */

@@ -57,6 +57,13 @@ typedef struct shunt_tls_ops {
      * "h2", with SNI, and with TLS 1.2 allowed. A peer that ends it gives END_OF_STREAM.
      */
     shunt_status (*use_http2)(void *session);
+
+    /**
+     * Optional: as `load`, for credentials of which some or all are in memory. Without it Shunt
+     * refuses those. `load` must not look for them, since an older libshunt has no such members.
+     */
+    shunt_status (*load_with_memory)(struct shunt_host *host, const shunt_credentials *credentials,
+                                     bool is_server, void **keys);
 } shunt_tls_ops;
 
 #ifdef __cplusplus

@@ -252,6 +252,137 @@ static void a_servers_wildcard_does_not_cover_an_excluded_host(void)
     server_stop(&server);
 }
 
+/* ---- Memory ---- */
+
+/* With no NUL behind it. It lasts until wipe_memory(). */
+static char memory[1 << 15];
+static size_t memory_used;
+
+static shunt_str contents_of(const char *path)
+{
+    FILE *file = fopen(path, "re");
+
+    CHECK(file);
+
+    shunt_str text = {memory + memory_used,
+                      fread(memory + memory_used, 1, sizeof memory - memory_used - 1, file)};
+    CHECK(feof(file));
+    fclose(file);
+    memory_used += text.size;
+    memory[memory_used++] = '!';
+    return text;
+}
+
+static void wipe_memory(void)
+{
+    memset(memory, 0, sizeof memory);
+    memory_used = 0;
+}
+
+static void wipe_servers_memory(shunt_server *made)
+{
+    (void)made;
+    wipe_memory();
+}
+
+static void serve_from_memory(const shunt_credentials *credentials)
+{
+    server = server_start(
+        &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.credentials = credentials),
+                              .before_run = wipe_servers_memory});
+}
+
+/* The channel connects only after the memory is gone. */
+static void check_identity(const shunt_credentials *credentials, const char *name)
+{
+    CHECK_OK(shunt_channel_new(server.address, SHUNT_CHANNEL_OPTIONS(.credentials = credentials),
+                               &client.channel));
+    wipe_memory();
+    client.call = shunt_call_new(client.channel);
+    CHECK_TEXT(client_describe(&client, "identity")->text.data, name);
+    client_close(&client);
+}
+
+static void check_refused(const shunt_credentials *credentials)
+{
+    shunt_channel *channel;
+
+    CHECK_STATUS(
+        shunt_connect(server.address, SHUNT_CHANNEL_OPTIONS(.credentials = credentials), &channel),
+        SHUNT_UNAUTHENTICATED);
+}
+
+static void a_key_can_come_from_memory(void)
+{
+    const char *path = FILE_OF(KEY "\n");
+
+    serve_from_memory(SHUNT_CREDENTIALS(.psk_hex = contents_of(path)));
+    check_identity(SHUNT_CREDENTIALS(.psk_hex = contents_of(path)), "none");
+    check_connects(SHUNT_CREDENTIALS(.psk_file = path));
+    check_refused(SHUNT_CREDENTIALS(.psk_hex = shunt_str_of(KEY "00")));
+    server_stop(&server);
+}
+
+static void certificates_can_come_from_memory_and_from_files_at_once(void)
+{
+    root = make_identity((struct certificate_spec){.common_name = "root"});
+
+    struct identity node =
+        make_identity((struct certificate_spec){"node", "IP:127.0.0.1", .issuer = &root});
+    struct identity own = issue_under("permitted;DNS:team.example", "x", "DNS:a.team.example");
+    struct identity stranger = make_identity((struct certificate_spec){.common_name = "stranger"});
+    const char *two_roots = join_files(stranger.cert_file, root.cert_file, "", false);
+    const char *joined = join_files(own.key_file, own.cert_file, "", true);
+
+    serve_from_memory(SHUNT_CREDENTIALS(.cert_pem = contents_of(node.cert_file),
+                                        .key_pem = contents_of(node.key_file),
+                                        .ca_pem = contents_of(root.cert_file)));
+    check_identity(
+        SHUNT_CREDENTIALS(.cert_pem = contents_of(joined), .ca_pem = contents_of(two_roots)),
+        "a.team.example");
+    check_identity(SHUNT_CREDENTIALS(.cert_file = own.cert_file,
+                                     .key_pem = contents_of(own.key_file),
+                                     .ca_file = root.cert_file),
+                   "a.team.example");
+    check_identity(SHUNT_CREDENTIALS(.cert_pem = contents_of(own.cert_file),
+                                     .key_file = own.key_file, .ca_file = root.cert_file),
+                   "a.team.example");
+    check_refused(SHUNT_CREDENTIALS(.ca_pem = contents_of(root.cert_file)));
+    check_refused(SHUNT_CREDENTIALS(.cert_pem = contents_of(joined),
+                                    .ca_pem = contents_of(stranger.cert_file)));
+    server_stop(&server);
+}
+
+static void bad_credentials_in_memory_fail_at_once_and_are_not_shown(void)
+{
+    struct identity own = make_identity((struct certificate_spec){.common_name = "own"});
+    struct identity other = make_identity((struct certificate_spec){.common_name = "other"});
+    shunt_str cert = contents_of(own.cert_file), key = contents_of(own.key_file);
+    shunt_str psk = shunt_str_of(KEY), empty = {"", 0}, blank = {" \n", 2};
+
+    check_unusable(SHUNT_CREDENTIALS(.psk_hex = shunt_str_of(KEY "0")),
+                   "cannot use psk_hex as the pre-shared key: it must hold an even number");
+    check_unusable(SHUNT_CREDENTIALS(.psk_hex = empty), "psk_hex is empty");
+    check_unusable(SHUNT_CREDENTIALS(.psk_hex = {NULL, 32}), "psk_hex is empty");
+    check_unusable(SHUNT_CREDENTIALS(.psk_hex = psk, .psk_file = FILE_OF(KEY)),
+                   "psk_hex or psk_file, not both");
+    check_unusable(SHUNT_CREDENTIALS(.psk_hex = psk, .ca_file = own.cert_file), "not both");
+    check_unusable(SHUNT_CREDENTIALS(.psk_hex = psk, .without_tls = true), "without_tls");
+    check_unusable(SHUNT_CREDENTIALS(.key_pem = key), "cert_pem or cert_file is missing");
+    check_unusable(SHUNT_CREDENTIALS(.cert_pem = key),
+                   "cert_pem as the certificate: it holds no certificate");
+    check_unusable(SHUNT_CREDENTIALS(.cert_pem = cert), "give the key in key_pem");
+    check_unusable(SHUNT_CREDENTIALS(.cert_pem = cert, .key_pem = psk), "it holds no key in PEM");
+    check_unusable(SHUNT_CREDENTIALS(.cert_pem = cert, .key_pem = contents_of(other.key_file)),
+                   "does not belong");
+    check_unusable(SHUNT_CREDENTIALS(.cert_pem = cert, .key_pem = key, .ca_pem = blank),
+                   "ca_pem is empty");
+    check_unusable(SHUNT_CREDENTIALS(.cert_pem = cert, .key_pem = key, .ca_pem = key),
+                   "ca_pem as the trusted authorities: it holds no certificate");
+    check_unusable(SHUNT_CREDENTIALS(.cert_pem = cert, .key_file = key.data), "is itself PEM");
+    CHECK(!strstr(shunt_last_error(), "BEGIN"));
+}
+
 /* ---- On the path ---- */
 
 static struct {
@@ -378,6 +509,9 @@ int main(int argc, char **argv)
         TEST(a_key_that_anyone_may_read_gets_a_warning),
         TEST(a_clients_name_stays_within_its_authoritys_constraints),
         TEST(a_servers_wildcard_does_not_cover_an_excluded_host),
+        TEST(a_key_can_come_from_memory),
+        TEST(certificates_can_come_from_memory_and_from_files_at_once),
+        TEST(bad_credentials_in_memory_fail_at_once_and_are_not_shown),
         TEST(the_path_sees_neither_calls_nor_hosts),
         TEST(a_changed_byte_ends_the_connection),
         TEST(a_plain_hello_gets_only_a_refusal),
