@@ -204,6 +204,8 @@ static void receive(struct grpc_lane *lane, const void *data, size_t size)
     if (lane->has_failed || !lane->lane.owner)
         return;
 
+    lane->received_at = scheduler_now(lane->scheduler);
+
     shunt_status status = lane->grpc->receive(lane->session, data, size);
     if (status == SHUNT_WOULD_BLOCK)
         grpc_lane_wake(lane);

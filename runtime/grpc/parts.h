@@ -86,7 +86,8 @@ struct grpc_lane {
     struct scheduler *scheduler;
     struct task task;
     bool is_ready, has_failed, is_out_of_memory;
-    uint32_t window; /* of a stream that it receives */
+    shunt_time received_at; /* the bytes in hand; a slow handler may come before their end */
+    uint32_t window;        /* of a stream that it receives */
 
     struct list calls;
     struct grpc_slot *slots;

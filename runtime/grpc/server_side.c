@@ -242,7 +242,7 @@ static struct grpc_call *make_call(struct grpc_lane *lane, const struct method_e
 
     if (request->timeout != SHUNT_FOREVER) {
         envelope.header.flags |= FRAME_HAS_DEADLINE;
-        envelope.deadline = time_add(scheduler_now(lane->scheduler), request->timeout);
+        envelope.deadline = time_add(lane->received_at, request->timeout);
     }
     envelope_add_headers(&envelope, &metadata);
 

@@ -323,7 +323,8 @@ static void a_read_is_cancelled_by_the_end_of_its_call_or_request(void)
             client_check_echo(&(struct client){.call = call}, 1);
         shunt_call_free(call);
         AWAIT(client.worker, reads.ends == i + 1);
-        CHECK_STATUS(reads.last, SHUNT_CANCELLED);
+        /* After a pause a blocking call first progresses the worker, and the read may finish. */
+        CHECK(reads.last == SHUNT_CANCELLED || (i % 2 && reads.last == SHUNT_OK));
 
         shared_counts->last_read = SHUNT_OK;
         async_call_start(&async_call, client.channel, &bulk_Service_Abandon_method,

@@ -104,7 +104,8 @@ static int on_stream_frame(struct grpc_stream *stream, const nghttp2_frame *fram
 static int on_settings(struct grpc_session *session, const nghttp2_frame *frame)
 {
     if (frame->hd.flags & NGHTTP2_FLAG_ACK)
-        return queue(session, (struct event){.kind = EVENT_PROBE_ANSWERED});
+        return is_server(session) ? 0
+                                  : queue(session, (struct event){.kind = EVENT_PROBE_ANSWERED});
     if (session->is_ready)
         return 0;
     session->is_ready = true;
