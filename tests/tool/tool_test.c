@@ -778,7 +778,19 @@ static void the_verbs_work_over_grpc(void)
     server_stop(&server);
 }
 
-/* Like an older C++ or Python server: no imports unasked, no JSON names, no shunt/options.proto. */
+/* As in other servers' descriptors: no JSON names, and types that are named from their scope. */
+static void shorten_fields(const descriptors_Message *message)
+{
+    for (size_t i = 0; i < message->fields.count; i++) {
+        descriptors_Field *field = (descriptors_Field *)&message->fields.items[i];
+
+        field->has_json_name = false;
+        if (strncmp(field->type_name.data, ".mirror.", 8) == 0)
+            field->type_name = shunt_str_of(field->type_name.data + 8);
+    }
+}
+
+/* It sends no import unasked, and lacks shunt/options.proto. */
 static void answer_sparely(shunt_request *rq,
                            const grpc_reflection_v1_ServerReflectionRequest *asked, void *arena)
 {
@@ -806,7 +818,7 @@ static void answer_sparely(shunt_request *rq,
     if (file) {
         CHECK_OK(
             descriptors_File_decode(file->descriptor.data, file->descriptor.size, arena, &decoded));
-        ((descriptors_Field *)decoded->messages.items[0].fields.items)->has_json_name = false;
+        shorten_fields(decoded->messages.items);
         CHECK_OK(descriptors_File_encode(decoded, encoded, sizeof encoded, &bytes.size));
         response.message_response_case =
             grpc_reflection_v1_ServerReflectionResponse_message_response_file_descriptor_response;

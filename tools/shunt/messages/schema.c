@@ -250,12 +250,27 @@ static const char *json_name_of(const struct schema *schema, const descriptors_F
     return json;
 }
 
+/* Without a dot in front, as from grpc-js, it is relative to the innermost scope that has it. */
+static const char *resolve(const struct schema *schema, const char *scope, const char *name)
+{
+    if (*name == '.' || !*name)
+        return name + (*name == '.');
+    for (const char *end = scope + strlen(scope); end;
+         end = memrchr(scope, '.', (size_t)(end - scope))) {
+        const char *full = format_text(schema->arena, "%.*s.%s", (int)(end - scope), scope, name);
+
+        if (schema_find(schema, full) || find_enumeration(schema, full))
+            return full;
+    }
+    return name;
+}
+
 static struct field make_field(const struct schema *schema, const struct type *type,
                                const descriptors_Field *descriptor,
                                const shunt_admin_DescribeReply *description)
 {
     const char *full_name = name_in(schema, type->codec.name, descriptor->name);
-    const char *type_name = descriptor->type_name.data + (descriptor->type_name.data[0] == '.');
+    const char *type_name = resolve(schema, type->codec.name, descriptor->type_name.data);
     bool holds_messages =
         descriptor->type == SHUNT_KIND_MESSAGE || descriptor->type == SHUNT_KIND_GROUP;
     descriptors_Features features =
