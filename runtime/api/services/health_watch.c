@@ -91,10 +91,9 @@ static bool take_next(struct watcher *watcher, bool *is_ending)
     return watcher->sending;
 }
 
-/* An answer would wait behind the messages of a client that does not read. A cancel drops them. */
+/* A stop does not wait for room. */
 static void catch_up(shunt_request *rq, void *arg)
 {
-    static const char stopping[] = "the server is stopping; watch another";
     struct watcher *watcher = arg;
     shunt_status status = SHUNT_OK;
     bool is_ending = false;
@@ -105,12 +104,10 @@ static void catch_up(shunt_request *rq, void *arg)
         if (status == SHUNT_OK)
             watcher->sending = 0;
     }
-    if (status == SHUNT_OK && is_ending)
-        end(watcher, SHUNT_UNAVAILABLE, stopping);
-    else if (status == SHUNT_WOULD_BLOCK && is_ending)
-        request_cancel(rq, SHUNT_UNAVAILABLE, stopping);
-    else if (status != SHUNT_OK && status != SHUNT_WOULD_BLOCK)
+    if (status != SHUNT_OK && status != SHUNT_WOULD_BLOCK)
         end(watcher, status, shunt_last_error());
+    else if (is_ending)
+        end(watcher, SHUNT_UNAVAILABLE, "the server is stopping; watch another");
 }
 
 static void run_send(struct task *task)
