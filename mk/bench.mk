@@ -48,7 +48,7 @@ fetch-ucx:
 bench: packages-bench fetch-ucx
 	$(Q)$(MAKE) $(PARALLEL) run-bench
 
-bench-programs: $(BUILD)/bin/shunt-bench $(FLOORS) tls-plugin
+bench-programs: $(BUILD)/bin/shunt-bench $(FLOORS) tls-plugin grpc-plugin
 	$(Q)$(MAKE) -s $(FLOORS) $(PEERS)
 
 run-bench: bench-programs
@@ -72,7 +72,7 @@ check-instructions: $(BUILD)/bench/count-calls
 .PHONY: check-bench
 check-bench: bench-programs
 	$(Q)python3 -B bench/compare $(BUILD) shm unix-peers tcp-64 bulk sizes depths \
-		full background threads bytes goodput fairness crowd pages overlap \
+		full background threads bytes goodput fairness crowd pages overlap grpc \
 		--rounds 2 --seconds 0.005 --ucx $(UCX_PERFTEST) \
 		--plots $(BUILD)/bench >$(BUILD)/bench/check.txt
 	$(Q)! grep -E 'left out|not measured|not drawn' $(BUILD)/bench/check.txt

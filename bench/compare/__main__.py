@@ -10,6 +10,7 @@ from pathlib import Path
 import ucx
 from cache import pages, report_overlap
 from groups import GROUPS, RDMA
+from grpc_lane import report_grpc, report_grpc_deep
 from load import GOODPUT, report_crowd, report_fairness
 from rdma_counts import report_rdma_counts
 from rig import Rig, RoundError
@@ -25,6 +26,8 @@ def report_rdma(rig: Rig, rounds: int) -> None:
 def reports(plots: Path) -> dict[str, Callable[[Rig, int], None]]:
     return {
         **{name: group.report for name, group in GROUPS.items()},
+        "grpc": report_grpc,
+        "grpc-deep": report_grpc_deep,
         "pages": pages().report,
         "overlap": report_overlap,
         "goodput": GOODPUT.report,

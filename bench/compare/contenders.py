@@ -35,19 +35,24 @@ class Server:
 
 
 @contextlib.contextmanager
-def shunt_server(rig: Rig, lane: str, wait: str, *options: str) -> Iterator[Server]:
-    host = rig.rdma_host if lane == "rdma" else "127.0.0.1"
-    command = [rig.shunt_bench, "serve", f"{lane}://{host}:0"]
-    command += ["--cpu", str(rig.server_cpu), "--wait", wait, *options]
+def serving(rig: Rig, command: list[str]) -> Iterator[Server]:
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=rig.environment)
     with process:
         try:
             line = process.stdout.readline() if process.stdout else ""
             if not line.startswith("listening on "):
-                raise RoundError("shunt-bench did not start to serve")
+                raise RoundError(f"{command[0]} did not start to serve")
             yield Server(process.pid, line.split()[-1])
         finally:
             process.kill()
+
+
+def shunt_server(
+    rig: Rig, lane: str, wait: str, *options: str
+) -> contextlib.AbstractContextManager[Server]:
+    host = rig.rdma_host if lane == "rdma" else "127.0.0.1"
+    command = [rig.shunt_bench, "serve", f"{lane}://{host}:0"]
+    return serving(rig, [*command, "--cpu", str(rig.server_cpu), "--wait", wait, *options])
 
 
 def call(rig: Rig, server: Server, wait: str, *options: str) -> list[Report]:
@@ -102,11 +107,17 @@ def bulk_floor(rig: Rig, kind: str, size: int, working_set: int) -> float:
     return size / float(rig.output_of(rig.build / "bench/bulk-floor", *arguments))
 
 
-def peer(rig: Rig, name: str, socket: str, wait: str, *work: tuple[int, int]) -> list[float]:
-    """`name` is grpc or capnp, and `work` is sizes with their depths."""
+def peer_program(rig: Rig, name: str) -> str:
+    """`name` is grpc or capnp."""
     program = rig.build / f"bench/{name}-echo"
     if not program.exists():
         raise Absent(f"{program} was not built")
+    return str(program)
+
+
+def peer(rig: Rig, name: str, socket: str, wait: str, *work: tuple[int, int]) -> list[float]:
+    """`work` is sizes with their depths."""
+    program = peer_program(rig, name)
     pairs = [f"{size}:{depth}" for size, depth in work]
     arguments = [socket, wait, rig.server_cpu, rig.client_cpu, rig.seconds, *pairs]
     return [float(line) for line in rig.output_of(program, *arguments).split()]

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <err.h>
 #include <malloc.h>
 #include <sys/prctl.h>
@@ -38,7 +39,12 @@ void Load::check(const void *echo, size_t size)
 
 double Load::nanoseconds_per_call() const
 {
-    return (now() - started_at) * 1e9 / static_cast<double>(calls);
+    return nanoseconds_per_call(now() - started_at);
+}
+
+double Load::nanoseconds_per_call(double seconds) const
+{
+    return seconds * 1e9 / static_cast<double>(calls);
 }
 
 /* Neither framework survives a fork, so this comes before either end has used it. */
@@ -64,7 +70,11 @@ static pid_t start_server(Setup &setup, const char *cpu)
     return pid;
 }
 
-static void measure(Client &client, const char *pair, double seconds)
+struct Work {
+    size_t size, depth;
+};
+
+static Work warm_up(Client &client, const char *pair, double seconds)
 {
     char *colon = nullptr;
     size_t size = strtoul(pair, &colon, 10), depth = *colon ? strtoul(colon + 1, nullptr, 10) : 0;
@@ -72,35 +82,85 @@ static void measure(Client &client, const char *pair, double seconds)
     if (depth == 0)
         errx(2, "%s is not SIZE:DEPTH", pair);
 
-    Load warm_up(size, depth, seconds / 5);
-    client.run(warm_up);
-
-    Load load(size, depth, seconds);
+    Load load(size, depth, seconds / 5);
     client.run(load);
-    printf("%.1f\n", load.nanoseconds_per_call());
+    return {size, depth};
+}
+
+static void run_both_ends(int argc, char **argv)
+{
+    std::string path = "/tmp/echo-peer-" + std::to_string(getpid());
+    Setup setup{strcmp(argv[1], "unix") == 0 ? "unix:" + path : "127.0.0.1:0",
+                strcmp(argv[2], "spin") == 0};
+    double seconds = strtod(argv[5], nullptr);
+    pid_t server = start_server(setup, argv[3]);
+
+    pin(argv[4]);
+    Client &client = *connect(setup).release();
+    for (int i = 6; i < argc; i++) {
+        Work work = warm_up(client, argv[i], seconds);
+        Load load(work.size, work.depth, seconds);
+
+        client.run(load);
+        printf("%.1f\n", load.nanoseconds_per_call());
+    }
+    kill(server, SIGKILL);
+    waitpid(server, nullptr, 0);
+    unlink(path.c_str());
+}
+
+static void run_server(const char *cpu)
+{
+    pin(cpu);
+    serve({"127.0.0.1:0", false}, [](unsigned port) {
+        printf("listening on 127.0.0.1:%u\n", port);
+        fflush(stdout);
+    });
+}
+
+/* User plus system time, of all its threads. */
+static double cpu_seconds(pid_t process)
+{
+    clockid_t clock = 0;
+    timespec time{};
+
+    if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &time) != 0)
+        errx(EXIT_FAILURE, "cannot read the CPU time of process %d", process);
+    return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
+}
+
+static void run_client(char **argv)
+{
+    auto server = static_cast<pid_t>(strtol(argv[3], nullptr, 10));
+    double seconds = strtod(argv[5], nullptr);
+
+    pin(argv[4]);
+    Client &client = *connect({argv[2], false}).release();
+    Work work = warm_up(client, argv[6], seconds);
+    Load load(work.size, work.depth, seconds);
+    double own_before = cpu_seconds(getpid()), server_before = cpu_seconds(server);
+
+    client.run(load);
+    printf("%.1f %.1f\n", load.nanoseconds_per_call(cpu_seconds(getpid()) - own_before),
+           load.nanoseconds_per_call(cpu_seconds(server) - server_before));
 }
 
 int main(int argc, char **argv)
 {
-    if (argc < 7)
-        errx(2, "usage: %s tcp|unix spin|sleep SERVER_CPU CLIENT_CPU SECONDS SIZE:DEPTH...", *argv);
+    std::string verb = argc > 1 ? argv[1] : "";
 
     /* Large messages would otherwise pay for fresh pages each time. */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
 
-    std::string path = "/tmp/echo-peer-" + std::to_string(getpid());
-    Setup setup{strcmp(argv[1], "unix") == 0 ? "unix:" + path : "127.0.0.1:0",
-                strcmp(argv[2], "spin") == 0};
-    pid_t server = start_server(setup, argv[3]);
-
-    pin(argv[4]);
-    std::unique_ptr<Client> client = connect(setup);
-    for (int i = 6; i < argc; i++)
-        measure(*client, argv[i], strtod(argv[5], nullptr));
-    kill(server, SIGKILL);
-    waitpid(server, nullptr, 0);
-    unlink(path.c_str());
+    if (verb == "serve" && argc == 3)
+        run_server(argv[2]);
+    else if (verb == "call" && argc == 7)
+        run_client(argv);
+    else if ((verb == "tcp" || verb == "unix") && argc >= 7)
+        run_both_ends(argc, argv);
+    else
+        errx(2, "bench/peers/peer.h says how to use it");
     fflush(stdout);
-    _exit(EXIT_SUCCESS); /* gRPC takes long to shut down */
+    _exit(EXIT_SUCCESS); /* gRPC takes long to shut down, so no client is freed either */
 }

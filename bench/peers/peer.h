@@ -4,8 +4,15 @@
  *
  *     PROGRAM tcp|unix spin|sleep SERVER_CPU CLIENT_CPU SECONDS SIZE:DEPTH...
  *
- * prints the nanoseconds a call for each pair. peer.cc is the program, and a framework adds the
- * two functions below. They exit on failure.
+ * runs both ends, and prints the nanoseconds a call for each pair.
+ *
+ *     PROGRAM serve CPU
+ *     PROGRAM call ADDRESS SERVER_PID CPU SECONDS SIZE:DEPTH
+ *
+ * each run one end, on TCP and without spinning. The client prints the nanoseconds of CPU time a
+ * call of its own process, and then of the server's.
+ *
+ * peer.cc is the program, and a framework adds the two functions below. They exit on failure.
  */
 #ifndef BENCH_PEER_H
 #define BENCH_PEER_H
@@ -34,6 +41,7 @@ class Load
     const std::string &payload() const;
     void check(const void *echo, size_t size);
     double nanoseconds_per_call() const;
+    double nanoseconds_per_call(double seconds) const;
 
   private:
     std::string bytes;

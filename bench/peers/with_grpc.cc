@@ -7,6 +7,9 @@
 #include "echo.grpc.pb.h"
 #include "peer.h"
 
+using shunt::bench::Bench;
+using shunt::bench::Payload;
+
 static void *next_tag(grpc::CompletionQueue &queue, bool spins)
 {
     gpr_timespec deadline =
@@ -21,11 +24,11 @@ static void *next_tag(grpc::CompletionQueue &queue, bool spins)
 
 struct Request {
     std::optional<grpc::ServerContext> context;
-    std::optional<grpc::ServerAsyncResponseWriter<echo::Payload>> writer;
-    echo::Payload payload;
+    std::optional<grpc::ServerAsyncResponseWriter<Payload>> writer;
+    Payload payload;
     bool is_answered = true;
 
-    void advance(echo::Echoer::AsyncService &service, grpc::ServerCompletionQueue *queue)
+    void advance(Bench::AsyncService &service, grpc::ServerCompletionQueue *queue)
     {
         if (is_answered) {
             writer.reset();
@@ -41,7 +44,7 @@ struct Request {
 void serve(const Setup &setup, const std::function<void(unsigned port)> &announce)
 {
     grpc::ServerBuilder builder;
-    echo::Echoer::AsyncService service;
+    Bench::AsyncService service;
     int port = 0;
 
     builder.AddListeningPort(setup.address, grpc::InsecureServerCredentials(), &port);
@@ -63,8 +66,8 @@ void serve(const Setup &setup, const std::function<void(unsigned port)> &announc
 
 struct Call {
     std::optional<grpc::ClientContext> context;
-    std::unique_ptr<grpc::ClientAsyncResponseReader<echo::Payload>> reader;
-    echo::Payload reply;
+    std::unique_ptr<grpc::ClientAsyncResponseReader<Payload>> reader;
+    Payload reply;
     grpc::Status status;
 };
 
@@ -79,7 +82,7 @@ class GrpcClient : public Client
         arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
         arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
         arguments.SetMaxReceiveMessageSize(-1);
-        stub = echo::Echoer::NewStub(grpc::CreateCustomChannel(
+        stub = Bench::NewStub(grpc::CreateCustomChannel(
             setup.address, grpc::InsecureChannelCredentials(), arguments));
     }
 
@@ -112,9 +115,9 @@ class GrpcClient : public Client
     }
 
     bool spins;
-    std::unique_ptr<echo::Echoer::Stub> stub;
+    std::unique_ptr<Bench::Stub> stub;
     grpc::CompletionQueue queue;
-    echo::Payload request;
+    Payload request;
 };
 
 std::unique_ptr<Client> connect(const Setup &setup)
