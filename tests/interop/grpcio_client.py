@@ -128,7 +128,7 @@ class Cases:
 
     def refused(self) -> None:
         with failing("UNAVAILABLE"):
-            self.stub.EmptyCall(interop_pb2.Nothing())
+            self.stub.EmptyCall(interop_pb2.Nothing(), timeout=10)
 
 
 def open_channel(flags: argparse.Namespace) -> Any:

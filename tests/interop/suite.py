@@ -91,10 +91,8 @@ def free_ports(count: int = 1) -> int:
 
 
 def is_listening(port: int) -> bool:
-    """It makes no connection, which the server would count."""
-    sockets = (Path("/proc/net") / name for name in ("tcp", "tcp6"))
-    rows = (row.split() for file in sockets if file.exists() for row in file.open())
-    return any(row[1].endswith(f"0100007F:{port:04X}") and row[3] == "0A" for row in rows)
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
 
 
 @dataclass(frozen=True)
