@@ -5,3 +5,12 @@ GRPC_LACKS := $(call unless_found,'libnghttp2 >= 1.43' zlib,pkg-config found no 
 GRPC_FLAGS = $(shell $(PKG_CONFIG) --cflags libnghttp2 zlib)
 GRPC_LIBS = $(shell $(PKG_CONFIG) --libs libnghttp2 zlib) -lresolv
 $(eval $(call plugin,grpc,GRPC))
+
+# make test-grpc-lane runs the conformance suite between two Shunt ends that speak gRPC.
+.PHONY: test-grpc-lane run-test-grpc-lane
+test-grpc-lane: packages-test
+	$(Q)$(MAKE) $(PARALLEL) run-test-grpc-lane
+
+TESTS_ON_GRPC = $(call chosen,$(filter-out %/plaintext_test,$(CONFORMANCE_TESTS)))
+run-test-grpc-lane: all $(TESTS_ON_GRPC)
+	$(Q)CONFORMANCE_LANES=grpc tests/run.sh $(TESTS_ON_GRPC)

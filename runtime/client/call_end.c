@@ -300,7 +300,7 @@ static shunt_status open_reply(shunt_call *call, struct inbound *reply, uint8_t 
         call_note_peer(call, connection); /* its messages are yet to be decoded */
         return SHUNT_OK;
     }
-    if (opened.message_size > connection->params.max_message)
+    if (opened.message_size > connection->max_received)
         return call_reject_reply(call, connection, SHUNT_RESOURCE_EXHAUSTED, too_large);
     if (bulk_rx_is_needed(connection, flags, &opened, call->method->reply, call->delivery))
         return take_bulk(call, reply, &opened, connection);

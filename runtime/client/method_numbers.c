@@ -20,6 +20,14 @@ void method_numbers_release(struct method_numbers *numbers)
     free(numbers->entries);
 }
 
+const shunt_method *method_numbers_method(const struct method_numbers *numbers, uint16_t number)
+{
+    for (uint32_t at = 0; at <= numbers->mask; at++)
+        if (numbers->entries[at].method && numbers->entries[at].number == number)
+            return numbers->entries[at].method;
+    return NULL;
+}
+
 static bool grow(struct method_numbers *numbers)
 {
     struct method_numbers grown = {.mask = 2 * numbers->mask + 1, .count = numbers->count};

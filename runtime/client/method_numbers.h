@@ -31,6 +31,9 @@ static inline struct method_number *method_numbers_find(const struct method_numb
     }
 }
 
+/* The method that has the number, or NULL. It looks at every entry. */
+const shunt_method *method_numbers_method(const struct method_numbers *numbers, uint16_t number);
+
 /* Gives a new method the number `count`. False when out of memory. */
 bool method_numbers_add(struct method_numbers *numbers, const shunt_method *method);
 

@@ -92,6 +92,7 @@ struct connection {
     struct outbox outbox;
     const struct connection_side *side;
     size_t lowest_limit; /* of those on messages and on bulk; what is no larger passes both */
+    size_t max_received; /* of a message; gRPC's have their bulk inside, and its lane checks them */
     struct conn_params params;
     struct budget budget;
     unsigned partial_count;

@@ -12,15 +12,9 @@ enum {
 
 /* ---- Ending ---- */
 
-static void stop_retrying(struct grpc_call *call)
-{
-    call->may_retry = false;
-    frame_queue_clear(&call->kept);
-}
-
 static void cancel(struct grpc_call *call)
 {
-    stop_retrying(call);
+    grpc_call_stop_retrying(call);
     grpc_call_drop_unsent(call);
     call->has_failed = call->ignores_input = true;
     if (call->stream)
@@ -130,16 +124,11 @@ static bool begin_frame(struct grpc_call *call, struct frame_header header,
            (header.type == FRAME_CALL && !(call->flags & SHUNT_METHOD_CLIENT_STREAMS));
 }
 
-static bool end_frame(struct grpc_call *call, struct frame_buf *buf)
+static void end_frame(struct grpc_call *call, struct frame_buf *buf)
 {
     if (frame_buf_header(buf).type == FRAME_CLOSE_SEND ||
         !(call->flags & SHUNT_METHOD_CLIENT_STREAMS))
         call->lane->grpc->finish(call->stream, NULL);
-    if (call->may_retry)
-        frame_queue_push(&call->kept, buf);
-    else
-        stop_retrying(call);
-    return call->may_retry;
 }
 
 static void open_stream(struct grpc_call *call, const char *method, struct frame_buf *buf)
@@ -153,10 +142,10 @@ static void open_stream(struct grpc_call *call, const char *method, struct frame
         call->deadline = opened.deadline;
         request.timeout = time_subtract(opened.deadline, scheduler_now(lane->scheduler));
     }
-    call->stream = lane->grpc->start(lane->session, &request);
-    if (call->stream) {
-        call->stream->owner = call;
-        call->stream->read_ahead = lane->window;
+
+    shunt_grpc_stream *stream = lane->grpc->start(lane->session, &request);
+    if (stream) {
+        grpc_call_take_stream(call, stream);
     } else {
         list_append(&lane->blocked, &call->turn);
         grpc_lane_wake(lane);
@@ -171,8 +160,8 @@ static struct grpc_call *start(struct grpc_lane *lane, struct frame_buf *buf)
     if (header.code >= lane->method_count)
         return NULL;
 
-    const struct grpc_method *method = &lane->methods[header.code];
-    struct grpc_call *call = grpc_call_new(lane, method->flags, 0);
+    const shunt_method *method = lane->methods[header.code];
+    struct grpc_call *call = grpc_call_new(lane, method, 0);
     if (!call || !grpc_call_take_slot(call, header.slot))
         return NULL;
     call->may_retry = true;
@@ -180,20 +169,19 @@ static struct grpc_call *start(struct grpc_lane *lane, struct frame_buf *buf)
     return call;
 }
 
-static void bind_method(struct grpc_lane *lane, const struct frame_buf *bind)
+static void bind_method(struct grpc_lane *lane, uint16_t number)
 {
-    char *name =
-        strndup((const char *)bind->bytes + FRAME_HEADER_SIZE, bind->size - FRAME_HEADER_SIZE);
-    struct grpc_method *methods =
-        name ? realloc(lane->methods, (lane->method_count + 1) * sizeof *methods) : NULL;
+    const struct client_conn *conn =
+        container_of(grpc_lane_connection(lane), struct client_conn, base);
+    const shunt_method **methods = number == lane->method_count
+                                       ? realloc(lane->methods, (number + 1U) * sizeof *methods)
+                                       : NULL;
 
-    if (!methods || lane->is_out_of_memory) {
-        free(name);
-        lane->methods = methods ? methods : lane->methods;
+    if (!methods) {
         grpc_lane_fail_no_memory(lane);
         return;
     }
-    methods[lane->method_count++] = (struct grpc_method){name, frame_buf_header(bind).arg};
+    methods[lane->method_count++] = method_numbers_method(&conn->methods, number);
     lane->methods = methods;
 }
 
@@ -203,7 +191,7 @@ static void take_control_frame(struct grpc_lane *lane, struct grpc_call *call,
     struct frame_header header = frame_buf_header(buf);
 
     if (header.type == FRAME_BIND) {
-        bind_method(lane, buf);
+        bind_method(lane, header.code);
     } else if (header.type == FRAME_CANCEL && call) {
         cancel(call);
     } else if (header.type == FRAME_PULL) {
@@ -227,7 +215,7 @@ static void take_frame(struct grpc_lane *lane, struct frame_buf *buf)
     }
     /* Its stream lets go of the values once they have been gathered. */
     if (call && header.type == FRAME_MESSAGE && (header.flags & FRAME_HAS_BULK))
-        stop_retrying(call);
+        grpc_call_stop_retrying(call);
     grpc_call_queue(lane, call, buf);
 }
 
@@ -257,7 +245,7 @@ static void on_headers(shunt_grpc_stream *stream, shunt_bytes bytes)
     struct envelope envelope = {.header = {FRAME_HEADERS, .slot = call->slot}};
     struct shunt_metadata headers = metadata_of(bytes);
 
-    stop_retrying(call);
+    grpc_call_stop_retrying(call);
     if (call->ignores_input)
         return;
     if (likely(bytes.size == 0)) {
@@ -308,7 +296,7 @@ static void on_ended(shunt_grpc_stream *stream, const shunt_grpc_outcome *outcom
     }
 
     struct frame_buf *reply = write_reply(call, outcome, grpc_call_take_incoming(call));
-    stop_retrying(call);
+    grpc_call_stop_retrying(call);
     grpc_call_drop_unsent(call);
     grpc_call_leave_slot(call);
     if (reply)

@@ -3,6 +3,7 @@
  * a Shunt peer would, so the sender's half stages GPU memory, awaits events and fetches what it
  * forwards.
  */
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/error.h"
@@ -180,27 +181,24 @@ static struct gather *read_table(struct grpc_call *call)
 }
 
 /* To a type without fields no value is bulk, so each gets its room in the encoding. */
-static shunt_status make_room(struct gather *gather, size_t max_message)
+static shunt_status make_room(struct gather *gather, const struct connection *connection)
 {
     static const shunt_message_type without_fields = {.name = "message"};
-    size_t size = gather->state.message_size + gather->size;
-    shunt_status status =
-        codec_splice(&without_fields, &gather->state, max_message, &gather->spliced);
 
-    if (status == SHUNT_OK || size + BULK_TABLE_ENTRY * gather->state.count <= max_message)
-        return status;
-    return shunt_error(
-        SHUNT_RESOURCE_EXHAUSTED,
-        "a message of %zu bytes is past the sender's limit of %zu, since by gRPC its "
-        "bulk travels inside it; raise SHUNT_MAX_MESSAGE or max_message",
-        size, max_message);
+    if (gather->size > connection->max_bulk ||
+        gather->size + gather->state.message_size > SHUNT_MAX_ENCODED_SIZE)
+        return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
+                           "gRPC takes bulk only as a copy inside its message, and %" PRIu64
+                           " bytes are past the sender's SHUNT_MAX_BULK or protobuf's 2 GiB",
+                           gather->size);
+    return codec_splice(&without_fields, &gather->state, SHUNT_MAX_ENCODED_SIZE, &gather->spliced);
 }
 
-static void begin(struct grpc_call *call, size_t max_message)
+static void begin(struct grpc_call *call, const struct connection *connection)
 {
     struct grpc_lane *lane = call->lane;
     struct gather *gather = read_table(call);
-    shunt_status status = gather ? make_room(gather, max_message) : error_no_memory();
+    shunt_status status = gather ? make_room(gather, connection) : error_no_memory();
 
     if (!gather || status != SHUNT_OK) {
         free(gather);
@@ -222,5 +220,5 @@ void grpc_gather_review(struct grpc_lane *lane)
 
     for (struct list *link; lane->gather_count < PULLS_MAX && lane->gathered_bytes < most &&
                             (link = list_pop(&lane->wanting_gather));)
-        begin(container_of(link, struct grpc_call, gather_turn), connection->params.max_message);
+        begin(container_of(link, struct grpc_call, gather_turn), connection);
 }

@@ -1,7 +1,8 @@
 /* A call's life, between its HTTP/2 stream and its slot. */
 #include "grpc/parts.h"
 
-struct grpc_call *grpc_call_new(struct grpc_lane *lane, unsigned flags, size_t opening_size)
+struct grpc_call *grpc_call_new(struct grpc_lane *lane, const shunt_method *method,
+                                size_t opening_size)
 {
     struct grpc_call *call = malloc(sizeof *call + opening_size);
 
@@ -9,9 +10,22 @@ struct grpc_call *grpc_call_new(struct grpc_lane *lane, unsigned flags, size_t o
         grpc_lane_fail_no_memory(lane);
         return NULL;
     }
-    *call = (struct grpc_call){.lane = lane, .flags = flags, .opening_size = opening_size};
+    *call = (struct grpc_call){.lane = lane,
+                               .flags = method->flags,
+                               .incoming_type = opening_size ? method->request : method->reply,
+                               .opening_size = opening_size};
     list_append(&lane->calls, &call->link);
     return call;
+}
+
+void grpc_call_take_stream(struct grpc_call *call, shunt_grpc_stream *stream)
+{
+    call->stream = stream;
+    stream->owner = call;
+    if (grpc_call_receives_stream(call))
+        stream->read_ahead = call->lane->window;
+    if (call->incoming_type->flags & SHUNT_TYPE_HAS_BULK)
+        stream->max_message = grpc_max_with_bulk(grpc_lane_connection(call->lane));
 }
 
 static void drop_messages(struct grpc_call *call)
@@ -21,7 +35,7 @@ static void drop_messages(struct grpc_call *call)
     grpc_call_release_input(call);
     frame_buf_free(call->incoming);
     call->incoming = NULL;
-    frame_queue_clear(&call->kept);
+    grpc_call_stop_retrying(call);
     list_remove(&call->wait);
     list_remove(&call->turn);
 }

@@ -44,10 +44,14 @@ void grpc_lane_notify(struct grpc_lane *lane, struct frame_header header, const 
     grpc_lane_wake(lane);
 }
 
+/* A client takes whatever its lane raises for a sign that the server lives, which these are not. */
 void grpc_lane_raise_notices(struct grpc_lane *lane)
 {
     for (struct frame_buf *buf; (buf = frame_queue_pop(&lane->notices));) {
-        lane->lane.events->frame(&lane->lane, buf->bytes, buf->size);
+        if (is_client(lane) && grpc_lane_connection(lane))
+            connection_on_frame(&lane->lane, buf->bytes, buf->size);
+        else
+            lane->lane.events->frame(&lane->lane, buf->bytes, buf->size);
         frame_buf_free(buf);
     }
 }
@@ -272,8 +276,7 @@ static void close_lane(shunt_lane *base)
     lane->grpc->close(lane->session);
     list_for_each (link, &lane->calls)
         grpc_call_free(container_of(link, struct grpc_call, link));
-    for (size_t i = 0; i < lane->method_count; i++)
-        free(lane->methods[i].name);
+
     lane->wire->ops->close(lane->wire);
     task_cancel(&lane->task);
     timer_stop(&lane->review);

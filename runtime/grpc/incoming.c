@@ -142,12 +142,19 @@ static shunt_status refuse_second_message(struct grpc_call *call)
     return fail(call, SHUNT_INTERNAL, "the method has one reply, but the server sent a second");
 }
 
+/* In its frame. */
+static size_t start_of_message(const struct grpc_call *call)
+{
+    return grpc_call_receives_stream(call) || !call->opening_size ? FRAME_HEADER_SIZE
+                                                                  : call->opening_size;
+}
+
 shunt_status grpc_on_room(shunt_grpc_stream *stream, size_t size, uint8_t **room)
 {
     struct grpc_call *call = stream->owner;
     const struct connection *connection = grpc_lane_connection(call->lane);
     bool is_of_stream = grpc_call_receives_stream(call);
-    size_t start = is_of_stream || !call->opening_size ? FRAME_HEADER_SIZE : call->opening_size;
+    size_t start = start_of_message(call);
 
     if (!connection || call->ignores_input)
         return SHUNT_END_OF_STREAM;
@@ -178,12 +185,31 @@ struct frame_buf *grpc_call_take_incoming(struct grpc_call *call)
     return buf;
 }
 
+/* The plugin has allowed for bulk, and the rest of a message must keep to the ordinary limit. */
+static shunt_status check_plain_size(const struct grpc_call *call)
+{
+    const struct connection *connection = grpc_lane_connection(call->lane);
+    size_t start = start_of_message(call);
+    shunt_bytes message = {call->incoming->bytes + start, call->incoming->size - start};
+
+    if (!connection || likely(message.size <= connection->params.max_message))
+        return SHUNT_OK;
+    memset(call->incoming->bytes + call->incoming->size, 0, SHUNT_DECODE_SLACK);
+
+    size_t size = message.size - codec_inline_bulk_size(call->incoming_type, message, 1);
+    return size <= connection->params.max_message
+               ? SHUNT_OK
+               : error_too_large(call->incoming_type, size, connection->params.max_message);
+}
+
 /* A single message stays until the end of the input, which must show that it was the only one. */
 void grpc_on_message(shunt_grpc_stream *stream)
 {
     struct grpc_call *call = stream->owner;
 
-    if (!grpc_call_receives_stream(call))
+    if (!call->ignores_input && check_plain_size(call) != SHUNT_OK)
+        fail(call, SHUNT_RESOURCE_EXHAUSTED, shunt_last_error());
+    if (!grpc_call_receives_stream(call) && !call->ignores_input)
         return;
 
     struct frame_buf *buf = grpc_call_take_incoming(call);

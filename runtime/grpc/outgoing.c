@@ -2,14 +2,36 @@
 #include "bulk/bulk_tx.h"
 #include "grpc/parts.h"
 
+enum {
+    COPIED_BULK_MAX = 32 << 20
+};
+
+/*
+ * Host bulk is encoded straight into its message, which is the cheapest way. But that copies it
+ * however many calls wait, so past a limit it is left with its owner until its turn comes.
+ */
 void grpc_lane_count_unsent(struct grpc_lane *lane, size_t before, size_t size)
 {
     struct connection *connection = grpc_lane_connection(lane);
 
     if (!connection)
         return;
+
+    struct outbox *outbox = &connection->outbox;
     lane->charged_out += size - before;
-    budget_set(connection->outbox.budget, connection->outbox.budget->used + size - before);
+    budget_set(outbox->budget, outbox->budget->used + size - before);
+    if (outbox->detacher.inline_max > INLINE_ALWAYS)
+        outbox->detacher.inline_max =
+            lane->charged_out > COPIED_BULK_MAX ? DEFAULT_INLINE_MAX : lane->lane.max_frame;
+}
+
+void grpc_call_stop_retrying(struct grpc_call *call)
+{
+    call->may_retry = false;
+    frame_queue_clear(&call->kept);
+    if (call->kept_size > 0)
+        grpc_lane_count_unsent(call->lane, call->kept_size, 0);
+    call->kept_size = 0;
 }
 
 static void count_frame(struct grpc_lane *lane, const struct frame_buf *buf, bool is_queued)
@@ -91,7 +113,7 @@ static void give_credit(struct grpc_call *call, size_t cost)
         (struct frame_header){FRAME_CREDIT, .slot = call->slot, .arg = (uint32_t)call->credit},
         NULL, 0);
     call->credit = 0;
-    call->may_retry = false;
+    grpc_call_stop_retrying(call);
 }
 
 static void end_frame(struct grpc_call *call)
@@ -100,8 +122,14 @@ static void end_frame(struct grpc_call *call)
 
     if (frame_buf_header(buf).type == FRAME_MESSAGE)
         give_credit(call, cost_of(buf));
-    if (!call->lane->side->end_frame(call, buf))
+    call->lane->side->end_frame(call, buf);
+    if (!call->may_retry) {
         frame_buf_free(buf);
+        return;
+    }
+    frame_queue_push(&call->kept, buf);
+    call->kept_size += buf->size;
+    grpc_lane_count_unsent(call->lane, 0, buf->size);
 }
 
 void grpc_call_send_next(struct grpc_call *call)

@@ -19,6 +19,7 @@ struct grpc_call {
     struct list turn; /* in the lane's `blocked` */
     uint32_t slot;
     unsigned flags; /* SHUNT_METHOD_* */
+    const shunt_message_type *incoming_type;
     bool has_slot;
     bool has_failed; /* or was cancelled: the connection's further frames are dropped */
 
@@ -41,6 +42,7 @@ struct grpc_call {
     shunt_time deadline;
     bool may_retry;
     struct frame_queue kept; /* what it has sent, meanwhile */
+    size_t kept_size;
 
     /* A server's. */
     bool has_started, has_headers, is_answered;
@@ -59,8 +61,8 @@ struct grpc_side {
     /* A frame's turn has come. Returns whether it has a message. */
     bool (*begin_frame)(struct grpc_call *call, struct frame_header header,
                         const struct opened_envelope *opened);
-    /* It has left. Returns whether the side keeps it. */
-    bool (*end_frame)(struct grpc_call *call, struct frame_buf *buf);
+    /* It has left. */
+    void (*end_frame)(struct grpc_call *call, struct frame_buf *buf);
     /* Ends the call for the peer and for the connection. */
     void (*fail)(struct grpc_call *call, shunt_status status, const char *why);
     /* From the lane's task: goes on with the calls in `blocked`. */
@@ -70,11 +72,6 @@ struct grpc_side {
 struct grpc_slot {
     struct grpc_call *call;
     uint32_t next_free; /* a server's: 1 + a slot, or 0 */
-};
-
-struct grpc_method {
-    char *name;
-    unsigned flags;
 };
 
 struct grpc_lane {
@@ -106,7 +103,7 @@ struct grpc_lane {
     uint32_t last_pull;
 
     /* A client's. */
-    struct grpc_method *methods;
+    const shunt_method **methods; /* by number */
     size_t method_count;
     bool has_goaway, is_probing;
     uint32_t probe;
@@ -132,6 +129,12 @@ static inline struct grpc_call *grpc_lane_find(const struct grpc_lane *lane, uin
 static inline bool grpc_call_receives_stream(const struct grpc_call *call)
 {
     return call->flags & call->lane->side->incoming_flag;
+}
+
+/* Bulk travels inside its message, but still has a limit of its own. */
+static inline size_t grpc_max_with_bulk(const struct connection *connection)
+{
+    return min_size(connection->params.max_message + connection->max_bulk, SHUNT_MAX_ENCODED_SIZE);
 }
 
 /* For a frame that this end has written. */
@@ -170,8 +173,11 @@ void grpc_lane_on_ready(void *lane);
 /* ---- grpc_call.c ---- */
 
 /* NULL, and the lane fails, when out of memory. */
-struct grpc_call *grpc_call_new(struct grpc_lane *lane, unsigned flags, size_t opening_size);
+struct grpc_call *grpc_call_new(struct grpc_lane *lane, const shunt_method *method,
+                                size_t opening_size);
 void grpc_call_free(struct grpc_call *call);
+
+void grpc_call_take_stream(struct grpc_call *call, shunt_grpc_stream *stream);
 
 /* False, and the lane fails, when out of memory. */
 bool grpc_call_take_slot(struct grpc_call *call, uint32_t slot);
@@ -195,6 +201,9 @@ void grpc_call_drop_unsent(struct grpc_call *call);
 
 /* Counts so many bytes in place of `before`, as waiting to leave. */
 void grpc_lane_count_unsent(struct grpc_lane *lane, size_t before, size_t size);
+
+/* Drops what it has kept, for good. */
+void grpc_call_stop_retrying(struct grpc_call *call);
 
 void grpc_on_sent(shunt_grpc_stream *stream);
 

@@ -51,13 +51,13 @@ static bool begin_frame(struct grpc_call *call, struct frame_header header,
     return has_message;
 }
 
-static bool end_frame(struct grpc_call *call, struct frame_buf *buf)
+static void end_frame(struct grpc_call *call, struct frame_buf *buf)
 {
     struct frame_header header = frame_buf_header(buf);
     char text[ERROR_TEXT_MAX / 4];
 
     if (header.type != FRAME_REPLY)
-        return false;
+        return;
 
     struct opened_envelope opened = grpc_open_frame(buf);
     shunt_grpc_outcome outcome = {(shunt_status)header.code,
@@ -69,7 +69,6 @@ static bool end_frame(struct grpc_call *call, struct frame_buf *buf)
         outcome.text = (shunt_str){(const char *)opened.message, opened.message_size};
     }
     call->lane->grpc->finish(call->stream, &outcome);
-    return false;
 }
 
 static void count_unseen_failure(const struct grpc_call *call, shunt_status status)
@@ -247,7 +246,7 @@ static struct grpc_call *make_call(struct grpc_lane *lane, const struct method_e
     envelope_add_headers(&envelope, &metadata);
 
     size_t size = envelope_overhead(&envelope);
-    struct grpc_call *call = grpc_call_new(lane, entry->method->flags, size);
+    struct grpc_call *call = grpc_call_new(lane, entry->method, size);
     if (call)
         envelope_write(&envelope, call->opening, size, 0, NULL);
     return call;
@@ -277,12 +276,9 @@ static void on_opened(void *opaque, shunt_grpc_stream *stream, const shunt_grpc_
     }
     lane->held.shared = &conn->conns->totals->held;
     lane->held.limit = lane->held.shared->limit / 2;
-    call->stream = stream;
-    stream->owner = call;
-    if (grpc_call_receives_stream(call)) {
-        stream->read_ahead = lane->window;
+    grpc_call_take_stream(call, stream);
+    if (grpc_call_receives_stream(call))
         start_or_wait(call);
-    }
 }
 
 static void on_ended(shunt_grpc_stream *stream, const shunt_grpc_outcome *outcome)

@@ -221,7 +221,7 @@ static shunt_status open_message(struct stream *stream, struct frame_buf *buf,
                                  struct shunt_metadata *headers)
 {
     unsigned flags = frame_buf_header(buf).flags;
-    size_t max_message = stream->connection->params.max_message;
+    size_t max_message = stream->connection->max_received;
     struct opened_envelope opened;
 
     if (!envelope_open(flags, buf->bytes + FRAME_HEADER_SIZE, buf->size - FRAME_HEADER_SIZE,

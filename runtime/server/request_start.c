@@ -369,7 +369,7 @@ static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, str
 
     size_t size = call->size - (size_t)(message - body);
     bool is_large = size > conn->base.lowest_limit;
-    if (unlikely(is_large) && size > conn->base.params.max_message) {
+    if (unlikely(is_large) && size > conn->base.max_received) {
         request_refuse(rq, REFUSAL_TOO_LARGE);
         return;
     }

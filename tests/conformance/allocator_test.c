@@ -312,7 +312,7 @@ static void a_value_is_written_with_o_direct_from_where_it_landed(void)
     for (size_t i = 0; i < 3; i++) {
         CHECK_OK(bulk_Service_Inspect(
             client.call, &(bulk_Load){.data = shunt_bulk_of(pattern + i, sizes[i])}, &summary));
-        CHECK(i == 1 || (strcmp(summary->way.data, "message") == 0) == (i == 0));
+        CHECK(i == 1 || is_on_grpc() || (strcmp(summary->way.data, "message") == 0) == (i == 0));
         CHECK(pread(direct_file, stored, sizeof stored, 0) >= (ssize_t)sizes[i]);
         CHECK(has_pattern(stored, sizes[i], i));
     }

@@ -115,6 +115,7 @@ static void a_drain_gives_up_on_a_reply_that_is_never_read(void)
     const bulk_Load *made;
     uint8_t byte;
 
+    needs_detached_bulk();
     bulk_service_begin_with(SHUNT_DELIVER_SIZES,
                             &(struct server_spec){.drain_timeout = 20 * SHUNT_MS}, NULL);
     CHECK_OK(bulk_Service_Make(client.call, &order, &made));
@@ -193,6 +194,7 @@ static void a_value_outlasts_its_channel(void)
     const void *view = NULL;
     uint8_t byte;
 
+    needs_detached_bulk();
     FOR_EACH_DELIVERY (delivery) {
         bulk_service_begin(delivery);
         made = check_make(client.call, &order);

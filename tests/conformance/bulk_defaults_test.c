@@ -467,6 +467,7 @@ static void copies_that_nobody_reads_are_bounded_by_the_budget(void)
     shunt_call *holders[2];
     const bulk_Load *held[2], *load;
 
+    needs_detached_bulk();
     begin_plainly(SHUNT_SERVER_OPTIONS(.bulk_budget = MIB), NULL); /* half is this client's */
     for (size_t i = 0; i < 2; i++) {
         holders[i] = shunt_call_new(client.channel);

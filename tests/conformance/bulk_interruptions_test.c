@@ -191,7 +191,8 @@ static void check_late_read(const struct round *round)
 {
     shunt_status status = (shunt_status)shared_counts->last_read;
 
-    if (round->delivery == SHUNT_DELIVER_BYTES || round->order.stage == bulk_Stage_NOWHERE)
+    if (round->delivery == SHUNT_DELIVER_BYTES || round->order.stage == bulk_Stage_NOWHERE ||
+        is_on_grpc()) /* where the bytes came with their message */
         return;
     if (round->route == REQUEST && round->interruption == CANCEL)
         CHECK_STATUS(status, SHUNT_ABORTED);

@@ -54,6 +54,7 @@ static void check_random_parts(const shunt_bulk *value, uint64_t seed, uint64_t 
 
 static void any_part_may_be_read_in_any_order(void)
 {
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
     FOR_EACH_MEMORY (memory) {
         shunt_bulk value = order_unread(client.call, memory, memory == 1 ? 0 : 200);
@@ -90,6 +91,7 @@ static void a_read_past_the_end_is_refused(void)
     struct reads reads = {0};
     uint8_t into[10];
 
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
 
     shunt_bulk value = order_unread(client.call, bulk_Memory_PLAIN, 0);
@@ -112,6 +114,7 @@ static void many_reads_may_be_under_way(void)
     struct reads reads = {0};
     uint64_t random = 3;
 
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
 
     shunt_call *second = shunt_call_new(client.channel);
@@ -161,6 +164,7 @@ static void run_threads(void *(*work)(void *arg), void *arg)
 
 static void several_threads_may_read_one_value(void)
 {
+    needs_detached_bulk();
     bulk_service_begin_with(SHUNT_DELIVER_SIZES, NULL, SHUNT_CHANNEL_OPTIONS(.background = true));
 
     shunt_bulk value = order_unread(client.call, bulk_Memory_SHARED, 9);
@@ -217,6 +221,7 @@ static void read_inside_callback(shunt_call *call, shunt_status status, const bu
 
 static void a_callback_may_wait_only_for_bytes_that_are_here(void)
 {
+    needs_detached_bulk();
     FOR_EACH_DELIVERY (delivery) {
         bulk_service_begin(delivery);
         for (size_t size = 16; size <= 256 * KIB; size *= 16 * KIB) {
@@ -262,6 +267,7 @@ static void a_value_is_mapped_or_the_refusal_says_why(void)
 {
     const void *view;
 
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
     FOR_EACH_MEMORY (memory)
         check_mapping(memory, 0);
@@ -276,6 +282,7 @@ static void a_reply_is_borrowed_until_its_reader_lets_go(void)
     struct reads reads = {0};
     uint8_t byte;
 
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
     for (int way = 0; way < 3; way++) {
         shunt_call *call = shunt_call_new(client.channel);
@@ -313,6 +320,7 @@ static void a_read_is_cancelled_by_the_end_of_its_call_or_request(void)
     struct reads reads = {0};
     struct async_call async_call;
 
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
     for (unsigned i = 0; i < 6; i++) {
         shunt_call *call = shunt_call_new(client.channel);
@@ -369,6 +377,7 @@ static void an_echo_that_nobody_has_read_goes_with_its_call(void)
     struct reads reads = {0};
     const bulk_Load *echo;
 
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
 
     struct test_buffer buffer = test_buffer_new(bulk_Memory_SHARED, large_size(), 0, SEED);

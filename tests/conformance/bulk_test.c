@@ -187,6 +187,7 @@ static void check_way(const char *way, bulk_Memory memory)
 
 static void a_value_tells_which_way_it_came(void)
 {
+    needs_detached_bulk();
     FOR_EACH_DELIVERY (delivery) {
         bulk_service_begin(delivery);
         FOR_EACH_MEMORY (memory) {
@@ -370,6 +371,7 @@ static void the_budget_holds_bulk_back_and_fails_none(void)
     const size_t size = 200 * KIB; /* a connection's half of the budget has room for two */
     struct async_call async_calls[COUNT];
 
+    needs_detached_bulk();
     bulk_service_begin_with(
         SHUNT_DELIVER_BYTES,
         &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.bulk_budget = MIB)}, NULL);

@@ -72,7 +72,8 @@ static void check_limit(size_t limit)
     CHECK_CONTAINS(shunt_call_error(client.call), "SHUNT_MAX_MESSAGE");
     CHECK_STATUS(probe_Probe_Make(client.call, &(probe_Order){.size = (uint32_t)limit}, &answer),
                  SHUNT_RESOURCE_EXHAUSTED);
-    CHECK_CONTAINS(shunt_call_error(client.call), "could not send its reply");
+    CHECK_CONTAINS(shunt_call_error(client.call),
+                   is_on_grpc() ? "SHUNT_MAX_MESSAGE" : "could not send its reply");
     client_check_echo(&client, limit - 10);
     CHECK_EQUAL(client_describe(&client, "pid")->number, pid);
     CHECK_TEXT(client_describe(&client, "peer")->text.data, peer); /* the same connection */
@@ -126,9 +127,11 @@ static void a_method_with_no_handler_is_unimplemented(void)
     CHECK_STATUS(shunt_stub_call(client.call, &unknown, &(probe_Order){0}, &reply),
                  SHUNT_UNIMPLEMENTED);
     reshaped.name = probe_Probe_Chat_method.name;
-    CHECK_STATUS(shunt_stub_call(client.call, &reshaped, &(probe_Order){0}, &reply),
-                 SHUNT_UNIMPLEMENTED);
-    CHECK_CONTAINS(shunt_call_error(client.call), "streams differently");
+    if (!is_on_grpc()) { /* which does not tell the server how a call streams */
+        CHECK_STATUS(shunt_stub_call(client.call, &reshaped, &(probe_Order){0}, &reply),
+                     SHUNT_UNIMPLEMENTED);
+        CHECK_CONTAINS(shunt_call_error(client.call), "streams differently");
+    }
     finish();
 }
 
@@ -395,7 +398,9 @@ static void check_names_server(shunt_status status, shunt_status expected)
 
     CHECK_STATUS(status, expected);
     CHECK_CONTAINS(shunt_last_error(), peer);
-    CHECK_CONTAINS(shunt_call_error(client.call), peer);
+    /* A gRPC client cannot tell a server's refusal from a handler's text, which stays as it is. */
+    if (!is_on_grpc() || shunt_call_status_message(client.call).size == 0)
+        CHECK_CONTAINS(shunt_call_error(client.call), peer);
 }
 
 static void check_failed_at_server(shunt_status status, shunt_status expected)

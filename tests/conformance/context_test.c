@@ -189,8 +189,9 @@ static void check_mirrored(const shunt_metadata *metadata)
     shunt_str value;
     size_t count = 0;
 
-    for (size_t at = 0; shunt_metadata_next(metadata, &at, &key, &value); count++)
-        CHECK(count < 5 && strcmp(key, keys[count]) == 0);
+    for (size_t at = 0; shunt_metadata_next(metadata, &at, &key, &value);)
+        if (!is_on_grpc() || strcmp(key, "user-agent") != 0)
+            CHECK(count < 5 && strcmp(key, keys[count++]) == 0);
     CHECK_EQUAL(count, 5);
     CHECK_TEXT(shunt_metadata_get(metadata, "many").data, "first");
     value = shunt_metadata_get(metadata, "raw-bin");
@@ -548,12 +549,12 @@ static void a_status_message_arrives_as_it_was_given(void)
     check_status_message("", 0, 0);
     check_status_message(euros, 1023, 1023);
     check_status_message(euros, 1026, 1026);
-    check_status_message(euros, sizeof euros, 16383);
+    check_status_message(euros, sizeof euros, is_on_grpc() ? 2049 : 16383); /* 6 KiB, escaped */
     client_check_echo(&client, 1);
     CHECK_EQUAL(shunt_call_status_message(client.call).size, 0);
     CHECK_STATUS(probe_Probe_Unserved(client.call, &(probe_Order){0}, &answer),
                  SHUNT_UNIMPLEMENTED);
-    CHECK_EQUAL(shunt_call_status_message(client.call).size, 0);
+    CHECK_EQUAL(shunt_call_status_message(client.call).size > 0, is_on_grpc());
 
     shunt_error(SHUNT_UNKNOWN, "x%.2000s", euros);
     CHECK_EQUAL(strlen(shunt_last_error()), 1021);

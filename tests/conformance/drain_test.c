@@ -206,6 +206,7 @@ static void a_client_whose_calls_are_over_does_not_delay_a_drain(void)
 
 static void the_timeout_bounds_the_wait_for_a_client(void)
 {
+    needs_own_protocol("a gRPC server names its last call instead of waiting for the client");
     begin_with_one(LONG_PAUSE);
     warm_up();
     server_freeze(&leaving);

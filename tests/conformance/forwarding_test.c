@@ -58,6 +58,7 @@ static const char *write_value(void)
 
 static void a_slow_follower_stalls_no_client_and_holds_only_the_budget(void)
 {
+    needs_detached_bulk();
     follower = bulk_service_start(SHUNT_DELIVER_SIZES, NULL);
     server = server_start(&(struct server_spec){
         .options = SHUNT_SERVER_OPTIONS(.bulk_budget = BUDGET, .worker_fini = close_follower),

@@ -366,7 +366,8 @@ static void a_call_that_would_be_late_does_not_run(void)
         start(client.channel, SLOW_LOAD(400), 1900 * SHUNT_MS, NULL);
     AWAIT(client.worker, results.ended == 30);
     CHECK(results.succeeded > 0 && results.refused > 0);
-    CHECK_EQUAL(shared->started, results.succeeded);
+    /* gRPC sends a timeout, which cannot count the wait in the socket behind the first handler. */
+    CHECK(shared->started - results.succeeded <= (is_on_grpc() ? 1 : 0));
     finish();
 }
 

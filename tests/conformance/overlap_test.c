@@ -33,6 +33,7 @@ static void each_call_leaves_as_it_starts(void)
     const size_t sizes[] = {1, 20 * KIB, large_size()};
     struct async_call calls[3];
 
+    needs_own_protocol("HTTP/2 opens a large message's window only while the worker is progressed");
     bulk_service_begin(SHUNT_DELIVER_SIZES);
     warm_up();
     for (unsigned pauses = 0; pauses < 2; pauses++) {

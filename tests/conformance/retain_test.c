@@ -305,6 +305,7 @@ static void workers_share_the_budget_for_what_they_keep(void)
     struct client others[2];
     size_t ends = 0;
 
+    needs_detached_bulk();
     begin_keeping(SHUNT_SERVER_OPTIONS(.bulk_budget = budget, .workers = 2));
     others[0] = client;
     others[1] = client_open(server.address, NULL);
@@ -333,6 +334,7 @@ static void a_channel_keeps_no_more_than_its_budget(void)
     bulk_Order order = {.size = 400 * KIB};
     shunt_retained *retained[3];
 
+    needs_detached_bulk();
     setenv("SHUNT_BULK_BUDGET", "1M", 1);
     bulk_service_begin(SHUNT_DELIVER_BYTES);
     CHECK_STATUS(shunt_call_retain(client.call, &retained[0]), SHUNT_FAILED_PRECONDITION);

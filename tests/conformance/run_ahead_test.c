@@ -206,6 +206,7 @@ static void what_waits_is_dropped_when_the_server_reads_no_more(void)
 
 static void a_sender_is_stopped_in_the_end(void)
 {
+    needs_detached_bulk();
     start_server(NULL);
     client = client_open(server.address, NULL);
     CHECK_OK(bulk_Service_Upload_open(client.call));
@@ -228,6 +229,7 @@ static void streams_that_nobody_reads_share_a_budget(void)
     shunt_call *calls[STREAMS];
     uint64_t count = 0;
 
+    needs_detached_bulk();
     start_server(SHUNT_SERVER_OPTIONS(.max_buffered = budget, .stream_window = 64 * KIB));
     client = client_open(server.address, NULL);
     for (size_t i = 0; i < STREAMS; i++) {

@@ -146,7 +146,8 @@ static void a_connection_past_the_limit_is_told_why(void)
     begin_with(SHUNT_SERVER_OPTIONS(.max_connections = 2, .workers = 2), NULL);
 
     struct client second = client_open(server.address, NULL);
-    CHECK_STATUS(shunt_connect(server.address, NULL, &refused), SHUNT_RESOURCE_EXHAUSTED);
+    CHECK_STATUS(shunt_connect(server.address, NULL, &refused),
+                 is_on_grpc() ? SHUNT_UNAVAILABLE : SHUNT_RESOURCE_EXHAUSTED);
     CHECK_CONTAINS(shunt_last_error(), "SHUNT_MAX_CONNECTIONS");
     CHECK_CONTAINS(server_log(&server), "warning: refused the client");
     client_close(&second);
@@ -227,6 +228,7 @@ static void bytes_past_the_servers_limit_are_refused(void)
     static struct outcome outcomes[400];
     static shunt_call *calls[400];
 
+    needs_own_protocol("HTTP/2 holds such messages back instead");
     begin_with(SHUNT_SERVER_OPTIONS(.max_buffered = MIB), NULL);
 
     struct client other = client_open(server.address, NULL);

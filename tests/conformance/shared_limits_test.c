@@ -109,6 +109,7 @@ static void a_lone_client_has_the_same_limits_with_many_workers(void)
     const bulk_Order bulk_order = {.size = 256 * KIB};
     struct async_call holds[6];
 
+    needs_detached_bulk();
     bulk_service_begin_with(
         SHUNT_DELIVER_BYTES,
         &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.workers = WORKERS, .max_calls = 64,

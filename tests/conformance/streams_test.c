@@ -193,6 +193,12 @@ static void several_conversations_run_on_callbacks_from_before_the_connection(vo
     finish();
 }
 
+/* By gRPC the sender, HTTP/2 and the reader each have a window. */
+static size_t most_unread(void)
+{
+    return is_on_grpc() ? 3 * WINDOW + 64 * KIB : WINDOW;
+}
+
 static void a_client_that_stops_reading_stalls_only_its_stream(void)
 {
     struct flow flow = {.pause_at = 1};
@@ -204,9 +210,9 @@ static void a_client_that_stops_reading_stalls_only_its_stream(void)
                                         on_message, on_done, &flow));
     AWAIT(client.worker, flow.received == 1);
     linger(client.worker, 50 * SHUNT_MS);
-    CHECK(client_count(&client)->written <= WINDOW / 1000);
+    CHECK(client_count(&client)->written <= most_unread() / 1000);
     receive_generated(1000, 1000);
-    CHECK(client_count(&client)->written <= 1000 + WINDOW / 1000);
+    CHECK(client_count(&client)->written <= 1000 + most_unread() / 1000);
     CHECK_EQUAL(flow.received, 1);
     shunt_call_resume(call);
     CHECK_OK(shunt_call_wait(call));
@@ -228,7 +234,7 @@ static void a_server_that_stops_reading_holds_the_sender_back(void)
     send_more(call, &flow);
     client_check_echo(&client, MIB);
     linger(client.worker, 50 * SHUNT_MS);
-    CHECK(flow.sent > WINDOW / 1100 && flow.sent <= WINDOW / 1000);
+    CHECK(flow.sent > WINDOW / 1100 && flow.sent <= most_unread() / 1000);
     CHECK_EQUAL(client_count(&client)->read, 0);
     CHECK_EQUAL(client_release(&client), 1);
     CHECK_OK(shunt_call_wait(call));
@@ -297,6 +303,7 @@ static void a_message_past_the_limit_is_refused_and_the_stream_goes_on(void)
 {
     probe_Order large = {.data = pattern_new(0, 2000)};
 
+    needs_own_protocol("a gRPC sender does not know the receiver's limit");
     begin_with(SHUNT_SERVER_OPTIONS(.max_message = 1000), NULL);
     CHECK_OK(probe_Probe_Chat_open(client.call));
     CHECK_OK(probe_Probe_Chat_send_wait(client.call, &(probe_Order){0}));

@@ -73,6 +73,7 @@ static void the_environment_alone_turns_it_on(void)
 {
     bool is_shm = strcmp(test_variant(), "shm") == 0;
 
+    needs_own_protocol("gRPC has no pre-shared keys");
     setenv("SHUNT_PSK_FILE", key_file(KEY), 1);
     begin();
     CHECK_EQUAL(client_describe(&client, "identity")->number, SHUNT_PROOF_PSK);
@@ -85,6 +86,7 @@ static void the_environment_alone_turns_it_on(void)
 
 static void a_demanded_lane_draws_no_warning(void)
 {
+    needs_own_protocol("gRPC has no pre-shared keys");
     setenv("SHUNT_PSK_FILE", key_file(KEY), 1);
     server = server_start(NULL);
     capture_own_log();
@@ -115,6 +117,7 @@ static void a_common_name_is_no_host_name(void)
 
 static void a_wrong_key_says_so(void)
 {
+    needs_own_protocol("gRPC has no pre-shared keys");
     serve(SHUNT_CREDENTIALS(.psk_file = key_file(KEY)));
     capture_own_log();
     check_refused(SHUNT_CREDENTIALS(.psk_file = key_file(OTHER_KEY)), "a different pre-shared key",
@@ -126,6 +129,7 @@ static void a_wrong_key_says_so(void)
 
 static void a_client_with_credentials_never_goes_without(void)
 {
+    needs_own_protocol("gRPC has no pre-shared keys");
     serve(NULL);
     check_refused(SHUNT_CREDENTIALS(.psk_file = key_file(KEY)), "it has no credentials",
                   "the client wants TLS");
@@ -137,6 +141,7 @@ static void a_key_and_a_certificate_do_not_meet(void)
 {
     const shunt_credentials *by_key = SHUNT_CREDENTIALS(.psk_file = key_file(KEY));
 
+    needs_own_protocol("gRPC has no pre-shared keys");
     serve_as_node7(false);
     check_refused(by_key, "this end has a pre-shared key", "refused the client");
     server_stop(&server);
@@ -233,6 +238,7 @@ static void a_client_must_have_a_good_certificate(void)
 
 static void required_encryption_rules_no_lane_out(void)
 {
+    needs_own_protocol("gRPC has no pre-shared keys");
     setenv("SHUNT_PSK_FILE", key_file(KEY), 1);
     begin_with(SHUNT_SERVER_OPTIONS(.require_encryption = true),
                SHUNT_CHANNEL_OPTIONS(.require_encryption = true));

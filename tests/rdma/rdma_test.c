@@ -199,34 +199,45 @@ static void a_small_call_is_one_inline_send(void)
     server_stop(&server);
 }
 
-/* Started in one go, since a worker flushes between callbacks as slow as an emulator's. */
-static void make_batch(shunt_call *const *calls, size_t count, const probe_Order *order)
+enum {
+    BATCH = 64
+};
+
+static void start_batch(void *arg)
 {
-    for (size_t i = 0; i < count; i++)
-        CHECK_OK(probe_Probe_Echo_start(calls[i], order, NULL, NULL));
-    for (size_t i = 0; i < count; i++)
+    shunt_call *const *calls = arg;
+    static const uint8_t data[32];
+
+    for (size_t i = 0; i < BATCH; i++)
+        CHECK_OK(probe_Probe_Echo_start(calls[i], &(probe_Order){.data = {data, sizeof data}}, NULL,
+                                        NULL));
+}
+
+/* In one callback, since a worker flushes between steps as slow as an emulator's. */
+static void make_batch(shunt_call **calls)
+{
+    CHECK_OK(shunt_worker_post(client.worker, start_batch, calls));
+    shunt_worker_progress(client.worker);
+    for (size_t i = 0; i < BATCH; i++)
         CHECK_OK(shunt_call_wait(calls[i]));
 }
 
 static void calls_in_flight_share_doorbells(void)
 {
-    probe_Order order = {.data = pattern_new(0, 32)};
+    shunt_call *calls[BATCH];
 
     start_at("rdma://10.77.0.1:0", NULL);
     client = client_open(server.address, NULL);
-
-    shunt_call *calls[64];
-    for (size_t i = 0; i < 64; i++)
+    for (size_t i = 0; i < BATCH; i++)
         calls[i] = shunt_call_new(client.channel);
     for (int batch = 0; batch < 47; batch++)
-        make_batch(calls, 64, &order);
-    for (size_t i = 0; i < 64; i++)
+        make_batch(calls);
+    for (size_t i = 0; i < BATCH; i++)
         shunt_call_free(calls[i]);
 
     struct counts counts = close_and_count();
     CHECK(counts.frames >= 3000 && counts.doorbells <= counts.frames / 8);
     CHECK(counts.signalled <= counts.sends / 16);
-    pattern_free(order.data);
     server_stop(&server);
 }
 

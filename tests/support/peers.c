@@ -48,6 +48,22 @@ const char *lane_address(void)
     return address;
 }
 
+bool is_on_grpc(void)
+{
+    return test_variant() && strcmp(test_variant(), "grpc") == 0;
+}
+
+void needs_own_protocol(const char *reason)
+{
+    if (is_on_grpc())
+        test_skip(reason);
+}
+
+void needs_detached_bulk(void)
+{
+    needs_own_protocol("by gRPC, bulk travels inside its message");
+}
+
 /* ---- Logs ---- */
 
 static void write_log_line(shunt_log_level level, const char *text, void *fd)

@@ -21,6 +21,14 @@ const char *const *conformance_lanes(void);
  */
 const char *lane_address(void);
 
+bool is_on_grpc(void);
+
+/* Skips the test on lane grpc. `reason` says what gRPC does otherwise. */
+void needs_own_protocol(const char *reason);
+
+/* The same for a test of bulk that travels beside its message. */
+void needs_detached_bulk(void);
+
 struct server_spec {
     const char *address; /* lane_address() if NULL */
     const shunt_server_options *options;

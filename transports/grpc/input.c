@@ -19,9 +19,9 @@ static void refuse_size(struct grpc_stream *stream)
 {
     stream_break(stream, SHUNT_RESOURCE_EXHAUSTED,
                  "a message of %s%zu bytes is past the receiver's limit of %zu; raise its "
-                 "SHUNT_MAX_MESSAGE or max_message",
+                 "SHUNT_MAX_MESSAGE, or SHUNT_MAX_BULK for bulk",
                  stream->input.inflater ? "at least " : "", stream->input.size,
-                 stream->session->options.max_message);
+                 stream->base.max_message);
 }
 
 static void begin_message(struct grpc_stream *stream)
@@ -40,7 +40,7 @@ static void begin_message(struct grpc_stream *stream)
     else if (flag && input->encoding != ENCODING_GZIP && input->encoding != ENCODING_DEFLATE)
         stream_break(stream, SHUNT_INTERNAL,
                      "a message is compressed, but grpc-encoding names neither gzip nor deflate");
-    else if (input->size > stream->session->options.max_message)
+    else if (input->size > stream->base.max_message)
         refuse_size(stream);
 }
 
@@ -125,13 +125,13 @@ static bool measure(struct grpc_stream *stream)
 {
     struct grpc_session *session = stream->session;
     struct input *input = &stream->input;
-    shunt_status status = inflater_measure(input->inflater, session->options.max_message,
+    shunt_status status = inflater_measure(input->inflater, stream->base.max_message,
                                            &session->allowance, &input->size);
 
     if (status != SHUNT_OK)
         return pause_or_break(stream, status);
     input->state = INPUT_WANTS_ROOM;
-    if (input->size > session->options.max_message)
+    if (input->size > stream->base.max_message)
         refuse_size(stream);
     return true;
 }

@@ -11,7 +11,9 @@ struct grpc_stream *stream_new(struct grpc_session *session)
         session_check(session, NGHTTP2_ERR_NOMEM);
         return NULL;
     }
-    *stream = (struct grpc_stream){.base.read_ahead = HTTP2_FIRST_WINDOW, .session = session};
+    *stream = (struct grpc_stream){
+        .base = {.max_message = session->options.max_message, .read_ahead = HTTP2_FIRST_WINDOW},
+        .session = session};
     LIST_INSERT_HEAD(&session->streams, stream, link);
     return stream;
 }

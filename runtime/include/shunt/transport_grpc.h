@@ -21,6 +21,7 @@ struct shunt_lane;
 /** One call. The session owns it, and frees it after `closed`. */
 typedef struct shunt_grpc_stream {
     void *owner;         /**< while it is NULL, the stream raises no event */
+    size_t max_message;  /**< at first the session's; the owner may raise it */
     uint32_t read_ahead; /**< how far the peer may send past a message; the owner may raise it */
     bool has_left;       /**< client: the request's headers have been written */
 } shunt_grpc_stream;
