@@ -169,7 +169,8 @@ static bool drained(shunt_lane *base)
 {
     struct grpc_lane *lane = lane_of(base);
 
-    return list_empty(&lane->calls) && !holds_frames(base) && lane->wire->ops->drained(lane->wire);
+    return (is_client(lane) ? list_empty(&lane->calls) : grpc_server_owes_nothing(lane)) &&
+           !holds_frames(base) && lane->wire->ops->drained(lane->wire);
 }
 
 static void pause_wire(shunt_lane *base, bool paused)

@@ -254,4 +254,7 @@ void grpc_client_salvage(struct grpc_lane *lane);
 /* Has the server watch for a stall while this lane keeps memory for its client. */
 void grpc_server_watch(struct grpc_lane *lane);
 
+/* Whether it has no call that a drain must wait for. */
+bool grpc_server_owes_nothing(const struct grpc_lane *lane);
+
 #endif

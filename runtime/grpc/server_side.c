@@ -328,6 +328,22 @@ static void on_closed(shunt_grpc_stream *stream, bool never_ran)
     grpc_call_leave_stream(call);
 }
 
+/* A health watcher that does not read learns as much from the connection's end as from its own. */
+bool grpc_server_owes_nothing(const struct grpc_lane *lane)
+{
+    const struct server_conn *conn = conn_of(lane);
+
+    list_for_each (link, &lane->calls) {
+        const struct grpc_call *call = container_of(link, struct grpc_call, link);
+
+        if (!conn || !call->is_answered ||
+            strcmp(conn->bindings[frame_read_header(call->opening).code].entry->method->name,
+                   "grpc.health.v1.Health/Watch") != 0)
+            return false;
+    }
+    return true;
+}
+
 /* ---- Stalls ---- */
 
 static bool is_half_received(const struct grpc_call *call)

@@ -1,6 +1,7 @@
-/* gRPC's health and reflection services, called as ordinary methods. */
+/* gRPC's health and reflection services, on a lane of Shunt's own and on gRPC's. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "descriptors.shunt.h"
 #include "grpc/health/v1/health.shunt.h"
@@ -37,6 +38,9 @@ static void track(shunt_request *rq, const shop_Order *order, void *state)
 
 static void make_server(const char *services)
 {
+    if (strcmp(test_variant(), "grpc") == 0 &&
+        access(BUILD_FOLDER "/lib/shunt/libshunt-grpc.so", F_OK) != 0)
+        test_skip("the grpc plugin was not built");
     CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 2, .services = services), &serving));
     CHECK_OK(shop_v1_Shop_register(serving, &(shop_v1_Shop_handlers){track}, NULL));
 }
@@ -436,6 +440,7 @@ int main(int argc, char **argv)
         TEST(each_goes_by_its_name_in_the_setting),
         TEST(a_programs_own_service_takes_the_place_of_the_whole_built_in_one),
     };
+    static const char *const lanes[] = {"shm", "grpc", NULL};
 
-    return RUN_TESTS(argc, argv, tests, NULL);
+    return RUN_TESTS(argc, argv, tests, lanes);
 }
