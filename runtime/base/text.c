@@ -50,18 +50,6 @@ void text_escape(char *out, size_t capacity, const void *data, size_t size)
     out[used] = '\0';
 }
 
-size_t text_fit(const void *data, size_t size, size_t limit)
-{
-    const uint8_t *bytes = data;
-
-    if (size <= limit)
-        return size;
-    for (size_t back = 0; back < 4 && back <= limit; back++)
-        if ((bytes[limit - back] & 0xc0) != 0x80)
-            return limit - back;
-    return limit;
-}
-
 void text_append(char *out, size_t capacity, const char *format, ...)
 {
     size_t used = strlen(out);

@@ -32,7 +32,17 @@ static inline size_t utf8_character_size(const uint8_t *p, size_t left)
 }
 
 /* How many of `size` bytes to keep within `limit`, so that no UTF-8 character is cut in two. */
-size_t text_fit(const void *data, size_t size, size_t limit);
+static inline size_t text_fit(const void *data, size_t size, size_t limit)
+{
+    const uint8_t *bytes = data;
+
+    if (size <= limit)
+        return size;
+    for (size_t back = 0; back < 4 && back <= limit; back++)
+        if ((bytes[limit - back] & 0xc0) != 0x80)
+            return limit - back;
+    return limit;
+}
 
 /* Appends to the C string in `out`, and cuts it to fit `capacity`. */
 void text_append(char *out, size_t capacity, const char *format, ...) SHUNT_PRINTF(3, 4);

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "grpc/parts.h"
+#include "grpc/refusal.h"
 
 enum {
     COPIED_MAX = 4096 /* a larger frame is handed over with its memory */
@@ -241,8 +242,15 @@ static void run_task(struct task *task)
 
 static void on_wire_bytes(shunt_lane *wire, const void *data, size_t size)
 {
-    if (wire->owner)
-        receive(wire->owner, data, size);
+    struct grpc_lane *lane = wire->owner;
+    char why[GRPC_REFUSAL_TEXT_MAX + 1];
+
+    if (!lane)
+        return;
+    if (unlikely(!lane->is_ready) && is_client(lane) && grpc_refusal_read(data, size, why))
+        fail(lane, why, true);
+    else
+        receive(lane, data, size);
 }
 
 static void on_wire_writable(shunt_lane *wire)

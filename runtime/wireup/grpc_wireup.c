@@ -7,12 +7,7 @@
 enum {
     TLS_ALERT = 0x15,
     TLS_HANDSHAKE = 0x16,
-    HTTP2_HEADER = 9,
     HTTP2_SETTINGS = 4,
-    HTTP2_GOAWAY = 7,
-    HTTP2_REFUSED_STREAM = 7,
-    GOAWAY_FIELDS = 8, /* the last stream, and the error */
-    REFUSAL_TEXT_MAX = 240,
 };
 
 /* A read may have brought only the first few bytes. */
@@ -99,25 +94,4 @@ shunt_status grpc_wireup_wrap(struct transport_set *transports, const struct wir
     params->host_identity = (shunt_peer){.size = sizeof(shunt_peer)};
     return grpc_lane_wrap(transports->scheduler, transports->host, grpc, params,
                           server ? authority_of(config, server).text : NULL, lane);
-}
-
-/* Empty settings, and a GOAWAY that carries the reason. */
-void grpc_wireup_refuse(shunt_lane *tcp_lane, const char *why)
-{
-    size_t size = strnlen(why, REFUSAL_TEXT_MAX), room;
-    uint8_t frames[2 * HTTP2_HEADER + GOAWAY_FIELDS] = {
-        [3] = HTTP2_SETTINGS,
-        [HTTP2_HEADER + 2] = (uint8_t)(GOAWAY_FIELDS + size),
-        [HTTP2_HEADER + 3] = HTTP2_GOAWAY,
-        [2 * HTTP2_HEADER + GOAWAY_FIELDS - 1] = HTTP2_REFUSED_STREAM,
-    };
-
-    tcp_lane->ops->carry_bytes(tcp_lane);
-
-    uint8_t *out = tcp_lane->ops->reserve(tcp_lane, sizeof frames + size, &room);
-    if (!out)
-        return;
-    memcpy(mempcpy(out, frames, sizeof frames), why, size);
-    tcp_lane->ops->commit(tcp_lane, sizeof frames + size);
-    tcp_lane->ops->flush(tcp_lane);
 }

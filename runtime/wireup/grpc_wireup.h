@@ -26,7 +26,4 @@ shunt_status grpc_wireup_wrap(struct transport_set *transports, const struct wir
                               const struct endpoint *server, struct conn_params *params,
                               shunt_lane **lane);
 
-/* Tells a client of plain HTTP/2 why it is not served, with or without the plugin. */
-void grpc_wireup_refuse(shunt_lane *tcp_lane, const char *why);
-
 #endif

@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include "base/error.h"
+#include "grpc/refusal.h"
 #include "process/log.h"
 #include "sched/timeout.h"
 #include "wireup/grpc_wireup.h"
@@ -410,7 +411,7 @@ static void on_foreign(shunt_lane *lane, const void *data, size_t size)
         return;
     }
     lane_own(handshake->wire, &refused_events, handshake);
-    grpc_wireup_refuse(handshake->wire, why);
+    grpc_refusal_send(handshake->wire, why);
 }
 
 /* ---- The set ---- */

@@ -500,6 +500,7 @@ static void a_stream_waits_for_its_own_copies(void)
 
 static void memory_that_is_borrowed_counts_against_no_limit_of_its_sender(void)
 {
+    needs_detached_bulk();
     bulk_service_begin_with(
         SHUNT_DELIVER_BYTES,
         &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.max_bulk = 10000)}, NULL);

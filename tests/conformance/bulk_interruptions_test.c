@@ -3,6 +3,7 @@
  * support/services/bulk_peers.h do most of the checking: no wrong byte passes as good, and nothing
  * writes after a read has ended. BULK_ROUNDS=N repeats each test N times, at other instants.
  */
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -469,7 +470,7 @@ static void many_interruptions_leave_nothing_behind(void)
         servers.resident_kib = process_status(server.pid, "VmRSS");
         play_at_random(40, delivery);
         AWAIT(worker, has_shrunk_to(server.pid, &servers));
-        AWAIT(worker, has_shrunk_to(getpid(), &own));
+        AWAIT(worker, (malloc_trim(0), has_shrunk_to(getpid(), &own)));
         tear_down();
     }
 }

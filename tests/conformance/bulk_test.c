@@ -322,7 +322,8 @@ static void only_plain_bytes_count_against_the_message_limit(void)
         less.data.size = 99 * KIB;
         check_echo(client.call, &load);
         CHECK_STATUS(bulk_Service_Echo(client.call, &plain, &echo), SHUNT_RESOURCE_EXHAUSTED);
-        for (size_t i = 0; i < sizeof refusers / sizeof refusers[0]; i++) {
+        /* By gRPC a client does not learn the server's limit, and takes the last one's reply. */
+        for (size_t i = 0; i < sizeof refusers / sizeof refusers[0] - is_on_grpc(); i++) {
             CHECK_STATUS(shunt_stub_call(client.call, refusers[i], &load, &reply),
                          SHUNT_RESOURCE_EXHAUSTED);
             CHECK_CONTAINS(shunt_call_error(client.call), "SHUNT_MAX_MESSAGE");
@@ -339,6 +340,7 @@ static void too_much_bulk_is_refused_unless_only_sizes_are_delivered(void)
     const bulk_Summary *summary;
     const bulk_Load *made;
 
+    needs_detached_bulk();
     FOR_EACH_DELIVERY (delivery) {
         shunt_status over = delivery == SHUNT_DELIVER_BYTES ? SHUNT_RESOURCE_EXHAUSTED : SHUNT_OK;
 

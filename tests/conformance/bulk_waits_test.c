@@ -33,6 +33,7 @@ static void a_sender_hears_of_an_end_that_waits_for_bulk(void)
     static const size_t sizes[] = {100, MIB};
     const bulk_Load *message;
 
+    needs_own_protocol("by gRPC, a status cannot pass the messages that wait before it");
     server = server_start(&(struct server_spec){.before_run = register_curt});
     client = client_open(server.address, NULL);
     for (size_t i = 0; i < 2; i++) {
@@ -64,6 +65,7 @@ static void a_wait_that_nobody_could_end_is_refused(void)
     pthread_t thread;
     shunt_worker *worker;
 
+    needs_detached_bulk();
     CHECK_OK(shunt_worker_new(NULL, &worker));
     bulk_service_begin_with(SHUNT_DELIVER_SIZES, NULL, SHUNT_CHANNEL_OPTIONS(.worker = worker));
     shunt_worker_free(worker);
@@ -110,6 +112,7 @@ static void one_message_at_a_time_may_pass_the_budget(void)
     bulk_Load small = load_of(140 * KIB);
     struct async_call async_calls[2];
 
+    needs_detached_bulk();
     bulk_service_begin_with(
         SHUNT_DELIVER_BYTES,
         &(struct server_spec){.options = SHUNT_SERVER_OPTIONS(.bulk_budget = 512 * KIB)}, NULL);

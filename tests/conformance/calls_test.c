@@ -427,7 +427,9 @@ static void every_error_names_the_server(void)
 
     CHECK_OK(probe_Probe_Chat_open(client.call));
     CHECK_OK(probe_Probe_Chat_send_wait(client.call, &(probe_Order){0}));
-    check_names_server(probe_Probe_Chat_send_wait(client.call, &large), SHUNT_RESOURCE_EXHAUSTED);
+    if (!is_on_grpc()) /* whose clients do not learn the server's limit */
+        check_names_server(probe_Probe_Chat_send_wait(client.call, &large),
+                           SHUNT_RESOURCE_EXHAUSTED);
     shunt_call_cancel(client.call);
     check_failed_at_server(shunt_call_wait(client.call), SHUNT_CANCELLED);
 

@@ -356,6 +356,7 @@ static void a_channel_keeps_no_more_than_its_budget(void)
 
 static void a_reply_outlasts_its_call_however_it_came(void)
 {
+    needs_detached_bulk();
     FOR_EACH_DELIVERY (delivery) {
         bulk_service_begin(delivery);
         for (size_t i = 0; i < 3; i++) {
@@ -386,6 +387,7 @@ static void a_view_outlasts_its_channel_and_a_read_then_fails(void)
     shunt_retained *retained;
     uint8_t byte;
 
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
     CHECK_OK(bulk_Service_Make(client.call, &order, &load));
     CHECK_OK(shunt_call_retain(client.call, &retained));
@@ -407,6 +409,7 @@ static void a_stream_ends_once_its_kept_sizes_are_released(void)
     bulk_Order order = {.size = 200 * KIB, .count = 2};
     const bulk_Load *message;
 
+    needs_detached_bulk();
     bulk_service_begin(SHUNT_DELIVER_SIZES);
     CHECK_OK(bulk_Service_Download_open(client.call, &order));
     for (size_t i = 0; i < order.count; i++) {

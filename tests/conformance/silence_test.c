@@ -158,6 +158,7 @@ static void calls_that_never_left_go_elsewhere(void)
     struct outcome outcomes[CALLS] = {0};
     shunt_call *calls[CALLS];
 
+    needs_own_protocol("by gRPC, a call's headers leave ahead of earlier calls' messages");
     begin_with_two(NULL, false);
     server_freeze(&server);
     for (size_t i = 0; i < CALLS; i++) {

@@ -4,7 +4,8 @@
 #define ENCODINGS "identity,deflate,gzip"
 
 enum {
-    METHOD_MAX = 1024
+    METHOD_MAX = 1024,
+    USER_AGENT_ROOM = 128,
 };
 
 /* ---- Messages ---- */
@@ -106,7 +107,8 @@ static void add_request_fields(struct fields *fields, const struct grpc_session 
     if (request->timeout != SHUNT_FOREVER)
         fields_add_timeout(fields, request->timeout);
     fields_add_metadata(fields, request->metadata, false, session->host);
-    if (!fields->has_user_agent)
+    /* A server counts it as metadata, so it must not take a call past the limit. */
+    if (!fields->has_user_agent && request->metadata.size <= METADATA_MAX - USER_AGENT_ROOM)
         fields_add_literal(fields, "user-agent", "grpc-c-shunt/" SHUNT_BUILD_VERSION);
 }
 
