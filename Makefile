@@ -6,6 +6,7 @@
 # make demo        build every plugin and tool, then generate, serve and call
 # make test        every test that needs no device
 # make test-tls, test-ofi, test-rdma, test-gpu, test-install, fuzz, soak    see docs/testing.md
+# make test-grpc   Shunt against stock gRPC programs; also test-grpc-quick and test-grpc-lane
 # make test-rdma-all  the RDMA tests on every software device and profile, in QEMU
 # make nic-check PEER=HOST  check and measure RDMA between this host and another
 # make conformance protobuf's conformance suite, which it fetches under build/
@@ -16,7 +17,8 @@
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD=DIR builds elsewhere, WERROR=1 makes
 # warnings errors, SANITIZE=address,undefined instruments everything, V=1 shows the commands.
 # WITH_RDMA=1 fails without the rdma plugin's libraries, and WITH_RDMA=0 leaves it out.
-# WITH_TLS does the same for the tls plugin and OpenSSL, and WITH_OFI for ofi and libfabric.
+# WITH_TLS does the same for the tls plugin and OpenSSL, WITH_OFI for ofi and libfabric, and
+# WITH_GRPC for grpc, nghttp2 and zlib.
 # WITH_CUDA does the same for the cuda plugin and cuda.h, whose folder CUDA_INCLUDE may name.
 
 VERSION := 0.1.0

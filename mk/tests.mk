@@ -38,6 +38,8 @@ $(CONFORMANCE_TESTS) $(RUNTIME_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj
 		$(SHARED_LIBRARY) | $(BUILD)/bin/shunt-bench
 	$(link_test)
 
+$(UNIT_TESTS:$(BUILD)/%=$(BUILD)/obj/%.o): private PART_FLAGS += $(SERVICE_FLAGS)
+$(UNIT_TESTS:$(BUILD)/%=$(BUILD)/obj/%.o): | $(SERVICE_HEADERS)
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(LIBRARY_OBJECTS)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ $(PART_LIBS) $(LIBRARY_LIBS) -lcunit -o $@
