@@ -65,6 +65,14 @@ static void require_encoding(const shunt_message_type *type, const void *message
     free((void *)got.data);
 }
 
+static bool has_data(const shunt_bulk *bulk)
+{
+    return bulk->data != NULL;
+}
+
+/* So small that short inputs are abbreviated too. */
+static const struct print_limits limits = {16, 4, 3, 256, has_data};
+
 static void check_round_trip(const shunt_message_type *type, const void *message,
                              shunt_bytes encoding)
 {
@@ -78,7 +86,7 @@ static void check_round_trip(const shunt_message_type *type, const void *message
     REQUIRE(shunt_message_copy(type, message, arena, &copy) == SHUNT_OK);
     REQUIRE(shunt_message_equal(type, message, copy));
 
-    size_t length = shunt_message_print(type, message, text, sizeof text);
+    size_t length = codec_print(type, message, &limits, text, sizeof text);
     REQUIRE(strlen(text) == (length < sizeof text ? length : sizeof text - 1));
 }
 

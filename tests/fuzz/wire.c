@@ -322,9 +322,9 @@ static void add_transport(shunt_worker *worker, const shunt_transport *transport
 
 void wire_install(shunt_worker *worker, enum lane_kind lane_kind)
 {
-    static const shunt_cm_ops cm = {sizeof cm, listen_nowhere, NULL,     unlisten,
-                                    adopt,     reject,         handshake};
-    static const shunt_upgrade_ops upgrade = {sizeof upgrade, offer, join};
+    static const shunt_cm_ops cm = {sizeof cm,      listen_nowhere,   .unlisten = unlisten,
+                                    .adopt = adopt, .reject = reject, .connect = handshake};
+    static const shunt_upgrade_ops upgrade = {sizeof upgrade, .offer = offer, .join = join};
     static const shunt_transport first = {.name = "tcp", .close = close_context, .cm = &cm};
     static const shunt_transport second = {
         .name = "shm", .close = close_context, .upgrade = &upgrade};
