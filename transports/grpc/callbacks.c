@@ -6,6 +6,9 @@ enum {
     RESETS_A_SECOND = 5000,
     MAX_FRAME_SIZE = 256 * 1024,
     CONNECTION_WINDOW = 1 << 30, /* the streams' own windows do all the holding back */
+    READ_HEADER_LIST_MAX = 2 * HEADER_LIST_MAX,
+    HEADER_BYTES_PER_SLICE =
+        16 << 20, /* twice what calls that each use all of HPACK's table give */
 };
 
 /* Distributions add these to older versions, so only the linker can tell who has them. */
@@ -29,6 +32,13 @@ static int queue(struct grpc_session *session, struct event event)
     }
     session->queue[session->queue_size++] = event;
     return 0;
+}
+
+static int queue_close(struct grpc_stream *stream, uint32_t error_code)
+{
+    stream->is_closed = true;
+    stream->error_code = error_code;
+    return queue(stream->session, (struct event){EVENT_CLOSE, .stream = stream});
 }
 
 static struct grpc_stream *find_stream(const struct grpc_session *session, int32_t id)
@@ -56,14 +66,22 @@ static int on_begin_headers(nghttp2_session *http2, const nghttp2_frame *frame, 
     return nghttp2_session_set_stream_user_data(http2, stream->id, stream);
 }
 
+/* One byte can stand for a field of 4 KiB, so reading on would let a peer take much time. */
 static int on_header(nghttp2_session *http2, const nghttp2_frame *frame, nghttp2_rcbuf *name,
                      nghttp2_rcbuf *value, uint8_t flags, void *opaque)
 {
     struct grpc_session *session = opaque;
+    size_t before = session->head->list_size;
 
     (void)http2, (void)frame, (void)flags;
     head_add(&session->head, name, value, session->host);
-    return 0;
+    session->header_bytes += session->head->list_size - before;
+    if (session->head->list_size <= READ_HEADER_LIST_MAX &&
+        session->header_bytes <= HEADER_BYTES_PER_SLICE)
+        return 0;
+    session_fail(session, NGHTTP2_ENHANCE_YOUR_CALM,
+                 "its headers are far past the limit of 16 KiB of metadata a call");
+    return NGHTTP2_ERR_PAUSE;
 }
 
 static int queue_data(struct grpc_stream *stream, shunt_bytes data)
@@ -120,6 +138,22 @@ static void describe_goaway(char why[WHY_MAX], const char *start, const nghttp2_
     make_printable(why);
 }
 
+/* nghttp2 would keep those that wait for the server's limit until another stream had ended. */
+static int refuse_waiting_streams(struct grpc_session *session)
+{
+    struct grpc_stream *stream;
+
+    TAILQ_FOREACH(stream, &session->streams, link)
+    {
+        if (stream->is_closed || nghttp2_session_find_stream(session->http2, stream->id))
+            continue;
+        nghttp2_session_set_stream_user_data(session->http2, stream->id, NULL);
+        if (queue_close(stream, NGHTTP2_REFUSED_STREAM) != 0)
+            return NGHTTP2_ERR_CALLBACK_FAILURE;
+    }
+    return 0;
+}
+
 static int on_goaway(struct grpc_session *session, const nghttp2_goaway *goaway)
 {
     if (is_server(session) || session->has_failed)
@@ -127,7 +161,9 @@ static int on_goaway(struct grpc_session *session, const nghttp2_goaway *goaway)
     if (goaway->error_code != NGHTTP2_NO_ERROR)
         describe_goaway(session->why, "it ended the connection with ", goaway);
     session->has_goaway = true;
-    return queue(session, (struct event){.kind = EVENT_GOAWAY});
+
+    int result = queue(session, (struct event){.kind = EVENT_GOAWAY});
+    return result == 0 ? refuse_waiting_streams(session) : result;
 }
 
 static int on_frame(nghttp2_session *http2, const nghttp2_frame *frame, void *opaque)
@@ -182,11 +218,9 @@ static int on_close(nghttp2_session *http2, int32_t id, uint32_t error_code, voi
     (void)http2;
     if (!stream)
         return 0;
-    stream->is_closed = true;
-    stream->error_code = error_code;
     if (is_server(session))
         count_closing(session, stream->output.is_finished);
-    return queue(session, (struct event){EVENT_CLOSE, .stream = stream});
+    return queue_close(stream, error_code);
 }
 
 /* ---- Sending ---- */

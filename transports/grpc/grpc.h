@@ -67,8 +67,7 @@ struct grpc_stream {
     bool is_reset;   /* by this end */
     bool is_runnable;
     uint32_t error_code; /* of its closing */
-    LIST_ENTRY(grpc_stream) link;
-    TAILQ_ENTRY(grpc_stream) turn;
+    TAILQ_ENTRY(grpc_stream) link, turn;
     struct input input;
     struct output output;
 };
@@ -94,12 +93,12 @@ struct grpc_session {
     nghttp2_session *http2;
     bool is_ready, has_goaway, has_sent_last_goaway;
 
-    LIST_HEAD(, grpc_stream) streams;
-    TAILQ_HEAD(, grpc_stream) runnable;
+    TAILQ_HEAD(, grpc_stream) streams, runnable;
     size_t runnable_count;
     size_t allowance; /* the bytes that this turn may still inflate */
 
-    struct head *head; /* the block that is coming in */
+    struct head *head;   /* the block that is coming in */
+    size_t header_bytes; /* that this slice of the input has given */
     struct event *queue;
     size_t queue_at, queue_size, queue_capacity;
 

@@ -77,25 +77,26 @@ static shunt_status step(struct inflater *inflater, uint8_t *out, size_t room, s
 }
 
 /* gzip ends with the size. If that is false, filling fails. */
-static shunt_status read_size(const struct inflater *inflater, size_t *size)
+static bool read_size(const struct inflater *inflater, size_t *size)
 {
     uint32_t stated;
 
-    if (inflater->size < sizeof stated)
-        return SHUNT_INTERNAL;
+    if (!inflater->is_gzip || inflater->size < sizeof stated)
+        return false;
     memcpy(&stated, inflater->bytes + inflater->size - sizeof stated, sizeof stated);
     *size = le32toh(stated);
-    return SHUNT_OK;
+    return true;
 }
 
+/* A stated size past the limit may be only the end of a corrupt message. */
 shunt_status inflater_measure(struct inflater *inflater, size_t limit, size_t *allowance,
                               size_t *size)
 {
     shunt_status status = SHUNT_WOULD_BLOCK;
     uint8_t discarded[DISCARD_SIZE];
 
-    if (inflater->is_gzip)
-        return read_size(inflater, size);
+    if (read_size(inflater, size) && *size <= limit)
+        return SHUNT_OK;
     while (status == SHUNT_WOULD_BLOCK && *allowance > 0) {
         status = step(inflater, discarded, sizeof discarded, allowance);
         *size = inflater->zlib.total_out;

@@ -4,10 +4,6 @@
  */
 #include "grpc/grpc.h"
 
-enum {
-    HELD_SLACK_MAX = 64 * 1024
-};
-
 static shunt_bytes after(shunt_bytes bytes, size_t count)
 {
     return (shunt_bytes){bytes.data + count, bytes.size - count};
@@ -201,7 +197,7 @@ static bool make_room_to_hold(struct grpc_stream *stream, size_t more)
 {
     struct input *input = &stream->input;
     size_t size = input->held_size - input->held_at, needed = size + more;
-    size_t capacity = needed + min_size(needed, HELD_SLACK_MAX);
+    size_t capacity = needed + needed / 4;
     uint8_t *held = events_of(stream)->may_hold(&stream->base, capacity) ? malloc(capacity) : NULL;
 
     if (!held)

@@ -4,6 +4,8 @@
 
 #include "grpc/grpc.h"
 
+#define DOES_NOT_READ "it keeps sending frames, but does not read the answers"
+
 enum {
     SLICE = 32 * 1024, /* of the input, whose events are raised before the next is parsed */
     INFLATED_PER_TURN = 256 * 1024,
@@ -30,11 +32,16 @@ void session_fail(struct grpc_session *session, uint32_t error_code, const char 
 /* The callbacks fail only for lack of memory. */
 void session_check(struct grpc_session *session, int result)
 {
-    if (likely(result >= 0) || !nghttp2_is_fatal(result) || session->has_failed)
+    if (likely(result >= 0) || !nghttp2_is_fatal(result))
         return;
-    session->has_failed = session->is_broken = true;
+    session->is_broken = true;
+    if (session->has_failed)
+        return;
+    session->has_failed = true;
     if (result == NGHTTP2_ERR_NOMEM || result == NGHTTP2_ERR_CALLBACK_FAILURE)
         snprintf(session->why, sizeof session->why, "this end is out of memory");
+    else if (result == NGHTTP2_ERR_FLOODED)
+        snprintf(session->why, sizeof session->why, DOES_NOT_READ);
     else
         snprintf(session->why, sizeof session->why, "it broke the protocol of HTTP/2: %s",
                  nghttp2_strerror(result));
@@ -105,9 +112,8 @@ static void check_unsent_frames(struct grpc_session *session)
 {
     size_t most = UNSENT_FRAMES_ALWAYS + UNSENT_FRAMES_PER_STREAM * session->options.max_streams;
 
-    if (is_server(session) && nghttp2_session_get_outbound_queue_size(session->http2) > most)
-        session_fail(session, NGHTTP2_ENHANCE_YOUR_CALM,
-                     "it keeps sending frames, but does not read the answers");
+    if (nghttp2_session_get_outbound_queue_size(session->http2) > most)
+        session_fail(session, NGHTTP2_ENHANCE_YOUR_CALM, DOES_NOT_READ);
 }
 
 static shunt_status receive(void *opaque, const void *data, size_t size)
@@ -118,6 +124,8 @@ static shunt_status receive(void *opaque, const void *data, size_t size)
     run_streams(session);
     dispatch(session);
     for (size_t at = 0; at < size && !session->has_failed; at += SLICE) {
+        session->header_bytes = 0;
+
         ssize_t result = nghttp2_session_mem_recv(session->http2, (const uint8_t *)data + at,
                                                   min_size(size - at, SLICE));
 
@@ -202,8 +210,9 @@ static void close_session(void *opaque)
     struct grpc_session *session = opaque;
 
     nghttp2_session_del(session->http2);
-    for (struct grpc_stream *stream = LIST_FIRST(&session->streams), *next; stream; stream = next) {
-        next = LIST_NEXT(stream, link);
+    for (struct grpc_stream *stream = TAILQ_FIRST(&session->streams), *next; stream;
+         stream = next) {
+        next = TAILQ_NEXT(stream, link);
         stream_free(stream);
     }
     for (size_t i = session->queue_at; i < session->queue_size; i++)
@@ -221,6 +230,7 @@ static shunt_status open_session(shunt_host *host, const shunt_grpc_options *opt
     if (!session)
         return out_of_memory(host);
     *session = (struct grpc_session){.host = host, .options = *options};
+    TAILQ_INIT(&session->streams);
     TAILQ_INIT(&session->runnable);
     if ((options->authority && !(session->options.authority = strdup(options->authority))) ||
         !http2_open(session)) {

@@ -14,7 +14,7 @@ struct grpc_stream *stream_new(struct grpc_session *session)
     *stream = (struct grpc_stream){
         .base = {.max_message = session->options.max_message, .read_ahead = HTTP2_FIRST_WINDOW},
         .session = session};
-    LIST_INSERT_HEAD(&session->streams, stream, link);
+    TAILQ_INSERT_TAIL(&session->streams, stream, link);
     return stream;
 }
 
@@ -24,7 +24,7 @@ void stream_free(struct grpc_stream *stream)
         TAILQ_REMOVE(&stream->session->runnable, stream, turn);
         stream->session->runnable_count--;
     }
-    LIST_REMOVE(stream, link);
+    TAILQ_REMOVE(&stream->session->streams, stream, link);
     input_release(&stream->input);
     free(stream);
 }
