@@ -14,3 +14,10 @@ test-grpc-lane: packages-test
 TESTS_ON_GRPC = $(call chosen,$(filter-out %/plaintext_test,$(CONFORMANCE_TESTS)))
 run-test-grpc-lane: all $(TESTS_ON_GRPC)
 	$(Q)CONFORMANCE_LANES=grpc tests/run.sh $(TESTS_ON_GRPC)
+
+GRPC_TESTS := $(call programs_in,tests/transports/grpc)
+$(GRPC_TESTS): $(call objects,$(addprefix tests/transports/grpc/,http2_peer.c libraries.c))
+$(GRPC_TESTS): private PART_LIBS += $(if $(GRPC_ABSENT),,$(GRPC_LIBS))
+$(call objects,tests/transports/grpc/libraries.c): \
+	private PART_FLAGS += $(if $(GRPC_ABSENT),-DWITHOUT_GRPC,$(GRPC_FLAGS))
+$(BUILD)/tests/transports/grpc/bad_servers_test: private PART_LIBS += -lcrypto
