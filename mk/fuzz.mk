@@ -2,6 +2,7 @@
 # replay.c, by any compiler, as fuzz_NAME_test.
 
 FUZZ_NAMES := $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
+FUZZ_NAMES := $(filter-out $(if $(GRPC_ABSENT),grpc),$(FUZZ_NAMES))
 FUZZERS ?= $(FUZZ_NAMES)
 FUZZ_SECONDS ?= 600
 FUZZ_CC ?= clang
@@ -23,12 +24,15 @@ $(call fuzz_programs,message): $(CORPUS_OBJECTS) \
 $(call fuzz_programs,address): \
 	$(call objects,$(wildcard runtime/base/*.c runtime/process/*.c runtime/sched/*.c)) \
 	$(call objects,runtime/wireup/address.c runtime/wireup/lookup.c)
-$(call fuzz_programs,hello frames shm): $(LIBRARY_OBJECTS)
-$(call fuzz_programs,message hello frames shm): $(FUZZ_BULK_SERVICE)
-$(call fuzz_programs,hello frames shm): \
+$(call fuzz_programs,hello frames shm grpc): $(LIBRARY_OBJECTS)
+$(call fuzz_programs,message hello frames shm grpc): $(FUZZ_BULK_SERVICE)
+$(call fuzz_programs,hello frames shm grpc): \
 	$(call objects,$(addprefix tests/fuzz/,fuzz_rig.c wire.c ring.c client.c server.c loads.c))
-$(call fuzz_programs,hello frames shm): private PART_LIBS += \
+$(call fuzz_programs,hello frames shm grpc): private PART_LIBS += \
 	$(foreach name,shunt_now connect region_create region_accept,-Wl,--wrap=$(name))
+$(call fuzz_programs,grpc): private PART_LIBS += $(GRPC_LIBS)
+$(call fuzz_programs,grpc): | $(GRPC_PLUGIN)
+$(call objects,tests/fuzz/grpc_fuzz.c): private PART_FLAGS += $(GRPC_FLAGS)
 
 $(BUILD)/tests/fuzz/%_fuzz: $(BUILD)/obj/tests/fuzz/%_fuzz.o
 	$(call step,LINK)

@@ -19,6 +19,7 @@ static shunt_time now;
 static shunt_worker *worker;
 static shunt_server *server;
 static bool is_draining;
+static rewrite_fn *rewrite;
 
 shunt_time __wrap_shunt_now(void);
 int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length);
@@ -100,7 +101,7 @@ static void take_step(shunt_bytes *script)
     } else if (step == STEP_WAIT) {
         wait_for((shunt_time)1 << take_byte(script) % 38);
     } else if (step == STEP_REWRITE) {
-        ring_rewrite(direction, script);
+        rewrite(direction, script);
     } else if (step == STEP_START) {
         client_start(script);
     } else if (step == STEP_CLIENT) {
@@ -113,7 +114,7 @@ static void take_step(shunt_bytes *script)
     } else {
         wire_step(step, direction, script);
     }
-    if (step == STEP_PASS)
+    if (step == STEP_PASS || (step == STEP_REWRITE && rewrite != ring_rewrite))
         run_round(false);
 }
 
@@ -157,10 +158,9 @@ static void check_next_client(void)
     client_close();
 }
 
-void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script)
+/* Of several lanes, the client must get the first. */
+static void play(enum lane_kind lane_kind, const char *lanes, bool has_hello, shunt_bytes script)
 {
-    const char *lanes = lane_kind >= LANE_KIND_UPGRADE ? "shm,tcp" : "tcp";
-
     if (!now)
         set_up();
     now = 1000 * SHUNT_SECOND;
@@ -174,8 +174,8 @@ void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script)
     shunt_channel *channel = open_channel(lanes);
     settle(has_hello);
     REQUIRE(!has_hello || shunt_channel_get_state(channel) == SHUNT_CHANNEL_READY);
-    REQUIRE(!has_hello || lane_kind != LANE_KIND_SHM ||
-            strcmp(shunt_channel_lane(channel), "shm") == 0);
+    REQUIRE(!has_hello || !strchr(lanes, ',') ||
+            strstr(lanes, shunt_channel_lane(channel)) == lanes);
     for (unsigned steps = 0; script.size > 0 && steps < STEPS_MAX; steps++)
         take_step(&script);
     settle(true);
@@ -190,4 +190,16 @@ void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script)
     server_check_done();
     loads_check_done();
     REQUIRE(count_descriptors() == descriptors);
+}
+
+void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script)
+{
+    rewrite = ring_rewrite;
+    play(lane_kind, lane_kind >= LANE_KIND_UPGRADE ? "shm,tcp" : "tcp", has_hello, script);
+}
+
+void fuzz_rig_play_grpc(rewrite_fn *forge, bool has_hello, shunt_bytes script)
+{
+    rewrite = forge;
+    play(LANE_KIND_TCP, "grpc,tcp", has_hello, script);
 }

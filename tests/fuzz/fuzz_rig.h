@@ -27,7 +27,7 @@ enum step {
     STEP_STALL,  /* takes no more from an end, or takes again */
     STEP_BREAK,
     STEP_WAIT,    /* the power of two of nanoseconds */
-    STEP_REWRITE, /* see ring_rewrite() */
+    STEP_REWRITE, /* see ring_rewrite(), and fuzz_rig_play_grpc() */
     STEP_START,   /* the call, the method, options and shape of the message */
     STEP_CLIENT,  /* the call, and an `enum call_action` with its operands */
     STEP_SERVER,  /* the request, and an `enum call_action` */
@@ -65,6 +65,10 @@ enum {
 /* With `has_hello`, the script starts after the handshake. */
 void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script);
 
+/* The same with gRPC on the tcp lane's socket pairs. `rewrite` takes each STEP_REWRITE. */
+typedef void rewrite_fn(enum direction direction, shunt_bytes *script);
+void fuzz_rig_play_grpc(rewrite_fn *rewrite, bool has_hello, shunt_bytes script);
+
 /* Whether all that the ends have heard so far is what the other said. */
 extern bool fuzz_rig_is_honest;
 
@@ -74,6 +78,8 @@ extern bool fuzz_rig_is_honest;
 
 void wire_install(shunt_worker *worker, enum lane_kind lane_kind);
 void wire_step(enum step step, enum direction direction, shunt_bytes *script);
+/* Makes the bytes the next item. */
+void wire_insert(enum direction direction, shunt_bytes bytes, bool passes);
 /* Moves what may move; with `passes_all`, everything. False if nothing did. */
 bool wire_pump(bool passes_all);
 void wire_resume(void);

@@ -114,8 +114,42 @@ def shm() -> Made:
              for talk in conversations() for delay in (0, 20)], script_words())
 
 
+def forge(name: str, direction: int, stream: int, *operands: int) -> bytes:
+    names = find(rb"\n    FORGE_(\w+)", "tests/fuzz/grpc_fuzz.c")
+    return step("REWRITE", direction, names.index(name.encode()), stream, *operands)
+
+
+def forged_calls() -> Iterator[bytes]:
+    """Each kind of call, with each encoding, from a made-up client and from a made-up server."""
+    last = 32
+    for method, form, size in itertools.product((0, 6, 7, 8, 9), (0, 1, 2), (5, 172)):
+        fields = [3, 2 + form if form else 5, 11, 12]
+        count = [form + 16, size, 40] if method > 6 else [form, size]
+        yield (forge("REQUEST", 0, 1, method, *fields) + step("SERVER", 0, 0, 3)
+               + forge("MESSAGE", 0, 1, *count) * (3 if method > 7 else 1)
+               + forge("DATA", 0, 1 + last, 0) + step("SERVER", 0, 0, 4))
+        start = step("START", 0, 0, method, 3, 1) + step("CLIENT", 0, 0, 3)
+        yield (start + step("PASS") + forge("RESPONSE", 1, 1, *fields)
+               + forge("MESSAGE", 1, 1, *count) * (3 if method > 6 else 1)
+               + forge("TRAILERS", 1, 1 + last, 2, 2, 9) + step("CLIENT", 0, 0, 4))
+        yield start + step("CLIENT", 0, 0, 0, 1) + step("PASS") + (
+            forge("RESET", 1, 1, 7) if form else forge("GOAWAY", 1, 0, 0, 0))
+
+
+def grpc() -> Made:
+    edits = [word for word in script_words() if word[0] // 2 != step("INSERT")[0] // 2]
+    forged = [word for way in (0, 1) for stream in (1, 3, 33) for word in (
+        forge("REQUEST", way, stream, 9, 0), forge("RESPONSE", way, stream, 0),
+        forge("TRAILERS", way, stream, 1, 2), forge("MESSAGE", way, stream, 16, 172, 3),
+        forge("RESET", way, stream, 7), forge("GOAWAY", way, stream, 0, 0),
+        forge("SETTING", way, 0, 3, 1), forge("SETTING", way, 0, 4, 0), forge("PING", way, 32))]
+    return ([b"\0" + talk for talk in itertools.chain(conversations(), forged_calls())]
+            + [b"\3" + passes(count) for count in range(3)], edits + forged)
+
+
 def main(name: str, folder: Path) -> None:
-    makers = {maker.__name__: maker for maker in (idl, address, message, frames, hello, shm)}
+    makers = {maker.__name__: maker
+              for maker in (idl, address, message, frames, hello, shm, grpc)}
     seeds, words = makers[name]()
     seeds += [unquote_to_bytes(line)
               for line in find(rb"(?m)^[^#\n].*", f"tests/fuzz/kept/{name}.txt")]

@@ -399,6 +399,15 @@ void wire_step(enum step step, enum direction direction, shunt_bytes *script)
                           (step == STEP_SPLIT && tcp_context);
 }
 
+void wire_insert(enum direction direction, shunt_bytes bytes, bool passes)
+{
+    struct end *end = sender_for(direction);
+
+    add_item(end, end->sent.next, bytes, 0);
+    fuzz_rig_is_honest = false;
+    end->passed_count = passes;
+}
+
 bool wire_pump(bool passes_all)
 {
     bool has_moved = false;
