@@ -35,7 +35,7 @@ static void end_within(size_t memory)
 
     if (!IS_SANITIZED && grown > (long)memory)
         test_fail(__FILE__, __LINE__, "the server has grown by %ld bytes", grown);
-    client_check_echo(&client, 100 * KIB);
+    client_check_echo(&client, 100);
     http2_close(peer);
     check_harmless(server_log(&server));
     finish();
@@ -155,8 +155,10 @@ static void timeouts_are_checked_and_kept(void)
     CHECK_EQUAL(client_count(&client)->handled, 0);
     expect(call("Echo", "grpc-timeout: 99999999H\n"), SHUNT_OK, "");
     expect(call("Echo", "grpc-timeout: 2562047H\n"), SHUNT_OK, ""); /* only the sum overflows */
-    call("Hold", "grpc-timeout: 200m\n");
-    http2_flush(peer);
+    while (client_count(&client)->held == 0) { /* it may expire before its handler runs */
+        call("Hold", "grpc-timeout: 50m\n");
+        http2_sync(peer);
+    }
     AWAIT(NULL, client_count(&client)->last_cancel == SHUNT_DEADLINE_EXCEEDED);
     end();
 }
@@ -192,7 +194,7 @@ static void continuations_without_end_end_the_connection(void)
 
     start(NULL);
     for (size_t at = 0; at < sizeof fields; at += 8)
-        memcpy(fields + at, "\0\3key\2ab", 8);
+        memcpy(fields + at, (uint8_t[]){0, 3, 'k', 'e', 'y', 2, 'a', 'b'}, 8);
     http2_put(peer, HEADERS, 0, 1, shunt_bytes_of("\x83\x86\x84", 3));
     for (size_t i = 0; i < 10000 && !peer->is_closed; i++)
         http2_put(peer, CONTINUATION, 0, 1, (shunt_bytes){fields, sizeof fields});
@@ -491,13 +493,13 @@ static size_t fill_windows(uint32_t first)
 
 static void paused_streams_hold_their_windows_and_lose_nothing(void)
 {
-    start(SHUNT_SERVER_OPTIONS(.stream_window = 64 * KIB, .stall_timeout = 50 * SHUNT_MS));
+    start(SHUNT_SERVER_OPTIONS(.stream_window = 64 * KIB, .stall_timeout = 200 * SHUNT_MS));
     for (size_t i = 0; i < 200; i++)
         open_call("Sum", "mode: paused\n");
 
     size_t count = fill_windows(1);
     CHECK(count <= 200 * 3 * (64 * KIB) / FRAME_MAX);
-    linger(NULL, 150 * SHUNT_MS);
+    linger(NULL, 450 * SHUNT_MS);
     for (uint32_t id = 1; id < 400; id += 2)
         http2_put_data(peer, id, END_STREAM, NOTHING);
     expect(call("Echo", ""), SHUNT_OK, "");

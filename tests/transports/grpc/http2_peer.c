@@ -66,7 +66,7 @@ static struct http2_peer *open_peer(int fd, const char *preface, enum http2_sett
     peer->hpack = hpack_new();
     peer->streams = calloc(STREAMS_MAX, sizeof(void *));
     CHECK(peer->streams);
-    memcpy(peer->out, preface, peer->out_size = strlen(preface));
+    peer->out_size = (size_t)sprintf((char *)peer->out, "%s", preface);
     http2_put_setting(peer, setting, value);
     http2_put_number(peer, WINDOW_UPDATE, 0, WIDE_WINDOW);
     return peer;
