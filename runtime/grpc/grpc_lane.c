@@ -327,7 +327,7 @@ static void init(struct grpc_lane *lane, shunt_lane *wire, const struct conn_par
     lane->window = params->stream_window;
     lane->task.run = run_task;
     lane->review.fire = grpc_lane_review;
-    lane->held.limit = SIZE_MAX / 2;
+    lane->held.limit = lane->collected.limit = SIZE_MAX / 2;
     list_init(&lane->calls);
     list_init(&lane->blocked);
     list_init(&lane->wanting_room);

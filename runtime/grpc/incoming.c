@@ -7,7 +7,8 @@
 #define REVIEW_INTERVAL (2 * SHUNT_MS)
 
 enum {
-    LIGHT_STREAM_MAX = 4096 /* unread; such a stream's small messages pass whatever the budget */
+    LIGHT_STREAM_MAX = 4096, /* unread; such a stream's small messages pass whatever the budget */
+    LIGHT_CONNECTION_MAX = 65536, /* held; such a connection may open calls on a tight budget */
 };
 
 void grpc_call_resume(struct grpc_call *call)
@@ -43,6 +44,7 @@ static void wait_for_room(struct grpc_call *call)
 {
     struct grpc_lane *lane = call->lane;
 
+    call->receiving_in = grpc_lane_connection(lane)->stall.period; /* the client is not to blame */
     if (!list_linked(&call->wait))
         list_append(&lane->wanting_room, &call->wait);
     if (!timer_running(&lane->review))
@@ -61,59 +63,59 @@ static void set_charge(struct grpc_call *call, size_t size)
     call->receiving_in = connection->stall.period;
 }
 
-static void set_held(struct grpc_call *call, size_t *count, size_t size)
+/* Changes a call's part of the budget. False, with that at 0, if there is no room. */
+static bool set_part(struct atomic_budget *budget, size_t *part, size_t size)
 {
-    if (*count > 0)
-        atomic_budget_give(&call->lane->held, *count);
-    if (size > 0)
-        atomic_budget_force(&call->lane->held, size);
-    *count = size;
+    if (*part > 0)
+        atomic_budget_give(budget, *part);
+    *part = size > 0 && atomic_budget_take(budget, size) ? size : 0;
+    return *part == size;
 }
 
-static void set_collecting(struct grpc_call *call, size_t size)
+bool grpc_call_charge_opening(struct grpc_call *call)
 {
-    call->lane->collecting_count += (size_t)(size > 0) - (call->collecting > 0);
-    set_held(call, &call->collecting, size);
+    struct atomic_budget *held = &call->lane->held;
+
+    return likely(call->opening_size <= UNCHARGED_MAX) ||
+           ((held->used < LIGHT_CONNECTION_MAX || !atomic_budget_is_tight(held)) &&
+            set_part(held, &call->held_opening, call->opening_size));
+}
+
+void grpc_call_refund_opening(struct grpc_call *call)
+{
+    set_part(&call->lane->held, &call->held_opening, 0);
 }
 
 bool grpc_on_may_hold(shunt_grpc_stream *stream, size_t size)
 {
     struct grpc_call *call = stream->owner;
-    bool may = size == 0 ||
-               (grpc_lane_connection(call->lane) && !atomic_budget_is_spent(&call->lane->held));
 
-    set_held(call, &call->held, may ? size : 0);
-    return may;
+    return grpc_lane_connection(call->lane) && set_part(&call->lane->held, &call->held, size);
 }
 
-/* Half of the budget is left for the streams that wait, and one may always go ahead of those. */
+/* It has a budget of its own, which the streams that wait for it cannot use up. */
 bool grpc_on_may_collect(shunt_grpc_stream *stream, size_t size)
 {
     struct grpc_call *call = stream->owner;
-    struct grpc_lane *lane = call->lane;
-    const struct connection *connection = grpc_lane_connection(lane);
-    const struct atomic_budget *held = &lane->held;
+    const struct connection *connection = grpc_lane_connection(call->lane);
 
     if (!connection)
         return false;
-    if (size > 0 &&
-        ((lane->collecting_count > 0 && held->used + size > held->limit / 2) ||
-         (held->shared && atomic_budget_is_nearly_full(held->shared, held->shared->used) &&
-          size > UNCHARGED_MAX))) {
+    if (!set_part(&call->lane->collected, &call->collecting, size)) {
         wait_for_room(call);
         return false;
     }
     list_remove(&call->wait);
     call->receiving_in = connection->stall.period;
-    set_collecting(call, size);
     return true;
 }
 
 void grpc_call_release_input(struct grpc_call *call)
 {
     set_charge(call, 0);
-    set_held(call, &call->held, 0);
-    set_collecting(call, 0);
+    set_part(&call->lane->held, &call->held, 0);
+    grpc_call_refund_opening(call);
+    set_part(&call->lane->collected, &call->collecting, 0);
 }
 
 /* ---- Messages ---- */

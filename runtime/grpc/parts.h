@@ -47,7 +47,7 @@ struct grpc_call {
     /* A server's. */
     bool has_started, has_headers, is_answered;
     uint64_t answered_in; /* as `receiving_in` */
-    size_t opening_size;
+    size_t opening_size, held_opening;
     uint8_t opening[]; /* its CALL frame, up to the message */
 };
 
@@ -94,8 +94,8 @@ struct grpc_lane {
 
     struct list wanting_room;
     struct timer review;
-    struct atomic_budget held;
-    size_t charged_in, charged_out, collecting_count;
+    struct atomic_budget held, collected;
+    size_t charged_in, charged_out;
     shunt_grpc_counts counts; /* at the last check for a stall */
 
     struct list gathers, wanting_gather;
@@ -216,6 +216,13 @@ void grpc_call_resume(struct grpc_call *call);
 
 /* The message that has come, which the caller then owns. */
 struct frame_buf *grpc_call_take_incoming(struct grpc_call *call);
+
+/*
+ * Until a call starts, nothing else counts its metadata, which HPACK lets a client send in a few
+ * bytes. False if there is no room for it.
+ */
+bool grpc_call_charge_opening(struct grpc_call *call);
+void grpc_call_refund_opening(struct grpc_call *call);
 
 /* Gives back all that it holds of the budgets for input. */
 void grpc_call_release_input(struct grpc_call *call);

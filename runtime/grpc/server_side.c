@@ -181,6 +181,7 @@ static void start(struct grpc_call *call)
         return;
     lane->first_free = lane->slots[slot].next_free;
     call->has_started = true;
+    grpc_call_refund_opening(call);
     shunt_store32(call->opening + offsetof(struct frame_header, slot), slot);
     have_admission_checked(lane);
     if (grpc_call_receives_stream(call)) {
@@ -276,6 +277,15 @@ static void on_opened(void *opaque, shunt_grpc_stream *stream, const shunt_grpc_
     }
     lane->held.shared = &conn->conns->totals->held;
     lane->held.limit = lane->held.shared->limit / 2;
+    lane->collected.shared = &conn->conns->totals->collected;
+    lane->collected.limit = lane->collected.shared->limit / 2;
+    if (!grpc_call_charge_opening(call)) {
+        grpc_call_free(call);
+        refuse(lane, stream, SHUNT_RESOURCE_EXHAUSTED,
+               "the server has no room for the metadata of more calls (SHUNT_MAX_BUFFERED)");
+        return;
+    }
+    call->receiving_in = conn->base.stall.period;
     grpc_call_take_stream(call, stream);
     if (grpc_call_receives_stream(call))
         start_or_wait(call);
@@ -348,8 +358,10 @@ bool grpc_server_owes_nothing(const struct grpc_lane *lane)
 
 static bool is_half_received(const struct grpc_call *call)
 {
-    return (call->charged > 0 || call->collecting > 0) && !call->has_input_ended &&
-           !list_linked(&call->wait) && !call->held;
+    bool awaits_request = call->held_opening > 0 && !grpc_call_receives_stream(call);
+
+    return (call->charged > 0 || call->collecting > 0 || awaits_request) &&
+           !call->has_input_ended && !list_linked(&call->wait) && !call->held;
 }
 
 static bool has_unread_reply(const struct grpc_call *call)
@@ -359,7 +371,8 @@ static bool has_unread_reply(const struct grpc_call *call)
 
 static bool keeps_memory(const struct grpc_lane *lane, const struct connection *connection)
 {
-    return lane->charged_in > 0 || lane->collecting_count > 0 || connection->outbox.reply_bytes > 0;
+    return lane->charged_in > 0 || lane->collected.used > 0 || lane->held.used > 0 ||
+           connection->outbox.reply_bytes > 0;
 }
 
 static enum stall check_for_stall(struct connection *connection)

@@ -20,6 +20,7 @@ static struct server_totals *hold_totals(const struct server_limits *limits,
         *totals = (struct server_totals){.decoded.limit = limits->max_buffered,
                                          .copies.limit = limits->bulk_budget,
                                          .outgoing.limit = limits->max_buffered / 4,
+                                         .collected.limit = limits->max_buffered / 4,
                                          .held.limit = limits->max_buffered > 2 * HELD_MIN
                                                            ? limits->max_buffered / 2
                                                            : HELD_MIN};

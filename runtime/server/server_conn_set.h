@@ -25,7 +25,8 @@ struct server_totals {
     atomic_size_t calls, waiting_calls;
     atomic_size_t received, replies;                /* bytes */
     struct atomic_budget decoded, copies, outgoing; /* see struct server_conn */
-    struct atomic_budget held; /* what gRPC clients have sent on streams that must wait */
+    struct atomic_budget held;      /* what gRPC clients have sent on streams that must wait */
+    struct atomic_budget collected; /* their messages that have yet to be inflated */
     atomic_size_t references;
 };
 

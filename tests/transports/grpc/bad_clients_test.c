@@ -454,6 +454,9 @@ static void a_half_sent_message_is_dropped(void)
     http2_put_data(peer, open_call("Sum", "grpc-encoding: gzip\n"), 0,
                    shunt_bytes_of("\1\0\x10\0\0half", 9));
     http2_await_close(peer);
+    connect_with_window(WIDE_WINDOW);
+    open_call("Echo", long_line("key", 4000, ""));
+    http2_await_close(peer);
     end();
 }
 
@@ -508,6 +511,46 @@ static void paused_streams_hold_their_windows_and_lose_nothing(void)
         CHECK(http2_await_end(peer, id)->has_ended);
     CHECK_EQUAL(client_count(&client)->read, count);
     end_within(48 * MIB);
+}
+
+/* Each call takes some 20 bytes to send, for 16 KB of metadata. Returns whether one was refused. */
+static bool open_calls_with_metadata(void)
+{
+    peer = http2_connect(server.address, INITIAL_WINDOW_SIZE, WIDE_WINDOW);
+    open_call("Echo", long_line("+key", 4000, ""));
+    for (size_t i = 0; i < 1000; i++) {
+        open_call("Echo", "*4\n");
+        if (i % 100 == 99)
+            http2_sync(peer);
+    }
+    return strstr(http2_stream(peer, peer->next_stream - 2)->fields, "SHUNT_MAX_BUFFERED");
+}
+
+static void clients_that_fill_the_memory_for_waiting_calls_leave_room_for_others(void)
+{
+    struct http2_peer *greedy[32];
+    size_t count = 0;
+
+    start(SHUNT_SERVER_OPTIONS(.max_buffered = 64 * MIB));
+
+    struct http2_peer *modest = peer;
+    for (bool is_full = false; !is_full; greedy[count++] = peer) {
+        CHECK(count < sizeof greedy / sizeof(void *));
+        is_full = open_calls_with_metadata();
+    }
+    peer = modest;
+    expect(call("Echo", long_line("key", 4000, "")), SHUNT_OK, "");
+    expect(call_compressed("gzip", compressed("gzip", message_of(MIB, 0))), SHUNT_OK, "");
+
+    uint32_t paused = open_call("Sum", "mode: paused\n");
+    size_t sent = fill_windows(paused);
+    CHECK_EQUAL(client_release(&client), 1);
+    http2_put_data(peer, paused, END_STREAM, NOTHING);
+    http2_await_end(peer, paused);
+    CHECK_EQUAL(client_count(&client)->read, sent);
+    while (count > 0)
+        http2_close(greedy[--count]);
+    end_within(256 * MIB);
 }
 
 /* ---- Connections ---- */
@@ -610,6 +653,7 @@ int main(int argc, char **argv)
         TEST(a_half_sent_message_is_dropped),
         TEST(a_stream_that_is_not_read_stops_only_itself),
         TEST(paused_streams_hold_their_windows_and_lose_nothing),
+        TEST(clients_that_fill_the_memory_for_waiting_calls_leave_room_for_others),
         TEST(a_drain_takes_the_calls_that_cross_its_first_goaway),
         TEST(a_server_with_a_shared_key_refuses_grpc),
         TEST(a_server_may_leave_grpc_out),
