@@ -1,6 +1,7 @@
 #!/bin/bash
-# Runs test programs, TEST_JOBS at a time (by default one for each core), shows their output in
-# order, and adds up their closing lines. A program's arguments may follow it, after spaces.
+# Runs test programs, TEST_JOBS at a time (by default three for each core, as most of them mostly
+# wait), shows their output in order, and adds up their closing lines. A program's arguments may
+# follow it, after spaces.
 set -u -o pipefail
 
 passed=0 failed=0 skipped=0
@@ -48,7 +49,7 @@ started=0 reported=0
 while [ "$reported" -lt $# ]; do
     if [ -e "$folder/$reported.status" ]; then
         report $((reported++))
-    elif [ "$started" -lt $# ] && [ "$(jobs -pr | wc -l)" -lt "${TEST_JOBS:-$(nproc)}" ]; then
+    elif [ "$started" -lt $# ] && [ "$(jobs -pr | wc -l)" -lt "${TEST_JOBS:-$((3 * $(nproc)))}" ]; then
         start $((started++))
     elif ! wait -n && [ -z "$(jobs -pr)" ] && [ ! -e "$folder/$reported.status" ]; then
         echo 137 >"$folder/$reported.status" # its shell was killed

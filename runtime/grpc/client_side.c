@@ -265,7 +265,7 @@ static struct frame_buf *write_reply(const struct grpc_call *call,
                                      const shunt_grpc_outcome *outcome, struct frame_buf *message)
 {
     struct envelope envelope = {
-        .header = {FRAME_REPLY, .code = outcome->status, .slot = call->slot}};
+        .header = {FRAME_REPLY, .code = (uint16_t)outcome->status, .slot = call->slot}};
     struct shunt_metadata trailers = metadata_of(outcome->trailers);
 
     envelope_add_trailers(&envelope, &trailers);

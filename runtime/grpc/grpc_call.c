@@ -36,6 +36,8 @@ static void drop_messages(struct grpc_call *call)
     frame_buf_free(call->incoming);
     call->incoming = NULL;
     grpc_call_stop_retrying(call);
+    if (call->fields_size > 0)
+        grpc_call_count_fields(call, 0);
     list_remove(&call->wait);
     list_remove(&call->turn);
 }

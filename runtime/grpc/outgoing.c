@@ -34,6 +34,16 @@ void grpc_call_stop_retrying(struct grpc_call *call)
     call->kept_size = 0;
 }
 
+void grpc_call_count_fields(struct grpc_call *call, size_t size)
+{
+    struct connection *connection = grpc_lane_connection(call->lane);
+
+    grpc_lane_count_unsent(call->lane, call->fields_size, size);
+    if (connection)
+        connection->outbox.reply_bytes += size - call->fields_size;
+    call->fields_size = size;
+}
+
 static void count_frame(struct grpc_lane *lane, const struct frame_buf *buf, bool is_queued)
 {
     struct connection *connection = grpc_lane_connection(lane);

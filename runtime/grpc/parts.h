@@ -46,7 +46,8 @@ struct grpc_call {
 
     /* A server's. */
     bool has_started, has_headers, is_answered;
-    uint64_t answered_in; /* as `receiving_in` */
+    uint64_t answered_in;             /* as `receiving_in` */
+    size_t headers_size, fields_size; /* see grpc_call_count_fields() */
     size_t opening_size, held_opening;
     uint8_t opening[]; /* its CALL frame, up to the message */
 };
@@ -201,6 +202,9 @@ void grpc_call_drop_unsent(struct grpc_call *call);
 
 /* Counts so many bytes in place of `before`, as waiting to leave. */
 void grpc_lane_count_unsent(struct grpc_lane *lane, size_t before, size_t size);
+
+/* Counts the headers and trailers that the plugin keeps for an answered call, as a reply. */
+void grpc_call_count_fields(struct grpc_call *call, size_t size);
 
 /* Drops what it has kept, for good. */
 void grpc_call_stop_retrying(struct grpc_call *call);

@@ -7,6 +7,7 @@
 #include "server/server_conn.h"
 
 enum {
+    UNCOUNTED_FIELDS_MAX = 512,
     UNCHECKED_REPLIES_MAX = 4096 /* unsent bytes; past that, calls must ask for admission */
 };
 
@@ -21,9 +22,10 @@ static struct server_conn *conn_of(const struct grpc_lane *lane)
 static void notify_cancel(struct grpc_call *call, shunt_status why)
 {
     if (call->has_slot && !call->has_failed)
-        grpc_lane_notify(call->lane,
-                         (struct frame_header){FRAME_CANCEL, .code = why, .slot = call->slot}, NULL,
-                         0);
+        grpc_lane_notify(
+            call->lane,
+            (struct frame_header){FRAME_CANCEL, .code = (uint16_t)why, .slot = call->slot}, NULL,
+            0);
     call->has_failed = call->ignores_input = true;
 }
 
@@ -46,6 +48,7 @@ static bool begin_frame(struct grpc_call *call, struct frame_header header,
     if (!call->has_headers &&
         (has_message || header.type == FRAME_HEADERS || opened->headers.size)) {
         call->has_headers = true;
+        call->headers_size = opened->headers.size;
         call->lane->grpc->send_headers(call->stream, grpc_metadata_bytes(&opened->headers));
     }
     return has_message;
@@ -68,6 +71,10 @@ static void end_frame(struct grpc_call *call, struct frame_buf *buf)
     } else if (header.code != SHUNT_OK) {
         outcome.text = (shunt_str){(const char *)opened.message, opened.message_size};
     }
+
+    size_t size = call->headers_size + outcome.trailers.size + outcome.text.size;
+    if (unlikely(size > UNCOUNTED_FIELDS_MAX))
+        grpc_call_count_fields(call, size);
     call->lane->grpc->finish(call->stream, &outcome);
 }
 
@@ -366,7 +373,9 @@ static bool is_half_received(const struct grpc_call *call)
 
 static bool has_unread_reply(const struct grpc_call *call)
 {
-    return call->is_answered && call->is_sending && !(call->flags & SHUNT_METHOD_SERVER_STREAMS);
+    return call->is_answered &&
+           (call->fields_size > 0 ||
+            (call->is_sending && !(call->flags & SHUNT_METHOD_SERVER_STREAMS)));
 }
 
 static bool keeps_memory(const struct grpc_lane *lane, const struct connection *connection)

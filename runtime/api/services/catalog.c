@@ -288,8 +288,9 @@ static bool make_up_file(struct catalog *catalog, shunt_str name,
 
     if (!service || !methods || !decoded.package.data)
         return false;
-    *service = (descriptors_Service){
-        .has_name = true, .name = shunt_str_of(dot ? dot + 1 : name.data), .methods = {methods}};
+    *service = (descriptors_Service){.has_name = true,
+                                     .name = shunt_str_of(dot ? dot + 1 : name.data),
+                                     .methods.items = methods};
     for (size_t i = 0; i < count; i++)
         if (is_describable(catalog, entries[i].method) &&
             !describe_method(catalog, entries[i].method, &methods[service->methods.count++]))

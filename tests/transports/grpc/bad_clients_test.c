@@ -445,6 +445,21 @@ static void a_client_that_takes_no_replies_is_held_back_and_dropped(void)
     end_within(24 * MIB);
 }
 
+/* Failed calls have no message, so HTTP/2's windows hold nothing back. */
+static void unread_headers_and_trailers_count_as_replies(void)
+{
+    static char lines[15 * KIB];
+
+    start(SHUNT_SERVER_OPTIONS(.max_buffered = 4 * MIB));
+    snprintf(lines, sizeof lines, "large: %0*d\n", (int)sizeof lines - 20, 0);
+    for (size_t i = 0; i < 1000; i++)
+        call_with("Mirror", lines, with_prefix(0, message_of(0, SHUNT_ABORTED)));
+    http2_flush(peer);
+    linger(NULL, 200 * SHUNT_MS);
+    CHECK(client_count(&client)->handled < 800);
+    end_within(24 * MIB);
+}
+
 static void a_half_sent_message_is_dropped(void)
 {
     start(SHUNT_SERVER_OPTIONS(.stall_timeout = 100 * SHUNT_MS));
@@ -650,6 +665,7 @@ int main(int argc, char **argv)
         TEST(cancelled_calls_keep_their_slots_until_they_are_answered),
         TEST(floods_from_a_client_that_does_not_read_end_the_connection),
         TEST(a_client_that_takes_no_replies_is_held_back_and_dropped),
+        TEST(unread_headers_and_trailers_count_as_replies),
         TEST(a_half_sent_message_is_dropped),
         TEST(a_stream_that_is_not_read_stops_only_itself),
         TEST(paused_streams_hold_their_windows_and_lose_nothing),
