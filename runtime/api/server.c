@@ -140,6 +140,8 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
                                       &host_for_any_thread);
     if (status == SHUNT_OK)
         status = admin_register(server, server->options.services);
+    for (size_t i = 0; status == SHUNT_OK && i < server->method_table->entry_count; i++)
+        server->method_table->entries[i].is_built_in = true;
     if (status == SHUNT_OK)
         status = make_accepting_worker(server, *settings);
     if (status == SHUNT_OK)
@@ -192,6 +194,14 @@ static bool is_inherited(const shunt_server *server)
     return server->worker && scheduler_inherited(&server->worker->scheduler);
 }
 
+static bool is_on_own_pool(const shunt_server *server)
+{
+    for (size_t i = 0; server->method_table && i < server->method_table->pool_count; i++)
+        if (server->method_table->pools[i] == handler_pool_current())
+            return true;
+    return false;
+}
+
 void shunt_server_free(shunt_server *server)
 {
     if (!server || is_inherited(server))
@@ -202,9 +212,16 @@ void shunt_server_free(shunt_server *server)
                  "call shunt_server_stop(), and free it once the run has returned");
         return;
     }
+    if (is_on_own_pool(server)) {
+        log_line(SHUNT_LOG_ERROR, "shunt_server_free() is ignored on one of the server's own "
+                                  "threads; call shunt_server_stop() there");
+        return;
+    }
     acceptor_close(&server->acceptor);
     for (size_t i = 0; i < server->worker_count; i++)
         server_worker_destroy(&server->workers[i]);
+    for (size_t i = 0; server->method_table && i < server->method_table->pool_count; i++)
+        handler_pool_join(server->method_table->pools[i]);
     acceptor_destroy(&server->acceptor);
     if (server->worker) {
         scheduler_unpost(&server->worker->scheduler, &server->counts.changed);
@@ -256,6 +273,26 @@ shunt_status shunt_server_set_allocator(shunt_server *server, const char *method
                                         const shunt_allocator *allocator)
 {
     return method_table_set_allocator(server->method_table, method, allocator);
+}
+
+shunt_status shunt_server_set_threads(shunt_server *server, const char *names, unsigned threads)
+{
+    return is_inherited(server) ? error_inherited()
+                                : method_table_set_threads(server->method_table, names, threads);
+}
+
+shunt_status shunt_server_on_connection(shunt_server *server, shunt_connection_fn on_open,
+                                        shunt_connection_fn on_close, void *arg)
+{
+    struct connection_hooks *hooks = &server->method_table->hooks;
+    shunt_status status = method_table_check_open(server->method_table);
+
+    if (status != SHUNT_OK)
+        return status;
+    if (hooks->on_open || hooks->on_close)
+        return shunt_error(SHUNT_ALREADY_EXISTS, "the server already has hooks for connections");
+    *hooks = (struct connection_hooks){on_open, on_close, arg};
+    return SHUNT_OK;
 }
 
 shunt_status shunt_server_intercept(shunt_server *server, shunt_request_before_fn before,

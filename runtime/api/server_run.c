@@ -47,9 +47,14 @@ static void wind_up(shunt_server *server, unsigned index)
     shunt_worker *worker = server->workers[index].worker;
 
     worker_progress(worker);
-    if (server->options.worker_fini)
-        server->options.worker_fini(worker, index, server->options.hook_arg);
+    if (!server->options.worker_fini)
+        return;
+    worker->refuses_posts = true;
+    while (worker->user_posts > 0)
+        worker_progress(worker);
+    server->options.worker_fini(worker, index, server->options.hook_arg);
     exception_barrier();
+    worker->ignores_timers = true;
     worker_progress(worker);
 }
 

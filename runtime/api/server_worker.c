@@ -1,8 +1,13 @@
 #include "api/server_worker.h"
 
+#include <unistd.h>
+
 #include "base/error.h"
 #include "process/log.h"
 #include "server/drain.h"
+
+#define HANDLER_CHECK_INTERVAL SHUNT_MS
+#define HANDLER_PATIENCE (5 * SHUNT_SECOND)
 
 static void count_departure(void *owner)
 {
@@ -91,18 +96,43 @@ void server_worker_receive(struct server_worker *server_worker, struct arrival *
         scheduler_post(&server_worker->worker->scheduler, &arrival->task);
 }
 
+static void finish_stopping(struct server_worker *server_worker)
+{
+    timer_stop(&server_worker->drain_tick);
+    server_worker->has_stopped = true;
+    server_worker->counts->workers_serving--;
+    scheduler_post(server_worker->counts->scheduler, &server_worker->counts->changed);
+}
+
+/* Handlers on a pool may still need the worker, and the program's state. */
+static void await_handlers(struct timer *timer)
+{
+    struct server_worker *server_worker = container_of(timer, struct server_worker, drain_tick);
+    size_t count = server_worker->conns->pooled_count;
+
+    if (count == 0) {
+        finish_stopping(server_worker);
+        return;
+    }
+    if (++server_worker->handler_checks == HANDLER_PATIENCE / HANDLER_CHECK_INTERVAL)
+        log_line(SHUNT_LOG_WARN,
+                 "the server cannot stop until %zu handlers on its threads have returned; "
+                 "a long one should watch shunt_request_cancelled()",
+                 count);
+    timer->fire = await_handlers;
+    timer_start(&server_worker->worker->scheduler, timer, HANDLER_CHECK_INTERVAL);
+}
+
 /* Cancelling requests comes last, because their callbacks may free the server. */
 static void stop_now(struct server_worker *server_worker)
 {
     struct server_conn_set *conns = server_worker->conns;
 
-    server_worker->has_stopped = true;
+    server_worker->has_closed = true;
     server_worker->is_told_to_stop = true;
-    timer_stop(&server_worker->drain_tick);
     handshake_set_stop(&server_worker->handshakes);
     conns->connection_closed = NULL;
-    server_worker->counts->workers_serving--;
-    scheduler_post(server_worker->counts->scheduler, &server_worker->counts->changed);
+    await_handlers(&server_worker->drain_tick);
     server_conn_set_close_all(conns);
 }
 
@@ -148,7 +178,7 @@ static void begin_stopping(struct task *task)
 {
     struct server_worker *server_worker = container_of(task, struct server_worker, stop);
 
-    if (server_worker->has_stopped)
+    if (server_worker->has_closed)
         return;
     if (!server_worker->conns->is_draining && server_worker->stop_by > 0) {
         handshake_set_stop_unproved(&server_worker->handshakes);
@@ -209,8 +239,17 @@ void server_worker_destroy(struct server_worker *server_worker)
     uintptr_t outer = scheduler_enter(scheduler);
 
     scheduler_unpost(scheduler, &server_worker->stop);
-    if (!server_worker->has_stopped)
+    if (!server_worker->has_closed)
         stop_now(server_worker);
+    else if (server_worker->conns->pooled_count > 0) /* this may be one of stop_now()'s callbacks */
+        server_conn_set_close_all(server_worker->conns);
+    while (server_worker->conns->pooled_count > 0)
+        if (scheduler_run_posts(scheduler) + scheduler_run_tasks(scheduler) == 0)
+            usleep(HANDLER_CHECK_INTERVAL / SHUNT_US);
+    if (!server_worker->has_stopped)
+        finish_stopping(server_worker);
+    if (!outer && server_worker->conns->method_table->pool_count > 0)
+        scheduler_run_posts(scheduler); /* the last answers */
     server_conn_set_release(server_worker->conns);
     if (!outer)
         scheduler_run_tasks(scheduler); /* a shared worker may not be progressed again for long */

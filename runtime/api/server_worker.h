@@ -40,8 +40,9 @@ struct server_worker {
     atomic_bool is_told_to_stop;
     struct task stop;
     struct timer drain_tick;
-    uint64_t drain_checks;
-    bool has_stopped;
+    uint64_t drain_checks, handler_checks;
+    bool has_closed;  /* its connections */
+    bool has_stopped; /* and its handlers on pools have returned */
 };
 
 /* Takes over one use of the worker, on failure too. `sibling` is NULL for a server's first. */

@@ -80,15 +80,45 @@ void stream_await_send(struct stream *stream)
     holds(stream, can_send_locked, true);
 }
 
-void stream_await_take(struct stream *stream)
+static void begin_take_locked(struct stream *stream)
 {
-    stream_lock(stream);
     stream->has_waiter = true;
     if (stream->inbox.first && !stream_can_take_locked(stream))
         stream_notify_locked(stream); /* the message's bulk may not have been asked for yet */
+}
+
+void stream_await_take(struct stream *stream)
+{
+    stream_lock(stream);
+    begin_take_locked(stream);
     while (!stream_can_take_locked(stream))
         pthread_cond_wait(&stream->changed, &stream->lock);
     stream->has_waiter = false;
+    stream_unlock(stream);
+}
+
+bool stream_await_take_until(struct stream *stream, shunt_time deadline)
+{
+    struct timespec until = {deadline / SHUNT_SECOND, deadline % SHUNT_SECOND};
+
+    stream_lock(stream);
+    begin_take_locked(stream);
+    while (!stream_can_take_locked(stream) && !stream->is_interrupted &&
+           pthread_cond_timedwait(&stream->changed, &stream->lock, &until) == 0)
+        continue;
+
+    bool can_take = stream_can_take_locked(stream);
+    stream->is_interrupted &= can_take;
+    stream->has_waiter = !can_take; /* so that its bulk is fetched meanwhile */
+    stream_unlock(stream);
+    return can_take;
+}
+
+void stream_interrupt_take(struct stream *stream)
+{
+    stream_lock(stream);
+    stream->is_interrupted = true;
+    pthread_cond_broadcast(&stream->changed);
     stream_unlock(stream);
 }
 
@@ -179,6 +209,16 @@ static void run_post(struct task *task)
     run_service(&container_of(task, struct stream, post)->service);
 }
 
+static void init_on_monotonic_clock(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
 struct stream *stream_new(struct scheduler *scheduler, const struct stream_events *events,
                           void *owner, const shunt_message_type *incoming, size_t max_message)
 {
@@ -193,12 +233,12 @@ struct stream *stream_new(struct scheduler *scheduler, const struct stream_event
         .incoming = incoming,
         .service.run = run_service,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
         .post.run = run_post,
         .window = STREAM_MIN_WINDOW,
         .max_message = max_message,
         .half_window = STREAM_MIN_WINDOW / 2,
     };
+    init_on_monotonic_clock(&stream->changed);
     list_init(&stream->rxs);
     list_init(&stream->unfetched);
     list_init(&stream->txs);

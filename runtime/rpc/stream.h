@@ -100,7 +100,7 @@ struct stream {
     enum output_state output;
     bool has_waiter; /* in stream_await_take() */
     atomic_bool paused;
-    bool wants_room, finished;
+    bool wants_room, finished, is_interrupted;
 };
 
 /* NULL when out of memory. Any thread. */
@@ -205,6 +205,10 @@ bool stream_is_flushed(struct stream *stream);
 /* For a server's other threads: sleeps until that is so. */
 void stream_await_send(struct stream *stream);
 void stream_await_take(struct stream *stream);
+
+/* False if the deadline or an interruption comes first. Each interruption ends one such wait. */
+bool stream_await_take_until(struct stream *stream, shunt_time deadline);
+void stream_interrupt_take(struct stream *stream);
 void stream_await_returns(struct stream *stream);
 
 /* ---- The worker ---- */

@@ -12,11 +12,19 @@ void drain_send_goaway(struct server_conn *conn)
     push_goaway(conn, 0);
 }
 
+static void begin(struct server_conn *conn)
+{
+    drain_send_goaway(conn);
+    for (uint32_t slot = 0; slot < conn->slot_capacity; slot++)
+        if (server_conn_listener(conn, slot))
+            request_note_drain(conn->slots[slot]);
+}
+
 void drain_begin(struct server_conn_set *conns)
 {
     conns->is_draining = true;
     list_for_each (link, &conns->open)
-        drain_send_goaway(container_of(link, struct server_conn, link));
+        begin(container_of(link, struct server_conn, link));
 }
 
 static bool is_idle(const struct server_conn *conn)

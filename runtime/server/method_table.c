@@ -21,11 +21,16 @@ void method_table_hold(struct method_table *table)
 
 void method_table_release(struct method_table *table)
 {
-    if (table && --table->references == 0) {
-        free(table->entries);
-        free(table->index);
-        free(table);
-    }
+    if (!table || --table->references > 0)
+        return;
+    for (size_t i = 0; i < table->pool_count; i++)
+        handler_pool_free(table->pools[i]);
+    for (size_t i = 0; i < table->entry_count; i++)
+        free(table->entries[i].pooled);
+    free(table->pools);
+    free(table->entries);
+    free(table->index);
+    free(table);
 }
 
 shunt_status method_table_check_open(const struct method_table *table)
@@ -136,8 +141,8 @@ shunt_status method_table_add(struct method_table *table, const shunt_method *co
         return error_no_memory();
     for (size_t i = 0; i < count; i++) {
         if (handlers[i]) {
-            table->entries[table->entry_count] =
-                (struct method_entry){methods[i], handlers[i], .state = state};
+            table->entries[table->entry_count] = (struct method_entry){
+                methods[i], handlers[i], state, .run_handler = methods[i]->run_handler};
             *place_of(table, methods[i]->name) = ++table->entry_count;
         }
     }
@@ -150,6 +155,7 @@ void method_table_remove(struct method_table *table, const shunt_method *method)
 
     if (table->frozen || !found || found->method != method)
         return;
+    free(found->pooled);
     table->entries[found - table->entries] = table->entries[--table->entry_count];
     rebuild_index(table);
 }

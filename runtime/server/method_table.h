@@ -1,25 +1,41 @@
 /*
- * What a server serves: its methods and interceptors. It is frozen before the first request, and
- * from then on its workers share it without a lock. Requests hold it through their server_conn_set.
+ * What a server serves: its methods, interceptors, hooks and pools. It is frozen before the first
+ * request, and from then on its workers share it without a lock. Requests hold it through their
+ * server_conn_set.
  */
 #ifndef SERVER_METHOD_TABLE_H
 #define SERVER_METHOD_TABLE_H
 
 #include <stdatomic.h>
 
+#include <shunt/connection.h>
+
 #include "bulk/delivery.h"
 #include "rpc/interceptors.h"
+#include "server/handler_pool.h"
 
 struct method_entry {
     const shunt_method *method;
     shunt_fn handler;
     void *state;
+    /* The method's own, or handler_pool_submit(). */
+    void (*run_handler)(shunt_fn handler, shunt_request *rq, const void *message, void *state);
+    struct pooled_method *pooled; /* NULL if it runs on the worker */
     _Atomic uint8_t delivery; /* DELIVERY_*; once it is frozen, only DELIVERY_CLAIMED is added */
+    bool is_built_in;
     shunt_allocator allocator;
+};
+
+struct connection_hooks {
+    shunt_connection_fn on_open, on_close;
+    void *arg;
 };
 
 struct method_table {
     struct interceptors interceptors;
+    struct connection_hooks hooks;
+    struct handler_pool **pools;
+    size_t pool_count;
     struct method_entry *entries; /* sorted by name, once it is frozen */
     size_t entry_count, capacity;
     size_t *index; /* by hash of name, twice `capacity` long: 1 + an entry's number, or 0 */
@@ -52,6 +68,10 @@ shunt_status method_table_set_delivery(struct method_table *table, const char *n
 /* shunt_server_set_allocator() */
 shunt_status method_table_set_allocator(struct method_table *table, const char *name,
                                         const shunt_allocator *allocator);
+
+/* shunt_server_set_threads() */
+shunt_status method_table_set_threads(struct method_table *table, const char *names,
+                                      unsigned threads);
 
 /* Has the method's later messages wait for the quota. Any thread. */
 void method_table_note_retain(struct method_table *table, const struct method_entry *entry);

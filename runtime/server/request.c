@@ -63,35 +63,6 @@ shunt_time shunt_request_deadline(const shunt_request *rq)
     return rq->deadline;
 }
 
-const char *shunt_request_peer(const shunt_request *rq)
-{
-    return rq->conn->base.params.peer;
-}
-
-bool shunt_request_peer_uid(const shunt_request *rq, uid_t *uid)
-{
-    if (rq->conn->has_peer_uid)
-        *uid = rq->conn->peer_uid;
-    return rq->conn->has_peer_uid;
-}
-
-shunt_proof shunt_request_peer_proof(const shunt_request *rq)
-{
-    return rq->conn->base.params.tls.proof;
-}
-
-const char *shunt_request_peer_name(const shunt_request *rq)
-{
-    const shunt_tls_outcome *tls = &rq->conn->base.params.tls;
-
-    return tls->proof == SHUNT_PROOF_CERTIFICATE ? tls->peer_name : NULL;
-}
-
-const char *shunt_request_lane(const shunt_request *rq)
-{
-    return rq->conn->lane_name;
-}
-
 void shunt_request_set_data(shunt_request *rq, void *data)
 {
     rq->data = data;
@@ -133,24 +104,7 @@ shunt_status shunt_request_cancelled(const shunt_request *rq)
     return SHUNT_DEADLINE_EXCEEDED;
 }
 
-void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg)
+bool shunt_request_draining(const shunt_request *rq)
 {
-    request_add_cleanup(rq, CLEANUP_CALLBACKS);
-    rq->on_cancel.fn = fn;
-    rq->on_cancel.arg = arg;
-}
-
-void shunt_request_on_done(shunt_request *rq, shunt_request_fn fn, void *arg)
-{
-    request_add_cleanup(rq, CLEANUP_CALLBACKS);
-    rq->on_done.fn = fn;
-    rq->on_done.arg = arg;
-    rq->handler_set_on_done = fn != NULL;
-}
-
-void shunt_request_on_writable(shunt_request *rq, shunt_request_fn fn, void *arg)
-{
-    request_add_cleanup(rq, CLEANUP_CALLBACKS);
-    rq->on_writable.fn = fn;
-    rq->on_writable.arg = arg;
+    return rq->conn->conns->is_draining;
 }

@@ -6,6 +6,7 @@
 
 #include "rpc/cancel_scope.h"
 #include "rpc/stream.h"
+#include "server/handler_pool.h"
 #include "server/server_conn_set.h"
 
 enum request_phase {
@@ -24,6 +25,11 @@ enum {
     CLEANUP_CHILDREN = 1 << 4,      /* calls in its scope */
     CLEANUP_QUEUED_ANSWER = 1 << 5, /* it streams, was cancelled, or was not answered in place */
     CLEANUP_ADMISSION = 1 << 6,
+};
+
+struct request_callback {
+    shunt_request_fn fn;
+    void *arg;
 };
 
 struct shunt_request {
@@ -45,7 +51,8 @@ struct shunt_request {
     struct shunt_metadata metadata, headers, trailers;
     struct timer timer;
     struct shunt_metadata early_headers; /* as shunt_request_send_headers() found them */
-    struct task conclude, release, send_headers;
+    struct task conclude, release, send_headers, catch_up;
+    struct pool_job job;
     void *contexts[INTERCEPTORS_MAX];
 
     /* A spare one is zero from here on. */
@@ -67,10 +74,7 @@ struct shunt_request {
     bool has_early_headers;
     atomic_bool has_posted_headers;
     bool handler_set_on_done; /* an interceptor's tells the handler nothing about its memory */
-    struct {
-        shunt_request_fn fn;
-        void *arg;
-    } on_cancel, on_done, on_writable;
+    struct request_callback on_cancel, on_drain, on_done, on_writable;
     void (*on_released)(shunt_request *rq, uint64_t count, void *arg);
     void *on_released_arg;
     shunt_fn on_message;
@@ -144,7 +148,14 @@ void request_disconnect(shunt_request *rq);
 /* False when out of memory. */
 bool request_make_stream(shunt_request *rq);
 
-/* Runs the stream callbacks that a cancelled request still owes. It must be held. */
+/* The `catch_up` task: it runs the callbacks that are owed for a cancel or a drain. */
+void request_run_catch_up(struct task *task);
+
+/* Its server has begun to drain. No callback runs inside. */
+void request_note_drain(shunt_request *rq);
+
+/* Each runs those of its callbacks that a cancelled request still owes. It must be held. */
+void request_tell_cancel_callbacks(shunt_request *rq);
 void request_tell_stream_callbacks(shunt_request *rq);
 
 /* Whether the program may still be called back about it. */

@@ -37,6 +37,7 @@ static void clean_up(shunt_request *rq)
         return;
     empty_metadata(&rq->early_headers);
     admission_release(rq);
+    task_cancel(&rq->catch_up);
     rq->sendq.is_stream = false;
     cancel_scope_reset(&rq->scope);
     stream_free(rq->stream);
@@ -337,10 +338,28 @@ COLD static shunt_status refuse_second_answer(const shunt_request *rq)
     return SHUNT_FAILED_PRECONDITION;
 }
 
+static void do_nothing(void *arg)
+{
+    (void)arg;
+}
+
+/* A handler on a pool waits for its callbacks, whose arguments may well be on its stack. */
+static void post_answer(shunt_request *rq)
+{
+    struct scheduler *scheduler = rq->scheduler; /* the request may go while the post returns */
+    bool waits = (request_cleanup(rq) & CLEANUP_CALLBACKS) && handler_pool_current();
+
+    atomic_store_explicit(&rq->is_answered, true, memory_order_relaxed);
+    scheduler_hold(scheduler);
+    scheduler_post(scheduler, &rq->conclude);
+    if (waits)
+        scheduler_call(scheduler, do_nothing, NULL);
+    scheduler_release(scheduler);
+}
+
 /* For an answer that has to wait: for room, for bulk, or for the worker's thread. */
 static shunt_status queue_answer(shunt_request *rq, struct envelope *envelope)
 {
-    struct scheduler *scheduler = rq->scheduler; /* the request may go while the post returns */
     size_t room = rq->conn->base.params.max_message + ENVELOPE_MAX - envelope_overhead(envelope);
 
     /* Under a tiny limit on messages, the client would refuse the whole frame. */
@@ -348,14 +367,10 @@ static shunt_status queue_answer(shunt_request *rq, struct envelope *envelope)
 
     shunt_status status = pack_answer(rq, envelope);
 
-    if (scheduler_runs_here(scheduler)) {
+    if (scheduler_runs_here(rq->scheduler))
         conclude(rq);
-        return status;
-    }
-    atomic_store_explicit(&rq->is_answered, true, memory_order_relaxed);
-    scheduler_hold(scheduler);
-    scheduler_post(scheduler, &rq->conclude);
-    scheduler_release(scheduler);
+    else
+        post_answer(rq);
     return status;
 }
 
@@ -530,15 +545,21 @@ void request_cancel(shunt_request *rq, shunt_status why, const char *fault)
     outbox_drop(&rq->conn->base.outbox, &rq->sendq);
     request_hold(rq);
 
+    bool has_no_handler = rq->entry && rq->entry->pooled && handler_pool_withdraw(rq);
     bool was_open = request_is_open(rq); /* a thread that hears of the cancel may answer at once */
+    struct request_callback on_cancel = rq->on_cancel;
+
+    rq->on_cancel.fn = NULL;
     cancel_scope_cancel(&rq->scope, why);
     end_reads(rq, SHUNT_ABORTED);
     if (rq->stream)
         stream_finish(rq->stream, why, true, NULL);
-    if (rq->on_cancel.fn && was_open)
-        rq->on_cancel.fn(rq, rq->on_cancel.arg);
+    if (on_cancel.fn && was_open)
+        on_cancel.fn(rq, on_cancel.arg);
     if (rq->stream)
         request_tell_stream_callbacks(rq);
+    if (has_no_handler && request_is_open(rq))
+        shunt_request_fail(rq, why, "it ended while it waited for a thread");
     request_unhold(rq);
 }
 
@@ -568,5 +589,6 @@ void request_set_hooks(shunt_request *rq)
     rq->timer.fire = on_deadline;
     rq->conclude.run = run_conclude;
     rq->release.run = run_release;
+    rq->catch_up.run = request_run_catch_up;
     rq->send_headers.run = request_run_send_headers;
 }

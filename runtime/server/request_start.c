@@ -180,7 +180,7 @@ static ALWAYS_INLINE void run_handler(shunt_request *rq, uint8_t *message, size_
     if (unlikely(flags & SHUNT_METHOD_STREAMS) && !rq->stream && !request_make_stream(rq))
         shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
     else
-        entry->method->run_handler(entry->handler, rq, request, entry->state);
+        entry->run_handler(entry->handler, rq, request, entry->state);
 }
 
 /* ---- Slow handlers ---- */

@@ -81,6 +81,8 @@ bool request_make_stream(shunt_request *rq)
     if (rq->entry->method->reply->flags & SHUNT_TYPE_HAS_BULK)
         stream_allow_run_ahead(rq->stream, &rq->conn->outgoing);
     stream_attach(rq->stream, connection, &rq->sendq);
+    if (unlikely(rq->conn->conns->is_draining))
+        stream_interrupt_take(rq->stream);
     return true;
 }
 
@@ -190,40 +192,43 @@ shunt_status shunt_stub_write(shunt_request *rq, const shunt_method *method, con
                                                       : write_from_outside(rq, reply, wait);
 }
 
-shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *method, const void **request)
+/* Ends the life of the last message. */
+static shunt_status prepare_to_read(shunt_request *rq, const shunt_method *method)
 {
     shunt_status status = check_stream(rq, method, true);
-    bool undecodable;
 
-    *request = NULL;
     if (status != SHUNT_OK)
         return status;
     if (rq->on_message)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream's messages go to its callback");
     stream_let_go(rq->stream);
+    return SHUNT_OK;
+}
+
+shunt_status shunt_request_wait_readable(shunt_request *rq, shunt_time timeout)
+{
+    const shunt_method *method = rq->entry->method;
+
+    if (!(method->flags & SHUNT_METHOD_CLIENT_STREAMS))
+        return shunt_error(SHUNT_INVALID_ARGUMENT, "%s has no stream of requests", method->name);
+
+    shunt_status status = prepare_to_read(rq, method);
+    if (status != SHUNT_OK || stream_await_take_until(rq->stream, time_add(shunt_now(), timeout)))
+        return status;
+    return shunt_error(SHUNT_WOULD_BLOCK, "the client has not sent the next message yet");
+}
+
+shunt_status shunt_stub_read(shunt_request *rq, const shunt_method *method, const void **request)
+{
+    shunt_status status = prepare_to_read(rq, method);
+    bool undecodable;
+
+    *request = NULL;
+    if (status != SHUNT_OK)
+        return status;
     stream_await_take(rq->stream);
     status = stream_take(rq->stream, request, &undecodable);
     return undecodable ? server_conn_decode_status(rq->conn, status) : report(status);
-}
-
-void shunt_stub_on_message(shunt_request *rq, shunt_fn fn, void *arg)
-{
-    if (!rq->stream || !rq->entry->method->run_request_message)
-        return;
-    rq->on_message = fn;
-    rq->on_message_arg = arg;
-    rq->stream->pushes = fn != NULL;
-    stream_wake(rq->stream);
-}
-
-void shunt_request_on_released(shunt_request *rq,
-                               void (*fn)(shunt_request *rq, uint64_t count, void *arg), void *arg)
-{
-    if (!rq->stream)
-        return;
-    rq->on_released = fn;
-    rq->on_released_arg = arg;
-    rq->stream->tells_released = fn != NULL;
 }
 
 void shunt_request_pause(shunt_request *rq)

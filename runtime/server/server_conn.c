@@ -156,15 +156,35 @@ static void receive(struct connection *connection, struct inbound *inbound)
         on_stream_frame(conn, inbound);
 }
 
-void server_conn_settle(struct server_conn *conn)
+static void free_conn(struct server_conn *conn)
 {
-    if (conn->request_count > 0 || conn->is_held || connection_is_open(&conn->base))
-        return;
     quota_share_release(conn->base.share);
     server_conn_set_release(conn->conns);
     free(conn->slots);
     free(conn->bindings);
+    free(conn->pool_shares);
     free(conn);
+}
+
+static void tell_of_close(struct task *task)
+{
+    struct server_conn *conn = container_of(task, struct server_conn, tell_of_close);
+    const struct connection_hooks *hooks = &conn->conns->method_table->hooks;
+
+    hooks->on_close(server_conn_handle(conn), hooks->arg);
+    free_conn(conn);
+}
+
+/* The hook waits for a task, so that it never runs inside an answer. */
+void server_conn_settle(struct server_conn *conn)
+{
+    if (conn->request_count > 0 || conn->is_held || connection_is_open(&conn->base))
+        return;
+    conn->tell_of_close.run = tell_of_close;
+    if (conn->conns->method_table->hooks.on_close)
+        scheduler_defer(conn->conns->scheduler, &conn->tell_of_close);
+    else
+        free_conn(conn);
 }
 
 static void on_lost(struct connection *connection, const char *why, bool fault)
@@ -244,5 +264,8 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     counter_add(&stats_lane_counter(&conns->stats, LANE_COUNTER_CONNECTIONS, lane->name)->total, 1);
     if (conns->is_draining)
         drain_send_goaway(conn);
+    if (conns->method_table->hooks.on_open)
+        conns->method_table->hooks.on_open(server_conn_handle(conn),
+                                           conns->method_table->hooks.arg);
     return true;
 }

@@ -44,9 +44,22 @@ struct server_conn {
     size_t answered_count; /* of its requests, roughly: it leaves out those that go at once */
     struct list hold;      /* in the set's `holding`, while its client is to keep calls back */
     struct send_queue hold_sendq;
+    struct pool_share *pool_shares; /* one for each pool, once it has used any */
+    void *_Atomic data;             /* the program's */
+    struct task tell_of_close;
     struct list link;
     struct connection base;
 };
+
+static inline shunt_connection *server_conn_handle(struct server_conn *conn)
+{
+    return (shunt_connection *)conn;
+}
+
+static inline struct server_conn *server_conn_of(const shunt_connection *connection)
+{
+    return (struct server_conn *)connection;
+}
 
 /*
  * Adds a connection to the server_conn_set. False when out of memory, and the caller keeps the

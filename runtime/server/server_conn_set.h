@@ -45,7 +45,8 @@ struct server_conn_set {
     uint64_t max_bulk;
     shunt_time stall_timeout;
     struct list open; /* those that are open */
-    bool is_draining;
+    atomic_bool is_draining;
+    atomic_size_t pooled_count; /* requests that wait for a thread, and handlers that run on one */
     unsigned references;
     struct stats stats;
     struct handler_cost *costs; /* one for each method */

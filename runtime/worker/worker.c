@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "memory/block_cache.h"
 #include "process/standard_streams.h"
-#include "server/request.h"
+#include "server/server_conn.h"
 
 static void close_descriptor(int fd)
 {
@@ -185,6 +185,11 @@ void *shunt_worker_data(const shunt_worker *worker)
     return worker->data;
 }
 
+shunt_worker *shunt_connection_worker(const shunt_connection *connection)
+{
+    return worker_of(server_conn_of(connection)->conns->scheduler);
+}
+
 shunt_worker *shunt_request_worker(const shunt_request *rq)
 {
     return worker_of(rq->scheduler);
@@ -192,6 +197,7 @@ shunt_worker *shunt_request_worker(const shunt_request *rq)
 
 struct user_post {
     struct task task;
+    shunt_worker *worker;
     void (*fn)(void *arg);
     void *arg;
 };
@@ -201,6 +207,7 @@ static void run_user_post(struct task *task)
     struct user_post post = *container_of(task, struct user_post, task);
 
     free(task);
+    post.worker->user_posts--;
     post.fn(post.arg);
 }
 
@@ -212,7 +219,15 @@ shunt_status shunt_worker_post(shunt_worker *worker, void (*fn)(void *arg), void
     struct user_post *post = malloc(sizeof *post);
     if (!post)
         return error_no_memory();
-    *post = (struct user_post){{.run = run_user_post}, fn, arg};
+    *post = (struct user_post){{.run = run_user_post}, worker, fn, arg};
+    worker
+        ->user_posts++; /* before the check, so that whoever sets the flag sees one or the other */
+    if (worker->refuses_posts) {
+        worker->user_posts--;
+        free(post);
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "the worker's server has stopped, and its worker_fini has begun");
+    }
     scheduler_post(&worker->scheduler, &post->task);
     return SHUNT_OK;
 }
@@ -229,7 +244,8 @@ static void fire_user_timer(struct timer *timer)
 {
     const shunt_timer *user_timer = container_of(timer, shunt_timer, timer);
 
-    user_timer->fn(user_timer->arg);
+    if (!worker_of(user_timer->scheduler)->ignores_timers)
+        user_timer->fn(user_timer->arg);
 }
 
 shunt_timer *shunt_timer_new(shunt_worker *worker, void (*fn)(void *arg), void *arg)

@@ -65,6 +65,9 @@ struct shunt_worker {
     struct settings settings;
     struct waiter background;
     void *data;
+    atomic_size_t user_posts; /* that are being made, or have yet to run */
+    atomic_bool refuses_posts;
+    bool ignores_timers; /* the program's */
 };
 
 static inline shunt_worker *worker_of(struct scheduler *scheduler)

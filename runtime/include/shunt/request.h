@@ -93,6 +93,22 @@ SHUNT_API shunt_status shunt_request_cancelled(const shunt_request *rq);
  */
 SHUNT_API void shunt_request_on_cancel(shunt_request *rq, shunt_request_fn fn, void *arg);
 
+/** Whether the server has begun to drain. A stream that has no end of its own should then end. */
+SHUNT_API bool shunt_request_draining(const shunt_request *rq);
+
+/**
+ * The worker runs `fn` once when the server begins to drain, or soon if it is draining already,
+ * unless the request has been answered or cancelled. Set it in the handler, as on_cancel.
+ */
+SHUNT_API void shunt_request_on_drain(shunt_request *rq, shunt_request_fn fn, void *arg);
+
+/**
+ * Waits until the generated _read() would not block, and ends the life of the last message as that
+ * does. WOULD_BLOCK if `timeout` passes first, and also once, without waiting, when the server
+ * drains. Not on the worker's thread.
+ */
+SHUNT_API shunt_status shunt_request_wait_readable(shunt_request *rq, shunt_time timeout);
+
 /**
  * The worker runs `fn` once, last of all, when the request has been answered and Shunt has let go
  * of the answer's memory. Set it before answering. `fn` may only read from `rq`. Once a handler has

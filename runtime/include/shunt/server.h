@@ -1,7 +1,7 @@
 /*
  * A server offers services on some addresses, and spreads its connections over its workers. A
- * handler occupies its worker until it returns, so a slow one should keep its request and answer
- * later.
+ * handler occupies its worker until it returns, so one that blocks belongs on threads: see
+ * shunt_server_set_threads().
  */
 #ifndef SHUNT_SERVER_H
 #define SHUNT_SERVER_H
@@ -27,7 +27,10 @@ typedef struct shunt_server_options {
     const int *cpus; /**< pins worker i to cpus[i % cpu_count]; copied */
     /** Runs on each worker's thread before any worker serves. An error fails shunt_server_run(). */
     shunt_status (*worker_init)(shunt_worker *worker, unsigned index, void *arg);
-    /** Runs on that thread after the worker's last connection closes, unless its init failed. */
+    /**
+     * Runs on that thread, unless its init failed, once the worker's connections have closed and
+     * its handlers have returned. Nothing that was posted runs later, and no timer fires.
+     */
     void (*worker_fini)(shunt_worker *worker, unsigned index, void *arg);
     void *hook_arg;
     const char *lanes;                    /**< SHUNT_LANES */
@@ -68,6 +71,23 @@ SHUNT_API shunt_status shunt_server_listen(shunt_server *server, const char *add
 SHUNT_API const char *shunt_server_address(const shunt_server *server, size_t index);
 
 /**
+ * Runs handlers on a new pool of `threads` threads, up to 4096, where they may block: in stubs, in
+ * _read() and _write_wait(), in shunt_bulk_read() or in the program's own work. `names` lists
+ * registered services and methods, with commas between them: "kv.Store" or
+ * "kv.Store/Put,kv.Store/Get". A later call overrides an earlier one, and 0 threads puts a method
+ * back on the workers.
+ *
+ * Requests wait for a thread within the server's limits, and connections take turns. One that is
+ * cancelled, or that cannot finish by its deadline, is answered without its handler. Interceptors'
+ * `before`s and all callbacks still run on the worker; once an answer on a pool's thread has
+ * returned, no callback of that request runs but on_done.
+ *
+ * NOT_FOUND for a name with no handler, and FAILED_PRECONDITION once the server has begun to serve.
+ */
+SHUNT_API shunt_status shunt_server_set_threads(shunt_server *server, const char *names,
+                                                unsigned threads);
+
+/**
  * Serves until a stop or the end of a drain. A server runs once. Fails if it listens nowhere, or if
  * a worker cannot be started, pinned or initialised.
  */
@@ -75,14 +95,15 @@ SHUNT_API shunt_status shunt_server_run(shunt_server *server);
 
 /**
  * Closes the listeners and the connections, cancels unanswered requests and makes
- * shunt_server_run() return. Does not wait. Any thread, and safe in a signal handler.
+ * shunt_server_run() return as soon as all handlers have. Does not wait. Any thread, and safe in a
+ * signal handler.
  */
 SHUNT_API void shunt_server_stop(shunt_server *server);
 
 /**
  * Closes the listeners and tells clients to take new calls elsewhere. Calls that still arrive are
- * served. It stops when every client has left or is idle, or `timeout` has passed. Does not wait.
- * Any thread, and signal-safe.
+ * served, and handlers can hear of it: see shunt_request_on_drain(). It stops when every client has
+ * left or is idle, or `timeout` has passed. Does not wait. Any thread, and signal-safe.
  */
 SHUNT_API void shunt_server_drain(shunt_server *server, shunt_time timeout);
 
@@ -97,7 +118,10 @@ SHUNT_API shunt_status shunt_server_set_health(shunt_server *server, const char 
 /** Whether a stop or a drain has completed. Any thread. */
 SHUNT_API bool shunt_server_stopped(const shunt_server *server);
 
-/** Stops the server if need be, and frees it. Not during shunt_server_run(). NULL is ignored. */
+/**
+ * Stops the server if need be, waits for the handlers on its threads, and frees it. Not during
+ * shunt_server_run(), nor on one of those threads. NULL is ignored.
+ */
 SHUNT_API void shunt_server_free(shunt_server *server);
 
 /**

@@ -6,6 +6,7 @@
 #include <shunt/bulk.h>
 #include <shunt/call.h>
 #include <shunt/channel.h>
+#include <shunt/connection.h>
 #include <shunt/log.h>
 #include <shunt/memory.h>
 #include <shunt/message.h>

@@ -77,7 +77,10 @@ SHUNT_API int shunt_worker_fd(const shunt_worker *worker);
  */
 SHUNT_API bool shunt_worker_arm(shunt_worker *worker);
 
-/** Has the worker run `fn(arg)`, once, in the order of posting. Any thread. */
+/**
+ * Has the worker run `fn(arg)`, once, in the order of posting. FAILED_PRECONDITION once the
+ * worker's `worker_fini` has begun; all earlier posts run before that. Any thread.
+ */
 SHUNT_API shunt_status shunt_worker_post(shunt_worker *worker, void (*fn)(void *arg), void *arg);
 
 /** One pointer for the program's own use, such as a server worker's state. NULL until set. */
