@@ -8,8 +8,9 @@ EXAMPLE_HEADERS := $(foreach name,$(EXAMPLE_NAMES),$(GEN)/examples/$(name)/$(nam
 EXAMPLE_FLAGS := -Iexamples $(EXAMPLE_NAMES:%=-I$(GEN)/examples/%)
 EXAMPLE_OBJECTS := $(call objects,$(wildcard examples/*/*.c))
 EXAMPLES := $(addprefix $(BUILD)/examples/,hello/server hello/client kv/server kv/client \
-	stream/server stream/blocking_client stream/callback_client aggregator/daemon \
-	objstore/server objstore/client kvcache/server kvcache/client)
+	kv/replicator stream/server stream/blocking_server stream/blocking_client \
+	stream/callback_client aggregator/daemon objstore/server objstore/client \
+	kvcache/server kvcache/client)
 
 .PHONY: examples
 all: examples
@@ -33,8 +34,7 @@ $(foreach name,$(EXAMPLE_NAMES),$(eval $(filter $(BUILD)/examples/$(name)/%,$(EX
 	$(call objects,$(GEN)/examples/$(name)/$(name).shunt.c)))
 $(filter-out $(BUILD)/examples/hello/%,$(EXAMPLES)): $(call objects,examples/common/common.c)
 $(BUILD)/examples/kv/server: $(call objects,examples/kv/store.c)
-$(BUILD)/examples/objstore/server: \
-	$(call objects,examples/objstore/thread_pool.c examples/objstore/folder.c)
+$(BUILD)/examples/objstore/server: $(call objects,examples/objstore/folder.c)
 $(filter $(BUILD)/examples/kvcache/%,$(EXAMPLES)): \
 	$(call objects,$(addprefix examples/kvcache/,cache.c model.c device_host.c))
 

@@ -74,10 +74,14 @@ static void emit_client(struct text *out, const struct method *method)
                     "Client: waits for a message, valid until the next, or SHUNT_END_OF_STREAM.",
                     "@recv(shunt_call *call, const $R **reply)",
                     "shunt_stub_recv(call, &@method, &result)");
-    else if (method->request.streams)
-        emit_getter(out, method, "Client: ends the stream and waits for the reply.",
-                    "@finish(shunt_call *call, const $R **reply)",
-                    "shunt_stub_finish(call, &@method, &result)");
+    else
+        emit_getter(
+            out, method,
+            method->request.streams
+                ? "Client: ends the stream and waits for the reply."
+                : "Client: waits for the reply of a call that was started with no callback.",
+            "@finish(shunt_call *call, const $R **reply)",
+            "shunt_stub_finish(call, &@method, &result)");
 }
 
 static void emit_server(struct text *out, const struct method *method)

@@ -1,16 +1,21 @@
-/* A server that builds and runs as it is, with a handler to fill in for each method. */
+/*
+ * A server that builds and runs as it is, with a handler to fill in for each method. It and the
+ * code in its comments are both C and C++.
+ */
 #include "emit/emit.h"
 
 static const char prologue[] = "#include <signal.h>\n"
                                "#include <stdio.h>\n"
+                               "#include <string.h>\n"
                                "\n"
                                "static shunt_server *server;\n";
 
 static const char main_head[] =
-    "\nstatic void stop_server(int number)\n"
+    "\n/* Clients are told to go elsewhere, and calls in flight get this long to finish. */\n"
+    "static void drain_server(int number)\n"
     "{\n"
     "    (void)number;\n"
-    "    shunt_server_stop(server);\n"
+    "    shunt_server_drain(server, 10 * SHUNT_SECOND);\n"
     "}\n"
     "\nint main(int argc, char **argv)\n"
     "{\n"
@@ -21,8 +26,8 @@ static const char main_tail[] =
     "    if (status == SHUNT_OK)\n"
     "        status = shunt_server_listen(server, address);\n"
     "    if (status == SHUNT_OK) {\n"
-    "        signal(SIGINT, stop_server);\n"
-    "        signal(SIGTERM, stop_server);\n"
+    "        signal(SIGINT, drain_server);\n"
+    "        signal(SIGTERM, drain_server);\n"
     "        printf(\"listening on %s\\n\", shunt_server_address(server, 0));\n"
     "        fflush(stdout);\n"
     "        status = shunt_server_run(server);\n"
@@ -35,6 +40,49 @@ static const char main_tail[] =
     "    return status != SHUNT_OK;\n"
     "}\n";
 
+static const char unary_hint[] = "    // @reply(rq, &reply);\n";
+
+static const char server_stream_hint[] = "    // shunt_status status = @write_wait(rq, &reply);\n"
+                                         "    // if (status == SHUNT_OK)\n"
+                                         "    //     shunt_request_finish(rq);\n";
+
+static const char client_stream_hint[] =
+    "    // const $Q *request;\n"
+    "    // shunt_status status;\n"
+    "    // while ((status = @read(rq, &request)) == SHUNT_OK)\n"
+    "    //     continue; /* use the request here */\n"
+    "    // if (status == SHUNT_END_OF_STREAM)\n"
+    "    //     @reply(rq, &reply);\n";
+
+static const char two_way_hint[] =
+    "    // const $Q *request;\n"
+    "    // shunt_status status;\n"
+    "    // while ((status = @read(rq, &request)) == SHUNT_OK)\n"
+    "    //     if ((status = @write_wait(rq, &reply)) != SHUNT_OK)\n"
+    "    //         break;\n"
+    "    // if (status == SHUNT_END_OF_STREAM)\n"
+    "    //     shunt_request_finish(rq);\n";
+
+static bool has_stream(const struct method *method)
+{
+    return method->request.streams || method->reply.streams;
+}
+
+static void emit_hint(struct text *out, const struct method *method)
+{
+    static const char *const hints[2][2] = {{unary_hint, server_stream_hint},
+                                            {client_stream_hint, two_way_hint}};
+
+    emit(out, &method->decl,
+         "    /* In place of the failure below: */\n"
+         "    // $R reply;\n"
+         "    // memset(&reply, 0, sizeof reply);\n");
+    emit(out, &method->decl, "%s", hints[method->request.streams][method->reply.streams]);
+    if (has_stream(method))
+        text_add(out, "    // else\n"
+                      "    //     shunt_request_fail(rq, status, \"%s\", shunt_last_error());\n");
+}
+
 static void emit_handler(struct text *out, const struct method *method)
 {
     const struct decl *decl = &method->decl;
@@ -46,26 +94,46 @@ static void emit_handler(struct text *out, const struct method *method)
                  "    (void)state;\n",
                  method->request.streams ? "" : "const $Q *request, ",
                  method->request.streams ? "" : "    (void)request;\n");
-    if (method->request.streams)
-        emit(out, decl, "    /* Take the client's messages with @on_message(). */\n");
-    emit(out, decl,
-         method->reply.streams
-             ? "    /* Send with @write(), then call shunt_request_finish(rq). */\n"
-             : "    /* Answer with @reply(rq, &($R){ ... }). */\n");
+    emit_hint(out, method);
     emit_wrapped(out, decl,
                  "    shunt_request_fail(rq, SHUNT_UNIMPLEMENTED, \"%%s has no handler yet\", "
                  "@method.name);\n}\n");
+}
+
+static void emit_threads(struct text *out, const struct service *service)
+{
+    const char *names = "";
+
+    list_for_each (method, service->methods)
+        if (has_stream(method))
+            names = format("%s\n            \"%s/%s,\"", names, service->decl.full_name,
+                           method->decl.name);
+    if (*names)
+        text_printf(out,
+                    "    /* These block, and each call takes a thread. Add others that block. */\n"
+                    "    if (status == SHUNT_OK)\n"
+                    "        status = shunt_server_set_threads(\n            server,%s,\n"
+                    "            16);\n",
+                    names);
+    else
+        text_printf(out,
+                    "    /* If the handlers block, give them threads: */\n"
+                    "    // if (status == SHUNT_OK)\n"
+                    "    //     status = shunt_server_set_threads(server, \"%s\", 16);\n",
+                    service->decl.full_name);
 }
 
 static void emit_registration(struct text *out, const struct service *service)
 {
     if (!service->methods.count)
         return;
-    emit(out, &service->decl, "    if (status == SHUNT_OK) {\n        @handlers handlers = {\n");
-    list_for_each (method, service->methods)
-        emit(out, &method->decl, "            .%s = @serve,\n", method->decl.c_member);
     emit(out, &service->decl,
-         "        };\n\n        status = @register(server, &handlers, NULL);\n    }\n");
+         "    if (status == SHUNT_OK) {\n        @handlers handlers;\n\n"
+         "        memset(&handlers, 0, sizeof handlers);\n");
+    list_for_each (method, service->methods)
+        emit(out, &method->decl, "        handlers.%s = @serve;\n", method->decl.c_member);
+    emit(out, &service->decl, "        status = @register(server, &handlers, NULL);\n    }\n");
+    emit_threads(out, service);
 }
 
 void emit_skeleton(struct text *out, const struct file *file)

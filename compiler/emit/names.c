@@ -130,9 +130,8 @@ static const char *method_helpers(const struct method *method)
 {
     return format("method start serve run_handler run_done %s %s %s",
                   method->request.streams || method->reply.streams ? "open" : "",
-                  method->request.streams ? "send send_wait finish read on_message run_request"
-                                          : "",
-                  method->reply.streams ? "recv write write_wait run_reply" : "reply");
+                  method->request.streams ? "send send_wait read on_message run_request" : "",
+                  method->reply.streams ? "recv write write_wait run_reply" : "reply finish");
 }
 
 static const char *helpers_of(const struct decl *decl)

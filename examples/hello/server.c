@@ -18,10 +18,10 @@ static void greet(shunt_request *rq, const hello_GreetRequest *request, void *st
         hello_Greeter_Greet_reply(rq, &(hello_GreetReply){.text = shunt_str_of(text)});
 }
 
-static void stop(int number)
+static void drain(int number)
 {
     (void)number;
-    shunt_server_stop(server);
+    shunt_server_drain(server, 5 * SHUNT_SECOND);
 }
 
 static void handle_signals(void (*handler)(int))
@@ -40,7 +40,7 @@ int main(int argc, char **argv)
         shunt_server_listen(server, address) != SHUNT_OK)
         errx(1, "%s", shunt_last_error());
 
-    handle_signals(stop);
+    handle_signals(drain);
     printf("listening on %s\n", shunt_server_address(server, 0));
     fflush(stdout);
     if (shunt_server_run(server) != SHUNT_OK)

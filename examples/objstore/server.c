@@ -1,20 +1,35 @@
 /*
  * An object store: server ADDRESS FOLDER. An object of any size comes in one call and passes
- * through two small buffers, since the handler is given only its size. The worker never waits for
- * the disk.
+ * through two small buffers, since the handler is given only its size. The handlers run on threads,
+ * so the worker never waits for the disk.
  */
 #include <err.h>
 #include <fcntl.h>
 #include <semaphore.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/common.h"
 #include "folder.h"
 #include "objstore.shunt.h"
-#include "thread_pool.h"
 
-/* A read that the worker carries out while a disk thread does something else. */
+enum {
+    THREADS = 4,
+    BUFFER_SIZE = 2 << 20
+};
+
+/* Not from shunt_mem_alloc(): a client that mapped such memory could see other clients' objects. */
+static char *new_buffers(size_t count)
+{
+    char *buffers = malloc(count * BUFFER_SIZE);
+
+    if (!buffers)
+        errx(1, "out of memory");
+    return buffers;
+}
+
+/* A read that the worker carries out while a handler does something else. */
 struct fetch {
     sem_t done;
     shunt_status status;
@@ -50,13 +65,13 @@ static shunt_status fetch_and_write(const shunt_bulk *data, uint64_t offset, shu
     return status;
 }
 
-static shunt_status save(const struct pool_thread *thread, const shunt_bulk *data, int file)
+static shunt_status save(const shunt_bulk *data, char *buffers, int file)
 {
     shunt_bulk last = {0};
 
     for (uint64_t offset = 0, turn = 0; offset < data->size; offset += last.size, turn++) {
         uint64_t size = shunt_bulk_slice(*data, offset, BUFFER_SIZE).size;
-        shunt_bulk next = shunt_bulk_of(thread->buffers[turn % 2], size);
+        shunt_bulk next = shunt_bulk_of(buffers + turn % 2 * BUFFER_SIZE, size);
         shunt_status status = fetch_and_write(data, offset, next, file, last);
 
         if (status != SHUNT_OK)
@@ -68,63 +83,56 @@ static shunt_status save(const struct pool_thread *thread, const shunt_bulk *dat
     return status == SHUNT_OK ? file_sync(file) : status;
 }
 
-static void run_put(const struct pool_thread *thread, shunt_request *rq, const void *message)
+static void put(shunt_request *rq, const objstore_PutRequest *request, void *state)
 {
-    const objstore_PutRequest *request = message;
+    const int *folder = state;
+    char *buffers = new_buffers(2);
     int file = -1;
-    shunt_status status = folder_begin(thread->folder, request->name, &file);
+    shunt_status status = folder_begin(*folder, request->name, &file);
 
     if (status == SHUNT_OK)
-        status = save(thread, &request->data, file);
+        status = save(&request->data, buffers, file);
     if (status == SHUNT_OK && shunt_request_cancelled(rq) != SHUNT_OK)
         status = shunt_error(SHUNT_CANCELLED, "the client gave up");
     if (status == SHUNT_OK)
-        status = folder_publish(thread->folder, request->name, file);
+        status = folder_publish(*folder, request->name, file);
     if (file >= 0)
         close(file);
+    free(buffers);
     if (status == SHUNT_OK)
         objstore_Store_Put_reply(rq, &(objstore_PutReply){0});
     else
         shunt_request_fail(rq, status, "%s", shunt_last_error());
 }
 
-static void run_get(const struct pool_thread *thread, shunt_request *rq, const void *message)
+static void get(shunt_request *rq, const objstore_GetRequest *request, void *state)
 {
-    const objstore_GetRequest *request = message;
+    const int *folder = state;
+    char *buffer = new_buffers(1);
     int file = -1;
-    shunt_status status = folder_open(thread->folder, request->name, &file);
+    shunt_status status = folder_open(*folder, request->name, &file);
 
     for (size_t size = BUFFER_SIZE; status == SHUNT_OK; size = BUFFER_SIZE) {
-        status = file_read(file, thread->buffers[0], &size);
+        status = file_read(file, buffer, &size);
         if (status != SHUNT_OK || size == 0)
             break;
         /* This returns once the buffer is ours again. A client that stalls keeps the thread. */
         status = objstore_Store_Get_write_wait(
-            rq, &(objstore_Chunk){.data = shunt_bulk_of(thread->buffers[0], size)});
+            rq, &(objstore_Chunk){.data = shunt_bulk_of(buffer, size)});
     }
     if (file >= 0)
         close(file);
+    free(buffer);
     if (status == SHUNT_OK)
         shunt_request_finish(rq);
     else
         shunt_request_fail(rq, status, "%s", shunt_last_error());
 }
 
-static void put(shunt_request *rq, const objstore_PutRequest *request, void *pool)
-{
-    thread_pool_submit(pool, run_put, rq, request);
-}
-
-static void get(shunt_request *rq, const objstore_GetRequest *request, void *pool)
-{
-    thread_pool_submit(pool, run_get, rq, request);
-}
-
 int main(int argc, char **argv)
 {
     objstore_Store_handlers handlers = {.Put = put, .Get = get};
     shunt_server *server;
-    struct thread_pool pool;
 
     if (argc != 3)
         errx(2, "usage: server ADDRESS FOLDER");
@@ -132,12 +140,11 @@ int main(int argc, char **argv)
     int folder = open(argv[2], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
         err(1, "%s", argv[2]);
-    thread_pool_start(&pool, folder);
     check(shunt_server_new(NULL, &server));
-    check(objstore_Store_register(server, &handlers, &pool));
+    check(objstore_Store_register(server, &handlers, &folder));
+    check(shunt_server_set_threads(server, "objstore.Store", THREADS));
     check(shunt_server_set_delivery(server, "objstore.Store/Put", SHUNT_DELIVER_SIZES));
     serve(server, argv[1]);
-    thread_pool_stop(&pool); /* what is left has been cancelled, so it ends soon */
     shunt_server_free(server);
     close(folder);
     return 0;

@@ -115,6 +115,13 @@ static void double_one(shunt_request *rq, const demo_Number *number, void *arg)
     write_answer(rq, answer);
 }
 
+/* A client may keep this stream open for ever, which would hold a drain up. */
+static void end_for_drain(shunt_request *rq, void *arg)
+{
+    (void)arg;
+    shunt_request_fail(rq, SHUNT_UNAVAILABLE, "the server is draining; open the stream again");
+}
+
 static void double_all(shunt_request *rq, void *state)
 {
     demo_Number *answer = new_state(rq, sizeof *answer);
@@ -123,6 +130,7 @@ static void double_all(shunt_request *rq, void *state)
     if (!answer)
         return;
     shunt_request_on_writable(rq, write_answer, answer);
+    shunt_request_on_drain(rq, end_for_drain, NULL);
     demo_Numbers_Double_on_message(rq, double_one, answer);
 }
 

@@ -4,8 +4,11 @@
 #include "grpc/grpc_lane.h"
 #include "worker/wait.h"
 
-static inline shunt_status result_of(const shunt_call *call)
+static inline shunt_status result_of(shunt_call *call)
 {
+    atomic_store_explicit(&call->reported_ticket,
+                          atomic_load_explicit(&call->ticket, memory_order_relaxed),
+                          memory_order_relaxed);
     return likely(call->status == SHUNT_OK) ? SHUNT_OK : call_report(call, call->status);
 }
 
@@ -150,6 +153,7 @@ static void note_end(shunt_call *call, void *arg)
 
     watch->has_ended = true;
     watch->status = result_of(call);
+    call->reported_ticket = (call->ticket | 1) + 1; /* as call_publish() is about to leave it */
     memcpy(watch->error, shunt_last_error(), strlen(shunt_last_error()) + 1);
 }
 
@@ -365,14 +369,29 @@ shunt_status shunt_stub_recv(shunt_call *call, const shunt_method *method, const
     return with_peer(call, status);
 }
 
+/* A callback could free the call, and its reply with it. */
+static shunt_status check_waiting_on_unary(const shunt_call *call, const shunt_method *method)
+{
+    if (call->method != method)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "this shunt_call has not started %s",
+                           method->name);
+    if (call->on_done)
+        return shunt_error(SHUNT_FAILED_PRECONDITION,
+                           "%s was started with a callback, which gets the reply", method->name);
+    return SHUNT_OK;
+}
+
 shunt_status shunt_stub_finish(shunt_call *call, const shunt_method *method, const void **reply)
 {
-    shunt_status status = check_waiting_on_stream(call, method);
+    bool is_stream = method->flags & SHUNT_METHOD_STREAMS;
+    shunt_status status =
+        is_stream ? check_waiting_on_stream(call, method) : check_waiting_on_unary(call, method);
 
     *reply = NULL;
     if (status != SHUNT_OK)
         return status;
-    shunt_call_close_send(call);
+    if (is_stream)
+        shunt_call_close_send(call);
     status = shunt_call_wait(call);
     if (status == SHUNT_OK)
         *reply = call->reply;

@@ -486,5 +486,5 @@ shunt_call *shunt_call_new(shunt_channel *channel)
 void shunt_call_set_parent(shunt_call *call, shunt_request *rq)
 {
     request_add_cleanup(rq, CLEANUP_CHILDREN);
-    call_set_parent(call, &rq->scope, rq->deadline);
+    call_set_parent(call, &rq->scope, rq->deadline, &rq->metadata);
 }

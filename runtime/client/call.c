@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "bulk/bulk_rx.h"
 #include "client/client_conn.h"
+#include "client/trace_context.h"
 
 static void on_deadline(struct timer *timer)
 {
@@ -50,6 +51,7 @@ shunt_call *call_new(struct call_queue *queue)
         .queue = queue,
         .scheduler = queue->scheduler,
         .ticket = 2,
+        .reported_ticket = 2,
         .timeout = SHUNT_FOREVER,
         .fixed_deadline = SHUNT_FOREVER,
         .parent_deadline = SHUNT_FOREVER,
@@ -115,6 +117,7 @@ void shunt_call_free(shunt_call *call)
     free(call->status_message);
     free(call->headers_parts.bytes);
     metadata_release(&call->metadata);
+    metadata_release(&call->trace_context);
     metadata_release(&call->headers);
     metadata_release(&call->trailers);
     arena_release(&call->arena);
@@ -172,10 +175,12 @@ shunt_status shunt_call_retain(shunt_call *call, shunt_retained **retained)
     return retained_take(&call->retained, account, call_reply_memory(call), retained);
 }
 
-void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time deadline)
+void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time deadline,
+                     const shunt_metadata *metadata)
 {
     if (call_is_running(call))
         return;
+    trace_context_inherit(call, metadata);
     cancel_scope_leave(&call->member);
     call->cleanup |= CLEANUP_SCOPE;
     call_set_deadlines(call, call->fixed_deadline, deadline);

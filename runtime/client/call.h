@@ -37,7 +37,7 @@ enum {
     CLEANUP_WATCHER = 1 << 4,
     CLEANUP_STREAM = 1 << 5,
     CLEANUP_CALLBACK_COUNT = 1 << 6,
-    CLEANUP_REPLY = 1 << 7, /* only at the next start: all of the reply that is not in the arena */
+    CLEANUP_REPLY = 1 << 7, /* only at the next start: the rest of the reply, and a trace context */
     CLEANUP_HEADERS = 1 << 8, /* a callback or a thread is to be told of them */
 };
 
@@ -69,6 +69,7 @@ struct shunt_call {
     shunt_status status;
     _Atomic uint64_t ticket; /* odd while it runs, so one read tells a cancel which call, if any */
     _Atomic uint64_t cancelled_ticket;
+    _Atomic uint64_t reported_ticket; /* as it was when a wait last gave the result */
     uint64_t launched_in_round;
     shunt_time timeout, fixed_deadline, parent_deadline; /* as set */
     shunt_time latest;                                   /* the earlier of those two deadlines */
@@ -78,6 +79,8 @@ struct shunt_call {
     bool is_being_freed;
     struct request_copy copy;
     struct shunt_metadata metadata;
+    struct shunt_metadata trace_context; /* of its parent, until the next start */
+    bool has_added_trace_context;
     struct timer timer;
     unsigned intercepted; /* `before`s that returned OK */
     void *contexts[INTERCEPTORS_MAX];
@@ -160,6 +163,12 @@ static inline uint64_t call_latest_ticket(const shunt_call *call)
     return (call->ticket - 1) | 1;
 }
 
+/* For a call that has ended: whether a wait has given its result, or it has never started. */
+static inline bool call_is_reported(const shunt_call *call)
+{
+    return call->reported_ticket == atomic_load_explicit(&call->ticket, memory_order_relaxed);
+}
+
 static inline struct message_memory call_reply_memory(shunt_call *call)
 {
     return (struct message_memory){&call->arena, call->large_reply, call->rx};
@@ -178,7 +187,8 @@ static inline void call_set_deadlines(shunt_call *call, shunt_time fixed, shunt_
 }
 
 /* shunt_call_set_parent() */
-void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time deadline);
+void call_set_parent(shunt_call *call, struct cancel_scope *parent, shunt_time deadline,
+                     const shunt_metadata *metadata);
 
 /* Copies the call's error to the thread's, and returns `status`. */
 shunt_status call_report(const shunt_call *call, shunt_status status);

@@ -17,6 +17,8 @@ NOINLINE static void drop_last_reply(shunt_call *call)
     stream_free(call->last_stream);
     call->last_stream = NULL;
     call_drop_reply(call);
+    if (call->trace_context.size)
+        trace_context_remove(call);
 }
 
 COLD shunt_status call_fail_start(shunt_call *call, shunt_status status, bool is_programs)
@@ -411,7 +413,8 @@ shunt_status shunt_stub_start(shunt_call *call, const shunt_method *method, cons
 {
     if (unlikely(!call_begin(call, method, request, on_done, arg)))
         return call_refuse_start(call, method);
-    if (call->queue->interceptors.count || unlikely(call_has_stream_to_change(call)))
+    if (call->queue->interceptors.count ||
+        unlikely(call_has_stream_to_change(call) || call->trace_context.size))
         return prepare_and_submit(call, request, on_message);
     return submit_from_anywhere(call, request);
 }

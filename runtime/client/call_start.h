@@ -8,6 +8,7 @@
 #include <shunt/channel.h>
 
 #include "client/client_conn.h"
+#include "client/trace_context.h"
 
 shunt_status call_refuse_start(shunt_call *call, const shunt_method *method);
 shunt_status call_begin_stream(shunt_call *call, shunt_fn on_message);
@@ -63,8 +64,10 @@ static inline bool call_has_stream_to_change(const shunt_call *call)
  */
 static ALWAYS_INLINE shunt_status call_prepare(shunt_call *call, shunt_fn on_message)
 {
-    shunt_status status = call->queue->interceptors.count ? call_run_before(call) : SHUNT_OK;
+    if (unlikely(call->trace_context.size))
+        trace_context_add(call);
 
+    shunt_status status = call->queue->interceptors.count ? call_run_before(call) : SHUNT_OK;
     return likely(status == SHUNT_OK) && unlikely(call_has_stream_to_change(call))
                ? call_begin_stream(call, on_message)
                : status;

@@ -145,8 +145,11 @@ static void flush_wakes(struct wakes *wakes)
 static void tell(struct waiter *waiter, enum waiter_state state, struct wakes *wakes)
 {
     _Atomic uint32_t *word = &waiter->state;
-    uint32_t before = atomic_exchange(word, state);
 
+    if (unlikely(*word == WAITER_IN_POLL))
+        eventfd_write(waiter->told_by, 1);
+
+    uint32_t before = atomic_exchange(word, state);
     if (wakes->count == WAKES_MAX)
         flush_wakes(wakes);
     if (before == WAITER_SLEEPING || before == WAITER_STANDING_BY)
@@ -390,4 +393,31 @@ bool waiter_end_epoll(struct scheduler *scheduler, struct waiter *waiter)
 {
     waiter->state = WAITER_PROMOTED;
     return come_back(scheduler, waiter, true);
+}
+
+void waiter_begin_poll(struct scheduler *scheduler, struct waiter *waiter, int told_by)
+{
+    waiter->told_by = told_by;
+    step_aside(scheduler, waiter, WAITER_IN_POLL);
+}
+
+void waiter_note_awake(struct waiter *waiter)
+{
+    uint32_t expected = WAITER_IN_EPOLL;
+
+    atomic_compare_exchange_strong(&waiter->state, &expected, WAITER_PROMOTED);
+}
+
+bool waiter_withdraw(struct scheduler *scheduler, struct waiter *waiter, shunt_time deadline)
+{
+    if (waiter->state != WAITER_DONE && owner_acquire_until(scheduler, deadline)) {
+        if (scheduler->in_epoll == waiter)
+            scheduler->in_epoll = NULL;
+        unlist(waiter);
+        owner_release(scheduler);
+    } else if (waiter->state != WAITER_DONE) {
+        return false;
+    }
+    scheduler_release(scheduler);
+    return true;
 }

@@ -32,6 +32,7 @@ enum waiter_state {
      */
     WAITER_STANDING_BY,
     WAITER_IN_EPOLL,
+    WAITER_IN_POLL,  /* it waits for several workers, and is told by `told_by` */
     WAITER_PROMOTED, /* it is to become the owner */
     WAITER_DONE,
 };
@@ -43,6 +44,7 @@ struct waiter {
     bool is_notified; /* waiter_notify() says when to ask; else that is after all work */
     bool should_stand_by;
     _Atomic uint32_t state;
+    int told_by; /* an eventfd */
     shunt_time since;
     struct list link, check;
 };
@@ -160,7 +162,16 @@ bool waiter_follow(struct scheduler *scheduler, struct waiter *waiter);
 void waiter_begin_epoll(struct scheduler *scheduler, struct waiter *waiter);
 bool waiter_end_epoll(struct scheduler *scheduler, struct waiter *waiter);
 
+/* Gives up the lock as a follower that sleeps on an eventfd of its own. */
+void waiter_begin_poll(struct scheduler *scheduler, struct waiter *waiter, int told_by);
+
 /* ---- Any thread ---- */
+
+/* Its thread has woken from either kind of sleep, and no longer uses the worker's descriptors. */
+void waiter_note_awake(struct waiter *waiter);
+
+/* Then it leaves without becoming the owner. False if the lock cannot be had by the deadline. */
+bool waiter_withdraw(struct scheduler *scheduler, struct waiter *waiter, shunt_time deadline);
 
 /* Has the background thread, if it is standing by, look at its posts. */
 void owner_wake_background(struct scheduler *scheduler);

@@ -261,22 +261,26 @@ NOINLINE static size_t size_without(const shunt_metadata *metadata, const char *
     return size;
 }
 
-/* Removes the earlier pairs that have the key of the last one, which lies at `last`. */
-static void keep_only_last(shunt_metadata *metadata, size_t last)
+/* Removes the pairs before `end` that have the key, which must not lie among them. */
+static void remove_before(shunt_metadata *metadata, const char *key, size_t end)
 {
-    struct pair newest = pair_at(metadata->bytes + last);
     size_t kept = 0;
 
     for (size_t at = 0; at < metadata->size;) {
         struct pair pair = pair_at(metadata->bytes + at);
 
-        if (at == last || strcmp(pair.key.data, newest.key.data) != 0) {
+        if (at >= end || strcmp(pair.key.data, key) != 0) {
             memmove(metadata->bytes + kept, metadata->bytes + at, pair.size);
             kept += pair.size;
         }
         at += pair.size;
     }
     metadata->size = (uint32_t)kept;
+}
+
+void metadata_remove(struct shunt_metadata *metadata, const char *key)
+{
+    remove_before(metadata, key, metadata->size);
 }
 
 NOINLINE static shunt_status replace_pairs(shunt_metadata *metadata, const char *key,
@@ -293,7 +297,7 @@ NOINLINE static shunt_status replace_pairs(shunt_metadata *metadata, const char 
     if (status == SHUNT_OK)
         status = append(metadata, name, value);
     if (status == SHUNT_OK && others != last)
-        keep_only_last(metadata, last);
+        remove_before(metadata, pair_at(metadata->bytes + last).key.data, last);
     return status;
 }
 

@@ -19,6 +19,9 @@ bool metadata_is_valid(const uint8_t *bytes, size_t size);
 /* False when out of memory. */
 bool metadata_assign(struct shunt_metadata *to, const struct shunt_metadata *from);
 
+/* Removes every pair that has this key, which is in lower case. */
+void metadata_remove(struct shunt_metadata *metadata, const char *key);
+
 /* Leaves it empty. */
 void metadata_release(struct shunt_metadata *metadata);
 

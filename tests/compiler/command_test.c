@@ -91,6 +91,12 @@ static void a_skeleton_compiles_and_is_never_overwritten(void)
     CHECK_RUN(0, "$SHUNTC --with-imports --skeleton "
                  "\"$REPO/tests/compiler/corpus/accept/services/all.proto\"");
     CHECK_RUN(0, CC "-I . all.server.c");
+    CHECK_RUN(
+        0, "sed -e 's|^    // |    |' -e '/SHUNT_UNIMPLEMENTED/d' -e '/^ *all_.*method.name);/d' "
+           "all.server.c >hinted.c && grep -q _write_wait hinted.c && ! grep -q '^ *//' hinted.c");
+    CHECK_RUN(0, CC "-I . hinted.c");
+    CHECK_RUN(0, "c++ -std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only "
+                 "-I \"$REPO/runtime/include\" -I . -x c++ all.server.c hinted.c");
     put("all.server.c", "mine");
     CHECK_RUN(0,
               "$SHUNTC -o . --skeleton \"$REPO/tests/compiler/corpus/accept/services/all.proto\"");

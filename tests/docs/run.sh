@@ -101,15 +101,15 @@ faults_in_a_page_are_noticed() {
     cd "$work"
     printf '```c\nint x;\n```\n' >unwrapped.md
     printf '```cpp\nint x;\n```\n' >foreign.md
-    printf '```c\nshunt_no_such_function(worker);\n```\n' >api.md
+    printf '```c\nshunt_no_such_function(key);\n```\n' >security.md
     printf '# Here\n[a](#here) [b](#there) [c](gone.md)\n' >links.md
-    rm -rf api
-    for page in unwrapped.md foreign.md api.md; do
+    rm -rf security
+    for page in unwrapped.md foreign.md security.md; do
         compiles $page >>said 2>&1 && return 1
     done
     grep 'unwrapped.md:1: nothing compiles this' said
     grep 'foreign.md:1: there is no way' said
-    grep 'api.md:2:.*shunt_no_such_function' said
+    grep 'security.md:2:.*shunt_no_such_function' said
     awk -f "$here/links.awk" links.md >said && return 1
     [ "$(grep -c 'there is no' said)" = 2 ]
 }

@@ -74,6 +74,28 @@ static void kv_keeps_a_large_value(void)
     stop(server, SIGINT);
 }
 
+static void the_replicator_writes_to_all_and_reads_from_any(void)
+{
+    struct server first = serve("kv/server"), second = serve("kv/server");
+    struct server both =
+        await_listening(START("kv/replicator", "127.0.0.1:0", first.address, second.address));
+    static char value[100000];
+
+    memset(value, 'v', sizeof value - 1);
+    CHECK_TEXT(RUN(0, "kv/client", both.address, "put", "a", value), "version 1\n");
+    CHECK_TEXT(RUN(0, "kv/client", both.address, "put", "b", "two"), "version 2\n");
+    CHECK_TEXT(RUN(0, "kv/client", both.address, "delete", "b"), "");
+    CHECK_CONTAINS(RUN(1, "kv/client", both.address, "get", "b"), "NOT_FOUND");
+    kill(first.process.pid, SIGSTOP);
+    CHECK(strcmp(RUN(0, "kv/client", both.address, "get", "a"), value) == 0);
+    kill(first.process.pid, SIGCONT);
+    stop(second, SIGTERM);
+    CHECK(strcmp(RUN(0, "kv/client", both.address, "get", "a"), value) == 0);
+    CHECK_CONTAINS(RUN(1, "kv/client", both.address, "put", "c", "three"), "UNAVAILABLE");
+    stop(both, SIGTERM);
+    stop(first, SIGTERM);
+}
+
 static void check_streams(struct server server, unsigned long last)
 {
     static const char *const clients[] = {"stream/blocking_client", "stream/callback_client"};
@@ -90,12 +112,14 @@ static void check_streams(struct server server, unsigned long last)
 
 static void streams_deliver_every_message(void)
 {
-    struct server server = serve("stream/server");
+    for (int blocks = 0; blocks < 2; blocks++) {
+        struct server server = serve(blocks ? "stream/blocking_server" : "stream/server");
 
-    check_streams(server, 0);
-    check_streams(server, 1);
-    check_streams(server, 100000); /* many windows' worth */
-    stop(server, SIGTERM);
+        check_streams(server, 0);
+        check_streams(server, 1);
+        check_streams(server, blocks ? 20000 : 100000); /* many windows' worth */
+        stop(server, SIGTERM);
+    }
 }
 
 /* The client may send more than it lets the server send back, so the server has to pause. */
@@ -189,6 +213,7 @@ int main(int argc, char **argv)
         TEST(hello_names_the_cause_of_a_failure),
         TEST(kv_puts_gets_and_deletes),
         TEST(kv_keeps_a_large_value),
+        TEST(the_replicator_writes_to_all_and_reads_from_any),
         TEST(streams_deliver_every_message),
         TEST(streams_push_back_through_a_small_window),
         TEST(aggregator_polls_while_some_are_down),

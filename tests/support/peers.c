@@ -44,7 +44,8 @@ const char *lane_address(void)
     if (strcmp(test_variant(), "unix") == 0)
         snprintf(address, sizeof address, "tcp://unix:%s/%u.socket", test_folder(), count++);
     else
-        snprintf(address, sizeof address, "%s://%s:0", test_variant(), host ? host : "127.0.0.1");
+        snprintf(address, sizeof address, "%.*s://%s:0", (int)strcspn(test_variant(), "/"),
+                 test_variant(), host ? host : "127.0.0.1");
     return address;
 }
 

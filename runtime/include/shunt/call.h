@@ -35,7 +35,9 @@ SHUNT_API void shunt_call_set_wait_for_ready(shunt_call *call, bool wait);
 
 /**
  * Makes the next call, and only that, work on behalf of `rq`: it ends by the request's deadline,
- * and is cancelled when the request is. `rq` must be unanswered now, but may be answered later.
+ * and is cancelled when the request is. It carries the request's `traceparent` and `tracestate`,
+ * unless its own metadata has either; interceptors see them, and may change them for that call.
+ * `rq` must be unanswered now, but may be answered later.
  */
 SHUNT_API void shunt_call_set_parent(shunt_call *call, shunt_request *rq);
 
@@ -98,6 +100,26 @@ SHUNT_API const char *shunt_call_error_peer(const shunt_call *call);
  * background channel. FAILED_PRECONDITION inside a callback of the same worker.
  */
 SHUNT_API shunt_status shunt_call_wait(shunt_call *call);
+
+/**
+ * Waits until one of the calls has ended, sets `*index` to its place, and gives its status. Each
+ * end is given once: a call is passed over until its next start once this or any other wait has
+ * given its result, and so are NULLs. A start that failed counts as an end.
+ *
+ * Otherwise `*index` is `count`, and the status is WOULD_BLOCK if `timeout` has passed,
+ * END_OF_STREAM if no call is left, or the reason why it cannot wait, as for shunt_call_wait(). The
+ * calls may be on any channels, and it progresses all their workers. Their callbacks must not free
+ * or restart them.
+ */
+SHUNT_API shunt_status shunt_call_wait_any(shunt_call *const *calls, size_t count,
+                                           shunt_time timeout, size_t *index);
+
+/**
+ * The same until all have ended. It gives OK, or the status of the first in the array whose last
+ * call failed. After WOULD_BLOCK the calls go on.
+ */
+SHUNT_API shunt_status shunt_call_wait_all(shunt_call *const *calls, size_t count,
+                                           shunt_time timeout);
 
 /**
  * Cancels the call that is running now, if any, and tells its handler. The call ends with CANCELLED

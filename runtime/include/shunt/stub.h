@@ -75,7 +75,10 @@ SHUNT_API shunt_status shunt_stub_send(shunt_call *call, const shunt_method *met
 SHUNT_API shunt_status shunt_stub_recv(shunt_call *call, const shunt_method *method,
                                        const void **reply);
 
-/** Half-closes a client's stream and waits for its single reply, as shunt_stub_call() does. */
+/**
+ * Waits for the single reply of a call that was started without a callback, and gives it as
+ * shunt_stub_call() does. It first half-closes a client's stream.
+ */
 SHUNT_API shunt_status shunt_stub_finish(shunt_call *call, const shunt_method *method,
                                          const void **reply);
 
