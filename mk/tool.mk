@@ -1,7 +1,7 @@
 # The `shunt` tool. It has libshunt and shuntc's front end inside. Only it needs json-c.
 
 TOOL_OBJECTS := $(call objects,$(filter-out tools/shunt/verbs/route%,\
-	$(wildcard tools/shunt/*.c tools/shunt/*/*.c)))
+	$(wildcard tools/shunt/*.c tools/shunt/*/*.c tools/common/*/*.c)))
 TOOL_FLAGS := -iquote tools $(SERVICE_FLAGS) \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags json-c 2>/dev/null))
 
@@ -17,7 +17,7 @@ endif
 
 $(TOOL_OBJECTS): private PART_FLAGS += $(TOOL_FLAGS)
 $(TOOL_OBJECTS): | $(SERVICE_HEADERS)
-$(call objects,tools/shunt/schemas/compile.c): private PART_FLAGS += -iquote compiler
+$(call objects,tools/common/schemas/compile.c): private PART_FLAGS += -iquote compiler
 
 $(SHUNT_TOOL): $(TOOL_OBJECTS) $(SERVICE_OBJECTS) $(ROUTE_VERB) \
 		$(filter-out $(call objects,$(wildcard compiler/*.c)),$(COMPILER_OBJECTS)) \

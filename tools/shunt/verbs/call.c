@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "shunt/messages/files.h"
-#include "shunt/messages/input.h"
-#include "shunt/messages/mapping.h"
-#include "shunt/verbs/methods.h"
+#include "common/messages/files.h"
+#include "common/messages/input.h"
+#include "common/messages/mapping.h"
+#include "shunt/verbs/remote.h"
 
 static const char usage[] =
     "Usage: shunt call [OPTION...] ADDR METHOD [JSON | -]\n"
@@ -141,7 +141,8 @@ static void show_metadata(void)
 static void load_schema(const char *method)
 {
     const shunt_admin_DescribeReply *reply;
-    shunt_status status = methods_describe(&remote, method, &reply);
+    struct method_source source = remote_methods(&remote);
+    shunt_status status = methods_describe(&source, method, &reply);
     char why[400];
 
     if (status != SHUNT_OK)
@@ -151,7 +152,7 @@ static void load_schema(const char *method)
                  method, remote.address);
         fail_with_status(EXIT_STATUS_BASE + SHUNT_UNIMPLEMENTED, SHUNT_UNIMPLEMENTED, why);
     }
-    methods_check(&remote, status);
+    methods_check(&source, status);
     schema_load(&schema, reply);
 }
 

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "shunt/messages/mapping.h"
-#include "shunt/verbs/methods.h"
+#include "common/messages/mapping.h"
+#include "shunt/verbs/remote.h"
 
 static const char usage[] =
     "Usage: shunt list ADDR [SERVICE | METHOD]\n"
@@ -46,7 +46,8 @@ static json_object *json_method(const shunt_admin_Method *method)
 /* False, with nothing printed, if the server has no such service. */
 static bool list_methods(const struct remote *remote, const char *service)
 {
-    const shunt_admin_ListReply *reply = methods_list(remote, service);
+    struct method_source source = remote_methods(remote);
+    const shunt_admin_ListReply *reply = methods_list(&source, service);
     size_t found = 0, size = service ? strlen(service) : 0;
     json_object *methods = must(json_object_new_array());
     EACH (method, reply->methods) {
@@ -212,12 +213,13 @@ static void show_method(const struct remote *remote, const char *name)
 {
     const shunt_admin_DescribeReply *reply;
     static struct schema schema;
-    shunt_status status = methods_describe(remote, name, &reply);
+    struct method_source source = remote_methods(remote);
+    shunt_status status = methods_describe(&source, name, &reply);
 
     if (status == SHUNT_NOT_FOUND)
         fail_with_status(EXIT_STATUS_BASE + SHUNT_NOT_FOUND, SHUNT_NOT_FOUND,
                          "the server has no such service or method; leave it out to see all");
-    methods_check(remote, status);
+    methods_check(&source, status);
     schema_load(&schema, reply);
 
     struct reach reach = reach_of(&schema);

@@ -4,11 +4,11 @@
 #ifndef SHUNT_TOOL_REMOTE_H
 #define SHUNT_TOOL_REMOTE_H
 
+#include "common/schemas/methods.h"
 #include "shunt/cli/deadline.h"
 #include "shunt/cli/fail.h"
 #include "shunt/cli/metadata.h"
 #include "shunt/cli/options.h"
-#include "shunt/schemas/compile.h"
 
 struct remote {
     /*
@@ -45,6 +45,11 @@ void remote_check_built_in(const struct remote *remote, shunt_status status, con
 
 /* Whether the connection's lane is gRPC, so that the server may be any gRPC server. */
 bool remote_speaks_grpc(const struct remote *remote);
+
+static inline struct method_source remote_methods(const struct remote *remote)
+{
+    return (struct method_source){&remote->protos, remote->channel, remote->call};
+}
 
 /* Asks the health service that the lane calls for. */
 shunt_status remote_ask_health(const struct remote *remote, const char *service, bool *is_serving);

@@ -1,4 +1,4 @@
-#include "shunt/messages/input.h"
+#include "common/messages/input.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "shunt/messages/files.h"
+#include "common/messages/files.h"
 
 #include <err.h>
 #include <fcntl.h>

@@ -5,8 +5,8 @@
 #ifndef SHUNT_TOOL_GRPC_REFLECTION_H
 #define SHUNT_TOOL_GRPC_REFLECTION_H
 
+#include "common/schemas/file_set.h"
 #include "grpc/reflection/v1/reflection.shunt.h"
-#include "shunt/schemas/file_set.h"
 
 /* `*list` lasts as long as the arena. */
 shunt_status grpc_reflection_list(shunt_call *call, shunt_arena *arena,

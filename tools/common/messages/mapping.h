@@ -5,7 +5,7 @@
 #ifndef SHUNT_TOOL_MAPPING_H
 #define SHUNT_TOOL_MAPPING_H
 
-#include "shunt/messages/schema.h"
+#include "common/messages/schema.h"
 
 /* Where in the JSON a value lies, for errors. */
 struct place {

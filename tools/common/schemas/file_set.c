@@ -1,4 +1,4 @@
-#include "shunt/schemas/file_set.h"
+#include "common/schemas/file_set.h"
 
 #include <stdlib.h>
 

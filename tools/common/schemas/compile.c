@@ -1,4 +1,4 @@
-#include "shunt/schemas/compile.h"
+#include "common/schemas/compile.h"
 
 #include "emit/emit.h"
 

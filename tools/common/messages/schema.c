@@ -1,4 +1,4 @@
-#include "shunt/messages/schema.h"
+#include "common/messages/schema.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "shunt/schemas/grpc_reflection.h"
+#include "common/schemas/grpc_reflection.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef SHUNT_TOOL_FILES_H
 #define SHUNT_TOOL_FILES_H
 
-#include "shunt/messages/schema.h"
+#include "common/messages/schema.h"
 
 enum {
     FIELD_PATH_MAX = 16
