@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -15,12 +16,27 @@ void input_open(struct input *input, const char *argument)
     input->fd = is_piped ? STDIN_FILENO : -1;
     input->text = argument;
     input->size = is_piped ? 0 : strlen(argument);
+    input->path = NULL;
     input->line = 1;
     if (!input->parser) {
         input->parser = must(json_tokener_new_ex(SHUNT_MAX_DEPTH));
         input->string_parser = must(json_tokener_new());
     }
     json_tokener_set_flags(input->parser, JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
+}
+
+void input_open_file(struct input *input, const char *path)
+{
+    input_open(input, "");
+    input->path = path;
+    input->fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (input->fd < 0)
+        fail_with_errno(EXIT_USAGE, "cannot read", path);
+}
+
+static const char *name_of(const struct input *input)
+{
+    return input->path ? input->path : "the JSON";
 }
 
 static void advance(struct input *input, size_t count)
@@ -36,7 +52,8 @@ static bool fill(struct input *input)
         ssize_t size = read(input->fd, input->buffer, sizeof input->buffer);
 
         if (size < 0 && errno != EINTR)
-            fail_with_errno(EXIT_FAILURE, "cannot read", "standard input");
+            fail_with_errno(EXIT_FAILURE, "cannot read",
+                            input->path ? input->path : "standard input");
         input->fd = size == 0 ? -1 : input->fd;
         input->text = input->buffer;
         input->size = size > 0 ? (size_t)size : 0;
@@ -49,7 +66,7 @@ static bool find_value(struct input *input)
 {
     if (!input->has_begun && fill(input) && input->size >= 2 &&
         (uint8_t)input->text[0] + (uint8_t)input->text[1] == 0xff + 0xfe)
-        fail(EXIT_USAGE, "the JSON is in UTF-16; save it as UTF-8");
+        fail(EXIT_USAGE, "%s is in UTF-16; save it as UTF-8", name_of(input));
     while (fill(input) && *input->text &&
            strchr(input->has_begun ? " \t\r\n" : " \t\r\n\xef\xbb\xbf", *input->text))
         advance(input, 1);
@@ -67,9 +84,14 @@ enum {
     NUMERAL_MAX = 2000,
 };
 
+/* A line that was cut short shows only on the next one. */
 static _Noreturn void refuse_text(const struct input *input, const char *why)
 {
-    fail(EXIT_USAGE, "the JSON is malformed on line %zu: %s", input->line, why);
+    char start[60] = "";
+
+    if (input->value_line != input->line)
+        snprintf(start, sizeof start, " (the value starts on line %zu)", input->value_line);
+    fail(EXIT_USAGE, "%s is malformed on line %zu: %s%s", name_of(input), input->line, why, start);
 }
 
 static bool is_among(char c, const char *set)
@@ -179,11 +201,11 @@ static void check_key(const struct input *input)
     const char *key = json_object_get_string(must(input->string));
 
     if (strlen(key) != (size_t)json_object_get_string_len(input->string))
-        fail(EXIT_USAGE, "a key on line %zu of the JSON has a NUL, which cannot be sent",
-             input->line);
+        fail(EXIT_USAGE, "a key on line %zu of %s has a NUL, which cannot be sent", input->line,
+             name_of(input));
     if (json_object_object_get_ex(keys, key, NULL))
-        fail(EXIT_USAGE, "the key \"%.80s\" on line %zu of the JSON is given already",
-             printable(shunt_str_of(key)), input->line);
+        fail(EXIT_USAGE, "the key \"%.80s\" on line %zu of %s is given already",
+             printable(shunt_str_of(key)), input->line, name_of(input));
     json_set(keys, key, NULL);
 }
 
@@ -291,6 +313,7 @@ bool input_next(struct input *input, json_object **value)
 {
     if (!find_value(input))
         return false;
+    input->value_line = input->line;
     json_tokener_reset(input->parser);
     input->state = json_tokener_continue;
     while (wants_more(input))

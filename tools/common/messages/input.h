@@ -1,4 +1,4 @@
-/* JSON values, one after another, from an argument or from standard input. */
+/* JSON values, one after another, from an argument, a file or standard input. */
 #ifndef SHUNT_TOOL_INPUT_H
 #define SHUNT_TOOL_INPUT_H
 
@@ -8,7 +8,8 @@ struct input {
     int fd;           /* -1 once there is nothing more to read */
     const char *text; /* what has not been parsed yet */
     size_t size;
-    size_t line;
+    const char *path;        /* of a file, else NULL */
+    size_t line, value_line; /* the second is where the latest value starts */
     bool has_begun;
     json_tokener *parser;
     enum json_tokener_error state; /* of the value that is being parsed */
@@ -24,6 +25,9 @@ struct input {
  * `input` is zeroed or was opened before. `argument` is the JSON itself, or "-" for standard input.
  */
 void input_open(struct input *input, const char *argument);
+
+/* The same for a file, which stays open. Ends the program if it cannot be read. */
+void input_open_file(struct input *input, const char *path);
 
 /* False at the end. Returns as soon as a value is whole. Malformed JSON ends the program. */
 bool input_next(struct input *input, json_object **value);

@@ -344,6 +344,17 @@ static void define_type(const struct schema *schema, struct type *type,
     type->codec.flags = description->bulk_fields.count ? SHUNT_TYPE_HAS_BULK : 0;
 }
 
+/* Types may hold each other in a circle, so it takes rounds. */
+static void find_bulk(const struct schema *schema)
+{
+    for (bool has_found = true; has_found;) {
+        has_found = false;
+        for (struct type *type = schema->types; type; type = type->next)
+            for (size_t i = 0; i < type->field_count && !type->has_bulk; i++)
+                has_found |= type->has_bulk = field_has_bulk(&type->fields[i]);
+    }
+}
+
 static void declare_file(struct schema *schema, shunt_bytes encoded)
 {
     const descriptors_File *file;
@@ -369,6 +380,7 @@ void schema_load(struct schema *schema, const shunt_admin_DescribeReply *descrip
         declare_file(schema, *file);
     for (struct type *type = schema->types; type; type = type->next)
         define_type(schema, type, description);
+    find_bulk(schema);
     schema->request = schema_find(schema, method->request_type.data);
     schema->reply = schema_find(schema, method->reply_type.data);
     if (!schema->request || !schema->reply)

@@ -34,6 +34,7 @@ struct type {
     struct field *fields; /* by number, like the codec's */
     size_t field_count;
     bool is_map_entry;
+    bool has_bulk; /* at any depth */
 };
 
 struct values {
@@ -66,6 +67,11 @@ const struct field *type_find(const struct type *type, const char *name);
 static inline bool field_is_map(const struct field *field)
 {
     return field->is_repeated && field->type && field->type->is_map_entry;
+}
+
+static inline bool field_has_bulk(const struct field *field)
+{
+    return field->kind == SHUNT_KIND_BULK || (field->type && field->type->has_bulk);
 }
 
 static inline bool fields_share_oneof(const struct field *a, const struct field *b)
