@@ -16,7 +16,7 @@ $(INTEROP_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(SHARED_LIBRARY) \
 	$(call step,LINK)
 	$(Q)$(LINK) $(filter %.o,$^) $(SHARED_LIBRARY) -Wl,-rpath,'$$ORIGIN/../../lib' -o $@
 
-QUICK_GRPC_TESTS := $(addprefix tests/interop/,grpcio_test grpcurl_test nginx_test)
+QUICK_GRPC_TESTS := $(addprefix tests/interop/,grpcio_test grpcurl_test nginx_test bench_test)
 # $(call run_grpc_tests,PROGRAMS)
 run_grpc_tests = PYTHONDONTWRITEBYTECODE=1 tests/run.sh \
 	$(foreach program,$(call chosen,$(1)),'$(program).py $(BUILD) $(GRPC_PEERS)')

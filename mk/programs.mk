@@ -1,13 +1,42 @@
 # The tools. They have libshunt inside them, so they run wherever they are copied.
 
 BENCH_HEADER := $(GEN)/idl/shunt/bench.shunt.h
-BENCH_OBJECTS := $(call objects,$(wildcard tools/bench/*.c tools/bench/*/*.c) \
-	$(BENCH_HEADER:.h=.c))
+BENCH_OBJECTS := $(call objects,$(BENCH_HEADER:.h=.c) \
+	$(filter-out tools/bench/method/%,$(wildcard tools/bench/*.c tools/bench/*/*.c)))
+METHOD_LEFT_OUT := $(call objects,tools/bench/method/left_out.c)
+METHOD_OBJECTS := $(filter-out $(METHOD_LEFT_OUT),$(call objects,$(wildcard tools/bench/method/*.c)))
 
-$(BENCH_OBJECTS): private PART_FLAGS += -iquote tools -I$(GEN)/idl/shunt
+$(BENCH_OBJECTS) $(METHOD_LEFT_OUT): private PART_FLAGS += -iquote tools -I$(GEN)/idl/shunt
 $(BENCH_OBJECTS): | $(BENCH_HEADER)
+$(METHOD_OBJECTS): private PART_FLAGS += $(TOOL_FLAGS)
+$(METHOD_OBJECTS): | $(SERVICE_HEADERS)
 
-$(BUILD)/bin/shunt-bench: $(BENCH_OBJECTS) $(STATIC_LIBRARY)
+# Only --method needs json-c, and the code that shunt-bench shares with the `shunt` tool.
+ifeq ($(shell $(PKG_CONFIG) --atleast-version=0.15 json-c 2>/dev/null && echo found),found)
+METHOD_PARTS := $(METHOD_OBJECTS) $(SERVICE_OBJECTS) $(call objects,$(wildcard tools/common/*/*.c) \
+	$(patsubst %,tools/shunt/cli/%.c,base64 fail metadata output)) \
+	$(filter-out $(call objects,$(wildcard compiler/*.c)),$(COMPILER_OBJECTS))
+METHOD_LIBS := $(shell $(PKG_CONFIG) --libs json-c)
+else
+METHOD_PARTS := $(METHOD_LEFT_OUT)
+endif
+
+# It is linked again when json-c comes or goes.
+METHOD_STAMP := $(BUILD)/obj/bench-method
+ifneq ($(firstword $(METHOD_PARTS)),$(strip $(file <$(METHOD_STAMP))))
+.PHONY: $(METHOD_STAMP)
+endif
+$(METHOD_STAMP):
+	$(shell mkdir -p $(@D))$(file >$@,$(firstword $(METHOD_PARTS)))
+
+$(BUILD)/bin/shunt-bench: $(BENCH_OBJECTS) $(METHOD_PARTS) $(STATIC_LIBRARY) $(METHOD_STAMP)
+	$(call step,LINK)
+	$(Q)$(LINK) $(filter %.o %.a,$^) $(LIBRARY_LIBS) $(METHOD_LIBS) -o $@
+
+# As it is built without json-c, for a machine that may have only libc.
+PLAIN_BENCH := $(BUILD)/bench/without-json-c/shunt-bench
+
+$(PLAIN_BENCH): $(BENCH_OBJECTS) $(METHOD_LEFT_OUT) $(STATIC_LIBRARY)
 	$(call step,LINK)
 	$(Q)$(LINK) $^ $(LIBRARY_LIBS) -o $@
 
@@ -22,6 +51,8 @@ $(BENCH_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/tests/support.a $(SHAR
 		$(call objects,$(BENCH_HEADER:.h=.c) tools/bench/common/histogram.c) \
 		| $(BUILD)/bin/shunt-bench
 	$(link_test)
+
+$(BUILD)/tests/bench/method_test: | $(PLAIN_BENCH) $(EXAMPLES)
 
 installable: $(BUILD)/bin/shunt-bench
 GENERATED_HEADERS += $(BENCH_HEADER)

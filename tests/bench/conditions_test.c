@@ -73,7 +73,7 @@ static void threads_have_a_channel_each_or_share_one(void)
 {
     static const struct {
         const char *options, *channel;
-        size_t connections; /* beside the one on which each thread meets the others */
+        size_t connections;
     } cases[] = {
         {"", "\"supplied\", \"shared_channel\": false", 4},
         {"--channel own --depth 8", "\"own\", \"shared_channel\": false", 4},
@@ -91,7 +91,7 @@ static void threads_have_a_channel_each_or_share_one(void)
         snprintf(options, sizeof options, "--threads 4 %s", cases[i].options);
         check_run_at(address, options);
         CHECK_CONTAINS(output, cases[i].channel);
-        CHECK_EQUAL(count_of("connected to "), 4 + cases[i].connections);
+        CHECK_EQUAL(count_of("connected to "), cases[i].connections);
     }
     CHECK_EQUAL(run_at(address, "--threads 4 --share-channel --lanes nonesuch"), 1);
     CHECK_CONTAINS(output, "4 failures");

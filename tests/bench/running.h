@@ -13,17 +13,25 @@
 
 static char output[16000], address[100];
 
-static inline FILE *start_serving(const char *options, pid_t *pid)
+static inline FILE *start_command(const char *server_command, pid_t *pid)
 {
-    char command[500], line[100];
+    char command[600], line[100];
 
-    snprintf(command, sizeof command, "echo $$; exec " BENCH " serve 127.0.0.1:0 %s", options);
+    snprintf(command, sizeof command, "echo $$; exec %s", server_command);
 
     FILE *pipe = popen(command, "re");
     CHECK(pipe && fgets(line, sizeof line, pipe));
     *pid = (pid_t)strtol(line, NULL, 10);
     CHECK_EQUAL(fscanf(pipe, "listening on %99s", address), 1);
     return pipe;
+}
+
+static inline FILE *start_serving(const char *options, pid_t *pid)
+{
+    char command[500];
+
+    snprintf(command, sizeof command, BENCH " serve 127.0.0.1:0 %s", options);
+    return start_command(command, pid);
 }
 
 static inline void stop_serving(FILE *serving, pid_t pid)

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "bench/client/run.h"
+#include "bench/common/meeting.h"
 #include "bench/server/gather.h"
 #include "bench/server/serve.h"
 
@@ -91,10 +92,10 @@ static bool read_address(const char *path, char address[ADDRESS_SIZE])
     return is_read;
 }
 
-static bool answers(const char *address)
+static bool answers(const struct launch *launch, const char *address)
 {
     shunt_channel *channel;
-    shunt_status status = shunt_connect(address, NULL, &channel);
+    shunt_status status = meeting_connect(address, launch->meets_apart, &channel);
 
     shunt_channel_close(channel);
     return status == SHUNT_OK;
@@ -156,7 +157,7 @@ int launch_serve(const struct launch *launch, struct arguments *arguments)
 
     if (!is_whole(arguments->address))
         name_file(address_file, sizeof address_file, launch);
-    if (*address_file && read_address(address_file, other) && answers(other))
+    if (*address_file && read_address(address_file, other) && answers(launch, other))
         errx(EXIT_FAILURE, "another job is using %s; start elsewhere, or give --at HOST:PORT",
              address_file);
     wanted_address = arguments->address = arguments->address ? arguments->address : ":0";
@@ -181,7 +182,7 @@ const char *launch_find_server(const struct launch *launch, const char *given_ad
     if (is_whole(given_address))
         snprintf(address, sizeof address, "%s", given_address);
     for (shunt_time start = shunt_now(); shunt_now() - start < LONGEST_WAIT; usleep(50000))
-        if ((is_whole(given_address) || read_address(path, address)) && answers(address))
+        if ((is_whole(given_address) || read_address(path, address)) && answers(launch, address))
             return address;
     if (*address)
         errx(EXIT_FAILURE, "rank %u cannot reach rank 0: %s", launch->rank, shunt_last_error());

@@ -6,6 +6,7 @@
 
 struct launch {
     unsigned rank, ranks; /* 0 and 1 without a launcher */
+    bool meets_apart;     /* rank 0 serves only the meeting, and is a client too */
     char job[100];        /* fit for a file name; the same in all ranks */
 };
 

@@ -67,6 +67,19 @@ static pid_t start_own_server(struct arguments *arguments)
     return pid;
 }
 
+static int load_and_run(struct arguments *arguments, struct team team)
+{
+    const char *lane = arguments->workloads[0].lane;
+
+    if (arguments->method.name)
+        arguments->loaded =
+            method_load(&arguments->method, arguments->address, *lane ? lane : NULL);
+    if (arguments->messages && !(arguments->loaded->method.flags & SHUNT_METHOD_CLIENT_STREAMS))
+        errx(EXIT_USAGE, "--messages is for a client's stream, and %s takes one request",
+             arguments->method.name);
+    return run(arguments, team);
+}
+
 /* Left to the scheduler, two ends that wake each other would often share a core. */
 static int run_with_own_server(struct arguments *arguments, unsigned cpu_count)
 {
@@ -79,20 +92,54 @@ static int run_with_own_server(struct arguments *arguments, unsigned cpu_count)
     if (arguments->cpu >= 0)
         arguments->cpu = cpu_after(arguments->cpu, arguments->workers);
 
-    int status = run(arguments, alone);
+    int status = load_and_run(arguments, alone);
     kill(server, SIGTERM);
     waitpid(server, &ending, 0);
     return ending == 0 ? status : EXIT_FAILURE;
 }
 
-static int play_rank(struct arguments *arguments, const struct launch *launch)
+static pid_t start_meeting(struct arguments *arguments, const struct launch *launch)
 {
+    pid_t parent = getpid(), pid = fork();
+
+    if (pid < 0)
+        err(EXIT_FAILURE, "cannot start a server");
+    if (pid > 0)
+        return pid;
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (getenv("SHUNT_CA_FILE"))
+        warnx("the certificates are for the measured server; the ranks add up their figures "
+              "without TLS");
+    arguments->role = ROLE_MEET;
+    arguments->address = arguments->meeting_address;
+    arguments->wait = SHUNT_WAIT_SLEEP;
+    exit(getppid() == parent ? launch_serve(launch, arguments) : EXIT_FAILURE);
+}
+
+/* The meeting's server ends by itself, once every rank has the last sum. */
+static int run_and_meet_apart(struct arguments *arguments, struct launch *launch)
+{
+    launch->meets_apart = true;
+
+    pid_t meeting = launch->rank == 0 ? start_meeting(arguments, launch) : 0;
+    arguments->meeting_address = launch_find_server(launch, arguments->meeting_address);
+
+    int status = load_and_run(arguments, (struct team){launch->job, launch->rank, launch->ranks});
+    if (meeting)
+        waitpid(meeting, NULL, 0);
+    return status;
+}
+
+static int play_rank(struct arguments *arguments, struct launch *launch)
+{
+    if (arguments->role == ROLE_RUN && arguments->method.name)
+        return run_and_meet_apart(arguments, launch);
     if (arguments->role == ROLE_RUN)
-        return run(arguments, (struct team){launch->job, launch->rank, launch->ranks});
+        return load_and_run(arguments, (struct team){launch->job, launch->rank, launch->ranks});
     if (launch->rank == 0)
         return launch_serve(launch, arguments);
     arguments->address = launch_find_server(launch, arguments->address);
-    return run(arguments, (struct team){launch->job, launch->rank - 1, launch->ranks - 1});
+    return load_and_run(arguments, (struct team){launch->job, launch->rank - 1, launch->ranks - 1});
 }
 
 int main(int argc, char **argv)
@@ -108,6 +155,6 @@ int main(int argc, char **argv)
     if (launch.ranks > 1)
         return play_rank(&arguments, &launch);
     if (arguments.role == ROLE_RUN)
-        return run(&arguments, alone);
+        return load_and_run(&arguments, alone);
     return run_with_own_server(&arguments, cpu_count);
 }

@@ -45,7 +45,7 @@ shunt_status idlers_open(struct idlers *idlers, const struct arguments *argument
                               .on_state = note_loss, .on_state_arg = idlers);
     for (; idlers->count < count && status == SHUNT_OK; idlers->count++) {
         status = shunt_connect(address, options, &idlers->channels[idlers->count]);
-        if (status == SHUNT_OK)
+        if (status == SHUNT_OK && !arguments->loaded)
             status = call_once(idlers->channels[idlers->count], arguments->is_full);
     }
     if (status != SHUNT_OK)

@@ -18,6 +18,16 @@ struct text {
     char chars[24];
 };
 
+static uint64_t size_of(const struct arguments *arguments, const struct workload *workload)
+{
+    return arguments->loaded ? arguments->loaded->mean_size : workload->size;
+}
+
+static uint64_t errors_of(const struct row *row)
+{
+    return row->arguments->loaded ? outcome_failures(row->outcome) : row->outcome->errors;
+}
+
 static const char *name_of(const struct workload *workload)
 {
     static const char *const names[] = {
@@ -125,6 +135,57 @@ static void put_computing(struct record *record, const struct computing *computi
     put(record, "serial", "%s", computing->is_serial ? "true" : "false");
 }
 
+/* In JSON an object of those that occurred, and in CSV a column for each. */
+static void put_statuses(struct record *record, const struct endings *endings)
+{
+    const char *separator = "";
+
+    if (record->form == AS_JSON)
+        put(record, "statuses", "{");
+    for (shunt_status code = SHUNT_OK; code < (shunt_status)STATUS_COUNT; code++) {
+        if (record->form != AS_JSON) {
+            put(record, shunt_status_name(code), "%" PRIu64, endings->counts[code]);
+        } else if (endings->counts[code] > 0) {
+            printf("%s\"%s\": %" PRIu64, separator, shunt_status_name(code), endings->counts[code]);
+            separator = ", ";
+        }
+    }
+    if (record->form == AS_JSON)
+        putchar('}');
+}
+
+static void put_histogram(struct record *record, const struct histogram *times)
+{
+    struct bin bins[BINS_MAX];
+    size_t count = record->form == AS_CSV_HEADER ? 0 : histogram_bins(times, bins);
+
+    put(record, "histogram", "%s", record->form == AS_JSON ? "[" : "");
+    for (size_t i = 0; i < count; i++) {
+        if (record->form == AS_JSON)
+            printf("%s{\"up_to_ns\": %" PRId64 ", \"count\": %" PRIu64 "}", i ? ", " : "",
+                   bins[i].limit, bins[i].count);
+        else
+            printf("%s%" PRId64 ":%" PRIu64, i ? " " : "", bins[i].limit, bins[i].count);
+    }
+    if (record->form == AS_JSON)
+        putchar(']');
+}
+
+static void put_method(struct record *record, const struct row *row)
+{
+    const struct outcome *outcome = row->outcome;
+
+    record->applies = true;
+    put_word(record, "method", row->arguments->method.name);
+    put(record, "p90_ns", "%" PRId64, row->times.p90);
+    put(record, "unfinished", "%" PRIu64, outcome->unfinished);
+    put(record, "requests", "%" PRIu64, outcome->requests);
+    put(record, "replies", "%" PRIu64, outcome->replies);
+    put(record, "replies_per_s", "%.1f", outcome->replies_per_s);
+    put_statuses(record, &outcome->endings);
+    put_histogram(record, &outcome->times);
+}
+
 static void print_record(struct record record, const struct row *row)
 {
     const struct workload *workload = row->workload;
@@ -133,18 +194,19 @@ static void print_record(struct record record, const struct row *row)
     record.applies = true;
     put_word(&record, "lane", outcome->lane);
     put_word(&record, "work", name_of(workload));
-    put(&record, "size", "%" PRIu64, workload->size);
+    put(&record, "size", "%" PRIu64, size_of(row->arguments, workload));
     put(&record, "depth", "%zu", workload->depth);
     put(&record, "clients", "%" PRIu64, workload->clients * row->parties);
     put(&record, "calls", "%" PRIu64, outcome->calls);
-    put(&record, "errors", "%" PRIu64, outcome->errors);
+    put(&record, "errors", "%" PRIu64, errors_of(row));
     put(&record, "calls_per_s", "%.1f", outcome->calls_per_s);
     put(&record, "mean_ns", "%.1f", row->times.mean);
     put(&record, "p50_ns", "%" PRId64, row->times.p50);
     put(&record, "p99_ns", "%" PRId64, row->times.p99);
     put(&record, "p999_ns", "%" PRId64, row->times.p999);
+    record.applies = workload->work == WORK_PACED || row->arguments->loaded;
+    put(&record, "max_ns", "%" PRId64, row->times.max); /* elsewhere few calls are timed */
     record.applies = workload->work == WORK_PACED;
-    put(&record, "max_ns", "%" PRId64, row->times.max); /* only there is every call timed */
     put(&record, "rate", "%" PRIu64, workload->rate * row->parties);
     put(&record, "unsent", "%" PRIu64, outcome->unsent);
     put_bulk(&record, row);
@@ -154,6 +216,8 @@ static void print_record(struct record record, const struct row *row)
     put_conditions(&record, row);
     put_paging(&record, &workload->bulk.paging);
     put_computing(&record, &workload->bulk.computing);
+    if (row->arguments->loaded)
+        put_method(&record, row);
     puts(record.form == AS_JSON ? "}" : "");
 }
 
@@ -249,13 +313,51 @@ static void print_conditions(const struct row *row)
                arguments->shares_channel ? ", shared" : "");
 }
 
+static void print_statuses(const struct outcome *outcome)
+{
+    puts("\nstatus                    calls");
+    for (shunt_status code = SHUNT_OK; code < (shunt_status)STATUS_COUNT; code++) {
+        uint64_t count = outcome->endings.counts[code];
+
+        if (count > 0)
+            printf("%-19s %11" PRIu64 " %6.2f%%\n", shunt_status_name(code), count,
+                   100 * (double)count / (double)outcome->calls);
+    }
+    if (outcome->unfinished > 0)
+        printf("%-19s %11" PRIu64 "\n", "unfinished", outcome->unfinished);
+}
+
+static void print_histogram(const struct histogram *times)
+{
+    static const char bar[] = "########################################";
+    struct bin bins[BINS_MAX];
+    size_t count = histogram_bins(times, bins);
+    double total = 0, most = 0, so_far = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        total += (double)bins[i].count;
+        most = (double)bins[i].count > most ? (double)bins[i].count : most;
+    }
+    if (count > 0)
+        puts("\ntime up to                calls  so far");
+    for (size_t i = 0; i < count; i++) {
+        int width = bins[i].count ? 1 + (int)((double)bins[i].count / most * (sizeof bar - 2)) : 0;
+
+        so_far += (double)bins[i].count;
+        printf("%10s %20" PRIu64 " %6.2f%%%s%.*s\n", time_text(bins[i].limit).chars, bins[i].count,
+               100 * so_far / total, width ? " " : "", width, bar);
+    }
+}
+
 static void print_table_row(const struct row *row)
 {
     const struct workload *workload = row->workload;
     const struct outcome *outcome = row->outcome;
+    const struct loaded_method *loaded = row->arguments->loaded;
 
-    printf(COLUMNS, name_of(workload), outcome->lane, size_text(workload->size).chars,
-           count_text(workload->depth).chars, count_text(workload->clients * row->parties).chars,
+    printf(COLUMNS, name_of(workload), outcome->lane,
+           size_text(size_of(row->arguments, workload)).chars, count_text(workload->depth).chars,
+           count_text(workload->clients * row->parties).chars,
            rate_text(outcome->calls_per_s).chars, time_text(row->times.p50).chars,
            time_text(row->times.p99).chars, time_text(row->times.p999).chars);
     if (workload->bulk.size > 0)
@@ -264,7 +366,13 @@ static void print_table_row(const struct row *row)
         printf("  of %s asked for, %" PRIu64 " unsent",
                rate_text((double)(workload->rate * row->parties)).chars, outcome->unsent);
     print_conditions(row);
+    if (loaded && loaded->method.flags & SHUNT_METHOD_SERVER_STREAMS)
+        printf("  %s replies a second", rate_text(outcome->replies_per_s).chars);
     puts(outcome->errors ? "  FAILED" : "");
+    if (loaded) {
+        print_statuses(outcome);
+        print_histogram(&outcome->times);
+    }
 }
 
 void report_progress(const struct arguments *arguments, size_t index)
@@ -272,15 +380,20 @@ void report_progress(const struct arguments *arguments, size_t index)
     const struct workload *workload = &arguments->workloads[index];
     size_t count = arguments->workload_count;
 
-    if (arguments->shows_progress)
+    if (arguments->shows_progress && arguments->duration == LONGEST_DURATION)
+        fprintf(stderr, "[%zu/%zu] %s, depth %zu\r", index + 1, count, name_of(workload),
+                workload->depth);
+    else if (arguments->shows_progress)
         fprintf(stderr, "[%zu/%zu] %s, size %s, depth %zu; about %.0f s to go\r", index + 1, count,
-                name_of(workload), size_text(workload->size).chars, workload->depth,
+                name_of(workload), size_text(size_of(arguments, workload)).chars, workload->depth,
                 0.5 + 1.1 * (double)(count - index) * (double)arguments->duration / 1e9);
 }
 
 static void print_row(enum format format, bool is_first, const struct row *row)
 {
-    if (is_first && format == FORMAT_TABLE)
+    if (!is_first && format == FORMAT_TABLE && row->arguments->loaded)
+        putchar('\n');
+    if ((is_first || row->arguments->loaded) && format == FORMAT_TABLE)
         printf(COLUMNS "\n", "work", "lane", "size", "depth", "clients", "a second", "p50", "p99",
                "p99.9");
     if (is_first && format == FORMAT_CSV)
@@ -289,6 +402,14 @@ static void print_row(enum format format, bool is_first, const struct row *row)
         print_table_row(row);
     else
         print_record((struct record){.form = format == FORMAT_CSV ? AS_CSV : AS_JSON}, row);
+}
+
+static void explain_endings(const struct arguments *arguments, const struct endings *endings)
+{
+    for (shunt_status code = SHUNT_OK + 1; code < (shunt_status)STATUS_COUNT; code++)
+        if (endings->counts[code] > 0 && !(arguments->is_overload && is_shed(code)))
+            warnx("%" PRIu64 " ended with %s, the first: %s", endings->counts[code],
+                  shunt_status_name(code), endings->first_errors[code]);
 }
 
 void report(const struct arguments *arguments, size_t index, unsigned parties,
@@ -303,6 +424,7 @@ void report(const struct arguments *arguments, size_t index, unsigned parties,
         print_row(arguments->format, index == 0, &row);
     if (fflush(stdout) != 0)
         err(EXIT_FAILURE, "cannot write the report");
+    explain_endings(arguments, &outcome->endings);
     if (outcome->errors > 1)
         warnx("%" PRIu64 " failures, the first: %s", outcome->errors, outcome->first_error);
     else if (outcome->errors == 1)

@@ -1,6 +1,6 @@
 /*
  * The client's side. Each thread of each process is a party of one team: they start each workload
- * together, the server adds up their outcomes, and the first of them reports.
+ * together, and the first of them reports the sum of their outcomes. Processes meet at a server.
  */
 #ifndef BENCH_RUN_H
 #define BENCH_RUN_H
@@ -17,10 +17,12 @@ struct team {
 /* How long a party may be away on one workload. */
 static inline shunt_time team_patience(const struct arguments *arguments)
 {
-    return 2 * (LONGEST_WAIT + arguments->duration);
+    return 2 * (LONGEST_WAIT + arguments->duration) +
+           (arguments->method.name ? arguments->timeout : 0);
 }
 
-/* Measures every workload, or up to the first that fails, and returns the exit status. */
+/* Measures every workload, and returns the exit status. Any failure but that of a call of --method
+ * ends the sweep. */
 int run(const struct arguments *arguments, struct team team);
 
 #endif

@@ -54,3 +54,23 @@ shunt_time thread_group_stop(struct thread_group *group)
     thread_group_wait(group);
     return now;
 }
+
+void thread_group_add_up(struct thread_group *group, bool is_first, struct outcome *outcome,
+                         void (*finish)(struct outcome *sum, void *arg), void *arg)
+{
+    struct outcome_parts parts;
+    shunt_bench_Outcome own = outcome_message(outcome, &parts);
+
+    thread_group_wait(group);
+    if (is_first)
+        group->sum = (struct outcome){0};
+    thread_group_wait(group);
+    pthread_mutex_lock(&group->lock);
+    outcome_add(&group->sum, &own);
+    pthread_mutex_unlock(&group->lock);
+    thread_group_wait(group);
+    if (is_first)
+        finish(&group->sum, arg);
+    thread_group_wait(group);
+    *outcome = group->sum;
+}

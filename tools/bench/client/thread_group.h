@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "bench/common/bench.h"
-#include "bench/common/tally.h"
+#include "bench/common/outcome.h"
 
 struct thread_group {
     pthread_barrier_t barrier;
@@ -20,6 +20,8 @@ struct thread_group {
     unsigned size, started;
     shunt_time started_at, stopped_at;
     shunt_time cpu_at_start, cpu_at_stop; /* of the whole process */
+
+    struct outcome sum; /* under the lock, until a barrier */
 };
 
 /* Exits on failure. */
@@ -32,5 +34,12 @@ void thread_group_wait(struct thread_group *group);
 /* Each thread calls both for each workload. They return the time; the second waits for the rest. */
 shunt_time thread_group_start(struct thread_group *group);
 shunt_time thread_group_stop(struct thread_group *group);
+
+/*
+ * Each thread calls it. Their outcomes are added up, the first thread passes the sum through
+ * `finish`, and each gets the result back.
+ */
+void thread_group_add_up(struct thread_group *group, bool is_first, struct outcome *outcome,
+                         void (*finish)(struct outcome *sum, void *arg), void *arg);
 
 #endif

@@ -103,13 +103,15 @@ static void rate_over_group(struct trial *trial, shunt_time own_time)
 
     trial->outcome.calls_per_s *= share;
     trial->outcome.transfers_per_s *= share;
+    trial->outcome.replies_per_s *= share;
     if (trial->is_first_thread)
         trial->outcome.cpu_ns = (uint64_t)(group->cpu_at_stop - group->cpu_at_start);
 }
 
 void trial_run(struct trial *trial, void (*when_ready)(void *arg), void *arg)
 {
-    const struct driver *driver = drivers[trial->workload->work];
+    const struct driver *driver =
+        trial->arguments->loaded ? &load_driver : drivers[trial->workload->work];
 
     trial->channels = or_exit(calloc(trial->workload->clients, sizeof(shunt_channel *)));
 
@@ -118,10 +120,10 @@ void trial_run(struct trial *trial, void (*when_ready)(void *arg), void *arg)
         snprintf(trial->outcome.lane, NAME_SIZE, "%s", shunt_channel_lane(trial->channels[0]));
         status = driver->open(trial);
     }
-    if (status == SHUNT_OK)
-        driver->run(trial, warm_up_time(trial->arguments->duration));
-    else
+    if (status != SHUNT_OK)
         outcome_add_errors(&trial->outcome, 1, shunt_last_error());
+    else if (trial->arguments->calls == 0)
+        driver->run(trial, warm_up_time(trial->arguments->duration));
     when_ready(arg);
 
     shunt_time started_at = thread_group_start(trial->group);

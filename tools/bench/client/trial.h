@@ -10,6 +10,7 @@ struct trial {
     const struct workload *workload;
     struct thread_group *group;
     bool is_first_thread;
+    unsigned party, parties;  /* among the threads of all processes */
     shunt_worker *worker;     /* NULL if only blocking calls may be made */
     shunt_channel **channels; /* one for each client */
     void *state;              /* the driver's */
@@ -28,7 +29,7 @@ struct driver {
 };
 
 extern const struct driver calls_driver, paced_driver, stream_driver, connect_driver, bulk_driver,
-    beside_driver, overlap_driver;
+    beside_driver, overlap_driver, load_driver;
 
 /* A call with the timeout and the token that were asked for. Exits if out of memory. */
 shunt_call *trial_call_new(const struct trial *trial, shunt_channel *channel);

@@ -3,6 +3,7 @@
 #define BENCH_H
 
 #include "bench.shunt.h"
+#include "bench/method/method.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -10,6 +11,7 @@ enum {
 };
 
 #define LONGEST_HANDLER_TIME SHUNT_SECOND
+#define LONGEST_DURATION (1000000 * SHUNT_SECOND)
 
 enum work {
     WORK_CALLS,
@@ -75,6 +77,7 @@ enum role {
     ROLE_BOTH, /* or, under a launcher, whichever the rank says */
     ROLE_SERVE,
     ROLE_RUN,
+    ROLE_MEET, /* it only adds up the figures of ranks that load somebody else's server */
 };
 
 /* Whose worker a measured channel runs on. */
@@ -95,14 +98,20 @@ enum format {
 
 struct arguments {
     enum role role;
-    const char *address; /* NULL if none was given */
+    const char *address;         /* NULL if none was given */
+    const char *meeting_address; /* of the server in ROLE_MEET; NULL if there is none */
     shunt_wait_mode wait;
     int cpu; /* -1: not pinned */
     uint32_t workers, threads, gpu;
+    uint32_t handler_threads; /* 0: every handler runs on its worker */
     uint64_t max_memory;
     size_t idle_connections;
     shunt_time duration, timeout; /* the second is 0 for none */
     shunt_time handler_time;      /* 0: the server only echoes */
+    struct method_options method;
+    const struct loaded_method *loaded; /* NULL without --method */
+    uint64_t calls;                     /* of each thread; 0: as many as the time allows */
+    uint64_t messages;                  /* of each client's stream; 0: each request once */
     bool is_full;
     bool is_overload; /* a call that is late or refused is shed, and no failure */
     enum channel_kind channel;
@@ -112,6 +121,12 @@ struct arguments {
     struct workload *workloads;
     size_t workload_count;
 };
+
+/* Whether a call that ends so under --overload was late or refused. */
+static inline bool is_shed(shunt_status status)
+{
+    return status == SHUNT_DEADLINE_EXCEEDED || status == SHUNT_RESOURCE_EXHAUSTED;
+}
 
 /* Returns what was allocated, or exits if that is NULL. */
 void *or_exit(void *memory);

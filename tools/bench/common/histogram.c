@@ -45,7 +45,34 @@ struct summary histogram_summarise(const struct histogram *histogram)
         count += histogram->buckets[i];
     if (count == 0)
         return (struct summary){0};
-    return (struct summary){histogram->total / (double)count, time_at(histogram, count / 2),
-                            time_at(histogram, count * 99 / 100),
-                            time_at(histogram, count * 999 / 1000), time_at(histogram, count - 1)};
+    return (struct summary){
+        histogram->total / (double)count,       time_at(histogram, count / 2),
+        time_at(histogram, count * 9 / 10),     time_at(histogram, count * 99 / 100),
+        time_at(histogram, count * 999 / 1000), time_at(histogram, count - 1)};
+}
+
+static shunt_time limit_of(size_t bin)
+{
+    static const shunt_time steps[] = {10, 15, 20, 30, 50, 70};
+    shunt_time limit = steps[bin % 6];
+
+    for (size_t power = bin / 6; power > 0; power--)
+        limit *= 10;
+    return limit;
+}
+
+size_t histogram_bins(const struct histogram *histogram, struct bin bins[BINS_MAX])
+{
+    size_t count = 0, bin = 0;
+
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        if (histogram->buckets[i] == 0)
+            continue;
+        while (count == 0 && limit_of(bin) < middle_of(i))
+            bin++;
+        while (count == 0 || bins[count - 1].limit < middle_of(i))
+            bins[count++] = (struct bin){.limit = limit_of(bin++)};
+        bins[count - 1].count += histogram->buckets[i];
+    }
+    return count;
 }

@@ -17,10 +17,26 @@ void histogram_add(struct histogram *histogram, shunt_time time, uint64_t weight
 
 struct summary {
     double mean;
-    shunt_time p50, p99, p999, max;
+    shunt_time p50, p90, p99, p999, max;
 };
 
 /* All zero if it is empty. */
 struct summary histogram_summarise(const struct histogram *histogram);
+
+/* The times above the bin before, up to and including `limit`. */
+struct bin {
+    shunt_time limit;
+    uint64_t count;
+};
+
+enum {
+    BINS_MAX = 96
+};
+
+/*
+ * For people: six bins to each power of ten, with round limits that are the same in every run. They
+ * go from the first that has a time to the last. Returns how many those are.
+ */
+size_t histogram_bins(const struct histogram *histogram, struct bin bins[BINS_MAX]);
 
 #endif

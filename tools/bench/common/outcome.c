@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 
 static void copy_name(char name[NAME_SIZE], const char *text)
 {
@@ -33,6 +34,21 @@ void outcome_add_errors(struct outcome *outcome, uint64_t count, const char *fir
     outcome->errors += count;
 }
 
+void endings_explain(struct endings *endings, shunt_status status, const char *why)
+{
+    if (!*endings->first_errors[status])
+        snprintf(endings->first_errors[status], ERROR_SIZE, "%s", why);
+}
+
+uint64_t outcome_failures(const struct outcome *outcome)
+{
+    uint64_t failed = 0;
+
+    for (size_t code = SHUNT_OK + 1; code < STATUS_COUNT; code++)
+        failed += outcome->endings.counts[code];
+    return outcome->errors + (failed > outcome->shed ? failed - outcome->shed : 0);
+}
+
 void outcome_set_calls(struct outcome *outcome, const struct tally *tally)
 {
     outcome->calls = tally->calls;
@@ -42,8 +58,24 @@ void outcome_set_calls(struct outcome *outcome, const struct tally *tally)
     outcome_add_errors(outcome, tally->errors, tally->first_error);
 }
 
-shunt_bench_Outcome outcome_message(const struct outcome *outcome, shunt_bench_Receipt *path)
+static size_t list_endings(const struct endings *endings, shunt_bench_Ending *list)
 {
+    size_t count = 0;
+
+    for (uint32_t code = 0; code < STATUS_COUNT; code++) {
+        const char *why = endings->first_errors[code];
+
+        if (endings->counts[code] > 0)
+            list[count++] = (shunt_bench_Ending){.code = code,
+                                                 .calls = endings->counts[code],
+                                                 .first_error = shunt_bytes_of(why, strlen(why))};
+    }
+    return count;
+}
+
+shunt_bench_Outcome outcome_message(const struct outcome *outcome, struct outcome_parts *parts)
+{
+    shunt_bench_Receipt *path = &parts->path;
     size_t used = HISTOGRAM_BUCKETS;
 
     while (used > 0 && outcome->times.buckets[used - 1] == 0)
@@ -66,6 +98,11 @@ shunt_bench_Outcome outcome_message(const struct outcome *outcome, shunt_bench_R
         .transfers_per_s = outcome->transfers_per_s,
         .working_set = outcome->working_set,
         .path = outcome->path.way[0] ? path : NULL,
+        .endings = {parts->endings, list_endings(&outcome->endings, parts->endings)},
+        .unfinished = outcome->unfinished,
+        .requests = outcome->requests,
+        .replies = outcome->replies,
+        .replies_per_s = outcome->replies_per_s,
     };
 }
 
@@ -79,6 +116,23 @@ static void add_lane(struct outcome *outcome, const char *lane)
 static double finite_or_zero(double value)
 {
     return isfinite(value) ? value : 0;
+}
+
+/* The text is another process's, so it loses the control characters of ASCII and of Latin-1. */
+static void add_ending(struct endings *endings, const shunt_bench_Ending *ending)
+{
+    const uint8_t *text = ending->first_error.data;
+    char why[ERROR_SIZE] = "";
+
+    if (ending->code >= STATUS_COUNT)
+        return;
+    for (size_t i = 0; i < ending->first_error.size && i < ERROR_SIZE - 1; i++) {
+        bool is_control = iscntrl(text[i]) || (i > 0 && text[i - 1] == 0xc2 && text[i] < 0xa0);
+
+        why[i] = (char)(is_control ? '?' : text[i]);
+    }
+    endings_explain(endings, (shunt_status)ending->code, why);
+    endings->counts[ending->code] += ending->calls;
 }
 
 void outcome_add(struct outcome *outcome, const shunt_bench_Outcome *more)
@@ -96,6 +150,12 @@ void outcome_add(struct outcome *outcome, const shunt_bench_Outcome *more)
     outcome->transfers += more->transfers;
     outcome->transfers_per_s += finite_or_zero(more->transfers_per_s);
     outcome->working_set += more->working_set;
+    for (size_t i = 0; i < more->endings.count; i++)
+        add_ending(&outcome->endings, &more->endings.items[i]);
+    outcome->unfinished += more->unfinished;
+    outcome->requests += more->requests;
+    outcome->replies += more->replies;
+    outcome->replies_per_s += finite_or_zero(more->replies_per_s);
     if (more->path)
         path_set(&outcome->path, more->path->way.data, more->path->staged_by_sender,
                  more->path->staged_by_receiver);

@@ -1,5 +1,6 @@
 #include "bench/options/arguments.h"
 
+#include <ctype.h>
 #include <err.h>
 #include <getopt.h>
 #include <stdio.h>
@@ -39,7 +40,7 @@ static const char usage[] =
     "  --beside BYTES        time single calls at random moments, while transfers of this size\n"
     "                        follow each other on the same connection\n"
     "\n"
-    "With echo calls, in either loop:\n"
+    "With echo calls, in either loop; --overload also with --method:\n"
     "  --full                give each a deadline, a token and a trace id from an interceptor, on\n"
     "                        an idempotent method; `serve` needs it too, and checks the token\n"
     "  --handler-time S      the handler keeps its worker busy for so long, up to 1 s (none)\n"
@@ -61,6 +62,29 @@ static const char usage[] =
     "                        memory at both ends; one call is in flight by default\n"
     "\n";
 
+static const char method_usage[] =
+    "Any method of any server, Shunt or gRPC, in either loop:\n"
+    "  --method METHOD       kv.Store/Put or kv.Store.Put, of any of the four kinds; the report "
+    "has\n"
+    "                        a count for each status, and a histogram\n"
+    "  --data JSON           the request ({}), or several, which calls take in turn; - reads them\n"
+    "                        from standard input\n"
+    "  --data-file PATH      the same from a file: JSON Lines, or an array\n"
+    "  --messages N          where the client streams, each call sends so many (each request "
+    "once)\n"
+    "  --calls N             each thread makes so many calls and no others, with no warm-up\n"
+    "  --in FIELD=PATH       a bytes field of each request, or of a stream's first, comes from "
+    "this\n"
+    "                        file; FIELD may be a.b.c, and a repeated one takes several\n"
+    "  -H, --header 'KEY: VALUE'\n"
+    "                        metadata for each call, in base64 if KEY ends in -bin; may be "
+    "repeated\n"
+    "  --proto FILE          take the schema from this .proto file, not from the server; may be\n"
+    "                        repeated\n"
+    "  -I, --proto_path DIR  look for those files' imports in DIR; may be repeated (.)\n"
+    "  --ignore-unknown      skip the fields and enum values that the schema lacks\n"
+    "\n";
+
 static const char more_usage[] =
     "With --bulk, to see a transfer overlap with computing:\n"
     "  --compute S           start one transfer, use this much CPU time, wait for it, and again\n"
@@ -75,7 +99,7 @@ static const char more_usage[] =
     "                        or background\n"
     "  --share-channel       all threads make blocking calls on one channel, of kind own by "
     "default\n"
-    "  --timeout S           give each call a deadline; a stream is one call (none; with --full "
+    "  -t, --timeout S       give each call a deadline; a stream is one call (none; with --full "
     "10)\n"
     "  --idle-connections N  hold this many more connections open meanwhile (0)\n"
     "  --json, --csv         print a JSON object or a CSV row for each measurement\n"
@@ -83,9 +107,11 @@ static const char more_usage[] =
     "\n"
     "The server:\n"
     "  --workers N           (1)\n"
+    "  --handler-threads N   run the methods Work and Sleep on a pool of so many threads (none)\n"
     "  --max-memory BYTES    what the working sets of all its clients may take (8G)\n"
     "  --at ADDR             where the first form serves (loopback; under a launcher, all of\n"
-    "                        rank 0's interfaces, told through a file in the working directory)\n"
+    "                        rank 0's interfaces, told through a file in the working directory);\n"
+    "                        for `run --method` under a launcher, where the ranks meet\n"
     "\n"
     "Both:\n"
     "  --cpu N               pin to this CPU, and further workers and threads to the next ones\n"
@@ -96,6 +122,7 @@ static const char more_usage[] =
     "  shunt-bench --lanes shm --size 8..64K --depth 1,64 --csv\n"
     "  shunt-bench run node7:7100 --rate 10K..640K --clients 16\n"
     "  shunt-bench --bulk --size 32M --memory shared --page 16K --pools 160\n"
+    "  shunt-bench run node7:7100 --method kv.Store/Get --data '{\"key\": \"a\"}' --depth 64\n"
     "  mpirun -n 2 --map-by node shunt-bench --bulk --size 4K..64M\n"
     "\n"
     "A closed loop times a sample of its calls, and is blind to the calls that a stall keeps it\n"
@@ -142,7 +169,19 @@ enum key {
     OPTION_CHANNEL,
     OPTION_SHARE_CHANNEL,
 
+    OPTION_METHOD,
+    OPTION_DATA,
+    OPTION_DATA_FILE,
+    OPTION_MESSAGES,
+    OPTION_CALLS,
+    OPTION_IGNORE_UNKNOWN,
+    OPTION_IN,
+    OPTION_HEADER,
+    OPTION_PROTO,
+    OPTION_PROTO_PATH,
+
     OPTION_WORKERS,
+    OPTION_HANDLER_THREADS,
     OPTION_MAX_MEMORY,
 
     OPTION_FULL,
@@ -185,8 +224,19 @@ static const struct option options[] = {
     {"overload", no_argument, NULL, OPTION_OVERLOAD},
     {"channel", required_argument, NULL, OPTION_CHANNEL},
     {"share-channel", no_argument, NULL, OPTION_SHARE_CHANNEL},
+    {"method", required_argument, NULL, OPTION_METHOD},
+    {"data", required_argument, NULL, OPTION_DATA},
+    {"data-file", required_argument, NULL, OPTION_DATA_FILE},
+    {"messages", required_argument, NULL, OPTION_MESSAGES},
+    {"calls", required_argument, NULL, OPTION_CALLS},
+    {"ignore-unknown", no_argument, NULL, OPTION_IGNORE_UNKNOWN},
+    {"in", required_argument, NULL, OPTION_IN},
+    {"header", required_argument, NULL, OPTION_HEADER},
+    {"proto", required_argument, NULL, OPTION_PROTO},
+    {"proto_path", required_argument, NULL, OPTION_PROTO_PATH},
     {"full", no_argument, NULL, OPTION_FULL},
     {"workers", required_argument, NULL, OPTION_WORKERS},
+    {"handler-threads", required_argument, NULL, OPTION_HANDLER_THREADS},
     {"max-memory", required_argument, NULL, OPTION_MAX_MEMORY},
     {"at", required_argument, NULL, OPTION_AT},
     {"cpu", required_argument, NULL, OPTION_CPU},
@@ -200,6 +250,7 @@ static const struct option options[] = {
 /* The name of an option of each group that was given, or NULL. */
 struct given {
     const char *work, *kind, *bulk, *client, *server, *memory, *channel, *paging, *ends, *computing;
+    const char *method;
     struct wishes wishes;
 };
 
@@ -254,7 +305,7 @@ static void take_bulk_option(int key, const char *name, struct given *given)
     given->bulk = given->client = name;
     given->memory = key == OPTION_MEMORY ? name : given->memory;
     if (key == OPTION_MEMORY)
-        bulk->memory = (shunt_bench_Memory)parse_word(name, optarg, memory_names);
+        bulk->memory = (shunt_bench_Memory)parse_choice(name, optarg, memory_names);
     else if (key == OPTION_WORKING_SET)
         bulk->working_set = parse_whole(name, optarg, bytes_from(1));
     else if (key == OPTION_VERIFY)
@@ -276,7 +327,7 @@ static void take_paging_option(int key, const char *name, struct given *given)
     else if (key == OPTION_POOLS)
         paging->pools = (uint32_t)parse_whole(name, optarg, between(1, POOLS_MAX));
     else
-        paging->ends = (enum paged_ends)parse_word(name, optarg, paged_names);
+        paging->ends = (enum paged_ends)parse_choice(name, optarg, paged_names);
 }
 
 static void take_computing_option(int key, const char *name, struct given *given)
@@ -326,9 +377,60 @@ static void take_call_option(int key, const char *name, struct given *given,
     else if (key == OPTION_OVERLOAD)
         arguments->is_overload = true;
     else if (key == OPTION_CHANNEL)
-        arguments->channel = (enum channel_kind)parse_word(name, optarg, channel_names);
+        arguments->channel = (enum channel_kind)parse_choice(name, optarg, channel_names);
     else
         arguments->shares_channel = true;
+}
+
+/* The report repeats it, so it has nothing that would need escaping there. */
+static const char *parse_method(const char *text)
+{
+    bool is_name = strpbrk(text, "./") != NULL;
+
+    for (const char *at = text; *at; at++)
+        is_name &= isalnum((unsigned char)*at) || strchr("_./", *at);
+    if (!is_name)
+        errx(EXIT_USAGE, "--method must be a service and its method, such as kv.Store/Put");
+    return text;
+}
+
+static void add_text(struct texts *texts, const char *name)
+{
+    if (!*optarg)
+        errx(EXIT_USAGE, "the value of --%s is empty", name);
+    texts->items = or_exit(reallocarray(texts->items, texts->count + 1, sizeof *texts->items));
+    texts->items[texts->count++] = optarg;
+}
+
+static void take_method_option(int key, const char *name, struct given *given,
+                               struct arguments *arguments)
+{
+    struct method_options *method = &arguments->method;
+    struct range count = {1, (uint64_t)1 << 40, 1000};
+
+    if (method_left_out)
+        errx(EXIT_USAGE, "%s", method_left_out);
+    if ((key == OPTION_DATA || key == OPTION_DATA_FILE) && (method->data || method->data_file))
+        errx(EXIT_USAGE, "give one --data or one --data-file, which may hold several requests");
+    given->work = given->client = given->method = name;
+    if (key == OPTION_METHOD)
+        method->name = parse_method(optarg);
+    else if (key == OPTION_DATA)
+        method->data = optarg;
+    else if (key == OPTION_DATA_FILE)
+        method->data_file = optarg;
+    else if (key == OPTION_MESSAGES)
+        arguments->messages = parse_whole(name, optarg, count);
+    else if (key == OPTION_CALLS)
+        arguments->calls = parse_whole(name, optarg, count);
+    else if (key == OPTION_IGNORE_UNKNOWN)
+        method->ignores_unknown = true;
+    else
+        add_text(key == OPTION_IN       ? &method->files
+                 : key == OPTION_HEADER ? &method->headers
+                 : key == OPTION_PROTO  ? &method->protos
+                                        : &method->folders,
+                 name);
 }
 
 static void take_other_option(int key, const char *name, struct given *given,
@@ -340,6 +442,8 @@ static void take_other_option(int key, const char *name, struct given *given,
         given->server = name;
     if (key == OPTION_WORKERS)
         arguments->workers = (uint32_t)parse_whole(name, optarg, between(1, 1024));
+    else if (key == OPTION_HANDLER_THREADS)
+        arguments->handler_threads = (uint32_t)parse_whole(name, optarg, between(1, 4096));
     else if (key == OPTION_MAX_MEMORY)
         arguments->max_memory = parse_whole(name, optarg, bytes_from(0));
     else if (key == OPTION_FULL)
@@ -349,7 +453,8 @@ static void take_other_option(int key, const char *name, struct given *given,
     else if (key == OPTION_CPU)
         arguments->cpu = (int)parse_whole(name, optarg, between(0, 1023));
     else if (key == OPTION_WAIT)
-        arguments->wait = (shunt_wait_mode)(SHUNT_WAIT_ADAPTIVE + parse_word(name, optarg, waits));
+        arguments->wait =
+            (shunt_wait_mode)(SHUNT_WAIT_ADAPTIVE + parse_choice(name, optarg, waits));
     else
         arguments->gpu = (uint32_t)parse_whole(name, optarg, between(0, UINT16_MAX));
 }
@@ -357,7 +462,7 @@ static void take_other_option(int key, const char *name, struct given *given,
 static void take_option(int key, const char *name, struct given *given, struct arguments *arguments)
 {
     if (key == 'h')
-        exit(printf("%s%s", usage, more_usage) < 0);
+        exit(printf("%s%s%s", usage, method_usage, more_usage) < 0);
     if (key == OPTION_VERSION)
         exit(printf("shunt-bench %s\n", shunt_version()) < 0);
     if (key < OPTION_MEMORY)
@@ -370,8 +475,10 @@ static void take_option(int key, const char *name, struct given *given, struct a
         take_computing_option(key, name, given);
     else if (key < OPTION_HANDLER_TIME)
         take_client_option(key, name, given, arguments);
-    else if (key < OPTION_WORKERS)
+    else if (key < OPTION_METHOD)
         take_call_option(key, name, given, arguments);
+    else if (key < OPTION_WORKERS)
+        take_method_option(key, name, given, arguments);
     else
         take_other_option(key, name, given, arguments);
 }
@@ -384,6 +491,10 @@ static void take_verb(const char *verb, const char *address, const struct given 
     if (!address)
         errx(EXIT_USAGE, "`%s` takes one address, such as 127.0.0.1:7100", verb);
     arguments->role = strcmp(verb, "run") == 0 ? ROLE_RUN : ROLE_SERVE;
+    if (arguments->role == ROLE_RUN && given->method) {
+        arguments->meeting_address = arguments->address;
+        arguments->address = NULL;
+    }
 
     const char *misplaced = arguments->address            ? "at"
                             : arguments->role == ROLE_RUN ? given->server
@@ -429,6 +540,32 @@ static void settle_computing_options(struct given *given)
     given->wishes.work = WORK_OVERLAP;
 }
 
+static void settle_method_options(struct arguments *arguments, const struct given *given,
+                                  bool is_launched)
+{
+    const struct method_options *method = &arguments->method;
+    const struct wishes *wishes = &given->wishes;
+    const char *rival = wishes->work != WORK_CALLS && wishes->work != WORK_PACED ? given->kind
+                        : wishes->sizes.count                                    ? "size"
+                        : arguments->is_full                                     ? "full"
+                        : arguments->handler_time                                ? "handler-time"
+                        : arguments->shares_channel                              ? "share-channel"
+                        : arguments->channel == CHANNEL_BACKGROUND ? "channel background"
+                                                                   : NULL;
+
+    if (!method->name)
+        errx(EXIT_USAGE, "--%s needs --method", given->method);
+    if (rival)
+        errx(EXIT_USAGE, "--method and --%s rule each other out", rival);
+    if (method->folders.count > 0 && method->protos.count == 0)
+        errx(EXIT_USAGE,
+             "-I is for the imports of the files that --proto names, and there is none");
+    if (arguments->meeting_address && !is_launched)
+        errx(EXIT_USAGE, "with `run`, --at says where a launcher's ranks meet, and there are none");
+    if (arguments->calls && arguments->duration == 0)
+        arguments->duration = LONGEST_DURATION;
+}
+
 static void make_plan(struct arguments *arguments, struct given *given, bool is_launched)
 {
     struct wishes *wishes = &given->wishes;
@@ -436,6 +573,8 @@ static void make_plan(struct arguments *arguments, struct given *given, bool is_
 
     if (given->bulk && wishes->work != WORK_BULK && wishes->work != WORK_BESIDE)
         errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->bulk);
+    if (given->method)
+        settle_method_options(arguments, given, is_launched);
     if (given->paging)
         settle_paging_options(given);
     if (given->computing)
@@ -467,7 +606,7 @@ static void make_plan(struct arguments *arguments, struct given *given, bool is_
 /* getopt's own message would repeat the value, which may be a secret meant for another program. */
 static _Noreturn void refuse_option(int key, const char *word)
 {
-    if (optopt > 0 && optopt < OPTION_SIZE && optopt != 'h')
+    if (key == '?' && optopt > 0 && optopt < OPTION_SIZE && optopt != 'h')
         errx(EXIT_USAGE, "the option -%c is unknown; see shunt-bench --help", optopt);
     errx(EXIT_USAGE, "the option %.*s %s; see shunt-bench --help", (int)strcspn(word, "=: "), word,
          key == ':' ? "lacks its value"
@@ -475,17 +614,31 @@ static _Noreturn void refuse_option(int key, const char *word)
                     : "is unknown");
 }
 
+/* The letters are those of `shunt call`. */
+static const struct option *option_of(int key)
+{
+    const struct option *option = options;
+
+    key = key == 't'   ? OPTION_TIMEOUT
+          : key == 'H' ? OPTION_HEADER
+          : key == 'I' ? OPTION_PROTO_PATH
+                       : key;
+    while (option->val != key)
+        option++;
+    return option;
+}
+
 void parse_arguments(int argc, char **argv, bool is_launched, struct arguments *arguments)
 {
     struct given given = {0};
-    int key, index = 0;
+    int key;
 
     *arguments =
         (struct arguments){.cpu = -1, .workers = 1, .threads = 1, .max_memory = (uint64_t)8 << 30};
-    while ((key = getopt_long(argc, argv, ":h", options, &index)) != -1) {
+    while ((key = getopt_long(argc, argv, ":ht:H:I:", options, NULL)) != -1) {
         if (key == '?' || key == ':')
             refuse_option(key, argv[optind - 1]);
-        take_option(key, options[index].name, &given, arguments);
+        take_option(option_of(key)->val, option_of(key)->name, &given, arguments);
     }
     if (optind < argc)
         take_verb(argv[optind], argc - optind == 2 ? argv[optind + 1] : NULL, &given, arguments);

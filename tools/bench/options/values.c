@@ -86,7 +86,7 @@ shunt_time parse_seconds(const char *option, const char *text)
     return (shunt_time)(seconds * (double)SHUNT_SECOND);
 }
 
-unsigned parse_word(const char *option, const char *text, const char *const words[])
+unsigned parse_choice(const char *option, const char *text, const char *const words[])
 {
     char choices[100] = "";
 

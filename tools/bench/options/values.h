@@ -26,6 +26,6 @@ struct series parse_series(const char *option, const char *text, struct range ra
 shunt_time parse_seconds(const char *option, const char *text);
 
 /* Returns its place among the words, which end with NULL. */
-unsigned parse_word(const char *option, const char *text, const char *const words[]);
+unsigned parse_choice(const char *option, const char *text, const char *const words[]);
 
 #endif

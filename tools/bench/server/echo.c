@@ -1,6 +1,8 @@
 #include "bench/server/echo.h"
 
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <time.h>
 
 void echo_call(shunt_request *rq, const shunt_bench_Payload *request, void *state)
 {
@@ -14,19 +16,42 @@ void echo_full(shunt_request *rq, const shunt_bench_Payload *request, void *stat
     shunt_bench_Bench_EchoFull_reply(rq, request);
 }
 
+static bool refuses_job(shunt_request *rq, const shunt_bench_Job *job)
+{
+    if (job->busy_ns <= LONGEST_HANDLER_TIME)
+        return false;
+    shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "a job may take at most a second");
+    return true;
+}
+
 /*
  * It spins, since a sleep would last longer than asked. Like most handlers, it ignores deadlines.
  */
 void echo_after_work(shunt_request *rq, const shunt_bench_Job *job, void *state)
 {
     (void)state;
-    if (job->busy_ns > LONGEST_HANDLER_TIME) {
-        shunt_request_fail(rq, SHUNT_INVALID_ARGUMENT, "a job may take at most a second");
+    if (refuses_job(rq, job))
         return;
-    }
     for (shunt_time end = shunt_now() + (shunt_time)job->busy_ns; shunt_now() < end;)
         continue;
     shunt_bench_Bench_Work_reply(rq, &(shunt_bench_Payload){.data = job->data});
+}
+
+/* The kernel's default slack would add 50 microseconds to each sleep. */
+void echo_after_sleep(shunt_request *rq, const shunt_bench_Job *job, void *state)
+{
+    static _Thread_local bool is_punctual;
+
+    (void)state;
+    if (refuses_job(rq, job))
+        return;
+    if (!is_punctual)
+        prctl(PR_SET_TIMERSLACK, 1);
+    is_punctual = true;
+
+    shunt_time time = (shunt_time)job->busy_ns;
+    nanosleep(&(struct timespec){time / SHUNT_SECOND, time % SHUNT_SECOND}, NULL);
+    shunt_bench_Bench_Sleep_reply(rq, &(shunt_bench_Payload){.data = job->data});
 }
 
 void echo_bulk(shunt_request *rq, const shunt_bench_Transfer *request, void *state)

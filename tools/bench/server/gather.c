@@ -71,14 +71,14 @@ static void on_cancel(shunt_request *rq, void *arg)
 static void complete(struct waiter *team)
 {
     struct outcome sum = {0};
-    shunt_bench_Receipt path;
+    struct outcome_parts parts;
     bool was_last = team->arrival->is_last;
 
     for (const struct waiter *waiter = team; waiter; waiter = waiter->next)
         if (waiter->arrival->outcome)
             outcome_add(&sum, waiter->arrival->outcome);
 
-    shunt_bench_Outcome message = outcome_message(&sum, &path);
+    shunt_bench_Outcome message = outcome_message(&sum, &parts);
     answer(team, &message);
     if (on_complete)
         on_complete(was_last || sum.errors > 0);

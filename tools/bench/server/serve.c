@@ -6,6 +6,7 @@
 
 #include "bench/common/cpus.h"
 #include "bench/common/full.h"
+#include "bench/common/meeting.h"
 #include "bench/server/echo.h"
 #include "bench/server/gather.h"
 #include "bench/server/sink.h"
@@ -21,8 +22,9 @@ static void refuse_full(shunt_request *rq, const shunt_bench_Payload *request, v
                        "the server checks no token; give --full to both ends or to neither");
 }
 
-static shunt_status register_handlers(struct sink *sink, bool is_full)
+static shunt_status register_handlers(struct sink *sink, const struct arguments *arguments)
 {
+    bool is_full = arguments->is_full;
     const shunt_bench_Bench_handlers handlers = {.Echo = echo_call,
                                                  .EchoStream = echo_stream,
                                                  .EchoBulk = echo_bulk,
@@ -31,13 +33,17 @@ static shunt_status register_handlers(struct sink *sink, bool is_full)
                                                  .Map = sink_map,
                                                  .Gather = gather,
                                                  .EchoFull = is_full ? echo_full : refuse_full,
-                                                 .Work = echo_after_work};
+                                                 .Work = echo_after_work,
+                                                 .Sleep = echo_after_sleep};
     shunt_status status = shunt_bench_Bench_register(server, &handlers, sink);
 
     if (status == SHUNT_OK)
         status = shunt_server_set_delivery(server, "shunt.bench.Bench/Write", SHUNT_DELIVER_SIZES);
     if (status == SHUNT_OK)
         status = shunt_server_set_delivery(server, "shunt.bench.Bench/Map", SHUNT_DELIVER_SIZES);
+    if (status == SHUNT_OK && arguments->handler_threads > 0)
+        status = shunt_server_set_threads(server, "shunt.bench.Bench/Work,shunt.bench.Bench/Sleep",
+                                          arguments->handler_threads);
     if (status == SHUNT_OK && is_full)
         status = shunt_server_intercept(server, full_check_token, NULL, NULL);
     return status;
@@ -69,15 +75,20 @@ void serve_no_more(void)
 
 int serve(const struct arguments *arguments, void (*announce)(const char *address))
 {
+    bool is_meeting = arguments->role == ROLE_MEET;
     const shunt_server_options *options =
         SHUNT_SERVER_OPTIONS(.wait = arguments->wait, .workers = arguments->workers,
-                             .worker_init = prepare_worker, .hook_arg = (void *)arguments);
+                             .worker_init = prepare_worker, .hook_arg = (void *)arguments,
+                             .lanes = is_meeting ? MEETING_LANES : NULL,
+                             .credentials = is_meeting ? meeting_credentials() : NULL);
     struct sink sink = {.gpu = arguments->gpu, .max_memory = arguments->max_memory};
     shunt_status status = shunt_server_new(options, &server);
 
     announcer = announce;
     if (status == SHUNT_OK)
-        status = register_handlers(&sink, arguments->is_full);
+        status = is_meeting ? shunt_bench_Bench_register(
+                                  server, &(shunt_bench_Bench_handlers){.Gather = gather}, NULL)
+                            : register_handlers(&sink, arguments);
     if (status == SHUNT_OK)
         status = shunt_server_listen(server, arguments->address);
     if (status == SHUNT_OK) {
