@@ -72,7 +72,7 @@ check-instructions: $(BUILD)/bench/count-calls
 .PHONY: check-bench
 check-bench: bench-programs
 	$(Q)python3 -B bench/compare $(BUILD) shm unix-peers tcp-64 bulk sizes depths \
-		full background threads bytes goodput fairness crowd pages overlap grpc \
+		full background threads bytes goodput pool method fairness crowd pages overlap grpc \
 		--rounds 2 --seconds 0.005 --ucx $(UCX_PERFTEST) \
 		--plots $(BUILD)/bench >$(BUILD)/bench/check.txt
 	$(Q)! grep -E 'left out|not measured|not drawn' $(BUILD)/bench/check.txt

@@ -15,6 +15,7 @@ from load import GOODPUT, report_crowd, report_fairness
 from rdma_counts import report_rdma_counts
 from rig import Rig, RoundError
 from scale import report_scale
+from services import METHOD, POOL
 from sweeps import report_depths, report_sizes
 
 
@@ -31,6 +32,8 @@ def reports(plots: Path) -> dict[str, Callable[[Rig, int], None]]:
         "pages": pages().report,
         "overlap": report_overlap,
         "goodput": GOODPUT.report,
+        "pool": POOL.report,
+        "method": METHOD.report,
         "fairness": report_fairness,
         "crowd": report_crowd,
         "sizes": lambda rig, rounds: report_sizes(rig, rounds, plots),

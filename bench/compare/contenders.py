@@ -25,6 +25,12 @@ class Server:
     def cpu_seconds(self) -> float:
         return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9
 
+    def thread_switches(self) -> int:
+        """How often its threads, other than the first, have been given a CPU."""
+        tasks = Path(f"/proc/{self.pid}/task").iterdir()
+        others = (task for task in tasks if task.name != str(self.pid))
+        return sum(int((task / "schedstat").read_text().split()[2]) for task in others)
+
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         os.kill(self.pid, signal.SIGSTOP)
