@@ -1,6 +1,7 @@
 /* A channel joins a call_queue, a connector and a worker. */
 #include <stdio.h>
 
+#include "api/keepalive.h"
 #include "base/text.h"
 #include "process/log.h"
 #include "process/thread.h"
@@ -17,6 +18,7 @@ struct shunt_channel {
     shunt_channel_state told_state;
     struct task tell_state;
     bool wants_thread;
+    struct keepalive keepalive;
     pthread_t thread;
     _Atomic shunt_channel_state state;
     const char *_Atomic lane;
@@ -82,6 +84,9 @@ static void on_report(struct connector *connector, shunt_channel_state state)
     publish_explanation(channel, state, why);
     channel->lane = connector->lane_name;
     channel->state = state;
+    if (channel->queue.scheduler->is_shared && !channel->wants_thread &&
+        strcmp(channel->lane, "grpc") == 0)
+        keepalive_start(&channel->keepalive, &channel->queue);
     if (owner_is_guest(channel->queue.scheduler) && channel->on_state &&
         state != channel->told_state)
         scheduler_post(channel->queue.scheduler, &channel->tell_state);
@@ -404,6 +409,7 @@ static void close_on_worker(void *arg)
     if (channel->queue.closed)
         return;
     scheduler_unpost(scheduler, &channel->tell_state);
+    keepalive_stop(&channel->keepalive);
     connector_stop(&channel->connector);
     call_queue_close(&channel->queue);
     if (channel->queue.never_progressed_in == scheduler->rounds)

@@ -174,6 +174,12 @@ static inline struct message_memory call_reply_memory(shunt_call *call)
     return (struct message_memory){&call->arena, call->large_reply, call->rx};
 }
 
+static inline bool call_has_callbacks(const shunt_call *call)
+{
+    return call->on_done || call->on_headers ||
+           (call->stream && (call->on_message || call->on_writable || call->on_released));
+}
+
 static inline bool call_is_idempotent(const shunt_call *call)
 {
     return call->method->flags == SHUNT_METHOD_IDEMPOTENT;

@@ -271,3 +271,25 @@ void call_queue_close(struct call_queue *queue)
     }
     call_queue_release(queue);
 }
+
+static bool calls_back(const struct call_queue *queue, const shunt_call *call)
+{
+    return call && (queue->interceptors.has_after || call_has_callbacks(call));
+}
+
+bool call_queue_may_call_back(const struct call_queue *queue)
+{
+    const struct list *calls[] = {&queue->waiting, &queue->lingering, &queue->ending};
+    const struct list *conns[] = {&queue->ready, &queue->passed_over, &queue->leaving};
+
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        list_for_each (link, calls[i])
+            if (calls_back(queue, call_at(link)))
+                return true;
+    for (size_t i = 0; i < COUNT_OF(conns); i++)
+        list_for_each (link, conns[i])
+            for (uint32_t slot = 0; slot < client_conn_at(link)->slot_count; slot++)
+                if (calls_back(queue, client_conn_at(link)->slots[slot]->call))
+                    return true;
+    return false;
+}

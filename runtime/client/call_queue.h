@@ -103,4 +103,7 @@ static inline void call_queue_wake(struct call_queue *queue)
 void call_queue_set_aside(struct call_queue *queue, shunt_call *call, shunt_status status);
 void call_queue_end_set_aside(struct call_queue *queue);
 
+/* Whether progress might run a callback or an interceptor for one of its calls. */
+bool call_queue_may_call_back(const struct call_queue *queue);
+
 #endif

@@ -112,18 +112,12 @@ static ALWAYS_INLINE void mark_running(shunt_call *call)
     atomic_store_explicit(&call->ticket, ticket | 1, memory_order_relaxed);
 }
 
-static inline bool has_callbacks(const shunt_call *call)
-{
-    return call->on_done || call->on_headers ||
-           (call->stream && (call->on_message || call->on_writable || call->on_released));
-}
-
 static ALWAYS_INLINE void mark_launched(shunt_call *call)
 {
     call->launched_in_round = call->scheduler->rounds;
     if (call->deadline != SHUNT_FOREVER)
         timer_start_at(call->scheduler, &call->timer, call->deadline);
-    if (unlikely(call->scheduler->background) && has_callbacks(call)) {
+    if (unlikely(call->scheduler->background) && call_has_callbacks(call)) {
         call->scheduler->callback_count++;
         call->cleanup |= CLEANUP_CALLBACK_COUNT;
     }

@@ -104,7 +104,8 @@ static void put_back(struct outbox *outbox, struct send_queue *sendq, struct fra
     }
 }
 
-bool recall_refused(struct client_conn *conn, uint32_t index, struct frame_queue *frames)
+bool recall_refused(struct client_conn *conn, uint32_t index, struct frame_queue *frames,
+                    bool has_left)
 {
     struct slot *slot = conn->slots[index];
     shunt_call *call = slot->call;
@@ -113,6 +114,7 @@ bool recall_refused(struct client_conn *conn, uint32_t index, struct frame_queue
         return false;
     if (!(call->cleanup & CLEANUP_REQUEST)) /* it was written in place, and so is not counted */
         call->attempts = 1;
+    call->attempts -= !has_left;
     if (call->attempts >= CALL_ATTEMPTS_MAX)
         return false;
 

@@ -12,10 +12,12 @@ struct client_conn;
 void recall_unsent(struct client_conn *conn);
 
 /*
- * The same for one call that has left, but that the server has not acted on. `frames` are all that
+ * The same for one call that the lane has taken, but that the server has not acted on. It has used
+ * an attempt only if it `has_left` this host. `frames` are all that
  * it has sent, none of which has earned credit or is a stream's message with bulk. False if the
  * call stays in its slot. Some of the frames may be left for the caller to free.
  */
-bool recall_refused(struct client_conn *conn, uint32_t slot, struct frame_queue *frames);
+bool recall_refused(struct client_conn *conn, uint32_t slot, struct frame_queue *frames,
+                    bool has_left);
 
 #endif

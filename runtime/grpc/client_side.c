@@ -58,7 +58,8 @@ static void retry(struct grpc_call *call)
     for (struct frame_buf *buf; call->may_retry && (buf = grpc_call_dequeue(call));)
         frame_queue_push(&call->kept, buf);
     if (call->may_retry && connection &&
-        recall_refused(container_of(connection, struct client_conn, base), call->slot, &call->kept))
+        recall_refused(container_of(connection, struct client_conn, base), call->slot, &call->kept,
+                       call->stream && call->stream->has_left))
         grpc_call_leave_slot(call);
     else
         fail(call, SHUNT_UNAVAILABLE,
@@ -76,13 +77,6 @@ static void retry_blocked(struct grpc_lane *lane)
 {
     for (struct list *link; (link = list_pop(&lane->blocked));)
         retry(container_of(link, struct grpc_call, turn));
-}
-
-static void serve(struct grpc_lane *lane)
-{
-    if (!list_empty(&lane->blocked))
-        raise_goaway(lane);
-    retry_blocked(lane);
 }
 
 /* The server has sent them, and may have gone for good reason, so their streams' windows widen. */
@@ -110,6 +104,7 @@ void grpc_client_salvage(struct grpc_lane *lane)
         if (call->has_slot && call->stream && !call->stream->has_left)
             list_append(&lane->blocked, &call->turn);
     }
+    list_move_all(&lane->blocked, &lane->wanting_stream);
     retry_blocked(lane);
     grpc_lane_raise_notices(lane);
 }
@@ -131,13 +126,14 @@ static void end_frame(struct grpc_call *call, struct frame_buf *buf)
         call->lane->grpc->finish(call->stream, NULL);
 }
 
-static void open_stream(struct grpc_call *call, const char *method, struct frame_buf *buf)
+/* Only now, so that the timeout that it sends leaves out the wait. */
+static void open_stream(struct grpc_call *call, struct frame_buf *buf)
 {
     struct grpc_lane *lane = call->lane;
     struct opened_envelope opened = grpc_open_frame(buf);
-    shunt_grpc_request request = {method, SHUNT_FOREVER, grpc_metadata_bytes(&opened.headers)};
+    shunt_grpc_request request = {call->method, SHUNT_FOREVER,
+                                  grpc_metadata_bytes(&opened.headers)};
 
-    call->deadline = SHUNT_FOREVER;
     if (frame_buf_header(buf).flags & FRAME_HAS_DEADLINE) {
         call->deadline = opened.deadline;
         request.timeout = time_subtract(opened.deadline, scheduler_now(lane->scheduler));
@@ -150,6 +146,20 @@ static void open_stream(struct grpc_call *call, const char *method, struct frame
         list_append(&lane->blocked, &call->turn);
         grpc_lane_wake(lane);
     }
+}
+
+static void serve(struct grpc_lane *lane)
+{
+    for (struct list *link;
+         lane->grpc->has_room(lane->session) && (link = list_pop(&lane->wanting_stream));) {
+        struct grpc_call *call = container_of(link, struct grpc_call, turn);
+
+        open_stream(call, call->outgoing.first);
+        grpc_call_send_next(call);
+    }
+    if (!list_empty(&lane->blocked))
+        raise_goaway(lane);
+    retry_blocked(lane);
 }
 
 /* NULL, and the lane fails, when out of memory. */
@@ -165,7 +175,12 @@ static struct grpc_call *start(struct grpc_lane *lane, struct frame_buf *buf)
     if (!call || !grpc_call_take_slot(call, header.slot))
         return NULL;
     call->may_retry = true;
-    open_stream(call, method->name, buf);
+    call->method = method->name;
+    call->deadline = SHUNT_FOREVER;
+    if (likely(list_empty(&lane->wanting_stream) && lane->grpc->has_room(lane->session)))
+        open_stream(call, buf);
+    else
+        list_append(&lane->wanting_stream, &call->turn);
     return call;
 }
 
@@ -192,8 +207,10 @@ static void take_control_frame(struct grpc_lane *lane, struct grpc_call *call,
 
     if (header.type == FRAME_BIND) {
         bind_method(lane, header.code);
-    } else if (header.type == FRAME_CANCEL && call) {
+    } else if (header.type == FRAME_CANCEL && call && call->stream) {
         cancel(call);
+    } else if (header.type == FRAME_CANCEL && call) {
+        fail(call, SHUNT_CANCELLED, "the call was cancelled");
     } else if (header.type == FRAME_PULL) {
         lane->is_probing = true;
         lane->probe = header.slot;

@@ -144,7 +144,8 @@ static void flush(shunt_lane *base)
     lane->reserved = NULL;
     if (lane->has_failed)
         return;
-    if (lane->grpc->flush(lane->session))
+    if (lane->grpc->flush(lane->session) ||
+        (!list_empty(&lane->wanting_stream) && lane->grpc->has_room(lane->session)))
         grpc_lane_wake(lane);
     lane->wire->ops->flush(lane->wire);
     if (!is_client(lane))
@@ -330,6 +331,7 @@ static void init(struct grpc_lane *lane, shunt_lane *wire, const struct conn_par
     lane->held.limit = lane->collected.limit = SIZE_MAX / 2;
     list_init(&lane->calls);
     list_init(&lane->blocked);
+    list_init(&lane->wanting_stream);
     list_init(&lane->wanting_room);
     list_init(&lane->gathers);
     list_init(&lane->wanting_gather);

@@ -39,6 +39,7 @@ struct grpc_call {
     size_t credit; /* that is due to the connection */
 
     /* A client's. */
+    const char *method;
     shunt_time deadline;
     bool may_retry;
     struct frame_queue kept; /* what it has sent, meanwhile */
@@ -106,6 +107,7 @@ struct grpc_lane {
     /* A client's. */
     const shunt_method **methods; /* by number */
     size_t method_count;
+    struct list wanting_stream; /* calls, by their `turn`, that the server has no room for yet */
     bool has_goaway, is_probing;
     uint32_t probe;
     char *goaway_reason;

@@ -426,6 +426,21 @@ static void fall_back_to_grpc(struct client_handshake *handshake)
         pass_over(handshake, "lane", "grpc", shunt_last_error(), SHUNT_LOG_INFO);
 }
 
+/* gRPC servers with TLS close without a word on plaintext, and on a missing certificate. */
+static const char *advice_for_close(const struct attempt *attempt, const char *why)
+{
+    const struct credentials *credentials = &attempt->handshake->config->credentials;
+    bool is_grpc = strcmp(attempt->name, "grpc") == 0;
+
+    if (!attempt->has_sent_hello && !(is_grpc && strstr(why, "closed the connection")))
+        return "";
+    if (!credentials->tls)
+        return " before it answered the hello; it may not be a Shunt server, or it may be a gRPC "
+               "server that needs TLS (SHUNT_CA_FILE)";
+    return is_grpc ? " before it spoke gRPC; it may need a client certificate (SHUNT_CERT_FILE)"
+                   : " before it answered the hello; it may not be a Shunt server";
+}
+
 static void on_attempt_failed(shunt_lane *lane, const char *why, bool fault)
 {
     struct attempt *attempt = lane->owner;
@@ -435,10 +450,7 @@ static void on_attempt_failed(shunt_lane *lane, const char *why, bool fault)
     bool falls_back = may_speak_grpc(attempt, fault);
 
     handshake->was_refused |= secure_lane_was_refused(attempt->secure);
-    snprintf(text, sizeof text, "%s%s", why,
-             attempt->has_sent_hello && !fault
-                 ? " before it answered the hello; it may not be a Shunt server"
-                 : "");
+    snprintf(text, sizeof text, "%s%s", why, fault ? "" : advice_for_close(attempt, why));
     drop_attempt(attempt, text);
     if (falls_back)
         fall_back_to_grpc(handshake);

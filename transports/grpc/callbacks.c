@@ -36,6 +36,7 @@ static int queue(struct grpc_session *session, struct event event)
 
 static int queue_close(struct grpc_stream *stream, uint32_t error_code)
 {
+    stream->session->open_count -= !stream->is_closed;
     stream->is_closed = true;
     stream->error_code = error_code;
     return queue(stream->session, (struct event){EVENT_CLOSE, .stream = stream});
@@ -245,7 +246,11 @@ static ssize_t write_bytes(nghttp2_session *http2, const uint8_t *data, size_t s
 static void on_goaway_sent(struct grpc_session *session, const nghttp2_goaway *goaway)
 {
     if (goaway->error_code != NGHTTP2_NO_ERROR && !session->has_failed) {
-        describe_goaway(session->why, "it broke the protocol of HTTP/2: ", goaway);
+        describe_goaway(session->why,
+                        goaway->error_code == NGHTTP2_COMPRESSION_ERROR
+                            ? "one of its headers has over 64 KiB, or cannot be decoded: "
+                            : "it broke the protocol of HTTP/2: ",
+                        goaway);
         session->has_failed = true;
     } else if (goaway->last_stream_id == INT32_MAX) {
         session_check(session, nghttp2_submit_ping(session->http2, NGHTTP2_FLAG_NONE,

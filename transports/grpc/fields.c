@@ -134,9 +134,10 @@ static shunt_str escaped(struct fields *fields, shunt_str text)
 
     for (size_t i = 0; i < text.size; i++) {
         uint8_t byte = (uint8_t)text.data[i];
-        bool is_at_edge = i == 0 || i == text.size - 1;
+        bool is_at_edge = i == 0 || i == text.size - 1 || out - start >= ESCAPED_TEXT_MAX - 1;
 
-        if (out - start >= ESCAPED_TEXT_MAX && (byte & 0xc0) != 0x80 && out[-1] != ' ')
+        /* A character has three more bytes at most. */
+        if (out - start >= ESCAPED_TEXT_MAX + ((byte & 0xc0) == 0x80 ? 3 * 4 : 0))
             break;
         if (byte < ' ' || byte > '~' || byte == '%' || (byte == ' ' && is_at_edge))
             out += sprintf(out, "%%%02X", byte);

@@ -94,7 +94,7 @@ struct grpc_session {
     bool is_ready, has_goaway, has_sent_last_goaway;
 
     TAILQ_HEAD(, grpc_stream) streams, runnable;
-    size_t runnable_count;
+    size_t runnable_count, open_count;
     size_t allowance; /* the bytes that this turn may still inflate */
 
     struct head *head;   /* the block that is coming in */

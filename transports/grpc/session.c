@@ -181,6 +181,15 @@ static void goaway(void *opaque, bool is_final)
         session_check(session, nghttp2_submit_shutdown_notice(session->http2));
 }
 
+static bool has_room(void *opaque)
+{
+    struct grpc_session *session = opaque;
+
+    return session->has_goaway ||
+           session->open_count < nghttp2_session_get_remote_settings(
+                                     session->http2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+}
+
 static void probe(void *opaque)
 {
     struct grpc_session *session = opaque;
@@ -270,6 +279,7 @@ static const shunt_grpc_ops grpc_ops = {
     .count = count,
     .goaway = goaway,
     .probe = probe,
+    .has_room = has_room,
     .start = grpc_start,
     .send_headers = grpc_send_headers,
     .send = grpc_send,

@@ -15,6 +15,7 @@ struct grpc_stream *stream_new(struct grpc_session *session)
         .base = {.max_message = session->options.max_message, .read_ahead = HTTP2_FIRST_WINDOW},
         .session = session};
     TAILQ_INSERT_TAIL(&session->streams, stream, link);
+    session->open_count++;
     return stream;
 }
 
@@ -25,6 +26,7 @@ void stream_free(struct grpc_stream *stream)
         stream->session->runnable_count--;
     }
     TAILQ_REMOVE(&stream->session->streams, stream, link);
+    stream->session->open_count -= !stream->is_closed;
     input_release(&stream->input);
     free(stream);
 }

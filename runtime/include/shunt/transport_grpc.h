@@ -122,6 +122,8 @@ typedef struct shunt_grpc_ops {
     /** Client: asks for a sign of life, in a way that servers do not ration as they do PINGs. */
     void (*probe)(void *session);
 
+    /** Client: whether the server's limit on streams lets another call start now. */
+    bool (*has_room)(void *session);
     /** Client: starts a call. NULL if the connection can start no more. */
     shunt_grpc_stream *(*start)(void *session, const shunt_grpc_request *request);
     /** Server: once, and before any message. */

@@ -485,6 +485,55 @@ static void calls_that_wait_for_that_limit_move_at_a_goaway(void)
 }
 
 /* Each promise has to be refused with a frame. */
+static void a_wait_for_that_limit_uses_no_attempt_and_shortens_the_timeout(void)
+{
+    start_with_streams(0);
+
+    struct result *result = new_result();
+    shunt_call_set_timeout(result->call, 50 * SHUNT_SECOND);
+    begin_call(result, UNARY);
+    for (int i = 0; i < 5; i++) {
+        linger(NULL, 20 * SHUNT_MS);
+        http2_put_goaway(peer, 0, NO_ERROR, "");
+        http2_await_close(peer);
+        http2_close(peer);
+        peer = accept_with_streams(0);
+        http2_sync(peer);
+    }
+    linger(NULL, 1100 * SHUNT_MS);
+    http2_put_setting(peer, MAX_CONCURRENT_STREAMS, 1);
+
+    uint32_t id = take_call(UNARY);
+    const char *timeout = strstr(http2_stream(peer, id)->fields, "grpc-timeout: ");
+    char *unit;
+    CHECK(timeout && strtol(timeout + strlen("grpc-timeout: "), &unit, 10) < 49000000 &&
+          *unit == 'u');
+    reply(id);
+    expect_reply(result);
+    end();
+}
+
+static void a_ping_is_answered_while_the_program_is_away(void)
+{
+    char target[64];
+
+    require_grpc();
+    capture_own_log();
+    listener = raw_listen(address);
+    snprintf(target, sizeof target, "grpc://%s", address);
+    CHECK_OK(shunt_channel_new(target, NULL, &channel));
+
+    shunt_call *stream = new_result()->call;
+    CHECK_OK(probe_Probe_Sum_open(stream));
+    AWAIT(shunt_channel_worker(channel), poll(&(struct pollfd){listener, POLLIN, 0}, 1, 0) == 1);
+    linger(shunt_channel_worker(channel), 50 * SHUNT_MS);
+    peer = accept_with_streams(1);
+    AWAIT(shunt_channel_worker(channel), shunt_channel_get_state(channel) == SHUNT_CHANNEL_READY);
+    http2_sync(peer);
+    CHECK(peer->pongs > 0);
+    end();
+}
+
 static void a_flood_from_a_server_that_does_not_read_ends_the_connection(void)
 {
     listen_and_open("grpc://");
@@ -605,6 +654,8 @@ int main(int argc, char **argv)
         TEST(a_call_that_may_have_run_is_not_sent_again),
         TEST(calls_wait_for_a_low_limit_on_streams),
         TEST(calls_that_wait_for_that_limit_move_at_a_goaway),
+        TEST(a_wait_for_that_limit_uses_no_attempt_and_shortens_the_timeout),
+        TEST(a_ping_is_answered_while_the_program_is_away),
         TEST(a_flood_from_a_server_that_does_not_read_ends_the_connection),
         TEST(a_server_is_probed_without_pings),
         TEST(a_bare_address_falls_back_and_returns),
