@@ -8,7 +8,7 @@ SONAME := libshunt.so.0
 # The schemas of the built-in services. The library keeps their generated code to itself.
 GRPC_SCHEMAS := $(wildcard idl/grpc/*/*/*.proto)
 SERVICE_HEADERS := $(patsubst %.proto,$(GEN)/%.shunt.h,\
-	idl/shunt/admin.proto idl/descriptors.proto $(GRPC_SCHEMAS))
+	idl/shunt/admin.proto idl/shunt/debug.proto idl/descriptors.proto $(GRPC_SCHEMAS))
 SERVICE_OBJECTS := $(call objects,$(SERVICE_HEADERS:.h=.c))
 SERVICE_FLAGS := -I$(GEN)/idl -I$(GEN)/idl/shunt
 

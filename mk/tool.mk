@@ -49,8 +49,18 @@ $(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(SERVICE_OBJECTS) $(BUILD)/obj/tests/support
 		$(SHARED_LIBRARY) | $(SHUNT_TOOL) $(BUILD)/bin/shunt-bench
 	$(call link_test,-lcrypto)
 
+DEBUG_TEST := $(BUILD)/tests/tool/debug_test
+DEBUG_TEST_OBJECT := $(call objects,tests/tool/debug_test.c)
+
+$(DEBUG_TEST_OBJECT): private PART_FLAGS += $(TEST_FLAGS) $(SERVICE_FLAGS)
+$(DEBUG_TEST_OBJECT): | $(SUPPORT_HEADER) $(SERVICE_HEADERS)
+
+$(DEBUG_TEST): $(DEBUG_TEST_OBJECT) $(SERVICE_OBJECTS) $(BUILD)/obj/tests/support.a \
+		$(SHARED_LIBRARY) | $(SHUNT_TOOL)
+	$(call link_test,-lcrypto)
+
 $(BUILD)/tests/runtime/bulk/rails_unit_test: | $(SHUNT_TOOL)
 
-TEST_PROGRAMS += $(TOOL_TEST)
+TEST_PROGRAMS += $(TOOL_TEST) $(DEBUG_TEST)
 GENERATED_HEADERS += $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS)
 TIDY_FLAGS += $(TOOL_TEST_FLAGS)

@@ -7,6 +7,7 @@
 #include "server/drain.h"
 
 #define HANDLER_CHECK_INTERVAL SHUNT_MS
+#define STUCK_AFTER (100 * SHUNT_MS)
 #define HANDLER_PATIENCE (5 * SHUNT_SECOND)
 
 static void count_departure(void *owner)
@@ -83,8 +84,30 @@ static void run_start_handshake(struct task *task)
     start_handshake(container_of(task, struct arrival, task));
 }
 
+shunt_time server_worker_silence(const struct server_worker *server_worker)
+{
+    shunt_time attended_at = server_worker->worker->scheduler.attended_at;
+
+    return attended_at ? shunt_now() - attended_at : 0;
+}
+
+/* A stuck worker's load stands still, so it would get every client from some point on. */
+static struct server_worker *pass_over_if_stuck(struct server_worker *chosen)
+{
+    struct server_worker *best = chosen;
+
+    if (chosen->next == chosen || server_worker_silence(chosen) < STUCK_AFTER)
+        return chosen;
+    for (struct server_worker *other = chosen->next; other != chosen; other = other->next)
+        if ((best == chosen || other->load < best->load) &&
+            server_worker_silence(other) < STUCK_AFTER)
+            best = other;
+    return best;
+}
+
 void server_worker_receive(struct server_worker *server_worker, struct arrival *arrival)
 {
+    server_worker = pass_over_if_stuck(server_worker);
     server_worker->load++;
     server_worker->counts->connections++;
     server_worker->counts->handshakes++;
@@ -138,14 +161,13 @@ static void stop_now(struct server_worker *server_worker)
 
 static void warn_of_cut_drain(const struct server_conn_set *conns)
 {
-    size_t pipelining = 0;
+    size_t pipelining = 0, calls = conns->call_count - conns->exempt_count;
 
     list_for_each (link, &conns->open)
         pipelining += container_of(link, struct server_conn, link)->base.is_peer_pipelining;
-    if (conns->call_count > 0 && !list_empty(&conns->open))
+    if (calls > 0 && !list_empty(&conns->open))
         log_line(SHUNT_LOG_WARN,
-                 "the drain's time is up with %zu calls in flight; they are cancelled",
-                 conns->call_count);
+                 "the drain's time is up with %zu calls in flight; they are cancelled", calls);
     else if (pipelining > 0)
         log_line(SHUNT_LOG_WARN,
                  "the drain's time is up, and %zu clients still have calls in flight; "
@@ -197,7 +219,7 @@ void server_worker_stop(struct server_worker *server_worker, shunt_time stop_by)
 shunt_status server_worker_init(struct server_worker *server_worker, shunt_worker *worker,
                                 struct server_counts *counts, struct method_table *method_table,
                                 const struct settings *settings, size_t worker_count,
-                                const struct server_worker *sibling)
+                                struct server_worker *sibling)
 {
     const struct server_limits limits = {
         .max_calls = (size_t)settings->of[SETTING_MAX_CALLS],
@@ -214,12 +236,14 @@ shunt_status server_worker_init(struct server_worker *server_worker, shunt_worke
     }
     conns->max_bulk = (uint64_t)settings->of[SETTING_MAX_BULK];
     conns->stall_timeout = settings->of[SETTING_STALL_TIMEOUT];
+    conns->debug_access = (enum debug_access)settings->of[SETTING_DEBUG_ACCESS];
     conns->connection_closed = count_departure;
     conns->owner = server_worker;
     *server_worker = (struct server_worker){
         .worker = worker,
         .counts = counts,
         .conns = conns,
+        .next = sibling ? sibling->next : server_worker,
         .handshakes = {.transports = &worker->transports,
                        .stats = &conns->stats,
                        .done = on_handshake_done,
@@ -228,6 +252,8 @@ shunt_status server_worker_init(struct server_worker *server_worker, shunt_worke
         .stop.run = begin_stopping,
         .drain_tick.fire = check_drain,
     };
+    if (sibling)
+        sibling->next = server_worker;
     list_init(&server_worker->handshakes.pending);
     counts->workers_serving++;
     return SHUNT_OK;

@@ -2,10 +2,7 @@
 
 #include <stdlib.h>
 
-#include "process/log.h"
-
 #define REVIEW_INTERVAL (10 * SHUNT_MS)
-#define WARN_AFTER (5 * SHUNT_SECOND)
 
 /* Room that shares wait for. */
 struct account {
@@ -24,21 +21,20 @@ struct quota {
     struct totals *totals;
     struct scheduler *scheduler;
     struct account bytes, oversized;
-    uint64_t early; /* of `bytes`; at most half, so that any claim fits beside it */
-    size_t forced_count;
+    uint64_t early;      /* of `bytes`; at most half, so that any claim fits beside it */
     struct list blocked; /* shares that have had a claim wait since the last review */
     struct task admit;
     struct timer review;
+    void (*on_blocked)(void *arg);
+    void *arg;
     size_t references;
 };
 
 struct quota_share {
     struct quota *quota;
     uint64_t used, early; /* of `bytes` */
-    uint64_t borrowed;
+    uint64_t borrowed, oversized;
     struct list turn, waiting, blocked;
-    shunt_time warn_at;
-    const char *peer;
     atomic_size_t references;
 };
 
@@ -82,7 +78,6 @@ static void stop_waiting(struct quota_claim *claim)
     list_remove(&claim->link);
     list_remove(&share->turn);
     take_turn(share);
-    share->warn_at = share->quota->scheduler->now + WARN_AFTER;
     claim->admitted(claim);
 }
 
@@ -97,6 +92,7 @@ static bool admit_next(struct account *account)
         return false;
     account->used += charge_of(claim);
     share->used += charge_to_share(claim);
+    share->oversized += claim->size - charge_to_share(claim);
     share->quota->totals->used += claim->size;
     stop_waiting(claim);
     return true;
@@ -135,6 +131,12 @@ struct quota *quota_new(struct scheduler *scheduler, uint64_t limit, size_t work
     return quota;
 }
 
+void quota_on_blocked(struct quota *quota, void (*fn)(void *arg), void *arg)
+{
+    quota->on_blocked = fn;
+    quota->arg = arg;
+}
+
 void quota_release(struct quota *quota)
 {
     if (!quota || --quota->references > 0)
@@ -146,13 +148,13 @@ void quota_release(struct quota *quota)
     free(quota);
 }
 
-struct quota_share *quota_share_new(struct quota *quota, const char *peer)
+struct quota_share *quota_share_new(struct quota *quota)
 {
     struct quota_share *share = malloc(sizeof *share);
 
     if (!share)
         return NULL;
-    *share = (struct quota_share){quota, .peer = peer, .references = 1};
+    *share = (struct quota_share){quota, .references = 1};
     list_init(&share->waiting);
     quota->references++;
     return share;
@@ -166,6 +168,11 @@ void quota_share_hold(struct quota_share *share)
 bool quota_share_is_waiting(const struct quota_share *share)
 {
     return !list_empty(&share->waiting);
+}
+
+uint64_t quota_share_held(const struct quota_share *share)
+{
+    return share->used + share->borrowed + share->oversized;
 }
 
 void quota_share_release(struct quota_share *share)
@@ -195,20 +202,6 @@ static void borrow(struct quota_share *share)
     }
 }
 
-static void warn_of_long_wait(struct quota_share *share)
-{
-    struct scheduler *scheduler = share->quota->scheduler;
-
-    if (scheduler->now < share->warn_at || share->quota->forced_count == 0)
-        return;
-    share->warn_at = SHUNT_FOREVER;
-    log_line(
-        warning_level(scheduler),
-        "the client at %s has waited 5 s for room in SHUNT_BULK_BUDGET, of which one connection "
-        "may use half; let go of retained messages, or raise it",
-        share->peer);
-}
-
 /* This worker's room may be retained for ever, and nothing tells of room that other workers gain.
  */
 static void review(struct timer *timer)
@@ -219,9 +212,7 @@ static void review(struct timer *timer)
         struct quota_share *share = container_of(link, struct quota_share, blocked);
 
         borrow(share);
-        if (quota_share_is_waiting(share))
-            warn_of_long_wait(share);
-        else
+        if (!quota_share_is_waiting(share))
             list_remove(link);
     }
     if (!list_empty(&quota->blocked))
@@ -235,7 +226,7 @@ static void note_blocked(struct quota_share *share)
     if (list_linked(&share->blocked))
         return;
     list_append(&quota->blocked, &share->blocked);
-    share->warn_at = scheduler_now(quota->scheduler) + WARN_AFTER;
+    quota->on_blocked(quota->arg);
     quota->review.fire = review;
     if (!timer_running(&quota->review))
         timer_start(quota->scheduler, &quota->review, REVIEW_INTERVAL);
@@ -261,7 +252,6 @@ void quota_claim_force(struct quota_claim *claim, struct quota_share *share, uin
     share->used += size;
     share->quota->bytes.used += size;
     share->quota->totals->used += size;
-    share->quota->forced_count++;
 }
 
 bool quota_claim_early(struct quota_claim *claim, struct quota_share *share, uint64_t size)
@@ -293,13 +283,13 @@ static void give_back(struct quota_claim *claim)
     struct quota *quota = share->quota;
 
     quota->totals->used -= claim->size;
-    quota->forced_count -= claim->is_forced;
     if (claim->is_borrowed) {
         share->borrowed -= claim->size;
         return;
     }
     account_of(claim)->used -= charge_of(claim);
     share->used -= charge_to_share(claim);
+    share->oversized -= claim->size - charge_to_share(claim);
     if (claim->is_early) {
         quota->early -= claim->size;
         share->early -= claim->size;

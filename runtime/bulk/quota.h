@@ -37,14 +37,18 @@ struct quota_claim {
  */
 struct quota *quota_new(struct scheduler *scheduler, uint64_t limit, size_t worker_count,
                         const struct quota *sibling);
+struct quota_share *quota_share_new(struct quota *quota);
 
-/* `peer` is for the log, and must stay for as long as a claim waits. */
-struct quota_share *quota_share_new(struct quota *quota, const char *peer);
+/* Before the first claim. `fn` runs when a share begins to wait. */
+void quota_on_blocked(struct quota *quota, void (*fn)(void *arg), void *arg);
 
 /* Any thread that has a reference. */
 void quota_share_hold(struct quota_share *share);
 
 bool quota_share_is_waiting(const struct quota_share *share);
+
+/* The bytes of its admitted claims, but for those that are forwarded. */
+uint64_t quota_share_held(const struct quota_share *share);
 
 /* NULL is ignored. */
 void quota_release(struct quota *quota);

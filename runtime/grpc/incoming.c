@@ -49,6 +49,7 @@ static void wait_for_room(struct grpc_call *call)
         list_append(&lane->wanting_room, &call->wait);
     if (!timer_running(&lane->review))
         timer_start(lane->scheduler, &lane->review, REVIEW_INTERVAL);
+    grpc_server_note_wait(lane);
 }
 
 static void set_charge(struct grpc_call *call, size_t size)

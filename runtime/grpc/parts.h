@@ -47,6 +47,7 @@ struct grpc_call {
 
     /* A server's. */
     bool has_started, has_headers, is_answered;
+    shunt_time opened_at;
     uint64_t answered_in;             /* as `receiving_in` */
     size_t headers_size, fields_size; /* see grpc_call_count_fields() */
     size_t opening_size, held_opening;
@@ -267,7 +268,16 @@ void grpc_client_salvage(struct grpc_lane *lane);
 /* Has the server watch for a stall while this lane keeps memory for its client. */
 void grpc_server_watch(struct grpc_lane *lane);
 
+shunt_time grpc_server_deadline(const struct grpc_call *call);
+
 /* Whether it has no call that a drain must wait for. */
 bool grpc_server_owes_nothing(const struct grpc_lane *lane);
+
+/* ---- server_waits.c ---- */
+
+extern const struct lane_waits grpc_server_waits;
+
+/* A call has begun to wait for a limit. Does nothing on a client's lane. */
+void grpc_server_note_wait(const struct grpc_lane *lane);
 
 #endif

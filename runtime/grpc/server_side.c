@@ -206,10 +206,12 @@ static void start(struct grpc_call *call)
 /* A cancelled call leaves HTTP/2 at once, but keeps its slot until its handler has answered. */
 static void start_or_wait(struct grpc_call *call)
 {
-    if (likely(list_empty(&call->lane->blocked) && has_free_slot(call->lane)))
+    if (likely(list_empty(&call->lane->blocked) && has_free_slot(call->lane))) {
         start(call);
-    else
-        list_append(&call->lane->blocked, &call->turn);
+        return;
+    }
+    list_append(&call->lane->blocked, &call->turn);
+    grpc_server_note_wait(call->lane);
 }
 
 static void serve(struct grpc_lane *lane)
@@ -292,6 +294,8 @@ static void on_opened(void *opaque, shunt_grpc_stream *stream, const shunt_grpc_
                "the server has no room for the metadata of more calls (SHUNT_MAX_BUFFERED)");
         return;
     }
+    conn->lane_waits = &grpc_server_waits;
+    call->opened_at = lane->received_at;
     call->receiving_in = conn->base.stall.period;
     grpc_call_take_stream(call, stream);
     if (grpc_call_receives_stream(call))
@@ -323,14 +327,19 @@ static void on_broken(shunt_grpc_stream *stream, shunt_status status, const char
         fail(call, status, why);
 }
 
-/* A client resets a call at its deadline too, which may come just before the server's own timer. */
-static shunt_status reason_for_reset(struct grpc_call *call)
+shunt_time grpc_server_deadline(const struct grpc_call *call)
 {
     shunt_time deadline = SHUNT_FOREVER;
 
     if (frame_read_header(call->opening).flags & FRAME_HAS_DEADLINE)
         memcpy(&deadline, call->opening + FRAME_HEADER_SIZE, sizeof deadline);
-    return deadline <= scheduler_now(call->lane->scheduler) + DEADLINE_SKEW
+    return deadline;
+}
+
+/* A client resets a call at its deadline too, which may come just before the server's own timer. */
+static shunt_status reason_for_reset(struct grpc_call *call)
+{
+    return grpc_server_deadline(call) <= scheduler_now(call->lane->scheduler) + DEADLINE_SKEW
                ? SHUNT_DEADLINE_EXCEEDED
                : SHUNT_CANCELLED;
 }

@@ -55,6 +55,15 @@ void log_set_default_level(shunt_log_level level)
     default_level = (int)level;
 }
 
+shunt_log_level log_level(void)
+{
+    int chosen = chosen_level, level = chosen == LEVEL_UNSET ? default_level : chosen;
+
+    return level < SHUNT_LOG_OFF     ? SHUNT_LOG_OFF
+           : level > SHUNT_LOG_DEBUG ? SHUNT_LOG_DEBUG
+                                     : (shunt_log_level)level;
+}
+
 void shunt_log_set_handler(shunt_log_fn fn, void *arg)
 {
     lock_log();
@@ -109,12 +118,11 @@ static void write_line(shunt_log_level level, const char *text)
 
 void log_line(shunt_log_level level, const char *format, ...)
 {
-    int chosen = chosen_level, saved_errno = errno, cancel_state;
+    int saved_errno = errno, cancel_state;
     char raw[LOG_LINE_MAX], text[LOG_LINE_MAX];
     va_list args;
 
-    if (level < SHUNT_LOG_ERROR || level > SHUNT_LOG_DEBUG ||
-        (int)level > (chosen == LEVEL_UNSET ? default_level : chosen))
+    if (level < SHUNT_LOG_ERROR || level > log_level())
         return;
     va_start(args, format);
     vsnprintf(raw, sizeof raw, format, args);

@@ -70,6 +70,17 @@ void cancel_scope_leave(struct cancel_member *member)
     member->lock = NULL;
 }
 
+bool cancel_scope_has_members(struct cancel_scope *scope)
+{
+    if (!scope->has_had_members)
+        return false;
+
+    pthread_mutex_t *lock = lock_scope(scope);
+    bool has_members = !list_empty(&scope->members);
+    pthread_mutex_unlock(lock);
+    return has_members;
+}
+
 void cancel_scope_reset(struct cancel_scope *scope)
 {
     if (scope->has_had_members) {

@@ -33,6 +33,8 @@ void cancel_scope_leave(struct cancel_member *member);
 
 void cancel_scope_cancel(struct cancel_scope *scope, shunt_status why);
 
+bool cancel_scope_has_members(struct cancel_scope *scope);
+
 /* Lets the members go on without the scope, and zeroes it. */
 void cancel_scope_reset(struct cancel_scope *scope);
 

@@ -80,12 +80,12 @@ struct scheduler {
     struct turn turn;
     uint64_t rounds;
     struct burst burst;
-    uint64_t stale_at;         /* the tick from which the last poll of descriptors is too old */
-    shunt_time stalled_at;     /* when the worker last came back from being left alone for long */
-    shunt_time attended_at;    /* the last poll of descriptors; 0 from the start of a sleep */
-    shunt_time absence;        /* how long it has been held up in all; see timeout.h */
-    shunt_time spinning_since; /* the last such poll after a sleep or a hold-up */
-    unsigned poller_count;     /* that are active, as of a millisecond ago */
+    uint64_t stale_at;     /* the tick from which the last poll of descriptors is too old */
+    shunt_time stalled_at; /* when the worker last came back from being left alone for long */
+    _Atomic shunt_time attended_at; /* the last poll of descriptors; 0 from the start of a sleep */
+    shunt_time absence;             /* how long it has been held up in all; see timeout.h */
+    shunt_time spinning_since;      /* the last such poll after a sleep or a hold-up */
+    unsigned poller_count;          /* that are active, as of a millisecond ago */
     shunt_time now;
     uint64_t now_read_at; /* in ticks */
     uint64_t now_lasts;   /* in ticks; a simulation makes it endless, and sets `now` */

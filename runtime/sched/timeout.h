@@ -21,7 +21,7 @@ struct timeout {
 /* The worker's absence, with that since it last attended. A sleep is none. */
 static inline shunt_time absence_at(const struct scheduler *scheduler, shunt_time now)
 {
-    shunt_time gap = scheduler->attended_at ? now - scheduler->attended_at : 0;
+    shunt_time attended_at = scheduler->attended_at, gap = attended_at ? now - attended_at : 0;
 
     return scheduler->absence + (gap > ATTENTION_SPAN ? gap - ATTENTION_SPAN : 0);
 }

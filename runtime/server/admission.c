@@ -2,23 +2,28 @@
 
 #include <shunt/server.h>
 
-#include "process/log.h"
 #include "server/server_conn.h"
 
 #define REVIEW_INTERVAL (2 * SHUNT_MS)
-#define WARN_AFTER (5 * SHUNT_SECOND)
 
 enum {
     WAITING_MAX = 65536, /* calls of a server, beyond the first few of each connection */
     WAITING_ALWAYS = 16,
     UNSENT_REFUSALS_MAX = 1024,
+    EXEMPT_MAX = 4,         /* of a connection */
+    EXEMPT_SIZE_MAX = 8192, /* of such a call, which may carry a token */
 };
 
 /* ---- The limits ---- */
 
+static size_t running_count(const struct server_conn_set *conns)
+{
+    return conns->call_count - conns->waiting_count - conns->exempt_count;
+}
+
 static bool has_room_for_a_call(const struct server_conn_set *conns, size_t arriving)
 {
-    size_t running = conns->call_count - conns->waiting_count - arriving;
+    size_t running = running_count(conns) - arriving;
     size_t elsewhere =
         atomic_load_explicit(&conns->totals->calls, memory_order_relaxed) - conns->counted_calls;
 
@@ -54,7 +59,8 @@ static bool is_throttled(const struct server_conn *conn, const shunt_request *rq
 
 static bool is_alone_past_max_calls(const struct server_conn *conn)
 {
-    return conn->request_count - conn->answered_count > conn->conns->max_calls &&
+    return conn->request_count - conn->answered_count >
+               conn->exempt_count + conn->conns->max_calls &&
            conn->waiting_count == 0 && !outbox_congested(&conn->base.outbox);
 }
 
@@ -63,7 +69,7 @@ static void count_call(shunt_request *rq)
 {
     struct server_conn_set *conns = rq->conn->conns;
 
-    if (conns->call_count - conns->waiting_count <= conns->uncounted_calls)
+    if (running_count(conns) <= conns->uncounted_calls)
         return;
     request_add_cleanup(rq, CLEANUP_ADMISSION);
     rq->is_counted = true;
@@ -118,8 +124,8 @@ static void update_hold(struct server_conn *conn)
         return;
     list_append(&conn->conns->holding, &conn->hold);
     start_reviews(conn->conns);
-    if (conn->waiting_count == 0)
-        conn->warn_at = scheduler_now(conn->conns->scheduler) + WARN_AFTER;
+    conn->held_since = scheduler_now(conn->conns->scheduler);
+    long_waits_watch(conn->conns);
 }
 
 void admission_forget(struct server_conn *conn)
@@ -180,10 +186,9 @@ static enum refusal begin_waiting(shunt_request *rq, struct inbound *call)
     atomic_fetch_add_explicit(&conns->totals->waiting_calls, 1, memory_order_relaxed);
     conns->waiting_count++;
     start_reviews(conns);
-    if (conn->waiting_count++ == 0) {
-        conn->warn_at = scheduler_now(conns->scheduler) + WARN_AFTER;
+    long_waits_watch(conns);
+    if (conn->waiting_count++ == 0)
         queue_conn(conn);
-    }
     return REFUSAL_NONE;
 }
 
@@ -214,7 +219,6 @@ static void admit_next(struct task *task)
             return;
         }
         if (!is_throttled(conn, rq)) {
-            conn->warn_at = scheduler_now(conns->scheduler) + WARN_AFTER;
             queue_conn(conn);
             resume(rq);
             return;
@@ -225,42 +229,37 @@ static void admit_next(struct task *task)
     }
 }
 
-static const char *cause_of_wait(const struct server_conn *conn)
+enum wait admission_wait(const struct server_conn *conn)
 {
-    if (conn->waiting_count == 0 && quota_share_is_waiting(conn->base.share))
-        return "its earlier calls wait for room in SHUNT_BULK_BUDGET";
-    if (conn->waiting_count == 0)
-        return "the server holds most of the bytes that SHUNT_MAX_BUFFERED allows";
-    if (has_too_many_replies(conn, container_of(conn->waiting.next, shunt_request, waiting)))
-        return "it has yet to read earlier replies (SHUNT_MAX_BUFFERED)";
-    if (conn->is_throttled)
-        return "it has yet to read or release the bulk of earlier replies (SHUNT_BULK_BUDGET)";
-    return "the server has as many calls in flight as SHUNT_MAX_CALLS allows";
+    const shunt_request *first = container_of(conn->waiting.next, shunt_request, waiting);
+
+    if (has_too_many_replies(conn, first))
+        return WAIT_UNREAD_REPLIES;
+    if (has_too_many_copies(conn, first))
+        return WAIT_UNREAD_BULK;
+    return conn->base.backlog.bytes > 0 && has_room_for_a_call(conn->conns, 0) ? WAIT_WORKER
+                                                                               : WAIT_MAX_CALLS;
 }
 
-static void warn_of_long_wait(struct server_conn *conn)
+shunt_time admission_deadline(const shunt_request *rq)
 {
-    if (conn->conns->scheduler->now < conn->warn_at)
-        return;
-    conn->warn_at = SHUNT_FOREVER;
-    log_line(warning_level(conn->conns->scheduler),
-             "the client at %s has had no call admitted for 5 s: %s", conn->base.params.peer,
-             cause_of_wait(conn));
+    struct frame_buf *call = list_linked(&rq->waiting) ? rq->waiting_call : NULL;
+    struct opened_envelope opened = {0};
+
+    if (!call || !(frame_buf_header(call).flags & FRAME_HAS_DEADLINE) ||
+        !envelope_open(frame_buf_header(call).flags, call->bytes + FRAME_HEADER_SIZE,
+                       call->size - FRAME_HEADER_SIZE, &opened))
+        return rq->deadline;
+    return peer_clock_to_local(&rq->conn->clock, opened.deadline);
 }
 
 void admission_review(struct server_conn_set *conns)
 {
     list_move_all(&conns->queued, &conns->throttled);
-    list_for_each (link, &conns->queued) {
-        struct server_conn *conn = container_of(link, struct server_conn, turn);
-
-        warn_of_long_wait(conn);
-        conn->is_throttled = false;
-    }
-    list_for_each (link, &conns->holding) {
-        warn_of_long_wait(container_of(link, struct server_conn, hold));
+    list_for_each (link, &conns->queued)
+        container_of(link, struct server_conn, turn)->is_throttled = false;
+    list_for_each (link, &conns->holding)
         update_hold(container_of(link, struct server_conn, hold));
-    }
     scheduler_defer(conns->scheduler, &conns->admit);
     start_reviews(conns);
     stop_reviews_if_idle(conns);
@@ -308,9 +307,25 @@ static enum refusal charge(shunt_request *rq, size_t size)
     return REFUSAL_NONE;
 }
 
+void admission_exempt(shunt_request *rq)
+{
+    if (rq->is_exempt || rq->conn->exempt_count == EXEMPT_MAX)
+        return;
+    request_add_cleanup(rq, CLEANUP_ADMISSION);
+    rq->is_exempt = true;
+    rq->conn->exempt_count++;
+    rq->conn->conns->exempt_count++;
+}
+
 bool admission_admit(shunt_request *rq, struct inbound *call)
 {
     struct server_conn *conn = rq->conn;
+
+    if (unlikely(rq->entry->is_exempt) && call->size <= EXEMPT_SIZE_MAX)
+        admission_exempt(rq);
+    if (unlikely(rq->is_exempt))
+        return true;
+
     enum refusal refusal = charge(rq, call->size);
     bool waits = conn->waiting_count > 0 || !list_empty(&conn->conns->queued) ||
                  !has_room_for_a_call(conn->conns, 1) || is_throttled(conn, rq);
@@ -340,6 +355,8 @@ void admission_release(shunt_request *rq)
     struct server_conn_set *conns = conn->conns;
 
     conn->answered_count -= rq->is_counted_as_answered;
+    conn->exempt_count -= rq->is_exempt;
+    conns->exempt_count -= rq->is_exempt;
     if (rq->is_counted) {
         conns->counted_calls--;
         atomic_fetch_sub_explicit(&conns->totals->calls, 1, memory_order_relaxed);

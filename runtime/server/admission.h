@@ -10,6 +10,7 @@
 
 #include "conn/connection.h"
 #include "server/request.h"
+#include "server/waits/waits.h"
 
 void admission_init(struct server_conn_set *conns);
 
@@ -18,6 +19,18 @@ void admission_init(struct server_conn_set *conns);
  * refused, or it waits and will be given to server_conn_serve() again.
  */
 bool admission_admit(shunt_request *rq, struct inbound *call);
+
+/*
+ * The request takes no place among SHUNT_MAX_CALLS from here on, unless its connection has a few
+ * such already. admission_admit() does this for a method that `is_exempt`, and lets it pass.
+ */
+void admission_exempt(shunt_request *rq);
+
+/* What the connection's waiting calls wait for. It must have some. */
+enum wait admission_wait(const struct server_conn *conn);
+
+/* Also of a request that waits, whose envelope has not been opened. */
+shunt_time admission_deadline(const shunt_request *rq);
 
 /* request_refuse(), which also drops a client that lets refusals pile up on a full server. */
 void admission_refuse(shunt_request *rq, enum refusal refusal);

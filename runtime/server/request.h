@@ -70,6 +70,7 @@ struct shunt_request {
     struct frame_buf *waiting_call; /* its CALL frame meanwhile */
     bool is_counted;                /* in the server's total of calls */
     bool is_counted_as_answered;    /* by its connection */
+    bool is_exempt;                 /* see admission_exempt() */
     bool headers_sent;              /* with a message */
     bool has_early_headers;
     atomic_bool has_posted_headers;

@@ -80,6 +80,8 @@ bool request_make_stream(shunt_request *rq)
     rq->stream->allocator = &rq->entry->allocator;
     if (rq->entry->method->reply->flags & SHUNT_TYPE_HAS_BULK)
         stream_allow_run_ahead(rq->stream, &rq->conn->outgoing);
+    if (long_waits_concern_stream(rq->entry->method))
+        long_waits_watch(rq->conn->conns);
     stream_attach(rq->stream, connection, &rq->sendq);
     if (unlikely(rq->conn->conns->is_draining))
         stream_interrupt_take(rq->stream);

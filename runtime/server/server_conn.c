@@ -158,6 +158,7 @@ static void receive(struct connection *connection, struct inbound *inbound)
 
 static void free_conn(struct server_conn *conn)
 {
+    list_remove(&conn->link);
     quota_share_release(conn->base.share);
     server_conn_set_release(conn->conns);
     free(conn->slots);
@@ -198,6 +199,7 @@ static void on_lost(struct connection *connection, const char *why, bool fault)
     else
         log_line(SHUNT_LOG_DEBUG, "the client at %s is gone: %s", connection->params.peer, why);
     list_remove(&conn->link);
+    list_append(&conns->closed, &conn->link);
     admission_forget(conn);
     counter_add(
         &stats_lane_counter(&conns->stats, LANE_COUNTER_CONNECTIONS, conn->lane_name)->ended, 1);
@@ -238,7 +240,7 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     static const shunt_lane_events events = CONNECTION_EVENTS(server_conn_on_frame);
     struct server_conn *conn =
         server_conn_set_prepare_stats(conns) ? calloc(1, sizeof *conn) : NULL;
-    struct quota_share *share = conn ? quota_share_new(conns->quota, conn->base.params.peer) : NULL;
+    struct quota_share *share = conn ? quota_share_new(conns->quota) : NULL;
 
     if (!share) {
         free(conn);
@@ -251,6 +253,9 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
     conn->is_grpc = lane_is_grpc(lane);
     conn->has_peer_uid = lane->has_peer_uid;
     conn->peer_uid = lane->peer_uid;
+    conn->peer_pid = lane->peer_pid;
+    conn->id = ++conns->totals->last_connection_id;
+    conn->opened_at = scheduler_now(conns->scheduler);
     if (!params->same_clock)
         conn->clock = (struct peer_clock){params->peer_clock_offset, conns->scheduler->now};
     connection_init(&conn->base, conns->scheduler, lane, params, &side, &events);

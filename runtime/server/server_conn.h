@@ -4,6 +4,8 @@
 
 #include "server/peer_clock.h"
 #include "server/request.h"
+#include "server/waits/long_waits.h"
+#include "server/waits/waits.h"
 
 /* What a method number stands for. */
 struct binding {
@@ -27,7 +29,7 @@ struct server_conn {
     const char *lane_name;
     bool is_grpc;
     bool has_peer_uid;
-    uint32_t peer_uid;
+    uint32_t peer_uid, peer_pid;
     /*
      * The messages that readers of streams have decoded, with their structs. They are counted apart
      * from the connection's budget, so that the next message can arrive meanwhile.
@@ -40,12 +42,18 @@ struct server_conn {
     size_t waiting_count;
     struct list turn; /* in the set's `queued` or `throttled`, while requests wait */
     bool is_throttled;
-    shunt_time warn_at;
+    size_t exempt_count;
     size_t answered_count; /* of its requests, roughly: it leaves out those that go at once */
     struct list hold;      /* in the set's `holding`, while its client is to keep calls back */
     struct send_queue hold_sendq;
-    struct pool_share *pool_shares; /* one for each pool, once it has used any */
-    void *_Atomic data;             /* the program's */
+    shunt_time held_since;
+    uint64_t id; /* for people */
+    shunt_time opened_at;
+    struct long_wait long_wait;
+    const struct lane_waits *lane_waits; /* or NULL */
+    size_t watch_count;                  /* its calls of shunt.admin.Debug/Watch */
+    struct pool_share *pool_shares;      /* one for each pool, once it has used any */
+    void *_Atomic data;                  /* the program's */
     struct task tell_of_close;
     struct list link;
     struct connection base;

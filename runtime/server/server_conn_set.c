@@ -35,6 +35,11 @@ static size_t unshared_part(size_t limit, size_t worker_count)
     return worker_count == 1 ? limit : (limit - 1) / (8 * worker_count) + 1;
 }
 
+static void on_quota_blocked(void *conns)
+{
+    long_waits_watch(conns);
+}
+
 struct server_conn_set *server_conn_set_new(struct bulk_worker *bulk_worker,
                                             struct method_table *method_table,
                                             const struct server_limits *limits,
@@ -66,7 +71,10 @@ struct server_conn_set *server_conn_set_new(struct bulk_worker *bulk_worker,
         .references = 1,
     };
     admission_init(conns);
+    long_waits_init(conns);
+    quota_on_blocked(quota, on_quota_blocked, conns);
     list_init(&conns->open);
+    list_init(&conns->closed);
     method_table_hold(method_table);
     scheduler_hold(scheduler);
     return conns;
@@ -80,6 +88,7 @@ void server_conn_set_release(struct server_conn_set *conns)
         next = rq->next_spare;
         request_free(rq);
     }
+    timer_stop(&conns->long_waits);
     free(conns->stats.methods);
     free(conns->costs);
     quota_release(conns->quota);

@@ -10,6 +10,7 @@
 #include "conn/atomic_budget.h"
 #include "conn/budget.h"
 #include "conn/stats.h"
+#include "process/settings.h"
 #include "server/handler_cost.h"
 #include "server/method_table.h"
 
@@ -27,6 +28,7 @@ struct server_totals {
     struct atomic_budget decoded, copies, outgoing; /* see struct server_conn */
     struct atomic_budget held;      /* what gRPC clients have sent on streams that must wait */
     struct atomic_budget collected; /* their messages that have yet to be inflated */
+    _Atomic uint64_t last_connection_id;
     atomic_size_t references;
 };
 
@@ -35,7 +37,7 @@ struct server_conn_set {
     size_t spare_count;
     size_t call_count;      /* with those that wait */
     size_t uncounted_calls; /* that it may run whatever the other workers do */
-    size_t max_calls, counted_calls, waiting_count;
+    size_t max_calls, counted_calls, waiting_count, exempt_count;
     struct method_table *method_table;
     struct scheduler *scheduler;
     struct server_totals *totals;
@@ -44,7 +46,9 @@ struct server_conn_set {
     struct quota *quota;
     uint64_t max_bulk;
     shunt_time stall_timeout;
-    struct list open; /* those that are open */
+    enum debug_access debug_access;
+    struct list open;   /* those that are open */
+    struct list closed; /* those that stay for their requests */
     atomic_bool is_draining;
     atomic_size_t pooled_count; /* requests that wait for a thread, and handlers that run on one */
     unsigned references;
@@ -56,6 +60,11 @@ struct server_conn_set {
     struct list holding; /* connections whose clients keep calls back */
     struct task admit;
     struct timer review;
+    struct timer long_waits;
+
+    /* For other threads to tell where a silent worker is. Untimed calls cannot afford it. */
+    const struct method_entry *_Atomic last_timed;
+    atomic_bool is_in_timed_handler;
 
     void (*connection_closed)(void *owner);
     void *owner;

@@ -92,7 +92,8 @@ static void note_fd_poll(shunt_worker *worker)
     else
         end_turn(scheduler);
     worker->was_armed = false;
-    worker->polled_fds_at = scheduler->attended_at = now;
+    worker->polled_fds_at = now;
+    atomic_store_explicit(&scheduler->attended_at, now, memory_order_relaxed);
     scheduler_begin_turn(scheduler, now);
     if (scheduler->is_shared)
         atomic_store_explicit(&scheduler->cpu, sched_getcpu(), memory_order_relaxed);
@@ -271,7 +272,7 @@ bool worker_arm(shunt_worker *worker)
     set_alarm(worker, next);
     if (scheduler->attended_at)
         end_turn(scheduler);
-    scheduler->attended_at = 0;
+    atomic_store_explicit(&scheduler->attended_at, 0, memory_order_relaxed);
     worker->was_armed = true;
     return true;
 }

@@ -17,6 +17,11 @@ static const struct verb {
     {"stats", "print a server's connections, fallbacks, calls, errors and latency",
      "--prometheus node7:7100", stats_main},
     {"health", "ask whether a server is serving", "node7:7100", health_main},
+    {"conns", "list a server's connections, their memory, and what they wait for", "localhost:7100",
+     conns_main},
+    {"calls", "list a server's oldest unanswered requests, and what they wait for",
+     "-i 1 localhost:7100", calls_main},
+    {"log", "show or change a server's log level", "localhost:7100 debug", log_main},
     {"route", "say whether an interface reaches an address, and by which routes",
      "10.1.2.3 --dev eth1 --rule roce", route_main},
 };

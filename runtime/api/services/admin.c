@@ -10,6 +10,7 @@ static const struct service {
     {"health", health_register},
     {"reflection", reflection_register},
     {"stats", statistics_register},
+    {"debug", debug_register},
 };
 
 static shunt_status choose(const char *names, struct names *chosen)
@@ -25,7 +26,7 @@ static shunt_status choose(const char *names, struct names *chosen)
         return SHUNT_OK;
     text_escape(shown, sizeof shown, text, strlen(text));
     return shunt_error(SHUNT_INVALID_ARGUMENT,
-                       "%s is \"%s\", but must be none, or some of health,reflection,stats",
+                       "%s is \"%s\", but must be none, or some of health,reflection,stats,debug",
                        names ? "the services option" : "SHUNT_SERVICES", shown);
 }
 
@@ -49,8 +50,8 @@ bool admin_owns(const shunt_method *method)
 {
     const shunt_file *file = method->request ? method->request->file : NULL;
 
-    return file == shunt_admin_Health_file || file == grpc_health_v1_Health_file ||
-           file == grpc_reflection_v1_ServerReflection_file;
+    return file == shunt_admin_Health_file || file == shunt_admin_Debug_file ||
+           file == grpc_health_v1_Health_file || file == grpc_reflection_v1_ServerReflection_file;
 }
 
 static bool starts_with(const char *text, const char *prefix)

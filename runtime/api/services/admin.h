@@ -1,9 +1,10 @@
-/* The built-in services: those of shunt/admin.proto, and gRPC's for health and reflection. */
+/* The built-in services: Shunt's own, and gRPC's for health and reflection. */
 #ifndef API_SERVICES_ADMIN_H
 #define API_SERVICES_ADMIN_H
 
 #include "admin.shunt.h"
 #include "api/server.h"
+#include "debug.shunt.h"
 
 /* Registers those that `names`, or else SHUNT_SERVICES, lists. */
 shunt_status admin_register(shunt_server *server, const char *names);
@@ -20,6 +21,7 @@ void admin_give_way(struct method_table *table, const shunt_method *method);
 shunt_status health_register(shunt_server *server);
 shunt_status reflection_register(shunt_server *server);
 shunt_status grpc_reflection_register(shunt_server *server);
+shunt_status debug_register(shunt_server *server);
 shunt_status statistics_register(shunt_server *server);
 
 void admin_fail_for_memory(shunt_request *rq);

@@ -269,6 +269,7 @@ static void both_versions_list_services_that_can_be_described(void)
         "grpc.reflection.v1.ServerReflection",
         "grpc.reflection.v1alpha.ServerReflection",
         "shop.v1.Shop",
+        "shunt.admin.Debug",
         "shunt.admin.Health",
         "shunt.admin.Reflection",
         "shunt.admin.Stats",
@@ -279,13 +280,13 @@ static void both_versions_list_services_that_can_be_described(void)
         open_stream(method);
 
         const response *given = ask(method, ABOUT(list_services, ""));
-        CHECK_EQUAL(given->list_services_response->service.count, 7);
-        for (size_t i = 0; i < 7; i++)
+        CHECK_EQUAL(given->list_services_response->service.count, 8);
+        for (size_t i = 0; i < 8; i++)
             CHECK_TEXT(given->list_services_response->service.items[i].name.data, names[i]);
         close_stream(method, SHUNT_END_OF_STREAM);
     }
     open_stream(v1);
-    for (size_t i = 0; i < 7; i++)
+    for (size_t i = 0; i < 8; i++)
         CHECK(fetch(ABOUT(file_containing_symbol, names[i]))->services.count > 0);
     end_server();
 }

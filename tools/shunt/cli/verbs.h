@@ -14,6 +14,9 @@ int ping_main(int argc, char **argv);
 int list_main(int argc, char **argv);
 int call_main(int argc, char **argv);
 int stats_main(int argc, char **argv);
+int conns_main(int argc, char **argv);
+int calls_main(int argc, char **argv);
+int log_main(int argc, char **argv);
 int health_main(int argc, char **argv);
 
 #endif
