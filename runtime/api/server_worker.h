@@ -10,7 +10,6 @@
 struct server_counts {
     atomic_size_t connections; /* with those still in their handshake */
     atomic_size_t handshakes;
-    atomic_size_t watching; /* connections that have a call of shunt.admin.Debug/Watch */
     size_t max_connections, max_handshakes;
     atomic_size_t workers_serving;
     /*

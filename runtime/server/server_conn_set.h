@@ -29,6 +29,7 @@ struct server_totals {
     struct atomic_budget held;      /* what gRPC clients have sent on streams that must wait */
     struct atomic_budget collected; /* their messages that have yet to be inflated */
     _Atomic uint64_t last_connection_id;
+    atomic_size_t watching; /* connections that have a call of shunt.admin.Debug/Watch */
     atomic_size_t references;
 };
 

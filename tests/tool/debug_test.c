@@ -188,6 +188,43 @@ static void streams_bulk_and_outgoing_calls_are_told_apart(void)
     end_abruptly();
 }
 
+static void calls_behind_unread_replies_say_so(void)
+{
+    server = serve(SHUNT_SERVER_OPTIONS(.max_buffered = 2 * MIB));
+    client = client_open(server.address, NULL);
+
+    struct client absent = client_open(server.address, NULL);
+    CHECK_OK(probe_Probe_Make(absent.call, &(probe_Order){0}, &answer));
+    server_freeze(&server);
+    for (int i = 0; i < 20; i++)
+        CHECK_OK(probe_Probe_Make_start(new_call(&absent), &(probe_Order){.size = MIB},
+                                        record_outcome, &outcome));
+    linger(absent.worker, 10 * SHUNT_MS);
+    server_thaw(&server);
+    AWAIT(NULL, waiting_for(&client, "unread_replies") > 0);
+    CHECK(waiting_for(&client, "client_reading") > 0);
+    CHECK(inspect(&client, 1)->connections.items[0].unsent_bytes >= MIB);
+    client_close(&absent);
+    end_abruptly();
+}
+
+static void stop_under_a_watch_leaves_nothing_behind(void)
+{
+    const shunt_admin_Report *report;
+
+    begin_with(SHUNT_SERVER_OPTIONS(.workers = 3), NULL);
+    CHECK_OK(shunt_admin_Debug_Watch_open(client.call,
+                                          &(shunt_admin_InspectRequest){.max_connections = 5}));
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(shunt_admin_Debug_Watch_recv(client.call, &report));
+    CHECK_EQUAL(report->connections.count, 1);
+    server_stop(&server);
+    while (shunt_admin_Debug_Watch_recv(client.call, &report) == SHUNT_OK)
+        continue;
+    CHECK_STATUS(shunt_admin_Debug_Watch_recv(client.call, &report), SHUNT_UNAVAILABLE);
+    client_close(&client);
+}
+
 static void the_oldest_of_all_workers_come_first_and_fit_a_message(void)
 {
     struct client others[3];
@@ -530,6 +567,8 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(a_full_server_says_what_its_calls_wait_for),
         TEST(streams_bulk_and_outgoing_calls_are_told_apart),
+        TEST(calls_behind_unread_replies_say_so),
+        TEST(stop_under_a_watch_leaves_nothing_behind),
         TEST(the_oldest_of_all_workers_come_first_and_fit_a_message),
         TEST(a_stuck_worker_holds_up_no_answer),
         TEST(a_watch_sees_a_drain_through_and_does_not_prolong_it),

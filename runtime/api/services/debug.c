@@ -40,13 +40,13 @@ static bool admit(shunt_request *rq)
 
 /* ---- Inspect and Watch ---- */
 
-/* It comes before the answer, after which the server may go. */
+/* It comes before the answer. Another request's on_cancel may have freed the server already. */
 static shunt_request *end(struct inspection *inspection)
 {
     shunt_request *rq = inspection->rq;
 
     if (inspection->interval > 0 && --rq->conn->watch_count == 0)
-        inspection->server->counts.watching--;
+        rq->conn->conns->totals->watching--;
     timer_stop(&inspection->timer);
     debug_survey_end(inspection->survey);
     free(inspection);
@@ -62,10 +62,10 @@ static void on_cancel(shunt_request *rq, void *inspection)
 static bool is_all_that_remains(const struct inspection *inspection)
 {
     const struct server_conn *conn = inspection->rq->conn;
-    const struct server_counts *counts = &inspection->server->counts;
 
-    return conn->conns->is_draining && counts->connections <= counts->watching &&
-           conn->request_count == conn->exempt_count;
+    return conn->conns->is_draining &&
+           inspection->server->counts.connections <= conn->conns->totals->watching &&
+           conn->request_count == conn->watch_count;
 }
 
 static void cut_to_fit(shunt_admin_Report *report, size_t max_message)
@@ -167,7 +167,7 @@ static void begin(shunt_request *rq, const shunt_admin_InspectRequest *request,
         .interval = interval,
     };
     if (interval > 0 && rq->conn->watch_count++ == 0)
-        server->counts.watching++;
+        rq->conn->conns->totals->watching++;
     shunt_request_on_cancel(rq, on_cancel, inspection);
     shunt_request_on_drain(rq, on_drain, inspection);
     advance(&inspection->timer);
