@@ -6,7 +6,7 @@ TLS_FLAGS = $(shell $(PKG_CONFIG) --cflags openssl)
 TLS_LIBS = $(shell $(PKG_CONFIG) --libs openssl)
 $(eval $(call plugin,tls,TLS))
 
-$(BUILD)/tests/conformance/tls_test $(BUILD)/tests/transports/tls/credentials_test: \
+$(BUILD)/tests/conformance/tls_test $(addprefix $(BUILD)/tests/transports/tls/,credentials_test reload_test): \
 	private PART_LIBS += -lcrypto
 
 # make test-tls runs the conformance suite over TLS on tcp, which the environment alone turns on.

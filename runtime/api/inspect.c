@@ -5,6 +5,7 @@
 #include "api/services/admin.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "memory/kinds.h"
 #include "plugin/registry.h"
 #include "process/unwind.h"
 #include "wireup/config.h"
@@ -55,7 +56,7 @@ static shunt_status examine(struct inspection *inspection, shunt_worker *worker)
 }
 
 /* Checks credentials with a certificate as a server's, others as a client's. Release them after. */
-static shunt_status load_config(struct wireup_config *config, shunt_worker *worker)
+static shunt_status load_config(struct wireup_config *config)
 {
     struct settings settings;
     shunt_status status = settings_load(&settings);
@@ -64,8 +65,8 @@ static shunt_status load_config(struct wireup_config *config, shunt_worker *work
         status = wireup_config_init(config, &settings, NULL);
     if (status != SHUNT_OK)
         return status;
-    status =
-        wireup_config_secure(config, NULL, *setting_text(SETTING_CERT_FILE) != '\0', &worker->host);
+    status = wireup_config_secure(config, NULL, *setting_text(SETTING_CERT_FILE) != '\0',
+                                  &host_for_any_thread);
     return status == SHUNT_OK ? admin_check_setting() : status;
 }
 
@@ -90,7 +91,7 @@ shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *
 
     struct wireup_config config = {0};
     char fault[ERROR_TEXT_MAX];
-    status = load_config(&config, worker);
+    status = load_config(&config);
     snprintf(fault, sizeof fault, "%s", shunt_last_error());
     transport_list(&names);
     for (size_t i = 0; i < names.count; i++) {

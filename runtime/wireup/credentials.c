@@ -9,10 +9,10 @@
 #include "base/compiler.h"
 #include "base/text.h"
 #include "plugin/registry.h"
-#include "process/fork.h"
 #include "process/log.h"
 #include "process/settings.h"
 #include "sched/warnings.h"
+#include "wireup/keyring.h"
 
 struct paths {
     char psk[PATH_MAX], cert[PATH_MAX], key[PATH_MAX], ca[PATH_MAX], name[PATH_MAX];
@@ -152,14 +152,10 @@ static shunt_status load(struct credentials *credentials, const shunt_credential
                            "install the plugin of libshunt %s",
                            shunt_version());
 
-    fork_block();
     shunt_status status =
-        (has.is_any_in_memory ? plugin->tls->load_with_memory
-                              : plugin->tls->load)(host, files, is_server, &credentials->keys);
-    fork_unblock();
+        keyring_get(plugin->tls, host, files, is_server, &credentials->tls, &credentials->keys);
     if (status != SHUNT_OK)
         return status;
-    credentials->tls = plugin->tls;
     credentials->trust_fabric = files->trust_fabric;
     if (has.psk && files->server_name && !is_server)
         log_rationed(SHUNT_LOG_WARN,
@@ -214,8 +210,6 @@ void credentials_release(struct credentials *credentials)
 {
     if (!credentials->tls)
         return;
-    fork_block();
     credentials->tls->unload(credentials->keys);
-    fork_unblock();
     credentials->tls = NULL;
 }

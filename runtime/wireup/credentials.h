@@ -12,7 +12,7 @@ struct credentials {
     bool trust_fabric;
 };
 
-/* `given` may be NULL. Loads the tls plugin only if there are any. */
+/* `given` may be NULL. Loads the tls plugin only if there are any. `host` is keyring_get()'s. */
 shunt_status credentials_load(struct credentials *credentials, const shunt_credentials *given,
                               bool is_server, shunt_host *host);
 

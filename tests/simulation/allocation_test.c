@@ -9,7 +9,6 @@
 #include "sim.shunt.h"
 #include "simulation/heap.h"
 #include "simulation/watcher.h"
-#include "support/certificates.h"
 #include "support/peers.h"
 
 enum {
@@ -328,7 +327,7 @@ static void use_key(void)
 
     if (!&shunt_plugin)
         test_skip("the tls plugin was not built");
-    own.psk_file = make_secret_file(key, strlen(key));
+    own.psk_hex = shunt_str_of(key); /* a file would start a thread, and the heap is for one */
     credentials = &own;
 }
 

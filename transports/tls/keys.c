@@ -1,4 +1,3 @@
-#include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
@@ -6,12 +5,9 @@
 #include "tls/tls.h"
 
 enum {
-    PSK_MIN = 16,
-    PSK_FILE_MAX = 1024,
+    PSK_FILE_MAX = 4096,
     CERTIFICATE_CHAIN_MAX = 32 * 1024, /* of a peer that is not trusted yet */
 };
-
-static const char psk_identity[] = "shunt";
 
 /* Only suites with SHA-256, since a pre-shared key is tied to one hash. */
 static const char suites[] = "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256";
@@ -80,37 +76,14 @@ static shunt_status read_pem(struct tls_keys *keys, struct source source, bool i
 
 /* ---- A pre-shared key ---- */
 
-/* Passes over blanks, a byte order mark, and the zeros that UTF-16 puts between digits. */
-static bool parse_psk(struct tls_keys *keys, const uint8_t *text, size_t size)
-{
-    size_t at = 0, digits = 0;
-
-    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0)
-        at = 3;
-    else if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
-        at = 2;
-    for (bool is_wide = at == 2; at < size; at++) {
-        int digit = OPENSSL_hexchar2int(text[at]);
-
-        if (isspace(text[at]) || (is_wide && text[at] == 0))
-            continue;
-        if (digit < 0 || digits == 2 * sizeof keys->psk)
-            return false;
-        keys->psk[digits / 2] = (uint8_t)(keys->psk[digits / 2] << 4 | digit);
-        digits++;
-    }
-    keys->psk_size = digits / 2;
-    return digits % 2 == 0 && keys->psk_size >= PSK_MIN;
-}
-
 static shunt_status take_psk(struct tls_keys *keys, struct source source, const void *text,
                              size_t size)
 {
-    if (size < PSK_FILE_MAX && parse_psk(keys, text, size))
+    if (size < PSK_FILE_MAX && tls_parse_psks(keys, text, size))
         return SHUNT_OK;
     return refuse(keys, source,
-                  "it must hold an even number of hex digits, 32 to 128, and nothing "
-                  "else; make one with `openssl rand -hex 32`");
+                  "it must hold an even number of hex digits, 32 to 128, or up to 8 such "
+                  "keys, one a line, and nothing else; make one with `openssl rand -hex 32`");
 }
 
 static shunt_status read_psk(struct tls_keys *keys, struct source source)
@@ -133,50 +106,15 @@ static shunt_status read_psk(struct tls_keys *keys, struct source source)
     return status;
 }
 
-/* OpenSSL takes an external key in the form of a session. NULL when out of memory. */
-static SSL_SESSION *session_of_psk(SSL *ssl)
-{
-    const struct tls_keys *keys = ((const struct tls_session *)SSL_get_app_data(ssl))->keys;
-    const SSL_CIPHER *cipher = SSL_CIPHER_find(ssl, (const unsigned char *)"\x13\x01");
-    SSL_SESSION *session = SSL_SESSION_new();
-
-    if (session && SSL_SESSION_set1_master_key(session, keys->psk, keys->psk_size) &&
-        SSL_SESSION_set_cipher(session, cipher) &&
-        SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
-        return session;
-    SSL_SESSION_free(session);
-    return NULL;
-}
-
-static int offer_psk(SSL *ssl, const EVP_MD *hash, const unsigned char **identity, size_t *size,
-                     SSL_SESSION **session)
-{
-    (void)hash;
-    *identity = (const unsigned char *)psk_identity;
-    *size = strlen(psk_identity);
-    *session = session_of_psk(ssl);
-    return *session != NULL;
-}
-
-static int find_psk(SSL *ssl, const unsigned char *identity, size_t size, SSL_SESSION **session)
-{
-    bool is_ours = size == strlen(psk_identity) && memcmp(identity, psk_identity, size) == 0;
-
-    *session = is_ours ? session_of_psk(ssl) : NULL;
-    return !is_ours || *session;
-}
-
-/* A client trusts no authority, so a server that shows a certificate instead is turned down. */
 static shunt_status use_psk(struct tls_keys *keys, struct source source)
 {
-    if (keys->is_server) {
-        SSL_CTX_set_psk_find_session_callback(keys->context, find_psk);
-    } else {
-        SSL_CTX_set_psk_use_session_callback(keys->context, offer_psk);
-        SSL_CTX_set_verify(keys->context, SSL_VERIFY_PEER, NULL);
-    }
-    return source.text.data ? take_psk(keys, source, source.text.data, source.text.size)
-                            : read_psk(keys, source);
+    shunt_status status = source.text.data
+                              ? take_psk(keys, source, source.text.data, source.text.size)
+                              : read_psk(keys, source);
+
+    if (status == SHUNT_OK)
+        tls_use_psks(keys);
+    return status;
 }
 
 /* ---- Certificates ---- */
@@ -296,13 +234,41 @@ static shunt_status trust(struct tls_keys *keys, struct source source, BIO *pem)
 
 /* ---- The whole ---- */
 
-/* Nothing is resumed, so that every connection proves itself anew. */
-static shunt_status make_context(struct tls_keys *keys)
-{
-    SSL_CTX *context = keys->context =
-        SSL_CTX_new(keys->is_server ? TLS_server_method() : TLS_client_method());
+static int keys_index = -1;
 
-    if (!context || !SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
+static void free_keys(void *context, void *keys, CRYPTO_EX_DATA *data, int index, long number,
+                      void *pointer)
+{
+    (void)context, (void)data, (void)index, (void)number, (void)pointer;
+    if (keys)
+        OPENSSL_cleanse(keys, sizeof(struct tls_keys));
+    free(keys);
+}
+
+static void make_keys_index(void)
+{
+    keys_index = SSL_CTX_get_ex_new_index(0, NULL, NULL, NULL, free_keys);
+}
+
+/* The context owns the keys. Each session holds it, so a handshake outlasts a reload. */
+static bool make_context(struct tls_keys *keys)
+{
+    static CRYPTO_ONCE once = CRYPTO_ONCE_STATIC_INIT;
+
+    keys->context = SSL_CTX_new(keys->is_server ? TLS_server_method() : TLS_client_method());
+    if (keys->context && CRYPTO_THREAD_run_once(&once, make_keys_index) && keys_index >= 0 &&
+        SSL_CTX_set_ex_data(keys->context, keys_index, keys))
+        return true;
+    SSL_CTX_free(keys->context);
+    return false;
+}
+
+/* Nothing is resumed, so that every connection proves itself anew. */
+static shunt_status configure_context(struct tls_keys *keys)
+{
+    SSL_CTX *context = keys->context;
+
+    if (!SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
         !SSL_CTX_set_ciphersuites(context, suites) || !SSL_CTX_set_num_tickets(context, 0))
         return keys->host->error(SHUNT_UNAVAILABLE, "OpenSSL cannot set up TLS 1.3: %s",
                                  tls_take_reason());
@@ -343,8 +309,12 @@ shunt_status tls_load_with_memory(shunt_host *host, const shunt_credentials *cre
         return out_of_memory(host);
     *keys = (struct tls_keys){.host = host, .is_server = is_server};
     ERR_clear_error();
+    if (!make_context(keys)) {
+        free(keys);
+        return host->error(SHUNT_UNAVAILABLE, "OpenSSL cannot set up TLS: %s", tls_take_reason());
+    }
 
-    shunt_status status = make_context(keys);
+    shunt_status status = configure_context(keys);
     if (status == SHUNT_OK)
         status = use_credentials(keys, credentials);
     ERR_clear_error();
@@ -366,11 +336,7 @@ shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bo
     return tls_load_with_memory(host, &files, is_server, made);
 }
 
-void tls_unload(void *opaque)
+void tls_unload(void *keys)
 {
-    struct tls_keys *keys = opaque;
-
-    SSL_CTX_free(keys->context);
-    OPENSSL_cleanse(keys, sizeof *keys);
-    free(keys);
+    SSL_CTX_free(((struct tls_keys *)keys)->context);
 }

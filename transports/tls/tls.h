@@ -1,6 +1,6 @@
 /*
- * TLS 1.3 by OpenSSL: keys.c reads the credentials, session.c runs it, names.c checks names, and
- * reasons.c words its errors.
+ * TLS 1.3 by OpenSSL: keys.c reads the credentials, psk.c handles pre-shared keys, session.c runs
+ * it, names.c checks names, and reasons.c words its errors.
  */
 #ifndef TRANSPORTS_TLS_H
 #define TRANSPORTS_TLS_H
@@ -10,17 +10,28 @@
 
 #include "support.h"
 
+enum {
+    TLS_PSKS_MAX = 8
+};
+
+struct tls_psk {
+    size_t size;
+    uint8_t bytes[64];
+};
+
 struct tls_keys {
     shunt_host *host;
     SSL_CTX *context;
     bool is_server;
-    size_t psk_size; /* 0 with certificates */
-    uint8_t psk[64];
+    size_t psk_size; /* of the first; 0 with certificates */
+    size_t psk_count;
+    struct tls_psk psks[TLS_PSKS_MAX];
 };
 
 struct tls_session {
     shunt_host *host;
     const struct tls_keys *keys; /* only during the handshake */
+    size_t psk_index;
     SSL *ssl;
     shunt_tls_wire *wire;
     uint32_t records; /* sent under the present key */
@@ -35,6 +46,9 @@ shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bo
 shunt_status tls_load_with_memory(shunt_host *host, const shunt_credentials *credentials,
                                   bool is_server, void **keys);
 void tls_unload(void *keys);
+
+bool tls_parse_psks(struct tls_keys *keys, const uint8_t *text, size_t size);
+void tls_use_psks(struct tls_keys *keys);
 
 /*
  * OpenSSL's verify callbacks. A name that a handler could not be given is X509_V_ERR_CERT_REJECTED,

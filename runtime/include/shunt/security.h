@@ -13,11 +13,16 @@ extern "C" {
  * A pre-shared key, or certificates, but not both. NULL members are unset, and an empty or
  * blank one is an error. As an option, this struct replaces all five settings. Shunt reads the
  * files and the memory when it makes the channel or server, which then never talks to a peer
- * without TLS.
+ * without TLS. Files that change later are used for new connections within 5 s; if they cannot be
+ * used, Shunt warns and keeps the old ones.
  */
 typedef struct shunt_credentials {
     uint32_t size;
-    const char *psk_file;  /**< SHUNT_PSK_FILE: 32 to 128 hex digits, the same at both ends */
+    /**
+     * SHUNT_PSK_FILE: up to 8 keys of 32 to 128 hex digits, one a line. A client offers the first,
+     * and a server accepts any.
+     */
+    const char *psk_file;
     const char *cert_file; /**< SHUNT_CERT_FILE: this end's chain, in PEM. A server needs one. */
     const char *key_file;  /**< SHUNT_KEY_FILE: its private key, unless `cert_file` has that */
     /**

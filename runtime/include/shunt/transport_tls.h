@@ -40,7 +40,7 @@ typedef struct shunt_tls_ops {
     /** Reads the files, whose combination has been checked. Any thread may use the result. */
     shunt_status (*load)(struct shunt_host *host, const shunt_credentials *credentials,
                          bool is_server, void **keys);
-    /** Sessions may remain, but none is still in its handshake. */
+    /** Sessions may remain, but none is in its handshake unless `load_with_memory` made these. */
     void (*unload)(void *keys);
 
     /** `server_name` is NULL on a server. */
@@ -61,6 +61,8 @@ typedef struct shunt_tls_ops {
     /**
      * Optional: as `load`, for credentials of which some or all are in memory. Without it Shunt
      * refuses those. `load` must not look for them, since an older libshunt has no such members.
+     * Where it exists Shunt loads everything by it, and again when a file changes. It may then
+     * unload the older keys amid their handshakes, which must go on.
      */
     shunt_status (*load_with_memory)(struct shunt_host *host, const shunt_credentials *credentials,
                                      bool is_server, void **keys);
