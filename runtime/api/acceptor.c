@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "process/log.h"
+#include "wireup/inherited_sockets.h"
 #include "wireup/lookup.h"
 
 enum {
@@ -24,6 +25,7 @@ struct listen_address {
     struct acceptor *acceptor;
     struct listener *listeners;
     struct wireup_config config;
+    int inherited_fd; /* or -1 */
     uint16_t port;
     char address[TRANSPORT_NAME_MAX + 3 + sizeof(struct address_text)];
 };
@@ -128,6 +130,20 @@ static void explain_overlap(const struct listen_address *addr, const struct endp
     }
 }
 
+static shunt_status listen_by(const struct listen_address *addr,
+                              const struct transport_context *opened,
+                              const struct endpoint *endpoint, shunt_listener **handle)
+{
+    const struct sockaddr *address = (const struct sockaddr *)&endpoint->address;
+
+    if (strcmp(opened->transport->name, "tcp") == 0 && addr->inherited_fd >= 0)
+        return tcp_listen_inherited(opened->context, addr->inherited_fd, handle);
+    if (address->sa_family == AF_UNIX)
+        return tcp_listen_with_mode(opened->context, address, endpoint->length,
+                                    addr->acceptor->socket_mode, handle);
+    return opened->transport->cm->listen(opened->context, address, endpoint->length, handle);
+}
+
 static shunt_status open_listener(struct listen_address *addr, const char *manager,
                                   struct endpoint endpoint)
 {
@@ -144,8 +160,7 @@ static shunt_status open_listener(struct listen_address *addr, const char *manag
     if (!listener)
         return error_no_memory();
     sockaddr_set_port(&endpoint.address, addr->port);
-    status = opened->transport->cm->listen(opened->context, (struct sockaddr *)&endpoint.address,
-                                           endpoint.length, &handle);
+    status = listen_by(addr, opened, &endpoint, &handle);
     if (status == SHUNT_ALREADY_EXISTS)
         explain_overlap(addr, &endpoint);
     if (status != SHUNT_OK) {
@@ -159,6 +174,18 @@ static shunt_status open_listener(struct listen_address *addr, const char *manag
     return SHUNT_OK;
 }
 
+/* An inherited socket is tcp's, whatever the settings say. */
+static struct names with_tcp_last(const struct names *managers)
+{
+    struct names names = {0};
+
+    for (size_t i = 0; i < managers->count && names.count < NAMES_MAX - 1; i++)
+        if (strcmp(managers->of[i], "tcp") != 0)
+            names_add(&names, managers->of[i]);
+    names_add(&names, "tcp");
+    return names;
+}
+
 static struct names managers_for(struct listen_address *addr, const struct endpoint *endpoint,
                                  bool is_for_all)
 {
@@ -167,6 +194,8 @@ static struct names managers_for(struct listen_address *addr, const struct endpo
 
     config.wireup_was_chosen |= is_for_all;
     struct names all = wireup_config_managers(&config, endpoint);
+    if (addr->inherited_fd >= 0)
+        all = with_tcp_last(&all);
     if (config.wireup_is_demanded &&
         transport_set_needs_upgrade(addr->acceptor->transports, all.of[0], &endpoint->address))
         return (struct names){1, {"tcp"}};
@@ -255,11 +284,20 @@ static shunt_status open_listen_address(struct listen_address *addr, const struc
     return status;
 }
 
-static void announce(struct listen_address *addr, struct address_list *addresses)
+/* Replaces `address` by the socket's own. */
+static shunt_status open_inherited(struct listen_address *addr, struct address *address)
 {
-    addresses->items[0].port = addr->port;
-    snprintf(addr->address, sizeof addr->address, "%s%s%s", addresses->demand,
-             addresses->demand[0] ? "://" : "", address_text(&addresses->items[0]).text);
+    struct endpoint endpoint;
+    shunt_status status = inherited_socket_examine(addr->inherited_fd, &endpoint, address);
+
+    if (status != SHUNT_OK)
+        return status;
+    addr->port = address->port;
+    return open_endpoint(addr, &endpoint, is_wildcard(&endpoint));
+}
+
+static void announce(const struct listen_address *addr)
+{
     for (const struct listener *listener = addr->listeners; listener; listener = listener->next) {
         const shunt_listener *handle = listener->handle;
         struct endpoint endpoint;
@@ -270,34 +308,71 @@ static void announce(struct listen_address *addr, struct address_list *addresses
     }
 }
 
-static shunt_status add_listen_address(struct acceptor *acceptor, struct address_list *addresses)
+/* Makes `*place`, also on failure unless that is for lack of memory. */
+static shunt_status add_listen_address(struct acceptor *acceptor,
+                                       const struct address_list *addresses, int inherited_fd,
+                                       struct listen_address **place)
 {
-    struct listen_address *addr = malloc(sizeof *addr), **last = &acceptor->addresses;
+    struct listen_address *addr = *place = malloc(sizeof *addr);
+    struct address address = addresses->items[0];
 
     if (!addr)
         return error_no_memory();
-    *addr = (struct listen_address){.acceptor = acceptor, .config = acceptor->config};
+    *addr = (struct listen_address){
+        .acceptor = acceptor, .config = acceptor->config, .inherited_fd = inherited_fd};
 
     shunt_status status = wireup_config_demand(&addr->config, addresses->demand, true);
     if (status == SHUNT_OK)
-        status = open_listen_address(addr, &addresses->items[0]);
-    if (status != SHUNT_OK) {
+        status = inherited_fd >= 0 ? open_inherited(addr, &address)
+                                   : open_listen_address(addr, &address);
+    address.port = addr->port;
+    snprintf(addr->address, sizeof addr->address, "%s%s%s", addresses->demand,
+             addresses->demand[0] ? "://" : "", address_text(&address).text);
+    return status;
+}
+
+static void free_listen_addresses(struct listen_address *first)
+{
+    while (first) {
+        struct listen_address *addr = first;
+
+        first = addr->next;
         close_listeners(addr);
         free(addr);
-        return shunt_error(status, "cannot listen on %s: %s",
-                           address_text(&addresses->items[0]).text, shunt_last_error());
     }
-    announce(addr, addresses);
-    while (*last)
+}
+
+/* `systemd:` may stand for several sockets. The server then gets all of them, or none. */
+static shunt_status add_listen_addresses(struct acceptor *acceptor,
+                                         const struct address_list *addresses)
+{
+    const struct address *address = &addresses->items[0];
+    struct listen_address *added = NULL, **last = &added;
+    struct inherited_sockets sockets = {1, {-1}};
+    shunt_status status =
+        address->origin == SOCKET_OF_OWN ? SHUNT_OK : inherited_sockets_find(address, &sockets);
+
+    for (size_t i = 0; i < sockets.count && status == SHUNT_OK; i++) {
+        status = add_listen_address(acceptor, addresses, sockets.fds[i], last);
+        last = *last ? &(*last)->next : last;
+    }
+    if (status != SHUNT_OK) {
+        free_listen_addresses(added);
+        return shunt_error(status, "cannot listen on %s: %s", address_text(address).text,
+                           shunt_last_error());
+    }
+    for (const struct listen_address *addr = added; addr; addr = addr->next)
+        announce(addr);
+    for (last = &acceptor->addresses; *last;)
         last = &(*last)->next;
-    *last = addr;
+    *last = added;
     return SHUNT_OK;
 }
 
 shunt_status acceptor_listen(struct acceptor *acceptor, const char *address)
 {
     struct address_list *addresses;
-    shunt_status status = address_list_parse(address, &addresses);
+    shunt_status status = address_list_parse_listening(address, &addresses);
 
     if (status != SHUNT_OK)
         return status;
@@ -305,7 +380,7 @@ shunt_status acceptor_listen(struct acceptor *acceptor, const char *address)
         status = shunt_error(SHUNT_INVALID_ARGUMENT,
                              "a list is for clients; call shunt_server_listen() for each address");
     else
-        status = add_listen_address(acceptor, addresses);
+        status = add_listen_addresses(acceptor, addresses);
     free(addresses);
     return status;
 }
@@ -319,6 +394,14 @@ const char *acceptor_address(const struct acceptor *acceptor, size_t index)
     return addr ? addr->address : NULL;
 }
 
+bool acceptor_has_inherited(const struct acceptor *acceptor)
+{
+    for (const struct listen_address *addr = acceptor->addresses; addr; addr = addr->next)
+        if (addr->inherited_fd >= 0)
+            return true;
+    return false;
+}
+
 void acceptor_close(struct acceptor *acceptor)
 {
     for (struct listen_address *addr = acceptor->addresses; addr; addr = addr->next)
@@ -327,11 +410,6 @@ void acceptor_close(struct acceptor *acceptor)
 
 void acceptor_destroy(struct acceptor *acceptor)
 {
-    acceptor_close(acceptor);
-    while (acceptor->addresses) {
-        struct listen_address *addr = acceptor->addresses;
-
-        acceptor->addresses = addr->next;
-        free(addr);
-    }
+    free_listen_addresses(acceptor->addresses);
+    acceptor->addresses = NULL;
 }

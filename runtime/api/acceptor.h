@@ -12,6 +12,7 @@ struct acceptor {
     size_t worker_count, next_worker;
     struct wireup_config config;      /* before an address's demand */
     struct listen_address *addresses; /* one for each listen, oldest first */
+    mode_t socket_mode; /* of the unix sockets that it makes; 0 leaves it to the umask */
     bool is_paused;
     bool is_held; /* paused whatever the handshakes, from the next acceptor_review() on */
 };
@@ -21,6 +22,8 @@ shunt_status acceptor_listen(struct acceptor *acceptor, const char *address);
 
 /* shunt_server_address() */
 const char *acceptor_address(const struct acceptor *acceptor, size_t index);
+
+bool acceptor_has_inherited(const struct acceptor *acceptor);
 
 /* Takes clients in again if handshakes have dropped below their limit. */
 void acceptor_review(struct acceptor *acceptor);

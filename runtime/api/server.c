@@ -3,14 +3,18 @@
 
 #include <errno.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "api/services/admin.h"
 #include "api/services/catalog.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "process/exit.h"
 #include "process/log.h"
 #include "process/standard_streams.h"
+
+#define HANDOVER_LIMIT SHUNT_SECOND
 
 enum {
     WORKERS_MAX = 1024
@@ -57,12 +61,64 @@ static shunt_status load_options(const shunt_server_options *given, shunt_server
                               : settings_load_with(settings, overrides, COUNT_OF(overrides));
 }
 
+static shunt_status load_socket_mode(uint32_t option, mode_t *mode)
+{
+    char text[32], shown[100];
+
+    setting_trimmed(SETTING_SOCKET_MODE, text, sizeof text);
+    if (option > ACCESSPERMS)
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "the socket_mode option is %u, but must be at most 0777; write it in "
+                           "octal, such as 0660",
+                           option);
+    *mode = option;
+    if (option || !*text)
+        return SHUNT_OK;
+
+    unsigned long value = strtoul(text, NULL, 8);
+    *mode = (mode_t)value;
+    if (!text[strspn(text, "01234567")] && value > 0 && value <= ACCESSPERMS)
+        return SHUNT_OK;
+    text_escape(shown, sizeof shown, text, strlen(text));
+    return shunt_error(SHUNT_INVALID_ARGUMENT,
+                       "SHUNT_SOCKET_MODE is \"%s\", but must be an octal mode from 1 to 777, such "
+                       "as 660",
+                       shown);
+}
+
+/*
+ * A drain drops clients that are still in their handshake, so that they try another server. One
+ * that came by an inherited socket may have no other, and the next server cannot take it over.
+ */
+static bool awaits_handshakes(shunt_server *server)
+{
+    shunt_time now = shunt_now();
+
+    if (!server->handover_by)
+        server->handover_by = now + HANDOVER_LIMIT;
+    return acceptor_has_inherited(&server->acceptor) && server->counts.handshakes > 0 &&
+           now < time_min(server->handover_by, server->stop_by);
+}
+
+static void stop_workers(struct timer *timer)
+{
+    shunt_server *server = container_of(timer, shunt_server, handover);
+
+    timer_stop(timer);
+    if (awaits_handshakes(server)) {
+        timer->fire = stop_workers;
+        timer_start(&server->worker->scheduler, timer, SHUNT_MS);
+        return;
+    }
+    for (size_t i = 0; i < server->worker_count; i++)
+        server_worker_stop(&server->workers[i], server->stop_by);
+}
+
 void server_begin_stopping(shunt_server *server)
 {
     acceptor_close(&server->acceptor);
     health_note_stop(server);
-    for (size_t i = 0; i < server->worker_count; i++)
-        server_worker_stop(&server->workers[i], server->stop_by);
+    stop_workers(&server->handover);
 }
 
 static void on_stop_signal(shunt_watch *watch, uint32_t events)
@@ -135,6 +191,8 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
     server->method_table = method_table_new();
     if (status == SHUNT_OK && (!server->method_table || (cpus && !own_cpus)))
         status = error_no_memory();
+    if (status == SHUNT_OK)
+        status = load_socket_mode(server->options.socket_mode, &acceptor->socket_mode);
     if (status == SHUNT_OK)
         status = wireup_config_secure(&acceptor->config, server->options.credentials, true,
                                       &host_for_any_thread);
@@ -218,6 +276,7 @@ void shunt_server_free(shunt_server *server)
         return;
     }
     acceptor_close(&server->acceptor);
+    timer_stop(&server->handover);
     for (size_t i = 0; i < server->worker_count; i++)
         server_worker_destroy(&server->workers[i]);
     for (size_t i = 0; server->method_table && i < server->method_table->pool_count; i++)

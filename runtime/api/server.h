@@ -25,6 +25,8 @@ struct shunt_server {
 
     shunt_watch stop_signal;    /* an eventfd, since a signal handler can do little else */
     _Atomic shunt_time stop_by; /* SHUNT_FOREVER until a stop or a drain is asked for */
+    struct timer handover;      /* runs while a drain waits for handshakes */
+    shunt_time handover_by;     /* 0 until then */
     atomic_bool has_stopped;
     bool has_run;
     atomic_bool is_running;

@@ -369,3 +369,8 @@ shunt_status grpc_lane_wrap(struct scheduler *scheduler, shunt_host *host,
     *wrapped = &lane->lane;
     return SHUNT_OK;
 }
+
+bool grpc_lane_has_goaway(shunt_lane *lane)
+{
+    return lane_of(lane)->has_goaway;
+}

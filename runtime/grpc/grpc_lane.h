@@ -23,4 +23,7 @@ shunt_status grpc_lane_wrap(struct scheduler *scheduler, shunt_host *host,
 /* As `holds_frames`, but for one call, whose frames may also wait for the peer's window. */
 bool grpc_lane_holds_frames_of(shunt_lane *lane, uint32_t slot);
 
+/* Whether a client's lane has been told that its server is shutting down. */
+bool grpc_lane_has_goaway(shunt_lane *lane);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <limits.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <sys/un.h>
@@ -82,6 +83,31 @@ static const char *parse_unix_abstract(shunt_str name, struct address *address)
     address->is_unix = true;
     address->host[0] = '@';
     memcpy(address->host + 1, name.data, name.size);
+    return NULL;
+}
+
+static const char *parse_descriptor(shunt_str text, struct address *address)
+{
+    int64_t value = 0;
+
+    if (text.size == 0)
+        return "its descriptor's number is missing";
+    for (size_t i = 0; i < text.size; i++) {
+        value = value * 10 + (text.data[i] - '0');
+        if (text.data[i] < '0' || text.data[i] > '9' || value > INT_MAX)
+            return "its descriptor is not a number";
+    }
+    address->origin = SOCKET_BY_NUMBER;
+    address->fd = (int)value;
+    return NULL;
+}
+
+static const char *parse_socket_name(shunt_str name, struct address *address)
+{
+    if (name.size >= sizeof address->host)
+        return "its socket's name is longer than 255 bytes";
+    address->origin = SOCKET_BY_SYSTEMD;
+    memcpy(address->host, name.data, name.size);
     return NULL;
 }
 
@@ -208,7 +234,8 @@ static const char *parse_demand(shunt_str *text, struct address_list *list)
     return NULL;
 }
 
-static const char *parse_item(shunt_str text, enum scheme *scheme, struct address_list *list)
+static const char *parse_item(shunt_str text, bool is_listening, enum scheme *scheme,
+                              struct address_list *list)
 {
     struct address *address = &list->items[list->count];
     const char *fault = parse_demand(&text, list);
@@ -222,6 +249,10 @@ static const char *parse_item(shunt_str text, enum scheme *scheme, struct addres
         return parse_unix(after(text, strlen("unix:")), address);
     if (starts_with(text, "unix-abstract:"))
         return parse_unix_abstract(after(text, strlen("unix-abstract:")), address);
+    if (is_listening && starts_with(text, "fd:"))
+        return parse_descriptor(after(text, strlen("fd:")), address);
+    if (is_listening && starts_with(text, "systemd:"))
+        return parse_socket_name(after(text, strlen("systemd:")), address);
     fault = parse_scheme(&text, scheme);
     if (fault)
         return fault;
@@ -239,7 +270,7 @@ static shunt_status refuse(shunt_str item, const char *fault)
                        shown, fault);
 }
 
-shunt_status address_list_parse(const char *text, struct address_list **list)
+static shunt_status parse_list(const char *text, bool is_listening, struct address_list **list)
 {
     enum scheme scheme = SCHEME_NONE;
     size_t count = 1;
@@ -256,7 +287,7 @@ shunt_status address_list_parse(const char *text, struct address_list **list)
     while (made->count < count) {
         size_t size = strcspn(text, ",");
         shunt_str item = trimmed((shunt_str){text, size});
-        const char *fault = parse_item(item, &scheme, made);
+        const char *fault = parse_item(item, is_listening, &scheme, made);
 
         if (fault) {
             free(made);
@@ -268,11 +299,25 @@ shunt_status address_list_parse(const char *text, struct address_list **list)
     return SHUNT_OK;
 }
 
+shunt_status address_list_parse(const char *text, struct address_list **list)
+{
+    return parse_list(text, false, list);
+}
+
+shunt_status address_list_parse_listening(const char *text, struct address_list **list)
+{
+    return parse_list(text, true, list);
+}
+
 struct address_text address_text(const struct address *address)
 {
     struct address_text result;
 
-    if (address->is_unix)
+    if (address->origin == SOCKET_BY_NUMBER)
+        snprintf(result.text, sizeof result.text, "fd:%d", address->fd);
+    else if (address->origin == SOCKET_BY_SYSTEMD)
+        snprintf(result.text, sizeof result.text, "systemd:%s", address->host);
+    else if (address->is_unix)
         snprintf(result.text, sizeof result.text, "unix:%s", address->host);
     else if (strchr(address->host, ':'))
         snprintf(result.text, sizeof result.text, "[%s]:%u", address->host, address->port);

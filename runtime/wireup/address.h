@@ -13,7 +13,15 @@ enum {
     ADDRESSES_MAX = 1024
 };
 
+enum socket_origin {
+    SOCKET_OF_OWN,
+    SOCKET_BY_NUMBER,  /* fd:N */
+    SOCKET_BY_SYSTEMD, /* systemd:NAME, with the name in `host` */
+};
+
 struct address {
+    enum socket_origin origin;
+    int fd;
     bool is_unix;
     uint16_t port;
     char host[256]; /* empty for ":port"; for a unix socket its path, or "@name" */
@@ -27,6 +35,9 @@ struct address_list {
 
 /* Free the list with free(). INVALID_ARGUMENT says what is wrong with the text. */
 shunt_status address_list_parse(const char *text, struct address_list **list);
+
+/* The same for a server, which also takes `fd:N` and `systemd:NAME`. */
+shunt_status address_list_parse_listening(const char *text, struct address_list **list);
 
 struct address_text {
     char text[272];

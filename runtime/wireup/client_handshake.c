@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "grpc/grpc_lane.h"
 #include "process/log.h"
 #include "wireup/grpc_wireup.h"
 #include "wireup/hello.h"
@@ -20,7 +21,7 @@ struct attempt {
     const char *name; /* of the connection manager, or "grpc" */
     shunt_lane *lane;
     const shunt_lane *secure; /* `lane`, or what lies beneath its gRPC */
-    bool has_sent_hello, has_asked;
+    bool has_sent_hello, has_asked, has_redialled;
     enum opening opening; /* of a server that is not Shunt's */
 };
 
@@ -400,6 +401,7 @@ static void drop_attempt(struct attempt *attempt, const char *why)
 }
 
 static void try_next(struct client_handshake *handshake);
+static shunt_status connect_by(struct client_handshake *handshake, struct attempt *attempt);
 
 static void on_foreign(shunt_lane *lane, const void *data, size_t size)
 {
@@ -441,11 +443,27 @@ static const char *advice_for_close(const struct attempt *attempt, const char *w
                    : " before it answered the hello; it may not be a Shunt server";
 }
 
+/* A server that says GOAWAY at once may have a successor on the same socket. */
+static bool redial(struct attempt *attempt)
+{
+    if (attempt->has_redialled || !lane_is_grpc(attempt->lane) ||
+        !grpc_lane_has_goaway(attempt->lane))
+        return false;
+    attempt->has_redialled = true;
+    drop_attempt(attempt, "it is shutting down");
+    if (connect_by(attempt->handshake, attempt) != SHUNT_OK)
+        try_next(attempt->handshake);
+    return true;
+}
+
 static void on_attempt_failed(shunt_lane *lane, const char *why, bool fault)
 {
     struct attempt *attempt = lane->owner;
     struct client_handshake *handshake = attempt->handshake;
     char text[ERROR_TEXT_MAX];
+
+    if (redial(attempt))
+        return;
 
     bool falls_back = may_speak_grpc(attempt, fault);
 

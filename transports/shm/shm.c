@@ -47,6 +47,18 @@ static void inherit_identity(struct shm_lane *lane, const shunt_lane *first)
     lane->lane.peer_pid = first->peer_pid;
 }
 
+/* If the server did not make the socket that it listens on, neither socket proves who it is. */
+static void check_identity(struct shm_lane *lane)
+{
+    shunt_lane maker = {0};
+
+    take_peer_identity(&maker, lane->socket.fd);
+    if (maker.peer_pid == lane->lane.peer_pid && maker.peer_uid == lane->lane.peer_uid)
+        return;
+    lane->lane.has_peer_uid = false;
+    lane->lane.peer_uid = lane->lane.peer_pid = 0;
+}
+
 /* TLS covers the offer but not the descriptor beside it, so the offer says which that is. */
 static uint64_t inode_of(int fd)
 {
@@ -164,6 +176,13 @@ static shunt_status offer_name(struct shm_lane *lane, const shunt_peer *peer, ui
     return SHUNT_OK;
 }
 
+/* The client learns who the server is from a socket that the server listens on. */
+static bool needs_own_listener(const shunt_peer *peer)
+{
+    return strcmp(peer->first_lane->detail, BY_INHERITED_SOCKET) == 0 &&
+           peer->host == SHUNT_MATCH_SAME && peer->net_namespace == SHUNT_MATCH_SAME;
+}
+
 static shunt_status shm_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],
                               size_t *size, shunt_lane **made)
 {
@@ -174,8 +193,8 @@ static shunt_status shm_offer(void *context, const shunt_peer *peer, uint8_t off
         return out_of_memory(host);
 
     /* A unix socket may be forwarded from afar, as by ssh -L, and then passes no descriptor. */
-    bool can_pass =
-        peer->first_lane->peer_address.ss_family == AF_UNIX && peer->host != SHUNT_MATCH_DIFFERENT;
+    bool can_pass = peer->first_lane->peer_address.ss_family == AF_UNIX &&
+                    peer->host != SHUNT_MATCH_DIFFERENT && !needs_own_listener(peer);
     shunt_status status = can_pass ? offer_socket_pair(lane, peer->first_lane, offer, size)
                                    : offer_name(lane, peer, offer, size);
     if (status == SHUNT_OK)
@@ -200,6 +219,7 @@ static shunt_status meet(struct shm_lane *lane, shunt_lane *first, const uint8_t
                                "the server's socket did not arrive; this process may be out of "
                                "descriptors, or a proxy may be in between");
         inherit_identity(lane, first);
+        check_identity(lane);
         return SHUNT_OK;
     }
     if (size < 1 + NAME_SIZE || offer[0] != MEET_BY_NAME)

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -18,6 +19,7 @@ struct tcp_listener {
     shunt_alarm rest_over;
     bool is_paused, is_resting;
     bool has_complained; /* since the last accept that worked */
+    bool is_inherited;
     bool has_file;
     struct stat file; /* tells our socket's file from one that has replaced it */
 };
@@ -49,21 +51,41 @@ static void rest(struct tcp_listener *listener, int number)
     host->alarm_start(host, &listener->rest_over, REST);
 }
 
+/* All holders of a socket share this flag, and systemd clears it for each process that it starts.
+ */
+static void stop_blocking(int fd)
+{
+    int flags = fcntl(fd, F_GETFL);
+
+    if (flags >= 0 && !(flags & O_NONBLOCK))
+        fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+}
+
+/* EINVAL comes once another holder has shut the socket down. */
+static bool will_recur(int number)
+{
+    return number == EMFILE || number == ENFILE || number == ENOMEM || number == ENOBUFS ||
+           number == EINVAL;
+}
+
 static void accept_clients(shunt_watch *watch, uint32_t events)
 {
     struct tcp_listener *listener = container_of(watch, struct tcp_listener, watch);
 
-    (void)events;
     keep_off_standard_streams(listener->host);
     for (int i = 0; i < ACCEPTS_PER_ROUND && !listener->is_paused; i++) {
-        int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (listener->is_inherited)
+            stop_blocking(watch->fd);
 
-        if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS))
+        int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0 && will_recur(errno))
             rest(listener, errno);
+        else if (fd < 0 && (events & EPOLLHUP))
+            rest(listener, ESHUTDOWN);
         if (fd < 0)
             return;
         listener->has_complained = false;
-        listener->listener.arrived(&listener->listener, incoming_of(fd));
+        listener->listener.arrived(&listener->listener, incoming_of(fd, listener->is_inherited));
     }
 }
 
@@ -92,8 +114,15 @@ static bool is_abandoned(const struct sockaddr *address, socklen_t length)
     return is_refused;
 }
 
+/* The file began with this mode less the umask, so this only ever widens it to what was asked. */
+static bool complete_mode(const struct tcp_listener *listener, const char *path, mode_t mode)
+{
+    return !mode || (listener->has_file && (listener->file.st_mode & ALLPERMS) == mode) ||
+           fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 static shunt_status bind_socket(struct tcp_listener *listener, const struct sockaddr *address,
-                                socklen_t length)
+                                socklen_t length, mode_t mode)
 {
     shunt_host *host = listener->host;
     int fd = listener->watch.fd, yes = 1, no = 0;
@@ -102,12 +131,16 @@ static shunt_status bind_socket(struct tcp_listener *listener, const struct sock
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     if (address->sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+    if (mode && fchmod(fd, mode) != 0) /* bind() takes the file's mode from the socket */
+        return host->system_error(errno, "cannot set the socket's mode");
     if (is_abandoned(address, length))
         unlink(file_of(address));
     if (bind(fd, address, length) == 0) {
         listener->has_file = file_of(address) && lstat(file_of(address), &listener->file) == 0;
         getsockname(fd, (struct sockaddr *)&listener->listener.address,
                     &(socklen_t){sizeof listener->listener.address});
+        if (!complete_mode(listener, file_of(address), mode))
+            return host->system_error(errno, "cannot set the socket's mode");
         if (listen(fd, BACKLOG) == 0)
             return host->watch(host, &listener->watch, EPOLLIN);
     }
@@ -121,26 +154,73 @@ static shunt_status bind_socket(struct tcp_listener *listener, const struct sock
     return status;
 }
 
-shunt_status tcp_listen(void *context, const struct sockaddr *address, socklen_t length,
-                        shunt_listener **made)
+/* NULL when out of memory. */
+static struct tcp_listener *make_listener(shunt_host *host)
 {
-    shunt_host *host = ((struct tcp_context *)context)->host;
     struct tcp_listener *listener = calloc(1, sizeof *listener);
 
-    if (!listener)
-        return out_of_memory(host);
-    listener->host = host;
-    listener->watch.ready = accept_clients;
-    listener->rest_over.ring = end_rest;
-    listener->watch.fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (listener) {
+        listener->host = host;
+        listener->watch.ready = accept_clients;
+        listener->rest_over.ring = end_rest;
+    }
+    return listener;
+}
 
-    shunt_status status = listener->watch.fd < 0 ? host->system_error(errno, "cannot make a socket")
-                                                 : bind_socket(listener, address, length);
+static shunt_status return_or_unlisten(struct tcp_listener *listener, shunt_status status,
+                                       shunt_listener **made)
+{
     if (status == SHUNT_OK)
         *made = &listener->listener;
     else
         tcp_unlisten(&listener->listener);
     return status;
+}
+
+shunt_status tcp_listen_with_mode(void *context, const struct sockaddr *address, socklen_t length,
+                                  mode_t mode, shunt_listener **made)
+{
+    shunt_host *host = ((struct tcp_context *)context)->host;
+
+    if (mode && address->sa_family == AF_UNIX && !file_of(address))
+        return host->error(SHUNT_INVALID_ARGUMENT,
+                           "an abstract socket has no mode, so anyone could connect despite "
+                           "SHUNT_SOCKET_MODE; listen on a path");
+
+    struct tcp_listener *listener = make_listener(host);
+    if (!listener)
+        return out_of_memory(host);
+    listener->watch.fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    shunt_status status = listener->watch.fd < 0
+                              ? host->system_error(errno, "cannot make a socket")
+                              : bind_socket(listener, address, length, file_of(address) ? mode : 0);
+    return return_or_unlisten(listener, status, made);
+}
+
+shunt_status tcp_listen(void *context, const struct sockaddr *address, socklen_t length,
+                        shunt_listener **made)
+{
+    return tcp_listen_with_mode(context, address, length, 0, made);
+}
+
+shunt_status tcp_listen_inherited(void *context, int fd, shunt_listener **made)
+{
+    shunt_host *host = ((struct tcp_context *)context)->host;
+    struct tcp_listener *listener = make_listener(host);
+
+    if (!listener)
+        return out_of_memory(host);
+    listener->is_inherited = true;
+    strcpy(listener->listener.detail, "inherited");
+    getsockname(fd, (struct sockaddr *)&listener->listener.address,
+                &(socklen_t){sizeof listener->listener.address});
+    listener->watch.fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+    shunt_status status = listener->watch.fd < 0
+                              ? host->system_error(errno, "cannot copy descriptor %d", fd)
+                              : host->watch(host, &listener->watch, EPOLLIN);
+    return return_or_unlisten(listener, status, made);
 }
 
 void tcp_pause(shunt_listener *base, bool paused)

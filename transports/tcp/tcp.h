@@ -124,18 +124,31 @@ bool tcp_receive(struct tcp_lane *lane);
 
 shunt_status tcp_listen(void *context, const struct sockaddr *address, socklen_t length,
                         shunt_listener **listener);
+
+/* Listens on a copy of a listening socket's descriptor, and leaves the socket to its owner. */
+shunt_status tcp_listen_inherited(void *context, int fd, shunt_listener **listener);
+
+/* As `listen`, but gives a unix socket's file this mode, unless that is 0. */
+shunt_status tcp_listen_with_mode(void *context, const struct sockaddr *address, socklen_t length,
+                                  mode_t mode, shunt_listener **listener);
+
 void tcp_pause(shunt_listener *listener, bool paused);
 void tcp_unlisten(shunt_listener *listener);
 
-/* An arrival is its descriptor. */
-static inline void *incoming_of(int fd)
+/* An arrival is its descriptor, and whether its listener was inherited. */
+static inline void *incoming_of(int fd, bool is_inherited)
 {
-    return (void *)(intptr_t)(fd + 1);
+    return (void *)(((uintptr_t)fd + 1) << 1 | is_inherited);
 }
 
 static inline int descriptor_of(void *incoming)
 {
-    return (int)(intptr_t)incoming - 1;
+    return (int)(((uintptr_t)incoming >> 1) - 1);
+}
+
+static inline bool came_by_inherited_socket(void *incoming)
+{
+    return (uintptr_t)incoming & 1;
 }
 
 #endif

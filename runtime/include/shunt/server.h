@@ -48,6 +48,7 @@ typedef struct shunt_server_options {
     const shunt_credentials *credentials; /**< SHUNT_PSK_FILE and the like */
     bool require_encryption; /**< SHUNT_REQUIRE_ENCRYPTION; false leaves that as it is */
     const char *services;    /**< SHUNT_SERVICES */
+    uint32_t socket_mode;    /**< SHUNT_SOCKET_MODE, such as 0660 */
 } shunt_server_options;
 
 /** C only: `shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 4), &server)`. */
@@ -61,6 +62,11 @@ SHUNT_API shunt_status shunt_server_new(const shunt_server_options *options, shu
  * Listens on one more address, before shunt_server_run(): `host:port`, `[v6]:port`, `:port` for all
  * interfaces, `unix:/path` or `unix:@name`. Port 0 picks a free one. `NAME://` in front admits only
  * that lane. Blocks to look a name up.
+ *
+ * `fd:N` takes a TCP or unix socket that already listens. `systemd:NAME` takes those that systemd
+ * passed under that name, and `systemd:` all that it passed; each counts as one listen. The server
+ * makes such a socket non-blocking and uses a copy of its descriptor, so you may close yours. It
+ * never shuts the socket down or removes its file, so clients can wait in it for the next server.
  */
 SHUNT_API shunt_status shunt_server_listen(shunt_server *server, const char *address);
 
@@ -103,7 +109,8 @@ SHUNT_API void shunt_server_stop(shunt_server *server);
 /**
  * Closes the listeners and tells clients to take new calls elsewhere. Calls that still arrive are
  * served, and handlers can hear of it: see shunt_request_on_drain(). It stops when every client has
- * left or is idle, or `timeout` has passed. Does not wait. Any thread, and signal-safe.
+ * left or is idle, or `timeout` has passed. With an inherited socket, handshakes first get up to a
+ * second to finish. Does not wait. Any thread, and signal-safe.
  */
 SHUNT_API void shunt_server_drain(shunt_server *server, shunt_time timeout);
 
