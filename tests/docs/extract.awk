@@ -19,7 +19,7 @@ FILENAME == ARGV[1] && /^ *(```|~~~)/ {
         block = "@" language " " ++count[language]
         place[block] = FILENAME ":" FNR
         code[block] = language == "c" ? "#line " FNR + 1 " \"" FILENAME "\"\n" : ""
-    } else if (language != "" && language !~ /^(sh|console|cmake|json|text)$/) {
+    } else if (language != "" && language !~ /^(sh|console|cmake|ini|json|text|yaml)$/) {
         fail(FILENAME ":" FNR ": there is no way to check a block of " language)
     }
     next
