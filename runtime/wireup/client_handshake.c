@@ -607,8 +607,10 @@ static shunt_status dial(struct client_handshake *handshake, const char *manager
 
     if (status != SHUNT_OK)
         return status;
-    if (!opened->transport->cm)
-        return shunt_error(SHUNT_INVALID_ARGUMENT, "it is not a connection manager");
+    if (!opened->transport->cm) {
+        shunt_error(SHUNT_INVALID_ARGUMENT, "it is not a connection manager");
+        return SHUNT_INVALID_ARGUMENT;
+    }
     status = opened->transport->cm->connect(opened->context,
                                             (const struct sockaddr *)&handshake->endpoint.address,
                                             handshake->endpoint.length, lane);

@@ -479,5 +479,5 @@ shunt_status keyring_get(const shunt_tls_ops *plugin, shunt_host *host,
     }
     if (status != SHUNT_OK || shared)
         release_entry(entry);
-    return status;
+    return status; /* NOLINT(clang-analyzer-unix.Malloc): its one user has just released it */
 }

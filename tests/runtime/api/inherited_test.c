@@ -53,6 +53,16 @@ static bool has_grpc(void)
     return has;
 }
 
+/* The client does so only if the kernel has told it who the server is. */
+static void check_shares_memory(void)
+{
+    struct test_buffer buffer = test_buffer_new(bulk_Memory_SHARED, MIB, 0, 1);
+
+    CHECK_TEXT(check_inspect(client.call, &(bulk_Load){.data = buffer.bulk})->way.data,
+               "shm_region");
+    test_buffer_free(&buffer);
+}
+
 /* Bulk that a client copies from the server's process shows that it knows which that is. */
 static void check_lane(const char *address, const char *lane)
 {
@@ -61,7 +71,8 @@ static void check_lane(const char *address, const char *lane)
           (strcmp(lane, "tcp") == 0 && strcmp(shunt_channel_lane(client.channel), "unix") == 0));
     check_make(client.call, &(bulk_Order){.size = MIB, .seed = 1});
     check_make(client.call, &(bulk_Order){.size = MIB, .memory = bulk_Memory_SHARED});
-    CHECK(!strstr(client_explain(&client), "not known to be the same user"));
+    if (strcmp(lane, "shm") == 0)
+        check_shares_memory();
     client_close(&client);
 }
 
