@@ -16,7 +16,8 @@ PUBLIC_HEADERS = "runtime/include/shunt"
 FILES_MAX = 26
 # The only way from the runtime into a built-in transport.
 REGISTRY = "runtime/plugin/registry.c"
-BUILT_IN_TABLES = ("shm_transport", "tcp_transport")
+BUILT_IN_ENTRIES = (
+    "shm_transport", "tcp_transport", "tcp_listen_inherited", "tcp_listen_with_mode")
 
 Layers = dict[str, set[str]]
 
@@ -80,7 +81,7 @@ def check_symbols(root: Path, objects: Path, layers: Layers) -> Iterator[str]:
             homes[symbol].add(str(source.parent))
     for source, path in built.items():
         for symbol in symbols_of(path, "--undefined-only"):
-            if symbol not in homes or (str(source) == REGISTRY and symbol in BUILT_IN_TABLES):
+            if symbol not in homes or (str(source) == REGISTRY and symbol in BUILT_IN_ENTRIES):
                 continue
             if not homes[symbol] & layers.get(str(source.parent), homes[symbol]):
                 yield f"{source} needs {symbol}, but may not use {min(homes[symbol])}"

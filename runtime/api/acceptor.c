@@ -3,8 +3,8 @@
 #include <netinet/in.h>
 #include <stdio.h>
 
+#include "api/inherited_sockets.h"
 #include "process/log.h"
-#include "wireup/inherited_sockets.h"
 #include "wireup/lookup.h"
 
 enum {
@@ -137,10 +137,10 @@ static shunt_status listen_by(const struct listen_address *addr,
     const struct sockaddr *address = (const struct sockaddr *)&endpoint->address;
 
     if (strcmp(opened->transport->name, "tcp") == 0 && addr->inherited_fd >= 0)
-        return tcp_listen_inherited(opened->context, addr->inherited_fd, handle);
+        return socket_listeners.inherited(opened->context, addr->inherited_fd, handle);
     if (address->sa_family == AF_UNIX)
-        return tcp_listen_with_mode(opened->context, address, endpoint->length,
-                                    addr->acceptor->socket_mode, handle);
+        return socket_listeners.with_mode(opened->context, address, endpoint->length,
+                                          addr->acceptor->socket_mode, handle);
     return opened->transport->cm->listen(opened->context, address, endpoint->length, handle);
 }
 

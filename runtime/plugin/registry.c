@@ -29,6 +29,12 @@ struct plugin {
     shunt_grpc_ops grpc;
 };
 
+shunt_status tcp_listen_inherited(void *context, int fd, shunt_listener **listener);
+shunt_status tcp_listen_with_mode(void *context, const struct sockaddr *address, socklen_t length,
+                                  mode_t mode, shunt_listener **listener);
+
+const struct socket_listeners socket_listeners = {tcp_listen_inherited, tcp_listen_with_mode};
+
 static const shunt_transport *const built_in[] = {&shm_transport, &tcp_transport};
 static struct plugin *_Atomic plugins; /* only ever added to */
 

@@ -11,9 +11,13 @@ enum {
 extern const shunt_transport tcp_transport, shm_transport;
 
 /* What tcp offers beyond its table; transports/tcp/tcp.h has the contracts. */
-shunt_status tcp_listen_inherited(void *context, int fd, shunt_listener **listener);
-shunt_status tcp_listen_with_mode(void *context, const struct sockaddr *address, socklen_t length,
-                                  mode_t mode, shunt_listener **listener);
+struct socket_listeners {
+    shunt_status (*inherited)(void *context, int fd, shunt_listener **listener);
+    shunt_status (*with_mode)(void *context, const struct sockaddr *address, socklen_t length,
+                              mode_t mode, shunt_listener **listener);
+};
+
+extern const struct socket_listeners socket_listeners;
 
 /*
  * The tables live for ever, and have this library's layout: what a plugin lacks is NULL. Fails

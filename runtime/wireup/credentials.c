@@ -8,11 +8,11 @@
 
 #include "base/compiler.h"
 #include "base/text.h"
+#include "keyring/keyring.h"
 #include "plugin/registry.h"
 #include "process/log.h"
 #include "process/settings.h"
 #include "sched/warnings.h"
-#include "wireup/keyring.h"
 
 struct paths {
     char psk[PATH_MAX], cert[PATH_MAX], key[PATH_MAX], ca[PATH_MAX], name[PATH_MAX];

@@ -1,4 +1,4 @@
-#include "wireup/credential_files.h"
+#include "keyring/credential_files.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "wireup/inherited_sockets.h"
+#include "api/inherited_sockets.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* Tells whether credential files have changed, by their contents alone. */
-#ifndef WIREUP_CREDENTIAL_FILES_H
-#define WIREUP_CREDENTIAL_FILES_H
+#ifndef KEYRING_CREDENTIAL_FILES_H
+#define KEYRING_CREDENTIAL_FILES_H
 
 #include <shunt/security.h>
 

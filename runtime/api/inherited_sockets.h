@@ -1,6 +1,6 @@
 /* Listening sockets that another process made: by number, or by systemd's socket activation. */
-#ifndef WIREUP_INHERITED_SOCKETS_H
-#define WIREUP_INHERITED_SOCKETS_H
+#ifndef API_INHERITED_SOCKETS_H
+#define API_INHERITED_SOCKETS_H
 
 #include "wireup/address.h"
 

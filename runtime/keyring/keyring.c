@@ -1,4 +1,4 @@
-#include "wireup/keyring.h"
+#include "keyring/keyring.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -7,12 +7,12 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "keyring/credential_files.h"
 #include "process/exit.h"
 #include "process/fork.h"
 #include "process/log.h"
 #include "process/settings.h"
 #include "process/thread.h"
-#include "wireup/credential_files.h"
 
 #define POLL_INTERVAL (500 * SHUNT_MS)
 

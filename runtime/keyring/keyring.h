@@ -2,8 +2,8 @@
  * Loaded credentials, shared by the channels and servers that were given the same ones. One thread
  * loads them again when their files change, so that no worker waits for a disk or a parser.
  */
-#ifndef WIREUP_KEYRING_H
-#define WIREUP_KEYRING_H
+#ifndef KEYRING_KEYRING_H
+#define KEYRING_KEYRING_H
 
 #include <shunt/transport.h>
 
