@@ -2,8 +2,16 @@
 
 #include "client/client_conn.h"
 #include "client/recall.h"
+#include "process/log.h"
 
 #define REPLACEMENT_WAIT SHUNT_SECOND
+
+/* The wait for a slot is checked once a second. */
+enum {
+    SLOT_WAIT_WARN_AFTER = 5,
+    SLOT_WAIT_WARN_EVERY = 60,
+    BRISK_TURNOVER = 20, /* times that the queue moves through in a second; that is no stall */
+};
 
 static shunt_call *call_at(struct list *link)
 {
@@ -43,6 +51,41 @@ static struct client_conn *next_with_room(struct call_queue *queue)
     return NULL;
 }
 
+static bool waits_for_slots(const struct call_queue *queue)
+{
+    return !list_empty(&queue->waiting) && !list_empty(&queue->ready) &&
+           !client_conn_has_room(client_conn_at(queue->ready.next));
+}
+
+static void watch_slot_wait(struct call_queue *queue)
+{
+    if (timer_running(&queue->slot_wait.check) || !waits_for_slots(queue))
+        return;
+    queue->slot_wait.sent_count = 0;
+    timer_start(queue->scheduler, &queue->slot_wait.check, SHUNT_SECOND);
+}
+
+static void check_slot_wait(struct timer *timer)
+{
+    struct call_queue *queue = container_of(timer, struct call_queue, slot_wait.check);
+    size_t count = 0;
+
+    list_for_each (link, &queue->waiting)
+        count++;
+    if (!waits_for_slots(queue) || queue->slot_wait.sent_count >= BRISK_TURNOVER * count) {
+        queue->slot_wait.slow_checks = 0;
+    } else if (++queue->slot_wait.slow_checks % SLOT_WAIT_WARN_EVERY == SLOT_WAIT_WARN_AFTER) {
+        const struct conn_params *params = &client_conn_at(queue->ready.next)->base.params;
+
+        log_line(warning_level(queue->scheduler),
+                 "calls to the server at %s have been held back for %u s; %zu wait for a place "
+                 "among the %u of SHUNT_MAX_CALLS_PER_CONNECTION; see with `shunt calls` there "
+                 "which stay unanswered, or raise it at both ends",
+                 params->peer, queue->slot_wait.slow_checks, count, params->max_calls);
+    }
+    watch_slot_wait(queue);
+}
+
 static void send_waiting(struct call_queue *queue, bool may_call_back)
 {
     for (struct client_conn *to; !list_empty(&queue->waiting) && (to = next_with_room(queue));) {
@@ -61,7 +104,9 @@ static void send_waiting(struct call_queue *queue, bool may_call_back)
             call_set_error(call, "%s", shunt_last_error());
             call_queue_set_aside(queue, call, status);
         }
+        queue->slot_wait.sent_count++;
     }
+    watch_slot_wait(queue);
 }
 
 void call_queue_send_waiting(struct call_queue *queue)
@@ -223,6 +268,7 @@ void call_queue_init(struct call_queue *queue, struct scheduler *scheduler)
         .references = 1,
         .dispatch.run = dispatch,
         .after_poll.fire = dispatch_after_poll,
+        .slot_wait.check.fire = check_slot_wait,
         .review.run = review,
         .replacement_wait.fire = end_replacement_wait,
     };
@@ -260,6 +306,7 @@ void call_queue_close(struct call_queue *queue)
     task_cancel(&queue->dispatch);
     task_cancel(&queue->review);
     timer_stop(&queue->after_poll);
+    timer_stop(&queue->slot_wait.check);
     timer_stop(&queue->replacement_wait);
 
     list_move_all(&queue->ending, &queue->lingering);

@@ -35,6 +35,11 @@ struct call_queue {
     struct list ending;      /* calls whose status is set and whose callback is due */
     struct task dispatch;
     struct timer after_poll;
+    struct { /* while calls wait for a slot */
+        struct timer check;
+        size_t sent_count;    /* since the last check */
+        unsigned slow_checks; /* in a row */
+    } slot_wait;
     shunt_status failure; /* why calls fail fast, or OK while they wait */
     const char *failure_text;
     unsigned never_progressed; /* calls that were started and given up in this one round: */

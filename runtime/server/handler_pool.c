@@ -62,6 +62,7 @@ void handler_pool_submit(shunt_fn handler, shunt_request *rq, const void *messag
     rq->job.message = message;
     rq->job.queued_at = scheduler_now(rq->scheduler);
     conn->conns->pooled_count++;
+    long_waits_watch(conn->conns);
 
     pthread_mutex_lock(&pool->lock);
     if (!list_linked(&share->turn)) {
@@ -71,6 +72,17 @@ void handler_pool_submit(shunt_fn handler, shunt_request *rq, const void *messag
     list_append(&share->jobs, &rq->job.link);
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_signal(&pool->has_work);
+}
+
+bool handler_pool_is_waiting(const shunt_request *rq)
+{
+    struct handler_pool *pool = rq->entry->pooled->pool;
+
+    pthread_mutex_lock(&pool->lock);
+
+    bool is_waiting = list_linked(&rq->job.link);
+    pthread_mutex_unlock(&pool->lock);
+    return is_waiting;
 }
 
 bool handler_pool_withdraw(shunt_request *rq)

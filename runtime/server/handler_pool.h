@@ -51,6 +51,8 @@ struct handler_pool *handler_pool_current(void);
 /* Stands in for a pooled method's `run_handler`. */
 void handler_pool_submit(shunt_fn handler, shunt_request *rq, const void *message, void *state);
 
+bool handler_pool_is_waiting(const shunt_request *rq);
+
 /* True if the request was still waiting. Its handler then never runs, and the caller must answer.
  */
 bool handler_pool_withdraw(shunt_request *rq);

@@ -224,13 +224,17 @@ static bool is_too_late(const shunt_request *rq)
 NOINLINE static void run_and_time_handler(shunt_request *rq, uint8_t *message, size_t size)
 {
     struct scheduler *scheduler = rq->scheduler;
+    struct server_conn_set *conns = rq->conn->conns;
     struct handler_cost *cost = cost_of(rq);
 
     if (handler_cost_may_be_slow(cost))
         scheduler_flush(scheduler);
 
     shunt_time start = scheduler_now(scheduler);
+    atomic_store_explicit(&conns->last_timed, rq->entry, memory_order_relaxed);
+    atomic_store_explicit(&conns->is_in_timed_handler, true, memory_order_relaxed);
     run_handler(rq, message, size);
+    atomic_store_explicit(&conns->is_in_timed_handler, false, memory_order_relaxed);
     if (handler_cost_add(cost, start, scheduler_now(scheduler)))
         rq->conn->quick_methods |= bit_of_method(rq);
     else

@@ -23,6 +23,7 @@ enum {
 
 static const uint8_t zeros[MIB];
 static struct outcome outcome;
+static bool has_pool;
 
 SHUNT_PRINTF(2, 3) static const char *tool(int exit_status, const char *format, ...)
 {
@@ -55,6 +56,8 @@ static const char *joined(const char *a, const char *b)
 static void register_bulk(shunt_server *serving)
 {
     bulk_service_register(serving, SHUNT_DELIVER_BYTES);
+    if (has_pool)
+        CHECK_OK(shunt_server_set_threads(serving, "probe.Probe/Block", 1));
 }
 
 static struct server serve(const shunt_server_options *options)
@@ -261,6 +264,7 @@ static void a_stuck_worker_holds_up_no_answer(void)
         const char *text = tool(0, "conns %s", server.address);
 
         CHECK_CONTAINS(text, "worker 1 has not responded for ");
+        CHECK_CONTAINS(text, "is in the handler of probe.Probe/Block;");
         CHECK_CONTAINS(text, "leaves out its 1 connection\n");
     }
     client_close(&stuck);
@@ -486,6 +490,12 @@ static void hold_much_bulk(const struct client *from)
     hold_bulk(from, 2, MIB);
 }
 
+static void block(const struct client *from)
+{
+    CHECK_OK(probe_Probe_Block_start(new_call(from), &(probe_Order){.number = 600000},
+                                     record_outcome, &outcome));
+}
+
 static void call_again(shunt_call *call, shunt_status status, const probe_Answer *reply, void *arg)
 {
     (void)reply, (void)arg;
@@ -523,12 +533,16 @@ static void every_limit_that_holds_calls_for_seconds_is_logged(void)
          .cause = hold_large},
         {"", "room in SHUNT_BULK_BUDGET", *SHUNT_SERVER_OPTIONS(.bulk_budget = 2 * MIB),
          .cause = hold_much_bulk},
+        {"", "a thread of a pool", *SHUNT_SERVER_OPTIONS(.max_calls_per_connection = 8),
+         .cause = block},
         {"grpc://", "room in SHUNT_MAX_BUFFERED", *SHUNT_SERVER_OPTIONS(.max_buffered = 2 * MIB),
          .cause = hold_too_large},
     };
     struct stall *end = stalls + sizeof stalls / sizeof *stalls - !has_grpc();
     shunt_worker *worker;
 
+    has_pool = true;
+    server = serve(SHUNT_SERVER_OPTIONS(.max_calls_per_connection = 1));
     for (struct stall *stall = stalls; stall < end; stall++)
         stall->server = serve(&stall->options);
     CHECK_OK(shunt_worker_new(NULL, &worker));
@@ -538,6 +552,10 @@ static void every_limit_that_holds_calls_for_seconds_is_logged(void)
         for (size_t i = 0; i < 3; i++)
             stall->clients[i] = client_open(address, SHUNT_CHANNEL_OPTIONS(.worker = worker));
     }
+
+    capture_own_log();
+    client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.worker = worker));
+    hold(&client, 3, 0);
 
     shunt_time began = shunt_now();
     for (struct stall *stall = stalls; stall < end; stall++)
@@ -550,10 +568,12 @@ static void every_limit_that_holds_calls_for_seconds_is_logged(void)
     }
     CHECK_CONTAINS(tool(0, "conns %s", end[-1].server.address),
                    has_grpc() ? "max_buffered" : "bulk_budget");
+    AWAIT(worker,
+          strstr(own_log(), "2 wait for a place among the 1 of SHUNT_MAX_CALLS_PER_CONNECTION"));
     linger(worker, 600 * SHUNT_MS);
     for (struct stall *stall = stalls; stall < end; stall++)
         CHECK(count_in(server_log(&stall->server), "held back") <= 3);
-    free_calls();
+    end_abruptly();
     for (struct stall *stall = stalls; stall < end; stall++) {
         for (size_t i = 0; i < 3; i++)
             client_close(&stall->clients[i]);

@@ -59,6 +59,8 @@ static enum wait wait_of(shunt_request *rq, enum wait for_admission)
         return WAIT_CLIENT_READING;
     if (list_linked(&rq->waiting))
         return for_admission;
+    if (rq->entry->pooled && handler_pool_is_waiting(rq))
+        return WAIT_THREAD;
     if (rq->rx && list_linked(&rq->rx->claim.link))
         return WAIT_BULK_BUDGET;
     if (rq->rx && (!bulk_rx_is_settled(rq->rx) || !list_empty(&rq->rx->reads)))
