@@ -20,6 +20,7 @@ static const struct {
 } own_files[] = {
     {"shunt/admin.proto", embedded_admin_proto},
     {"shunt/bench.proto", embedded_bench_proto},
+    {"shunt/debug.proto", embedded_debug_proto},
     {OPTIONS_PROTO, embedded_options_proto},
 };
 

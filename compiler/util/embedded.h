@@ -4,6 +4,7 @@
 
 extern const char embedded_admin_proto[];
 extern const char embedded_bench_proto[];
+extern const char embedded_debug_proto[];
 extern const char embedded_options_proto[];
 extern const char embedded_libc_macros_txt[];
 extern const char embedded_libc_globals_txt[];

@@ -138,7 +138,7 @@ static shunt_status listen_by(const struct listen_address *addr,
 
     if (strcmp(opened->transport->name, "tcp") == 0 && addr->inherited_fd >= 0)
         return socket_listeners.inherited(opened->context, addr->inherited_fd, handle);
-    if (address->sa_family == AF_UNIX)
+    if (address->sa_family == AF_UNIX && addr->acceptor->socket_mode)
         return socket_listeners.with_mode(opened->context, address, endpoint->length,
                                           addr->acceptor->socket_mode, handle);
     return opened->transport->cm->listen(opened->context, address, endpoint->length, handle);

@@ -641,7 +641,7 @@ static void noise_after_the_preface_ends_the_connection(void)
     http2_sync(peer);
     fill_with_noise(noise, sizeof noise);
     http2_put(peer, HEADERS, END_HEADERS, 1, (shunt_bytes){noise, sizeof noise});
-    expect_drop("broke the protocol of HTTP/2");
+    expect_drop("cannot be decoded");
     CHECK_EQUAL(peer->goaways, 1);
     end();
 }
