@@ -13,8 +13,7 @@ $(METHOD_OBJECTS): | $(SERVICE_HEADERS)
 
 # Only --method needs json-c, and the code that shunt-bench shares with the `shunt` tool.
 ifeq ($(shell $(PKG_CONFIG) --atleast-version=0.15 json-c 2>/dev/null && echo found),found)
-METHOD_PARTS := $(METHOD_OBJECTS) $(SERVICE_OBJECTS) $(call objects,$(wildcard tools/common/*/*.c) \
-	$(patsubst %,tools/shunt/cli/%.c,base64 fail metadata output)) \
+METHOD_PARTS := $(METHOD_OBJECTS) $(SERVICE_OBJECTS) $(call objects,$(wildcard tools/common/*/*.c)) \
 	$(filter-out $(call objects,$(wildcard compiler/*.c)),$(COMPILER_OBJECTS))
 METHOD_LIBS := $(shell $(PKG_CONFIG) --libs json-c)
 else

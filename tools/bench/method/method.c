@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "bench/method/requests.h"
+#include "common/cli/fail.h"
+#include "common/cli/metadata.h"
 #include "common/schemas/methods.h"
-#include "shunt/cli/fail.h"
-#include "shunt/cli/metadata.h"
 
 #define REFLECTION_TIMEOUT (30 * SHUNT_SECOND)
 

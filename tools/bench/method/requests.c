@@ -11,10 +11,10 @@
 
 #include <shunt/wire.h>
 
+#include "common/cli/fail.h"
 #include "common/messages/files.h"
 #include "common/messages/input.h"
 #include "common/messages/mapping.h"
-#include "shunt/cli/fail.h"
 
 struct encoded {
     const shunt_bytes *fields;

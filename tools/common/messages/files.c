@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shunt/cli/fail.h"
+#include "common/cli/fail.h"
 
 enum {
     PIECE = 8 << 20,

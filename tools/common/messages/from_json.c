@@ -5,10 +5,10 @@
 
 #include <shunt/wire.h>
 
+#include "common/cli/base64.h"
+#include "common/cli/fail.h"
 #include "common/messages/input.h"
 #include "common/messages/mapping.h"
-#include "shunt/cli/base64.h"
-#include "shunt/cli/fail.h"
 
 static const char *place_text(shunt_arena *arena, const struct place *place)
 {

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "shunt/cli/fail.h"
+#include "common/cli/fail.h"
 
 void input_open(struct input *input, const char *argument)
 {

@@ -2,7 +2,7 @@
 #ifndef SHUNT_TOOL_INPUT_H
 #define SHUNT_TOOL_INPUT_H
 
-#include "shunt/cli/output.h"
+#include "common/cli/output.h"
 
 struct input {
     int fd;           /* -1 once there is nothing more to read */

@@ -5,7 +5,7 @@
 
 #include <shunt/wire.h>
 
-#include "shunt/cli/fail.h"
+#include "common/cli/fail.h"
 
 enum {
     LABEL_REPEATED = 3,

@@ -6,8 +6,8 @@
 #define SHUNT_TOOL_SCHEMA_H
 
 #include "admin.shunt.h"
+#include "common/cli/output.h"
 #include "descriptors.shunt.h"
-#include "shunt/cli/output.h"
 
 struct enumeration {
     struct enumeration *next;

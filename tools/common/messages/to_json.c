@@ -5,9 +5,9 @@
 
 #include <shunt/wire.h>
 
+#include "common/cli/base64.h"
+#include "common/cli/fail.h"
 #include "common/messages/mapping.h"
-#include "shunt/cli/base64.h"
-#include "shunt/cli/fail.h"
 
 enum {
     PRINTED_BULK_MAX = 64 << 20

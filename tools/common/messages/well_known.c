@@ -9,8 +9,8 @@
 
 #include <shunt/wire.h>
 
+#include "common/cli/fail.h"
 #include "common/messages/mapping.h"
-#include "shunt/cli/fail.h"
 
 #define PACKAGE "google.protobuf."
 #define FIRST_SECOND INT64_C(-62135596800) /* of the year 1 */

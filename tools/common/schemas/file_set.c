@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "shunt/cli/fail.h"
+#include "common/cli/fail.h"
 
 bool file_set_has_file(const struct file_set *set, const char *name)
 {

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/cli/fail.h"
 #include "grpc/reflection/v1alpha/reflection.shunt.h"
-#include "shunt/cli/fail.h"
 
 typedef grpc_reflection_v1_ServerReflectionRequest question;
 typedef grpc_reflection_v1_ServerReflectionResponse answer;

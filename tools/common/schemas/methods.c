@@ -3,8 +3,8 @@
 #include <err.h>
 #include <stdlib.h>
 
+#include "common/cli/fail.h"
 #include "common/schemas/grpc_reflection.h"
-#include "shunt/cli/fail.h"
 
 /* Those of --proto, or those that have been fetched so far. */
 static struct file_set *known_files(const struct method_source *source)

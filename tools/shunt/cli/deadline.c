@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "shunt/cli/fail.h"
+#include "common/cli/fail.h"
 #include "shunt/cli/options.h"
 
 /* Time for a call to report the deadline itself, and to tell the server. */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "shunt/cli/fail.h"
+#include "common/cli/fail.h"
 
 int next_option(int argc, char **argv, const char *verb, const char *letters,
                 const struct option *options)

@@ -2,11 +2,7 @@
 #ifndef SHUNT_TOOL_VERBS_H
 #define SHUNT_TOOL_VERBS_H
 
-enum {
-    EXIT_USAGE = 2,
-    EXIT_UNREACHABLE = 3,
-    EXIT_STATUS_BASE = 64, /* plus the status of a call that failed */
-};
+#include "common/cli/exits.h"
 
 int info_main(int argc, char **argv);
 int route_main(int argc, char **argv);

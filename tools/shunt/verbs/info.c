@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "common/cli/output.h"
 #include "shunt/cli/deadline.h"
 #include "shunt/cli/options.h"
-#include "shunt/cli/output.h"
 #include "shunt/cli/verbs.h"
 
 static const char usage[] =

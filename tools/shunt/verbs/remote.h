@@ -4,11 +4,12 @@
 #ifndef SHUNT_TOOL_REMOTE_H
 #define SHUNT_TOOL_REMOTE_H
 
+#include "common/cli/fail.h"
+#include "common/cli/metadata.h"
 #include "common/schemas/methods.h"
 #include "shunt/cli/deadline.h"
-#include "shunt/cli/fail.h"
-#include "shunt/cli/metadata.h"
 #include "shunt/cli/options.h"
+#include "shunt/cli/verbs.h"
 
 struct remote {
     /*

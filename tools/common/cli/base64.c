@@ -1,4 +1,4 @@
-#include "shunt/cli/base64.h"
+#include "common/cli/base64.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef SHUNT_TOOL_BASE64_H
 #define SHUNT_TOOL_BASE64_H
 
-#include "shunt/cli/output.h"
+#include "common/cli/output.h"
 
 /* Reads either alphabet, padded or not, into `out`, which has room for `text.size` bytes. */
 bool base64_decode(shunt_str text, uint8_t *out, shunt_bytes *bytes);

@@ -1,4 +1,4 @@
-#include "shunt/cli/fail.h"
+#include "common/cli/fail.h"
 
 #include <err.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "shunt/cli/output.h"
+#include "common/cli/output.h"
 
 #include <err.h>
 #include <limits.h>
@@ -8,7 +8,7 @@
 
 #include <shunt/wire.h>
 
-#include "shunt/cli/fail.h"
+#include "common/cli/fail.h"
 
 #define REPLACEMENT "\xef\xbf\xbd"
 

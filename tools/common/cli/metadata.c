@@ -1,11 +1,11 @@
-#include "shunt/cli/metadata.h"
+#include "common/cli/metadata.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "shunt/cli/base64.h"
-#include "shunt/cli/fail.h"
+#include "common/cli/base64.h"
+#include "common/cli/fail.h"
 
 static bool is_binary(const char *key)
 {

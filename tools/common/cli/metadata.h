@@ -2,7 +2,7 @@
 #ifndef SHUNT_TOOL_METADATA_H
 #define SHUNT_TOOL_METADATA_H
 
-#include "shunt/cli/output.h"
+#include "common/cli/output.h"
 
 struct header {
     char *key; /* in lower case; its block holds the value too */

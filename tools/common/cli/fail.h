@@ -4,8 +4,8 @@
 #ifndef SHUNT_TOOL_FAIL_H
 #define SHUNT_TOOL_FAIL_H
 
-#include "shunt/cli/output.h"
-#include "shunt/cli/verbs.h"
+#include "common/cli/exits.h"
+#include "common/cli/output.h"
 
 void fail_with_json_too(void);
 
