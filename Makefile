@@ -17,8 +17,8 @@
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD=DIR builds elsewhere, WERROR=1 makes
 # warnings errors, SANITIZE=address,undefined instruments everything, V=1 shows the commands.
 # WITH_RDMA=1 fails without the rdma plugin's libraries, and WITH_RDMA=0 leaves it out.
-# WITH_TLS does the same for the tls plugin and OpenSSL, WITH_OFI for ofi and libfabric, and
-# WITH_GRPC for grpc, nghttp2 and zlib.
+# WITH_TLS does the same for the tls plugin and OpenSSL, WITH_OFI for ofi and libfabric,
+# WITH_GRPC for grpc, nghttp2 and zlib, and WITH_HTTP for http and llhttp.
 # WITH_CUDA does the same for the cuda plugin and cuda.h, whose folder CUDA_INCLUDE may name.
 
 VERSION := 0.1.0
@@ -44,6 +44,7 @@ include mk/rdma.mk
 include mk/rdma-shim.mk
 include mk/tls.mk
 include mk/grpc.mk
+include mk/http.mk
 include mk/ofi.mk
 include mk/interop.mk
 include mk/soak.mk

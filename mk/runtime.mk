@@ -29,8 +29,8 @@ LIBRARY_LIBS := -ldl
 # A transport sees the public headers and nothing of runtime/.
 $(RUNTIME_OBJECTS): private PART_FLAGS := -Iruntime $(SERVICE_FLAGS) $(LIBRARY_FLAGS) \
 	-DSHUNT_PLUGIN_FOLDER='"$(LIBDIR)/shunt"'
-$(call objects,$(wildcard runtime/api/*.c runtime/api/services/*.c)) $(SERVICE_OBJECTS): \
-	| $(SERVICE_HEADERS)
+$(call objects,$(wildcard runtime/api/*.c runtime/api/services/*.c runtime/prometheus/*.c)) \
+	$(SERVICE_OBJECTS): | $(SERVICE_HEADERS)
 GENERATED_HEADERS += $(SERVICE_HEADERS)
 $(BUILD)/obj/transports/%.o: private PART_FLAGS += -Itransports $(LIBRARY_FLAGS)
 TIDY_FLAGS += -Iruntime -Itransports $(SERVICE_FLAGS) -DSHUNT_PLUGIN_FOLDER='""'

@@ -11,6 +11,7 @@ packages_of() {
         echo libprotobuf-dev # for the .proto files of the well-known types
         echo libibverbs-dev ibverbs-providers librdmacm-dev libnl-route-3-dev libssl-dev libfabric-dev
         echo libnghttp2-dev zlib1g-dev
+        echo node-llhttp # for llhttp's C sources
         ;;
     test)
         packages_of build

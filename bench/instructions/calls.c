@@ -164,9 +164,13 @@ __attribute__((noinline)) void counted_calls(struct work *work)
     printf("%d\n", CALLS);
 }
 
-/* Descriptors are polled by the clock. Here that is never on shm, and in every round on tcp. */
+/*
+ * Descriptors are polled by the clock. Here that is never on shm, and in every round on tcp. The
+ * time moves one last step, so that the server stops judging calls as slow by the warm-up's clock.
+ */
 static void ignore_time(shunt_worker *worker, bool polls_fds)
 {
+    worker->scheduler.now++;
     worker->scheduler.stale_at = worker->scheduler.now_lasts = UINT64_MAX;
     worker->scheduler.turn = (struct turn){.flush_at = SHUNT_FOREVER, .ends_at = SHUNT_FOREVER};
     worker->closely_until = UINT64_MAX;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "api/keepalive.h"
+#include "api/stats.h"
 #include "base/text.h"
 #include "process/log.h"
 #include "process/thread.h"
@@ -467,6 +468,11 @@ size_t shunt_channel_explain(shunt_channel *channel, char *text, size_t size)
     pthread_mutex_unlock(&channel->lock);
     rail_list_explain(&channel->rail_list, whole, sizeof whole);
     return (size_t)snprintf(text, size, "%s", whole);
+}
+
+shunt_status shunt_stats_add_channel(shunt_stats *stats, const shunt_channel *channel)
+{
+    return stats_add_calls(stats, channel->queue.address, &channel->queue.stats);
 }
 
 shunt_worker *shunt_channel_worker(const shunt_channel *channel)

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "api/services/admin.h"
 #include "api/services/catalog.h"
+#include "api/services/statistics.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "process/exit.h"
@@ -206,6 +206,7 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
         status = make_workers(server, settings);
     if (status != SHUNT_OK)
         return status;
+    statistics_offer_page(server);
     acceptor->config.handshake_timeout = settings->of[SETTING_HANDSHAKE_TIMEOUT];
     acceptor->transports = &server->worker->transports;
     acceptor->counts = &server->counts;

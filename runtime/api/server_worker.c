@@ -31,10 +31,10 @@ static void on_handshake_done(struct handshake_set *handshakes, shunt_lane *lane
         lane_abandon(&server_worker->worker->scheduler, lane);
         lane = NULL;
     }
-    if (!lane) {
+    if (!lane && !handshakes->has_served_page)
         counter_add(&server_worker->conns->stats.failed_handshakes, 1);
+    if (!lane)
         count_departure(server_worker);
-    }
     if (counts->handshakes-- >= counts->max_handshakes)
         scheduler_post(counts->scheduler, &counts->changed);
 }

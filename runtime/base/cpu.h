@@ -3,6 +3,7 @@
 #define BASE_CPU_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include <shunt/types.h>
 
@@ -15,6 +16,7 @@
  * cpu_ticks()        a counter that is far cheaper to read than the clock
  * cpu_ticks_per_us() its rough rate: within a factor of CPU_TICK_ERROR
  * cpu_thread()       a value that no other live thread has
+ * cpu_add()          adds to a number that no other thread writes, though they may read it
  */
 enum {
     CPU_TICK_ERROR = 2
@@ -92,4 +94,15 @@ static inline uintptr_t cpu_thread(void)
 }
 
 #endif
+
+static inline void cpu_add(_Atomic uint64_t *number, uint64_t more)
+{
+#if defined(__x86_64__) /* compilers make three instructions of the other form */
+    __asm__("addq %1, %0" : "+m"(*number) : "er"(more) : "cc");
+#else
+    atomic_store_explicit(number, atomic_load_explicit(number, memory_order_relaxed) + more,
+                          memory_order_relaxed);
+#endif
+}
+
 #endif

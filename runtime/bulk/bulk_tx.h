@@ -48,6 +48,12 @@ struct bulk_tx {
     uint8_t small_values[]; /* copies of tiny ones, and of those that lay in a received message */
 };
 
+/* The size of a frame's body and of its detached bulk. */
+static inline uint64_t bulk_tx_frame_bytes(const struct frame_buf *buf)
+{
+    return buf->size - FRAME_HEADER_SIZE + (buf->tx ? buf->tx->layout.size : 0);
+}
+
 /* What a sender may copy: for one message, and in all. */
 struct copy_limits {
     uint64_t max_bulk;

@@ -38,6 +38,11 @@ struct quota_share {
     atomic_size_t references;
 };
 
+uint64_t quota_total_used(const struct quota *quota)
+{
+    return quota->totals->used;
+}
+
 static bool is_oversized(const struct quota_claim *claim)
 {
     return !claim->is_forced && claim->size > claim->share->quota->bytes.limit / 2;

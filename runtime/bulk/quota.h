@@ -42,6 +42,9 @@ struct quota_share *quota_share_new(struct quota *quota);
 /* Before the first claim. `fn` runs when a share begins to wait. */
 void quota_on_blocked(struct quota *quota, void (*fn)(void *arg), void *arg);
 
+/* What the whole server holds. Any thread. */
+uint64_t quota_total_used(const struct quota *quota);
+
 /* Any thread that has a reference. */
 void quota_share_hold(struct quota_share *share);
 

@@ -68,6 +68,12 @@ shunt_call *call_new(struct call_queue *queue)
     return call;
 }
 
+void call_set_method(shunt_call *call, const shunt_method *method)
+{
+    call->method = method;
+    call->stats = channel_stats_find(&call->queue->stats, method);
+}
+
 static bool may_be_in_callback(const shunt_call *call)
 {
     const void *ending = call->scheduler->ending_call;

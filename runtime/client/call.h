@@ -7,6 +7,7 @@
 #include <shunt/bulk.h>
 #include <shunt/call.h>
 
+#include "client/channel_stats.h"
 #include "rpc/cancel_scope.h"
 #include "rpc/interceptors.h"
 #include "rpc/stream.h"
@@ -60,6 +61,8 @@ struct shunt_call {
     struct slot *slot;
     struct stream *stream;
     const shunt_method *method;
+    struct channel_method *stats; /* of that */
+    uint64_t start_tick;
     shunt_fn on_done;
     void *arg;
     const void *reply;
@@ -127,6 +130,9 @@ struct shunt_call {
 
 /* NULL when out of memory. Holds the call_queue. */
 shunt_call *call_new(struct call_queue *queue);
+
+/* For a method other than its last. */
+void call_set_method(shunt_call *call, const shunt_method *method);
 
 static inline enum call_state call_state(const shunt_call *call)
 {

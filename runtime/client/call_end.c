@@ -91,6 +91,11 @@ void call_clean_up_and_publish(shunt_call *call, bool discard)
         publish(call);
 }
 
+NOINLINE void call_count_ticks(const shunt_call *call, uint64_t ticks)
+{
+    channel_stats_add_ticks(&call->queue->stats, call->stats, ticks);
+}
+
 void call_end(shunt_call *call, shunt_status status)
 {
     call_finish(call, status, false);
@@ -128,10 +133,12 @@ static void note_if_never_progressed(const shunt_call *call)
 
 void call_abort(shunt_call *call, shunt_status status)
 {
-    if (call_state(call) == CALL_POSTED)
+    if (call_state(call) == CALL_POSTED) {
         call->queue->posted_count--;
-    else
+        counter_add(&call->stats->calls.begun, 1);
+    } else {
         note_if_never_progressed(call);
+    }
     if (call->slot)
         client_conn_cancel(call, status);
     list_remove(&call->link);
@@ -261,6 +268,7 @@ static shunt_status take_bulk(shunt_call *call, struct inbound *reply,
     reply->header.flags &= (uint8_t)~FRAME_HAS_BULK;
     if (status != SHUNT_OK)
         return reject_reply(call, status, shunt_last_error());
+    counter_add(&call->stats->calls.received, call->rx->size);
     call->cleanup |= CLEANUP_FETCH | CLEANUP_REPLY;
     call->rx->is_thread_bound = !call->scheduler->background;
     if (bulk_rx_is_settled(call->rx))

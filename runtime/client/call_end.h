@@ -33,6 +33,25 @@ shunt_status call_reject_reply(shunt_call *call, const struct connection *from, 
 void call_open_reply(shunt_call *call, struct inbound *reply, uint8_t *body,
                      struct connection *connection);
 
+void call_count_ticks(const shunt_call *call, uint64_t ticks);
+
+static ALWAYS_INLINE void call_count_end(const shunt_call *call, shunt_status status)
+{
+    struct channel_method *stats = call->stats;
+    uint64_t ticks = cpu_ticks() - call->start_tick;
+
+    if (status != SHUNT_OK)
+        call_stats_add_error(&stats->calls, status);
+    if (unlikely(ticks >= stats->tick_limit)) {
+        call_count_ticks(call, ticks);
+        return;
+    }
+
+    uint64_t time = ticks * stats->tick_length >> TICK_LENGTH_SHIFT;
+    counter_add(&stats->calls.latency.sum, time);
+    counter_add(&stats->calls.latency.counts[histogram_bucket((shunt_time)time)], 1);
+}
+
 /* After this the call belongs to the program again, and any thread may free it. */
 static ALWAYS_INLINE void call_publish(shunt_call *call)
 {
@@ -49,6 +68,9 @@ static ALWAYS_INLINE void call_publish(shunt_call *call)
 static ALWAYS_INLINE void call_publish_and_tell(shunt_call *call, shunt_status status, bool discard,
                                                 bool cleans_up)
 {
+    if (status == SHUNT_OK || (call->ticket & 1)) /* or else it could not start */
+        call_count_end(call, status);
+
     const shunt_method *method = call->method;
     const void *reply = call->reply = status == SHUNT_OK ? call->reply : NULL;
     shunt_fn on_done = call->on_done;
@@ -99,6 +121,7 @@ static ALWAYS_INLINE void call_take_reply(shunt_call *call, struct inbound *repl
     size_t size = reply->size;
     bool is_large = reply->buf || reply->refusal;
 
+    counter_add(&call->stats->calls.received, size);
     arena_reset(&call->arena);
 
     uint8_t *body = inbound_keep(reply, &call->arena, &call->large_reply);

@@ -272,6 +272,7 @@ void call_queue_init(struct call_queue *queue, struct scheduler *scheduler)
         .review.run = review,
         .replacement_wait.fire = end_replacement_wait,
     };
+    channel_stats_init(&queue->stats);
     list_init(&queue->passed_over);
     list_init(&queue->ready);
     list_init(&queue->waiting);
@@ -291,6 +292,7 @@ void call_queue_release(struct call_queue *queue)
     if (atomic_fetch_sub_explicit(&queue->references, 1, memory_order_acq_rel) == 1) {
         struct scheduler *scheduler = queue->scheduler;
 
+        channel_stats_release(&queue->stats);
         queue->destroy(queue);
         scheduler_release(scheduler);
     }

@@ -60,6 +60,8 @@ struct call_queue {
     /* Optional: whether calls may leave though the worker is stale. It runs no callback. */
     bool (*catch_up)(struct call_queue *queue);
     void (*destroy)(struct call_queue *queue);
+
+    struct channel_stats stats;
 };
 
 /* Starts with one reference, and holds the scheduler. The caller sets the options and the hooks. */

@@ -31,6 +31,7 @@ COLD shunt_status call_fail_start(shunt_call *call, shunt_status status, bool is
     call->stream = NULL;
     call->on_done = NULL;
     drop_last_reply(call);
+    call->stats->unstarted[(unsigned)status < STATUS_COUNT ? status : SHUNT_UNKNOWN]++;
     call_end(call, status);
     return call_report(call, status);
 }
@@ -43,7 +44,7 @@ COLD shunt_status call_refuse_start(shunt_call *call, const shunt_method *method
         return shunt_error(SHUNT_FAILED_PRECONDITION,
                            "this shunt_call is still running %s; wait for it or use another",
                            call->method->name);
-    call->method = method;
+    call_set_method(call, method);
     if (scheduler_inherited(call->scheduler))
         return call_fail_start(call, error_inherited(), false);
     return call_fail_start(
@@ -110,6 +111,7 @@ static ALWAYS_INLINE void mark_running(shunt_call *call)
     if (unlikely(call->cleanup & CLEANUP_REPLY))
         drop_last_reply(call);
     atomic_store_explicit(&call->ticket, ticket | 1, memory_order_relaxed);
+    call->start_tick = cpu_ticks();
 }
 
 static ALWAYS_INLINE void mark_launched(shunt_call *call)
@@ -127,6 +129,7 @@ static ALWAYS_INLINE void mark_launched(shunt_call *call)
 
 static void launch(shunt_call *call)
 {
+    counter_add(&call->stats->calls.begun, 1);
     mark_launched(call);
     if (is_cancelled(call) || call->deadline <= scheduler_now(call->scheduler)) {
         call_set_state(call, CALL_QUEUED);
@@ -144,6 +147,7 @@ static void run_launch(struct task *task)
 
     call->queue->posted_count--;
     if (call->queue->closed) {
+        counter_add(&call->stats->calls.begun, 1);
         call_set_error(call, "the channel was closed");
         call_end(call, SHUNT_CANCELLED);
     } else {
@@ -258,13 +262,19 @@ static ALWAYS_INLINE bool send_frame(shunt_call *call, struct client_conn *conn,
 
     if (unlikely(!out || (size = write_frame(call, conn, request, out, room)) == 0))
         return false;
-    if (!is_kept) {
+    if (is_kept) {
+        call->copy.size = size;
+        call->attempts = 1;
+        if (unlikely(!outbox_try_bytes(outbox, out, size)))
+            return false;
+    } else {
         outbox_commit(outbox, size);
-        return true;
     }
-    call->copy.size = size;
-    call->attempts = 1;
-    return outbox_try_bytes(outbox, out, size);
+
+    struct call_stats *stats = &call->stats->calls;
+    counter_add(&stats->begun, 1);
+    counter_add(&stats->sent, size - FRAME_HEADER_SIZE);
+    return true;
 }
 
 /* Asks the lane for `size` bytes, and uses all the room that it gets. */

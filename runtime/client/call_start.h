@@ -24,10 +24,11 @@ static ALWAYS_INLINE bool call_begin(shunt_call *call, const shunt_method *metho
                  scheduler_inherited(call->scheduler) ||
                  (!request && !(method->flags & SHUNT_METHOD_CLIENT_STREAMS))))
         return false;
-    call->method = method;
     call->on_done = on_done;
     call->arg = arg;
     call->delivery = call->next_delivery;
+    if (unlikely(call->method != method))
+        call_set_method(call, method);
     return true;
 }
 

@@ -71,6 +71,7 @@ bool call_make_stream(shunt_call *call, shunt_fn message_fn)
         stream_new(call->scheduler, &events, call, call->method->reply, call->queue->max_message);
     if (!call->stream)
         return false;
+    call->stream->stats = &call->stats->calls;
     call->stream->pushes = message_fn != NULL;
     call->stream->inline_max = call->queue->inline_max;
     call->stream->copy_limits = call_queue_copy_limits(call->queue);

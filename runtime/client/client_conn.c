@@ -157,6 +157,8 @@ shunt_status client_conn_send_packed(struct client_conn *conn, shunt_call *call)
     if (!buf)
         return error_no_memory();
     address_buf(conn, buf, method_numbers_find(&conn->methods, call->method)->number);
+    counter_add(&call->stats->calls.sent,
+                buf->size - FRAME_HEADER_SIZE + (call->tx ? call->tx->layout.size : 0));
     if (call->tx)
         bulk_tx_post(call->tx, &conn->base, buf);
     conn->free_slots->sendq.is_stream = call->stream != NULL;

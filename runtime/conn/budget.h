@@ -8,7 +8,8 @@
 
 /* One worker's part of a server's total, which it updates in whole steps to spare the others. */
 struct worker_budget {
-    size_t used, limit;     /* the limit is on the total */
+    atomic_size_t used;     /* only the worker writes it */
+    size_t limit;           /* on the total */
     size_t published, step; /* `used`, rounded down to a step */
     atomic_size_t *total;
 };
@@ -38,7 +39,7 @@ static inline size_t worker_budget_total(const struct worker_budget *budget)
 
 static inline void worker_budget_set(struct worker_budget *budget, size_t used)
 {
-    budget->used = used;
+    atomic_store_explicit(&budget->used, used, memory_order_relaxed);
     if (used >= budget->published && used - budget->published < budget->step)
         return;
 

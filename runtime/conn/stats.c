@@ -34,11 +34,9 @@ struct port_counter *stats_port_counter(struct stats *stats, const char *port)
     return found;
 }
 
-void stats_add_latency(struct method_stats *stats, shunt_time latency, uint64_t calls)
+void histogram_add(struct histogram *histogram, shunt_time time)
 {
-    uint64_t steps = latency > 0 ? (uint64_t)(latency - 1) / LATENCY_FIRST_BOUND : 0;
-    size_t bucket = steps ? (size_t)(64 - __builtin_clzll(steps)) : 0;
-
-    counter_add(&stats->latencies[min_size(bucket, LATENCY_BUCKETS - 1)], calls);
-    counter_add(&stats->latency_sum, (uint64_t)latency * calls);
+    time = time > 0 ? time : 0;
+    counter_add(&histogram->counts[min_size(histogram_bucket(time), HISTOGRAM_BUCKETS - 1)], 1);
+    counter_add(&histogram->sum, (uint64_t)time);
 }

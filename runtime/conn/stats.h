@@ -1,4 +1,4 @@
-/* What one worker of a server counts. Only it writes; any worker may read, to answer for all. */
+/* What one worker counts. Only it writes; any thread may read, to answer for all. */
 #ifndef CONN_STATS_H
 #define CONN_STATS_H
 
@@ -6,30 +6,49 @@
 
 #include <shunt/status.h>
 
+#include "base/cpu.h"
+
 typedef _Atomic uint64_t counter;
 
 /* With one writer this needs no locked instruction. */
 static inline void counter_add(counter *count, uint64_t more)
 {
-    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + more,
-                          memory_order_relaxed);
+    cpu_add(count, more);
 }
 
 enum {
-    LATENCY_BUCKETS = 29, /* they double, and the last has no end */
-    LATENCY_FIRST_BOUND = 256,
+    STATUS_COUNT = SHUNT_UNAUTHENTICATED + 1,
+    HISTOGRAM_BUCKETS = 37, /* they double up to 2.4 hours, and the last has no end */
+    HISTOGRAM_FIRST_BOUND = 256,
     LANE_COUNTERS_MAX = 24,
     LANE_COUNTER_NAME_MAX = 32,
     PORT_COUNTERS_MAX = 32,
     PORT_NAME_MAX = 64,
 };
 
+struct histogram {
+    counter counts[HISTOGRAM_BUCKETS], sum;
+};
+
+/* One method's, at either end. A call has ended once it is in `latency`. */
+struct call_stats {
+    counter begun;
+    counter sent, received; /* the bytes of messages, with their metadata and bulk */
+    struct histogram latency;
+    counter errors[STATUS_COUNT];
+};
+
+/* A server's; see server/timing/call_timing.h. */
 struct method_stats {
-    counter calls;
-    shunt_time timed_at; /* the scheduler's time at the last call */
-    uint32_t gap, skips; /* calls to leave untimed before the next sample; those still to come */
-    counter errors[SHUNT_UNAUTHENTICATED + 1];
-    counter latencies[LATENCY_BUCKETS], latency_sum;
+    shunt_time timed_at; /* the scheduler's time at the last call, or 0 to have the next timed */
+    uint64_t slow_tick;  /* from which an untimed call is no longer quick */
+    uint32_t skips;      /* calls to leave untimed before the next sample */
+    size_t sample_bucket;
+    struct call_stats served;
+    shunt_time run_began_at, sample;
+    uint64_t summed_count; /* of `sample_bucket`, as far as the sum has it */
+    struct histogram queue_time;
+    counter calls, errors[STATUS_COUNT]; /* that the gRPC lane has failed with no request made */
 };
 
 enum lane_counter_kind {
@@ -53,6 +72,7 @@ struct port_counter {
 /* Zeroed is empty. */
 struct stats {
     struct method_stats *_Atomic methods; /* one for each method, from the first connection on */
+    struct method_stats *untimed;         /* of the last call that started so */
     counter failed_handshakes, unknown_calls;
     atomic_size_t lane_counter_count; /* publishes their names */
     struct lane_counter lane_counters[LANE_COUNTERS_MAX + 1];
@@ -67,6 +87,19 @@ struct lane_counter *stats_lane_counter(struct stats *stats, enum lane_counter_k
 /* The same for a local port, and PORT_COUNTERS_MAX. */
 struct port_counter *stats_port_counter(struct stats *stats, const char *port);
 
-void stats_add_latency(struct method_stats *stats, shunt_time latency, uint64_t calls);
+/* The bucket of a time that is not negative, and is within the last bound. */
+static inline size_t histogram_bucket(shunt_time time)
+{
+    return (size_t)(63U ^ (unsigned)__builtin_clzll((uint64_t)time | (HISTOGRAM_FIRST_BOUND - 1))) -
+           (size_t)__builtin_ctz(HISTOGRAM_FIRST_BOUND / 2);
+}
+
+/* Takes any time. */
+void histogram_add(struct histogram *histogram, shunt_time time);
+
+static inline void call_stats_add_error(struct call_stats *stats, unsigned status)
+{
+    counter_add(&stats->errors[status < STATUS_COUNT ? status : SHUNT_UNKNOWN], 1);
+}
 
 #endif

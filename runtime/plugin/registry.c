@@ -27,6 +27,7 @@ struct plugin {
     shunt_memory_ops memory;
     shunt_tls_ops tls;
     shunt_grpc_ops grpc;
+    shunt_http_ops http;
 };
 
 shunt_status tcp_listen_inherited(void *context, int fd, shunt_listener **listener);
@@ -135,7 +136,7 @@ static void list_present(struct transport_names *names)
 
 void transport_list(struct transport_names *names)
 {
-    static const char *const shipped[] = {"rdma", "cuda", "tls", "ofi", "grpc"};
+    static const char *const shipped[] = {"rdma", "cuda", "tls", "ofi", "grpc", "http"};
 
     list_present(names);
     add_plugins("absent", names);
@@ -196,7 +197,8 @@ static bool is_complete(const shunt_transport *transport)
                         memory->start_copy && memory->cancel_copy)) &&
            (!tls || (tls->load && tls->unload && tls->open && tls->close && tls->handshake &&
                      tls->write && tls->read)) &&
-           (!transport->grpc || transport->grpc->size >= sizeof *transport->grpc);
+           (!transport->grpc || transport->grpc->size >= sizeof *transport->grpc) &&
+           (!transport->http || transport->http->size >= sizeof *transport->http);
 }
 
 static shunt_status take_tables(struct plugin *plugin, const shunt_transport *given,
@@ -218,6 +220,7 @@ static shunt_status take_tables(struct plugin *plugin, const shunt_transport *gi
     own->memory = copy_table(&plugin->memory, sizeof plugin->memory, own->memory);
     own->tls = copy_table(&plugin->tls, sizeof plugin->tls, own->tls);
     own->grpc = copy_table(&plugin->grpc, sizeof plugin->grpc, own->grpc);
+    own->http = copy_table(&plugin->http, sizeof plugin->http, own->http);
     if (!own->name || strcmp(own->name, name) != 0 || !is_complete(own))
         return shunt_error(SHUNT_UNAVAILABLE,
                            "%.800s does not call itself %s, or lacks a function that it must have",

@@ -44,10 +44,11 @@ struct stream {
     void *owner;
     struct scheduler *scheduler;
     const shunt_message_type *incoming;
-    _Atomic uint8_t delivery; /* DELIVERY_*; the owner sets it, and the next five */
+    _Atomic uint8_t delivery; /* DELIVERY_*; the owner sets it, and the next six */
     bool is_thread_bound, tells_released;
     const shunt_allocator *allocator;
     struct copy_limits copy_limits;
+    struct call_stats *stats;
     struct atomic_budget *decoded_budget; /* a server's */
 
     /* The worker's. */
@@ -151,6 +152,7 @@ static ALWAYS_INLINE bool stream_send_in_place(struct stream *stream, struct env
     stream->uncredited += stream_frame_cost(size);
     counter_add(&stream->cost_in_place, stream_frame_cost(size));
     counter_add(&stream->sent_in_place, 1);
+    counter_add(&stream->stats->sent, size - FRAME_HEADER_SIZE);
     atomic_store_explicit(&stream->was_last_refused, false, memory_order_relaxed);
     if (unlikely(stream->tells_released))
         scheduler_defer(stream->scheduler, &stream->service);

@@ -73,6 +73,7 @@ void stream_flush_locked(struct stream *stream)
         struct frame_buf *buf = stream_dequeue_locked(stream);
 
         stream->uncredited += stream_buf_cost(buf);
+        counter_add(&stream->stats->sent, bulk_tx_frame_bytes(buf));
         if (buf->tx)
             stream_post_tx_locked(stream, buf);
         outbox_push(&connection->outbox, stream->sendq, buf);

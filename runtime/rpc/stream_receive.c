@@ -252,6 +252,7 @@ static ALWAYS_INLINE bool takes_at_once(struct stream *stream, size_t size)
         return false;
     stream->owed += cost;
     stream->consumed += cost;
+    counter_add(&stream->stats->received, size);
     if (unlikely(stream->current || stream->is_heavy))
         stream_let_go_locked(stream);
     if (unlikely(stream->consumed >= stream->half_window))
@@ -277,6 +278,8 @@ static shunt_status add_to_inbox(struct stream *stream, struct inbound *inbound,
         return status;
     }
     stream->owed += stream_buf_cost(buf);
+    counter_add(&stream->stats->received,
+                buf->size - FRAME_HEADER_SIZE + (buf->rx ? buf->rx->size : 0));
     stream_lock(stream);
     stream->queued += buf->size;
     frame_queue_push(&stream->inbox, buf);

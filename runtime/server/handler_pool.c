@@ -14,7 +14,7 @@ struct handler_pool {
     pthread_cond_t has_work;
     struct list turns; /* the shares that have jobs */
     bool is_closed;
-    unsigned thread_count;
+    atomic_uint thread_count, busy_count;
     pthread_t threads[];
 };
 
@@ -23,6 +23,16 @@ static _Thread_local struct handler_pool *current;
 struct handler_pool *handler_pool_current(void)
 {
     return current;
+}
+
+unsigned handler_pool_size(const struct handler_pool *pool)
+{
+    return pool->thread_count;
+}
+
+unsigned handler_pool_busy_threads(const struct handler_pool *pool)
+{
+    return pool->busy_count;
 }
 
 /* ---- The queue ---- */
@@ -37,6 +47,7 @@ static void remove_locked(struct handler_pool *pool, shunt_request *rq, bool has
 {
     struct pool_share *share = share_of(rq);
 
+    histogram_add(&rq->entry->pooled->queue_time, shunt_now() - rq->arrived_at);
     list_remove(&rq->job.link);
     if (has_had_turn || list_empty(&share->jobs))
         list_remove(&share->turn);
@@ -158,7 +169,9 @@ static void *run_thread(void *arg)
         bool is_too_late = is_too_late_locked(pool, rq, start);
 
         pthread_mutex_unlock(&pool->lock);
+        pool->busy_count++;
         run_job(rq, is_too_late);
+        pool->busy_count--;
         conns->pooled_count--;
 
         shunt_time end = shunt_now();

@@ -8,7 +8,8 @@
 #include <shunt/stub.h>
 
 #include "base/list.h"
-#include "server/handler_cost.h"
+#include "conn/stats.h"
+#include "server/timing/handler_cost.h"
 
 enum {
     POOL_THREADS_MAX = 4096
@@ -16,10 +17,11 @@ enum {
 
 struct handler_pool;
 
-/* A method's place on a pool. The pool's lock guards the cost. */
+/* A method's place on a pool. The pool's lock guards the cost, and writes to the times. */
 struct pooled_method {
     struct handler_pool *pool;
     struct handler_cost cost;
+    struct histogram queue_time;
 };
 
 /* One connection's requests in one pool's queue. Zeroed is empty. The pool's lock guards it. */
@@ -42,6 +44,10 @@ shunt_status handler_pool_new(unsigned threads, size_t number, struct handler_po
 void handler_pool_join(struct handler_pool *pool);
 
 void handler_pool_free(struct handler_pool *pool);
+
+/* Any thread. */
+unsigned handler_pool_size(const struct handler_pool *pool);
+unsigned handler_pool_busy_threads(const struct handler_pool *pool);
 
 /* The pool that the calling thread belongs to, or NULL. */
 struct handler_pool *handler_pool_current(void);

@@ -10,10 +10,10 @@
 #include "bulk/bulk_tx.h"
 #include "process/log.h"
 #include "server/admission.h"
-#include "server/server_conn.h"
+#include "server/recycling.h"
+#include "server/timing/call_timing.h"
 
 enum {
-    SPARES_MAX = 256,
     KEPT_METADATA_MAX = 2048
 };
 
@@ -26,15 +26,8 @@ static void empty_metadata(struct shunt_metadata *metadata)
         metadata_release(metadata);
 }
 
-static void clean_up(shunt_request *rq)
+NOINLINE static void release_parts(shunt_request *rq)
 {
-    unsigned cleanup = request_cleanup(rq);
-
-    atomic_store_explicit(&rq->cleanup, 0, memory_order_relaxed);
-    empty_metadata(&rq->headers);
-    empty_metadata(&rq->trailers);
-    if (!(cleanup & ~(unsigned)(CLEANUP_AFTERS | CLEANUP_METADATA)))
-        return;
     empty_metadata(&rq->early_headers);
     admission_release(rq);
     task_cancel(&rq->catch_up);
@@ -52,26 +45,15 @@ static void clean_up(shunt_request *rq)
     memset(&rq->stream, 0, sizeof *rq - offsetof(shunt_request, stream));
 }
 
-static inline void recycle(shunt_request *rq)
+static ALWAYS_INLINE void clean_up(shunt_request *rq)
 {
-    struct server_conn *conn = rq->conn;
-    struct server_conn_set *conns = conn->conns;
+    unsigned cleanup = request_cleanup(rq);
 
-    if (unlikely(rq->charged)) {
-        budget_refund(&conn->base.budget, rq->charged);
-        rq->charged = 0;
-    }
-    conns->call_count--;
-    if (likely(conns->spare_count < SPARES_MAX)) {
-        arena_reset(&rq->arena);
-        rq->next_spare = conns->spares;
-        conns->spares = rq;
-        conns->spare_count++;
-    } else {
-        request_free(rq);
-    }
-    if (--conn->request_count == 0 && unlikely(!connection_is_open(&conn->base)))
-        server_conn_settle(conn);
+    atomic_store_explicit(&rq->cleanup, 0, memory_order_relaxed);
+    empty_metadata(&rq->headers);
+    empty_metadata(&rq->trailers);
+    if (cleanup & ~(unsigned)(CLEANUP_AFTERS | CLEANUP_METADATA))
+        release_parts(rq);
 }
 
 static void run_release(struct task *task)
@@ -80,11 +62,11 @@ static void run_release(struct task *task)
 
     rq->on_done.fn(rq, rq->on_done.arg);
     clean_up(rq);
-    recycle(rq);
+    request_recycle(rq);
 }
 
 /* on_done waits for a task, so that it never runs inside the answer. */
-NOINLINE static void clean_up_and_recycle(shunt_request *rq)
+NOINLINE void request_clean_up_and_recycle(shunt_request *rq)
 {
     if (rq->on_done.fn) {
         admission_note_answer(rq);
@@ -92,48 +74,37 @@ NOINLINE static void clean_up_and_recycle(shunt_request *rq)
         return;
     }
     clean_up(rq);
-    recycle(rq);
+    request_recycle(rq);
 }
 
 void request_settle(shunt_request *rq)
 {
-    if (unlikely(request_cleanup(rq)))
-        clean_up_and_recycle(rq);
-    else
-        recycle(rq);
-}
-
-NOINLINE static void stop_timing(shunt_request *rq)
-{
-    stats_add_latency(server_conn_set_stats_of(rq->conn->conns, rq->entry),
-                      shunt_now() - rq->arrived_at, rq->stands_for);
-    rq->stands_for = 0;
+    request_settle_inline(rq);
 }
 
 static inline void count_outcome(const shunt_request *rq, unsigned status)
 {
     if (status != SHUNT_OK && rq->entry)
-        counter_add(&server_conn_set_stats_of(rq->conn->conns, rq->entry)
-                         ->errors[status <= SHUNT_UNAUTHENTICATED ? status : SHUNT_UNKNOWN],
-                    1);
+        call_stats_add_error(request_stats(rq), status);
 }
 
 /* For one that has nothing under way in either direction. */
-static ALWAYS_INLINE void vacate_slot(shunt_request *rq)
+static ALWAYS_INLINE void vacate_slot(shunt_request *rq, size_t reply_size)
 {
-    timer_stop(&rq->timer);
-    if (unlikely(rq->stands_for))
-        stop_timing(rq);
     rq->conn->slots[rq->sendq.slot] = NULL;
     rq->phase = REQUEST_OVER;
-    if (unlikely(rq->holds == 0))
+    if (likely(call_timing_stop_untimed(rq, reply_size)))
+        return; /* it is still being served, so it is held and has no timer */
+    call_timing_stop(rq, reply_size);
+    timer_stop(&rq->timer);
+    if (rq->holds == 0)
         request_settle(rq);
 }
 
 static void leave_slot(shunt_request *rq)
 {
     connection_end_slot(&rq->conn->base, &rq->sendq);
-    vacate_slot(rq);
+    vacate_slot(rq, 0);
 }
 
 static void on_drained(struct send_queue *sendq)
@@ -206,6 +177,8 @@ static void push_answer(shunt_request *rq, struct frame_buf *answer)
     struct connection *connection = &rq->conn->base;
     struct bulk_tx *tx = answer->tx;
 
+    if (rq->entry)
+        counter_add(&request_stats(rq)->sent, bulk_tx_frame_bytes(answer));
     if (tx) {
         if (tx->copy.size > 0)
             rq->conn->checked_from = 0;
@@ -289,7 +262,7 @@ static void run_conclude(struct task *task)
     conclude(container_of(task, shunt_request, conclude));
 }
 
-static void run_after(shunt_request *rq, shunt_status status)
+static ALWAYS_INLINE void run_after(shunt_request *rq, shunt_status status)
 {
     const struct interceptors *interceptors = &rq->conn->conns->method_table->interceptors;
     bool handler_set_on_done = rq->handler_set_on_done;
@@ -417,7 +390,7 @@ static ALWAYS_INLINE bool answer_in_place(shunt_request *rq, shunt_status status
     count_outcome(rq, status);
     if (unlikely(request_cleanup(rq) & CLEANUP_LARGE_REQUEST))
         end_reads(rq, SHUNT_CANCELLED);
-    vacate_slot(rq);
+    vacate_slot(rq, size - FRAME_HEADER_SIZE);
     return true;
 }
 
@@ -436,7 +409,9 @@ static ALWAYS_INLINE shunt_status answer(shunt_request *rq, shunt_status status,
 {
     if (unlikely(scheduler_inherited(rq->scheduler)))
         return error_inherited();
-    if (unlikely(scheduler_runs_here(rq->scheduler) && rq->phase != REQUEST_OPEN))
+
+    bool is_in_place = scheduler_runs_here(rq->scheduler);
+    if (unlikely(is_in_place && rq->phase != REQUEST_OPEN))
         return refuse_second_answer(rq);
     if (unlikely(request_cleanup(rq))) {
         if (rq->has_seen_deadline && status == SHUNT_OK) {
@@ -444,8 +419,9 @@ static ALWAYS_INLINE shunt_status answer(shunt_request *rq, shunt_status status,
             return measure_and_answer(rq, SHUNT_DEADLINE_EXCEEDED, NULL, NULL);
         }
         run_after(rq, status);
+        is_in_place = is_in_place && !(request_cleanup(rq) & CLEANUP_QUEUED_ANSWER);
     }
-    if (likely(can_answer_in_place(rq) &&
+    if (likely(is_in_place && connection_is_open(&rq->conn->base) &&
                answer_in_place(rq, status, reply, text, OUTBOX_FIRST_TRY)))
         return SHUNT_OK;
     return measure_and_answer(rq, status, reply, text);

@@ -3,11 +3,8 @@
 
 #include "bulk/bulk_rx.h"
 #include "server/admission.h"
-#include "server/server_conn.h"
-
-enum {
-    TIMING_GAP_MAX = 512,
-};
+#include "server/recycling.h"
+#include "server/timing/call_timing.h"
 
 static bool make_slot(struct server_conn *conn, uint32_t slot)
 {
@@ -66,37 +63,14 @@ static inline shunt_request *take_slot(struct server_conn *conn, uint32_t slot)
     return rq;
 }
 
-/* The gap is drawn ahead, so a call's weight does not depend on what came before it. */
-static void start_timing(shunt_request *rq, struct method_stats *stats)
-{
-    shunt_time waiting_since = rq->conn->base.backlog.arrived_at;
-
-    rq->arrived_at = waiting_since ? waiting_since : shunt_now();
-    if (waiting_since || stats->timed_at != rq->scheduler->now) {
-        stats->timed_at = rq->scheduler->now;
-        rq->stands_for = 1;
-        return;
-    }
-
-    uint64_t chance = (uint64_t)rq->arrived_at * 0x9e3779b97f4a7c15 >> 32;
-    rq->stands_for = stats->gap + 1;
-    stats->skips = stats->gap =
-        (uint32_t)(chance % min_size(stats->calls / 32 + 1, TIMING_GAP_MAX));
-}
-
-/*
- * The scheduler's time stands still between polls of descriptors. The first call after each is
- * timed for itself, so every call of a quiet method is, and of the others a random few.
- */
-static inline bool is_due_for_timing(const struct method_stats *stats,
-                                     const struct scheduler *scheduler)
-{
-    return stats->timed_at != scheduler->now || stats->skips == 0;
-}
-
 shunt_request *server_conn_new_request(struct server_conn *conn, uint32_t slot)
 {
-    return is_ready_for(conn, slot) || prepare_slot(conn, slot) ? take_slot(conn, slot) : NULL;
+    if (!is_ready_for(conn, slot) && !prepare_slot(conn, slot))
+        return NULL;
+
+    shunt_request *rq = take_slot(conn, slot);
+    rq->stands_for = 1;
+    return rq;
 }
 
 /* False if the request has been refused, or waits. */
@@ -115,6 +89,8 @@ static ALWAYS_INLINE bool admit(struct server_conn *conn, shunt_request *rq, str
     struct inbound copy = *call; /* so that the call can stay in registers */
     bool is_admitted = admission_admit(rq, &copy);
     call->buf = copy.buf;
+    if (!is_admitted && rq->phase == REQUEST_OPEN && !rq->stands_for)
+        call_timing_start_waiting(rq);
     return is_admitted;
 }
 
@@ -143,11 +119,11 @@ static ALWAYS_INLINE bool take_deadline(struct server_conn *conn, shunt_request 
  * than their encoding, so they are capped, and counted if the encoding was.
  */
 static ALWAYS_INLINE bool decode_request(shunt_request *rq, uint8_t *message, size_t size,
-                                         const void **request)
+                                         bool is_charged, const void **request)
 {
     const shunt_message_type *type = rq->entry->method->request;
     struct connection *connection = &rq->conn->base;
-    size_t most = likely(rq->charged == 0)
+    size_t most = !is_charged
                       ? codec_budget(size)
                       : min_size(envelope_decode_budget(size, connection->params.max_message),
                                  codec_budget(0) + connection->budget.limit);
@@ -161,21 +137,22 @@ static ALWAYS_INLINE bool decode_request(shunt_request *rq, uint8_t *message, si
                            shunt_last_error());
         return false;
     }
-    if (unlikely(rq->charged > 0)) {
+    if (is_charged) {
         rq->charged += rq->arena.extra_size - before;
         budget_charge(&connection->budget, rq->arena.extra_size - before);
     }
     return true;
 }
 
-static ALWAYS_INLINE void run_handler(shunt_request *rq, uint8_t *message, size_t size)
+static ALWAYS_INLINE void run_handler(shunt_request *rq, uint8_t *message, size_t size,
+                                      bool is_charged)
 {
     const struct method_entry *entry = rq->entry;
     unsigned flags = entry->method->flags;
     const void *request = NULL;
 
     if (likely(!(flags & SHUNT_METHOD_CLIENT_STREAMS)) &&
-        !decode_request(rq, message, size, &request))
+        !decode_request(rq, message, size, is_charged, &request))
         return;
     if (unlikely(flags & SHUNT_METHOD_STREAMS) && !rq->stream && !request_make_stream(rq))
         shunt_request_fail(rq, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
@@ -231,9 +208,11 @@ NOINLINE static void run_and_time_handler(shunt_request *rq, uint8_t *message, s
         scheduler_flush(scheduler);
 
     shunt_time start = scheduler_now(scheduler);
+    if (rq->stands_for)
+        call_timing_note_handler(rq, start);
     atomic_store_explicit(&conns->last_timed, rq->entry, memory_order_relaxed);
     atomic_store_explicit(&conns->is_in_timed_handler, true, memory_order_relaxed);
-    run_handler(rq, message, size);
+    run_handler(rq, message, size, rq->charged > 0);
     atomic_store_explicit(&conns->is_in_timed_handler, false, memory_order_relaxed);
     if (handler_cost_add(cost, start, scheduler_now(scheduler)))
         rq->conn->quick_methods |= bit_of_method(rq);
@@ -291,9 +270,14 @@ NOINLINE static void take_any_bulk(shunt_request *rq, struct frame_header header
     request_add_cleanup(rq, CLEANUP_LARGE_REQUEST);
     if (status != SHUNT_OK) {
         shunt_request_fail(rq, status, "%s", shunt_last_error());
-    } else if (bulk_rx_is_settled(rq->rx)) {
+        return;
+    }
+    counter_add(&request_stats(rq)->received, rq->rx->size);
+    if (bulk_rx_is_settled(rq->rx)) {
         run_handler_with_bulk(rq);
     } else {
+        if (!rq->stands_for)
+            call_timing_start_waiting(rq);
         rq->rx->settled = on_prefetched;
         rq->rx->owner = rq;
         bulk_rx_prefetch(rq->rx);
@@ -381,15 +365,22 @@ static ALWAYS_INLINE void serve(struct server_conn *conn, shunt_request *rq, str
         return;
     if (unlikely(is_large || (flags & FRAME_HAS_BULK) || rq->entry->delivery))
         take_any_bulk(rq, call->header, message, size);
-    else if (is_timed)
+    else if (is_timed || unlikely(rq->charged > 0))
         run_and_time_handler(rq, message, size);
     else
-        run_handler(rq, message, size);
+        run_handler(rq, message, size, false);
 }
 
 static ALWAYS_INLINE void unhold_served(shunt_request *rq)
 {
-    if (unlikely(rq->phase == REQUEST_OPEN) && rq->deadline != SHUNT_FOREVER)
+    if (likely(rq->phase == REQUEST_OVER)) {
+        if (likely(--rq->holds == 0))
+            request_settle_inline(rq);
+        return;
+    }
+    if (!rq->stands_for)
+        call_timing_start_late(rq);
+    if (rq->phase == REQUEST_OPEN && rq->deadline != SHUNT_FOREVER)
         timer_start_at(rq->scheduler, &rq->timer, rq->deadline);
     request_unhold(rq);
 }
@@ -410,6 +401,12 @@ static ALWAYS_INLINE void admit_and_serve(struct server_conn *conn, shunt_reques
     unhold_served(rq);
 }
 
+static inline void count_arrival(struct method_stats *stats, const struct inbound *call)
+{
+    counter_add(&stats->served.begun, 1);
+    counter_add(&stats->served.received, call->size);
+}
+
 NOINLINE void server_conn_on_call(struct server_conn *conn, struct inbound *call)
 {
     if (call->header.code >= conn->binding_count) {
@@ -423,11 +420,12 @@ NOINLINE void server_conn_on_call(struct server_conn *conn, struct inbound *call
 
     struct method_stats *stats = conn->bindings[call->header.code].stats;
     rq->entry = conn->bindings[call->header.code].entry;
-    counter_add(rq->entry ? &stats->calls : &conn->conns->stats.unknown_calls, 1);
-    if (rq->entry && (conn->base.backlog.arrived_at || is_due_for_timing(stats, rq->scheduler)))
-        start_timing(rq, stats);
-    else if (rq->entry)
-        stats->skips--;
+    if (rq->entry) {
+        count_arrival(stats, call);
+        call_timing_start(rq, stats);
+    } else {
+        counter_add(&conn->conns->stats.unknown_calls, 1);
+    }
     admit_and_serve(conn, rq, call, true);
 }
 
@@ -439,13 +437,15 @@ static ALWAYS_INLINE bool serve_untimed(struct server_conn *conn, struct inbound
         return false;
 
     const struct binding *binding = &conn->bindings[call->header.code];
-    if (unlikely(!binding->entry || is_due_for_timing(binding->stats, conn->base.outbox.scheduler)))
+    if (unlikely(!binding->entry ||
+                 call_timing_is_due(binding->stats, conn->base.outbox.scheduler)))
         return false;
 
+    struct method_stats *stats = conn->conns->stats.untimed = binding->stats;
     shunt_request *rq = take_slot(conn, call->header.slot);
     rq->entry = binding->entry;
-    binding->stats->skips--;
-    counter_add(&binding->stats->calls, 1);
+    stats->skips--;
+    count_arrival(stats, call);
     admit_and_serve(conn, rq, call, false);
     return true;
 }
@@ -468,11 +468,7 @@ void server_conn_on_frame(shunt_lane *lane, const void *data, size_t size)
         return;
 
     unsigned type = inbound_init(&inbound, data, size) ? inbound.header.type : FRAME_NONE;
-    if (likely(type == FRAME_CALL)) {
-        if (unlikely(!serve_untimed(conn, &inbound)))
-            server_conn_on_call(conn, &(struct inbound){inbound.header, .body = inbound.body,
-                                                        .size = inbound.size});
-    } else if (type != FRAME_MESSAGE || !try_deliver(conn, &inbound)) {
+    if (likely(type == FRAME_CALL) ? unlikely(!serve_untimed(conn, &inbound))
+                                   : type != FRAME_MESSAGE || !try_deliver(conn, &inbound))
         connection_on_frame(lane, data, size);
-    }
 }

@@ -74,6 +74,7 @@ bool request_make_stream(shunt_request *rq)
                             connection->params.max_message);
     if (!rq->stream)
         return false;
+    rq->stream->stats = &server_conn_set_stats_of(rq->conn->conns, rq->entry)->served;
     rq->stream->copy_limits = server_conn_copy_limits(rq->conn);
     rq->stream->decoded_budget = &rq->conn->decoded;
     rq->stream->delivery = rq->entry->delivery;

@@ -11,8 +11,8 @@
 #include "conn/budget.h"
 #include "conn/stats.h"
 #include "process/settings.h"
-#include "server/handler_cost.h"
 #include "server/method_table.h"
+#include "server/timing/handler_cost.h"
 
 /* A server's. */
 struct server_limits {

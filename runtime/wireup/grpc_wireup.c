@@ -18,9 +18,17 @@ static bool may_start_with(const void *data, size_t size, const char *start)
 
 enum opening opening_of_client(const void *data, size_t size)
 {
+    static const char *const methods[] = {"GET ",     "HEAD ",  "POST ",  "PUT ",    "DELETE ",
+                                          "OPTIONS ", "PATCH ", "TRACE ", "CONNECT "};
+
     if (*(const uint8_t *)data == TLS_HANDSHAKE)
         return OPENING_TLS;
-    return may_start_with(data, size, "PRI * HTTP/2") ? OPENING_HTTP : OPENING_OTHER;
+    if (may_start_with(data, size, "PRI * HTTP/2"))
+        return OPENING_HTTP;
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        if (may_start_with(data, size, methods[i]))
+            return OPENING_HTTP1;
+    return OPENING_OTHER;
 }
 
 /* A proxy that has taken Shunt's preamble for HTTP/1 may well speak HTTP/2 too. */

@@ -8,7 +8,8 @@
 /* What the first bytes of a peer that is not Shunt's look like. */
 enum opening {
     OPENING_OTHER,
-    OPENING_HTTP, /* a client's preface of HTTP/2, or a server's settings or HTTP/1 answer */
+    OPENING_HTTP,  /* a client's preface of HTTP/2, or a server's settings or HTTP/1 answer */
+    OPENING_HTTP1, /* a client's request */
     OPENING_TLS,
 };
 

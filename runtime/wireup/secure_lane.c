@@ -190,6 +190,8 @@ static shunt_status secure_carry_bytes(shunt_lane *base)
 {
     struct secure_lane *lane = lane_of(base);
 
+    if (!lane->prefix)
+        return SHUNT_OK;
     if (!lane->tls->use_http2)
         return shunt_error(SHUNT_UNAVAILABLE, "the tls plugin is too old for gRPC; upgrade it");
     fork_block();

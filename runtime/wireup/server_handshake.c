@@ -22,7 +22,9 @@ enum {
 enum stage {
     AWAITING_HELLO,
     CHOOSING,
-    AWAITING_SETTINGS, /* of a gRPC client */
+    AWAITING_PLAINTEXT, /* inside plain TLS, to tell gRPC from HTTP/1 */
+    AWAITING_SETTINGS,  /* of a gRPC client */
+    SCRAPING,
     REFUSED
 };
 
@@ -38,6 +40,7 @@ struct server_handshake {
     char asked[2 * TRANSPORT_NAME_MAX]; /* the lane that it asked for last */
     shunt_lane *first;
     shunt_lane *beneath_grpc;
+    struct scrape *scrape;
     shunt_lane *wire;                 /* `first`, or what lies beneath its TLS */
     shunt_lane *candidate;            /* the lane that was offered */
     const shunt_upgrade_ops *upgrade; /* its transport's */
@@ -74,6 +77,8 @@ static void finish(struct server_handshake *handshake, shunt_lane **chosen)
         log_line(SHUNT_LOG_DEBUG, "the client at %s is on lane %s%s", handshake->params.peer,
                  lane->name, lane_is_encrypted(lane) ? ", encrypted" : "");
     }
+    handshakes->has_served_page = scrape_was_served(handshake->scrape);
+    scrape_free(handshake->scrape);
     drop_lane(handshake, &handshake->first);
     drop_lane(handshake, &handshake->candidate);
     if (lane)
@@ -85,6 +90,7 @@ static void finish(struct server_handshake *handshake, shunt_lane **chosen)
     if (list_empty(&handshakes->pending))
         timer_stop(&handshakes->tick);
     handshakes->done(handshakes, lane, &handshake->params);
+    handshakes->has_served_page = false;
     free(handshake);
 }
 
@@ -371,9 +377,6 @@ static shunt_status admit_grpc(const struct server_handshake *handshake, enum op
 {
     const struct wireup_config *config = handshake->config;
 
-    if (opening == OPENING_TLS && !config->credentials.tls)
-        return shunt_error(SHUNT_UNAUTHENTICATED,
-                           "it speaks TLS, but the server has no credentials");
     if (opening == OPENING_HTTP && config->credentials.tls)
         return shunt_error(SHUNT_UNAUTHENTICATED,
                            "it speaks HTTP/2 or gRPC in the clear, but the server takes only TLS");
@@ -386,32 +389,110 @@ static shunt_status admit_grpc(const struct server_handshake *handshake, enum op
     return SHUNT_OK;
 }
 
-static void on_foreign(shunt_lane *lane, const void *data, size_t size)
+/* With the last error. */
+static void refuse_and_close(struct server_handshake *handshake)
 {
-    struct server_handshake *handshake = lane->owner;
-    enum opening opening = opening_of_client(data, size);
     char why[ERROR_TEXT_MAX];
 
-    if (opening == OPENING_OTHER)
-        return;
-    handshake->beneath_grpc = lane;
+    snprintf(why, sizeof why, "%s", shunt_last_error());
+    note_refusal(handshake, why);
+    fail(handshake, why, false);
+}
+
+/* False if the client has been refused. */
+static bool start_grpc(struct server_handshake *handshake, enum opening opening)
+{
+    char why[ERROR_TEXT_MAX];
+
     if (admit_grpc(handshake, opening) == SHUNT_OK &&
         grpc_wireup_wrap(handshake->handshakes->transports, handshake->config, NULL,
                          &handshake->params, &handshake->first) == SHUNT_OK) {
         handshake->stage = AWAITING_SETTINGS;
         handshake->params.same_clock = true; /* the lane turns timeouts into instants of it */
         lane_own(handshake->first, &grpc_events, handshake);
-        return;
+        return true;
     }
-
+    if (opening == OPENING_TLS || !handshake->first) {
+        refuse_and_close(handshake);
+        return false;
+    }
     snprintf(why, sizeof why, "%s", shunt_last_error());
     note_refusal(handshake, why);
-    if (opening == OPENING_TLS || !handshake->first) {
-        fail(handshake, why, false);
-        return;
-    }
     lane_own(handshake->wire, &refused_events, handshake);
     grpc_refusal_send(handshake->wire, why);
+    return false;
+}
+
+/* ---- HTTP/1 ---- */
+
+static void on_scrape_ended(void *handshake, const char *why, bool fault)
+{
+    if (why)
+        fail(handshake, why, fault);
+    else
+        finish(handshake, NULL);
+}
+
+/* Even a server that is full answers, since that is when its metrics are wanted. */
+static bool start_scrape(struct server_handshake *handshake, shunt_lane *lane)
+{
+    struct handshake_set *set = handshake->handshakes;
+    struct scrape_owner owner = {set->transports->scheduler, &set->metrics, handshake->params.peer,
+                                 on_scrape_ended, handshake};
+    bool lacks_tls = handshake->config->credentials.tls && !lane_is_encrypted(lane);
+
+    handshake->stage = SCRAPING;
+    handshake->scrape =
+        scrape_start(&owner, lane, lacks_tls ? "the server takes only TLS; use https://" : NULL);
+    if (handshake->scrape)
+        return true;
+    fail(handshake, "out of memory", true);
+    return false;
+}
+
+/* ---- Telling those apart ---- */
+
+static void on_plaintext(shunt_lane *lane, const void *data, size_t size)
+{
+    struct server_handshake *handshake = lane->owner;
+
+    if (size > 0 &&
+        (opening_of_client(data, size) == OPENING_HTTP1 ? start_scrape(handshake, lane)
+                                                        : start_grpc(handshake, OPENING_TLS)))
+        lane->events->frame(lane, data, size);
+}
+
+static void start_plain_tls(struct server_handshake *handshake, shunt_lane *lane)
+{
+    static const shunt_lane_events events = {.size = sizeof events,
+                                             .frame = on_plaintext,
+                                             .writable = lane_ignore_writable,
+                                             .failed = on_grpc_failed};
+
+    if (!handshake->config->credentials.tls) {
+        shunt_error(SHUNT_UNAUTHENTICATED, "it speaks TLS, but the server has no credentials");
+        refuse_and_close(handshake);
+    } else if (lane->ops->carry_bytes(lane) != SHUNT_OK) {
+        refuse_and_close(handshake);
+    } else {
+        handshake->stage = AWAITING_PLAINTEXT;
+        lane_own(lane, &events, handshake);
+    }
+}
+
+static void on_foreign(shunt_lane *lane, const void *data, size_t size)
+{
+    struct server_handshake *handshake = lane->owner;
+    enum opening opening = opening_of_client(data, size);
+    shunt_lane *wire = handshake->wire;
+
+    handshake->beneath_grpc = lane;
+    if (opening == OPENING_TLS)
+        start_plain_tls(handshake, lane);
+    else if (opening == OPENING_HTTP)
+        start_grpc(handshake, opening);
+    else if (opening == OPENING_HTTP1 && wire->ops->carry_bytes(wire) == SHUNT_OK)
+        start_scrape(handshake, wire);
 }
 
 /* ---- The set ---- */
@@ -424,10 +505,10 @@ static void time_out(struct timer *timer)
 
     if (!timeout_has_expired(handshake->handshakes->transports->scheduler, &handshake->timeout))
         return;
-    snprintf(why, sizeof why,
-             "it connected and then stalled for %s (SHUNT_HANDSHAKE_TIMEOUT); "
-             "it may not be progressing its worker",
-             duration_text(handshake->config->handshake_timeout).text);
+    snprintf(why, sizeof why, "it connected and then stalled for %s (SHUNT_HANDSHAKE_TIMEOUT); %s",
+             duration_text(handshake->config->handshake_timeout).text,
+             handshake->scrape ? "it did not finish its HTTP request, or did not read the answer"
+                               : "it may not be progressing its worker");
     fail(handshake, why, true);
 }
 
@@ -504,7 +585,8 @@ void handshake_set_stop_unproved(struct handshake_set *handshakes)
     list_for_each (link, &handshakes->pending) {
         struct server_handshake *handshake = container_of(link, struct server_handshake, link);
 
-        if (!handshake->has_proved && handshake->stage != AWAITING_SETTINGS)
+        if (!handshake->has_proved && handshake->stage != AWAITING_SETTINGS &&
+            handshake->stage != AWAITING_PLAINTEXT)
             fail(handshake, "the server is stopping", false);
     }
 }

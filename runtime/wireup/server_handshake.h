@@ -5,10 +5,12 @@
 #include "conn/stats.h"
 #include "plugin/transport_set.h"
 #include "wireup/config.h"
+#include "wireup/scrape.h"
 
 struct handshake_set {
     struct transport_set *transports;
     struct stats *stats; /* optional */
+    struct metrics_page metrics;
     struct list pending;
     /*
      * Called once for each server_handshake_start(), possibly inside it. The callee owns `lane`,
@@ -16,6 +18,7 @@ struct handshake_set {
      */
     void (*done)(struct handshake_set *handshakes, shunt_lane *lane,
                  const struct conn_params *params);
+    bool has_served_page; /* inside `done`: there is no lane, but nothing has failed */
     /* Whether new clients have to wait for a handshake to end. */
     bool (*is_crowded)(struct handshake_set *handshakes);
 

@@ -18,18 +18,24 @@ build() {
     make -s "-j$(nproc)" -C "$work/clone" CFLAGS=-O1 "$@"
 }
 
-# greets FOLDER: its server and client talk, through the tls plugin, which they must find by themselves.
-greets() {
-    local address=unix:$1/socket
-    (umask 077 && openssl rand -hex 32 >"$1/key")
-    export SHUNT_PSK_FILE=$1/key
-    timeout 60 "$1/server" "$address" >"$1/log" &
+# serve FOLDER ADDRESS: runs its server until the step ends.
+serve() {
+    : >"$1/log"
+    timeout 60 "$1/server" "$2" >"$1/log" &
     # shellcheck disable=SC2064 # it is this job that is meant
     trap "kill $!" EXIT
     until grep -q listening "$1/log"; do
         kill -0 $!
         sleep 0.05
     done
+}
+
+# greets FOLDER: its server and client talk, through the tls plugin, which they must find by themselves.
+greets() {
+    local address=unix:$1/socket
+    (umask 077 && openssl rand -hex 32 >"$1/key")
+    export SHUNT_PSK_FILE=$1/key
+    serve "$1" "$address"
     "$1/client" "$address" you | grep 'Hello, you!'
     "$prefix/bin/shunt" call "$address" hello.Greeter/Greet '{"name": "JSON"}' | grep 'Hello, JSON!'
 }
@@ -58,6 +64,8 @@ the_debs_hold_every_file_and_run() {
         <(cd "$work/unpacked" && find . ! -type d ! -name copyright | sed 's/\.gz$//' | sort)
     dpkg-deb -f "$work"/clone/build/deb/shunt-plugin-rdma_*.deb Depends | grep libibverbs
     dpkg-deb -f "$work"/clone/build/deb/libshunt-dev_*.deb Depends | grep libprotobuf-dev
+    dpkg-deb -f "$work"/clone/build/deb/libshunt0_*.deb Recommends | grep shunt-plugin-http
+    grep llhttp "$work/unpacked/usr/share/doc/shunt-plugin-http/copyright"
     "$work/unpacked/usr/bin/shunt" --version
 }
 
@@ -72,6 +80,7 @@ the_tarball_is_the_whole_source() {
 the_tool_finds_the_plugins_without_the_build() {
     rm -rf "$work/clone" "$work/dist"
     "$prefix/bin/shunt" info | grep -E 'tls +usable'
+    "$prefix/bin/shunt" info | grep -E 'http +usable'
 }
 
 the_library_exports_what_its_headers_declare() {
@@ -93,7 +102,7 @@ the_man_pages_name_every_option() {
     for program in shuntc shunt shunt-bench; do
         mandoc -T lint -W warning "$prefix/share/man/man1/$program.1"
     done
-    for command in shuntc shunt-bench "shunt "{info,ping,list,call,stats,health,route}; do
+    for command in shuntc shunt-bench "shunt "{info,ping,list,call,stats,top,conns,calls,log,health,route}; do
         read -ra words <<<"$command"
         "$prefix/bin/${words[0]}" "${words[@]:1}" --help >"$work/help"
         grep -oE -- '--[a-z][a-z_-]+' "$work/help" | sort -u | while read -r option; do
@@ -110,6 +119,14 @@ an_example_builds_with_pkg_config() {
     cc server.c hello.shunt.c $(pkg-config --cflags --libs shunt) -o server
     cc client.c hello.shunt.c $(pkg-config --cflags shunt) "$prefix/lib/libshunt.a" -pthread -ldl -o client
     greets "$PWD"
+}
+
+its_server_answers_a_scrape() {
+    local folder=$work/examples/hello
+    serve "$folder" 127.0.0.1:0
+    exec 3<>"/dev/tcp/127.0.0.1/$(sed -n 's/^listening on .*://p' "$folder/log")"
+    printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3
+    grep -F 'shunt_calls_total{method="hello.Greeter/Greet"} 0' <&3
 }
 
 generated_code_refuses_an_older_runtime() {
@@ -157,6 +174,7 @@ run_steps "$work/output" '' \
     the_debs_hold_every_file_and_run the_tarball_is_the_whole_source \
     the_tool_finds_the_plugins_without_the_build the_library_exports_what_its_headers_declare \
     each_header_stands_alone_in_c_and_cpp the_man_pages_name_every_option \
-    an_example_builds_with_pkg_config generated_code_refuses_an_older_runtime \
+    an_example_builds_with_pkg_config its_server_answers_a_scrape \
+    generated_code_refuses_an_older_runtime \
     an_example_builds_with_cmake a_plugin_built_outside_is_found \
     that_plugin_passes_the_conformance_suite shuntc_finds_its_imports_after_the_prefix_moves

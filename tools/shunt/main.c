@@ -16,6 +16,7 @@ static const struct verb {
     {"call", "call a method with JSON", "node7:7100 kv.Store/Get '{\"key\": \"a\"}'", call_main},
     {"stats", "print a server's connections, fallbacks, calls, errors and latency",
      "--prometheus node7:7100", stats_main},
+    {"top", "show live rates and latencies by method", "node7:7100", top_main},
     {"health", "ask whether a server is serving", "node7:7100", health_main},
     {"conns", "list a server's connections, their memory, and what they wait for", "localhost:7100",
      conns_main},

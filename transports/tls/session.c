@@ -151,14 +151,21 @@ static shunt_status open_session(void *opaque, const char *server_name, shunt_tl
 
 static const unsigned char http2_protocol[] = {2, 'h', '2'};
 
+/*
+ * gRPC clients offer only h2. One that offers both, as Prometheus and curl do, may want /metrics,
+ * which only HTTP/1 has. Whatever is chosen, a server goes by the first bytes that follow.
+ */
+static const unsigned char served_protocols[] = "\x08http/1.1\x02h2\x08http/1.0";
+
 int tls_select_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
                         const unsigned char *offered, unsigned size, void *arg)
 {
     (void)arg;
     if (!((const struct tls_session *)SSL_get_app_data(ssl))->is_http2)
         return SSL_TLSEXT_ERR_NOACK;
-    return SSL_select_next_proto((unsigned char **)chosen, chosen_size, http2_protocol,
-                                 sizeof http2_protocol, offered, size) == OPENSSL_NPN_NEGOTIATED
+    return SSL_select_next_proto((unsigned char **)chosen, chosen_size, served_protocols,
+                                 sizeof served_protocols - 1, offered,
+                                 size) == OPENSSL_NPN_NEGOTIATED
                ? SSL_TLSEXT_ERR_OK
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }

@@ -16,6 +16,7 @@
 #include <shunt/security.h>
 #include <shunt/server.h>
 #include <shunt/settings.h>
+#include <shunt/stats.h>
 #include <shunt/status.h>
 #include <shunt/types.h>
 #include <shunt/worker.h>

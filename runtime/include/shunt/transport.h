@@ -356,6 +356,28 @@ typedef struct shunt_report {
                 const char *format, ...) SHUNT_PRINTF(4, 5);
 } shunt_report;
 
+/** The head of an HTTP/1 request. Its texts last until the parser is closed. */
+typedef struct shunt_http_request {
+    const char *method; /**< "GET" */
+    const char *path;   /**< without its scheme, host and query */
+    unsigned refusal;   /**< 0, or the HTTP status that a bad request deserves */
+    const char *why;    /**< with that */
+} shunt_http_request;
+
+/**
+ * The table of the `http` plugin, which keeps llhttp out of libshunt. It reads the head of one
+ * request, for a server's GET /metrics, and does no I/O. No other transport needs this.
+ */
+typedef struct shunt_http_ops {
+    uint32_t size;
+
+    /** NULL when out of memory. */
+    void *(*open)(void);
+    void (*close)(void *parser);
+    /** Takes the next bytes. NULL asks for more; after anything else only `close` may follow. */
+    const shunt_http_request *(*parse)(void *parser, const void *data, size_t size);
+} shunt_http_ops;
+
 typedef struct shunt_transport {
     uint32_t size;
     uint32_t abi;     /**< SHUNT_TRANSPORT_ABI */
@@ -379,6 +401,7 @@ typedef struct shunt_transport {
     shunt_status (*describe)(shunt_host *host, void *context, shunt_report *report);
 
     const shunt_grpc_ops *grpc;
+    const shunt_http_ops *http;
 } shunt_transport;
 
 /** The one symbol that a plugin exports. A plugin is never unloaded. */

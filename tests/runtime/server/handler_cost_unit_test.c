@@ -1,4 +1,4 @@
-#include "server/handler_cost.h"
+#include "server/timing/handler_cost.h"
 #include "support/harness.h"
 
 #define START (1000 * SHUNT_SECOND)

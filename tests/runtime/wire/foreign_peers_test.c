@@ -89,8 +89,8 @@ static void a_client_that_is_not_shunt_is_dropped(void)
     begin();
 
     int fd = raw_connect(server.address);
-    raw_write(fd, "GET / HTTP/1.1\r\n\r\n", 18);
-    expect_drop(fd, "it is not Shunt: it speaks HTTP");
+    raw_write(fd, "SSH-2.0-client\r\n", 16);
+    expect_drop(fd, "it is not Shunt: it speaks SSH");
 
     fd = raw_connect(server.address);
     raw_write(fd, RAW_PREAMBLE "\xff\xff\xff\xff", 12);

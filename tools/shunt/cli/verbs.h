@@ -13,6 +13,7 @@ int stats_main(int argc, char **argv);
 int conns_main(int argc, char **argv);
 int calls_main(int argc, char **argv);
 int log_main(int argc, char **argv);
+int top_main(int argc, char **argv);
 int health_main(int argc, char **argv);
 
 #endif

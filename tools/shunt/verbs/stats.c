@@ -2,17 +2,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "admin.shunt.h"
-#include "shunt/verbs/remote.h"
+#include "prometheus/prometheus.h"
+#include "shunt/verbs/figures.h"
 
 static const char usage[] =
     "Usage: shunt stats [--prometheus] ADDR\n"
     "\n"
     "Prints what the server has counted since it was made: connections by "
     "lane, each port's bulk and\n"
-    "rails, fallbacks, and each method's calls, errors and latency.\n"
-    "A percentile is the upper end of a bucket; buckets double.\n"
-    "The latency of a busy method is sampled, so a rare slow call can be missed.\n"
+    "rails, fallbacks, budgets in use, and each method's calls, errors, latency, mean time\n"
+    "in queues, calls in flight and bytes.\n"
+    "A percentile or a maximum is the upper end of a bucket; buckets double.\n"
     "\n"
     "  --prometheus             print Prometheus's text format\n"
     "\n"
@@ -33,59 +33,22 @@ static const char *kind_name(const shunt_admin_Fallback *fallback)
     return fallback->kind == shunt_admin_Fallback_Kind_BULK ? "bulk" : "messages";
 }
 
-static const char *status_name(uint32_t status)
-{
-    return shunt_status_name(status <= SHUNT_UNAUTHENTICATED ? (shunt_status)status
-                                                             : SHUNT_UNKNOWN);
-}
-
-static uint64_t timed_calls(const shunt_admin_MethodStats *method)
-{
-    uint64_t total = 0;
-
-    EACH (count, method->latency_counts)
-        total += *count;
-    return total;
-}
-
-/*
- * The bound below which that share of the calls lies. 0 if none was timed, or it lies past the
- * last.
- */
-static uint64_t percentile(const shunt_admin_StatsReply *stats,
-                           const shunt_admin_MethodStats *method, double share)
-{
-    double wanted = share * (double)timed_calls(method), below = 0;
-
-    for (size_t i = 0;
-         wanted > 0 && i < method->latency_counts.count && i < stats->latency_bounds_ns.count; i++)
-        if ((below += (double)method->latency_counts.items[i]) >= wanted)
-            return stats->latency_bounds_ns.items[i];
-    return 0;
-}
-
-static uint64_t mean(const shunt_admin_MethodStats *method)
-{
-    uint64_t calls = timed_calls(method);
-
-    return calls ? method->latency_sum_ns / calls : 0;
-}
-
 /* ---- Text ---- */
-
-static const char *time_or_dash(uint64_t nanoseconds)
-{
-    return nanoseconds ? duration((double)nanoseconds) : "-";
-}
 
 static void print_method(const shunt_admin_StatsReply *stats, const shunt_admin_MethodStats *method)
 {
-    printf("%10" PRIu64 " %9s %9s %9s  %s", method->calls, time_or_dash(mean(method)),
-           time_or_dash(percentile(stats, method, 0.5)),
-           time_or_dash(percentile(stats, method, 0.99)), printable(method->name));
+    struct times latency = figures_latency(stats, method);
+
+    printf("%10" PRIu64 " %9s %9s %9s %9s", method->calls, figures_time(latency.mean),
+           figures_time(latency.p50), figures_time(latency.p99), figures_time(latency.max));
+    if (figures_have_load(stats))
+        printf(" %9s %9" PRIu64 " %9s %9s", figures_time(figures_queue_time(stats, method).mean),
+               method->in_flight, figures_size((double)method->received_bytes).text,
+               figures_size((double)method->sent_bytes).text);
+    printf("  %s", printable(method->name));
     EACH (error, method->errors)
         printf("%s%" PRIu64 " %s", error == method->errors.items ? "  errors: " : ", ",
-               error->value, status_name(error->key));
+               error->value, figures_status_name(error->key));
     putchar('\n');
 }
 
@@ -104,10 +67,14 @@ static void print_text(const shunt_admin_StatsReply *stats)
     EACH (fallback, stats->fallbacks)
         printf("fallbacks from %s, for %s: %" PRIu64 "\n", printable(fallback->lane),
                kind_name(fallback), fallback->count);
+    figures_print_budgets(stats);
     printf("%sfailed handshakes: %" PRIu64 "; calls of unknown methods: %" PRIu64 "\n\n",
            stats->fallbacks.count ? "" : "no fallbacks; ", stats->failed_handshakes,
            stats->unknown_calls);
-    printf("%10s %9s %9s %9s  %s\n", "calls", "mean", "p50 <=", "p99 <=", "method");
+    printf("%10s %9s %9s %9s %9s", "calls", "mean", "p50 <=", "p99 <=", "max <=");
+    if (figures_have_load(stats))
+        printf(" %9s %9s %9s %9s", "queued", "in flight", "received", "sent");
+    puts("  method");
     EACH (method, stats->methods)
         print_method(stats, method);
 }
@@ -136,11 +103,13 @@ static void add_method(const shunt_admin_StatsReply *stats, const shunt_admin_Me
 
     json_set_count(entry, "calls", method->calls);
     EACH (error, method->errors)
-        json_set_count(errors, status_name(error->key), error->value);
+        json_set_count(errors, figures_status_name(error->key), error->value);
     json_set(entry, "errors", errors);
-    json_set_count(entry, "mean_ns", mean(method));
-    json_set_count(entry, "p50_ns", percentile(stats, method, 0.5));
-    json_set_count(entry, "p99_ns", percentile(stats, method, 0.99));
+    figures_add_json(stats, method, entry);
+    if (!figures_have_load(stats))
+        return;
+    json_set_count(entry, "received_bytes", method->received_bytes);
+    json_set_count(entry, "sent_bytes", method->sent_bytes);
 }
 
 static void add_port(const shunt_admin_PortStats *port, json_object *entry)
@@ -176,106 +145,16 @@ static void print_json(const shunt_admin_StatsReply *stats)
         add_method(stats, method, add_entry(methods, "name", method->name));
     EACH (port, stats->ports)
         add_port(port, add_entry(ports, "port", port->port));
+    json_set(whole, "budgets", figures_budgets_json(stats));
     json_print(whole);
-}
-
-/* ---- Prometheus ---- */
-
-static void begin_family(const char *name, const char *type, const char *help)
-{
-    printf("# HELP shunt_%s %s\n# TYPE shunt_%s %s\n", name, help, name, type);
-}
-
-/* Leaves the labels open. */
-static void begin_sample(const char *name, const char *label, shunt_str value)
-{
-    printf("shunt_%s{%s=\"", name, label);
-    for (const char *at = printable(value); *at; at++)
-        printf(*at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
-    putchar('"');
-}
-
-static void print_sample(const char *name, const char *label, shunt_str value, uint64_t count)
-{
-    begin_sample(name, label, value);
-    printf("} %" PRIu64 "\n", count);
-}
-
-static void print_histogram(const shunt_admin_StatsReply *stats,
-                            const shunt_admin_MethodStats *method)
-{
-    uint64_t below = 0;
-
-    for (size_t i = 0; i < method->latency_counts.count && i < stats->latency_bounds_ns.count;
-         i++) {
-        begin_sample("call_duration_seconds_bucket", "method", method->name);
-        below += method->latency_counts.items[i];
-        printf(",le=\"%.12g\"} %" PRIu64 "\n", (double)stats->latency_bounds_ns.items[i] / 1e9,
-               below);
-    }
-    begin_sample("call_duration_seconds_bucket", "method", method->name);
-    printf(",le=\"+Inf\"} %" PRIu64 "\n", timed_calls(method));
-    begin_sample("call_duration_seconds_sum", "method", method->name);
-    printf("} %.9f\n", (double)method->latency_sum_ns / 1e9);
-    print_sample("call_duration_seconds_count", "method", method->name, timed_calls(method));
-}
-
-static void print_connection_families(const shunt_admin_StatsReply *stats)
-{
-    begin_family("open_connections", "gauge", "Connections that are open.");
-    EACH (lane, stats->lanes)
-        print_sample("open_connections", "lane", lane->lane, lane->open);
-    begin_family("connections_total", "counter", "Connections that have been opened.");
-    EACH (lane, stats->lanes)
-        print_sample("connections_total", "lane", lane->lane, lane->total);
-    begin_family("fallbacks_total", "counter", "Times that a connection went without a lane.");
-    EACH (fallback, stats->fallbacks) {
-        begin_sample("fallbacks_total", "lane", fallback->lane);
-        printf(",kind=\"%s\"} %" PRIu64 "\n", kind_name(fallback), fallback->count);
-    }
-    begin_family("failed_handshakes_total", "counter", "Clients that came but did not get in.");
-    printf("shunt_failed_handshakes_total %" PRIu64 "\n", stats->failed_handshakes);
-}
-
-static void print_port_families(const shunt_admin_StatsReply *stats)
-{
-    begin_family("port_sent_bytes_total", "counter", "Bulk that has left by a port's rails.");
-    EACH (port, stats->ports)
-        print_sample("port_sent_bytes_total", "port", port->port, port->sent_bytes);
-    begin_family("port_received_bytes_total", "counter", "Bulk that has come by a port's rails.");
-    EACH (port, stats->ports)
-        print_sample("port_received_bytes_total", "port", port->port, port->received_bytes);
-    begin_family("rails", "gauge", "Rails of the connections that are open.");
-    EACH (port, stats->ports) {
-        begin_sample("rails", "port", port->port);
-        printf(",state=\"up\"} %" PRIu64 "\n", port->rails_up);
-        begin_sample("rails", "port", port->port);
-        printf(",state=\"down\"} %" PRIu64 "\n", port->rails_down);
-    }
 }
 
 static void print_prometheus(const shunt_admin_StatsReply *stats)
 {
-    begin_family("uptime_seconds", "gauge", "Time since the server was made.");
-    printf("shunt_uptime_seconds %.3f\n", (double)stats->uptime_ns / 1e9);
-    print_connection_families(stats);
-    print_port_families(stats);
-    begin_family("unknown_calls_total", "counter", "Calls of methods that have no handler.");
-    printf("shunt_unknown_calls_total %" PRIu64 "\n", stats->unknown_calls);
-    begin_family("calls_total", "counter", "Calls that have arrived.");
-    EACH (method, stats->methods)
-        print_sample("calls_total", "method", method->name, method->calls);
-    begin_family("call_errors_total", "counter", "Calls that have failed.");
-    EACH (method, stats->methods) {
-        EACH (error, method->errors) {
-            begin_sample("call_errors_total", "method", method->name);
-            printf(",status=\"%s\"} %" PRIu64 "\n", status_name(error->key), error->value);
-        }
-    }
-    begin_family("call_duration_seconds", "histogram",
-                 "From a call's arrival to its end; sampled when busy.");
-    EACH (method, stats->methods)
-        print_histogram(stats, method);
+    char *text = must(prometheus_text(stats, NULL));
+
+    fputs(text, stdout);
+    free(text);
 }
 
 int stats_main(int argc, char **argv)
@@ -289,15 +168,8 @@ int stats_main(int argc, char **argv)
     if (remote.json && wants_prometheus)
         fail(EXIT_USAGE, "choose --json or --prometheus");
     remote_connect(&remote, false);
-
-    shunt_status status =
-        shunt_admin_Stats_Get(remote.call, &(shunt_admin_StatsRequest){0}, &stats);
-    remote_check_built_in(&remote, status,
-                          remote_speaks_grpc(&remote)
-                              ? "this gRPC server has no statistics to give: only Shunt servers "
-                                "have the service shunt.admin.Stats"
-                              : "the server has switched its stats service off; "
-                                "see its SHUNT_SERVICES");
+    figures_check(&remote,
+                  shunt_admin_Stats_Get(remote.call, &(shunt_admin_StatsRequest){0}, &stats));
     (remote.json ? print_json : wants_prometheus ? print_prometheus : print_text)(stats);
     return remote_finish(&remote, EXIT_SUCCESS);
 }

@@ -1,6 +1,6 @@
 /* How long a method's handler has lately kept its worker, and what follows from that. */
-#ifndef SERVER_HANDLER_COST_H
-#define SERVER_HANDLER_COST_H
+#ifndef SERVER_TIMING_HANDLER_COST_H
+#define SERVER_TIMING_HANDLER_COST_H
 
 #include "base/clock.h"
 

@@ -1,4 +1,4 @@
-#include "server/handler_cost.h"
+#include "server/timing/handler_cost.h"
 
 #include <string.h>
 
