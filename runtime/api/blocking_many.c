@@ -126,6 +126,20 @@ static shunt_status await(shunt_call *const *calls, size_t count, shunt_time tim
                : status;
 }
 
+/* A program may leave a start's failure to the wait, which must not give it an earlier call's OK.
+ */
+static shunt_status take_result(shunt_call *call)
+{
+    shunt_status status = shunt_call_wait(call);
+
+    if (call->busy_ticket != call_latest_ticket(call))
+        return status;
+    return shunt_error(SHUNT_FAILED_PRECONDITION,
+                       "a start was refused, since its shunt_call was still running %s; wait for a "
+                       "call's end before you start it again, also after a cancel, or use another",
+                       call->method->name);
+}
+
 /* `count` if there is none. */
 static size_t find_unreported_end(shunt_call *const *calls, size_t count)
 {
@@ -146,7 +160,7 @@ shunt_status shunt_call_wait_any(shunt_call *const *calls, size_t count, shunt_t
             return status;
         *index = find_unreported_end(calls, count);
     }
-    return *index < count ? shunt_call_wait(calls[*index])
+    return *index < count ? take_result(calls[*index])
                           : shunt_error(SHUNT_END_OF_STREAM, "no call is left to wait for");
 }
 
@@ -158,7 +172,7 @@ shunt_status shunt_call_wait_all(shunt_call *const *calls, size_t count, shunt_t
     if (result != SHUNT_OK)
         return result;
     for (size_t i = count; i-- > 0;) {
-        shunt_status status = calls[i] ? shunt_call_wait(calls[i]) : SHUNT_OK;
+        shunt_status status = calls[i] ? take_result(calls[i]) : SHUNT_OK;
 
         if (status != SHUNT_OK)
             result = status;

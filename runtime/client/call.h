@@ -103,7 +103,8 @@ struct shunt_call {
     bool is_programs_error; /* the text is a handler's or an interceptor's, and stays as it is */
     char *status_message;   /* the peer's own bytes, if `error` was made from them */
     size_t status_message_size;
-    uint64_t peer_ticket; /* of the call that `peer` was noted for */
+    _Atomic uint64_t busy_ticket; /* of the last call that a start was refused for */
+    uint64_t peer_ticket;         /* of the call that `peer` was noted for */
     char peer[PEER_TEXT_MAX];
     struct shunt_metadata headers, trailers;
     struct cancel_member member; /* of its parent request's scope */

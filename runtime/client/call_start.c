@@ -40,10 +40,12 @@ COLD shunt_status call_refuse_start(shunt_call *call, const shunt_method *method
 {
     if (call->is_being_freed)
         return shunt_error(SHUNT_FAILED_PRECONDITION, "this shunt_call is being freed");
-    if (call_is_running(call))
+    if (call_is_running(call)) {
+        call->busy_ticket = call_latest_ticket(call);
         return shunt_error(SHUNT_FAILED_PRECONDITION,
                            "this shunt_call is still running %s; wait for it or use another",
                            call->method->name);
+    }
     call_set_method(call, method);
     if (scheduler_inherited(call->scheduler))
         return call_fail_start(call, error_inherited(), false);

@@ -104,7 +104,9 @@ SHUNT_API shunt_status shunt_call_wait(shunt_call *call);
 /**
  * Waits until one of the calls has ended, sets `*index` to its place, and gives its status. Each
  * end is given once: a call is passed over until its next start once this or any other wait has
- * given its result, and so are NULLs. A start that failed counts as an end.
+ * given its result, and so are NULLs. A start that failed counts as an end. If it failed because
+ * the call was still running, that earlier call's end is given as FAILED_PRECONDITION, and only
+ * shunt_call_wait() and _finish give its own result.
  *
  * Otherwise `*index` is `count`, and the status is WOULD_BLOCK if `timeout` has passed,
  * END_OF_STREAM if no call is left, or the reason why it cannot wait, as for shunt_call_wait(). The

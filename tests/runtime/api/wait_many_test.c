@@ -87,6 +87,30 @@ static void results_that_were_had_otherwise_are_not_given_again(void)
     end();
 }
 
+/* The straggler of one quorum must not count for the next. */
+static void an_earlier_calls_end_does_not_stand_for_a_refused_start(void)
+{
+    size_t index;
+
+    begin_with_channels();
+    for (int for_all = 0; for_all < 2; for_all++) {
+        CHECK_OK(probe_Probe_Hold_start(calls[1], &(probe_Order){.number = 7}, NULL, NULL));
+        AWAIT(NULL, (shunt_call_wait_all(calls, COUNT, 0), client_count(&client)->held == 1));
+        CHECK_STATUS(probe_Probe_Hold_start(calls[1], &(probe_Order){.number = 8}, NULL, NULL),
+                     SHUNT_FAILED_PRECONDITION);
+        client_release(&client);
+        CHECK_STATUS(for_all ? shunt_call_wait_all(calls, COUNT, SHUNT_FOREVER)
+                             : shunt_call_wait_any(calls, COUNT, SHUNT_FOREVER, &index),
+                     SHUNT_FAILED_PRECONDITION);
+        CHECK_CONTAINS(shunt_last_error(), "was still running probe.Probe/Hold");
+        CHECK_STATUS(shunt_call_wait_any(calls, COUNT, 0, &index), SHUNT_END_OF_STREAM);
+        CHECK_OK(shunt_call_wait(calls[1]));
+    }
+    CHECK_OK(probe_Probe_Echo_start(calls[1], &(probe_Order){0}, NULL, NULL));
+    CHECK_OK(shunt_call_wait_any(calls, COUNT, SHUNT_FOREVER, &index));
+    end();
+}
+
 /* The large requests leave, and the deadline fires, only as their workers are progressed. */
 static void a_wait_for_all_progresses_every_worker_and_gives_the_first_failure(void)
 {
@@ -272,6 +296,7 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(each_end_is_given_once),
         TEST(results_that_were_had_otherwise_are_not_given_again),
+        TEST(an_earlier_calls_end_does_not_stand_for_a_refused_start),
         TEST(a_wait_for_all_progresses_every_worker_and_gives_the_first_failure),
         TEST(threads_wait_on_the_same_channels),
         TEST(closing_a_channel_ends_the_wait),
