@@ -315,6 +315,7 @@ void admission_exempt(shunt_request *rq)
     rq->is_exempt = true;
     rq->conn->exempt_count++;
     rq->conn->conns->exempt_count++;
+    atomic_fetch_add_explicit(&rq->conn->conns->totals->exempt_calls, 1, memory_order_relaxed);
 }
 
 bool admission_admit(shunt_request *rq, struct inbound *call)
@@ -355,8 +356,11 @@ void admission_release(shunt_request *rq)
     struct server_conn_set *conns = conn->conns;
 
     conn->answered_count -= rq->is_counted_as_answered;
-    conn->exempt_count -= rq->is_exempt;
-    conns->exempt_count -= rq->is_exempt;
+    if (rq->is_exempt) {
+        conn->exempt_count--;
+        conns->exempt_count--;
+        atomic_fetch_sub_explicit(&conns->totals->exempt_calls, 1, memory_order_relaxed);
+    }
     if (rq->is_counted) {
         conns->counted_calls--;
         atomic_fetch_sub_explicit(&conns->totals->calls, 1, memory_order_relaxed);

@@ -23,7 +23,7 @@ struct server_limits {
 
 /* What a server's workers hold between them. Any of them may use all of a limit. */
 struct server_totals {
-    atomic_size_t calls, waiting_calls;
+    atomic_size_t calls, waiting_calls, exempt_calls;
     atomic_size_t received, replies;                /* bytes */
     struct atomic_budget decoded, copies, outgoing; /* see struct server_conn */
     struct atomic_budget held;      /* what gRPC clients have sent on streams that must wait */

@@ -164,6 +164,9 @@ static void a_full_server_says_what_its_calls_wait_for(void)
     CHECK_CONTAINS(tool(0, "conns --json %s", server.address), "\"waits_for\":[\"max_calls\"]");
     CHECK_CONTAINS(tool(0, "conns %s", server.address), " uid=");
     CHECK_TEXT(tool(0, "log %s", server.address), "info\n");
+    CHECK_CONTAINS(tool(0, "top -c 1 -i 0.01 %s", server.address), "calls 2 of 2");
+    CHECK_CONTAINS(tool(0, "stats --prometheus %s", server.address),
+                   "shunt_calls_in_flight{method=\"probe.Probe/Hold\"} 2\n");
 
     /* Its requests outlast it, and keep their places. */
     client_close(&other);

@@ -5,6 +5,7 @@
 
 #include "base/arena.h"
 #include "prometheus/prometheus.h"
+#include "server/admission.h"
 
 enum {
     FIXED_BUDGETS_MAX = 12,
@@ -199,6 +200,7 @@ static size_t list_fixed_budgets(const shunt_server *server, const shunt_admin_S
     const struct server_totals *totals = first->totals;
     const struct server_counts *counts = &server->counts;
     uint64_t calls = 0, received = 0, replies = 0;
+    size_t without_place = totals->waiting_calls + totals->exempt_calls;
 
     for (size_t i = 0; i < reply->methods.count; i++)
         calls += reply->methods.items[i].in_flight;
@@ -210,7 +212,7 @@ static size_t list_fixed_budgets(const shunt_server *server, const shunt_admin_S
     const shunt_admin_Budget fixed[] = {
         budget_of("connections", counts->connections, counts->max_connections),
         budget_of("handshakes", counts->handshakes, counts->max_handshakes),
-        budget_of("calls", calls - min_size(calls, totals->waiting_calls), first->max_calls),
+        budget_of("calls", calls - min_size(calls, without_place), first->max_calls),
         budget_of("request_bytes", received, first->received.limit),
         budget_of("reply_bytes", replies, first->replies.limit),
         budget_of("decoded_bytes", totals->decoded.used, totals->decoded.limit),
@@ -284,6 +286,7 @@ static void get(shunt_request *rq, const shunt_admin_StatsRequest *request, void
     shunt_admin_StatsReply reply;
 
     (void)request;
+    admission_exempt(rq);
     admin_reply(rq, &shunt_admin_Stats_Get_method, &reply, arena,
                 statistics_collect(server, arena, &reply));
 }
@@ -308,5 +311,11 @@ void statistics_offer_page(shunt_server *server)
 
 shunt_status statistics_register(shunt_server *server)
 {
-    return shunt_admin_Stats_register(server, &(shunt_admin_Stats_handlers){.Get = get}, server);
+    struct method_table *table = server->method_table;
+    shunt_status status =
+        shunt_admin_Stats_register(server, &(shunt_admin_Stats_handlers){.Get = get}, server);
+
+    if (status == SHUNT_OK)
+        table->entries[table->entry_count - 1].is_exempt = true;
+    return status;
 }

@@ -576,7 +576,7 @@ static void the_tool_shows_load(void)
     AWAIT(client.worker, client_count(&client)->held == 1);
     CHECK_CONTAINS(run(0, TOOL " stats --json %s", server.address),
                    "\"in_flight\":1,\"received_bytes\":2,\"sent_bytes\":0}");
-    CHECK_CONTAINS(run(0, TOOL " stats %s", server.address), ", calls 2 of 65536");
+    CHECK_CONTAINS(run(0, TOOL " stats %s", server.address), ", calls 1 of 65536");
 
     /* The echo came before the interval, and the held call lasts through it. */
     CHECK_CONTAINS(run(0, TOOL " top --json -c 2 -i 0.02 %s", server.address),
