@@ -28,14 +28,21 @@ struct line {
     bool is_marker;
 };
 
+/* A key has an even number of digits, up to 128. */
+static uint64_t key_size_bit(uint64_t digits)
+{
+    return digits > 0 && digits <= 128 && digits % 2 == 0 ? (uint64_t)1 << (digits / 2 - 1) : 0;
+}
+
 /* The hash need not resist an attacker: it compares only the contents of one path. */
 static void add_byte(struct file_state *state, struct line *line, uint8_t byte)
 {
     state->hash = (state->hash ^ byte) * FNV_PRIME;
     state->size++;
     if (byte == '\n') {
+        state->key_sizes |= key_size_bit(line->size);
         *line = (struct line){0};
-    } else if (byte > ' ') {
+    } else if (byte > ' ' && byte <= '~') { /* so not a byte order mark */
         line->is_marker |= line->size == 0 && byte == '-';
         line->dashes += byte == '-';
         state->last_line_size = ++line->size;
@@ -58,6 +65,7 @@ static int read_contents(int fd, struct file_state *state)
         for (ssize_t i = 0; i < size; i++)
             add_byte(state, &line, bytes[i]);
     explicit_bzero(bytes, sizeof bytes);
+    state->key_sizes |= key_size_bit(line.size);
     state->lacks_newline = line.size > 0;
     state->ends_amid_marker = line.is_marker && line.dashes < 2 * strlen("-----");
     return size < 0 ? errno : 0;
@@ -99,12 +107,16 @@ bool snapshot_has_shrunk(const struct snapshot *before, const struct snapshot *a
     return false;
 }
 
-/* PEM's reader passes over half a BEGIN line, and half a pre-shared key is a shorter key. */
+/*
+ * PEM's reader passes over half a BEGIN line, and half a pre-shared key is a shorter key. A
+ * rotation changes the order of keys, which may differ in size.
+ */
 static bool is_cut_short(enum credential kind, const struct file_state *before,
                          const struct file_state *after)
 {
     if (kind == CREDENTIAL_PSK)
-        return after->lacks_newline && after->last_line_size < before->last_line_size;
+        return after->lacks_newline && after->last_line_size < before->last_line_size &&
+               !(before->key_sizes & key_size_bit(after->last_line_size));
     return after->ends_amid_marker && after->hash != before->hash;
 }
 

@@ -17,6 +17,7 @@ struct file_state {
     int error; /* an errno, if it could not be read */
     uint64_t size, hash;
     uint64_t last_line_size; /* of the last that is not empty, without its end */
+    uint64_t key_sizes;      /* a bit for each size of pre-shared key that some line has */
     bool lacks_newline;      /* at its end */
     bool ends_amid_marker;   /* such as "-----BEGIN CERT" */
 };

@@ -217,6 +217,12 @@ static void bad_files_keep_the_old_credentials_and_warn_once(void)
                                  : SHUNT_CREDENTIALS(.cert_file = "own", .ca_file = names[i]));
     }
     server = serve(SHUNT_CREDENTIALS(.psk_file = "psk"));
+
+    /* This one stays whole, though it has no last newline and its last key gets shorter. */
+    put("swapped", "\xef\xbb\xbf%.32s\n%s", OLD_KEY, NEW_KEY);
+    struct server swapped = serve(SHUNT_CREDENTIALS(.psk_file = "swapped"));
+    put("swapped", "%s\n%.32s", NEW_KEY, OLD_KEY);
+
     put("half", "%s%.300s", new.key, new.cert);
     CHECK_EQUAL(unlink("gone"), 0);
     put("mismatched", "%s%s", old.key, new.cert);
@@ -235,6 +241,9 @@ static void bad_files_keep_the_old_credentials_and_warn_once(void)
     for (size_t i = 0; i < 6; i++)
         CHECK_OK(try_lanes(&servers[i], AS(old, old), NULL));
     CHECK_OK(try_key(&server, OLD_KEY));
+    AWAIT(NULL, strstr(server_log(&swapped), RELOADED) || strstr(server_log(&swapped), KEPT));
+    CHECK_CONTAINS(server_log(&swapped), RELOADED);
+    server_stop(&swapped);
 
     put("mismatched", "%s%s", new.key, new.cert);
     AWAIT(NULL, strstr(server_log(&servers[2]), RELOADED));
