@@ -27,12 +27,12 @@ const struct wait_words wait_words[WAIT_COUNT] = {
     [WAIT_THREAD] = {"thread", "a thread of a pool whose threads are all busy",
                      "see with `shunt calls` what they run, or give "
                      "shunt_server_set_threads() more"},
-    [WAIT_HANDLER] = {"handler", "its handler to answer"},
-    [WAIT_OUTGOING_CALL] = {"outgoing_call", "a call that its handler has made for it"},
-    [WAIT_WORKER] = {"worker", "its turn on a busy worker"},
-    [WAIT_BULK] = {"bulk", "its bulk to arrive"},
-    [WAIT_CLIENT_SENDING] = {"client_sending", "the client to send"},
-    [WAIT_CLIENT_READING] = {"client_reading", "the client to read"},
+    [WAIT_HANDLER] = {"handler", "its handler to answer", NULL},
+    [WAIT_OUTGOING_CALL] = {"outgoing_call", "a call that its handler has made for it", NULL},
+    [WAIT_WORKER] = {"worker", "its turn on a busy worker", NULL},
+    [WAIT_BULK] = {"bulk", "its bulk to arrive", NULL},
+    [WAIT_CLIENT_SENDING] = {"client_sending", "the client to send", NULL},
+    [WAIT_CLIENT_READING] = {"client_reading", "the client to read", NULL},
 };
 
 static enum wait wait_in_handler(shunt_request *rq)
