@@ -28,6 +28,12 @@ static void start(void (*before_new)(void))
     capture_own_log();
 }
 
+/* A plugin from elsewhere may have no bulk lane, and then sends frames in any case. */
+static bool is_known_to_have_bulk_lane(void)
+{
+    return strcmp(test_variant(), "rdma") == 0 || strcmp(test_variant(), "ofi") == 0;
+}
+
 static void check_lane(const char *address, const shunt_channel_options *options, bool is_encrypted)
 {
     static uint8_t value[300 * KIB];
@@ -38,9 +44,11 @@ static void check_lane(const char *address, const shunt_channel_options *options
 
     const bulk_Summary *summary =
         check_inspect(client.call, &(bulk_Load){.data = shunt_bulk_of(value, sizeof value)});
-    CHECK_EQUAL(strcmp(summary->way.data, "frames") == 0, is_encrypted);
-    CHECK_EQUAL(strstr(client_explain(&client), "bulk goes as frames inside TLS") != NULL,
-                is_encrypted);
+    if (is_encrypted || is_known_to_have_bulk_lane())
+        CHECK_EQUAL(strcmp(summary->way.data, "frames") == 0, is_encrypted);
+    if (!is_encrypted || is_known_to_have_bulk_lane())
+        CHECK_EQUAL(strstr(client_explain(&client), "bulk goes as frames inside TLS") != NULL,
+                    is_encrypted);
     client_close(&client);
 }
 
