@@ -253,10 +253,15 @@ static void check_that_others_go_on(void)
 static void a_paused_stream_stalls_only_itself(void)
 {
     needs_detached_bulk();
-    /* One message of the paused stream may land early. Its next ones would fill the budget. */
-    const shunt_server_options *options = SHUNT_SERVER_OPTIONS(.bulk_budget = 2 * large_size());
     bulk_Order order = order_of(bulk_Memory_PLAIN);
     struct flow up, down;
+
+    /* A value that rode in its message would be released at once, and hold no sender back. */
+    if (order.size < 160 * KIB)
+        order.size = 160 * KIB;
+
+    /* One message of the paused stream may land early. Its next ones would fill the budget. */
+    const shunt_server_options *options = SHUNT_SERVER_OPTIONS(.bulk_budget = 8 * order.size);
 
     FOR_EACH_DELIVERY (delivery) {
         bulk_service_begin_with(delivery, &(struct server_spec){.options = options}, NULL);
