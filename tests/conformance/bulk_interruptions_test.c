@@ -469,6 +469,11 @@ static void many_interruptions_leave_nothing_behind(void)
         own.resident_kib = process_status(getpid(), "VmRSS");
         servers.resident_kib = process_status(server.pid, "VmRSS");
         play_at_random(40, delivery);
+
+        /* Where values ride, a stream queues megabytes, and malloc keeps those pages once freed. */
+        shared_counts->trims_heap = true;
+        play(round_of(REQUEST, NO_INTERRUPTION, delivery, bulk_Stage_NOWHERE));
+        shared_counts->trims_heap = false;
         AWAIT(worker, has_shrunk_to(server.pid, &servers));
         AWAIT(worker, (malloc_trim(0), has_shrunk_to(getpid(), &own)));
         tear_down();

@@ -17,6 +17,8 @@ struct shared_counts {
     _Atomic uint64_t released;  /* and that their sender has been told are free */
     _Atomic uint64_t last_read; /* the status of the latest checked read */
     _Atomic bool is_at_stage;
+    _Atomic bool
+        trims_heap; /* set by a test: the server gives back free pages after each request */
 };
 
 extern struct shared_counts *shared_counts;

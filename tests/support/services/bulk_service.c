@@ -1,6 +1,7 @@
 /* The unary handlers of bulk_service.proto. */
 #include "support/services/bulk_service.h"
 
+#include <malloc.h>
 #include <stdio.h>
 
 static _Atomic unsigned own_jobs;
@@ -17,6 +18,8 @@ static void free_job(shunt_request *rq, void *arg)
         vast_free(job->vast);
     shunt_channel_close(job->onward);
     free(job);
+    if (shared_counts->trims_heap)
+        malloc_trim(0);
     own_jobs--;
     shared_counts->live--;
 }
