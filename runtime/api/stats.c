@@ -64,7 +64,7 @@ static struct row *add_row(shunt_stats *stats, const char *name, const char *tar
     if (!rows || !row || !(name = keep_text(stats, name)) ||
         (target && !(target = keep_text(stats, target))))
         return NULL;
-    *row = (struct row){.view = {sizeof row->view, name, target}};
+    *row = (struct row){.view = {.size = sizeof row->view, .name = name, .target = target}};
     return rows[stats->row_count++] = row;
 }
 
