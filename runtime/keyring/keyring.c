@@ -341,6 +341,16 @@ static uint32_t count_watched(void)
     return count;
 }
 
+/* A program that uses OpenSSL itself cleans it up at exit, and would lose this thread's state. */
+static void clean_thread(void)
+{
+    if (!keyring.ops.clean_thread)
+        return;
+    fork_block();
+    keyring.ops.clean_thread();
+    fork_unblock();
+}
+
 static void *watch_files(void *unused)
 {
     shunt_time due = shunt_now() + POLL_INTERVAL;
@@ -356,6 +366,7 @@ static void *watch_files(void *unused)
         exit_checkpoint();
         for (struct entry *entry; (entry = next_to_check((uint64_t)now)); release_entry(entry))
             check_files(entry);
+        clean_thread();
         exit_note_idle();
     }
     return unused;

@@ -309,6 +309,7 @@ static const shunt_tls_ops tls_ops = {
     .read = read_record,
     .use_http2 = use_http2,
     .load_with_memory = tls_load_with_memory,
+    .clean_thread = OPENSSL_thread_stop,
 };
 
 const shunt_transport shunt_plugin = {

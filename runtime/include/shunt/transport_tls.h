@@ -66,6 +66,12 @@ typedef struct shunt_tls_ops {
      */
     shunt_status (*load_with_memory)(struct shunt_host *host, const shunt_credentials *credentials,
                                      bool is_server, void **keys);
+
+    /**
+     * Optional: frees what the TLS library keeps for the calling thread, which may load again
+     * later. Shunt calls it on its thread that reloads keys, which an exit does not wait to end.
+     */
+    void (*clean_thread)(void);
 } shunt_tls_ops;
 
 #ifdef __cplusplus
