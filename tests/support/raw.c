@@ -32,21 +32,34 @@ int raw_listen(char address[32])
     return fd;
 }
 
-const char *raw_serve(void (*script)(int fd))
+static const char *serve(void (*script)(int fd), bool repeats)
 {
     static char address[32];
     int listener = raw_listen(address);
 
     if (fork() == 0) {
-        int fd = accept(listener, NULL, NULL);
+        do {
+            int fd = accept(listener, NULL, NULL);
 
-        close(listener);
-        script(fd);
-        raw_await_close(fd);
+            if (!repeats)
+                close(listener);
+            script(fd);
+            raw_await_close(fd);
+        } while (repeats);
         _exit(EXIT_SUCCESS);
     }
     close(listener);
     return address;
+}
+
+const char *raw_serve(void (*script)(int fd))
+{
+    return serve(script, false);
+}
+
+const char *raw_serve_each(void (*script)(int fd))
+{
+    return serve(script, true);
 }
 
 /* The peer may have hung up already, which is what many tests wait for. */

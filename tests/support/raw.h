@@ -52,6 +52,9 @@ int raw_listen(char address[32]);
 /* Has `script` play the server for one connection, in a child, and returns the address. */
 const char *raw_serve(void (*script)(int fd));
 
+/* The same for each connection in turn, until the test ends. */
+const char *raw_serve_each(void (*script)(int fd));
+
 void raw_write(int fd, const void *bytes, size_t size);
 void raw_send(int fd, const struct raw_frame *frame);
 void raw_receive(int fd, struct raw_frame *frame);

@@ -14,9 +14,10 @@
 
 static struct raw_frame frame;
 
+/* A client that a loaded machine has stalled amid a handshake tries once more. */
 static void expect_failure(void (*script)(int fd), shunt_time timeout, const char *reason)
 {
-    const char *address = raw_serve(script);
+    const char *address = raw_serve_each(script);
     size_t descriptors = process_descriptors(getpid());
     shunt_channel *channel;
 
