@@ -16,7 +16,9 @@ all_devices='rxe siw mlx5 irdma bnxt_re'
 stages=()
 
 # These take long on an emulated processor, and little in them depends on the lane.
-slow_programs='bulk_defaults_test|context_test'
+slow_programs='allocator_test|bulk_defaults_test|context_test|handler_threads_test|handlers_test'
+slow_programs+='|load_test|retain_test|run_ahead_test|server_test|shared_channel_test'
+slow_programs+='|shared_limits_test|shim_test|standard_streams_test|tls_test'
 
 # Every test of these shapes or counts RoCE's packets, or needs the shim.
 roce_programs='ceilings_test|fabric_pair_test|rails_test'
@@ -77,11 +79,15 @@ add_ofi() {
     [ ! -e "$build/lib/shunt/libshunt-ofi.so" ] || add_stage rxe ofi
 }
 
+without_slow_programs() {
+    printf '%s\n' "$@" | grep -vE "/($slow_programs)$"
+}
+
 plan_short_run() {
     local device
     add_ofi
-    mapfile -t conformance_tests < <(printf '%s\n' "${conformance_tests[@]}" |
-        grep -vE "/($slow_programs)$")
+    mapfile -t conformance_tests < <(without_slow_programs "${conformance_tests[@]}")
+    mapfile -t guest_tests < <(without_slow_programs "${guest_tests[@]}")
     add_everything_on rxe
     add_plugin_tests siw _iwarp_
     for device in ${all_devices#rxe}; do
