@@ -38,15 +38,16 @@ static const char *serve(void (*script)(int fd), bool repeats)
     int listener = raw_listen(address);
 
     if (fork() == 0) {
-        do {
+        for (;;) {
             int fd = accept(listener, NULL, NULL);
 
             if (!repeats)
                 close(listener);
             script(fd);
             raw_await_close(fd);
-        } while (repeats);
-        _exit(EXIT_SUCCESS);
+            if (!repeats)
+                _exit(EXIT_SUCCESS);
+        }
     }
     close(listener);
     return address;
