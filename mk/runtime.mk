@@ -29,7 +29,7 @@ LIBRARY_LIBS := -ldl
 # A transport sees the public headers and nothing of runtime/.
 $(RUNTIME_OBJECTS): private PART_FLAGS := -Iruntime $(SERVICE_FLAGS) $(LIBRARY_FLAGS) \
 	-DSHUNT_PLUGIN_FOLDER='"$(LIBDIR)/shunt"'
-$(call objects,$(wildcard runtime/api/*.c runtime/api/services/*.c runtime/prometheus/*.c)) \
+$(call objects,$(wildcard runtime/api/*.c runtime/api/*/*.c runtime/prometheus/*.c)) \
 	$(SERVICE_OBJECTS): | $(SERVICE_HEADERS)
 GENERATED_HEADERS += $(SERVICE_HEADERS)
 $(BUILD)/obj/transports/%.o: private PART_FLAGS += -Itransports $(LIBRARY_FLAGS)

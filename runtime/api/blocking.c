@@ -369,6 +369,55 @@ shunt_status shunt_stub_recv(shunt_call *call, const shunt_method *method, const
     return with_peer(call, status);
 }
 
+static bool can_take(void *stream)
+{
+    return stream_can_take(stream);
+}
+
+static bool can_send(void *stream)
+{
+    return stream_can_send(stream);
+}
+
+static shunt_status await_stream_for(shunt_call *call, bool (*holds)(void *stream),
+                                     shunt_time timeout)
+{
+    shunt_worker *worker = worker_of(call->scheduler);
+    shunt_status status = holds(call->stream) ? SHUNT_END_OF_STREAM : worker_acquire(worker);
+
+    if (status == SHUNT_OK)
+        worker_await_until(worker, holds, call->stream, time_add(shunt_now(), timeout));
+    if (holds(call->stream))
+        return SHUNT_OK;
+    return status != SHUNT_OK ? status : shunt_error(SHUNT_WOULD_BLOCK, "the wait timed out");
+}
+
+static shunt_status check_timed_wait(shunt_call *call, unsigned flag)
+{
+    if (!call->stream || !(call->method->flags & flag))
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "this shunt_call has no such stream");
+    return check_waiting_on_stream(call, call->method);
+}
+
+shunt_status shunt_call_wait_readable(shunt_call *call, shunt_time timeout)
+{
+    shunt_status status = check_timed_wait(call, SHUNT_METHOD_SERVER_STREAMS);
+
+    if (status != SHUNT_OK)
+        return status;
+    if (call->on_message)
+        return shunt_error(SHUNT_FAILED_PRECONDITION, "the stream's messages go to its callback");
+    stream_let_go(call->stream);
+    return await_stream_for(call, can_take, timeout);
+}
+
+shunt_status shunt_call_wait_writable(shunt_call *call, shunt_time timeout)
+{
+    shunt_status status = check_timed_wait(call, SHUNT_METHOD_CLIENT_STREAMS);
+
+    return status == SHUNT_OK ? await_stream_for(call, can_send, timeout) : status;
+}
+
 /* A callback could free the call, and its reply with it. */
 static shunt_status check_waiting_on_unary(const shunt_call *call, const shunt_method *method)
 {

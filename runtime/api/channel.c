@@ -374,6 +374,24 @@ static shunt_status await_connection(shunt_channel *channel)
     return SHUNT_OK;
 }
 
+static bool is_ready(void *channel)
+{
+    return ((const shunt_channel *)channel)->state == SHUNT_CHANNEL_READY;
+}
+
+shunt_status shunt_channel_wait_ready(shunt_channel *channel, shunt_time timeout)
+{
+    shunt_status status = worker_acquire(channel->worker);
+    char text[SHUNT_EXPLAIN_MAX];
+
+    if (status != SHUNT_OK ||
+        worker_await_until(channel->worker, is_ready, channel, time_add(shunt_now(), timeout)))
+        return status;
+    shunt_channel_explain(channel, text, sizeof text);
+    return shunt_error(SHUNT_WOULD_BLOCK, "the channel to %s is not ready yet (%.*s)",
+                       channel->queue.address, (int)strcspn(text, "\n"), text);
+}
+
 shunt_status shunt_connect(const char *address, const shunt_channel_options *options,
                            shunt_channel **channel)
 {

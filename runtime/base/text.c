@@ -85,3 +85,11 @@ unsigned text_distance(const char *a, const char *b)
     }
     return (unsigned)row[b_size];
 }
+
+bool text_next_item(const char **rest, shunt_str *item)
+{
+    *rest += strspn(*rest, ", ");
+    *item = (shunt_str){*rest, strcspn(*rest, ", ")};
+    *rest += item->size;
+    return item->size > 0;
+}

@@ -47,6 +47,9 @@ static inline size_t text_fit(const void *data, size_t size, size_t limit)
 /* Appends to the C string in `out`, and cuts it to fit `capacity`. */
 void text_append(char *out, size_t capacity, const char *format, ...) SHUNT_PRINTF(3, 4);
 
+/* Takes the next item off a list that commas or spaces divide. False at its end. */
+bool text_next_item(const char **rest, shunt_str *item);
+
 /* Whether it is empty, or only white space. */
 bool text_is_blank(const char *text);
 

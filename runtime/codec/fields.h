@@ -2,6 +2,8 @@
 #ifndef CODEC_FIELDS_H
 #define CODEC_FIELDS_H
 
+#include <shunt/dynamic.h>
+
 #include "codec/codec.h"
 
 enum wire_type {
@@ -80,6 +82,10 @@ static inline size_t item_size(const shunt_field *field)
 static inline const shunt_bytes *unknown_fields(const shunt_message_type *type, const void *message)
 {
     static const shunt_bytes none = {NULL, 0};
+
+    if (unlikely(type->flags & SHUNT_TYPE_ENCODED))
+        return &((const shunt_encoded *)message)->bytes;
+
     const shunt_bytes *unknown = type->flags & SHUNT_TYPE_MAP_ENTRY
                                      ? NULL
                                      : load_pointer(member_at(message, type->unknown_offset));

@@ -272,16 +272,18 @@ static void on_opened(void *opaque, shunt_grpc_stream *stream, const shunt_grpc_
         return;
 
     const struct method_entry *entry =
-        method_table_find(conn->conns->method_table, request->method);
+        method_table_route(conn->conns->method_table, request->method, SHUNT_METHOD_STREAMS);
     if (!entry) {
         refuse_unknown(lane, stream, request->method);
         return;
     }
 
-    struct grpc_call *call =
-        server_conn_bind(conn, entry, &number) ? make_call(lane, entry, number, request) : NULL;
+    struct grpc_call *call = server_conn_bind(conn, entry, request->method, &number)
+                                 ? make_call(lane, entry, number, request)
+                                 : NULL;
     if (!call) {
-        refuse(lane, stream, SHUNT_RESOURCE_EXHAUSTED, "the server is out of memory");
+        refuse(lane, stream, SHUNT_RESOURCE_EXHAUSTED,
+               "the server is out of memory, or the connection has named too many methods");
         return;
     }
     lane->held.shared = &conn->conns->totals->held;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "rpc/stream.h"
 
 struct method_table *method_table_new(void)
 {
@@ -70,6 +71,32 @@ const struct method_entry *method_table_find(const struct method_table *table, c
     size_t number = table->entry_count ? *place_of(table, name) : 0;
 
     return number ? &table->entries[number - 1] : NULL;
+}
+
+const char *method_table_fallback_name(uint32_t flags)
+{
+    static const char *const names[] = {"*/Unary", "*/ClientStream", "*/ServerStream",
+                                        "*/BothStreams"};
+
+    return names[flags & SHUNT_METHOD_STREAMS];
+}
+
+bool method_name_is_valid(shunt_str name)
+{
+    for (size_t i = 0; i < name.size; i++)
+        if (name.data[i] <= ' ' || name.data[i] > '~')
+            return false;
+    return name.size > 0 && name.size <= METHOD_NAME_MAX;
+}
+
+const struct method_entry *method_table_route(const struct method_table *table, const char *name,
+                                              uint32_t flags)
+{
+    const struct method_entry *entry = method_table_find(table, name);
+
+    return entry || !method_name_is_valid(shunt_str_of(name))
+               ? entry
+               : method_table_find(table, method_table_fallback_name(flags));
 }
 
 static int compare_service(const void *service, const void *entry)

@@ -79,6 +79,21 @@ void method_table_note_retain(struct method_table *table, const struct method_en
 
 const struct method_entry *method_table_find(const struct method_table *table, const char *name);
 
+/* The fallback is four methods, one for each kind of call, whose names no schema can have. */
+const char *method_table_fallback_name(uint32_t flags);
+
+static inline bool method_is_fallback(const shunt_method *method)
+{
+    return *method->name == '*';
+}
+
+/* Whether the fallback may be given it, and a log or a trace may show it as it is. */
+bool method_name_is_valid(shunt_str name);
+
+/* The method's own entry, or else the fallback's for that kind of call, or else NULL. */
+const struct method_entry *method_table_route(const struct method_table *table, const char *name,
+                                              uint32_t flags);
+
 /* It must be frozen. */
 bool method_table_has_service(const struct method_table *table, const char *service);
 

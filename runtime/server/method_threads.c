@@ -3,41 +3,28 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "server/method_table.h"
 
-struct name {
-    const char *text;
-    size_t size;
-};
-
-/* False at the end of the list. */
-static bool next_name(const char **rest, struct name *name)
-{
-    *rest += strspn(*rest, ", ");
-    *name = (struct name){*rest, strcspn(*rest, ", ")};
-    *rest += name->size;
-    return name->size > 0;
-}
-
 /* As its method or as its service. */
-static bool is_named(const struct method_entry *entry, struct name name)
+static bool is_named(const struct method_entry *entry, shunt_str name)
 {
     const char *full = entry->method->name;
 
-    return strncmp(full, name.text, name.size) == 0 &&
+    return strncmp(full, name.data, name.size) == 0 &&
            (full[name.size] == '\0' || full[name.size] == '/');
 }
 
 static bool is_listed(const struct method_entry *entry, const char *names)
 {
-    for (struct name name; next_name(&names, &name);)
+    for (shunt_str name; text_next_item(&names, &name);)
         if (is_named(entry, name))
             return true;
     return false;
 }
 
 /* The built-in services keep state that belongs to the workers. */
-static shunt_status check_name(const struct method_table *table, struct name name)
+static shunt_status check_name(const struct method_table *table, shunt_str name)
 {
     for (size_t i = 0; i < table->entry_count; i++)
         if (is_named(&table->entries[i], name) && !table->entries[i].is_built_in)
@@ -45,24 +32,24 @@ static shunt_status check_name(const struct method_table *table, struct name nam
     return shunt_error(SHUNT_NOT_FOUND,
                        "the program has no handler for %.*s; register its service first, and name "
                        "it in full, as in kv.Store or kv.Store/Put",
-                       (int)name.size, name.text);
+                       (int)name.size, name.data);
 }
 
 static shunt_status check(const struct method_table *table, const char *names, unsigned threads)
 {
     shunt_status status = method_table_check_open(table);
-    struct name name;
+    shunt_str name;
 
     if (status != SHUNT_OK)
         return status;
     if (threads > POOL_THREADS_MAX)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "a pool can have at most %d threads",
                            POOL_THREADS_MAX);
-    if (!names || !next_name(&names, &name))
+    if (!names || !text_next_item(&names, &name))
         return shunt_error(SHUNT_INVALID_ARGUMENT, "name a service or a method for the threads");
     do
         status = check_name(table, name);
-    while (status == SHUNT_OK && next_name(&names, &name));
+    while (status == SHUNT_OK && text_next_item(&names, &name));
     return status;
 }
 

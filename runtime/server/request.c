@@ -1,4 +1,5 @@
 /* The shunt_request object, and what a handler can ask of it. */
+#include <shunt/dynamic.h>
 #include <shunt/server.h>
 
 #include "base/error.h"
@@ -55,7 +56,12 @@ shunt_status shunt_request_retain(shunt_request *rq, shunt_retained **retained)
 
 const char *shunt_request_method(const shunt_request *rq)
 {
-    return rq->entry->method->name;
+    return method_is_fallback(rq->entry->method) ? rq->name : rq->entry->method->name;
+}
+
+const shunt_method *shunt_request_stub(const shunt_request *rq)
+{
+    return rq->entry->method;
 }
 
 shunt_time shunt_request_deadline(const shunt_request *rq)

@@ -36,6 +36,7 @@ struct shunt_request {
     struct server_conn *conn;
     struct scheduler *scheduler;
     const struct method_entry *entry;
+    const char *name; /* of its method, if that is the fallback */
     shunt_request *next_spare;
     shunt_time deadline;
     enum request_phase phase;

@@ -420,6 +420,7 @@ NOINLINE void server_conn_on_call(struct server_conn *conn, struct inbound *call
 
     struct method_stats *stats = conn->bindings[call->header.code].stats;
     rq->entry = conn->bindings[call->header.code].entry;
+    rq->name = conn->bindings[call->header.code].name;
     if (rq->entry) {
         count_arrival(stats, call);
         call_timing_start(rq, stats);
@@ -444,6 +445,7 @@ static ALWAYS_INLINE bool serve_untimed(struct server_conn *conn, struct inbound
     struct method_stats *stats = conn->conns->stats.untimed = binding->stats;
     shunt_request *rq = take_slot(conn, call->header.slot);
     rq->entry = binding->entry;
+    rq->name = binding->name;
     stats->skips--;
     count_arrival(stats, call);
     admit_and_serve(conn, rq, call, false);

@@ -5,30 +5,60 @@
 #include "server/admission.h"
 #include "server/drain.h"
 
+enum {
+    FALLBACK_NAMES_MAX = 1024
+};
+
+static bool owns_name(const struct binding *binding)
+{
+    return binding->entry && method_is_fallback(binding->entry->method);
+}
+
+static struct binding binding_for(struct server_conn *conn, const struct method_entry *entry,
+                                  const char *name)
+{
+    struct binding binding = {entry, server_conn_set_stats_of(conn->conns, entry),
+                              .name = entry->method->name};
+
+    if (!owns_name(&binding))
+        return binding;
+    binding.name = conn->fallback_count < FALLBACK_NAMES_MAX ? strdup(name) : NULL;
+    conn->fallback_count += binding.name != NULL;
+    return binding.name ? binding : (struct binding){.refusal = REFUSAL_NO_MEMORY};
+}
+
 /* False when out of memory. */
 static bool add_binding(struct server_conn *conn, struct binding binding)
 {
     struct binding *bindings =
         realloc(conn->bindings, (conn->binding_count + 1) * sizeof *bindings);
 
-    if (!bindings)
+    if (!bindings) {
+        if (owns_name(&binding))
+            free((void *)binding.name);
         return false;
-    if (binding.entry)
-        binding.stats = server_conn_set_stats_of(conn->conns, binding.entry);
+    }
     bindings[conn->binding_count++] = binding;
     conn->bindings = bindings;
     return true;
 }
 
-bool server_conn_bind(struct server_conn *conn, const struct method_entry *entry, uint16_t *number)
+bool server_conn_bind(struct server_conn *conn, const struct method_entry *entry, const char *name,
+                      uint16_t *number)
 {
-    uint32_t at = 0;
+    for (uint32_t at = 0; at < conn->binding_count; at++) {
+        const struct binding *known = &conn->bindings[at];
 
-    while (at < conn->binding_count && conn->bindings[at].entry != entry)
-        at++;
-    *number = (uint16_t)at;
-    return at < conn->binding_count ||
-           (at <= UINT16_MAX && add_binding(conn, (struct binding){.entry = entry}));
+        *number = (uint16_t)at;
+        if (known->entry == entry && (!owns_name(known) || strcmp(known->name, name) == 0))
+            return true;
+    }
+    if (conn->binding_count > UINT16_MAX)
+        return false;
+
+    struct binding binding = binding_for(conn, entry, name);
+    *number = (uint16_t)conn->binding_count;
+    return binding.entry && add_binding(conn, binding);
 }
 
 static void on_bind(struct server_conn *conn, const struct inbound *bind)
@@ -43,11 +73,13 @@ static void on_bind(struct server_conn *conn, const struct inbound *bind)
     memcpy(name, bind->body, bind->size);
     name[bind->size] = '\0';
 
-    struct binding binding = {.entry = method_table_find(conn->conns->method_table, name)};
-    if (!binding.entry || strlen(name) != bind->size)
-        binding = (struct binding){.refusal = REFUSAL_NO_METHOD};
-    else if ((binding.entry->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS)
-        binding = (struct binding){.refusal = REFUSAL_WRONG_SHAPE};
+    const struct method_entry *entry =
+        strlen(name) == bind->size
+            ? method_table_route(conn->conns->method_table, name, bind->header.arg)
+            : NULL;
+    struct binding binding = {.refusal = entry ? REFUSAL_WRONG_SHAPE : REFUSAL_NO_METHOD};
+    if (entry && !((entry->method->flags ^ bind->header.arg) & SHUNT_METHOD_STREAMS))
+        binding = binding_for(conn, entry, name);
     if (!add_binding(conn, binding))
         connection_drop(&conn->base, "the server is out of memory", true);
 }
@@ -162,6 +194,9 @@ static void free_conn(struct server_conn *conn)
     quota_share_release(conn->base.share);
     server_conn_set_release(conn->conns);
     free(conn->slots);
+    for (uint32_t i = 0; i < conn->binding_count; i++)
+        if (owns_name(&conn->bindings[i]))
+            free((void *)conn->bindings[i].name);
     free(conn->bindings);
     free(conn->pool_shares);
     free(conn);

@@ -11,6 +11,7 @@
 struct binding {
     const struct method_entry *entry;
     struct method_stats *stats;
+    const char *name;     /* the fallback's is a copy, which lasts as long as the connection */
     enum refusal refusal; /* if there is no entry */
 };
 
@@ -18,7 +19,7 @@ struct server_conn {
     struct server_conn_set *conns;
     shunt_request **slots; /* a request is here until its REPLY is in the lane */
     uint32_t slot_capacity;
-    uint32_t binding_count;
+    uint32_t binding_count, fallback_count;
     struct binding *bindings;
     size_t request_count;
     size_t checked_from;    /* the size from which a call needs admission_admit() */
@@ -77,7 +78,8 @@ bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
                       const struct conn_params *params);
 
 /* Gives a method's number, in place of a client's BIND. False if there is no room for it. */
-bool server_conn_bind(struct server_conn *conn, const struct method_entry *entry, uint16_t *number);
+bool server_conn_bind(struct server_conn *conn, const struct method_entry *entry, const char *name,
+                      uint16_t *number);
 
 /* For a message that does not decode. gRPC keeps INVALID_ARGUMENT for handlers to give. */
 static inline shunt_status server_conn_decode_status(const struct server_conn *conn,

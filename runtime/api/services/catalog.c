@@ -319,6 +319,8 @@ static bool add_services(struct catalog *catalog, const struct method_table *tab
         next = first + 1;
         while (next < end && strncmp(next->method->name, first->method->name, size + 1) == 0)
             next++;
+        if (method_is_fallback(first->method))
+            continue;
         if (!catalog->services.items || !name.data ||
             !(catalog_find_symbol(catalog, name) ||
               make_up_file(catalog, name, first, (size_t)(next - first))))

@@ -142,13 +142,14 @@ static void list(shunt_request *rq, const shunt_admin_ListRequest *request, void
     shunt_arena *arena = shunt_arena_new();
     shunt_admin_Method *methods =
         arena ? arena_alloc(arena, table->entry_count * sizeof *methods) : NULL;
+    size_t count = 0;
 
     (void)request;
     for (size_t i = 0; methods && i < table->entry_count; i++)
-        methods[i] = summary_of(table->entries[i].method);
+        if (!method_is_fallback(table->entries[i].method))
+            methods[count++] = summary_of(table->entries[i].method);
     admin_reply(rq, &shunt_admin_Reflection_List_method,
-                &(shunt_admin_ListReply){.methods = {methods, table->entry_count}}, arena,
-                methods != NULL);
+                &(shunt_admin_ListReply){.methods = {methods, count}}, arena, methods != NULL);
 }
 
 shunt_status reflection_register(shunt_server *server)

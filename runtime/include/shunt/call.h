@@ -124,6 +124,14 @@ SHUNT_API shunt_status shunt_call_wait_all(shunt_call *const *calls, size_t coun
                                            shunt_time timeout);
 
 /**
+ * Streams: these wait until the generated _recv() would not block, or _send() would not give
+ * WOULD_BLOCK, which is also so once the call has ended. WOULD_BLOCK if `timeout` passes first; the
+ * call then goes on. The first ends the life of the last message, as _recv() does.
+ */
+SHUNT_API shunt_status shunt_call_wait_readable(shunt_call *call, shunt_time timeout);
+SHUNT_API shunt_status shunt_call_wait_writable(shunt_call *call, shunt_time timeout);
+
+/**
  * Cancels the call that is running now, if any, and tells its handler. The call ends with CANCELLED
  * when the worker is next progressed, unless its reply arrives first. Any thread.
  */

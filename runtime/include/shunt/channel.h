@@ -86,6 +86,12 @@ SHUNT_API shunt_status shunt_channel_new(const char *address, const shunt_channe
  */
 SHUNT_API void shunt_channel_close(shunt_channel *channel);
 
+/**
+ * Waits until the channel is READY, however often connecting fails meanwhile. WOULD_BLOCK, with the
+ * latest reason, if `timeout` passes first. Do not close the channel during the wait.
+ */
+SHUNT_API shunt_status shunt_channel_wait_ready(shunt_channel *channel, shunt_time timeout);
+
 /** The state as of the worker's last progress. Any thread. */
 SHUNT_API shunt_channel_state shunt_channel_get_state(const shunt_channel *channel);
 

@@ -69,6 +69,7 @@ enum {
     SHUNT_TYPE_MAP_ENTRY = 1 << 0,
     SHUNT_TYPE_HAS_REQUIRED = 1 << 1, /**< at any depth */
     SHUNT_TYPE_HAS_BULK = 1 << 2,     /**< at any depth */
+    SHUNT_TYPE_ENCODED = 1 << 3,      /**< its messages are shunt_encoded; see <shunt/dynamic.h> */
 };
 
 typedef struct shunt_enum_value {

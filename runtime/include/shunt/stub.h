@@ -1,6 +1,6 @@
 /*
  * What generated service code calls. Programs use the typed functions in their `.shunt.h` files,
- * which carry the same contracts.
+ * which carry the same contracts, or use these with the methods of <shunt/dynamic.h>.
  */
 #ifndef SHUNT_STUB_H
 #define SHUNT_STUB_H

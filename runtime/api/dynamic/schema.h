@@ -1,0 +1,25 @@
+/* A shunt_schema's files, and what they declare. */
+#ifndef API_DYNAMIC_SCHEMA_H
+#define API_DYNAMIC_SCHEMA_H
+
+#include <shunt/dynamic.h>
+
+#include "api/services/catalog.h"
+
+struct schema_file {
+    shunt_file file;
+    const descriptors_File *decoded;
+    struct schema_file *next;
+};
+
+struct shunt_schema {
+    shunt_arena *arena;
+    struct schema_file *files;
+};
+
+/* Each takes a full name without a dot in front, and gives NULL if there is none. */
+const descriptors_Service *schema_find_service(const shunt_schema *schema, shunt_str name);
+const descriptors_Message *schema_find_message(const shunt_schema *schema, shunt_str name,
+                                               const shunt_file **file);
+
+#endif
