@@ -50,6 +50,7 @@ include mk/interop.mk
 include mk/soak.mk
 include mk/simulation.mk
 include mk/fuzz.mk
+include mk/python.mk
 include mk/docs.mk
 include mk/run-tests.mk
 include mk/install.mk

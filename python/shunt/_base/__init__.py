@@ -1,0 +1,1 @@
+"""What clients and servers share, in both the blocking and the asyncio interface."""

@@ -1,0 +1,1 @@
+"""Messages in both directions, and the bulk that travels beside them."""
