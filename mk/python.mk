@@ -23,3 +23,26 @@ $(PACKAGE)/%: python/shunt/%
 .PHONY: python
 python: installable $(PACKAGE)/_core.abi3.so $(PACKAGE_SOURCES:python/shunt/%=$(PACKAGE)/%)
 	$(Q)ln -sfn ../../lib/shunt $(PACKAGE)/shunt
+
+# ---- Tests ----
+
+PYTHON_GEN := $(GEN)/tests/python
+PYTHON_TESTS := $(patsubst tests/python/%.py,$(BUILD)/tests/python/%,\
+	$(wildcard tests/python/*_test.py))
+
+$(GEN)/%_pb2.py $(GEN)/%_pb2_grpc.py: %.proto
+	$(call step,PROTOC)
+	$(Q)protoc -I $(<D) -I idl --python_out=$(@D) --grpc_out=$(@D) \
+		--plugin=protoc-gen-grpc="$$(command -v grpc_python_plugin)" $<
+
+# Each is a script that runs pytest on one file, and passes its arguments on.
+$(PYTHON_TESTS): $(BUILD)/%: %.py mk/python.mk | python $(PYTHON_GEN)/store_pb2.py
+	$(call step,GEN)
+	$(Q)printf '%s\n' '#!/bin/sh' \
+		'export PYTHONPATH=$(abspath $(BUILD)/python):$(abspath $(PYTHON_GEN)):$(abspath $(<D))' \
+		'export PYTHONDONTWRITEBYTECODE=1 SHUNT_BUILD=$(abspath $(BUILD))' \
+		'exec $(PYTHON) -m pytest -q -p no:cacheprovider $(abspath $<) "$$@"' >$@
+	$(Q)chmod +x $@
+
+# An interpreter that was built without a sanitizer cannot load a module that has one.
+TEST_PROGRAMS += $(if $(SANITIZE),,$(PYTHON_TESTS))

@@ -203,6 +203,33 @@ static PyObject *pages_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     return (PyObject *)self;
 }
 
+/* It has no segments yet. */
+static Pages *make_part(Pages *whole)
+{
+    Pages *self = make_empty(1, whole->is_writable);
+
+    if (self)
+        hold_pages(self, &self->holds[self->hold_count++], whole);
+    return self;
+}
+
+/* Its first so many bytes. */
+static PyObject *take_first(Pages *whole, PyObject *size)
+{
+    size_t left = PyLong_AsSize_t(size);
+    Pages *self = PyErr_Occurred() ? NULL : make_part(whole);
+
+    for (size_t i = 0; self && i < whole->count && left > 0; i++) {
+        shunt_segment segment = whole->segments[i];
+
+        segment.size = segment.size < left ? segment.size : left;
+        left -= segment.size;
+        if (!add_segment(self, segment))
+            Py_CLEAR(self);
+    }
+    return (PyObject *)self;
+}
+
 static bool add_page(Pages *self, shunt_segment pool, size_t page_size, PyObject *number)
 {
     Py_ssize_t index = PyLong_AsSsize_t(number);
@@ -228,9 +255,7 @@ static PyObject *select_pages(Pages *pool, PyObject *args)
     if (page_size <= 0 || pool->count != 1)
         return PyErr_Format(PyExc_ValueError, "pages need one array and a size above zero");
 
-    Pages *self = make_empty(1, pool->is_writable);
-    if (self)
-        hold_pages(self, &self->holds[self->hold_count++], pool);
+    Pages *self = make_part(pool);
     for (Py_ssize_t i = 0; self && i < PyTuple_Size(indices); i++)
         if (!add_page(self, *pool->segments, (size_t)page_size, PyTuple_GetItem(indices, i)))
             Py_CLEAR(self);
@@ -263,31 +288,28 @@ static PyObject *is_plain(Pages *self, PyObject *unused)
     return PyBool_FromLong(self->is_plain);
 }
 
-/* Fills so much of it from other Pages, from an offset on. */
+/* Fills it from other Pages, from an offset on. */
 static PyObject *copy_from(Pages *self, PyObject *args)
 {
-    unsigned long long offset, size;
+    unsigned long long offset;
     Pages *other;
 
-    if (!PyArg_ParseTuple(args, "O!KK", types.pages, &other, &offset, &size))
+    if (!PyArg_ParseTuple(args, "O!K", types.pages, &other, &offset))
         return NULL;
     if (!self->is_writable)
         return PyErr_Format(PyExc_BufferError, "the memory is read-only");
 
     shunt_bulk from = pages_as_bulk(other);
     PyThreadState *thread = PyEval_SaveThread();
-    shunt_status status =
-        shunt_bulk_read(&from, offset, shunt_bulk_slice(pages_as_bulk(self), 0, size));
+    shunt_status status = shunt_bulk_read(&from, offset, pages_as_bulk(self));
     PyEval_RestoreThread(thread);
     return none_or_error(status);
 }
 
 static PyMethodDef methods[] = {
-    METHOD("size", get_size, METH_NOARGS),
-    METHOD("is_plain", is_plain, METH_NOARGS),
-    METHOD("select", select_pages, METH_VARARGS),
-    METHOD("copy_from", copy_from, METH_VARARGS),
-    {0},
+    METHOD("size", get_size, METH_NOARGS),        METHOD("is_plain", is_plain, METH_NOARGS),
+    METHOD("first", take_first, METH_O),          METHOD("select", select_pages, METH_VARARGS),
+    METHOD("copy_from", copy_from, METH_VARARGS), {0},
 };
 
 static PyType_Slot slots[] = {

@@ -103,28 +103,27 @@ static void on_read(shunt_status status, void *arg)
 }
 
 static shunt_status start_read(Operation *read, const shunt_bulk_list *list, size_t item,
-                               uint64_t offset, uint64_t size, const Pages *pages)
+                               uint64_t offset, const Pages *pages)
 {
     if (item >= list->count || !pages->is_writable)
         return shunt_error(SHUNT_INVALID_ARGUMENT, "there is no such value, or nowhere to put it");
 
     shunt_status status =
-        shunt_bulk_read_start(&list->items[item], offset,
-                              shunt_bulk_slice(pages_as_bulk(pages), 0, size), on_read, read->op);
+        shunt_bulk_read_start(&list->items[item], offset, pages_as_bulk(pages), on_read, read->op);
     if (status == SHUNT_OK)
         operation_watch(read);
     return status;
 }
 
-/* Starts to fill so much of the Pages. The Operation that it gives keeps them, and itself, until it
+/* Starts to fill the Pages. The Operation that it gives keeps them, and itself, until it
  * ends. */
 static PyObject *read_value(Values *self, PyObject *args)
 {
     Py_ssize_t field, item;
-    unsigned long long offset, size;
+    unsigned long long offset;
     Pages *pages;
 
-    if (!PyArg_ParseTuple(args, "nnKKO!", &field, &item, &offset, &size, types.pages, &pages) ||
+    if (!PyArg_ParseTuple(args, "nnKO!", &field, &item, &offset, types.pages, &pages) ||
         !hub_check(self->rpc->base.op->hub))
         return NULL;
 
@@ -132,7 +131,7 @@ static PyObject *read_value(Values *self, PyObject *args)
     const shunt_bulk_list *list =
         read && operation_lend(read, UINT64_MAX, args) ? find_field(self, (size_t)field) : NULL;
     shunt_status status =
-        list ? start_read(read, list, (size_t)item, offset, size, pages) : SHUNT_UNKNOWN;
+        list ? start_read(read, list, (size_t)item, offset, pages) : SHUNT_UNKNOWN;
 
     if (status == SHUNT_OK)
         return (PyObject *)read;

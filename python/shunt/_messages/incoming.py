@@ -49,11 +49,11 @@ class Value:
     def __init__(self, source: _Source, field: int, item: int, size: int) -> None:
         self._source, self._field, self._item, self.size = source, field, item, size
 
-    async def read(self, into: _core.Pages, offset: int, size: int) -> None:
-        """Fills so many bytes of the pages. Nothing writes to them afterwards, whatever it raises."""
+    async def read(self, into: _core.Pages, offset: int = 0) -> None:
+        """Fills the pages. Nothing writes to them afterwards, whatever it raises."""
         source = self._source
-        if source.values is not None and size > 0:
-            reading = source.values.read(self._field, self._item, offset, size, into)
+        if source.values is not None and into.size() > 0:
+            reading = source.values.read(self._field, self._item, offset, into)
             await source.watch_type(reading).outlast(source.abort)
             reading.check()
 
@@ -65,7 +65,7 @@ class Value:
                           f"{self.size} bytes; read it into memory of your own")
         fetched = memory.allocate(self.size)
         self._source.fetched += self.size
-        await self.read(_core.Pages((fetched,), True), 0, self.size)
+        await self.read(_core.Pages((fetched,), True))
         return fetched
 
 
@@ -92,7 +92,7 @@ async def _deliver_value(name: str, value: Value, place: Any, message: Any) -> m
     if pages.size() != value.size:
         raise failure(StatusCode.OUT_OF_RANGE, f"the reply's {name!r} has {value.size} bytes, "
                                                f"but the place given for it has {pages.size()}")
-    await value.read(pages, 0, value.size)
+    await value.read(pages)
     return None
 
 

@@ -116,5 +116,5 @@ def allocate(size: int) -> _core.Memory:
 
 def copy_of(pages: _core.Pages) -> _core.Pages:
     copy = _core.Pages((allocate(pages.size()),), True)
-    copy.copy_from(pages, 0, pages.size())
+    copy.copy_from(pages, 0)
     return copy

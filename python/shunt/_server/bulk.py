@@ -34,7 +34,7 @@ class BaseBulk(memory.Buffer):
         assert self._memory is not None
         return self._memory
 
-    def _plan(self, place: object, offset: int | None) -> tuple[_core.Pages, int, int]:
+    def _plan(self, place: object, offset: int | None) -> tuple[_core.Pages, int]:
         pages = memory.hold(place, True)
         if offset is None and pages.size() < self.size:
             raise ValueError(f"the value has {self.size} bytes, and the place only {pages.size()}; "
@@ -42,18 +42,18 @@ class BaseBulk(memory.Buffer):
         if not 0 <= (offset or 0) <= self.size:
             raise ValueError(f"the offset {offset} is outside a value of {self.size} bytes")
         self._is_read = True
-        return pages, offset or 0, min(pages.size(), self.size - (offset or 0))
+        return pages.first(self.size - (offset or 0)), offset or 0
 
-    async def _read(self, pages: _core.Pages, offset: int, size: int) -> int:
+    async def _read(self, pages: _core.Pages, offset: int) -> int:
         value = self._value
         try:
             if value is not None:
-                await value.read(pages, offset, size)
+                await value.read(pages, offset)
             else:
-                pages.copy_from(_core.Pages((self._memory,), False), offset, size)
+                pages.copy_from(_core.Pages((self._memory,), False), offset)
         except _core.Error as error:
             raise self._to_rpc_error(error) from None
-        return size
+        return pages.size()
 
 
 class Bulk(BaseBulk):
