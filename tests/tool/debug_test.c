@@ -234,6 +234,7 @@ static void stop_under_a_watch_leaves_nothing_behind(void)
 static void the_oldest_of_all_workers_come_first_and_fit_a_message(void)
 {
     struct client others[3];
+    shunt_time began = shunt_now();
 
     server = serve(SHUNT_SERVER_OPTIONS(.workers = 3, .max_message = 8 * KIB));
     client = client_open(server.address, NULL);
@@ -247,7 +248,13 @@ static void the_oldest_of_all_workers_come_first_and_fit_a_message(void)
     CHECK(report->calls.count > 20 && report->calls.count < 300);
     report = inspect(&client, 20);
     CHECK_EQUAL(report->calls.count, 20);
+    for (size_t i = 0; i < 20; i++) { /* most of them were not timed */
+        CHECK_EQUAL(report->calls.items[i].connection, 2);
+        CHECK(report->calls.items[i].age_ns <= (uint64_t)(shunt_now() - began));
+    }
     CHECK_EQUAL(report->connections.count, 4);
+    for (size_t i = 0; i < 4; i++)
+        CHECK_EQUAL(report->connections.items[i].id, (i + 1) % 4 + 1);
     for (size_t i = 0; i < 3; i++)
         client_close(&others[i]);
     end_abruptly();
