@@ -4,7 +4,7 @@ ROUNDS ?= 40
 PLOTS ?= $(BUILD)/bench
 UCX_FOLDER := $(abspath $(BUILD))/ucx
 UCX_PERFTEST ?= $(or $(wildcard $(UCX_FOLDER)/bin/ucx_perftest),ucx_perftest)
-COMPARE = python3 -B bench/compare $(BUILD) --rounds $(ROUNDS) --ucx $(UCX_PERFTEST)
+COMPARE = PYTHON=$(PYTHON) python3 -B bench/compare $(BUILD) --rounds $(ROUNDS) --ucx $(UCX_PERFTEST)
 
 FLOORS := $(BUILD)/bench/calls-floor $(BUILD)/bench/bulk-floor
 
@@ -48,7 +48,8 @@ fetch-ucx:
 bench: packages-bench fetch-ucx
 	$(Q)$(MAKE) $(PARALLEL) run-bench
 
-bench-programs: $(BUILD)/bin/shunt-bench $(FLOORS) tls-plugin grpc-plugin
+bench-programs: $(BUILD)/bin/shunt-bench $(FLOORS) tls-plugin grpc-plugin python \
+		$(GEN)/bench/python/sink_pb2.py
 	$(Q)$(MAKE) -s $(FLOORS) $(PEERS)
 
 run-bench: bench-programs
@@ -71,8 +72,8 @@ check-instructions: $(BUILD)/bench/count-calls
 # make check-bench runs every quick comparison for a moment, to show that it still works.
 .PHONY: check-bench
 check-bench: bench-programs
-	$(Q)python3 -B bench/compare $(BUILD) shm unix-peers tcp-64 bulk sizes depths \
-		full background threads bytes goodput pool method fairness crowd pages overlap grpc \
+	$(Q)PYTHON=$(PYTHON) python3 -B bench/compare $(BUILD) shm unix-peers tcp-64 bulk sizes depths \
+		full background threads bytes goodput pool method fairness crowd pages overlap grpc python \
 		--rounds 2 --seconds 0.005 --ucx $(UCX_PERFTEST) \
 		--plots $(BUILD)/bench >$(BUILD)/bench/check.txt
 	$(Q)! grep -E 'left out|not measured|not drawn' $(BUILD)/bench/check.txt

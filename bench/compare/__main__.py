@@ -12,6 +12,7 @@ from cache import pages, report_overlap
 from groups import GROUPS, RDMA
 from grpc_lane import report_grpc, report_grpc_deep
 from load import GOODPUT, report_crowd, report_fairness
+from python_package import PYTHON
 from rdma_counts import report_rdma_counts
 from rig import Rig, RoundError
 from scale import report_scale
@@ -34,6 +35,7 @@ def reports(plots: Path) -> dict[str, Callable[[Rig, int], None]]:
         "goodput": GOODPUT.report,
         "pool": POOL.report,
         "method": METHOD.report,
+        "python": PYTHON.report,
         "fairness": report_fairness,
         "crowd": report_crowd,
         "sizes": lambda rig, rounds: report_sizes(rig, rounds, plots),
