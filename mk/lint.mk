@@ -3,13 +3,15 @@
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
 
-SOURCE_FOLDERS := abi bench compiler examples runtime tests tools transports
+SOURCE_FOLDERS := abi bench compiler examples python runtime tests tools transports
 find_sources = $(sort $(shell find $(SOURCE_FOLDERS) $(2) -name '$(1)'))
 C_SOURCES := $(call find_sources,*.c)
 CXX_SOURCES := $(call find_sources,*.cc)
 FORMATTED := $(C_SOURCES) $(CXX_SOURCES) $(call find_sources,*.h)
 SHELL_SCRIPTS := $(call find_sources,*.sh,scripts packaging) .ci/run
-PYTHON_SCRIPTS := $(call find_sources,*.py,scripts)
+PYTHON_SCRIPTS := $(call find_sources,*.py,scripts) $(call find_sources,*.pyi)
+# pytest hands its tests their arguments, so annotations there would be checked against nothing.
+TYPED_SCRIPTS := $(filter-out tests/python/%,$(PYTHON_SCRIPTS))
 TIDY_GOALS := $(addprefix tidy/,$(filter-out $(UNTIDIED),$(C_SOURCES) $(CXX_SOURCES)))
 
 .PHONY: lint run-lint format check-format check-scripts check-layers $(TIDY_GOALS)
@@ -24,10 +26,11 @@ format:
 check-format:
 	$(Q)$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
 
+# A stub may name a class before it defines it, which is F821.
 check-scripts:
 	$(Q)shellcheck $(SHELL_SCRIPTS)
-	$(Q)flake8 --max-line-length 100 $(PYTHON_SCRIPTS)
-	$(Q)mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy $(PYTHON_SCRIPTS)
+	$(Q)flake8 --max-line-length 100 --per-file-ignores '*.pyi:F821' $(PYTHON_SCRIPTS)
+	$(Q)mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy $(TYPED_SCRIPTS)
 
 check-layers: installable
 	$(Q)tests/layers/run.sh $(CC)

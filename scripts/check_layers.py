@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-TREES = ("runtime", "transports", "compiler", "tools")
+TREES = ("runtime", "transports", "compiler", "tools", "python")
 LIBRARY_TREES = ("runtime", "transports")
 PUBLIC_HEADERS = "runtime/include/shunt"
 FILES_MAX = 26

@@ -13,8 +13,14 @@ packages_of() {
         echo libnghttp2-dev zlib1g-dev
         echo node-llhttp # for llhttp's C sources
         ;;
-    test)
+    python)
         packages_of build
+        echo python3-dev python3-pip python3-setuptools python3-wheel
+        ;;
+    test)
+        packages_of python
+        echo python3-venv python3-pytest python3-numpy python3-protobuf python3-grpcio
+        echo protobuf-compiler-grpc # for grpc_python_plugin
         echo libcunit1-dev protobuf-compiler nftables iproute2 openssl openmpi-bin
         ;;
     conformance)

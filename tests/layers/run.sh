@@ -60,6 +60,16 @@ only_the_registry_names_a_transport() {
     is_refused_with 'runtime/left/tcp.c needs tcp_transport'
 }
 
+the_extension_sees_only_public_headers() {
+    enter_sound_tree
+    printf '\npython/core\n\nruntime/include/shunt\n' >>scripts/layers.txt
+    add runtime/include/shunt/public.h ''
+    add python/core/core.h '#include "../../runtime/include/shunt/public.h"'
+    "$check" . obj
+    add python/core/core.h '#include "low/low.h"'
+    is_refused_with 'python/core/core.h includes low/low.h'
+}
+
 a_folder_must_be_listed() {
     enter_sound_tree
     add runtime/new/new.h ''
@@ -80,4 +90,5 @@ an_object_may_not_be_missing() {
 
 run_steps "$work/output" '' a_sound_tree_passes an_include_may_not_point_up \
     an_include_may_not_point_sideways a_symbol_may_not_point_up only_the_registry_names_a_transport \
-    a_folder_must_be_listed a_folder_may_not_be_crowded an_object_may_not_be_missing
+    the_extension_sees_only_public_headers a_folder_must_be_listed a_folder_may_not_be_crowded \
+    an_object_may_not_be_missing
