@@ -2,6 +2,7 @@
 
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
+MYPY := mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy
 
 SOURCE_FOLDERS := abi bench compiler examples python runtime tests tools transports
 find_sources = $(sort $(shell find $(SOURCE_FOLDERS) $(2) -name '$(1)'))
@@ -26,11 +27,13 @@ format:
 check-format:
 	$(Q)$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
 
-# A stub may name a class before it defines it, which is F821.
+# A stub may name a class before it defines it, which is F821. The tests' modules are checked apart,
+# since one run may not have two of a name.
 check-scripts:
 	$(Q)shellcheck $(SHELL_SCRIPTS)
 	$(Q)flake8 --max-line-length 100 --per-file-ignores '*.pyi:F821' $(PYTHON_SCRIPTS)
-	$(Q)mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy $(TYPED_SCRIPTS)
+	$(Q)$(MYPY) $(filter tests/%,$(TYPED_SCRIPTS))
+	$(Q)$(MYPY) $(filter-out tests/%,$(TYPED_SCRIPTS))
 
 check-layers: installable
 	$(Q)tests/layers/run.sh $(CC)
