@@ -119,7 +119,7 @@ async def repeat_async(stub: Any, seconds: float) -> float:
 
     start = time.monotonic()
     counts = await asyncio.gather(*(call_until(start + seconds) for _ in range(IN_FLIGHT)))
-    return (time.monotonic() - start) / sum(counts) * 1e9
+    return (time.monotonic() - start) / int(sum(counts)) * 1e9
 
 
 async def measure_async(address: str, seconds: float) -> float:

@@ -42,7 +42,7 @@ extern struct types types;
 /* Grows in each forked child. An object that remembers another value was inherited. */
 extern unsigned generation;
 
-/* Raises _core.Error(status, text), and returns NULL. */
+/* Raises the package's Error(status, text), and returns NULL. */
 PyObject *raise_error(shunt_status status, const char *text);
 PyObject *raise_last_error(shunt_status status);
 PyObject *none_or_error(shunt_status status);

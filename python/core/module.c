@@ -79,7 +79,15 @@ static void forget_in_child(void)
     log_forget_in_child();
 }
 
+static PyObject *set_error_type(PyObject *module, PyObject *type)
+{
+    (void)module;
+    error_type = Py_NewRef(type);
+    return Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
+    METHOD("set_error_type", set_error_type, METH_O),
     METHOD("add_file", schema_add_file, METH_O),
     METHOD("method", schema_method, METH_VARARGS),
     METHOD("raw_method", schema_raw_method, METH_VARARGS),
@@ -146,9 +154,8 @@ PyMODINIT_FUNC PyInit__core(void)
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
 
-    error_type = module ? PyErr_NewException("shunt._core.Error", NULL, NULL) : NULL;
-    if (!error_type || PyModule_AddObjectRef(module, "Error", error_type) != 0 ||
-        !add_types(module) || !add_constants(module)) {
+    error_type = PyExc_RuntimeError;
+    if (!module || !add_types(module) || !add_constants(module)) {
         Py_XDECREF(module);
         return NULL;
     }

@@ -1,5 +1,6 @@
 """Stubs and servicers from a _pb2 file's descriptors, for programs without _pb2_grpc files."""
 
+import importlib
 import types
 from typing import Any
 
@@ -21,8 +22,7 @@ def _descriptor_of(service: Any) -> Any:
 
 
 def _class_of(message: Any) -> Any:
-    from google.protobuf import message_factory
-
+    message_factory = importlib.import_module("google.protobuf.message_factory")
     if hasattr(message_factory, "GetMessageClass"):  # since protobuf 4.22
         return message_factory.GetMessageClass(message)
     return message._concrete_class

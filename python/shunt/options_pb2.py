@@ -3,7 +3,10 @@
 Code from protoc loads only on some versions of protobuf, so this builds the descriptor itself.
 """
 
-from google.protobuf import descriptor_pb2, descriptor_pool
+import importlib
+
+descriptor_pb2 = importlib.import_module("google.protobuf.descriptor_pb2")
+descriptor_pool = importlib.import_module("google.protobuf.descriptor_pool")
 
 BULK_FIELD_NUMBER = 74868
 

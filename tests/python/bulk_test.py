@@ -131,7 +131,8 @@ def test_a_handler_reads_parts_and_into_larger_places(serve, lane):
         return Item(value=b"".join(pages))
 
     sent = noise(MIB).tobytes()
-    assert serve(lane=lane, One=read).stub.One(Item(), bulk={"value": sent}).value == sent + bytes(8)
+    reply = serve(lane=lane, One=read).stub.One(Item(), bulk={"value": sent})
+    assert reply.value == sent + bytes(8)
 
 
 def test_a_value_that_a_handler_keeps_stays_good(serve, lane):

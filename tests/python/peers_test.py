@@ -129,6 +129,7 @@ async def test_a_plugin_may_answer_late_or_never(listen):
 
 def test_the_environments_credentials_apply_to_an_insecure_channel(listen, tmp_path):
     (tmp_path / "key").write_bytes(KEY)
+    (tmp_path / "key").chmod(0o600)
     assert run_script("""
         import sys, shunt
         print(shunt.insecure_channel(sys.argv[1]).unary_unary("/store.Store/One")(b""))
@@ -152,13 +153,14 @@ def test_bulk_goes_to_a_grpcio_server_and_back(listen):
 
 
 def tool(*words):
-    return subprocess.run([f"{os.environ['SHUNT_BUILD']}/bin/shunt", *words], capture_output=True,
+    return subprocess.run([f"{os.environ['BUILD_FOLDER']}/bin/shunt", *words], capture_output=True,
                           text=True, timeout=PATIENCE).stdout
 
 
 def test_a_server_has_reflection_health_and_statistics(serve):
     pair = serve()
-    assert json.loads(tool("call", pair.address, "store.Store/One", '{"text": "a"}')) == {"text": "a"}
+    reply = tool("call", pair.address, "store.Store/One", '{"text": "a"}')
+    assert json.loads(reply) == {"text": "a"}
     assert "Gather" in tool("list", pair.address, "store.Store")
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"http://{pair.address}/metrics", timeout=PATIENCE) as page:
@@ -173,7 +175,8 @@ def test_a_server_has_reflection_health_and_statistics(serve):
 def test_a_programs_own_health_service_replaces_the_built_in_one(serve):
     mine = shunt.method_handlers_generic_handler("grpc.health.v1.Health", {
         "Check": shunt.unary_unary_rpc_method_handler(lambda request, context: b"mine")})
-    assert serve(handlers=[mine]).channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"mine"
+    channel = serve(handlers=[mine]).channel
+    assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"mine"
 
 
 def test_without_grpcio_stubs_come_from_descriptors():

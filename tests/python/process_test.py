@@ -1,4 +1,4 @@
-"""Signals, fork, exit and garbage collection. No order of them may crash or hang the interpreter."""
+"""Signals, fork, exit and garbage collection. No order of them may crash or hang Python."""
 
 import pickle
 import random
@@ -83,19 +83,19 @@ import warnings
 warnings.simplefilter("ignore", DeprecationWarning)
 
 async def main():
-    global kept
     async with support.serving_async() as pair:
         await pair.stub.One(Item())
         if os.fork() == 0:
+            blocking.server.stop(None)
             threading._shutdown()
             import atexit
             atexit._run_exitfuncs()
             os._exit(0)
         print(os.wait()[1], (await pair.stub.One(Item(count=1))).count)
 
-with support.serving() as pair:
+with support.serving() as blocking:
     asyncio.run(main())
-    print(pair.stub.One(Item(count=2)).count)
+    print(blocking.stub.One(Item(count=2)).count)
 """) == "0 1\n2\n"
 
 

@@ -1,15 +1,12 @@
 """The library's methods, made from the descriptors that the program's _pb2 files have loaded."""
 
 import functools
+import importlib
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _core
-
-try:
-    from google.protobuf import descriptor_pool
-except ImportError:  # methods that carry plain bytes need no protobuf
-    descriptor_pool = None
 
 _TYPE_BYTES = 12
 _LABEL_REPEATED = 3
@@ -40,8 +37,9 @@ def flags_of(client_streams: bool, server_streams: bool) -> int:
 
 def find_service(name: str) -> Any:
     """Its descriptor, or None."""
+    pools = sys.modules.get("google.protobuf.descriptor_pool")  # plain bytes need no protobuf
     try:
-        return descriptor_pool and descriptor_pool.Default().FindServiceByName(name)
+        return pools and pools.Default().FindServiceByName(name)
     except KeyError:
         return None
 
@@ -53,13 +51,16 @@ def _find_method(name: str, flags: int) -> Any:
     return method if method and flags_of_descriptor(method) == flags else None
 
 
+@functools.cache
+def _parse(file: Any) -> Any:
+    descriptors = importlib.import_module("google.protobuf.descriptor_pb2")
+    return descriptors.FileDescriptorProto.FromString(file.serialized_pb)
+
+
 def flags_of_descriptor(method: Any) -> int:
     # Older versions of protobuf do not show this on a method's descriptor.
-    from google.protobuf.descriptor_pb2 import FileDescriptorProto
-
     service = method.containing_service
-    file = FileDescriptorProto.FromString(service.file.serialized_pb)
-    described = file.service[service.index].method[method.index]
+    described = _parse(service.file).service[service.index].method[method.index]
     return flags_of(described.client_streaming, described.server_streaming)
 
 

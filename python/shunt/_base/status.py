@@ -68,11 +68,10 @@ class FutureCancelledError(Exception):
     """The future has been cancelled."""
 
 
-if grpc is not None and not TYPE_CHECKING:
-    StatusCode, ChannelConnectivity = grpc.StatusCode, grpc.ChannelConnectivity  # noqa: F811
-    Compression, RpcError = grpc.Compression, grpc.RpcError  # noqa: F811
-    FutureTimeoutError = grpc.FutureTimeoutError  # noqa: F811
-    FutureCancelledError = grpc.FutureCancelledError  # noqa: F811
+if grpc is not None:
+    globals().update({name: getattr(grpc, name) for name in (
+        "StatusCode", "ChannelConnectivity", "Compression", "RpcError", "FutureTimeoutError",
+        "FutureCancelledError")})
 
 _CODES = {int(code.value[0]): code for code in StatusCode}
 
@@ -85,9 +84,34 @@ def code_of(number: int) -> StatusCode:
     return _CODES.get(number, StatusCode.UNKNOWN)
 
 
-def failure(code: StatusCode, text: str) -> _core.Error:
-    """The form that an error has inside the package, until it reaches the program."""
-    return _core.Error(int(code.value[0]), text)
+class Error(RpcError):
+    """A failure at this end, such as a handler's read from a call that has been cancelled."""
+
+    args: tuple[int, str]
+
+    def code(self) -> StatusCode:
+        is_over = self.args[0] == _core.END_OF_STREAM
+        return StatusCode.CANCELLED if is_over else code_of(self.args[0])
+
+    def details(self) -> str:
+        return self.args[1]
+
+    debug_error_string = details
+
+    def initial_metadata(self) -> tuple[()]:
+        return ()
+
+    trailing_metadata = initial_metadata
+
+    def __str__(self) -> str:
+        return f"{self.code().name}: {self.details()}"
+
+
+_core.set_error_type(Error)
+
+
+def failure(code: StatusCode, text: str) -> Error:
+    return Error(int(code.value[0]), text)
 
 
 def refuse_compression(compression: object) -> None:

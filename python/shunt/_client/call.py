@@ -112,11 +112,8 @@ class StartedCall(Call, Future):
 
     def _wait(self, timeout: float | None = None) -> Outcome:
         rpc = self._rpc
-        try:
-            has_ended = rpc.outcome is not None or self._deliverer is not None or \
-                rpc.core.wait(_core.ENDED, timeout) & _core.ENDED
-        except _core.Error as error:  # in a forked child
-            raise RuntimeError(error.args[1]) from None
+        has_ended = rpc.outcome is not None or self._deliverer is not None or \
+            rpc.core.wait(_core.ENDED, timeout) & _core.ENDED
         if not has_ended or not self._join_deliverer(timeout):
             raise FutureTimeoutError()
         return rpc.conclude()

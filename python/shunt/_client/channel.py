@@ -10,12 +10,11 @@ from .._base.options import OptionsLike
 from .._base.status import ChannelConnectivity, FutureCancelledError, FutureTimeoutError, grpc
 from .._messages.incoming import Deserializer
 from .._messages.outgoing import Serializer
-from .call import FailedCall
 from .connector import Connector, Subscriber
 from .interfaces import Future
 from .multicallable import (StreamStreamMultiCallable, StreamUnaryMultiCallable,
                             UnaryStreamMultiCallable, UnaryUnaryMultiCallable)
-from .rpc import Stub, outcome_of_error
+from .rpc import Stub
 
 C = TypeVar("C", bound="Channel")
 
@@ -65,11 +64,7 @@ class Channel:
         """Tells the callback of the present state, and of later ones."""
         self._connector.subscribe(callback)
         if try_to_connect:
-            try:
-                self._connector.open()
-            except _core.Error as error:
-                self._connector.unsubscribe(callback)
-                raise FailedCall(outcome_of_error(error)) from None
+            self._connector.open()
 
     def unsubscribe(self, callback: Subscriber) -> None:
         self._connector.unsubscribe(callback)

@@ -35,7 +35,7 @@ class _Fields(NamedTuple):
     compression: Any = None
 
 
-class _Details(_Fields, ClientCallDetails):  # type: ignore[misc]
+class _Details(_Fields, ClientCallDetails):
     pass
 
 
@@ -124,7 +124,8 @@ class _InterceptedStream:
         given = _Details(self._method, *rest, **named)
 
         def continuation(details: Any, new_request: Any) -> Any:
-            chosen = {name: getattr(details, name, value) for name, value in given._asdict().items()}
+            chosen: dict[str, Any] = {name: getattr(details, name, value)
+                                      for name, value in given._asdict().items()}
             method = chosen.pop("method")
             inner = self._inner if method == self._method else self._get_inner(method)
             return start(inner, new_request, chosen | ours)

@@ -1,4 +1,4 @@
-"""The abstract classes of grpcio's blocking client. Where it is installed, they count as its own."""
+"""The abstract classes of grpcio's blocking client. They count as its own too."""
 
 import abc
 from collections.abc import Callable

@@ -10,7 +10,7 @@ from typing import Any
 from .. import _core
 from .._base.credentials import CallCredentials
 from .._base.metadata import MetadataLike
-from .._base.status import StatusCode, refuse_compression
+from .._base.status import Error, StatusCode, refuse_compression
 from .._base.watch import run
 from .._messages import incoming
 from .._messages.incoming import Into
@@ -35,7 +35,7 @@ class _MultiCallable:
             if stub.needs_authorizing(credentials):
                 metadata, timeout = stub.authorize(credentials, metadata, timeout)
             core = stub.start(method, request, bulk, timeout, metadata, wait_for_ready, is_blocking)
-        except _core.Error as error:
+        except Error as error:
             raise FailedCall(outcome_of_error(error)) from error.__cause__
         return Rpc(stub, method, core, into, timeout)
 
@@ -67,7 +67,7 @@ class UnaryUnaryMultiCallable(_MultiCallable):
             if _finish(core) and (taken := core.take()):
                 return incoming.deserialize(stub.deserializer, taken[0],
                                             stub.connector.options.max_receive)
-        except _core.Error as error:
+        except Error as error:
             raise FailedCall(outcome_of_error(error)) from error.__cause__
         outcome = outcome_of_call(core)
         core.close()

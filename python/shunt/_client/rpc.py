@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._base import credentials, log, schema
 from .._base.metadata import Metadata, MetadataLike, flatten, pair_up
-from .._base.status import StatusCode, code_of, failure
+from .._base.status import Error, StatusCode, code_of, failure
 from .._messages import incoming, outgoing
 from .._messages.memory import Buffer
 from .connector import Connector
@@ -29,9 +29,8 @@ CANCELLED = Outcome(StatusCode.CANCELLED, "Locally cancelled by application!",
                     "the program cancelled the call")
 
 
-def outcome_of_error(error: _core.Error) -> Outcome:
-    status, text = error.args
-    return Outcome(code_of(status), text, text, cause=error.__cause__)
+def outcome_of_error(error: Error) -> Outcome:
+    return Outcome(error.code(), error.details(), error.details(), cause=error.__cause__)
 
 
 def outcome_of_call(core: _core.Call) -> Outcome:
@@ -144,7 +143,7 @@ class Rpc:
         if taken:
             try:
                 self.reply = self._parse(taken[0])
-            except _core.Error as error:
+            except Error as error:
                 return outcome_of_error(error)._replace(headers=outcome.headers)
         return outcome
 
@@ -214,7 +213,7 @@ class Rpc:
 
     def _fail(self, error: BaseException) -> Outcome:
         """Ends the call for something that went wrong at this end, and gives what to raise."""
-        if isinstance(error, _core.Error):
+        if isinstance(error, Error):
             outcome = outcome_of_error(error)
         elif isinstance(error, Exception):
             text = f"a place for the reply's bulk could not be had: {error!r}"
@@ -272,7 +271,7 @@ class Rpc:
             await self._writer.write(*outgoing.encode(
                 request, self.stub.serializer, self.stub.connector.options.max_send,
                 self._method.sent))
-        except _core.Error as error:
+        except Error as error:
             if error.args[0] != _core.END_OF_STREAM and not self.core.state() & _core.ENDED:
                 self.end(outcome_of_error(error))
             return False

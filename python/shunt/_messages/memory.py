@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _core
-from .._base.status import code_of
+from .._base.status import Error
 
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
@@ -13,11 +13,10 @@ _DLPACK_GPUS = (_DLPACK_CUDA, 13)  # the second is managed memory
 _LEGACY_DEFAULT_STREAM = 1
 
 
-def as_python_error(error: _core.Error) -> Exception:
+def as_python_error(error: Error) -> Exception:
     """For errors that belong to no call."""
-    status, text = error.args
     kinds = {"RESOURCE_EXHAUSTED": MemoryError, "INVALID_ARGUMENT": ValueError}
-    return kinds.get(code_of(status).name, RuntimeError)(text)
+    return kinds.get(error.code().name, RuntimeError)(error.details())
 
 
 class Buffer(_core.Exporter):
@@ -65,7 +64,7 @@ def empty(size: int, device: object = "cpu") -> Buffer:
     size, gpu = operator.index(size), int(ordinal or 0) if kind == "cuda" else -1
     try:
         return Buffer(size, _core.Memory(size, gpu, True), gpu)
-    except _core.Error as error:
+    except Error as error:
         raise as_python_error(error) from None
 
 

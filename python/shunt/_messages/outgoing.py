@@ -41,7 +41,7 @@ def with_bulk(message: M, bulk: Mapping[str, object], *,
 
 def serialize(serializer: Serializer, message: Any, limit: int) -> bytes:
     try:
-        data = message if serializer is None else serializer(message)
+        data: bytes = message if serializer is None else serializer(message)
         if type(data) is not bytes:
             data = bytes(memoryview(data))
     except Exception as error:

@@ -1,7 +1,6 @@
 """The bulk of a request."""
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from .. import _core
@@ -17,19 +16,15 @@ class BaseBulk(memory.Buffer):
     holds and has not read. So one that is kept stays good.
     """
 
-    def __init__(self, value: Value, to_rpc_error: Callable[[_core.Error], Exception]) -> None:
+    def __init__(self, value: Value) -> None:
         super().__init__(value.size, None)
         self._value: Value | None = value
-        self._to_rpc_error = to_rpc_error
         self._is_read = False
 
     async def _fetch(self) -> _core.Memory:
         value = self._value
         if self._memory is None and value is not None:
-            try:
-                fetched = await value.fetch()
-            except _core.Error as error:
-                raise self._to_rpc_error(error) from None
+            fetched = await value.fetch()
             self._memory, self._value = self._memory or fetched, None
         assert self._memory is not None
         return self._memory
@@ -46,13 +41,10 @@ class BaseBulk(memory.Buffer):
 
     async def _read(self, pages: _core.Pages, offset: int) -> int:
         value = self._value
-        try:
-            if value is not None:
-                await value.read(pages, offset)
-            else:
-                pages.copy_from(_core.Pages((self._memory,), False), offset)
-        except _core.Error as error:
-            raise self._to_rpc_error(error) from None
+        if value is not None:
+            await value.read(pages, offset)
+        else:
+            pages.copy_from(_core.Pages((self._memory,), False), offset)
         return pages.size()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _core
 from .._base.log import logger, run_callback
 from .._base.metadata import Metadata, MetadataLike, flatten, pair_up
-from .._base.status import RpcError, StatusCode, code_of, failure, refuse_compression
+from .._base.status import Error, StatusCode, failure, refuse_compression
 from .._base.watch import Watch
 from .._messages import incoming, memory, outgoing
 from .bulk import BaseBulk, Received
@@ -17,28 +17,6 @@ from .host import Host
 END = object()  # in place of a message, after a stream's last
 
 _OVER = _core.CANCELLED | _core.ENDED
-
-
-class RequestError(RpcError):
-    """A handler's read or write has failed, mostly because its call was cancelled."""
-
-    def __init__(self, error: _core.Error) -> None:
-        status, self._text = error.args
-        self._code = StatusCode.CANCELLED if status == _core.END_OF_STREAM else code_of(status)
-        super().__init__(f"{self._code.name}: {self._text}")
-
-    def code(self) -> StatusCode:
-        return self._code
-
-    def details(self) -> str:
-        return self._text
-
-    debug_error_string = details
-
-    def initial_metadata(self) -> Metadata:
-        return ()
-
-    trailing_metadata = initial_metadata
 
 
 class Details:
@@ -147,10 +125,7 @@ class BaseContext:
     def set_trailing_metadata(self, trailing_metadata: MetadataLike | None) -> None:
         if trailing_metadata is not None and iter(trailing_metadata) is trailing_metadata:
             trailing_metadata = tuple(trailing_metadata)
-        try:
-            self._core.set_trailers(flatten(trailing_metadata))
-        except _core.Error as error:
-            raise RequestError(error) from None
+        self._core.set_trailers(flatten(trailing_metadata))
         self._trailers = trailing_metadata
 
     def trailing_metadata(self) -> MetadataLike | None:
@@ -206,7 +181,7 @@ class BaseContext:
         try:
             return incoming.deserialize(self._handler.request_deserializer, data,
                                         self._host.options.max_receive)
-        except _core.Error as error:
+        except Error as error:
             self._fail_with(error)
             raise
 
@@ -258,10 +233,7 @@ class BaseContext:
     def _send_headers(self, metadata: MetadataLike | None) -> None:
         if self._has_sent:
             raise ValueError("Initial metadata no longer allowed!")
-        try:
-            self._core.send_headers(flatten(metadata))
-        except _core.Error as error:
-            raise RequestError(error) from None
+        self._core.send_headers(flatten(metadata))
         self._has_sent = True
 
     def _encode(self, item: Any) -> tuple[bytes, outgoing.Loan | None, outgoing.Callback | None]:
@@ -338,11 +310,9 @@ class BaseContext:
 
     def _fail_with(self, error: BaseException) -> None:
         """Answers for a handler that has raised this, or for a step around it."""
-        if isinstance(error, _core.Error):
-            if error.__cause__:
-                logger.error("%s: %s", self._name, error.args[1], exc_info=error.__cause__)
-            error = RequestError(error)
-        if isinstance(error, RequestError) and not self._is_aborted:
+        if isinstance(error, Error) and not self._is_aborted:
+            if error.__cause__ and not self._is_answered:
+                logger.error("%s: %s", self._name, error.details(), exc_info=error.__cause__)
             self._fail(error.code(), error.details())
             return
         if not self._is_aborted:

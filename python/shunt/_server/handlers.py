@@ -36,7 +36,7 @@ class _Fields(NamedTuple):
     stream_stream: Behavior | None = None
 
 
-class _Handler(_Fields, RpcMethodHandler):  # type: ignore[misc]
+class _Handler(_Fields, RpcMethodHandler):
     pass
 
 

@@ -8,7 +8,7 @@ from .. import _core
 from .._base import log, options, schema
 from .._base.credentials import ServerCredentials, check_type
 from .._base.metadata import Metadata
-from .._base.status import UnsupportedError, refuse_compression
+from .._base.status import Error, UnsupportedError, refuse_compression
 from . import handlers
 from .handlers import GenericRpcHandler, RpcMethodHandler
 
@@ -86,8 +86,8 @@ class Host:
         try:
             server = self._server_for(keys)
             bound = server.listen(address)
-        except _core.Error as error:
-            raise RuntimeError(f"Failed to bind to address {address}: {error.args[1]}") from None
+        except Error as error:
+            raise RuntimeError(f"Failed to bind to address {address}: {error.details()}") from None
         self.servers[keys] = server
         return 1 if "unix:" in bound else int(bound.rpartition(":")[2])
 
@@ -96,8 +96,8 @@ class Host:
         for server in self.servers.values() if self.is_started else ():
             try:
                 server.set_health(service, is_serving)
-            except _core.Error as error:
-                raise ValueError(error.args[1]) from None
+            except Error as error:
+                raise ValueError(error.details()) from None
 
     def start(self) -> None:
         if self.is_started:
@@ -107,8 +107,8 @@ class Host:
             for server in self.servers.values():
                 for method in self.methods.values():
                     server.add_method(method.core)
-        except _core.Error as error:
-            raise RuntimeError(error.args[1]) from None
+        except Error as error:
+            raise RuntimeError(error.details()) from None
         for service, is_serving in list(self._health.items()):
             self.set_health(service, is_serving)
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -12,7 +13,7 @@ from .. import _core
 from .._base import process
 from .._base.log import logger
 from .._base.options import OptionsLike
-from .._base.status import StatusCode, grpc
+from .._base.status import Error, StatusCode, grpc
 from . import serving
 from .handlers import GenericRpcHandler
 from .host import BaseServer, Host
@@ -30,6 +31,7 @@ class Server(BaseServer):
         self._executor = executor
         self._find = serving.chain(interceptors, host.find)
         self._lock = threading.RLock()
+        self._pid = os.getpid()
         self._left_to_stop = 0
         self._stopped = threading.Event()
 
@@ -37,6 +39,7 @@ class Server(BaseServer):
         """Does not wait. The server runs until it is stopped or the program ends."""
         with self._lock:
             self._host.start()
+            self._pid = os.getpid()
             self._left_to_stop = len(self._host.servers)
             process.stop_before_executors(self)
             for core in self._host.servers.values():
@@ -49,6 +52,8 @@ class Server(BaseServer):
 
         It gives an event that is set once the server has stopped. With None it waits for that.
         """
+        if self._pid != os.getpid():  # it does not run in a forked child
+            self._lock, self._stopped, self._left_to_stop = threading.RLock(), threading.Event(), 0
         with self._lock:
             self._host.stop(grace)
             if self._left_to_stop == 0:
@@ -66,8 +71,8 @@ class Server(BaseServer):
     def _run(self, core: _core.Server) -> None:
         try:
             core.run()
-        except _core.Error as error:
-            logger.error("the server has stopped: %s", error.args[1])
+        except Error as error:
+            logger.error("the server has stopped: %s", error.details())
         with self._lock:
             core.close()
             self._left_to_stop -= 1

@@ -5,13 +5,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from .. import _core
 from .._base.metadata import MetadataLike
 from .._base.status import StatusCode, failure, grpc
 from .._base.watch import run
 from .._messages.incoming import Value
 from .bulk import Bulk
-from .context import END, BaseContext, Details, RequestError
+from .context import END, BaseContext, Details
 from .handlers import RpcMethodHandler, behavior_of
 
 
@@ -67,7 +66,7 @@ class ServicerContext(BaseContext):
         return self._bulk_list(name)
 
     def _make_bulk(self, value: Value) -> Bulk:
-        return Bulk(value, RequestError)
+        return Bulk(value)
 
 
 class _Requests:
@@ -78,10 +77,7 @@ class _Requests:
         return self
 
     def __next__(self) -> Any:
-        try:
-            request = run(self._context._read())
-        except _core.Error as error:
-            raise RequestError(error) from None
+        request = run(self._context._read())
         if request is END:
             raise StopIteration
         return request

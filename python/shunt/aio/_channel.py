@@ -9,7 +9,7 @@ from .. import _core
 from .._base.credentials import CallCredentials, ChannelCredentials, check_type
 from .._base.metadata import MetadataLike
 from .._base.options import OptionsLike
-from .._base.status import ChannelConnectivity, refuse_compression
+from .._base.status import ChannelConnectivity, Error, refuse_compression
 from .._client.connector import ANY_STATE, STATES, Connector
 from .._client.interceptors import HOOKS, check_interceptor
 from .._client.rpc import Rpc, Stub, outcome_of_error
@@ -65,7 +65,7 @@ class _MultiCallable:
         try:
             method = stub.get_method(into)
             core = stub.start(method, request, bulk, timeout, metadata, wait_for_ready, False)
-        except _core.Error as error:
+        except Error as error:
             raise _call.error_of(outcome_of_error(error)) from error.__cause__
         rpc = Rpc(stub, method, core, into, timeout)
         call = self._call_type(rpc, request) if self._flags & _core.CLIENT_STREAMS \
@@ -83,7 +83,7 @@ class _MultiCallable:
             try:  # a plugin may block, to renew its token
                 metadata, timeout = await asyncio.to_thread(stub.authorize, details.credentials,
                                                             metadata, timeout)
-            except _core.Error as error:
+            except Error as error:
                 raise _call.error_of(outcome_of_error(error)) from error.__cause__
         return self._start(stub, request, timeout, metadata, details.wait_for_ready, bulk, into)
 
@@ -186,7 +186,7 @@ class Channel:
         if try_to_connect and state is ChannelConnectivity.IDLE:
             try:
                 self._connector.open()
-            except _core.Error as error:
+            except Error as error:
                 raise _call.error_of(outcome_of_error(error)) from None
         return state
 

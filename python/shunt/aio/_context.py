@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 from .. import _core
 from .._base.metadata import MetadataLike
-from .._base.status import StatusCode
+from .._base.status import Error, StatusCode
 from .._messages.incoming import Value
 from .._server import serving
 from .._server.bulk import BaseBulk
-from .._server.context import END, BaseContext, Details, RequestError
+from .._server.context import END, BaseContext, Details
 from .._server.handlers import RpcMethodHandler, behavior_of
 from ._loop import LoopWatch, spawn
 from ._types import EOF, AbortError, UsageError
@@ -23,7 +23,7 @@ class Bulk(BaseBulk):
     """It offers the buffer protocol and DLPack once it has been fetched."""
 
     def __init__(self, value: Value, reads: "list[asyncio.Task[int]]") -> None:
-        super().__init__(value, RequestError)
+        super().__init__(value)
         self._reads = reads
 
     def read_into(self, place: object, offset: int | None = None) -> Awaitable[int]:
@@ -55,7 +55,7 @@ class ServicerContext(BaseContext):
         """The next request, or EOF."""
         try:
             request = await self._read()
-        except _core.Error as error:
+        except Error as error:
             raise await self._to_raise(error) from None
         return EOF if request is END else request
 
@@ -67,12 +67,12 @@ class ServicerContext(BaseContext):
         try:
             async with self._writing:
                 await self._write(message)
-        except _core.Error as error:
+        except Error as error:
             raise await self._to_raise(error) from None
 
-    async def _to_raise(self, error: _core.Error) -> BaseException:
+    async def _to_raise(self, error: Error) -> BaseException:
         await asyncio.sleep(0)  # a cancel of the task comes first
-        return asyncio.CancelledError() if self.cancelled() else RequestError(error)
+        return asyncio.CancelledError() if self.cancelled() else error
 
     async def send_initial_metadata(self, initial_metadata: MetadataLike | None) -> None:
         """Sends the headers at once. ValueError the second time, and after a reply."""

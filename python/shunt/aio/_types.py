@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base.status import RpcError, StatusCode, grpc
 
@@ -129,7 +129,8 @@ class _EndOfStream:
 
 EOF: Any = _EndOfStream()
 
-if grpc is not None and not TYPE_CHECKING:
+if grpc is not None:
     _theirs = importlib.import_module("grpc.aio")
     globals().update({name: getattr(_theirs, name) for name in (
-        "Metadata", "AioRpcError", "BaseError", "UsageError", "AbortError", "InternalError", "EOF")})
+        "Metadata", "AioRpcError", "BaseError", "UsageError", "AbortError", "InternalError",
+        "EOF")})
