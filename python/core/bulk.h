@@ -12,7 +12,8 @@ typedef struct {
     struct hold *holds;
     size_t count, capacity, hold_count;
     bool is_writable;
-    bool is_plain; /* it has host memory that is neither shunt.empty()'s nor a bytes object's */
+    bool may_change; /* some of it is not a bytes object's */
+    int gpu;         /* one that some of it is on, or -1 */
 } Pages;
 
 extern PyType_Spec pages_spec, memory_spec, exporter_spec, values_spec;
@@ -21,11 +22,6 @@ extern PyType_Spec pages_spec, memory_spec, exporter_spec, values_spec;
 
 shunt_bulk pages_as_bulk(const Pages *pages);
 PyObject *pages_has_buffer(PyObject *module, PyObject *object);
-
-/* ---- memory.c ---- */
-
-/* Whether it lies in host memory from shunt_mem_alloc(). */
-bool memory_is_shared(shunt_segment segment);
 
 /* ---- values.c ---- */
 

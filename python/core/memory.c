@@ -19,21 +19,9 @@ struct block {
     unsigned generation;
 };
 
-typedef struct Memory {
+typedef struct {
     PyObject_HEAD struct block *block;
-    struct Memory *next, **place; /* among the shared ones */
 } Memory;
-
-static Memory *shared;
-
-bool memory_is_shared(shunt_segment segment)
-{
-    for (const Memory *memory = shared; memory; memory = memory->next)
-        if ((uintptr_t)segment.data - (uintptr_t)memory->block->data <
-            (uint64_t)memory->block->size)
-            return true;
-    return false;
-}
 
 static void block_release(struct block *block)
 {
@@ -133,19 +121,9 @@ static PyObject *make_capsule(Memory *self, PyObject *wants_versioned)
 
 static void memory_dealloc(Memory *self)
 {
-    if (self->place && (*self->place = self->next))
-        self->next->place = self->place;
     if (self->block)
         block_release(self->block);
     free_object((PyObject *)self);
-}
-
-static void note_shared(Memory *self)
-{
-    if ((self->next = shared))
-        shared->place = &self->next;
-    self->place = &shared;
-    shared = self;
 }
 
 /* Memory(size, a GPU's ordinal or -1, whether peers may map it) */
@@ -172,8 +150,6 @@ static PyObject *memory_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     PyThreadState *thread = PyEval_SaveThread();
     shunt_status status = allocate(block);
     PyEval_RestoreThread(thread);
-    if (status == SHUNT_OK && is_shared && gpu < 0)
-        note_shared(self);
     if (status == SHUNT_OK)
         return (PyObject *)self;
     raise_last_error(status);

@@ -8,6 +8,7 @@ struct hold {
     struct dlpack_managed *managed;
     struct dlpack_versioned *versioned;
     bool is_on_gpu;
+    int gpu;
 };
 
 static bool refuse(PyObject *type, const char *why)
@@ -71,6 +72,7 @@ static bool describe(struct hold *hold, const struct dlpack_tensor *tensor, shun
     int32_t device = tensor->device_type;
 
     hold->is_on_gpu = device == DLPACK_CUDA || device == DLPACK_CUDA_MANAGED;
+    hold->gpu = tensor->device_id;
     if (!hold->is_on_gpu && device != DLPACK_CPU && device != DLPACK_CUDA_HOST)
         return refuse(PyExc_ValueError, "bulk must be in host or CUDA memory");
     if (!measure(tensor, &segment->size))
@@ -147,7 +149,8 @@ static bool add_segment(Pages *self, shunt_segment segment)
 static bool hold_pages(Pages *self, struct hold *hold, Pages *other)
 {
     hold->pages = Py_NewRef((PyObject *)other);
-    self->is_plain |= other->is_plain;
+    self->may_change |= other->may_change;
+    self->gpu = other->gpu >= 0 ? other->gpu : self->gpu;
     return other->is_writable || !self->is_writable ||
            refuse(PyExc_BufferError, "the memory is read-only");
 }
@@ -167,9 +170,8 @@ static bool add_item(Pages *self, PyObject *item)
     if (!(PyCapsule_CheckExact(item) ? hold_tensor : hold_buffer)(hold, item, self->is_writable,
                                                                   &segment))
         return false;
-    self->is_plain = self->is_plain || (!hold->is_on_gpu && segment.size > 0 &&
-                                        !(hold->buffer.obj && PyBytes_Check(hold->buffer.obj)) &&
-                                        !memory_is_shared(segment));
+    self->may_change |= !(hold->buffer.obj && PyBytes_Check(hold->buffer.obj));
+    self->gpu = hold->is_on_gpu ? hold->gpu : self->gpu;
     return add_segment(self, segment);
 }
 
@@ -180,6 +182,7 @@ static Pages *make_empty(size_t holds, bool is_writable)
     if (!self)
         return NULL;
     self->is_writable = is_writable;
+    self->gpu = -1;
     if ((self->holds = calloc(holds + 1, sizeof *self->holds)))
         return self;
     Py_DECREF((PyObject *)self);
@@ -282,10 +285,16 @@ static PyObject *get_size(Pages *self, PyObject *unused)
     return PyLong_FromUnsignedLongLong(pages_as_bulk(self).size);
 }
 
-static PyObject *is_plain(Pages *self, PyObject *unused)
+static PyObject *may_change(Pages *self, PyObject *unused)
 {
     (void)unused;
-    return PyBool_FromLong(self->is_plain);
+    return PyBool_FromLong(self->may_change);
+}
+
+static PyObject *get_gpu(Pages *self, PyObject *unused)
+{
+    (void)unused;
+    return PyLong_FromLong(self->gpu);
 }
 
 /* Fills it from other Pages, from an offset on. */
@@ -307,9 +316,13 @@ static PyObject *copy_from(Pages *self, PyObject *args)
 }
 
 static PyMethodDef methods[] = {
-    METHOD("size", get_size, METH_NOARGS),        METHOD("is_plain", is_plain, METH_NOARGS),
-    METHOD("first", take_first, METH_O),          METHOD("select", select_pages, METH_VARARGS),
-    METHOD("copy_from", copy_from, METH_VARARGS), {0},
+    METHOD("size", get_size, METH_NOARGS),
+    METHOD("may_change", may_change, METH_NOARGS),
+    METHOD("gpu", get_gpu, METH_NOARGS),
+    METHOD("first", take_first, METH_O),
+    METHOD("select", select_pages, METH_VARARGS),
+    METHOD("copy_from", copy_from, METH_VARARGS),
+    {0},
 };
 
 static PyType_Slot slots[] = {

@@ -215,6 +215,19 @@ async def test_bulk_both_ways(lane):
 
 
 @on_a_loop
+async def test_the_next_call_may_reuse_the_array_of_a_reply():
+    scratch = numpy.frombuffer(shunt.empty(MIB), numpy.uint8)
+
+    async def fill(request, context):
+        scratch[:] = request.count
+        return shunt.with_bulk(request, {"value": scratch})
+
+    async with serving_async(One=fill) as pair:
+        for reply in await asyncio.gather(*(pair.stub.One(Item(count=n)) for n in range(4))):
+            assert set(reply.value) == {reply.count}
+
+
+@on_a_loop
 async def test_the_answer_waits_for_a_read_that_was_not_awaited(lane):
     sent, out = noise(8 * MIB), numpy.zeros(8 * MIB, numpy.uint8)
 

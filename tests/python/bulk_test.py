@@ -3,6 +3,7 @@
 import gc
 import queue
 import threading
+import time
 import weakref
 
 import numpy
@@ -194,22 +195,30 @@ def test_both_ends_of_a_stream_may_reuse_one_array(serve, lane):
         [(count, count + 1, count + 1) for count in range(20)]
 
 
-def test_a_handler_may_reuse_the_array_of_its_reply(serve):
-    scratch, go_on = numpy.empty(MIB, numpy.uint8), threading.Event()
+@pytest.mark.parametrize("size", [100_000, MIB])
+@pytest.mark.parametrize("make", [numpy.array, shared])
+def test_a_threads_next_call_may_reuse_the_array_of_its_reply(serve, make, size):
+    scratch = make(noise(size))
 
     def fill(request, context):
         scratch[:] = request.count
         return shunt.with_bulk(request, {"value": scratch})
 
-    def late(reply, size):
-        go_on.wait(PATIENCE)
-
     stub = serve(One=fill, threads=1).stub
-    first = stub.One.future(Item(count=1), into={"value": late})
-    stub.One(Item(count=2))
-    go_on.set()
-    first.result()
-    assert set(bytes(first.bulk("value"))) == {1}
+    futures = [stub.One.future(Item(count=count), into={"value": lambda *_: time.sleep(0.02)})
+               for count in range(4)]
+    for future in futures:
+        assert {future.result().count} == set(bytes(future.bulk("value")))
+
+
+def test_a_blocking_handlers_reply_is_not_copied(serve):
+    array = noise(MIB)
+
+    def change(reply, size):
+        array[:] = 7
+
+    stub = serve(One=lambda request, _: shunt.with_bulk(request, {"value": array})).stub
+    assert set(bytes(stub.One.with_call(Item(), into={"value": change})[1].bulk("value"))) == {7}
 
 
 def test_on_released_lets_a_stream_run_ahead(serve):

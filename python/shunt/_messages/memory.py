@@ -114,6 +114,8 @@ def allocate(size: int) -> _core.Memory:
 
 
 def copy_of(pages: _core.Pages) -> _core.Pages:
-    copy = _core.Pages((allocate(pages.size()),), True)
+    """It is on a GPU if some of the pages are."""
+    block = _core.Memory(pages.size(), pages.gpu(), False)
+    copy = _core.Pages((block.capsule(True),), True)
     copy.copy_from(pages, 0)
     return copy

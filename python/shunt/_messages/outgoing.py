@@ -68,6 +68,10 @@ def lend(message: Any, bulk: Mapping[str, Any], fields: Fields) -> Loan | None:
     return tuple(sorted(loan, key=lambda entry: entry[0])) or None
 
 
+def may_change(loan: Loan) -> bool:
+    return any(pages.may_change() for _, pages in loan)
+
+
 def encode(item: Any, serializer: Serializer, limit: int,
            fields: Fields) -> tuple[bytes, Loan | None, Callback | None]:
     """Takes a message, or one with bulk. If it fails, the memory counts as released."""
@@ -120,7 +124,7 @@ class Writer:
                 await self._watch.until(_core.WRITABLE)
             if loan:
                 self._count(on_released)
-                on_released, is_awaited = None, not on_released
+                on_released, is_awaited = None, not on_released and may_change(loan)
                 if is_awaited:
                     await self._await_release(before_waiting)
         finally:

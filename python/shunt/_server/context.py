@@ -16,6 +16,7 @@ from .host import Host
 
 END = object()  # in place of a message, after a stream's last
 
+_SMALL_MAX = 128 * 1024
 _OVER = _core.CANCELLED | _core.ENDED
 
 
@@ -32,6 +33,12 @@ class Details:
         return self._context.invocation_metadata()
 
 
+def _is_small(loan: outgoing.Loan) -> bool:
+    """Whether a copy costs less than a wait."""
+    return all(pages.gpu() < 0 for _, pages in loan) and \
+        sum(pages.size() for _, pages in loan) <= _SMALL_MAX
+
+
 def _describe(error: BaseException) -> str:
     try:
         return str(error)
@@ -44,6 +51,7 @@ class BaseContext:
     client does not say which kind it makes."""
 
     _watch_type = Watch
+    _may_block = True
 
     _handler: RpcMethodHandler
     _code: StatusCode | None = None
@@ -283,13 +291,19 @@ class BaseContext:
 
     def _reply(self, data: bytes, loan: outgoing.Loan | None,
                on_released: outgoing.Callback | None) -> None:
-        """The handler has returned, so only `on_released` can keep it from reusing its arrays."""
+        """The next handler may reuse the arrays. So unless it will be told, a thread waits for the
+        client before it runs another, and an event loop, which cannot wait, copies them."""
+        must_wait = False
         if on_released:
             self._watch.when(_core.ENDED, on_released)
-        elif loan:
-            loan = tuple((field, memory.copy_of(pages) if pages.is_plain() else pages)
-                         for field, pages in loan)
+        elif loan and outgoing.may_change(loan):
+            must_wait = self._may_block and not _is_small(loan)
+            if not must_wait:
+                loan = tuple((field, memory.copy_of(pages)) for field, pages in loan)
         self._core.reply(data, loan)
+        if must_wait:
+            self._is_answered = True
+            self._core.wait(_core.ENDED, None)
 
     def _fail(self, code: StatusCode, details: str | bytes) -> None:
         text = details if isinstance(details, bytes) else str(details).encode(errors="replace")

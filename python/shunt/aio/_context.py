@@ -46,6 +46,7 @@ class ServicerContext(BaseContext):
     """A coroutine's view of its call. Its task is cancelled when the call is."""
 
     _watch_type = LoopWatch
+    _may_block = False
 
     _reads: "list[asyncio.Task[int]] | None" = None
     _writing: asyncio.Lock | None = None
