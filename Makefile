@@ -4,8 +4,9 @@
 #
 # These install the packages that they lack first:
 # make demo        build every plugin and tool, then generate, serve and call
+# make wheel       the Python package, in build/wheel
 # make test        every test that needs no device
-# make test-tls, test-ofi, test-rdma, test-gpu, test-install, fuzz, soak    see docs/testing.md
+# make test-tls, test-ofi, test-rdma, test-gpu, test-install, test-pip, fuzz, soak    see docs/testing.md
 # make test-grpc   Shunt against stock gRPC programs; also test-grpc-quick and test-grpc-lane
 # make test-rdma-all  the RDMA tests on every software device and profile, in QEMU
 # make nic-check PEER=HOST  check and measure RDMA between this host and another

@@ -10,7 +10,7 @@ C_SOURCES := $(call find_sources,*.c)
 CXX_SOURCES := $(call find_sources,*.cc)
 FORMATTED := $(C_SOURCES) $(CXX_SOURCES) $(call find_sources,*.h)
 SHELL_SCRIPTS := $(call find_sources,*.sh,scripts packaging) .ci/run
-PYTHON_SCRIPTS := $(call find_sources,*.py,scripts) $(call find_sources,*.pyi)
+PYTHON_SCRIPTS := $(call find_sources,*.py,scripts) $(call find_sources,*.pyi) setup.py
 # pytest hands its tests their arguments, so annotations there would be checked against nothing.
 TYPED_SCRIPTS := $(filter-out tests/python/%,$(PYTHON_SCRIPTS))
 TIDY_GOALS := $(addprefix tidy/,$(filter-out $(UNTIDIED),$(C_SOURCES) $(CXX_SOURCES)))

@@ -5,19 +5,21 @@
 #   NAME_LACKS   why this machine cannot build it, and the remedy; empty if it can
 #   NAME_FLAGS   for compiling it
 #   NAME_LIBS    for linking it
-# It defines the goal name-plugin, and:
+# It defines the goal name-plugin, adds that to the goal plugins, and sets:
 #   NAME_PLUGIN  the shared object
 #   NAME_ABSENT  why the plugin is left out; empty if it is built
 
 # $(call unless_found,QUERY,TEXT) is TEXT, unless pkg-config says yes to QUERY.
 unless_found = $(if $(shell $(PKG_CONFIG) $(1) 2>/dev/null && echo found),,$(2))
 
+.PHONY: plugins
+
 define plugin
 $(2)_PLUGIN := $(BUILD)/lib/shunt/libshunt-$(1).so
 $(2)_ABSENT := $$(if $$(filter 0,$$(WITH_$(2))),WITH_$(2)=0 was given,$$($(2)_LACKS))
 
 .PHONY: $(1)-plugin
-installable: $(1)-plugin
+installable plugins: $(1)-plugin
 
 ifdef $(2)_ABSENT
 $(1)-plugin:

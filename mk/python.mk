@@ -1,4 +1,5 @@
-# The Python package. make python puts it together in $(BUILD)/python, for PYTHONPATH.
+# The Python package. make python puts it together in $(BUILD)/python, for PYTHONPATH, and
+# make wheel leaves a wheel in $(BUILD)/wheel.
 
 # Debian's, for which its packages of numpy and grpcio are. The extension suits any from 3.11 on.
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
@@ -9,7 +10,7 @@ PACKAGE_SOURCES := $(shell find python/shunt -name '*.py' -o -name '*.pyi' -o -n
 CORE_OBJECTS := $(call objects,$(wildcard python/core/*.c))
 
 $(CORE_OBJECTS): private PART_FLAGS = -isystem $(PYTHON_INCLUDE) -fPIC -fvisibility=hidden
-TIDY_FLAGS += -isystem $(PYTHON_INCLUDE)
+tidy/python/%: private TIDY_FLAGS += -isystem $(PYTHON_INCLUDE)
 
 # The library is inside it, and is not exported: the process may load another copy.
 $(PACKAGE)/_core.abi3.so: $(CORE_OBJECTS) $(STATIC_LIBRARY)
@@ -23,6 +24,29 @@ $(PACKAGE)/%: python/shunt/%
 .PHONY: python
 python: installable $(PACKAGE)/_core.abi3.so $(PACKAGE_SOURCES:python/shunt/%=$(PACKAGE)/%)
 	$(Q)ln -sfn ../../lib/shunt $(PACKAGE)/shunt
+
+# ---- The wheel ----
+
+.PHONY: wheel build-wheel wheel-binaries
+wheel: packages-python
+	$(Q)$(MAKE) $(PARALLEL) build-wheel
+
+# pip runs setup.py, which comes back for wheel-binaries. This make's variables get there in the
+# environment; its jobserver cannot.
+build-wheel: $(PACKAGE)/_core.abi3.so plugins
+	$(Q)rm -rf $(BUILD)/wheel $(BUILD)/setuptools
+	$(Q)MAKEFLAGS= BUILD=$(BUILD) $(PYTHON) -m pip wheel --quiet --no-build-isolation --no-deps \
+		--no-index --no-cache-dir --wheel-dir $(BUILD)/wheel .
+	@echo Made $(BUILD)/wheel/*.whl.
+
+wheel-binaries: $(PACKAGE)/_core.abi3.so plugins
+	$(if $(WHEEL_PACKAGE),,$(error this goal is for setup.py; use make wheel))
+	$(Q)$(INSTALL) -d '$(WHEEL_PACKAGE)' && rm -rf '$(WHEEL_PACKAGE)/shunt'
+	$(Q)$(INSTALL) $< '$(WHEEL_PACKAGE)'
+	$(Q)$(call put,644,$(WHEEL_PACKAGE)/shunt,$(PLUGIN_FILES:%=$(BUILD)/lib/shunt/%))
+	$(Q)find '$(WHEEL_PACKAGE)' -name '*.so' -exec $(OBJCOPY) --strip-debug {} ';'
+
+wheel-binaries: override DESTDIR :=
 
 # ---- Tests ----
 
@@ -44,5 +68,16 @@ $(PYTHON_TESTS): $(BUILD)/%: %.py mk/python.mk | python $(PYTHON_GEN)/store_pb2.
 		'exec $(PYTHON) -m pytest -q -p no:cacheprovider $(abspath $<) "$$@"' >$@
 	$(Q)chmod +x $@
 
+WHEEL_TEST := $(BUILD)/tests/wheel/wheel_test
+
+$(WHEEL_TEST): mk/python.mk | build-wheel
+	$(call step,GEN)
+	$(Q)printf '#!/bin/sh\nexec tests/wheel/run.sh $(PYTHON) $(abspath $(BUILD))\n' >$@ && chmod +x $@
+
+# make test-pip installs the last commit by its git URL. It compiles the library twice.
+.PHONY: test-pip
+test-pip: packages-package
+	$(Q)tests/wheel/run.sh $(PYTHON) $(abspath $(BUILD)) git
+
 # An interpreter that was built without a sanitizer cannot load a module that has one.
-TEST_PROGRAMS += $(if $(SANITIZE),,$(PYTHON_TESTS))
+TEST_PROGRAMS += $(if $(SANITIZE),,$(PYTHON_TESTS) $(WHEEL_TEST))

@@ -59,7 +59,7 @@ packages_of() {
         ;;
     package)
         packages_of test
-        echo git cmake dpkg-dev abigail-tools mandoc
+        echo git cmake dpkg-dev abigail-tools mandoc python3-setuptools-whl python3-wheel-whl
         ;;
     bench)
         packages_of test

@@ -1,7 +1,8 @@
 # awk -v out=FOLDER -f extract.awk PAGE [WRAPPER]: writes the page's code into FOLDER.
 #
 # In a wrapper, "==> NAME" starts a file, and "@c 2" stands for the page's second C block. It fails
-# for a block that the wrapper leaves out, and for one in a language that is not known here.
+# for a block that the wrapper leaves out, and for one in a language that is not known here. A Python
+# block that the wrapper leaves out gets a file of its own.
 
 function fail(why) {
     print why
@@ -15,7 +16,7 @@ FILENAME == ARGV[1] && /^ *(```|~~~)/ {
         next
     language = $0
     sub(/^[ `~]+/, "", language)
-    if (language == "c" || language == "proto") {
+    if (language == "c" || language == "proto" || language == "python") {
         block = "@" language " " ++count[language]
         place[block] = FILENAME ":" FNR
         code[block] = language == "c" ? "#line " FNR + 1 " \"" FILENAME "\"\n" : ""
@@ -47,7 +48,9 @@ END {
     if (is_inside)
         fail(ARGV[1] ": a block is not closed")
     for (block in place)
-        if (!(block in is_used))
+        if (!(block in is_used) && block ~ /^@python/)
+            printf "%s", code[block] >(out "/block" substr(block, 9) ".py")
+        else if (!(block in is_used))
             fail(place[block] ": nothing compiles this; add \"" block "\" in tests/docs/wrappers")
     exit has_failed
 }

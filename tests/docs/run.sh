@@ -27,6 +27,9 @@ compiles() {
         shopt -s nullglob
         protos=(*.proto) sources=(*.c)
         [ ${#protos[@]} = 0 ] || shuntc "${protos[@]}" || exit
+        for script in *.py; do
+            python3 -m ast "$script" >/dev/null || exit
+        done
         [ ${#sources[@]} = 0 ] || "${compiler[@]}" -fsyntax-only "${sources[@]}"
     )
 }
