@@ -192,11 +192,11 @@ static void free_conn(struct server_conn *conn)
 {
     list_remove(&conn->link);
     quota_share_release(conn->base.share);
-    server_conn_set_release(conn->conns);
     free(conn->slots);
     for (uint32_t i = 0; i < conn->binding_count; i++)
         if (owns_name(&conn->bindings[i]))
             free((void *)conn->bindings[i].name);
+    server_conn_set_release(conn->conns); /* which may free the bindings' entries */
     free(conn->bindings);
     free(conn->pool_shares);
     free(conn);
