@@ -117,6 +117,19 @@ def test_abort_gives_its_status_text_and_trailers(serve, lane):
         assert "NOT_FOUND" in str(error) and "\x01" not in str(error)
 
 
+def test_a_status_code_may_be_a_number(serve):
+    def set_code(request, context):
+        context.set_code(request.count)
+        return request
+
+    stub = serve(One=set_code, List=lambda request, context: context.abort(0, "")).stub
+    for number, name in ((2, "UNKNOWN"), (5, "NOT_FOUND"), (99, "UNKNOWN")):
+        with fails_with(name) as raised:
+            stub.One(Item(count=number))
+        assert "Exception" not in raised.value.details()
+    assert stub.List(Item()).code() is shunt.StatusCode.UNKNOWN
+
+
 def test_a_stream_gives_its_replies_before_its_error(serve, lane):
     def fail_late(request, context):
         yield Item(count=1)

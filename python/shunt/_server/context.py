@@ -7,7 +7,7 @@ from typing import Any
 from .. import _core
 from .._base.log import logger, run_callback
 from .._base.metadata import Metadata, MetadataLike, flatten, pair_up
-from .._base.status import Error, StatusCode, failure, refuse_compression
+from .._base.status import Error, StatusCode, code_of, failure, refuse_compression
 from .._base.watch import Watch
 from .._messages import incoming, memory, outgoing
 from .bulk import BaseBulk, Received
@@ -114,11 +114,11 @@ class BaseContext:
         """Whether the server has been told to stop, and waits for this call."""
         return self._core.is_draining()
 
-    def set_code(self, code: StatusCode) -> None:
-        if not isinstance(code, StatusCode):
-            raise TypeError(f"a status code is a StatusCode, not {code!r}")
+    def set_code(self, code: StatusCode | int) -> None:
+        if not isinstance(code, (StatusCode, int)):
+            raise TypeError(f"a status code is a StatusCode or its number, not {code!r}")
         if not self._is_aborted:
-            self._code = code
+            self._code = code_of(code) if isinstance(code, int) else code
 
     def code(self) -> StatusCode | None:
         return self._code
@@ -315,7 +315,7 @@ class BaseContext:
         self._fail(StatusCode.CANCELLED, "the server has cancelled the call")
 
     def _abort(self, code: StatusCode, details: str | bytes) -> None:
-        if code is StatusCode.OK:
+        if code in (StatusCode.OK, 0):
             logger.error("abort() called with StatusCode.OK; returning UNKNOWN")
             code, details = StatusCode.UNKNOWN, ""
         self.set_code(code)
