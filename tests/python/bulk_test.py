@@ -29,6 +29,11 @@ class Tensor:
         return self.array.__dlpack_device__()
 
 
+class Negated(Tensor):
+    def is_neg(self):
+        return True
+
+
 def shared(array):
     copy = numpy.frombuffer(shunt.empty(array.nbytes), array.dtype)
     copy[:] = array
@@ -324,6 +329,7 @@ def test_a_peer_cannot_make_shunt_allocate_without_bound(serve):
     ({"bulk": {"parts": noise(4)}}, TypeError, "is repeated"),
     ({"bulk": {"value": noise((4, 4)).T}}, ValueError, "contiguous"),
     ({"bulk": {"value": Tensor(noise(8)[::2])}}, ValueError, "contiguous"),
+    ({"bulk": {"value": Negated(noise(8))}}, ValueError, "resolve_neg"),
     ({"bulk": {"value": numpy.array([object()])}}, TypeError, "Python objects"),
     ({"bulk": {"value": shunt.Pages(noise(9), 4, [2])}}, IndexError, "no page 2"),
     ({"bulk": {"value": shunt.Pages(noise(9), 4, [-1])}}, IndexError, "no page -1"),

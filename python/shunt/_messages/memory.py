@@ -81,6 +81,14 @@ class Pages:
         self.indices = tuple(map(operator.index, indices))
 
 
+def _alias_of_torch(tensor: Any) -> Any:
+    """PyTorch exports a negated view without its sign, and lets set_() free exported memory."""
+    if tensor.is_neg():
+        raise ValueError("the tensor is a negated view, whose memory has the opposite values; "
+                         "use tensor.resolve_neg()")
+    return tensor if tensor.requires_grad else tensor.detach()  # PyTorch refuses the first
+
+
 def _capsule_of(tensor: Any, is_on_gpu: bool) -> object:
     """The producer orders its work before the stream, and Shunt waits for that stream."""
     stream = _LEGACY_DEFAULT_STREAM if is_on_gpu else None
@@ -98,7 +106,7 @@ def _part_of(item: Any, is_writable: bool) -> object:
     if not is_on_gpu and _core.has_buffer(item):
         return item
     if is_tensor:
-        return _capsule_of(item, is_on_gpu)
+        return _capsule_of(_alias_of_torch(item) if hasattr(item, "is_neg") else item, is_on_gpu)
     raise TypeError("bulk is a buffer, a DLPack tensor, shunt.Pages or a list of those, not "
                     f"{type(item).__name__}")
 
