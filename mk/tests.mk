@@ -57,7 +57,7 @@ GENERATED_HEADERS += $(SUPPORT_HEADER)
 TIDY_FLAGS += $(TEST_FLAGS)
 
 # The library keeps its own copy of these stubs to itself.
-SERVICE_TESTS := $(addprefix tests/runtime/api/,admin_test grpc_services_test)
+SERVICE_TESTS := $(addprefix tests/runtime/api/,admin_test dynamic_test grpc_services_test)
 SHOP_HEADERS := $(patsubst %,$(GEN)/tests/runtime/api/%.shunt.h,admin order shop)
 SHOP_OBJECTS := $(call objects,$(SHOP_HEADERS:.h=.c))
 $(SERVICE_TESTS:%=$(BUILD)/obj/%.o): private PART_FLAGS += $(SERVICE_FLAGS)
@@ -65,6 +65,11 @@ $(SERVICE_TESTS:%=$(BUILD)/obj/%.o) $(SHOP_OBJECTS): | $(SERVICE_HEADERS) $(SHOP
 $(SERVICE_TESTS:%=$(BUILD)/%): $(SERVICE_OBJECTS)
 $(BUILD)/tests/runtime/api/grpc_services_test: $(SHOP_OBJECTS)
 GENERATED_HEADERS += $(SHOP_HEADERS)
+
+$(BUILD)/tests/runtime/api/dynamic_test: | $(SUPPORT_GEN)/services.pb
+$(SUPPORT_GEN)/services.pb: $(wildcard tests/support/services/*.proto)
+	$(call step,PROTOC)
+	$(Q)protoc -I $(<D) -I idl --include_imports -o $@ $^
 
 # A C++ program whose callbacks throw, with each form of the library.
 THROWING_OBJECTS := $(BUILD)/obj/tests/runtime/process/throwing.o \

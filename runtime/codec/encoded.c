@@ -1,26 +1,60 @@
 /* To the codec, such a message has a list for each bulk field, and the rest is unknown fields. */
 #include "codec/encoded.h"
 
+#include "base/error.h"
 #include "codec/fields.h"
 
 /* ---- Types ---- */
 
+/* The first list from `from` on that has values, or SHUNT_ENCODED_BULK_MAX. */
+static size_t find_values(const shunt_encoded *message, size_t from)
+{
+    while (from < SHUNT_ENCODED_BULK_MAX && message->bulk[from].count == 0)
+        from++;
+    return from;
+}
+
+static const shunt_message_type *own_type(const shunt_encoded *message)
+{
+    return message->type ? message->type : &encoded_raw_type.type;
+}
+
+const shunt_message_type *encoded_type_to_write(const shunt_message_type *type,
+                                                const shunt_encoded *message)
+{
+    const shunt_message_type *chosen = type->field_count > 0 ? own_type(message) : type;
+    size_t stray = find_values(message, chosen->field_count);
+
+    if (stray == SHUNT_ENCODED_BULK_MAX)
+        return chosen;
+    shunt_error(SHUNT_INVALID_ARGUMENT,
+                "cannot encode %s: bulk[%zu] has values, but the type has %zu bulk fields; name "
+                "the field to shunt_schema_method(), and give the message its type",
+                chosen->name, stray, (size_t)chosen->field_count);
+    return NULL;
+}
+
+static uint8_t *write_as(const shunt_message_type *type, shunt_encoder *e,
+                         const shunt_encoded *message, uint8_t *p, uint8_t *end)
+{
+    p = shunt_put_unknown(e, &message->bytes, p, end);
+    for (size_t i = find_values(message, 0); i < SHUNT_ENCODED_BULK_MAX;
+         i = find_values(message, i + 1)) {
+        if (i >= type->field_count)
+            return shunt_put_fail(e, end);
+        p = shunt_put_field(e, &type->fields[i], message, p, end);
+    }
+    return p;
+}
+
 static uint8_t *write_plain(shunt_encoder *e, const void *message, uint8_t *p, uint8_t *end)
 {
-    return shunt_put_unknown(e, &((const shunt_encoded *)message)->bytes, p, end);
+    return write_as(&encoded_raw_type.type, e, message, p, end);
 }
 
 static uint8_t *write_with_bulk(shunt_encoder *e, const void *message, uint8_t *p, uint8_t *end)
 {
-    const shunt_encoded *encoded = message;
-
-    if (!encoded->type)
-        return shunt_put_fail(e, end);
-    p = write_plain(e, message, p, end);
-    for (size_t i = 0; i < encoded->type->field_count; i++)
-        if (encoded->bulk[i].count > 0)
-            p = shunt_put_field(e, &encoded->type->fields[i], message, p, end);
-    return p;
+    return write_as(own_type(message), e, message, p, end);
 }
 
 static uint8_t *read_plain(shunt_decoder *d, void *message, uint8_t *p, uint8_t *end)

@@ -16,6 +16,13 @@ void encoded_type_init(struct encoded_type *type, const char *name, const shunt_
 /* In the order of their numbers. False if it has no room. */
 bool encoded_type_add_bulk(struct encoded_type *type, const char *name, uint32_t number);
 
+/*
+ * The type whose fields a message is written with, when it is sent as a `type`: its own, unless
+ * `type` has no bulk. NULL, with the thread's error text, if that has no field for some values.
+ */
+const shunt_message_type *encoded_type_to_write(const shunt_message_type *type,
+                                                const shunt_encoded *message);
+
 /* The type of messages that nothing describes. */
 extern const struct encoded_type encoded_raw_type;
 

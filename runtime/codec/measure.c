@@ -1,5 +1,6 @@
 /* The size of an encoding. Only this says why a message has none. */
 #include "codec/bulk.h"
+#include "codec/encoded.h"
 
 #define INVALID SIZE_MAX
 
@@ -73,6 +74,9 @@ static size_t measure_message(const shunt_message_type *type, const void *messag
 {
     size_t size = unknown_fields(type, message)->size;
 
+    if (unlikely(type->flags & SHUNT_TYPE_ENCODED) &&
+        !(type = encoded_type_to_write(type, message)))
+        return INVALID;
     for (size_t i = 0; i < type->field_count; i++) {
         size_t more = measure_field(type, &type->fields[i], message, detacher, depth);
 

@@ -230,15 +230,14 @@ static void refuse(const struct grpc_lane *lane, shunt_grpc_stream *stream, shun
     lane->grpc->finish(stream, &(shunt_grpc_outcome){status, .text = shunt_str_of(why)});
 }
 
-static void refuse_unknown(const struct grpc_lane *lane, shunt_grpc_stream *stream,
-                           const char *method)
+static void refuse_method(const struct grpc_lane *lane, shunt_grpc_stream *stream,
+                          const char *method, shunt_status status, enum refusal refusal)
 {
-    char name[200], why[300];
+    char name[200], why[320];
 
-    counter_add(&conn_of(lane)->conns->stats.unknown_calls, 1);
     text_escape(name, sizeof name, method, strlen(method));
-    snprintf(why, sizeof why, "the server refused %s: %s", name, refusal_text(REFUSAL_NO_METHOD));
-    refuse(lane, stream, SHUNT_UNIMPLEMENTED, why);
+    snprintf(why, sizeof why, "the server refused %s: %s", name, refusal_text(refusal));
+    refuse(lane, stream, status, why);
 }
 
 /* NULL when out of memory. */
@@ -274,16 +273,16 @@ static void on_opened(void *opaque, shunt_grpc_stream *stream, const shunt_grpc_
     const struct method_entry *entry =
         method_table_route(conn->conns->method_table, request->method, SHUNT_METHOD_STREAMS);
     if (!entry) {
-        refuse_unknown(lane, stream, request->method);
+        counter_add(&conn->conns->stats.unknown_calls, 1);
+        refuse_method(lane, stream, request->method, SHUNT_UNIMPLEMENTED, REFUSAL_NO_METHOD);
         return;
     }
 
-    struct grpc_call *call = server_conn_bind(conn, entry, request->method, &number)
-                                 ? make_call(lane, entry, number, request)
-                                 : NULL;
+    enum refusal refusal = server_conn_bind(conn, entry, request->method, &number);
+    struct grpc_call *call = refusal ? NULL : make_call(lane, entry, number, request);
     if (!call) {
-        refuse(lane, stream, SHUNT_RESOURCE_EXHAUSTED,
-               "the server is out of memory, or the connection has named too many methods");
+        refuse_method(lane, stream, request->method, SHUNT_RESOURCE_EXHAUSTED,
+                      refusal ? refusal : REFUSAL_NO_MEMORY);
         return;
     }
     lane->held.shared = &conn->conns->totals->held;

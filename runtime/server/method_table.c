@@ -86,13 +86,13 @@ bool method_name_is_valid(shunt_str name)
     for (size_t i = 0; i < name.size; i++)
         if (name.data[i] <= ' ' || name.data[i] > '~')
             return false;
-    return name.size > 0 && name.size <= METHOD_NAME_MAX;
+    return name.size > 0 && name.size <= METHOD_NAME_MAX && *name.data != '*';
 }
 
 const struct method_entry *method_table_route(const struct method_table *table, const char *name,
                                               uint32_t flags)
 {
-    const struct method_entry *entry = method_table_find(table, name);
+    const struct method_entry *entry = *name == '*' ? NULL : method_table_find(table, name);
 
     return entry || !method_name_is_valid(shunt_str_of(name))
                ? entry

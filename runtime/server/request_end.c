@@ -135,6 +135,7 @@ void request_refuse(shunt_request *rq, enum refusal refusal)
         [REFUSAL_TOO_LARGE] = SHUNT_RESOURCE_EXHAUSTED,
         [REFUSAL_NO_MEMORY] = SHUNT_RESOURCE_EXHAUSTED,
         [REFUSAL_TOO_LATE] = SHUNT_DEADLINE_EXCEEDED,
+        [REFUSAL_TOO_MANY_NAMES] = SHUNT_RESOURCE_EXHAUSTED,
     };
     struct envelope envelope = {
         .header = {FRAME_REPLY, 0, (uint16_t)statuses[refusal], rq->sendq.slot, refusal}};

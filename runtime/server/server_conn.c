@@ -5,10 +5,6 @@
 #include "server/admission.h"
 #include "server/drain.h"
 
-enum {
-    FALLBACK_NAMES_MAX = 1024
-};
-
 static bool owns_name(const struct binding *binding)
 {
     return binding->entry && method_is_fallback(binding->entry->method);
@@ -22,7 +18,9 @@ static struct binding binding_for(struct server_conn *conn, const struct method_
 
     if (!owns_name(&binding))
         return binding;
-    binding.name = conn->fallback_count < FALLBACK_NAMES_MAX ? strdup(name) : NULL;
+    if (conn->fallback_count == FALLBACK_NAMES_MAX)
+        return (struct binding){.refusal = REFUSAL_TOO_MANY_NAMES};
+    binding.name = strdup(name);
     conn->fallback_count += binding.name != NULL;
     return binding.name ? binding : (struct binding){.refusal = REFUSAL_NO_MEMORY};
 }
@@ -43,22 +41,22 @@ static bool add_binding(struct server_conn *conn, struct binding binding)
     return true;
 }
 
-bool server_conn_bind(struct server_conn *conn, const struct method_entry *entry, const char *name,
-                      uint16_t *number)
+enum refusal server_conn_bind(struct server_conn *conn, const struct method_entry *entry,
+                              const char *name, uint16_t *number)
 {
     for (uint32_t at = 0; at < conn->binding_count; at++) {
         const struct binding *known = &conn->bindings[at];
 
         *number = (uint16_t)at;
         if (known->entry == entry && (!owns_name(known) || strcmp(known->name, name) == 0))
-            return true;
+            return REFUSAL_NONE;
     }
     if (conn->binding_count > UINT16_MAX)
-        return false;
+        return REFUSAL_NO_MEMORY;
 
     struct binding binding = binding_for(conn, entry, name);
     *number = (uint16_t)conn->binding_count;
-    return binding.entry && add_binding(conn, binding);
+    return binding.entry && !add_binding(conn, binding) ? REFUSAL_NO_MEMORY : binding.refusal;
 }
 
 static void on_bind(struct server_conn *conn, const struct inbound *bind)

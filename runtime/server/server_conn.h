@@ -77,9 +77,9 @@ static inline struct server_conn *server_conn_of(const shunt_connection *connect
 bool server_conn_open(struct server_conn_set *conns, shunt_lane *lane,
                       const struct conn_params *params);
 
-/* Gives a method's number, in place of a client's BIND. False if there is no room for it. */
-bool server_conn_bind(struct server_conn *conn, const struct method_entry *entry, const char *name,
-                      uint16_t *number);
+/* Gives a method's number, in place of a client's BIND. Or else says why there is no room. */
+enum refusal server_conn_bind(struct server_conn *conn, const struct method_entry *entry,
+                              const char *name, uint16_t *number);
 
 /* For a message that does not decode. gRPC keeps INVALID_ARGUMENT for handlers to give. */
 static inline shunt_status server_conn_decode_status(const struct server_conn *conn,

@@ -14,6 +14,8 @@ const char *refusal_text(uint32_t refusal)
         [REFUSAL_TOO_LARGE] = "the request is larger than SHUNT_MAX_MESSAGE allows",
         [REFUSAL_NO_MEMORY] = "it is out of memory",
         [REFUSAL_TOO_LATE] = "it is too loaded to answer in time; send less, or allow more time",
+        [REFUSAL_TOO_MANY_NAMES] =
+            "its fallback has had 1024 names from this connection; open another",
     };
     return refusal < COUNT_OF(texts) ? texts[refusal] : "it gave a reason from a newer version";
 }

@@ -88,6 +88,7 @@ enum refusal {
     REFUSAL_TOO_LARGE = 7,
     REFUSAL_NO_MEMORY = 8,
     REFUSAL_TOO_LATE = 9,
+    REFUSAL_TOO_MANY_NAMES = 10,
 };
 
 /* Static, for any number. It calls the server "it". */
@@ -97,6 +98,7 @@ enum {
     FRAME_HEADER_SIZE = sizeof(struct frame_header),
     FRAME_TRACKS = 4,             /* large frames that may be under way at once, each way */
     METHODS_MAX = 4096,           /* bound on one connection */
+    FALLBACK_NAMES_MAX = 1024,    /* of those; refusal_text() has the figure too */
     METHOD_NAME_MAX = 1024,       /* bytes */
     METADATA_MAX = 16384,         /* bytes in one set */
     STATUS_MESSAGE_MAX = 16384,   /* bytes of an error's text that are sent and kept */

@@ -40,11 +40,16 @@ link_program() {
 
 # Starts ./server at $address, until the end of the step.
 serve() {
-    address=unix:$PWD/socket
+    address=unix:$(mktemp -u -p "$PWD")
     timeout 60 ./server "$address" &
     # shellcheck disable=SC2064 # it is this job that is meant
     trap "kill $!" EXIT
-    until shunt health "$address" 2>/dev/null; do
+    await_server "$address"
+}
+
+# await_server ADDRESS: for the job that was started last.
+await_server() {
+    until shunt health "$1" 2>/dev/null; do
         kill -0 $!
         sleep 0.02
     done
@@ -71,6 +76,18 @@ the_readmes_service_answers() {
     link_program server server.c kv.shunt.c
     serve
     shows README.md "$(shunt call "$address" kv.Store/Get '{"key": "hello"}')"
+}
+
+the_proxy_passes_a_call_on() {
+    cd "$work/README"
+    protoc --include_imports -o kv.pb kv.proto
+    link_program proxy ../dynamic/proxy.c
+    serve
+    timeout 60 ./proxy "$address.proxy" kv.Store "$address" <kv.pb &
+    # shellcheck disable=SC2064 # it is these jobs that are meant
+    trap "kill $(jobs -p | paste -s)" EXIT
+    await_server "$address.proxy"
+    shows docs/dynamic.md "$(shunt call "$address.proxy" kv.Store/Get '{"key": "hello"}')"
 }
 
 the_tutorials_service_answers() {
@@ -118,5 +135,6 @@ faults_in_a_page_are_noticed() {
 }
 
 run_steps "$work/output" 'docs_test: ' \
-    every_block_compiles the_readmes_service_answers the_tutorials_service_answers \
-    every_link_leads_somewhere every_quoted_message_is_in_the_source faults_in_a_page_are_noticed
+    every_block_compiles the_readmes_service_answers the_proxy_passes_a_call_on \
+    the_tutorials_service_answers every_link_leads_somewhere every_quoted_message_is_in_the_source \
+    faults_in_a_page_are_noticed

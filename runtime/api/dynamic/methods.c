@@ -8,6 +8,10 @@
 #include "codec/encoded.h"
 #include "rpc/stream.h"
 
+enum {
+    FIELD_NUMBER_MAX = (1 << 29) - 1
+};
+
 static bool is_listed(const char *names, shunt_str name)
 {
     for (shunt_str item; text_next_item(&names, &item);)
@@ -37,6 +41,23 @@ static shunt_status check_names(const descriptors_Message *message, const char *
     return SHUNT_OK;
 }
 
+static shunt_status check_numbers(const descriptors_Message *message, const char *names)
+{
+    EACH (field, message->fields) {
+        if (!is_bulk(field, names))
+            continue;
+
+        bool is_valid = field->number > 0 && field->number <= FIELD_NUMBER_MAX;
+        EACH (other, message->fields)
+            is_valid &= other == field || other->number != field->number;
+        if (!is_valid)
+            return shunt_error(SHUNT_INVALID_ARGUMENT,
+                               "the number of %s.%s is out of range, or is another field's too",
+                               message->name.data, field->name.data);
+    }
+    return SHUNT_OK;
+}
+
 /* The bulk field with the lowest number above `number`, or NULL. */
 static const descriptors_Field *next_bulk(const descriptors_Message *message, const char *names,
                                           uint32_t number)
@@ -62,6 +83,8 @@ static shunt_status make_type(shunt_schema *schema, shunt_str reference, const c
         return shunt_error(SHUNT_NOT_FOUND, "the schema has no message called %s", name.data);
     if (check_names(message, bulk) != SHUNT_OK)
         return SHUNT_NOT_FOUND;
+    if (check_numbers(message, bulk) != SHUNT_OK)
+        return SHUNT_INVALID_ARGUMENT;
 
     struct encoded_type *type = arena_alloc(schema->arena, sizeof *type);
     if (!type)
@@ -78,6 +101,12 @@ static shunt_status make_type(shunt_schema *schema, shunt_str reference, const c
 
 static shunt_status keep_method(shunt_schema *schema, shunt_method made, const shunt_method **kept)
 {
+    if (!method_name_is_valid(shunt_str_of(made.name)))
+        return shunt_error(SHUNT_INVALID_ARGUMENT,
+                           "a method's name has 1 to %d visible ASCII characters, and does not "
+                           "begin with *",
+                           METHOD_NAME_MAX);
+
     size_t size = strlen(made.name) + 1;
     shunt_method *method = arena_alloc(schema->arena, sizeof *method + size);
 
@@ -136,9 +165,6 @@ shunt_status shunt_schema_raw_method(shunt_schema *schema, const char *name, uin
     const shunt_message_type *type = &encoded_raw_type.type;
 
     *method = NULL;
-    if (!method_name_is_valid(shunt_str_of(name)))
-        return shunt_error(SHUNT_INVALID_ARGUMENT,
-                           "a method's name has 1 to %d visible ASCII characters", METHOD_NAME_MAX);
     if (flags & ~(uint32_t)(SHUNT_METHOD_STREAMS | SHUNT_METHOD_IDEMPOTENT))
         return shunt_error(SHUNT_INVALID_ARGUMENT, "%#x are no flags of a method", flags);
     return keep_method(schema, encoded_method(name, flags, type, type), method);

@@ -153,3 +153,18 @@ shunt_status shunt_schema_add_file(shunt_schema *schema, shunt_bytes descriptor)
     shunt_arena_free(scratch);
     return status;
 }
+
+shunt_status shunt_schema_add_file_set(shunt_schema *schema, shunt_bytes set)
+{
+    shunt_arena *scratch = shunt_arena_new();
+    const descriptors_FileSet *decoded;
+
+    if (!scratch)
+        return error_no_memory();
+
+    shunt_status status = descriptors_FileSet_decode(set.data, set.size, scratch, &decoded);
+    for (size_t i = 0; status == SHUNT_OK && i < decoded->files.count; i++)
+        status = shunt_schema_add_file(schema, decoded->files.items[i]);
+    shunt_arena_free(scratch);
+    return status;
+}

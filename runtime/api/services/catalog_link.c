@@ -33,7 +33,7 @@ static bool link_extensions(struct catalog *catalog, struct catalog_file *file,
         const struct catalog_file *held =
             fields[i].has_type_name ? catalog_find_symbol(catalog, fields[i].type_name) : file;
 
-        if (!extended || !held)
+        if (!extended || !held || fields[i].extendee.size == 0)
             continue;
         if (!catalog_add_import(catalog, file, extended) ||
             !catalog_add_import(catalog, file, held) || !note_extension(catalog, file, &fields[i]))

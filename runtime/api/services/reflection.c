@@ -123,7 +123,8 @@ static void describe(shunt_request *rq, const shunt_admin_DescribeRequest *reque
 {
     const struct method_entry *entry = method_table_find(table, request->method.data);
 
-    if (!entry || strlen(request->method.data) != request->method.size) {
+    if (!entry || method_is_fallback(entry->method) ||
+        strlen(request->method.data) != request->method.size) {
         shunt_request_fail(rq, SHUNT_NOT_FOUND, "the server has no method called %.200s",
                            request->method.data);
         return;

@@ -26,7 +26,8 @@ typedef struct shunt_encoded {
     shunt_bytes bytes;              /**< without the fields that are bulk */
     /**
      * The values of `type->fields[i]`. They go on the wire after `bytes`. An absent field has none,
-     * and in a field that is not repeated only the last counts.
+     * and in a field that is not repeated only the last counts. Sending fails with INVALID_ARGUMENT
+     * if a list has values but no field, or if the method's own type has no bulk fields at all.
      */
     shunt_bulk_list bulk[SHUNT_ENCODED_BULK_MAX];
     void *reserved;
@@ -43,8 +44,7 @@ static inline shunt_encoded shunt_encoded_of(const shunt_message_type *type, shu
     return message;
 }
 
-/** A handler, or a server's per-message callback. Their messages may be NULL, as generated ones'.
- */
+/** A handler, or a server's per-message callback. `request` is NULL where <shunt/stub.h> says. */
 typedef void (*shunt_encoded_request_fn)(shunt_request *rq, const shunt_encoded *request,
                                          void *arg);
 /** A client's per-message callback. */
@@ -74,17 +74,26 @@ SHUNT_API void shunt_schema_free(shunt_schema *schema);
 SHUNT_API shunt_status shunt_schema_add_file(shunt_schema *schema, shunt_bytes descriptor);
 
 /**
+ * Adds each file of an encoded FileDescriptorSet, such as `protoc --include_imports -o FILE`
+ * writes. It stops at the first that fails, and keeps those before it.
+ */
+SHUNT_API shunt_status shunt_schema_add_file_set(shunt_schema *schema, shunt_bytes set);
+
+/**
  * Makes a new method as the files describe it, such as "kv.Store/Put". A server that has it
  * describes it to reflection. The two lists name the `bytes` fields of the request and of the reply
  * that are to be bulk, with commas between them: up to SHUNT_ENCODED_BULK_MAX each, and none of a
  * submessage. NULL stands for those that are marked (shunt.bulk). NOT_FOUND for a name that the
- * files lack.
+ * files lack, and INVALID_ARGUMENT for too many bulk fields or one with a faulty number.
  */
 SHUNT_API shunt_status shunt_schema_method(shunt_schema *schema, const char *name,
                                            const char *request_bulk, const char *reply_bulk,
                                            const shunt_method **method);
 
-/** Makes a new method that no file describes. `flags` are SHUNT_METHOD_*. It has no bulk. */
+/**
+ * Makes a new method that no file describes. `flags` are SHUNT_METHOD_*. It has no bulk. The name
+ * has up to 1,024 visible ASCII characters and does not begin with `*`, or else INVALID_ARGUMENT.
+ */
 SHUNT_API shunt_status shunt_schema_raw_method(shunt_schema *schema, const char *name,
                                                uint32_t flags, const shunt_method **method);
 
@@ -100,8 +109,8 @@ SHUNT_API shunt_status shunt_schema_register(shunt_server *server, shunt_schema 
  * Has `handler` serve the methods that have no other, in place of UNIMPLEMENTED. It gets the name
  * from shunt_request_method(), and the kind of call from shunt_request_stub(). A gRPC client does
  * not say which kind it makes, so all of its calls stream both ways. One connection may call 1,024
- * such names. Statistics and shunt_server_set_threads() know them together, as the service "*". It
- * fails as shunt_stub_register() does.
+ * such names, and gets RESOURCE_EXHAUSTED for more. Statistics and shunt_server_set_threads() know
+ * them together, as the service "*". It fails as shunt_stub_register() does.
  */
 SHUNT_API shunt_status shunt_server_set_fallback(shunt_server *server,
                                                  shunt_encoded_request_fn handler, void *state);
