@@ -46,7 +46,8 @@ def check_folders(root: Path, layers: Layers) -> Iterator[str]:
         count = sum(path.is_file() for path in (root / folder).iterdir())
         if folder not in layers:
             yield f"{folder} is not in scripts/layers.txt"
-        if count > FILES_MAX:
+        # Programs name the public headers, so that folder cannot be divided.
+        if count > FILES_MAX and folder != PUBLIC_HEADERS:
             yield f"{folder} has {count} files, and may have {FILES_MAX}"
 
 
