@@ -24,7 +24,7 @@ run_grpc_tests = PYTHONDONTWRITEBYTECODE=1 tests/run.sh \
 .PHONY: test-grpc test-grpc-quick interop-programs
 test-grpc: packages-grpc
 	$(Q)scripts/fetch-grpc-peers.sh $(GRPC_PEERS) official
-	$(Q)$(MAKE) $(PARALLEL) interop-programs
+	$(Q)$(MAKE) $(PARALLEL) interop-programs python
 	$(Q)$(call run_grpc_tests,tests/interop/official_test $(QUICK_GRPC_TESTS))
 
 test-grpc-quick: packages-grpc

@@ -109,16 +109,24 @@ def statistics(suite: Suite, port: int, tls: Tls | None) -> Any:
 
 
 @contextlib.contextmanager
-def shunt_server(suite: Suite, tls: Tls | None) -> Iterator[Server]:
+def server_on_shunt(
+    suite: Suite, tls: Tls | None, *command: object, settings: Settings | None = None
+) -> Iterator[Server]:
     def calls() -> Counter[str]:
+        """A fallback handler's calls are counted under names that begin with a star."""
         stats = statistics(suite, port, tls)
-        unknown = dict.fromkeys((NO_METHOD, NO_SERVICE), stats["unknown_calls"])
-        return Counter({method["name"]: method["calls"] for method in stats["methods"]} | unknown)
+        known = {method["name"]: method["calls"] for method in stats["methods"]}
+        unknown = stats["unknown_calls"] + sum(known[name] for name in known if name[0] == "*")
+        return Counter(dict.fromkeys((NO_METHOD, NO_SERVICE), unknown) | known)
 
     port = free_ports()
-    flags = [f"--port={port}", *(tls.server_flags() if tls else [])]
-    with suite.serving(port, suite.build / "tests/interop/server", *flags) as process:
+    with suite.serving(port, *command, f"--port={port}", settings=settings) as process:
         yield Server(port, process, calls)
+
+
+def shunt_server(suite: Suite, tls: Tls | None) -> contextlib.AbstractContextManager[Server]:
+    flags = tls.server_flags() if tls else []
+    return server_on_shunt(suite, tls, suite.build / "tests/interop/server", *flags)
 
 
 @contextlib.contextmanager
