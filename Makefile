@@ -8,6 +8,7 @@
 # make test        every test that needs no device
 # make test-tls, test-ofi, test-rdma, test-gpu, test-install, test-pip, fuzz, soak    see docs/testing.md
 # make test-grpc   Shunt against stock gRPC programs; also test-grpc-quick and test-grpc-lane
+# make test-torch  the Python package with CPU PyTorch, which it fetches
 # make test-rdma-all  the RDMA tests on every software device and profile, in QEMU
 # make nic-check PEER=HOST  check and measure RDMA between this host and another
 # make conformance protobuf's conformance suite, which it fetches under build/
@@ -52,6 +53,7 @@ include mk/soak.mk
 include mk/simulation.mk
 include mk/fuzz.mk
 include mk/python.mk
+include mk/tensors.mk
 include mk/docs.mk
 include mk/run-tests.mk
 include mk/install.mk

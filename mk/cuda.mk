@@ -99,13 +99,14 @@ gpu-bundle: packages-test
 test-gpu: gpu-bundle
 	$(Q)$(GPU_BUNDLE)/run tests
 
-pack-gpu-bundle: cuda-plugin $(if $(CUDA_ABSENT),,$(GPU_TESTS) $(GPU_BENCH) $(PLAIN_BENCH))
+pack-gpu-bundle: cuda-plugin tls-plugin $(if $(CUDA_ABSENT),,$(GPU_TESTS) $(GPU_BENCH) $(PLAIN_BENCH))
 	$(Q)rm -rf $(GPU_BUNDLE)
 	$(Q)install -D tests/gpu/run-bundle.sh $(GPU_BUNDLE)/run
 	$(Q)install -D -t $(GPU_BUNDLE)/tests tests/run.sh
 	$(Q)install -D -t $(GPU_BUNDLE)/tests/gpu $(GPU_TESTS) $(GPU_BENCH)
 	$(Q)install -D -t $(GPU_BUNDLE)/bin $(PLAIN_BENCH)
-	$(Q)install -D -t $(GPU_BUNDLE)/lib/shunt $(CUDA_PLUGIN)
+	$(Q)install -D -t $(GPU_BUNDLE)/lib/shunt $(CUDA_PLUGIN) $(if $(TLS_ABSENT),,$(TLS_PLUGIN))
 	$(Q)install -t $(GPU_BUNDLE)/lib $(BUILD)/lib/$(SONAME) $$($(CC) -print-file-name=libcunit.so.1)
+	$(call pack_python,$(GPU_BUNDLE))
 	$(Q)tar -C $(BUILD) -czf $(GPU_BUNDLE).tar.gz $(notdir $(GPU_BUNDLE))
 	@echo 'Packed $(GPU_BUNDLE).tar.gz. Unpack it beside a GPU and start $(notdir $(GPU_BUNDLE))/run.'

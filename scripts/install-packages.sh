@@ -23,6 +23,9 @@ packages_of() {
         echo protobuf-compiler-grpc # for grpc_python_plugin
         echo libcunit1-dev protobuf-compiler nftables iproute2 openssl openmpi-bin
         ;;
+    torch)
+        echo python3-torch
+        ;;
     conformance)
         packages_of build
         has npm || echo npm # Debian's conflicts with the Node.js packages that bring their own
@@ -34,6 +37,7 @@ packages_of() {
         ;;
     grpc-official)
         packages_of grpc
+        packages_of python
         echo dpkg-dev libgrpc++-dev protobuf-compiler protobuf-compiler-grpc
         echo golang-go golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev
         echo python3-twisted python3-h2 python3-protobuf
