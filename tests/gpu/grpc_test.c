@@ -1,11 +1,20 @@
 /* GPU memory on the grpc lane, where bulk travels inside its message. */
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "gpu/gpu_service.h"
 
+/* It looks beside the program, which may be in the bundle and not where it was built. */
 static void begin_on_grpc(void)
 {
-    if (access(BUILD_FOLDER "/lib/shunt/libshunt-grpc.so", F_OK) != 0)
+    char program[PATH_MAX], plugin[PATH_MAX + 40];
+
+    CHECK(realpath("/proc/self/exe", program));
+    snprintf(plugin, sizeof plugin, "%s/../../lib/shunt/libshunt-grpc.so", dirname(program));
+    if (access(plugin, F_OK) != 0)
         test_skip("there is no grpc plugin");
     gpu_service_begin(NULL);
 }
