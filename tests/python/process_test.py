@@ -138,6 +138,23 @@ asyncio.run(leave_open())
 """)
 
 
+def test_an_event_loops_server_may_outlive_the_main_thread():
+    assert run_script(PRELUDE + """
+started = threading.Event()
+
+async def main():
+    async with support.serving_async() as pair:
+        started.set()
+        while threading.main_thread().is_alive():
+            await pair.stub.One(Item())
+        await asyncio.sleep(0.1)
+        print((await pair.stub.One(Item(count=1))).count)
+
+threading.Thread(target=asyncio.run, args=(main(),)).start()
+started.wait()
+""") == "1\n"
+
+
 def test_asyncio_needs_no_thread():
     assert run_script(PRELUDE + """
 async def main():

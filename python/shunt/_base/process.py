@@ -17,10 +17,14 @@ class Closable(Protocol):
     def _close_at_exit(self) -> None: ...
 
 
+class Stoppable(Protocol):
+    def _stop_before_executors(self) -> None: ...
+
+
 _lock = threading.RLock()
 _hub: _core.Hub | None = None
 _open: "weakref.WeakSet[Closable]" = weakref.WeakSet()
-_servers: "weakref.WeakSet[Closable]" = weakref.WeakSet()
+_servers: "weakref.WeakSet[Stoppable]" = weakref.WeakSet()
 _deferred: collections.deque[Callable[[], object]] = collections.deque()
 
 
@@ -62,16 +66,23 @@ def close_at_exit(closable: Closable) -> None:
         _open.add(closable)
 
 
-def stop_before_executors(server: Closable) -> None:
+def stop_before_executors(server: Stoppable) -> None:
     """At exit Python waits for an executor's threads, and a handler may be waiting for its call."""
     with _lock:
         _servers.add(server)
 
 
-def _close_all(closables: "weakref.WeakSet[Closable]") -> None:
+def _stop_servers() -> None:
     with _lock:
-        listed = list(closables)
-    for closable in listed:
+        servers = list(_servers)
+    for server in servers:
+        server._stop_before_executors()
+
+
+def _close_all() -> None:
+    with _lock:
+        closables = list(_open)
+    for closable in closables:
         closable._close_at_exit()
     log.flush()
 
@@ -84,7 +95,7 @@ def _forget_in_child() -> None:
     _deferred.clear()
 
 
-atexit.register(_close_all, _open)
+atexit.register(_close_all)
 # atexit's functions run only after those threads have ended.
-threading._register_atexit(_close_all, _servers)  # type: ignore[attr-defined]
+threading._register_atexit(_stop_servers)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=_forget_in_child)

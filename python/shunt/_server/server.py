@@ -96,7 +96,7 @@ class Server(BaseServer):
             contextvars.Context().run(serving.serve, serving.ServicerContext(request, host), find)
             request = core.take(_LINGER, False) if time.monotonic() < end else None
 
-    def _close_at_exit(self) -> None:
+    def _stop_before_executors(self) -> None:
         self.stop(None)
 
 

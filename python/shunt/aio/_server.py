@@ -84,7 +84,10 @@ class Server(BaseServer):
         if not self._driver.loop.is_closed():
             self._stopped.set()
 
-    _close_at_exit = _close
+    def _stop_before_executors(self) -> None:
+        """A loop that still runs has a thread of its own, and may outlive the main one."""
+        if not self._driver.loop.is_running():
+            self._close()
 
     async def stop(self, grace: float | None) -> None:
         """Closes the ports, cancels the calls that are left after `grace` seconds, and waits."""
