@@ -64,7 +64,7 @@ $(PYTHON_TESTS): $(BUILD)/%: %.py mk/python.mk | python $(PYTHON_GEN)/store_pb2.
 	$(call step,GEN)
 	$(Q)printf '%s\n' '#!/bin/sh' \
 		'export PYTHONPATH=$(abspath $(BUILD)/python):$(abspath $(PYTHON_GEN)):$(abspath $(<D))' \
-		'export PYTHONDONTWRITEBYTECODE=1 BUILD_FOLDER=$(abspath $(BUILD))' \
+		'export MALLOC_PERTURB_=165 PYTHONDONTWRITEBYTECODE=1 BUILD_FOLDER=$(abspath $(BUILD))' \
 		'exec $(PYTHON) -m pytest -q -p no:cacheprovider $(abspath $<) "$$@"' >$@
 	$(Q)chmod +x $@
 

@@ -228,7 +228,7 @@ static PyObject *describe(PyObject *self, PyObject *unused)
                          deadline == SHUNT_FOREVER ? -1 : (double)deadline / (double)SHUNT_SECOND);
 }
 
-/* (address, lane, proof, name or None, user or -1), or None once it has been answered. */
+/* (address, lane, proof, name or None, user or -1) */
 static PyObject *get_peer(PyObject *self, PyObject *unused)
 {
     shunt_request *rq = handle_of(self);
@@ -236,7 +236,7 @@ static PyObject *get_peer(PyObject *self, PyObject *unused)
 
     (void)unused;
     if (!rq)
-        return Py_NewRef(Py_None);
+        return raise_error(SHUNT_END_OF_STREAM, "the call is over");
 
     const char *name = shunt_request_peer_name(rq);
     long user = shunt_request_peer_uid(rq, &uid) ? (long)uid : -1;

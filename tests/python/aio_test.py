@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import time
 
 import grpc
 import numpy
@@ -268,3 +269,33 @@ def test_a_channel_refuses_a_second_loop(serve):
     assert asyncio.run(call()).count == 1
     with pytest.raises(grpc.aio.UsageError, match="event loop"):
         asyncio.run(call())
+
+
+@on_a_loop
+async def test_a_stream_that_computes_between_messages_lets_others_run():
+    made = []
+
+    async def tokens(request, context):
+        for _ in range(200):
+            time.sleep(0.002)
+            made.append(None)
+            yield Item()
+
+    async with serving_async(List=tokens) as pair:
+        call = pair.stub.List(Item())
+        await call.read()
+        await pair.stub.One(Item())
+        assert len(made) < 100 and call.cancel()
+
+
+@on_a_loop
+async def test_misuse_raises_ordinary_exceptions_where_they_are_awaited():
+    async with serving_async() as pair:
+        call = pair.stub.Gather()
+        call.cancel()
+        with pytest.raises(asyncio.InvalidStateError):
+            await call.write(Item())
+        error, = await asyncio.gather(pair.stub.One("text"), return_exceptions=True)
+        assert error.code() is grpc.StatusCode.INTERNAL
+    with pytest.raises(grpc.aio.UsageError):
+        await pair.channel.wait_for_state_change(pair.channel.get_state())

@@ -6,6 +6,7 @@ import logging
 import pickle
 import queue
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,7 +146,7 @@ def test_a_stream_gives_its_replies_before_its_error(serve, lane):
 
 @pytest.mark.parametrize("handler, code, part", [
     (lambda request, context: 1 / 0, "UNKNOWN", "division by zero"),
-    (lambda request, context: exit(3), "UNKNOWN", "3"),
+    (lambda request, context: sys.exit(3), "UNKNOWN", "3"),
     (lambda request, context: None, "INTERNAL", "could not be serialized"),
 ])
 def test_a_faulty_handler_fails_only_its_call(serve, caplog, handler, code, part):
@@ -374,6 +375,49 @@ def test_a_shorter_grace_cuts_calls_off(serve):
     pair.server.stop(1000)
     assert pair.server.stop(0.05).wait(PATIENCE)
     assert future.code() is shunt.StatusCode.UNAVAILABLE
+
+
+def test_a_context_outlives_its_answer_and_its_server(serve):
+    contexts, go_on = queue.SimpleQueue(), threading.Event()
+
+    def late(request, context):
+        contexts.put(context)
+        go_on.wait(PATIENCE)
+        return request
+
+    pair = serve(One=late)
+    future = pair.stub.One.future(Item(), metadata=[("a", "1")])
+    context = contexts.get(timeout=PATIENCE)
+    pair.server.stop(None)
+    go_on.set()
+    pair.pool.shutdown()
+    assert future.code() is shunt.StatusCode.UNAVAILABLE
+    assert context.invocation_metadata() == (("a", "1"),) and "127.0.0.1" in context.peer()
+
+
+def test_a_callback_may_exit_or_wait_for_a_channel(serve):
+    pair, done = serve(One=until_cancelled), queue.SimpleQueue()
+    other = shunt.insecure_channel(pair.address)
+    future = pair.stub.One.future(Item())
+    future.add_done_callback(lambda _: sys.exit(1))
+    future.add_done_callback(lambda _: done.put(shunt.channel_ready_future(other).result()))
+    future.cancel()
+    assert done.get(timeout=PATIENCE) is None and other.lane() == "shm"
+
+
+def test_a_non_blocking_handler_replies_from_any_thread(serve):
+    senders = queue.SimpleQueue()
+
+    def watch(request, context, send):
+        senders.put(send)
+
+    watch.experimental_non_blocking = True
+    stub = serve(List=watch, threads=1).stub
+    replies = stub.List(Item())
+    send = senders.get(timeout=PATIENCE)
+    send(stub.One(Item(count=7)))
+    send(None)
+    assert list(replies) == [Item(count=7)]
 
 
 def test_calls_past_the_maximum_are_refused(serve):

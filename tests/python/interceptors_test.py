@@ -61,7 +61,8 @@ def test_interceptors_see_every_kind_of_call_in_order(serve, lane, intercept):
     pair, item = serve(lane=lane, interceptors=[Guard()]), Item(text="x", count=2)
     stub = StoreStub(intercept(pair.channel, stamp("a"), stamp("b")))
     assert stub.One(item, 10) == stub.One.future(item).result() == item
-    assert stub.One.with_call(request=item)[1].code() is grpc.StatusCode.OK
+    call = stub.One.with_call(request=item)[1]
+    assert call.code() is grpc.StatusCode.OK and isinstance(call, grpc.Call)
     assert len(list(stub.List(item))) == 2
     assert stub.Gather(iter([item])).text == "x" and list(stub.Chat(iter([item]))) == [item]
     with fails_with("UNAUTHENTICATED", "/store.Store/One"):

@@ -53,6 +53,22 @@ except KeyboardInterrupt:
         assert child.communicate(timeout=PATIENCE / 2)[0] == b"7\n" and child.returncode == 0
 
 
+def test_a_future_goes_on_after_ctrl_c(serve):
+    assert run_script(PRELUDE + """
+import signal
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+go_on = threading.Event()
+future = StoreStub(shunt.insecure_channel(sys.argv[1])).One.future(
+    Item(value=b"abc"), into={"value": lambda reply, size: go_on.wait() and None})
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    future.result()
+except KeyboardInterrupt:
+    threading.Timer(0.1, go_on.set).start()
+print(future.result() == Item(), bytes(future.bulk("value")))
+""", serve().address) == "True b'abc'\n"
+
+
 def test_a_forked_child_is_refused_its_parents_handles_and_makes_its_own(serve):
     assert run_script(PRELUDE + """
 import warnings

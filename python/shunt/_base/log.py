@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable
 
 from .. import _core
@@ -26,8 +27,11 @@ def flush() -> None:
 
 
 def run_callback(callback: Callable[[], object]) -> None:
-    """Whatever a program's callback raises, the callbacks after it must run."""
+    """Later callbacks must run whatever this one raises, unless that ends the program."""
     try:
         callback()
-    except Exception:
+    except BaseException as error:
+        if not isinstance(error, Exception) and threading.current_thread() is \
+                threading.main_thread():
+            raise
         logger.exception("a callback has raised an exception")

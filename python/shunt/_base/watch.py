@@ -37,6 +37,9 @@ class Watch:
         """Waits for any of these bits, and gives the state."""
         return self.operation.wait(mask, None)
 
+    async def take_turns(self) -> None:
+        """For a stream that has not had to wait. Threads take turns by themselves."""
+
     async def outlast(self, abort: Callable[[], object]) -> None:
         """Waits for the end. If that is interrupted, it aborts the operation and waits on."""
         try:

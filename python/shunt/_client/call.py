@@ -67,10 +67,15 @@ class FailedCall(RpcError, Call, Future):
         fn(self)
 
 
-def _start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
-    thread = threading.Thread(target=target, name=name, daemon=True)
-    thread.start()
-    return thread
+def _start_thread(name: str, target: Callable[..., object], *arguments: object) -> None:
+    threading.Thread(target=target, args=arguments, name=name, daemon=True).start()
+
+
+def _deliver(rpc: Rpc, delivered: threading.Event) -> None:
+    try:
+        run(rpc.deliver_reply())
+    finally:
+        delivered.set()
 
 
 def _send_all(rpc: Rpc, requests: Iterable[Any]) -> None:
@@ -90,31 +95,28 @@ class StartedCall(Call, Future):
     As in grpcio, it is cancelled when the program drops it, unless it has callbacks.
     """
 
-    _deliverer: threading.Thread | None = None
+    # Until it is set, a thread may write to the program's memory.
+    _delivered: threading.Event | None = None
 
     def __init__(self, rpc: Rpc, requests: Iterable[Any] | None = None) -> None:
         self._rpc = rpc
         if rpc.stub.flags & _core.CLIENT_STREAMS:
-            _start_thread("shunt-requests", lambda: _send_all(rpc, requests))  # type: ignore
+            _start_thread("shunt-requests", _send_all, rpc, requests)
         if rpc.must_deliver and rpc.outcome is None:
-            self._deliverer = _start_thread("shunt-reply", lambda: run(rpc.deliver_reply()))
+            self._delivered = threading.Event()
+            _start_thread("shunt-reply", _deliver, rpc, self._delivered)
 
     def __del__(self) -> None:
         self._rpc.core.close()
 
-    def _join_deliverer(self, timeout: float | None = None) -> bool:
-        """Until it has ended, it may write to the program's memory."""
-        if self._deliverer in (None, threading.current_thread()):
-            return True
-        assert self._deliverer is not None
-        self._deliverer.join(timeout)
-        return not self._deliverer.is_alive()
-
     def _wait(self, timeout: float | None = None) -> Outcome:
         rpc = self._rpc
-        has_ended = rpc.outcome is not None or self._deliverer is not None or \
-            rpc.core.wait(_core.ENDED, timeout) & _core.ENDED
-        if not has_ended or not self._join_deliverer(timeout):
+        if self._delivered is not None:
+            rpc.core.state()  # which raises in a forked child
+            has_ended = self._delivered.wait(timeout)
+        else:
+            has_ended = bool(rpc.outcome or rpc.core.wait(_core.ENDED, timeout) & _core.ENDED)
+        if not has_ended:
             raise FutureTimeoutError()
         return rpc.conclude()
 
@@ -165,7 +167,8 @@ class StartedCall(Call, Future):
     def cancel(self) -> bool:
         """Once it returns, Shunt no longer uses the arrays of the request and of a single reply."""
         is_first = self._rpc.cancel()
-        self._join_deliverer()
+        if self._delivered is not None and threading.current_thread().name != "shunt-reply":
+            self._wait()
         return is_first
 
     def cancelled(self) -> bool:

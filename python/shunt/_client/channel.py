@@ -1,6 +1,7 @@
 """The channels of the blocking interface."""
 
 import concurrent.futures
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,9 +15,11 @@ from .connector import Connector, Subscriber
 from .interfaces import Future
 from .multicallable import (StreamStreamMultiCallable, StreamUnaryMultiCallable,
                             UnaryStreamMultiCallable, UnaryUnaryMultiCallable)
-from .rpc import Stub
+from .rpc import Stub, deadline_of, time_left
 
 C = TypeVar("C", bound="Channel")
+
+_CANCEL_CHECK = 0.05  # seconds
 
 
 class Channel:
@@ -111,8 +114,9 @@ class _ReadyFuture(Future):
     def _update(self, state: ChannelConnectivity) -> None:
         if state is ChannelConnectivity.SHUTDOWN:
             self.cancel()
-        elif state is ChannelConnectivity.READY and self._future.set_running_or_notify_cancel():
-            self._future.set_result(None)
+        elif state is ChannelConnectivity.READY:
+            with contextlib.suppress(concurrent.futures.InvalidStateError):
+                self._future.set_result(None)
 
     def cancel(self) -> bool:
         return self._future.cancel()
@@ -124,12 +128,18 @@ class _ReadyFuture(Future):
         return self._future.done()
 
     def exception(self, timeout: float | None = None) -> None:
-        try:
-            self._future.result(timeout)
-        except concurrent.futures.CancelledError:
-            raise FutureCancelledError() from None
-        except TimeoutError:
-            raise FutureTimeoutError(self._channel.explain()) from None
+        # It looks for itself, since the thread for callbacks may be this one.
+        connector, deadline = self._channel._connector, deadline_of(timeout)
+        while not self.done():
+            if core := connector.core:
+                left = time_left(deadline)
+                core.wait(_core.READY | _core.ENDED,
+                          _CANCEL_CHECK if left is None else min(left, _CANCEL_CHECK))
+            self._update(connector.state())
+            if not self.done() and time_left(deadline) == 0:
+                raise FutureTimeoutError(self._channel.explain())
+        if self.cancelled():
+            raise FutureCancelledError()
 
     result = exception
 

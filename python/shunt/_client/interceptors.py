@@ -10,7 +10,7 @@ from .._base.status import RpcError
 from .._messages.incoming import Deserializer
 from .._messages.outgoing import Serializer
 from .channel import Channel
-from .interfaces import Future
+from .interfaces import Call, Future
 
 Continuation = Callable[[Any, Any], Any]
 
@@ -98,6 +98,7 @@ class _Finished:
         return getattr(self._call, name)
 
 
+Call.register(_Finished)
 Future.register(_Finished)
 
 

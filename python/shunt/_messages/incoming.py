@@ -28,6 +28,7 @@ def deserialize(deserializer: Deserializer, data: bytes, limit: int) -> Any:
 
 async def take(core: _core.Call | _core.Request, watch: Watch) -> Taken | None:
     """The next message, or None after the last."""
+    await watch.take_turns()
     while (taken := core.take()) is None:
         if not await watch.until(_core.READABLE | _core.INPUT_ENDED) & _core.READABLE:
             break

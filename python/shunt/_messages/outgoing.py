@@ -130,6 +130,7 @@ class Writer:
         finally:
             if on_released:
                 log.run_callback(on_released)
+        await self._watch.take_turns()
 
     def _count(self, on_released: Callback | None) -> None:
         if self._loans is None:

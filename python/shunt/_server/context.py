@@ -57,8 +57,6 @@ class BaseContext:
     _code: StatusCode | None = None
     _details: str | bytes | None = None
     _trailers: MetadataLike | None = None
-    _metadata: Metadata | None = None
-    _peer: tuple[str, str, int, bytes | None, int] | None = None
     _known_watch: Watch | None = None
     _writer: outgoing.Writer | None = None
     _received: Received | None = None
@@ -67,37 +65,32 @@ class BaseContext:
     def __init__(self, core: _core.Request, host: Host) -> None:
         self._core, self._host = core, host
         self._name, self._flags, self._deadline = core.describe()
+        self._metadata, self._peer = core.metadata(), core.peer()  # which go with the answer
         self._method = host.methods.get(self._name)
 
     # ---- For handlers ----
 
     def invocation_metadata(self) -> Metadata:
-        if self._metadata is None:
-            self._metadata = pair_up(self._core.metadata())
-        return self._metadata
+        return pair_up(self._metadata)
 
     def time_remaining(self) -> float | None:
         """Seconds until the deadline, or None if there is none."""
         return None if self._deadline < 0 else max(self._deadline - time.monotonic(), 0)
 
-    def _get_peer(self) -> tuple[str, str, int, bytes | None, int]:
-        self._peer = self._peer or self._core.peer()
-        return self._peer or ("", "", 0, None, -1)
-
     def peer(self) -> str:
         """The client's address in gRPC's form, such as "ipv4:10.0.0.7:51234"."""
-        address = self._get_peer()[0]
-        if address.startswith("unix:") or not address:
+        address = self._peer[0]
+        if address.startswith("unix:"):
             return address
         return f"{'ipv6' if address.startswith('[') else 'ipv4'}:{address}"
 
     def lane(self) -> str:
         """Such as "shm", "rdma" or "grpc"."""
-        return self._get_peer()[1]
+        return self._peer[1]
 
     def peer_identities(self) -> list[bytes] | None:
         """The name in the client's certificate."""
-        name = self._get_peer()[3]
+        name = self._peer[3]
         return None if name is None else [name]
 
     def peer_identity_key(self) -> str | None:
@@ -105,7 +98,7 @@ class BaseContext:
 
     def auth_context(self) -> dict[str, list[bytes]]:
         """What the client has proved: `peer_proof`, and perhaps `peer_name` and `peer_uid`."""
-        _, _, proof, name, user = self._get_peer()
+        _, _, proof, name, user = self._peer
         found = {"peer_proof": (b"none", b"psk", b"certificate")[proof], "peer_name": name,
                  "peer_uid": None if user < 0 else b"%d" % user}
         return {key: [value] for key, value in found.items() if value is not None}
@@ -170,8 +163,6 @@ class BaseContext:
         return self._is_answered or bool(self._core.state() & _OVER)
 
     def _when_over(self, callback: Callable[[], object]) -> None:
-        self.invocation_metadata()  # for the callback, since these go with the answer
-        self._get_peer()
         self._watch.when(_OVER, callback)
 
     def _check(self) -> None:

@@ -2,9 +2,11 @@
 
 import abc
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from .. import _core
 from .._base.metadata import MetadataLike
 from .._base.status import StatusCode, failure, grpc
 from .._base.watch import run
@@ -99,12 +101,26 @@ def require(handler: RpcMethodHandler | None, context: BaseContext) -> RpcMethod
     return handler
 
 
+def _send_or_finish(context: ServicerContext, lock: threading.Lock, reply: Any) -> None:
+    """What a non-blocking handler, such as grpc_health's Watch, calls from any thread."""
+    with lock:
+        try:
+            run(context._finish(END) if reply is None else context._write(reply))
+        except Exception as error:
+            context._fail_with(error)
+
+
 def _call(context: ServicerContext, handler: RpcMethodHandler) -> None:
     if handler.request_streaming:
         request: Any = _Requests(context)
     elif (request := context._take_single()) is END:
         request = run(context._read_single())
-    reply = behavior_of(handler)(request, context)
+    behavior = behavior_of(handler)
+    if handler.response_streaming and getattr(behavior, "experimental_non_blocking", False):
+        context._watch.when(_core.CANCELLED, context._cancel)
+        behavior(request, context, functools.partial(_send_or_finish, context, threading.Lock()))
+        return
+    reply = behavior(request, context)
     if handler.response_streaming:
         for item in reply:
             run(context._write(item))
@@ -116,7 +132,7 @@ def _call(context: ServicerContext, handler: RpcMethodHandler) -> None:
 
 
 def serve(context: ServicerContext, find: Callable[[Any], RpcMethodHandler | None]) -> None:
-    """Always answers."""
+    """Answers, unless the handler is to do that later."""
     try:
         _call(context, require(find(Details(context)), context))
     except BaseException as error:

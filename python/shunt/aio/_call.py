@@ -79,6 +79,10 @@ class _Started(Call):
             await self._rpc.watch.until(_core.ENDED)
         return self._rpc.conclude()
 
+    def _has_failed(self) -> bool:
+        core = self._rpc.core
+        return bool(core.state() & _core.ENDED) and core.outcome()[0] != 0
+
     def _error(self, outcome: Outcome) -> BaseException:
         return asyncio.CancelledError() if self._rpc.is_cancelled() else error_of(outcome)
 
@@ -123,7 +127,7 @@ class _Started(Call):
         finally:
             for wait in waits:
                 wait.cancel()
-        if self._rpc.core.state() & _core.ENDED and self._rpc.core.outcome()[0] != 0:
+        if self._has_failed():
             raise self._error(await self._outcome())
 
     def bulk(self, name: str) -> Buffer:
@@ -222,8 +226,8 @@ class _Requests(_Started):
             self.cancel()
             raise
         await self._rpc.watch.until(_core.ENDED | _core.READABLE)
-        if self._rpc.core.state() & _core.ENDED and self._rpc.core.outcome()[0] != 0:
-            raise self._error(await self._outcome())
+        if self._has_failed() and not self._rpc.is_cancelled():
+            raise error_of(await self._outcome())
         raise asyncio.InvalidStateError("RPC already finished.")
 
     async def done_writing(self) -> None:

@@ -1,6 +1,7 @@
 """The channels of the asyncio interface. Calls take `bulk` and `into` as blocking ones do."""
 
 import asyncio
+import contextlib
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from .._messages.outgoing import Serializer
 from . import _call
 from ._interceptors import ClientCallDetails, InterceptedCall
 from ._loop import Driver, LoopWatch
-from ._types import Metadata, UsageError
+from ._types import AioRpcError, Metadata, UsageError
 
 Bulk = Mapping[str, object]
 
@@ -92,7 +93,9 @@ class _MultiCallable:
               compression: object, bulk: Bulk | None, into: Into | None) -> Any:
         refuse_compression(compression)
         if not self._hooks and not self._stub.needs_authorizing(credentials):
-            return self._start(self._stub, request, timeout, metadata, wait_for_ready, bulk, into)
+            with contextlib.suppress(AioRpcError):  # then it fails again below, for its awaiter
+                return self._start(self._stub, request, timeout, metadata, wait_for_ready, bulk,
+                                   into)
         if self._connector.is_closed:
             raise UsageError("the channel has been closed")
         details = ClientCallDetails(self._stub.path.encode(), timeout, Metadata(*metadata or ()),
@@ -192,7 +195,8 @@ class Channel:
 
     async def wait_for_state_change(self, last_observed_state: ChannelConnectivity) -> None:
         """An idle channel starts to connect."""
-        self.get_state(try_to_connect=True)
+        if self.get_state(try_to_connect=True) is ChannelConnectivity.SHUTDOWN:
+            raise UsageError("the channel has been closed")
         if watch := self._connector.watch:
             await watch.until(ANY_STATE - sum(bit for bit, state in STATES.items()
                                               if state is last_observed_state))
@@ -200,8 +204,6 @@ class Channel:
     async def channel_ready(self) -> None:
         """Connects, and waits however often that fails."""
         while (state := self.get_state(try_to_connect=True)) is not ChannelConnectivity.READY:
-            if state is ChannelConnectivity.SHUTDOWN:
-                raise UsageError("the channel has been closed")
             await self.wait_for_state_change(state)
 
     def explain(self) -> str:

@@ -215,7 +215,8 @@ class InterceptedCall(Call):
         finally:
             ended.cancel()
         if not sent.done():
-            await self.wait_for_connection()  # which raises what it has failed with
+            if not self.cancelled():
+                await self.wait_for_connection()  # which raises what it has failed with
             raise asyncio.InvalidStateError("RPC already finished.")
 
     async def done_writing(self) -> None:

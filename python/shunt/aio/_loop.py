@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -12,16 +13,19 @@ from ._types import UsageError
 
 T = TypeVar("T")
 
+_TURN = 0.001  # seconds
+
 
 class LoopWatch(Watch):
     """Its waits yield to the event loop."""
 
-    __slots__ = ("_loop", "_waiters")
+    __slots__ = ("_loop", "_waiters", "_turn_end")
 
     def __init__(self, operation: _core.Operation) -> None:
         super().__init__(operation)
         self._loop = asyncio.get_event_loop()
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
+        self._turn_end = time.monotonic() + _TURN
 
     async def until(self, mask: int) -> int:
         while not (state := self.operation.state()) & mask:
@@ -32,7 +36,14 @@ class LoopWatch(Watch):
                 await waiter[1]
             finally:
                 self._waiters.remove(waiter)
+            self._turn_end = time.monotonic() + _TURN
         return state
+
+    async def take_turns(self) -> None:
+        if time.monotonic() > self._turn_end:
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)  # descriptors are served after the tasks that were ready
+            self._turn_end = time.monotonic() + _TURN
 
     def defer(self, callback: Callable[[], object]) -> None:
         if not self._loop.is_closed():
