@@ -34,6 +34,8 @@ static void load_schema(void)
 {
     if (is_on_grpc() && access(BUILD_FOLDER "/lib/shunt/libshunt-grpc.so", F_OK) != 0)
         test_skip("the grpc plugin was not built");
+    if (schema) /* a server's process has inherited it */
+        return;
     CHECK((schema = shunt_schema_new()) && (arena = shunt_arena_new()));
     CHECK_OK(shunt_schema_add_file_set(schema, read_file_set()));
 }
