@@ -80,7 +80,8 @@ static void check_copies_of_cache(gpu_Shape into)
     long most = strcmp(put(&cache->value, 1, into).way, "frames") == 0 ? 4 * CALLS_MAX : CALLS_MAX;
     CHECK(own_copies() - copies <= most);
     CHECK(server_copies() - far_copies <= (uint64_t)most);
-    CHECK(count_calls("cuPointerGetAttributes") - queries <= PAGE_COUNT / 4);
+    /* The sender also looks at each pool once a second, to notice frees. */
+    CHECK(count_calls("cuPointerGetAttributes") - queries <= PAGE_COUNT * 3 / 4);
     finish();
     cache_free(cache);
 }
