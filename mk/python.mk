@@ -37,13 +37,14 @@ build-wheel: $(PACKAGE)/_core.abi3.so plugins
 	$(Q)rm -rf $(BUILD)/wheel $(BUILD)/setuptools
 	$(Q)MAKEFLAGS= BUILD=$(BUILD) $(PYTHON) -m pip wheel --quiet --no-build-isolation --no-deps \
 		--no-index --no-cache-dir --wheel-dir $(BUILD)/wheel .
-	@echo Made $(BUILD)/wheel/*.whl.
+	@echo Made $(BUILD)/wheel/*.whl
 
 wheel-binaries: $(PACKAGE)/_core.abi3.so plugins
 	$(if $(WHEEL_PACKAGE),,$(error this goal is for setup.py; use make wheel))
 	$(Q)$(INSTALL) -d '$(WHEEL_PACKAGE)' && rm -rf '$(WHEEL_PACKAGE)/shunt'
 	$(Q)$(INSTALL) $< '$(WHEEL_PACKAGE)'
 	$(Q)$(call put,644,$(WHEEL_PACKAGE)/shunt,$(PLUGIN_FILES:%=$(BUILD)/lib/shunt/%))
+	$(if $(HTTP_ABSENT),,$(Q)packaging/llhttp-notice.sh >'$(WHEEL_PACKAGE)/shunt/llhttp.txt')
 	$(Q)find '$(WHEEL_PACKAGE)' -name '*.so' -exec $(OBJCOPY) --strip-debug {} ';'
 
 wheel-binaries: override DESTDIR :=

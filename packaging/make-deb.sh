@@ -32,20 +32,13 @@ libraries_of() {
     (cd "$work" && dpkg-shlibdeps -O "${binaries[@]}" 2>/dev/null) | sed 's/^shlibs:Depends=//'
 }
 
-# llhttp is compiled into the http plugin, so its licence goes with that.
-llhttp_notice() {
-    local notice=/usr/share/doc/node-llhttp/copyright
-    printf '\nThis plugin contains llhttp, by Fedor Indutny, under the MIT (Expat) licence.\n\n'
-    [ ! -e "$notice" ] || cat "$notice"
-}
-
 # pack PACKAGE SECTION SUMMARY [DEPENDS [RECOMMENDS]]
 pack() {
     local root=$work/$1 libraries
     libraries=$(libraries_of "$1")
     mkdir -p "$root/DEBIAN" "$root/usr/share/doc/$1"
     echo "Apache License 2.0: see /usr/share/common-licenses/Apache-2.0." >"$root/usr/share/doc/$1/copyright"
-    [ "$1" != shunt-plugin-http ] || llhttp_notice >>"$root/usr/share/doc/$1/copyright"
+    [ "$1" != shunt-plugin-http ] || packaging/llhttp-notice.sh >>"$root/usr/share/doc/$1/copyright"
     find "$root" -name '*.1' -exec gzip -9n {} +
     sed '/^Recommends: $/d' >"$root/DEBIAN/control" <<CONTROL
 Package: $1

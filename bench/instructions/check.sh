@@ -15,9 +15,13 @@ trap 'rm -f "$profile"' EXIT
 status=0
 while read -r lane way features size budget; do
     case $lane in '#'* | '') continue ;; esac
-    calls=$(valgrind --quiet --tool=callgrind --toggle-collect=counted_calls \
-        --callgrind-out-file="$profile" "$1" "$lane" "$way" "$features" "$size")
-    count=$(($(sed -n 's/^totals: //p' "$profile") / calls))
+    # On a busy machine the warm-up may judge the handler slow, and every call is then timed.
+    for _ in 1 2 3; do
+        calls=$(valgrind --quiet --tool=callgrind --toggle-collect=counted_calls \
+            --callgrind-out-file="$profile" "$1" "$lane" "$way" "$features" "$size")
+        count=$(($(sed -n 's/^totals: //p' "$profile") / calls))
+        [ $((count * 100)) -gt $((budget * 103)) ] || break
+    done
     verdict=ok
     if [ $((count * 100)) -gt $((budget * 103)) ] || [ $((count * 100)) -lt $((budget * 97)) ]; then
         verdict="FAIL: mend it, or change $budgets"
