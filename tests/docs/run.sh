@@ -39,9 +39,10 @@ link_program() {
 }
 
 # Starts ./server at $address, until the end of the step.
+# Without --foreground, timeout also sends SIGCONT, which can hang a leak check at the exit.
 serve() {
     address=unix:$(mktemp -u -p "$PWD")
-    timeout 60 ./server "$address" &
+    timeout --foreground -k 5 60 ./server "$address" &
     # shellcheck disable=SC2064 # it is this job that is meant
     trap "kill $!" EXIT
     await_server "$address"
@@ -83,7 +84,7 @@ the_proxy_passes_a_call_on() {
     protoc --include_imports -o kv.pb kv.proto
     link_program proxy ../dynamic/proxy.c
     serve
-    timeout 60 ./proxy "$address.proxy" kv.Store "$address" <kv.pb &
+    timeout --foreground -k 5 60 ./proxy "$address.proxy" kv.Store "$address" <kv.pb &
     # shellcheck disable=SC2064 # it is these jobs that are meant
     trap "kill $(jobs -p | paste -s)" EXIT
     await_server "$address.proxy"
