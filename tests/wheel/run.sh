@@ -72,7 +72,8 @@ there_is_one_wheel_for_every_python() {
 the_wheel_has_the_whole_package() {
     install_in wheel "$build"/wheel/*.whl
     diff -r -x __pycache__ -x _core.abi3.so -x shunt "$root/python/shunt" "$package"
-    diff <(ls "$build/lib/shunt") <(ls "$package/shunt")
+    diff <(ls "$build/lib/shunt") <(ls -I llhttp.txt "$package/shunt")
+    grep -q MIT "$package/shunt/llhttp.txt"
     [ "$("$environment/bin/python" -c 'import shunt; print(shunt.__version__)')" = "$version" ]
 }
 
