@@ -163,9 +163,11 @@ shunt_status shunt_call_wait(shunt_call *call)
     struct end_watch watch;
     struct waiter waiter = {.is_done = has_ended, .arg = &watch, .is_notified = true};
 
-    if (!call_is_running(call) && !scheduler_inherited(call->scheduler))
+    /* An end that is seen only after the wait for the callback may have one still running. */
+    bool was_running = call_is_running(call);
+    if (!was_running && !scheduler_inherited(call->scheduler))
         call_await_callback(call);
-    if (!call_is_running(call))
+    if (!was_running && !call_is_running(call))
         return result_of(call);
 
     shunt_status status = worker_acquire(worker);

@@ -105,10 +105,14 @@ void shunt_call_free(shunt_call *call)
 {
     if (!call || scheduler_inherited(call->scheduler) || call->is_being_freed)
         return;
-    if (!call_is_running(call))
+
+    /* An end that is seen only after the wait for the callback may have one still running. */
+    bool was_running = call_is_running(call);
+    if (!was_running)
         call_await_callback(call);
 
-    bool is_known_to_worker = call_is_running(call) || call->cancelled_ticket || call->member.lock;
+    bool is_known_to_worker =
+        was_running || call_is_running(call) || call->cancelled_ticket || call->member.lock;
     if (is_known_to_worker && !owner_run(call->scheduler, let_go, call)) {
         if (call_is_running(call)) {
             log_line(SHUNT_LOG_ERROR, "shunt_call_free() is ignored: %s", shunt_last_error());
