@@ -128,9 +128,10 @@ static void give_credit(struct grpc_call *call, size_t cost)
 
 static void end_frame(struct grpc_call *call)
 {
+    bool is_message = frame_buf_header(call->outgoing.first).type == FRAME_MESSAGE;
     struct frame_buf *buf = grpc_call_dequeue(call);
 
-    if (frame_buf_header(buf).type == FRAME_MESSAGE)
+    if (is_message)
         give_credit(call, cost_of(buf));
     call->lane->side->end_frame(call, buf);
     if (!call->may_retry) {

@@ -68,17 +68,19 @@ static void a_qp_each_way_opens_when_first_needed_and_nothing_is_left_behind(voi
     CHECK_EQUAL(resource_count("qp"), qps);
 
     struct client lasting = client;
-    long mrs = 0;
-    for (int i = 0; i < 3; i++) {
+    long before = 0, mrs = 0;
+    /* The message lanes' pools may grow in any of the first rounds; a leak grows in every one. */
+    for (int i = 0; i < 3 || mrs > before; i++) {
+        CHECK(i < 10);
         client = client_open(server.address, SHUNT_CHANNEL_OPTIONS(.worker = lasting.worker));
         FOR_EACH_MEMORY (memory)
             check_reads_both_ways(memory, 200 * KIB, i ? 300 : 0);
         CHECK_EQUAL(resource_count("qp"), qps + 6);
         client_close(&client);
         AWAIT(lasting.worker, resource_count("qp") == qps && resource_count("cq") == cqs);
-        mrs = i == 2 ? mrs : resource_count("mr"); /* the message lanes' pools may have grown */
+        before = mrs;
+        mrs = resource_count("mr");
     }
-    AWAIT(lasting.worker, resource_count("mr") <= mrs);
     client = lasting;
     finish();
 }
