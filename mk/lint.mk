@@ -41,6 +41,8 @@ check-layers: installable
 
 language_flags = $(if $(filter %.cc,$<),$(filter-out -std=%,$(BASE_FLAGS)) $(PEERS_FLAGS),$(BASE_FLAGS))
 
+# transports/grpc/grpc.h would hide gRPC's own <grpc/grpc.h> from the peers.
+$(filter %.cc,$(TIDY_GOALS)): private TIDY_FLAGS := $(filter-out -Itransports -Iruntime,$(TIDY_FLAGS))
 $(filter %.cc,$(TIDY_GOALS)): | $(PEERS_HEADERS) $(CODEC_BENCH_GEN)/shapes.pb.h
 $(TIDY_GOALS): tidy/%: % | $(GENERATED_HEADERS)
 	$(Q)output=$$($(CLANG_TIDY) --quiet $< -- $(language_flags) $(TIDY_FLAGS) 2>&1) || \

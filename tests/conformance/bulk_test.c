@@ -323,7 +323,8 @@ static void only_plain_bytes_count_against_the_message_limit(void)
         check_echo(client.call, &load);
         CHECK_STATUS(bulk_Service_Echo(client.call, &plain, &echo), SHUNT_RESOURCE_EXHAUSTED);
         /* By gRPC a client does not learn the server's limit, and takes the last one's reply. */
-        for (size_t i = 0; i < sizeof refusers / sizeof refusers[0] - is_on_grpc(); i++) {
+        size_t count = sizeof refusers / sizeof refusers[0] - (is_on_grpc() ? 1 : 0);
+        for (size_t i = 0; i < count; i++) {
             CHECK_STATUS(shunt_stub_call(client.call, refusers[i], &load, &reply),
                          SHUNT_RESOURCE_EXHAUSTED);
             CHECK_CONTAINS(shunt_call_error(client.call), "SHUNT_MAX_MESSAGE");

@@ -180,10 +180,11 @@ static int parse_number(shunt_str text)
 
 static void take_timeout(struct head *head, shunt_str text)
 {
-    static const char letters[] = "numSMH";
+    static const char letters[] = {'n', 'u', 'm', 'S', 'M', 'H'};
     static const shunt_time units[] = {
         1, SHUNT_US, SHUNT_MS, SHUNT_SECOND, 60 * SHUNT_SECOND, 3600 * SHUNT_SECOND};
-    const char *letter = text.size ? memchr(letters, text.data[text.size - 1], 6) : NULL;
+    const char *letter =
+        text.size ? memchr(letters, text.data[text.size - 1], sizeof letters) : NULL;
     int count = letter ? parse_number((shunt_str){text.data, text.size - 1}) : -1;
 
     if (count < 0)
