@@ -4,13 +4,8 @@ import importlib
 import types
 from typing import Any
 
-from . import _core
 from ._base import schema
 from ._server import handlers
-
-_KINDS = {0: "unary_unary", _core.SERVER_STREAMS: "unary_stream",
-          _core.CLIENT_STREAMS: "stream_unary",
-          _core.CLIENT_STREAMS | _core.SERVER_STREAMS: "stream_stream"}
 
 
 def _descriptor_of(service: Any) -> Any:
@@ -32,7 +27,7 @@ def stub(channel: Any, service: Any) -> Any:
     """A stub for a service, given by its full name or its descriptor, on either kind of channel."""
     service, methods = _descriptor_of(service), {}
     for method in service.methods:
-        make = getattr(channel, _KINDS[schema.flags_of_descriptor(method)])
+        make = getattr(channel, schema.KINDS[schema.flags_of_descriptor(method)])
         methods[method.name] = make(f"/{service.full_name}/{method.name}",
                                     _class_of(method.input_type).SerializeToString,
                                     _class_of(method.output_type).FromString)
@@ -44,7 +39,7 @@ def add_servicer(servicer: object, server: Any, service: Any) -> None:
     service, by_name = _descriptor_of(service), {}
     for method in service.methods:
         if behavior := getattr(servicer, method.name, None):
-            make = getattr(handlers, f"{_KINDS[schema.flags_of_descriptor(method)]}"
+            make = getattr(handlers, f"{schema.KINDS[schema.flags_of_descriptor(method)]}"
                                      "_rpc_method_handler")
             by_name[method.name] = make(behavior, _class_of(method.input_type).FromString,
                                         _class_of(method.output_type).SerializeToString)

@@ -49,6 +49,16 @@ const char *lane_address(void)
     return address;
 }
 
+bool has_grpc(void)
+{
+    shunt_channel *channel;
+    bool has = shunt_channel_new("grpc://127.0.0.1:1", NULL, &channel) == SHUNT_OK;
+
+    if (has)
+        shunt_channel_close(channel);
+    return has;
+}
+
 bool is_on_grpc(void)
 {
     return test_variant() && strcmp(test_variant(), "grpc") == 0;

@@ -21,6 +21,9 @@ const char *const *conformance_lanes(void);
  */
 const char *lane_address(void);
 
+/* Whether this build has the grpc plugin. */
+bool has_grpc(void);
+
 bool is_on_grpc(void);
 
 /* Skips the test on lane grpc. `reason` says what gRPC does otherwise. */

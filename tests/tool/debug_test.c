@@ -40,11 +40,6 @@ SHUNT_PRINTF(2, 3) static const char *tool(int exit_status, const char *format, 
     return output;
 }
 
-static bool has_grpc(void)
-{
-    return access(BUILD_FOLDER "/lib/shunt/libshunt-grpc.so", F_OK) == 0;
-}
-
 static const char *joined(const char *a, const char *b)
 {
     static char text[300];

@@ -8,6 +8,11 @@ from typing import Any, NamedTuple
 
 from .. import _core
 
+# grpcio's word for each kind of call, by its flags.
+KINDS = {0: "unary_unary", _core.SERVER_STREAMS: "unary_stream",
+         _core.CLIENT_STREAMS: "stream_unary",
+         _core.CLIENT_STREAMS | _core.SERVER_STREAMS: "stream_stream"}
+
 _TYPE_BYTES = 12
 _LABEL_REPEATED = 3
 

@@ -8,9 +8,10 @@ from .. import _core
 from .._base.metadata import Metadata
 from .._base.status import FutureCancelledError, FutureTimeoutError, RpcError, StatusCode
 from .._base.watch import run
+from .._messages.incoming import END
 from .._messages.memory import Buffer
 from .interfaces import Call, Future
-from .rpc import END, Outcome, Rpc, time_left
+from .rpc import Outcome, Rpc, time_left
 
 
 class FailedCall(RpcError, Call, Future):

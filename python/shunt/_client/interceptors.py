@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._base.metadata import MetadataLike
+from .._base.schema import KINDS
 from .._base.status import RpcError
 from .._messages.incoming import Deserializer
 from .._messages.outgoing import Serializer
@@ -69,12 +70,7 @@ class StreamStreamClientInterceptor(abc.ABC):
         """Gives an object that is both a Call and an iterator, as the continuation does."""
 
 
-HOOKS = {
-    0: "intercept_unary_unary",
-    _core.SERVER_STREAMS: "intercept_unary_stream",
-    _core.CLIENT_STREAMS: "intercept_stream_unary",
-    _core.CLIENT_STREAMS | _core.SERVER_STREAMS: "intercept_stream_stream",
-}
+HOOKS = {flags: f"intercept_{kind}" for flags, kind in KINDS.items()}
 
 
 def check_interceptor(interceptor: object) -> None:

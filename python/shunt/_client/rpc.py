@@ -10,10 +10,9 @@ from .._base import credentials, log, schema
 from .._base.metadata import Metadata, MetadataLike, flatten, pair_up
 from .._base.status import Error, StatusCode, code_of, failure
 from .._messages import incoming, outgoing
+from .._messages.incoming import END
 from .._messages.memory import Buffer
 from .connector import Connector
-
-END = object()  # in place of a reply, after a stream's last
 
 
 class Outcome(NamedTuple):
@@ -90,8 +89,7 @@ class Stub:
             data = outgoing.serialize(self.serializer, request, connector.options.max_send)
             if bulk:
                 loan = outgoing.lend(request, bulk, method.sent)
-        return channel.start(method.core, data, loan, None if metadata is None
-                             else flatten(metadata), timeout, wait_for_ready,
+        return channel.start(method.core, data, loan, flatten(metadata), timeout, wait_for_ready,
                              bool(method.received), is_blocking)
 
 
@@ -116,7 +114,7 @@ class Rpc:
                  into: incoming.Into | None, timeout: float | None) -> None:
         self.stub, self._method, self.core = stub, method, core
         self._into = dict(into) if into else None
-        self.deadline = None if timeout is None else time.monotonic() + timeout
+        self.deadline = deadline_of(timeout)
         self.watch = stub.connector.watch_type(core)
         self._lock = threading.RLock()
         self._has_one_reply = not stub.flags & _core.SERVER_STREAMS

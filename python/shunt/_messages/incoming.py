@@ -13,6 +13,7 @@ Deserializer = Callable[[bytes], Any] | None
 Into = Mapping[str, Any]
 Taken = tuple[bytes, _core.Values | None]
 
+END = object()  # in place of a message, after a stream's last
 FETCH_MAX = 1 << 30
 
 

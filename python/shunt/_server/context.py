@@ -10,18 +10,17 @@ from .._base.metadata import Metadata, MetadataLike, flatten, pair_up
 from .._base.status import Error, StatusCode, code_of, failure, refuse_compression
 from .._base.watch import Watch
 from .._messages import incoming, memory, outgoing
+from .._messages.incoming import END
 from .bulk import BaseBulk, Received
 from .handlers import RpcMethodHandler
 from .host import Host
-
-END = object()  # in place of a message, after a stream's last
 
 _SMALL_MAX = 128 * 1024
 _OVER = _core.CANCELLED | _core.ENDED
 
 
 class Details:
-    """A HandlerCallDetails that reads the metadata only if it is asked for."""
+    """A HandlerCallDetails that pairs the metadata up only if it is asked for."""
 
     __slots__ = ("method", "_context")
 

@@ -10,9 +10,9 @@ from .. import _core
 from .._base.metadata import MetadataLike
 from .._base.status import StatusCode, failure, grpc
 from .._base.watch import run
-from .._messages.incoming import Value
+from .._messages.incoming import END, Value
 from .bulk import Bulk
-from .context import END, BaseContext, Details
+from .context import BaseContext, Details
 from .handlers import RpcMethodHandler, behavior_of
 
 

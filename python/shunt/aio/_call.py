@@ -7,7 +7,8 @@ from typing import Any
 
 from .. import _core
 from .._base.status import StatusCode
-from .._client.rpc import END, Outcome, Rpc, time_left
+from .._client.rpc import Outcome, Rpc, time_left
+from .._messages.incoming import END
 from .._messages.memory import Buffer
 from ._loop import spawn
 from ._types import EOF, AioRpcError, Metadata, UsageError

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 from .. import _core
 from .._base.metadata import MetadataLike
 from .._base.status import Error, StatusCode
-from .._messages.incoming import Value
+from .._messages.incoming import END, Value
 from .._server import serving
 from .._server.bulk import BaseBulk
-from .._server.context import END, BaseContext, Details
+from .._server.context import BaseContext, Details
 from .._server.handlers import RpcMethodHandler, behavior_of
 from ._loop import LoopWatch, spawn
 from ._types import EOF, AbortError, UsageError

@@ -43,16 +43,6 @@ static struct socket make_listener(int family)
     return made;
 }
 
-static bool has_grpc(void)
-{
-    shunt_channel *channel;
-    bool has = shunt_channel_new("grpc://127.0.0.1:1", NULL, &channel) == SHUNT_OK;
-
-    if (has)
-        shunt_channel_close(channel);
-    return has;
-}
-
 /* The client does so only if the kernel has told it who the server is. */
 static void check_shares_memory(void)
 {

@@ -102,16 +102,6 @@ static shunt_status try_key(const struct server *to, const char *key)
     SHUNT_CREDENTIALS(.cert_pem = shunt_str_of((own).cert), .key_pem = shunt_str_of((own).key), \
                       .ca_pem = shunt_str_of((trusted).cert))
 
-static bool has_grpc(void)
-{
-    shunt_channel *channel;
-    bool has = shunt_channel_new("grpc://127.0.0.1:1", NULL, &channel) == SHUNT_OK;
-
-    if (has)
-        shunt_channel_close(channel);
-    return has;
-}
-
 static size_t count_of(const char *log, const char *text)
 {
     size_t count = 0;
