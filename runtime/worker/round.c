@@ -238,13 +238,15 @@ unsigned worker_round_after_events(shunt_worker *worker, int event_count)
 
 /* ---- Sleeping ---- */
 
-/* An alarm that is early only costs a round, so it is left alone when timers stop or move back. */
+/*
+ * An alarm that is early only costs a round, so it is left alone when timers stop or move back. One
+ * whose time has come is not: a poll that led to no round may have taken its event.
+ */
 static void set_alarm(shunt_worker *worker, shunt_time when)
 {
     struct itimerspec alarm = {.it_value = {when / SHUNT_SECOND, when % SHUNT_SECOND}};
 
-    if (when == SHUNT_FOREVER ||
-        (worker->alarm_at > worker->polled_fds_at && worker->alarm_at <= when))
+    if (when == SHUNT_FOREVER || (worker->alarm_at <= when && worker->alarm_at > shunt_now()))
         return;
     worker->alarm_at = when;
     timerfd_settime(worker->timer_fd, TFD_TIMER_ABSTIME, &alarm, NULL);
