@@ -236,6 +236,19 @@ static bool is_held(const struct outbox *outbox, const struct send_queue *sendq)
            (sendq->is_stream || buf->size > FRAME_HEADER_SIZE + UNCHARGED_MAX);
 }
 
+/* A call that is held may have been offered a track, which then goes to the next in line. */
+static bool set_aside_if_blocked(struct outbox *outbox, struct send_queue *sendq)
+{
+    bool holds = is_held(outbox, sendq);
+
+    if (!holds && claim_track(outbox, sendq))
+        return false;
+    list_remove(&sendq->link);
+    list_append(holds ? &outbox->held : &outbox->need_a_track, &sendq->link);
+    offer_free_track(outbox);
+    return true;
+}
+
 static bool has_more(const struct send_queue *sendq)
 {
     return sendq->credit || sendq->bufs.first || sendq->can_produce ||
@@ -260,12 +273,8 @@ NOINLINE static void write_waiting(struct outbox *outbox)
             outbox_defer_flush(outbox);
             return;
         }
-        if (is_held(outbox, sendq) || !claim_track(outbox, sendq)) {
-            list_remove(&sendq->link);
-            list_append(is_held(outbox, sendq) ? &outbox->held : &outbox->need_a_track,
-                        &sendq->link);
+        if (set_aside_if_blocked(outbox, sendq))
             continue;
-        }
 
         size_t size = write_next(outbox, sendq);
         if (size == LANE_FULL) {
