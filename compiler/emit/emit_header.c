@@ -154,11 +154,12 @@ static uint32_t bulk_fingerprint(const struct file *file)
 /* A type that holds bulk without knowing it would send that as plain bytes. */
 static void emit_bulk_check(struct text *out, const struct file *used)
 {
-    emit(out, &used->decl,
-         "#if defined(@bulk) && @bulk != %" PRIu32 "u\n"
-         "#error \"%s was generated with other bulk fields; give shuntc the same --bulk options "
-         "for it and for this file\"\n#endif\n",
-         bulk_fingerprint(used), used->decl.name);
+    emit(out, &used->decl, "#if defined(@bulk) && @bulk != %" PRIu32 "u\n", bulk_fingerprint(used));
+    text_printf(
+        out,
+        "#error \"%s was generated with other bulk fields; give shuntc the same --bulk options "
+        "for it and for this file\"\n#endif\n",
+        used->decl.name);
 }
 
 /*
@@ -168,11 +169,13 @@ static void emit_import_check(struct text *out, const struct file *used)
 {
     const char *name = used->decl.name;
 
-    emit(out, &used->decl,
-         "#ifndef @guard\n#error \"%s is imported by that name, but %s was generated under another "
-         "name or from another version; run shuntc on %s with the same -I folders as for this "
-         "file\"\n#endif\n",
-         name, output_name(used, ".shunt.h"), name);
+    emit(out, &used->decl, "#ifndef @guard\n");
+    text_printf(
+        out,
+        "#error \"%s is imported by that name, but %s was generated under another name or from "
+        "another version; run shuntc on %s with the same -I folders as for this file\"\n"
+        "#endif\n",
+        name, output_name(used, ".shunt.h"), name);
 }
 
 static void emit_includes(struct text *out, const struct file *file)

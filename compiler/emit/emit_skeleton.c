@@ -1,6 +1,6 @@
 /*
  * A server that builds and runs as it is, with a handler to fill in for each method. It and the
- * code in its comments are both C and C++.
+ * code in its comments are both C and C++. A name that it declares must be listed in reserved.c.
  */
 #include "emit/emit.h"
 
@@ -12,7 +12,7 @@ static const char prologue[] = "#include <signal.h>\n"
 
 static const char main_head[] =
     "\n/* Clients are told to go elsewhere, and calls in flight get this long to finish. */\n"
-    "static void drain_server(int number)\n"
+    "static void stop_server(int number)\n"
     "{\n"
     "    (void)number;\n"
     "    shunt_server_drain(server, 10 * SHUNT_SECOND);\n"
@@ -26,8 +26,8 @@ static const char main_tail[] =
     "    if (status == SHUNT_OK)\n"
     "        status = shunt_server_listen(server, address);\n"
     "    if (status == SHUNT_OK) {\n"
-    "        signal(SIGINT, drain_server);\n"
-    "        signal(SIGTERM, drain_server);\n"
+    "        signal(SIGINT, stop_server);\n"
+    "        signal(SIGTERM, stop_server);\n"
     "        printf(\"listening on %s\\n\", shunt_server_address(server, 0));\n"
     "        fflush(stdout);\n"
     "        status = shunt_server_run(server);\n"

@@ -105,6 +105,14 @@ static void a_skeleton_compiles_and_is_never_overwritten(void)
     CHECK_CONTAINS(get("all.shunt.c"), "SHUNT_METHOD_IDEMPOTENT, \"all.Kinds/Unary\"");
 }
 
+static void no_name_in_a_skeleton_clashes_with_a_message(void)
+{
+    put("a.proto", PROTO3 "message M {} service S { rpc Call(stream M) returns (stream M); }");
+    CHECK_RUN(0, "$SHUNTC --skeleton a.proto && grep -ow '[a-z][a-z_]*' a.server.c | sort -u | "
+                 "sed 's/.*/message & {}/' >>a.proto && rm a.server.c");
+    CHECK_RUN(0, "$SHUNTC --skeleton a.proto && " CC "-I . a.server.c");
+}
+
 /* One program for either side and either version, whose field `extra` exists only if NEW. */
 static const char relay[] =
     "#include <stdio.h>\n"
@@ -190,6 +198,16 @@ static void an_import_generated_under_another_name_is_named(void)
     CHECK_CONTAINS(output(), "geo/place.proto is imported by that name, but geo/place.shunt.h was "
                              "generated under another name");
     CHECK_RUN(0, "$SHUNTC -o out geo/place.proto && " CC "-I out out/trip.shunt.c");
+}
+
+/* As in the folders of npm's packages and Go's modules. */
+static void an_imports_name_may_have_the_marks_of_a_template(void)
+{
+    put("@geo/v@1/$Q.proto", PROTO3 "package geo; message Place {}");
+    put("trip.proto", PROTO3 "import '@geo/v@1/$Q.proto'; message Trip { geo.Place to = 1; }");
+    CHECK_RUN(0, "$SHUNTC --with-imports -o out trip.proto && " CC "-I out out/trip.shunt.c");
+    CHECK_CONTAINS(get("out/trip.shunt.h"), "\"@geo/v@1/$Q.proto is imported by that name");
+    CHECK_CONTAINS(get("out/trip.shunt.h"), "\"@geo/v@1/$Q.proto was generated with other bulk");
 }
 
 static void each_of_shunts_own_files_is_found_wherever_shuntc_lies(void)
@@ -331,10 +349,12 @@ int main(int argc, char **argv)
         TEST(comments_reach_the_header),
         TEST(a_failed_run_changes_nothing),
         TEST(a_skeleton_compiles_and_is_never_overwritten),
+        TEST(no_name_in_a_skeleton_clashes_with_a_message),
         TEST(old_and_new_schemas_call_each_other),
         TEST(bulk_can_be_asked_for_from_outside),
         TEST(only_used_imports_need_code),
         TEST(an_import_generated_under_another_name_is_named),
+        TEST(an_imports_name_may_have_the_marks_of_a_template),
         TEST(each_of_shunts_own_files_is_found_wherever_shuntc_lies),
         TEST(a_missing_well_known_type_names_its_package),
         TEST(public_imports_are_forwarded),
