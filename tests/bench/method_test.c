@@ -121,9 +121,10 @@ static void calls_that_never_end_or_lose_their_server_are_counted(void)
     start_checker();
     CHECK_LOAD(1, ECHO "--data '{\"data\": \"dw==\"}' --calls 3 --timeout 0.01 --json");
     CHECK_CONTAINS(output, "\"statuses\": {\"DEADLINE_EXCEEDED\": 3}");
-    CHECK_LOAD(0, ECHO "--data '{\"data\": \"dw==\"}' --calls 9 --depth 2 --seconds 0.01 --json");
+    CHECK_LOAD(1, ECHO "--data '{\"data\": \"dw==\"}' --calls 9 --depth 2 --seconds 0.01 --json");
     CHECK(member("unfinished") == 2 && member("calls") == 0 &&
           member("p50_ns") > 0.9 * SHUNT_SECOND);
+    CHECK_CONTAINS(output, "2 had not ended");
     CHECK_LOAD(1, ECHO "--data '{\"data\": \"eA==\"}' --seconds 0.05 --json");
     CHECK(member("UNAVAILABLE") > 0 && member("UNAVAILABLE") == member("calls"));
     server_await_exit(&server);

@@ -425,6 +425,10 @@ void report(const struct arguments *arguments, size_t index, unsigned parties,
     if (fflush(stdout) != 0)
         err(EXIT_FAILURE, "cannot write the report");
     explain_endings(arguments, &outcome->endings);
+    if (outcome->unfinished > 0)
+        warnx("%" PRIu64 " had not ended when the time was up, and were cancelled; allow more "
+              "--seconds, or give them a --timeout",
+              outcome->unfinished);
     if (outcome->errors > 1)
         warnx("%" PRIu64 " failures, the first: %s", outcome->errors, outcome->first_error);
     else if (outcome->errors == 1)

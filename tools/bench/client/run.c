@@ -70,7 +70,7 @@ static void measure(struct party *party, size_t index)
     thread_group_add_up(party->group, trial.is_first_thread, &trial.outcome, gather_processes,
                         party);
     party->has_failed = trial.outcome.errors > 0;
-    party->has_failed_calls |= arguments->loaded && outcome_failures(&trial.outcome) > 0;
+    party->has_failed_calls |= outcome_failures(&trial.outcome) > 0 || trial.outcome.unfinished > 0;
     if (trial.party == 0)
         report(arguments, index, trial.parties, &trial.outcome);
 }

@@ -21,8 +21,10 @@ static inline shunt_time team_patience(const struct arguments *arguments)
            (arguments->method.name ? arguments->timeout : 0);
 }
 
-/* Measures every workload, and returns the exit status. Any failure but that of a call of --method
- * ends the sweep. */
+/*
+ * Measures every workload, and returns the exit status. A call of --method that fails or is left
+ * unfinished makes that 1, and any other failure also ends the sweep.
+ */
 int run(const struct arguments *arguments, struct team team);
 
 #endif

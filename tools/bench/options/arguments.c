@@ -128,7 +128,7 @@ static const char more_usage[] =
     "A closed loop times a sample of its calls, and is blind to the calls that a stall keeps it\n"
     "from making; --rate times every call, and shows stalls.\n"
     "\n"
-    "The exit status is 1 if a call failed, and 2 for a mistake in the arguments.\n";
+    "The exit status is 1 if a call failed or never ended, and 2 for a mistake in the arguments.\n";
 
 /* In groups, by what they describe. */
 enum key {
