@@ -1,7 +1,7 @@
 # The tools. They have libshunt inside them, so they run wherever they are copied.
 
 BENCH_HEADER := $(GEN)/idl/shunt/bench.shunt.h
-BENCH_OBJECTS := $(call objects,$(BENCH_HEADER:.h=.c) \
+BENCH_OBJECTS := $(call objects,$(BENCH_HEADER:.h=.c) tools/common/options/read_option.c \
 	$(filter-out tools/bench/method/%,$(wildcard tools/bench/*.c tools/bench/*/*.c)))
 METHOD_LEFT_OUT := $(call objects,tools/bench/method/left_out.c)
 METHOD_OBJECTS := $(filter-out $(METHOD_LEFT_OUT),$(call objects,$(wildcard tools/bench/method/*.c)))
@@ -11,7 +11,7 @@ $(BENCH_OBJECTS): | $(BENCH_HEADER)
 $(METHOD_OBJECTS): private PART_FLAGS += $(TOOL_FLAGS)
 $(METHOD_OBJECTS): | $(SERVICE_HEADERS)
 
-# Only --method needs json-c, and the code that shunt-bench shares with the `shunt` tool.
+# Only --method needs json-c, and the rest of the code that shunt-bench shares with the `shunt` tool.
 ifeq ($(shell $(PKG_CONFIG) --atleast-version=0.15 json-c 2>/dev/null && echo found),found)
 METHOD_PARTS := $(METHOD_OBJECTS) $(SERVICE_OBJECTS) $(call objects,$(wildcard tools/common/*/*.c)) \
 	$(filter-out $(call objects,$(wildcard compiler/*.c)),$(COMPILER_OBJECTS))

@@ -651,6 +651,12 @@ static void no_error_repeats_a_secret(void)
         "shunt health $A -H key=s3cret -xy",
         "shunt health $A --json=s3cret",
         "shunt health $A -t --header=key=s3cret",
+        "shunt ping $A -c --header=key=s3cret",
+        "shunt list $A --proto -Hkey=s3cret",
+        "shunt call $A a.B/C --in --header=s3cret",
+        "shunt route ::1 --dev --header=key=s3cret",
+        "shunt-bench run $A -t --header=key=s3cret",
+        "shunt-bench run $A --depth -Hkey=s3cret",
         "shunt --header=key=s3cret health $A",
         "shunt info --header=key=s3cret",
         "shunt route --header=key=s3cret",
@@ -662,6 +668,9 @@ static void no_error_repeats_a_secret(void)
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
         if (strstr(run(2, "%s", commands[i]), "s3cret"))
             test_fail(__FILE__, __LINE__, "%s repeats the secret", commands[i]);
+    CHECK_CONTAINS(run(2, "shunt ping $A -vc --json"), "the option -c lacks its value");
+    CHECK_CONTAINS(run(2, "shunt list $A --proto -I ."), "the option --proto lacks its value");
+    CHECK_CONTAINS(run(2, "shunt list --proto=-a.proto"), "cannot read -a.proto");
     CHECK_CONTAINS(run(2, "shunt list $A --heder=a"), "the option --heder is unknown");
     CHECK_CONTAINS(run(2, "shunt list --json -xy"), "the option -x is unknown");
     CHECK_CONTAINS(run(2, "shunt list $A -H"), "the option -H lacks its value");

@@ -2,13 +2,13 @@
 
 #include <ctype.h>
 #include <err.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "bench/common/buffer.h"
 #include "bench/options/plan.h"
+#include "common/options/read_option.h"
 
 const char *const memory_names[] = {"plain", "shared", "device", "registered", NULL};
 const char *const paged_names[] = {"both", "client", "server", NULL};
@@ -603,17 +603,6 @@ static void make_plan(struct arguments *arguments, struct given *given, bool is_
     arguments->shows_progress |= arguments->workload_count > 1 && isatty(STDERR_FILENO);
 }
 
-/* getopt's own message would repeat the value, which may be a secret meant for another program. */
-static _Noreturn void refuse_option(int key, const char *word)
-{
-    if (key == '?' && optopt > 0 && optopt < OPTION_SIZE && optopt != 'h')
-        errx(EXIT_USAGE, "the option -%c is unknown; see shunt-bench --help", optopt);
-    errx(EXIT_USAGE, "the option %.*s %s; see shunt-bench --help", (int)strcspn(word, "=: "), word,
-         key == ':' ? "lacks its value"
-         : optopt   ? "takes no value"
-                    : "is unknown");
-}
-
 /* The letters are those of `shunt call`. */
 static const struct option *option_of(int key)
 {
@@ -631,13 +620,14 @@ static const struct option *option_of(int key)
 void parse_arguments(int argc, char **argv, bool is_launched, struct arguments *arguments)
 {
     struct given given = {0};
+    const char *mistake;
     int key;
 
     *arguments =
         (struct arguments){.cpu = -1, .workers = 1, .threads = 1, .max_memory = (uint64_t)8 << 30};
-    while ((key = getopt_long(argc, argv, ":ht:H:I:", options, NULL)) != -1) {
-        if (key == '?' || key == ':')
-            refuse_option(key, argv[optind - 1]);
+    while ((key = read_option(argc, argv, "ht:H:I:", options, &mistake)) != -1) {
+        if (key == '?')
+            errx(EXIT_USAGE, "%s; see shunt-bench --help", mistake);
         take_option(option_of(key)->val, option_of(key)->name, &given, arguments);
     }
     if (optind < argc)

@@ -1,31 +1,30 @@
 #include "shunt/cli/options.h"
 
-#include <stdio.h>
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "common/cli/fail.h"
+#include "common/options/read_option.h"
 
 int next_option(int argc, char **argv, const char *verb, const char *letters,
                 const struct option *options)
 {
-    int first = optind > 0 ? optind : 1;
-    char quiet[40];
+    const char *mistake;
+    int letter = read_option(argc, argv, letters, options, &mistake);
 
-    snprintf(quiet, sizeof quiet, ":%s", letters);
+    if (letter == '?')
+        fail(EXIT_USAGE, "%s; see shunt %s --help", mistake, verb);
+    return letter;
+}
 
-    int letter = getopt_long(argc, argv, quiet, options, NULL);
-    if (letter != '?' && letter != ':')
-        return letter;
+size_t parse_count(const char *option, const char *text, size_t least, size_t most)
+{
+    char *end;
+    size_t count = strtoul(text, &end, 10);
 
-    /* Within a group of short options, getopt has not moved past the word yet. */
-    const char *word = optind > first ? argv[optind - 1] : "";
-    char letter_alone[] = {'-', (char)optopt, '\0'};
-    const char *name = strncmp(word, "--", 2) == 0 ? word : letter_alone;
-    fail(EXIT_USAGE, "the option %.*s %s; see shunt %s --help", (int)strcspn(name, "=: "), name,
-         letter == ':'            ? "lacks its value"
-         : name == word && optopt ? "takes no value"
-                                  : "is unknown",
-         verb);
+    if (!isdigit((unsigned char)*text) || *end || count < least || count > most)
+        fail(EXIT_USAGE, "%s must be a number from %zu to %zu", option, least, most);
+    return count;
 }
 
 shunt_time parse_seconds(const char *option, const char *text)
@@ -33,7 +32,6 @@ shunt_time parse_seconds(const char *option, const char *text)
     char *end;
     double seconds = strtod(text, &end);
 
-    /* The text is not repeated: where the number was left out, it is the next option. */
     if (end == text || *end || !(seconds >= 0 && seconds <= 1e9))
         fail(EXIT_USAGE, "%s must be a number of seconds, such as 0.5", option);
     return (shunt_time)(seconds * 1e9);

@@ -6,14 +6,12 @@
 
 #include <shunt/shunt.h>
 
-/*
- * Like getopt_long(), but a mistake ends the program. The error names the option without its
- * value, which may be a secret.
- */
+/* Like read_option(), but a mistake ends the program. */
 int next_option(int argc, char **argv, const char *verb, const char *letters,
                 const struct option *options);
 
 /* A mistake ends the program. */
+size_t parse_count(const char *option, const char *text, size_t least, size_t most);
 shunt_time parse_seconds(const char *option, const char *text);
 
 #endif

@@ -8,22 +8,18 @@ enum {
     LIMIT_MAX = 10000
 };
 
-static unsigned long limit = 100;
+static size_t limit = 100;
 static shunt_time interval;
 
 static void take_option(int letter, const char *value)
 {
-    char *end;
-
     if (letter == 'i') {
         interval = parse_seconds("--interval", value);
         if (interval < 100 * SHUNT_MS)
             fail(EXIT_USAGE, "--interval must be at least 0.1 seconds");
-        return;
+    } else {
+        limit = parse_count("--limit", value, 0, LIMIT_MAX);
     }
-    limit = strtoul(value, &end, 10);
-    if (end == value || *end || limit > LIMIT_MAX)
-        fail(EXIT_USAGE, "--limit must be a number from 0 to %d", LIMIT_MAX);
 }
 
 void debug_check(const struct remote *remote, shunt_status status)

@@ -24,17 +24,12 @@ static shunt_time interval;
 
 static void take_option(int letter, const char *value)
 {
-    char *end;
-
-    if (letter == 'v') {
+    if (letter == 'v')
         is_verbose = true;
-    } else if (letter == 'i') {
+    else if (letter == 'i')
         interval = parse_seconds("--interval", value);
-    } else {
-        count = strtoul(value, &end, 10);
-        if (*end || count < 1 || count > 10000000)
-            fail(EXIT_USAGE, "--count is \"%s\", but must be 1 to 10000000", value);
-    }
+    else
+        count = parse_count("--count", value, 1, 10000000);
 }
 
 static void show_steps(const struct remote *remote, json_object *result)

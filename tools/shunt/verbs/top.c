@@ -25,21 +25,17 @@ enum {
     LINES_BESIDE_ROWS = 7
 };
 
-static unsigned long long count; /* 0 for no end */
+static size_t count; /* 0 for no end */
 static shunt_time interval = SHUNT_SECOND;
 
 static void take_option(int letter, const char *value)
 {
-    char *end;
-
     if (letter == 'i') {
         interval = parse_seconds("--interval", value);
         if (interval < 10 * SHUNT_MS)
             fail(EXIT_USAGE, "--interval must be 0.01 seconds or more");
     } else {
-        count = strtoull(value, &end, 10);
-        if (*end || count < 1 || count > 1000000000)
-            fail(EXIT_USAGE, "--count must be 1 to 1000000000");
+        count = parse_count("--count", value, 1, 1000000000);
     }
 }
 
@@ -287,7 +283,7 @@ int top_main(int argc, char **argv)
 
     shunt_arena *last_arena = must(shunt_arena_new());
     const shunt_admin_StatsReply *last = ask(&remote, last_arena);
-    for (unsigned long long shown = 0; shown < count || count == 0; shown++) {
+    for (size_t shown = 0; shown < count || count == 0; shown++) {
         shunt_arena *arena = must(shunt_arena_new());
 
         pause_until(&remote, shunt_now() + interval);
