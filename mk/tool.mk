@@ -15,7 +15,7 @@ shunt-tool:
 	@echo 'Left out the `shunt` tool: $(PKG_CONFIG) finds no json-c 0.15 (package libjson-c-dev).'
 endif
 
-$(TOOL_OBJECTS): private PART_FLAGS += $(TOOL_FLAGS)
+$(TOOL_OBJECTS) $(call objects,tools/shunt/verbs/route.c): private PART_FLAGS += $(TOOL_FLAGS)
 $(TOOL_OBJECTS): | $(SERVICE_HEADERS)
 $(call objects,tools/common/schemas/compile.c): private PART_FLAGS += -iquote compiler
 

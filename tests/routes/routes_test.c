@@ -372,12 +372,12 @@ static void the_tool_prints_the_verdict_and_the_routes(void)
     CHECK_TEXT(output, want);
     CHECK_EQUAL(shunt_route("--dev b --rule best"), 0);
     CHECK_EQUAL(shunt_route("--dev a --rule roce --json"), 0);
-    CHECK_CONTAINS(output, "{\"reachable\": true, ");
-    CHECK_CONTAINS(output, "\"dev\": \"a\", \"state\": \"usable\", \"table\": 100, \"metric\": 5}");
+    CHECK_CONTAINS(output, "{\"reachable\":true,");
+    CHECK_CONTAINS(output, "\"dev\":\"a\",\"state\":\"usable\",\"table\":100,\"metric\":5}");
 
-    add_interface("'q\"'", 3);
-    CHECK_EQUAL(shunt_route("--dev 'q\"' --json"), 1);
-    CHECK_CONTAINS(output, "\"dev\": \"q\\u0022\"");
+    add_interface("'q\"\xff'", 3);
+    CHECK_EQUAL(shunt_route("--dev 'q\"\xff' --json"), 1);
+    CHECK_CONTAINS(output, "\"dev\":\"q\\\"\xef\xbf\xbd\"");
 }
 
 static void the_tool_tells_mistakes_from_verdicts(void)

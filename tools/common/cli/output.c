@@ -108,6 +108,27 @@ void json_set_count(json_object *object, const char *key, uint64_t count)
     json_set(object, key, must(json_object_new_uint64(count)));
 }
 
+void json_set_flag(json_object *object, const char *key, bool flag)
+{
+    json_set(object, key, must(json_object_new_boolean(flag)));
+}
+
+json_object *json_set_array(json_object *object, const char *key)
+{
+    json_object *array = must(json_object_new_array());
+
+    json_set(object, key, array);
+    return array;
+}
+
+json_object *json_append_object(json_object *array)
+{
+    json_object *object = must(json_object_new_object());
+
+    json_append(array, object);
+    return object;
+}
+
 json_object *json_real(double value, bool is_float)
 {
     char text[40];

@@ -28,6 +28,11 @@ void json_append(json_object *array, json_object *value);
 
 void json_set_text(json_object *object, const char *key, const char *text);
 void json_set_count(json_object *object, const char *key, uint64_t count);
+void json_set_flag(json_object *object, const char *key, bool flag);
+
+/* These add an empty one, and lend it to be filled. */
+json_object *json_set_array(json_object *object, const char *key);
+json_object *json_append_object(json_object *array);
 
 /* The shortest that reads back as the same double, or the same float. */
 json_object *json_real(double value, bool is_float);

@@ -26,25 +26,4 @@ int debug_list_main(const struct debug_list *list, int argc, char **argv);
 /* remote_check(), which explains a missing service. */
 void debug_check(const struct remote *remote, shunt_status status);
 
-static inline void json_set_flag(json_object *object, const char *key, bool flag)
-{
-    json_set(object, key, must(json_object_new_boolean(flag)));
-}
-
-static inline json_object *json_append_object(json_object *array)
-{
-    json_object *object = must(json_object_new_object());
-
-    json_append(array, object);
-    return object;
-}
-
-static inline json_object *json_set_array(json_object *object, const char *key)
-{
-    json_object *array = must(json_object_new_array());
-
-    json_set(object, key, array);
-    return array;
-}
-
 #endif

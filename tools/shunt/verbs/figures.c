@@ -77,19 +77,17 @@ void figures_add_json(const shunt_admin_StatsReply *stats, const shunt_admin_Met
     json_set_count(entry, "in_flight", method->in_flight);
 }
 
-json_object *figures_budgets_json(const shunt_admin_StatsReply *stats)
+void figures_add_budgets(const shunt_admin_StatsReply *stats, json_object *whole)
 {
-    json_object *array = must(json_object_new_array());
+    json_object *array = json_set_array(whole, "budgets");
 
     EACH (budget, stats->budgets) {
-        json_object *entry = must(json_object_new_object());
+        json_object *entry = json_append_object(array);
 
         json_set(entry, "name", json_text(budget->name));
         json_set_count(entry, "used", budget->used);
         json_set_count(entry, "limit", budget->limit);
-        json_append(array, entry);
     }
-    return array;
 }
 
 void figures_print_budgets(const shunt_admin_StatsReply *stats)

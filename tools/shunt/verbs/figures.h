@@ -25,8 +25,8 @@ struct times figures_queue_time(const shunt_admin_StatsReply *stats,
 void figures_add_json(const shunt_admin_StatsReply *stats, const shunt_admin_MethodStats *method,
                       json_object *entry);
 
-/* The budgets, as an array. */
-json_object *figures_budgets_json(const shunt_admin_StatsReply *stats);
+/* Adds the array "budgets". */
+void figures_add_budgets(const shunt_admin_StatsReply *stats, json_object *whole);
 
 /* A line with those that are in use. */
 void figures_print_budgets(const shunt_admin_StatsReply *stats);

@@ -44,17 +44,16 @@ static void take_fact(const shunt_fact *fact, void *transports)
     bool is_usable = strcmp(fact->topic, "usable") == 0;
 
     if (is_usable || strcmp(fact->topic, "unusable") == 0) {
-        json_set(transport, "usable", must(json_object_new_boolean(is_usable)));
+        json_set_flag(transport, "usable", is_usable);
         if (!is_usable)
             json_set_text(transport, "why", fact->text);
         return;
     }
 
-    json_object *entry = must(json_object_new_object());
+    json_object *entry = json_append_object(facts);
     json_set_text(entry, "topic", fact->topic);
     json_set_text(entry, "subject", fact->subject);
     json_set_text(entry, "text", fact->text);
-    json_append(facts, entry);
 }
 
 static void gather_settings(json_object *settings)

@@ -37,9 +37,9 @@ static json_object *json_method(const shunt_admin_Method *method)
     json_set(entry, "name", json_text(method->name));
     json_set(entry, "request", json_text(method->request_type));
     json_set(entry, "reply", json_text(method->reply_type));
-    json_set(entry, "client_streams", must(json_object_new_boolean(method->client_streams)));
-    json_set(entry, "server_streams", must(json_object_new_boolean(method->server_streams)));
-    json_set(entry, "idempotent", must(json_object_new_boolean(method->idempotent)));
+    json_set_flag(entry, "client_streams", method->client_streams);
+    json_set_flag(entry, "server_streams", method->server_streams);
+    json_set_flag(entry, "idempotent", method->idempotent);
     return entry;
 }
 
@@ -185,18 +185,16 @@ static json_object *json_fields(const struct schema *schema, const struct type *
 
     for (const struct field *field = type->fields; field < type->fields + type->field_count;
          field++) {
-        json_object *entry = must(json_object_new_object());
+        json_object *entry = json_append_object(fields);
 
         json_set_text(entry, "name", field->name);
         json_set_count(entry, "number", field->descriptor->number);
         json_set_text(entry, "type", full_type_name(schema, field));
-        json_set(entry, "bulk", must(json_object_new_boolean(field->kind == SHUNT_KIND_BULK)));
+        json_set_flag(entry, "bulk", field->kind == SHUNT_KIND_BULK);
         json_set_text(entry, "json_name", field->json_name);
-        json_set(entry, "optional",
-                 must(json_object_new_boolean(field->descriptor->proto3_optional)));
+        json_set_flag(entry, "optional", field->descriptor->proto3_optional);
         if (oneof_name(type, field))
             json_set(entry, "oneof", json_text(*oneof_name(type, field)));
-        json_append(fields, entry);
     }
     return fields;
 }

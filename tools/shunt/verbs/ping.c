@@ -43,10 +43,9 @@ static void show_steps(const struct remote *remote, json_object *result)
         return;
     }
 
-    json_object *steps = must(json_object_new_array());
+    json_object *steps = json_set_array(result, "steps");
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
         json_append(steps, json_text(shunt_str_of(line + strspn(line, " "))));
-    json_set(result, "steps", steps);
 }
 
 /* A gRPC server's health service need not know the empty name. */
@@ -63,21 +62,12 @@ static int compare_times(const void *a, const void *b)
            (*(const shunt_time *)a < *(const shunt_time *)b);
 }
 
-static void pause_for(const struct remote *remote, shunt_time time)
-{
-    shunt_time end = shunt_now() + time;
-
-    if (time == 0)
-        return;
-    for (end = end < deadline_get() ? end : deadline_get(); (time = end - shunt_now()) > 0;)
-        shunt_worker_wait(shunt_channel_worker(remote->channel), time);
-}
-
 /* Sorted. */
 static void measure(const struct remote *remote, shunt_time *times)
 {
     for (size_t i = 0; i < count; i++) {
-        pause_for(remote, i > 0 ? interval : 0);
+        if (i > 0 && interval > 0)
+            remote_pause(remote, interval);
 
         shunt_time start = shunt_now();
         remote_check(remote, ask(remote));

@@ -149,6 +149,16 @@ bool remote_try_connect(struct remote *remote)
     return true;
 }
 
+void remote_pause(const struct remote *remote, shunt_time time)
+{
+    shunt_time end = shunt_now() + time;
+
+    if (end > deadline_get())
+        end = deadline_get();
+    for (shunt_time left; (left = end - shunt_now()) > 0;)
+        shunt_worker_wait(shunt_channel_worker(remote->channel), left);
+}
+
 bool remote_speaks_grpc(const struct remote *remote)
 {
     return strcmp(shunt_channel_lane(remote->channel), "grpc") == 0;

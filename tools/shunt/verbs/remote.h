@@ -40,8 +40,7 @@ void remote_parse(struct remote *remote, int argc, char **argv);
 void remote_connect(struct remote *remote, bool in_background);
 void remote_check(const struct remote *remote, shunt_status status);
 
-/* The same for a call of a built-in service. `if_absent` is the reason to give for UNIMPLEMENTED.
- */
+/* The same for a built-in service. `if_absent` is the reason to give for UNIMPLEMENTED. */
 void remote_check_built_in(const struct remote *remote, shunt_status status, const char *if_absent);
 
 /* Whether the connection's lane is gRPC, so that the server may be any gRPC server. */
@@ -57,6 +56,9 @@ shunt_status remote_ask_health(const struct remote *remote, const char *service,
 
 /* Waits for the connection, and says whether it came before a failure and the deadline. */
 bool remote_try_connect(struct remote *remote);
+
+/* Keeps the connection going for that long, or until the deadline. */
+void remote_pause(const struct remote *remote, shunt_time time);
 
 /* Closes the connection, and returns `exit_status`. */
 int remote_finish(struct remote *remote, int exit_status);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cli/output.h"
 #include "rdma/system/routes.h"
 #include "shunt/cli/deadline.h"
 #include "shunt/cli/options.h"
@@ -131,39 +132,33 @@ static void print_text(const struct arguments *arguments, const struct verdict *
     }
 }
 
-/* Prints a member and the comma after it. An interface's name may hold almost any byte. */
-static void print_member(const char *name, const char *text)
+static void add_route(const struct route_match *route, json_object *entry)
 {
-    printf("\"%s\": \"", name);
-    for (const unsigned char *next = (const unsigned char *)text; *next; next++) {
-        if (*next < ' ' || *next == '"' || *next == '\\')
-            printf("\\u%04x", *next);
-        else
-            putchar(*next);
-    }
-    fputs("\", ", stdout);
+    json_set_text(entry, "prefix", route->prefix);
+    json_set_text(entry, "type", route->type);
+    if (route->ifindex != 0)
+        json_set_text(entry, "dev", route->interface);
+    json_set_text(entry, "state", state_names[route->state]);
+    json_set_count(entry, "table", route->table);
+    json_set_count(entry, "metric", route->metric);
 }
 
+/* Not by json_print(), whose exit status after a failed write means "not reachable" here. */
 static void print_json(const struct arguments *arguments, const struct verdict *verdict)
 {
-    printf("{\"reachable\": %s, ", verdict->is_reachable ? "true" : "false");
-    print_member("destination", arguments->destination);
-    print_member("dev", arguments->interface);
-    print_member("rule", rule_names[arguments->rule]);
-    print_member("why", verdict->why);
-    fputs("\"routes\": [", stdout);
-    for (size_t i = 0; i < verdict->count; i++) {
-        const struct route_match *route = &verdict->matches[i];
+    json_object *whole = must(json_object_new_object());
 
-        fputs(i == 0 ? "{" : ", {", stdout);
-        print_member("prefix", route->prefix);
-        print_member("type", route->type);
-        if (route->ifindex != 0)
-            print_member("dev", route->interface);
-        print_member("state", state_names[route->state]);
-        printf("\"table\": %u, \"metric\": %u}", route->table, route->metric);
-    }
-    puts("]}");
+    json_set_flag(whole, "reachable", verdict->is_reachable);
+    json_set_text(whole, "destination", arguments->destination);
+    json_set_text(whole, "dev", arguments->interface);
+    json_set_text(whole, "rule", rule_names[arguments->rule]);
+    json_set_text(whole, "why", verdict->why);
+
+    json_object *routes = json_set_array(whole, "routes");
+    for (size_t i = 0; i < verdict->count; i++)
+        add_route(&verdict->matches[i], json_append_object(routes));
+    puts(json_line(whole));
+    json_object_put(whole);
 }
 
 int route_main(int argc, char **argv)

@@ -83,17 +83,10 @@ static void print_text(const shunt_admin_StatsReply *stats)
 
 static json_object *add_entry(json_object *array, const char *key, shunt_str name)
 {
-    json_object *entry = must(json_object_new_object());
+    json_object *entry = json_append_object(array);
 
     json_set(entry, key, json_text(name));
-    json_append(array, entry);
     return entry;
-}
-
-static json_object *add_array(json_object *object, const char *key)
-{
-    json_set(object, key, must(json_object_new_array()));
-    return json_object_object_get(object, key);
 }
 
 static void add_method(const shunt_admin_StatsReply *stats, const shunt_admin_MethodStats *method,
@@ -130,8 +123,10 @@ static void print_json(const shunt_admin_StatsReply *stats)
     json_set_count(whole, "failed_handshakes", stats->failed_handshakes);
     json_set_count(whole, "unknown_calls", stats->unknown_calls);
 
-    json_object *lanes = add_array(whole, "lanes"), *fallbacks = add_array(whole, "fallbacks"),
-                *methods = add_array(whole, "methods"), *ports = add_array(whole, "ports");
+    json_object *lanes = json_set_array(whole, "lanes"),
+                *fallbacks = json_set_array(whole, "fallbacks"),
+                *methods = json_set_array(whole, "methods"),
+                *ports = json_set_array(whole, "ports");
     EACH (lane, stats->lanes) {
         json_set_count(entry = add_entry(lanes, "lane", lane->lane), "open", lane->open);
         json_set_count(entry, "total", lane->total);
@@ -145,7 +140,7 @@ static void print_json(const shunt_admin_StatsReply *stats)
         add_method(stats, method, add_entry(methods, "name", method->name));
     EACH (port, stats->ports)
         add_port(port, add_entry(ports, "port", port->port));
-    json_set(whole, "budgets", figures_budgets_json(stats));
+    figures_add_budgets(stats, whole);
     json_print(whole);
 }
 

@@ -224,9 +224,9 @@ static void print_json(const struct report *report)
         json_append(methods, row_json(report, &report->rows[i]));
     json_set_count(whole, "uptime_ns", report->stats->uptime_ns);
     json_set_count(whole, "interval_ns", report->span_ns);
-    json_set(whole, "restarted", must(json_object_new_boolean(report->has_restarted)));
+    json_set_flag(whole, "restarted", report->has_restarted);
     json_set(whole, "methods", methods);
-    json_set(whole, "budgets", figures_budgets_json(report->stats));
+    figures_add_budgets(report->stats, whole);
     json_print(whole);
 }
 
@@ -263,13 +263,6 @@ static const shunt_admin_StatsReply *ask(const struct remote *remote, shunt_aren
     return stats;
 }
 
-static void pause_until(const struct remote *remote, shunt_time end)
-{
-    end = end < deadline_get() ? end : deadline_get();
-    for (shunt_time left; (left = end - shunt_now()) > 0;)
-        shunt_worker_wait(shunt_channel_worker(remote->channel), left);
-}
-
 int top_main(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -286,7 +279,7 @@ int top_main(int argc, char **argv)
     for (size_t shown = 0; shown < count || count == 0; shown++) {
         shunt_arena *arena = must(shunt_arena_new());
 
-        pause_until(&remote, shunt_now() + interval);
+        remote_pause(&remote, interval);
 
         const shunt_admin_StatsReply *stats = ask(&remote, arena);
         struct report report = compare(arena, last, stats);
