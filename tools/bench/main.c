@@ -18,13 +18,6 @@
 static const struct team alone = {.processes = 1};
 static int address_pipe[2];
 
-void *or_exit(void *memory)
-{
-    if (!memory)
-        errx(EXIT_FAILURE, "out of memory");
-    return memory;
-}
-
 /* The usual soft limit of 1024 is too low for thousands of connections. */
 static void allow_many_descriptors(void)
 {

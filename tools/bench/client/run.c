@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 #include "bench/client/idle.h"
-#include "bench/client/report.h"
 #include "bench/client/trial.h"
 #include "bench/common/cpus.h"
 #include "bench/common/full.h"
 #include "bench/common/meeting.h"
+#include "bench/report/report.h"
 
 struct party {
     const struct arguments *arguments;
