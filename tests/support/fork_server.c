@@ -26,7 +26,7 @@ static void pack_environment(struct spawn_request *request)
     request->environment[used] = '\0';
 }
 
-static void grow_up(struct spawn_request *request, int fd)
+static void run_child(struct spawn_request *request, int fd)
 {
     clearenv();
     for (char *entry = request->environment; *entry; entry += strlen(entry) + 1)
@@ -35,7 +35,7 @@ static void grow_up(struct spawn_request *request, int fd)
 }
 
 /* The process in between ends at once, so that the test, as a subreaper, becomes the parent. */
-static pid_t fork_for_test(int line, struct spawn_request *request, int fd)
+static pid_t fork_for_test(int control_fd, struct spawn_request *request, int fd)
 {
     int report[2];
     pid_t pid = -1;
@@ -43,8 +43,8 @@ static pid_t fork_for_test(int line, struct spawn_request *request, int fd)
     CHECK_EQUAL(pipe(report), 0);
     pid_t between = fork();
     if (between == 0 && (pid = fork()) == 0) {
-        close(line), close(report[0]), close(report[1]);
-        grow_up(request, fd);
+        close(control_fd), close(report[0]), close(report[1]);
+        run_child(request, fd);
     }
     if (between == 0)
         _exit(write(report[1], &pid, sizeof pid) != sizeof pid);
@@ -55,17 +55,17 @@ static pid_t fork_for_test(int line, struct spawn_request *request, int fd)
     return pid;
 }
 
-static _Noreturn void run_fork_server(int line)
+static _Noreturn void run_fork_server(int control_fd)
 {
     static struct spawn_request request;
     int fd;
 
-    while (recv(line, &request, 1, MSG_PEEK) > 0 &&
-           receive_with_fd(line, &(struct iovec){&request, sizeof request}, 1, &fd) > 0) {
-        pid_t pid = fork_for_test(line, &request, fd);
+    while (recv(control_fd, &request, 1, MSG_PEEK) > 0 &&
+           receive_with_fd(control_fd, &(struct iovec){&request, sizeof request}, 1, &fd) > 0) {
+        pid_t pid = fork_for_test(control_fd, &request, fd);
 
         close(fd);
-        CHECK_EQUAL(write(line, &pid, sizeof pid), sizeof pid);
+        CHECK_EQUAL(write(control_fd, &pid, sizeof pid), sizeof pid);
     }
     _exit(EXIT_SUCCESS);
 }
@@ -89,17 +89,17 @@ static int open_fork_server(int fd)
 pid_t fork_server_spawn(fork_child_fn run, const void *order, size_t size, int fd)
 {
     static struct spawn_request request;
-    static int line = -1;
+    static int control_fd = -1;
     pid_t pid;
 
-    if (line < 0)
-        line = open_fork_server(fd);
+    if (control_fd < 0)
+        control_fd = open_fork_server(fd);
     CHECK(size <= sizeof request.order);
     request.run = run;
     memcpy(request.order, order, size);
     pack_environment(&request);
-    CHECK_EQUAL(send_with_fd(line, &request, sizeof request, fd), sizeof request);
-    CHECK_EQUAL(read(line, &pid, sizeof pid), sizeof pid);
+    CHECK_EQUAL(send_with_fd(control_fd, &request, sizeof request, fd), sizeof request);
+    CHECK_EQUAL(read(control_fd, &pid, sizeof pid), sizeof pid);
     CHECK(pid > 0);
     return pid;
 }

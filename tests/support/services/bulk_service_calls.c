@@ -107,8 +107,8 @@ const bulk_Load *check_make(shunt_call *call, const bulk_Order *order)
     return made;
 }
 
-static void on_shipped(shunt_call *call, shunt_status status, const bulk_Summary *summary,
-                       void *arg)
+static void on_async_end(shunt_call *call, shunt_status status, const bulk_Summary *summary,
+                         void *arg)
 {
     struct async_call *async_call = arg;
 
@@ -129,8 +129,8 @@ void async_call_start(struct async_call *async_call, shunt_channel *channel,
 
     bulk_Load load = {.data = async_call->buffer.bulk, .seed = order->seed, .order = order};
     async_call->digest = load_digest(&load);
-    CHECK_OK(
-        shunt_stub_start(async_call->call, method, &load, NULL, (shunt_fn)on_shipped, async_call));
+    CHECK_OK(shunt_stub_start(async_call->call, method, &load, NULL, (shunt_fn)on_async_end,
+                              async_call));
 
     /* The list of segments is not borrowed. */
     free((void *)async_call->buffer.bulk.segments);

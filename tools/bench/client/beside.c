@@ -21,7 +21,7 @@ static void run_beside(struct trial *trial, shunt_time duration)
     tally_start(tally, SHUNT_FOREVER);
     while (both->transfers.in_flight > 0) {
         if (tally->errors == 0)
-            flight_call(&both->calls.flights[0]);
+            slot_call(&both->calls.slots[0]);
 
         shunt_time now = shunt_now(), next = now + random() % LONGEST_PAUSE;
         for (; now < next; now = shunt_now())

@@ -10,90 +10,90 @@ void calls_init(struct calls *calls, const struct trial *trial)
     calls->method = arguments->is_full ? METHOD_ECHO_FULL
                     : calls->busy_ns   ? METHOD_WORK
                                        : METHOD_ECHO;
-    calls->flight_count = workload->clients * workload->depth;
-    calls->flights = or_exit(calloc(calls->flight_count, sizeof *calls->flights));
+    calls->slot_count = workload->clients * workload->depth;
+    calls->slots = or_exit(calloc(calls->slot_count, sizeof *calls->slots));
     calls->payload = payload_new(workload->size);
-    for (size_t i = 0; i < calls->flight_count; i++)
-        calls->flights[i] = (struct flight){
+    for (size_t i = 0; i < calls->slot_count; i++)
+        calls->slots[i] = (struct slot){
             .calls = calls, .call = trial_call_new(trial, trial->channels[i % workload->clients])};
 }
 
 void calls_release(struct calls *calls, struct outcome *outcome)
 {
     outcome_set_calls(outcome, &calls->tally);
-    for (size_t i = 0; i < calls->flight_count; i++)
-        shunt_call_free(calls->flights[i].call);
-    free(calls->flights);
+    for (size_t i = 0; i < calls->slot_count; i++)
+        shunt_call_free(calls->slots[i].call);
+    free(calls->slots);
     free(calls->payload.bytes);
 }
 
-void flight_fail(struct flight *flight, shunt_status status)
+void slot_fail(struct slot *slot, shunt_status status)
 {
     if (status == SHUNT_OK)
-        tally_add_error(&flight->calls->tally, SHUNT_DATA_LOSS, WRONG_ECHO);
+        tally_add_error(&slot->calls->tally, SHUNT_DATA_LOSS, WRONG_ECHO);
     else
-        tally_add_error(&flight->calls->tally, status, shunt_call_error(flight->call));
+        tally_add_error(&slot->calls->tally, status, shunt_call_error(slot->call));
 }
 
-static inline shunt_status call_method(struct flight *flight, const shunt_bench_Payload *request,
+static inline shunt_status call_method(struct slot *slot, const shunt_bench_Payload *request,
                                        const shunt_bench_Payload **reply)
 {
-    const struct calls *calls = flight->calls;
+    const struct calls *calls = slot->calls;
 
     if (calls->method == METHOD_ECHO)
-        return shunt_bench_Bench_Echo(flight->call, request, reply);
+        return shunt_bench_Bench_Echo(slot->call, request, reply);
     if (calls->method == METHOD_ECHO_FULL)
-        return shunt_bench_Bench_EchoFull(flight->call, request, reply);
+        return shunt_bench_Bench_EchoFull(slot->call, request, reply);
 
     shunt_bench_Job job = {.data = request->data, .busy_ns = calls->busy_ns};
-    return shunt_bench_Bench_Work(flight->call, &job, reply);
+    return shunt_bench_Bench_Work(slot->call, &job, reply);
 }
 
-inline void flight_call(struct flight *flight)
+inline void slot_call(struct slot *slot)
 {
-    shunt_bench_Payload request = flight_take_off(flight);
+    shunt_bench_Payload request = slot_next_request(slot);
     const shunt_bench_Payload *reply;
 
-    flight->started_at = tally_take_off(&flight->calls->tally);
+    slot->started_at = tally_begin_call(&slot->calls->tally);
 
-    shunt_status status = call_method(flight, &request, &reply);
-    flight_land(flight, status, reply);
+    shunt_status status = call_method(slot, &request, &reply);
+    slot_end(slot, status, reply);
 }
 
 static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply,
                      void *arg);
 
-static inline void start(struct flight *flight)
+static inline void start(struct slot *slot)
 {
-    shunt_bench_Payload request = flight_take_off(flight);
+    shunt_bench_Payload request = slot_next_request(slot);
 
-    flight->started_at = tally_take_off(&flight->calls->tally);
+    slot->started_at = tally_begin_call(&slot->calls->tally);
 
-    shunt_status status = flight_start(flight, &request, on_reply);
+    shunt_status status = slot_start(slot, &request, on_reply);
     if (status != SHUNT_OK) {
-        flight_land(flight, status, NULL);
-        flight->calls->in_flight--;
+        slot_end(slot, status, NULL);
+        slot->calls->in_flight--;
     }
 }
 
 static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply,
                      void *arg)
 {
-    struct flight *flight = arg;
+    struct slot *slot = arg;
 
     (void)call;
-    flight_land(flight, status, reply);
-    if (flight->calls->tally.is_stopping)
-        flight->calls->in_flight--;
+    slot_end(slot, status, reply);
+    if (slot->calls->tally.is_stopping)
+        slot->calls->in_flight--;
     else
-        start(flight);
+        start(slot);
 }
 
 static void run_overlapped(struct calls *calls, shunt_worker *worker)
 {
-    for (size_t i = 0; i < calls->flight_count && !calls->tally.is_stopping; i++) {
+    for (size_t i = 0; i < calls->slot_count && !calls->tally.is_stopping; i++) {
         calls->in_flight++;
-        start(&calls->flights[i]);
+        start(&calls->slots[i]);
     }
     while (calls->in_flight > 0)
         shunt_worker_wait(worker, SHUNT_FOREVER);
@@ -104,10 +104,10 @@ static void run_calls(struct trial *trial, shunt_time duration)
     struct calls *calls = trial->state;
 
     tally_start(&calls->tally, duration);
-    if (calls->flight_count > 1)
+    if (calls->slot_count > 1)
         run_overlapped(calls, trial->worker);
     while (!calls->tally.is_stopping)
-        flight_call(&calls->flights[0]);
+        slot_call(&calls->slots[0]);
     tally_stop(&calls->tally);
 }
 

@@ -5,7 +5,7 @@
 #include "bench/client/trial.h"
 #include "bench/common/payload.h"
 
-struct flight {
+struct slot {
     struct calls *calls;
     shunt_call *call;
     uint64_t number;
@@ -21,8 +21,8 @@ enum method {
 struct calls {
     enum method method;
     uint64_t busy_ns;
-    struct flight *flights; /* neighbours belong to different clients */
-    size_t flight_count, in_flight;
+    struct slot *slots; /* neighbours belong to different clients */
+    size_t slot_count, in_flight;
     struct payload payload;
     uint64_t next_number;
     struct tally tally;
@@ -38,40 +38,40 @@ shunt_status calls_open(struct trial *trial);
 void calls_close(struct trial *trial);
 
 /* Makes one blocking call. */
-void flight_call(struct flight *flight);
+void slot_call(struct slot *slot);
 
-static inline shunt_bench_Payload flight_take_off(struct flight *flight)
+static inline shunt_bench_Payload slot_next_request(struct slot *slot)
 {
-    flight->number = flight->calls->next_number++;
-    return payload_stamp(&flight->calls->payload, flight->number);
+    slot->number = slot->calls->next_number++;
+    return payload_stamp(&slot->calls->payload, slot->number);
 }
 
-static inline shunt_status flight_start(struct flight *flight, const shunt_bench_Payload *request,
-                                        void (*on_reply)(shunt_call *call, shunt_status status,
-                                                         const shunt_bench_Payload *reply,
-                                                         void *flight))
+static inline shunt_status slot_start(struct slot *slot, const shunt_bench_Payload *request,
+                                      void (*on_reply)(shunt_call *call, shunt_status status,
+                                                       const shunt_bench_Payload *reply,
+                                                       void *slot))
 {
-    const struct calls *calls = flight->calls;
+    const struct calls *calls = slot->calls;
 
     if (calls->method == METHOD_ECHO)
-        return shunt_bench_Bench_Echo_start(flight->call, request, on_reply, flight);
+        return shunt_bench_Bench_Echo_start(slot->call, request, on_reply, slot);
     if (calls->method == METHOD_ECHO_FULL)
-        return shunt_bench_Bench_EchoFull_start(flight->call, request, on_reply, flight);
+        return shunt_bench_Bench_EchoFull_start(slot->call, request, on_reply, slot);
 
     shunt_bench_Job job = {.data = request->data, .busy_ns = calls->busy_ns};
-    return shunt_bench_Bench_Work_start(flight->call, &job, on_reply, flight);
+    return shunt_bench_Bench_Work_start(slot->call, &job, on_reply, slot);
 }
 
-__attribute__((cold)) void flight_fail(struct flight *flight, shunt_status status);
+__attribute__((cold)) void slot_fail(struct slot *slot, shunt_status status);
 
-static inline void flight_land(struct flight *flight, shunt_status status,
-                               const shunt_bench_Payload *reply)
+static inline void slot_end(struct slot *slot, shunt_status status,
+                            const shunt_bench_Payload *reply)
 {
-    struct calls *calls = flight->calls;
+    struct calls *calls = slot->calls;
 
-    tally_land(&calls->tally, flight->started_at);
-    if (status != SHUNT_OK || !payload_is_echoed(&calls->payload, flight->number, reply->data))
-        flight_fail(flight, status);
+    tally_end_call(&calls->tally, slot->started_at);
+    if (status != SHUNT_OK || !payload_is_echoed(&calls->payload, slot->number, reply->data))
+        slot_fail(slot, status);
 }
 
 #endif

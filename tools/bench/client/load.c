@@ -133,7 +133,7 @@ static void count(struct slot *slot, shunt_status status)
     if (status == SHUNT_OK) {
         load->endings.counts[SHUNT_OK]++;
         load->received += !(load->method.flags & SHUNT_METHOD_SERVER_STREAMS);
-        tally_land(&load->tally, slot->started_at);
+        tally_end_call(&load->tally, slot->started_at);
     } else {
         count_failure(slot, status);
     }
@@ -179,7 +179,7 @@ static void start(struct slot *slot, shunt_time started_at)
 static void start_in_closed_loop(struct slot *slot)
 {
     slot->load->calls_left--;
-    start(slot, tally_take_off(&slot->load->tally));
+    start(slot, tally_begin_call(&slot->load->tally));
 }
 
 static void on_done(struct slot *slot, shunt_status status)

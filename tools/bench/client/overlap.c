@@ -36,14 +36,14 @@ static void sleep_for(shunt_time time)
 
 static void take_step(struct overlap *overlap, const struct computing *computing)
 {
-    shunt_time started_at = tally_take_off(&overlap->steps);
+    shunt_time started_at = tally_begin_call(&overlap->steps);
     shunt_call *call = transfers_start_one(&overlap->transfers);
 
     if (computing->is_serial)
         shunt_call_wait(call);
     (computing->is_asleep ? sleep_for : spin_for)(computing->time);
     shunt_call_wait(call); /* its callback counts a failure */
-    tally_land(&overlap->steps, started_at);
+    tally_end_call(&overlap->steps, started_at);
 }
 
 static void run_overlap(struct trial *trial, shunt_time duration)
@@ -54,7 +54,7 @@ static void run_overlap(struct trial *trial, shunt_time duration)
     tally_start(&transfers->tally, SHUNT_FOREVER);
     tally_start(&overlap->steps, duration);
     while (transfers->tally.errors == 0 &&
-           (!overlap->steps.is_stopping || transfers->started < transfers->slots))
+           (!overlap->steps.is_stopping || transfers->started < transfers->payloads))
         take_step(overlap, &trial->workload->bulk.computing);
     tally_stop(&overlap->steps);
     tally_stop(&transfers->tally);

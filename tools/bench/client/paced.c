@@ -3,8 +3,8 @@
 #include "bench/client/schedule.h"
 
 struct paced {
-    struct calls calls;    /* first, so that a flight leads here */
-    struct flight **spare; /* a ring, which keeps the clients in turn */
+    struct calls calls;  /* first, so that a slot leads here */
+    struct slot **spare; /* a ring, which keeps the clients in turn */
     uint64_t taken, returned;
     struct schedule schedule;
     bool is_overload;
@@ -13,17 +13,17 @@ struct paced {
 static void on_reply(shunt_call *call, shunt_status status, const shunt_bench_Payload *reply,
                      void *arg)
 {
-    struct flight *flight = arg;
-    struct paced *paced = (struct paced *)flight->calls;
+    struct slot *slot = arg;
+    struct paced *paced = (struct paced *)slot->calls;
 
     (void)call;
     if (paced->is_overload && is_shed(status)) {
-        tally_land(&paced->calls.tally, 0);
+        tally_end_call(&paced->calls.tally, 0);
         paced->calls.tally.shed++;
     } else {
-        flight_land(flight, status, reply);
+        slot_end(slot, status, reply);
     }
-    paced->spare[paced->returned++ % paced->calls.flight_count] = flight;
+    paced->spare[paced->returned++ % paced->calls.slot_count] = slot;
 }
 
 static bool start_when_due(void *arg, shunt_time due)
@@ -33,14 +33,14 @@ static bool start_when_due(void *arg, shunt_time due)
     if (paced->taken == paced->returned)
         return false;
 
-    struct flight *flight = paced->spare[paced->taken++ % paced->calls.flight_count];
-    shunt_bench_Payload request = flight_take_off(flight);
+    struct slot *slot = paced->spare[paced->taken++ % paced->calls.slot_count];
+    shunt_bench_Payload request = slot_next_request(slot);
 
-    flight->started_at = due;
+    slot->started_at = due;
 
-    shunt_status status = flight_start(flight, &request, on_reply);
+    shunt_status status = slot_start(slot, &request, on_reply);
     if (status != SHUNT_OK)
-        on_reply(flight->call, status, NULL, flight);
+        on_reply(slot->call, status, NULL, slot);
     return true;
 }
 
@@ -50,7 +50,7 @@ static void run_paced(struct trial *trial, shunt_time duration)
 
     tally_start(&paced->calls.tally, duration);
     schedule_keep(&paced->schedule, trial->worker, UINT64_MAX);
-    while (paced->returned - paced->taken < paced->calls.flight_count)
+    while (paced->returned - paced->taken < paced->calls.slot_count)
         shunt_worker_wait(trial->worker, SHUNT_FOREVER);
     tally_stop(&paced->calls.tally);
     schedule_settle(&paced->schedule);
@@ -64,9 +64,9 @@ static shunt_status open_paced(struct trial *trial)
     paced->is_overload = trial->arguments->is_overload;
     schedule_init(&paced->schedule, &paced->calls.tally, trial->workload->rate, start_when_due,
                   paced);
-    paced->spare = or_exit(calloc(paced->calls.flight_count, sizeof(struct flight *)));
-    for (; paced->returned < paced->calls.flight_count; paced->returned++)
-        paced->spare[paced->returned] = &paced->calls.flights[paced->returned];
+    paced->spare = or_exit(calloc(paced->calls.slot_count, sizeof(struct slot *)));
+    for (; paced->returned < paced->calls.slot_count; paced->returned++)
+        paced->spare[paced->returned] = &paced->calls.slots[paced->returned];
     return SHUNT_OK;
 }
 

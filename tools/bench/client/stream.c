@@ -25,7 +25,7 @@ static void send_more(shunt_call *call, void *arg)
 
     while (!all->tally.is_stopping && flow->sent - flow->received < all->depth) {
         shunt_bench_Payload message = payload_stamp(&all->payload, flow->sent);
-        shunt_time now = tally_take_off(&all->tally);
+        shunt_time now = tally_begin_call(&all->tally);
         shunt_status status = shunt_bench_Bench_EchoStream_send(call, &message);
 
         if (status == SHUNT_WOULD_BLOCK)
@@ -46,7 +46,7 @@ static void on_echo(shunt_call *call, const shunt_bench_Payload *echo, void *arg
     struct flow *flow = arg;
     struct streams *all = flow->all;
 
-    tally_land(&all->tally, flow->started_at[flow->received & all->mask]);
+    tally_end_call(&all->tally, flow->started_at[flow->received & all->mask]);
     if (flow->received == flow->sent ||
         !payload_is_echoed(&all->payload, flow->received, echo->data))
         tally_add_error(&all->tally, SHUNT_DATA_LOSS, WRONG_ECHO);

@@ -11,7 +11,7 @@ enum {
 struct transfer {
     struct transfers *all;
     shunt_call *call;
-    uint64_t slot, seed;
+    uint64_t payload, seed;
     shunt_time started_at; /* 0 unless it is timed */
 };
 
@@ -52,11 +52,12 @@ shunt_status transfers_init(struct transfers *all, const struct trial *trial)
 {
     const struct bulk_workload *bulk = all->workload = &trial->workload->bulk;
 
-    all->flights = or_exit(calloc(bulk->depth, sizeof *all->flights));
-    all->slots = bulk->working_set / bulk->size;
+    all->slots = or_exit(calloc(bulk->depth, sizeof *all->slots));
+    all->payloads = bulk->working_set / bulk->size;
     for (size_t i = 0; i < bulk->depth; i++)
-        all->flights[i] = (struct transfer){
-            .all = all, .call = trial_call_new(trial, trial->channels[0]), .slot = i % all->slots};
+        all->slots[i] = (struct transfer){.all = all,
+                                          .call = trial_call_new(trial, trial->channels[0]),
+                                          .payload = i % all->payloads};
 
     shunt_bench_Reservation shape = shape_at(bulk, PAGED_CLIENT);
     shunt_status status = bulk->mode == BULK_WRITE ? reserve(all, trial->channels[0]) : SHUNT_OK;
@@ -72,10 +73,10 @@ void transfers_release(struct transfers *all, struct outcome *outcome)
     outcome->working_set = all->workload->working_set;
     outcome->path = all->path;
     for (size_t i = 0; i < all->workload->depth; i++)
-        shunt_call_free(all->flights[i].call);
+        shunt_call_free(all->slots[i].call);
     shunt_call_free(all->reservation);
     buffer_release(&all->source);
-    free(all->flights);
+    free(all->slots);
 }
 
 static void on_receipt(shunt_call *call, shunt_status status, const shunt_bench_Receipt *receipt,
@@ -83,67 +84,67 @@ static void on_receipt(shunt_call *call, shunt_status status, const shunt_bench_
 static void on_echo(shunt_call *call, shunt_status status, const shunt_bench_Transfer *echo,
                     void *arg);
 
-static shunt_status start_call(struct transfer *flight, const shunt_bench_Transfer *request)
+static shunt_status start_call(struct transfer *transfer, const shunt_bench_Transfer *request)
 {
-    switch (flight->all->workload->mode) {
+    switch (transfer->all->workload->mode) {
     case BULK_MAP:
-        return shunt_bench_Bench_Map_start(flight->call, request, on_receipt, flight);
+        return shunt_bench_Bench_Map_start(transfer->call, request, on_receipt, transfer);
     case BULK_ECHO:
-        return shunt_bench_Bench_EchoBulk_start(flight->call, request, on_echo, flight);
+        return shunt_bench_Bench_EchoBulk_start(transfer->call, request, on_echo, transfer);
     default:
-        return shunt_bench_Bench_Write_start(flight->call, request, on_receipt, flight);
+        return shunt_bench_Bench_Write_start(transfer->call, request, on_receipt, transfer);
     }
 }
 
-static void take_off(struct transfer *flight)
+static void start_transfer(struct transfer *transfer)
 {
-    struct transfers *all = flight->all;
-    uint64_t size = all->workload->size, offset = flight->slot * size;
+    struct transfers *all = transfer->all;
+    uint64_t size = all->workload->size, offset = transfer->payload * size;
     shunt_bulk data = buffer_part(&all->source, offset, size);
     shunt_status status = SHUNT_OK;
 
-    flight->slot = (flight->slot + all->workload->depth) % all->slots;
+    transfer->payload = (transfer->payload + all->workload->depth) % all->payloads;
     all->started++;
     if (all->workload->verify) {
-        flight->seed = all->started;
-        status = pattern_fill(data, flight->seed);
+        transfer->seed = all->started;
+        status = pattern_fill(data, transfer->seed);
     }
 
     shunt_bench_Transfer request = {
-        .data = data, .buffer_id = all->buffer_id, .offset = offset, .seed = flight->seed};
+        .data = data, .buffer_id = all->buffer_id, .offset = offset, .seed = transfer->seed};
     const char *why = shunt_last_error();
     if (status == SHUNT_OK) {
-        flight->started_at = tally_take_off(&all->tally);
-        all->in_flight++; /* first, since a background channel's thread may land it at once */
-        status = start_call(flight, &request);
+        transfer->started_at = tally_begin_call(&all->tally);
+        all->in_flight++; /* first, since a background channel's thread may end it at once */
+        status = start_call(transfer, &request);
         if (status == SHUNT_OK)
             return;
         all->in_flight--;
-        why = shunt_call_error(flight->call);
+        why = shunt_call_error(transfer->call);
     }
-    tally_land(&all->tally, 0);
+    tally_end_call(&all->tally, 0);
     tally_add_error(&all->tally, status, why);
 }
 
-static void land(struct transfer *flight, shunt_status status, const char *why)
+static void end_transfer(struct transfer *transfer, shunt_status status, const char *why)
 {
-    struct transfers *all = flight->all;
+    struct transfers *all = transfer->all;
 
     all->in_flight--;
-    tally_land(&all->tally, flight->started_at);
+    tally_end_call(&all->tally, transfer->started_at);
     if (status != SHUNT_OK)
         tally_add_error(&all->tally, status, why);
     if (all->workload->computing.time > 0)
         return;
-    if (!all->tally.is_stopping || (all->tally.errors == 0 && all->started < all->slots))
-        take_off(flight);
+    if (!all->tally.is_stopping || (all->tally.errors == 0 && all->started < all->payloads))
+        start_transfer(transfer);
     if (all->in_flight == 0)
         tally_stop(&all->tally);
 }
 
-static shunt_status check_size(const struct transfer *flight, uint64_t size)
+static shunt_status check_size(const struct transfer *transfer, uint64_t size)
 {
-    if (size != flight->all->workload->size)
+    if (size != transfer->all->workload->size)
         return shunt_error(SHUNT_DATA_LOSS, "a reply differs in size from its request");
     return SHUNT_OK;
 }
@@ -151,47 +152,47 @@ static shunt_status check_size(const struct transfer *flight, uint64_t size)
 static void on_receipt(shunt_call *call, shunt_status status, const shunt_bench_Receipt *receipt,
                        void *arg)
 {
-    struct transfer *flight = arg;
+    struct transfer *transfer = arg;
 
     if (status != SHUNT_OK) {
-        land(flight, status, shunt_call_error(call));
+        end_transfer(transfer, status, shunt_call_error(call));
         return;
     }
-    path_set(&flight->all->path, receipt->way.data, receipt->staged_by_sender,
+    path_set(&transfer->all->path, receipt->way.data, receipt->staged_by_sender,
              receipt->staged_by_receiver);
-    status = check_size(flight, receipt->size);
-    land(flight, status, shunt_last_error());
+    status = check_size(transfer, receipt->size);
+    end_transfer(transfer, status, shunt_last_error());
 }
 
 static void on_echo(shunt_call *call, shunt_status status, const shunt_bench_Transfer *echo,
                     void *arg)
 {
-    struct transfer *flight = arg;
+    struct transfer *transfer = arg;
 
     if (status != SHUNT_OK) {
-        land(flight, status, shunt_call_error(call));
+        end_transfer(transfer, status, shunt_call_error(call));
         return;
     }
 
     shunt_bulk_path path = shunt_bulk_get_path(&echo->data);
-    path_set(&flight->all->path, path.way, path.staged_by_sender, path.staged_by_receiver);
-    status = check_size(flight, echo->data.size);
-    if (status == SHUNT_OK && flight->seed != 0)
-        status = pattern_check(echo->data, flight->seed);
-    land(flight, status, shunt_last_error());
+    path_set(&transfer->all->path, path.way, path.staged_by_sender, path.staged_by_receiver);
+    status = check_size(transfer, echo->data.size);
+    if (status == SHUNT_OK && transfer->seed != 0)
+        status = pattern_check(echo->data, transfer->seed);
+    end_transfer(transfer, status, shunt_last_error());
 }
 
 void transfers_start(struct transfers *all, shunt_time duration)
 {
     tally_start(&all->tally, duration);
     for (size_t i = 0; i < all->workload->depth && all->tally.errors == 0; i++)
-        take_off(&all->flights[i]);
+        start_transfer(&all->slots[i]);
 }
 
 shunt_call *transfers_start_one(struct transfers *all)
 {
-    take_off(&all->flights[0]);
-    return all->flights[0].call;
+    start_transfer(&all->slots[0]);
+    return all->slots[0].call;
 }
 
 static void run_bulk(struct trial *trial, shunt_time duration)

@@ -7,11 +7,11 @@
 
 struct transfers {
     const struct bulk_workload *workload;
-    struct transfer *flights;
+    struct transfer *slots;
     size_t in_flight;
 
-    struct buffer source; /* the working set: `slots` payloads, as is the server's buffer */
-    uint64_t slots;
+    struct buffer source; /* the working set: so many payloads, as is the server's buffer */
+    uint64_t payloads;
     shunt_call *reservation;
     uint64_t buffer_id;
     uint64_t started; /* in all runs */

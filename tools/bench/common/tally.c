@@ -40,7 +40,7 @@ void tally_stop(struct tally *tally)
     tally->elapsed = shunt_now() - tally->started_at;
 }
 
-void tally_rewind(struct tally *tally)
+void tally_pick_next_sample(struct tally *tally)
 {
     tally->random ^= tally->random << 13;
     tally->random ^= tally->random >> 7;

@@ -30,21 +30,21 @@ struct tally {
 void tally_start(struct tally *tally, shunt_time duration);
 void tally_stop(struct tally *tally);
 
-void tally_rewind(struct tally *tally);
+void tally_pick_next_sample(struct tally *tally);
 
 /* For a call that is about to start: the time, or 0 if it is not to be timed. */
-static inline shunt_time tally_take_off(struct tally *tally)
+static inline shunt_time tally_begin_call(struct tally *tally)
 {
     if (--tally->countdown > 0)
         return 0;
-    tally_rewind(tally);
+    tally_pick_next_sample(tally);
     return shunt_now();
 }
 
 void tally_add_time(struct tally *tally, shunt_time started_at);
 
 /* Counts a call that has ended. `is_stopping` then says whether the time is up. */
-static inline void tally_land(struct tally *tally, shunt_time started_at)
+static inline void tally_end_call(struct tally *tally, shunt_time started_at)
 {
     tally->calls++;
     if (started_at)

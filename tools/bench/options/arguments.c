@@ -139,28 +139,28 @@ static struct range between(uint64_t least, uint64_t most)
 
 static void choose_work(struct given *given, const char *name, enum work work)
 {
-    if (given->kind && given->wishes.work != work)
+    if (given->kind && given->sweep.work != work)
         errx(EXIT_USAGE, "--%s and --%s rule each other out", given->kind, name);
     given->kind = name;
-    given->wishes.work = work;
+    given->sweep.work = work;
 }
 
 static void take_work_option(int key, const char *name, struct given *given)
 {
-    struct wishes *wishes = &given->wishes;
+    struct sweep *sweep = &given->sweep;
 
     given->work = given->client = name;
     if (key == OPTION_SIZE) {
-        wishes->sizes = parse_series(name, optarg, bytes_from(0));
+        sweep->sizes = parse_series(name, optarg, bytes_from(0));
     } else if (key == OPTION_DEPTH) {
-        wishes->depths = parse_series(name, optarg, between(1, 1 << 20));
+        sweep->depths = parse_series(name, optarg, between(1, 1 << 20));
     } else if (key == OPTION_CLIENTS) {
-        wishes->clients = parse_series(name, optarg, between(1, 1 << 20));
+        sweep->clients = parse_series(name, optarg, between(1, 1 << 20));
     } else if (key == OPTION_RATE) {
-        wishes->rates = parse_series(name, optarg, (struct range){1, 1000000000, 1000});
+        sweep->rates = parse_series(name, optarg, (struct range){1, 1000000000, 1000});
         choose_work(given, name, WORK_PACED);
     } else if (key == OPTION_BESIDE) {
-        wishes->beside = parse_whole(name, optarg, bytes_from(1));
+        sweep->beside = parse_whole(name, optarg, bytes_from(1));
         choose_work(given, name, WORK_BESIDE);
     } else {
         choose_work(given, name,
@@ -172,7 +172,7 @@ static void take_work_option(int key, const char *name, struct given *given)
 
 static void take_bulk_option(int key, const char *name, struct given *given)
 {
-    struct bulk_workload *bulk = &given->wishes.bulk;
+    struct bulk_workload *bulk = &given->sweep.bulk;
     enum bulk_mode mode = key == OPTION_MAP ? BULK_MAP : BULK_ECHO;
 
     given->bulk = given->client = name;
@@ -191,7 +191,7 @@ static void take_bulk_option(int key, const char *name, struct given *given)
 
 static void take_paging_option(int key, const char *name, struct given *given)
 {
-    struct paging *paging = &given->wishes.bulk.paging;
+    struct paging *paging = &given->sweep.bulk.paging;
 
     given->paging = given->bulk = given->client = name;
     given->ends = key == OPTION_PAGED ? name : given->ends;
@@ -205,7 +205,7 @@ static void take_paging_option(int key, const char *name, struct given *given)
 
 static void take_computing_option(int key, const char *name, struct given *given)
 {
-    struct computing *computing = &given->wishes.bulk.computing;
+    struct computing *computing = &given->sweep.bulk.computing;
 
     given->computing = given->client = name;
     if (key == OPTION_COMPUTE)
@@ -223,7 +223,7 @@ static void take_client_option(int key, const char *name, struct given *given,
 
     given->client = name;
     if (key == OPTION_LANES)
-        given->wishes.lanes = optarg;
+        given->sweep.lanes = optarg;
     else if (key == OPTION_SECONDS)
         arguments->duration = parse_seconds(name, optarg);
     else if (key == OPTION_THREADS)

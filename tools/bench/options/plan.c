@@ -10,7 +10,7 @@
 enum {
     WORKLOADS_MAX = 10000,
     PACED_DEPTH = 256,
-    FLIGHTS_MAX = 1 << 20
+    IN_FLIGHT_MAX = 1 << 20
 };
 
 static void append(struct arguments *arguments, const struct workload *workload)
@@ -28,9 +28,9 @@ static size_t overload_depth(const struct workload *workload, shunt_time timeout
     double calls = 2 * (double)workload->rate * (double)timeout / (double)SHUNT_SECOND;
     double depth = PACED_DEPTH + calls / (double)workload->clients;
 
-    if (depth > FLIGHTS_MAX)
+    if (depth > IN_FLIGHT_MAX)
         errx(EXIT_USAGE, "--rate and --timeout would put more than %d calls in flight",
-             FLIGHTS_MAX);
+             IN_FLIGHT_MAX);
     return (size_t)depth;
 }
 
@@ -53,7 +53,7 @@ static bool sends_bulk(enum work work)
 }
 
 /*
- * Each flight steps through the payloads of the working set by the depth. To verify, no two may
+ * Each transfer steps through the payloads of the working set by the depth. To verify, no two may
  * ever meet in one, which holds when their number is a multiple of the depth.
  */
 static uint64_t count_payloads(const struct bulk_workload *bulk)
@@ -138,8 +138,8 @@ static void add(struct arguments *arguments, struct workload workload)
         workload.depth = arguments->is_overload ? overload_depth(&workload, arguments->timeout)
                                                 : default_depth(&workload);
     check_channel(arguments, &workload);
-    if (workload.depth * workload.clients > FLIGHTS_MAX)
-        errx(EXIT_USAGE, "--depth times --clients is more than %d", FLIGHTS_MAX);
+    if (workload.depth * workload.clients > IN_FLIGHT_MAX)
+        errx(EXIT_USAGE, "--depth times --clients is more than %d", IN_FLIGHT_MAX);
     settle_bulk(&workload);
     append(arguments, &workload);
 }
@@ -169,46 +169,46 @@ static uint64_t next_digit(size_t *index, const struct series *series, uint64_t 
     return series->count ? series->values[place] : otherwise;
 }
 
-static void check_wishes(const struct wishes *wishes)
+static void check_sweep(const struct sweep *sweep)
 {
     bool has_one_client =
-        sends_bulk(wishes->work) || wishes->work == WORK_BESIDE || wishes->work == WORK_CONNECT;
+        sends_bulk(sweep->work) || sweep->work == WORK_BESIDE || sweep->work == WORK_CONNECT;
 
-    if (wishes->depths.count && (wishes->work == WORK_BESIDE || wishes->work == WORK_CONNECT))
+    if (sweep->depths.count && (sweep->work == WORK_BESIDE || sweep->work == WORK_CONNECT))
         errx(EXIT_USAGE, "--beside and --connect have no --depth");
-    if (wishes->depths.count && wishes->work == WORK_OVERLAP)
+    if (sweep->depths.count && sweep->work == WORK_OVERLAP)
         errx(EXIT_USAGE, "--compute has one transfer in flight, and no --depth");
-    if (wishes->clients.count && has_one_client)
+    if (sweep->clients.count && has_one_client)
         errx(EXIT_USAGE, "--bulk, --beside and --connect have one client a thread; use --threads");
 }
 
-void plan_sweep(struct arguments *arguments, const struct wishes *wishes)
+void plan_sweep(struct arguments *arguments, const struct sweep *sweep)
 {
-    struct workload workload = {.work = wishes->work, .bulk = wishes->bulk};
-    const char *lanes = wishes->lanes;
-    size_t count = steps_of(&wishes->sizes) * steps_of(&wishes->depths) *
-                   steps_of(&wishes->clients) * steps_of(&wishes->rates);
+    struct workload workload = {.work = sweep->work, .bulk = sweep->bulk};
+    const char *lanes = sweep->lanes;
+    size_t count = steps_of(&sweep->sizes) * steps_of(&sweep->depths) * steps_of(&sweep->clients) *
+                   steps_of(&sweep->rates);
 
-    check_wishes(wishes);
-    workload.bulk.size = wishes->beside;
+    check_sweep(sweep);
+    workload.bulk.size = sweep->beside;
     do {
         lanes = take_lane(lanes, workload.lane);
         for (size_t i = 0; i < count; i++) {
             size_t index = i;
 
-            workload.rate = next_digit(&index, &wishes->rates, 0);
+            workload.rate = next_digit(&index, &sweep->rates, 0);
             workload.size =
-                next_digit(&index, &wishes->sizes, sends_bulk(wishes->work) ? 1 << 20 : 32);
-            workload.depth = next_digit(&index, &wishes->depths, 0);
-            workload.clients = next_digit(&index, &wishes->clients, 0);
+                next_digit(&index, &sweep->sizes, sends_bulk(sweep->work) ? 1 << 20 : 32);
+            workload.depth = next_digit(&index, &sweep->depths, 0);
+            workload.clients = next_digit(&index, &sweep->clients, 0);
             add(arguments, workload);
         }
     } while (lanes);
 }
 
-void plan_tour(struct arguments *arguments, const char *lanes)
+void plan_overview(struct arguments *arguments, const char *lanes)
 {
-    struct workload stops[] = {
+    struct workload workloads[] = {
         {WORK_CALLS, .size = 32},
         {WORK_CALLS, .size = 4096},
         {WORK_CALLS, .size = 32, .depth = 64},
@@ -222,9 +222,9 @@ void plan_tour(struct arguments *arguments, const char *lanes)
         char lane[NAME_SIZE];
 
         lanes = take_lane(lanes, lane);
-        for (size_t i = 0; i < sizeof stops / sizeof *stops; i++) {
-            memcpy(stops[i].lane, lane, sizeof lane);
-            add(arguments, stops[i]);
+        for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++) {
+            memcpy(workloads[i].lane, lane, sizeof lane);
+            add(arguments, workloads[i]);
         }
     } while (lanes);
 }

@@ -5,7 +5,7 @@
 #include "bench/options/values.h"
 
 /* A series that was not given is empty. */
-struct wishes {
+struct sweep {
     enum work work;
     const char *lanes; /* between commas; NULL leaves the choice to Shunt */
     struct series sizes, depths, clients, rates;
@@ -13,10 +13,10 @@ struct wishes {
     struct bulk_workload bulk; /* without its size and depth */
 };
 
-/* Every combination. Exits if the wishes conflict. */
-void plan_sweep(struct arguments *arguments, const struct wishes *wishes);
+/* Every combination. Exits if its parts conflict. */
+void plan_sweep(struct arguments *arguments, const struct sweep *sweep);
 
 /* A little of everything, on each lane. */
-void plan_tour(struct arguments *arguments, const char *lanes);
+void plan_overview(struct arguments *arguments, const char *lanes);
 
 #endif

@@ -17,7 +17,7 @@ static bool demands_lane(const char *address)
 
 static void settle_paging_options(struct given *given)
 {
-    struct bulk_workload *bulk = &given->wishes.bulk;
+    struct bulk_workload *bulk = &given->sweep.bulk;
 
     if (bulk->paging.page == 0)
         errx(EXIT_USAGE, "--%s needs --page", given->paging);
@@ -33,23 +33,23 @@ static void settle_paging_options(struct given *given)
 
 static void settle_computing_options(struct given *given)
 {
-    if (given->wishes.work != WORK_BULK)
+    if (given->sweep.work != WORK_BULK)
         errx(EXIT_USAGE, "--%s needs --bulk", given->computing);
-    if (given->wishes.bulk.computing.time == 0)
+    if (given->sweep.bulk.computing.time == 0)
         errx(EXIT_USAGE, "--%s needs --compute", given->computing);
-    given->wishes.work = WORK_OVERLAP;
+    given->sweep.work = WORK_OVERLAP;
 }
 
 static void settle_method_options(struct arguments *arguments, const struct given *given,
                                   bool is_launched)
 {
     const struct method_options *method = &arguments->method;
-    const struct wishes *wishes = &given->wishes;
-    const char *rival = wishes->work != WORK_CALLS && wishes->work != WORK_PACED ? given->kind
-                        : wishes->sizes.count                                    ? "size"
-                        : arguments->is_full                                     ? "full"
-                        : arguments->handler_time                                ? "handler-time"
-                        : arguments->shares_channel                              ? "share-channel"
+    const struct sweep *sweep = &given->sweep;
+    const char *rival = sweep->work != WORK_CALLS && sweep->work != WORK_PACED ? given->kind
+                        : sweep->sizes.count                                   ? "size"
+                        : arguments->is_full                                   ? "full"
+                        : arguments->handler_time                              ? "handler-time"
+                        : arguments->shares_channel                            ? "share-channel"
                         : arguments->channel == CHANNEL_BACKGROUND ? "channel background"
                                                                    : NULL;
 
@@ -68,9 +68,9 @@ static void settle_method_options(struct arguments *arguments, const struct give
 
 static void settle_groups(struct arguments *arguments, struct given *given, bool is_launched)
 {
-    const struct wishes *wishes = &given->wishes;
+    const struct sweep *sweep = &given->sweep;
 
-    if (given->bulk && wishes->work != WORK_BULK && wishes->work != WORK_BESIDE)
+    if (given->bulk && sweep->work != WORK_BULK && sweep->work != WORK_BESIDE)
         errx(EXIT_USAGE, "--%s needs --bulk or --beside", given->bulk);
     if (given->method)
         settle_method_options(arguments, given, is_launched);
@@ -78,9 +78,9 @@ static void settle_groups(struct arguments *arguments, struct given *given, bool
         settle_paging_options(given);
     if (given->computing)
         settle_computing_options(given);
-    if (wishes->lanes && arguments->address && demands_lane(arguments->address))
+    if (sweep->lanes && arguments->address && demands_lane(arguments->address))
         errx(EXIT_USAGE, "the address demands a lane, which rules out --lanes");
-    if (wishes->lanes && strchr(wishes->lanes, ',') && arguments->idle_connections)
+    if (sweep->lanes && strchr(sweep->lanes, ',') && arguments->idle_connections)
         errx(EXIT_USAGE, "--idle-connections stay for the whole run, so --lanes may name only one");
     if (is_launched && arguments->cpu >= 0)
         errx(EXIT_USAGE, "--cpu would put a host's ranks on one CPU; let the launcher bind them");
@@ -88,23 +88,23 @@ static void settle_groups(struct arguments *arguments, struct given *given, bool
 
 void settle_options(struct arguments *arguments, struct given *given, bool is_launched)
 {
-    struct wishes *wishes = &given->wishes;
+    struct sweep *sweep = &given->sweep;
     bool is_both = arguments->role == ROLE_BOTH;
 
     settle_groups(arguments, given, is_launched);
-    if (wishes->bulk.mode == BULK_MAP && !given->memory)
-        wishes->bulk.memory = shunt_bench_Memory_SHARED;
+    if (sweep->bulk.mode == BULK_MAP && !given->memory)
+        sweep->bulk.memory = shunt_bench_Memory_SHARED;
     if (arguments->shares_channel && !given->channel)
         arguments->channel = CHANNEL_OWN;
     if (arguments->is_full && arguments->timeout == 0)
         arguments->timeout = 10 * SHUNT_SECOND;
-    if (is_both && !is_launched && !wishes->lanes && !arguments->address && !getenv("SHUNT_LANES"))
-        wishes->lanes =
-            wishes->bulk.mode == BULK_MAP || arguments->idle_connections ? "shm" : "shm,tcp";
+    if (is_both && !is_launched && !sweep->lanes && !arguments->address && !getenv("SHUNT_LANES"))
+        sweep->lanes =
+            sweep->bulk.mode == BULK_MAP || arguments->idle_connections ? "shm" : "shm,tcp";
     if (is_both && !given->work && !arguments->is_full)
-        plan_tour(arguments, wishes->lanes);
+        plan_overview(arguments, sweep->lanes);
     else
-        plan_sweep(arguments, wishes);
+        plan_sweep(arguments, sweep);
     if (arguments->duration == 0)
         arguments->duration = arguments->workload_count > 1 ? 200 * SHUNT_MS : 2 * SHUNT_SECOND;
     arguments->shows_progress |= arguments->workload_count > 1 && isatty(STDERR_FILENO);

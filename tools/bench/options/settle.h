@@ -8,7 +8,7 @@
 struct given {
     const char *work, *kind, *bulk, *client, *server, *memory, *channel, *paging, *ends, *computing;
     const char *method;
-    struct wishes wishes;
+    struct sweep sweep;
 };
 
 /* Completes the arguments, with their workloads. Exits if the options conflict. */
