@@ -501,6 +501,10 @@ static void only_what_json_allows_is_read(void)
     check_mistake("{\"value\":NaN}", "takes double quotes");
     check_mistake("{\"real\":Infinity}", "takes double quotes");
     check_mistake("{\"flag\":True}", "takes double quotes");
+    check_mistake("// saved\n{}", "on line 1: JSON has no comments");
+    check_mistake("{\"flag\":true,\n}", "is a comma left over?");
+    check_mistake("{\"numbers\":[1,]}", "is a comma left over?");
+    check_mistake("{},{}", "a comma is out of place");
     check_mistake("{\"words\":\"a\tb\"}", "must be escaped");
     check_mistake("{\"words\":\"\nb\"}", "must be escaped");
     check_mistake("{\"flag\":true,}", "malformed");

@@ -277,13 +277,26 @@ static void feed_word(struct input *input)
     feed(input, word, (size_t)(stpcpy(word + strlen(word), " ") - word));
 }
 
+static const char *why_unexpected(char c)
+{
+    if (is_among(c, "/#"))
+        return "JSON has no comments";
+    if (c == ',')
+        return "a comma is out of place";
+    if (is_among(c, "]}"))
+        return "a value is missing before a closing bracket; is a comma left over?";
+    return json_tokener_error_desc(json_tokener_error_parse_unexpected);
+}
+
 static void feed_punctuation(struct input *input)
 {
     char c = peek(input);
 
     if (!is_among(c, "{}[]:, \t\r\n"))
-        refuse_text(input, json_tokener_error_desc(json_tokener_error_parse_unexpected));
+        refuse_text(input, why_unexpected(c));
     feed(input, &c, 1);
+    if (input->state == json_tokener_error_parse_unexpected)
+        refuse_text(input, why_unexpected(c));
     if (!wants_more(input) && input->state != json_tokener_success)
         return;
     advance(input, 1);
