@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "shunt/verbs/debug.h"
+#include "shunt/verbs/figures.h"
 
 static const char usage[] =
     "Usage: shunt conns [-n COUNT] [-i SECONDS] ADDR\n"
@@ -12,16 +13,6 @@ static const char usage[] =
     "Examples:\n"
     "  shunt conns localhost:7100\n"
     "  shunt conns -i 1 unix:/run/kv.sock\n";
-
-static void print_size(uint64_t bytes)
-{
-    const char *unit = "BKMGTPE";
-    double size = (double)bytes;
-
-    for (; size >= 999.5; unit++)
-        size /= 1024;
-    printf(" %7.3g%c", size, *unit);
-}
 
 static void print_waits(const shunt_admin_Connection *conn)
 {
@@ -51,10 +42,9 @@ static void print_rows(const shunt_admin_Report *report)
     EACH (conn, report->connections) {
         printf("%6" PRIu64 " %-5s %6u %9s %6" PRIu64, conn->id, printable(conn->lane), conn->worker,
                duration((double)conn->age_ns), conn->call_count);
-        print_size(conn->received_bytes);
-        print_size(conn->unsent_bytes);
-        print_size(conn->bulk_bytes);
-        fputs("  ", stdout);
+        printf(" %8s %8s %8s  ", figures_size((double)conn->received_bytes).text,
+               figures_size((double)conn->unsent_bytes).text,
+               figures_size((double)conn->bulk_bytes).text);
         print_waits(conn);
         printf(" %s%s", printable(conn->peer), conn->closed ? " (closed)" : "");
         print_identity(conn);
