@@ -8,6 +8,7 @@
 
 #include "support/harness.h"
 #include "support/namespaces.h"
+#include "support/text.h"
 
 #define BENCH "'" BUILD_FOLDER "/bin/shunt-bench'"
 
@@ -42,11 +43,7 @@ static inline void stop_serving(FILE *serving, pid_t pid)
 
 static inline size_t count_of(const char *text)
 {
-    size_t count = 0;
-
-    for (const char *at = output; (at = strstr(at, text)); at++)
-        count++;
-    return count;
+    return count_in(output, text);
 }
 
 static inline double member_in_row(size_t row, const char *name)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "support/fork_server.h"
+#include "support/text.h"
 
 #define PATIENCE (60 * SHUNT_SECOND)
 
@@ -287,12 +288,9 @@ size_t process_descriptors(pid_t pid)
 size_t process_mappings(pid_t pid, const char *text)
 {
     char path[64];
-    size_t count = 0;
 
     snprintf(path, sizeof path, "/proc/%d/maps", (int)pid);
-    for (const char *at = read_file(path); (at = strstr(at, text)); at++)
-        count++;
-    return count;
+    return count_in(read_file(path), text);
 }
 
 /* ---- Clients ---- */

@@ -15,6 +15,7 @@
 #include "support/fixture.h"
 #include "support/namespaces.h"
 #include "support/services/bulk_service.h"
+#include "support/text.h"
 
 enum {
     NOBODY = 65534,
@@ -514,15 +515,6 @@ static void hold_impatiently(const struct client *from)
 
     shunt_call_set_timeout(call, 1300 * SHUNT_MS);
     call_again(call, SHUNT_DEADLINE_EXCEEDED, NULL, NULL);
-}
-
-static size_t count_in(const char *text, const char *part)
-{
-    size_t count = 0;
-
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
 }
 
 /* All at once, since each takes 5 s. A server has three clients that do the same. */

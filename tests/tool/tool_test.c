@@ -5,7 +5,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "descriptors.shunt.h"
@@ -13,6 +12,7 @@
 #include "mirror.shunt.h"
 #include "support/certificates.h"
 #include "support/fixture.h"
+#include "support/namespaces.h"
 
 /* ---- The server ---- */
 
@@ -117,22 +117,18 @@ static void serve(const shunt_server_options *options)
 SHUNT_PRINTF(2, 3) static const char *run(int exit_status, const char *format, ...)
 {
     static char output[1 << 18];
-    char command[4000];
+    char command[3000];
     va_list args;
-    int size = snprintf(command, sizeof command, "PATH=%s/bin:$PATH; cd %s; exec 2>&1 </dev/null; ",
-                        BUILD_FOLDER, test_folder());
 
     va_start(args, format);
-    vsnprintf(command + size, sizeof command - (size_t)size, format, args);
+    vsnprintf(command, sizeof command, format, args);
     va_end(args);
 
-    FILE *pipe = popen(command, "re"); /* NOLINT(cert-env33-c) */
-    CHECK(pipe);
-    output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
-
-    int status = pclose(pipe);
-    if (!WIFEXITED(status) || WEXITSTATUS(status) != exit_status)
-        test_fail(__FILE__, __LINE__, "%s ended with %#x: %s", command + size, status, output);
+    int status =
+        shell_output(output, sizeof output, "PATH=%s/bin:$PATH; cd %s; exec </dev/null; %s",
+                     BUILD_FOLDER, test_folder(), command);
+    if (status != exit_status)
+        test_fail(__FILE__, __LINE__, "%s ended with %d: %s", command, status, output);
     return output;
 }
 

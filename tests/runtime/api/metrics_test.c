@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "support/certificates.h"
+#include "support/namespaces.h"
 #include "support/raw.h"
 #include "support/services/bulk_service.h"
 
@@ -20,20 +21,16 @@ static char output[4 << 20];
 /* Runs a command of the shell's, and returns what it printed. */
 SHUNT_PRINTF(2, 3) static const char *run(int exit_status, const char *format, ...)
 {
-    char command[1000] = "exec 2>&1; ";
+    char command[1000];
     va_list args;
 
     va_start(args, format);
-    vsnprintf(command + strlen(command), sizeof command - strlen(command), format, args);
+    vsnprintf(command, sizeof command, format, args);
     va_end(args);
 
-    FILE *pipe = popen(command, "re"); /* NOLINT(cert-env33-c) */
-    CHECK(pipe);
-    output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
-
-    int status = pclose(pipe);
-    if (!WIFEXITED(status) || WEXITSTATUS(status) != exit_status)
-        test_fail(__FILE__, __LINE__, "%s gave %#x: %.2000s", command, (unsigned)status, output);
+    int status = shell_output(output, sizeof output, "%s", command);
+    if (status != exit_status)
+        test_fail(__FILE__, __LINE__, "%s gave %d: %.2000s", command, status, output);
     return output;
 }
 

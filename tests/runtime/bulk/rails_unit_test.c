@@ -3,7 +3,9 @@
 
 #include "api/server.h"
 #include "conn/rails.h"
+#include "support/namespaces.h"
 #include "support/services/bulk_service.h"
+#include "support/text.h"
 #include "worker/worker.h"
 
 enum {
@@ -156,25 +158,11 @@ static void start_server(void)
 static const char *stats(const char *format)
 {
     static char output[1 << 20];
-    char command[600];
 
-    snprintf(command, sizeof command, "'%s/bin/shunt' stats %s %s", BUILD_FOLDER, format,
-             server.address);
-
-    FILE *tool = popen(command, "r"); /* NOLINT(cert-env33-c): the test's own text */
-    CHECK(tool);
-    output[fread(output, 1, sizeof output - 1, tool)] = '\0';
-    CHECK_EQUAL(pclose(tool), 0);
+    CHECK_EQUAL(shell_output(output, sizeof output, "'%s/bin/shunt' stats %s %s", BUILD_FOLDER,
+                             format, server.address),
+                0);
     return output;
-}
-
-static size_t count_in(const char *text, const char *part)
-{
-    size_t count = 0;
-
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
 }
 
 static void the_explanation_has_each_rail_as_it_is(void)

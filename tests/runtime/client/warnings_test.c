@@ -3,20 +3,12 @@
 #include <sys/resource.h>
 
 #include "support/fixture.h"
+#include "support/text.h"
 
 enum {
     CHANNELS = 300,
     BURST = 64
 };
-
-static size_t count_in_own_log(const char *text)
-{
-    size_t count = 0;
-
-    for (const char *at = own_log(); (at = strstr(at, text)); at++)
-        count++;
-    return count;
-}
 
 static void many_channels_share_one_ration(void)
 {
@@ -32,10 +24,10 @@ static void many_channels_share_one_ration(void)
     }
 
     size_t seconds = (size_t)((shunt_now() - began) / SHUNT_SECOND) + 1;
-    CHECK(count_in_own_log("never progressed") >= BURST);
-    CHECK(count_in_own_log("never progressed") <= BURST + seconds);
-    CHECK(count_in_own_log("left out") >= 1);
-    CHECK(count_in_own_log("left out") <= 4 + seconds);
+    CHECK(count_in(own_log(), "never progressed") >= BURST);
+    CHECK(count_in(own_log(), "never progressed") <= BURST + seconds);
+    CHECK(count_in(own_log(), "left out") >= 1);
+    CHECK(count_in(own_log(), "left out") <= 4 + seconds);
 }
 
 /* There is room for a worker's three descriptors and two sockets, but not for shm's memfd. */
@@ -58,8 +50,8 @@ static void lanes_that_fail_draw_on_it_too(void)
     CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &before), 0);
 
     size_t seconds = (size_t)((shunt_now() - began) / SHUNT_SECOND) + 1;
-    CHECK(count_in_own_log("lane shm is not used") >= BURST);
-    CHECK(count_in_own_log("warning: 127.0.0.1:") <= BURST + seconds);
+    CHECK(count_in(own_log(), "lane shm is not used") >= BURST);
+    CHECK(count_in(own_log(), "warning: 127.0.0.1:") <= BURST + seconds);
     server_stop(&server);
 }
 

@@ -9,6 +9,7 @@
 #include "support/hostile.h"
 #include "support/raw.h"
 #include "support/services/bulk_service.h"
+#include "support/text.h"
 
 #define HOUR (3600 * SHUNT_SECOND)
 
@@ -31,15 +32,6 @@ static void finish_within(size_t growth)
     if (!IS_SANITIZED)
         CHECK(process_status(server.pid, "VmHWM") - peak_before < (long)(growth / KIB));
     finish();
-}
-
-static size_t count_in_log(const char *text)
-{
-    size_t count = 0;
-
-    for (const char *at = server_log(&server); (at = strstr(at, text)); at++)
-        count++;
-    return count;
 }
 
 /* The reason must be on the line that names this socket. */
@@ -143,11 +135,11 @@ static void a_flood_leaves_few_lines_and_counts_the_rest(void)
     begin();
     take_stock();
     flood(400);
-    AWAIT(NULL, count_in_log("dropped the client") + count_left_out() == 400);
+    AWAIT(NULL, count_in(server_log(&server), "dropped the client") + count_left_out() == 400);
     flood(20);
     finish_within(2 * MIB);
-    CHECK_EQUAL(count_in_log("dropped the client") + count_left_out(), 420);
-    CHECK(count_in_log("dropped the client") <=
+    CHECK_EQUAL(count_in(server_log(&server), "dropped the client") + count_left_out(), 420);
+    CHECK(count_in(server_log(&server), "dropped the client") <=
           64 + (size_t)((shunt_now() - start) / SHUNT_SECOND));
 }
 
@@ -219,7 +211,7 @@ static void a_stampede_that_moves_loses_nobody(void)
     }
     finish_handshake(slow);
     finish_handshake(next);
-    CHECK_EQUAL(count_in_log("warning"), 0);
+    CHECK_EQUAL(count_in(server_log(&server), "warning"), 0);
     finish();
 }
 

@@ -13,6 +13,7 @@
 
 #include "support/certificates.h"
 #include "support/fixture.h"
+#include "support/text.h"
 
 #define OLD_KEY "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
 #define NEW_KEY "f0f1f2f3f4f5f6f7f8f9fafbfcfdfeffe0e1e2e3e4e5e6e7e8e9eaebecedeeef"
@@ -102,15 +103,6 @@ static shunt_status try_key(const struct server *to, const char *key)
     SHUNT_CREDENTIALS(.cert_pem = shunt_str_of((own).cert), .key_pem = shunt_str_of((own).key), \
                       .ca_pem = shunt_str_of((trusted).cert))
 
-static size_t count_of(const char *log, const char *text)
-{
-    size_t count = 0;
-
-    for (; (log = strstr(log, text)); log++)
-        count++;
-    return count;
-}
-
 /* As the kubelet updates a Secret's volume. */
 static void publish(const char *folder, const struct pair *pair)
 {
@@ -186,7 +178,7 @@ static void new_connections_use_changed_files_and_old_ones_go_on(void)
         CHECK_TEXT(client_describe(&clients[i], "identity")->text.data, "new");
         client_close(&clients[i]);
     }
-    CHECK_EQUAL(count_of(own_log(), RELOADED), 1);
+    CHECK_EQUAL(count_in(own_log(), RELOADED), 1);
     server_stop(&servers[0]);
     server_stop(&server);
 }
@@ -239,8 +231,8 @@ static void bad_files_keep_the_old_credentials_and_warn_once(void)
     AWAIT(NULL, strstr(server_log(&servers[2]), RELOADED));
     CHECK_OK(try_lanes(&servers[2], AS(new, new), NULL));
     for (size_t i = 0; i < 6; i++) {
-        CHECK_EQUAL(count_of(server_log(&servers[i]), KEPT), i < 5);
-        CHECK_EQUAL(count_of(server_log(&servers[i]), RELOADED), i == 2 || i == 5);
+        CHECK_EQUAL(count_in(server_log(&servers[i]), KEPT), i < 5);
+        CHECK_EQUAL(count_in(server_log(&servers[i]), RELOADED), i == 2 || i == 5);
         server_stop(&servers[i]);
     }
     server_stop(&server);
@@ -285,7 +277,7 @@ static void a_key_is_rotated_with_no_failed_call(void)
 
         put("next", "%-140s\n", steps[i]);
         CHECK_EQUAL(rename("next", "psk"), 0);
-        AWAIT(NULL, count_of(server_log(&server), RELOADED) > i && rounds > before + 1);
+        AWAIT(NULL, count_in(server_log(&server), RELOADED) > i && rounds > before + 1);
         CHECK_OK(try_key(&server, NEW_KEY));
         CHECK_STATUS(try_key(&server, OLD_KEY), i < 2 ? SHUNT_OK : SHUNT_UNAUTHENTICATED);
     }
