@@ -359,15 +359,17 @@ static void a_client_connects_amid_a_backlog(void)
 
 /* ---- Deadlines ---- */
 
+/* They arrive together: gRPC's timeout cannot count a wait in the socket behind a handler. */
 static void a_call_that_would_be_late_does_not_run(void)
 {
     begin_loaded();
+    server_freeze(&server);
     for (int i = 0; i < 30; i++)
         start(client.channel, SLOW_LOAD(400), 1900 * SHUNT_MS, NULL);
+    release_burst();
     AWAIT(client.worker, results.ended == 30);
     CHECK(results.succeeded > 0 && results.refused > 0);
-    /* gRPC sends a timeout, which cannot count the wait in the socket behind the first handler. */
-    CHECK(shared->started - results.succeeded <= (is_on_grpc() ? 1 : 0));
+    CHECK_EQUAL(shared->started, results.succeeded);
     finish();
 }
 
