@@ -35,8 +35,8 @@ static shunt_status check_names(const descriptors_Message *message, const char *
             is_found |= field->type == SHUNT_KIND_BYTES && field->name.size == item.size &&
                         memcmp(field->name.data, item.data, item.size) == 0;
         if (!is_found)
-            return shunt_error(SHUNT_NOT_FOUND, "%s has no bytes field called %.*s",
-                               message->name.data, (int)item.size, item.data);
+            return schema_error(SHUNT_NOT_FOUND, "%s has no bytes field called %.*s",
+                                message->name.data, (int)item.size, item.data);
     }
     return SHUNT_OK;
 }
@@ -51,9 +51,9 @@ static shunt_status check_numbers(const descriptors_Message *message, const char
         EACH (other, message->fields)
             is_valid &= other == field || other->number != field->number;
         if (!is_valid)
-            return shunt_error(SHUNT_INVALID_ARGUMENT,
-                               "the number of %s.%s is out of range, or is another field's too",
-                               message->name.data, field->name.data);
+            return schema_error(SHUNT_INVALID_ARGUMENT,
+                                "the number of %s.%s is out of range, or is another field's too",
+                                message->name.data, field->name.data);
     }
     return SHUNT_OK;
 }
@@ -80,7 +80,7 @@ static shunt_status make_type(shunt_schema *schema, shunt_str reference, const c
     const descriptors_Message *message = schema_find_message(schema, name, &file);
 
     if (!message)
-        return shunt_error(SHUNT_NOT_FOUND, "the schema has no message called %s", name.data);
+        return schema_error(SHUNT_NOT_FOUND, "the schema has no message called %s", name.data);
     if (check_names(message, bulk) != SHUNT_OK)
         return SHUNT_NOT_FOUND;
     if (check_numbers(message, bulk) != SHUNT_OK)
@@ -93,8 +93,8 @@ static shunt_status make_type(shunt_schema *schema, shunt_str reference, const c
     for (const descriptors_Field *field = next_bulk(message, bulk, 0); field;
          field = next_bulk(message, bulk, field->number))
         if (!encoded_type_add_bulk(type, field->name.data, field->number))
-            return shunt_error(SHUNT_INVALID_ARGUMENT, "%s cannot have more than %d bulk fields",
-                               name.data, SHUNT_ENCODED_BULK_MAX);
+            return schema_error(SHUNT_INVALID_ARGUMENT, "%s cannot have more than %d bulk fields",
+                                name.data, SHUNT_ENCODED_BULK_MAX);
     *made = &type->type;
     return SHUNT_OK;
 }
@@ -147,8 +147,8 @@ shunt_status shunt_schema_method(shunt_schema *schema, const char *name, const c
 
     *method = NULL;
     if (!described)
-        return shunt_error(SHUNT_NOT_FOUND,
-                           "the schema has no method called %s; name it as in kv.Store/Put", name);
+        return schema_error(SHUNT_NOT_FOUND,
+                            "the schema has no method called %s; name it as in kv.Store/Put", name);
 
     shunt_status status = make_type(schema, described->request_type, request_bulk, &request);
     if (status == SHUNT_OK)
@@ -176,7 +176,7 @@ shunt_status shunt_schema_register(shunt_server *server, shunt_schema *schema, c
     const descriptors_Service *service = schema_find_service(schema, shunt_str_of(name));
 
     if (!service)
-        return shunt_error(SHUNT_NOT_FOUND, "the schema has no service called %s", name);
+        return schema_error(SHUNT_NOT_FOUND, "the schema has no service called %s", name);
 
     size_t count = service->methods.count;
     const shunt_method **methods = arena_alloc(schema->arena, (count + 1) * sizeof(void *));

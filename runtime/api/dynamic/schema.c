@@ -1,7 +1,11 @@
 #include "api/dynamic/schema.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "base/arena.h"
 #include "base/error.h"
+#include "base/text.h"
 
 shunt_schema *shunt_schema_new(void)
 {
@@ -19,6 +23,18 @@ void shunt_schema_free(shunt_schema *schema)
 {
     if (schema)
         shunt_arena_free(schema->arena);
+}
+
+shunt_status schema_error(shunt_status status, const char *format, ...)
+{
+    char text[ERROR_TEXT_MAX], escaped[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    text_escape(escaped, sizeof escaped, text, strlen(text));
+    return shunt_error(status, "%s", escaped);
 }
 
 /* ---- Finding ---- */
@@ -128,12 +144,12 @@ static shunt_status add_file(shunt_schema *schema, shunt_bytes descriptor,
         memcmp(twin->descriptor.data, descriptor.data, descriptor.size) == 0)
         return SHUNT_OK;
     if (twin)
-        return shunt_error(SHUNT_ALREADY_EXISTS, "the schema has another file called %s",
-                           twin->name);
+        return schema_error(SHUNT_ALREADY_EXISTS, "the schema has another file called %s",
+                            twin->name);
     EACH (import, decoded->imports)
         if (!find_file(schema, import->data))
-            return shunt_error(SHUNT_NOT_FOUND, "%s imports %s; add that file first",
-                               decoded->name.data, import->data);
+            return schema_error(SHUNT_NOT_FOUND, "%s imports %s; add that file first",
+                                decoded->name.data, import->data);
     return keep_file(schema, descriptor, decoded->imports.count);
 }
 
