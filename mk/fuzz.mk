@@ -2,9 +2,9 @@
 # replay.c, by any compiler, as fuzz_NAME_test.
 
 FUZZ_NAMES := $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
-FUZZ_NAMES := $(filter-out $(if $(GRPC_ABSENT),grpc),$(FUZZ_NAMES))
+FUZZ_NAMES := $(filter-out $(if $(GRPC_ABSENT),grpc) $(if $(HTTP_ABSENT),http),$(FUZZ_NAMES))
 FUZZERS ?= $(FUZZ_NAMES)
-FUZZ_SECONDS ?= 600
+FUZZ_SECONDS ?= 1200
 FUZZ_CC ?= clang
 FUZZ_BUILD ?= build-fuzz
 
@@ -21,10 +21,10 @@ $(call objects,tests/fuzz/idl_fuzz.c): private PART_FLAGS += -iquote compiler
 $(call fuzz_programs,idl): $(filter-out %/main.o %/allocate.o,$(COMPILER_OBJECTS))
 $(call fuzz_programs,message): $(CORPUS_OBJECTS) \
 	$(call objects,$(filter-out %/versions.shunt.c,$(CODEC_TEST_SCHEMAS:=.shunt.c)))
-$(call fuzz_programs,address): \
-	$(call objects,$(wildcard runtime/base/*.c runtime/process/*.c runtime/sched/*.c)) \
-	$(call objects,runtime/wireup/address.c runtime/wireup/lookup.c)
-$(call fuzz_programs,hello frames shm grpc): $(LIBRARY_OBJECTS)
+$(call fuzz_programs,address settings): \
+	$(call objects,$(wildcard runtime/base/*.c runtime/process/*.c runtime/sched/*.c))
+$(call fuzz_programs,address): $(call objects,runtime/wireup/address.c runtime/wireup/lookup.c)
+$(call fuzz_programs,json descriptor hello frames shm grpc): $(LIBRARY_OBJECTS)
 $(call fuzz_programs,message hello frames shm grpc): $(FUZZ_BULK_SERVICE)
 $(call fuzz_programs,hello frames shm grpc): \
 	$(call objects,$(addprefix tests/fuzz/,fuzz_rig.c wire.c ring.c client.c server.c loads.c))
@@ -33,6 +33,17 @@ $(call fuzz_programs,hello frames shm grpc): private PART_LIBS += \
 $(call fuzz_programs,grpc): private PART_LIBS += $(GRPC_LIBS)
 $(call fuzz_programs,grpc): | $(GRPC_PLUGIN)
 $(call objects,tests/fuzz/grpc_fuzz.c): private PART_FLAGS += $(GRPC_FLAGS)
+$(call fuzz_programs,http): $(call objects,transports/http/plugin.c) $(LLHTTP_OBJECTS)
+
+FUZZ_TOOL_OBJECTS := $(call objects,$(addprefix tests/fuzz/,json_fuzz.c descriptor_fuzz.c tool.c))
+$(FUZZ_TOOL_OBJECTS): private PART_FLAGS += $(TOOL_FLAGS) $(TOOL_TEST_FLAGS)
+$(FUZZ_TOOL_OBJECTS): | $(SERVICE_HEADERS) $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS)
+$(call fuzz_programs,json): $(call objects,$(MIRROR_HEADERS:.h=.c) $(WELL_KNOWN_HEADERS:.h=.c))
+$(call fuzz_programs,json descriptor): $(call objects,tests/fuzz/tool.c \
+	tools/common/schemas/file_set.c $(wildcard tools/common/cli/*.c tools/common/messages/*.c))
+$(call fuzz_programs,json descriptor): private PART_LIBS += -Wl,--wrap=errx \
+	$$($(PKG_CONFIG) --libs json-c) \
+	$(foreach size,1 2 4 8 16,-Wl,--defsym=__sanitizer_cov_load$(size)=ignore_load)
 
 $(BUILD)/tests/fuzz/%_fuzz: $(BUILD)/obj/tests/fuzz/%_fuzz.o
 	$(call step,LINK)

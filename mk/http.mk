@@ -11,7 +11,8 @@ HTTP_FLAGS := -isystem $(LLHTTP_INCLUDE)
 $(eval $(call plugin,http,HTTP))
 TIDY_FLAGS += $(HTTP_FLAGS)
 
-$(HTTP_PLUGIN): $(patsubst %,$(BUILD)/obj/llhttp/%.o,api http llhttp)
+LLHTTP_OBJECTS := $(patsubst %,$(BUILD)/obj/llhttp/%.o,api http llhttp)
+$(HTTP_PLUGIN): $(LLHTTP_OBJECTS)
 
 $(BUILD)/obj/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
 	$(call step,CC)

@@ -5,7 +5,9 @@ seeds.py --keep FILE... prints inputs as lines for tests/fuzz/kept/NAME.txt.
 import itertools
 import re
 import struct
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Iterator, List, Tuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
@@ -64,6 +66,53 @@ def message() -> Made:
     return ([bytes([kind]) + word for kind in (0, 2, 4) for word in words]
             + [bytes([6 + 8 * view]) + load for view in range(4)]
             + [bytes([7 + 8 * view]) + table for view in range(4)], words)
+
+
+def json() -> Made:
+    texts = [text for text in literals("tests/tool/tool_test.c") if b"{" in text]
+    numbers = range(1, 28)
+    keys = find(rb"(\w+) = \d+[; ]", "tests/tool/*.proto") + [b"@type", b"words"]
+    return ([bytes([mode]) + text for text in texts for mode in (0, 1)]
+            + [b"\4" + field for number in numbers for field in fields(number)],
+            [b'"%s":' % key for key in keys] + literals("tools/common/messages/well_known.c")
+            + [field for number in numbers for field in fields(number)]
+            + [b"\\ud83d\\ude00", b"1e308", b"null", b'"type.googleapis.com/mirror.Thing"'])
+
+
+def compile_set(folder: Path, file: Path, *options: str) -> bytes:
+    """Nothing, if protoc refuses the file."""
+    return subprocess.run(["protoc", "-Iidl", f"-I{folder}", "-o/dev/stdout", *options, file],
+                          capture_output=True, check=False).stdout
+
+
+def descriptor() -> Made:
+    sets = [compile_set(path.parent, path) for path in sorted(Path().glob("[!b]*/**/*.proto"))]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "a.proto")
+        for file, name in [("any", "Any"), ("duration", "Duration"), ("field_mask", "FieldMask"),
+                           ("struct", "Value"), ("timestamp", "Timestamp"),
+                           ("wrappers", "BytesValue")]:
+            path.write_text(f'syntax = "proto3"; import "google/protobuf/{file}.proto";'
+                            f"message M {{ map<int32, google.protobuf.{name}> m = 1; }}"
+                            f"service S {{ rpc R(M) returns (google.protobuf.{name}); }}")
+            sets.append(compile_set(Path(folder), path, "--include_imports"))
+    words = [field for number in range(1, 13) for field in fields(number)]
+    return ([bytes([len(value)]) + value + found for found in sets for value in fields(1)[::2]],
+            words + [b"proto3", b"editions", b"google.protobuf", b"NullValue"])
+
+
+def http() -> Made:
+    return ([b"\7" + text for text in literals("tests/runtime/api/metrics_test.c")
+             if b"HTTP/" in text] + [b"\0GET http://host/metrics?a#b HTTP/1.1\r\nA: b\r\n\r\n"],
+            [b"\r\n", b"HTTP/1.0", b"HTTP/2.0", b"CONNECT", b"Content-Length: 1", b"Upgrade: h2c",
+             b"Transfer-Encoding: chunked", b"://", b"\xff"])
+
+
+def settings() -> Made:
+    values = [text for text in literals("runtime/process/settings.c", "runtime/base/quantity.c")
+              if len(text) < 30]
+    return ([bytes([setting]) + value for setting in range(64) for value in (b"1", b"1.5s", b"2M")],
+            values)
 
 
 def step(name: str, direction: int = 0, *operands: int) -> bytes:
@@ -149,7 +198,8 @@ def grpc() -> Made:
 
 def main(name: str, folder: Path) -> None:
     makers = {maker.__name__: maker
-              for maker in (idl, address, message, frames, hello, shm, grpc)}
+              for maker in (idl, address, message, json, descriptor, http, settings, frames, hello,
+                            shm, grpc)}
     seeds, words = makers[name]()
     seeds += [unquote_to_bytes(line)
               for line in find(rb"(?m)^[^#\n].*", f"tests/fuzz/kept/{name}.txt")]
