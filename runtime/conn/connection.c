@@ -22,6 +22,7 @@ void connection_init(struct connection *connection, struct scheduler *scheduler,
 {
     *connection = (struct connection){
         .side = side,
+        .lane_awaits_room = lane_is_grpc(lane),
         .max_received = lane_is_grpc(lane) ? SIZE_MAX : params->max_message,
         .params = *params,
         .budget.limit = SIZE_MAX / 2,

@@ -101,6 +101,7 @@ struct connection {
     /* For a lane that keeps frames itself, in place of the outbox and the partials. */
     enum stall (*check_lane_for_stall)(struct connection *connection);
     struct backlog backlog;  /* a server's */
+    bool lane_awaits_room;   /* in `budget` for each message, so one that has come is not refused */
     bool is_peer_pipelining; /* it may have started calls that this end cannot see yet */
 
     const struct connection_bulk_ops *bulk_ops;

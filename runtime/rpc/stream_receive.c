@@ -210,8 +210,8 @@ static shunt_status check_arrival(struct stream *stream, const struct inbound *i
                            stream->incoming->name, connection->params.max_message);
     if (inbound->refusal == REFUSAL_NO_MEMORY)
         return error_no_memory();
-    if (inbound->refusal ||
-        (!is_light(stream, inbound) && !budget_admits(&connection->budget, inbound->size)))
+    if (inbound->refusal || (!connection->lane_awaits_room && !is_light(stream, inbound) &&
+                             !budget_admits(&connection->budget, inbound->size)))
         return shunt_error(SHUNT_RESOURCE_EXHAUSTED,
                            "the server holds all the bytes that SHUNT_MAX_BUFFERED allows");
     return SHUNT_OK;

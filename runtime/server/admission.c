@@ -296,12 +296,14 @@ void admission_refuse(shunt_request *rq, enum refusal refusal)
 static enum refusal charge(shunt_request *rq, size_t size)
 {
     struct budget *budget = &rq->conn->base.budget;
+    bool has_room = rq->conn->base.lane_awaits_room &&
+                    !(rq->entry->method->flags & SHUNT_METHOD_CLIENT_STREAMS);
 
     if (is_alone_past_max_calls(rq->conn))
         return REFUSAL_TOO_MANY_CALLS;
     if (size <= UNCHARGED_MAX)
         return REFUSAL_NONE;
-    if (!budget_admits(budget, size))
+    if (!has_room && !budget_admits(budget, size))
         return REFUSAL_TOO_MANY_BYTES;
     budget_charge(budget, rq->charged = size);
     return REFUSAL_NONE;

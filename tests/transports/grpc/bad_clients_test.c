@@ -568,6 +568,52 @@ static void clients_that_fill_the_memory_for_waiting_calls_leave_room_for_others
     end_within(256 * MIB);
 }
 
+/* Sends all but the last byte of a message, for which the server makes room. */
+static uint32_t begin_message(const char *method, size_t size)
+{
+    uint32_t id = open_call(method, "");
+    shunt_bytes message = with_prefix(0, message_of(size, 0));
+
+    http2_put_data(peer, id, 0, shunt_bytes_of(message.data, message.size - 1));
+    http2_sync(peer);
+    return id;
+}
+
+/* The last of the others holds so little that it may use the whole reserve. */
+static void check_room_is_kept(const char *method, shunt_status status)
+{
+    static const size_t sizes[] = {480 * KIB, 480 * KIB, 120 * KIB};
+    struct http2_peer *others[3];
+
+    start(SHUNT_SERVER_OPTIONS(.max_buffered = MIB));
+
+    struct http2_peer *first = peer;
+    uint32_t id = begin_message(method, 200 * KIB);
+    begin_message("Echo", 200 * KIB);
+    for (size_t i = 0; i < 3; i++) {
+        others[i] = peer = http2_connect(server.address, INITIAL_WINDOW_SIZE, WIDE_WINDOW);
+        begin_message("Echo", sizes[i]);
+    }
+    peer = first;
+
+    shunt_bytes message = with_prefix(0, message_of(200 * KIB, 0));
+    http2_put_data(peer, id, END_STREAM, shunt_bytes_of(message.data + message.size - 1, 1));
+    expect(id, status, "");
+    for (size_t i = 0; i < 3; i++)
+        http2_close(others[i]);
+    end();
+}
+
+static void a_request_keeps_its_room_when_others_fill_the_server(void)
+{
+    check_room_is_kept("Echo", SHUNT_OK);
+}
+
+static void a_streams_message_keeps_its_room_when_others_fill_the_server(void)
+{
+    check_room_is_kept("Sum", SHUNT_DATA_LOSS); /* its handler has looked for a pattern */
+}
+
 /* ---- Connections ---- */
 
 static void a_drain_takes_the_calls_that_cross_its_first_goaway(void)
@@ -670,6 +716,8 @@ int main(int argc, char **argv)
         TEST(a_stream_that_is_not_read_stops_only_itself),
         TEST(paused_streams_hold_their_windows_and_lose_nothing),
         TEST(clients_that_fill_the_memory_for_waiting_calls_leave_room_for_others),
+        TEST(a_request_keeps_its_room_when_others_fill_the_server),
+        TEST(a_streams_message_keeps_its_room_when_others_fill_the_server),
         TEST(a_drain_takes_the_calls_that_cross_its_first_goaway),
         TEST(a_server_with_a_shared_key_refuses_grpc),
         TEST(a_server_may_leave_grpc_out),
