@@ -51,7 +51,8 @@ struct entry {
     /* The thread's alone. */
     struct snapshot seen;
     shunt_time seen_since;
-    shunt_status refusal; /* of what was seen; only a lack of resources is worth another try */
+    struct version *next; /* loaded from that, while its certificate is outside its dates */
+    shunt_status refusal; /* of what was seen; all but INVALID_ARGUMENT is worth another try */
     uint64_t round;
 };
 
@@ -183,6 +184,21 @@ static shunt_status version_load(const struct source *source, const struct snaps
     return SHUNT_OK;
 }
 
+static shunt_status check_dates(const struct source *source, const struct version *version)
+{
+    const char *path = source->paths[CREDENTIAL_CERT];
+
+    return source->plugin->check_dates
+               ? source->plugin->check_dates(version->keys, path ? path : "cert_pem")
+               : SHUNT_OK;
+}
+
+static void warn_of_dates(const struct entry *entry)
+{
+    if (check_dates(&entry->source, entry->current) != SHUNT_OK)
+        log_line(SHUNT_LOG_WARN, "%s; peers will refuse it", shunt_last_error());
+}
+
 /* An entry whose current version was loaded from just this, with one more user; or NULL. */
 static struct entry *find_entry(const struct source *source, const struct snapshot *files)
 {
@@ -240,6 +256,7 @@ static void release_entry(void *opaque)
     if (!is_last)
         return;
     version_release(entry->current);
+    version_release(entry->next);
     source_destroy(&entry->source);
     free(entry);
 }
@@ -256,42 +273,65 @@ static const char *main_path(const struct source *source)
 }
 
 /* A channel that was made since the change may have loaded it already. */
-static shunt_status next_version(const struct entry *entry, struct version **version)
+static shunt_status load_next(struct entry *entry)
 {
-    struct entry *newer = find_entry(&entry->source, &entry->seen);
+    shunt_status status = snapshot_check(&entry->current->files, &entry->seen, entry->source.paths);
 
+    if (status != SHUNT_OK)
+        return status;
+
+    struct entry *newer = find_entry(&entry->source, &entry->seen);
     if (!newer)
-        return version_load(&entry->source, &entry->seen, version);
-    *version = current_version(newer);
+        return version_load(&entry->source, &entry->seen, &entry->next);
+    entry->next = current_version(newer);
     release_entry(newer);
     return SHUNT_OK;
 }
 
-static void reload(struct entry *entry)
+static void drop_next(struct entry *entry)
 {
-    struct version *old = entry->current, *version = NULL;
-    shunt_status status = snapshot_check(&old->files, &entry->seen, entry->source.paths);
+    version_release(entry->next);
+    entry->next = NULL;
+}
 
-    if (status == SHUNT_OK)
-        status = next_version(entry, &version);
-    if (!version) {
-        if (entry->refusal == SHUNT_OK)
-            log_line(SHUNT_LOG_WARN,
-                     "the credentials changed on disk, but the old ones stay in use: %s",
-                     shunt_last_error());
-        entry->refusal = status;
-        return;
-    }
-    if (!snapshots_equal(&version->files, &entry->seen)) {
-        version_release(version);
-        return;
-    }
+static void use_next(struct entry *entry)
+{
+    struct version *old = entry->current;
+
     pthread_mutex_lock(&keyring.lock);
-    entry->current = version;
+    entry->current = entry->next;
     pthread_mutex_unlock(&keyring.lock);
+    entry->next = NULL;
     version_release(old);
+    warn_of_dates(entry);
     log_line(SHUNT_LOG_INFO, "reloaded the credentials that go with %s; new connections use them",
              main_path(&entry->source));
+}
+
+static void keep_current(struct entry *entry, shunt_status refusal)
+{
+    if (entry->refusal == SHUNT_OK)
+        log_line(SHUNT_LOG_WARN,
+                 "the credentials changed on disk, but the old ones stay in use: %s",
+                 shunt_last_error());
+    entry->refusal = refusal;
+}
+
+/* A certificate that peers would refuse for its dates waits, while the current one is good. */
+static void reload(struct entry *entry)
+{
+    shunt_status status = entry->next ? SHUNT_OK : load_next(entry);
+
+    if (entry->next && !snapshots_equal(&entry->next->files, &entry->seen)) {
+        drop_next(entry);
+        return;
+    }
+    if (entry->next && check_dates(&entry->source, entry->current) == SHUNT_OK)
+        status = check_dates(&entry->source, entry->next);
+    if (entry->next && status == SHUNT_OK)
+        use_next(entry);
+    else
+        keep_current(entry, status);
 }
 
 static void check_files(struct entry *entry)
@@ -304,6 +344,7 @@ static void check_files(struct entry *entry)
         entry->seen = files;
         entry->seen_since = shunt_now();
         entry->refusal = SHUNT_OK;
+        drop_next(entry);
     }
     if (!snapshots_equal(&files, loaded) && entry->refusal != SHUNT_INVALID_ARGUMENT &&
         shunt_now() - entry->seen_since >=
@@ -419,8 +460,11 @@ static shunt_status load_entry(struct entry *entry)
 {
     shunt_status status = version_load(&entry->source, &entry->seen, &entry->current);
 
-    entry->is_watched = status == SHUNT_OK && can_watch(&entry->source);
-    return status;
+    if (!entry->current)
+        return status;
+    warn_of_dates(entry);
+    entry->is_watched = can_watch(&entry->source);
+    return SHUNT_OK;
 }
 
 /* Sets `*shared` if another entry serves as well. A pipe may block, so it takes no lock. */

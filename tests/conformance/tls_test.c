@@ -20,8 +20,8 @@ static struct identity issue(const char *common_name, const char *other_names, l
 {
     if (!authority.cert_file)
         authority = make_identity((struct certificate_spec){.common_name = "authority"});
-    return make_identity(
-        (struct certificate_spec){common_name, other_names, &authority, first_day, last_day, NULL});
+    return make_identity((struct certificate_spec){common_name, other_names, &authority, first_day,
+                                                   .last_day = last_day});
 }
 
 static shunt_credentials holding(struct identity identity, bool checks_peers)

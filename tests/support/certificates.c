@@ -61,7 +61,8 @@ static X509 *describe(const struct certificate_spec *spec, EVP_PKEY *key)
 
     CHECK(certificate && X509_set_version(certificate, 2) && X509_set_pubkey(certificate, key));
     ASN1_INTEGER_set(X509_get_serialNumber(certificate), ++serial);
-    X509_gmtime_adj(X509_getm_notBefore(certificate), 86400 * (has_days ? spec->first_day : -1));
+    X509_gmtime_adj(X509_getm_notBefore(certificate),
+                    86400 * (has_days ? spec->first_day : -1) + spec->seconds_ahead);
     X509_gmtime_adj(X509_getm_notAfter(certificate), 86400 * (has_days ? spec->last_day : 1));
     CHECK(X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName,
                                      MBSTRING_UTF8, (const unsigned char *)spec->common_name, -1,

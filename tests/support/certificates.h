@@ -16,6 +16,7 @@ struct certificate_spec {
     const struct identity *issuer; /* NULL: it signs itself, and may sign others */
     long first_day, last_day;      /* counted from today; both 0 for a day each way */
     const char *constraints;       /* of an authority, such as "permitted;DNS:a.example"; or NULL */
+    long seconds_ahead;            /* by which its start comes later than `first_day` says */
 };
 
 struct identity make_identity(struct certificate_spec spec);

@@ -187,9 +187,20 @@ static shunt_status use_chain(struct tls_keys *keys, struct source source, BIO *
                       !own && ERR_GET_LIB(ERR_peek_error()) == ERR_LIB_PEM
                           ? "it holds no certificate in PEM"
                           : tls_take_reason());
-    if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(keys->context))) < 0)
-        keys->host->log(SHUNT_LOG_WARN, "the certificate in %s has expired; peers will refuse it",
-                        source.name);
+    return SHUNT_OK;
+}
+
+shunt_status tls_check_dates(void *opaque, const char *source)
+{
+    const struct tls_keys *keys = opaque;
+    const X509 *own = SSL_CTX_get0_certificate(keys->context);
+
+    if (own && X509_cmp_current_time(X509_get0_notAfter(own)) < 0)
+        return keys->host->error(SHUNT_FAILED_PRECONDITION, "the certificate in %.600s has expired",
+                                 source);
+    if (own && X509_cmp_current_time(X509_get0_notBefore(own)) > 0)
+        return keys->host->error(SHUNT_FAILED_PRECONDITION,
+                                 "the certificate in %.600s is not valid yet", source);
     return SHUNT_OK;
 }
 

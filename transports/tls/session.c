@@ -310,6 +310,7 @@ static const shunt_tls_ops tls_ops = {
     .use_http2 = use_http2,
     .load_with_memory = tls_load_with_memory,
     .clean_thread = OPENSSL_thread_stop,
+    .check_dates = tls_check_dates,
 };
 
 const shunt_transport shunt_plugin = {

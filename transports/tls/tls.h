@@ -46,6 +46,7 @@ shunt_status tls_load(shunt_host *host, const shunt_credentials *credentials, bo
 shunt_status tls_load_with_memory(shunt_host *host, const shunt_credentials *credentials,
                                   bool is_server, void **keys);
 void tls_unload(void *keys);
+shunt_status tls_check_dates(void *keys, const char *source);
 
 bool tls_parse_psks(struct tls_keys *keys, const uint8_t *text, size_t size);
 void tls_use_psks(struct tls_keys *keys);

@@ -14,7 +14,7 @@ extern "C" {
  * blank one is an error. As an option, this struct replaces all five settings. Shunt reads the
  * files and the memory when it makes the channel or server, which then never talks to a peer
  * without TLS. Files that change later are used for new connections within 5 s; if they cannot be
- * used, Shunt warns and keeps the old ones.
+ * used, or only the old certificate is within its dates, Shunt warns and keeps the old ones.
  */
 typedef struct shunt_credentials {
     uint32_t size;

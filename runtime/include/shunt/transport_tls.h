@@ -72,6 +72,12 @@ typedef struct shunt_tls_ops {
      * later. Shunt calls it on its thread that reloads keys, which an exit does not wait to end.
      */
     void (*clean_thread)(void);
+
+    /**
+     * Optional: FAILED_PRECONDITION if this end's certificate has expired or is not valid yet, and
+     * OK if there is none. The error says that it is in `source`. Any thread.
+     */
+    shunt_status (*check_dates)(void *keys, const char *source);
 } shunt_tls_ops;
 
 #ifdef __cplusplus

@@ -63,7 +63,7 @@ static void a_key_reads_the_same_however_it_was_saved(void)
 static void certificates_read_the_same_however_they_were_saved(void)
 {
     struct identity own =
-        make_identity((struct certificate_spec){"node", "IP:127.0.0.1", NULL, 0, 0, NULL});
+        make_identity((struct certificate_spec){"node", .other_names = "IP:127.0.0.1"});
 
     setenv("SHUNT_CERT_FILE", join_files(own.key_file, own.cert_file, "", false), 1);
     setenv("SHUNT_CA_FILE", own.cert_file, 1);

@@ -38,13 +38,18 @@ static void read_padded(const char *path, char *text, size_t capacity)
     fclose(file);
 }
 
-static void make_pair(struct pair *pair, const char *name)
+static void make_pair_for_days(struct pair *pair, const char *name, long first_day, long last_day)
 {
-    struct identity own =
-        make_identity((struct certificate_spec){.common_name = name, "IP:127.0.0.1"});
+    struct identity own = make_identity((struct certificate_spec){
+        .common_name = name, "IP:127.0.0.1", .first_day = first_day, .last_day = last_day});
 
     read_padded(own.cert_file, pair->cert, sizeof pair->cert);
     read_padded(own.key_file, pair->key, sizeof pair->key);
+}
+
+static void make_pair(struct pair *pair, const char *name)
+{
+    make_pair_for_days(pair, name, 0, 0);
 }
 
 static void prepare(void)
@@ -235,6 +240,69 @@ static void bad_files_keep_the_old_credentials_and_warn_once(void)
         CHECK_EQUAL(count_in(server_log(&servers[i]), RELOADED), i == 2 || i == 5);
         server_stop(&servers[i]);
     }
+    server_stop(&server);
+}
+
+/* ---- Dates ---- */
+
+static void put_pair(const char *path, const struct pair *pair)
+{
+    put("next", "%s%s", pair->key, pair->cert);
+    CHECK_EQUAL(rename("next", path), 0);
+}
+
+static bool has_judged(const struct server *which)
+{
+    return strstr(server_log(which), KEPT) || strstr(server_log(which), RELOADED);
+}
+
+static void a_certificate_outside_its_dates_replaces_only_another_such(void)
+{
+    static const char *const names[] = {"late", "early", "both"};
+    static const char *const whys[] = {"late has expired", "early is not valid yet"};
+    struct pair late, early;
+    struct server servers[3];
+
+    prepare();
+    make_pair_for_days(&late, "late", -9, -2);
+    make_pair_for_days(&early, "early", 2, 9);
+    for (size_t i = 0; i < 3; i++) {
+        put_pair(names[i], i < 2 ? &old : &late);
+        servers[i] = serve(SHUNT_CREDENTIALS(.cert_file = names[i]));
+        put_pair(names[i], i == 0 ? &late : &early);
+    }
+    for (size_t i = 0; i < 2; i++) {
+        AWAIT(NULL, has_judged(&servers[i]));
+        CHECK_OK(try_lanes(&servers[i], AS(old, old), NULL));
+        CHECK_CONTAINS(strstr(server_log(&servers[i]), KEPT), whys[i]);
+        CHECK(!strstr(server_log(&servers[i]), "peers will refuse"));
+    }
+    AWAIT(NULL, has_judged(&servers[2]));
+    CHECK_CONTAINS(server_log(&servers[2]), "both is not valid yet; peers will refuse it");
+
+    put_pair("late", &new);
+    AWAIT(NULL, strstr(server_log(&servers[0]), RELOADED));
+    CHECK_OK(try_lanes(&servers[0], AS(new, new), NULL));
+    for (size_t i = 0; i < 3; i++) {
+        CHECK_EQUAL(count_in(server_log(&servers[i]), KEPT), i < 2);
+        server_stop(&servers[i]);
+    }
+}
+
+/* As when its authority's clock is ahead of this host's. */
+static void an_early_certificate_is_used_once_it_is_valid(void)
+{
+    prepare();
+    put_pair("own", &old);
+    server = serve(SHUNT_CREDENTIALS(.cert_file = "own"));
+
+    struct identity soon = make_identity((struct certificate_spec){
+        .common_name = "soon", "IP:127.0.0.1", .last_day = 1, .seconds_ahead = 5});
+    read_padded(soon.cert_file, new.cert, sizeof new.cert);
+    read_padded(soon.key_file, new.key, sizeof new.key);
+    put_pair("own", &new);
+    AWAIT(NULL, strstr(server_log(&server), RELOADED));
+    CHECK_OK(try_lanes(&server, AS(new, new), NULL));
     server_stop(&server);
 }
 
@@ -432,6 +500,8 @@ int main(int argc, char **argv)
     static const struct test tests[] = {
         TEST(new_connections_use_changed_files_and_old_ones_go_on),
         TEST(bad_files_keep_the_old_credentials_and_warn_once),
+        TEST(a_certificate_outside_its_dates_replaces_only_another_such),
+        TEST(an_early_certificate_is_used_once_it_is_valid),
         TEST(a_key_is_rotated_with_no_failed_call),
         TEST(a_server_accepts_each_of_its_keys_and_no_other),
         TEST(channels_share_what_they_have_loaded),
