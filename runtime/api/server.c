@@ -198,8 +198,6 @@ static shunt_status assemble(shunt_server *server, const int *cpus, const struct
                                       &host_for_any_thread);
     if (status == SHUNT_OK)
         status = admin_register(server, server->options.services);
-    for (size_t i = 0; status == SHUNT_OK && i < server->method_table->entry_count; i++)
-        server->method_table->entries[i].is_built_in = true;
     if (status == SHUNT_OK)
         status = make_accepting_worker(server, *settings);
     if (status == SHUNT_OK)

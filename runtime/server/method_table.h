@@ -23,7 +23,7 @@ struct method_entry {
     struct pooled_method *pooled; /* NULL if it runs on the worker */
     _Atomic uint8_t delivery; /* DELIVERY_*; once it is frozen, only DELIVERY_CLAIMED is added */
     bool is_built_in;
-    bool is_exempt; /* from admission, since it is there to explain a stall */
+    bool is_exempt; /* from admission; see admission_exempt() */
     shunt_allocator allocator;
 };
 

@@ -13,6 +13,20 @@ static const struct service {
     {"debug", debug_register},
 };
 
+/* A server that is merely full must pass its probes, and be able to say what fills it. */
+static const shunt_method *const exempt_methods[] = {
+    &shunt_admin_Health_Check_method, &grpc_health_v1_Health_Check_method,
+    &shunt_admin_Stats_Get_method,    &shunt_admin_Debug_Inspect_method,
+    &shunt_admin_Debug_Watch_method,  &shunt_admin_Debug_Log_method,
+};
+
+static void mark_built_in(struct method_entry *entry)
+{
+    entry->is_built_in = true;
+    for (size_t i = 0; i < COUNT_OF(exempt_methods); i++)
+        entry->is_exempt |= entry->method == exempt_methods[i];
+}
+
 static shunt_status choose(const char *names, struct names *chosen)
 {
     const char *text = names ? names : setting_text(SETTING_SERVICES);
@@ -43,6 +57,8 @@ shunt_status admin_register(shunt_server *server, const char *names)
     for (size_t i = 0; i < COUNT_OF(services) && status == SHUNT_OK; i++)
         if (names_have(&chosen, services[i].name))
             status = services[i].add(server);
+    for (size_t i = 0; i < server->method_table->entry_count; i++)
+        mark_built_in(&server->method_table->entries[i]);
     return status;
 }
 
@@ -59,8 +75,7 @@ static bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Both versions of reflection go, since a client that finds v1 would not ask a program's v1alpha.
- */
+/* Both versions of reflection go: a client that finds v1 would not ask a program's v1alpha. */
 void admin_give_way(struct method_table *table, const shunt_method *method)
 {
     if (admin_owns(method))

@@ -6,7 +6,7 @@
 #include "api/server.h"
 #include "debug.shunt.h"
 
-/* Registers those that `names`, or else SHUNT_SERVICES, lists. */
+/* Registers those that `names`, or else SHUNT_SERVICES, lists. The server has no others yet. */
 shunt_status admin_register(shunt_server *server, const char *names);
 
 /* Whether SHUNT_SERVICES has a good value. */

@@ -227,13 +227,7 @@ static void set_log(shunt_request *rq, const shunt_admin_LogRequest *request, vo
 
 shunt_status debug_register(shunt_server *server)
 {
-    struct method_table *table = server->method_table;
-    size_t first = table->entry_count;
-    shunt_status status = shunt_admin_Debug_register(
+    return shunt_admin_Debug_register(
         server, &(shunt_admin_Debug_handlers){.Inspect = inspect, .Watch = watch, .Log = set_log},
         server);
-
-    for (size_t i = first; i < table->entry_count; i++)
-        table->entries[i].is_exempt = true;
-    return status;
 }

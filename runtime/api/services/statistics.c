@@ -311,11 +311,5 @@ void statistics_offer_page(shunt_server *server)
 
 shunt_status statistics_register(shunt_server *server)
 {
-    struct method_table *table = server->method_table;
-    shunt_status status =
-        shunt_admin_Stats_register(server, &(shunt_admin_Stats_handlers){.Get = get}, server);
-
-    if (status == SHUNT_OK)
-        table->entries[table->entry_count - 1].is_exempt = true;
-    return status;
+    return shunt_admin_Stats_register(server, &(shunt_admin_Stats_handlers){.Get = get}, server);
 }

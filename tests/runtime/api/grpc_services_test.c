@@ -1,8 +1,8 @@
 /* gRPC's health and reflection services, on a lane of Shunt's own and on gRPC's. */
 #include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "admin.shunt.h"
 #include "descriptors.shunt.h"
 #include "grpc/health/v1/health.shunt.h"
 #include "grpc/reflection/v1alpha/reflection.shunt.h"
@@ -36,11 +36,15 @@ static void track(shunt_request *rq, const shop_Order *order, void *state)
     shunt_request_finish(rq);
 }
 
+static void needs_lane(void)
+{
+    if (is_on_grpc() && !has_grpc())
+        test_skip("the grpc plugin was not built");
+}
+
 static void make_server(const char *services)
 {
-    if (strcmp(test_variant(), "grpc") == 0 &&
-        access(BUILD_FOLDER "/lib/shunt/libshunt-grpc.so", F_OK) != 0)
-        test_skip("the grpc plugin was not built");
+    needs_lane();
     CHECK_OK(shunt_server_new(SHUNT_SERVER_OPTIONS(.workers = 2, .services = services), &serving));
     CHECK_OK(shop_v1_Shop_register(serving, &(shop_v1_Shop_handlers){track}, NULL));
 }
@@ -117,6 +121,47 @@ static void check_follows_what_the_program_says(void)
     CHECK_EQUAL(check("shop.v1.Shop", SHUNT_OK), STATUS(NOT_SERVING));
     CHECK_EQUAL(check("", SHUNT_OK), STATUS(SERVING));
     end_server();
+}
+
+static void a_full_server_answers_small_checks(void)
+{
+    static char long_name[9000];
+    const shunt_admin_HealthReply *reply;
+    struct outcome outcomes[2] = {0};
+    shunt_call *calls[2];
+
+    needs_lane();
+    begin_with(SHUNT_SERVER_OPTIONS(.max_calls = 1), NULL);
+    shunt_call_set_timeout(client.call, 20 * SHUNT_SECOND);
+
+    struct client other =
+        client_open(server.address, SHUNT_CHANNEL_OPTIONS(.worker = client.worker));
+    calls[0] = other.call;
+    CHECK_OK(
+        probe_Probe_Hold_start(calls[0], &(probe_Order){.number = 1}, record_outcome, outcomes));
+    for (shunt_status status = SHUNT_OK; status != SHUNT_DEADLINE_EXCEEDED;) {
+        shunt_call *echo = shunt_call_new(client.channel);
+
+        shunt_call_set_timeout(echo, 300 * SHUNT_MS);
+        status = probe_Probe_Echo(echo, &(probe_Order){0}, &answer);
+        shunt_call_free(echo);
+    }
+    calls[1] = shunt_call_new(client.channel);
+    CHECK_OK(probe_Probe_Echo_start(calls[1], &(probe_Order){0}, record_outcome, &outcomes[1]));
+    for (int i = 0; i < 10; i++) {
+        CHECK_EQUAL(check("", SHUNT_OK), STATUS(SERVING));
+        CHECK_OK(shunt_admin_Health_Check(client.call, &(shunt_admin_HealthRequest){0}, &reply));
+    }
+    shunt_call_set_timeout(client.call, 300 * SHUNT_MS);
+    check(memset(long_name, 'a', sizeof long_name - 1), SHUNT_DEADLINE_EXCEEDED);
+    CHECK_EQUAL(outcomes[1].ends, 0);
+
+    shunt_call_cancel(calls[0]);
+    CHECK_OK(shunt_call_wait(calls[1]));
+    shunt_call_free(calls[1]);
+    shunt_call_set_timeout(client.call, SHUNT_FOREVER);
+    client_close(&other);
+    finish();
 }
 
 static void watchers_on_each_worker_hear_of_each_change(void)
@@ -431,6 +476,7 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(check_follows_what_the_program_says),
+        TEST(a_full_server_answers_small_checks),
         TEST(watchers_on_each_worker_hear_of_each_change),
         TEST(a_slow_watcher_misses_changes_but_not_the_last),
         TEST(a_watcher_that_does_not_read_holds_no_drain_up),
