@@ -169,7 +169,6 @@ void exit_prepare(void)
 
 static void forget_other_threads(void)
 {
-    pthread_mutex_init(&lock, NULL);
     list_init(&threads);
     if (self)
         list_append(&threads, &self->link);
@@ -193,6 +192,7 @@ extern int __cxa_thread_atexit_impl(void (*destructor)(void *), void *arg, void 
  */
 __attribute__((constructor(101))) static void install_hooks(void)
 {
+    fork_guards(&lock);
     pthread_atfork(NULL, NULL, forget_other_threads);
     if (syscall(SYS_gettid) == getpid())
         __cxa_thread_atexit_impl(pause_for_main_thread, NULL, &threads);
