@@ -116,7 +116,7 @@ SHUNT_API shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t of
  * sender can still write to the memory, and may do so once its call has ended. The view is GPU
  * memory if the sender's is: see shunt_mem_device(). If the lane cannot map the value, this gives
  * FAILED_PRECONDITION with the reason; read the value instead. Otherwise it waits and fails as
- * shunt_bulk_read() does.
+ * shunt_bulk_read() does. A value whose bytes are already in this process gives their address.
  */
 SHUNT_API shunt_status shunt_bulk_map(const shunt_bulk *bulk, const void **data);
 

@@ -37,7 +37,7 @@ SHUNT_API void shunt_call_set_wait_for_ready(shunt_call *call, bool wait);
  * Makes the next call, and only that, work on behalf of `rq`: it ends by the request's deadline,
  * and is cancelled when the request is. It carries the request's `traceparent` and `tracestate`,
  * unless its own metadata has either; interceptors see them, and may change them for that call.
- * `rq` must be unanswered now, but may be answered later.
+ * `rq` must be unanswered now, but may be answered later. It does nothing while a call is running.
  */
 SHUNT_API void shunt_call_set_parent(shunt_call *call, shunt_request *rq);
 
@@ -127,6 +127,7 @@ SHUNT_API shunt_status shunt_call_wait_all(shunt_call *const *calls, size_t coun
  * Streams: these wait until the generated _recv() would not block, or _send() would not give
  * WOULD_BLOCK, which is also so once the call has ended. WOULD_BLOCK if `timeout` passes first; the
  * call then goes on. The first ends the life of the last message, as _recv() does.
+ * FAILED_PRECONDITION without such a stream, and inside a callback of the same worker.
  */
 SHUNT_API shunt_status shunt_call_wait_readable(shunt_call *call, shunt_time timeout);
 SHUNT_API shunt_status shunt_call_wait_writable(shunt_call *call, shunt_time timeout);

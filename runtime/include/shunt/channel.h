@@ -38,7 +38,8 @@ typedef void (*shunt_state_fn)(shunt_channel *channel, shunt_channel_state state
 typedef struct shunt_channel_options {
     uint32_t size;
     shunt_wait_mode wait; /**< of the channel's own worker */
-    shunt_worker *worker; /**< to share one; NULL gives the channel its own */
+    /** To share one, which rules out `wait` and `background`. NULL gives the channel its own. */
+    shunt_worker *worker;
     /** Starts a thread that runs the callbacks, and progresses the channel when no caller does. */
     bool background;
     /** Calls wait while connecting fails, and shunt_connect() retries for `connect_timeout`. */
@@ -67,7 +68,8 @@ typedef struct shunt_channel_options {
 
 /**
  * Makes a channel and blocks until it is ready, or until every address has failed once. `options`
- * may be NULL. On failure `*channel` is NULL and shunt_last_error() says why.
+ * may be NULL. On failure `*channel` is NULL and shunt_last_error() says why. FAILED_PRECONDITION
+ * inside a callback of the supplied worker.
  */
 SHUNT_API shunt_status shunt_connect(const char *address, const shunt_channel_options *options,
                                      shunt_channel **channel);
@@ -89,6 +91,7 @@ SHUNT_API void shunt_channel_close(shunt_channel *channel);
 /**
  * Waits until the channel is READY, however often connecting fails meanwhile. WOULD_BLOCK, with the
  * latest reason, if `timeout` passes first. Do not close the channel during the wait.
+ * FAILED_PRECONDITION inside a callback of its worker.
  */
 SHUNT_API shunt_status shunt_channel_wait_ready(shunt_channel *channel, shunt_time timeout);
 
@@ -123,7 +126,8 @@ typedef void (*shunt_call_after_fn)(shunt_call *call, shunt_status status, void 
 
 /**
  * Adds an interceptor, of at most 8; either function may be NULL. `before`s run in the order of
- * adding and `after`s in reverse. FAILED_PRECONDITION while the channel has any shunt_call.
+ * adding and `after`s in reverse. FAILED_PRECONDITION while the channel has any shunt_call, and
+ * RESOURCE_EXHAUSTED for a ninth.
  */
 SHUNT_API shunt_status shunt_channel_intercept(shunt_channel *channel, shunt_call_before_fn before,
                                                shunt_call_after_fn after, void *arg);

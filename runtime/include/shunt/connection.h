@@ -32,6 +32,7 @@ typedef void (*shunt_connection_fn)(shunt_connection *connection, void *arg);
 SHUNT_API shunt_status shunt_server_on_connection(shunt_server *server, shunt_connection_fn on_open,
                                                   shunt_connection_fn on_close, void *arg);
 
+/** The connection that the request came by. Never NULL, also after the client has gone. */
 SHUNT_API shunt_connection *shunt_request_connection(const shunt_request *rq);
 
 /** One pointer for the program's own use. NULL until set. */

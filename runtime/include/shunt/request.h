@@ -30,7 +30,8 @@ SHUNT_API void shunt_request_fail_with_message(shunt_request *rq, shunt_status s
 
 /**
  * Ends a stream of replies with OK, after the messages written so far. If the last write gave
- * WOULD_BLOCK and there is no on_writable callback, it ends with INTERNAL instead.
+ * WOULD_BLOCK and there is no on_writable callback, it ends with INTERNAL instead, as does a
+ * method that has a single reply.
  */
 SHUNT_API void shunt_request_finish(shunt_request *rq);
 
@@ -105,7 +106,8 @@ SHUNT_API void shunt_request_on_drain(shunt_request *rq, shunt_request_fn fn, vo
 /**
  * Waits until the generated _read() would not block, and ends the life of the last message as that
  * does. WOULD_BLOCK if `timeout` passes first, and also once, without waiting, when the server
- * drains. Not on the worker's thread.
+ * drains. FAILED_PRECONDITION on the worker's thread, and INVALID_ARGUMENT unless the client
+ * streams.
  */
 SHUNT_API shunt_status shunt_request_wait_readable(shunt_request *rq, shunt_time timeout);
 

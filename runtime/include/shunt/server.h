@@ -18,7 +18,7 @@ typedef struct shunt_server_options {
     shunt_wait_mode wait; /**< of the server's own workers */
     /**
      * Serves on this worker whenever it is progressed, with or without shunt_server_run(). Rules
-     * out `workers`, `cpus` and the hooks.
+     * out `wait`, several `workers`, `cpus` and the hooks.
      */
     shunt_worker *worker;
     /** How many workers, up to 1024. One, the default, runs on shunt_server_run()'s own thread. */
@@ -61,7 +61,8 @@ SHUNT_API shunt_status shunt_server_new(const shunt_server_options *options, shu
 /**
  * Listens on one more address, before shunt_server_run(): `host:port`, `[v6]:port`, `:port` for all
  * interfaces, `unix:/path` or `unix:@name`. Port 0 picks a free one. `NAME://` in front admits only
- * that lane. Blocks to look a name up.
+ * that lane. Blocks to look a name up. ALREADY_EXISTS if the address is in use, and
+ * FAILED_PRECONDITION once the server has run, or has been told to stop or drain.
  *
  * `fd:N` takes a TCP or unix socket that already listens. `systemd:NAME` takes those that systemd
  * passed under that name, and `systemd:` all that it passed; each counts as one listen. The server
@@ -88,7 +89,8 @@ SHUNT_API const char *shunt_server_address(const shunt_server *server, size_t in
  * `before`s and all callbacks still run on the worker; once an answer on a pool's thread has
  * returned, no callback of that request runs but on_done.
  *
- * NOT_FOUND for a name with no handler, and FAILED_PRECONDITION once the server has begun to serve.
+ * NOT_FOUND for a name with no handler of the program's, and FAILED_PRECONDITION once the server
+ * has begun to serve.
  */
 SHUNT_API shunt_status shunt_server_set_threads(shunt_server *server, const char *names,
                                                 unsigned threads);
@@ -117,7 +119,8 @@ SHUNT_API void shunt_server_drain(shunt_server *server, shunt_time timeout);
 /**
  * Sets what the built-in health service says of a service, such as "kv.Store", or with NULL or ""
  * of the whole server. By default both are serving. No service counts as serving while the whole
- * server is not serving or is draining. Calls are not affected. Any thread.
+ * server is not serving or is draining. A name needs no handlers to be set, and checks of any other
+ * such name get NOT_FOUND. Calls are not affected. Fails only when out of memory. Any thread.
  */
 SHUNT_API shunt_status shunt_server_set_health(shunt_server *server, const char *service,
                                                bool is_serving);
@@ -142,7 +145,8 @@ typedef void (*shunt_request_after_fn)(shunt_request *rq, shunt_status status, v
 
 /**
  * Adds an interceptor, of at most 8; either function may be NULL. `before`s run in the order of
- * adding and `after`s in reverse. FAILED_PRECONDITION once the server has begun to serve.
+ * adding and `after`s in reverse. FAILED_PRECONDITION once the server has begun to serve, and
+ * RESOURCE_EXHAUSTED for a ninth. They also run for the built-in services.
  */
 SHUNT_API shunt_status shunt_server_intercept(shunt_server *server, shunt_request_before_fn before,
                                               shunt_request_after_fn after, void *arg);

@@ -28,9 +28,9 @@ typedef enum shunt_status {
     SHUNT_DATA_LOSS = 15,
     SHUNT_UNAUTHENTICATED = 16,
 
-    /** Streams only: the message was not taken, because the reader is behind. */
+    /** A stream's message was not taken, because the reader is behind; or a wait has timed out. */
     SHUNT_WOULD_BLOCK = 64,
-    /** Streams only: the stream is over, and nothing went wrong. */
+    /** A stream is over, or no call is left to wait for, and nothing went wrong. */
     SHUNT_END_OF_STREAM = 65,
 } shunt_status;
 

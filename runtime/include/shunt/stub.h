@@ -85,7 +85,8 @@ SHUNT_API shunt_status shunt_stub_finish(shunt_call *call, const shunt_method *m
 /**
  * Adds `count` methods to a server. `handlers[i]` serves `methods[i]`; where it is NULL the method
  * answers UNIMPLEMENTED. The arrays are copied. ALREADY_EXISTS if a method is already served, and
- * FAILED_PRECONDITION once the server has begun to serve.
+ * FAILED_PRECONDITION once the server has begun to serve. A method of gRPC's health or reflection
+ * service takes out the whole of the built-in one.
  */
 SHUNT_API shunt_status shunt_stub_register(shunt_server *server, const shunt_method *const *methods,
                                            const shunt_fn *handlers, size_t count, void *state);

@@ -79,8 +79,7 @@ typedef struct shunt_grpc_events {
 
     /** Whether a stopped stream may keep so many bytes in all. If not, it is `broken`. */
     bool (*may_hold)(shunt_grpc_stream *stream, size_t size);
-    /** Whether it may collect a compressed message, or must await `resume`. 0 says that it is done.
-     */
+    /** Whether it may collect a compressed message, or must await `resume`. 0 ends that. */
     bool (*may_collect)(shunt_grpc_stream *stream, size_t size);
 } shunt_grpc_events;
 
