@@ -54,7 +54,7 @@ void free_object(PyObject *self);
 /* For "O&": seconds, or None for SHUNT_FOREVER. */
 int convert_timeout(PyObject *seconds, void *timeout);
 
-/* Whether a long wait must come up for air, so that signal handlers can run. */
+/* Whether a long wait must be cut into short ones, so that signal handlers can run. */
 bool is_main_thread(void);
 
 #define SIGNAL_CHECK_INTERVAL (20 * SHUNT_MS)

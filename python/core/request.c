@@ -196,7 +196,7 @@ static PyObject *send_headers(PyObject *self, PyObject *items)
     shunt_request *rq = handle_of(self);
 
     if (!rq)
-        return raise_error(SHUNT_END_OF_STREAM, "the call is over");
+        return rpc_raise_over();
     if (!metadata_from_python(shunt_request_headers(rq), items))
         return NULL;
     return none_or_error(shunt_request_send_headers(rq));
@@ -220,7 +220,7 @@ static PyObject *describe(PyObject *self, PyObject *unused)
 
     (void)unused;
     if (!rq)
-        return raise_error(SHUNT_END_OF_STREAM, "the call is over");
+        return rpc_raise_over();
 
     shunt_time deadline = shunt_request_deadline(rq);
     return Py_BuildValue("(NId)", PyUnicode_FromString(shunt_request_method(rq)),
@@ -236,7 +236,7 @@ static PyObject *get_peer(PyObject *self, PyObject *unused)
 
     (void)unused;
     if (!rq)
-        return raise_error(SHUNT_END_OF_STREAM, "the call is over");
+        return rpc_raise_over();
 
     const char *name = shunt_request_peer_name(rq);
     long user = shunt_request_peer_uid(rq, &uid) ? (long)uid : -1;

@@ -100,7 +100,7 @@ PyObject *rpc_send(Rpc *self, PyObject *args)
     if (!hub_check(self->base.op->hub) || !PyArg_ParseTuple(args, "SO", &bytes, &bulk))
         return NULL;
     if (!rpc_is_open(self))
-        return raise_error(SHUNT_END_OF_STREAM, "the call is over");
+        return rpc_raise_over();
     if (!outgoing_init(&out, type, bytes, bulk))
         return NULL;
     if (out.values && !operation_lend(&self->base, self->sent + 1, bulk)) {

@@ -48,6 +48,12 @@ static inline bool rpc_is_open(const Rpc *self)
     return self->call || self->rq;
 }
 
+/* Raises the error for one that is not, and returns NULL. */
+static inline PyObject *rpc_raise_over(void)
+{
+    return raise_error(SHUNT_END_OF_STREAM, "the call is over");
+}
+
 /* `bulk` is None, or a tuple of (field's index, Pages) in that order. False with an exception. */
 bool outgoing_init(struct outgoing *out, const shunt_message_type *type, PyObject *bytes,
                    PyObject *bulk);

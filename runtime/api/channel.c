@@ -47,8 +47,14 @@ static void set_explanation(shunt_channel *channel, const char *text)
     pthread_mutex_unlock(&channel->lock);
 }
 
-static void publish_explanation(shunt_channel *channel, shunt_channel_state state, const char *why)
+static const char *reason_for(const shunt_channel *channel, shunt_channel_state state)
 {
+    return state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text;
+}
+
+static void publish_explanation(shunt_channel *channel, shunt_channel_state state)
+{
+    const char *why = reason_for(channel, state);
     char text[SHUNT_EXPLAIN_MAX];
 
     snprintf(text, sizeof text, "state: %s%s%s\n", state_name(state), *why ? ": " : "", why);
@@ -67,22 +73,19 @@ static void tell_state(struct task *task)
         return;
     channel->told_state = state;
     call_queue_hold(&channel->queue); /* for the sake of the text */
-    channel->on_state(channel, state,
-                      state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text,
-                      channel->on_state_arg);
+    channel->on_state(channel, state, reason_for(channel, state), channel->on_state_arg);
     call_queue_release(&channel->queue);
 }
 
 static void on_report(struct connector *connector, shunt_channel_state state)
 {
     shunt_channel *channel = container_of(connector, shunt_channel, connector);
-    const char *why = state == SHUNT_CHANNEL_READY ? "" : connector->failure_text;
 
     if (channel->state != state) {
         free(channel->bulk_news);
         channel->bulk_news = NULL;
     }
-    publish_explanation(channel, state, why);
+    publish_explanation(channel, state);
     channel->lane = connector->lane_name;
     channel->state = state;
     if (channel->queue.scheduler->is_shared && !channel->wants_thread &&
@@ -108,15 +111,13 @@ static void on_reviewed(struct call_queue *queue)
 static void on_bulk_news(struct call_queue *queue, const char *peer, const char *news)
 {
     shunt_channel *channel = container_of(queue, shunt_channel, queue);
-    shunt_channel_state state = channel->state;
     char text[SHUNT_EXPLAIN_MAX];
 
     snprintf(text, sizeof text, "%s", channel->bulk_news ? channel->bulk_news : "");
     text_append(text, sizeof text, "bulk with %s: %s\n", peer, news);
     free(channel->bulk_news);
     channel->bulk_news = strdup(text);
-    publish_explanation(channel, state,
-                        state == SHUNT_CHANNEL_READY ? "" : channel->connector.failure_text);
+    publish_explanation(channel, channel->state);
 }
 
 /* Input that cannot be read here may be a GOAWAY, but a draining server serves a call even so. */

@@ -42,7 +42,7 @@ static bool server_has_stopped(void *server)
 }
 
 /* The rounds around the hook run what the stop and the hook have left for the worker to do. */
-static void wind_up(shunt_server *server, unsigned index)
+static void finish_worker(shunt_server *server, unsigned index)
 {
     shunt_worker *worker = server->workers[index].worker;
 
@@ -68,7 +68,7 @@ static void *run_worker(void *arg)
     sem_post(&runner->is_prepared);
     if (runner->status == SHUNT_OK) {
         worker_run_until(server_worker->worker, worker_has_stopped, server_worker);
-        wind_up(runner->server, runner->index);
+        finish_worker(runner->server, runner->index);
     }
     return NULL;
 }
@@ -133,7 +133,7 @@ static shunt_status run_here(shunt_server *server)
 
     if (status == SHUNT_OK) {
         worker_run_until(server->worker, server_has_stopped, server);
-        wind_up(server, 0);
+        finish_worker(server, 0);
     }
     if (restores)
         pthread_setaffinity_np(pthread_self(), sizeof cpus, &cpus);

@@ -4,8 +4,10 @@
 
 #include "client/call_headers.h"
 
-/* Readies a call to be queued again. False unless its request never left, or it is idempotent and
- * has had no headers. */
+/*
+ * Readies a call to be queued again. False after headers or its last attempt, and otherwise unless
+ * its request never left or it is idempotent.
+ */
 bool call_prepare_retry(shunt_call *call);
 
 /* Lets go of the reply's bulk, large frame and metadata. */

@@ -16,7 +16,7 @@ struct grpc_call {
     struct grpc_lane *lane;
     shunt_grpc_stream *stream; /* NULL once that has closed */
     struct list link;
-    struct list turn; /* in the lane's `blocked` */
+    struct list turn; /* in the lane's `blocked` or `wanting_stream` */
     uint32_t slot;
     unsigned flags; /* SHUNT_METHOD_* */
     const shunt_message_type *incoming_type;
@@ -68,7 +68,7 @@ struct grpc_side {
     void (*end_frame)(struct grpc_call *call, struct frame_buf *buf);
     /* Ends the call for the peer and for the connection. */
     void (*fail)(struct grpc_call *call, shunt_status status, const char *why);
-    /* From the lane's task: goes on with the calls in `blocked`. */
+    /* From the lane's task: goes on with the calls that wait for a slot or a stream. */
     void (*serve)(struct grpc_lane *lane);
 };
 

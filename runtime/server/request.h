@@ -156,8 +156,7 @@ void request_run_catch_up(struct task *task);
 /* Its server has begun to drain. No callback runs inside. */
 void request_note_drain(shunt_request *rq);
 
-/* Each runs those of its callbacks that a cancelled request still owes. It must be held. */
-void request_tell_cancel_callbacks(shunt_request *rq);
+/* Runs the callbacks of its stream that a cancelled request still owes. It must be held. */
 void request_tell_stream_callbacks(shunt_request *rq);
 
 /* Whether the program may still be called back about it. */

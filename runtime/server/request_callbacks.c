@@ -30,6 +30,16 @@ static void run_callback(shunt_request *rq, struct request_callback callback)
 
 /* ---- What happened before the callback was set ---- */
 
+static void tell_cancel_callbacks(shunt_request *rq)
+{
+    struct request_callback on_cancel = rq->on_cancel;
+
+    rq->on_cancel.fn = NULL;
+    run_callback(rq, on_cancel);
+    if (rq->stream)
+        request_tell_stream_callbacks(rq);
+}
+
 void request_run_catch_up(struct task *task)
 {
     shunt_request *rq = container_of(task, shunt_request, catch_up);
@@ -37,7 +47,7 @@ void request_run_catch_up(struct task *task)
 
     request_hold(rq);
     if (rq->scope.cancelled != SHUNT_OK) {
-        request_tell_cancel_callbacks(rq);
+        tell_cancel_callbacks(rq);
     } else if (rq->conn->conns->is_draining) {
         rq->on_drain.fn = NULL;
         run_callback(rq, on_drain);
@@ -49,16 +59,6 @@ static void catch_up_if_cancelled(shunt_request *rq)
 {
     if (unlikely(rq->scope.cancelled != SHUNT_OK) && scheduler_runs_here(rq->scheduler))
         scheduler_defer(rq->scheduler, &rq->catch_up);
-}
-
-void request_tell_cancel_callbacks(shunt_request *rq)
-{
-    struct request_callback on_cancel = rq->on_cancel;
-
-    rq->on_cancel.fn = NULL;
-    run_callback(rq, on_cancel);
-    if (rq->stream)
-        request_tell_stream_callbacks(rq);
 }
 
 void request_note_drain(shunt_request *rq)

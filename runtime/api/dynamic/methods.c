@@ -15,7 +15,7 @@ enum {
 static bool is_listed(const char *names, shunt_str name)
 {
     for (shunt_str item; text_next_item(&names, &item);)
-        if (item.size == name.size && memcmp(item.data, name.data, name.size) == 0)
+        if (names_equal(item, name))
             return true;
     return false;
 }
@@ -32,8 +32,7 @@ static shunt_status check_names(const descriptors_Message *message, const char *
         bool is_found = false;
 
         EACH (field, message->fields)
-            is_found |= field->type == SHUNT_KIND_BYTES && field->name.size == item.size &&
-                        memcmp(field->name.data, item.data, item.size) == 0;
+            is_found |= field->type == SHUNT_KIND_BYTES && names_equal(field->name, item);
         if (!is_found)
             return schema_error(SHUNT_NOT_FOUND, "%s has no bytes field called %.*s",
                                 message->name.data, (int)item.size, item.data);

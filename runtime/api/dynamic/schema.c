@@ -39,11 +39,6 @@ shunt_status schema_error(shunt_status status, const char *format, ...)
 
 /* ---- Finding ---- */
 
-static bool is_same(shunt_str a, shunt_str b)
-{
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-}
-
 /* Takes the scope and its dot off the front of the name, if they are there. */
 static bool enter(shunt_str *name, shunt_str scope)
 {
@@ -64,7 +59,7 @@ const descriptors_Service *schema_find_service(const shunt_schema *schema, shunt
         if (!enter(&rest, file->decoded->package))
             continue;
         EACH (service, file->decoded->services)
-            if (is_same(service->name, rest))
+            if (names_equal(service->name, rest))
                 return service;
     }
     return NULL;
@@ -74,7 +69,7 @@ static const descriptors_Message *find_within(const descriptors_Message *message
 {
     const descriptors_Message *found = NULL;
 
-    if (is_same(message->name, name))
+    if (names_equal(message->name, name))
         return message;
     if (!enter(&name, message->name))
         return NULL;
