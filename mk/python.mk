@@ -52,6 +52,8 @@ wheel-binaries: override DESTDIR :=
 # ---- Tests ----
 
 PYTHON_GEN := $(GEN)/tests/python
+PYTHON_TEST_ENV := PYTHONDONTWRITEBYTECODE=1 \
+	PYTHONPATH=$(abspath $(BUILD)/python):$(abspath $(PYTHON_GEN)):$(abspath tests/python)
 PYTHON_TESTS := $(patsubst tests/python/%.py,$(BUILD)/tests/python/%,\
 	$(wildcard tests/python/*_test.py))
 
@@ -64,8 +66,7 @@ $(GEN)/%_pb2.py $(GEN)/%_pb2_grpc.py: %.proto
 $(PYTHON_TESTS): $(BUILD)/%: %.py mk/python.mk | python $(PYTHON_GEN)/store_pb2.py
 	$(call step,GEN)
 	$(Q)printf '%s\n' '#!/bin/sh' \
-		'export PYTHONPATH=$(abspath $(BUILD)/python):$(abspath $(PYTHON_GEN)):$(abspath $(<D))' \
-		'export MALLOC_PERTURB_=165 PYTHONDONTWRITEBYTECODE=1 BUILD_FOLDER=$(abspath $(BUILD))' \
+		'export $(PYTHON_TEST_ENV) MALLOC_PERTURB_=165 BUILD_FOLDER=$(abspath $(BUILD))' \
 		'exec $(PYTHON) -m pytest -q -p no:cacheprovider $(abspath $<) "$$@"' >$@
 	$(Q)chmod +x $@
 

@@ -1,16 +1,14 @@
 # The Python package with tensors: on the CUDA stand-in, in the GPU bundle, and with PyTorch.
 
-TENSORS_PATH := $(abspath $(BUILD)/python):$(abspath $(PYTHON_GEN))
-
 # ---- GPU tensors ----
 
 GPU_TENSORS_TEST := $(BUILD)/tests/python/gpu_tensors_test
 
-$(GPU_TENSORS_TEST): mk/tensors.mk | python cuda-plugin cuda-standin $(PYTHON_GEN)/store_pb2.py
+$(GPU_TENSORS_TEST): mk/tensors.mk mk/python.mk \
+		| python cuda-plugin cuda-standin $(PYTHON_GEN)/store_pb2.py
 	$(call step,GEN)
 	$(Q)printf '%s\n' '#!/bin/sh' \
-		'export PYTHONPATH=$(TENSORS_PATH) PYTHONDONTWRITEBYTECODE=1' \
-		'export LD_LIBRARY_PATH=$(abspath $(dir $(CUDA_STANDIN)))' \
+		'export $(PYTHON_TEST_ENV) LD_LIBRARY_PATH=$(abspath $(dir $(CUDA_STANDIN)))' \
 		'exec $(PYTHON) $(abspath tests/python/gpu/gpu_tensors_test.py) "$$@"' >$@
 	$(Q)chmod +x $@
 
@@ -40,6 +38,6 @@ test-torch: packages-test
 
 # pytest's status is 5 if the whole file was skipped.
 run-test-torch: python $(PYTHON_GEN)/store_pb2.py
-	$(Q)PYTHONPATH=$(TENSORS_PATH):$(abspath tests/python) PYTHONDONTWRITEBYTECODE=1 \
+	$(Q)$(PYTHON_TEST_ENV) \
 		$(firstword $(wildcard $(TORCH_FOLDER)/bin/python) $(PYTHON)) -m pytest -q -rs \
 		-p no:cacheprovider --confcutdir tests/python tests/python/pytorch || [ $$? = 5 ]
