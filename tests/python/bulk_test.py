@@ -103,6 +103,12 @@ def test_a_received_object_keeps_its_memory(serve, lane):
     assert all(numpy.array_equal(view, sent) for view in views)
 
 
+def test_a_future_takes_a_timeout_too_long_for_a_lock(serve):
+    future = serve(One=mirror).stub.One.future(Item(), bulk={"value": b"x"},
+                                               into={"value": lambda *_: time.sleep(0.2)})
+    assert future.result(float("inf")).count == 1
+
+
 def test_a_function_chooses_the_place(serve):
     stub, places = serve(One=mirror).stub, []
 

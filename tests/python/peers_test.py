@@ -108,6 +108,16 @@ def test_a_token_never_leaves_in_the_clear(listen):
         stub.One(Item(), credentials=shunt.access_token_call_credentials("secret"))
 
 
+@pytest.mark.parametrize("timeout", [9.2e18, float("inf")])
+def test_a_token_goes_with_a_timeout_too_long_for_a_lock(listen, timeout):
+    """The first is what grpcio's time_remaining() gives for no deadline."""
+    address, = listen(shunt, shunt.psk_server_credentials(KEY))
+    with shunt.secure_channel(address, shunt.psk_channel_credentials(KEY)) as channel:
+        reply = StoreStub(channel).One(Item(), timeout=timeout,
+                                       credentials=shunt.access_token_call_credentials("secret"))
+    assert reply.text == "Bearer secret"
+
+
 @on_a_loop
 async def test_a_plugin_may_answer_late_or_never(listen):
     address, = listen(shunt, shunt.psk_server_credentials(KEY))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from .metadata import MetadataLike
 from .status import StatusCode, UnsupportedError, failure
+from .watch import lock_timeout
 
 Secrets = tuple[bytes | None, bytes | None, bytes | None, bytes | None, str | None, bool]
 AuthMetadataPluginCallback = Callable[[MetadataLike | None, BaseException | None], None]
@@ -158,7 +159,7 @@ def ask(plugin: _Plugin, context: AuthMetadataContext, timeout: float | None) ->
     except Exception as raised:
         answers.put((None, raised))
     try:
-        metadata, error = answers.get(timeout=timeout)
+        metadata, error = answers.get(timeout=lock_timeout(timeout))
     except queue.Empty:
         raise failure(StatusCode.DEADLINE_EXCEEDED,
                       "the deadline passed before the call credentials gave metadata") from None

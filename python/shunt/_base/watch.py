@@ -5,6 +5,7 @@ A Watch blocks its thread, so run() takes such a coroutine to its end in one ste
 shunt.aio yields to the event loop instead.
 """
 
+import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -20,6 +21,11 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     raise AssertionError("a blocking coroutine has yielded")
+
+
+def lock_timeout(timeout: float | None) -> float | None:
+    """For the standard library's waits, which raise OverflowError past TIMEOUT_MAX."""
+    return None if timeout is None or timeout >= threading.TIMEOUT_MAX else timeout
 
 
 class Watch:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _core
 from .._base.metadata import Metadata
 from .._base.status import FutureCancelledError, FutureTimeoutError, RpcError, StatusCode
-from .._base.watch import run
+from .._base.watch import lock_timeout, run
 from .._messages.incoming import END
 from .._messages.memory import Buffer
 from .interfaces import Call, Future
@@ -114,7 +114,7 @@ class StartedCall(Call, Future):
         rpc = self._rpc
         if self._delivered is not None:
             rpc.core.state()  # which raises in a forked child
-            has_ended = self._delivered.wait(timeout)
+            has_ended = self._delivered.wait(lock_timeout(timeout))
         else:
             has_ended = bool(rpc.outcome or rpc.core.wait(_core.ENDED, timeout) & _core.ENDED)
         if not has_ended:

@@ -14,6 +14,7 @@ from .._base import process
 from .._base.log import logger
 from .._base.options import OptionsLike
 from .._base.status import Error, StatusCode, grpc
+from .._base.watch import lock_timeout
 from . import serving
 from .handlers import GenericRpcHandler
 from .host import BaseServer, Host
@@ -66,7 +67,7 @@ class Server(BaseServer):
 
     def wait_for_termination(self, timeout: float | None = None) -> bool:
         """True if the timeout has passed first."""
-        return not self._stopped.wait(timeout)
+        return not self._stopped.wait(lock_timeout(timeout))
 
     def _run(self, core: _core.Server) -> None:
         try:
