@@ -37,6 +37,7 @@ shunt_status tcp_listen_with_mode(void *context, const struct sockaddr *address,
 const struct socket_listeners socket_listeners = {tcp_listen_inherited, tcp_listen_with_mode};
 
 static const shunt_transport *const built_in[] = {&shm_transport, &tcp_transport};
+static const char *const shipped[] = {"rdma", "cuda", "tls", "ofi", "grpc", "http"};
 static struct plugin *_Atomic plugins; /* only ever added to */
 
 static const shunt_transport *find_built_in(const char *name)
@@ -136,8 +137,6 @@ static void list_present(struct transport_names *names)
 
 void transport_list(struct transport_names *names)
 {
-    static const char *const shipped[] = {"rdma", "cuda", "tls", "ofi", "grpc", "http"};
-
     list_present(names);
     add_plugins("absent", names);
     for (size_t i = 0; i < COUNT_OF(shipped); i++)
@@ -158,10 +157,16 @@ static shunt_status explain_absence(const char *name)
         return shunt_error(SHUNT_UNAVAILABLE, "the %s plugin was not built: %.*s", name,
                            has_reason ? (int)strcspn(text, "\n") : 0, text);
     }
+    list_folders(folders, sizeof folders);
+    for (size_t i = 0; i < COUNT_OF(shipped); i++)
+        if (strcmp(name, shipped[i]) == 0)
+            return shunt_error(SHUNT_INVALID_ARGUMENT,
+                               "the %s plugin is not installed: libshunt-%s.so is not in %.600s; "
+                               "install shunt-plugin-%s, or set SHUNT_PLUGIN_PATH",
+                               name, name, folders + (folders[0] == ':'), name);
     list_present(&names);
     for (size_t i = 0; i < names.count; i++)
         text_append(text, sizeof text, "%s%s", i ? ", " : "", names.of[i]);
-    list_folders(folders, sizeof folders);
     return shunt_error(SHUNT_INVALID_ARGUMENT,
                        "there is no transport called %s: libshunt-%s.so is not in %.600s "
                        "(see SHUNT_PLUGIN_PATH); there are %s",
