@@ -1,6 +1,6 @@
 # make             the compiler, the library, the tools and the examples, under build/
 # make install     and uninstall; they honour PREFIX, LIBDIR and DESTDIR
-# make dist, deb   a tarball of the last commit; Debian packages
+# make dist, deb   a tarball of the last commit; Debian packages, with debug symbols
 #
 # These install the packages that they lack first:
 # make demo        build every plugin and tool, then generate, serve and call

@@ -14,7 +14,7 @@ TIDY_FLAGS += $(HTTP_FLAGS)
 LLHTTP_OBJECTS := $(patsubst %,$(BUILD)/obj/llhttp/%.o,api http llhttp)
 $(HTTP_PLUGIN): $(LLHTTP_OBJECTS)
 
-$(BUILD)/obj/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
+$(BUILD)/obj/llhttp/%.o: $(LLHTTP_SOURCES)/%.c $(FLAGS_STAMP)
 	$(call step,CC)
 	$(Q)$(CC) $(CPPFLAGS) $(CFLAGS) $(SANITIZERS) $(HTTP_FLAGS) -fPIC -fvisibility=hidden -c $< -o $@
 

@@ -1,25 +1,31 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages of each GROUP that are missing, and no others.
+# With --check first, it installs nothing: it names them, and fails if there are any.
 # With NO_INSTALL=1 it does nothing, for those who got the same programs some other way.
 set -euf
 
-# The table of groups. A new one also goes into PACKAGE_GROUPS in mk/packages.mk.
+# The table of groups. One that make installs also goes into PACKAGE_GROUPS in mk/packages.mk.
 packages_of() {
     case $1 in
-    build)
-        echo build-essential flex bison pkg-config libjson-c-dev libuv1-dev
+    deb)
+        echo build-essential dpkg-dev flex bison pkg-config libjson-c-dev
         echo libprotobuf-dev # for the .proto files of the well-known types
         echo libibverbs-dev ibverbs-providers librdmacm-dev libnl-route-3-dev libssl-dev libfabric-dev
         echo libnghttp2-dev zlib1g-dev
         echo node-llhttp # for llhttp's C sources
         ;;
+    build)
+        packages_of deb
+        echo libuv1-dev # for an example
+        ;;
     python)
         packages_of build
         echo python3-dev python3-pip python3-setuptools python3-wheel
+        echo python3-venv # pip installs nothing into the system's Python
         ;;
     test)
         packages_of python
-        echo python3-venv python3-pytest python3-numpy python3-protobuf python3-grpcio
+        echo python3-pytest python3-numpy python3-protobuf python3-grpcio
         echo protobuf-compiler-grpc # for grpc_python_plugin
         echo libcunit1-dev protobuf-compiler nftables iproute2 openssl openmpi-bin
         ;;
@@ -38,7 +44,7 @@ packages_of() {
     grpc-official)
         packages_of grpc
         packages_of python
-        echo dpkg-dev libgrpc++-dev protobuf-compiler protobuf-compiler-grpc
+        echo libgrpc++-dev protobuf-compiler protobuf-compiler-grpc
         echo golang-go golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev
         echo python3-twisted python3-h2 python3-protobuf
         ;;
@@ -63,7 +69,7 @@ packages_of() {
         ;;
     package)
         packages_of test
-        echo git cmake dpkg-dev abigail-tools mandoc python3-setuptools-whl python3-wheel-whl
+        echo git cmake gdb abigail-tools mandoc python3-setuptools-whl python3-wheel-whl
         ;;
     bench)
         packages_of test
@@ -112,6 +118,8 @@ apt_get() {
     "$@" </dev/null
 }
 
+is_check=
+[ "${1:-}" != --check ] || { is_check=1 && shift; }
 [ $# -gt 0 ] || fail "name one or more groups, such as build or test"
 wanted=$(for group; do packages_of "$group"; done)
 wanted=$(echo "$wanted" | tr ' ' '\n' | sort -u | paste -s -d ' ' -)
@@ -130,9 +138,11 @@ done
 [ -n "$missing" ] || exit 0
 
 echo "Missing packages:$missing"
-can_be_root || fail "installing them needs root or sudo. Have root run
-    apt-get update && apt-get install$missing
+remedy="Have root run
+    apt-get update && apt-get install --no-install-recommends$missing
 or set NO_INSTALL=1 to carry on without them."
+[ -z "$is_check" ] || fail "nothing was installed. $remedy"
+can_be_root || fail "installing them needs root or sudo. $remedy"
 
 echo "Installing them with apt-get."
 # One broken source fails the update, though the others may have all that is needed.

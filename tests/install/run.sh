@@ -11,11 +11,12 @@ conformance_tests=("$@")
 work=$(mktemp -d) || exit 1
 trap 'rm -rf "$work"' EXIT
 prefix=$work/prefix
+debs=$work/clone/build/deb
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 unset MAKEFLAGS MAKELEVEL MFLAGS WERROR LD_LIBRARY_PATH SHUNT_PLUGIN_PATH
 
 build() {
-    make -s "-j$(nproc)" -C "$work/clone" CFLAGS=-O1 "$@"
+    make -s "-j$(nproc)" -C "$work/clone" CFLAGS='-O1 -g' "$@"
 }
 
 # serve FOLDER ADDRESS: runs its server until the step ends.
@@ -44,29 +45,94 @@ a_fresh_clone_installs() {
     git clone -q "$checkout" "$work/clone"
     build installable
     build install PREFIX="$prefix"
-    cp -r "$work/clone/examples" "$work/examples"
+    cp -r "$prefix/share/doc/shunt/examples" "$work/examples"
+    diff -r "$work/clone/examples" "$work/examples"
 }
 
 uninstall_takes_back_what_destdir_got() {
     build install PREFIX="$prefix" DESTDIR="$work/staged files"
     diff -r "$prefix" "$work/staged files$prefix"
     build uninstall PREFIX="$prefix" DESTDIR="$work/staged files"
-    [ -z "$(find "$work/staged files" ! -type d)" ]
+    [ -z "$(find "$work/staged files" ! -type d -o -iname '*shunt*')" ]
+}
+
+# has_no_dead_link FOLDER: of an installed manual.
+has_no_dead_link() {
+    cd "$1"
+    diff <(cd "$work/clone" && ls -- *.md docs/*.md) <(ls -- *.md docs/*.md)
+    awk -f "$checkout/tests/docs/links.awk" -- *.md docs/*.md
+}
+
+the_installed_manual_has_no_dead_link() {
+    has_no_dead_link "$prefix/share/doc/shunt"
+    build install PREFIX="$prefix" DESTDIR="$work/apart" DOCDIR=/manual INCLUDEDIR=/opt/a/include
+    has_no_dead_link "$work/apart/manual"
+    rm "$work/apart/opt/a/include/shunt/transport.h"
+    { has_no_dead_link "$work/apart/manual" || :; } | grep 'there is no .*transport.h'
+}
+
+# A dpkg-query that hides one package stands for a machine that lacks it.
+make_deb_names_what_is_missing_and_installs_nothing() {
+    mkdir "$work/bin"
+    printf '#!/bin/sh\n%s "$@" | grep -v libnghttp2-dev\n' "$(command -v dpkg-query)" >"$work/bin/dpkg-query"
+    printf '#!/bin/sh\ntouch %s\n' "$work/installed" | tee "$work/bin/sudo" >"$work/bin/apt-get"
+    chmod +x "$work"/bin/*
+    NO_INSTALL='' PATH=$work/bin:$PATH build deb 2>"$work/said" && return 1
+    grep 'apt-get install .*libnghttp2-dev' "$work/said"
+    [ ! -e "$work/installed" ]
 }
 
 the_debs_hold_every_file_and_run() {
     build deb
     build install PREFIX=/usr LIBDIR="/usr/lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)" DESTDIR="$work/whole"
-    for deb in "$work"/clone/build/deb/*.deb; do
+    for deb in "$debs"/*.deb; do
         dpkg-deb -x "$deb" "$work/unpacked"
     done
     diff <(cd "$work/whole" && find . ! -type d | sort) \
-        <(cd "$work/unpacked" && find . ! -type d ! -name copyright | sed 's/\.gz$//' | sort)
-    dpkg-deb -f "$work"/clone/build/deb/shunt-plugin-rdma_*.deb Depends | grep libibverbs
-    dpkg-deb -f "$work"/clone/build/deb/libshunt-dev_*.deb Depends | grep libprotobuf-dev
-    dpkg-deb -f "$work"/clone/build/deb/libshunt0_*.deb Recommends | grep shunt-plugin-http
+        <(cd "$work/unpacked" && find . ! -type d | grep -vE '(/copyright|/changelog.gz|\.debug|-dbgsym)$' |
+            sed 's/\.gz$//' | sort)
     grep llhttp "$work/unpacked/usr/share/doc/shunt-plugin-http/copyright"
     "$work/unpacked/usr/bin/shunt" --version
+    has_no_dead_link "$work/unpacked/usr/share/doc/shunt"
+}
+
+# pulls_in PACKAGE PATTERN...: apt installs just these with it, besides the C library.
+pulls_in() {
+    local names
+    # shellcheck disable=SC2016 # the fields are dpkg-deb's
+    names=$(dpkg-deb -W --showformat '${Pre-Depends},${Depends},${Recommends}' "$debs/$1"_*.deb |
+        tr , '\n' | awk 'NF && $1 != "libc6" { print $1 }' | LC_ALL=C sort -u | paste -s -d ' ')
+    echo "$1 pulls in: $names"
+    # shellcheck disable=SC2053 # the patterns allow for the names of other releases
+    [[ $names = ${*:2} ]]
+}
+
+each_deb_pulls_in_only_what_it_needs() {
+    pulls_in libshunt0
+    pulls_in libshunt-dev libc6-dev libprotobuf-dev libshunt0
+    pulls_in shunt-tools libjson-c5 libnl-3-200 libnl-route-3-200
+    pulls_in shunt-plugin-grpc libnghttp2-14 libshunt0 zlib1g
+    pulls_in shunt-plugin-http libshunt0
+    pulls_in shunt-plugin-ofi libfabric1 libshunt0
+    pulls_in shunt-plugin-rdma ibverbs-providers libibverbs1 libnl-3-200 libnl-route-3-200 'librdmacm1?(t64)' libshunt0
+    pulls_in shunt-plugin-tls libshunt0 'libssl3?(t64)'
+}
+
+# source_of BINARY DEBUG_FOLDER: what gdb knows of the source of its entry point.
+source_of() {
+    local symbol=main
+    [[ $1 != *.so.* ]] || symbol=shunt_connect
+    [[ $1 != *.so ]] || symbol=shunt_plugin
+    gdb -nx -batch -iex 'set debuginfod enabled off' -iex "set debug-file-directory $2" \
+        -ex "info functions ^$symbol$" -ex "info variables ^$symbol$" "$1"
+}
+
+gdb_finds_the_symbols_of_every_binary() {
+    local usr=$work/unpacked/usr
+    for binary in "$usr"/bin/* "$usr"/lib/*/libshunt.so.0 "$usr"/lib/*/shunt/*.so; do
+        source_of "$binary" "$usr/lib/debug" | grep '^File .*\.c:'
+        [ "$(source_of "$binary" "$work/nowhere" | grep -c '^File ')" = 0 ]
+    done
 }
 
 the_tarball_is_the_whole_source() {
@@ -81,6 +147,13 @@ the_tool_finds_the_plugins_without_the_build() {
     rm -rf "$work/clone" "$work/dist"
     "$prefix/bin/shunt" info | grep -E 'tls +usable'
     "$prefix/bin/shunt" info | grep -E 'http +usable'
+}
+
+a_plugin_that_is_not_installed_names_its_package() {
+    mv "$prefix/lib/shunt/libshunt-grpc.so" "$work"
+    "$prefix/bin/shunt" ping "grpc://unix:$work/nobody" 2>"$work/said" || :
+    mv "$work/libshunt-grpc.so" "$prefix/lib/shunt"
+    grep 'the grpc plugin is not installed.*shunt-plugin-grpc' "$work/said"
 }
 
 the_library_exports_what_its_headers_declare() {
@@ -171,8 +244,11 @@ shuntc_finds_its_imports_after_the_prefix_moves() {
 
 run_steps "$work/output" '' \
     a_fresh_clone_installs uninstall_takes_back_what_destdir_got \
-    the_debs_hold_every_file_and_run the_tarball_is_the_whole_source \
-    the_tool_finds_the_plugins_without_the_build the_library_exports_what_its_headers_declare \
+    the_installed_manual_has_no_dead_link make_deb_names_what_is_missing_and_installs_nothing \
+    the_debs_hold_every_file_and_run each_deb_pulls_in_only_what_it_needs \
+    gdb_finds_the_symbols_of_every_binary the_tarball_is_the_whole_source \
+    the_tool_finds_the_plugins_without_the_build a_plugin_that_is_not_installed_names_its_package \
+    the_library_exports_what_its_headers_declare \
     each_header_stands_alone_in_c_and_cpp the_man_pages_name_every_option \
     an_example_builds_with_pkg_config its_server_answers_a_scrape \
     generated_code_refuses_an_older_runtime \
