@@ -23,7 +23,7 @@ LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
 # exception_barrier() adds to these tables.
 LIBRARY_FLAGS += -fasynchronous-unwind-tables
 # Without it, a prefetch for writing becomes one for reading. Every x86-64 accepts the instruction.
-LIBRARY_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mprfchw)
+LIBRARY_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),-mprfchw)
 LIBRARY_LIBS := -ldl
 
 # A transport sees the public headers and nothing of runtime/.

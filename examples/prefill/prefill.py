@@ -27,7 +27,8 @@ def main(address: str) -> int:
     table = pool.allocate(PROMPT_PAGES) or []
     with shunt.insecure_channel(address) as channel:
         try:
-            receipt = shunt.stub(channel, "cache.Decoder").Load(compute(pool, table), timeout=30)
+            decoder = shunt.stub(channel, "cache.Decoder")
+            receipt = decoder.Load(compute(pool, table), timeout=30, wait_for_ready=True)
         except shunt.RpcError as error:
             print(error, file=sys.stderr)
             return 1
