@@ -10,14 +10,6 @@
 
 #include <shunt/transport.h>
 
-/* Comes before a descriptor is made, unless the host has seen to it. */
-static inline void keep_off_standard_streams(shunt_host *host)
-{
-    if (host->size > offsetof(shunt_host, reserve_standard_streams) &&
-        host->reserve_standard_streams)
-        host->reserve_standard_streams();
-}
-
 /* A peer's descriptor may be a socket that would linger, and block the worker. */
 static inline void close_passed(int fd)
 {

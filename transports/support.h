@@ -12,6 +12,8 @@
 
 #include <shunt/transport.h>
 
+#include "compat.h"
+
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define container_of(pointer, type, member) \
@@ -48,12 +50,16 @@ static inline char *make_printable(char *text)
     return text;
 }
 
-/* Starts an alarm that gives up on a peer. */
-static inline void start_peer_timeout(shunt_host *host, shunt_alarm *alarm, shunt_time delay)
+/* The `open` and `close` of a plugin that keeps nothing for a worker. */
+static inline shunt_status open_no_context(shunt_host *host, void **context)
 {
-    bool has_timeouts = host->size > offsetof(shunt_host, timeout_start) && host->timeout_start;
+    *context = host;
+    return SHUNT_OK;
+}
 
-    (has_timeouts ? host->timeout_start : host->alarm_start)(host, alarm, delay);
+static inline void close_no_context(void *context)
+{
+    (void)context;
 }
 
 /* Unwatches and closes. Does nothing to a watch whose descriptor is -1. */

@@ -7,8 +7,6 @@
 #include <stdatomic.h>
 
 #include "cuda/threads.h"
-#include "descriptors.h"
-#include "forks.h"
 
 #define LIBRARY "libcuda.so.1"
 #define IMEX_CHANNELS "/dev/nvidia-caps-imex-channels/channel*"

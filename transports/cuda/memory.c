@@ -6,7 +6,6 @@
 #include "cuda/engine.h"
 #include "cuda/fence.h"
 #include "cuda/tables.h"
-#include "descriptors.h"
 
 _Static_assert(sizeof(struct job) <= sizeof(((shunt_copy *)0)->transport_state), "a job must fit");
 

@@ -250,23 +250,12 @@ static shunt_status open_session(shunt_host *host, const shunt_grpc_options *opt
     return SHUNT_OK;
 }
 
-static shunt_status open_context(shunt_host *host, void **context)
-{
-    *context = host;
-    return SHUNT_OK;
-}
-
 static shunt_status describe(shunt_host *host, void *context, shunt_report *report)
 {
     (void)host, (void)context;
     report->add(report, "library", "nghttp2", "%s", nghttp2_version(0)->version_str);
     report->add(report, "library", "zlib", "%s", zlibVersion());
     return SHUNT_OK;
-}
-
-static void close_context(void *context)
-{
-    (void)context;
 }
 
 static const shunt_grpc_ops grpc_ops = {
@@ -292,8 +281,8 @@ const shunt_transport shunt_plugin = {
     .size = sizeof shunt_plugin,
     .abi = SHUNT_TRANSPORT_ABI,
     .name = "grpc",
-    .open = open_context,
-    .close = close_context,
+    .open = open_no_context,
+    .close = close_no_context,
     .describe = describe,
     .grpc = &grpc_ops,
 };

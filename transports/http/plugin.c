@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <shunt/transport.h>
+#include "support.h"
 
 enum {
     HEAD_MAX = 16 * 1024,
@@ -75,7 +75,7 @@ static void *open_parser(void)
 static const shunt_http_request *parse(void *opaque, const void *data, size_t size)
 {
     struct parser *parser = opaque;
-    size_t room = HEAD_MAX - parser->head_size, taken = size < room ? size : room;
+    size_t taken = min_size(size, HEAD_MAX - parser->head_size);
     llhttp_errno_t error = llhttp_execute(&parser->http, data, taken);
 
     parser->head_size += taken;
@@ -86,17 +86,6 @@ static const shunt_http_request *parse(void *opaque, const void *data, size_t si
     else if (parser->head_size == HEAD_MAX)
         refuse(parser, 431, "its head is longer than 16 KiB");
     return parser->request.refusal ? &parser->request : NULL;
-}
-
-static shunt_status open_context(shunt_host *host, void **context)
-{
-    *context = host;
-    return SHUNT_OK;
-}
-
-static void close_context(void *context)
-{
-    (void)context;
 }
 
 static shunt_status describe(shunt_host *host, void *context, shunt_report *report)
@@ -113,8 +102,8 @@ const shunt_transport shunt_plugin = {
     .size = sizeof shunt_plugin,
     .abi = SHUNT_TRANSPORT_ABI,
     .name = "http",
-    .open = open_context,
-    .close = close_context,
+    .open = open_no_context,
+    .close = close_no_context,
     .describe = describe,
     .http = &http_ops,
 };

@@ -7,6 +7,7 @@
 
 #include "descriptors.h"
 #include "ofi/mr_cache.h"
+#include "segments.h"
 
 enum {
     INLINE_MAX = 32 << 10,
@@ -68,12 +69,6 @@ static struct ofi_buffer *new_read(struct ofi_lane *lane, size_t size)
     return NULL;
 }
 
-static void scatter(const uint8_t *data, const shunt_span *into)
-{
-    for (size_t i = 0; i < into->count; data += into->segments[i++].size)
-        memcpy((void *)into->segments[i].data, data, into->segments[i].size);
-}
-
 /* A failed read is asked for again, since most often the peer has left and the lane is about to. */
 static void on_read(struct ofi_buffer *read, size_t size, int error)
 {
@@ -88,7 +83,7 @@ static void on_read(struct ofi_buffer *read, size_t size, int error)
     if (read->is_revoked)
         ofi_send_note(lane, OFI_NOTE_RELEASED, read->serial);
     if (fetch && !error)
-        scatter(read->data, &fetch->into);
+        scatter(fetch->into.segments, 0, read->data, fetch->into.size);
     ofi_lane_finish(read);
     if (!fetch)
         return;

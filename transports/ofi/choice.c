@@ -1,6 +1,5 @@
 #include "ofi/choice.h"
 
-#include "forks.h"
 #include "ip.h"
 #include "ofi/provider.h"
 

@@ -10,6 +10,7 @@
  */
 #include "ofi/bulk.h"
 #include "ofi/mr_cache.h"
+#include "segments.h"
 
 enum {
     IN_PLACE_MIN = 32 << 10 /* smaller segments cost less to gather than to read one by one */
@@ -88,12 +89,6 @@ static struct ofi_ticket offer_in_place(struct ofi_chunk *chunk, shunt_grant *gr
 
 /* ---- By a copy ---- */
 
-static void gather(struct ofi_buffer *buffer, const shunt_segment *segment)
-{
-    for (size_t at = 0; at < buffer->size; at += segment++->size)
-        memcpy(buffer->data + at, segment->data, min_size(segment->size, buffer->size - at));
-}
-
 /* A key that is kept shows one lane only what that lane was sent. NULL with the last error. */
 static struct ofi_buffer *make_copy(struct ofi_lane *lane, const shunt_grant *grant)
 {
@@ -102,7 +97,7 @@ static struct ofi_buffer *make_copy(struct ofi_lane *lane, const shunt_grant *gr
     if (!copy)
         return NULL;
     copy->size = grant->size;
-    gather(copy, grant->from.segments);
+    gather(copy->data, grant->from.segments, copy->size);
     if (ofi_buffer_register(copy, FI_REMOTE_READ) == SHUNT_OK)
         return copy;
     ofi_buffer_put(copy);

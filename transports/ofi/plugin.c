@@ -55,7 +55,7 @@ static void close_spent_ports(shunt_alarm *alarm)
 
 static int share_socket(shunt_host *host, shunt_lane *first)
 {
-    if (first->ops->size <= offsetof(shunt_lane_ops, share_socket) || !first->ops->share_socket) {
+    if (!HAS_FUNCTION(first->ops, share_socket)) {
         host->error(SHUNT_UNAVAILABLE, "it needs a connection made by tcp; set SHUNT_WIREUP=tcp");
         return -1;
     }

@@ -1,6 +1,5 @@
 #include <stdatomic.h>
 
-#include "forks.h"
 #include "ofi/lane.h"
 #include "ofi/mr_cache.h"
 

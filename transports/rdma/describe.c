@@ -3,6 +3,7 @@
 
 #include "rdma/endpoint/arp_flux.h"
 #include "rdma/endpoint/gids.h"
+#include "rdma/endpoint/qp_states.h"
 #include "rdma/system/locking.h"
 #include "rdma/system/topology.h"
 
@@ -38,11 +39,11 @@ static void describe_port(const struct rc_context *context, struct ibv_context *
     snprintf(subject, sizeof subject, "%s:%u", name, port);
     if (ibv_query_port(verbs, (uint8_t)port, &facts) != 0)
         return;
-    report->add(report, "port", subject, "%s, %s, MTU %d%s", ibv_port_state_str(facts.state),
+    report->add(report, "port", subject, "%s, %s, MTU %u%s", ibv_port_state_str(facts.state),
                 is_iwarp                                      ? "iWARP"
                 : facts.link_layer == IBV_LINK_LAYER_ETHERNET ? "RoCE"
                                                               : "InfiniBand",
-                128 << facts.active_mtu,
+                rc_mtu_bytes(facts.active_mtu),
                 context && rc_rank(context, name, port) < 0 ? "; SHUNT_DEVICES leaves it out" : "");
     describe_gids(verbs, port, facts.gid_tbl_len, subject, report);
 }

@@ -119,9 +119,7 @@ static void check_silence(shunt_alarm *alarm)
         start_silence_check(lane);
         return;
     }
-    /* The close then discards what is queued, so calls that have failed do not arrive later. */
-    setsockopt(lane->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-               sizeof(struct linger));
+    tcp_reset_on_close(lane->watch.fd); /* so that calls which have failed do not arrive later */
     stop_sending(lane, ETIMEDOUT);
 }
 

@@ -66,8 +66,7 @@ static int dial(struct tcp_context *context, int fd, const struct sockaddr_stora
         return errno;
     if (!is_ip || !has_dialled_itself(fd, peer))
         return 0;
-    /* Closing then resets the connection, which leaves nothing in TIME-WAIT. */
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    tcp_reset_on_close(fd);
     return ECONNREFUSED;
 }
 

@@ -86,6 +86,12 @@ static inline shunt_time tcp_keepalive(shunt_host *host)
     return host->setting_number(host, "SHUNT_KEEPALIVE");
 }
 
+/* Closing then discards what is queued, and leaves nothing in TIME-WAIT. */
+static inline void tcp_reset_on_close(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+}
+
 extern const shunt_transport tcp_transport;
 
 /* Takes over the socket, on failure too. */

@@ -280,22 +280,11 @@ static shunt_status read_record(void *opaque, uint8_t data[SHUNT_TLS_RECORD_MAX]
                                                                                : status_of(session);
 }
 
-static shunt_status open_context(shunt_host *host, void **context)
-{
-    *context = host;
-    return SHUNT_OK;
-}
-
 static shunt_status describe(shunt_host *host, void *context, shunt_report *report)
 {
     (void)host, (void)context;
     report->add(report, "library", "OpenSSL", "%s", OpenSSL_version(OPENSSL_VERSION_STRING));
     return SHUNT_OK;
-}
-
-static void close_context(void *context)
-{
-    (void)context;
 }
 
 static const shunt_tls_ops tls_ops = {
@@ -317,8 +306,8 @@ const shunt_transport shunt_plugin = {
     .size = sizeof shunt_plugin,
     .abi = SHUNT_TRANSPORT_ABI,
     .name = "tls",
-    .open = open_context,
-    .close = close_context,
+    .open = open_no_context,
+    .close = close_no_context,
     .tls = &tls_ops,
     .describe = describe,
 };

@@ -1,7 +1,6 @@
 #include "cuda/ipc/exports.h"
 
 #include "cuda/ipc/local_grants.h"
-#include "descriptors.h"
 
 /* holds.c counts on this pace. */
 enum {

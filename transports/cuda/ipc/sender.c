@@ -43,7 +43,7 @@ static struct grant_state *state_of(shunt_grant *grant)
 /* An older library's grants end before `granted` and `allocations`. */
 static bool has_whole_grants(const struct lane *lane)
 {
-    return lane->link->size > offsetof(shunt_bulk_link, count_rail);
+    return HAS_MEMBER(lane->link, count_rail);
 }
 
 /* ---- Ways ---- */
@@ -91,7 +91,7 @@ static shunt_status choose_way(struct lane *lane, const struct buffer *buffer,
             memcmp(&wish->refusals[i].gpu, &buffer->gpu->uuid, sizeof(CUuuid)) == 0)
             facts.failed |= WAY_BIT(wish->refusals[i].way);
     *way = ipc_access_way(&facts, &why);
-    if (!facts.sender.shares && lane->link->size > offsetof(shunt_bulk_link, why_not_shared))
+    if (!facts.sender.shares && HAS_MEMBER(lane->link, why_not_shared))
         why = lane->link->why_not_shared;
     return *way == WAY_NONE ? process_host->error(SHUNT_FAILED_PRECONDITION, "%s", why) : SHUNT_OK;
 }

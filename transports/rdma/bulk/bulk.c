@@ -69,7 +69,7 @@ static shunt_status open_bulk(void *opaque, shunt_bulk_link *link, void **lane)
 
     if (strcmp(link->lane->name, "rdma") != 0)
         return context->host->error(SHUNT_UNIMPLEMENTED, "the message lane is not rdma");
-    if (link->size < offsetof(shunt_bulk_link, count_rail) + sizeof link->count_rail)
+    if (!HAS_MEMBER(link, count_rail))
         return context->host->error(SHUNT_UNAVAILABLE, "libshunt is older than its rdma plugin");
 
     const struct rc_endpoint *messages = &lane_of(link->lane)->endpoint;

@@ -1,6 +1,7 @@
 /* Makes a grant's keys, by the cheapest means that shows the peer no more than it may see. */
 #include "rdma/bulk/grants.h"
 #include "rdma/system/memlock.h"
+#include "segments.h"
 
 enum {
     SOFT_ROCE_VENDOR = 0xffffff,
@@ -184,10 +185,7 @@ static size_t use_bounce_buffer(struct rc_grant *grant, struct rc_bulk_qp *qp)
     struct rc_mr *mr = rc_mr_bounce(qp->device, qp->bulk->memlock);
     if (!mr || !add_kept(grant, qp, mr, mr->start, size))
         return 0;
-    for (size_t i = 0, done = 0, step; done < size; i++, done += step) {
-        step = min_size(from->segments[i].size, size - done);
-        memcpy((uint8_t *)mr->start + done, from->segments[i].data, step);
-    }
+    gather((uint8_t *)mr->start, from->segments, size);
     return size;
 }
 

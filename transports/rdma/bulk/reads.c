@@ -6,6 +6,7 @@
 
 #include "rdma/bulk/bulk_qp.h"
 #include "rdma/system/memlock.h"
+#include "segments.h"
 
 enum {
     REAP_BATCH = 32
@@ -107,17 +108,6 @@ static bool use_bounce_buffer(struct rc_bulk_qp *qp, struct rc_read *read, struc
     read->segment_offset = fetch->segment_offset;
     *sink = (struct ibv_sge){rc_mr_address(mr, mr->start), read->size, mr->verbs->lkey};
     return true;
-}
-
-static void empty_bounce_buffer(const struct rc_read *read)
-{
-    const shunt_segment *segment = read->segment;
-
-    for (size_t done = 0, offset = read->segment_offset, step; done < read->size;
-         done += step, offset = 0, segment++) {
-        step = min_size(segment->size - offset, read->size - done);
-        memcpy((uint8_t *)segment->data + offset, read->mrs[0]->start + done, step);
-    }
 }
 
 /* Pins as much as one READ can fill. If that is nothing, the last error says why. */
@@ -269,7 +259,7 @@ static int reap(struct rc_bulk_qp *qp)
             return -1;
         }
         if (read->segment && fetch->status == SHUNT_OK)
-            empty_bounce_buffer(read);
+            scatter(read->segment, read->segment_offset, read->mrs[0]->start, read->size);
         retire_oldest_read(qp);
         if (fetch->status == SHUNT_OK && fetch->unposted == 0 && fetch->reads == 0)
             rc_rail_count(qp->bulk, qp->rail, 0, fetch->outer->into.size);

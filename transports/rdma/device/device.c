@@ -1,4 +1,3 @@
-#include "descriptors.h"
 #include "rdma/lane/lane.h"
 #include "rdma/system/locking.h"
 

@@ -3,7 +3,6 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 
-#include "descriptors.h"
 #include "rdma/endpoint/gids.h"
 #include "rdma/system/locking.h"
 #include "rdma/system/routes.h"

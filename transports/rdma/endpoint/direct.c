@@ -1,6 +1,5 @@
 #include "rdma/endpoint/direct.h"
 
-#include "descriptors.h"
 #include "rdma/endpoint/gids.h"
 #include "rdma/system/neighbours.h"
 #include "secrets.h"

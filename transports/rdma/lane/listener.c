@@ -1,5 +1,4 @@
 /* An rdma_cm listener. It has its own event channel, so that it can be paused. */
-#include "descriptors.h"
 #include "rdma/endpoint/listen_ids.h"
 #include "rdma/lane/lane.h"
 #include "secrets.h"

@@ -6,11 +6,8 @@
 
 bool rc_oob_is_possible(const shunt_peer *peer)
 {
-    const shunt_lane_ops *ops = peer->first_lane->ops;
-
-    return peer->size >= offsetof(shunt_peer, takes_notes) + sizeof peer->takes_notes &&
-           peer->takes_notes && ops->size > offsetof(shunt_lane_ops, share_socket) &&
-           ops->share_socket;
+    return HAS_MEMBER(peer, takes_notes) && peer->takes_notes &&
+           HAS_FUNCTION(peer->first_lane->ops, share_socket);
 }
 
 static void on_end(shunt_watch *watch, uint32_t events)

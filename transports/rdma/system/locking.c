@@ -1,6 +1,6 @@
 #include "rdma/system/locking.h"
 
-#include "forks.h"
+#include "compat.h"
 
 static void do_nothing(void)
 {
@@ -11,7 +11,7 @@ static void (*_Atomic block)(void) = do_nothing, (*_Atomic unblock)(void) = do_n
 
 void rc_locking_init(const shunt_host *host)
 {
-    if (!can_block_forks(host))
+    if (!HAS_FUNCTION(host, unblock_forks))
         return;
     block = host->block_forks;
     unblock = host->unblock_forks;
