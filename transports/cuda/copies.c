@@ -159,6 +159,12 @@ static shunt_status queue_peer_copy(const struct copies *copies, CUdeviceptr to,
                         "cuMemcpyPeerAsync");
 }
 
+static shunt_segment take_segment(struct segments *list)
+{
+    list->count--;
+    return *list->at++;
+}
+
 shunt_status copies_queue(const struct copies *copies)
 {
     struct segments targets = copies->to, sources = copies->from;
@@ -171,8 +177,8 @@ shunt_status copies_queue(const struct copies *copies)
 
     batch.count = 0;
     while (status == SHUNT_OK && (target.size || targets.count) && (source.size || sources.count)) {
-        target = target.size ? target : take_run(&targets);
-        source = source.size ? source : take_run(&sources);
+        target = target.size ? target : take_segment(&targets);
+        source = source.size ? source : take_segment(&sources);
 
         CUdeviceptr to = (CUdeviceptr)target.data, from = (CUdeviceptr)source.data;
         size_t size = min_size(target.size, source.size);

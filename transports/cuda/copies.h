@@ -10,12 +10,6 @@ struct segments {
     size_t count;
 };
 
-static inline shunt_segment take_run(struct segments *list)
-{
-    list->count--;
-    return *list->at++;
-}
-
 struct copies {
     struct gpu *gpu; /* whose context is current, and has the stream */
     CUstream stream;

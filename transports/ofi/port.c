@@ -68,7 +68,8 @@ static void check_events(struct ofi_port *port)
     ofi_port_retire(port);
 }
 
-unsigned ofi_port_progress(struct ofi_port *port)
+/* Handles some completions, and says how many. */
+static unsigned progress(struct ofi_port *port)
 {
     struct fi_cq_msg_entry entries[COMPLETIONS_PER_POLL];
     ssize_t count = fi_cq_read(port->cq, entries, COMPLETIONS_PER_POLL);
@@ -94,12 +95,12 @@ void ofi_port_catch_up(struct ofi_port *port)
 {
     port->host->activate(port->host, &port->poller);
     for (int polls = 0, quiet = 0; polls < CATCH_UP_POLLS && quiet < QUIET_POLLS; polls++)
-        quiet = ofi_port_progress(port) ? 0 : quiet + 1;
+        quiet = progress(port) ? 0 : quiet + 1;
 }
 
 static unsigned poll_port(shunt_poller *poller)
 {
-    return ofi_port_progress(container_of(poller, struct ofi_port, poller));
+    return progress(container_of(poller, struct ofi_port, poller));
 }
 
 /* A provider's descriptor may not tell that it will take what it put off, or that a peer dials. */
@@ -141,7 +142,7 @@ static void on_tick(shunt_alarm *alarm)
 {
     struct ofi_port *port = container_of(alarm, struct ofi_port, tick);
 
-    ofi_port_progress(port);
+    progress(port);
     check_events(port);
     port->host->activate(port->host, &port->poller);
 }
@@ -318,7 +319,7 @@ static bool becomes_safe_to_close(struct ofi_port *port)
     shunt_time end = monotonic_time() + LAST_MOMENT;
 
     while (count_unfinished(port).operations > 0 && monotonic_time() < end)
-        if (!ofi_port_progress(port))
+        if (!progress(port))
             usleep(100);
     ofi_port_catch_up(port);
     return count_unfinished(port).reads == 0;

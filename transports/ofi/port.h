@@ -124,16 +124,12 @@ static inline bool ofi_port_is_spent(const struct ofi_port *port)
 /* Closed lanes get a moment for their last operations. */
 void ofi_port_close(struct ofi_port *port);
 
-/* Handles some completions, and says how many. */
-unsigned ofi_port_progress(struct ofi_port *port);
-
 /* Handles all that has come, within bounds. */
 void ofi_port_catch_up(struct ofi_port *port);
 
 /* ---- peers.c ---- */
 
-/* NULL with the last error. `keeps_ours`: the peer has agreed to keep addresses where that helps.
- */
+/* NULL with the last error. `keeps_ours`: the peer keeps addresses where that helps. */
 struct ofi_peer *ofi_peer_get(struct ofi_port *port, const uint8_t *name, size_t size,
                               bool keeps_ours);
 void ofi_peer_put(struct ofi_port *port, struct ofi_peer *peer);
@@ -154,8 +150,7 @@ struct ofi_buffer *ofi_buffer_get(struct ofi_port *port, enum ofi_purpose purpos
 struct ofi_buffer *ofi_buffer_get_for(struct ofi_port *port, struct ofi_lane *lane);
 /* It stays registered. */
 void ofi_buffer_put(struct ofi_buffer *buffer);
-/* Has its first `size` bytes registered, unless the access is local and the provider has no need.
- */
+/* Registers its first `size` bytes, unless the access is local and the provider has no need. */
 shunt_status ofi_buffer_register(struct ofi_buffer *buffer, uint64_t access);
 /* Unregisters the spare buffers that the lane has keys to. */
 void ofi_buffers_end_keys(struct ofi_port *port, const struct ofi_lane *lane);

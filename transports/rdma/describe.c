@@ -77,16 +77,16 @@ static void describe_addresses(const struct rc_context *context,
                     context->why_no_cm);
     for (const struct local_address *local = locals->of; local < locals->of + locals->count;
          local++) {
-        const struct local_address *rival = arp_flux_rival(locals, local);
+        const struct local_address *other = arp_flux_conflict(locals, local);
         struct in6_addr address = as_ipv6(&local->address);
 
         report->add(report, "address", local->device, "%s%s", address_text(address).text,
                     address_is_gid(address) ? ", a GID; it connects directly" : "");
-        if (rival)
+        if (other)
             report->add(report, "warning", local->device,
                         "%s is on the same subnet and may answer ARP for %s, so connects can time "
                         "out; set " ARP_FLUX_REMEDY,
-                        rival->device, address_text(address).text);
+                        other->device, address_text(address).text);
     }
 }
 

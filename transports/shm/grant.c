@@ -59,8 +59,7 @@ static size_t count_alike(const shunt_grant *grant)
     return count;
 }
 
-/* These two describe as much of the span as they can, and return how many bytes of `out` that took.
- */
+/* These two describe as much of the span as they can, and return the bytes of `out` used. */
 static size_t write_ranges(shunt_grant *grant, size_t alike, uintptr_t base, uint8_t *out)
 {
     size_t count = 0, left = grant->to_map ? SIZE_MAX : PIECE_MAX;

@@ -117,7 +117,7 @@ bool tcp_arm_last_active(shunt_poller *poller)
 }
 
 /* While several sockets are active, the worker must look at all of them in every round. */
-static void favour(struct tcp_lane *lane, bool has_ended)
+static void make_last_active(struct tcp_lane *lane, bool has_ended)
 {
     struct tcp_context *context = lane->context;
 
@@ -144,7 +144,7 @@ static void on_ready(shunt_watch *watch, uint32_t events)
     if (lane->is_socket_full)
         lane->context->host->watch_closely(lane->context->host);
     if ((events & ~(uint32_t)EPOLLOUT) && tcp_receive(lane) && lane->state == TCP_LANE_OPEN)
-        favour(lane, events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
+        make_last_active(lane, events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
 }
 
 static shunt_status tcp_carry_bytes(shunt_lane *base)

@@ -10,15 +10,15 @@ enum {
     BACKLOG = 65535
 };
 
-#define REST (100 * SHUNT_MS)
+#define BACKOFF (100 * SHUNT_MS)
 
 struct tcp_listener {
     shunt_listener listener;
     shunt_host *host;
     shunt_watch watch;
-    shunt_alarm rest_over;
-    bool is_paused, is_resting;
-    bool has_complained; /* since the last accept that worked */
+    shunt_alarm backoff;
+    bool is_paused, is_backing_off;
+    bool has_warned; /* since the last accept that worked */
     bool is_inherited;
     bool has_file;
     struct stat file; /* tells our socket's file from one that has replaced it */
@@ -27,32 +27,31 @@ struct tcp_listener {
 static void update_watch(struct tcp_listener *listener)
 {
     listener->host->watch(listener->host, &listener->watch,
-                          listener->is_paused || listener->is_resting ? 0 : EPOLLIN);
+                          listener->is_paused || listener->is_backing_off ? 0 : EPOLLIN);
 }
 
-static void end_rest(shunt_alarm *alarm)
+static void end_backoff(shunt_alarm *alarm)
 {
-    struct tcp_listener *listener = container_of(alarm, struct tcp_listener, rest_over);
+    struct tcp_listener *listener = container_of(alarm, struct tcp_listener, backoff);
 
-    listener->is_resting = false;
+    listener->is_backing_off = false;
     update_watch(listener);
 }
 
 /* The client stays in the backlog, so a level-triggered watch would spin. */
-static void rest(struct tcp_listener *listener, int number)
+static void back_off(struct tcp_listener *listener, int number)
 {
     shunt_host *host = listener->host;
 
     host->system_error(number, "cannot accept connections, and will keep trying");
-    if (!listener->has_complained)
+    if (!listener->has_warned)
         host->log(SHUNT_LOG_WARN, "%s", host->last_error());
-    listener->has_complained = listener->is_resting = true;
+    listener->has_warned = listener->is_backing_off = true;
     update_watch(listener);
-    host->alarm_start(host, &listener->rest_over, REST);
+    host->alarm_start(host, &listener->backoff, BACKOFF);
 }
 
-/* All holders of a socket share this flag, and systemd clears it for each process that it starts.
- */
+/* A socket's holders share this flag, and systemd clears it for each process that it starts. */
 static void stop_blocking(int fd)
 {
     int flags = fcntl(fd, F_GETFL);
@@ -79,12 +78,12 @@ static void accept_clients(shunt_watch *watch, uint32_t events)
 
         int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0 && will_recur(errno))
-            rest(listener, errno);
+            back_off(listener, errno);
         else if (fd < 0 && (events & EPOLLHUP))
-            rest(listener, ESHUTDOWN);
+            back_off(listener, ESHUTDOWN);
         if (fd < 0)
             return;
-        listener->has_complained = false;
+        listener->has_warned = false;
         listener->listener.arrived(&listener->listener, incoming_of(fd, listener->is_inherited));
     }
 }
@@ -162,7 +161,7 @@ static struct tcp_listener *make_listener(shunt_host *host)
     if (listener) {
         listener->host = host;
         listener->watch.ready = accept_clients;
-        listener->rest_over.ring = end_rest;
+        listener->backoff.ring = end_backoff;
     }
     return listener;
 }
@@ -240,7 +239,7 @@ void tcp_unlisten(shunt_listener *base)
     if (path && lstat(path, &status) == 0 && status.st_ino == listener->file.st_ino &&
         status.st_dev == listener->file.st_dev)
         unlink(path);
-    listener->host->alarm_stop(listener->host, &listener->rest_over);
+    listener->host->alarm_stop(listener->host, &listener->backoff);
     watch_close(listener->host, &listener->watch);
     free(listener);
 }

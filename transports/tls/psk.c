@@ -82,7 +82,6 @@ bool tls_parse_psks(struct tls_keys *keys, const uint8_t *text, size_t size)
     if (keys->psk_count != 1 && is_key(&joined))
         keys->psks[keys->psk_count++] = joined.key;
     OPENSSL_cleanse(&joined, sizeof joined);
-    keys->psk_size = keys->psks[0].size;
     return is_hex && keys->psk_count > 0;
 }
 

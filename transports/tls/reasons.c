@@ -16,7 +16,7 @@ static shunt_status explain_verification(const struct tls_session *session, long
     char *address = X509_VERIFY_PARAM_get1_ip_asc(wanted);
     const char *name = address ? address : X509_VERIFY_PARAM_get0_host(wanted, 0);
 
-    if (session->keys->psk_size)
+    if (session->keys->psk_count)
         host->error(SHUNT_UNAUTHENTICATED,
                     "it shows a certificate, but this end has a pre-shared key");
     else if (result == X509_V_ERR_HOSTNAME_MISMATCH || result == X509_V_ERR_IP_ADDRESS_MISMATCH)
@@ -48,7 +48,7 @@ static shunt_status explain_verification(const struct tls_session *session, long
 /* What the peer's alert or this end's own check means for the user. NULL if nothing more. */
 static const char *meaning_of(int reason, const struct tls_keys *keys)
 {
-    bool has_psk = keys && keys->psk_size;
+    bool has_psk = keys && keys->psk_count;
 
     switch (reason) {
     case SSL_R_BINDER_DOES_NOT_VERIFY:

@@ -132,7 +132,7 @@ static shunt_status open_session(void *opaque, const char *server_name, shunt_tl
         close_session(session);
         return out_of_memory(keys->host);
     }
-    if (!keys->is_server && !keys->psk_size && !expect_name(session->ssl, server_name)) {
+    if (!keys->is_server && !keys->psk_count && !expect_name(session->ssl, server_name)) {
         ERR_clear_error();
         close_session(session);
         return keys->host->error(SHUNT_INVALID_ARGUMENT,
@@ -170,15 +170,14 @@ int tls_select_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *c
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-/* Proxies such as nginx and Envoy stop at TLS 1.2 by default. HTTP/2 allows only these of its
- * suites. */
+/* nginx and Envoy stop at TLS 1.2 by default. HTTP/2 allows only these of its suites. */
 static shunt_status use_http2(void *opaque)
 {
     struct tls_session *session = opaque;
     SSL *ssl = session->ssl;
     const char *name = X509_VERIFY_PARAM_get0_host(SSL_get0_param(ssl), 0);
 
-    if (session->keys->psk_size)
+    if (session->keys->psk_count)
         return session->host->error(SHUNT_UNAUTHENTICATED,
                                     "gRPC cannot use a pre-shared key; use certificates for it");
     session->is_http2 = true;
@@ -211,16 +210,16 @@ static shunt_status take_outcome(struct tls_session *session, shunt_tls_outcome 
     const X509 *certificate = SSL_get0_peer_certificate(session->ssl);
 
     *outcome = (shunt_tls_outcome){.cipher = SSL_get_cipher_name(session->ssl)};
-    if (keys->psk_size && !SSL_session_reused(session->ssl))
+    if (keys->psk_count && !SSL_session_reused(session->ssl))
         return session->host->error(SHUNT_UNAUTHENTICATED, "it did not use the pre-shared key");
     if (lacks_http2(session))
         return session->host->error(SHUNT_UNAVAILABLE,
                                     "it speaks TLS, but did not agree to HTTP/2 (ALPN h2)");
     if (certificate && keys->is_server && !tls_find_name(certificate, outcome->peer_name))
         return out_of_memory(session->host); /* tls_check_client() has found it before */
-    outcome->proof = keys->psk_size ? SHUNT_PROOF_PSK
-                     : certificate  ? SHUNT_PROOF_CERTIFICATE
-                                    : SHUNT_PROOF_NONE;
+    outcome->proof = keys->psk_count ? SHUNT_PROOF_PSK
+                     : certificate   ? SHUNT_PROOF_CERTIFICATE
+                                     : SHUNT_PROOF_NONE;
     session->keys = NULL;
     return SHUNT_OK;
 }

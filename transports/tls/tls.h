@@ -23,8 +23,7 @@ struct tls_keys {
     shunt_host *host;
     SSL_CTX *context;
     bool is_server;
-    size_t psk_size; /* of the first; 0 with certificates */
-    size_t psk_count;
+    size_t psk_count; /* 0 with certificates */
     struct tls_psk psks[TLS_PSKS_MAX];
 };
 

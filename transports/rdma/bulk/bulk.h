@@ -69,7 +69,7 @@ struct rc_rail_state {
     bool was_up;
     bool is_sent_on;      /* so this end tries it again when it is down */
     bool has_revoked;     /* a key, since the receiver last found one void */
-    unsigned mishaps;     /* QPs lost with no good reason, since it last carried a piece */
+    unsigned qp_failures; /* QPs lost with no good reason, since it last carried a piece */
     unsigned sending_qps; /* those that serve this end's grants, open or not */
     size_t outstanding;   /* bytes granted */
     shunt_time backoff, retry_at, used_at;

@@ -6,7 +6,7 @@
 #include "secrets.h"
 
 enum {
-    MISHAPS_MAX = 3
+    QP_FAILURES_MAX = 3
 };
 
 static void send_note(struct rc_bulk *bulk, struct rc_note note)
@@ -52,10 +52,10 @@ void rc_bulk_qp_free(struct rc_bulk_qp *qp, const char *why)
 
 /* A rail on which QPs keep failing for no reason that is known here is no use either. */
 static void judge_rail(struct rc_bulk *bulk, struct rc_rail_state *rail, enum rc_bulk_qp_end end,
-                       bool is_mishap, const char *why)
+                       bool is_unexplained, const char *why)
 {
     if (end == BULK_QP_UNROUTED || end == BULK_QP_BROKEN ||
-        (is_mishap && ++rail->mishaps >= MISHAPS_MAX))
+        (is_unexplained && ++rail->qp_failures >= QP_FAILURES_MAX))
         rc_rail_down(bulk, rail, why);
 }
 
@@ -68,13 +68,13 @@ void rc_bulk_qp_end(struct rc_bulk_qp *qp, enum rc_bulk_qp_end end, const char *
 {
     struct rc_bulk *bulk = qp->bulk;
     struct rc_rail_state *rail = qp->rail;
-    bool is_mishap = holds_grants_up(qp);
+    bool is_unexplained = holds_grants_up(qp);
     char why[WHY_MAX];
 
     snprintf(why, sizeof why, "%s", cause); /* it may be the last error */
     send_closed(bulk, note_about(qp, NOTE_CLOSED), end, why);
     rc_bulk_qp_free(qp, why);
-    judge_rail(bulk, rail, end, is_mishap, why);
+    judge_rail(bulk, rail, end, is_unexplained, why);
 }
 
 void rc_bulk_qps_retire(struct rc_bulk *bulk, const struct rc_rail_state *rail, const char *why)
@@ -89,7 +89,7 @@ void rc_bulk_qps_retire(struct rc_bulk *bulk, const struct rc_rail_state *rail, 
     }
 }
 
-static void break_off(struct rc_endpoint *endpoint)
+static void end_as_broken(struct rc_endpoint *endpoint)
 {
     rc_bulk_qp_end(rc_bulk_qp_at(endpoint), BULK_QP_BROKEN, endpoint->context->host->last_error());
 }
@@ -128,8 +128,7 @@ static void on_port_changed(struct rc_device *device, uint8_t port, bool is_acti
     }
 }
 
-/* A client whose calls are over may not be progressing its worker, which says nothing of the rail.
- */
+/* A client with no calls may not be progressing its worker, which says nothing of the rail. */
 static void give_up(shunt_alarm *alarm)
 {
     struct rc_bulk_qp *qp = container_of(alarm, struct rc_bulk_qp, deadline);
@@ -184,7 +183,7 @@ static void probe_mtu(struct rc_bulk_qp *qp)
     int error = ibv_post_send(qp->verbs, &read, &refused);
     if (error) {
         qp->bulk->host->system_error(error, "%s refused a request", rc_device_name(qp->device));
-        break_off(&qp->endpoint);
+        end_as_broken(&qp->endpoint);
         return;
     }
     qp->is_probing = true;
@@ -201,7 +200,7 @@ unsigned rc_bulk_qp_reap_probe(struct rc_bulk_qp *qp)
         on_open(qp);
     } else if (count != 0) {
         rc_mtu_probe_failed(&qp->endpoint);
-        break_off(&qp->endpoint);
+        end_as_broken(&qp->endpoint);
     }
     return count != 0;
 }
@@ -230,7 +229,7 @@ static void on_interrupted(struct rc_endpoint *endpoint, const struct rc_event *
     } else if (is_dialling) {
         qp->bulk->host->system_error(event->status < 0 ? -event->status : EPROTO,
                                      "it cannot be reached (%s)", rdma_event_str(event->type));
-        break_off(endpoint);
+        end_as_broken(endpoint);
     }
 }
 
@@ -248,7 +247,7 @@ static const struct rc_endpoint_ops endpoint_ops = {
     .make_qp = rc_bulk_qp_make_verbs,
     .check_peer = rc_bulk_qp_check_peer,
     .established = on_established,
-    .failed = break_off,
+    .failed = end_as_broken,
     .interrupted = on_interrupted,
     .send_note = send_connect,
 };
@@ -367,7 +366,7 @@ struct rc_bulk_qp *rc_bulk_qp_start(struct rc_bulk *bulk, struct rc_rail rail, u
         note.serial = bulk->serial;
         send_note(bulk, note);
     } else if (offer(qp) != SHUNT_OK) {
-        break_off(&qp->endpoint);
+        end_as_broken(&qp->endpoint);
         bulk->host->error(SHUNT_ABORTED, "%s", bulk->why_down);
         return NULL;
     }
@@ -414,7 +413,7 @@ static void on_offer(struct rc_bulk *bulk, struct rc_bulk_qp *qp, const struct r
     memcpy(qp->endpoint.peer_token, note->secrets.server, RC_TOKEN_SIZE);
     start_deadline(qp);
     if (dial(qp, note->port) != SHUNT_OK)
-        break_off(&qp->endpoint);
+        end_as_broken(&qp->endpoint);
 }
 
 /* Only the rail's addresses have been checked. */
@@ -425,7 +424,7 @@ static void on_connect(struct rc_bulk_qp *qp, struct rc_qp_note *connect)
         rc_direct_take_response(&qp->endpoint, connect);
     else if (rc_direct_is_request(&qp->endpoint, connect) &&
              rc_direct_accept(&qp->endpoint, &qp->rail->local, connect) != SHUNT_OK)
-        break_off(&qp->endpoint);
+        end_as_broken(&qp->endpoint);
 }
 
 /* The QP may have gone already, by a disconnection that overtook the note. */
@@ -441,12 +440,12 @@ static void on_closed(struct rc_bulk *bulk, struct rc_bulk_qp *qp, struct rc_not
     note->why[sizeof note->why - 1] = '\0';
     snprintf(why, sizeof why, "at the other end, %s", make_printable(note->why));
 
-    bool is_mishap =
+    bool is_unexplained =
         end == BULK_QP_REFUSED ? !rail->has_revoked : is_this_qp && holds_grants_up(qp);
     rail->has_revoked &= end != BULK_QP_REFUSED;
     if (is_this_qp)
         rc_bulk_qp_free(qp, why);
-    judge_rail(bulk, rail, end, is_mishap, why);
+    judge_rail(bulk, rail, end, is_unexplained, why);
 }
 
 /* A note that makes no sense is ignored: at worst a bulk QP misses its deadline. */

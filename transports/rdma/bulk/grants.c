@@ -18,7 +18,7 @@ static struct rc_grant *grant_of(const shunt_grant *outer)
     return (struct rc_grant *)(uintptr_t)outer->transport_state[0];
 }
 
-static void have_another_look(struct rc_bulk *bulk)
+static void retry_waiting(struct rc_bulk *bulk)
 {
     bulk->may_place = true;
     if (!TAILQ_EMPTY(&bulk->waiting))
@@ -37,7 +37,7 @@ static void uncount(struct rc_grant *grant)
     grant->qp->outstanding -= grant->counted;
     grant->qp->rail->outstanding -= grant->counted;
     grant->counted = 0;
-    have_another_look(grant->qp->bulk);
+    retry_waiting(grant->qp->bulk);
 }
 
 static void leave_qp(struct rc_grant *grant)
@@ -212,7 +212,7 @@ shunt_status rc_grant(void *lane, shunt_grant *outer, const uint8_t *wish, size_
     if (status == SHUNT_WOULD_BLOCK) {
         TAILQ_INSERT_TAIL(&bulk->waiting, grant, link);
         if (!is_its_turn || bulk->may_place)
-            have_another_look(bulk);
+            retry_waiting(bulk);
     } else if (status != SHUNT_OK) {
         free(grant);
     } else if (grant->state == GRANT_GIVEN) {
@@ -233,7 +233,7 @@ static void on_completed(struct rc_bulk_qp *qp, struct rc_grant *grant)
     if (grant->state == GRANT_VOIDING)
         rc_keys_spare_windows(grant);
     make_due(qp->bulk, grant, grant->state == GRANT_VOIDING ? GRANT_VOID : GRANT_BOUND);
-    have_another_look(qp->bulk);
+    retry_waiting(qp->bulk);
 }
 
 int rc_grants_reap(struct rc_bulk_qp *qp)
@@ -337,7 +337,7 @@ void rc_grants_abandon(struct rc_bulk_qp *qp)
     }
     while (qp->spare_count > 0)
         ibv_dealloc_mw(qp->spare_windows[--qp->spare_count]);
-    have_another_look(bulk);
+    retry_waiting(bulk);
 }
 
 bool rc_retire(void *lane, shunt_grant *outer)

@@ -69,7 +69,7 @@ int rc_rail_state_place(struct rc_bulk *bulk, const struct rc_rail *rail,
 void rc_rail_count(struct rc_bulk *bulk, struct rc_rail_state *rail, size_t sent, size_t received)
 {
     if (sent + received > 0 && rail->state == SHUNT_RAIL_UP) {
-        rail->mishaps = 0;
+        rail->qp_failures = 0;
         rail->backoff = 0;
     }
     bulk->link->count_rail(bulk->link, rail->port, rail->peer.text, rail->state, sent, received);
@@ -97,7 +97,7 @@ void rc_rail_down(struct rc_bulk *bulk, struct rc_rail_state *rail, const char *
     rail->backoff = rail->backoff == 0 ? FIRST_BACKOFF : 2 * rail->backoff;
     rail->backoff = rail->backoff < most ? rail->backoff : most;
     rail->retry_at = now + rail->backoff;
-    rail->mishaps = 0;
+    rail->qp_failures = 0;
     set_state(bulk, rail, SHUNT_RAIL_DOWN);
     rc_bulk_qps_retire(bulk, rail, "its rail is down");
 }

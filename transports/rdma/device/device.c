@@ -157,8 +157,8 @@ static shunt_status open_device(struct rc_device *device, struct ibv_device *whi
                               : rc_watch(host, &device->event_watch, device->verbs->async_fd);
 }
 
-shunt_status rc_device_for(struct rc_context *context, struct ibv_device *which,
-                           struct rc_device **found)
+static shunt_status find_or_open(struct rc_context *context, struct ibv_device *which,
+                                 struct rc_device **found)
 {
     struct rc_device *device;
 
@@ -194,7 +194,7 @@ shunt_status rc_device_named(struct rc_context *context, const char *name, struc
         which++;
 
     shunt_status status =
-        which && *which ? rc_device_for(context, *which, found)
+        which && *which ? find_or_open(context, *which, found)
                         : context->host->error(SHUNT_UNAVAILABLE, "RDMA device %s has gone", name);
     if (list)
         ibv_free_device_list(list);
@@ -227,7 +227,7 @@ struct rc_buffer *rc_device_send_buffer(struct rc_device *device, struct rc_lane
     struct rc_pool *pool = &device->send_pool;
 
     if (unlikely(!pool->free) && pool->count < MOST_SEND_BUFFERS && LIST_EMPTY(&device->starved) &&
-        (!rc_pools_may_indulge(device->context->host) ||
+        (!rc_pools_may_grow_for_speed(device->context->host) ||
          rc_pool_grow(pool, device->context->host, device->pd) != SHUNT_OK))
         rc_device_warn_of_shortage(device);
     if (likely(pool->free))

@@ -36,9 +36,7 @@ struct rc_device {
     void (*on_port_changed)(struct rc_device *device, uint8_t port, bool is_active);
 };
 
-/* Both open the device, unless the worker has it open. */
-shunt_status rc_device_for(struct rc_context *context, struct ibv_device *which,
-                           struct rc_device **device);
+/* Opens the device, unless the worker has it open. */
 shunt_status rc_device_named(struct rc_context *context, const char *name,
                              struct rc_device **device);
 
@@ -76,8 +74,7 @@ static inline bool rc_device_has_windows(const struct rc_device *device)
     return device->limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
 }
 
-/* Logs the last error, the first time, as the reason why lanes get fewer buffers than they ask for.
- */
+/* Logs the last error, once, as the reason why lanes get fewer buffers than they ask for. */
 void rc_device_warn_of_shortage(struct rc_device *device);
 
 /* NULL if there is none now; the lane then gets `writable` when there is. */

@@ -116,8 +116,7 @@ static enum memlock_use use_of(const struct rc_mr *mr)
     return mr->region || mr->is_bounce ? MEMLOCK_CACHE : MEMLOCK_TRANSFERS;
 }
 
-/* The low bits of the iova stay the address's, so that the NIC can still use huge pages. Soft-iWARP
- * ignores an iova. */
+/* The iova keeps the address's low bits, for the sake of huge pages. Soft-iWARP ignores it. */
 static shunt_status make(struct rc_mr model, const shunt_allocation *allocation, unsigned access,
                          struct rc_mr **made)
 {

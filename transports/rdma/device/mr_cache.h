@@ -107,8 +107,7 @@ struct rc_mr *rc_mr_new(struct rc_device *device, const shunt_allocation *alloca
 struct rc_mr *rc_mr_kept(struct rc_device *device, const shunt_allocation *allocation,
                          const uint8_t *data, bool is_shared, size_t memlock);
 
-/* A kept buffer of RC_BOUNCE_SIZE to copy plain memory through, or NULL if there is none to spare.
- */
+/* A kept buffer of RC_BOUNCE_SIZE to copy plain memory through, or NULL if none is spare. */
 struct rc_mr *rc_mr_bounce(struct rc_device *device, size_t memlock);
 
 /* Whether a window could be bound to a kept chunk of such memory, as far as is known. */

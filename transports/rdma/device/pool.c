@@ -15,7 +15,7 @@ struct rc_slab {
     struct rc_buffer buffers[RC_SLAB_BUFFERS];
 };
 
-bool rc_pools_may_indulge(shunt_host *host)
+bool rc_pools_may_grow_for_speed(shunt_host *host)
 {
     size_t limit = memlock_limit();
 

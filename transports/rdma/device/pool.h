@@ -29,7 +29,7 @@ shunt_status rc_pool_grow(struct rc_pool *pool, shunt_host *host, struct ibv_pd 
  * Whether pools may grow just for speed: until the process's pools and queues take half of
  * RLIMIT_MEMLOCK, which leaves the rest for new connections. If not, the last error says so.
  */
-bool rc_pools_may_indulge(shunt_host *host);
+bool rc_pools_may_grow_for_speed(shunt_host *host);
 
 /* Frees every buffer that has this holder. */
 void rc_pool_recall(struct rc_pool *pool, const void *holder);

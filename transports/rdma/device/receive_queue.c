@@ -69,7 +69,8 @@ bool rc_receive_queue_promise_more(struct rc_receive_queue *queue, size_t count)
 
     if (needed > device->receives_held && needed > MOST_RECEIVES / 2)
         return false;
-    if ((needed <= device->receive_pool.count || rc_pools_may_indulge(device->context->host)) &&
+    if ((needed <= device->receive_pool.count ||
+         rc_pools_may_grow_for_speed(device->context->host)) &&
         rc_receive_queue_promise(queue, count) == SHUNT_OK)
         return true;
     rc_device_warn_of_shortage(device);

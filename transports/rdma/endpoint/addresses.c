@@ -43,8 +43,7 @@ static unsigned rate_in_sysfs(const struct ibv_device *device, uint8_t port)
     return read_text(path, text, sizeof text) ? (unsigned)strtoul(text, NULL, 10) : 0;
 }
 
-/* Width and speed are each one bit. NDR has the last, which XDR shares, so sysfs tells them apart.
- */
+/* Width and speed are each one bit. NDR and XDR share the last, so sysfs tells them apart. */
 static unsigned port_gbps(const struct ibv_device *device, uint8_t number,
                           const struct ibv_port_attr *port)
 {
@@ -101,8 +100,7 @@ static void insert(struct local_addresses *locals, const struct local_address *l
     locals->of[at] = *local;
 }
 
-/* Fills in an interface's part, if the entry is an IP address that is link-local or not, as asked.
- */
+/* Fills in an interface's part, if the entry is an IP address of the scope that is asked for. */
 static bool read_interface(const struct ifaddrs *entry, bool is_link_local,
                            struct local_address *local)
 {

@@ -22,8 +22,7 @@ struct rc_aliases {
 void rc_aliases_list(struct rc_aliases *aliases, const struct local_addresses *locals,
                      struct in6_addr reached);
 
-/* Client: keeps those of the server at `address`, for the last few hundred servers. NULL forgets.
- */
+/* Client: keeps those of the server at `address`, for the last 512 servers. NULL forgets. */
 void rc_aliases_keep(struct rc_context *context, const struct sockaddr_storage *address,
                      const struct rc_aliases *aliases);
 

@@ -26,8 +26,8 @@ static bool claims_any_address(int ifindex)
              is_at_least(name, "arp_announce", 2));
 }
 
-const struct local_address *arp_flux_rival(const struct local_addresses *locals,
-                                           const struct local_address *local)
+const struct local_address *arp_flux_conflict(const struct local_addresses *locals,
+                                              const struct local_address *local)
 {
     for (const struct local_address *other = locals->of; other < locals->of + locals->count;
          other++) {

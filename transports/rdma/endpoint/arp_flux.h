@@ -9,10 +9,9 @@
 
 #define ARP_FLUX_REMEDY "arp_ignore=1, arp_announce=2 and a routing rule for each source address"
 
-/* Another interface's address on `local`'s subnet, if that interface would claim `local`; or NULL.
- */
-const struct local_address *arp_flux_rival(const struct local_addresses *locals,
-                                           const struct local_address *local);
+/* An address on `local`'s subnet whose interface would answer ARP for `local`, or NULL. */
+const struct local_address *arp_flux_conflict(const struct local_addresses *locals,
+                                              const struct local_address *local);
 
 /* Whether a server has several addresses on `local`'s subnet. Its settings cannot be seen. */
 bool arp_flux_is_possible_at(const struct destination *destinations, size_t count,

@@ -114,7 +114,7 @@ shunt_status choose_source(struct rc_context *context, const struct destination 
     }
     *source =
         (struct source){*best.local, best.destination, best.path, has_other_path(&choice, &best),
-                        arp_flux_rival(&choice.locals, best.local) ||
+                        arp_flux_conflict(&choice.locals, best.local) ||
                             arp_flux_is_possible_at(destinations, count, best.local)};
     return SHUNT_OK;
 }

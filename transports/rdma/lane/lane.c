@@ -10,8 +10,7 @@ enum {
     STUCK_TICKS = 3
 };
 
-/* How long a closed QP is given to report its last receive, which Soft-RoCE never does, nor a QP
- * with receives of its own. */
+/* For a closed QP to report its last receive. On Soft-RoCE, or with no SRQ, it never does. */
 #define LAST_RECEIVE_WAIT (50 * SHUNT_MS)
 
 static shunt_time tick_period(shunt_host *host)
@@ -236,7 +235,7 @@ void rc_lane_fail(struct rc_lane *lane, const char *why, bool fault)
     if (lane->state == RC_FAILED || lane->state == RC_CLOSED)
         return;
     if (fault && lane->state == RC_OPEN)
-        rc_lane_blame_path(lane);
+        rc_lane_mark_path_lost(lane);
     shut(lane, RC_FAILED);
     lane->lane.events->failed(&lane->lane, why, fault);
 }

@@ -138,7 +138,7 @@ shunt_status rc_dial(struct rc_context *context, const struct destination *desti
 void rc_lane_probe_mtu(struct rc_lane *lane);
 
 /* Has a client's later lanes prefer other paths to this one's. */
-void rc_lane_blame_path(struct rc_lane *lane);
+void rc_lane_mark_path_lost(struct rc_lane *lane);
 
 /* The peer has closed the lane, or has ended. */
 void rc_lane_lose_peer(struct rc_lane *lane);
@@ -205,7 +205,7 @@ void rc_lane_probe(struct rc_lane *lane);
 /* Posts an empty WRITE on any device. */
 void rc_lane_prompt(struct rc_lane *lane);
 
-/* The same, unless every send will be reported anyway. */
+/* Posts an empty WRITE, unless every send will be reported anyway. */
 void rc_lane_ask_for_completion(struct rc_lane *lane);
 
 #endif

@@ -12,7 +12,7 @@ enum {
 
 /* ---- Paths that fail ---- */
 
-void rc_lane_blame_path(struct rc_lane *lane)
+void rc_lane_mark_path_lost(struct rc_lane *lane)
 {
     if (lane->is_client && !lane->has_lost_path)
         rc_lost_paths_add(&lane->context->lost_paths, &lane->path);
@@ -31,7 +31,7 @@ static void give_up_path(struct rc_lane *lane)
 
     snprintf(why, sizeof why, "%s%s", lane->context->host->last_error(),
              lane->may_have_arp_flux ? "; NICs that share a subnet need " ARP_FLUX_REMEDY : "");
-    rc_lane_blame_path(lane);
+    rc_lane_mark_path_lost(lane);
     rc_lane_fail(lane, why, true);
 }
 
@@ -53,8 +53,7 @@ static void give_up_connecting(shunt_alarm *alarm)
     give_up_path(lane);
 }
 
-/* ---- The MTU probe: each end's goes before its first frame, so any frame shows that it passed
- * ---- */
+/* ---- The MTU probe. It goes before its end's first frame, so a frame shows that it passed ---- */
 
 static bool has_heard_server(const struct rc_lane *lane)
 {

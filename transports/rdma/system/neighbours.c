@@ -21,8 +21,7 @@ union address {
     struct sockaddr_in6 six;
 };
 
-/* Both families keep the port in the same place, and IPv4 ignores what lies where the scope does.
- */
+/* Both families keep the port in the same place, and IPv4 ignores the bytes of the scope. */
 static union address scoped(const struct sockaddr_storage *address, int ifindex, uint16_t port)
 {
     union address result = {*address};

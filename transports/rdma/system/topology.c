@@ -85,8 +85,8 @@ static enum pci_distance distance(const struct place *a, const struct place *b)
 }
 
 /* Counted in the tree, since a CUDA ordinal depends on which GPUs a process is shown. */
-static size_t rivals_before(const char *sysfs, const char *address, const struct place *gpu,
-                            const struct ranked_nic *nearest)
+static size_t gpus_before(const char *sysfs, const char *address, const struct place *gpu,
+                          const struct ranked_nic *nearest)
 {
     long kind = attribute(gpu, "class");
     struct place nic, other;
@@ -145,7 +145,7 @@ void topology_rank(const char *sysfs, const char *address, struct ranked_nic *ni
         return;
 
     size_t equals = names_before(nics, count, nearest->distance, NULL);
-    size_t turn = equals > 1 ? rivals_before(sysfs, address, &gpu, nearest) % equals : 0;
+    size_t turn = equals > 1 ? gpus_before(sysfs, address, &gpu, nearest) % equals : 0;
     for (size_t i = 0; i < count; i++)
         nics[i].cost += nics[i].distance == nearest->distance &&
                         names_before(nics, count, nearest->distance, nics[i].name) != turn;
