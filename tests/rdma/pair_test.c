@@ -94,6 +94,19 @@ static void dropped_roce_packets_end_on_tcp_and_fail_a_demand(void)
     heal();
 }
 
+/* Neither guest has this address. rdma_cm's own deadline for it may come first. */
+static void an_address_that_does_not_resolve_is_not_put_down_to_the_fabric(void)
+{
+    shunt_channel *channel;
+
+    needs_roce("iWARP resolves the address as it connects");
+    setenv("SHUNT_WIREUP", "rdma", 1);
+    setenv("SHUNT_RDMA_TIMEOUT", "100ms", 1);
+    CHECK_STATUS(shunt_connect("rdma://10.77.0.99:7100", NULL, &channel), SHUNT_UNAVAILABLE);
+    CHECK(strstr(shunt_last_error(), "a link may be down") ||
+          strstr(shunt_last_error(), "RDMA_CM_EVENT_ADDR_ERROR"));
+}
+
 static void a_vanished_idle_peer_is_noticed_by_both_and_the_channel_reconnects(void)
 {
     struct outcome outcome = {0};
@@ -134,6 +147,7 @@ int main(int argc, char **argv)
         TEST(two_hosts_meet_by_rdma_cm),
         TEST(a_client_on_the_management_network_gets_rc_on_the_fabric),
         TEST(dropped_roce_packets_end_on_tcp_and_fail_a_demand),
+        TEST(an_address_that_does_not_resolve_is_not_put_down_to_the_fabric),
         TEST(a_vanished_idle_peer_is_noticed_by_both_and_the_channel_reconnects),
     };
     const char *rig = getenv("RDMA_RIG");

@@ -35,21 +35,28 @@ static void give_up_path(struct rc_lane *lane)
     rc_lane_fail(lane, why, true);
 }
 
+/* Before the request, no packet of RDMA has left and the server's worker has had no part. */
+static const char *likely_cause(const struct rc_endpoint *endpoint)
+{
+    if (endpoint->state == ENDPOINT_RESOLVING_ADDRESS)
+        return "a link may be down, or the two ports may be on different networks";
+    if (endpoint->state == ENDPOINT_RESOLVING_ROUTE)
+        return "no path to it was found; on InfiniBand the subnet manager may be down";
+    if (endpoint->is_direct)
+        return "the server may not reach this host there, or may not be progressing its worker";
+    return "the fabric may drop its packets (for RoCE, UDP port 4791), or the server may not be "
+           "progressing its worker";
+}
+
 static void give_up_connecting(shunt_alarm *alarm)
 {
     struct rc_lane *lane = container_of(alarm, struct rc_lane, alarm);
     const struct rc_endpoint *endpoint = &lane->endpoint;
-    const char *cause =
-        !endpoint->is_direct ? "the fabric may drop its packets (for RoCE, UDP port 4791), or the "
-                               "server may not be progressing its worker"
-        : endpoint->state == ENDPOINT_REQUESTED
-            ? "the server may not reach this host there, or may not be progressing its worker"
-            : "a link may be down, or the two ports may be on different networks";
 
     lane->context->host->error(
         SHUNT_UNAVAILABLE, "%s had no answer from %s within %lld ms (see SHUNT_RDMA_TIMEOUT); %s",
         endpoint->is_direct ? lane->path.device : "rdma_cm", address_text(lane->path.server).text,
-        (long long)(endpoint->timeout / SHUNT_MS), cause);
+        (long long)(endpoint->timeout / SHUNT_MS), likely_cause(endpoint));
     give_up_path(lane);
 }
 
