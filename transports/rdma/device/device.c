@@ -157,15 +157,11 @@ static shunt_status open_device(struct rc_device *device, struct ibv_device *whi
                               : rc_watch(host, &device->event_watch, device->verbs->async_fd);
 }
 
-static shunt_status find_or_open(struct rc_context *context, struct ibv_device *which,
-                                 struct rc_device **found)
+static shunt_status add_device(struct rc_context *context, struct ibv_device *which,
+                               struct rc_device **found)
 {
-    struct rc_device *device;
+    struct rc_device *device = calloc(1, sizeof *device);
 
-    LIST_FOREACH(*found, &context->devices, link)
-    if (!(*found)->is_dead && (*found)->verbs->device == which)
-        return SHUNT_OK;
-    device = calloc(1, sizeof *device);
     if (!device)
         return out_of_memory(context->host);
     device->context = context;
@@ -194,7 +190,7 @@ shunt_status rc_device_named(struct rc_context *context, const char *name, struc
         which++;
 
     shunt_status status =
-        which && *which ? find_or_open(context, *which, found)
+        which && *which ? add_device(context, *which, found)
                         : context->host->error(SHUNT_UNAVAILABLE, "RDMA device %s has gone", name);
     if (list)
         ibv_free_device_list(list);
