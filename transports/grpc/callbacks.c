@@ -144,8 +144,7 @@ static int refuse_waiting_streams(struct grpc_session *session)
 {
     struct grpc_stream *stream;
 
-    TAILQ_FOREACH(stream, &session->streams, link)
-    {
+    TAILQ_FOREACH (stream, &session->streams, link) {
         if (stream->is_closed || nghttp2_session_find_stream(session->http2, stream->id))
             continue;
         nghttp2_session_set_stream_user_data(session->http2, stream->id, NULL);

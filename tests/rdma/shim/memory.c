@@ -163,9 +163,9 @@ bool is_addressable(const struct ibv_pd *pd, uint32_t key)
 {
     struct mr *mr;
 
-    LIST_FOREACH(mr, &mrs, link)
-    if (mr->verbs->pd == pd && mr->verbs->lkey == key)
-        return mr->is_addressable;
+    LIST_FOREACH (mr, &mrs, link)
+        if (mr->verbs->pd == pd && mr->verbs->lkey == key)
+            return mr->is_addressable;
     return true;
 }
 

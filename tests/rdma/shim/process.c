@@ -75,9 +75,9 @@ void *record_find(const void *key)
     struct record *record;
 
     lock();
-    LIST_FOREACH(record, &records[(uintptr_t)key % BUCKETS], link)
-    if (record->key == key)
-        break;
+    LIST_FOREACH (record, &records[(uintptr_t)key % BUCKETS], link)
+        if (record->key == key)
+            break;
     unlock();
     return record;
 }

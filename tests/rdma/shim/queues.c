@@ -178,9 +178,9 @@ struct ibv_qp *qp_numbered(const struct ibv_device *device, uint32_t number)
     struct qp *qp;
 
     lock();
-    LIST_FOREACH(qp, &qps, all_link)
-    if (qp->number == number && qp->verbs->context->device == device)
-        break;
+    LIST_FOREACH (qp, &qps, all_link)
+        if (qp->number == number && qp->verbs->context->device == device)
+            break;
     unlock();
     return qp ? qp->verbs : NULL;
 }

@@ -160,14 +160,14 @@ static void complete(const struct cq *cq, struct ibv_wc *completion)
 
     if (!(completion->wr_id & IS_SEND))
         return;
-    LIST_FOREACH(qp, &cq->senders, sender_link)
-    if (qp->number == completion->qp_num)
-        break;
+    LIST_FOREACH (qp, &cq->senders, sender_link)
+        if (qp->number == completion->qp_num)
+            break;
     if (!qp)
         return;
-    TAILQ_FOREACH(slot, &qp->slots, link)
-    if (slot->number == number)
-        break;
+    TAILQ_FOREACH (slot, &qp->slots, link)
+        if (slot->number == number)
+            break;
     if (!slot)
         breach("send %llu of QP %u completed out of turn", (unsigned long long)number, qp->number);
     completion->wr_id = slot->id;

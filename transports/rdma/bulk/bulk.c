@@ -107,8 +107,8 @@ static void close_bulk(void *lane)
     while (bulk->rail_count > 0)
         free(bulk->rails[--bulk->rail_count]);
     if (--bulk->context->bulk_lane_count == 0)
-        LIST_FOREACH(device, &bulk->context->devices, link)
-    rc_mr_cache_drop_all(device);
+        LIST_FOREACH (device, &bulk->context->devices, link)
+            rc_mr_cache_drop_all(device);
     bulk->host->deactivate(bulk->host, &bulk->poller);
     rc_rail_choices_drop(bulk);
     rc_nic_rankings_drop(bulk);
@@ -120,8 +120,7 @@ static void forget(void *lane, const shunt_allocation *allocation)
     struct rc_bulk *bulk = lane;
     struct rc_device *device;
 
-    LIST_FOREACH(device, &bulk->context->devices, link)
-    {
+    LIST_FOREACH (device, &bulk->context->devices, link) {
         if (allocation->size == 0)
             rc_mr_cache_drop_all(device);
         else if (allocation->region)

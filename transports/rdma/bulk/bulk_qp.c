@@ -121,8 +121,7 @@ static void on_port_changed(struct rc_device *device, uint8_t port, bool is_acti
     snprintf(why, sizeof why, "port %u of %s is down", port, rc_device_name(device));
     if (!is_active)
         end_qps_on(device, port, why);
-    LIST_FOREACH(qp, &device->context->qps, context_link)
-    {
+    LIST_FOREACH (qp, &device->context->qps, context_link) {
         rc_nic_rankings_drop(qp->bulk);
         rc_rail_choices_drop(qp->bulk);
     }

@@ -31,11 +31,11 @@ struct rc_rail_choice *rc_choice_find(struct rc_bulk *bulk, shunt_device device,
 {
     struct rc_rail_choice *choice;
 
-    SLIST_FOREACH(choice, &bulk->choices, link)
-    if (choice->device == device && choice->is_answer == (wish != NULL) &&
-        (!wish || (choice->wish.size == wish->size &&
-                   memcmp(choice->wish.bytes, wish->bytes, wish->size) == 0)))
-        break;
+    SLIST_FOREACH (choice, &bulk->choices, link)
+        if (choice->device == device && choice->is_answer == (wish != NULL) &&
+            (!wish || (choice->wish.size == wish->size &&
+                       memcmp(choice->wish.bytes, wish->bytes, wish->size) == 0)))
+            break;
     return choice && monotonic_time() < choice->until ? choice : NULL;
 }
 
@@ -149,9 +149,9 @@ const struct nic_ranking *rc_ranking_for(struct rc_bulk *bulk, const shunt_alloc
         bulk->period_end = monotonic_time() + PERIOD;
         bulk->lookups = 0;
     }
-    SLIST_FOREACH(ranking, &bulk->rankings, link)
-    if (ranking->device == allocation->device)
-        return ranking;
+    SLIST_FOREACH (ranking, &bulk->rankings, link)
+        if (ranking->device == allocation->device)
+            return ranking;
     ranking = calloc(1, sizeof *ranking);
     if (!ranking) {
         out_of_memory(bulk->host);

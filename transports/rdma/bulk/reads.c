@@ -217,8 +217,8 @@ void rc_reads_abandon(struct rc_bulk_qp *qp, const char *why)
 {
     struct rc_fetch *fetch;
 
-    TAILQ_FOREACH(fetch, &qp->fetches, link)
-    fail(fetch, SHUNT_ABORTED, why);
+    TAILQ_FOREACH (fetch, &qp->fetches, link)
+        fail(fetch, SHUNT_ABORTED, why);
     while (qp->bytes_posted > 0)
         retire_oldest_read(qp);
     while ((fetch = TAILQ_FIRST(&qp->fetches)))

@@ -15,15 +15,15 @@ void rc_device_lost(struct rc_device *device)
     if (device->is_dead)
         return;
     device->is_dead = true;
-    LIST_FOREACH(group, &device->groups, link)
-    host->deactivate(host, &group->poller);
+    LIST_FOREACH (group, &device->groups, link)
+        host->deactivate(host, &group->poller);
     host->unwatch(host, &device->completion_watch);
     host->unwatch(host, &device->event_watch);
     snprintf(why, sizeof why, "RDMA device %s was removed or has failed; see dmesg",
              rc_device_name(device));
     for (size_t i = 0; i < RC_BUCKETS; i++)
-        LIST_FOREACH(lane, &device->lanes[i], bucket_link)
-    rc_lane_fail(lane, why, true);
+        LIST_FOREACH (lane, &device->lanes[i], bucket_link)
+            rc_lane_fail(lane, why, true);
     device->context->on_device_lost(device, why);
     if (device->holders == 0)
         host->alarm_start(host, &device->close_alarm, 0);
@@ -181,9 +181,9 @@ static shunt_status add_device(struct rc_context *context, struct ibv_device *wh
 
 shunt_status rc_device_named(struct rc_context *context, const char *name, struct rc_device **found)
 {
-    LIST_FOREACH(*found, &context->devices, link)
-    if (!(*found)->is_dead && strcmp(rc_device_name(*found), name) == 0)
-        return SHUNT_OK;
+    LIST_FOREACH (*found, &context->devices, link)
+        if (!(*found)->is_dead && strcmp(rc_device_name(*found), name) == 0)
+            return SHUNT_OK;
 
     struct ibv_device **list = rc_get_device_list(), **which = list;
     while (which && *which && strcmp(ibv_get_device_name(*which), name) != 0)
@@ -213,9 +213,9 @@ static void reclaim_send_buffers(struct rc_device *device)
     struct rc_lane *lane;
 
     for (size_t i = 0; i < RC_BUCKETS; i++)
-        LIST_FOREACH(lane, &device->lanes[i], bucket_link)
-    if (lane->buffers_in_flight > 0)
-        rc_lane_ask_for_completion(lane);
+        LIST_FOREACH (lane, &device->lanes[i], bucket_link)
+            if (lane->buffers_in_flight > 0)
+                rc_lane_ask_for_completion(lane);
 }
 
 struct rc_buffer *rc_device_send_buffer(struct rc_device *device, struct rc_lane *lane)

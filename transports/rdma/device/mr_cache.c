@@ -194,9 +194,9 @@ static struct rc_mr *find(struct rc_mr_cache *cache, uint64_t region, uint64_t c
 {
     struct rc_mr *mr;
 
-    LIST_FOREACH(mr, &cache->buckets[bucket_of(region, chunk)], link)
-    if (mr->region == region && mr->chunk == chunk && mr->is_shared == is_shared)
-        break;
+    LIST_FOREACH (mr, &cache->buckets[bucket_of(region, chunk)], link)
+        if (mr->region == region && mr->chunk == chunk && mr->is_shared == is_shared)
+            break;
     return mr;
 }
 
@@ -218,11 +218,11 @@ static bool drop_any_idle(struct rc_mr_cache *cache, shunt_device memory)
     struct rc_mr *mr;
 
     for (size_t i = 0; i < RC_MR_BUCKETS && cache->count > 0; i++)
-        LIST_FOREACH(mr, &cache->buckets[(first + i * 773) % RC_MR_BUCKETS], link)
-    if (mr->users == 0 && mr->memory == memory) {
-        drop(cache, mr);
-        return true;
-    }
+        LIST_FOREACH (mr, &cache->buckets[(first + i * 773) % RC_MR_BUCKETS], link)
+            if (mr->users == 0 && mr->memory == memory) {
+                drop(cache, mr);
+                return true;
+            }
     return false;
 }
 

@@ -88,8 +88,7 @@ shunt_status rc_poll_group_join(struct rc_device *device, struct rc_poll_group *
     struct rc_poll_group *group, *last = NULL;
     size_t present_lanes = 0;
 
-    LIST_FOREACH(group, &device->groups, link)
-    {
+    LIST_FOREACH (group, &device->groups, link) {
         if (group->lane_count < group->most_lanes) {
             group->lane_count++;
             *joined = group;

@@ -67,9 +67,9 @@ const struct rc_aliases *rc_aliases_find(struct rc_context *context,
 {
     struct rc_known_server *server;
 
-    LIST_FOREACH(server, &context->known_servers, link)
-    if (is_at(server, address))
-        return &server->aliases;
+    LIST_FOREACH (server, &context->known_servers, link)
+        if (is_at(server, address))
+            return &server->aliases;
     return NULL;
 }
 

@@ -131,9 +131,9 @@ static void on_offer_taken(struct rc_context *context, const struct rc_event *re
 
     if (!rc_screen(context, request))
         return;
-    LIST_FOREACH(endpoint, &context->offered, offered_link)
-    if (rc_has_peer_token(endpoint, request))
-        break;
+    LIST_FOREACH (endpoint, &context->offered, offered_link)
+        if (rc_has_peer_token(endpoint, request))
+            break;
     if (!endpoint) {
         rc_turn_down(request->id,
                      "it made no such offer, so it may be another server at that address");

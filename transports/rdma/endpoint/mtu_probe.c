@@ -66,9 +66,9 @@ shunt_status rc_probe_page_hold(struct rc_endpoint *endpoint)
 
     if (rc_device_is_iwarp(endpoint->device))
         return SHUNT_OK;
-    LIST_FOREACH(page, &endpoint->context->probe_pages, link)
-    if (page->device == endpoint->device)
-        break;
+    LIST_FOREACH (page, &endpoint->context->probe_pages, link)
+        if (page->device == endpoint->device)
+            break;
 
     shunt_status status = page ? SHUNT_OK : add_page(endpoint->device, &page);
     if (page)

@@ -6,9 +6,9 @@ static struct rc_lane *find_lane(struct rc_device *device, uint32_t qp_number)
 {
     struct rc_lane *lane;
 
-    LIST_FOREACH(lane, &device->lanes[qp_number % RC_BUCKETS], bucket_link)
-    if (lane->qp->qp_num == qp_number)
-        break;
+    LIST_FOREACH (lane, &device->lanes[qp_number % RC_BUCKETS], bucket_link)
+        if (lane->qp->qp_num == qp_number)
+            break;
     return lane;
 }
 
@@ -112,8 +112,8 @@ void rc_device_catch_up(struct rc_device *device)
 {
     struct rc_poll_group *group;
 
-    LIST_FOREACH(group, &device->groups, link)
-    rc_poll_group_catch_up(group);
+    LIST_FOREACH (group, &device->groups, link)
+        rc_poll_group_catch_up(group);
 }
 
 /* A notification covers only new completions, so the queue is read once more after asking. */
