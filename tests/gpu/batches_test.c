@@ -67,9 +67,14 @@ static void cache_free(struct cache *cache)
     free(cache);
 }
 
-/* Each piece is one copy, and one that travels as frames may have as little as 256 KiB. */
+/*
+ * Each piece is one copy, and one that travels as frames may have as little as 256 KiB. The sender
+ * asks the driver about each pool once, and about the first page of each piece that cuda_ipc turns
+ * down. Its search for freed pools would add a query for each in every second that a call takes.
+ */
 static void check_copies_of_cache(gpu_Shape into)
 {
+    setenv("SHUNT_GPU_IDLE_TIMEOUT", "24h", 1);
     gpu_service_begin(NULL);
 
     struct cache *cache = cache_new(1);
@@ -80,8 +85,7 @@ static void check_copies_of_cache(gpu_Shape into)
     long most = strcmp(put(&cache->value, 1, into).way, "frames") == 0 ? 4 * CALLS_MAX : CALLS_MAX;
     CHECK(own_copies() - copies <= most);
     CHECK(server_copies() - far_copies <= (uint64_t)most);
-    /* The sender also looks at each pool once a second, to notice frees. */
-    CHECK(count_calls("cuPointerGetAttributes") - queries <= PAGE_COUNT * 3 / 4);
+    CHECK(count_calls("cuPointerGetAttributes") - queries <= POOL_COUNT + own_copies() - copies);
     finish();
     cache_free(cache);
 }
