@@ -41,8 +41,10 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(rig: Rig, command: list[str]) -> Iterator[Server]:
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=rig.environment)
+def serving(rig: Rig, command: list[str], *inherited: int) -> Iterator[Server]:
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=rig.environment, pass_fds=inherited
+    )
     with process:
         try:
             line = process.stdout.readline() if process.stdout else ""
