@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "codec/fields.h"
+#include "codec/walk.h"
 
 /* A length that grows: an attachment's, or that of a submessage around one. */
 struct edit {
@@ -12,6 +12,7 @@ struct edit {
 };
 
 struct scan {
+    struct walk walk;
     struct shunt_bulk_state *state;
     size_t next; /* the first attachment that has not been found */
     struct edit *edits;
@@ -19,9 +20,6 @@ struct scan {
     uint64_t growth;
     bool is_out_of_memory;
 };
-
-static uint8_t *scan_fields(struct scan *scan, const shunt_message_type *type, uint8_t *p,
-                            uint8_t *end, unsigned depth);
 
 static uint32_t offset_of(const struct scan *scan, const uint8_t *p)
 {
@@ -66,9 +64,10 @@ static bool scan_empty(struct scan *scan, const shunt_field *field, const uint8_
     return true;
 }
 
-static uint8_t *scan_sized(struct scan *scan, const shunt_field *field, uint8_t *p, uint8_t *end,
+static uint8_t *scan_sized(struct walk *walk, const shunt_field *field, uint8_t *p, uint8_t *end,
                            unsigned depth)
 {
+    struct scan *scan = container_of(walk, struct scan, walk);
     shunt_varint size = shunt_get_size(p, end);
     const struct shunt_bulk_state *state = scan->state;
 
@@ -89,39 +88,13 @@ static uint8_t *scan_sized(struct scan *scan, const shunt_field *field, uint8_t 
     size_t edit = scan->edit_count;
     uint64_t before = scan->growth;
     if (!add_edit(scan, p, size.next) ||
-        scan_fields(scan, inner, size.next, next, depth + 1) != next)
+        walk_fields(walk, inner, size.next, next, depth + 1) != next)
         return NULL;
     if (scan->edit_count == edit + 1)
         scan->edit_count = edit;
     else
         settle_edit(scan, &scan->edits[edit], size.value + scan->growth - before);
     return next;
-}
-
-/* Reads up to `end`, or to just after the end of a group. NULL if the encoding is malformed. */
-static uint8_t *scan_fields(struct scan *scan, const shunt_message_type *type, uint8_t *p,
-                            uint8_t *end, unsigned depth)
-{
-    while (p && p < end && depth <= SHUNT_MAX_DEPTH) {
-        shunt_varint key = shunt_get_varint(p);
-        const shunt_field *field = type ? type_find_field(type, (uint32_t)key.value >> 3) : NULL;
-        unsigned wire = key.value & 7;
-
-        if (!key.next || key.next > end || key.value > UINT32_MAX || wire > WIRE_FIXED32)
-            return NULL;
-        if (wire == WIRE_GROUP_END)
-            return key.next;
-        if (wire == WIRE_SIZED)
-            p = scan_sized(scan, field, key.next, end, depth);
-        else if (wire == WIRE_GROUP)
-            p = scan_fields(scan, field && field->kind == SHUNT_KIND_GROUP ? field->message : NULL,
-                            key.next, end, depth + 1);
-        else if (wire == WIRE_VARINT)
-            p = shunt_get_varint(key.next).next;
-        else
-            p = key.next + (wire == WIRE_FIXED64 ? 8 : 4);
-    }
-    return p == end ? p : NULL;
 }
 
 /* Writes the new encoding but for the attachments' bytes, and moves the places along. */
@@ -175,12 +148,12 @@ static shunt_status make_room(const shunt_message_type *type, const struct scan 
 shunt_status codec_splice(const shunt_message_type *type, struct shunt_bulk_state *state,
                           size_t max_size, uint8_t **spliced)
 {
-    struct scan scan = {.state = state};
+    struct scan scan = {{scan_sized}, .state = state};
     uint8_t *end = state->message + state->message_size;
     shunt_status status = SHUNT_OK;
 
     *spliced = NULL;
-    if (scan_fields(&scan, type, state->message, end, 0) != end || scan.next < state->count)
+    if (walk_fields(&scan.walk, type, state->message, end, 0) != end || scan.next < state->count)
         status =
             scan.is_out_of_memory
                 ? error_no_memory()
