@@ -127,12 +127,6 @@ static inline bool may_be_unmapped(uid_t uid)
     return uid == (is_known ? strtoul(text, NULL, 10) : 65534) && !maps_every_uid();
 }
 
-/*
- * The `detail` of a server's lane whose listener another process made. The kernel names that
- * process to a unix socket's clients as their peer.
- */
-#define BY_INHERITED_SOCKET "by an inherited socket"
-
 /* Fills in who a lane's peer is, from a unix socket that this process connected or accepted. */
 static inline void take_peer_identity(shunt_lane *lane, int fd)
 {

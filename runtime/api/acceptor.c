@@ -320,6 +320,7 @@ static shunt_status add_listen_address(struct acceptor *acceptor,
         return error_no_memory();
     *addr = (struct listen_address){
         .acceptor = acceptor, .config = acceptor->config, .inherited_fd = inherited_fd};
+    addr->config.listener_is_inherited = inherited_fd >= 0;
 
     shunt_status status = wireup_config_demand(&addr->config, addresses->demand, true);
     if (status == SHUNT_OK)

@@ -7,7 +7,7 @@
 #include "process/log.h"
 #include "process/thread.h"
 #include "server/request.h"
-#include "wireup/connector.h"
+#include "wireup/connect/connector.h"
 #include "worker/news.h"
 #include "worker/wait.h"
 

@@ -3,7 +3,7 @@
 #define API_SERVER_WORKER_H
 
 #include "server/server_conn_set.h"
-#include "wireup/server_handshake.h"
+#include "wireup/accept/server_handshake.h"
 #include "worker/worker.h"
 
 /* What a server's server_workers count together. */

@@ -2,6 +2,8 @@
 #ifndef BASE_CLOCK_H
 #define BASE_CLOCK_H
 
+#include <time.h>
+
 #include <shunt/types.h>
 
 /* Saturates, so SHUNT_FOREVER stays what it is and a peer's numbers cannot overflow. */
@@ -20,6 +22,11 @@ static inline shunt_time time_subtract(shunt_time a, shunt_time b)
 static inline shunt_time time_min(shunt_time a, shunt_time b)
 {
     return a < b ? a : b;
+}
+
+static inline struct timespec timespec_of(shunt_time time)
+{
+    return (struct timespec){time / SHUNT_SECOND, time % SHUNT_SECOND};
 }
 
 struct duration_text {

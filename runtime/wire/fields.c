@@ -38,6 +38,13 @@ void fields_add_text(struct fields *fields, enum field_tag tag, const char *text
     fields_add(fields, tag, text, strnlen(text, TEXT_MAX));
 }
 
+void fields_compose_refusal(struct fields *fields, shunt_status status, const char *reason)
+{
+    fields_start(fields, FRAME_REFUSE);
+    fields_add_number(fields, FIELD_STATUS, status);
+    fields_add_text(fields, FIELD_REASON, reason);
+}
+
 bool fields_write(const struct fields *fields, shunt_lane *lane)
 {
     return lane_write(lane, (struct frame_header){.type = fields->type}, fields->bytes,

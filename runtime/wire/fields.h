@@ -47,6 +47,9 @@ void fields_add(struct fields *fields, enum field_tag tag, const void *value, si
 void fields_add_number(struct fields *fields, enum field_tag tag, uint64_t value);
 void fields_add_text(struct fields *fields, enum field_tag tag, const char *text);
 
+/* A whole REFUSE. */
+void fields_compose_refusal(struct fields *fields, shunt_status status, const char *reason);
+
 /* Commits the frame. False if the lane has no room. */
 bool fields_write(const struct fields *fields, shunt_lane *lane);
 

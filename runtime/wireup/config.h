@@ -32,9 +32,10 @@ enum grpc_use {
 struct wireup_config {
     struct names lanes, wireup; /* best first; without grpc, so `lanes` may be empty */
     enum grpc_use grpc;
-    bool wireup_was_chosen;  /* by the user, rather than left to Shunt */
-    bool wireup_is_demanded; /* by a NAME:// address */
-    char lanes_origin[64];   /* such as "SHUNT_LANES" or "shm://" */
+    bool wireup_was_chosen;     /* by the user, rather than left to Shunt */
+    bool wireup_is_demanded;    /* by a NAME:// address */
+    bool listener_is_inherited; /* a server's */
+    char lanes_origin[64];      /* such as "SHUNT_LANES" or "shm://" */
     size_t max_message;
     uint32_t stream_window;
     uint32_t max_calls;

@@ -165,10 +165,9 @@ static void hold_resolvers(void)
     pthread_mutex_lock(&resolvers.lock);
     resolvers.holds++;
     while (any_may_hold_lock() && shunt_now() < until) {
-        shunt_time next = shunt_now() + CHECK_EVERY;
+        struct timespec next = timespec_of(shunt_now() + CHECK_EVERY);
 
-        pthread_cond_clockwait(&resolvers.changed, &resolvers.lock, CLOCK_MONOTONIC,
-                               &(struct timespec){next / SHUNT_SECOND, next % SHUNT_SECOND});
+        pthread_cond_clockwait(&resolvers.changed, &resolvers.lock, CLOCK_MONOTONIC, &next);
     }
     pthread_setcancelstate(cancel_state, NULL);
 }

@@ -265,11 +265,9 @@ static void refuse_plaintext(struct secure_lane *lane, unsigned type)
         return;
     }
     if (lane->is_server) {
-        fields_start(&refusal, FRAME_REFUSE);
-        fields_add_number(&refusal, FIELD_STATUS, SHUNT_UNAUTHENTICATED);
-        fields_add_text(&refusal, FIELD_REASON,
-                        "it takes only TLS, and this client has no credentials; "
-                        "set SHUNT_PSK_FILE, or SHUNT_CA_FILE and perhaps a certificate");
+        fields_compose_refusal(&refusal, SHUNT_UNAUTHENTICATED,
+                               "it takes only TLS, and this client has no credentials; "
+                               "set SHUNT_PSK_FILE, or SHUNT_CA_FILE and perhaps a certificate");
         fields_write(&refusal, lane->inner);
     }
     fail_with(lane, shunt_error(SHUNT_UNAUTHENTICATED,

@@ -179,8 +179,8 @@ static shunt_status offer_name(struct shm_lane *lane, const shunt_peer *peer, ui
 /* The client learns who the server is from a socket that the server listens on. */
 static bool needs_own_listener(const shunt_peer *peer)
 {
-    return strcmp(peer->first_lane->detail, BY_INHERITED_SOCKET) == 0 &&
-           peer->host == SHUNT_MATCH_SAME && peer->net_namespace == SHUNT_MATCH_SAME;
+    return peer->listener_is_inherited && peer->host == SHUNT_MATCH_SAME &&
+           peer->net_namespace == SHUNT_MATCH_SAME;
 }
 
 static shunt_status shm_offer(void *context, const shunt_peer *peer, uint8_t offer[SHUNT_OFFER_MAX],

@@ -84,7 +84,7 @@ static void accept_clients(shunt_watch *watch, uint32_t events)
         if (fd < 0)
             return;
         listener->has_warned = false;
-        listener->listener.arrived(&listener->listener, incoming_of(fd, listener->is_inherited));
+        listener->listener.arrived(&listener->listener, incoming_of(fd));
     }
 }
 

@@ -109,11 +109,7 @@ static shunt_status tcp_adopt(void *opaque, void *incoming, shunt_lane **lane)
     getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}); /* it may have left */
     if (peer.ss_family != AF_UNIX)
         tune(context, fd);
-
-    shunt_status status = tcp_lane_new(context, fd, &peer, TCP_LANE_OPEN, lane);
-    if (status == SHUNT_OK && came_by_inherited_socket(incoming))
-        strcpy((*lane)->detail, BY_INHERITED_SOCKET);
-    return status;
+    return tcp_lane_new(context, fd, &peer, TCP_LANE_OPEN, lane);
 }
 
 static void tcp_reject(void *incoming)

@@ -141,20 +141,15 @@ shunt_status tcp_listen_with_mode(void *context, const struct sockaddr *address,
 void tcp_pause(shunt_listener *listener, bool paused);
 void tcp_unlisten(shunt_listener *listener);
 
-/* An arrival is its descriptor, and whether its listener was inherited. */
-static inline void *incoming_of(int fd, bool is_inherited)
+/* An arrival is its descriptor, plus one so that it is never NULL. */
+static inline void *incoming_of(int fd)
 {
-    return (void *)(((uintptr_t)fd + 1) << 1 | is_inherited);
+    return (void *)((uintptr_t)fd + 1);
 }
 
 static inline int descriptor_of(void *incoming)
 {
-    return (int)(((uintptr_t)incoming >> 1) - 1);
-}
-
-static inline bool came_by_inherited_socket(void *incoming)
-{
-    return (uintptr_t)incoming & 1;
+    return (int)((uintptr_t)incoming - 1);
 }
 
 #endif

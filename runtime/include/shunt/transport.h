@@ -323,6 +323,11 @@ typedef struct shunt_peer {
     bool has_tls;           /**< so a lane must not be open to whoever could relay its secrets */
     shunt_lane *first_lane; /**< only for descriptors, and for its `peer_address` */
     bool takes_notes; /**< both ends' upgrades have `note`. Absent where `size` ends before it. */
+    /**
+     * Server: another process made the socket that it listens on, so the kernel names that process
+     * to a unix socket's clients as their peer. Absent where `size` ends before it.
+     */
+    bool listener_is_inherited;
 } shunt_peer;
 
 /**

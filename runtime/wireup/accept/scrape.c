@@ -1,4 +1,4 @@
-#include "wireup/scrape.h"
+#include "wireup/accept/scrape.h"
 
 #include <stdio.h>
 #include <stdlib.h>

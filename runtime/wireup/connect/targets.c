@@ -1,4 +1,4 @@
-#include "wireup/targets.h"
+#include "wireup/connect/targets.h"
 
 #include <stdio.h>
 

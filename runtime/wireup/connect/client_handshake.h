@@ -2,8 +2,8 @@
  * A client's handshake with one endpoint. Connection managers race, each with a head start on the
  * next; the first to bring an answer carries the hello; then lanes are asked for, best first.
  */
-#ifndef WIREUP_CLIENT_HANDSHAKE_H
-#define WIREUP_CLIENT_HANDSHAKE_H
+#ifndef WIREUP_CONNECT_CLIENT_HANDSHAKE_H
+#define WIREUP_CONNECT_CLIENT_HANDSHAKE_H
 
 #include "plugin/transport_set.h"
 #include "wireup/config.h"

@@ -1,8 +1,8 @@
 /* A connector's endpoints, and the addresses that they come from. */
-#ifndef WIREUP_TARGETS_H
-#define WIREUP_TARGETS_H
+#ifndef WIREUP_CONNECT_TARGETS_H
+#define WIREUP_CONNECT_TARGETS_H
 
-#include "wireup/connector.h"
+#include "wireup/connect/connector.h"
 
 /* One address of the channel. */
 struct source {

@@ -1,11 +1,11 @@
 /* One worker's handshakes with clients that have arrived. */
-#ifndef WIREUP_SERVER_HANDSHAKE_H
-#define WIREUP_SERVER_HANDSHAKE_H
+#ifndef WIREUP_ACCEPT_SERVER_HANDSHAKE_H
+#define WIREUP_ACCEPT_SERVER_HANDSHAKE_H
 
 #include "conn/stats.h"
 #include "plugin/transport_set.h"
+#include "wireup/accept/scrape.h"
 #include "wireup/config.h"
-#include "wireup/scrape.h"
 
 struct handshake_set {
     struct transport_set *transports;

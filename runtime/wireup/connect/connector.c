@@ -1,4 +1,4 @@
-#include "wireup/connector.h"
+#include "wireup/connect/connector.h"
 
 #include <stdio.h>
 #include <sys/random.h>
@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "client/client_conn.h"
 #include "process/log.h"
-#include "wireup/targets.h"
+#include "wireup/connect/targets.h"
 
 /* How long a blocking call progresses the retry of a handshake that timed out between calls. */
 #define RETRY_PROGRESS (20 * SHUNT_MS)

@@ -2,8 +2,8 @@
  * Answers one HTTP/1 request, on a lane that carries bytes. The connection then closes, so a scrape
  * never gets past its handshake: it has that one's place and time limit, and no drain waits for it.
  */
-#ifndef WIREUP_SCRAPE_H
-#define WIREUP_SCRAPE_H
+#ifndef WIREUP_ACCEPT_SCRAPE_H
+#define WIREUP_ACCEPT_SCRAPE_H
 
 #include "wire/lane.h"
 

@@ -1,14 +1,11 @@
-#include "wireup/server_handshake.h"
-
+/* The handshake of a Shunt client, and the end and the time limits of every handshake. */
 #include <errno.h>
 #include <stdio.h>
 #include <sys/random.h>
 
 #include "base/error.h"
-#include "grpc/refusal.h"
 #include "process/log.h"
-#include "sched/timeout.h"
-#include "wireup/grpc_wireup.h"
+#include "wireup/accept/server_handshake_parts.h"
 #include "wireup/hello.h"
 #include "wireup/secure_lane.h"
 #include "wireup/upgrade_notes.h"
@@ -16,40 +13,7 @@
 #define TICK (125 * SHUNT_MS)
 
 enum {
-    STALL_TICKS = 8 /* ticks */
-};
-
-enum stage {
-    AWAITING_HELLO,
-    CHOOSING,
-    AWAITING_PLAINTEXT, /* inside plain TLS, to tell gRPC from HTTP/1 */
-    AWAITING_SETTINGS,  /* of a gRPC client */
-    SCRAPING,
-    REFUSED
-};
-
-struct server_handshake {
-    struct list link;
-    struct handshake_set *handshakes;
-    const struct wireup_config *config;
-    const char *manager, *refusal;
-    struct timeout timeout;
-    enum stage stage;
-    uint64_t advanced_at; /* the tick of its arrival, and then of its hello */
-    unsigned ask_count;
-    char asked[2 * TRANSPORT_NAME_MAX]; /* the lane that it asked for last */
-    shunt_lane *first;
-    shunt_lane *beneath_grpc;
-    struct scrape *scrape;
-    shunt_lane *wire;                 /* `first`, or what lies beneath its TLS */
-    shunt_lane *candidate;            /* the lane that was offered */
-    const shunt_upgrade_ops *upgrade; /* its transport's */
-    bool has_proved;
-    bool has_closed_first;           /* the client has, having chosen the candidate */
-    enum tls_stance stance;          /* the client's */
-    uint8_t secrets[2][SECRET_SIZE]; /* the client's and the server's */
-    struct conn_params params;
-    shunt_peer peer;
+    STALL_TICKS = 8
 };
 
 static shunt_log_level level_for(const struct server_handshake *handshake, bool fault)
@@ -63,8 +27,7 @@ static void drop_lane(struct server_handshake *handshake, shunt_lane **lane)
     *lane = NULL;
 }
 
-/* `*chosen` is `first` or `candidate`; NULL for a failure. */
-static void finish(struct server_handshake *handshake, shunt_lane **chosen)
+void server_handshake_finish(struct server_handshake *handshake, shunt_lane **chosen)
 {
     struct handshake_set *handshakes = handshake->handshakes;
     shunt_lane *lane = chosen ? *chosen : NULL;
@@ -94,22 +57,21 @@ static void finish(struct server_handshake *handshake, shunt_lane **chosen)
     free(handshake);
 }
 
-static void fail(struct server_handshake *handshake, const char *why, bool fault)
+void server_handshake_fail(struct server_handshake *handshake, const char *why, bool fault)
 {
     log_line(level_for(handshake, fault && handshake->stage != REFUSED),
              "dropped the client at %s during its handshake: %s", handshake->params.peer, why);
-    finish(handshake, NULL);
+    server_handshake_finish(handshake, NULL);
 }
 
 static void send_or_fail(struct server_handshake *handshake, const struct fields *frame,
                          shunt_lane *lane)
 {
     if (!fields_send(frame, lane))
-        fail(handshake, "the connection broke", false);
+        server_handshake_fail(handshake, "the connection broke", false);
 }
 
-/* The client closes. Were the server to, the refusal might be lost on the way. */
-static void note_refusal(struct server_handshake *handshake, const char *why)
+void server_handshake_note_refusal(struct server_handshake *handshake, const char *why)
 {
     log_line(level_for(handshake, true), "refused the client at %s: %s", handshake->params.peer,
              why);
@@ -120,10 +82,8 @@ static void refuse(struct server_handshake *handshake, shunt_status status, cons
 {
     struct fields refusal;
 
-    note_refusal(handshake, why);
-    fields_start(&refusal, FRAME_REFUSE);
-    fields_add_number(&refusal, FIELD_STATUS, status);
-    fields_add_text(&refusal, FIELD_REASON, why);
+    server_handshake_note_refusal(handshake, why);
+    fields_compose_refusal(&refusal, status, why);
     send_or_fail(handshake, &refusal, handshake->first);
 }
 
@@ -143,7 +103,7 @@ static void on_hello(struct server_handshake *handshake, const struct fields *he
     handshake->stance = hello_stance(hello);
     if (wireup_config_rules_out(handshake->config, handshake->stance, handshake->manager)) {
         /* After any answer the client would not try its other connection managers. */
-        fail(handshake, wireup_config_why_ruled_out(handshake->config), false);
+        server_handshake_fail(handshake, wireup_config_why_ruled_out(handshake->config), false);
         return;
     }
     host_identity_find(&here);
@@ -170,18 +130,18 @@ static void on_candidate_failed(shunt_lane *lane, const char *why, bool fault)
              handshake->params.peer, why);
     drop_lane(handshake, &handshake->candidate);
     if (handshake->has_closed_first)
-        fail(handshake, why, false);
+        server_handshake_fail(handshake, why, false);
 }
 
 static void select_candidate(struct server_handshake *handshake)
 {
     if (!wireup_config_keeps_tls(handshake->config, handshake->stance, handshake->asked)) {
-        finish(handshake, &handshake->candidate);
+        server_handshake_finish(handshake, &handshake->candidate);
     } else if (secure_lane_move(handshake->first, handshake->candidate)) {
         handshake->candidate = NULL;
-        finish(handshake, &handshake->first);
+        server_handshake_finish(handshake, &handshake->first);
     } else {
-        fail(handshake, "TLS cannot go on over the lane that it selected", true);
+        server_handshake_fail(handshake, "TLS cannot go on over the lane that it selected", true);
     }
 }
 
@@ -232,6 +192,7 @@ static shunt_status make_offer(struct server_handshake *handshake, const char *n
     handshake->upgrade = opened->transport->upgrade;
     handshake->peer.takes_notes = upgrade_notes_are_agreed(ask, handshake->upgrade);
     handshake->peer.first_lane = handshake->first;
+    handshake->peer.listener_is_inherited = handshake->config->listener_is_inherited;
     handshake->peer.has_tls = lane_is_encrypted(handshake->first);
 
     shunt_status status =
@@ -259,12 +220,12 @@ static void accept_first(struct server_handshake *handshake)
     if (leaves_tls)
         fields_add_number(&accept, FIELD_IN_THE_CLEAR, 1);
     if (!fields_send(&accept, lane) || (leaves_tls && !(lane = secure_lane_unwrap(lane)))) {
-        fail(handshake, "the connection broke", false);
+        server_handshake_fail(handshake, "the connection broke", false);
         return;
     }
     handshake->first = lane;
     handshake->wire->refuses_descriptors = false;
-    finish(handshake, &handshake->first);
+    server_handshake_finish(handshake, &handshake->first);
 }
 
 static void count_fallback(const struct server_handshake *handshake)
@@ -308,7 +269,7 @@ static void on_ask(struct server_handshake *handshake, const struct fields *ask)
     send_or_fail(handshake, &answer, handshake->first);
 }
 
-static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
+void server_handshake_on_frame(shunt_lane *lane, const void *data, size_t size)
 {
     struct server_handshake *handshake = lane->owner;
     struct fields frame;
@@ -328,7 +289,8 @@ static void on_first_frame(shunt_lane *lane, const void *data, size_t size)
              handshake->ask_count++ < NAMES_MAX)
         on_ask(handshake, &frame);
     else
-        fail(handshake, "it broke the protocol: a frame is malformed or out of place", true);
+        server_handshake_fail(handshake,
+                              "it broke the protocol: a frame is malformed or out of place", true);
 }
 
 /* A client closes its first lane right after it has selected another, and that may come first. */
@@ -337,162 +299,11 @@ static void on_first_failed(shunt_lane *lane, const char *why, bool fault)
     struct server_handshake *handshake = lane->owner;
 
     if (handshake->stage == AWAITING_HELLO && secure_lane_was_refused(lane))
-        note_refusal(handshake, why);
+        server_handshake_note_refusal(handshake, why);
     else if (handshake->candidate && handshake->has_proved && !fault)
         handshake->has_closed_first = true;
     else
-        fail(handshake, why, fault);
-}
-
-/* ---- gRPC ---- */
-
-static void on_grpc_ready(shunt_lane *lane)
-{
-    struct server_handshake *handshake = lane->owner;
-
-    handshake->params.tls = secure_lane_outcome(handshake->beneath_grpc);
-    finish(handshake, &handshake->first);
-}
-
-static void on_grpc_failed(shunt_lane *lane, const char *why, bool fault)
-{
-    struct server_handshake *handshake = lane->owner;
-
-    if (handshake->stage != REFUSED && secure_lane_was_refused(handshake->beneath_grpc))
-        note_refusal(handshake, why);
-    fail(handshake, why, fault);
-}
-
-static const shunt_lane_events grpc_events = {.size = sizeof grpc_events,
-                                              .frame = on_first_frame,
-                                              .writable = on_grpc_ready,
-                                              .failed = on_grpc_failed};
-
-static const shunt_lane_events refused_events = {.size = sizeof refused_events,
-                                                 .frame = on_first_frame,
-                                                 .writable = lane_ignore_writable,
-                                                 .failed = on_grpc_failed};
-
-static shunt_status admit_grpc(const struct server_handshake *handshake, enum opening opening)
-{
-    const struct wireup_config *config = handshake->config;
-
-    if (opening == OPENING_HTTP && config->credentials.tls)
-        return shunt_error(SHUNT_UNAUTHENTICATED,
-                           "it speaks HTTP/2 or gRPC in the clear, but the server takes only TLS");
-    if (grpc_wireup_check(config) != SHUNT_OK)
-        return shunt_error(SHUNT_UNAVAILABLE, "it speaks %s, but on the server %s",
-                           opening == OPENING_TLS ? "TLS, as gRPC does" : "HTTP/2 or gRPC",
-                           shunt_last_error());
-    if (handshake->refusal)
-        return shunt_error(SHUNT_RESOURCE_EXHAUSTED, "the server is full: %s", handshake->refusal);
-    return SHUNT_OK;
-}
-
-/* With the last error. */
-static void refuse_and_close(struct server_handshake *handshake)
-{
-    char why[ERROR_TEXT_MAX];
-
-    snprintf(why, sizeof why, "%s", shunt_last_error());
-    note_refusal(handshake, why);
-    fail(handshake, why, false);
-}
-
-/* False if the client has been refused. */
-static bool start_grpc(struct server_handshake *handshake, enum opening opening)
-{
-    char why[ERROR_TEXT_MAX];
-
-    if (admit_grpc(handshake, opening) == SHUNT_OK &&
-        grpc_wireup_wrap(handshake->handshakes->transports, handshake->config, NULL,
-                         &handshake->params, &handshake->first) == SHUNT_OK) {
-        handshake->stage = AWAITING_SETTINGS;
-        handshake->params.same_clock = true; /* the lane turns timeouts into instants of it */
-        lane_own(handshake->first, &grpc_events, handshake);
-        return true;
-    }
-    if (opening == OPENING_TLS || !handshake->first) {
-        refuse_and_close(handshake);
-        return false;
-    }
-    snprintf(why, sizeof why, "%s", shunt_last_error());
-    note_refusal(handshake, why);
-    lane_own(handshake->wire, &refused_events, handshake);
-    grpc_refusal_send(handshake->wire, why);
-    return false;
-}
-
-/* ---- HTTP/1 ---- */
-
-static void on_scrape_ended(void *handshake, const char *why, bool fault)
-{
-    if (why)
-        fail(handshake, why, fault);
-    else
-        finish(handshake, NULL);
-}
-
-/* Even a server that is full answers, since that is when its metrics are wanted. */
-static bool start_scrape(struct server_handshake *handshake, shunt_lane *lane)
-{
-    struct handshake_set *set = handshake->handshakes;
-    struct scrape_owner owner = {set->transports->scheduler, &set->metrics, handshake->params.peer,
-                                 on_scrape_ended, handshake};
-    bool lacks_tls = handshake->config->credentials.tls && !lane_is_encrypted(lane);
-
-    handshake->stage = SCRAPING;
-    handshake->scrape =
-        scrape_start(&owner, lane, lacks_tls ? "the server takes only TLS; use https://" : NULL);
-    if (handshake->scrape)
-        return true;
-    fail(handshake, "out of memory", true);
-    return false;
-}
-
-/* ---- Telling those apart ---- */
-
-static void on_plaintext(shunt_lane *lane, const void *data, size_t size)
-{
-    struct server_handshake *handshake = lane->owner;
-
-    if (size > 0 &&
-        (opening_of_client(data, size) == OPENING_HTTP1 ? start_scrape(handshake, lane)
-                                                        : start_grpc(handshake, OPENING_TLS)))
-        lane->events->frame(lane, data, size);
-}
-
-static void start_plain_tls(struct server_handshake *handshake, shunt_lane *lane)
-{
-    static const shunt_lane_events events = {.size = sizeof events,
-                                             .frame = on_plaintext,
-                                             .writable = lane_ignore_writable,
-                                             .failed = on_grpc_failed};
-
-    if (!handshake->config->credentials.tls) {
-        shunt_error(SHUNT_UNAUTHENTICATED, "it speaks TLS, but the server has no credentials");
-        refuse_and_close(handshake);
-    } else if (lane->ops->carry_bytes(lane) != SHUNT_OK) {
-        refuse_and_close(handshake);
-    } else {
-        handshake->stage = AWAITING_PLAINTEXT;
-        lane_own(lane, &events, handshake);
-    }
-}
-
-static void on_foreign(shunt_lane *lane, const void *data, size_t size)
-{
-    struct server_handshake *handshake = lane->owner;
-    enum opening opening = opening_of_client(data, size);
-    shunt_lane *wire = handshake->wire;
-
-    handshake->beneath_grpc = lane;
-    if (opening == OPENING_TLS)
-        start_plain_tls(handshake, lane);
-    else if (opening == OPENING_HTTP)
-        start_grpc(handshake, opening);
-    else if (opening == OPENING_HTTP1 && wire->ops->carry_bytes(wire) == SHUNT_OK)
-        start_scrape(handshake, wire);
+        server_handshake_fail(handshake, why, fault);
 }
 
 /* ---- The set ---- */
@@ -509,7 +320,7 @@ static void time_out(struct timer *timer)
              duration_text(handshake->config->handshake_timeout).text,
              handshake->scrape ? "it did not finish its HTTP request, or did not read the answer"
                                : "it may not be progressing its worker");
-    fail(handshake, why, true);
+    server_handshake_fail(handshake, why, true);
 }
 
 /* In a burst of honest clients each handshake may be slow, but some keep succeeding. */
@@ -524,10 +335,11 @@ static void on_tick(struct timer *timer)
         struct server_handshake *handshake = container_of(link, struct server_handshake, link);
 
         if (set->ticks - handshake->advanced_at >= STALL_TICKS)
-            fail(handshake,
-                 "it stalled for about a second while all the places of SHUNT_MAX_HANDSHAKES "
-                 "were taken",
-                 true);
+            server_handshake_fail(
+                handshake,
+                "it stalled for about a second while all the places of SHUNT_MAX_HANDSHAKES "
+                "were taken",
+                true);
     }
 }
 
@@ -535,10 +347,10 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
                             const struct wireup_config *config, const char *refusal)
 {
     static const shunt_lane_events events = {.size = sizeof events,
-                                             .frame = on_first_frame,
+                                             .frame = server_handshake_on_frame,
                                              .writable = lane_ignore_writable,
                                              .failed = on_first_failed,
-                                             .foreign = on_foreign};
+                                             .foreign = foreign_client_start};
     struct scheduler *scheduler = handshakes->transports->scheduler;
     struct server_handshake *handshake = malloc(sizeof *handshake);
     shunt_lane *wire = lane;
@@ -577,7 +389,8 @@ void server_handshake_start(struct handshake_set *handshakes, shunt_lane *lane, 
 void handshake_set_stop(struct handshake_set *handshakes)
 {
     list_for_each (link, &handshakes->pending)
-        fail(container_of(link, struct server_handshake, link), "the server is stopping", false);
+        server_handshake_fail(container_of(link, struct server_handshake, link),
+                              "the server is stopping", false);
 }
 
 void handshake_set_stop_unproved(struct handshake_set *handshakes)
@@ -587,6 +400,6 @@ void handshake_set_stop_unproved(struct handshake_set *handshakes)
 
         if (!handshake->has_proved && handshake->stage != AWAITING_SETTINGS &&
             handshake->stage != AWAITING_PLAINTEXT)
-            fail(handshake, "the server is stopping", false);
+            server_handshake_fail(handshake, "the server is stopping", false);
     }
 }

@@ -3,14 +3,14 @@
  * none waits for another. While it needs a connection, the connector makes a pass after each
  * backoff: it restarts every lookup and handshake that is not still under way.
  */
-#ifndef WIREUP_CONNECTOR_H
-#define WIREUP_CONNECTOR_H
+#ifndef WIREUP_CONNECT_CONNECTOR_H
+#define WIREUP_CONNECT_CONNECTOR_H
 
 #include <shunt/channel.h>
 
 #include "client/call_queue.h"
 #include "conn/rails.h"
-#include "wireup/client_handshake.h"
+#include "wireup/connect/client_handshake.h"
 #include "wireup/lookup.h"
 
 /* Between lookups of a name, with round robin or while no server answers. */
