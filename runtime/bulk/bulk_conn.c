@@ -46,7 +46,7 @@ void bulk_conn_send(struct bulk_conn *bulk_conn, struct frame_header header, con
     if (buf)
         outbox_push(outbox, &bulk_conn->sendq, buf);
     else
-        break_off(bulk_conn, "this end ran out of memory amid a transfer");
+        break_off(bulk_conn, NO_MEMORY_AMID_TRANSFER);
 }
 
 /* ---- Receiving ---- */
@@ -93,7 +93,7 @@ static void receive(struct connection *connection, const struct inbound *frame)
     struct inbound copy = {frame->header, .body = body, .size = frame->size};
 
     if (!bulk_conn) {
-        connection_drop(connection, "this end ran out of memory amid a transfer", true);
+        connection_drop(connection, NO_MEMORY_AMID_TRANSFER, true);
         return;
     }
     if (frame->header.type == FRAME_DATA) {

@@ -103,7 +103,7 @@ struct bulk_conn {
     unsigned narrow_pieces;  /* so many more prefer the lane, or go within a narrow window */
 
     /* Receiving. */
-    struct list rxs;     /* those whose bulk_tx has not been returned */
+    struct list rxs;     /* those whose loan has not been returned */
     struct list wanting; /* reads that would pull, if there were room */
     struct list pulls;
     unsigned pull_count;

@@ -60,8 +60,8 @@ shunt_status bulk_forward_start(struct bulk_worker *bulk_worker, struct shunt_bu
         free(forward);
         return error_no_memory();
     }
-    *forward = (struct bulk_forward){{.run = deliver}, bulk_worker, buffer,      fn, owner,
-                                     SHUNT_OK,         "",          {NULL, NULL}};
+    *forward =
+        (struct bulk_forward){{.run = deliver}, bulk_worker, buffer, .fn = fn, .owner = owner};
     *made = forward;
     scheduler_hold(bulk_worker->scheduler);
     read->is_forwarded = true;

@@ -11,7 +11,7 @@
 
 struct bulk_read {
     struct bulk_rx *rx;
-    uint64_t position; /* in the bulk_tx */
+    uint64_t position; /* in the loan */
     struct layout into;
     struct fences fences;
     uint64_t map_size; /* not 0: it maps so much instead */
@@ -33,8 +33,7 @@ struct bulk_read {
     struct bulk_conn *bulk_conn;
     struct list turn; /* in the bulk_conn's `wanting` */
     struct gaps gaps;
-    uint64_t
-        piece_size; /* to ask for without waiting for answers; with 0 it asks for all, and waits */
+    uint64_t piece_size;   /* of pulls that overlap; with 0 it asks for all, and waits */
     unsigned whole_grants; /* of that size, in a row */
     uint64_t staged_until;
     uint64_t began_in; /* the stall watch's period */

@@ -296,8 +296,7 @@ static shunt_status take_table(struct bulk_rx *rx, struct connection *connection
                                                    : refuse_table(type);
 }
 
-/* Without a quota to wait for, room for values that rode in the message is taken as it is decoded.
- */
+/* With no quota to wait for, room for values that rode in the message is taken at decoding. */
 static shunt_status plan_delivery(struct bulk_rx *rx, const shunt_message_type *type,
                                   shunt_bytes message, unsigned delivery)
 {

@@ -1,7 +1,7 @@
 /*
  * The bulk of one received message. Its owner is the call, request or stream that has the message.
  * Reads, and bulk_txs that forward its values, use it too, from any thread; it goes with the last
- * of them, on its worker. Until the sender's bulk_tx has been returned, its bytes can be pulled.
+ * of them, on its worker. Until the sender's loan has been returned, its bytes can be pulled.
  */
 #ifndef BULK_BULK_RX_H
 #define BULK_BULK_RX_H
@@ -27,7 +27,7 @@ enum senders_memory {
 struct bulk_rx {
     struct shunt_bulk_state state;
     struct bulk_worker *bulk_worker;
-    uint64_t size;                 /* of the bulk_tx */
+    uint64_t size;                 /* of the loan */
     uint64_t prefetch_size;        /* the memory that it needs before the message is delivered */
     uint64_t claimed_for_message;  /* of that */
     struct quota_share *share;     /* a server's; its owner holds that */
@@ -90,13 +90,13 @@ static inline bool bulk_rx_is_needed(const struct connection *connection, unsign
 
 /*
  * For a private copy of a message, which must stay until it has been decoded. The caller sets
- * `settled` and `owner`. After a failure too, the bulk_tx goes back.
+ * `settled` and `owner`. After a failure too, the loan goes back.
  */
 shunt_status bulk_rx_open(struct connection *connection, struct frame_header header,
                           const struct opened_envelope *opened, const shunt_message_type *type,
                           struct delivery delivery, struct bulk_rx **rx);
 
-/* Returns the bulk_tx of a message that is dropped unseen, if it has one. */
+/* Returns the loan of a message that is dropped unseen, if it has one. */
 void bulk_rx_decline(struct connection *connection, struct frame_header header);
 
 /*

@@ -41,7 +41,7 @@ static inline bool bulk_worker_is_closed(const struct bulk_worker *bulk_worker)
     return bulk_worker->pool.is_closed;
 }
 
-/* Comes before a bulk lane is given memory of that allocation. */
+/* Comes before a bulk lane is given the memory that the window shows. */
 void bulk_worker_show(struct bulk_worker *bulk_worker, const struct window *window);
 
 /* A copy between a device and a staging buffer, or a wait for an event. Zeroed is idle. */

@@ -207,8 +207,7 @@ static void borrow(struct quota_share *share)
     }
 }
 
-/* This worker's room may be retained for ever, and nothing tells of room that other workers gain.
- */
+/* This worker's room may be retained for ever, and nothing tells of room that others gain. */
 static void review(struct timer *timer)
 {
     struct quota *quota = container_of(timer, struct quota, review);

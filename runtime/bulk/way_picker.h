@@ -31,7 +31,7 @@ enum way_sample {
     SAMPLE_MIXED, /* pieces of the other way took some of its time */
 };
 
-void way_picker_note_piece(struct way_picker *picker, enum way_sample entry, uint64_t size,
+void way_picker_note_piece(struct way_picker *picker, enum way_sample sample, uint64_t size,
                            shunt_time asked_at, shunt_time now);
 
 #endif

@@ -12,8 +12,8 @@ static void on_blocked(struct outbox *outbox)
 
 static void run_no_memory(struct task *task)
 {
-    connection_drop(container_of(task, struct connection, no_memory),
-                    "this end ran out of memory amid a transfer", true);
+    connection_drop(container_of(task, struct connection, no_memory), NO_MEMORY_AMID_TRANSFER,
+                    true);
 }
 
 void connection_init(struct connection *connection, struct scheduler *scheduler, shunt_lane *lane,

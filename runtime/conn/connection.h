@@ -39,8 +39,8 @@ struct bulk_conn;
 /* What a connection hands to the bulk layer. */
 struct connection_bulk_ops {
     void (*receive)(struct connection *connection, const struct inbound *frame); /* PULL to NOTE */
-    void *(*place)(struct bulk_conn *bulk_conn, uint32_t tag,
-                   size_t *size); /* as a lane's events */
+    /* The next two are as a lane's events. */
+    void *(*place)(struct bulk_conn *bulk_conn, uint32_t tag, size_t *size);
     void (*placed)(struct bulk_conn *bulk_conn, uint32_t tag, size_t size);
     bool (*check_for_stall)(struct bulk_conn *bulk_conn);        /* whether to go on watching */
     void (*close)(struct bulk_conn *bulk_conn, const char *why); /* stops every transfer at once */
@@ -55,7 +55,7 @@ struct connection_side {
     void (*lost)(struct connection *connection, const char *why, bool fault);
     /* Optional: whether a large frame is of no use. Its sender may well never finish it. */
     bool (*ignores)(struct connection *connection, struct frame_header header);
-    /* Optional: the peer has all its bulk_txs back. It must not close the connection. */
+    /* Optional: the peer has all its loans back. It must not close the connection. */
     void (*bulk_received)(struct connection *connection);
     /* Optional: news of how bulk travels, for people. */
     void (*tell)(struct connection *connection, const char *text);
@@ -173,6 +173,8 @@ void connection_violated(struct connection *connection, const char *format, ...)
 /* Closes and calls `lost`. */
 void connection_drop(struct connection *connection, const char *why, bool fault);
 
+#define NO_MEMORY_AMID_TRANSFER "this end ran out of memory amid a transfer"
+
 /* Has it dropped from a task, because the peer waits for a frame that there is no memory for. */
 static inline void connection_fail_no_memory(struct connection *connection)
 {
@@ -191,7 +193,7 @@ static inline void connection_end_slot(struct connection *connection, struct sen
 
 /*
  * A private copy of the body that the codec may decode in place: in the arena, or in the frame's
- * frame_buf, which then moves to `*frame_buf`. NULL when out of memory.
+ * frame_buf, which then moves to `*buf`. NULL when out of memory.
  */
 static ALWAYS_INLINE uint8_t *inbound_keep(struct inbound *inbound, struct shunt_arena *arena,
                                            struct frame_buf **buf)

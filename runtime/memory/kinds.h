@@ -22,7 +22,7 @@ shunt_status memory_check_known(const shunt_allocation *allocation);
 /* Whether the CPU can read all of a value right now. */
 bool memory_is_at_hand(const shunt_bulk *bulk);
 
-/* The services that need no worker. */
+/* The services for transports that need no worker. */
 extern shunt_host host_for_any_thread;
 
 #endif

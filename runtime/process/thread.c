@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/compiler.h"
 #include "base/error.h"
 #include "process/exit.h"
@@ -67,7 +68,7 @@ shunt_status thread_pin(int cpu)
 
 void futex_wait(_Atomic uint32_t *word, uint32_t value, shunt_time timeout)
 {
-    struct timespec limit = {timeout / SHUNT_SECOND, timeout % SHUNT_SECOND};
+    struct timespec limit = timespec_of(timeout);
 
     syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, timeout == SHUNT_FOREVER ? NULL : &limit,
             NULL, 0);

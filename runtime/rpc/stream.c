@@ -99,7 +99,7 @@ void stream_await_take(struct stream *stream)
 
 bool stream_await_take_until(struct stream *stream, shunt_time deadline)
 {
-    struct timespec until = {deadline / SHUNT_SECOND, deadline % SHUNT_SECOND};
+    struct timespec until = timespec_of(deadline);
 
     stream_lock(stream);
     begin_take_locked(stream);

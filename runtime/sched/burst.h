@@ -17,8 +17,7 @@ enum {
 
 void burst_flush(struct scheduler *scheduler, shunt_time now);
 
-/* The owner has sent something outside a round, beginning at `now`. No callback runs inside this.
- */
+/* The owner has sent something outside a round, from `now` on. No callback runs inside this. */
 static ALWAYS_INLINE void burst_add(struct scheduler *scheduler, shunt_time now, bool is_urgent)
 {
     struct burst *burst = &scheduler->burst;
@@ -32,8 +31,7 @@ static ALWAYS_INLINE void burst_add(struct scheduler *scheduler, shunt_time now,
     burst->added_at = now;
 }
 
-/* The same for a caller that has not read the clock, which costs a tiny message much of its time.
- */
+/* The same for a caller that has not read the clock, which is costly beside a tiny message. */
 static ALWAYS_INLINE void burst_add_untimed(struct scheduler *scheduler, bool is_urgent)
 {
     struct burst *burst = &scheduler->burst;

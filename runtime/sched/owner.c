@@ -169,9 +169,9 @@ static void finish_waiters(struct scheduler *scheduler, struct wakes *wakes)
         struct waiter *waiter = container_of(link, struct waiter, check);
 
         if (waiter == scheduler->in_epoll) {
+            /* It stays to be checked, since an owner's poll may take the event. */
             if (waiter->is_done(waiter->arg))
-                eventfd_write(scheduler->wake_fd,
-                              1); /* again, if an owner's poll takes the event */
+                eventfd_write(scheduler->wake_fd, 1);
         } else if (waiter->is_done(waiter->arg)) {
             unlist(waiter);
             tell(waiter, WAITER_DONE, wakes);
@@ -227,7 +227,7 @@ static void unlock_and_wake(struct scheduler *scheduler, struct wakes *wakes)
  * thread gives up meanwhile, either it finds the lock free or this one finds its demand gone.
  * True if this one is the owner again.
  */
-static bool release_to_rival(struct scheduler *scheduler, struct wakes *wakes)
+static bool release_to_contender(struct scheduler *scheduler, struct wakes *wakes)
 {
     scheduler_hold(scheduler);
     unlock_and_wake(scheduler, wakes);
@@ -251,7 +251,7 @@ void owner_hand_over(struct scheduler *scheduler)
 
         bool needs_successor = !scheduler->in_epoll && !list_empty(&scheduler->waiters);
         if (needs_successor && scheduler_lock_is_wanted(scheduler)) {
-            if (release_to_rival(scheduler, &wakes))
+            if (release_to_contender(scheduler, &wakes))
                 continue;
             return;
         }

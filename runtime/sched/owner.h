@@ -119,8 +119,7 @@ void owner_retire(struct scheduler *scheduler);
 
 /* ---- Waiters. These are for the owner. ---- */
 
-/* Whether the owner must not call the program back, as when it stands in for the background thread.
- */
+/* Whether the owner must not call the program back, as in place of the background thread. */
 static inline bool owner_is_guest(const struct scheduler *scheduler)
 {
     return scheduler->background ? scheduler->background_thread != cpu_thread()
@@ -131,6 +130,11 @@ static inline bool owner_needs_background_thread(const struct scheduler *schedul
 {
     return scheduler->background &&
            (scheduler->callback_count > 0 || scheduler_has_posts(scheduler));
+}
+
+static inline bool owner_must_yield_to_background(const struct scheduler *scheduler)
+{
+    return owner_is_guest(scheduler) && owner_needs_background_thread(scheduler);
 }
 
 /* Notes that this thread is about to progress the worker. True if another was the last to. */

@@ -104,7 +104,7 @@ enum {
     STATUS_MESSAGE_MAX = 16384,   /* bytes of an error's text that are sent and kept */
     DEFAULT_INLINE_MAX = 131072,  /* bulk that rides in its message, on a lane with no bulk table */
     STREAM_BULK_COST_MAX = 32768, /* of a window, for all the detached bulk of a message */
-    PROBE_SIZE = 16,              /* the body of a PULL of bulk_tx 0 */
+    PROBE_SIZE = 16,              /* the body of a PULL for loan 0 */
     STREAM_MIN_WINDOW = 65536,
     STREAM_FRAME_COST = 64, /* added to a frame's size, so that empty messages use a window up */
     ENVELOPE_MAX = FRAME_HEADER_SIZE + 2 * 8 + 2 * (4 + METADATA_MAX) + 1024, /* with error text */

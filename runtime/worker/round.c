@@ -244,7 +244,7 @@ unsigned worker_round_after_events(shunt_worker *worker, int event_count)
  */
 static void set_alarm(shunt_worker *worker, shunt_time when)
 {
-    struct itimerspec alarm = {.it_value = {when / SHUNT_SECOND, when % SHUNT_SECOND}};
+    struct itimerspec alarm = {.it_value = timespec_of(when)};
 
     if (when == SHUNT_FOREVER || (worker->alarm_at <= when && worker->alarm_at > shunt_now()))
         return;

@@ -20,7 +20,7 @@ enum outcome {
 static bool must_step_aside(const struct scheduler *scheduler)
 {
     return (scheduler->is_shared && scheduler_lock_is_wanted(scheduler)) ||
-           (owner_is_guest(scheduler) && owner_needs_background_thread(scheduler));
+           owner_must_yield_to_background(scheduler);
 }
 
 /* ---- Spinning ---- */
@@ -102,7 +102,7 @@ static unsigned doubled_up_to(unsigned count, unsigned max)
     return count < max ? 2 * count + 1 : max;
 }
 
-static void note_miss(struct spin_record *spins)
+void spin_record_note_miss(struct spin_record *spins)
 {
     spins->skips_left = spins->skips_after_miss;
     spins->skips_after_miss = doubled_up_to(spins->skips_after_miss, SKIPS_MAX);
@@ -135,7 +135,7 @@ NOINLINE static enum outcome sleep_and_learn(shunt_worker *worker, struct waiter
     shunt_time start = scheduler_now(&worker->scheduler);
 
     if (has_missed)
-        note_miss(spins);
+        spin_record_note_miss(spins);
     else
         spins->skips_left--;
 
@@ -176,8 +176,7 @@ NOINLINE static bool share_worker(shunt_worker *worker, struct waiter *waiter)
 
     if (!waiter_follow(scheduler, waiter))
         return false;
-    if (!waiter->should_stand_by &&
-        !(owner_is_guest(scheduler) && owner_needs_background_thread(scheduler)))
+    if (!waiter->should_stand_by && !owner_must_yield_to_background(scheduler))
         worker_round(worker);
     return true;
 }

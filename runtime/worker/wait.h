@@ -52,6 +52,9 @@ bool worker_await_until(shunt_worker *worker, bool (*is_done)(void *arg), void *
 /* The same for a thread that is not the owner yet, and waits to be. */
 void worker_run_until(shunt_worker *worker, bool (*is_done)(void *arg), void *arg);
 
+/* A spin has found nothing: doubles the number of waits that go without one. */
+void spin_record_note_miss(struct spin_record *spins);
+
 /* Does one round, unless another thread is the owner. */
 unsigned worker_progress(shunt_worker *worker);
 

@@ -15,10 +15,6 @@
 
 #define LOCK_PATIENCE (100 * SHUNT_US)
 
-enum {
-    SKIPS_MAX = 1023
-};
-
 struct wait_set {
     struct worker_wait *waits;
     size_t count;
@@ -26,8 +22,7 @@ struct wait_set {
     shunt_time deadline;
 };
 
-/* As in wait.c, a spin that finds nothing doubles the number of waits that go without one. */
-static _Thread_local unsigned skips_left, skips_after_miss;
+static _Thread_local struct spin_record spins;
 
 static bool is_any_done(const struct wait_set *set)
 {
@@ -35,11 +30,6 @@ static bool is_any_done(const struct wait_set *set)
         if (set->waits[i].is_done(set->waits[i].arg))
             return true;
     return false;
-}
-
-static bool is_background_threads_turn(const struct scheduler *scheduler)
-{
-    return owner_is_guest(scheduler) && owner_needs_background_thread(scheduler);
 }
 
 /* Another owner does the work of those that it skips. */
@@ -52,7 +42,7 @@ static unsigned progress_all(const struct wait_set *set)
 
         if (!owner_try_acquire(&worker->scheduler))
             continue;
-        if (!is_background_threads_turn(&worker->scheduler)) {
+        if (!owner_must_yield_to_background(&worker->scheduler)) {
             owner_begin_progress(&worker->scheduler);
             work += worker_round(worker);
         }
@@ -68,20 +58,19 @@ static bool spin(const struct wait_set *set)
 
     if (first->wait == SHUNT_WAIT_SLEEP)
         return false;
-    if (is_adaptive && skips_left > 0) {
-        skips_left--;
+    if (is_adaptive && spins.skips_left > 0) {
+        spins.skips_left--;
         return false;
     }
     for (shunt_time until =
              time_min(set->deadline, is_adaptive ? shunt_now() + first->spin_time : SHUNT_FOREVER);
          shunt_now() < until; cpu_relax()) {
         if (progress_all(set) || is_any_done(set)) {
-            skips_after_miss = 0;
+            spins.skips_after_miss = 0;
             return true;
         }
     }
-    skips_left = skips_after_miss;
-    skips_after_miss = skips_after_miss < SKIPS_MAX ? 2 * skips_after_miss + 1 : SKIPS_MAX;
+    spin_record_note_miss(&spins);
     return false;
 }
 
@@ -119,7 +108,7 @@ static shunt_status prepare_to_sleep(const struct wait_set *set, size_t index)
             return SHUNT_WOULD_BLOCK;
     }
 
-    bool leaves_it = is_background_threads_turn(scheduler);
+    bool leaves_it = owner_must_yield_to_background(scheduler);
     if (wait->is_done(wait->arg) || (!leaves_it && !worker_arm(wait->worker))) {
         owner_release(scheduler);
         return SHUNT_WOULD_BLOCK;
@@ -167,10 +156,10 @@ static shunt_status sleep_once(const struct wait_set *set)
 
     shunt_time left = time_subtract(set->deadline, shunt_now());
     if (status == SHUNT_OK && left > 0) {
+        struct timespec timeout = timespec_of(left);
+
         exit_note_idle();
-        if (ppoll(set->fds, set->count + 1,
-                  &(struct timespec){left / SHUNT_SECOND, left % SHUNT_SECOND}, NULL) < 0 &&
-            errno != EINTR)
+        if (ppoll(set->fds, set->count + 1, &timeout, NULL) < 0 && errno != EINTR)
             status = error_system(errno, "cannot wait for several channels");
     }
     stop_waiting(set);

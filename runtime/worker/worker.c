@@ -220,8 +220,8 @@ shunt_status shunt_worker_post(shunt_worker *worker, void (*fn)(void *arg), void
     if (!post)
         return error_no_memory();
     *post = (struct user_post){{.run = run_user_post}, worker, fn, arg};
-    worker
-        ->user_posts++; /* before the check, so that whoever sets the flag sees one or the other */
+    /* Before the check, so that whoever sets the flag sees one or the other. */
+    worker->user_posts++;
     if (worker->refuses_posts) {
         worker->user_posts--;
         free(post);
