@@ -6,6 +6,12 @@
 
 #include "worker/round.h"
 
+/* A silent round disarms the worker, and the program's loop may not have woken since. */
+static bool may_have_sleeper(const shunt_worker *worker)
+{
+    return worker->was_armed || worker->has_loop;
+}
+
 /* Polling takes the events of the timer and of posts, which the program's loop may be due. */
 static void wake_loop(const shunt_worker *worker)
 {
@@ -37,7 +43,7 @@ bool worker_peek(shunt_worker *worker)
     arm_pollers(worker);
 
     int count = epoll_wait(worker->epoll_fd, events, EVENTS_PER_POLL, 0);
-    if (worker->was_armed)
+    if (may_have_sleeper(worker))
         wake_loop(worker);
     if (count < 0 || count == EVENTS_PER_POLL)
         return false;
@@ -51,7 +57,7 @@ bool worker_peek(shunt_worker *worker)
 bool worker_try_silent_round(shunt_worker *worker)
 {
     struct scheduler *scheduler = &worker->scheduler;
-    bool was_armed = worker->was_armed;
+    bool had_sleeper = may_have_sleeper(worker);
 
     if (worker->users > 1U + worker->has_handle || scheduler->callback_count > 0)
         return false;
@@ -59,7 +65,7 @@ bool worker_try_silent_round(shunt_worker *worker)
     worker->poll_fds_at = 0;
     worker_round(worker);
     scheduler->is_silent = scheduler->in_round = false;
-    if (was_armed)
+    if (had_sleeper)
         wake_loop(worker);
     return true;
 }

@@ -334,6 +334,7 @@ bool shunt_worker_arm(shunt_worker *worker)
     bool may_have_missed_work = scheduler->last_thread != cpu_thread() &&
                                 owner_note_other_thread(scheduler) && scheduler->is_shared;
     bool is_armed = !may_have_missed_work && worker_arm(worker);
+    worker->has_loop |= is_armed;
     if (is_armed && scheduler->is_shared) {
         scheduler->armed_by = cpu_thread();
         scheduler->slept_in_round = scheduler->rounds;

@@ -44,6 +44,7 @@ struct shunt_worker {
     uint64_t poll_fds_at;   /* the tick at which descriptors and timers are next due */
     uint64_t closely_until; /* up to this tick every round polls them */
     bool was_armed;
+    bool has_loop; /* the program has armed it, and may sleep until the descriptor is readable */
     bool has_dense_traffic; /* as of a millisecond ago */
     unsigned users;         /* the program's handle, and each channel and server */
     bool has_handle;

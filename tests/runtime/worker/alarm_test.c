@@ -1,4 +1,4 @@
-/* A program's own loop is woken for each timer, whoever has read the worker's descriptor before. */
+/* A program's own loop is woken for its work, whoever has read the worker's descriptor before. */
 #include <poll.h>
 #include <unistd.h>
 
@@ -47,10 +47,39 @@ static void a_deadline_ends_a_call_that_starts_after_an_unused_alarm(void)
     finish();
 }
 
+/*
+ * The first start after a pause does a round, which disarms the worker, and wakes the loop. The
+ * second looks at the descriptors again, and so takes that event.
+ */
+static void two_starts_with_a_pause_between_them_leave_the_loop_woken(void)
+{
+    struct outcome outcomes[2] = {0};
+
+    begin();
+    client_check_echo(&client, 10);
+
+    shunt_call *calls[] = {client.call, shunt_call_new(client.channel)};
+    struct pollfd events = {shunt_worker_fd(client.worker), .events = POLLIN};
+
+    server_freeze(&server); /* or its reply would wake the loop */
+    while (shunt_worker_progress(client.worker) > 0 || !shunt_worker_arm(client.worker))
+        continue;
+    for (size_t i = 0; i < 2; i++) {
+        usleep(5000);
+        CHECK_OK(probe_Probe_Echo_start(calls[i], &(probe_Order){0}, record_outcome, &outcomes[i]));
+    }
+    CHECK_EQUAL(poll(&events, 1, 0), 1);
+    server_thaw(&server);
+    AWAIT(client.worker, outcomes[0].ends && outcomes[1].ends);
+    shunt_call_free(calls[1]);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(a_deadline_ends_a_call_that_starts_after_an_unused_alarm),
+        TEST(two_starts_with_a_pause_between_them_leave_the_loop_woken),
     };
     return RUN_TESTS(argc, argv, tests, conformance_lanes());
 }
