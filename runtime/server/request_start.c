@@ -29,9 +29,8 @@ COLD static bool prepare_slot(struct server_conn *conn, uint32_t slot)
         connection_violated(connection, "slot %u is in use or past the limit", slot);
         return false;
     }
-    if (!conns->spares && (conns->spares = request_new(conns->scheduler)))
-        conns->spare_count++;
-    if (!conns->spares || (slot >= conn->slot_capacity && !make_slot(conn, slot))) {
+    if ((!conns->spares && !server_conn_set_make_spare(conns)) ||
+        (slot >= conn->slot_capacity && !make_slot(conn, slot))) {
         connection_drop(connection, "the server is out of memory", true);
         return false;
     }

@@ -5,6 +5,7 @@
 
 /* HTTP/2 lets a client send 64 KiB on each of its streams before the server can stop it. */
 #define HELD_MIN ((size_t)256 << 20)
+#define SPARES_LAST SHUNT_SECOND
 
 static struct server_conn *server_conn_at(struct list *link)
 {
@@ -33,6 +34,39 @@ static struct server_totals *hold_totals(const struct server_limits *limits,
 static size_t unshared_part(size_t limit, size_t worker_count)
 {
     return worker_count == 1 ? limit : (limit - 1) / (8 * worker_count) + 1;
+}
+
+/*
+ * Each spare keeps an arena, so all but one are freed once they have lain unused from one turn of
+ * the timer to the next. A call sets `conn`, and so pays nothing for this.
+ */
+static void trim_spares(struct timer *timer)
+{
+    struct server_conn_set *conns = container_of(timer, struct server_conn_set, trim_spares);
+
+    for (shunt_request **link = &conns->spares, *rq; (rq = *link);) {
+        if (rq->conn || link == &conns->spares) {
+            rq->conn = NULL;
+            link = &rq->next_spare;
+        } else {
+            *link = rq->next_spare;
+            conns->spare_count--;
+            request_free(rq);
+        }
+    }
+    if (conns->spare_count + conns->call_count > 1)
+        timer_start(conns->scheduler, timer, SPARES_LAST);
+}
+
+bool server_conn_set_make_spare(struct server_conn_set *conns)
+{
+    conns->spares = request_new(conns->scheduler);
+    if (!conns->spares)
+        return false;
+    conns->spare_count++;
+    if (conns->call_count > 0 && !timer_running(&conns->trim_spares))
+        timer_start(conns->scheduler, &conns->trim_spares, SPARES_LAST);
+    return true;
 }
 
 static void on_quota_blocked(void *conns)
@@ -69,6 +103,7 @@ struct server_conn_set *server_conn_set_new(struct bulk_worker *bulk_worker,
         .bulk_worker = bulk_worker,
         .quota = quota,
         .references = 1,
+        .trim_spares.fire = trim_spares,
     };
     admission_init(conns);
     long_waits_init(conns);
@@ -89,6 +124,7 @@ void server_conn_set_release(struct server_conn_set *conns)
         request_free(rq);
     }
     timer_stop(&conns->long_waits);
+    timer_stop(&conns->trim_spares);
     free(conns->stats.methods);
     free(conns->costs);
     quota_release(conns->quota);

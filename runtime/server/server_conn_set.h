@@ -62,6 +62,7 @@ struct server_conn_set {
     struct task admit;
     struct timer review;
     struct timer long_waits;
+    struct timer trim_spares;
 
     /* For other threads to tell where a silent worker is. Untimed calls cannot afford it. */
     const struct method_entry *_Atomic last_timed;
@@ -82,6 +83,9 @@ struct server_conn_set *server_conn_set_new(struct bulk_worker *bulk_worker,
 
 /* On the worker's thread, like everything else here. */
 void server_conn_set_release(struct server_conn_set *conns);
+
+/* For a set with no spare request. False when out of memory. */
+bool server_conn_set_make_spare(struct server_conn_set *conns);
 
 /* False when out of memory. The method table must be frozen. */
 bool server_conn_set_prepare_stats(struct server_conn_set *conns);
