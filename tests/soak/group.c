@@ -1,123 +1,79 @@
 #include "soak/group.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "soak/peers/peer.h"
+#include "soak/peers/programs.h"
 #include "support/harness.h"
 #include "support/namespaces.h"
 #include "support/pattern.h"
 
 #define HANG_TIME (30 * SHUNT_SECOND)
+#define PYTHON_PEER BUILD_FOLDER "/tests/soak/python-peer"
 
-enum {
-    FIRST_PORT = 7100 /* each link has its own */
-};
+static const char *const role_names[ROLES] = {
+    "steady server", "steady client",  "victim server", "victim client",
+    "first replica", "second replica", "third replica", "client of the burst"};
 
-static const char *const role_names[ROLES] = {"steady server", "steady client", "victim server",
-                                              "victim client"};
-
-static void build_networks(struct group *group)
+static _Noreturn void become_python(const struct group *group, enum program program, enum role role,
+                                    uint64_t seed)
 {
-    isolate();
-    if (!group->lane->is_routed)
-        return;
-    group->client_network = network_new();
-    group->router_network = network_new();
-    group->server_network = network_new();
-    network_join("near", group->client_network, "10.1.0.2/24", group->router_network,
-                 "10.1.0.1/24");
-    network_join("far", group->server_network, "10.2.0.2/24", group->router_network, "10.2.0.1/24");
-    network_enter(group->client_network);
-    shell("ip route add default via 10.1.0.1");
-    network_enter(group->server_network);
-    shell("ip route add default via 10.2.0.1");
-    network_enter(group->router_network); /* where the controller stays */
-    shell("echo 1 >/proc/sys/net/ipv4/ip_forward && nft 'add table ip soak; "
-          "add chain ip soak cut { type filter hook forward priority 0; }'");
+    static const char *const names[] = {
+        [PYTHON_BLOCKING] = "blocking", [PYTHON_AIO] = "aio", [GRPCIO] = "grpcio"};
+    char numbers[3][24];
+
+    snprintf(numbers[0], sizeof numbers[0], "%d", group->shared_descriptor);
+    snprintf(numbers[1], sizeof numbers[1], "%d", (int)role);
+    snprintf(numbers[2], sizeof numbers[2], "%" PRIu64, seed);
+    execl(PYTHON_PEER, PYTHON_PEER, names[program], is_client(role) ? "client" : "server",
+          numbers[0], numbers[1], numbers[2], (char *)NULL);
+    test_fail(__FILE__, __LINE__, "cannot run " PYTHON_PEER ": %m");
 }
 
-void group_partition(struct group *group, bool is_cut)
+static _Noreturn void become_peer(const struct group *group, enum role role, uint64_t seed)
 {
-    CHECK(group->lane->is_routed);
-    if (is_cut)
-        shell("nft 'add rule ip soak cut tcp sport %d-%d drop; "
-              "add rule ip soak cut tcp dport %d-%d drop'",
-              FIRST_PORT + TO_VICTIM, FIRST_PORT + FROM_VICTIM, FIRST_PORT + TO_VICTIM,
-              FIRST_PORT + FROM_VICTIM);
+    bool is_victim = role == VICTIM_SERVER || role == VICTIM_CLIENT;
+    enum program program = is_victim ? group->lane->victims : group->lane->steady;
+
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (group->lane->features & HAS_ROUTER)
+        network_enter(is_client(role) ? group->client_network : group->server_network);
+    if (role != BURST_CLIENT && program >= PYTHON_BLOCKING)
+        become_python(group, program, role, seed);
+    munmap(group->shared, sizeof *group->shared);
+    peer_attach(group->shared_descriptor, role, seed);
+    if (role == BURST_CLIENT)
+        run_burst_client();
+    else if (program == C_THREADS)
+        is_client(role) ? run_threaded_client() : run_threaded_server();
     else
-        shell("nft flush chain ip soak cut");
-}
-
-static void make_key(const char *folder)
-{
-    char path[100];
-
-    snprintf(path, sizeof path, "%s/key", folder);
-    shell("umask 077 && openssl rand -hex 32 >%s", path);
-    setenv("SHUNT_PSK_FILE", path, 1);
-}
-
-void group_open(struct group *group, const char *folder)
-{
-    const struct lane *lane = group->lane;
-
-    group->doing = "the start";
-    /* Soft-RoCE needs a guest's first namespace. A second device would look like growth. */
-    if (lane->needs_rig)
-        setenv("SHUNT_DEVICES", "rxe0", 1);
-    else
-        build_networks(group);
-    if (lane->has_tls)
-        make_key(folder);
-    setenv("SHUNT_LANES", lane->setting, 1);
-    setenv("SHUNT_WIREUP", lane->needs_rig ? "rdma" : "tcp", 1);
-    group->shared.lane = lane->reported;
-    group->shared.has_tls = lane->has_tls;
-    for (int i = 0; i < LINKS; i++) {
-        struct link_state *link = &group->shared.links[i];
-
-        if (lane->host)
-            snprintf(link->address, sizeof link->address, "%s:%d", lane->host, FIRST_PORT + i);
-        else
-            snprintf(link->address, sizeof link->address, "unix:%s/socket%d", folder, i);
-    }
-    for (enum role role = 0; role < ROLES; role++)
-        group_start(group, role);
-}
-
-void group_close(struct group *group)
-{
-    group->doing = "the end";
-    for (int role = ROLES - 1; role >= 0; role--) {
-        group_signal(group, (enum role)role, SIGTERM);
-        group_reap(group, (enum role)role, SIGTERM);
-    }
+        is_client(role) ? run_callback_client() : run_callback_server();
+    exit(EXIT_SUCCESS);
 }
 
 void group_start(struct group *group, enum role role)
 {
-    bool is_server = role == STEADY_SERVER || role == VICTIM_SERVER;
-    struct process_state *process = &group->shared.processes[role];
+    struct process_state *process = &group->shared->processes[role];
     uint64_t seed = next_random(&group->random);
 
     process->is_up = false;
-    process->open_calls = 0;
+    process->open_requests = 0;
+    for (enum link link = 0; link < LINKS; link++) {
+        process->has_served[link] = false;
+        if (client_of(link) == role)
+            group->shared->links[link].open_calls = 0;
+    }
 
     pid_t pid = fork();
     CHECK(pid >= 0);
-    if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (group->lane->is_routed)
-            network_enter(is_server ? group->server_network : group->client_network);
-        if (is_server)
-            run_server(&group->shared, role);
-        else
-            run_client(&group->shared, role, seed);
-        exit(EXIT_SUCCESS);
-    }
+    if (pid == 0)
+        become_peer(group, role, seed);
     group->pids[role] = pid;
     AWAIT(group, process->is_up);
 }
@@ -134,15 +90,30 @@ static _Noreturn void fail_for_end(enum role role, int status)
               WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it exited");
 }
 
-void group_reap(struct group *group, enum role role, int number)
+void group_end(struct group *group, enum role role, int number)
 {
     pid_t pid = group->pids[role];
     int status = -1;
 
+    group_signal(group, role, number);
     group->pids[role] = 0;
     AWAIT(group, waitpid(pid, &status, WNOHANG) == pid);
     if (number == SIGKILL ? !WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL : status != 0)
         fail_for_end(role, status);
+}
+
+static _Noreturn void fail_for_hang(const struct group *group, const char *what)
+{
+    for (enum link link = 0; link < LINKS; link++) {
+        const struct link_state *state = &group->shared->links[link];
+
+        printf("link %d to %s has %u calls open, after %" PRIu64 " successes; last failure: %s\n",
+               (int)link, state->address, state->open_calls, state->succeeded, state->failure);
+    }
+    for (enum role role = 0; role < ROLES; role++)
+        if (group->shared->processes[role].open_requests > 0)
+            printf("the %s has requests open\n", role_names[role]);
+    test_fail(__FILE__, __LINE__, "a hang on %s, waiting for %s", group->lane->name, what);
 }
 
 void group_wait(struct group *group, shunt_time since, const char *what)
@@ -152,7 +123,12 @@ void group_wait(struct group *group, shunt_time since, const char *what)
     for (enum role role = 0; role < ROLES; role++)
         if (group->pids[role] > 0 && waitpid(group->pids[role], &status, WNOHANG) > 0)
             fail_for_end(role, status);
-    if (shunt_now() - since > HANG_TIME + group->keepalive)
-        test_fail(__FILE__, __LINE__, "a hang, waiting for %s", what);
+    if (monotonic_now() - since > HANG_TIME + group->keepalive)
+        fail_for_hang(group, what);
     usleep(TICK / SHUNT_US);
+}
+
+void group_sleep_up_to(struct group *group, shunt_time longest)
+{
+    usleep((useconds_t)(next_random(&group->random) % (uint64_t)longest / SHUNT_US));
 }

@@ -1,30 +1,62 @@
-/* The tables, and the verdict on growth. */
+#include "soak/report.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "soak/group.h"
+#include "soak/schedule.h"
 
-#define KILL_TARGET (100 * SHUNT_MS)
+/* ---- Faults ---- */
 
-static const char *const delay_names[DELAYS] = {
-    [CLIENT_SEES_KILL] = "client notices a kill",
-    [SERVER_SEES_KILL] = "server notices a kill",
-    [CLIENT_SEES_PARTITION] = "client notices a partition",
-    [SERVER_SEES_PARTITION] = "server notices a partition",
-    [SERVICE_RESUMES] = "all kinds of call work again",
-};
+typedef uint64_t figure_fn(const struct tally *tally, unsigned kind);
 
-/* The slack is for what the allocator keeps, and for one more of TCP's spare send buffers. */
-static const struct {
-    const char *name;
-    long slack;
-} holdings[HOLDINGS] = {
-    [DESCRIPTORS] = {"descriptors", 0},
-    [MAPPINGS] = {"mappings", 8},
-    [HEAP_KIB] = {"heap in use, KiB", 256},
-    [RESIDENT_KIB] = {"resident, KiB", 8192},
-};
+static uint64_t faults_of_kind(const struct tally *tally, unsigned kind)
+{
+    return tally->faults_by_kind[kind];
+}
+
+static uint64_t overall(const struct tally *tally, unsigned row)
+{
+    return (uint64_t[]){tally->faults, tally->failed, tally->succeeded, tally->bytes >> 20}[row];
+}
+
+static int column_width(const struct group *group)
+{
+    int length = (int)strlen(group->lane->name);
+
+    return 1 + (length > 6 ? length : 6);
+}
+
+static void print_row(const char *name, const struct group *groups, size_t count, figure_fn *figure,
+                      unsigned index)
+{
+    uint64_t total = 0;
+
+    printf("%-21s", name);
+    for (const struct group *group = groups; group < groups + count; group++) {
+        total += figure(&group->tally, index);
+        printf("%*" PRIu64, column_width(group), figure(&group->tally, index));
+    }
+    printf("%9" PRIu64 "\n", total);
+}
+
+void report_faults(const struct group *groups, size_t count)
+{
+    static const char *const rows[] = {"all faults", "calls cut short", "calls that succeeded",
+                                       "MiB echoed"};
+
+    printf("\n%-21s", "");
+    for (const struct group *group = groups; group < groups + count; group++)
+        printf("%*s", column_width(group), group->lane->name);
+    printf("%9s\n", "all");
+    for (unsigned kind = 0; kind < FAULT_KINDS; kind++)
+        print_row(fault_name(kind), groups, count, faults_of_kind, kind);
+    for (unsigned row = 0; row < sizeof rows / sizeof *rows; row++)
+        print_row(rows[row], groups, count, overall, row);
+}
+
+/* ---- Delays ---- */
 
 static int compare_times(const void *a, const void *b)
 {
@@ -38,40 +70,43 @@ static double in_ms(shunt_time time)
     return (double)time / (double)SHUNT_MS;
 }
 
-static void report_load(const struct group *group)
+static void print_delay(struct series *series)
 {
-    uint64_t succeeded = 0, failed = 0, bytes = 0;
+    char text[48] = "";
 
-    for (enum link link = 0; link < LINKS; link++) {
-        succeeded += group->shared.links[link].succeeded;
-        failed += group->shared.links[link].failed;
-        bytes += group->shared.links[link].bytes;
-    }
-    printf("\n%s: %u faults cut %" PRIu64 " calls short; %" PRIu64 " calls echoed %" PRIu64
-           " MiB\n",
-           group->lane->name, group->faults_done, failed, succeeded, bytes >> 20);
-}
-
-static void report_delay(struct group *group, enum delay delay)
-{
-    struct series *series = &group->delays[delay];
-    shunt_time target = delay <= SERVER_SEES_KILL ? KILL_TARGET : group->keepalive;
-    unsigned late = 0;
-
-    if (series->count == 0)
-        return;
     qsort(series->values, series->count, sizeof *series->values, compare_times);
-    printf("  %-30s%8u%10.1f%10.1f", delay_names[delay], series->count,
-           in_ms(series->values[series->count / 2]), in_ms(series->values[series->count - 1]));
-    for (unsigned i = 0; i < series->count; i++)
-        late += series->values[i] > target;
-    if (delay == SERVICE_RESUMES)
-        putchar('\n');
-    else if (late > 0)
-        printf("   target %.0f: MISSED by %u\n", in_ms(target), late);
-    else
-        printf("   target %.0f: met\n", in_ms(target));
+    if (series->count > 0)
+        snprintf(text, sizeof text, "%.0f / %.0f", in_ms(series->values[series->count / 2]),
+                 in_ms(series->values[series->count - 1]));
+    printf("%19s", text);
 }
+
+void report_delays(struct group *groups, size_t count)
+{
+    printf("\nMedian / worst ms until a fault is noticed, and until all kinds of call work again\n"
+           "%-10s%7s%19s%19s%19s%19s%19s\n",
+           "", "faults", "kill, client", "kill, server", "partition, client", "partition, server",
+           "recovery");
+    for (struct group *group = groups; group < groups + count; group++) {
+        printf("%-10s%7u", group->lane->name, group->tally.faults);
+        for (enum delay delay = 0; delay < DELAYS; delay++)
+            print_delay(&group->tally.delays[delay]);
+        putchar('\n');
+    }
+}
+
+/* ---- Growth ---- */
+
+/* The slack is for what the allocator keeps, and for one more of TCP's spare send buffers. */
+static const struct {
+    const char *name;
+    long slack;
+} holdings[HOLDINGS] = {
+    [DESCRIPTORS] = {"descriptors", 0},
+    [MAPPINGS] = {"mappings", 8},
+    [HEAP_KIB] = {"heap in use, KiB", 256},
+    [RESIDENT_KIB] = {"resident, KiB", 8192},
+};
 
 /* The lesser of two samples in a row. What comes and goes does not raise that, but a leak does. */
 static long least_held(const struct group *group, enum role role, enum holding holding, int first)
@@ -82,34 +117,32 @@ static long least_held(const struct group *group, enum role role, enum holding h
     return one < other ? one : other;
 }
 
-static bool report_holding(const struct group *group, enum holding holding)
+static bool report_process(const struct group *group, enum role role)
 {
     bool is_flat = true;
 
-    printf("  %-22s", holdings[holding].name);
-    for (enum role role = 0; role < STEADY_ROLES; role++) {
+    printf("%-10s%-7s", group->lane->name, role == STEADY_SERVER ? "server" : "client");
+    for (enum holding holding = 0; holding < HOLDINGS; holding++) {
         long early = least_held(group, role, holding, 0);
         long late = least_held(group, role, holding, USAGE_SAMPLES - 2);
 
-        printf("%8ld ->%7ld", early, late);
+        printf("%9ld ->%7ld", early, late);
         is_flat &= late <= early + holdings[holding].slack;
     }
     puts(is_flat ? "   flat" : "   GREW");
     return is_flat;
 }
 
-bool report(struct group *groups, size_t count)
+bool report_growth(const struct group *groups, size_t count)
 {
     bool is_flat = true;
 
-    for (struct group *group = groups; group < groups + count; group++) {
-        report_load(group);
-        printf("  %-30s%8s%10s%10s\n", "ms until", "times", "median", "worst");
-        for (enum delay delay = 0; delay < DELAYS; delay++)
-            report_delay(group, delay);
-        printf("  %-22s%18s%18s\n", "early -> late", "server", "client");
-        for (enum holding holding = 0; holding < HOLDINGS; holding++)
-            is_flat &= report_holding(group, holding);
-    }
+    printf("\n%-17s", "early -> late");
+    for (enum holding holding = 0; holding < HOLDINGS; holding++)
+        printf("%19s", holdings[holding].name);
+    putchar('\n');
+    for (const struct group *group = groups; group < groups + count; group++)
+        for (enum role role = 0; role < STEADY_ROLES && group->has_finished; role++)
+            is_flat &= report_process(group, role);
     return is_flat;
 }

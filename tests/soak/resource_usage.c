@@ -1,21 +1,10 @@
 #include "soak/resource_usage.h"
 
 #include <dirent.h>
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "support/harness.h"
-
-void resource_usage_answer(struct process_state *process)
-{
-    if (!process->wants_usage)
-        return;
-
-    struct mallinfo2 info = mallinfo2();
-    process->heap = info.uordblks + info.hblkhd;
-    process->wants_usage = false;
-}
 
 static long count_descriptors(pid_t pid)
 {

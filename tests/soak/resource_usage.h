@@ -18,10 +18,7 @@ struct resource_usage {
     long of[HOLDINGS];
 };
 
-/* In the process itself, at each tick: only it can ask its allocator. */
-void resource_usage_answer(struct process_state *process);
-
-/* In the controller, once the process has answered. */
+/* Once the process has cleared `wants_usage`. */
 struct resource_usage resource_usage_read(pid_t pid, const struct process_state *process);
 
 #endif
