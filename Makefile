@@ -15,6 +15,7 @@
 # make bench       Shunt beside its peers and the bare floors; also bench-rdma and bench-codec
 # make lint        clang-format, clang-tidy, the scripts' linters and the include order
 # make check-abi   compare the public ABI with its record
+# make check-released  run the programs, plugins and peers of release 0.1.0 with this tree's
 #
 # CC, CFLAGS, CPPFLAGS and LDFLAGS are honoured. BUILD=DIR builds elsewhere, WERROR=1 makes
 # warnings errors, SANITIZE=address,undefined instruments everything, V=1 shows the commands.
@@ -58,6 +59,7 @@ include mk/docs.mk
 include mk/run-tests.mk
 include mk/install.mk
 include mk/abi.mk
+include mk/released.mk
 include mk/lint.mk
 
 .PHONY: all installable clean

@@ -1,0 +1,38 @@
+#!/bin/bash
+# run.sh BUILD host|rdma: all the runs for this host, or for a guest of the RDMA rig. Each is a
+# command of mix.sh, which explains the words.
+set -eu
+
+mix="$(dirname "$0")/mix.sh $1"
+runs=()
+
+# pair CLIENT SERVER VARIANT...
+pair() {
+    for variant in "${@:3}"; do
+        runs+=("$mix pair $1 $2 $variant")
+    done
+}
+
+both_mixed_pairs() {
+    pair released current "$@"
+    pair current released "$@"
+}
+
+case $2 in
+host)
+    runs+=("$mix examples upgraded upgraded" "$mix examples current current")
+    runs+=("$mix examples released current" "$mix examples current released")
+    runs+=("$mix examples old-plugins old-plugins kvcache")
+    runs+=("$mix tool released current" "$mix tool current released")
+    both_mixed_pairs shm tcp unix tcp+psk tcp+certificates shm+psk packets ofi
+    pair upgraded upgraded shm packets
+    pair old-plugins old-plugins tcp+psk tcp+certificates ofi
+    pair current current packets
+    ;;
+rdma)
+    export PAIR_HOST=10.77.0.1 TEST_JOBS=1
+    both_mixed_pairs rdma rdma+psk
+    pair old-plugins old-plugins rdma
+    ;;
+esac
+exec tests/run.sh "${runs[@]}"
