@@ -1,6 +1,10 @@
 /*
- * Tests calls to the program ./server, which may be of another version. PAIR_VARIANT is a lane,
- * alone or as LANE+psk or LANE+certificates. The server listens on PAIR_HOST, or on loopback.
+ * Tests calls to the program ./server, which may be of another version and listens on PAIR_HOST, or
+ * else on loopback. PAIR_VARIANT is the lane that must carry them, and any of these after it:
+ *
+ *   +psk, +certificates   TLS
+ *   +auto                 the address does not demand the lane, and the ends choose rdma or tcp
+ *   +offer                the same, and the connection begins on TCP
  */
 #include <fcntl.h>
 #include <signal.h>
@@ -37,21 +41,34 @@ static void use_certificates(void)
     setenv("SHUNT_SERVER_NAME", "pair.example", 1);
 }
 
-/* Sets the environment for both ends. */
-static void apply_variant(void)
+static bool variant_has(const char *option)
+{
+    return strstr(test_variant(), option) != NULL;
+}
+
+/* Sets the environment for both ends, and writes the address to listen on. */
+static void apply_variant(char *address, size_t size)
 {
     static const char key[] = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f\n";
-    char credentials[32] = "";
+    const char *host = getenv("PAIR_HOST") ? getenv("PAIR_HOST") : "127.0.0.1";
 
-    CHECK(sscanf(test_variant(), "%31[^+]+%31s", lane, credentials) >= 1);
-    if (strcmp(credentials, "psk") == 0) {
+    CHECK_EQUAL(sscanf(test_variant(), "%31[^+]", lane), 1);
+    if (variant_has("+psk")) {
         proof = SHUNT_PROOF_PSK;
         setenv("SHUNT_PSK_FILE", make_secret_file(key, strlen(key)), 1);
-    } else if (strcmp(credentials, "certificates") == 0) {
+    } else if (variant_has("+certificates")) {
         proof = SHUNT_PROOF_CERTIFICATE;
         use_certificates();
+    }
+    if (variant_has("+offer"))
+        setenv("SHUNT_WIREUP", "tcp", 1);
+    if (variant_has("+auto") || variant_has("+offer")) {
+        setenv("SHUNT_LANES", "rdma,tcp", 1);
+        snprintf(address, size, "%s:0", host);
+    } else if (strcmp(lane, "unix") == 0) {
+        snprintf(address, size, "tcp://unix:%s/socket", test_folder());
     } else {
-        CHECK_TEXT(credentials, "");
+        snprintf(address, size, "%s://%s:0", lane, host);
     }
 }
 
@@ -73,7 +90,6 @@ static void start_server(char *address, int size)
 
     FILE *output = fdopen(ends[0], "r");
     CHECK(output && fgets(address, size, output));
-    CHECK_CONTAINS(address, "://");
     address[strcspn(address, "\n")] = '\0';
     fclose(output);
 }
@@ -98,14 +114,9 @@ static void check_connection(void)
 
 static void begin(void)
 {
-    const char *host = getenv("PAIR_HOST");
     char address[500];
 
-    apply_variant();
-    if (strcmp(lane, "unix") == 0)
-        snprintf(address, sizeof address, "tcp://unix:%s/socket", test_folder());
-    else
-        snprintf(address, sizeof address, "%s://%s:0", lane, host ? host : "127.0.0.1");
+    apply_variant(address, sizeof address);
     start_server(address, sizeof address);
     CHECK_OK(shunt_connect(address, SHUNT_CHANNEL_OPTIONS(.connect_timeout = 60 * SHUNT_SECOND),
                            &channel));

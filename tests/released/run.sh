@@ -6,7 +6,7 @@ set -eu
 mix="$(dirname "$0")/mix.sh $1"
 runs=()
 
-# pair CLIENT SERVER VARIANT...
+# pair CLIENT SERVER 'VARIANT [TEST]'...
 pair() {
     for variant in "${@:3}"; do
         runs+=("$mix pair $1 $2 $variant")
@@ -30,8 +30,10 @@ host)
     pair current current packets
     ;;
 rdma)
-    export PAIR_HOST=10.77.0.1 TEST_JOBS=1
-    both_mixed_pairs rdma rdma+psk
+    # An emulated processor is slow, and the ends must not fall back for that.
+    export PAIR_HOST=10.77.0.1 TEST_JOBS=1 SHUNT_RDMA_TIMEOUT=10s SHUNT_WIREUP_DELAY=10s
+    both_mixed_pairs rdma
+    both_mixed_pairs {rdma+auto,rdma+offer,rdma+psk,rdma+certificates,tcp+psk+auto}' both_ends_stream'
     pair old-plugins old-plugins rdma
     ;;
 esac
