@@ -1,9 +1,11 @@
 #!/bin/bash
-# abi.sh check|record NAME:LIBRARY...: compares each library with abi/NAME.abi, or writes that.
+# abi.sh check|record VERSION NAME:LIBRARY...: compares each library with abi/RELEASE/NAME.abi, for
+# every release. `record` leaves VERSION out of that, and then writes its records.
 set -eu -o pipefail
 
 action=$1
-shift
+version=$2
+shift 2
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -14,7 +16,8 @@ fail() {
 
 # libabigail goes by a header's base name, and so takes the insides of these for public.
 hide_handles() {
-    local handles='arena|call|channel|map_index|metadata|request|server|timer|worker'
+    local handles='arena|call|channel|connection|map_index|metadata|request|retained|schema|server'
+    handles+='|stats|timer|worker'
     sed -E "/<class-decl name='shunt_($handles)' size-in-bits/,/<\/class-decl>/ {
         /<class-decl /!d
         s/ size-in-bits.*( id='[0-9a-f]+')>/ is-struct='yes' is-declaration-only='yes'\1\/>/
@@ -46,22 +49,27 @@ describe_edited() {
 }
 
 check_the_check() {
+    local record=abi/0.1.0/plugin-interface.abi
     describe_edited 's/^} shunt_transport;/void *later;\n&/'
-    is_compatible_with abi/plugin-interface.abi || fail "the check refuses a member added at the end"
+    is_compatible_with "$record" >/dev/null || fail "the check refuses a member added at the end"
     for edit in '/shunt_bulk_ops \*bulk;/{h;d};/shunt_memory_ops \*memory;/G' \
         's/(\*describe)(shunt_host \*host, /(*describe)(/' 's/uint32_t pid;/uint16_t pid;/'; do
         describe_edited "$edit"
-        ! is_compatible_with abi/plugin-interface.abi >/dev/null || fail "the check misses '$edit'"
+        ! is_compatible_with "$record" >/dev/null || fail "the check misses '$edit'"
     done
 }
 
+mkdir "$work/records"
 for subject; do
-    record=abi/${subject%%:*}.abi
+    name=${subject%%:*}.abi
     describe "${subject#*:}" runtime/include/shunt
-    if [ "$action" = record ]; then
-        cp "$work/current" "$record"
-    else
+    cp "$work/current" "$work/records/$name"
+    for record in abi/*/"$name"; do
+        [ "$action $record" != "record abi/$version/$name" ] || continue
         is_compatible_with "$record" || fail "programs built against $record would break"
-    fi
+    done
 done
 check_the_check
+if [ "$action" = record ]; then
+    install -D -m 644 -t "abi/$version" "$work"/records/*
+fi

@@ -4,7 +4,8 @@
 BEGIN {
     FS = "'"
     growing = "^shunt_(.*_options|.*_ops|credentials|method|transport|host|peer|report|" \
-        "lane_events|bulk_link|grant|fetch|setting|fact|encoder|decoder)$"
+        ".*_events|bulk_link|grant|fetch|setting|fact|encoder|decoder|allocator|histogram|" \
+        ".*_stats)$"
 }
 
 { in_record = FILENAME == ARGV[1] }

@@ -1,6 +1,7 @@
-# make check-abi compares the library and the plugin interface with the records in abi/. Added
-# functions pass, and so do members added at the end of a struct that carries its size or that Shunt
-# owns. make record-abi is for a release, once the check has passed. The records are for x86-64.
+# make check-abi compares the library and the plugin interface with the records of every release,
+# in abi/VERSION. Added functions pass, and so do members added at the end of a struct that carries
+# its size or that Shunt owns. make record-abi writes the records of this VERSION, if the comparison
+# with the other releases passes. The records are for x86-64.
 
 ABI_PROBE := $(BUILD)/abi/plugin-interface.so
 ABI_SUBJECTS := libshunt:$(BUILD)/lib/$(SONAME) plugin-interface:$(ABI_PROBE)
@@ -11,4 +12,4 @@ $(ABI_PROBE): abi/plugin_interface.c $(wildcard runtime/include/shunt/*.h)
 
 .PHONY: check-abi record-abi
 check-abi record-abi: packages-package $(BUILD)/lib/$(SONAME) $(ABI_PROBE)
-	$(Q)CC='$(CC)' abi/abi.sh $(@:-abi=) $(ABI_SUBJECTS)
+	$(Q)CC='$(CC)' abi/abi.sh $(@:-abi=) $(VERSION) $(ABI_SUBJECTS)
