@@ -78,7 +78,7 @@ static inline void adopt_socket(struct end *end, int fd)
 {
     shunt_lane *lane;
 
-    CHECK_OK(tcp_transport.cm->adopt(tcp_context, incoming_of(fd, false), &lane));
+    CHECK_OK(tcp_transport.cm->adopt(tcp_context, incoming_of(fd), &lane));
     own(end, lane);
 }
 
