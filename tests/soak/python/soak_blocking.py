@@ -16,6 +16,8 @@ from soak_bulk import Places
 from soak_state import Job, lib
 
 THREADS = 8
+# After a GOAWAY, grpcio sends a call elsewhere only if its messages have fitted this buffer.
+GRPCIO_OPTIONS: list[tuple[str, str | int]] = [("grpc.per_rpc_retry_buffer_size", 8 << 20)]
 
 
 def call(stub: Any, job: Job, places: Places | None) -> None:
@@ -66,7 +68,8 @@ def run_client(package: Any) -> None:
     """A link's threads share its channel."""
     channels, threads = [], []
     for link, target in state.targets().items():
-        channels.append(package.insecure_channel(f"ipv4:{target}", state.channel_options(link)))
+        options = state.channel_options(link) + (GRPCIO_OPTIONS if package is grpc else [])
+        channels.append(package.insecure_channel(f"ipv4:{target}", options))
         stub = soak_pb2_grpc.SoakStub(channels[-1])
         threads.append(threading.Thread(target=keep_watching, args=(stub, link)))
         threads += [threading.Thread(target=keep_calling,
