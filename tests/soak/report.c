@@ -97,7 +97,7 @@ void report_delays(struct group *groups, size_t count)
 
 /* ---- Growth ---- */
 
-/* The slack is for what the allocator keeps, and for one more of TCP's spare send buffers. */
+/* The slack is for what the allocator keeps, and for the arena of a spare request. */
 static const struct {
     const char *name;
     long slack;

@@ -10,11 +10,45 @@
 
 #include "tcp/tcp.h"
 
+#define SPARES_LAST SHUNT_SECOND
+
 enum {
     RECORD_MIN = 16 * 1024,
     RECORD_MAX = TCP_MAX_PAYLOAD,
     SILENCE_CHECKS = 16 /* in a keepalive time */
 };
+
+static void free_buffer(struct tcp_context *context, uint8_t *buffer)
+{
+    context->buffer_count -= buffer != NULL;
+    free(buffer);
+}
+
+/* Runs while there is more than one buffer. */
+static void trim_spares(shunt_alarm *alarm)
+{
+    struct tcp_context *context = container_of(alarm, struct tcp_context, trim);
+
+    while (context->unused_count > 0)
+        free_buffer(context, context->unused[--context->unused_count]);
+    while (context->spare_count > 1)
+        context->unused[context->unused_count++] = context->spares[--context->spare_count];
+    if (context->buffer_count > 1)
+        context->host->alarm_start(context->host, alarm, SPARES_LAST);
+}
+
+static uint8_t *take_unused_or_new(struct tcp_context *context)
+{
+    if (context->unused_count > 0)
+        return context->unused[--context->unused_count];
+
+    uint8_t *buffer = malloc(TCP_SEND_BUFFER);
+    if (buffer && ++context->buffer_count == 2) {
+        context->trim.ring = trim_spares;
+        context->host->alarm_start(context->host, &context->trim, SPARES_LAST);
+    }
+    return buffer;
+}
 
 static void release_buffer(struct tcp_lane *lane)
 {
@@ -23,7 +57,7 @@ static void release_buffer(struct tcp_lane *lane)
     if (lane->out && context->spare_count < TCP_SPARE_BUFFERS)
         context->spares[context->spare_count++] = lane->out;
     else
-        free(lane->out);
+        free_buffer(context, lane->out);
     lane->out = NULL;
     lane->out_size = lane->out_sent = 0;
 }
@@ -32,8 +66,8 @@ static bool acquire_buffer(struct tcp_lane *lane)
 {
     struct tcp_context *context = lane->context;
 
-    lane->out =
-        context->spare_count ? context->spares[--context->spare_count] : malloc(TCP_SEND_BUFFER);
+    lane->out = context->spare_count ? context->spares[--context->spare_count]
+                                     : take_unused_or_new(context);
     if (lane->out && unlikely(!lane->has_sent_preamble)) {
         memcpy(lane->out, TCP_PREAMBLE, TCP_PREAMBLE_SIZE);
         lane->out_size = TCP_PREAMBLE_SIZE;

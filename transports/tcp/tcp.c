@@ -135,6 +135,9 @@ static void tcp_close(void *opaque)
 {
     struct tcp_context *context = opaque;
 
+    context->host->alarm_stop(context->host, &context->trim);
+    while (context->unused_count > 0)
+        free(context->unused[--context->unused_count]);
     while (context->spare_count > 0)
         free(context->spares[--context->spare_count]);
     free(context);

@@ -35,6 +35,10 @@ struct tcp_context {
     unsigned streak;    /* of the poller's reads from it that found something */
     uint8_t *spares[TCP_SPARE_BUFFERS];
     size_t spare_count;
+    uint8_t *unused[TCP_SPARE_BUFFERS]; /* spares that no lane has needed since `trim` last rang */
+    size_t unused_count;
+    size_t buffer_count; /* with those that lanes have */
+    shunt_alarm trim;
     uint8_t received[TCP_RECEIVE_BUFFER];
 };
 

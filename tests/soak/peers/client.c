@@ -5,14 +5,17 @@
 
 #include "soak/peers/payload.h"
 
+/* With no Watch call, only a background thread frees what the long-lived client has left unused. */
 shunt_channel *client_open_channel(enum link link, shunt_worker *worker)
 {
     shunt_channel *channel;
 
-    CHECK_OK(shunt_channel_new(peer_target(link),
-                               SHUNT_CHANNEL_OPTIONS(.worker = worker, .wait_for_ready = true,
-                                                     .round_robin = link >= WATCHED_LINKS),
-                               &channel));
+    CHECK_OK(
+        shunt_channel_new(peer_target(link),
+                          SHUNT_CHANNEL_OPTIONS(.worker = worker, .wait_for_ready = true,
+                                                .background = !worker && link == STEADY_TO_REPLICAS,
+                                                .round_robin = link >= WATCHED_LINKS),
+                          &channel));
     return channel;
 }
 
