@@ -25,8 +25,8 @@ host)
     runs+=("$mix examples old-plugins old-plugins kvcache")
     runs+=("$mix tool released current" "$mix tool current released")
     both_mixed_pairs shm tcp unix tcp+psk tcp+certificates shm+psk packets ofi
-    pair upgraded upgraded shm packets
-    pair old-plugins old-plugins tcp+psk tcp+certificates ofi
+    pair upgraded upgraded shm packets packets+psk
+    pair old-plugins old-plugins tcp+psk tcp+certificates ofi 'ofi+psk both_ends_stream'
     pair current current packets
     ;;
 rdma)
@@ -34,7 +34,7 @@ rdma)
     export PAIR_HOST=10.77.0.1 TEST_JOBS=1 SHUNT_RDMA_TIMEOUT=10s SHUNT_WIREUP_DELAY=10s
     both_mixed_pairs rdma
     both_mixed_pairs {rdma+auto,rdma+offer,rdma+psk,rdma+certificates,tcp+psk+auto}' both_ends_stream'
-    pair old-plugins old-plugins rdma
+    pair old-plugins old-plugins rdma 'rdma+psk both_ends_stream'
     ;;
 esac
 exec tests/run.sh "${runs[@]}"
