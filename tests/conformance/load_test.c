@@ -404,7 +404,7 @@ static void a_light_client_is_not_judged_by_the_calls_of_others(void)
     const bulk_Summary *summary;
 
     if (!is_lane_quick())
-        test_skip("on an emulated device no handler is quick");
+        test_skip("only on the built-in lanes is a light call sure to be quick");
     begin_loaded();
     for (int i = 0; i < 20; i++)
         CHECK_OK(bulk_Service_Inspect(client.call, &(bulk_Load){0}, &summary));

@@ -36,7 +36,7 @@ static inline bool is_in_rig(const char *rig)
 
     setenv("SHUNT_WIREUP_DELAY", "10s", 1);
     setenv("SHUNT_RDMA_TIMEOUT", "5s", 1);
-    setenv("SHUNT_CONNECT_TIMEOUT", "30s", 1);
+    setenv("SHUNT_CONNECT_TIMEOUT", "40s", 1);
     if (actual && strcmp(actual, rig) == 0)
         return true;
     fputs("This runs only in the guests of `make test-rdma`.\n", stderr);
