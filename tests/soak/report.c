@@ -97,15 +97,18 @@ void report_delays(struct group *groups, size_t count)
 
 /* ---- Growth ---- */
 
-/* The slack is for what the allocator keeps, and for the arena of a spare request. */
+/*
+ * The slack is for what the allocator keeps, and for the arena of a spare request. A resting client
+ * still probes its replicas, which takes from one to three of tcp's send buffers of 192 KiB.
+ */
 static const struct {
     const char *name;
-    long slack;
+    long slack[STEADY_ROLES];
 } holdings[HOLDINGS] = {
-    [DESCRIPTORS] = {"descriptors", 0},
-    [MAPPINGS] = {"mappings", 8},
-    [HEAP_KIB] = {"heap in use, KiB", 256},
-    [RESIDENT_KIB] = {"resident, KiB", 8192},
+    [DESCRIPTORS] = {"descriptors", {0, 0}},
+    [MAPPINGS] = {"mappings", {8, 8}},
+    [HEAP_KIB] = {"heap in use, KiB", {[STEADY_SERVER] = 256, [STEADY_CLIENT] = 512}},
+    [RESIDENT_KIB] = {"resident, KiB", {8192, 8192}},
 };
 
 /* The lesser of two samples in a row. What comes and goes does not raise that, but a leak does. */
@@ -127,7 +130,7 @@ static bool report_process(const struct group *group, enum role role)
         long late = least_held(group, role, holding, USAGE_SAMPLES - 2);
 
         printf("%9ld ->%7ld", early, late);
-        is_flat &= late <= early + holdings[holding].slack;
+        is_flat &= late <= early + holdings[holding].slack[role];
     }
     puts(is_flat ? "   flat" : "   GREW");
     return is_flat;

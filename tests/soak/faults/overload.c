@@ -10,7 +10,7 @@ enum {
     LARGE_CALLS = 48, /* fewer than MAX_CALLS */
     LARGE_SIZE = 512 << 10,
     /* Calls that are on their way when the server is full must fit its reserve of three eighths. */
-    MESSAGE_SIZE = MAX_BUFFERED / 8 * 9 / LARGE_CALLS
+    MESSAGE_SIZE = MAX_BUFFERED / 16 * 17 / LARGE_CALLS
 };
 
 struct overload {

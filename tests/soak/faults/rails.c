@@ -6,11 +6,14 @@
 #define RAILS_DOWN "shunt_rails{port=\"rxe1:1\",state=\"down\"}"
 #define BYTES_SENT "shunt_port_sent_bytes_total{port=\"rxe1:1\"}"
 
+/* A connection tries a rail again only while it has bulk to send. */
 static void await_bulk_on_second_rail(struct group *group)
 {
     uint64_t before = server_stats_value(group, BYTES_SENT);
 
     load_set_pace(group, STEADY_LINK, BUSY);
+    load_set_pace(group, FROM_VICTIM, BUSY);
+    AWAIT(group, server_stats_value(group, RAILS_DOWN) == 0);
     AWAIT(group, server_stats_value(group, BYTES_SENT) > before);
 }
 
