@@ -24,7 +24,7 @@
 # WITH_GRPC for grpc, nghttp2 and zlib, and WITH_HTTP for http and llhttp.
 # WITH_CUDA does the same for the cuda plugin and cuda.h, whose folder CUDA_INCLUDE may name.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 
 all: installable

@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(hello C)
 
-find_package(Shunt 0.1 REQUIRED)
+find_package(Shunt 0.2 REQUIRED)
 
 add_library(stubs STATIC)
 shunt_generate(TARGET stubs PROTOS hello.proto)

@@ -46,7 +46,7 @@ typedef struct shunt_fact {
  */
 SHUNT_API shunt_status shunt_inspect(void (*fn)(const shunt_fact *fact, void *arg), void *arg);
 
-/** The library's version, such as "0.1.0". */
+/** The library's version, such as "0.2.0". */
 SHUNT_API const char *shunt_version(void);
 
 #ifdef __cplusplus
