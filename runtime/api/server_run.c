@@ -41,11 +41,21 @@ static bool server_has_stopped(void *server)
     return shunt_server_stopped(server);
 }
 
+/* Nobody progresses the worker until the server is freed, so a later read would never end. */
+static void end_reads(shunt_worker *worker)
+{
+    worker->bulk_worker.refuses_reads = true;
+    while (worker->bulk_worker.reads_from_anywhere > 0)
+        worker_progress(worker);
+}
+
 /* The rounds around the hook run what the stop and the hook have left for the worker to do. */
 static void finish_worker(shunt_server *server, unsigned index)
 {
     shunt_worker *worker = server->workers[index].worker;
 
+    if (!server->options.worker)
+        end_reads(worker);
     worker_progress(worker);
     if (!server->options.worker_fini)
         return;

@@ -51,6 +51,8 @@ static void call_back(struct task *task)
         read->on_read(read->status, read->arg);
     if (read->is_programs)
         scheduler_of(read)->callback_count--;
+    if (read->is_programs && !read->rx->is_thread_bound)
+        read->rx->bulk_worker->reads_from_anywhere--;
     bulk_read_free(read);
 }
 
@@ -199,9 +201,24 @@ shunt_status bulk_read_check(const shunt_bulk *from, uint64_t offset, const shun
     return SHUNT_OK;
 }
 
-/* Outside a round, its first pulls leave at once. */
-static void start_for_program(struct bulk_read *read)
+/* It counts before the check, so that whoever sets the flag sees one or the other. */
+static bool admit(struct bulk_worker *bulk_worker)
 {
+    bulk_worker->reads_from_anywhere++;
+    if (!bulk_worker->refuses_reads)
+        return true;
+    bulk_worker->reads_from_anywhere--;
+    return false;
+}
+
+/* Outside a round, its first pulls leave at once. A read that is refused is freed. */
+static shunt_status start_for_program(struct bulk_read *read)
+{
+    if (!read->rx->is_thread_bound && !admit(read->rx->bulk_worker)) {
+        bulk_read_free(read);
+        return shunt_error(SHUNT_UNAVAILABLE, "the server stopped before the bulk had been read");
+    }
+
     struct scheduler *scheduler = scheduler_of(read);
     bool is_visiting = owner_try_visit(scheduler);
 
@@ -209,11 +226,12 @@ static void start_for_program(struct bulk_read *read)
     scheduler->callback_count++;
     bulk_read_start(read);
     if (!is_visiting)
-        return;
+        return SHUNT_OK;
     if (list_linked(&read->turn))
         rx_proto_run_advance(&read->bulk_conn->advance);
     burst_flush(scheduler, scheduler_now(scheduler));
     owner_release(scheduler);
+    return SHUNT_OK;
 }
 
 static shunt_status make_for_program(const shunt_bulk *value, uint64_t offset,
@@ -274,8 +292,7 @@ shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t offset, shun
     }
     read->on_read = fn;
     read->arg = arg;
-    start_for_program(read);
-    return SHUNT_OK;
+    return start_for_program(read);
 }
 
 /* A value that rode in its message gets a view that outlasts the message as any other does. */
@@ -305,8 +322,7 @@ shunt_status shunt_bulk_map_start(const shunt_bulk *bulk, shunt_bulk_map_fn fn, 
     }
     read->on_mapped = fn;
     read->arg = arg;
-    start_for_program(read);
-    return SHUNT_OK;
+    return start_for_program(read);
 }
 
 void shunt_bulk_release(const shunt_bulk *bulk)

@@ -91,6 +91,7 @@ void bulk_worker_close(struct bulk_worker *bulk_worker)
 {
     memory_cache_remove(&bulk_worker->cache);
     pool_close(&bulk_worker->pool);
+    bulk_worker->refuses_reads = false; /* their own threads end them from here on */
 }
 
 static void on_copied(shunt_copy *copy, shunt_status status)

@@ -23,6 +23,8 @@ struct bulk_worker {
     _Atomic uint64_t shown[SHOWN_REGION_WORDS]; /* a bit for each region that they may have seen */
     atomic_uint invalidations;                  /* that are posted */
     atomic_bool has_left_out;                   /* one, since the lanes were last told */
+    atomic_bool refuses_reads;       /* its server has stopped, and it is not yet freed */
+    atomic_uint reads_from_anywhere; /* the program's, of values that are not bound to a thread */
 
     /* The worker's context of a transport, opened at first need. */
     shunt_status (*find_transport)(struct bulk_worker *bulk_worker, const char *name,

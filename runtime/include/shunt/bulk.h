@@ -106,7 +106,8 @@ typedef void (*shunt_bulk_read_fn)(shunt_status status, void *arg);
  * any thread that may use the message. Shunt copies the list of segments. After SHUNT_OK the
  * value's worker runs `fn` exactly once, and nothing writes to `into` afterwards. `fn` runs inside
  * this function only if that worker has gone. If the call or request ends during the read, the read
- * stops with CANCELLED. A read continues past the life of a stream's message.
+ * stops with CANCELLED. A read continues past the life of a stream's message. Between the stop of a
+ * server that has its own workers and shunt_server_free(), this gives UNAVAILABLE for its requests.
  */
 SHUNT_API shunt_status shunt_bulk_read_start(const shunt_bulk *from, uint64_t offset,
                                              shunt_bulk into, shunt_bulk_read_fn fn, void *arg);
