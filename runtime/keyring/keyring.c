@@ -184,13 +184,18 @@ static shunt_status version_load(const struct source *source, const struct snaps
     return SHUNT_OK;
 }
 
+/* Comparing dates takes a lock of libc's, which a forked child must not inherit. */
 static shunt_status check_dates(const struct source *source, const struct version *version)
 {
     const char *path = source->paths[CREDENTIAL_CERT];
 
-    return source->plugin->check_dates
-               ? source->plugin->check_dates(version->keys, path ? path : "cert_pem")
-               : SHUNT_OK;
+    if (!source->plugin->check_dates)
+        return SHUNT_OK;
+    fork_block();
+
+    shunt_status status = source->plugin->check_dates(version->keys, path ? path : "cert_pem");
+    fork_unblock();
+    return status;
 }
 
 static void warn_of_dates(const struct entry *entry)

@@ -88,7 +88,7 @@ examples() {
 }
 
 pair() {
-    if [ "$1" = ofi ] && [ ! -e "$build/lib/shunt/libshunt-ofi.so" ]; then
+    if [[ $1 = ofi* ]] && [ ! -e "$build/lib/shunt/libshunt-ofi.so" ]; then
         skip "the ofi plugin was not built" "every test[ofi]"
         return
     fi
