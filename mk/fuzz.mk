@@ -2,7 +2,8 @@
 # replay.c, by any compiler, as fuzz_NAME_test.
 
 FUZZ_NAMES := $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
-FUZZ_NAMES := $(filter-out $(if $(GRPC_ABSENT),grpc) $(if $(HTTP_ABSENT),http),$(FUZZ_NAMES))
+FUZZ_NAMES := $(filter-out $(if $(GRPC_ABSENT),grpc) $(if $(HTTP_ABSENT),http) \
+	$(if $(TLS_ABSENT),psk),$(FUZZ_NAMES))
 FUZZERS ?= $(FUZZ_NAMES)
 FUZZ_SECONDS ?= 1200
 FUZZ_CC ?= clang
@@ -34,6 +35,9 @@ $(call fuzz_programs,grpc): private PART_LIBS += $(GRPC_LIBS)
 $(call fuzz_programs,grpc): | $(GRPC_PLUGIN)
 $(call objects,tests/fuzz/grpc_fuzz.c): private PART_FLAGS += $(GRPC_FLAGS)
 $(call fuzz_programs,http): $(call objects,transports/http/plugin.c) $(LLHTTP_OBJECTS)
+$(call fuzz_programs,psk): $(call objects,transports/tls/psk.c)
+$(call fuzz_programs,psk): private PART_LIBS += $(TLS_LIBS)
+$(call objects,tests/fuzz/psk_fuzz.c): private PART_FLAGS += -Itransports $(TLS_FLAGS)
 
 FUZZ_TOOL_OBJECTS := $(call objects,$(addprefix tests/fuzz/,json_fuzz.c descriptor_fuzz.c tool.c))
 $(FUZZ_TOOL_OBJECTS): private PART_FLAGS += $(TOOL_FLAGS) $(TOOL_TEST_FLAGS)

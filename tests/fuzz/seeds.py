@@ -115,6 +115,13 @@ def settings() -> Made:
             values)
 
 
+def psk() -> Made:
+    digits = b"0123456789abcdef"
+    return ([mark + (digits * length + b"\n") * lines for mark in (b"", b"\xef\xbb\xbf")
+             for length in (1, 2, 8) for lines in (1, 2, 4, 8, 9)],
+            [digits, digits * 2, b"\r\n", b"\xff\xfe", b"\xfe\xff"])
+
+
 def step(name: str, direction: int = 0, *operands: int) -> bytes:
     names = find(rb"\n    STEP_(\w+)", "tests/fuzz/fuzz_rig.h")
     return bytes([2 * names.index(name.encode()) + direction, *operands])
@@ -198,8 +205,8 @@ def grpc() -> Made:
 
 def main(name: str, folder: Path) -> None:
     makers = {maker.__name__: maker
-              for maker in (idl, address, message, json, descriptor, http, settings, frames, hello,
-                            shm, grpc)}
+              for maker in (idl, address, message, json, descriptor, http, settings, psk, frames,
+                            hello, shm, grpc)}
     seeds, words = makers[name]()
     seeds += [unquote_to_bytes(line)
               for line in find(rb"(?m)^[^#\n].*", f"tests/fuzz/kept/{name}.txt")]
