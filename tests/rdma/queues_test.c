@@ -175,6 +175,24 @@ static void a_user_namespace_is_not_exempt_from_memlock(void)
     finish();
 }
 
+/* Each reply keeps a send buffer until a later completion, so some client finds none left. */
+static void a_client_connects_while_others_hold_every_send_buffer(void)
+{
+    server_memlock = 896 * KIB;
+    start(become_nobody, NULL);
+    for (size_t i = 0; i < 20; i++) {
+        /* One at a time, the handshake's own second send would find the pool empty first. */
+        client_check_echo(&client, 1000);
+        client_check_echo(&client, 1000);
+
+        struct client late = client_open(server.address, NULL);
+        client_close(&late);
+        linger(client.worker, 100 * SHUNT_MS); /* for the closed lane's buffers to return */
+    }
+    CHECK_CONTAINS(server_log(&server), "half of RLIMIT_MEMLOCK");
+    finish();
+}
+
 /* The GPU is beside rxe1, and the lane is on rxe0. */
 static void a_device_that_only_bulk_uses_gets_no_queues_for_lanes(void)
 {
@@ -225,6 +243,7 @@ int main(int argc, char **argv)
         TEST(a_window_widens_narrows_and_widens_again),
         TEST(the_usual_memlock_limit_is_enough_for_eight_workers),
         TEST(a_user_namespace_is_not_exempt_from_memlock),
+        TEST(a_client_connects_while_others_hold_every_send_buffer),
         TEST(a_device_that_only_bulk_uses_gets_no_queues_for_lanes),
         TEST(a_lane_outlasts_its_ports_flap),
     };

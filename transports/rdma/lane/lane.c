@@ -269,6 +269,7 @@ void rc_lane_free(struct rc_lane *lane)
     }
     if (lane->endpoint.device)
         rc_device_release(lane->endpoint.device);
+    free(lane->handshake_bytes);
     free(lane);
 }
 

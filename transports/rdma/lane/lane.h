@@ -54,9 +54,14 @@ struct rc_lane {
     unsigned buffers_in_flight;
     struct rc_buffer *chain[RC_CHAIN_MAX]; /* not posted yet; the last takes further frames */
     unsigned chain_length;
-    /* For an inline send when the pool is empty, so that busy lanes cannot fail a handshake. */
+    /*
+     * For when the pool is empty. A handshake cannot wait for room, so until the lane is chosen
+     * this takes frames of any size, in `handshake_bytes`. After that it takes only an inline send.
+     */
     struct rc_buffer own_buffer;
     uint8_t own_bytes[RC_MOST_INLINE];
+    uint8_t *handshake_bytes;
+    bool is_chosen;
     unsigned credits; /* for sending; the chain's have been taken off */
     bool wants_room, wants_more_credits, is_starved;
 

@@ -211,6 +211,7 @@ void rc_chosen(shunt_lane *base)
 {
     struct rc_lane *lane = lane_of(base);
 
+    lane->is_chosen = true;
     rc_oob_take_over(lane);
     if (lane->is_client && !lane->was_offered && !lane->uses_alias)
         rc_aliases_keep(lane->context, &lane->given, &lane->aliases);

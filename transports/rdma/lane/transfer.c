@@ -156,27 +156,57 @@ static bool can_send_more(const struct rc_lane *lane)
            slots_in_use(lane) < RC_SEND_SLOTS - SPARE_SLOTS;
 }
 
+static struct rc_buffer *take_own_buffer(struct rc_lane *lane, size_t size)
+{
+    struct rc_buffer *own = &lane->own_buffer;
+
+    if (!lane->is_chosen && !lane->handshake_bytes)
+        lane->handshake_bytes = malloc(lane->send_size);
+    if (!lane->is_chosen && lane->handshake_bytes)
+        *own = (struct rc_buffer){.bytes = lane->handshake_bytes, .capacity = lane->send_size};
+    else
+        *own = (struct rc_buffer){.bytes = lane->own_bytes,
+                                  .capacity = (uint32_t)min_size(lane->max_inline, RC_MOST_INLINE)};
+    return sizeof(struct rc_header) + PREFIX + size <= own->capacity ? own : NULL;
+}
+
 static struct rc_buffer *take_buffer(struct rc_lane *lane, size_t size)
 {
     struct rc_buffer *buffer = rc_device_send_buffer(lane->device, lane);
-    uint32_t own_capacity = (uint32_t)min_size(lane->max_inline, RC_MOST_INLINE);
 
-    if (likely(buffer)) {
-        buffer->capacity = lane->send_size;
-        return buffer;
-    }
-    if (lane->chain_length > 0 || sizeof(struct rc_header) + PREFIX + size > own_capacity)
-        return NULL;
-    lane->own_buffer = (struct rc_buffer){.bytes = lane->own_bytes, .capacity = own_capacity};
-    return &lane->own_buffer;
+    if (unlikely(!buffer))
+        return lane->chain_length == 0 ? take_own_buffer(lane, size) : NULL;
+    buffer->capacity = lane->send_size;
+    return buffer;
+}
+
+/* Whether the chain is only the lane's own buffer, with more than can be sent inline. */
+static bool awaits_buffer(const struct rc_lane *lane)
+{
+    return lane->chain_length > 0 && lane->chain[0] == &lane->own_buffer &&
+           lane->own_buffer.size > lane->max_inline;
+}
+
+/* False if the pool is still empty. The device then feeds the lane when it can. */
+static bool move_to_pool_buffer(struct rc_lane *lane)
+{
+    struct rc_buffer *buffer = take_buffer(lane, 0);
+
+    if (!buffer)
+        return false;
+    buffer->size = lane->own_buffer.size;
+    memcpy(buffer->bytes, lane->own_buffer.bytes, buffer->size);
+    lane->chain[0] = buffer;
+    return true;
 }
 
 static struct rc_buffer *extend_chain(struct rc_lane *lane, size_t size)
 {
-    if (lane->chain_length == RC_CHAIN_MAX || last_is_empty(lane))
+    if (lane->chain_length == RC_CHAIN_MAX || last_is_empty(lane) || awaits_buffer(lane))
         rc_flush(&lane->lane);
 
-    struct rc_buffer *buffer = can_send_more(lane) ? take_buffer(lane, size) : NULL;
+    struct rc_buffer *buffer =
+        can_send_more(lane) && !awaits_buffer(lane) ? take_buffer(lane, size) : NULL;
     if (unlikely(!buffer)) {
         lane->wants_room = true;
         lane->wants_more_credits |= lane->state == RC_OPEN && lane->credits <= 1;
@@ -219,7 +249,7 @@ void rc_flush(shunt_lane *base)
         rc_lane_release_buffer(lane, lane->chain[--lane->chain_length]);
         lane->credits++;
     }
-    if (lane->chain_length > 0)
+    if (lane->chain_length > 0 && (likely(!awaits_buffer(lane)) || move_to_pool_buffer(lane)))
         post_chain(lane);
     if (unlikely(lane->buffers_in_flight > 0 && !LIST_EMPTY(&lane->device->starved)))
         rc_lane_ask_for_completion(lane);
@@ -229,6 +259,8 @@ void rc_flush(shunt_lane *base)
 
 void rc_lane_offer_room(struct rc_lane *lane)
 {
+    if (unlikely(awaits_buffer(lane)))
+        rc_flush(&lane->lane);
     if (unlikely(lane->wants_room) && can_send_more(lane)) {
         lane->wants_room = false;
         lane->lane.events->writable(&lane->lane);
