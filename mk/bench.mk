@@ -4,7 +4,7 @@ ROUNDS ?= 40
 PLOTS ?= $(BUILD)/bench
 UCX_FOLDER := $(abspath $(BUILD))/ucx
 UCX_PERFTEST ?= $(or $(wildcard $(UCX_FOLDER)/bin/ucx_perftest),ucx_perftest)
-COMPARE = PYTHON=$(PYTHON) python3 -B bench/compare $(BUILD) --rounds $(ROUNDS) --ucx $(UCX_PERFTEST)
+COMPARE = env PYTHON=$(PYTHON) python3 -B bench/compare $(BUILD) --rounds $(ROUNDS) --ucx $(UCX_PERFTEST)
 
 FLOORS := $(BUILD)/bench/calls-floor $(BUILD)/bench/bulk-floor
 
