@@ -575,7 +575,6 @@ static uint8_t greet_and_close(void)
     raw_write(fd, "\0\0\0\4\0\0\0\0\0", 9);
     recv(fd, &first, 1, 0);
     raw_await_close(fd);
-    close(fd);
     return first;
 }
 
