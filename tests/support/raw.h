@@ -63,7 +63,7 @@ void raw_expect_preamble(int fd);
 /* Skips frames of other types. */
 void raw_receive_next(int fd, uint8_t type, struct raw_frame *frame);
 
-/* Reads until the peer closes. */
+/* Reads until the peer closes, and closes `fd`. */
 void raw_await_close(int fd);
 
 void raw_add(struct raw_frame *frame, const void *bytes, size_t size);
