@@ -327,13 +327,17 @@ static void reload(struct entry *entry)
 {
     shunt_status status = entry->next ? SHUNT_OK : load_next(entry);
 
-    if (entry->next && !snapshots_equal(&entry->next->files, &entry->seen)) {
+    if (!entry->next) {
+        keep_current(entry, status);
+        return;
+    }
+    if (!snapshots_equal(&entry->next->files, &entry->seen)) {
         drop_next(entry);
         return;
     }
-    if (entry->next && check_dates(&entry->source, entry->current) == SHUNT_OK)
+    if (check_dates(&entry->source, entry->current) == SHUNT_OK)
         status = check_dates(&entry->source, entry->next);
-    if (entry->next && status == SHUNT_OK)
+    if (status == SHUNT_OK)
         use_next(entry);
     else
         keep_current(entry, status);
