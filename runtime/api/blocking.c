@@ -95,8 +95,13 @@ NOINLINE static shunt_status wait_and_submit(shunt_call *call, const void *reque
     if (status != SHUNT_OK || (status = catch_up(call, worker_of(scheduler))) != SHUNT_OK) {
         call_fail_start(call, status, false);
     } else {
+        uint64_t before_waiting = call->start_tick;
+
         scheduler->in_round = true;
-        if ((status = call_submit(call, request)) != SHUNT_OK)
+        call->start_tick = cpu_ticks();
+        status = call_submit(call, request);
+        call->start_tick = before_waiting;
+        if (status != SHUNT_OK)
             worker_leave(worker_of(scheduler));
     }
     call_set_deadlines(call, call->fixed_deadline, call->parent_deadline);
@@ -120,7 +125,8 @@ shunt_status shunt_stub_call(shunt_call *call, const shunt_method *method, const
         return status;
 
     bool is_owner = owner_try_acquire(scheduler);
-    if (likely(is_owner && !scheduler_stale(scheduler))) {
+    call->start_tick = cpu_ticks();
+    if (likely(is_owner && !scheduler_stale_at(scheduler, call->start_tick))) {
         scheduler->in_round = true;
         if (unlikely((status = call_submit(call, request)) != SHUNT_OK))
             worker_leave(worker);

@@ -62,7 +62,7 @@ struct shunt_call {
     struct stream *stream;
     const shunt_method *method;
     struct channel_method *stats; /* of that */
-    uint64_t start_tick;
+    uint64_t start_tick; /* one reading serves its statistics, its deadline and the worker */
     shunt_fn on_done;
     void *arg;
     const void *reply;

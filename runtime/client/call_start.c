@@ -113,7 +113,6 @@ static ALWAYS_INLINE void mark_running(shunt_call *call)
     if (unlikely(call->cleanup & CLEANUP_REPLY))
         drop_last_reply(call);
     atomic_store_explicit(&call->ticket, ticket | 1, memory_order_relaxed);
-    call->start_tick = cpu_ticks();
 }
 
 static ALWAYS_INLINE void mark_launched(shunt_call *call)
@@ -223,10 +222,12 @@ static shunt_status pack_and_queue(shunt_call *call, const void *request)
 static ALWAYS_INLINE bool can_send_now(const shunt_call *call)
 {
     const struct call_queue *queue = call->queue;
+    const struct scheduler *scheduler = call->scheduler;
 
     return likely(!list_empty(&queue->ready)) && likely(list_empty(&queue->waiting)) &&
            likely(atomic_load_explicit(&queue->posted_count, memory_order_relaxed) == 0) &&
-           likely(!is_cancelled(call)) && likely(!scheduler_stale(call->scheduler));
+           likely(!is_cancelled(call)) &&
+           likely(scheduler->in_round || !scheduler_stale_at(scheduler, call->start_tick));
 }
 
 static inline struct client_conn *next_conn(const shunt_call *call)
@@ -244,7 +245,8 @@ static ALWAYS_INLINE size_t write_frame(shunt_call *call, struct client_conn *co
         return 0;
     call->deadline = SHUNT_FOREVER;
     if (has_deadline(call)) {
-        add_deadline(call, &envelope, scheduler_now(call->scheduler), SCHEDULER_LAG);
+        add_deadline(call, &envelope, scheduler_time_at(call->scheduler, call->start_tick),
+                     SCHEDULER_LAG);
         if (unlikely(conn->clock_misjudged || call->deadline <= envelope.sent_at + SCHEDULER_LAG))
             return 0;
         if (conn->base.params.same_clock && !call_is_idempotent(call))
@@ -376,7 +378,7 @@ COLD static bool catch_up(struct call_queue *queue)
 static ALWAYS_INLINE shunt_status submit_as_owner(shunt_call *call, const void *request)
 {
     struct scheduler *scheduler = call->scheduler;
-    uint64_t ticks = cpu_ticks();
+    uint64_t ticks = call->start_tick;
 
     if (unlikely(scheduler->background) ||
         (unlikely(scheduler_stale_at(scheduler, ticks)) && !catch_up(call->queue)))
@@ -402,6 +404,7 @@ NOINLINE static shunt_status submit_from_outside(shunt_call *call, const void *r
 
 static ALWAYS_INLINE shunt_status submit_from_anywhere(shunt_call *call, const void *request)
 {
+    call->start_tick = cpu_ticks();
     return likely(scheduler_runs_here(call->scheduler)) ? call_submit(call, request)
                                                         : submit_from_outside(call, request);
 }

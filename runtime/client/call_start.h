@@ -74,7 +74,10 @@ static ALWAYS_INLINE shunt_status call_prepare(shunt_call *call, shunt_fn on_mes
                : status;
 }
 
-/* For the owner of the worker: encodes the call into a lane, or else queues it. */
+/*
+ * For the owner of the worker: encodes the call into a lane, or else queues it. `start_tick` must
+ * have just been read, for it also stands for the present.
+ */
 shunt_status call_submit(shunt_call *call, const void *request);
 
 #endif

@@ -363,6 +363,36 @@ static void a_channel_times_calls_by_the_clock(void)
     finish_own();
 }
 
+static void keep_worker_busy(void *has_begun)
+{
+    *(atomic_bool *)has_begun = true;
+    usleep(100000);
+}
+
+/* A try shows nothing if this thread loses its processor until the callback is over. */
+static void a_blocking_call_counts_its_wait_for_the_worker(void)
+{
+    begin_own(NULL, "");
+    client_close(&client);
+    client = client_open(shunt_server_address(own, 0), SHUNT_CHANNEL_OPTIONS(.background = true));
+    CHECK_OK(probe_Probe_Block(client.call, &(probe_Order){0}, &answer));
+
+    shunt_worker *worker = shunt_channel_worker(client.channel);
+    uint64_t before = called("probe.Probe/Block")->latency->sum, more = 0;
+    for (int tries = 0; more < 50 * SHUNT_MS; tries++) {
+        atomic_bool has_begun = false;
+
+        CHECK(tries < 10);
+        CHECK_OK(shunt_worker_post(worker, keep_worker_busy, &has_begun));
+        while (!has_begun)
+            usleep(100);
+        CHECK_OK(probe_Probe_Block(client.call, &(probe_Order){0}, &answer));
+        more = called("probe.Probe/Block")->latency->sum - before;
+        before += more;
+    }
+    finish_own();
+}
+
 static atomic_bool may_answer;
 
 static void serve_when_told(shunt_request *rq, const probe_Order *order, void *state)
@@ -602,6 +632,7 @@ int main(int argc, char **argv)
         TEST(a_slow_handler_amid_quick_ones_is_counted),
         TEST(a_late_answer_amid_quick_ones_is_counted),
         TEST(a_channel_times_calls_by_the_clock),
+        TEST(a_blocking_call_counts_its_wait_for_the_worker),
         TEST(the_wait_for_a_thread_is_queue_time),
         TEST(promtool_accepts_the_pages),
         TEST(each_request_gets_its_status),
