@@ -82,7 +82,7 @@ $(GPU_BENCH): $(call objects,tests/gpu/bench.c) $(GPU_SERVICE_OBJECT) $(SHARED_L
 
 ifdef CUDA_ABSENT
 TEST_PROGRAMS += $(GPU_TESTS_WITHOUT_HEADER)
-UNTIDIED := transports/cuda/% tests/gpu/% examples/kvcache/device_cuda.c
+UNTIDIED := transports/cuda/% tests/gpu/% tests/fuzz/cuda_fuzz.c examples/kvcache/device_cuda.c
 else
 TEST_PROGRAMS += $(GPU_TESTS)
 test-programs: $(GPU_BENCH)

@@ -328,7 +328,7 @@ static shunt_status add_listen_address(struct acceptor *acceptor,
                                    : open_listen_address(addr, &address);
     address.port = addr->port;
     snprintf(addr->address, sizeof addr->address, "%s%s%s", addresses->demand,
-             addresses->demand[0] ? "://" : "", address_text(&address).text);
+             addresses->demand[0] ? "://" : "", address_to_text(&address).text);
     return status;
 }
 
@@ -359,7 +359,7 @@ static shunt_status add_listen_addresses(struct acceptor *acceptor,
     }
     if (status != SHUNT_OK) {
         free_listen_addresses(added);
-        return shunt_error(status, "cannot listen on %s: %s", address_text(address).text,
+        return shunt_error(status, "cannot listen on %s: %s", address_to_text(address).text,
                            shunt_last_error());
     }
     for (const struct listen_address *addr = added; addr; addr = addr->next)

@@ -173,7 +173,7 @@ static shunt_status check_ports(const struct address_list *addresses)
             return shunt_error(SHUNT_INVALID_ARGUMENT,
                                "cannot connect to %s: port 0 is only for listening; "
                                "shunt_server_address() gives the port that it picked",
-                               address_text(&addresses->items[i]).text);
+                               address_to_text(&addresses->items[i]).text);
     return SHUNT_OK;
 }
 

@@ -309,7 +309,7 @@ shunt_status address_list_parse_listening(const char *text, struct address_list 
     return parse_list(text, true, list);
 }
 
-struct address_text address_text(const struct address *address)
+struct address_text address_to_text(const struct address *address)
 {
     struct address_text result;
 

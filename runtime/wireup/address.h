@@ -43,7 +43,7 @@ struct address_text {
     char text[272];
 };
 
-struct address_text address_text(const struct address *address);
+struct address_text address_to_text(const struct address *address);
 
 /* A socket address and its text. */
 struct endpoint {

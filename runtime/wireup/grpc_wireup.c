@@ -73,7 +73,7 @@ static struct address_text authority_of(const struct wireup_config *config,
 
     if (!*chosen && *server->host) {
         memcpy(address.host, server->host, sizeof address.host);
-        return address_text(&address);
+        return address_to_text(&address);
     }
     snprintf(authority.text, sizeof authority.text, strchr(chosen, ':') ? "[%s]" : "%s",
              *chosen                                ? chosen

@@ -13,7 +13,7 @@ static void check_round_trip(const struct address *address)
         return; /* it would lose two more slashes, and name the same file */
     if (strcmp(address->host, "unix") == 0 || strcmp(address->host, "unix-abstract") == 0)
         return; /* as a host it needs dns: in front */
-    REQUIRE(address_list_parse(address_text(address).text, &again) == SHUNT_OK);
+    REQUIRE(address_list_parse(address_to_text(address).text, &again) == SHUNT_OK);
     REQUIRE(again->count == 1 && again->items[0].is_unix == address->is_unix);
     REQUIRE(again->items[0].port == address->port);
     REQUIRE(strcmp(again->items[0].host, address->host) == 0);

@@ -1,10 +1,11 @@
 /*
  * The grpc lane at both ends. Besides the rig's edits to the bytes, a STEP_REWRITE makes up a frame
- * that nghttp2 and zlib will accept, so that inputs reach the code behind those. See fuzz_rig.h.
+ * that nghttp2 and zlib will accept, so that inputs reach the code behind those. See
+ * calls/call_rig.h.
  */
 #include <zlib.h>
 
-#include "fuzz/fuzz_rig.h"
+#include "fuzz/calls/call_rig.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
@@ -276,6 +277,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool has_hello = take_byte(&script) % 4 != 3;
 
     setenv("SHUNT_PLUGIN_PATH", BUILD_FOLDER "/lib/shunt", false);
-    fuzz_rig_play_grpc(forge_frame, has_hello, script);
+    call_rig_play_grpc(forge_frame, has_hello, script);
     return 0;
 }

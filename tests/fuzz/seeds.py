@@ -3,6 +3,7 @@
 seeds.py --keep FILE... prints inputs as lines for tests/fuzz/kept/NAME.txt.
 """
 import itertools
+import random
 import re
 import struct
 import subprocess
@@ -123,7 +124,7 @@ def psk() -> Made:
 
 
 def step(name: str, direction: int = 0, *operands: int) -> bytes:
-    names = find(rb"\n    STEP_(\w+)", "tests/fuzz/fuzz_rig.h")
+    names = find(rb"\n    STEP_(\w+)", "tests/fuzz/calls/call_rig.h")
     return bytes([2 * names.index(name.encode()) + direction, *operands])
 
 
@@ -133,7 +134,7 @@ def passes(count: int) -> bytes:
 
 def conversations() -> Iterator[bytes]:
     """Each method with messages of each shape: to the end, and stopped on the way."""
-    count = len(find(rb"\n    METHOD_(?!COUNT)", "tests/fuzz/fuzz_rig.h"))
+    count = len(find(rb"\n    METHOD_(?!COUNT)", "tests/fuzz/calls/call_rig.h"))
     for method, (options, shape) in itertools.product(
             range(count), [(3, 1), (0, 3), (0, 0x24), (4, 0x16), (8, 0x0e), (0, 0xc1), (0, 7)]):
         start = step("START", 0, 0, method, options, shape)
@@ -203,10 +204,47 @@ def grpc() -> Made:
             + [b"\3" + passes(count) for count in range(3)], edits + forged)
 
 
+def plugin_step(name: str, side: int = 0, *operands: int) -> bytes:
+    names = find(rb"\n    STEP_(\w+)", "tests/fuzz/plugins/plugin_rig.h")
+    return bytes([2 * names.index(name.encode()) + side, *operands])
+
+
+def plugin(modes: List[int], depth: int) -> Made:
+    """Each mode, with a script that stops at each of `depth` packets and leaves it as it is."""
+    from_start = 4
+    shapes = [0x03, 0x0d, 0x7b, 0x56, 0x8b, 0x1c]
+    reads = [plugin_step("READ", side, piece, shape, shape ^ 0x20)
+             for piece, shape in enumerate(shapes) for side in (0, 1)]
+    sends = [plugin_step("SEND", side, 40, size) for side in (0, 1) for size in (1, 200)]
+    stops = [plugin_step("PASS", 0, count) + plugin_step("ADD", 0, 8, 0, 0, 0)
+             for count in range(depth)]
+    chance = random.Random(1)
+    return ([bytes([mode | from_start]) + stop for mode in modes for stop in stops]
+            + [bytes([mode]) + chance.choice(reads) + chance.choice(reads + sends) + stop
+               + plugin_step("RUN") + chance.choice(reads) for mode in modes for stop in stops],
+            reads + sends
+            + [plugin_step("ADD", 0, at, 0, amount, 0) for at in range(0, 64, 4) for amount in (1, 255)]
+            + [plugin_step("PATCH", 0, at, 0, 1, 0) for at in range(8)]
+            + [plugin_step("REPLAY", side, age) for side in (0, 1) for age in range(3)]
+            + [plugin_step("WAIT", 0, power) for power in (20, 30, 33, 36)])
+
+
+def rdma() -> Made:
+    return plugin([0, 1, 2, 8, 16, 32, 64, 66], 24)
+
+
+def ofi() -> Made:
+    return plugin([0, 1, 9, 16], 12)
+
+
+def cuda() -> Made:
+    return plugin([0, 1, 8], 24)
+
+
 def main(name: str, folder: Path) -> None:
     makers = {maker.__name__: maker
               for maker in (idl, address, message, json, descriptor, http, settings, psk, frames,
-                            hello, shm, grpc)}
+                            hello, shm, grpc, rdma, ofi, cuda)}
     seeds, words = makers[name]()
     seeds += [unquote_to_bytes(line)
               for line in find(rb"(?m)^[^#\n].*", f"tests/fuzz/kept/{name}.txt")]

@@ -1,5 +1,5 @@
 /* A connection on shm whose memory is rewritten between and during reads. See ring.c. */
-#include "fuzz/fuzz_rig.h"
+#include "fuzz/calls/call_rig.h"
 
 const char fuzzer_name[] = "shm";
 
@@ -7,6 +7,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     shunt_bytes script = {data, size};
 
-    fuzz_rig_play(LANE_KIND_SHM, true, script);
+    call_rig_play(LANE_KIND_SHM, true, script);
     return 0;
 }

@@ -12,7 +12,6 @@ static char words[10000];
 
 _Noreturn void __wrap_errx(int status, const char *format, ...) SHUNT_PRINTF(2, 3);
 int __lsan_is_turned_off(void);
-void ignore_load(const void *address);
 
 void __wrap_errx(int status, const char *format, ...)
 {
@@ -30,12 +29,6 @@ void __wrap_errx(int status, const char *format, ...)
 int __lsan_is_turned_off(void)
 {
     return 1;
-}
-
-/* The library reports its loads for ring.c, which these fuzzers do without. */
-void ignore_load(const void *address)
-{
-    (void)address;
 }
 
 const char *try_step(void (*step)(void *), void *arg)

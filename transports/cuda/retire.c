@@ -144,7 +144,7 @@ static bool hand_over(struct retiree *retiree)
     retiree->next = arrivals;
     arrivals = retiree;
 
-    bool is_taken = has_thread = has_thread || thread_start(release_when_idle) == 0;
+    bool is_taken = has_thread = has_thread || thread_start_detached(release_when_idle) == 0;
     pthread_mutex_unlock(&lock);
     return is_taken;
 }

@@ -38,7 +38,7 @@ bool threads_are_stopping(void)
     return is_stopping;
 }
 
-int thread_start(void *(*run)(void *))
+int thread_start_detached(void *(*run)(void *))
 {
     sigset_t all, previous;
     pthread_t thread;

@@ -10,7 +10,7 @@ void threads_stop_at_exit(void);
 bool threads_are_stopping(void);
 
 /* It is detached, and takes none of the program's signals. Returns 0, or an errno. */
-int thread_start(void *(*run)(void *));
+int thread_start_detached(void *(*run)(void *));
 
 /* These go round a thread's use of the driver. False if it must keep out. */
 bool thread_enter_driver(void);

@@ -112,11 +112,6 @@ enum range_kind {
     RANGE_BACKED = RANGE_RESERVED - 1,
 };
 
-struct legacy_handle {
-    uint64_t pid_namespace, inode, base, buffer_id;
-    int32_t pid, fd;
-};
-
 struct range {
     struct range *next, *previous;
     enum range_kind kind;

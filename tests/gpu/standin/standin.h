@@ -43,6 +43,14 @@
 #ifndef TESTS_GPU_STANDIN_H
 #define TESTS_GPU_STANDIN_H
 
+#include <stdint.h>
+
+/* What a CUipcMemHandle begins with. It is opened as /proc/PID/fd/FD. */
+struct legacy_handle {
+    uint64_t pid_namespace, inode, base, buffer_id;
+    int32_t pid, fd;
+};
+
 /* How often a function, such as "cuFlushGPUDirectRDMAWrites", has been called. */
 long standin_calls(const char *name);
 

@@ -73,7 +73,7 @@ void expiry_schedule(shunt_time (*expire)(void), shunt_time when)
         pthread_cond_signal(&changed);
     }
 
-    int error = has_thread ? 0 : thread_start(run_thread);
+    int error = has_thread ? 0 : thread_start_detached(run_thread);
     has_thread = !error;
     pthread_mutex_unlock(&lock);
     if (!error || atomic_flag_test_and_set(&has_warned))

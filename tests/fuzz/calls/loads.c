@@ -1,5 +1,5 @@
 #include "bulk_service.shunt.h"
-#include "fuzz/fuzz_rig.h"
+#include "fuzz/calls/call_rig.h"
 
 enum {
     STORE_SIZE = 300 * 1024,
@@ -59,7 +59,7 @@ static void inspect_bytes(const uint8_t *bytes, size_t size)
     for (size_t step; size > 0; bytes += step, size -= step) {
         step = size < sizeof copy ? size : sizeof copy;
         memcpy(copy, bytes, step);
-        REQUIRE(memcmp(copy, plain_store, step) == 0 || !fuzz_rig_is_honest);
+        REQUIRE(memcmp(copy, plain_store, step) == 0 || !call_rig_is_honest);
     }
 }
 

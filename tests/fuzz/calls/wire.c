@@ -7,7 +7,7 @@
 #include "worker/worker.h"
 #undef min_size
 
-#include "fuzz/fuzz_rig.h"
+#include "fuzz/calls/call_rig.h"
 #include "tcp/tcp.h"
 
 enum {
@@ -395,7 +395,7 @@ void wire_step(enum step step, enum direction direction, shunt_bytes *script)
         add_item(end, &item->link, (shunt_bytes){item->bytes, item->size}, 0);
     else if (item)
         resize(end, item, size, step == STEP_SPLIT);
-    fuzz_rig_is_honest &= step == STEP_PASS || step == STEP_STALL || step == STEP_BREAK ||
+    call_rig_is_honest &= step == STEP_PASS || step == STEP_STALL || step == STEP_BREAK ||
                           (step == STEP_SPLIT && tcp_context);
 }
 
@@ -404,7 +404,7 @@ void wire_insert(enum direction direction, shunt_bytes bytes, bool passes)
     struct end *end = sender_for(direction);
 
     add_item(end, end->sent.next, bytes, 0);
-    fuzz_rig_is_honest = false;
+    call_rig_is_honest = false;
     end->passed_count = passes;
 }
 

@@ -1,6 +1,6 @@
 /* The rig's server. Each request that reaches a handler must be done exactly once. */
 #include "bulk_service.shunt.h"
-#include "fuzz/fuzz_rig.h"
+#include "fuzz/calls/call_rig.h"
 
 enum {
     HELD_MAX = 8

@@ -1,33 +1,25 @@
-#include "fuzz/fuzz_rig.h"
+#include "fuzz/calls/call_rig.h"
 
 #include <errno.h>
-#include <poll.h>
+#include <sys/socket.h>
 
-#include "worker/worker.h"
+#include "fuzz/worker.h"
 
 #define ADDRESS "unix:@fuzz" /* wire.c opens no socket for it */
 
 enum {
     STEPS_MAX = 200,
     ROUNDS_MAX = 2000,
-    DESCRIPTORS_WATCHED = 64
 };
 
-bool fuzz_rig_is_honest;
+bool call_rig_is_honest;
 
-static shunt_time now;
 static shunt_worker *worker;
 static shunt_server *server;
 static bool is_draining;
 static rewrite_fn *rewrite;
 
-shunt_time __wrap_shunt_now(void);
 int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length);
-
-shunt_time __wrap_shunt_now(void)
-{
-    return now;
-}
 
 /* A forged offer can name a socket. None is ever reached. */
 int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length)
@@ -37,43 +29,18 @@ int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length)
     return -1;
 }
 
-static void check_log_line(shunt_log_level level, const char *text, void *arg)
-{
-    require_harmless(text);
-    if (arg)
-        fprintf(stderr, "log %d: %s\n", level, text);
-}
-
 static void set_up(void)
 {
     setenv("SHUNT_SHM_RING", "16K", true);
     setenv("SHUNT_BULK_WINDOW", "64K", true);
-    shunt_log_set_level(SHUNT_LOG_DEBUG);
-    shunt_log_set_handler(check_log_line, getenv("FUZZ_VERBOSE"));
     loads_prepare();
 }
 
-static int count_descriptors(void)
-{
-    struct pollfd all[DESCRIPTORS_WATCHED];
-    int count = 0;
-
-    for (int fd = 0; fd < DESCRIPTORS_WATCHED; fd++)
-        all[fd] = (struct pollfd){.fd = fd};
-    while (poll(all, DESCRIPTORS_WATCHED, 0) < 0)
-        REQUIRE(errno == EINTR);
-    for (int fd = 0; fd < DESCRIPTORS_WATCHED; fd++)
-        count += !(all[fd].revents & POLLNVAL);
-    return count;
-}
-
-/* Every round polls descriptors and timers, so that the real time decides nothing. */
 static bool run_round(bool passes_all)
 {
     bool has_moved = wire_pump(passes_all);
 
-    worker->poll_fds_at = 0;
-    return shunt_worker_progress(worker) > 0 || has_moved;
+    return fuzz_worker_run_round() || has_moved;
 }
 
 /* While the clock stands still, work must come to an end. */
@@ -81,13 +48,6 @@ static void settle(bool passes_all)
 {
     for (unsigned rounds = 0; run_round(passes_all); rounds++)
         REQUIRE(rounds < ROUNDS_MAX);
-}
-
-static void wait_for(shunt_time duration)
-{
-    shunt_worker_arm(worker);
-    now += duration;
-    settle(false);
 }
 
 static void take_step(shunt_bytes *script)
@@ -99,7 +59,8 @@ static void take_step(shunt_bytes *script)
     if (step == STEP_RUN) {
         settle(true);
     } else if (step == STEP_WAIT) {
-        wait_for((shunt_time)1 << take_byte(script) % 38);
+        fuzz_worker_sleep((shunt_time)1 << take_byte(script) % 38);
+        settle(false);
     } else if (step == STEP_REWRITE) {
         rewrite(direction, script);
     } else if (step == STEP_START) {
@@ -124,7 +85,7 @@ static shunt_channel *open_channel(const char *lanes)
 
     REQUIRE(shunt_channel_new(ADDRESS,
                               SHUNT_CHANNEL_OPTIONS(.worker = worker, .lanes = lanes,
-                                                    .max_message = FUZZ_RIG_MAX_MESSAGE,
+                                                    .max_message = CALL_RIG_MAX_MESSAGE,
                                                     .stream_window = 1 << 16, .max_bulk = 1 << 20),
                               &channel) == SHUNT_OK);
     client_open(channel);
@@ -134,7 +95,7 @@ static shunt_channel *open_channel(const char *lanes)
 static void open_server(const char *lanes)
 {
     REQUIRE(shunt_server_new(SHUNT_SERVER_OPTIONS(.worker = worker, .lanes = lanes,
-                                                  .max_calls_per_connection = FUZZ_RIG_CALLS - 1,
+                                                  .max_calls_per_connection = CALL_RIG_CALLS - 1,
                                                   .max_buffered = 1 << 16, .max_bulk = 1 << 18,
                                                   .bulk_budget = 1 << 18),
                              &server) == SHUNT_OK);
@@ -152,7 +113,7 @@ static void check_next_client(void)
     settle(true);
     server_answer_all();
     open_channel("tcp");
-    fuzz_rig_is_honest = true;
+    call_rig_is_honest = true;
     client_start_proof();
     settle(true);
     client_close();
@@ -161,13 +122,10 @@ static void check_next_client(void)
 /* Of several lanes, the client must get the first. */
 static void play(enum lane_kind lane_kind, const char *lanes, bool has_hello, shunt_bytes script)
 {
-    if (!now)
+    if (!worker)
         set_up();
-    now = 1000 * SHUNT_SECOND;
-    fuzz_rig_is_honest = true;
-
-    int descriptors = count_descriptors();
-    REQUIRE(shunt_worker_new(NULL, &worker) == SHUNT_OK);
+    call_rig_is_honest = true;
+    worker = fuzz_worker_open();
     wire_install(worker, lane_kind);
     open_server(lanes);
 
@@ -184,21 +142,21 @@ static void play(enum lane_kind lane_kind, const char *lanes, bool has_hello, sh
         check_next_client();
     shunt_server_free(server);
     server_answer_all();
-    shunt_worker_free(worker);
+    fuzz_worker_close();
     wire_clear();
     ring_clear();
     server_check_done();
     loads_check_done();
-    REQUIRE(count_descriptors() == descriptors);
+    fuzz_worker_check_descriptors();
 }
 
-void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script)
+void call_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script)
 {
     rewrite = ring_rewrite;
     play(lane_kind, lane_kind >= LANE_KIND_UPGRADE ? "shm,tcp" : "tcp", has_hello, script);
 }
 
-void fuzz_rig_play_grpc(rewrite_fn *forge, bool has_hello, shunt_bytes script)
+void call_rig_play_grpc(rewrite_fn *forge, bool has_hello, shunt_bytes script)
 {
     rewrite = forge;
     play(LANE_KIND_TCP, "grpc,tcp", has_hello, script);

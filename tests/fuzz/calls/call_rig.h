@@ -6,8 +6,8 @@
  *
  * A step is a byte, with the direction in its lowest bit and an `enum step` above, and operands.
  */
-#ifndef TESTS_FUZZ_RIG_H
-#define TESTS_FUZZ_RIG_H
+#ifndef TESTS_FUZZ_CALL_RIG_H
+#define TESTS_FUZZ_CALL_RIG_H
 
 #include <shunt/message.h>
 #include <shunt/shunt.h>
@@ -27,7 +27,7 @@ enum step {
     STEP_STALL,  /* takes no more from an end, or takes again */
     STEP_BREAK,
     STEP_WAIT,    /* the power of two of nanoseconds */
-    STEP_REWRITE, /* see ring_rewrite(), and fuzz_rig_play_grpc() */
+    STEP_REWRITE, /* see ring_rewrite(), and call_rig_play_grpc() */
     STEP_START,   /* the call, the method, options and shape of the message */
     STEP_CLIENT,  /* the call, and an `enum call_action` with its operands */
     STEP_SERVER,  /* the request, and an `enum call_action` */
@@ -58,19 +58,19 @@ enum lane_kind {
 };
 
 enum {
-    FUZZ_RIG_MAX_MESSAGE = 12 * 1024, /* so low that a few KiB of bulk are detached */
-    FUZZ_RIG_CALLS = 4,
+    CALL_RIG_MAX_MESSAGE = 12 * 1024, /* so low that a few KiB of bulk are detached */
+    CALL_RIG_CALLS = 4,
 };
 
 /* With `has_hello`, the script starts after the handshake. */
-void fuzz_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script);
+void call_rig_play(enum lane_kind lane_kind, bool has_hello, shunt_bytes script);
 
 /* The same with gRPC on the tcp lane's socket pairs. `rewrite` takes each STEP_REWRITE. */
 typedef void rewrite_fn(enum direction direction, shunt_bytes *script);
-void fuzz_rig_play_grpc(rewrite_fn *rewrite, bool has_hello, shunt_bytes script);
+void call_rig_play_grpc(rewrite_fn *rewrite, bool has_hello, shunt_bytes script);
 
 /* Whether all that the ends have heard so far is what the other said. */
-extern bool fuzz_rig_is_honest;
+extern bool call_rig_is_honest;
 
 /*
  * ---- wire.c: transports for a worker. Only the newest lanes are under the script's control. ----

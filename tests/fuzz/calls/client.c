@@ -1,6 +1,6 @@
 /* The rig's client. Each call that starts must end exactly once. */
 #include "bulk_service.shunt.h"
-#include "fuzz/fuzz_rig.h"
+#include "fuzz/calls/call_rig.h"
 
 enum {
     WITH_TIMEOUT = 1,
@@ -17,7 +17,7 @@ static struct caller {
     const shunt_method *method; /* NULL unless it is running */
     unsigned options;
     bool must_succeed;
-} callers[FUZZ_RIG_CALLS];
+} callers[CALL_RIG_CALLS];
 
 static shunt_channel *channel;
 
@@ -75,7 +75,7 @@ const shunt_method client_methods[METHOD_COUNT] = {
 void client_open(shunt_channel *opened)
 {
     channel = opened;
-    for (size_t i = 0; i < FUZZ_RIG_CALLS; i++) {
+    for (size_t i = 0; i < CALL_RIG_CALLS; i++) {
         callers[i] = (struct caller){.call = shunt_call_new(channel)};
         REQUIRE(callers[i].call);
     }
@@ -93,7 +93,7 @@ static void start(struct caller *caller, const shunt_method *method, unsigned sh
 
 void client_start(shunt_bytes *script)
 {
-    struct caller *caller = &callers[take_byte(script) % FUZZ_RIG_CALLS];
+    struct caller *caller = &callers[take_byte(script) % CALL_RIG_CALLS];
     const shunt_method *method = &client_methods[take_byte(script) % METHOD_COUNT];
     unsigned options = take_byte(script), shape = take_byte(script);
     shunt_call *call = caller->call;
@@ -115,7 +115,7 @@ void client_start(shunt_bytes *script)
 
 void client_step(shunt_bytes *script)
 {
-    struct caller *caller = &callers[take_byte(script) % FUZZ_RIG_CALLS];
+    struct caller *caller = &callers[take_byte(script) % CALL_RIG_CALLS];
     enum call_action action = take_byte(script) % ACTION_COUNT;
     unsigned shape = action == ACTION_SEND ? take_byte(script) : 0;
 
@@ -147,7 +147,7 @@ void client_close(void)
 
     REQUIRE(shunt_channel_explain(channel, explanation, sizeof explanation) < sizeof explanation);
     shunt_channel_close(channel);
-    for (size_t i = 0; i < FUZZ_RIG_CALLS; i++) {
+    for (size_t i = 0; i < CALL_RIG_CALLS; i++) {
         REQUIRE(!callers[i].method);
         shunt_call_free(callers[i].call);
     }

@@ -1,7 +1,7 @@
 /* A peer that writes anywhere in a connection's shared memory, at any moment. */
 #include <sys/mman.h>
 
-#include "fuzz/fuzz_rig.h"
+#include "fuzz/calls/call_rig.h"
 #include "shm/lane.h"
 
 enum {
@@ -81,7 +81,7 @@ void ring_rewrite(enum direction direction, shunt_bytes *script)
     rewrite.bytes = take_bytes(script, take_byte(script) % 16);
     if (!view.base)
         return;
-    fuzz_rig_is_honest = false;
+    call_rig_is_honest = false;
     if (rewrite.delay == 0)
         apply(&rewrite);
     else if (waiting_count < REWRITES_MAX)
