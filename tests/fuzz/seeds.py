@@ -209,24 +209,30 @@ def plugin_step(name: str, side: int = 0, *operands: int) -> bytes:
     return bytes([2 * names.index(name.encode()) + side, *operands])
 
 
+def plugin_words() -> List[bytes]:
+    sides = (0, 1)
+    return ([plugin_step("SEND", side, 40, size) for side in sides for size in (1, 200)]
+            + [plugin_step("ADD", 0, at, 0, amount, 0)
+               for at in range(0, 64, 4) for amount in (1, 255)]
+            + [plugin_step("PATCH", 0, at, 0, 1, 1) for at in range(8)]
+            + [plugin_step("REPLAY", side, age) for side in sides for age in range(3)]
+            + [plugin_step("WAIT", 0, power) for power in (20, 30, 33, 36)]
+            + [plugin_step("PASS", 1) + plugin_step(name, 0, 0) for name in ("CANCEL", "REVOKE")])
+
+
 def plugin(modes: List[int], depth: int) -> Made:
-    """Each mode, with a script that stops at each of `depth` packets and leaves it as it is."""
+    """In each mode, scripts that do something to each of the first packets."""
     from_start = 4
-    shapes = [0x03, 0x0d, 0x7b, 0x56, 0x8b, 0x1c]
-    reads = [plugin_step("READ", side, piece, shape, shape ^ 0x20)
-             for piece, shape in enumerate(shapes) for side in (0, 1)]
-    sends = [plugin_step("SEND", side, 40, size) for side in (0, 1) for size in (1, 200)]
-    stops = [plugin_step("PASS", 0, count) + plugin_step("ADD", 0, 8, 0, 0, 0)
-             for count in range(depth)]
-    chance = random.Random(1)
-    return ([bytes([mode | from_start]) + stop for mode in modes for stop in stops]
-            + [bytes([mode]) + chance.choice(reads) + chance.choice(reads + sends) + stop
-               + plugin_step("RUN") + chance.choice(reads) for mode in modes for stop in stops],
-            reads + sends
-            + [plugin_step("ADD", 0, at, 0, amount, 0) for at in range(0, 64, 4) for amount in (1, 255)]
-            + [plugin_step("PATCH", 0, at, 0, 1, 0) for at in range(8)]
-            + [plugin_step("REPLAY", side, age) for side in (0, 1) for age in range(3)]
-            + [plugin_step("WAIT", 0, power) for power in (20, 30, 33, 36)])
+    chance, words = random.Random(1), plugin_words()
+    reads = [plugin_step("READ", side, piece % 3, shape, shape ^ 0x20) for side in (0, 1)
+             for piece, shape in enumerate([0x03, 0x0d, 0x7b, 0x56, 0x8b, 0x1c, 0x93])]
+    seeds = []
+    for mode, count in itertools.product(modes, range(depth)):
+        seeds += [bytes([mode | from_start]) + plugin_step("PASS", 0, count) + chance.choice(words),
+                  bytes([mode]) + chance.choice(reads) + chance.choice(words) + chance.choice(reads)
+                  + plugin_step("PASS", 0, count) + chance.choice(words) + plugin_step("RUN")
+                  + chance.choice(reads)]
+    return seeds, reads + words
 
 
 def rdma() -> Made:
@@ -238,7 +244,11 @@ def ofi() -> Made:
 
 
 def cuda() -> Made:
-    return plugin([0, 1, 8], 24)
+    seeds, words = plugin([0, 1, 1, 1, 8], 12)
+    without_lists = plugin_step("PATCH", 0, 1, 0, 1, 1)
+    return seeds + [b"\1" + word + without_lists + plugin_step("PASS", 0, count)
+                    + plugin_step("ADD", 0, 64, 0, 1, 0)
+                    for word in words[:14] for count in (1, 2)], words
 
 
 def main(name: str, folder: Path) -> None:

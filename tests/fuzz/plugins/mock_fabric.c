@@ -369,7 +369,8 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
 {
     static char with_device_reads[] = "verbs", without[] = "mock";
     static struct fi_ep_attr ep = {.max_msg_size = 1 << 17};
-    static struct fi_domain_attr domain = {.name = without, .mr_mode = FI_MR_PROV_KEY};
+    static struct fi_domain_attr domain = {
+        .name = without, .data_progress = FI_PROGRESS_AUTO, .mr_mode = FI_MR_PROV_KEY};
     static struct fi_fabric_attr fabric = {.name = without};
     static struct fi_info info = {.ep_attr = &ep, .domain_attr = &domain, .fabric_attr = &fabric};
 

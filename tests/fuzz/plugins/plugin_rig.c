@@ -103,6 +103,8 @@ static void take_step(shunt_bytes *script)
 
     if (step == STEP_RUN) {
         settle(ROUNDS_MAX);
+    } else if (step == STEP_PASS && side == CLIENT) {
+        packet_pass();
     } else if (step == STEP_PASS) {
         settle(take_byte(script) % 32);
     } else if (step <= STEP_RESIZE) {

@@ -15,7 +15,7 @@
 
 enum step {
     STEP_RUN,  /* passes every packet until all is quiet */
-    STEP_PASS, /* how many */
+    STEP_PASS, /* how many; or with the side's bit just one, and no round follows */
     STEP_DROP,
     STEP_DEFER,  /* moves the next packet behind the others */
     STEP_REPLAY, /* how long ago it passed; the side's bit flips that of its tag */
