@@ -28,15 +28,16 @@ $(SHUNT_TOOL): $(TOOL_OBJECTS) $(SERVICE_OBJECTS) $(ROUTE_VERB) \
 
 TIDY_FLAGS += $(TOOL_FLAGS)
 
-# Its test. The well-known types come from the system, where shuntc finds them.
+# Its tests. The well-known types come from the system, where shuntc finds them.
 
-TOOL_TEST := $(BUILD)/tests/tool/tool_test
+TOOL_TESTS := $(call programs_in,tests/tool)
 MIRROR_HEADERS := $(patsubst %.proto,$(GEN)/%.shunt.h,$(wildcard tests/tool/*.proto))
 WELL_KNOWN_HEADERS := $(patsubst %,$(GEN)/google/protobuf/%.shunt.h,\
 	any duration field_mask struct timestamp wrappers)
 TOOL_TEST_FLAGS := -I$(GEN)/tests/tool -DTOOL_TEST_FOLDER='"$(CURDIR)/tests/tool"'
-TOOL_TEST_OBJECTS := $(call objects,tests/tool/tool_test.c \
+MIRROR_OBJECTS := $(call objects,tests/tool/mirror.c \
 	$(MIRROR_HEADERS:.h=.c) $(WELL_KNOWN_HEADERS:.h=.c))
+TOOL_TEST_OBJECTS := $(MIRROR_OBJECTS) $(call objects,$(wildcard tests/tool/*_test.c))
 
 $(GEN)/google/protobuf/%.shunt.c $(GEN)/google/protobuf/%.shunt.h: $(SHUNTC)
 	$(call step,SHUNTC)
@@ -45,22 +46,12 @@ $(GEN)/google/protobuf/%.shunt.c $(GEN)/google/protobuf/%.shunt.h: $(SHUNTC)
 $(TOOL_TEST_OBJECTS): private PART_FLAGS += $(TEST_FLAGS) $(SERVICE_FLAGS) $(TOOL_TEST_FLAGS)
 $(TOOL_TEST_OBJECTS): | $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS) $(SUPPORT_HEADER) $(SERVICE_HEADERS)
 
-$(TOOL_TEST): $(TOOL_TEST_OBJECTS) $(SERVICE_OBJECTS) $(BUILD)/obj/tests/support.a \
-		$(SHARED_LIBRARY) | $(SHUNT_TOOL) $(BUILD)/bin/shunt-bench
-	$(call link_test,-lcrypto)
-
-DEBUG_TEST := $(BUILD)/tests/tool/debug_test
-DEBUG_TEST_OBJECT := $(call objects,tests/tool/debug_test.c)
-
-$(DEBUG_TEST_OBJECT): private PART_FLAGS += $(TEST_FLAGS) $(SERVICE_FLAGS)
-$(DEBUG_TEST_OBJECT): | $(SUPPORT_HEADER) $(SERVICE_HEADERS)
-
-$(DEBUG_TEST): $(DEBUG_TEST_OBJECT) $(SERVICE_OBJECTS) $(BUILD)/obj/tests/support.a \
-		$(SHARED_LIBRARY) | $(SHUNT_TOOL)
+$(TOOL_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(MIRROR_OBJECTS) $(SERVICE_OBJECTS) \
+		$(BUILD)/obj/tests/support.a $(SHARED_LIBRARY) | $(SHUNT_TOOL) $(BUILD)/bin/shunt-bench
 	$(call link_test,-lcrypto)
 
 $(BUILD)/tests/runtime/bulk/rails_unit_test: | $(SHUNT_TOOL)
 
-TEST_PROGRAMS += $(TOOL_TEST) $(DEBUG_TEST)
+TEST_PROGRAMS += $(TOOL_TESTS)
 GENERATED_HEADERS += $(MIRROR_HEADERS) $(WELL_KNOWN_HEADERS)
 TIDY_FLAGS += $(TOOL_TEST_FLAGS)

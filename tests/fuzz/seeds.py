@@ -70,7 +70,8 @@ def message() -> Made:
 
 
 def json() -> Made:
-    texts = [text for text in literals("tests/tool/tool_test.c") if b"{" in text]
+    texts = [text for text in literals("tests/tool/json_test.c", "tests/tool/call_test.c")
+             if b"{" in text]
     numbers = range(1, 28)
     keys = find(rb"(\w+) = \d+[; ]", "tests/tool/*.proto") + [b"@type", b"words"]
     return ([bytes([mode]) + text for text in texts for mode in (0, 1)]
