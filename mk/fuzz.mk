@@ -51,9 +51,10 @@ $(call fuzz_programs,rdma ofi cuda): private PART_LIBS += $(call wrapped,shunt_n
 $(call fuzz_programs,rdma ofi): $(call plugin_rig_objects,host_memory device_clock)
 $(call fuzz_programs,rdma ofi): private PART_LIBS += $(call wrapped,clock_gettime sched_yield usleep)
 $(call fuzz_programs,rdma): $(call plugin_rig_objects,mock_device mock_keys mock_queues mock_cm) \
-	$(call objects,$(filter-out %/routes.c,$(wildcard transports/rdma/*.c transports/rdma/*/*.c)))
+	$(call objects,$(filter-out %/routes.c %/neighbours.c,\
+		$(wildcard transports/rdma/*.c transports/rdma/*/*.c)))
 $(call fuzz_programs,rdma): private PART_LIBS += $(RDMA_LIBS) \
-	$(call wrapped,getifaddrs freeifaddrs if_nametoindex)
+	$(call wrapped,getifaddrs freeifaddrs if_nametoindex memlock_limit)
 $(call fuzz_programs,ofi): $(call plugin_rig_objects,mock_fabric) \
 	$(call objects,$(wildcard transports/ofi/*.c))
 $(call fuzz_programs,ofi): private PART_LIBS += $(OFI_LIBS) \

@@ -48,9 +48,9 @@ void scheduler_release(struct scheduler *scheduler)
     }
 }
 
-shunt_time scheduler_refresh(struct scheduler *scheduler)
+shunt_time scheduler_refresh_at(struct scheduler *scheduler, uint64_t ticks)
 {
-    scheduler->now_read_at = cpu_ticks();
+    scheduler->now_read_at = ticks;
     scheduler->now = shunt_now();
     return scheduler->now;
 }

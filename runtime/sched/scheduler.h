@@ -230,14 +230,19 @@ static inline void task_cancel(struct task *task)
     list_remove(&task->link);
 }
 
-/* Reads the clock. */
-shunt_time scheduler_refresh(struct scheduler *scheduler);
+/* Reads the clock, after a reading of cpu_ticks(). */
+shunt_time scheduler_refresh_at(struct scheduler *scheduler, uint64_t ticks);
+
+static inline shunt_time scheduler_refresh(struct scheduler *scheduler)
+{
+    return scheduler_refresh_at(scheduler, cpu_ticks());
+}
 
 /* The time at a reading of cpu_ticks(), at most SCHEDULER_LAG behind. */
 static inline shunt_time scheduler_time_at(struct scheduler *scheduler, uint64_t ticks)
 {
     if (unlikely(ticks - scheduler->now_read_at > scheduler->now_lasts))
-        return scheduler_refresh(scheduler);
+        return scheduler_refresh_at(scheduler, ticks);
     return scheduler->now;
 }
 

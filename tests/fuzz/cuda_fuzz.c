@@ -3,10 +3,10 @@
  * descriptors. It runs on the stand-in. See plugins/plugin_rig.h.
  */
 #include <pthread.h>
-#include <sched.h>
 #include <semaphore.h>
 
 #include "cuda/ipc/local_grants.h"
+#include "cuda/retire.h"
 #include "fuzz/plugins/plugin_rig.h"
 #include "gpu/standin/standin.h"
 #include "memory/kinds.h"
@@ -16,10 +16,12 @@ const char fuzzer_name[] = "cuda";
 enum {
     MODE_ONE_PROCESS = MODE_FOR_DEVICE,
     GRANULE = 2 << 20,
-    CHUNKS = 36, /* more than a receiver parks descriptors for */
-    SECRETS_SIZE = 4096,
-    SINK_SIZE = GRANULE / 4,
+    CHUNKS = 36,             /* more than a receiver parks descriptors for */
+    ROOM = GRANULE / PIECES, /* for a piece */
+    GAP = 4096,
 };
+
+_Static_assert(GAP + BUFFER_SIZE_MAX < ROOM, "it fits");
 
 /* Of a source. A sink's kind is only its GPU. */
 enum kind {
@@ -70,16 +72,10 @@ static void must(CUresult result)
     REQUIRE(result == CUDA_SUCCESS);
 }
 
-static void fill(CUdeviceptr base, size_t size, uint8_t byte)
+static void fill_with_secrets(CUdeviceptr granule)
 {
-    must(cuMemsetD8(base, byte, size));
+    must(cuMemsetD8(granule, SECRET_BYTE, GRANULE));
     must(cuCtxSynchronize());
-}
-
-static void fill_source(CUdeviceptr base)
-{
-    fill(base, SECRETS_SIZE, SECRET_BYTE);
-    fill(base + SECRETS_SIZE, BUFFER_SIZE_MAX, GRANTED_BYTE);
 }
 
 static void map_chunk(CUdeviceptr address)
@@ -94,7 +90,7 @@ static void map_chunk(CUdeviceptr address)
     must(cuMemMap(address, GRANULE, 0, handle, 0));
     must(cuMemRelease(handle));
     must(cuMemSetAccess(address, GRANULE, &access, 1));
-    fill_source(address);
+    fill_with_secrets(address);
 }
 
 static void allocate_all(void)
@@ -104,8 +100,8 @@ static void allocate_all(void)
         must(cuDevicePrimaryCtxRetain(&contexts[gpu], gpu));
         must(cuCtxPushCurrent(contexts[gpu]));
         must(cuMemAlloc(&legacy[gpu], GRANULE));
-        must(cuMemAlloc(&sinks[gpu], (size_t)PIECES * SINK_SIZE));
-        fill_source(legacy[gpu]);
+        must(cuMemAlloc(&sinks[gpu], GRANULE));
+        fill_with_secrets(legacy[gpu]);
     }
     must(cuMemAddressReserve(&chunks, (size_t)CHUNKS * GRANULE, 0, 0, 0));
     for (size_t i = 0; i < CHUNKS; i++)
@@ -127,24 +123,21 @@ static void lay_out(struct buffer *buffer, unsigned shape, size_t size, CUdevice
     }
 }
 
-void memory_make_source(struct buffer *source, unsigned shape)
+void memory_make_source(struct buffer *source, unsigned shape, unsigned piece)
 {
     enum kind kind = shape_kind(shape);
 
     lay_out(source, shape, shape_size(shape),
-            (kind < KIND_VMM ? legacy[kind] : chunks) + SECRETS_SIZE,
+            (kind < KIND_VMM ? legacy[kind] : chunks) + (size_t)piece * ROOM + GAP,
             kind == KIND_CHUNKS ? CHUNKS : 1);
 }
 
 void memory_make_sink(struct buffer *sink, unsigned shape, size_t size, unsigned piece)
 {
-    CUdeviceptr base = sinks[shape_kind(shape) % 2] + (size_t)piece * SINK_SIZE;
-
-    fill(base, size, 0);
-    lay_out(sink, shape, size, base, 1);
+    lay_out(sink, shape, size, sinks[shape_kind(shape) % 2] + (size_t)piece * ROOM, 1);
 }
 
-void memory_read(void *to, const void *from, size_t size)
+void memory_copy(void *to, const void *from, size_t size)
 {
     REQUIRE(shunt_plugin.memory->copy_now(to, from, size) == SHUNT_OK);
 }
@@ -178,11 +171,21 @@ bool device_progress(void)
     return false;
 }
 
-/* A thread of the plugin's closes views. One that it leaves open shows as a timeout. */
+/* A thread of the plugin's closes views. */
+void device_check_idle(void)
+{
+    for (uint32_t index = 0; index < 2; index++) {
+        struct gpu *gpu;
+
+        REQUIRE(gpu_get(index, &gpu) == SHUNT_OK);
+        retire_wait(gpu);
+    }
+    REQUIRE(standin_imports() == 0);
+}
+
 void device_close(void)
 {
-    while (standin_imports() > 0)
-        sched_yield();
+    device_check_idle();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

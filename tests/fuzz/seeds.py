@@ -223,31 +223,32 @@ def plugin_words() -> List[bytes]:
 
 def plugin(modes: List[int], depth: int) -> Made:
     """In each mode, scripts that do something to each of the first packets."""
-    from_start = 4
+    from_start = 8
     chance, words = random.Random(1), plugin_words()
     reads = [plugin_step("READ", side, piece % 3, shape, shape ^ 0x20) for side in (0, 1)
              for piece, shape in enumerate([0x03, 0x0d, 0x7b, 0x56, 0x8b, 0x1c, 0x93])]
     seeds = []
     for mode, count in itertools.product(modes, range(depth)):
-        seeds += [bytes([mode | from_start]) + plugin_step("PASS", 0, count) + chance.choice(words),
-                  bytes([mode]) + chance.choice(reads) + chance.choice(words) + chance.choice(reads)
-                  + plugin_step("PASS", 0, count) + chance.choice(words) + plugin_step("RUN")
-                  + chance.choice(reads)]
+        seeds += [struct.pack("<H", mode | from_start) + plugin_step("PASS", 0, count)
+                  + chance.choice(words),
+                  struct.pack("<H", mode) + chance.choice(reads) + chance.choice(words)
+                  + chance.choice(reads) + plugin_step("PASS", 0, count) + chance.choice(words)
+                  + plugin_step("RUN") + chance.choice(reads)]
     return seeds, reads + words
 
 
 def rdma() -> Made:
-    return plugin([0, 1, 2, 8, 16, 32, 64, 66], 24)
+    return plugin([0, 3, 4, 0x100, 0x200, 0x400, 0x800, 0x1804], 24)
 
 
 def ofi() -> Made:
-    return plugin([0, 1, 9, 16], 12)
+    return plugin([0, 3, 0x101, 0x200], 12)
 
 
 def cuda() -> Made:
-    seeds, words = plugin([0, 1, 1, 1, 8], 12)
+    seeds, words = plugin([1, 3, 3, 0x100, 0x103], 12)
     without_lists = plugin_step("PATCH", 0, 1, 0, 1, 1)
-    return seeds + [b"\1" + word + without_lists + plugin_step("PASS", 0, count)
+    return seeds + [b"\3\0" + word + without_lists + plugin_step("PASS", 0, count)
                     + plugin_step("ADD", 0, 64, 0, 1, 0)
                     for word in words[:14] for count in (1, 2)], words
 

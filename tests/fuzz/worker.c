@@ -6,7 +6,8 @@
 #include "worker/worker.h"
 
 enum {
-    DESCRIPTORS_WATCHED = 128
+    DESCRIPTORS_WATCHED = 128,
+    PATIENCE_MS = 3000, /* less than a plugin's own timeouts, which would hide a leak */
 };
 
 static shunt_time now;
@@ -75,7 +76,11 @@ void fuzz_worker_sleep(shunt_time duration)
     now += duration;
 }
 
+/* A driver's thread may still be about to close one. */
 void fuzz_worker_check_descriptors(void)
 {
-    REQUIRE(count_descriptors() == descriptors_before);
+    for (int waited_ms = 0; count_descriptors() != descriptors_before; waited_ms++) {
+        REQUIRE(waited_ms < PATIENCE_MS);
+        poll(NULL, 0, 1);
+    }
 }

@@ -10,6 +10,7 @@
 #include "cuda/ipc/wire.h"
 #include "gpu/gpu_service.h"
 #include "gpu/standin/standin.h"
+#include "support/raw.h"
 
 #define SIZE (64 * KIB)
 
@@ -215,6 +216,51 @@ static void a_grant_in_this_process_takes_its_key_and_outlasts_its_copy(void)
     CHECK_OK(outcome.status);
     CHECK(test_memory_holds(into, 1));
     CHECK_STATUS(try_ticket(&ticket, ticket_size), SHUNT_ABORTED);
+    close_plugin();
+}
+
+static int lanes_socket;
+
+static int share_socket(shunt_lane *lane)
+{
+    (void)lane;
+    return dup(lanes_socket);
+}
+
+static shunt_status try_view_over(int socket)
+{
+    const void *view;
+    const char *way;
+    void *mapping;
+
+    lanes_socket = socket;
+    return bulk->map(receiver, (const uint8_t *)&ticket, ticket_size, SIZE, &view, &way, &mapping);
+}
+
+static void a_peer_that_hands_a_ticket_back_gets_no_view(void)
+{
+    shunt_lane lane = {.ops = &(shunt_lane_ops){sizeof *lane.ops, .share_socket = share_socket}};
+    char address[32];
+    int listener = raw_listen(address), near = raw_connect(address),
+        far = accept(listener, NULL, NULL);
+    int relayed = raw_connect(address);
+    uint8_t wish[SHUNT_WISH_MAX];
+    shunt_segment source;
+    size_t wish_size;
+
+    connection.may_share = false;
+    connection.lane = &lane;
+    lanes_socket = far;
+    open_plugin(gpu_Memory_LEGACY);
+    grant = (shunt_grant){span_of(from, &source), .to_map = true};
+    CHECK_OK(bulk->wish(receiver, NULL, wish, &wish_size));
+    CHECK_OK(bulk->grant(sender, &grant, wish, wish_size, (uint8_t *)&ticket, &ticket_size));
+    CHECK_STATUS(try_view_over(far), SHUNT_FAILED_PRECONDITION);
+    CHECK_STATUS(try_view_over(relayed), SHUNT_FAILED_PRECONDITION);
+    CHECK_OK(try_view_over(near));
+    lane.peer_pid = (uint32_t)getpid();
+    CHECK_OK(try_view_over(-1));
+    bulk->revoke(sender, &grant);
     close_plugin();
 }
 
@@ -659,6 +705,7 @@ int main(int argc, char **argv)
 {
     static const struct test tests[] = {
         TEST(a_grant_in_this_process_takes_its_key_and_outlasts_its_copy),
+        TEST(a_peer_that_hands_a_ticket_back_gets_no_view),
         TEST(a_ticket_cannot_reach_outside_its_allocation),
         TEST(an_allocations_size_is_the_drivers_word),
         TEST(the_receiver_opens_nothing_that_its_own_facts_rule_out),

@@ -79,16 +79,19 @@ static void count_rail(shunt_bulk_link *link, const char *port, const char *peer
 
 static void choose(struct end *end)
 {
+    static const shunt_lane_ops no_ops;
+    static shunt_lane no_lane = {.ops = &no_ops};
+
     end->is_chosen = true;
     end->events.note = NULL;
     if (end->lane)
         end->lane->ops->chosen(end->lane);
     end->link = (shunt_bulk_link){sizeof end->link,
                                   .is_client = side_of(end) == CLIENT,
-                                  .may_share = plugin_rig_mode & MODE_MAY_SHARE,
+                                  .may_share = side_shares(side_of(end)),
                                   .passes_descriptors = true,
                                   .peer = &end->peer,
-                                  .lane = end->lane,
+                                  .lane = end->lane ? end->lane : &no_lane,
                                   .send_note = send_bulk_note,
                                   .tell = tell,
                                   .why_not_shared = "the input says so",
@@ -124,10 +127,12 @@ void end_send_frames(enum side side, unsigned count, size_t size)
     send_unsent(end->lane);
 }
 
-bool ends_have_all_frames(void)
+bool ends_are_in_step(void)
 {
-    return !ends[CLIENT].unsent && ends[CLIENT].sent == ends[SERVER].received &&
-           !ends[SERVER].unsent && ends[SERVER].sent == ends[CLIENT].received;
+    for (enum side side = SERVER; side <= CLIENT; side++)
+        if (!ends[side].bulk || ends[side].unsent || ends[side].sent != ends[!side].received)
+            return false;
+    return true;
 }
 
 static void take_frame(shunt_lane *lane, const void *data, size_t size)
@@ -244,6 +249,12 @@ void ends_connect(void)
     struct sockaddr_in server = address_of("192.0.2.1"); /* only a mock device has it */
     shunt_lane *lane = NULL;
 
+    for (struct end *end = ends; end < ends + 2; end++) {
+        shunt_match match =
+            plugin_rig_mode & MODE_OTHER_HOST ? SHUNT_MATCH_DIFFERENT : SHUNT_MATCH_SAME;
+
+        end->peer = (shunt_peer){sizeof end->peer, match, match, match, .pid = 1};
+    }
     if (connects_by_cm()) {
         own_lane(&ends[CLIENT],
                  shunt_plugin.cm->connect(ends[CLIENT].context, (struct sockaddr *)&server,
@@ -266,12 +277,6 @@ static void take_choice(uint64_t tag, shunt_bytes bytes, int fd)
         choose(server);
 }
 
-static void reset(struct end *end)
-{
-    *end = (struct end){end->context, .peer = {sizeof end->peer, SHUNT_MATCH_SAME, SHUNT_MATCH_SAME,
-                                               SHUNT_MATCH_SAME, .pid = 1}};
-}
-
 void end_disconnect(enum side side)
 {
     struct end *end = &ends[side];
@@ -281,7 +286,8 @@ void end_disconnect(enum side side)
         shunt_plugin.bulk->close(end->bulk);
     if (end->lane)
         end->lane->ops->close(end->lane);
-    reset(end);
+    *end = (struct end){.context = end->context, .peer = end->peer};
+    end->peer.first_lane = NULL;
 }
 
 bool ends_progress(void)
@@ -307,10 +313,8 @@ void ends_open(shunt_host *host)
 {
     struct sockaddr_in any = address_of("0.0.0.0");
 
-    for (struct end *end = ends; end < ends + 2; end++) {
-        reset(end);
+    for (struct end *end = ends; end < ends + 2; end++)
         REQUIRE(shunt_plugin.open(host, &end->context) == SHUNT_OK);
-    }
     if (shunt_plugin.cm && shunt_plugin.cm->listen(ends[SERVER].context, (struct sockaddr *)&any,
                                                    sizeof any, &listener) == SHUNT_OK)
         listener->arrived = on_arrived;

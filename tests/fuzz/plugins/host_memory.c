@@ -11,73 +11,50 @@ enum kind {
 enum {
     GAP = 64, /* before and after each segment */
     REGION_SIZE = BUFFER_SIZE_MAX + (SHUNT_SPAN_MAX + 1) * GAP,
-    SHAPES = 128,
 };
 
-/* Sources keep their bytes, so each shape has its own. */
-static uint8_t *source_regions[SHAPES][2], sink_regions[PIECES][2][REGION_SIZE];
+static uint8_t source_regions[PIECES][2][REGION_SIZE], sink_regions[PIECES][2][REGION_SIZE];
 
-static shunt_allocation region_at(uint8_t *base, size_t size, enum kind kind)
+static shunt_allocation region_at(uint8_t *base, enum kind kind)
 {
-    return (shunt_allocation){base, size, .region = (uintptr_t)base + (kind == KIND_OWN_REGION),
+    return (shunt_allocation){base, REGION_SIZE,
+                              .region = (uintptr_t)base + (kind == KIND_OWN_REGION),
                               .is_shareable = kind != KIND_OWN_REGION};
 }
 
-static size_t extent_of(unsigned shape, size_t size)
-{
-    return size + (shape_segments(shape, size) + 1) * GAP;
-}
-
-static void lay_out(struct buffer *buffer, unsigned shape, size_t size,
-                    const shunt_allocation homes[2], int filling)
+static void make(struct buffer *buffer, unsigned shape, size_t size,
+                 uint8_t regions[2][REGION_SIZE])
 {
     size_t count = buffer->span.count = shape_segments(shape, size);
+    size_t extent = size + (count + 1) * GAP;
+    enum kind kind = shape_kind(shape);
 
+    if (kind == KIND_PLAIN)
+        buffer->block = memset(copy_exactly((shunt_bytes){0}, extent), SECRET_BYTE, extent);
     for (size_t i = 0; i < count; i++) {
-        const shunt_allocation *home = &homes[shape_kind(shape) == KIND_TWO_REGIONS && i % 2];
-        size_t from = i * size / count, length = (i + 1) * size / count - from;
-        uint8_t *data = (uint8_t *)home->base + from + (i + 1) * GAP;
+        uint8_t *base =
+            kind == KIND_PLAIN ? buffer->block : regions[kind == KIND_TWO_REGIONS && i % 2];
+        size_t from = i * size / count;
 
-        buffer->segments[i] = (shunt_segment){memset(data, filling, length), length};
-        buffer->allocations[i] = home->region ? *home : (shunt_allocation){0};
+        buffer->segments[i] =
+            (shunt_segment){base + from + (i + 1) * GAP, (i + 1) * size / count - from};
+        buffer->allocations[i] = kind == KIND_PLAIN ? (shunt_allocation){0} : region_at(base, kind);
     }
 }
 
-static void *new_secrets(size_t size)
+void memory_make_source(struct buffer *source, unsigned shape, unsigned piece)
 {
-    void *bytes = malloc(size);
-
-    REQUIRE(bytes);
-    return memset(bytes, SECRET_BYTE, size);
-}
-
-void memory_make_source(struct buffer *source, unsigned shape)
-{
-    size_t size = shape_size(shape);
-    uint8_t **regions = source_regions[shape % SHAPES];
-    shunt_allocation homes[2] = {0};
-
-    if (shape_kind(shape) == KIND_PLAIN)
-        homes[0].base = source->block = new_secrets(extent_of(shape, size));
-    for (size_t i = 0; i < 2 && shape_kind(shape) != KIND_PLAIN; i++) {
-        regions[i] = regions[i] ? regions[i] : new_secrets(REGION_SIZE);
-        homes[i] = region_at(regions[i], REGION_SIZE, shape_kind(shape));
-    }
-    lay_out(source, shape, size, homes, GRANTED_BYTE);
+    if (source_regions[0][0][0] != SECRET_BYTE)
+        memset(source_regions, SECRET_BYTE, sizeof source_regions);
+    make(source, shape, shape_size(shape), source_regions[piece]);
 }
 
 void memory_make_sink(struct buffer *sink, unsigned shape, size_t size, unsigned piece)
 {
-    shunt_allocation homes[2] = {0};
-
-    if (shape_kind(shape) == KIND_PLAIN)
-        homes[0].base = sink->block = new_secrets(extent_of(shape, size));
-    for (size_t i = 0; i < 2 && shape_kind(shape) != KIND_PLAIN; i++)
-        homes[i] = region_at(sink_regions[piece][i], REGION_SIZE, shape_kind(shape));
-    lay_out(sink, shape, size, homes, 0);
+    make(sink, shape, size, sink_regions[piece]);
 }
 
-void memory_read(void *to, const void *from, size_t size)
+void memory_copy(void *to, const void *from, size_t size)
 {
     memcpy(to, from, size);
 }

@@ -372,6 +372,12 @@ int rdma_set_option(struct rdma_cm_id *id, int level, int name, void *value, siz
     return 0;
 }
 
+int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+    (void)id, (void)ece;
+    return 0;
+}
+
 int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
     (void)id;

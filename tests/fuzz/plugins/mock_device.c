@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fuzz/plugins/mock_rdma.h"
+#include "rdma/system/neighbours.h"
 #include "rdma/system/routes.h"
 
 enum {
@@ -126,9 +127,10 @@ int(ibv_query_port)(struct ibv_context *context, uint8_t port, struct _compat_ib
 {
     (void)context;
     REQUIRE(port >= 1 && port <= PORTS);
-    *(struct ibv_port_attr *)facts = (struct ibv_port_attr){
-        IBV_PORT_ACTIVE,       IBV_MTU_4096, IBV_MTU_4096,
-        .max_msg_sz = 1 << 16, .lid = port,  .link_layer = IBV_LINK_LAYER_INFINIBAND};
+    *(struct ibv_port_attr *)facts =
+        (struct ibv_port_attr){IBV_PORT_ACTIVE, IBV_MTU_4096,
+                               IBV_MTU_4096,    .max_msg_sz = MOCK_MESSAGE_MAX,
+                               .lid = port,     .link_layer = IBV_LINK_LAYER_INFINIBAND};
     return 0;
 }
 
@@ -156,7 +158,7 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     return 0;
 }
 
-/* ---- Its host. The plugin's routes.c is not linked, so nothing asks the kernel ---- */
+/* ---- Its host. The plugin's own files for routes and neighbours are not linked ---- */
 
 static struct sockaddr_in address_of_port(unsigned port)
 {
@@ -180,6 +182,7 @@ uint8_t mock_port_at(const struct sockaddr *address)
 int __wrap_getifaddrs(struct ifaddrs **first);
 void __wrap_freeifaddrs(struct ifaddrs *first);
 unsigned __wrap_if_nametoindex(const char *name);
+size_t __wrap_memlock_limit(void);
 
 int __wrap_getifaddrs(struct ifaddrs **first)
 {
@@ -206,6 +209,25 @@ unsigned __wrap_if_nametoindex(const char *name)
 {
     (void)name;
     return 0;
+}
+
+size_t __wrap_memlock_limit(void)
+{
+    return plugin_rig_mode & MODE_LOW_MEMLOCK ? 4 << 20 : SIZE_MAX;
+}
+
+/* Only RoCE has neighbours. */
+int neighbour_resolve(const struct sockaddr_storage *from, int ifindex,
+                      const struct sockaddr_storage *to)
+{
+    (void)from, (void)ifindex, (void)to;
+    abort();
+}
+
+int neighbour_result(int socket)
+{
+    (void)socket;
+    abort();
 }
 
 struct routes *routes_open(char *why, size_t capacity)

@@ -1,6 +1,7 @@
 /*
- * A mock of libfabric with one provider, whose messages become packets of the rig. It checks every
- * key and bound of a read. One object stands for a port's fabric, domain, queue and endpoint.
+ * A mock of libfabric with one provider, whose messages become packets of the rig. It checks the
+ * remote key and the bounds of a read. One object stands for a port's fabric, domain, queue and
+ * endpoint.
  */
 #include <sys/eventfd.h>
 
@@ -8,7 +9,7 @@
 #include "ofi/port.h"
 
 enum {
-    MODE_DEVICE_READS = MODE_FOR_DEVICE,
+    MODE_AS_VERBS = MODE_FOR_DEVICE, /* the device reads, by virtual addresses */
     MODE_TEXT_ADDRESSES = 2 * MODE_FOR_DEVICE,
     OPERATIONS_MAX = 8, /* more are put off */
 };
@@ -35,6 +36,7 @@ struct port {
     struct fid_ep ep;
     char name[4]; /* a letter; each is its own fi_addr_t */
     int wait_fd;
+    bool is_armed;
     struct operations posted, receives, completed;
     size_t posted_count;
 };
@@ -80,6 +82,14 @@ static struct port *find_port(fi_addr_t address)
     return port;
 }
 
+static void complete(struct port *port, struct operation *operation)
+{
+    STAILQ_INSERT_TAIL(&port->completed, operation, link);
+    if (port->is_armed)
+        eventfd_write(port->wait_fd, 1);
+    port->is_armed = false;
+}
+
 static void receive(uint64_t address, shunt_bytes message, int fd)
 {
     struct port *port = find_port(address);
@@ -91,7 +101,7 @@ static void receive(uint64_t address, shunt_bytes message, int fd)
     operation->error = message.size > operation->size ? FI_ETRUNC : 0;
     operation->size = min_size(message.size, operation->size);
     memcpy(operation->bytes, message.data, operation->size);
-    STAILQ_INSERT_TAIL(&port->completed, operation, link);
+    complete(port, operation);
 }
 
 static int read_from(const struct port *peer, const struct operation *read)
@@ -100,10 +110,14 @@ static int read_from(const struct port *peer, const struct operation *read)
 
     while (region && region->mr.key != read->key)
         region = LIST_NEXT(region, link);
-    if (!region || region->port != peer || region->access != FI_REMOTE_READ ||
-        read->address > region->size || read->size > region->size - read->address)
+    if (!region || region->port != peer || region->access != FI_REMOTE_READ)
         return FI_EACCES;
-    memcpy(read->bytes, region->bytes + read->address, read->size);
+
+    uint64_t offset =
+        read->address - (plugin_rig_mode & MODE_AS_VERBS ? (uintptr_t)region->bytes : 0);
+    if (offset > region->size || read->size > region->size - offset)
+        return FI_EACCES;
+    memcpy(read->bytes, region->bytes + offset, read->size);
     return 0;
 }
 
@@ -119,7 +133,7 @@ static void execute(struct port *port, struct operation *operation)
         packet_send(receive, operation->peer, (shunt_bytes){operation->bytes, operation->size},
                     OFI_MESSAGE_MAX + 1, -1);
     port->posted_count--;
-    STAILQ_INSERT_TAIL(&port->completed, operation, link);
+    complete(port, operation);
 }
 
 bool device_progress(void)
@@ -193,11 +207,16 @@ static ssize_t read_error(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint
     return 1;
 }
 
-/* So the port is always polled. */
-static int refuse_to_wait(struct fid_fabric *fabric, struct fid **queues, int count)
+static int try_wait(struct fid_fabric *fabric, struct fid **queues, int count)
 {
-    (void)fabric, (void)queues, (void)count;
-    return -FI_EAGAIN;
+    struct port *port = container_of(fabric, struct port, fabric);
+
+    (void)queues, (void)count;
+    if (!STAILQ_EMPTY(&port->completed))
+        return -FI_EAGAIN;
+    eventfd_read(port->wait_fd, &(eventfd_t){0});
+    port->is_armed = true;
+    return 0;
 }
 
 static int control(struct fid *fid, int command, void *argument)
@@ -329,7 +348,7 @@ static void set_ops(struct port *port)
 {
     static struct fi_ops whole = {.close = close_fabric};
     static struct fi_ops part = {.close = close_part, .bind = bind_part, .control = control};
-    static struct fi_ops_fabric fabric = {.domain = open_domain, .trywait = refuse_to_wait};
+    static struct fi_ops_fabric fabric = {.domain = open_domain, .trywait = try_wait};
     static struct fi_ops_domain domain = {.av_open = open_av, open_cq, open_ep};
     static struct fi_ops_mr keys = {.reg = register_region};
     static struct fi_ops_av av = {.insert = insert_address, .remove = remove_address};
@@ -352,7 +371,8 @@ static int open_fabric(struct fi_fabric_attr *wanted, struct fid_fabric **made, 
 
     (void)wanted, (void)context;
     REQUIRE(port);
-    *port = (struct port){.name = {(char)('b' + port_count++)}, .wait_fd = eventfd(0, 0)};
+    *port =
+        (struct port){.name = {(char)('b' + port_count++)}, .wait_fd = eventfd(0, EFD_NONBLOCK)};
     set_ops(port);
     STAILQ_INIT(&port->posted);
     STAILQ_INIT(&port->receives);
@@ -369,13 +389,13 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
 {
     static char with_device_reads[] = "verbs", without[] = "mock";
     static struct fi_ep_attr ep = {.max_msg_size = 1 << 17};
-    static struct fi_domain_attr domain = {
-        .name = without, .data_progress = FI_PROGRESS_AUTO, .mr_mode = FI_MR_PROV_KEY};
+    static struct fi_domain_attr domain = {.name = without, .data_progress = FI_PROGRESS_AUTO};
     static struct fi_fabric_attr fabric = {.name = without};
     static struct fi_info info = {.ep_attr = &ep, .domain_attr = &domain, .fabric_attr = &fabric};
 
     (void)version, (void)node, (void)service, (void)flags, (void)hints;
-    fabric.prov_name = plugin_rig_mode & MODE_DEVICE_READS ? with_device_reads : without;
+    domain.mr_mode = plugin_rig_mode & MODE_AS_VERBS ? FI_MR_VIRT_ADDR | FI_MR_LOCAL : 0;
+    fabric.prov_name = plugin_rig_mode & MODE_AS_VERBS ? with_device_reads : without;
     info.addr_format = plugin_rig_mode & MODE_TEXT_ADDRESSES ? FI_ADDR_STR : FI_FORMAT_UNSPEC;
     *found = &info;
     return 0;
@@ -428,6 +448,13 @@ void __wrap_ofi_signals_restore(const struct ofi_signals *saved)
 void device_open(void)
 {
     port_count = region_count = 0;
+}
+
+void device_check_idle(void)
+{
+    for (const struct region *region = LIST_FIRST(&regions); region;
+         region = LIST_NEXT(region, link))
+        REQUIRE(region->access != FI_REMOTE_READ);
 }
 
 void device_close(void)

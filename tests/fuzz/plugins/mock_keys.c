@@ -59,6 +59,12 @@ uint8_t *mock_resolve(const struct ibv_qp *qp, uint32_t number, uint64_t address
     return key->bytes + (address - key->iova);
 }
 
+void device_check_idle(void)
+{
+    for (const struct key *key = LIST_FIRST(&keys); key; key = LIST_NEXT(key, link))
+        REQUIRE(!(key->access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)));
+}
+
 /* ---- Regions ---- */
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *bytes, size_t size, uint64_t iova,

@@ -18,6 +18,7 @@ struct work {
     struct ibv_sge pieces[SGES_MAX];
     uint8_t inlined[INLINE_MAX];
     struct ibv_wc completion;
+    uint64_t number; /* among its QP's sends, from 1 */
 };
 
 struct queue {
@@ -43,6 +44,8 @@ struct qp {
     struct queue sends, receives;
     uint32_t peer_number;
     unsigned access;
+    uint64_t posted, polled; /* sends */
+    bool has_access_error;   /* and has yet to say so */
 };
 
 static LIST_HEAD(, cq) cqs;
@@ -97,13 +100,19 @@ static void complete(const struct qp *qp, struct work *work, enum ibv_wc_status 
     cq->is_armed = false;
 }
 
-/* NULL unless it can receive. */
 static struct qp *find_qp(uint32_t number)
 {
     struct qp *qp = LIST_FIRST(&qps);
 
     while (qp && qp->verbs.qp_num != number)
         qp = LIST_NEXT(qp, link);
+    return qp;
+}
+
+static struct qp *find_responder(uint32_t number)
+{
+    struct qp *qp = find_qp(number);
+
     return qp && (qp->verbs.state == IBV_QPS_RTR || qp->verbs.state == IBV_QPS_RTS) ? qp : NULL;
 }
 
@@ -118,7 +127,7 @@ static uint8_t *local_bytes(const struct qp *qp, const struct ibv_sge *piece, un
 /* A real device would send it again until there is a receive. Credits must make that needless. */
 static void receive(uint64_t qp_number, shunt_bytes message, int fd)
 {
-    struct qp *qp = find_qp((uint32_t)qp_number);
+    struct qp *qp = find_responder((uint32_t)qp_number);
 
     (void)fd;
     if (!qp)
@@ -145,7 +154,7 @@ static enum ibv_wc_status access_peer(const struct qp *qp, const struct work *wo
     bool reads = work->request.opcode == IBV_WR_RDMA_READ;
     unsigned access = reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     uint64_t address = work->request.wr.rdma.remote_addr;
-    struct qp *peer = find_qp(qp->peer_number);
+    struct qp *peer = find_responder(qp->peer_number);
 
     if (!peer || peer->peer_number != qp->verbs.qp_num)
         return IBV_WC_RETRY_EXC_ERR;
@@ -155,8 +164,11 @@ static enum ibv_wc_status access_peer(const struct qp *qp, const struct work *wo
         uint8_t *theirs =
             mock_resolve(&peer->verbs, work->request.wr.rdma.rkey, address, size, access);
 
+        REQUIRE(address + size - work->request.wr.rdma.remote_addr <= MOCK_MESSAGE_MAX);
         if (!theirs || !(peer->access & access)) {
             peer->verbs.state = IBV_QPS_ERR;
+            peer->has_access_error = true;
+            mock_raise(peer->verbs.context->async_fd);
             return IBV_WC_REM_ACCESS_ERR;
         }
         memmove(reads ? own : theirs, reads ? theirs : own, size);
@@ -212,6 +224,8 @@ bool device_progress(void)
 
 static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct ibv_send_wr **bad)
 {
+    struct qp *qp = (struct qp *)verbs;
+
     *bad = request;
     if (verbs->state < IBV_QPS_RTS)
         return EINVAL;
@@ -226,7 +240,9 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct i
             REQUIRE(work->pieces->length <= INLINE_MAX);
             memcpy(work->inlined, (const void *)work->pieces->addr, work->pieces->length);
         }
-        queue_add(&((struct qp *)verbs)->sends, work);
+        work->number = ++qp->posted;
+        REQUIRE(qp->posted - qp->polled <= qp->sends.capacity);
+        queue_add(&qp->sends, work);
     }
     return 0;
 }
@@ -261,8 +277,13 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 
     device_progress();
     for (struct work *work; count < most && (work = queue_take(&((struct cq *)cq)->completions));
-         mock_free(work))
+         mock_free(work)) {
+        struct qp *qp = find_qp(work->completion.qp_num);
+
+        if (qp && work->number)
+            qp->polled = work->number;
         completions[count++] = work->completion;
+    }
     return count;
 }
 
@@ -301,6 +322,26 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **found, vo
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
 {
     (void)cq, (void)count;
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+    struct qp *qp = LIST_FIRST(&qps);
+
+    while (qp && !(qp->has_access_error && qp->verbs.context == context))
+        qp = LIST_NEXT(qp, link);
+    errno = EAGAIN;
+    if (!qp)
+        return -1;
+    mock_lower(context->async_fd);
+    qp->has_access_error = false;
+    *event = (struct ibv_async_event){{.qp = &qp->verbs}, IBV_EVENT_QP_ACCESS_ERR};
+    return 0;
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+    (void)event;
 }
 
 /* ---- The objects ---- */
@@ -395,6 +436,8 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 {
     struct qp *qp = (struct qp *)verbs;
 
+    if (qp->has_access_error)
+        mock_lower(verbs->context->async_fd);
     queue_clear(&qp->sends);
     queue_clear(&qp->receives);
     LIST_REMOVE(qp, link);
@@ -404,6 +447,13 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 
 int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 {
-    (void)qp, (void)ece;
-    return EOPNOTSUPP;
+    (void)qp;
+    *ece = (struct ibv_ece){.vendor_id = 1};
+    return 0;
+}
+
+int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    (void)qp;
+    return ece->options ? EINVAL : 0;
 }

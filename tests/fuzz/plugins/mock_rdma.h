@@ -1,8 +1,8 @@
 /*
  * A mock of libibverbs and librdmacm: one InfiniBand device with two ports, which both ends use.
  * What it sends becomes packets of the rig. It checks every key and bound, and aborts if the plugin
- * overruns a queue or lets go of memory that the device still uses. It says nothing about speed,
- * and knows neither RoCE nor iWARP.
+ * overruns a queue or lets go of memory that the device still uses. Like mlx5, it frees
+ * send slots only when a completion is polled. It knows neither RoCE nor iWARP, and never fails.
  */
 #ifndef TESTS_FUZZ_MOCK_RDMA_H
 #define TESTS_FUZZ_MOCK_RDMA_H
@@ -16,6 +16,11 @@ enum {
     MODE_NO_SRQ = 2 * MODE_FOR_DEVICE,
     MODE_NO_WINDOWS = 4 * MODE_FOR_DEVICE,
     MODE_ONE_ADDRESS = 8 * MODE_FOR_DEVICE, /* so the second port goes by its GID */
+    MODE_LOW_MEMLOCK = 16 * MODE_FOR_DEVICE,
+};
+
+enum {
+    MOCK_MESSAGE_MAX = 1 << 16
 };
 
 /* ---- mock_device.c ---- */

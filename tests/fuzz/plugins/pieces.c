@@ -42,6 +42,30 @@ static shunt_span span_of(struct buffer *buffer, size_t size)
     return (shunt_span){buffer->segments, buffer->span.count, size, buffer->allocations[0]};
 }
 
+/* What a piece holds. It has no zero and no SECRET_BYTE, and shows bytes that are out of place. */
+static const uint8_t *content_of(const struct piece *piece)
+{
+    static uint8_t pattern[BUFFER_SIZE_MAX + PIECES];
+
+    if (!pattern[0])
+        for (size_t i = 0; i < sizeof pattern; i++)
+            pattern[i] = (uint8_t)(1 + i % 199);
+    return pattern + index_of(piece);
+}
+
+static const uint8_t *filled_with(uint8_t byte, size_t size)
+{
+    static uint8_t bytes[BUFFER_SIZE_MAX];
+
+    return memset(bytes, byte, size);
+}
+
+static void fill(const struct buffer *buffer, const uint8_t *bytes)
+{
+    for (size_t i = 0; i < buffer->span.count; bytes += buffer->segments[i++].size)
+        memory_copy((void *)buffer->segments[i].data, bytes, buffer->segments[i].size);
+}
+
 static void free_buffer(struct buffer *buffer)
 {
     free(buffer->block);
@@ -64,6 +88,12 @@ static void *sender_of(const struct piece *piece)
     return end_bulk_lane(!piece->receiver);
 }
 
+static void take_source_back(struct piece *piece)
+{
+    fill(&piece->source, filled_with(SECRET_BYTE, piece->size));
+    free_buffer(&piece->source);
+}
+
 static void revoke(shunt_grant *grant)
 {
     struct piece *piece = container_of(grant, struct piece, grant);
@@ -71,7 +101,7 @@ static void revoke(shunt_grant *grant)
     REQUIRE(piece->grant_state != GRANT_NONE);
     piece->grant_state = GRANT_NONE;
     shunt_plugin.bulk->revoke(sender_of(piece), grant);
-    free_buffer(&piece->source);
+    take_source_back(piece);
 }
 
 /* The packet begins with the size that the ticket covers. */
@@ -84,7 +114,7 @@ static void give_ticket(shunt_grant *grant, shunt_status status, const uint8_t *
     piece->grant_state = status == SHUNT_OK ? GRANT_GIVEN : GRANT_NONE;
     if (status != SHUNT_OK) {
         note_failure(piece, status);
-        free_buffer(&piece->source);
+        take_source_back(piece);
         return;
     }
     REQUIRE(grant->size > 0 && grant->size <= piece->size && size <= SHUNT_TICKET_MAX);
@@ -102,7 +132,8 @@ static void take_wish(uint64_t index, shunt_bytes wish, int fd)
     (void)fd;
     if (!piece->size || piece->grant_state != GRANT_NONE || !sender_of(piece))
         return;
-    memory_make_source(&piece->source, piece->source_shape);
+    memory_make_source(&piece->source, piece->source_shape, index_of(piece));
+    fill(&piece->source, content_of(piece));
     piece->grant = (shunt_grant){span_of(&piece->source, piece->size),
                                  .to_map = is_mapped(piece),
                                  .is_ahead = shunt_plugin.bulk->grants_ahead &&
@@ -142,15 +173,15 @@ void piece_revoke(unsigned index)
 
 /* ---- The receiver ---- */
 
-static void check_bytes(const struct piece *piece, shunt_segment segment, bool has_succeeded)
+static void check_bytes(const struct piece *piece, const shunt_span *got, bool has_succeeded)
 {
     static uint8_t bytes[BUFFER_SIZE_MAX];
     bool is_sure = plugin_rig_is_honest && !(piece->was_revoked && piece->fetch.needs_confirming);
 
-    memory_read(bytes, segment.data, segment.size);
-    REQUIRE(plugin_rig_mode & MODE_MAY_SHARE || !memchr(bytes, SECRET_BYTE, segment.size));
-    REQUIRE(!has_succeeded || !is_sure ||
-            (bytes[0] == GRANTED_BYTE && memcmp(bytes, bytes + 1, segment.size - 1) == 0));
+    for (size_t i = 0, at = 0; i < got->count; at += got->segments[i++].size)
+        memory_copy(bytes + at, got->segments[i].data, got->segments[i].size);
+    REQUIRE(side_shares(!piece->receiver) || !memchr(bytes, SECRET_BYTE, got->size));
+    REQUIRE(!has_succeeded || !is_sure || memcmp(bytes, content_of(piece), got->size) == 0);
 }
 
 static void release(struct piece *piece, shunt_status status)
@@ -167,8 +198,7 @@ static void end_fetch(shunt_fetch *fetch, shunt_status status)
 
     REQUIRE(piece->is_fetching);
     piece->is_fetching = false;
-    for (size_t i = 0; i < fetch->into.count; i++)
-        check_bytes(piece, fetch->into.segments[i], status == SHUNT_OK);
+    check_bytes(piece, &fetch->into, status == SHUNT_OK);
     free_buffer(&piece->sink);
     release(piece, status);
 }
@@ -176,6 +206,7 @@ static void end_fetch(shunt_fetch *fetch, shunt_status status)
 static void start_fetch(struct piece *piece, void *lane, shunt_bytes ticket, size_t size)
 {
     memory_make_sink(&piece->sink, piece->sink_shape, size, index_of(piece));
+    fill(&piece->sink, filled_with(0, size));
     piece->fetch = (shunt_fetch){span_of(&piece->sink, size), .done = end_fetch,
                                  .allocations = piece->sink.allocation_of};
 
@@ -194,7 +225,9 @@ static void map(struct piece *piece, void *lane, shunt_bytes ticket, size_t size
         shunt_plugin.bulk->map(lane, ticket.data, ticket.size, size, &view.data, &way, &mapping);
 
     if (status == SHUNT_OK) {
-        check_bytes(piece, view, true);
+        REQUIRE(side_shares(piece->receiver)); /* a view outlasts its grant */
+        piece->fetch.needs_confirming = true;
+        check_bytes(piece, &(shunt_span){&view, 1, .size = size}, true);
         shunt_plugin.bulk->unmap(mapping);
     }
     release(piece, status);
@@ -261,5 +294,13 @@ void pieces_abandon(enum side side)
         }
         piece_cancel(i);
         pieces[i].size = pieces[i].grant_state == GRANT_NONE ? 0 : pieces[i].size;
+    }
+}
+
+void pieces_clear(void)
+{
+    for (struct piece *piece = pieces; piece < pieces + PIECES; piece++) {
+        piece->size = 0;
+        piece->has_arrived = false;
     }
 }

@@ -59,11 +59,11 @@ static void disconnect(void)
     end_disconnect(SERVER);
 }
 
-static void forget(unsigned shape)
+static void forget(unsigned piece, unsigned shape)
 {
     static struct buffer source;
 
-    memory_make_source(&source, shape);
+    memory_make_source(&source, shape, piece);
     for (enum side side = SERVER; side <= CLIENT; side++)
         if (end_bulk_lane(side) && !source.block)
             shunt_plugin.bulk->forget(end_bulk_lane(side), source.allocations);
@@ -85,7 +85,7 @@ static void take_programs_step(enum step step, enum side side, shunt_bytes *scri
     } else if (step == STEP_REVOKE) {
         piece_revoke(first % PIECES);
     } else if (step == STEP_FORGET) {
-        forget(first);
+        forget(first % PIECES, take_byte(script));
     } else if (step == STEP_CLOSE) {
         end_disconnect(side);
     } else {
@@ -127,25 +127,29 @@ static void wind_down(void)
     fuzz_worker_sleep(600 * SHUNT_SECOND);
     settle(ROUNDS_MAX);
     packets_clear();
+    pieces_clear();
+    device_check_idle();
 }
 
 /* Whatever the last peer did, both contexts must serve the next one. */
 static void check_next_connection(void)
 {
     plugin_rig_is_honest = true;
-    plugin_rig_mode |= MODE_MAY_SHARE;
+    plugin_rig_mode |= MODE_SERVER_SHARES | MODE_CLIENT_SHARES;
+    plugin_rig_mode &= ~(unsigned)MODE_OTHER_HOST;
     ends_connect();
     settle(ROUNDS_MAX);
     end_send_frames(CLIENT, 1, 1000);
     piece_read(SERVER, 0, PROOF_SHAPE, PROOF_SHAPE);
     settle(ROUNDS_MAX);
-    REQUIRE(ends_have_all_frames() && piece_has_arrived(0));
+    REQUIRE(ends_are_in_step() && piece_has_arrived(0));
     disconnect();
+    pieces_clear();
 }
 
 void plugin_rig_play(shunt_bytes script)
 {
-    plugin_rig_mode = take_byte(&script);
+    plugin_rig_mode = (unsigned)take_number(&script, 2);
     plugin_rig_is_honest = true;
     device_open();
     random_state = 0;

@@ -28,7 +28,7 @@ enum step {
     STEP_READ,   /* the piece, and the shapes of its source and of its sink */
     STEP_CANCEL, /* the piece */
     STEP_REVOKE, /* the piece */
-    STEP_FORGET, /* the shape of a source */
+    STEP_FORGET, /* the piece, and the shape of its source */
     STEP_CLOSE,
     STEP_RECONNECT,
     STEP_COUNT
@@ -39,12 +39,14 @@ enum side {
     CLIENT
 };
 
-/* The input's first byte. A mock device gives the bits above these their meaning. */
+/* The input's first two bytes. A mock device gives the bits of the second their meaning. */
 enum mode {
-    MODE_MAY_SHARE = 1,
-    MODE_BY_CM = 2,      /* the plugin's lane is the first, and no upgrade */
-    MODE_FROM_START = 4, /* the script begins before the two ends have connected */
-    MODE_FOR_DEVICE = 8,
+    MODE_SERVER_SHARES = 1, /* lets its peer share memory */
+    MODE_CLIENT_SHARES = 2,
+    MODE_BY_CM = 4,      /* the plugin's lane is the first, and no upgrade */
+    MODE_FROM_START = 8, /* the script begins before the two ends have connected */
+    MODE_OTHER_HOST = 16,
+    MODE_FOR_DEVICE = 256,
 };
 
 void plugin_rig_play(shunt_bytes script);
@@ -52,6 +54,11 @@ void plugin_rig_play(shunt_bytes script);
 extern unsigned plugin_rig_mode;
 /* Whether all that the ends have heard so far is what the other said. */
 extern bool plugin_rig_is_honest;
+
+static inline bool side_shares(enum side side)
+{
+    return plugin_rig_mode & (side == SERVER ? MODE_SERVER_SHARES : MODE_CLIENT_SHARES);
+}
 
 /* ---- packets.c ---- */
 
@@ -79,7 +86,8 @@ void end_disconnect(enum side side);
 bool ends_progress(void);
 
 void end_send_frames(enum side side, unsigned count, size_t size);
-bool ends_have_all_frames(void);
+/* Whether both are connected, and each has got all that the other has sent. */
+bool ends_are_in_step(void);
 /* For a call of the bulk table. NULL while that end is not connected. */
 void *end_bulk_lane(enum side side);
 
@@ -102,13 +110,14 @@ void piece_revoke(unsigned index);
 bool piece_has_arrived(unsigned index);
 /* Ends that side's fetches and grants, as its bulk lane is about to close. */
 void pieces_abandon(enum side side);
+/* After both sides have. */
+void pieces_clear(void);
 
 /* ---- What each fuzzer supplies: memory, and a device ---- */
 
 enum {
-    GRANTED_BYTE = 0x5a,
-    SECRET_BYTE = 0xee, /* around those; a peer sees it only if it may share memory */
-    BUFFER_SIZE_MAX = 300000,
+    SECRET_BYTE = 0xee, /* fills all memory but a source that is granted */
+    BUFFER_SIZE_MAX = 250000,
 };
 
 struct buffer {
@@ -142,12 +151,11 @@ static inline size_t shape_segments(unsigned shape, size_t size)
     return count < size ? count : size;
 }
 
-/* Both fill in the segments, their allocations and their count. */
-void memory_make_source(struct buffer *source, unsigned shape);
-/* It is all zeros, and no other piece's. */
+/* Both fill in the segments, their allocations and their count. No two pieces share a byte. */
+void memory_make_source(struct buffer *source, unsigned shape, unsigned piece);
 void memory_make_sink(struct buffer *sink, unsigned shape, size_t size, unsigned piece);
-/* Copies from a sink or a mapping. */
-void memory_read(void *to, const void *from, size_t size);
+/* One end is the rig's own memory. */
+void memory_copy(void *to, const void *from, size_t size);
 
 /* Whether the mock device completes nothing for now. */
 extern bool device_is_stalled;
@@ -156,6 +164,8 @@ extern bool device_is_stalled;
 void device_open(void);
 /* False if it had nothing to do. */
 bool device_progress(void);
+/* After the lanes have closed. Fails if a key or a mapping is left of them. */
+void device_check_idle(void);
 /* After the contexts have closed. Fails if they have left anything behind. */
 void device_close(void);
 

@@ -52,9 +52,12 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 
 static struct block *open_block(const struct legacy_handle *origin)
 {
+    struct stat file;
     char path[64];
 
     snprintf(path, sizeof path, "/proc/%d/fd/%d", origin->pid, origin->fd);
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) || file.st_ino != origin->inode)
+        return NULL; /* to open a terminal or a pipe could disturb it */
 
     int fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd >= 0 && inode_of(fd) == origin->inode)

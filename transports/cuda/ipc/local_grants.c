@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "cuda/ipc/socket_pair.h"
 #include "secrets.h"
 
 enum {
@@ -12,6 +13,7 @@ struct local_grant {
     struct local_grant *next;
     uint8_t key[KEY_SIZE];
     const shunt_span *span;
+    struct socket_pair sockets; /* of the sender's lane, if it is to be mapped */
     struct gpu *reader;
     CUevent copied; /* its own, since the copy's job belongs to another worker */
 };
@@ -52,8 +54,8 @@ const struct process_id *own_process(void)
     return &process;
 }
 
-shunt_status local_grant_begin(const shunt_span *span, uint8_t key[HANDLE_SIZE],
-                               struct local_grant **made)
+shunt_status local_grant_begin(const shunt_bulk_link *link, const shunt_grant *outer,
+                               uint8_t key[HANDLE_SIZE], struct local_grant **made)
 {
     if (!fill_randomly(key, KEY_SIZE))
         return process_host->system_error(errno, "getrandom failed");
@@ -62,7 +64,9 @@ shunt_status local_grant_begin(const shunt_span *span, uint8_t key[HANDLE_SIZE],
     if (!grant)
         return out_of_memory(process_host);
     memcpy(grant->key, key, KEY_SIZE);
-    grant->span = span;
+    grant->span = &outer->from;
+    if (outer->to_map)
+        grant->sockets = socket_pair_of(link->lane);
     pthread_mutex_lock(&lock);
     grant->next = grants;
     grants = grant;
@@ -137,14 +141,30 @@ shunt_status local_grant_copy(const uint8_t key[HANDLE_SIZE], struct engine *eng
     return status;
 }
 
-shunt_status local_grant_view(const uint8_t key[HANDLE_SIZE], uint64_t size,
-                              shunt_status (*view)(const void *data, void *arg), void *arg)
+static shunt_status check_viewer(const shunt_bulk_link *link, const struct local_grant *grant)
+{
+    if (link->may_share || link->lane->peer_pid == (uint32_t)getpid())
+        return SHUNT_OK;
+
+    struct socket_pair sockets = socket_pair_of(link->lane);
+    if (socket_pairs_match(&sockets, &grant->sockets))
+        return SHUNT_OK;
+    return process_host->error(SHUNT_FAILED_PRECONDITION,
+                               "the peer says that it is this process, but its lane does not show "
+                               "that, and SHUNT_SHARE_MEMORY does not cover it");
+}
+
+shunt_status local_grant_view(const shunt_bulk_link *link, const uint8_t key[HANDLE_SIZE],
+                              uint64_t size, shunt_status (*view)(const void *data, void *arg),
+                              void *arg)
 {
     pthread_mutex_lock(&lock);
 
     const struct local_grant *grant = find(key, size);
     shunt_status status =
-        grant && grant->span->count == 1 ? view(grant->span->segments->data, arg) : no_such_grant();
+        grant && grant->span->count == 1 ? check_viewer(link, grant) : no_such_grant();
+    if (grant && status == SHUNT_OK)
+        status = view(grant->span->segments->data, arg);
     pthread_mutex_unlock(&lock);
     return status;
 }

@@ -276,9 +276,10 @@ static shunt_status view_claim(struct lane *lane, const struct claim *claim, str
     return status;
 }
 
-shunt_status receiver_map(void *lane, const uint8_t *ticket, size_t ticket_size, uint64_t size,
+shunt_status receiver_map(void *context, const uint8_t *ticket, size_t ticket_size, uint64_t size,
                           const void **data, const char **way, void **mapping)
 {
+    struct lane *lane = context;
     struct view view = {.size = size};
     struct claim claim;
     shunt_status status = read_ticket(ticket, ticket_size, size, &claim);
@@ -286,7 +287,7 @@ shunt_status receiver_map(void *lane, const uint8_t *ticket, size_t ticket_size,
     if (status != SHUNT_OK)
         return status;
     status = claim.origin.way == WAY_POINTER
-                 ? local_grant_view(claim.origin.handle, size, view_own, &view)
+                 ? local_grant_view(lane->link, claim.origin.handle, size, view_own, &view)
                  : view_claim(lane, &claim, &view);
     if (status != SHUNT_OK)
         return status;

@@ -255,10 +255,12 @@ static shunt_status grant_by_handles(struct lane *lane, shunt_grant *grant,
     return SHUNT_OK;
 }
 
-static shunt_status grant_by_pointer(shunt_grant *grant, uint8_t *bytes, size_t *size)
+static shunt_status grant_by_pointer(struct lane *lane, shunt_grant *grant, uint8_t *bytes,
+                                     size_t *size)
 {
     struct ticket ticket = {.version = WIRE_VERSION, .way = WAY_POINTER, .process = *own_process()};
-    shunt_status status = local_grant_begin(&grant->from, ticket.handle, &state_of(grant)->local);
+    shunt_status status =
+        local_grant_begin(lane->link, grant, ticket.handle, &state_of(grant)->local);
 
     grant->size = grant->from.size;
     *size = offsetof(struct ticket, ranges);
@@ -330,7 +332,7 @@ shunt_status sender_grant(void *context, shunt_grant *grant, const uint8_t *byte
         return lane_malformed("wish");
     *state_of(grant) = (struct grant_state){0};
     if (lane_facts(lane, &wish.wish.process).is_same_process)
-        return grant_by_pointer(grant, ticket, ticket_size);
+        return grant_by_pointer(lane, grant, ticket, ticket_size);
     lane->exports.are_listed |= (wish.wish.flags & WISH_TAKES_LISTS) && has_whole_grants(lane);
 
     shunt_status status = grant_by_handles(lane, grant, &wish, ticket, ticket_size);
