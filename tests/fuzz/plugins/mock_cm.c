@@ -217,15 +217,18 @@ static void take_request(uint64_t tag, shunt_bytes message, int fd)
 
     (void)fd;
     if (!listener) {
-        if (move(tag >> 32, ID_REQUESTED, ID_OVER))
+        if (client && move(tag >> 32, ID_REQUESTED, ID_OVER))
             add_event(client, RDMA_CM_EVENT_REJECTED, REJECT_NO_LISTENER, (shunt_bytes){0});
         return;
     }
     rdma_create_id(listener->cm.channel, &made, NULL, RDMA_PS_TCP);
     REQUIRE(rdma_bind_addr(made, &client->cm.route.addr.dst_addr) == 0);
     made->route.addr.dst_storage = client->cm.route.addr.src_storage;
-    add_event(move(tag >> 32 << 32 | ((struct id *)made)->number, ID_IDLE, ID_ARRIVED),
-              RDMA_CM_EVENT_CONNECT_REQUEST, 0, message);
+
+    struct id *server = (struct id *)made;
+    server->state = ID_ARRIVED;
+    server->peer_number = client->number;
+    add_event(server, RDMA_CM_EVENT_CONNECT_REQUEST, 0, message);
 }
 
 int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
