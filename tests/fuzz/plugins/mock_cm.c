@@ -38,6 +38,7 @@ struct id {
     enum id_state state;
     uint32_t number, peer_number;
     struct message heard;
+    bool is_reported; /* until then the plugin may not know of it, and it goes with its channel */
 };
 
 struct event {
@@ -85,7 +86,7 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
         return fail_with(EAGAIN);
     TAILQ_REMOVE(&events, event, link);
     mock_lower(channel->fd);
-    ((struct id *)event->cm.id)->cm.event = &event->cm; /* shows that the plugin knows of the id */
+    ((struct id *)event->cm.id)->is_reported = true;
     *found = &event->cm;
     return 0;
 }
@@ -123,7 +124,7 @@ void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
     for (struct id *id = LIST_FIRST(&ids), *next; id; id = next) {
         next = LIST_NEXT(id, link);
-        if (id->cm.channel == channel && id->state != ID_IDLE && !id->cm.event)
+        if (id->cm.channel == channel && id->state != ID_IDLE && !id->is_reported)
             rdma_destroy_id(&id->cm);
     }
     close(channel->fd);
