@@ -207,6 +207,8 @@ static void check_calls_wait_for_those_of_others(unsigned workers)
     check_batch_succeeds(&batches[2]);
     check_sum(stream, count);
     CHECK_EQUAL(client_count(&client)->handled, 31 + 4 + 20 + 1);
+    /* The cancels travel on the other connection, so some may still be on their way. */
+    AWAIT(client.worker, client_count(&client)->held == 4);
     CHECK_EQUAL(client_release(&client), 4);
     check_batch_succeeds(&batches[1]);
     client_close(&other);
