@@ -86,7 +86,17 @@ static PyObject *set_error_type(PyObject *module, PyObject *type)
     return Py_NewRef(Py_None);
 }
 
+static PyObject *default_max_message(PyObject *module, PyObject *unused)
+{
+    int64_t value;
+    shunt_status status = shunt_setting_number("SHUNT_MAX_MESSAGE", &value);
+
+    (void)module, (void)unused;
+    return status == SHUNT_OK ? PyLong_FromLongLong(value) : raise_last_error(status);
+}
+
 static PyMethodDef functions[] = {
+    METHOD("default_max_message", default_max_message, METH_NOARGS),
     METHOD("set_error_type", set_error_type, METH_O),
     METHOD("add_file", schema_add_file, METH_O),
     METHOD("method", schema_method, METH_VARARGS),

@@ -390,22 +390,39 @@ static shunt_status check_policies(void)
     return status != SHUNT_OK ? status : refuse_blank(SETTING_SERVICES);
 }
 
+static shunt_status load_one(enum setting setting, int64_t *value)
+{
+    const struct definition *definition = &definitions[setting];
+    char text[128];
+    int64_t parsed;
+
+    if (!parse(definition, setting_trimmed(setting, text, sizeof text), &parsed))
+        return refuse(definition, "", text);
+    *value = parsed;
+    return SHUNT_OK;
+}
+
+shunt_status shunt_setting_number(const char *name, int64_t *value)
+{
+    enum setting setting = setting_named(name);
+    char shown[100];
+
+    if (setting != SETTING_COUNT && definitions[setting].kind == NUMBER)
+        return load_one(setting, value);
+    text_escape(shown, sizeof shown, name, strlen(name));
+    return shunt_error(SHUNT_NOT_FOUND, "%s is not a setting whose value is a number", shown);
+}
+
 shunt_status settings_load(struct settings *settings)
 {
     shunt_status status = check_policies();
 
     *settings = (struct settings){0};
+    for (enum setting setting = 0; setting < SETTING_COUNT && status == SHUNT_OK; setting++)
+        if (definitions[setting].kind != TEXT)
+            status = load_one(setting, &settings->of[setting]);
     if (status != SHUNT_OK)
         return status;
-    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
-        const struct definition *definition = &definitions[setting];
-        char text[128];
-
-        if (definition->kind == TEXT)
-            continue;
-        if (!parse(definition, setting_trimmed(setting, text, sizeof text), &settings->of[setting]))
-            return refuse(definition, "", text);
-    }
     log_set_default_level((shunt_log_level)settings->of[SETTING_LOG]);
     warn_of_unknown_names();
     return SHUNT_OK;

@@ -444,6 +444,21 @@ def test_limits_on_messages(serve):
             StoreStub(channel).One(Item(value=bytes(10)))
 
 
+def test_raising_the_limit_for_sending_lets_no_larger_message_in(serve, lane, monkeypatch):
+    monkeypatch.setenv("SHUNT_MAX_MESSAGE", "100K")
+    sending, receiving = ([(f"grpc.max_{way}_message_length", 1 << 20)]
+                          for way in ("send", "receive"))
+    small, large = Item(value=bytes(100_000)), Item(value=bytes(200_000))
+    pair = serve(lane=lane, options=sending, One=lambda request, context: large)
+    with shunt.insecure_channel(pair.target, receiving) as channel:
+        assert StoreStub(channel).One(small) == large
+        with fails_with("RESOURCE_EXHAUSTED", "grpc.max_receive_message_length"):
+            StoreStub(channel).One(large)
+    with shunt.insecure_channel(pair.target, sending) as channel:
+        with fails_with("RESOURCE_EXHAUSTED", "grpc.max_receive_message_length"):
+            StoreStub(channel).One(small)
+
+
 @pytest.mark.parametrize("use, name", [
     (lambda: shunt.insecure_channel("a:1", [("grpc.no_such", 1)]), "grpc.no_such"),
     (lambda: shunt.insecure_channel("a:1", compression=grpc.Compression.Gzip), "compression"),

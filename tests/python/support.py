@@ -74,8 +74,9 @@ def serving(lane=None, threads=4, **arguments):
         server.start()
         try:
             with shunt.insecure_channel(target) as channel:
-                yield types.SimpleNamespace(server=server, address=address, channel=channel,
-                                            stub=store_pb2_grpc.StoreStub(channel), pool=pool)
+                yield types.SimpleNamespace(server=server, address=address, target=target,
+                                            channel=channel, pool=pool,
+                                            stub=store_pb2_grpc.StoreStub(channel))
         finally:
             server.stop(None)
 

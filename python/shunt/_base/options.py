@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from .. import _core
 from .log import logger
 from .status import UnsupportedError
 
 OptionsLike = Iterable[tuple[str, Any]]
 
 _MESSAGE_MAX = 1 << 30
-_MESSAGE_DEFAULT = 64 << 20
 
 # These tune machinery that Shunt does not have, or that it tunes by itself.
 _IDLE_PREFIXES = ("grpc.keepalive_", "grpc.http2.")
@@ -35,8 +35,7 @@ class Options:
     @property
     def max_message(self) -> int:
         """The library has one limit for both directions, so a lower one is checked in Python."""
-        higher = max(self.max_send, self.max_receive)
-        return higher if (self.max_send and self.max_receive) or higher > _MESSAGE_DEFAULT else 0
+        return max(self.max_send, self.max_receive)
 
 
 def _size(value: Any) -> int:
@@ -82,8 +81,17 @@ def _apply(options: Options, key: str, value: Any) -> None:
         raise UnsupportedError(f"Shunt does not support the option {key}={value!r}")
 
 
+def _complete_limits(options: Options) -> None:
+    """Only its own option lets larger messages in. Sending follows that, as grpcio's is free."""
+    if bool(options.max_send) != bool(options.max_receive):
+        default = _core.default_max_message()
+        options.max_send = options.max_send or max(default, options.max_receive)
+        options.max_receive = options.max_receive or default
+
+
 def parse(given: OptionsLike | None) -> Options:
     options = Options()
     for key, value in given or ():
         _apply(options, key, value)
+    _complete_limits(options)
     return options

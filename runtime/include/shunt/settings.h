@@ -26,6 +26,13 @@ SHUNT_API const shunt_setting *shunt_setting_at(size_t index);
 SHUNT_API shunt_status shunt_settings_check(void);
 
 /**
+ * Stores what the environment, or else the default, gives the setting `name`: a count, bytes or
+ * nanoseconds, or -1 for "auto". NOT_FOUND if no setting of that name is a number, and
+ * INVALID_ARGUMENT for a bad value; `*value` is then unchanged. Any thread.
+ */
+SHUNT_API shunt_status shunt_setting_number(const char *name, int64_t *value);
+
+/**
  * Shunt may add members. The texts last until the callback returns, and have no control characters.
  */
 typedef struct shunt_fact {

@@ -107,6 +107,26 @@ static void settings_take_effect_and_options_override_them(void)
     finish();
 }
 
+static void a_program_can_read_a_setting_that_is_a_number(void)
+{
+    int64_t value = 0;
+
+    CHECK_OK(shunt_setting_number("SHUNT_MAX_MESSAGE", &value));
+    CHECK_EQUAL(value, 64 * MIB);
+    setenv("SHUNT_CONNECT_TIMEOUT", " 1.5s\r", 1);
+    CHECK_OK(shunt_setting_number("SHUNT_CONNECT_TIMEOUT", &value));
+    CHECK_EQUAL(value, 1500 * SHUNT_MS);
+
+    setenv("SHUNT_MAX_MESSAGE", "2G", 1);
+    CHECK_STATUS(shunt_setting_number("SHUNT_MAX_MESSAGE", &value), SHUNT_INVALID_ARGUMENT);
+    CHECK_CONTAINS(shunt_last_error(), "must be a size from 1 to 1G");
+    CHECK_STATUS(shunt_setting_number("SHUNT_LANES", &value), SHUNT_NOT_FOUND);
+    CHECK_STATUS(shunt_setting_number("SHUNT_WAIT", &value), SHUNT_NOT_FOUND);
+    CHECK_STATUS(shunt_setting_number("SHUNT_NONE", &value), SHUNT_NOT_FOUND);
+    CHECK_CONTAINS(shunt_last_error(), "SHUNT_NONE is not a setting");
+    CHECK_EQUAL(value, 1500 * SHUNT_MS);
+}
+
 static void every_setting_is_in_the_manual_with_its_default(void)
 {
     const shunt_setting *setting;
@@ -246,6 +266,7 @@ int main(int argc, char **argv)
         TEST(an_empty_setting_for_protection_is_an_error),
         TEST(a_misspelt_setting_for_protection_is_an_error),
         TEST(settings_take_effect_and_options_override_them),
+        TEST(a_program_can_read_a_setting_that_is_a_number),
         TEST(every_setting_is_in_the_manual_with_its_default),
         TEST(options_of_other_versions_are_understood_or_refused),
         TEST(the_log_has_levels_and_a_handler),
