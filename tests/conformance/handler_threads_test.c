@@ -1,6 +1,7 @@
 /* Handlers that block on a pool of threads, handlers that hear of a drain, and connections' hooks.
  */
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -533,9 +534,13 @@ static void every_post_runs_before_worker_fini_or_is_refused(void)
     make_server(SHUNT_SERVER_OPTIONS(.worker_init = note_worker, .worker_fini = leave_work_behind));
     CHECK_EQUAL(pthread_create(&server_thread, NULL, run, NULL), 0);
     AWAIT(NULL, server_worker);
-    while (shunt_worker_post(server_worker, count_run, NULL) == SHUNT_OK)
+    while (shunt_worker_post(server_worker, count_run, NULL) == SHUNT_OK) {
         if (++entered == 1000)
             shunt_server_stop(own);
+        /* Each step of the stop queues behind these, so a slow worker must be able to catch up. */
+        while (entered > left + 1000)
+            sched_yield();
+    }
     pthread_join(server_thread, NULL);
     shunt_timer_free(timer);
     shunt_server_free(own);
