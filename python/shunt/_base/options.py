@@ -82,7 +82,7 @@ def _apply(options: Options, key: str, value: Any) -> None:
 
 
 def _complete_limits(options: Options) -> None:
-    """Only its own option lets larger messages in. Sending follows that, as grpcio's is free."""
+    """Sending follows a raised limit for receiving, since grpcio has no default for sending."""
     if bool(options.max_send) != bool(options.max_receive):
         default = _core.default_max_message()
         options.max_send = options.max_send or max(default, options.max_receive)
