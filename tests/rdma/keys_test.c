@@ -30,14 +30,20 @@ static void check_cause_is_the_key(const struct piece *piece)
         CHECK_CONTAINS(piece->error, "remote access error");
 }
 
+/* On plain Soft-RoCE the plugin uses a window only for a whole registration. */
+static bool should_be_windows(const struct piece *piece, uint64_t region)
+{
+    return rc_device_has_windows(inner_grant(piece)->qp->device) &&
+           (region == EXACT_REGION || is_on_profile("mlx5"));
+}
+
 static void check_revoking(struct end *sender, uint64_t region)
 {
     struct piece old, other;
 
     check_carries(&old, sender, region);
     grant(&other, sender, region); /* of the same bytes, and perhaps through the same window */
-    CHECK_EQUAL(inner_grant(&other)->kind == KEYS_WINDOWS,
-                region == EXACT_REGION && rc_device_has_windows(inner_grant(&other)->qp->device));
+    CHECK_EQUAL(inner_grant(&other)->kind == KEYS_WINDOWS, should_be_windows(&other, region));
     CHECK_OK(start_fetch(&old));
     CHECK_OK(start_fetch(&other));
     CHECK_STATUS(await_fetch(&old), SHUNT_ABORTED);
@@ -74,6 +80,8 @@ static void check_bounds(struct end *sender, uint64_t region)
 
 static void a_key_covers_not_a_byte_more(void)
 {
+    if (is_on_profile("mlx5"))
+        test_skip("the profile's windows are Soft-RoCE's, which does not enforce their bounds");
     check_each_kind_of_key(check_bounds);
 }
 

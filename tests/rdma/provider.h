@@ -14,6 +14,13 @@ static inline bool is_on_iwarp(void)
     return provider && strcmp(provider, "siw") == 0;
 }
 
+static inline bool is_on_profile(const char *name)
+{
+    const char *profile = getenv("VERBS_SHIM");
+
+    return profile && strcmp(profile, name) == 0;
+}
+
 /* What explains a first lane that rdma_cm makes. On iWARP the listener leaves its port to TCP. */
 static inline const char *fastest_wireup(void)
 {
